@@ -1,0 +1,9 @@
+//! Runs one program at a time inside the kernel's confinement, and reads what it says.
+
+mod capture;
+mod job;
+pub mod protocol;
+pub mod sandbox;
+pub mod warden;
+
+pub use job::{Exit, Finished, Grants, Job};

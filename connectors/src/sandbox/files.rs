@@ -1,0 +1,95 @@
+//! The Landlock ruleset: which files a job can open.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
+};
+use mdos_ledger::disk;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+
+use crate::Grants;
+
+/// The newest ABI whose rights have been thought through. An older kernel enforces what it knows.
+const ABI_IN_USE: ABI = ABI::V6;
+
+/// Programs and their data. `/etc` is not granted whole, because it holds keys and passwords.
+#[rustfmt::skip]
+const SYSTEM: &[&str] = &[
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store",
+    "/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/ld.so.preload",
+    "/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/hosts", "/etc/resolv.conf", "/etc/protocols",
+    "/etc/services", "/etc/localtime", "/etc/timezone", "/etc/locale.alias", "/etc/os-release", "/etc/debian_version",
+    "/etc/mime.types", "/etc/magic", "/etc/terminfo", "/etc/fonts", "/etc/gitconfig", "/etc/gitattributes", "/etc/perl",
+    "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates", "/etc/crypto-policies",
+    "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/openssl.cnf",
+    "/proc/cpuinfo", "/proc/filesystems", "/proc/loadavg", "/proc/meminfo", "/proc/stat", "/proc/uptime",
+    "/sys/devices/system/cpu", "/dev/random", "/dev/urandom",
+];
+/// Debian keeps parts of these interpreters in versioned folders of `/etc`.
+const ETC_PREFIXES: &[&str] = &["python", "java-", "ImageMagick-"];
+const SINKS: &[&str] = &["/dev/null", "/dev/zero", "/dev/full"];
+
+pub fn ruleset(grants: &Grants) -> io::Result<OwnedFd> {
+    let read = AccessFs::from_read(ABI_IN_USE);
+    // A device node would be a way to any disk.
+    let write = AccessFs::from_all(ABI_IN_USE) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+    let handled = Ruleset::default().handle_access(AccessFs::from_all(ABI_IN_USE));
+    let scoped = handled.and_then(|ruleset| ruleset.scope(Scope::from_all(ABI_IN_USE)));
+    let mut rules = Rules(scoped.and_then(Ruleset::create).map_err(io::Error::other)?);
+
+    for path in system().iter().chain(&grants.programs) {
+        rules.allow_around(path, read, &grants.private);
+    }
+    for sink in SINKS {
+        rules.allow_around(Path::new(sink), write, &[]);
+    }
+    for (paths, access) in [(&grants.read, read), (&grants.write, write)] {
+        for path in paths {
+            rules.allow(path, access).map_err(|error| disk::failed("grant", path, &error))?;
+        }
+    }
+    Option::<OwnedFd>::from(rules.0).ok_or_else(|| io::Error::other("Landlock is not available"))
+}
+
+/// The system's paths that exist here, resolved.
+fn system() -> &'static [PathBuf] {
+    static PATHS: std::sync::LazyLock<Vec<PathBuf>> = std::sync::LazyLock::new(|| {
+        let mut versioned = disk::list(Path::new("/etc")).unwrap_or_default();
+        versioned.retain(|path| {
+            ETC_PREFIXES.iter().any(|prefix| path.to_string_lossy()["/etc/".len()..].starts_with(prefix))
+        });
+        let all = SYSTEM.iter().map(PathBuf::from).chain(versioned);
+        let mut paths: Vec<_> = all.filter_map(|path| path.canonicalize().ok()).collect();
+        paths.sort();
+        paths.dedup_by(|later, earlier| later.starts_with(earlier));
+        paths
+    });
+    &PATHS
+}
+
+struct Rules(RulesetCreated);
+
+impl Rules {
+    /// The gate saw a resolved path, so a link in it now was put there since, and is not followed.
+    fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> io::Result<()> {
+        let file = openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        // On a file, the crate drops the rights that only a folder can have.
+        (&mut self.0).add_rule(PathBeneath::new(file, access)).map(drop).map_err(io::Error::other)
+    }
+
+    /// Allows as much of `path` as there is, but nothing `private`. Landlock cannot take a subfolder back, so a folder
+    /// that holds one is granted child by child.
+    fn allow_around(&mut self, path: &Path, access: BitFlags<AccessFs>, private: &[PathBuf]) {
+        if !private.iter().any(|private| private.starts_with(path)) {
+            // A path that cannot be granted stays closed, which is safe.
+            let _ = self.allow(path, access);
+        } else if !private.iter().any(|private| private == path) {
+            for child in disk::list(path).unwrap_or_default() {
+                self.allow_around(&child, access, private);
+            }
+        }
+    }
+}

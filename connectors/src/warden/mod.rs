@@ -1,0 +1,68 @@
+//! A warden is a second mdos process that runs jobs for one worker. It adopts every orphan of a job, so it can end the
+//! whole tree, `setsid` or not. It does so too when the cycle dies, which a thread of the cycle could not.
+
+mod reap;
+mod watch;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Finished, Job};
+
+/// The name under which the binary must call [`serve`].
+pub const PROGRAM_NAME: &str = "warden-of-jobs";
+
+pub struct Warden {
+    process: Child,
+    channel: BufReader<UnixStream>,
+}
+
+impl Warden {
+    /// The warden keeps `lock` open, so whoever gets that lock next knows that no job is left alive.
+    pub fn spawn(lock: &File) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(PROGRAM_NAME).env_clear().current_dir("/").process_group(0);
+        command.stdin(OwnedFd::from(theirs)).stdout(lock.try_clone()?).stderr(Stdio::null());
+        Ok(Self { process: command.spawn()?, channel: BufReader::new(ours) })
+    }
+
+    /// An error means that the warden is lost, and with it all knowledge of the job.
+    pub fn run(&mut self, job: &Job) -> io::Result<Finished> {
+        send(self.channel.get_ref(), job)?;
+        receive(&mut self.channel)?.ok_or_else(|| io::Error::other("the process that watched it was killed"))
+    }
+}
+
+impl Drop for Warden {
+    fn drop(&mut self) {
+        let _ = self.channel.get_ref().shutdown(std::net::Shutdown::Both);
+        let _ = self.process.wait();
+    }
+}
+
+/// The life of a warden: jobs until the cycle hangs up.
+pub fn serve() -> io::Result<()> {
+    crate::sandbox::outlive_cycle();
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let mut channel = BufReader::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
+    while let Some(job) = receive(&mut channel)? {
+        send(channel.get_ref(), &watch::run(&job, channel.get_ref())?)?;
+    }
+    Ok(())
+}
+
+fn send(mut channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    channel.write_all((serde_json::to_string(message)? + "\n").as_bytes())
+}
+
+fn receive<T: DeserializeOwned>(channel: &mut impl BufRead) -> io::Result<Option<T>> {
+    Ok(channel.lines().next().transpose()?.map(|line| serde_json::from_str(&line)).transpose()?)
+}

@@ -1,0 +1,19 @@
+//! The only truth: a hash-chained journal, the objects that it names, and the state that folds from it.
+
+pub mod chain;
+mod digest;
+pub mod disk;
+pub mod event;
+#[cfg(feature = "faults")]
+mod faults;
+pub mod inbox;
+pub mod journal;
+pub mod line;
+mod names;
+pub mod objects;
+pub mod operation;
+pub mod state;
+pub mod text;
+
+pub use digest::{Digest, Hashing};
+pub use names::{IntentId, OperationId, SessionId, WorkPath};

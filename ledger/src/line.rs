@@ -1,0 +1,156 @@
+//! One line of the journal, and the hash that seals it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::event::Event;
+use crate::{Digest, OperationId, SessionId};
+
+pub const VERSION: u64 = 1;
+pub const MAX_LINE_BYTES: usize = 32 << 20;
+const SEAL_OPENING: &str = r#","hash":""#;
+const SEAL_BYTES: usize = SEAL_OPENING.len() + 64 + 2;
+
+/// The place of an entry in the chain, written `SEQ HASH`. The default is the place before the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub seq: u64,
+    pub hash: Digest,
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.seq, self.hash)
+    }
+}
+
+impl FromStr for Head {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (seq, hash) = text.trim().split_once(' ').ok_or(())?;
+        Ok(Self { seq: seq.parse().map_err(drop)?, hash: hash.parse().map_err(drop)? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub head: Head,
+    pub timestamp: Timestamp,
+    pub event_type: Cow<'static, str>,
+    pub session: SessionId,
+    /// The operation, or else the session.
+    pub trace: OperationId,
+    /// `None` if this version does not know the type.
+    pub event: Option<Event>,
+}
+
+impl Entry {
+    /// Whether it belongs to the cycle and to no operation.
+    pub fn is_of_session(&self) -> bool {
+        self.trace.as_str() == self.session.as_str()
+    }
+}
+
+/// The members of a line, in order, up to the hash.
+#[derive(Serialize, Deserialize)]
+struct Unsealed<'a, Payload> {
+    v: u64,
+    seq: u64,
+    timestamp: Cow<'a, str>,
+    event_type: Cow<'a, str>,
+    source: Cow<'a, str>,
+    session_id: SessionId,
+    trace_id: OperationId,
+    payload: Payload,
+    prev: Digest,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Flaw {
+    #[error("the line is a Git conflict marker")]
+    Conflict,
+    #[error("the line has format version {0}, and this mdos reads version {VERSION}")]
+    Newer(u64),
+    #[error("the line is not a ledger entry: {0}")]
+    Malformed(String),
+    #[error("the line does not match its hash, so it was changed")]
+    Changed,
+    #[error("entry {found} stands where entry {expected} belongs, so a line was removed, added or moved")]
+    OutOfOrder { expected: u64, found: u64 },
+    #[error("`prev` is not the hash of the entry before, so one of the two was rewritten")]
+    Unlinked,
+}
+
+/// Makes the line that follows `prev`, without its ending.
+pub fn seal(
+    prev: Head,
+    timestamp: Timestamp,
+    session: &SessionId,
+    trace: &OperationId,
+    event: &Event,
+) -> serde_json::Result<String> {
+    let mut line = serde_json::to_string(&Unsealed {
+        v: VERSION,
+        seq: prev.seq + 1,
+        timestamp: format!("{timestamp:.3}").into(),
+        event_type: event.event_type().into(),
+        source: "mdos".into(),
+        session_id: session.clone(),
+        trace_id: trace.clone(),
+        payload: event,
+        prev: prev.hash,
+    })?;
+    let hash = Digest::of(&line);
+    line.pop();
+    Ok(format!("{line}{SEAL_OPENING}{hash}\"}}"))
+}
+
+/// Reads a line, without its ending, that must follow `prev`.
+pub fn unseal(prev: Head, line: &[u8]) -> Result<Entry, Flaw> {
+    if ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|marker| line.starts_with(marker.as_bytes())) {
+        return Err(Flaw::Conflict);
+    }
+    // The version comes first, because a later format may seal its lines in another way.
+    if let Some(version) = version_of(line).filter(|&version| version > VERSION) {
+        return Err(Flaw::Newer(version));
+    }
+    let malformed = |cause: &dyn fmt::Display| Flaw::Malformed(cause.to_string());
+    let (body, seal) = line.split_at(line.len().saturating_sub(SEAL_BYTES));
+    let hash = hash_in(seal).ok_or_else(|| malformed(&"it does not end in a hash"))?;
+    if Digest::of_parts(&[body, b"}"]) != hash {
+        return Err(Flaw::Changed);
+    }
+    let members: Unsealed<&RawValue> = serde_json::from_slice(line).map_err(|error| malformed(&error))?;
+    if members.v != VERSION {
+        return Err(malformed(&"`v` is 0"));
+    }
+    if members.seq != prev.seq + 1 {
+        return Err(Flaw::OutOfOrder { expected: prev.seq + 1, found: members.seq });
+    }
+    if members.prev != prev.hash {
+        return Err(Flaw::Unlinked);
+    }
+    Ok(Entry {
+        head: Head { seq: members.seq, hash },
+        timestamp: members.timestamp.parse().map_err(|error| malformed(&error))?,
+        event: Event::parse(&members.event_type, members.payload.get()).map_err(|error| malformed(&error))?,
+        event_type: members.event_type.into_owned().into(),
+        session: members.session_id,
+        trace: members.trace_id,
+    })
+}
+
+fn version_of(line: &[u8]) -> Option<u64> {
+    let digits = line.strip_prefix(br#"{"v":"#)?.split(|&byte| byte == b',').next()?;
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+fn hash_in(seal: &[u8]) -> Option<Digest> {
+    str::from_utf8(seal).ok()?.strip_prefix(SEAL_OPENING)?.strip_suffix("\"}")?.parse().ok()
+}

@@ -1,0 +1,131 @@
+//! Names that end up in paths. Each is checked when it is made, also when it is read from a ledger or an inbox.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+
+macro_rules! checked_name {
+    ($(#[$doc:meta])* $name:ident, $check:path) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn new(text: impl Into<String>) -> Result<Self, &'static str> {
+                let text = text.into();
+                $check(&text).map(|()| Self(text))
+            }
+
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = &'static str;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                Self::new(text)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+checked_name!(
+    /// The name of an intent, and of its page among the reports.
+    IntentId, check_intent
+);
+checked_name!(
+    /// One occurrence of an intent: the `trace_id` of its events.
+    OperationId, check_token
+);
+checked_name!(
+    /// One cycle.
+    SessionId, check_token
+);
+checked_name!(
+    /// A path below the workspace, with `/` between its parts and no way out.
+    WorkPath, check_path
+);
+
+const MAX_ID_BYTES: usize = 240;
+const MAX_PATH_BYTES: usize = 2048;
+
+fn check_intent(text: &str) -> Result<(), &'static str> {
+    if text.is_empty() || text.len() > MAX_ID_BYTES {
+        Err("an id is 1 to 240 bytes long")
+    } else if text.starts_with('.') || text.contains(['/', '\\']) || text.contains(char::is_control) {
+        Err("an id cannot start with `.` or contain a slash or a control character")
+    } else {
+        Ok(())
+    }
+}
+
+fn check_token(text: &str) -> Result<(), &'static str> {
+    let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    if plain && (1..=64).contains(&text.len()) { Ok(()) } else { Err("an id is 1 to 64 letters, digits and hyphens") }
+}
+
+fn check_path(text: &str) -> Result<(), &'static str> {
+    if text.starts_with('/') {
+        Err("the path is absolute")
+    } else if text.len() > MAX_PATH_BYTES {
+        Err("the path is longer than 2048 bytes")
+    } else if text.contains('\0') {
+        Err("the path contains a NUL character")
+    } else if text.split('/').any(|part| part == "..") {
+        Err("the path contains `..`")
+    } else if text.split('/').any(|part| part.is_empty() || part == ".") {
+        Err("the path has an empty part")
+    } else {
+        Ok(())
+    }
+}
+
+impl IntentId {
+    /// The nearest valid id, so that a file whose name cannot be one is still listed as invalid.
+    pub fn nearest(text: &str) -> Self {
+        let text = text.replace(|c: char| c.is_control() || c == '/' || c == '\\', "_");
+        Self::new(&text[..text.floor_char_boundary(MAX_ID_BYTES)]).unwrap_or_else(|_| Self(Digest::of(&text).short()))
+    }
+}
+
+impl From<Digest> for OperationId {
+    fn from(digest: Digest) -> Self {
+        Self(digest.short())
+    }
+}
+
+impl From<Digest> for SessionId {
+    fn from(digest: Digest) -> Self {
+        Self(digest.short())
+    }
+}
+
+impl WorkPath {
+    /// `path` as seen from the folder `base`.
+    pub fn below(base: &Path, path: &Path) -> Result<Self, &'static str> {
+        let relative = path.strip_prefix(base).map_err(|_| "the path is outside the workspace")?;
+        Self::new(relative.to_str().ok_or("the name is not UTF-8")?)
+    }
+
+    pub fn is_within(&self, folder: &WorkPath) -> bool {
+        self.as_ref().starts_with(folder)
+    }
+}
+
+impl AsRef<Path> for WorkPath {
+    fn as_ref(&self) -> &Path {
+        Path::new(&self.0)
+    }
+}

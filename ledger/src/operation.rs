@@ -1,0 +1,203 @@
+//! One operation, as its events tell it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::chain::{Ledger, Untrusted};
+use crate::event::{Committed, Ended, Event, Evidence, Held, Published, Run, Started, WorkState};
+use crate::line::{Entry, Head};
+use crate::objects::Objects;
+use crate::text::{count, shell_word};
+use crate::{IntentId, OperationId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operation {
+    pub id: OperationId,
+    pub intent: IntentId,
+    /// The parameters of the request that it answers, if a person asked for it.
+    pub request: Option<BTreeMap<String, String>>,
+    /// Its latest attempt.
+    pub started: Option<Box<Started>>,
+    pub phase: Phase,
+    /// Its latest entry.
+    pub head: Head,
+    pub updated: Timestamp,
+}
+
+/// What is durable about an operation.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Phase {
+    /// Asked for, interrupted, or found not to have happened: its next attempt is due.
+    Queued(String),
+    Held(Held),
+    Running,
+    /// A person said that it happened, and the commit is still to be written.
+    Attested,
+    Committed(Committed),
+    Published(Committed, Published),
+    Ended(WorkState, Ended),
+}
+
+impl Operation {
+    /// Any operation, however old, with the place of each of its entries.
+    pub fn load(ledger: &Ledger, id: &OperationId) -> Result<(Option<Self>, Vec<Head>), Untrusted> {
+        let (mut found, mut entries) = (None, Vec::new());
+        ledger.read(|entry, _| {
+            if let Some(intent) =
+                entry.event.as_ref().and_then(Event::intent).filter(|_| entry.trace == *id && !entry.is_of_session())
+            {
+                found.get_or_insert_with(|| Self::new(&entry, intent)).apply(&entry);
+                entries.push(entry.head);
+            }
+        })?;
+        Ok((found, entries))
+    }
+
+    /// The operation before its first entry.
+    pub fn new(entry: &Entry, intent: &IntentId) -> Self {
+        Self {
+            id: entry.trace.clone(),
+            intent: intent.clone(),
+            request: None,
+            started: None,
+            phase: Phase::Queued(String::new()),
+            head: entry.head,
+            updated: entry.timestamp,
+        }
+    }
+
+    pub fn apply(&mut self, entry: &Entry) {
+        let Some(event) = &entry.event else { return };
+        self.phase = match event {
+            Event::Requested(requested) => {
+                self.request = Some(requested.params.clone());
+                Phase::Queued("requested".into())
+            }
+            Event::Held(held) => Phase::Held(held.clone()),
+            Event::Started(started) => {
+                self.started = Some(started.clone());
+                Phase::Running
+            }
+            Event::Committed(committed) => Phase::Committed(committed.clone()),
+            Event::Published(published) => match self.committed() {
+                Some(committed) => Phase::Published(committed.clone(), published.clone()),
+                None => return,
+            },
+            Event::Skipped(ended) => Phase::Ended(WorkState::Idle, ended.clone()),
+            Event::Failed(ended) => Phase::Ended(WorkState::Failed, ended.clone()),
+            Event::Unverified(ended) => Phase::Ended(WorkState::Unverified, ended.clone()),
+            Event::Unknown(ended) => Phase::Ended(WorkState::Unknown, ended.clone()),
+            Event::Cancelled(ended) => Phase::Ended(WorkState::Cancelled, ended.clone()),
+            Event::Interrupted(ended) => Phase::Queued(ended.reason.clone()),
+            Event::Resolved(resolved) if resolved.happened => Phase::Attested,
+            Event::Resolved(_) => Phase::Queued("a person says that it did not happen, so it runs again".into()),
+            _ => return,
+        };
+        (self.head, self.updated) = (entry.head, entry.timestamp);
+    }
+
+    pub fn state(&self) -> WorkState {
+        match &self.phase {
+            Phase::Queued(_) | Phase::Attested => WorkState::Waiting,
+            Phase::Held(held) => held.state,
+            Phase::Running => WorkState::Running,
+            Phase::Committed(_) | Phase::Published(..) => WorkState::Done,
+            Phase::Ended(state, _) => *state,
+        }
+    }
+
+    /// Whether more events are to come.
+    pub fn is_open(&self) -> bool {
+        match &self.phase {
+            Phase::Queued(_) | Phase::Running | Phase::Attested => true,
+            Phase::Held(held) => !held.closed,
+            Phase::Committed(committed) => !committed.artifacts.is_empty(),
+            Phase::Published(..) => false,
+            Phase::Ended(state, _) => *state == WorkState::Unknown,
+        }
+    }
+
+    pub fn committed(&self) -> Option<&Committed> {
+        match &self.phase {
+            Phase::Committed(committed) | Phase::Published(committed, _) => Some(committed),
+            _ => None,
+        }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        match &self.phase {
+            Phase::Ended(_, ended) => Some(&ended.run),
+            _ => self.committed().map(|committed| &committed.run),
+        }
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.started.as_ref().map_or(0, |started| started.attempt)
+    }
+
+    /// Whether it went wrong after it may have had part of its effect.
+    pub fn may_have_half_happened(&self) -> bool {
+        matches!(&self.phase, Phase::Ended(WorkState::Failed | WorkState::Unverified, ended) if !ended.retryable)
+            && self.started.as_ref().is_some_and(|started| !started.is_safe_to_repeat())
+    }
+
+    pub fn needs_person(&self) -> bool {
+        self.state().needs_person() || matches!(&self.phase, Phase::Published(_, done) if !done.withheld.is_empty())
+    }
+
+    /// Why it is in its state, in one line.
+    pub fn reason(&self) -> String {
+        match &self.phase {
+            Phase::Queued(reason) => reason.clone(),
+            Phase::Held(held) => held.reason.clone(),
+            Phase::Running => format!("attempt {}", self.attempts()),
+            Phase::Attested => "a person says that it happened".into(),
+            Phase::Committed(_) if self.is_open() => "committed, and not yet published".into(),
+            Phase::Committed(committed) => evidence(committed),
+            Phase::Published(committed, published) => match (&published.withheld[..], &committed.artifacts[..]) {
+                ([first], _) => format!("{} was not published: {}", first.path, first.reason),
+                (all @ [first, ..], _) => {
+                    format!("{} were not published; {}: {}", count(all.len(), "file"), first.path, first.reason)
+                }
+                ([], [only]) => format!("wrote {}; {}{}", only.path, evidence(committed), edits(committed)),
+                ([], all) => format!("wrote {}; {}{}", count(all.len(), "file"), evidence(committed), edits(committed)),
+            },
+            Phase::Ended(WorkState::Unknown, ended) => {
+                format!(
+                    "{}; find out, then run `mdos resolve {} --happened` or `--not-happened`",
+                    ended.reason, self.id
+                )
+            }
+            Phase::Ended(_, ended) if self.may_have_half_happened() => {
+                let intent = shell_word(self.intent.as_str());
+                format!("{}; it may have half happened, so only `mdos run {intent}` repeats it", ended.reason)
+            }
+            Phase::Ended(_, ended) => ended.reason.clone(),
+        }
+    }
+}
+
+/// Where to find a person's text that an artifact replaced.
+fn edits(committed: &Committed) -> String {
+    let mut edits = committed.artifacts.iter().filter(|artifact| artifact.replaces_edit);
+    match (edits.next().and_then(|artifact| artifact.replaces), edits.count()) {
+        (None, _) => String::new(),
+        (Some(digest), 0) => format!("; the hand-edited file that it replaced is kept as {}", Objects::name(digest)),
+        (Some(_), more) => format!("; {} hand-edited files that it replaced are kept as objects", more + 1),
+    }
+}
+
+/// What a commit rests on, in words.
+pub fn evidence(committed: &Committed) -> String {
+    let has = |evidence| committed.evidence.contains(&evidence);
+    match (has(Evidence::Schema), has(Evidence::VerifyBlock)) {
+        (true, true) => "passed its schema and verify block",
+        (true, false) => "passed its schema",
+        (false, true) => "passed its verify block",
+        _ if has(Evidence::Outputs) => "checked for presence only",
+        _ if has(Evidence::Person) => "on a person's word",
+        _ => "exit-code only, with no other evidence",
+    }
+    .to_owned()
+}

@@ -1,0 +1,109 @@
+//! mdos reads the outputs itself, once every process of the job is dead. Each error here makes it `unverified`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use mdos_connectors::Exit;
+use mdos_ledger::event::Evidence;
+use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_workspace::intent::{Intent, Output};
+use walkdir::WalkDir;
+
+use super::execute::{Executor, Role};
+use crate::resolve::link_on_the_way;
+
+/// The commit lists each file on one line of the ledger.
+const MAX_ARTIFACTS: usize = 10_000;
+
+/// A file that the job made.
+pub struct Made {
+    pub path: WorkPath,
+    pub sha256: Digest,
+    pub bytes: u64,
+    pub executable: bool,
+}
+
+pub fn verify(executor: &mut Executor<'_>, intent: &Intent) -> Result<(Vec<Made>, Vec<Evidence>), String> {
+    let (contract, work) = (&intent.contract, executor.stage.work());
+    let mut made = Vec::new();
+    for output in &contract.outputs {
+        read(&work, output, &mut made)?;
+    }
+    if let Some(block) = &contract.blocks.verify {
+        let inputs = executor
+            .resolved
+            .inputs
+            .iter()
+            .filter(|(path, _)| !contract.outputs.iter().any(|output| output.holds(path)));
+        for (path, real) in inputs {
+            let restored = executor.stage.restore(path, real);
+            restored.map_err(|error| {
+                format!("the job changed its input `{path}`, which cannot be put back for the verifier: {error}")
+            })?;
+        }
+        let finished = executor.block(Role::Verify, block).map_err(|error| format!("the verify block: {error}"))?;
+        if finished.exit != Exit::Code(0) {
+            return Err(executor.describe("the verify block", &finished));
+        }
+    }
+    let evidence = [
+        (Evidence::Outputs, !made.is_empty()),
+        (Evidence::Schema, contract.outputs.iter().any(|output| output.schema.is_some())),
+        (Evidence::VerifyBlock, contract.blocks.verify.is_some()),
+        (Evidence::ExitCode, made.is_empty() && contract.blocks.verify.is_none()),
+    ];
+    Ok((made, evidence.into_iter().filter_map(|(evidence, held)| held.then_some(evidence)).collect()))
+}
+
+fn read(work: &Path, output: &Output, made: &mut Vec<Made>) -> Result<(), String> {
+    let (name, top, before) = (&output.path, work.join(&output.path), made.len());
+    if let Some(link) = link_on_the_way(work, name) {
+        return Err(format!("the output `{link}` is a link"));
+    }
+    match (top.exists(), top.is_dir(), output.tree) {
+        (false, ..) => return Err(format!("the job reported success, but did not write `{name}`")),
+        (_, true, false) => return Err(format!("the output `{name}` is a folder; declare it as `{name}/`")),
+        (_, false, true) => return Err(format!("the output `{name}/` is not a folder")),
+        _ => {}
+    }
+    let schema = output.schema.as_ref().map(|schema| schema.compile()).transpose()?;
+    for entry in WalkDir::new(&top).sort_by_file_name() {
+        let entry = entry.map_err(|error| format!("the output `{name}` cannot be read: {error}"))?;
+        let path = WorkPath::below(work, entry.path())
+            .map_err(|cause| format!("a file in `{name}/` cannot be kept: {cause}"))?;
+        let unreadable = |error: io::Error| format!("the output `{path}` cannot be read: {error}");
+        let metadata = entry.path().symlink_metadata().map_err(unreadable)?;
+        if entry.depth() > 0 && entry.file_name().eq_ignore_ascii_case(".git") {
+            return Err(format!("the output `{path}` would be a Git repository, whose settings can run programs"));
+        } else if metadata.is_dir() {
+            continue;
+        } else if metadata.is_symlink() || metadata.nlink() > 1 {
+            return Err(format!("the output `{path}` is a link"));
+        } else if made.len() == MAX_ARTIFACTS {
+            return Err(format!("there are more than {MAX_ARTIFACTS} output files; pack them into an archive"));
+        }
+        let (sha256, bytes) = disk::open(entry.path()).and_then(Digest::of_reader).map_err(unreadable)?;
+        if let Some(schema) = &schema {
+            let checked = schema.check_file(path.as_ref(), disk::open(entry.path()).map_err(unreadable)?);
+            checked.map_err(|cause| format!("`{path}` breaks its schema: {cause}"))?;
+        }
+        made.push(Made { path, sha256, bytes, executable: metadata.mode() & 0o100 != 0 });
+    }
+    if made.len() == before { Err(format!("the job reported success, but wrote nothing in `{name}/`")) } else { Ok(()) }
+}
+
+/// What the workspace holds where the outputs will go.
+pub fn standing_outputs(workspace: &Path, outputs: &[Output]) -> io::Result<BTreeMap<WorkPath, Digest>> {
+    let mut standing = BTreeMap::new();
+    for output in outputs {
+        let walk = WalkDir::new(workspace.join(&output.path)).max_depth(if output.tree { usize::MAX } else { 0 });
+        for entry in walk.into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+            let found = disk::optional(disk::open(entry.path()).and_then(Digest::of_reader));
+            let found = found.map_err(|error| disk::failed("read", entry.path(), &error))?;
+            standing.extend(WorkPath::below(workspace, entry.path()).ok().zip(found.map(|(digest, _)| digest)));
+        }
+    }
+    Ok(standing)
+}

@@ -1,0 +1,116 @@
+//! The folder in which an attempt works. Nothing here is durable, and all of it is removed afterwards.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use mdos_ledger::{Digest, Hashing, WorkPath, disk};
+use mdos_workspace::layout::Layout;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+
+use crate::plan::Due;
+use crate::resolve::{Resolved, link_on_the_way};
+
+pub struct Stage {
+    folder: PathBuf,
+    /// The digest of each copy as it was made.
+    pub inputs: BTreeMap<WorkPath, Digest>,
+}
+
+impl Stage {
+    pub fn build(layout: &Layout, due: &Due, resolved: &Resolved) -> io::Result<Self> {
+        let mut stage =
+            Self { folder: layout.local.join("stages").join(due.operation.as_str()), inputs: BTreeMap::new() };
+        let work = stage.work();
+        remove_tree(&stage.folder);
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&work)
+            .map_err(|error| disk::failed("make", &work, &error))?;
+        for (path, real) in &resolved.inputs {
+            let digest =
+                copy(real, &work.join(path)).map_err(|error| disk::failed("copy the input", path.as_ref(), &error))?;
+            stage.inputs.insert(path.clone(), digest);
+        }
+        for output in &due.intent.contract.outputs {
+            let path = work.join(&output.path);
+            let made = fs::create_dir_all(path.parent().filter(|_| !output.tree).unwrap_or(&path));
+            made.map_err(|error| disk::failed("make the folder of", output.path.as_ref(), &error))?;
+        }
+        Ok(stage)
+    }
+
+    /// Removes what a killed cycle left.
+    pub fn clear_all(layout: &Layout) {
+        disk::list(&layout.local.join("stages")).unwrap_or_default().iter().for_each(|stage| remove_tree(stage));
+    }
+
+    /// The working directory of the job.
+    pub fn work(&self) -> PathBuf {
+        self.folder.join("work")
+    }
+
+    /// A place beside the working directory.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Undoes what the job did to its copy of an input, so that it cannot doctor what its verifier compares with.
+    pub fn restore(&self, path: &WorkPath, real: &Path) -> io::Result<()> {
+        let (work, staged) = (self.work(), self.inputs.get(path).copied());
+        let copied = work.join(path);
+        match link_on_the_way(&work, path) {
+            Some(link) => fs::remove_file(work.join(link))?,
+            None if disk::open(&copied).and_then(Digest::of_reader).is_ok_and(|(held, _)| Some(held) == staged) => {
+                return Ok(());
+            }
+            None => drop(disk::optional(fs::remove_file(&copied))?),
+        }
+        if Some(copy(real, &copied)?) == staged {
+            Ok(())
+        } else {
+            Err(io::Error::other("it has changed in the workspace too"))
+        }
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        remove_tree(&self.folder);
+    }
+}
+
+fn copy(real: &Path, to: &Path) -> io::Result<Digest> {
+    // The gate judged `real` with its links resolved, so a link in it now was put there since.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let from = File::from(openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
+    let metadata = from.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    let mut copy =
+        File::options().write(true).create_new(true).mode(metadata.permissions().mode() & 0o777 | 0o600).open(to)?;
+    let mut from = Hashing::new(from);
+    io::copy(&mut from, &mut copy)?;
+    copy.set_modified(metadata.modified()?)?;
+    Ok(from.digest())
+}
+
+/// A job may leave folders that nobody may write, as Go's module cache does.
+fn remove_tree(top: &Path) {
+    if disk::optional(fs::remove_dir_all(top)).is_ok() {
+        return;
+    }
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        folders.extend(
+            disk::list(&folder).unwrap_or_default().into_iter().filter(|path| path.is_dir() && !path.is_symlink()),
+        );
+    }
+    let _ = fs::remove_dir_all(top);
+}

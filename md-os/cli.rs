@@ -1,0 +1,134 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use jiff::Timestamp;
+use mdos_workspace::settings::MAX_JOBS;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  fine
+  1  something newly failed, was denied, is invalid or is unknown
+  2  wrong usage
+  3  the ledger cannot be trusted";
+
+/// Run jobs from a folder of Markdown: gated by policy, sandboxed, verified and recorded.
+#[derive(Parser)]
+#[command(name = "mdos", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    /// The root [default: $MDOS_ROOT, else the nearest folder upward with mdos.yaml]
+    #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
+    pub root: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make a root with a starter policy and intents; never overwrites a file
+    Init(Init),
+    /// Write a new intent from a template
+    New {
+        /// Its id, which puts it in intents/; or a workspace path
+        name: String,
+    },
+    /// Say what is wrong with settings, policy, connectors and intents; runs nothing
+    Check {
+        /// Report on this file only
+        file: Option<PathBuf>,
+    },
+    /// Run one cycle; prints nothing if there is nothing to do
+    RunOnce(RunOnce),
+    /// Run one intent now, and wait for its result
+    Run {
+        /// The intent
+        id: String,
+        /// Its parameters
+        #[arg(value_name = "NAME=VALUE")]
+        params: Vec<String>,
+    },
+    /// Show where each intent stands
+    Status {
+        /// Exit 1 if anything is failed, unverified, denied, invalid or unknown
+        #[arg(long)]
+        check: bool,
+    },
+    /// Show what an operation meant, was allowed, did and proved
+    Explain {
+        /// An operation, or an intent for its latest operation
+        id: String,
+    },
+    /// List the entries of the ledger
+    Log(Log),
+    /// Say how an `unknown` operation went
+    Resolve(Resolve),
+    /// Check the ledger's hash chain, and name the first bad line
+    Verify,
+    /// Rebuild the reports from the ledger alone; runs nothing
+    Replay {
+        /// Only compare, and exit 1 if a report differs
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// The folder of the new root
+    pub dir: PathBuf,
+    /// Run a first cycle
+    #[arg(long)]
+    pub run: bool,
+    /// Use this folder of notes, such as an Obsidian vault; `.` is the root itself
+    #[arg(long, value_name = "PATH")]
+    pub workspace: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct RunOnce {
+    /// Say what would happen; run and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Set the cycle's clock (RFC 3339); the ledger says that it was given
+    #[arg(long, value_name = "TIME", value_parser = crate::clock::parse_now)]
+    pub now: Option<Timestamp>,
+    /// Run at most this many operations at once [default: `jobs` in mdos.yaml, else the number of cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_JOBS)))]
+    pub jobs: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Log {
+    /// Only entries of this intent
+    #[arg(long, value_name = "ID")]
+    pub intent: Option<String>,
+    /// Only entries of this operation
+    #[arg(long, value_name = "ID")]
+    pub operation: Option<String>,
+    /// Only this event type, such as `operation.committed`, or family, such as `operation`; may be repeated
+    #[arg(long, value_name = "TYPE")]
+    pub event: Vec<String>,
+    /// From this time on: RFC 3339, a date, or a length of time ago such as `2h`
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<String>,
+    /// Up to this time; a date includes that day
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("answer").required(true))]
+pub struct Resolve {
+    /// An operation, or an intent for its unknown operation
+    pub id: String,
+    /// It had its effect: record it as done
+    #[arg(long, group = "answer")]
+    pub happened: bool,
+    /// It had no effect: run it again
+    #[arg(long, group = "answer")]
+    pub not_happened: bool,
+}

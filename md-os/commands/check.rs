@@ -1,0 +1,112 @@
+//! `mdos check`
+
+use std::path::Path;
+
+use anyhow::Result;
+use mdos_ledger::event::{When, WorkState};
+use mdos_ledger::state::State;
+use mdos_ledger::text::{count, shell_word};
+use mdos_workspace::layout::{Layout, resolve as follow_links};
+use mdos_workspace::scan::{Workspace, examine};
+use mdos_workspace::{Diagnostic, settings};
+use serde_json::json;
+
+use super::status;
+use crate::cycle::{self, Setting, Survey};
+use crate::exit::{Exit, usage};
+use crate::resolve::resolve;
+use crate::root::Root;
+use crate::term::{self, Finding};
+
+pub fn check(root: &Root, file: Option<&Path>, json: bool) -> Result<Exit> {
+    let setting = Setting::new(root, None, None);
+    let (survey, recorder) = cycle::rehearse(&setting)?;
+    let (layout, workspace) = (&root.layout, &survey.workspace);
+    let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
+    let unusable = workspace.policy.faults.iter().chain(&workspace.problems).chain(&survey.refused).chain(broken);
+    let mut errors: Vec<_> = unusable.cloned().collect();
+    let mut warnings = Vec::new();
+    // While the policy is broken, every intent would only repeat that.
+    if workspace.policy.faults.is_empty() {
+        held_back(&setting, &survey, &recorder.state, &mut errors, &mut warnings);
+    }
+
+    let mut checked = format!(
+        "{} and {}",
+        count(workspace.intents.len() + workspace.broken.len(), "intent"),
+        count(workspace.policy.rows.len(), "policy row")
+    );
+    if let Some(file) = file {
+        let places = [std::path::absolute(file)?, layout.workspace.join(file), layout.root.join(file)];
+        let path = places.iter().find(|path| path.exists()).map(|path| follow_links(path));
+        let path = path.ok_or_else(|| usage(format!("there is no file {}", file.display()), "check the spelling"))?;
+        let is_within = |diagnostic: &Diagnostic| {
+            [&layout.workspace, &layout.root]
+                .iter()
+                .any(|base| follow_links(&base.join(&diagnostic.file)).starts_with(&path))
+        };
+        errors.retain(is_within);
+        warnings.retain(is_within);
+        checked = file.display().to_string();
+        if errors.is_empty() && !was_read(&path, layout, workspace) {
+            errors = examine(layout, &path, &checked);
+            let unseen = Diagnostic::new(
+                &checked,
+                "no cycle scans this file",
+                "move it into the workspace, outside hidden and ignored folders",
+            );
+            warnings.extend(errors.is_empty().then_some(unseen));
+        }
+    }
+
+    if json {
+        let findings: Vec<_> = errors.iter().map(Finding::error).chain(warnings.iter().map(Finding::warning)).collect();
+        term::json(&json!({"ok": errors.is_empty(), "diagnostics": findings}));
+    } else {
+        let rendered = errors.iter().map(Diagnostic::render).chain(warnings.iter().map(Diagnostic::render_warning));
+        rendered.for_each(|text| term::say(format!("{text}\n")));
+        let (errors, warnings) = (count(errors.len(), "error"), count(warnings.len(), "warning"));
+        term::say(format!("Checked {}: {errors}, {warnings}.", mdos_ledger::text::plain(&checked)));
+    }
+    Ok(Exit::trouble_if(!errors.is_empty()))
+}
+
+fn was_read(path: &Path, layout: &Layout, workspace: &Workspace) -> bool {
+    path.is_dir()
+        || path == follow_links(&layout.root.join(settings::FILE_NAME))
+        || path.parent() == Some(&layout.connectors)
+        || workspace.policy.files.iter().any(|file| file == path)
+        || workspace.intents.values().any(|intent| follow_links(&layout.workspace.join(&intent.source)) == path)
+}
+
+/// Sound intents that are in trouble, or that the gate would stop if someone ran them.
+fn held_back(
+    setting: &Setting<'_>,
+    survey: &Survey,
+    state: &State,
+    errors: &mut Vec<Diagnostic>,
+    warnings: &mut Vec<Diagnostic>,
+) {
+    for row in status::rows(survey, state) {
+        let Some(intent) = survey.workspace.intents.get(&row.intent) else { continue };
+        let finding = |what: &str, reason: &str| match reason.split_once("; ") {
+            Some((cause, fix)) => Diagnostic::new(&intent.source, format!("`{}` {what}: {cause}", intent.id), fix),
+            None => {
+                let fix = format!("see `mdos explain {}`", shell_word(intent.id.as_str()));
+                Diagnostic::new(&intent.source, format!("`{}` {what}: {reason}", intent.id), fix)
+            }
+        };
+        let (is_manual, today) = (intent.contract.when == When::Manual && intent.enabled, setting.clock.expiry_day());
+        let verdict = is_manual.then(|| {
+            setting.gate.decide(intent, &resolve(intent, &setting.root.layout), &survey.workspace.policy, state, today)
+        });
+        match (row.state, verdict) {
+            // The last request was refused, and the rows have been put right since.
+            (WorkState::Denied, Some(Ok(_))) => {}
+            (state, _) if state.is_trouble() => errors.push(finding(&format!("is {state}"), &row.reason)),
+            (WorkState::AwaitingApproval, _) => warnings.push(finding("is held", &row.reason)),
+            (_, Some(Err(hold))) => warnings.push(finding(&format!("would be {}", hold.state), &hold.reason)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The five answers of `explain`, worked out from an operation's entries.
+
+use mdos_ledger::event::{Artifact, Check, Enforced, Evidence, Inputs, Params, Run, WorkState};
+use mdos_ledger::line::Head;
+use mdos_ledger::operation::{Operation, Phase, evidence};
+use mdos_ledger::state::Standing;
+use mdos_ledger::text::count;
+use mdos_ledger::{Digest, IntentId, OperationId, WorkPath};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Account {
+    pub intent: Meant,
+    pub request: Request,
+    pub execution: Execution,
+    pub operation: Outcome,
+    pub evidence: Proof,
+}
+
+#[derive(Serialize)]
+pub struct Meant {
+    pub id: IntentId,
+    pub source: Option<WorkPath>,
+    pub contract: Option<Digest>,
+    pub text: String,
+    pub params: Params,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Answer {
+    /// `None` if it was not reached.
+    pub ok: Option<bool>,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct Request {
+    pub valid: bool,
+    pub epistemic: Answer,
+    pub semantic: Answer,
+    pub state: Answer,
+    pub policy: Answer,
+}
+
+#[derive(Serialize)]
+pub struct Execution {
+    pub valid: bool,
+    pub capability: Answer,
+    pub approval: Answer,
+    pub brokered: Answer,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub id: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+    pub valid: bool,
+    pub executed: Answer,
+    pub verified: Answer,
+    pub committed: Answer,
+}
+
+#[derive(Default, Serialize)]
+pub struct Proof {
+    pub kinds: Vec<Evidence>,
+    pub inputs: Option<Inputs>,
+    pub artifacts: Vec<Artifact>,
+    pub allowed_by: Vec<String>,
+    pub enforced: Option<Enforced>,
+    #[serde(flatten)]
+    pub run: Run,
+    pub entries: Vec<Head>,
+}
+
+fn answer(ok: bool, reason: impl Into<String>) -> Answer {
+    Answer { ok: Some(ok), reason: reason.into() }
+}
+
+fn unreached() -> Answer {
+    Answer { ok: None, reason: "not reached".into() }
+}
+
+fn all(answers: &[&Answer]) -> bool {
+    answers.iter().all(|answer| answer.ok == Some(true))
+}
+
+impl Account {
+    /// `cleared` says that the gate would let the intent through now, though it has not started.
+    pub fn new(
+        intent: Meant,
+        standing: Standing,
+        operation: Option<&Operation>,
+        cleared: bool,
+        entries: Vec<Head>,
+    ) -> Self {
+        let held = operation.and_then(|operation| match &operation.phase {
+            Phase::Held(held) => Some(held.check),
+            _ => None,
+        });
+        let stopped_at = held.or((standing.state == WorkState::Invalid).then_some(Check::Semantic));
+        let started = operation.and_then(|operation| operation.started.as_deref()).filter(|_| stopped_at.is_none());
+        // The checks are made in order, so the one that stopped it says which were passed.
+        let gated = |check: Check, passed: String| match stopped_at {
+            Some(stop) if stop == check => answer(false, &standing.reason),
+            Some(stop) if stop > check => answer(true, passed),
+            None if started.is_some() || cleared || check == Check::Semantic => answer(true, passed),
+            _ => unreached(),
+        };
+        let inputs = started.map(|started| match started.inputs.count {
+            0 => "it has no inputs".to_owned(),
+            number => format!("{}, hashed as copied; their basis is {}", count(number, "input"), started.inputs.basis),
+        });
+        let rows = started.map(|started| format!("allowed by {}", started.allowed_by.join(", ")));
+        let grants = started.map(|started| {
+            let beyond =
+                [("read", &started.read), ("write", &started.write)].into_iter().filter(|(_, paths)| !paths.is_empty());
+            beyond.fold("its stage and no network".to_owned(), |all, (verb, paths)| {
+                format!("{all}; {verb} {}", paths.join(", "))
+            })
+        });
+        let mut request = Request {
+            valid: false,
+            epistemic: match gated(Check::State, inputs.unwrap_or("its inputs are there".into())) {
+                passed if passed.ok == Some(true) => passed,
+                _ => unreached(),
+            },
+            semantic: gated(Check::Semantic, "it resolves to one well-formed contract".into()),
+            state: gated(
+                if held == Some(Check::Precondition) { Check::Precondition } else { Check::State },
+                "its preconditions hold".into(),
+            ),
+            policy: gated(Check::Policy, rows.unwrap_or("no request is denied".into())),
+        };
+        request.valid = all(&[&request.epistemic, &request.semantic, &request.state, &request.policy]);
+        let mut execution = Execution {
+            valid: false,
+            capability: gated(Check::Capability, grants.unwrap_or("this kernel can enforce its grants".into())),
+            approval: gated(Check::Approval, "no row asks for one".into()),
+            brokered: started.map_or_else(unreached, |started| {
+                let (connector, abi) = (&started.connector, started.enforced.landlock_abi);
+                answer(
+                    true,
+                    format!(
+                        "mdos started `{connector}` under Landlock (ABI {abi}) and seccomp, attempt {}",
+                        started.attempt
+                    ),
+                )
+            }),
+        };
+        execution.valid = request.valid && all(&[&execution.capability, &execution.approval, &execution.brokered]);
+
+        let committed = operation.and_then(Operation::committed);
+        let [executed, verified, is_committed] = match (committed, standing.state) {
+            (Some(committed), _) => [
+                answer(
+                    true,
+                    if committed.evidence.contains(&Evidence::Person) {
+                        "a person says so"
+                    } else {
+                        "it reported success"
+                    },
+                ),
+                answer(true, evidence(committed)),
+                answer(true, &standing.reason),
+            ],
+            _ if started.is_none() => [unreached(), unreached(), unreached()],
+            (_, WorkState::Unverified) => {
+                [answer(true, "it reported success"), answer(false, &standing.reason), unreached()]
+            }
+            (_, WorkState::Idle) => [answer(true, &standing.reason), unreached(), unreached()],
+            (_, WorkState::Running) => [Answer { ok: None, reason: "it is running".into() }, unreached(), unreached()],
+            _ => [answer(false, &standing.reason), unreached(), unreached()],
+        };
+        let valid = execution.valid && all(&[&executed, &verified, &is_committed]);
+        let Standing { operation: id, state, reason, .. } = standing;
+        let evidence = Proof {
+            kinds: committed.map(|committed| committed.evidence.clone()).unwrap_or_default(),
+            inputs: started.map(|started| started.inputs.clone()),
+            artifacts: committed.map(|committed| committed.artifacts.clone()).unwrap_or_default(),
+            allowed_by: started.map(|started| started.allowed_by.clone()).unwrap_or_default(),
+            enforced: started.map(|started| started.enforced),
+            run: operation.and_then(Operation::run).cloned().unwrap_or_default(),
+            entries,
+        };
+        let operation = Outcome { id, state, reason, valid, executed, verified, committed: is_committed };
+        Self { intent, request, execution, operation, evidence }
+    }
+}

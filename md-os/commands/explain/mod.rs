@@ -1,0 +1,149 @@
+//! `mdos explain`
+
+mod account;
+
+use anyhow::Result;
+use mdos_ledger::objects::Objects;
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::Standing;
+use mdos_ledger::text::plain;
+use mdos_ledger::{Digest, OperationId, disk};
+use serde::Deserialize;
+
+use account::{Account, Answer, Meant};
+
+use super::{find_intent, status};
+use crate::cycle::{self, Setting};
+use crate::exit::Exit;
+use crate::root::Root;
+use crate::term::{self, BOLD, DIM, GREEN, RED};
+
+const MAX_LINES: usize = 12;
+
+pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
+    let (survey, recorder) = cycle::rehearse(&Setting::new(root, None, None))?;
+    let (state, ledger) = (&recorder.state, &root.layout.ledger);
+    let (intent, standing, cleared) = match find_intent(state, id) {
+        Ok((intent, record)) => {
+            let ready = survey.ready.iter().find(|due| due.intent.id == *intent);
+            (Some(intent.clone()), Some(status::standing(record, ready)), ready.is_some())
+        }
+        Err(_) => (None, None, false),
+    };
+    let wanted = standing.as_ref().map_or_else(|| OperationId::new(id).ok(), |standing| standing.operation.clone());
+    let (recorded, entries) =
+        wanted.as_ref().map(|wanted| Operation::load(ledger, wanted)).transpose()?.unwrap_or_default();
+    // The rehearsal knows more than the ledger, such as that a crash has cut the operation short.
+    let finished = state.intents.values().flat_map(|record| record.history.iter().map(|(_, operation)| operation));
+    let rehearsed = state.open_operations().chain(finished).find(|known| Some(&known.id) == wanted.as_ref());
+    let operation = rehearsed.or(recorded.as_ref());
+    let (intent, standing) = match (intent.zip(standing), operation) {
+        (Some(found), _) => found,
+        (None, Some(operation)) => (operation.intent.clone(), Standing::from(operation)),
+        (None, None) => return find_intent(state, id).map(|_| Exit::Usage),
+    };
+
+    let (started, current) =
+        (operation.and_then(|operation| operation.started.as_deref()), survey.workspace.intents.get(&intent));
+    let meant = Meant {
+        source: started
+            .map(|started| &started.source)
+            .or(state.intents.get(&intent).and_then(|record| record.source()))
+            .cloned(),
+        contract: started.map(|started| started.contract).or(current.map(|current| current.digest)),
+        text: started
+            .map_or(current.map(|current| current.contract.text.clone()), |started| prose(root, started.contract))
+            .unwrap_or_default(),
+        params: started.map(|started| started.params.clone()).unwrap_or_default(),
+        id: intent,
+    };
+    let account = Account::new(meant, standing, operation, cleared, entries);
+    if json {
+        term::json(&account)
+    } else {
+        print(root, &account)
+    }
+    Ok(Exit::Fine)
+}
+
+/// The prose as it was when the operation ran.
+fn prose(root: &Root, contract: Digest) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Contract {
+        text: String,
+    }
+    let bytes = Objects::of(&root.layout.ledger).read(contract).ok()?;
+    serde_json::from_slice::<Contract>(&bytes).ok().map(|contract| contract.text)
+}
+
+fn print(root: &Root, Account { intent, request, execution, operation, evidence }: &Account) {
+    let id = operation.id.as_ref().map(|id| format!(", operation {id}")).unwrap_or_default();
+    term::say(format!("{BOLD}{}{BOLD:#}{id}: {}", plain(intent.id.as_str()), operation.state));
+    indented([operation.reason.clone()]);
+
+    term::say(format!("\n{BOLD}What was meant{BOLD:#}"));
+    indented(intent.text.lines().filter(|line| !line.trim().is_empty()).take(MAX_LINES).map(str::to_owned));
+    indented(intent.params.iter().map(|(name, value)| format!("with {name}={value}")));
+    let contract = intent.contract.map(|digest| format!(", contract {}", digest.short())).unwrap_or_default();
+    indented(intent.source.iter().map(|source| format!("({source}{contract})")));
+
+    let asked = [
+        ("semantic", &request.semantic),
+        ("policy", &request.policy),
+        ("epistemic", &request.epistemic),
+        ("state", &request.state),
+    ];
+    question("request", request.valid, &asked);
+    question(
+        "execution",
+        execution.valid,
+        &[("approval", &execution.approval), ("capability", &execution.capability), ("brokered", &execution.brokered)],
+    );
+    question(
+        "operation",
+        operation.valid,
+        &[("executed", &operation.executed), ("verified", &operation.verified), ("committed", &operation.committed)],
+    );
+
+    term::say(format!("\n{BOLD}What shows it{BOLD:#}"));
+    let artifacts = evidence.artifacts.iter().take(MAX_LINES);
+    indented(
+        artifacts.map(|made| {
+            format!("{} ({} bytes, {}, sha256 {})", made.path, made.bytes, made.basis, made.sha256.short())
+        }),
+    );
+    let entries: Vec<_> = evidence.entries.iter().map(|entry| entry.seq.to_string()).collect();
+    indented([if entries.is_empty() {
+        "nothing in the ledger yet".into()
+    } else {
+        format!("ledger entries {}", entries.join(", "))
+    }]);
+    if let Some(log) = &evidence.run.log {
+        let path =
+            root.layout.ledger.folder.join("logs").join(std::path::Path::new(log).file_name().unwrap_or_default());
+        let text = String::from_utf8_lossy(&disk::read(&path, 16 << 20).unwrap_or_default()).into_owned();
+        indented([format!(
+            "{}{}",
+            root.layout.show(&path),
+            if text.is_empty() { " (not on this machine)" } else { ", which ends:" }
+        )]);
+        let lines: Vec<_> = text.lines().collect();
+        indented(
+            lines[lines.len().saturating_sub(MAX_LINES)..]
+                .iter()
+                .map(|line| format!("  {}", mdos_ledger::text::clip(line, 300))),
+        );
+    }
+}
+
+fn indented(lines: impl IntoIterator<Item = String>) {
+    lines.into_iter().for_each(|line| term::say(format!("  {}", plain(&line))));
+}
+
+fn question(what: &str, valid: bool, answers: &[(&str, &Answer)]) {
+    term::say(format!("\n{BOLD}Was the {what} valid?{BOLD:#} {}", if valid { "Yes" } else { "No" }));
+    for (name, answer) in answers {
+        let (style, sign) = answer.ok.map_or((DIM, '-'), |ok| if ok { (GREEN, '✓') } else { (RED, '✗') });
+        term::say(format!("  {style}{sign} {name:10}{style:#}  {}", plain(&answer.reason)));
+    }
+}

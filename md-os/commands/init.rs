@@ -1,0 +1,177 @@
+//! `mdos init`
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use mdos_ledger::disk::{self, Mode};
+use mdos_ledger::event::WorkState;
+use mdos_ledger::text::{count, plain, shell_word};
+use mdos_workspace::layout::{Layout, expand, resolve};
+use mdos_workspace::scan::is_hidden;
+use mdos_workspace::settings::{FILE_NAME, Settings};
+use serde_json::json;
+
+use super::run_once::report_setbacks;
+use crate::cli::Init;
+use crate::cycle::{self, Setting, Summary};
+use crate::exit::{Exit, usage};
+use crate::root::Root;
+use crate::term::{self, BOLD, Told};
+
+macro_rules! starter {
+    ($path:literal) => {
+        ($path, include_str!(concat!("../starter/", $path)))
+    };
+}
+
+const NOTES: [(&str, &str); 3] =
+    [starter!("notes/garden.md"), starter!("notes/reading.md"), starter!("notes/welcome.md")];
+/// Each with the output that it would replace.
+const INTENTS: [((&str, &str), Option<&str>); 3] = [
+    (starter!("intents/note-stats.md"), Some("out/note-stats.json")),
+    (starter!("intents/open-tasks.md"), Some("out/open-tasks.md")),
+    (starter!("intents/back-up-notes.md"), None),
+];
+const POLICY: (&str, &str) = starter!("policies/default.md");
+const SETTINGS: &str = include_str!("../starter/mdos.yaml");
+/// Each file's text for the root, and its text for `ledger/` where the root has such a file of its own.
+const GIT_FILES: [(&str, &str, &str); 2] = [
+    (".gitignore", include_str!("../starter/gitignore"), "/logs/\n/objects/pending/\n*.tmp\n"),
+    (".gitattributes", include_str!("../starter/gitattributes"), "* -text\n"),
+];
+
+pub fn init(base: Option<&Path>, arguments: &Init, json: bool) -> Result<Exit> {
+    let shown = base.unwrap_or(Path::new("")).join(&arguments.dir);
+    let folder = resolve(&std::path::absolute(&shown)?);
+    let setting = arguments.workspace.as_deref().map(|given| workspace_setting(&folder, given)).transpose()?;
+    let is_new = folder.join(FILE_NAME).symlink_metadata().is_err();
+    let layout = Layout::new(&folder, &Settings { workspace: setting.clone(), ..Settings::default() });
+    if !is_new && setting.is_some() && Root::open(&folder)?.layout.workspace != layout.workspace {
+        return Err(usage(
+            format!("{} is a root already, with another workspace", shown.display()),
+            "set `workspace` in its mdos.yaml",
+        ));
+    }
+    // A cycle takes these folders for its own, and replaces what it finds there.
+    if let Some(taken) = [&layout.reports, &layout.ledger.folder]
+        .into_iter()
+        .find(|own| is_new && !is_bare(own) && !layout.ledger.head_file().exists())
+    {
+        let fix = "make the root in a folder of its own, and point `--workspace` at your notes";
+        return Err(usage(format!("{} is in use, and mdos needs that name", taken.display()), fix));
+    }
+
+    let mut files = Vec::new();
+    for (name, whole, nested) in GIT_FILES {
+        match disk::optional(disk::read(&folder.join(name), 1 << 20))? {
+            Some(held) if held != whole.as_bytes() => files.push((layout.ledger.folder.join(name), nested.to_owned())),
+            _ => files.push((folder.join(name), whole.to_owned())),
+        }
+    }
+    if is_new {
+        files.extend(starter(&layout).into_iter().map(|(path, text)| (layout.workspace.join(path), text.to_owned())));
+        // Last, because it marks the root as made.
+        let line = setting.map(|path| format!("workspace: {}", json!(path)));
+        files.push((
+            folder.join(FILE_NAME),
+            SETTINGS.replace("# workspace: ~/vault", line.as_deref().unwrap_or("# workspace: ~/vault")),
+        ));
+    }
+    let mut created = Vec::new();
+    for (path, text) in files {
+        created.extend(write_new(&path, &text)?.then(|| layout.show(&path)));
+    }
+
+    let root = Root::open(&folder)?;
+    if !json {
+        let what = if is_new { "Made the root" } else { "Kept the root" };
+        term::say(format!(
+            "{what} {BOLD}{}{BOLD:#}, and wrote {}.\n",
+            plain(&shown.to_string_lossy()),
+            count(created.len(), "file")
+        ));
+    }
+    let summary =
+        if arguments.run { cycle::run(&Setting::new(&root, None, None), !json)? } else { None }.unwrap_or_default();
+    report_setbacks(&summary);
+    if json {
+        let outcomes: Vec<_> = summary.outcomes.iter().map(Told::from).collect();
+        term::json(
+            &json!({"root": folder, "workspace": root.layout.workspace.to_string_lossy(), "created": created, "outcomes": outcomes}),
+        );
+    } else {
+        signposts(&shown, &root, &summary);
+    }
+    Ok(Exit::trouble_if(summary.has_trouble()))
+}
+
+/// A workspace that has a policy gets no starter, which would widen it. One that has notes gets no samples.
+fn starter(layout: &Layout) -> Vec<(&'static str, &'static str)> {
+    if !is_bare(&layout.policies) {
+        return Vec::new();
+    }
+    let notes = NOTES.into_iter().filter(|_| is_bare(&layout.workspace));
+    let is_free = |output: &Option<&str>| output.is_none_or(|output| !layout.workspace.join(output).exists());
+    notes
+        .chain(INTENTS.into_iter().filter(|(_, output)| is_free(output)).map(|(file, _)| file))
+        .chain([POLICY])
+        .collect()
+}
+
+fn is_bare(folder: &Path) -> bool {
+    disk::list(folder).is_ok_and(|paths| paths.iter().all(|path| is_hidden(path)))
+}
+
+/// A path on the command line is from the current folder, and one in the settings is from the root.
+fn workspace_setting(root: &Path, given: &Path) -> Result<String> {
+    let text = given.to_str().ok_or_else(|| usage("the path of the workspace is not UTF-8", "rename it"))?;
+    let from_here = resolve(&expand(text, &std::env::current_dir()?, &std::env::home_dir().unwrap_or_default()));
+    if from_here.is_file() {
+        return Err(usage(format!("{text} is a file"), "name a folder of notes"));
+    }
+    if given.is_absolute()
+        || given.starts_with("~")
+        || given == Path::new(".")
+        || !from_here.exists() && root.join(given).is_dir()
+    {
+        return Ok(text.to_owned());
+    }
+    let shared = root.components().zip(from_here.components()).take_while(|(one, other)| one == other).count();
+    let up = root.components().skip(shared).map(|_| std::path::Component::ParentDir);
+    let relative: PathBuf = up.chain(from_here.components().skip(shared)).collect();
+    Ok(if from_here == root { ".".to_owned() } else { relative.display().to_string() })
+}
+
+/// Writes a file unless one is there, and says whether it did.
+pub fn write_new(path: &Path, text: &str) -> io::Result<bool> {
+    if path.symlink_metadata().is_ok() {
+        return Ok(false);
+    }
+    disk::make_folder(path.parent().unwrap_or(path))?;
+    disk::create(path, Mode::Usual, text.as_bytes())?;
+    disk::sync_parent(path).map(|()| true)
+}
+
+fn signposts(shown: &Path, root: &Root, summary: &Summary) {
+    let place = |path: &Path| {
+        path.strip_prefix(&root.layout.root).map_or(path.to_owned(), |below| shown.join(below)).display().to_string()
+    };
+    let mdos = format!("mdos -C {}", shell_word(&shown.to_string_lossy()));
+    let mut posts = vec![
+        ("The jobs", place(&root.layout.workspace.join("intents"))),
+        ("What they may do", place(&root.layout.policies)),
+    ];
+    if summary.outcomes.is_empty() {
+        posts.push(("Run them", format!("{mdos} run-once")));
+    } else {
+        if summary.outcomes.iter().any(|outcome| outcome.state == WorkState::AwaitingApproval) {
+            term::say("\nPolicy holds one job back, as the starter means it to. Its note says how to let it run.");
+        }
+        term::say("");
+        posts.push(("What they made", place(&root.layout.workspace.join("out"))));
+        posts.push(("What happened", place(&root.layout.reports.join("README.md"))));
+        posts.push(("Look closer", format!("{mdos} status")));
+    }
+    posts.iter().for_each(|(label, text)| term::say(format!("{BOLD}{label:>17}{BOLD:#}  {}", plain(text))));
+}

@@ -1,0 +1,106 @@
+//! `mdos log`
+
+use std::io::{BufWriter, Write};
+
+use anyhow::Result;
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp};
+use mdos_ledger::event::Event;
+use mdos_ledger::line::Entry;
+use mdos_ledger::operation::evidence;
+use mdos_ledger::text::{count, plain};
+
+use crate::cli::Log;
+use crate::exit::{Exit, usage};
+use crate::root::Root;
+use crate::term::{BOLD, DIM};
+
+pub fn log(root: &Root, filter: &Log, json: bool) -> Result<Exit> {
+    let zone = root.clock(None).zone;
+    let bound = |text: &Option<String>, end| text.as_deref().map(|text| moment(text, &zone, end)).transpose();
+    let period =
+        bound(&filter.since, false)?.unwrap_or(Timestamp::MIN)..=bound(&filter.until, true)?.unwrap_or(Timestamp::MAX);
+    if let Some(unknown) = filter.event.iter().find(|wanted| !Event::TYPES.iter().any(|known| is_of(known, wanted))) {
+        let near = mdos_workspace::nearest(unknown, Event::TYPES.iter().copied());
+        let fix = near.map_or_else(
+            || format!("the types are {}", Event::TYPES.join(", ")),
+            |near| format!("did you mean `{near}`?"),
+        );
+        return Err(usage(format!("no event has the type `{unknown}`"), fix));
+    }
+    let wanted = |entry: &Entry| {
+        let intent = entry.event.as_ref().and_then(Event::intent).map(|id| id.as_str());
+        period.contains(&entry.timestamp)
+            && filter.intent.as_deref().is_none_or(|wanted| intent == Some(wanted))
+            && filter.operation.as_deref().is_none_or(|wanted| entry.trace.as_str() == wanted)
+            && (filter.event.is_empty() || filter.event.iter().any(|wanted| is_of(&entry.event_type, wanted)))
+    };
+
+    // Nothing is printed from a ledger that turns out to be broken further down.
+    root.layout.ledger.read(|_, _| ())?;
+    let (mut out, mut separator) = (BufWriter::new(anstream::stdout().lock()), "");
+    let _ = write!(out, "{}", if json { "{\"entries\": [" } else { "" });
+    root.layout.ledger.read(|entry, line| {
+        let _ = match (wanted(&entry), json) {
+            (false, _) => Ok(()),
+            (true, true) => {
+                write!(out, "{}\n{}", std::mem::replace(&mut separator, ","), String::from_utf8_lossy(line))
+            }
+            (true, false) => writeln!(out, "{}", describe(&entry, &zone)),
+        };
+    })?;
+    let _ = write!(out, "{}", if json { "\n]}\n" } else { "" });
+    Ok(Exit::Fine)
+}
+
+/// `wanted` is the type, its family, or its last word.
+fn is_of(event_type: &str, wanted: &str) -> bool {
+    event_type == wanted || event_type.split('.').any(|part| part == wanted.trim_end_matches(['.', '*']))
+}
+
+fn moment(text: &str, zone: &TimeZone, end_of_day: bool) -> Result<Timestamp> {
+    let local = || match text.parse::<Date>() {
+        Ok(date) if text.len() <= "2027-01-04".len() && end_of_day => Some(DateTime::from(date).end_of_day()),
+        _ => text.parse().ok(),
+    };
+    let ago = || Timestamp::now().to_zoned_datetime(zone.clone()).checked_sub(text.parse::<Span>().ok()?.abs()).ok();
+    let found = text.parse().ok().or_else(|| zone.to_timestamp(local()?).ok()).or_else(|| Some(ago()?.timestamp()));
+    found.ok_or_else(|| {
+        usage(format!("`{text}` is not a time"), "write 2027-01-04, 2027-01-04T07:00:00Z, or a length such as 2h")
+    })
+}
+
+fn describe(entry: &Entry, zone: &TimeZone) -> String {
+    let detail = entry.event.as_ref().map(|event| match event {
+        Event::SessionStart(start) => format!("mdos {} on {}", start.version, start.runner),
+        Event::SessionEnd(_) | Event::IntentRemoved(_) | Event::Requested(_) => String::new(),
+        Event::TailSetAside(tail) => format!("{} bytes of {}", tail.bytes, tail.file),
+        Event::ProblemFound(problem) => problem.reason.clone(),
+        Event::ProblemCleared(problem) => problem.file.clone(),
+        Event::IntentSeen(seen) => format!("{}, contract {}", seen.source, seen.contract.short()),
+        Event::IntentInvalid(invalid) => invalid.reason.clone(),
+        Event::Held(held) => format!("{}: {}", held.state, held.reason),
+        Event::Started(started) => format!("attempt {}, {}", started.attempt, count(started.inputs.count, "input")),
+        Event::Committed(committed) => {
+            format!("{}; {}", count(committed.artifacts.len(), "artifact"), evidence(committed))
+        }
+        Event::Published(published) => {
+            format!("{} displaced, {} withheld", published.displaced.len(), published.withheld.len())
+        }
+        Event::Resolved(resolved) => if resolved.happened { "it happened" } else { "it did not happen" }.to_owned(),
+        Event::Skipped(ended)
+        | Event::Failed(ended)
+        | Event::Unverified(ended)
+        | Event::Unknown(ended)
+        | Event::Cancelled(ended)
+        | Event::Interrupted(ended) => ended.reason.clone(),
+    });
+    let intent =
+        entry.event.as_ref().and_then(Event::intent).map(|id| format!("{BOLD}{}{BOLD:#}  ", plain(id.as_str())));
+    let time = zone.to_datetime(entry.timestamp).strftime("%Y-%m-%d %H:%M:%S");
+    let (seq, kind, detail) = (entry.head.seq, plain(&entry.event_type), plain(&detail.unwrap_or_default()));
+    format!("{DIM}{seq:>5}  {time}  {}{DIM:#}  {kind:21}  {}{detail}", entry.trace, intent.unwrap_or_default())
+        .trim_end()
+        .to_owned()
+}

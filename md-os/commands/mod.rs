@@ -1,0 +1,53 @@
+//! A file for each command.
+
+mod check;
+mod explain;
+mod init;
+mod log;
+mod new;
+mod replay;
+mod request;
+mod run_once;
+mod status;
+mod verify;
+
+use anyhow::Result;
+use mdos_ledger::IntentId;
+use mdos_ledger::state::{Record, State};
+use mdos_workspace::glob::composed;
+
+use crate::cli::{Cli, Command};
+use crate::exit::{Exit, usage};
+use crate::root::{self, Root};
+
+pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
+    let open = || Root::open(&root::find(root.clone())?);
+    let bare = || root::find(root.clone()).map(|folder| Root::bare(&folder));
+    match command {
+        Command::Init(arguments) => init::init(root.as_deref(), &arguments, json),
+        Command::New { name } => new::new(&open()?, &name, json),
+        Command::Check { file } => check::check(&open()?, file.as_deref(), json),
+        Command::RunOnce(arguments) => run_once::run_once(&open()?, &arguments, json),
+        Command::Run { id, params } => request::run(&open()?, &id, &params, json),
+        Command::Resolve(arguments) => request::resolve(&open()?, &arguments, json),
+        Command::Status { check } => status::status(&open()?, check, json),
+        Command::Explain { id } => explain::explain(&open()?, &id, json),
+        Command::Log(arguments) => log::log(&bare()?, &arguments, json),
+        Command::Verify => verify::verify(&bare()?, json),
+        Command::Replay { check } => replay::replay(&bare()?, check, json),
+    }
+}
+
+/// The intent that a person means by `id`: its id, or else the path of its file.
+fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Record)> {
+    let id = composed(id);
+    let by_id = state.intents.iter().find(|(known, _)| known.as_str() == id);
+    let is_source =
+        |record: &Record| record.source().is_some_and(|source| std::path::Path::new(&*id).ends_with(source));
+    by_id.or_else(|| state.intents.iter().find(|(_, record)| !record.removed && is_source(record))).ok_or_else(|| {
+        let near = mdos_workspace::nearest(&id, state.intents.keys().map(IntentId::as_str));
+        let fix =
+            near.map_or_else(|| "`mdos status` lists the intents".to_owned(), |near| format!("did you mean `{near}`?"));
+        usage(format!("nothing has the id `{id}`"), fix)
+    })
+}

@@ -1,0 +1,144 @@
+//! `mdos run` and `mdos resolve`: what a person asks for goes through the inbox.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use mdos_ledger::event::WorkState;
+use mdos_ledger::inbox::{Action, Inbox, Request};
+use mdos_ledger::line::{Head, VERSION};
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::state::{Standing, State};
+use mdos_ledger::{IntentId, OperationId, disk};
+use serde_json::json;
+
+use super::find_intent;
+use super::run_once::report_setbacks;
+use crate::cli::Resolve;
+use crate::cycle::{self, Setting};
+use crate::exit::{Exit, usage};
+use crate::lock::{Bell, Lock};
+use crate::root::Root;
+use crate::term;
+
+const POLL: Duration = Duration::from_millis(50);
+
+pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit> {
+    let setting = Setting::new(root, None, None);
+    let (survey, recorder) = cycle::rehearse(&setting)?;
+    let (id, record) = find_intent(&recorder.state, id)?;
+    let Some(intent) = survey.workspace.intents.get(id) else {
+        let broken = survey.workspace.broken.iter().filter(|broken| broken.id == *id);
+        broken.flat_map(|broken| &broken.diagnostics).for_each(|diagnostic| term::complain(diagnostic.render()));
+        return match &record.invalid {
+            Some(invalid) => Ok(answer(id, &Standing::bare(WorkState::Invalid, &invalid.reason), json, false)),
+            None => Err(usage(format!("the file of `{id}` is gone"), "`mdos status` lists the intents")),
+        };
+    };
+    let params = pairs(params)?;
+    intent.contract.params.bind(&params).map_err(|cause| usage(cause, format!("see `params` in {}", intent.source)))?;
+    if !intent.enabled {
+        bail!("`{id}` is paused; remove `enabled: false` from {} to run it", intent.source);
+    }
+    if let Some(unknown) = record.unknown() {
+        return Ok(answer(id, &unknown.into(), json, true));
+    }
+
+    let (operation, letter) = post(root, recorder.durable_head, Action::Run { intent: id.clone(), params })?;
+    let mut told = false;
+    let result = loop {
+        let mut seen = head_mark(root);
+        let summary = cycle::run(&setting, !json)?;
+        if let Some(summary) = &summary {
+            report_setbacks(summary);
+            told |= summary.outcomes.iter().any(|outcome| outcome.operation.as_ref() == Some(&operation));
+        }
+        let mut result = follow(root, &operation)?;
+        // Another cycle has it. Reading the ledger again is worth it only once its head has moved.
+        while summary.is_none() && !result.as_ref().is_some_and(has_answer) && Lock::is_held(&root.layout) {
+            std::thread::sleep(POLL);
+            if seen != head_mark(root) {
+                seen = head_mark(root);
+                result = follow(root, &operation)?;
+            }
+        }
+        match result {
+            Some(result) if has_answer(&result) || summary.is_some() => break result,
+            None if summary.is_some() => {
+                bail!("the request was not taken in; see `mdos check`, and {}", letter.display())
+            }
+            _ => std::thread::sleep(POLL),
+        }
+    };
+    let exit = answer(id, &(&result).into(), json, !told);
+    Ok(if matches!(result.phase, Phase::Committed(_)) && result.is_open() { Exit::Trouble } else { exit })
+}
+
+pub fn resolve(root: &Root, arguments: &Resolve, json: bool) -> Result<Exit> {
+    let find = |state: &State| -> Result<Option<Operation>> {
+        Ok(match state.open_operations().find(|open| open.id.as_str() == arguments.id) {
+            Some(open) => Some(open).filter(|open| open.state() == WorkState::Unknown).cloned(),
+            None => find_intent(state, &arguments.id)?.1.unknown().cloned(),
+        })
+    };
+    // Only the holder of the lock can record that a crash left an operation unknown, or take the answer in.
+    let lock = Lock::try_take(&root.layout)?;
+    let setting = Setting::new(root, None, None);
+    let settle = || lock.as_ref().map(|lock| cycle::settle(&setting, lock)).transpose();
+    settle()?;
+    let Some(unknown) = find(&State::load(&root.layout.ledger)?.0)? else {
+        return Err(usage(
+            format!("`{}` is not unknown, so there is nothing to resolve", arguments.id),
+            "see `mdos status`",
+        ));
+    };
+    post(root, unknown.head, Action::Resolve { operation: unknown.id.clone(), happened: arguments.happened })?;
+    let standing = match settle()? {
+        Some(()) => follow(root, &unknown.id)?.as_ref().map(Standing::from),
+        None => Bell::of(&root.layout).ring().map(|()| None)?,
+    };
+    let standing =
+        standing.unwrap_or_else(|| Standing::bare(WorkState::Waiting, "the running cycle will take the answer in"));
+    Ok(answer(&unknown.intent, &standing, json, true))
+}
+
+fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
+    let mut pairs = BTreeMap::new();
+    for word in words {
+        let (name, value) =
+            word.split_once('=').ok_or_else(|| usage(format!("`{word}` has no value"), "write NAME=VALUE"))?;
+        if pairs.insert(name.to_owned(), value.to_owned()).is_some() {
+            return Err(usage(format!("`{name}` is given twice"), "keep one"));
+        }
+    }
+    Ok(pairs)
+}
+
+fn post(root: &Root, answers: Head, action: Action) -> Result<(OperationId, PathBuf)> {
+    let request = Request { v: VERSION, id: cycle::random()?.into(), answers, action };
+    let letter = Inbox::of(&root.layout.ledger).post(&request, jiff::Timestamp::now())?;
+    Ok((request.id, letter))
+}
+
+fn head_mark(root: &Root) -> Vec<u8> {
+    disk::read(&root.layout.ledger.head_file(), 1024).unwrap_or_default()
+}
+
+fn follow(root: &Root, operation: &OperationId) -> Result<Option<Operation>> {
+    Ok(Operation::load(&root.layout.ledger, operation)?.0)
+}
+
+fn has_answer(operation: &Operation) -> bool {
+    !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..))
+}
+
+fn answer(intent: &IntentId, standing: &Standing, json: bool, tell: bool) -> Exit {
+    if json {
+        let Standing { operation, state, reason, .. } = standing;
+        term::json(&json!({"intent": intent, "operation": operation, "state": state, "reason": reason}));
+    } else if tell {
+        term::say(term::row(standing.state, intent.as_str(), 0, &standing.reason));
+    }
+    Exit::trouble_if(standing.state.is_trouble())
+}

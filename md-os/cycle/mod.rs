@@ -1,0 +1,165 @@
+//! One cycle, from taking the lock to building the reports.
+
+mod dispatch;
+mod recorder;
+mod survey;
+
+use std::io;
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use mdos_connectors::sandbox;
+use mdos_ledger::OperationId;
+use mdos_ledger::event::{Committed, Event};
+use mdos_ledger::inbox::{Action, Inbox};
+use mdos_ledger::journal::Journal;
+use mdos_ledger::objects::Objects;
+use mdos_ledger::operation::Phase;
+use mdos_ledger::state::{Outcome, State};
+
+pub use recorder::{Recorder, random};
+pub use survey::{Survey, rehearse};
+
+use crate::attempt::Stage;
+use crate::clock::Clock;
+use crate::gate::Gate;
+use crate::lock::{Bell, Lock};
+use crate::root::Root;
+use crate::{plan, publish, report};
+
+/// What stays the same for the length of a command.
+pub struct Setting<'a> {
+    pub root: &'a Root,
+    pub clock: Clock,
+    pub gate: Gate<'a>,
+    pub jobs: usize,
+}
+
+impl<'a> Setting<'a> {
+    pub fn new(root: &'a Root, now: Option<Timestamp>, jobs: Option<u32>) -> Self {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            root,
+            clock: root.clock(now),
+            gate: Gate { layout: &root.layout, guarded: root.layout.guarded(), sandbox: sandbox::probe() },
+            jobs: jobs.or(root.settings.jobs).map_or_else(cores, |jobs| jobs as usize),
+        }
+    }
+}
+
+/// What happened.
+#[derive(Default)]
+pub struct Summary {
+    pub outcomes: Vec<Outcome>,
+    /// Why something that is committed could not be published yet.
+    pub setbacks: Vec<String>,
+}
+
+impl Summary {
+    pub fn has_trouble(&self) -> bool {
+        !self.setbacks.is_empty() || self.outcomes.iter().any(|outcome| outcome.state.is_trouble())
+    }
+}
+
+/// What the workers of a cycle share.
+pub struct Cycle<'a> {
+    pub setting: &'a Setting<'a>,
+    pub lock: &'a Lock,
+    recorder: Mutex<Recorder>,
+    /// Also held while publishing, so that two operations never interleave their exchanges.
+    setbacks: Mutex<Vec<String>>,
+}
+
+/// Runs a cycle, or if one is running asks it to scan again and returns `None`. With `tell`, outcomes are printed as
+/// they come.
+pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
+    let layout = &setting.root.layout;
+    let (bell, mut summary) = (Bell::of(layout), None);
+    let mut lock = Lock::try_take(layout)?;
+    if lock.is_none() {
+        bell.ring()?;
+    }
+    // The holder looks at the bell after letting go, and the ringer tries the lock after ringing. So no ring is lost.
+    while let Some(held) = match lock.take() {
+        None if bell.is_ringing() => Lock::try_take(layout)?,
+        held => held,
+    } {
+        run_locked(setting, &held, tell, summary.get_or_insert_default())?;
+    }
+    Ok(summary)
+}
+
+/// Recovers and takes the inbox in, but starts nothing. What else a scan would find is left for a cycle to tell.
+pub fn settle(setting: &Setting<'_>, _lock: &Lock) -> Result<()> {
+    let mut recorder = recover(setting)?;
+    let mut letters = Inbox::of(&setting.root.layout.ledger).letters()?;
+    letters.retain(|letter| matches!(&letter.request, Ok(request) if !matches!(request.action, Action::Run { .. })));
+    survey::take_in(&setting.root.layout, letters, &mut recorder)?;
+    recorder.close()?;
+    Ok(report::refresh(&setting.root.layout, &recorder.state)?)
+}
+
+/// Reads the ledger, and ends what the last cycle left unended.
+fn recover(setting: &Setting<'_>) -> Result<Recorder> {
+    let layout = &setting.root.layout;
+    let (state, end) = State::load(&layout.ledger)?;
+    let mut journal = Journal::resume(layout.ledger.clone(), end);
+    let torn = journal.set_aside_tail()?;
+    // What a killed cycle wrote may never have been synced, and recovery is about to act on it.
+    journal.sync()?;
+    let mut recorder = Recorder::new(state, Some(journal), setting.clock.clone());
+    torn.into_iter().try_for_each(|event| recorder.note(event))?;
+    recorder.record(plan::recovery(&recorder.state))?;
+    Ok(recorder)
+}
+
+fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<()> {
+    let (layout, recorder) = (&setting.root.layout, recover(setting)?);
+    let unpublished = unpublished(&recorder.state);
+
+    let cycle = Cycle { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default() };
+    Stage::clear_all(layout);
+    unpublished.iter().try_for_each(|(operation, committed)| cycle.publish(operation, committed))?;
+    dispatch::until_idle(&cycle, tell, &mut summary.outcomes)?;
+
+    let mut recorder = cycle.recorder();
+    recorder.close()?;
+    let mut setbacks = locked(&cycle.setbacks);
+    if setbacks.is_empty() {
+        Objects::of(&layout.ledger).clear_pending()?;
+    }
+    summary.setbacks.append(&mut setbacks);
+    Ok(report::refresh(layout, &recorder.state)?)
+}
+
+fn unpublished(state: &State) -> Vec<(OperationId, Committed)> {
+    let committed = state.open_operations().filter_map(|operation| match &operation.phase {
+        Phase::Committed(committed) => Some((operation.id.clone(), committed.clone())),
+        _ => None,
+    });
+    committed.collect()
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a worker panicked, and what it left cannot be trusted")
+}
+
+impl Cycle<'_> {
+    pub fn recorder(&self) -> MutexGuard<'_, Recorder> {
+        locked(&self.recorder)
+    }
+
+    /// The commit must be durable already.
+    pub fn publish(&self, operation: &OperationId, committed: &Committed) -> io::Result<()> {
+        let mut setbacks = locked(&self.setbacks);
+        match publish::publish(&self.setting.root.layout, operation, committed) {
+            Ok(published) => self.recorder().record([(operation.clone(), Event::Published(published))])?,
+            Err(error) => setbacks.push(format!(
+                "`{}` is committed, and the next cycle will try to publish it: {error}",
+                committed.intent
+            )),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! Turns events into entries and folds each into the state. Without a journal it only rehearses.
+
+use std::io;
+
+use mdos_ledger::event::{Event, SessionEnd, SessionStart};
+use mdos_ledger::journal::Journal;
+use mdos_ledger::line::{Entry, Head};
+use mdos_ledger::state::{Outcome, State};
+use mdos_ledger::{Digest, OperationId, SessionId};
+
+use crate::clock::Clock;
+use crate::plan::Step;
+
+pub struct Recorder {
+    pub state: State,
+    /// Those that nobody has been told yet.
+    pub outcomes: Vec<Outcome>,
+    /// The head that was read from the disk, before anything was added or rehearsed.
+    pub durable_head: Head,
+    journal: Option<Journal>,
+    clock: Clock,
+    /// Set by the first event, so that an idle cycle leaves no trace.
+    session: Option<Digest>,
+}
+
+/// For ids that must differ between roots and runs.
+pub fn random() -> io::Result<Digest> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(Digest::of(bytes))
+}
+
+impl Recorder {
+    pub fn new(state: State, journal: Option<Journal>, clock: Clock) -> Self {
+        Self { durable_head: state.head, state, outcomes: Vec::new(), journal, clock, session: None }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.journal.is_some()
+    }
+
+    /// Records an event that belongs to no operation.
+    pub fn note(&mut self, event: Event) -> io::Result<()> {
+        let session = self.session()?;
+        self.append(session, session.into(), event)
+    }
+
+    pub fn record(&mut self, steps: impl IntoIterator<Item = Step>) -> io::Result<()> {
+        steps.into_iter().try_for_each(|(operation, event)| {
+            let session = self.session()?;
+            self.append(session, operation, event)
+        })
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        self.journal.as_mut().map_or(Ok(()), Journal::sync)
+    }
+
+    pub fn close(&mut self) -> io::Result<()> {
+        if self.session.is_some() {
+            self.note(Event::SessionEnd(SessionEnd {}))?;
+            self.sync()?;
+        }
+        self.journal.as_ref().map_or(Ok(()), Journal::remember_head)
+    }
+
+    fn session(&mut self) -> io::Result<Digest> {
+        if let Some(session) = self.session {
+            return Ok(session);
+        }
+        let session = *self.session.insert(random()?);
+        let machine = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let now = self.clock.local();
+        let start = SessionStart {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            runner: std::env::var("MDOS_RUNNER").ok().filter(|runner| !runner.is_empty()).unwrap_or_else(machine),
+            timezone: self.clock.zone.iana_name().map_or_else(|| now.strftime("UTC%:z").to_string(), str::to_owned),
+            utc_offset: now.offset().seconds(),
+            now_given: self.clock.is_given(),
+        };
+        self.append(session, session.into(), Event::SessionStart(start)).map(|()| session)
+    }
+
+    fn append(&mut self, session: Digest, trace: OperationId, event: Event) -> io::Result<()> {
+        let (timestamp, session) = (self.clock.now(), SessionId::from(session));
+        let entry = match &mut self.journal {
+            Some(journal) => journal.append(timestamp, &session, &trace, &event)?,
+            None => {
+                let head = Head { seq: self.state.head.seq + 1, ..Head::default() };
+                Entry { head, timestamp, event_type: event.event_type().into(), session, trace, event: Some(event) }
+            }
+        };
+        self.outcomes.extend(self.state.apply(&entry));
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The root's lock. The kernel drops it with the last process that holds it, so it is never stale.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::PathBuf;
+
+use mdos_ledger::disk;
+use mdos_workspace::layout::Layout;
+
+pub struct Lock {
+    _cycle: File,
+    /// Shared with the wardens, which outlive a killed cycle for as long as its jobs do.
+    pub jobs: File,
+}
+
+impl Lock {
+    /// `None` if a cycle is running.
+    pub fn try_take(layout: &Layout) -> io::Result<Option<Self>> {
+        let cycle = open(layout, "lock")?;
+        match cycle.try_lock() {
+            Ok(()) => Self::after_jobs(layout, cycle).map(Some),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(disk::failed("lock", &layout.local, &error)),
+        }
+    }
+
+    pub fn wait_for(layout: &Layout) -> io::Result<Self> {
+        let cycle = open(layout, "lock")?;
+        cycle.lock()?;
+        Self::after_jobs(layout, cycle)
+    }
+
+    fn after_jobs(layout: &Layout, cycle: File) -> io::Result<Self> {
+        let jobs = open(layout, "jobs")?;
+        jobs.lock()?;
+        Ok(Self { _cycle: cycle, jobs })
+    }
+
+    /// Asks the lock of the jobs, since a glance at the other would turn a starting cycle away.
+    pub fn is_held(layout: &Layout) -> bool {
+        File::open(layout.local.join("jobs"))
+            .is_ok_and(|jobs| matches!(jobs.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+fn open(layout: &Layout, name: &str) -> io::Result<File> {
+    let path = layout.local.join(name);
+    let open = || {
+        if !layout.local.is_dir() {
+            fs::create_dir_all(&layout.local)?;
+            fs::write(layout.local.join(".gitignore"), "*\n")?;
+        }
+        File::options().append(true).create(true).open(&path)
+    };
+    open().map_err(|error| disk::failed("open", &path, &error))
+}
+
+/// How one process asks the running cycle to scan again.
+pub struct Bell(PathBuf);
+
+impl Bell {
+    pub fn of(layout: &Layout) -> Self {
+        Self(layout.local.join("rescan"))
+    }
+
+    pub fn ring(&self) -> io::Result<()> {
+        File::create(&self.0).map(drop).map_err(|error| disk::failed("write", &self.0, &error))
+    }
+
+    pub fn is_ringing(&self) -> bool {
+        self.0.is_file()
+    }
+
+    /// Whether it had been rung.
+    pub fn answer(&self) -> bool {
+        fs::remove_file(&self.0).is_ok()
+    }
+}

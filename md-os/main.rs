@@ -1,0 +1,30 @@
+//! mdos: scan, resolve, gate, execute, read back and verify, commit, publish, build reports.
+
+mod attempt;
+mod cli;
+mod clock;
+mod commands;
+mod cycle;
+mod exit;
+mod gate;
+mod lock;
+mod plan;
+mod publish;
+mod report;
+mod resolve;
+mod root;
+mod term;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use mdos_connectors::warden;
+
+fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == warden::PROGRAM_NAME) {
+        return warden::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let cli = cli::Cli::parse();
+    let json = cli.json;
+    commands::dispatch(cli).unwrap_or_else(|error| exit::explain(&error, json)).into()
+}

@@ -1,0 +1,49 @@
+//! Deciding. Each function here maps a scanned workspace and the ledger's state to what should happen, with no I/O.
+
+mod changes;
+mod due;
+mod recovery;
+mod requests;
+
+use mdos_ledger::OperationId;
+use mdos_ledger::event::{Check, Event, Held, WorkState};
+use mdos_ledger::operation::Phase;
+use mdos_ledger::state::State;
+use mdos_ledger::{IntentId, text::clip};
+
+pub use changes::{changes, problems};
+pub use due::{Due, due};
+pub use recovery::{cut_short, recovery};
+pub use requests::take_in;
+
+/// An event, and the operation that it belongs to.
+pub type Step = (OperationId, Event);
+
+/// Why an operation does not start.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hold {
+    pub state: WorkState,
+    pub check: Check,
+    pub reason: String,
+}
+
+impl Hold {
+    pub fn new(state: WorkState, check: Check, reason: impl Into<String>) -> Self {
+        Self { state, check, reason: clip(&reason.into(), 2000) }
+    }
+
+    pub fn waiting(check: Check, reason: impl Into<String>) -> Self {
+        Self::new(WorkState::Waiting, check, reason)
+    }
+
+    /// The entry for this hold, unless the ledger has it already: a hold is written once per change of reason.
+    pub fn step(self, intent: &IntentId, operation: &OperationId, state: &State) -> Option<Step> {
+        let open = state.intents.get(intent).and_then(|record| record.open.iter().find(|open| open.id == *operation));
+        // A person who asked and was refused must not be surprised by a run next week.
+        let is_fresh_request = open.is_some_and(|open| open.request.is_some() && open.started.is_none());
+        let closed = is_fresh_request && self.state != WorkState::AwaitingApproval;
+        let held = Held { intent: intent.clone(), state: self.state, check: self.check, reason: self.reason, closed };
+        let is_new = open.is_none_or(|open| !matches!(&open.phase, Phase::Held(before) if *before == held));
+        is_new.then(|| (operation.clone(), Event::Held(held)))
+    }
+}

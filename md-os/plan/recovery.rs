@@ -1,0 +1,48 @@
+//! What becomes of operations that a crash cut short.
+
+use mdos_ledger::event::{Committed, Ended, Event, Evidence, Run, Started};
+use mdos_ledger::operation::Phase;
+use mdos_ledger::state::State;
+
+use super::Step;
+
+/// A job that takes the machine down with it must not do so for ever.
+const MAX_INTERRUPTED_ATTEMPTS: u32 = 3;
+
+/// For when no attempt is alive: ends those that never ended, and commits what a person attested.
+pub fn recovery(state: &State) -> Vec<Step> {
+    let steps = state.open_operations().filter_map(|operation| {
+        let event = match (&operation.phase, &operation.started) {
+            (Phase::Running, Some(started)) => {
+                cut_short(started, Ended::because(&operation.intent, "mdos stopped while it ran"))
+            }
+            (Phase::Attested, _) => attested(&operation.intent),
+            _ => return None,
+        };
+        Some((operation.id.clone(), event))
+    });
+    steps.collect()
+}
+
+/// The end of an attempt of which nothing more is known than that it started.
+pub fn cut_short(started: &Started, mut ended: Ended) -> Event {
+    if !started.is_safe_to_repeat() {
+        ended.reason += ", so its effect may or may not have happened";
+        Event::Unknown(ended)
+    } else if started.attempt < MAX_INTERRUPTED_ATTEMPTS {
+        ended.reason += "; it is safe to repeat, and runs again";
+        Event::Interrupted(ended)
+    } else {
+        ended.reason += &format!(", and that was attempt {}", started.attempt);
+        Event::Failed(ended)
+    }
+}
+
+pub(super) fn attested(intent: &mdos_ledger::IntentId) -> Event {
+    Event::Committed(Committed {
+        intent: intent.clone(),
+        evidence: vec![Evidence::Person],
+        artifacts: Vec::new(),
+        run: Run::default(),
+    })
+}

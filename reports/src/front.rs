@@ -1,0 +1,46 @@
+//! `README.md`: what needs a person, then all the rest.
+
+use mdos_ledger::event::WorkState;
+use mdos_ledger::state::State;
+
+use crate::journal::tally;
+use crate::markdown::{Page, badge, code, intent_link, message, text};
+
+const MAX_ROWS: usize = 300;
+const MAX_DAYS: usize = 14;
+
+pub fn page(state: &State) -> String {
+    let mut page = Page::titled("mdos");
+    let standings: Vec<_> = state.intents.iter().map(|(id, record)| (id, record, record.standing())).collect();
+
+    page.block("## Needs a person");
+    let files =
+        state.problems.iter().map(|problem| [code(&problem.file), badge(WorkState::Invalid), message(&problem.reason)]);
+    let intents = standings.iter().filter(|(_, _, standing)| standing.needs_person);
+    let intents =
+        intents.map(|(id, _, standing)| [intent_link(id, ""), badge(standing.state), message(&standing.reason)]);
+    match files.chain(intents).collect::<Vec<_>>() {
+        rows if rows.is_empty() => page.block("Nothing."),
+        rows => page.table(["What", "State", "Why"], rows, MAX_ROWS),
+    }
+
+    page.block("## Intents");
+    let present = standings.iter().filter(|(_, record, _)| !record.removed);
+    let rows = present.map(|(id, record, standing)| {
+        let title = record.seen.as_ref().map(|seen| text(&seen.title)).unwrap_or_default();
+        [intent_link(id, ""), badge(standing.state), title]
+    });
+    page.table(["Intent", "State", "What it is for"], rows, MAX_ROWS);
+
+    if !state.days.is_empty() {
+        page.block("## Journal");
+        let days = state.days.iter().rev().take(MAX_DAYS);
+        page.table(
+            ["Day", "Outcomes"],
+            days.map(|(date, day)| [format!("[{date}](journal/{date}.md)"), tally(day)]),
+            MAX_DAYS,
+        );
+    }
+    page.block("These pages are made from the ledger alone, and edits to them are overwritten. `mdos replay --check` compares.");
+    page.finish()
+}

@@ -1,0 +1,71 @@
+//! `intents/ID.md`: where an intent stands, what its last run was allowed and made, and its recent history.
+
+use mdos_ledger::IntentId;
+use mdos_ledger::operation::{Operation, evidence};
+use mdos_ledger::state::Record;
+use mdos_ledger::text::{count, duration};
+
+use crate::markdown::{Page, badge, code, message, text};
+
+const MAX_ROWS: usize = 50;
+
+pub fn page(id: &IntentId, record: &Record) -> String {
+    let mut page = Page::titled(&text(record.seen.as_ref().map_or(id.as_str(), |seen| &seen.title)));
+    let standing = record.standing();
+    page.block(format!("**{}**: {}", badge(standing.state), message(&standing.reason)));
+
+    let mut facts = vec![format!("- Id: {}", code(id.as_str()))];
+    facts.extend(record.source().map(|source| format!("- Source: {}", code(source.as_str()))));
+    if let Some(seen) = &record.seen {
+        facts.push(format!("- When: {}", seen.when));
+        facts.push(format!("- Contract: `{}`", seen.contract.short()));
+    }
+    page.block(facts.join("\n"));
+
+    if let Some(operation) = &record.last_run {
+        last_run(&mut page, operation);
+    }
+    if !record.history.is_empty() {
+        page.block("## History");
+        let rows = record.history.iter().map(|(ended, operation)| {
+            let took = operation.run().and_then(|run| run.duration_ms).map(duration).unwrap_or_default();
+            let ended = ended.strftime("%Y-%m-%d %H:%M").to_string();
+            [ended, badge(operation.state()), took, message(&operation.reason()), code(operation.id.as_str())]
+        });
+        page.table(["Ended", "State", "Took", "Detail", "Operation"], rows, MAX_ROWS);
+    }
+    page.block("[All reports](../README.md)");
+    page.finish()
+}
+
+fn last_run(page: &mut Page, operation: &Operation) {
+    let Some(started) = &operation.started else { return };
+    let listed = |label: &str, items: &[String]| {
+        let shown: Vec<_> = items.iter().take(MAX_ROWS).map(|item| code(item)).collect();
+        let more = if items.len() > MAX_ROWS { ", …" } else { "" };
+        (!items.is_empty()).then(|| format!("- {label}: {}{more}", shown.join(", ")))
+    };
+    let params: Vec<_> = started.params.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let facts = [
+        Some(format!("- Connector: {}, with effect {}", code(&started.connector), started.effect)),
+        listed("Parameters", &params),
+        Some(format!("- Inputs: {}", count(started.inputs.count, "file"))),
+        listed("Could read", &started.read),
+        listed("Could write", &started.write),
+        listed("Allowed by", &started.allowed_by),
+        operation.committed().map(|committed| format!("- Evidence: {}", evidence(committed))),
+    ];
+    page.block("## Last run");
+    page.block(facts.into_iter().flatten().collect::<Vec<_>>().join("\n"));
+    if let Some(committed) = operation.committed().filter(|committed| !committed.artifacts.is_empty()) {
+        let rows = committed.artifacts.iter().map(|artifact| {
+            [
+                code(artifact.path.as_str()),
+                artifact.bytes.to_string(),
+                artifact.basis.to_string(),
+                code(&artifact.sha256.short()),
+            ]
+        });
+        page.table(["Artifact", "Bytes", "Basis", "SHA-256"], rows, MAX_ROWS);
+    }
+}

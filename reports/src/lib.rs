@@ -1,0 +1,32 @@
+//! The reports: a pure function of the folded ledger, so that they can always be made again, byte for byte.
+
+mod front;
+mod intent;
+mod journal;
+mod markdown;
+mod summary;
+
+use std::collections::BTreeMap;
+
+use mdos_ledger::state::State;
+
+/// Written last, and names the head that it was made from. So it shows whether the other reports are up to date.
+pub const SUMMARY: &str = "state.json";
+/// The folders in which every file is a report.
+pub const FOLDERS: [&str; 2] = ["intents", "journal"];
+
+pub use summary::head_of;
+
+/// Each report by its path under `reports/`. An empty ledger has none.
+pub fn render(state: &State) -> BTreeMap<String, String> {
+    let mut pages = BTreeMap::new();
+    if state.head.seq > 0 {
+        pages.insert("README.md".to_owned(), front::page(state));
+        pages.extend(state.intents.iter().map(|(id, record)| (format!("intents/{id}.md"), intent::page(id, record))));
+        pages.extend(
+            state.days.iter().map(|(date, day)| (format!("journal/{date}.md"), journal::page(*date, day, state))),
+        );
+        pages.insert(SUMMARY.to_owned(), summary::page(state));
+    }
+    pages
+}

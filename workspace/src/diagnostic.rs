@@ -1,0 +1,108 @@
+//! A message about a file: where, why, and what to do.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use mdos_ledger::text::{clip, plain};
+
+/// What is wrong with a stretch of text, before it is tied to a file.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub span: Range<usize>,
+    pub cause: String,
+    pub fix: String,
+}
+
+pub fn fault(span: &Range<usize>, cause: impl Into<String>, fix: impl Into<String>) -> Fault {
+    Fault { span: span.clone(), cause: cause.into(), fix: fix.into() }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagnostic {
+    pub file: String,
+    pub excerpt: Option<Box<Excerpt>>,
+    pub cause: String,
+    pub fix: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Excerpt {
+    /// Counted from 1, like `column`.
+    pub line: usize,
+    pub column: usize,
+    text: String,
+    marked: Range<usize>,
+}
+
+impl Diagnostic {
+    pub fn new(file: impl ToString, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { file: file.to_string(), excerpt: None, cause: clip(&cause.into(), 600), fix: clip(&fix.into(), 600) }
+    }
+
+    pub(crate) fn at(file: &str, text: &str, fault: Fault) -> Self {
+        let start = text.floor_char_boundary(fault.span.start.min(text.trim_end().len()));
+        let line_start = text[..start].rfind('\n').map_or(0, |index| index + 1);
+        let line = text[line_start..].lines().next().unwrap_or_default();
+        let from = line.floor_char_boundary(start - line_start);
+        let to = line.floor_char_boundary(fault.span.end.saturating_sub(line_start)).max(from);
+        let (before, marked) = (plain(&line[..from]), plain(&line[from..to]));
+        let excerpt = Excerpt {
+            line: text[..line_start].matches('\n').count() + 1,
+            column: line[..from].chars().count() + 1,
+            marked: before.len()..before.len() + marked.len(),
+            text: before + &marked + &plain(&line[to..]),
+        };
+        Self { excerpt: Some(Box::new(excerpt)), ..Self::new(file, fault.cause, fault.fix) }
+    }
+
+    /// As a compiler would put it: the excerpt, a caret, the cause and the fix. It has colour, for a stream to strip.
+    pub fn render(&self) -> String {
+        self.render_as(Level::ERROR)
+    }
+
+    pub fn render_warning(&self) -> String {
+        self.render_as(Level::WARNING)
+    }
+
+    fn render_as(&self, level: Level<'_>) -> String {
+        let (file, cause, fix) = (plain(&self.file), plain(&self.cause), plain(&self.fix));
+        let title = level.primary_title(cause);
+        let group = match &self.excerpt {
+            Some(excerpt) => title.element(
+                Snippet::source(&excerpt.text)
+                    .line_start(excerpt.line)
+                    .path(&file)
+                    .annotation(AnnotationKind::Primary.span(excerpt.marked.clone())),
+            ),
+            None => title.element(annotate_snippets::Origin::path(&file)),
+        };
+        Renderer::styled().render(&[group.element(Level::HELP.message(fix))])
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.excerpt.as_ref().map(|excerpt| format!(":{}", excerpt.line)).unwrap_or_default();
+        write!(f, "{}{line}: {}; {}", self.file, self.cause, self.fix)
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = clip(word, 256).to_lowercase();
+    let distances =
+        candidates.into_iter().map(|other| (strsim::damerau_levenshtein(&word, &other.to_lowercase()), other));
+    distances.min().filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3)).map(|(_, other)| other)
+}
+
+/// The fix for a word that is none of `candidates`.
+pub fn suggest(word: &str, candidates: &[&str]) -> String {
+    match (nearest(word, candidates.iter().copied()), candidates) {
+        (Some(candidate), _) => format!("did you mean `{candidate}`?"),
+        (None, []) => "remove it".to_owned(),
+        (None, _) => format!("use one of `{}`", candidates.join("`, `")),
+    }
+}

@@ -1,0 +1,171 @@
+//! Reads typed values out of YAML nodes, as people write them.
+
+use std::time::Duration;
+
+use crate::diagnostic::{Fault, fault, suggest};
+use crate::yaml::{Key, Node, Value};
+
+/// Keys that editors add to any note.
+const EDITOR_KEYS: &[&str] = &["title", "tags", "aliases", "cssclasses", "created", "updated", "modified"];
+const MAX_LIST_LENGTH: usize = 1000;
+
+/// The keys that a map may have.
+pub struct Keys {
+    pub known: &'static [&'static str],
+    /// Keys that have a meaning which this version cannot honour. They are refused by name, never ignored.
+    pub reserved: &'static [&'static str],
+}
+
+/// A map whose keys are all known.
+pub struct Fields<'a> {
+    entries: Vec<(&'static str, &'a Key, &'a Node)>,
+}
+
+impl<'a> Fields<'a> {
+    /// The known keys of `node`. Each of the others adds a fault.
+    pub fn collect(node: &'a Node, keys: &Keys, in_note: bool, faults: &mut Vec<Fault>) -> Self {
+        let mut fields = Self { entries: Vec::new() };
+        for (key, value) in node.pairs().map_err(|fault| faults.push(fault)).unwrap_or_default() {
+            let name = key.name.trim().to_lowercase();
+            if in_note && (EDITOR_KEYS.contains(&name.as_str()) || name.starts_with("x-")) {
+                continue;
+            }
+            faults.push(match keys.known.iter().find(|known| **known == name) {
+                Some(known) if fields.entries.iter().all(|entry| entry.0 != *known) => {
+                    fields.entries.push((known, key, value));
+                    continue;
+                }
+                Some(_) => fault(&key.span, format!("`{name}` is given twice"), "keep one"),
+                None if keys.reserved.contains(&name.as_str()) => unsupported(&key.span, &name),
+                None => {
+                    let fix = match crate::nearest(&name, keys.reserved.iter().copied()) {
+                        Some(other) => format!("did you mean `{other}`? This version of mdos does not support it"),
+                        None => suggest(&name, keys.known),
+                    };
+                    fault(&key.span, format!("unknown key `{}`", key.name), fix)
+                }
+            });
+        }
+        fields
+    }
+
+    pub fn of(node: &'a Node, keys: &Keys) -> Result<Self, Fault> {
+        let mut faults = Vec::new();
+        let fields = Self::collect(node, keys, false, &mut faults);
+        faults.into_iter().next().map_or(Ok(fields), Err)
+    }
+
+    /// A key with no value is absent: property editors leave such keys behind.
+    pub fn get(&self, name: &str) -> Option<&'a Node> {
+        self.entries.iter().find(|entry| entry.0 == name).map(|entry| entry.2).filter(|node| !node.is_null())
+    }
+
+    pub fn read<T>(&self, name: &str, read: impl FnOnce(&'a Node) -> Result<T, Fault>) -> Result<Option<T>, Fault> {
+        self.get(name).map(read).transpose()
+    }
+
+    /// Like [`Self::read`], but notes the fault and goes on, so that one run of `check` shows them all.
+    pub fn take<T>(
+        &self,
+        name: &str,
+        faults: &mut Vec<Fault>,
+        read: impl FnOnce(&'a Node) -> Result<T, Fault>,
+    ) -> Option<T> {
+        self.read(name, read).map_err(|fault| faults.push(fault)).ok().flatten()
+    }
+}
+
+pub fn unsupported(span: &std::ops::Range<usize>, what: &str) -> Fault {
+    fault(span, format!("`{what}` is not supported by this version of mdos"), "remove it")
+}
+
+/// The value that `text` names, in any letter case.
+pub fn word<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
+    let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim())).map(|(_, value)| *value);
+    found.ok_or_else(|| suggest(text.trim(), &words.iter().map(|(word, _)| *word).collect::<Vec<_>>()))
+}
+
+impl Node {
+    pub fn fault(&self, cause: impl Into<String>, fix: impl Into<String>) -> Fault {
+        fault(&self.span, cause, fix)
+    }
+
+    /// The scalar exactly as it is, for values that are the user's own.
+    pub fn verbatim(&self) -> Result<&str, Fault> {
+        match &self.value {
+            Value::Scalar { text, .. } if text.contains('\0') => {
+                Err(self.fault("this has a NUL character", "remove it"))
+            }
+            Value::Scalar { text, .. } => Ok(text),
+            _ => {
+                Err(self
+                    .fault("a single value is expected here", "give one value, in double quotes if it has brackets"))
+            }
+        }
+    }
+
+    pub fn text(&self) -> Result<&str, Fault> {
+        let text = self.verbatim()?.trim();
+        if matches!(self.value, Value::Scalar { quoted: false, .. }) && text.starts_with(['“', '”', '‘', '’', '„'])
+        {
+            let straight = text.trim_matches(['“', '”', '‘', '’', '„']);
+            return Err(self.fault("curly quotes do not quote in YAML", format!("write \"{straight}\"")));
+        }
+        if text.is_empty() { Err(self.fault("this is empty", "give a value, or remove it")) } else { Ok(text) }
+    }
+
+    pub fn word<T: Copy>(&self, words: &[(&str, T)]) -> Result<T, Fault> {
+        let text = self.text()?;
+        word(text, words).map_err(|fix| self.fault(format!("`{text}` has no meaning here"), fix))
+    }
+
+    pub fn boolean(&self) -> Result<bool, Fault> {
+        self.word(&[("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false)])
+    }
+
+    pub fn whole_number(&self, max: u32) -> Result<u32, Fault> {
+        let number = self.text()?.parse().ok().filter(|number| (1..=max).contains(number));
+        number
+            .ok_or_else(|| self.fault("this is not a number in range", format!("give a whole number from 1 to {max}")))
+    }
+
+    pub fn duration(&self) -> Result<Duration, Fault> {
+        duration(self.text()?)
+            .map_err(|cause| self.fault(cause, "write a length of time such as `90s`, `10m` or `1h30m`"))
+    }
+
+    pub fn pairs(&self) -> Result<&[(Key, Node)], Fault> {
+        match &self.value {
+            Value::Map(pairs) => Ok(pairs),
+            _ if self.is_null() => Ok(&[]),
+            _ => {
+                Err(self.fault("keys and values are expected here", "write `key: value`, with a space after the colon"))
+            }
+        }
+    }
+
+    /// Reads each item of a list. A single value is a list of one.
+    pub fn each<'a, T>(&'a self, read: impl FnMut(&'a Node) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
+        match &self.value {
+            Value::List(items) if items.len() > MAX_LIST_LENGTH => {
+                Err(self.fault(format!("this list has more than {MAX_LIST_LENGTH} items"), "use a glob or a folder"))
+            }
+            Value::List(items) => items.iter().map(read).collect(),
+            _ => std::iter::once(self).map(read).collect(),
+        }
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const MAX_DAYS: u64 = 3660;
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("`{text}` has no unit"));
+    }
+    let span = text.to_lowercase().parse::<jiff::Span>().ok();
+    let length = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    match length.and_then(|length| Duration::try_from(length).ok()) {
+        Some(length) if length.as_millis() > 0 && length.as_secs() <= MAX_DAYS * 86_400 => Ok(length),
+        Some(_) => Err(format!("`{text}` is not between 1 ms and {MAX_DAYS} days")),
+        None => Err(format!("`{text}` is not a length of time")),
+    }
+}

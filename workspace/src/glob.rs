@@ -1,0 +1,194 @@
+//! Globs over paths and names, matched part by part. That lets the gate ask of a folder whether a glob covers all of
+//! it or reaches into it, without listing the folder.
+
+use std::borrow::Cow;
+
+use globset::{GlobBuilder, GlobMatcher};
+use serde::Serialize;
+use unicode_normalization::UnicodeNormalization;
+
+const MAX_GLOB_BYTES: usize = 2048;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Glob {
+    text: String,
+    #[serde(skip)]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug)]
+enum Part {
+    Literal(String),
+    /// `*` and then plain text: the usual case, which needs no automaton.
+    Suffix(String),
+    Pattern(GlobMatcher),
+    /// `**`
+    AnyDepth,
+}
+
+/// Accents compare alike whether a file system composed them or not.
+pub fn composed(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { text.into() } else { text.nfc().collect::<String>().into() }
+}
+
+fn is_plain(text: &str) -> bool {
+    !text.contains(['*', '?', '[', '{', '\\'])
+}
+
+/// A glob that matches `text` and nothing else.
+pub fn escape(text: &str) -> String {
+    text.chars().flat_map(|c| "*?[]{},\\".contains(c).then_some('\\').into_iter().chain([c])).collect()
+}
+
+impl Glob {
+    /// A trailing `/` means all that is in the folder.
+    pub fn new(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_GLOB_BYTES {
+            return Err(format!("a glob is at most {MAX_GLOB_BYTES} bytes long"));
+        }
+        let mut parts = Vec::new();
+        for part in composed(text).split('/').filter(|part| !matches!(*part, "" | ".")) {
+            parts.push(match part {
+                "**" => Part::AnyDepth,
+                ".." => return Err("it contains `..`".into()),
+                _ if is_plain(part) => Part::Literal(part.to_owned()),
+                _ if part.strip_prefix('*').is_some_and(is_plain) => Part::Suffix(part[1..].to_owned()),
+                _ => {
+                    let glob = GlobBuilder::new(part).backslash_escape(true).empty_alternates(true).build();
+                    Part::Pattern(glob.map_err(|error| error.kind().to_string())?.compile_matcher())
+                }
+            });
+        }
+        if text.ends_with('/') {
+            parts.push(Part::AnyDepth);
+        }
+        Ok(Self { text: text.to_owned(), parts })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub fn is_literal(&self) -> bool {
+        self.parts.iter().all(|part| matches!(part, Part::Literal(_)))
+    }
+
+    /// The text up to the first part with a wildcard, and the rest.
+    pub fn split_literal(text: &str) -> (&str, &str) {
+        let length = text.split_inclusive('/').take_while(|part| is_plain(part)).map(str::len).sum();
+        text.split_at(length)
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        self.walk(path).whole
+    }
+
+    /// Whether it matches `path` or a folder above it.
+    pub fn matches_at_or_above(&self, path: &str) -> bool {
+        self.walk(path).at_or_above
+    }
+
+    /// Whether it matches everything that `folder` could hold.
+    pub fn covers(&self, folder: &str) -> bool {
+        self.walk(folder).positions.iter().any(|&at| match &self.parts[at..] {
+            [Part::AnyDepth] => true,
+            [Part::AnyDepth, Part::Suffix(suffix)] => suffix.is_empty(),
+            _ => false,
+        })
+    }
+
+    /// Whether it matches anything that `folder` could hold.
+    pub fn reaches_into(&self, folder: &str) -> bool {
+        self.walk(folder).positions.iter().any(|&at| at < self.parts.len())
+    }
+
+    /// Whether a part spells out a leading dot, as it must to be offered hidden files.
+    pub fn names_hidden(&self, name: &str) -> bool {
+        self.parts.iter().any(|part| match part {
+            Part::Literal(literal) => literal == name,
+            Part::Pattern(pattern) => pattern.glob().glob().starts_with('.') && pattern.is_match(name),
+            _ => false,
+        })
+    }
+
+    /// Follows every way of matching at once, so the cost is the product of the two lengths at worst.
+    fn walk(&self, path: &str) -> Walk {
+        let end = self.parts.len();
+        let mut positions = Vec::new();
+        self.enter(0, &mut positions);
+        let mut at_or_above = positions.contains(&end);
+        for name in composed(path).split('/').filter(|name| !name.is_empty()) {
+            for at in std::mem::take(&mut positions) {
+                match self.parts.get(at) {
+                    Some(Part::AnyDepth) => self.enter(at, &mut positions),
+                    Some(Part::Literal(literal)) if literal == name => self.enter(at + 1, &mut positions),
+                    Some(Part::Suffix(suffix)) if name.ends_with(suffix) => self.enter(at + 1, &mut positions),
+                    Some(Part::Pattern(pattern)) if pattern.is_match(name) => self.enter(at + 1, &mut positions),
+                    _ => {}
+                }
+            }
+            at_or_above |= positions.contains(&end);
+        }
+        Walk { whole: positions.contains(&end), at_or_above, positions }
+    }
+
+    /// Adds `at`, and the positions after it that a `**` can skip to. Positions arrive in rising order.
+    fn enter(&self, mut at: usize, positions: &mut Vec<usize>) {
+        while positions.last().is_none_or(|&last| last < at) {
+            positions.push(at);
+            if !matches!(self.parts.get(at), Some(Part::AnyDepth)) {
+                break;
+            }
+            at += 1;
+        }
+    }
+}
+
+struct Walk {
+    /// How many parts of the glob the path can have used up.
+    positions: Vec<usize>,
+    whole: bool,
+    at_or_above: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn naive(glob: &[&str], path: &[&str]) -> bool {
+        match (glob, path) {
+            ([], _) => path.is_empty(),
+            (["**", rest @ ..], _) => (0..=path.len()).any(|skip| naive(rest, &path[skip..])),
+            ([part, rest @ ..], [name, below @ ..]) => {
+                globset::Glob::new(part).unwrap().compile_matcher().is_match(name) && naive(rest, below)
+            }
+            _ => false,
+        }
+    }
+
+    fn parts(choices: &'static [&'static str]) -> impl Strategy<Value = Vec<&'static str>> {
+        prop::collection::vec(prop::sample::select(choices), 1..5)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 600, ..Default::default() })]
+
+        #[test]
+        fn answers_about_a_folder_hold_for_its_files(
+            pattern in parts(&["a", "b", "*", "**", "**", "*b", "a?"]),
+            path in parts(&["a", "b", "ab"]),
+            cut in 0..4usize,
+        ) {
+            let glob = Glob::new(&pattern.join("/")).unwrap();
+            let matches = glob.matches(&path.join("/"));
+            prop_assert_eq!(matches, naive(&pattern, &path));
+            let folder = path[..cut.min(path.len() - 1)].join("/");
+            prop_assert!(!glob.covers(&folder) || matches);
+            prop_assert!(!matches || glob.reaches_into(&folder));
+        }
+    }
+}

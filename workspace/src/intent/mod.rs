@@ -1,0 +1,113 @@
+//! An intent: prose that says what is meant, and a contract that says what may be done about it.
+
+mod blocks;
+mod files;
+mod params;
+mod read;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use mdos_ledger::event::{Effect, When};
+use mdos_ledger::{Digest, IntentId, WorkPath};
+use serde::Serialize;
+
+pub use blocks::{Block, Blocks, Language};
+pub use files::{Inputs, Needs, Output};
+pub use params::Parameters;
+pub(crate) use read::{Context, read};
+
+use crate::Diagnostic;
+use crate::manifest::Manifest;
+
+#[derive(Clone, Debug)]
+pub struct Intent {
+    pub id: IntentId,
+    pub source: WorkPath,
+    /// Of the file's text, to tell whether it changed since the scan.
+    pub source_digest: Digest,
+    pub title: String,
+    pub enabled: bool,
+    pub contract: Contract,
+    /// The contract as canonical JSON: the object that `digest` names.
+    pub canonical: Vec<u8>,
+    pub digest: Digest,
+    /// The digest of the contract without its prose.
+    pub behaviour: Digest,
+    /// `None` for the shell.
+    pub manifest: Option<Manifest>,
+}
+
+/// An intent that cannot run as it is written.
+#[derive(Clone, Debug)]
+pub struct Broken {
+    pub id: IntentId,
+    pub source: WorkPath,
+    /// Never empty.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// A key that is not set leaves no trace in the digest, so that a key added to mdos later changes no old digest.
+#[derive(Clone, Debug, Serialize)]
+pub struct Contract {
+    /// The body of the note, less the blocks that have a role.
+    pub text: String,
+    pub when: When,
+    pub connector: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub with: Option<serde_json::Map<String, serde_json::Value>>,
+    #[serde(skip_serializing_if = "Parameters::is_empty")]
+    pub params: Parameters,
+    #[serde(skip_serializing_if = "Inputs::is_empty")]
+    pub inputs: Inputs,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Output>,
+    #[serde(skip_serializing_if = "Needs::is_empty")]
+    pub needs: Needs,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub idempotent: bool,
+    pub budget: Budget,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub trust_exit_code: bool,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub blocks: Blocks,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Budget {
+    pub time_ms: u64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { time_ms: 10 * 60 * 1000 }
+    }
+}
+
+impl Budget {
+    pub fn time(&self) -> Duration {
+        Duration::from_millis(self.time_ms)
+    }
+}
+
+impl Intent {
+    /// What it and its connector need between them.
+    pub fn needs(&self) -> Needs {
+        let mut needs = self.contract.needs.clone();
+        if let Some(manifest) = &self.manifest {
+            needs.read.extend(manifest.needs.read.iter().cloned());
+            needs.write.extend(manifest.needs.write.iter().cloned());
+        }
+        needs
+    }
+
+    /// The greater of its own effect and its connector's: an intent cannot talk a connector's effect down.
+    pub fn effect(&self) -> Effect {
+        let of_connector = self.manifest.as_ref().map(|manifest| manifest.effect.unwrap_or(manifest.needs.effect()));
+        self.contract.effect.unwrap_or(self.contract.needs.effect()).max(of_connector.unwrap_or(Effect::None))
+    }
+}

@@ -1,0 +1,150 @@
+//! The typed parameters that a caller passes to an intent.
+
+use std::collections::BTreeMap;
+
+use mdos_ledger::event::{Param, Params};
+use mdos_ledger::text::clip;
+use mdos_ledger::words;
+use serde::Serialize;
+
+use crate::diagnostic::{Fault, fault, suggest};
+use crate::fields::{Fields, Keys, word};
+use crate::schema::Schema;
+use crate::yaml::{Node, Value};
+
+/// A value travels in an environment variable, and Linux refuses one over 128 KiB.
+const MAX_VALUE_BYTES: usize = 64 << 10;
+const KEYS: Keys = Keys {
+    known: &["type", "default", "required", "description", "enum", "pattern", "minimum", "maximum"],
+    reserved: &[],
+};
+
+words! {
+    Kind {
+        String = "string",
+        Integer = "integer",
+        Number = "number",
+        Boolean = "boolean",
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(transparent)]
+pub struct Parameters(BTreeMap<String, Parameter>);
+
+#[derive(Clone, Debug, Serialize)]
+struct Parameter {
+    #[serde(rename = "type")]
+    kind: Kind,
+    required: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default: Option<Param>,
+    /// `enum`, `pattern`, `minimum` and `maximum`, which mean what they do in JSON Schema.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limits: Option<Schema>,
+}
+
+impl Parameters {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Gives each value its type, and fills in the defaults.
+    pub fn bind(&self, given: &BTreeMap<String, String>) -> Result<Params, String> {
+        let names: Vec<_> = self.0.keys().map(String::as_str).collect();
+        if let Some(name) = given.keys().find(|name| !self.0.contains_key(*name)) {
+            return Err(format!("unknown parameter `{}`; {}", clip(name, 64), suggest(name, &names)));
+        }
+        let mut params = Params::new();
+        for (name, parameter) in &self.0 {
+            let value = match (given.get(name), &parameter.default) {
+                (Some(text), _) => parameter.parse(text).map_err(|cause| format!("the parameter `{name}`: {cause}"))?,
+                (None, Some(default)) => default.clone(),
+                (None, None) if !parameter.required => continue,
+                (None, None) => {
+                    return Err(format!("the parameter `{name}` is missing; pass `{name}=…` ({})", parameter.kind));
+                }
+            };
+            params.insert(name.clone(), value);
+        }
+        Ok(params)
+    }
+
+    pub(super) fn read(node: &Node) -> Result<Self, Fault> {
+        let mut parameters = BTreeMap::<String, Parameter>::new();
+        for (key, value) in node.pairs()? {
+            if !super::read::is_variable_name(&key.name) {
+                return Err(fault(&key.span, "a parameter's name must suit a variable", "use letters, digits and `_`"));
+            }
+            if let Some(other) = parameters.keys().find(|other| other.eq_ignore_ascii_case(&key.name)) {
+                return Err(fault(&key.span, format!("this and `{other}` would share one variable"), "rename one"));
+            }
+            if parameters.len() == 100 {
+                return Err(fault(&key.span, "there are more than 100 parameters", "pass the rest in an input file"));
+            }
+            parameters.insert(key.name.clone(), Parameter::read(value)?);
+        }
+        Ok(Self(parameters))
+    }
+}
+
+impl Parameter {
+    fn read(node: &Node) -> Result<Self, Fault> {
+        let mut parameter = Self { kind: Kind::String, required: true, default: None, limits: None };
+        if matches!(node.value, Value::Scalar { .. }) && !node.is_null() {
+            return Ok(Self { kind: node.word(Kind::WORDS)?, ..parameter });
+        }
+        let fields = Fields::of(node, &KEYS)?;
+        parameter.kind = fields.read("type", |node| node.word(Kind::WORDS))?.unwrap_or(Kind::String);
+        parameter.required = fields.read("required", Node::boolean)?.unwrap_or(true);
+        let value = |parameter: &Self, node: &Node| {
+            parameter
+                .parse(node.verbatim()?)
+                .map_err(|cause| node.fault(cause, "give a value that the parameter allows"))
+        };
+        let mut limits = serde_json::Map::new();
+        if let Some(choices) = fields.read("enum", |node| node.each(|choice| value(&parameter, choice)))? {
+            limits.insert("enum".into(), serde_json::json!(choices));
+        }
+        let numeric = matches!(parameter.kind, Kind::Integer | Kind::Number);
+        for (key, applies) in [("pattern", parameter.kind == Kind::String), ("minimum", numeric), ("maximum", numeric)]
+        {
+            match fields.get(key) {
+                Some(node) if applies => drop(limits.insert(key.into(), node.to_json())),
+                Some(node) => {
+                    return Err(
+                        node.fault(format!("`{key}` does not apply to a {}", parameter.kind), "change the `type`")
+                    );
+                }
+                None => {}
+            }
+        }
+        if !limits.is_empty() {
+            let limits = parameter.limits.insert(Schema::new(limits.into()));
+            limits
+                .compile()
+                .map_err(|cause| node.fault(format!("these limits are not valid: {cause}"), "correct them"))?;
+        }
+        parameter.default = fields.read("default", |node| value(&parameter, node))?;
+        Ok(parameter)
+    }
+
+    fn parse(&self, text: &str) -> Result<Param, String> {
+        if text.len() > MAX_VALUE_BYTES || text.contains('\0') {
+            return Err("a value is at most 64 KiB long, with no NUL character".into());
+        }
+        let value = match self.kind {
+            Kind::String => Some(Param::Text(text.to_owned())),
+            Kind::Integer => text.trim().parse::<i64>().ok().map(|number| Param::Number(number.into())),
+            Kind::Number => text.trim().parse().ok().map(Param::Number),
+            Kind::Boolean => {
+                word(text, &[("true", true), ("false", false), ("yes", true), ("no", false)]).ok().map(Param::Boolean)
+            }
+        };
+        let value = value.ok_or_else(|| format!("`{}` is not of type {}", clip(text, 64), self.kind))?;
+        if let Some(limits) = &self.limits {
+            limits.compile()?.check(&serde_json::json!(value))?;
+        }
+        Ok(value)
+    }
+}

@@ -1,0 +1,243 @@
+//! From a note to an [`Intent`], or to every reason why it is not one.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use mdos_ledger::event::{Effect, When};
+use mdos_ledger::text::clip;
+use mdos_ledger::{Digest, IntentId, WorkPath};
+
+use super::{Broken, Budget, Contract, Inputs, Intent, Needs, Output, Parameters, blocks};
+use crate::diagnostic::{Diagnostic, Fault, fault, suggest};
+use crate::fields::{Fields, Keys, unsupported};
+use crate::glob::composed;
+use crate::manifest::{Manifest, RESERVED, SHELL};
+use crate::note;
+use crate::source::Source;
+use crate::yaml::Node;
+
+#[rustfmt::skip]
+const KEYS: Keys = Keys {
+    known: &[
+        "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
+        "budget", "verify", "enabled", "env",
+    ],
+    reserved: &[
+        "schedule", "timezone", "catch_up", "each", "move_to", "handles", "once_per", "stop", "approval", "on_failure",
+        "on_recovery", "overdue", "record", "priority", "project", "context", "runs_on",
+    ],
+};
+
+/// What an intent may refer to.
+pub struct Context<'a> {
+    pub workspace: &'a Path,
+    pub manifests: &'a BTreeMap<String, Result<Manifest, Vec<Diagnostic>>>,
+    /// Whether the ledger has this contract as valid, so that its schemas need not be compiled again.
+    pub is_known: &'a dyn Fn(Digest) -> bool,
+}
+
+pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Context<'_>) -> Result<Intent, Broken> {
+    let stem = composed(path.as_ref().file_stem().and_then(|stem| stem.to_str()).unwrap_or_default());
+    let broken = |id, diagnostics| Broken { id, source: path.clone(), diagnostics };
+    let source = source.map_err(|diagnostic| broken(IntentId::nearest(&stem), vec![diagnostic]))?;
+    let parts = note::conflict_marker(&source.text).map_or_else(|| note::split(&source.text), Err);
+    let (node, body) = parts.map_err(|fault| broken(IntentId::nearest(&stem), vec![source.explain(fault)]))?;
+    let node = node.unwrap_or(Node { span: 0..0, value: crate::yaml::Value::Map(Vec::new()) });
+
+    let mut faults = Vec::new();
+    let fields = Fields::collect(&node, &KEYS, true, &mut faults);
+    if let Err(fault) = kind(fields.get("mdos").unwrap_or(&node)) {
+        return Err(broken(IntentId::nearest(&stem), vec![source.explain(fault)]));
+    }
+    let id = match fields.get("id") {
+        Some(node) => {
+            node.text().and_then(|id| IntentId::new(composed(id)).map_err(|cause| node.fault(cause, "choose another")))
+        }
+        None => IntentId::new(&*stem).map_err(|cause| node.fault(cause, "rename the file, or give it an `id`")),
+    };
+    let id = id.map_err(|fault| faults.push(fault)).unwrap_or_else(|()| IntentId::nearest(&stem));
+    let enabled = fields.take("enabled", &mut faults, Node::boolean).unwrap_or(true);
+    let body = blocks::read(&source.text, body, &mut faults);
+    let mut contract = contract(&fields, body.blocks, context, &mut faults);
+    let manifest = fields.take("connector", &mut faults, |node| manifest(node, context)).flatten();
+
+    // What follows would only echo an earlier fault.
+    if faults.is_empty() {
+        let anchor = fields.get("mdos").unwrap_or(&node);
+        faults.extend(incoherence(&contract, manifest.as_ref(), &fields, anchor, &body.run_span));
+    }
+    let behaviour = Digest::of(canonical(&contract));
+    contract.text = body.prose;
+    let canonical = canonical(&contract);
+    let digest = Digest::of(&canonical);
+    if !(context.is_known)(digest) {
+        faults.extend(contract.outputs.iter().filter_map(|output| {
+            let cause = format!("this is not a usable schema: {}", output.schema.as_ref()?.compile().err()?);
+            Some(fault(&output.schema_span, cause, "write JSON Schema 2020-12, with references only within it"))
+        }));
+    }
+    if !faults.is_empty() {
+        return Err(broken(id, source.explain_all(faults)));
+    }
+    Ok(Intent {
+        title: clip(body.title.as_deref().unwrap_or(id.as_str()), 200),
+        id,
+        source: path.clone(),
+        source_digest: Digest::of(&source.text),
+        enabled,
+        contract,
+        canonical,
+        digest,
+        behaviour,
+        manifest,
+    })
+}
+
+/// Compact JSON with sorted keys. RFC 8785 would round large integers, and give two contracts one digest.
+fn canonical(contract: &Contract) -> Vec<u8> {
+    let mut json = serde_json::json!(contract);
+    json.sort_all_objects();
+    json.to_string().into_bytes()
+}
+
+fn kind(node: &Node) -> Result<(), Fault> {
+    let text =
+        node.text().map_err(|_| node.fault("`mdos` needs a value", "write `mdos: intent`, with a plain space"))?;
+    match text.to_lowercase().as_str() {
+        "intent" => Ok(()),
+        "policy" => Err(node.fault("policy counts only under `policies/`", "move the file there")),
+        "connector" => Err(node.fault("a manifest counts only in the root's `connectors/`", "move the file there")),
+        _ => Err(node.fault(format!("`mdos: {text}` is unknown to this version of mdos"), suggest(text, &["intent"]))),
+    }
+}
+
+fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, faults: &mut Vec<Fault>) -> Contract {
+    let params = fields.take("params", faults, Parameters::read).unwrap_or_default();
+    let usual = if params.is_empty() { When::Once } else { When::Manual };
+    Contract {
+        text: String::new(),
+        when: fields.take("when", faults, when).unwrap_or(usual),
+        connector: fields.get("connector").and_then(|node| connector_name(node).ok()).unwrap_or(SHELL).to_owned(),
+        with: fields.take("with", faults, with),
+        params,
+        inputs: fields.take("inputs", faults, Inputs::read).unwrap_or_default(),
+        outputs: fields.take("outputs", faults, |node| Output::read_all(node, context.workspace)).unwrap_or_default(),
+        needs: fields.take("needs", faults, Needs::read).unwrap_or_default(),
+        effect: fields.take("effect", faults, |node| node.word(Effect::WORDS)),
+        idempotent: fields.take("idempotent", faults, Node::boolean).unwrap_or_default(),
+        budget: fields.take("budget", faults, budget).unwrap_or_default(),
+        trust_exit_code: fields.take("verify", faults, |node| node.word(&[("exit-code", true)])).unwrap_or_default(),
+        env: fields.take("env", faults, env).unwrap_or_default(),
+        blocks,
+    }
+}
+
+/// The faults that lie between keys, each of which is fine alone.
+fn incoherence(
+    contract: &Contract,
+    manifest: Option<&Manifest>,
+    fields: &Fields<'_>,
+    anchor: &Node,
+    run: &std::ops::Range<usize>,
+) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    let at = |key| fields.get(key).unwrap_or(anchor);
+    match (manifest, &contract.blocks.run) {
+        (None, None) => {
+            faults.push(anchor.fault("there is nothing to run", "add a fenced block that opens with ```sh run"))
+        }
+        (Some(_), Some(_)) => {
+            faults.push(fault(
+                run,
+                format!("`{}` would not run this block", contract.connector),
+                "remove it, or `connector`",
+            ));
+        }
+        _ => {}
+    }
+    if manifest.is_none() && contract.with.is_some() {
+        faults.push(at("with").fault("the shell connector has no settings", "use `env` for fixed variables"));
+    }
+    if let Some(schema) = manifest.and_then(|manifest| manifest.with.as_ref())
+        && let Err(cause) =
+            schema.compile().and_then(|schema| schema.check(&contract.with.clone().unwrap_or_default().into()))
+    {
+        let fix = format!("see `with` in connectors/{}.md", contract.connector);
+        faults.push(at("with").fault(format!("`with` does not suit `{}`: {cause}", contract.connector), fix));
+    }
+    if contract.outputs.is_empty() && contract.blocks.verify.is_none() && !contract.trust_exit_code {
+        let fix = "declare `outputs`, add a `verify` block, or say `verify: exit-code`";
+        faults.push(anchor.fault("nothing could show that this job worked", fix));
+    }
+    if contract.when != When::Manual
+        && let Err(cause) = contract.params.bind(&BTreeMap::new())
+    {
+        let cause = cause.split(';').next().unwrap_or_default();
+        faults.push(
+            at("when")
+                .fault(format!("nobody calls this intent, so {cause}"), "give it a `default`, or use `when: manual`"),
+        );
+    }
+    faults
+}
+
+fn when(node: &Node) -> Result<When, Fault> {
+    match node.text()? {
+        word @ ("changed" | "attention") => Err(unsupported(&node.span, &format!("when: {word}"))),
+        _ => node.word(When::WORDS),
+    }
+}
+
+fn connector_name(node: &Node) -> Result<&str, Fault> {
+    node.text().map(|name| if name.eq_ignore_ascii_case(SHELL) { SHELL } else { name })
+}
+
+fn manifest(node: &Node, context: &Context<'_>) -> Result<Option<Manifest>, Fault> {
+    let name = connector_name(node)?;
+    match context.manifests.get(name) {
+        _ if name == SHELL => Ok(None),
+        _ if RESERVED.contains(&name) => Err(unsupported(&node.span, &format!("connector: {name}"))),
+        Some(Ok(manifest)) => Ok(Some(manifest.clone())),
+        Some(Err(_)) => {
+            Err(node.fault(format!("the manifest of `{name}` is broken"), format!("correct connectors/{name}.md")))
+        }
+        None => {
+            let names: Vec<_> = [SHELL].into_iter().chain(context.manifests.keys().map(String::as_str)).collect();
+            Err(node.fault(format!("unknown connector `{name}`"), suggest(name, &names)))
+        }
+    }
+}
+
+fn with(node: &Node) -> Result<serde_json::Map<String, serde_json::Value>, Fault> {
+    let setting = |(key, value): &(crate::yaml::Key, Node)| match value.to_json() {
+        json if json.to_string().contains("${") => Err(unsupported(&value.span, "${…}")),
+        json => Ok((key.name.clone(), json)),
+    };
+    node.pairs()?.iter().map(setting).collect()
+}
+
+fn budget(node: &Node) -> Result<Budget, Fault> {
+    let keys =
+        Keys { known: &["time"], reserved: &["ram", "output", "attempts", "tokens", "calls", "cost", "daily_cost"] };
+    let time = Fields::of(node, &keys)?.read("time", Node::duration)?;
+    Ok(time.map_or_else(Budget::default, |time| Budget { time_ms: time.as_millis() as u64 }))
+}
+
+pub(super) fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn env(node: &Node) -> Result<BTreeMap<String, String>, Fault> {
+    let variable = |(key, value): &(crate::yaml::Key, Node)| match key.name.as_str() {
+        name if !is_variable_name(name) => {
+            Err(fault(&key.span, "this cannot name a variable", "use letters, digits and `_`"))
+        }
+        name if name.starts_with("MDOS_") || matches!(name, "HOME" | "TMPDIR") => {
+            Err(fault(&key.span, format!("mdos sets `{name}` itself"), "choose another name"))
+        }
+        // The parser gives a missing value as `~`, with nothing to point at.
+        name if value.span.is_empty() => Ok((name.to_owned(), String::new())),
+        name => Ok((name.to_owned(), value.verbatim()?.to_owned())),
+    };
+    node.pairs()?.iter().map(variable).collect()
+}

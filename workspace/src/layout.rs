@@ -1,0 +1,97 @@
+//! Where things are. Every path here is absolute and has its links resolved, so that paths can be compared.
+
+use std::path::{Component, Path, PathBuf};
+
+use mdos_ledger::chain::Ledger;
+
+use crate::settings::{self, Settings};
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub root: PathBuf,
+    pub workspace: PathBuf,
+    pub policies: PathBuf,
+    pub connectors: PathBuf,
+    pub reports: PathBuf,
+    /// `.mdos/`
+    pub local: PathBuf,
+    pub ledger: Ledger,
+    pub home: PathBuf,
+    pub tools: Vec<PathBuf>,
+}
+
+impl Layout {
+    pub fn new(root: &Path, settings: &Settings) -> Self {
+        // Under `env -i` this asks the user database, so `~` is the same there as in a terminal.
+        let home = resolve(&std::env::home_dir().unwrap_or_else(|| "/nonexistent".into()));
+        let place = |text: &str| resolve(&expand(text, root, &home));
+        let (workspace, local) = (place(settings.workspace.as_deref().unwrap_or("workspace")), place(".mdos"));
+        Self {
+            root: root.to_owned(),
+            policies: resolve(&workspace.join("policies")),
+            connectors: place("connectors"),
+            reports: place("reports"),
+            ledger: Ledger { folder: place("ledger"), last_seen: local.join("head") },
+            tools: settings.tools.iter().map(|tool| place(tool)).collect(),
+            workspace,
+            local,
+            home,
+        }
+    }
+
+    /// A path from an intent or a policy: absolute, below `~`, or else in the workspace.
+    pub fn place(&self, text: &str) -> PathBuf {
+        resolve(&expand(text, &self.workspace, &self.home))
+    }
+
+    /// Whether `path` is a folder of mdos's own. Those are no part of a workspace that holds them.
+    pub fn is_own(&self, path: &Path) -> bool {
+        [&self.ledger.folder, &self.reports, &self.connectors, &self.local].iter().any(|own| *own == path)
+    }
+
+    /// What no operation may change, whatever the rows say.
+    pub fn guarded(&self) -> Vec<PathBuf> {
+        let mut guarded = vec![self.root.join(settings::FILE_NAME), self.workspace.join("policies")];
+        guarded.extend([&self.connectors, &self.ledger.folder, &self.reports, &self.local].map(PathBuf::clone));
+        guarded.extend(self.tools.iter().cloned().chain(std::env::current_exe()));
+        for folder in [&self.root, &self.workspace] {
+            let names = [".git", ".gitattributes", ".gitignore", ".obsidian", ".vscode", ".idea"];
+            guarded.extend(names.map(|name| folder.join(name)));
+            guarded.extend(folder.ancestors().skip(1).map(|above| above.join(".git")).filter(|git| git.exists()));
+        }
+        // A link is guarded both where it stands and where it leads.
+        let targets: Vec<_> = guarded.iter().map(|path| resolve(path)).collect();
+        guarded.extend(targets);
+        guarded.sort();
+        guarded.dedup();
+        guarded
+    }
+
+    /// `path` as a person in the root would write it.
+    pub fn show(&self, path: &Path) -> String {
+        path.strip_prefix(&self.root).ok().filter(|below| *below != Path::new("")).unwrap_or(path).display().to_string()
+    }
+}
+
+pub fn expand(text: &str, base: &Path, home: &Path) -> PathBuf {
+    match Path::new(text).strip_prefix("~") {
+        Ok(below) => home.join(below),
+        Err(_) => base.join(text),
+    }
+}
+
+/// An absolute path with its links followed, as far as it exists.
+pub fn resolve(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| {
+        let mut resolved = PathBuf::new();
+        for component in path.components() {
+            if component == Component::ParentDir {
+                resolved.pop();
+            } else {
+                resolved.push(component);
+                resolved = resolved.canonicalize().unwrap_or(resolved);
+            }
+        }
+        resolved
+    })
+}

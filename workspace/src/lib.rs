@@ -1,0 +1,17 @@
+//! Reads what people write (settings, intents, policies and manifests) into types, or says exactly what is wrong.
+
+mod diagnostic;
+mod fields;
+pub mod glob;
+pub mod intent;
+pub mod layout;
+pub mod manifest;
+mod note;
+pub mod policy;
+pub mod scan;
+pub mod schema;
+pub mod settings;
+mod source;
+mod yaml;
+
+pub use diagnostic::{Diagnostic, nearest};

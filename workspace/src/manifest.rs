@@ -1,0 +1,73 @@
+//! `connectors/NAME.md`: how to start an outside connector, and what it needs.
+
+use std::path::Path;
+
+use mdos_ledger::event::{Basis, Effect};
+
+use crate::diagnostic::{Diagnostic, fault};
+use crate::fields::{Fields, Keys};
+use crate::intent::Needs;
+use crate::note;
+use crate::schema::Schema;
+use crate::source::Source;
+
+/// The one connector that is built in.
+pub const SHELL: &str = "shell";
+/// Names that are kept for connectors inside the binary.
+pub const RESERVED: &[&str] = &["files", "http", "llm", "mcp", "agent"];
+
+const KEYS: Keys = Keys { known: &["mdos", "command", "needs", "effect", "basis", "with"], reserved: &["sha256"] };
+
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    pub command: Vec<String>,
+    pub needs: Needs,
+    pub effect: Option<Effect>,
+    pub basis: Basis,
+    /// What an intent's `with` must look like.
+    pub with: Option<Schema>,
+}
+
+impl Manifest {
+    pub fn load(path: &Path, name: &str) -> Result<Self, Vec<Diagnostic>> {
+        let source = Source::read(path, name).map_err(|diagnostic| vec![diagnostic])?;
+        let mut faults = Vec::new();
+        let (node, _) = note::split(&source.text).map_err(|fault| vec![source.explain(fault)])?;
+        let Some(node) = node else {
+            let fault =
+                fault(&(0..0), "a manifest has no front matter", "start it with `mdos: connector` and a `command`");
+            return Err(vec![source.explain(fault)]);
+        };
+        let fields = Fields::collect(&node, &KEYS, true, &mut faults);
+        for (key, example) in [("mdos", "mdos: connector"), ("command", "command: [python3, ./program.py]")] {
+            if fields.get(key).is_none() {
+                faults.push(node.fault(format!("`{key}` is missing"), format!("add `{example}`")));
+            }
+        }
+        fields.take("mdos", &mut faults, |node| node.word(&[("connector", ())]));
+        let command = fields.take("command", &mut faults, |node| {
+            let words = node.each(|word| word.verbatim().map(str::to_owned))?;
+            match &words[..] {
+                [] => Err(node.fault("the command is empty", "name a program")),
+                [only] if node.verbatim().is_ok() && only.contains(' ') => Err(node.fault(
+                    "a command is a list, since no shell splits it",
+                    format!("write [{}]", only.replace(' ', ", ")),
+                )),
+                _ => Ok(words),
+            }
+        });
+        let manifest = Self {
+            command: command.unwrap_or_default(),
+            needs: fields.take("needs", &mut faults, Needs::read).unwrap_or_default(),
+            effect: fields.take("effect", &mut faults, |node| node.word(Effect::WORDS)),
+            basis: fields.take("basis", &mut faults, |node| node.word(&Basis::WORDS[1..])).unwrap_or(Basis::Observed),
+            with: fields.take("with", &mut faults, |node| {
+                let schema = Schema::new(node.to_json());
+                let fix = "`with` here is the JSON Schema for the `with` of intents";
+                schema.compile().map_err(|cause| node.fault(format!("this is not a usable schema: {cause}"), fix))?;
+                Ok(schema)
+            }),
+        };
+        if faults.is_empty() { Ok(manifest) } else { Err(source.explain_all(faults)) }
+    }
+}

@@ -1,0 +1,92 @@
+//! JSON Schemas (draft 2020-12), and checking an output against one.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use jsonschema::{Draft, Validator};
+use mdos_ledger::text::clip;
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use crate::source::{Source, lossy};
+use crate::{note, yaml};
+
+/// For one JSON document or one NDJSON line, each of which is held in memory.
+const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Schema(Json);
+
+impl Schema {
+    pub fn new(schema: Json) -> Self {
+        Self(schema)
+    }
+
+    /// Reads a JSON or YAML file.
+    pub(crate) fn load(path: &Path, name: &str) -> Result<Self, crate::Diagnostic> {
+        let source = Source::read(path, name)?;
+        if let Ok(json) = serde_json::from_str(&source.text) {
+            return Ok(Self(json));
+        }
+        let node = yaml::parse(&source.text, 0..source.text.len()).map_err(|fault| source.explain(fault))?;
+        Ok(Self(node.to_json()))
+    }
+
+    /// The first compile costs about 10 ms, so it waits until a schema is new or needed.
+    pub fn compile(&self) -> Result<Compiled, String> {
+        if self.0.as_object().is_some_and(|schema| schema.is_empty()) {
+            return Err("it is empty, so anything would pass".into());
+        }
+        let options = jsonschema::options().with_draft(Draft::Draft202012).offline();
+        options.build(&self.0).map(Compiled).map_err(|error| describe(&error))
+    }
+}
+
+pub struct Compiled(Validator);
+
+impl Compiled {
+    pub fn check(&self, value: &Json) -> Result<(), String> {
+        self.0.validate(value).map_err(|error| describe(&error))
+    }
+
+    /// Checks each line of an NDJSON file, the front matter of a note, or else the file as JSON.
+    pub fn check_file(&self, name: &Path, file: impl Read) -> Result<(), String> {
+        let extension = name.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let by_line = matches!(extension.as_str(), "ndjson" | "jsonl");
+        let mut reader = BufReader::new(file);
+        for line in 1.. {
+            let (mut bytes, mut limited) = (Vec::new(), reader.by_ref().take(MAX_DOCUMENT_BYTES + 1));
+            let read = if by_line { limited.read_until(b'\n', &mut bytes) } else { limited.read_to_end(&mut bytes) };
+            match read.map_err(|error| error.to_string())? as u64 {
+                length if length > MAX_DOCUMENT_BYTES => return Err("a schema can check at most 64 MiB at once".into()),
+                _ if crate::scan::is_note(name) => return self.check_front_matter(&bytes),
+                _ if !by_line => return self.check_json(&bytes),
+                0 => break,
+                _ if bytes.trim_ascii().is_empty() => {}
+                _ => self.check_json(&bytes).map_err(|cause| format!("line {line}: {cause}"))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn check_json(&self, bytes: &[u8]) -> Result<(), String> {
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        self.check(&serde_json::from_slice(bytes).map_err(|error| format!("it is not JSON: {error}"))?)
+    }
+
+    fn check_front_matter(&self, bytes: &[u8]) -> Result<(), String> {
+        let (node, _) = note::split(&lossy(bytes).0).map_err(|fault| fault.cause)?;
+        self.check(&node.ok_or("it has no front matter")?.to_json())
+    }
+}
+
+fn describe(error: &jsonschema::ValidationError<'_>) -> String {
+    // The offending value is part of the message, and may be the whole document.
+    let message = error.to_string();
+    let message = if message.len() > 300 { clip(&error.masked().to_string(), 300) } else { message };
+    match error.instance_path().as_str() {
+        "" => message,
+        place => format!("at {}: {message}", clip(place, 200)),
+    }
+}

@@ -1,0 +1,57 @@
+//! `mdos.yaml`.
+
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+
+use crate::diagnostic::{Diagnostic, Fault};
+use crate::fields::{Fields, Keys};
+use crate::glob::Glob;
+use crate::source::Source;
+use crate::yaml::{self, Node};
+
+pub const FILE_NAME: &str = "mdos.yaml";
+pub const MAX_JOBS: u32 = 256;
+
+const KEYS: Keys = Keys {
+    known: &["workspace", "timezone", "jobs", "ignore", "tools"],
+    reserved: &["secrets", "models", "heartbeat", "signing_key"],
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub workspace: Option<String>,
+    pub timezone: Option<TimeZone>,
+    pub jobs: Option<u32>,
+    pub ignore: Vec<Glob>,
+    pub tools: Vec<String>,
+}
+
+impl Settings {
+    pub fn load(root: &Path) -> Result<Self, Vec<Diagnostic>> {
+        let source = Source::read(&root.join(FILE_NAME), FILE_NAME).map_err(|diagnostic| vec![diagnostic])?;
+        let node = yaml::parse(&source.text, 0..source.text.len()).map_err(|fault| vec![source.explain(fault)])?;
+        let mut faults = Vec::new();
+        let fields = Fields::collect(&node, &KEYS, false, &mut faults);
+        let owned = |node: &Node| node.text().map(str::to_owned);
+        let settings = Self {
+            workspace: fields.take("workspace", &mut faults, owned),
+            timezone: fields.take("timezone", &mut faults, timezone),
+            jobs: fields.take("jobs", &mut faults, |node| node.whole_number(MAX_JOBS)),
+            ignore: fields.take("ignore", &mut faults, |node| node.each(glob)).unwrap_or_default(),
+            tools: fields.take("tools", &mut faults, |node| node.each(owned)).unwrap_or_default(),
+        };
+        if faults.is_empty() { Ok(settings) } else { Err(source.explain_all(faults)) }
+    }
+}
+
+pub(crate) fn timezone(node: &Node) -> Result<TimeZone, Fault> {
+    let name = node.text()?;
+    TimeZone::get(name)
+        .map_err(|_| node.fault(format!("`{name}` is not a time zone"), "use a name such as `Europe/Berlin`"))
+}
+
+fn glob(node: &Node) -> Result<Glob, Fault> {
+    Glob::new(node.text()?)
+        .map_err(|cause| node.fault(format!("this is not a glob: {cause}"), "write one like \"templates/**\""))
+}

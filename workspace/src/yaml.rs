@@ -1,0 +1,133 @@
+//! YAML as a tree that remembers where each node was written. A scalar stays text until a reader asks for a type, so
+//! `id: no` and `id: 007` are what they look like.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use granit_parser::{Event, Parser, ScalarStyle};
+use serde_json::Value as Json;
+
+use crate::diagnostic::{Fault, fault};
+
+const MAX_DEPTH: usize = 40;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub span: Range<usize>,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Scalar { text: String, quoted: bool },
+    List(Vec<Node>),
+    Map(Vec<(Key, Node)>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Key {
+    pub span: Range<usize>,
+    pub name: String,
+}
+
+/// Parses `text[range]`. Spans count from the start of `text`.
+pub fn parse(text: &str, range: Range<usize>) -> Result<Node, Fault> {
+    let yaml = &text[range.clone()];
+    let mut document = None;
+    let mut open: Vec<(Range<usize>, Vec<Node>)> = Vec::new();
+    for item in Parser::new_from_str(yaml) {
+        let (event, span) = item.map_err(|error| {
+            let at = range.start + error.marker().byte_offset().unwrap_or_default();
+            fault(&(at..at + 1), format!("this is not valid YAML: {}", error.info()), syntax_fix(text, at))
+        })?;
+        let span = span.byte_range().unwrap_or_default();
+        let span = range.start + span.start..range.start + span.end;
+        let node = match event {
+            Event::Scalar { tag: Some(_), .. } => {
+                return Err(fault(
+                    &span,
+                    "a value that starts with `!` is a YAML tag",
+                    "put the value in double quotes",
+                ));
+            }
+            Event::Scalar { value, style, .. } => Node {
+                span,
+                value: Value::Scalar { text: value.into_owned(), quoted: !matches!(style, ScalarStyle::Plain { .. }) },
+            },
+            Event::SequenceStart { .. } | Event::MappingStart { .. } => {
+                if open.len() == MAX_DEPTH {
+                    return Err(fault(&span, format!("this is nested more than {MAX_DEPTH} deep"), "flatten it"));
+                }
+                open.push((span, Vec::new()));
+                continue;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let (start, children) = open.pop().unwrap_or_default();
+                let value =
+                    if matches!(event, Event::MappingEnd { .. }) { pair_up(children)? } else { Value::List(children) };
+                Node { span: start.start..span.end, value }
+            }
+            Event::Alias { .. } | Event::UnresolvedAlias { .. } => {
+                let fix = "put a glob in double quotes, or write out the value that is repeated";
+                return Err(fault(&span, "a value that starts with `*` is a YAML alias, and those are not read", fix));
+            }
+            _ => continue,
+        };
+        match (open.last_mut(), &document) {
+            (Some((_, children)), _) => children.push(node),
+            (None, None) => document = Some(node),
+            (None, Some(_)) => return Err(fault(&node.span, "a second YAML document starts here", "join the two")),
+        }
+    }
+    Ok(document.unwrap_or(Node { span: range, value: Value::Map(Vec::new()) }))
+}
+
+fn syntax_fix(text: &str, at: usize) -> &'static str {
+    let start = text[..text.floor_char_boundary(at)].rfind('\n').map_or(0, |index| index + 1);
+    let line = text[start..].lines().next().unwrap_or_default();
+    if line.starts_with('\t') {
+        "indent with spaces, not tabs"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "use straight quotes (\")"
+    } else if line.contains(['*', '@', '!', '%', '`', '$']) || line.matches(": ").count() > 1 {
+        "put the value in double quotes"
+    } else {
+        "check the indentation, and that each bracket and quote above is closed"
+    }
+}
+
+fn pair_up(nodes: Vec<Node>) -> Result<Value, Fault> {
+    let (mut pairs, mut names) = (Vec::new(), BTreeSet::new());
+    let mut nodes = nodes.into_iter();
+    while let (Some(key), Some(value)) = (nodes.next(), nodes.next()) {
+        let Value::Scalar { text: name, .. } = key.value else {
+            return Err(fault(&key.span, "a key must be text", "put it in double quotes"));
+        };
+        if !names.insert(name.clone()) {
+            return Err(fault(&key.span, format!("`{name}` is given twice"), "keep one"));
+        }
+        pairs.push((Key { span: key.span, name }, value));
+    }
+    Ok(Value::Map(pairs))
+}
+
+impl Node {
+    pub fn is_null(&self) -> bool {
+        matches!(&self.value, Value::Scalar { text, quoted: false } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    /// For values that mdos only passes on: schemas, and the settings of a connector.
+    pub fn to_json(&self) -> Json {
+        match &self.value {
+            _ if self.is_null() => Json::Null,
+            Value::Scalar { text, quoted: true } => text.as_str().into(),
+            Value::Scalar { text, .. } => match text.as_str() {
+                "true" | "True" | "TRUE" => true.into(),
+                "false" | "False" | "FALSE" => false.into(),
+                _ => text.parse().map_or_else(|_| text.as_str().into(), Json::Number),
+            },
+            Value::List(items) => items.iter().map(Node::to_json).collect(),
+            Value::Map(pairs) => pairs.iter().map(|(key, value)| (key.name.clone(), value.to_json())).collect(),
+        }
+    }
+}
