@@ -1,0 +1,99 @@
+//! Runs the examples of each page. A block after `<!-- file: PATH -->` is written there. In a `console` block, lines
+//! with `$` are run, and each other line must match one of the output, where `…` stands for anything.
+
+use std::fs;
+
+use crate::harness::{Root, lacks};
+
+fn page(name: &str) -> String {
+    fs::read_to_string(format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn matches(pattern: &str, line: &str) -> bool {
+    let squeeze = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = squeeze(line);
+    squeeze(pattern).split('…').try_fold(line.as_str(), |rest, part| Some(rest.split_once(part)?.1)).is_some()
+}
+
+fn follow(name: &str, root: &Root) {
+    let (text, mut folder, mut file, mut commands) = (page(name), String::new(), None, 0);
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        if let Some(path) = line.strip_prefix("<!-- file: ") {
+            file = path.strip_suffix(" -->");
+        } else if line.starts_with("```") {
+            let fence = line.trim_end_matches(char::is_alphabetic);
+            let body: Vec<_> = lines.by_ref().take_while(|line| *line != fence).collect();
+            if let Some(path) = file.take() {
+                root.write(&format!("{folder}{path}"), body.join("\n") + "\n");
+            }
+            let mut output = String::new();
+            for line in body.iter().filter(|_| line == "```console") {
+                match line.strip_prefix("$ ") {
+                    Some(command) if command.starts_with("cd ") => folder = format!("{}/", &command[3..]),
+                    Some(command) => {
+                        (output, commands) =
+                            (root.shell(&format!("cd ./{folder}; {command}")).exits(0).stdout, commands + 1)
+                    }
+                    None => {
+                        assert!(output.lines().any(|said| matches(line, said)), "{name}: no `{line}` in:\n{output}")
+                    }
+                }
+            }
+        }
+    }
+    assert!(commands > 0, "{name} has no example");
+}
+
+#[test]
+fn getting_started() {
+    follow("docs/getting-started.md", &Root::absent());
+}
+
+#[test]
+fn pages_that_assume_the_starter() {
+    for name in ["README.md", "docs/intents.md", "docs/policy.md", "docs/sandbox.md"] {
+        let root = Root::absent();
+        root.mdos("init . --run").exits(0);
+        if !(page(name).contains("python") && lacks("python3")) {
+            follow(name, &root);
+        }
+    }
+}
+
+#[test]
+fn pages_that_assume_a_bare_root() {
+    for name in ["docs/commands.md", "docs/connectors.md"] {
+        if !(page(name).contains("python") && lacks("python3")) {
+            follow(name, &Root::new());
+        }
+    }
+}
+
+#[test]
+fn the_ledger_page_checks_a_chain_without_mdos() {
+    if lacks("python3") {
+        return;
+    }
+    let root = Root::new();
+    follow("docs/ledger.md", &root);
+    let journal = root.read(crate::ledger::JOURNAL);
+    let check = |text: &str| root.write(crate::ledger::JOURNAL, text).shell("python3 check_chain.py ledger");
+    check(&journal.replace('\n', "\r\n")).exits(0);
+    check(&journal.replace("\"attempt\":1", "\"attempt\":2")).exits(1).says("ndjson:4");
+    check(journal.trim_end().rsplit_once('\n').unwrap().0).exits(1).says("HEAD");
+}
+
+#[test]
+fn every_event_and_command_is_in_the_manual() {
+    let (ledger, commands) = (page("docs/ledger.md"), page("docs/commands.md"));
+    for event_type in mdos_ledger::event::Event::TYPES {
+        assert!(ledger.contains(&format!("`{event_type}`")), "{event_type}");
+    }
+    let help = Root::absent().mdos("--help").stdout;
+    let listed =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    for command in listed.filter(|command| *command != "help") {
+        assert!(commands.contains(&format!("| `{command}")), "{command}");
+    }
+}

@@ -1,0 +1,240 @@
+//! A scratch root, and a way to tell stories about it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const MDOS: &str = env!("CARGO_BIN_EXE_mdos");
+pub const HEADER: &str = "| Decision | Source | Capability | Scope |\n|---|---|---|---|\n";
+pub const USUAL_ROWS: &str = "\
+| allow | `**` | connector | `*` |
+| allow | `**` | input | `**` |
+| allow | `**` | output | `out/**` |
+| allow | `**` | read | `~/**` |
+| allow | `**` | write | `~/**` |
+";
+/// Front matter for a job whose only effect is on `~`.
+pub const WRITES_HOME: &str = "needs: {write: ['~/']}\nverify: exit-code";
+
+/// A folder that holds `root/`, and `home/` for what lies outside it.
+pub struct Root {
+    scratch: TempDir,
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Root {
+    pub fn absent() -> Self {
+        let root = Self { scratch: TempDir::new().unwrap() };
+        fs::create_dir(root.path("")).unwrap();
+        fs::create_dir(root.path("~/")).unwrap();
+        root
+    }
+
+    /// A root with [`USUAL_ROWS`] and no intents.
+    pub fn new() -> Self {
+        let root = Self::absent();
+        root.write("mdos.yaml", "timezone: UTC\n").policy("");
+        root
+    }
+
+    /// `~/x` is in the home; anything else is in the root.
+    pub fn path(&self, name: &str) -> PathBuf {
+        let top = self.scratch.path().canonicalize().unwrap();
+        name.strip_prefix("~/").map_or_else(|| top.join("root").join(name), |name| top.join("home").join(name))
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn link(&self, name: &str, target: &str) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(self.path(target), self.path(name)).unwrap();
+        self
+    }
+
+    pub fn remove(&self, name: &str) -> &Self {
+        fs::remove_file(self.path(name)).or_else(|_| fs::remove_dir_all(self.path(name))).unwrap();
+        self
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).expect(name)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.path(name).symlink_metadata().is_ok()
+    }
+
+    /// The usual rows and then these.
+    pub fn policy(&self, rows: &str) -> &Self {
+        self.write("workspace/policies/default.md", format!("{HEADER}{USUAL_ROWS}{rows}"))
+    }
+
+    /// An intent with a `run` block.
+    pub fn job(&self, id: &str, keys: &str, script: &str) -> &Self {
+        self.intent(id, keys, &block("sh run", script))
+    }
+
+    pub fn intent(&self, id: &str, keys: &str, body: &str) -> &Self {
+        self.write(&format!("workspace/intents/{id}.md"), format!("---\nmdos: intent\n{keys}\n---\n{body}"))
+    }
+
+    /// A job that needs nothing and writes `out/ID`.
+    pub fn simple(&self, id: &str) -> &Self {
+        self.job(id, &format!("outputs: [out/{id}]"), &format!("echo {id} > out/{id}"))
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        let path = format!("{}:/usr/local/bin:/usr/bin:/bin", Path::new(MDOS).parent().unwrap().display());
+        command.env_clear().env("HOME", self.path("~/")).env("PATH", path).current_dir(self.path(""));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// Arguments are split at spaces.
+    pub fn spawn(&self, arguments: &str) -> Child {
+        self.command(MDOS).args(arguments.split(' ')).spawn().unwrap()
+    }
+
+    pub fn mdos(&self, arguments: &str) -> Ran {
+        finish(self.spawn(arguments))
+    }
+
+    pub fn cycle(&self) -> Ran {
+        self.mdos("run-once")
+    }
+
+    pub fn cycle_with_fault(&self, fault: &str) -> Ran {
+        finish(self.command(MDOS).arg("run-once").env("MDOS_FAULT", fault).spawn().unwrap())
+    }
+
+    pub fn shell(&self, script: &str) -> Ran {
+        finish(self.command("bash").args(["-ec", script]).spawn().unwrap())
+    }
+
+    #[track_caller]
+    pub fn row(&self, id: &str) -> Value {
+        let status = self.mdos("status --json").json();
+        status["work"].as_array().unwrap().iter().find(|row| row["intent"] == id).expect(id).clone()
+    }
+
+    /// Asserts the state of an intent, and a part of the reason for it.
+    #[track_caller]
+    pub fn is(&self, id: &str, state: &str, reason: &str) -> &Self {
+        let row = self.row(id);
+        assert!(
+            row["state"] == state && row["reason"].as_str().unwrap().contains(reason),
+            "not {state}, `{reason}`: {row}"
+        );
+        self
+    }
+
+    pub fn events(&self, event_type: &str) -> Vec<Value> {
+        let files = self.snapshot("ledger").into_iter().filter(|(name, _)| name.ends_with(".ndjson"));
+        let text = String::from_utf8(files.flat_map(|(_, bytes)| bytes).collect()).unwrap();
+        let entries = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        entries.filter(|entry| entry["event_type"] == event_type).collect()
+    }
+
+    pub fn snapshot(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
+        let files =
+            walkdir::WalkDir::new(self.path(folder)).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+        let name = |path: &Path| path.strip_prefix(self.path(folder)).unwrap().display().to_string();
+        files.map(|entry| (name(entry.path()), fs::read(entry.path()).unwrap())).collect()
+    }
+
+    /// Asserts that a cycle prints nothing and touches nothing.
+    #[track_caller]
+    pub fn is_idle(&self) -> &Self {
+        let times = || {
+            let entries =
+                ["ledger", "reports"].into_iter().flat_map(|folder| walkdir::WalkDir::new(self.path(folder))).flatten();
+            entries
+                .map(|entry| (entry.path().to_owned(), entry.metadata().unwrap().modified().unwrap()))
+                .collect::<Vec<_>>()
+        };
+        let before = (self.snapshot("ledger"), self.snapshot("reports"), times());
+        let ran = self.cycle();
+        assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (Some(0), "", ""));
+        assert!(before == (self.snapshot("ledger"), self.snapshot("reports"), times()), "an idle cycle wrote");
+        self
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, name: &str) -> &Self {
+        eventually(name, || self.has(name));
+        self
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no `{text}` in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON:\n{}{}", self.stdout, self.stderr))
+    }
+}
+
+pub fn finish(child: Child) -> Ran {
+    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+    Ran { code: status.code(), stdout: String::from_utf8(stdout).unwrap(), stderr: String::from_utf8(stderr).unwrap() }
+}
+
+pub fn block(info: &str, code: &str) -> String {
+    format!("```{info}\n{code}\n```\n")
+}
+
+/// Shell that says that it has begun, and then waits for the test to create `~/go`.
+pub const PAUSE: &str = r#"touch "$MDOS_USER_HOME/begun"; until [ -e "$MDOS_USER_HOME/go" ]; do sleep 0.02; done"#;
+
+#[track_caller]
+pub fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Whether a test must be skipped for want of `program`. In CI that is a failure.
+pub fn lacks(program: &str) -> bool {
+    let missing = !["/usr/local/bin", "/usr/bin", "/bin"].iter().any(|folder| Path::new(folder).join(program).exists());
+    if missing {
+        assert!(std::env::var_os("CI").is_none(), "CI must have {program}");
+        // Written directly, since the test runner hides what `eprintln!` prints.
+        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: this test needs {program}\n").as_bytes())
+            .unwrap();
+    }
+    missing
+}
