@@ -23,10 +23,10 @@ pub fn publish(layout: &Layout, operation: &OperationId, committed: &Committed) 
         // Beside its target, since an exchange cannot cross file systems; by a fixed name, so that recovery finds it.
         let draft = target.with_file_name(format!(".mdos-{operation}-{index}.tmp"));
         let mut swap = Swap { artifact, objects: &objects, target, draft, displaced: Vec::new() };
-        let obstacle = match link_on_the_way(&layout.workspace, &artifact.path) {
-            Some(link) => Some(format!("`{link}` is a link")),
-            None => swap.run().or_else(|error| lasting(error, &swap.draft))?,
-        };
+        if let Some(link) = link_on_the_way(&layout.workspace, &artifact.path) {
+            return Err(io::Error::other(format!("`{link}` is a link; remove it")));
+        }
+        let obstacle = swap.run()?;
         let path = || artifact.path.clone();
         published.displaced.extend(swap.displaced.into_iter().map(|sha256| FileDigest { path: path(), sha256 }));
         if let Some(obstacle) = obstacle {
@@ -36,14 +36,6 @@ pub fn publish(layout: &Layout, operation: &OperationId, committed: &Committed) 
         }
     }
     Ok(published)
-}
-
-/// An error that trying again would not cure is an obstacle to report, provided that no draft is left in limbo.
-fn lasting(error: io::Error, draft: &Path) -> io::Result<Option<String>> {
-    use ErrorKind::{AlreadyExists, InvalidFilename, NotADirectory, PermissionDenied};
-    let lasts =
-        matches!(error.kind(), AlreadyExists | InvalidFilename | NotADirectory | PermissionDenied) && !draft.exists();
-    if lasts { Ok(Some(error.to_string())) } else { Err(error) }
 }
 
 struct Swap<'a> {
@@ -59,7 +51,7 @@ impl Swap<'_> {
     /// Returns why the artifact stays out, if it does.
     fn run(&mut self) -> io::Result<Option<String>> {
         if self.target.exists() && !self.target.is_file() {
-            return Ok(Some("something that is not a file is in its place".into()));
+            return Err(io::Error::other(format!("`{}` is there and is not a file; move it", self.artifact.path)));
         }
         let held = digest(&self.target)?;
         if held != Some(self.artifact.sha256) {

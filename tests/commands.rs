@@ -78,7 +78,7 @@ fn status_rows_have_the_documented_members() {
     let root = Root::new();
     let outcome = root.simple("a").mdos("run-once --json").exits(0).json()["outcomes"][0].clone();
     let expected = json!({
-        "intent": "a", "source": "intents/a.md", "line": null, "operation": outcome["operation"], "state": "done",
+        "intent": "a", "source": "intents/a.md", "operation": outcome["operation"], "state": "done",
         "reason": outcome["reason"], "next_run": null,
     });
     assert_eq!(root.row("a"), expected);
@@ -151,4 +151,11 @@ fn colour_is_for_terminals_and_a_closed_pipe_stops_nothing() {
     root.simple("a").simple("b").shell("mdos run-once --jobs 1 | true").exits(0);
     assert!(!root.is("b", "done", "").mdos("status").stdout.contains('\x1b'));
     root.shell("CLICOLOR_FORCE=1 mdos status").says("\x1b[32m");
+}
+
+#[test]
+fn check_warns_of_a_schema_keyword_that_checks_nothing() {
+    let root = Root::new();
+    root.job("a", "outputs: {path: out/a, schema: {properties: {n: {minimun: 1}}}}", "true");
+    root.mdos("check").exits(0).says("did you mean `minimum`?");
 }

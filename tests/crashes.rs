@@ -116,3 +116,21 @@ fn a_safe_job_is_repeated_with_its_key_but_not_for_ever() {
     let keys = root.is("a", "failed", "attempt 3").is_idle().read("~/keys");
     assert_eq!(keys, keys[..33].repeat(3));
 }
+
+#[test]
+fn asking_for_a_run_that_is_about_to_be_repeated_joins_it() {
+    let root = Root::new();
+    kill_while_running(root.job("a", WRITES_HOME, PAUSE));
+    root.write("~/go", "").shell("mdos resolve a --not-happened; mdos run a").exits(0);
+    assert_eq!(root.is_idle().events("operation.committed").len(), 1);
+}
+
+#[test]
+fn a_job_dies_with_its_warden() {
+    let root = Root::new();
+    let script = format!(r#"echo $PPID > "$MDOS_USER_HOME/warden"; {LEAVE_PROCESSES}; {PAUSE}"#);
+    let cycle = root.job("a", WRITES_HOME, &script).spawn("run-once");
+    root.wait_for("~/begun").shell("kill -9 $(cat ~/warden)").exits(0);
+    finish(cycle).exits(1).says("unknown");
+    assert!(all_dead(&root) && root.read("reports/intents/a.md").contains("Could write"));
+}

@@ -200,3 +200,33 @@ fn copies_and_ignored_notes_never_run() {
     root.write("mdos.yaml", "ignore: templates/**").cycle().exits(1).says("conflict copy");
     assert_eq!(root.is_idle().events("operation.started").len(), 1);
 }
+
+#[test]
+fn renaming_one_intent_over_another_repeats_nothing() {
+    let root = Root::new();
+    root.job("s1", WRITES_HOME, &format!("{COUNT} # 1")).job("s2", WRITES_HOME, &format!("{COUNT} # 2"));
+    root.job("send", WRITES_HOME, "exit 1").job("fixed", WRITES_HOME, COUNT).cycle().exits(1);
+    root.shell("cd workspace/intents; mv s2.md s3.md; mv s1.md s2.md; mv fixed.md send.md; mdos run-once").exits(0);
+    assert_eq!(root.is("s3", "done", "").is("send", "done", "").is_idle().read("~/runs"), "x\nx\nx\n");
+}
+
+#[test]
+fn a_workspace_that_is_gone_is_trouble() {
+    let root = Root::new();
+    root.simple("a").shell("mdos run-once; mv workspace ~/away; mdos run-once").exits(1).says("workspace is not there");
+    root.shell("mv ~/away workspace; mdos run-once; mdos status --check").exits(0);
+    assert!(root.events("intent.removed").is_empty());
+}
+
+#[test]
+fn a_broken_check_block_can_be_told_from_a_no() {
+    let root = Root::new();
+    root.intent("a", "verify: exit-code", &(block("sh check", "no-such-tool") + &block("sh run", "true")));
+    root.cycle().exits(1).says("no-such-tool");
+    root.is_idle().intent(
+        "a",
+        "verify: exit-code",
+        &(block("sh check", "echo no disk; false") + &block("sh run", "true")),
+    );
+    root.mdos("run a").exits(0).says("dropped").says("no disk");
+}

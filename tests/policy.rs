@@ -35,6 +35,11 @@ fn a_policy_that_cannot_be_read_in_full_denies_everything() {
         (format!("{HEADER}| deny | `**` | input | `[x` |\n"), 3),
         (format!("{HEADER}| deny | `**` | input | `/x` |\n"), 3),
         (format!("{HEADER}| ~~allow~~ | `**` | input | `x` |\n"), 3),
+        (format!("{HEADER}| deny | `**` | input | `a/**; b/**` |\n"), 3),
+        (format!("{HEADER}| deny | `**` | input | `a/** b/**` |\n"), 3),
+        (format!("{HEADER}| deny | `**` | input | `a\u{200b}/**` |\n"), 3),
+        (format!("{HEADER}| deny | `**` | input | `workspace/a` |\n"), 3),
+        ("---\nmdos: policy\n---\n".to_owned(), 3),
         (format!("{HEADER}\n{deny}"), 4),
         (format!("{HEADER}\ndeny | x | input | x\n"), 4),
         (format!("# P\n\n    {deny}"), 3),
@@ -148,5 +153,15 @@ fn the_gate_runs_again_before_each_start() {
 fn a_refused_request_does_not_run_later() {
     let root = Root::new();
     root.job("a", "when: manual\noutputs: other/a", "echo > other/a").mdos("run a").exits(1).says("denied");
-    root.policy("| allow | `**` | output | `other/**` |\n").is_idle().mdos("run a").exits(0);
+    root.policy("| allow | `**` | output | `other/**` |\n").is_idle().mdos("status --check").exits(0);
+    root.mdos("run a").exits(0);
+}
+
+#[test]
+fn a_restriction_on_a_folder_holds_for_its_files() {
+    let root = Root::new();
+    root.write("workspace/private/a", "").job("a", "inputs: private/a\nverify: exit-code", "true");
+    for scope in ["private", "private/", "**/private", "{private,secret}"] {
+        root.policy(&format!("| deny | `**` | input | `{scope}` |\n")).is("a", "denied", "default.md:8");
+    }
 }

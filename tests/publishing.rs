@@ -49,8 +49,11 @@ fn a_link_planted_during_the_run_is_not_followed() {
     let cycle =
         root.job("a", "outputs: out/a\nneeds: {write: ['~/']}", &format!("{PAUSE}; echo > out/a")).spawn("run-once");
     root.wait_for("~/begun").link("workspace/out", "~/").write("~/go", "");
-    finish(cycle).says("is a link");
+    finish(cycle).exits(1).says("is a link");
     assert!(!root.has("~/a"));
+    root.mdos("status --check").exits(1);
+    root.remove("workspace/out").cycle().exits(0);
+    assert!(root.has("workspace/out/a") && root.events("operation.started").len() == 1);
 }
 
 #[test]

@@ -162,3 +162,14 @@ fn jobs_run_side_by_side_up_to_the_limit() {
     let seq = |event_type, index: usize| root.events(event_type)[index]["seq"].as_u64().unwrap();
     assert!(seq("operation.started", 3) > seq("operation.committed", 0));
 }
+
+#[test]
+fn a_bottomless_stage_is_removed() {
+    if lacks("python3") {
+        return;
+    }
+    let root = Root::new();
+    let script = "import os\nfor _ in range(3000): os.mkdir('dddd'); os.chdir('dddd')";
+    root.intent("a", "verify: exit-code", &block("python run", script)).cycle().exits(0);
+    assert_eq!(std::fs::read_dir(root.path(".mdos/stages")).unwrap().count(), 0);
+}

@@ -46,7 +46,7 @@ impl Inbox {
         Self { folder: ledger.folder.join("inbox") }
     }
 
-    pub fn post(&self, request: &Request, now: Timestamp) -> io::Result<PathBuf> {
+    pub fn post(&self, request: &Request, now: Timestamp) -> io::Result<()> {
         let text = serde_json::to_string(request)? + "\n";
         if text.len() as u64 > MAX_REQUEST_BYTES {
             return Err(io::Error::other("the request is larger than 1 MiB; pass large values as input files"));
@@ -54,7 +54,7 @@ impl Inbox {
         let path = self.folder.join(format!("{}-{}.json", now.as_microsecond(), request.id));
         disk::make_folder(&self.folder)?;
         disk::replace(&path, text.as_bytes())?;
-        disk::sync_parent(&path).map(|()| path)
+        disk::sync_parent(&path)
     }
 
     /// Oldest first.

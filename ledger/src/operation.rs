@@ -91,7 +91,9 @@ impl Operation {
             Event::Cancelled(ended) => Phase::Ended(WorkState::Cancelled, ended.clone()),
             Event::Interrupted(ended) => Phase::Queued(ended.reason.clone()),
             Event::Resolved(resolved) if resolved.happened => Phase::Attested,
-            Event::Resolved(_) => Phase::Queued("a person says that it did not happen, so it runs again".into()),
+            Event::Resolved(_) => {
+                Phase::Queued("a person says that it did not happen, so the next cycle runs it again".into())
+            }
             _ => return,
         };
         (self.head, self.updated) = (entry.head, entry.timestamp);
@@ -142,14 +144,21 @@ impl Operation {
             && self.started.as_ref().is_some_and(|started| !started.is_safe_to_repeat())
     }
 
+    pub fn is_unpublished(&self) -> bool {
+        matches!(self.phase, Phase::Committed(_)) && self.is_open()
+    }
+
     pub fn needs_person(&self) -> bool {
-        self.state().needs_person() || matches!(&self.phase, Phase::Published(_, done) if !done.withheld.is_empty())
+        self.state().needs_person()
+            || self.is_unpublished()
+            || matches!(&self.phase, Phase::Published(_, done) if !done.withheld.is_empty())
     }
 
     /// Why it is in its state, in one line.
     pub fn reason(&self) -> String {
         match &self.phase {
             Phase::Queued(reason) => reason.clone(),
+            Phase::Held(held) if held.closed => format!("the request was dropped: {}", held.reason),
             Phase::Held(held) => held.reason.clone(),
             Phase::Running => format!("attempt {}", self.attempts()),
             Phase::Attested => "a person says that it happened".into(),

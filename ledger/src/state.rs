@@ -188,6 +188,8 @@ impl State {
             }
         }
         let settled = !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..));
+        // Nobody waited for an operation that is withdrawn before it starts, unless it was a request.
+        let settled = settled && (operation.state() != WorkState::Cancelled || operation.request.is_some());
         let outcome = (settled || matches!(event, Event::Interrupted(_))).then(|| Outcome {
             at,
             subject: Subject::Intent(intent.clone()),

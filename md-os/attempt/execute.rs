@@ -21,7 +21,7 @@ use crate::resolve::Resolved;
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// What a shell exits with when it finds no such program.
-const NOT_FOUND: i32 = 127;
+pub const NOT_FOUND: i32 = 127;
 
 words! {
     Role {
@@ -236,7 +236,8 @@ impl<'a> Executor<'a> {
         let mut finished = warden.run(job)?;
         *self.warden = Some(warden);
         // The stage is gone by the time anyone reads this, and its name would make every message long.
-        finished.log = finished.log.replace(&self.stage.beside("").display().to_string(), "");
+        finished.log =
+            finished.log.replace(&job.env["HOME"], "$HOME").replace(&self.stage.beside("").display().to_string(), "");
         if !finished.log.is_empty() {
             self.log += &format!("--- {role}\n{}\n", finished.log.strip_suffix('\n').unwrap_or(&finished.log));
         }
@@ -255,8 +256,13 @@ impl<'a> Executor<'a> {
             _ if finished.exit == Exit::Code(NOT_FOUND) => {
                 format!(" (sought in {}; see `tools`)", self.environment()["PATH"])
             }
-            Some(line) if line.to_lowercase().contains("permission denied") => {
-                " (a job reaches only its `inputs` and `needs`)".into()
+            Some(line) if line.contains("$HOME") => {
+                " (a job has a `HOME` of its own; yours is `$MDOS_USER_HOME`)".into()
+            }
+            Some(line)
+                if ["permission denied", "no such file"].iter().any(|sign| line.to_lowercase().contains(sign)) =>
+            {
+                " (a job sees only its `inputs` and `needs`)".into()
             }
             _ => String::new(),
         };

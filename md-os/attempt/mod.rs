@@ -19,7 +19,7 @@ use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, WorkPath, disk};
 use mdos_workspace::policy::Policy;
 
-use execute::{Claim, Executor, Role};
+use execute::{Claim, Executor, NOT_FOUND, Role};
 pub use stage::Stage;
 
 use crate::cycle::{Cycle, random};
@@ -66,8 +66,8 @@ impl<'a> Attempt<'a> {
     /// Reads the policy afresh: a row may have changed while this waited its turn.
     fn gate(&self) -> Result<Clearance, Hold> {
         let setting = self.cycle.setting;
-        let (policy, today) = (Policy::load(&setting.root.layout), setting.clock.expiry_day());
-        setting.gate.decide(&self.due.intent, self.resolved, &policy, &self.cycle.recorder().state, today)
+        let policy = Policy::load(&setting.root.layout);
+        setting.decide(&self.due.intent, self.resolved, &policy, &self.cycle.recorder().state)
     }
 
     fn prepare(&self, warden: &'a mut Option<Warden>) -> io::Result<Result<Prepared<'a>, Hold>> {
@@ -80,19 +80,20 @@ impl<'a> Attempt<'a> {
             let stage = Stage::build(layout, self.due, self.resolved).map_err(unready)?;
             let mut executor = Executor::new(self.cycle, self.due, self.resolved, stage, warden, (attempt, key));
             if let Some(block) = &intent.contract.blocks.check {
-                // What it printed stays out of the reason, or a check that prints the time would be news in every cycle.
-                match executor.block(Role::Check, block).map_err(unready)?.exit {
+                let finished = executor.block(Role::Check, block).map_err(unready)?;
+                // Unless a person asked, its words stay out of the reason: one that prints the time would always be news.
+                let reason = match finished.exit {
+                    ref exit if !self.due.requested && *exit != Exit::Code(NOT_FOUND) => {
+                        format!("the check block {exit}")
+                    }
+                    _ => executor.describe("the check block", &finished),
+                };
+                match finished.exit {
                     Exit::Code(0) => clearance = self.gate()?,
-                    exit @ Exit::Code(_) => {
-                        return Err(Hold::waiting(Check::Precondition, format!("not now: the check block {exit}")));
+                    Exit::Code(code) if code != NOT_FOUND => {
+                        return Err(Hold::waiting(Check::Precondition, format!("not now: {reason}")));
                     }
-                    exit => {
-                        return Err(Hold::new(
-                            WorkState::Failed,
-                            Check::Precondition,
-                            format!("the check block {exit}"),
-                        ));
-                    }
+                    _ => return Err(Hold::new(WorkState::Failed, Check::Precondition, reason)),
                 }
             }
             Ok(Prepared { executor, clearance, replaces })
@@ -190,7 +191,13 @@ impl<'a> Attempt<'a> {
             let last = self.cycle.recorder().state.artifacts.get(&path).map(|last| last.sha256);
             let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
             let artifact = Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit };
-            objects.put_artifact(disk::open(&stage.work().join(&artifact.path))?, &artifact)?;
+            match disk::open(&stage.work().join(&artifact.path)) {
+                Ok(file) => objects.put_artifact(file, &artifact)?,
+                Err(error) => {
+                    let reason = format!("the output `{}` cannot be read: {error}", artifact.path);
+                    return Ok(Event::Unverified(Ended { run, ..Ended::because(&intent.id, reason) }));
+                }
+            }
             artifacts.push(artifact);
         }
         Ok(Event::Committed(Committed { intent: intent.id.clone(), evidence, artifacts, run }))

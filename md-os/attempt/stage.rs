@@ -100,17 +100,25 @@ fn copy(real: &Path, to: &Path) -> io::Result<Digest> {
     Ok(from.digest())
 }
 
-/// A job may leave folders that nobody may write, as Go's module cache does.
+/// A job may leave folders that nobody may write, as Go's module cache does, or a tree deeper than any stack or path.
 fn remove_tree(top: &Path) {
-    if disk::optional(fs::remove_dir_all(top)).is_ok() {
-        return;
+    const MAX_PATH_BYTES: usize = 2048;
+    let (mut folders, mut next) = (vec![top.to_owned()], 0);
+    while let Some(folder) = folders.get(next).cloned() {
+        next += 1;
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten().collect::<Vec<_>>() {
+            let mut path = entry.path();
+            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                let _ = fs::remove_file(path);
+                continue;
+            }
+            let _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
+            let shallow = top.join(format!("deep-{}", folders.len()));
+            if path.as_os_str().len() > MAX_PATH_BYTES && fs::rename(&path, &shallow).is_ok() {
+                path = shallow;
+            }
+            folders.push(path);
+        }
     }
-    let mut folders = vec![top.to_owned()];
-    while let Some(folder) = folders.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        folders.extend(
-            disk::list(&folder).unwrap_or_default().into_iter().filter(|path| path.is_dir() && !path.is_symlink()),
-        );
-    }
-    let _ = fs::remove_dir_all(top);
+    folders.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
 }

@@ -89,24 +89,24 @@ fn held_back(
 ) {
     for row in status::rows(survey, state) {
         let Some(intent) = survey.workspace.intents.get(&row.intent) else { continue };
-        let finding = |what: &str, reason: &str| match reason.split_once("; ") {
-            Some((cause, fix)) => Diagnostic::new(&intent.source, format!("`{}` {what}: {cause}", intent.id), fix),
-            None => {
-                let fix = format!("see `mdos explain {}`", shell_word(intent.id.as_str()));
-                Diagnostic::new(&intent.source, format!("`{}` {what}: {reason}", intent.id), fix)
-            }
+        let finding = |state: WorkState, verb: &str, reason: &str| {
+            let look = format!("see `mdos explain {}`", shell_word(intent.id.as_str()));
+            // Only the gate's own reasons end in a fix. The others quote a job.
+            let (cause, fix) =
+                reason.split_once("; ").filter(|_| state == WorkState::Denied).unwrap_or((reason, &look));
+            Diagnostic::new(&intent.source, format!("`{}` {verb} `{state}`: {cause}", intent.id), fix)
         };
-        let (is_manual, today) = (intent.contract.when == When::Manual && intent.enabled, setting.clock.expiry_day());
-        let verdict = is_manual.then(|| {
-            setting.gate.decide(intent, &resolve(intent, &setting.root.layout), &survey.workspace.policy, state, today)
-        });
-        match (row.state, verdict) {
-            // The last request was refused, and the rows have been put right since.
-            (WorkState::Denied, Some(Ok(_))) => {}
-            (state, _) if state.is_trouble() => errors.push(finding(&format!("is {state}"), &row.reason)),
-            (WorkState::AwaitingApproval, _) => warnings.push(finding("is held", &row.reason)),
-            (_, Some(Err(hold))) => warnings.push(finding(&format!("would be {}", hold.state), &hold.reason)),
-            _ => {}
+        if row.state.is_trouble() {
+            errors.push(finding(row.state, "stands at", &row.reason));
+        } else if row.state == WorkState::AwaitingApproval {
+            warnings.push(finding(row.state, "stands at", &row.reason));
+        } else if intent.contract.when == When::Manual
+            && intent.enabled
+            && let Err(hold) =
+                setting.decide(intent, &resolve(intent, &setting.root.layout), &survey.workspace.policy, state)
+        {
+            warnings.push(finding(hold.state, "would be", &hold.reason));
         }
+        warnings.extend(intent.doubts());
     }
 }

@@ -1,7 +1,6 @@
 //! `mdos run` and `mdos resolve`: what a person asks for goes through the inbox.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -37,7 +36,11 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
         };
     };
     let params = pairs(params)?;
-    intent.contract.params.bind(&params).map_err(|cause| usage(cause, format!("see `params` in {}", intent.source)))?;
+    let bound = intent
+        .contract
+        .params
+        .bind(&params)
+        .map_err(|cause| usage(cause, format!("see `params` in {}", intent.source)))?;
     if !intent.enabled {
         bail!("`{id}` is paused; remove `enabled: false` from {} to run it", intent.source);
     }
@@ -45,7 +48,12 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
         return Ok(answer(id, &unknown.into(), json, true));
     }
 
-    let (operation, letter) = post(root, recorder.durable_head, Action::Run { intent: id.clone(), params })?;
+    // If the same run is about to be repeated anyway, a second would have its effect twice.
+    let mut repeats = record.open.iter().filter(|open| matches!(open.phase, Phase::Queued(_)));
+    let operation = match repeats.find(|open| open.started.as_ref().is_some_and(|started| started.params == bound)) {
+        Some(repeat) => repeat.id.clone(),
+        None => post(root, recorder.durable_head, Action::Run { intent: id.clone(), params })?,
+    };
     let mut told = false;
     let result = loop {
         let mut seen = head_mark(root);
@@ -66,13 +74,13 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
         match result {
             Some(result) if has_answer(&result) || summary.is_some() => break result,
             None if summary.is_some() => {
-                bail!("the request was not taken in; see `mdos check`, and {}", letter.display())
+                bail!("the request was not taken in; `mdos check` says why")
             }
             _ => std::thread::sleep(POLL),
         }
     };
     let exit = answer(id, &(&result).into(), json, !told);
-    Ok(if matches!(result.phase, Phase::Committed(_)) && result.is_open() { Exit::Trouble } else { exit })
+    Ok(if result.is_unpublished() { Exit::Trouble } else { exit })
 }
 
 pub fn resolve(root: &Root, arguments: &Resolve, json: bool) -> Result<Exit> {
@@ -115,10 +123,10 @@ fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
     Ok(pairs)
 }
 
-fn post(root: &Root, answers: Head, action: Action) -> Result<(OperationId, PathBuf)> {
+fn post(root: &Root, answers: Head, action: Action) -> Result<OperationId> {
     let request = Request { v: VERSION, id: cycle::random()?.into(), answers, action };
-    let letter = Inbox::of(&root.layout.ledger).post(&request, jiff::Timestamp::now())?;
-    Ok((request.id, letter))
+    Inbox::of(&root.layout.ledger).post(&request, jiff::Timestamp::now())?;
+    Ok(request.id)
 }
 
 fn head_mark(root: &Root) -> Vec<u8> {

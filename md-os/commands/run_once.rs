@@ -49,7 +49,7 @@ fn dry_run(setting: &Setting<'_>, json: bool) -> Result<Exit> {
                 "would run",
                 due.intent.id.as_str(),
                 0,
-                &format!("{}{unless}", due.intent.title),
+                &format!("from {}{unless}", due.intent.source),
             ));
         }
         if survey.ready.is_empty() {

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_ledger::event::{Check, WorkState};
-use mdos_ledger::operation::Phase;
+use mdos_ledger::event::{Check, When, WorkState};
+use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Record, Standing, State};
+use mdos_ledger::text::shell_word;
 use mdos_ledger::{IntentId, OperationId, WorkPath};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::cycle::{self, Setting, Survey};
 use crate::exit::Exit;
+use crate::lock::Lock;
 use crate::plan::Due;
 use crate::root::Root;
 use crate::term;
@@ -22,6 +24,7 @@ pub struct Row {
     pub intent: IntentId,
     pub source: Option<WorkPath>,
     /// Only an agenda item has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<usize>,
     pub operation: Option<OperationId>,
     pub state: WorkState,
@@ -40,7 +43,10 @@ pub fn status(root: &Root, check: bool, json: bool) -> Result<Exit> {
     } else {
         print(&rows, state);
     }
-    Ok(Exit::trouble_if(check && (!state.problems.is_empty() || rows.iter().any(|row| row.state.is_trouble()))))
+    let is_stuck = state.open_operations().any(Operation::is_unpublished) && !Lock::is_held(&root.layout);
+    Ok(Exit::trouble_if(
+        check && (is_stuck || !state.problems.is_empty() || rows.iter().any(|row| row.state.is_trouble())),
+    ))
 }
 
 /// What needs a person comes first.
@@ -68,7 +74,7 @@ pub fn rows(survey: &Survey, state: &State) -> Vec<Row> {
     let ready: BTreeMap<_, _> = survey.ready.iter().rev().map(|due| (&due.intent.id, due)).collect();
     let mut rows = Vec::new();
     for (id, record) in state.intents.iter().filter(|(_, record)| !record.removed || record.unknown().is_some()) {
-        rows.push(row(id, record.source(), standing(record, ready.get(id).copied())));
+        rows.push(row(id, record.source(), standing(survey, id, record, ready.get(id).copied())));
     }
     // The ledger has one record for an id, and a second file with that id needs its row too.
     for broken in &survey.workspace.broken {
@@ -82,7 +88,7 @@ pub fn rows(survey: &Survey, state: &State) -> Vec<Row> {
 }
 
 /// The ledger's word, unless the gate would now let through what it last saw held or ended.
-pub fn standing(record: &Record, ready: Option<&Due>) -> Standing {
+pub fn standing(survey: &Survey, id: &IntentId, record: &Record, ready: Option<&Due>) -> Standing {
     let still_holds = record.latest().is_some_and(|latest| match &latest.phase {
         Phase::Running | Phase::Queued(_) => true,
         // Only running it can tell whether these have passed.
@@ -91,6 +97,18 @@ pub fn standing(record: &Record, ready: Option<&Due>) -> Standing {
     });
     match ready {
         Some(_) if !still_holds => Standing::bare(WorkState::Waiting, "due in the next cycle"),
-        _ => record.standing(),
+        _ if survey.relieved.contains(id) => {
+            Standing::bare(WorkState::Idle, "what refused the last request is put right; ask again")
+        }
+        _ => {
+            let mut standing = record.standing();
+            let ran = record.last_run.as_ref().and_then(|last| last.started.as_ref()).map(|started| started.contract);
+            let is_edited =
+                record.seen.as_ref().is_some_and(|seen| seen.when == When::Once && Some(seen.contract) != ran);
+            if standing.state == WorkState::Done && is_edited {
+                standing.reason += &format!("; edited since, and `mdos run {}` runs it again", shell_word(id.as_str()));
+            }
+            standing
+        }
     }
 }

@@ -17,14 +17,18 @@ use mdos_ledger::journal::Journal;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::{Outcome, State};
+use mdos_workspace::intent::Intent;
+use mdos_workspace::policy::Policy;
 
 pub use recorder::{Recorder, random};
 pub use survey::{Survey, rehearse};
 
 use crate::attempt::Stage;
 use crate::clock::Clock;
-use crate::gate::Gate;
+use crate::gate::{Clearance, Gate};
 use crate::lock::{Bell, Lock};
+use crate::plan::Hold;
+use crate::resolve::Resolved;
 use crate::root::Root;
 use crate::{plan, publish, report};
 
@@ -32,7 +36,7 @@ use crate::{plan, publish, report};
 pub struct Setting<'a> {
     pub root: &'a Root,
     pub clock: Clock,
-    pub gate: Gate<'a>,
+    gate: Gate<'a>,
     pub jobs: usize,
 }
 
@@ -45,6 +49,17 @@ impl<'a> Setting<'a> {
             gate: Gate { layout: &root.layout, guarded: root.layout.guarded(), sandbox: sandbox::probe() },
             jobs: jobs.or(root.settings.jobs).map_or_else(cores, |jobs| jobs as usize),
         }
+    }
+
+    /// Asks the gate, as of today.
+    pub fn decide(
+        &self,
+        intent: &Intent,
+        resolved: &Resolved,
+        policy: &Policy,
+        state: &State,
+    ) -> Result<Clearance, Hold> {
+        self.gate.decide(intent, resolved, policy, state, self.clock.expiry_day())
     }
 }
 

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::Result;
-use mdos_ledger::event::Event;
+use mdos_ledger::event::{Check, Event};
 use mdos_ledger::inbox::{Inbox, Letter};
 use mdos_ledger::objects::Objects;
+use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, IntentId, disk};
 use mdos_workspace::Diagnostic;
@@ -25,6 +26,8 @@ pub struct Survey {
     pub refused: Vec<Diagnostic>,
     /// What the gate lets through.
     pub ready: Vec<Due>,
+    /// Intents whose last request was refused for a cause that is gone. Only a rehearsal looks.
+    pub relieved: BTreeSet<IntentId>,
 }
 
 /// What the next cycle would find, and the state in which it would start its first job.
@@ -37,7 +40,18 @@ pub fn rehearse(setting: &Setting<'_>) -> Result<(Survey, Recorder)> {
     if !was_running && !Lock::is_held(layout) {
         recorder.record(plan::recovery(&recorder.state))?;
     }
-    let survey = survey(setting, &mut recorder, &BTreeSet::new())?;
+    let mut survey = survey(setting, &mut recorder, &BTreeSet::new())?;
+    for (id, intent) in &survey.workspace.intents {
+        let latest = recorder.state.intents.get(id).and_then(|record| record.latest());
+        let refused = latest.is_some_and(
+            |latest| matches!(&latest.phase, Phase::Held(held) if held.closed && held.check != Check::Precondition),
+        );
+        if refused
+            && setting.decide(intent, &resolve(intent, layout), &survey.workspace.policy, &recorder.state).is_ok()
+        {
+            survey.relieved.insert(id.clone());
+        }
+    }
     Ok((survey, recorder))
 }
 
@@ -47,8 +61,21 @@ pub(super) fn survey(setting: &Setting<'_>, recorder: &mut Recorder, busy: &BTre
     let letters = Inbox::of(&layout.ledger).letters()?;
     let known: BTreeSet<Digest> =
         recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
-    let workspace = scan(layout, &setting.root.settings.ignore, &|digest| known.contains(&digest));
+    let mut workspace = scan(layout, &setting.root.settings.ignore, &|digest| known.contains(&digest));
 
+    // An unmounted vault is not one whose intents were all deleted.
+    if !layout.workspace.is_dir() && recorder.state.intents.values().any(|record| !record.removed) {
+        let absent = Diagnostic::new(
+            layout.show(&layout.workspace),
+            "the workspace is not there",
+            "mount it, or correct `workspace`",
+        );
+        workspace.problems.push(absent);
+        plan::problems(workspace.problems.iter(), &recorder.state)
+            .into_iter()
+            .try_for_each(|event| recorder.note(event))?;
+        return Ok(Survey { workspace, refused: Vec::new(), ready: Vec::new(), relieved: BTreeSet::new() });
+    }
     for event in plan::changes(&workspace, &recorder.state, busy) {
         if let (Event::IntentSeen(seen), true) = (&event, recorder.is_live()) {
             Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical)?;
@@ -64,19 +91,16 @@ pub(super) fn survey(setting: &Setting<'_>, recorder: &mut Recorder, busy: &BTre
     recorder.record(plan.steps)?;
     let mut ready = Vec::new();
     for due in plan.due {
-        let resolved = resolve(&due.intent, layout);
-        match setting.gate.decide(
-            &due.intent,
-            &resolved,
-            &workspace.policy,
-            &recorder.state,
-            setting.clock.expiry_day(),
-        ) {
+        // One at a time: the next is planned when this one has ended.
+        if ready.last().is_some_and(|last: &Due| last.intent.id == due.intent.id) {
+            continue;
+        }
+        match setting.decide(&due.intent, &resolve(&due.intent, layout), &workspace.policy, &recorder.state) {
             Ok(_) => ready.push(due),
             Err(hold) => recorder.record(hold.step(&due.intent.id, &due.operation, &recorder.state))?,
         }
     }
-    Ok(Survey { workspace, refused, ready })
+    Ok(Survey { workspace, refused, ready, relieved: BTreeSet::new() })
 }
 
 /// Returns the letters that are refused. The others leave the inbox once the ledger holds them.

@@ -1,10 +1,11 @@
 //! What the ledger does not yet know about the workspace.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use mdos_ledger::IntentId;
 use mdos_ledger::event::{Event, Invalid, Problem, Removed, Seen};
-use mdos_ledger::state::State;
+use mdos_ledger::state::{Record, State};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::scan::Workspace;
@@ -25,31 +26,49 @@ pub fn changes(workspace: &Workspace, state: &State, busy: &BTreeSet<IntentId>) 
 
     let mut gone: BTreeMap<_, _> = state.intents.iter().filter(|(id, _)| !workspace.intents.contains_key(id)).collect();
     gone.retain(|id, _| !broken.contains_key(id));
-    for intent in workspace.intents.values() {
-        let record = state.intents.get(&intent.id);
-        let mut seen = describe(intent);
-        if record
-            .is_some_and(|record| record.seen.as_ref() == Some(&seen) && record.invalid.is_none() && !record.removed)
-        {
-            continue;
-        }
-        if record
-            .is_none_or(|record| record.last_run.is_none() && record.open.iter().all(|open| open.started.is_none()))
-        {
-            let is_same = |earlier: &Seen| {
-                earlier.behaviour == intent.behaviour || earlier.source == intent.source && record.is_none()
-            };
-            let earlier = gone.iter().filter(|(_, record)| record.seen.as_ref().is_some_and(is_same));
-            seen.renamed_from = earlier.max_by_key(|(_, record)| record.last_run.is_some()).map(|(&id, _)| id.clone());
-        }
-        if seen.renamed_from.as_ref().is_some_and(|earlier| gone.remove(earlier).is_some() && busy.contains(earlier)) {
-            continue;
-        }
-        events.push(Event::IntentSeen(seen));
+    let is_news = |intent: &&Arc<Intent>| {
+        let known = state.intents.get(&intent.id).filter(|record| record.invalid.is_none() && !record.removed);
+        known.is_none_or(|record| record.seen != Some(describe(intent)))
+    };
+    let mut news: Vec<_> = workspace.intents.values().filter(is_news).collect();
+    // A file that was renamed over another may have pushed that one on to a third name, which must be recorded first.
+    let (mut renames, mut vacated) = (Vec::new(), gone.clone());
+    while let Some((index, earlier)) =
+        news.iter().enumerate().find_map(|(index, intent)| Some((index, former_id(intent, state, &vacated)?)))
+    {
+        let intent = news.remove(index);
+        vacated.remove(earlier);
+        gone.remove(earlier);
+        vacated.extend(state.intents.get_key_value(&intent.id));
+        renames.push(Seen { renamed_from: Some(earlier.clone()), ..describe(intent) });
     }
+    renames.retain(|seen| seen.renamed_from.as_ref().is_none_or(|earlier| !busy.contains(earlier)));
+    events.extend(
+        renames.into_iter().rev().chain(news.into_iter().map(|intent| describe(intent))).map(Event::IntentSeen),
+    );
     gone.retain(|_, record| !record.removed);
     events.extend(gone.into_keys().map(|id| Event::IntentRemoved(Removed { intent: id.clone() })));
     events
+}
+
+/// The id under which the ledger knows `intent`, if that is one of the `vacated`.
+fn former_id<'a>(intent: &Intent, state: &State, vacated: &BTreeMap<&'a IntentId, &Record>) -> Option<&'a IntentId> {
+    let own = state.intents.get(&intent.id);
+    let has_run = |record: &Record| record.last_run.is_some() || record.open.iter().any(|open| open.started.is_some());
+    let behaves_so = |record: &Record| record.seen.as_ref().is_some_and(|seen| seen.behaviour == intent.behaviour);
+    let fits = |earlier: &Record| match own {
+        None => behaves_so(earlier) || earlier.source() == Some(&intent.source),
+        Some(own) if !has_run(own) => behaves_so(earlier) && has_run(earlier),
+        // Its own past gives way only to a file that has just been moved over it.
+        Some(own) => {
+            behaves_so(earlier)
+                && has_run(earlier)
+                && !earlier.removed
+                && !behaves_so(own)
+                && own.open.iter().all(|open| open.started.is_none())
+        }
+    };
+    vacated.iter().filter(|(_, earlier)| fits(earlier)).max_by_key(|(_, earlier)| has_run(earlier)).map(|(id, _)| *id)
 }
 
 fn describe(intent: &Intent) -> Seen {

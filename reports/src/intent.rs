@@ -22,7 +22,7 @@ pub fn page(id: &IntentId, record: &Record) -> String {
     }
     page.block(facts.join("\n"));
 
-    if let Some(operation) = &record.last_run {
+    if let Some(operation) = record.unknown().or(record.last_run.as_ref()) {
         last_run(&mut page, operation);
     }
     if !record.history.is_empty() {

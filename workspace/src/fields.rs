@@ -139,7 +139,8 @@ impl Node {
             Value::Map(pairs) => Ok(pairs),
             _ if self.is_null() => Ok(&[]),
             _ => {
-                Err(self.fault("keys and values are expected here", "write `key: value`, with a space after the colon"))
+                Err(self
+                    .fault("keys and values are expected here", "write `{key: value}`, with a space after the colon"))
             }
         }
     }

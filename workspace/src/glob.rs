@@ -74,6 +74,10 @@ impl Glob {
         self.parts.iter().all(|part| matches!(part, Part::Literal(_)))
     }
 
+    pub fn ends_in_name(&self) -> bool {
+        !self.text.rsplit('/').next().unwrap_or_default().contains('*')
+    }
+
     /// The text up to the first part with a wildcard, and the rest.
     pub fn split_literal(text: &str) -> (&str, &str) {
         let length = text.split_inclusive('/').take_while(|part| is_plain(part)).map(str::len).sum();

@@ -47,6 +47,10 @@ impl Manifest {
         fields.take("mdos", &mut faults, |node| node.word(&[("connector", ())]));
         let command = fields.take("command", &mut faults, |node| {
             let words = node.each(|word| word.verbatim().map(str::to_owned))?;
+            if let Some(file) = words.iter().find(|word| word.starts_with("./") && !path.with_file_name(word).exists())
+            {
+                return Err(node.fault(format!("`{file}` is not in connectors/"), "put it there, or correct the name"));
+            }
             match &words[..] {
                 [] => Err(node.fault("the command is empty", "name a program")),
                 [only] if node.verbatim().is_ok() && only.contains(' ') => Err(node.fault(

@@ -14,6 +14,9 @@ use crate::{note, yaml};
 /// For one JSON document or one NDJSON line, each of which is held in memory.
 const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
 
+const KEYWORDS: &str = "type enum const required properties additionalProperties items minItems maxItems uniqueItems \
+    minimum maximum minLength maxLength pattern format minProperties maxProperties $ref $defs";
+
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Schema(Json);
@@ -31,6 +34,24 @@ impl Schema {
         }
         let node = yaml::parse(&source.text, 0..source.text.len()).map_err(|fault| source.explain(fault))?;
         Ok(Self(node.to_json()))
+    }
+
+    /// A keyword that looks like a slip, with what was meant. JSON Schema passes over those without a word.
+    pub fn slip(&self) -> Option<(&str, &'static str)> {
+        let mut pending = vec![&self.0];
+        while let Some(schema) = pending.pop() {
+            for (key, value) in schema.as_object().into_iter().flatten() {
+                match crate::nearest(key, KEYWORDS.split(' ')) {
+                    Some(meant) if meant != key => return Some((key, meant)),
+                    Some("properties" | "$defs") => {
+                        pending.extend(value.as_object().into_iter().flat_map(|map| map.values()))
+                    }
+                    Some("items" | "additionalProperties") => pending.push(value),
+                    _ => {}
+                }
+            }
+        }
+        None
     }
 
     /// The first compile costs about 10 ms, so it waits until a schema is new or needed.

@@ -82,17 +82,25 @@ pub fn parse(text: &str, range: Range<usize>) -> Result<Node, Fault> {
     Ok(document.unwrap_or(Node { span: range, value: Value::Map(Vec::new()) }))
 }
 
-fn syntax_fix(text: &str, at: usize) -> &'static str {
+fn syntax_fix(text: &str, at: usize) -> String {
     let start = text[..text.floor_char_boundary(at)].rfind('\n').map_or(0, |index| index + 1);
     let line = text[start..].lines().next().unwrap_or_default();
+    let before = text[..start].lines().next_back().unwrap_or_default();
+    let is_cramped = |line: &&str| line.contains(':') && !line.contains(": ") && !line.trim_end().ends_with(':');
     if line.starts_with('\t') {
-        "indent with spaces, not tabs"
+        "indent with spaces, not tabs".into()
     } else if line.contains(['“', '”', '‘', '’']) {
-        "use straight quotes (\")"
+        "use straight quotes (\")".into()
+    } else if let Some(cramped) = [before, line].into_iter().find(is_cramped) {
+        format!("put a plain space after the colon in `{}`", cramped.trim())
+    } else if let Some((key, value)) =
+        line.trim().split_once(": ").filter(|(_, value)| value.starts_with(['*', '@', '%', '`']))
+    {
+        format!("put the value in double quotes: `{key}: \"{value}\"`")
     } else if line.contains(['*', '@', '!', '%', '`', '$']) || line.matches(": ").count() > 1 {
-        "put the value in double quotes"
+        "put the value in double quotes".into()
     } else {
-        "check the indentation, and that each bracket and quote above is closed"
+        "check the indentation, and that each bracket and quote above is closed".into()
     }
 }
 

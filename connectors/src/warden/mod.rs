@@ -27,6 +27,7 @@ pub struct Warden {
 impl Warden {
     /// The warden keeps `lock` open, so whoever gets that lock next knows that no job is left alive.
     pub fn spawn(lock: &File) -> io::Result<Self> {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0(PROGRAM_NAME).env_clear().current_dir("/").process_group(0);
@@ -34,10 +35,14 @@ impl Warden {
         Ok(Self { process: command.spawn()?, channel: BufReader::new(ours) })
     }
 
-    /// An error means that the warden is lost, and with it all knowledge of the job.
+    /// An error means that the warden is lost, and with it all knowledge of the job. The job is dead even then.
     pub fn run(&mut self, job: &Job) -> io::Result<Finished> {
-        send(self.channel.get_ref(), job)?;
-        receive(&mut self.channel)?.ok_or_else(|| io::Error::other("the process that watched it was killed"))
+        if let Ok(Some(finished)) = send(self.channel.get_ref(), job).and_then(|()| receive(&mut self.channel)) {
+            return Ok(finished);
+        }
+        self.process.kill().and_then(|()| self.process.wait())?;
+        reap::orphans()?;
+        Err(io::Error::other("the process that watched it was killed"))
     }
 }
 

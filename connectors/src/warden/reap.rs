@@ -3,7 +3,7 @@
 use std::{fs, io};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, getsid, kill_process, kill_process_group, wait};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, getsid, kill_process, kill_process_group, wait, waitpid};
 
 /// Returns once this process has no child. It is a subreaper, so every descendant becomes its child in the end, and
 /// "no child" from the kernel is proof that none is alive.
@@ -13,7 +13,7 @@ pub fn descendants() -> io::Result<()> {
             Err(Errno::CHILD) => return Ok(()),
             Ok(Some(_)) | Err(Errno::INTR) => {}
             Ok(None) => {
-                kill_children()?;
+                kill_children(false)?;
                 std::thread::sleep(std::time::Duration::from_millis(1));
             }
             Err(error) => return Err(error.into()),
@@ -21,7 +21,20 @@ pub fn descendants() -> io::Result<()> {
     }
 }
 
-fn kill_children() -> io::Result<()> {
+/// Ends what a killed warden left to the cycle, which is the next subreaper up.
+pub fn orphans() -> io::Result<()> {
+    while let killed @ [_, ..] = &kill_children(true)?[..] {
+        for &pid in killed {
+            // Another worker may have reaped it first.
+            let _ = waitpid(Some(pid), WaitOptions::empty());
+        }
+    }
+    Ok(())
+}
+
+/// With `only_jobs`, the other wardens and whatever mdos inherited are left alone.
+fn kill_children(only_jobs: bool) -> io::Result<Vec<Pid>> {
+    let mut killed = Vec::new();
     let (own_id, own_session) = (getpid(), getsid(None).ok());
     for entry in fs::read_dir("/proc")? {
         let entry = entry?;
@@ -31,7 +44,12 @@ fn kill_children() -> io::Result<()> {
         let stat = String::from_utf8_lossy(&stat);
         let mut ids = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(1).map(parse_pid);
         let (parent, group, session) = (ids.next().flatten(), ids.next().flatten(), ids.next().flatten());
-        if parent == Some(own_id) {
+        let is_confined = || {
+            fs::read(entry.path().join("status"))
+                .is_ok_and(|status| String::from_utf8_lossy(&status).contains("\nNoNewPrivs:\t1"))
+        };
+        if parent == Some(own_id) && (!only_jobs || session != own_session && is_confined()) {
+            killed.push(pid);
             let _ = kill_process(pid, Signal::KILL);
             // A job has sessions of its own, so its groups hold nobody else. Ending one at once outruns a forking loop.
             if let Some(group) = group.filter(|_| session != own_session) {
@@ -39,7 +57,7 @@ fn kill_children() -> io::Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(killed)
 }
 
 fn parse_pid(text: &str) -> Option<Pid> {

@@ -26,7 +26,7 @@ pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
     let (intent, standing, cleared) = match find_intent(state, id) {
         Ok((intent, record)) => {
             let ready = survey.ready.iter().find(|due| due.intent.id == *intent);
-            (Some(intent.clone()), Some(status::standing(record, ready)), ready.is_some())
+            (Some(intent.clone()), Some(status::standing(&survey, intent, record, ready)), ready.is_some())
         }
         Err(_) => (None, None, false),
     };

@@ -95,6 +95,20 @@ impl Budget {
 }
 
 impl Intent {
+    /// What is valid, and probably not what was meant.
+    pub fn doubts(&self) -> Vec<Diagnostic> {
+        let slips =
+            self.contract.outputs.iter().filter_map(|output| Some((&output.path, output.schema.as_ref()?.slip()?)));
+        let doubts = slips.map(|(path, (key, meant))| {
+            Diagnostic::new(
+                &self.source,
+                format!("`{key}` in the schema of `{path}` checks nothing"),
+                format!("did you mean `{meant}`?"),
+            )
+        });
+        doubts.collect()
+    }
+
     /// What it and its connector need between them.
     pub fn needs(&self) -> Needs {
         let mut needs = self.contract.needs.clone();

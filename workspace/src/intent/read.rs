@@ -219,6 +219,9 @@ fn with(node: &Node) -> Result<serde_json::Map<String, serde_json::Value>, Fault
 fn budget(node: &Node) -> Result<Budget, Fault> {
     let keys =
         Keys { known: &["time"], reserved: &["ram", "output", "attempts", "tokens", "calls", "cost", "daily_cost"] };
+    if let Ok(text) = node.verbatim() {
+        return Err(node.fault("a budget has keys", format!("write `budget: {{time: {text}}}`")));
+    }
     let time = Fields::of(node, &keys)?.read("time", Node::duration)?;
     Ok(time.map_or_else(Budget::default, |time| Budget { time_ms: time.as_millis() as u64 }))
 }

@@ -132,9 +132,9 @@ impl<'a> Rules<'a> {
 }
 
 impl Row {
-    /// A restriction that names a folder plainly is meant for what is in it.
+    /// A restriction that ends in the name of a folder is meant for what is in it.
     fn names(&self, glob: &Glob, path: &str) -> bool {
-        if self.decision != Decision::Allow && glob.is_literal() {
+        if self.decision != Decision::Allow && glob.ends_in_name() {
             glob.matches_at_or_above(path)
         } else {
             glob.matches(path)

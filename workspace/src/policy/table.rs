@@ -41,11 +41,12 @@ struct Cell {
 
 pub fn read(source: &Source, layout: &Layout) -> Result<Vec<Row>, Vec<Diagnostic>> {
     let text = &source.text;
-    let emptied =
-        text.trim().is_empty().then(|| fault(&(0..0), "the policy file is empty", "restore it, or delete it"));
-    let parts = emptied.or_else(|| note::conflict_marker(text)).map_or_else(|| note::split(text), Err);
+    let parts = note::conflict_marker(text).map_or_else(|| note::split(text), Err);
     let (front_matter, start) = parts.map_err(|fault| vec![source.explain(fault)])?;
     let mut faults = Vec::new();
+    if text[start..].trim().is_empty() {
+        faults.push(fault(&(start..start), "the policy file is empty", "restore it, or delete it"));
+    }
     if let Some(node) = &front_matter {
         Fields::collect(node, &KEYS, true, &mut faults).take("mdos", &mut faults, |node| node.word(&[("policy", ())]));
     }
@@ -196,6 +197,9 @@ fn in_workspace(text: &str, layout: &Layout, restricts: bool) -> Result<Vec<Glob
     if text.starts_with('/') || text.starts_with("~/") {
         return Err("it must be a path from the top of the workspace, with no leading `/` or `~`".into());
     }
+    if text.starts_with("workspace/") && !layout.workspace.join("workspace").exists() {
+        return Err("paths start inside the workspace, so `workspace/` must be left out".into());
+    }
     let mut globs = vec![Glob::new(text)?];
     let (literal, rest) = Glob::split_literal(text);
     if restricts
@@ -226,7 +230,7 @@ impl Cell {
             return refuse(format!("Markdown reads part of this {what} as formatting"), "put it in backticks");
         } else if items.is_empty() {
             return refuse(format!("the {what} is empty"), "write `**` for everything");
-        } else if self.code_spans > items.len() || self.text.contains(';') && self.code_spans == 0 {
+        } else if self.code_spans > items.len() || self.text.contains(';') {
             return refuse(format!("the parts of this {what} are not separated"), "put a comma between them");
         }
         let mut globs = Vec::new();
@@ -237,6 +241,16 @@ impl Cell {
                 return refuse(
                     format!("`{item}` would be matched letter for letter"),
                     "write a plain glob with `/`, in backticks; to exclude, add a `deny` row",
+                );
+            }
+            if item.contains(|c: char| {
+                matches!(c, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{ad}' | '\u{a0}')
+            }) {
+                return refuse(format!("this {what} has an invisible character"), "type it again");
+            } else if item.split('/').any(|part| part.contains("**") && part != "**") {
+                return refuse(
+                    format!("`**` in `{item}` is not a whole part of the path"),
+                    "write `dir/**` or `**/*.md`, with commas between globs",
                 );
             }
             match parse(item) {
