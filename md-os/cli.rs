@@ -40,14 +40,19 @@ pub enum Command {
     Check {
         /// Report on this file only
         file: Option<PathBuf>,
+        #[command(flatten)]
+        at: At,
     },
+    /// Turn another tool's jobs into intents, switched off
+    #[command(subcommand)]
+    Import(Import),
     /// Run one cycle; prints nothing if there is nothing to do
     RunOnce(RunOnce),
     /// Run one intent now, and wait for its result
     Run {
         /// The intent
         id: String,
-        /// Its parameters
+        /// Its parameters; for an `each`, the file as item=PATH
         #[arg(value_name = "NAME=VALUE")]
         params: Vec<String>,
     },
@@ -56,6 +61,8 @@ pub enum Command {
         /// Exit 1 if anything is failed, unverified, denied, invalid or unknown
         #[arg(long)]
         check: bool,
+        #[command(flatten)]
+        at: At,
     },
     /// Show what an operation meant, was allowed, did and proved
     Explain {
@@ -66,6 +73,11 @@ pub enum Command {
     Log(Log),
     /// Say how an `unknown` operation went
     Resolve(Resolve),
+    /// Put a hand-edited artifact through its producer's verifiers, and commit it as yours
+    Accept {
+        /// The file
+        path: PathBuf,
+    },
     /// Check the ledger's hash chain, and name the first bad line
     Verify,
     /// Rebuild the reports from the ledger alone; runs nothing
@@ -74,6 +86,22 @@ pub enum Command {
         #[arg(long)]
         check: bool,
     },
+}
+
+#[derive(Subcommand)]
+pub enum Import {
+    /// Write an intent for each line of a crontab
+    Crontab {
+        /// The crontab, or - for standard input
+        file: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct At {
+    /// Look as of this time (RFC 3339)
+    #[arg(long, value_name = "TIME", value_parser = crate::clock::parse_now)]
+    pub now: Option<Timestamp>,
 }
 
 #[derive(Args)]

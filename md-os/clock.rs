@@ -1,5 +1,6 @@
 //! The time of a cycle, which is the real time unless `--now` gave another.
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use jiff::civil::Date;
@@ -9,20 +10,27 @@ use jiff::{Timestamp, ZonedDateTime};
 #[derive(Clone)]
 pub struct Clock {
     pub zone: TimeZone,
-    given: Option<(Timestamp, Instant)>,
+    /// Shared between clones, since a second `run-once --now` moves the clock of the running cycle.
+    given: Arc<Mutex<Option<(Timestamp, Instant)>>>,
 }
 
 impl Clock {
     pub fn new(zone: TimeZone, given: Option<Timestamp>) -> Self {
-        Self { zone, given: given.map(|now| (now, Instant::now())) }
+        Self { zone, given: Arc::new(Mutex::new(given.map(|now| (now, Instant::now())))) }
     }
 
-    pub fn is_given(&self) -> bool {
-        self.given.is_some()
+    pub fn set(&self, now: Timestamp) {
+        *self.given.lock().unwrap_or_else(PoisonError::into_inner) = Some((now, Instant::now()));
+    }
+
+    /// The time, if it was given.
+    pub fn given(&self) -> Option<Timestamp> {
+        let given = *self.given.lock().unwrap_or_else(PoisonError::into_inner);
+        given.map(|(given, at)| given.checked_add(at.elapsed()).unwrap_or(given))
     }
 
     pub fn now(&self) -> Timestamp {
-        self.given.map_or_else(Timestamp::now, |(given, at)| given.checked_add(at.elapsed()).unwrap_or(given))
+        self.given().unwrap_or_else(Timestamp::now)
     }
 
     pub fn local(&self) -> ZonedDateTime {
@@ -38,4 +46,9 @@ impl Clock {
 pub fn parse_now(text: &str) -> Result<Timestamp, &'static str> {
     let years = |time: &Timestamp| (1970..9000).contains(&TimeZone::UTC.to_datetime(*time).year());
     text.parse().ok().filter(years).ok_or("write a time with its offset, from 1970 on, such as 2027-01-04T07:00:00Z")
+}
+
+/// RFC 3339 to the second, as the clock on the wall shows it.
+pub fn rfc3339(time: Timestamp, zone: &TimeZone) -> String {
+    time.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string().replace("+00:00", "Z")
 }

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
-use mdos_ledger::event::{Check, Enforced, WorkState};
+use mdos_ledger::WorkPath;
+use mdos_ledger::event::{Basis, Check, Enforced, WorkState};
+use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::State;
 use mdos_ledger::text::count;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Decision, Policy, Request, Row};
 
-use crate::plan::Hold;
+use crate::plan::{Due, Hold};
 use crate::resolve::{Kind, Place, Resolved};
 
 /// How many of the rows that an intent lacks one message prints.
@@ -32,27 +34,46 @@ pub struct Clearance {
 impl Gate<'_> {
     pub fn decide(
         &self,
-        intent: &Intent,
+        due: &Due,
         resolved: &Resolved,
         policy: &Policy,
         state: &State,
         today: Date,
     ) -> Result<Clearance, Hold> {
+        let intent = &*due.intent;
         let denied = |reason| Hold::new(WorkState::Denied, Check::Policy, reason);
         if let Some(fault) = policy.faults.first() {
             return Err(denied(format!("policy cannot be read in full, so everything is denied: {fault}")));
         }
-        if let Some(reason) = self.forbidden(intent, resolved, policy) {
+        if let Some(reason) = self.forbidden(due, resolved, policy) {
             return Err(denied(reason));
         }
 
         let rules = policy.rules_for(&intent.source, today);
-        let requests = self.requests(intent, resolved);
+        let requests = self.requests(due, resolved);
         let mut verdicts: Vec<_> = requests.iter().map(|request| (request, rules.decide(request))).collect();
         // What can be written can be read, so a row that keeps a place from being read holds against writers too.
         let peeks: Vec<_> = resolved.write.iter().map(|place| place.request(Capability::Read)).collect();
         let restrictions = peeks.iter().map(|peek| (peek, rules.decide(peek)));
         verdicts.extend(restrictions.filter(|(_, row)| row.is_some_and(|row| row.decision != Decision::Allow)));
+        // A handler is called in its owner's name, and runs on its own grants.
+        let call = Request::new(Capability::Run, &intent.id, false);
+        let owner = due
+            .occasion
+            .facts
+            .as_ref()
+            .filter(|_| due.occasion.cause == Cause::Handler)
+            .and_then(|facts| facts.first.source.as_ref());
+        if let Some(owner) = owner.and_then(|source| WorkPath::new(source).ok()) {
+            let row = policy.rules_for(&owner, today).decide(&call);
+            let lacking = || {
+                format!(
+                    "no policy row allows {owner} to {call}; add to a table under policies/: {}",
+                    call.allowing_row(&owner, None)
+                )
+            };
+            verdicts.push((&call, Some(row.ok_or_else(|| denied(lacking()))?)));
+        }
         let first = |decision| {
             verdicts.iter().find_map(|&(request, row)| Some((request, row.filter(|row| row.decision == decision)?)))
         };
@@ -64,17 +85,15 @@ impl Gate<'_> {
         if !unmatched.is_empty() {
             return Err(denied(lacking(intent, &unmatched)));
         }
-        let missing = resolved.missing.first().map(|path| format!("the input `{path}` is not there"));
-        if let Some(reason) = resolved.unlisted.clone().or(missing) {
-            return Err(Hold::waiting(Check::State, reason));
+        if let Some(hold) = resolved.obstacle() {
+            return Err(hold);
         }
         let asked = first(Decision::Ask)
             .map(|(request, row)| format!("{request} needs a person's approval, says {}", cite(row)));
-        let proposed = state.artifacts.get(&intent.source).map(|made| {
-            format!(
-                "`{}` wrote this intent, so it is only a proposal; read it, and move the file to adopt it",
-                made.intent
-            )
+        let made =
+            state.artifacts.get(&intent.source).filter(|made| made.basis != Basis::Stated).map(|made| &made.intent);
+        let proposed = made.or(state.appended.get(&intent.source)).map(|author| {
+            format!("`{author}` wrote to this intent, so it is only a proposal; read it, and move the file to adopt it")
         });
         if let Some(reason) = asked.or(proposed) {
             return Err(Hold::new(WorkState::AwaitingApproval, Check::Approval, reason));
@@ -92,18 +111,23 @@ impl Gate<'_> {
     }
 
     /// What no row can allow.
-    fn forbidden(&self, intent: &Intent, resolved: &Resolved, policy: &Policy) -> Option<String> {
+    fn forbidden(&self, due: &Due, resolved: &Resolved, policy: &Policy) -> Option<String> {
         let workspace = &self.layout.workspace;
         let overlap = |one: &Path, other: &Path| one.starts_with(other) || other.starts_with(one);
         let guard = |path: &Path| self.guarded.iter().chain(&policy.files).find(|guarded| overlap(path, guarded));
         if let Some((output, link)) = &resolved.linked_output {
             return Some(format!("the output `{output}` would go through the link `{link}`; name the real path"));
         }
-        for output in &intent.contract.outputs {
-            if let Some(guarded) = guard(&workspace.join(&output.path)) {
+        let moved =
+            due.occasion.item().filter(|_| due.intent.contract.timing.move_to.is_some()).map(|item| item.path.clone());
+        for path in
+            due.intent.contract.outputs.iter().map(|output| output.path.clone()).chain(destination(due)).chain(moved)
+        {
+            // A file that is moved away may be reached through a linked folder.
+            let real = resolved.inputs.get(&path).cloned().unwrap_or_else(|| workspace.join(&path));
+            if let Some(guarded) = guard(&real) {
                 return Some(format!(
-                    "no row can allow the output `{}`: it would change {}",
-                    output.path,
+                    "no row can allow a change to `{path}`: it would change {}",
                     self.layout.show(guarded)
                 ));
             }
@@ -121,8 +145,8 @@ impl Gate<'_> {
     }
 
     /// One request for each thing that the operation or its connector needs.
-    fn requests(&self, intent: &Intent, resolved: &Resolved) -> BTreeSet<Request> {
-        let workspace = &self.layout.workspace;
+    fn requests(&self, due: &Due, resolved: &Resolved) -> BTreeSet<Request> {
+        let (workspace, intent) = (&self.layout.workspace, &due.intent);
         let mut requests = BTreeSet::from([Request::new(Capability::Connector, &intent.contract.connector, false)]);
         let inputs = resolved.inputs.keys().chain(&resolved.missing);
         requests.extend(inputs.map(|path| Request::new(Capability::Input, path, false)));
@@ -133,6 +157,7 @@ impl Gate<'_> {
         }));
         let outputs = intent.contract.outputs.iter();
         requests.extend(outputs.map(|output| Request::new(Capability::Output, &output.path, output.tree)));
+        requests.extend(destination(due).map(|path| Request::new(Capability::Output, path, false)));
         requests.extend(resolved.write.iter().map(|place| place.request(Capability::Write)));
         for place in &resolved.read {
             requests.insert(place.request(Capability::Read));
@@ -150,6 +175,12 @@ impl Place {
     fn request(&self, capability: Capability) -> Request {
         Request::new(capability, self.path.display(), self.kind == Kind::Folder)
     }
+}
+
+/// Where the file of an `each` is moved to.
+fn destination(due: &Due) -> Option<WorkPath> {
+    let (folder, item) = due.intent.contract.timing.move_to.as_ref().zip(due.occasion.item())?;
+    WorkPath::new(format!("{folder}/{}", item.path.as_str().rsplit('/').next()?)).ok()
 }
 
 fn cite(row: &Row) -> String {

@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use mdos_ledger::disk;
 use mdos_workspace::layout::Layout;
 
@@ -63,16 +64,25 @@ impl Bell {
         Self(layout.local.join("rescan"))
     }
 
-    pub fn ring(&self) -> io::Result<()> {
-        File::create(&self.0).map(drop).map_err(|error| disk::failed("write", &self.0, &error))
+    /// `now` is the ringer's `--now`.
+    pub fn ring(&self, now: Option<Timestamp>) -> io::Result<()> {
+        let draft = self.0.with_extension(std::process::id().to_string());
+        let rung = fs::write(&draft, now.map(|now| now.to_string()).unwrap_or_default())
+            .and_then(|()| fs::rename(&draft, &self.0));
+        rung.map_err(|error| disk::failed("write", &self.0, &error))
     }
 
     pub fn is_ringing(&self) -> bool {
         self.0.is_file()
     }
 
-    /// Whether it had been rung.
-    pub fn answer(&self) -> bool {
-        fs::remove_file(&self.0).is_ok()
+    pub fn answer(&self) -> Option<Ring> {
+        let taken = self.0.with_extension("taken");
+        fs::rename(&self.0, &taken).ok()?;
+        Some(Ring { now: fs::read_to_string(taken).ok().and_then(|text| text.parse().ok()) })
     }
+}
+
+pub struct Ring {
+    pub now: Option<Timestamp>,
 }

@@ -3,12 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mdos_ledger::WorkPath;
+use mdos_ledger::event::Check;
+use mdos_ledger::occasion::Cause;
+use mdos_ledger::text::shell_word;
+use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::glob::{Glob, escape};
-use mdos_workspace::intent::{Contract, Intent};
+use mdos_workspace::intent::{Inputs, Output};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::scan::is_hidden;
 use walkdir::{DirEntry, WalkDir};
+
+use crate::observe::digest;
+use crate::plan::{Due, Hold};
 
 const MAX_INPUTS: usize = 200_000;
 
@@ -18,8 +24,12 @@ pub struct Resolved {
     pub inputs: BTreeMap<WorkPath, PathBuf>,
     /// Inputs that were named one by one and are not there.
     pub missing: Vec<WorkPath>,
-    /// Why the inputs could not be listed in full.
-    pub unlisted: Option<String>,
+    /// The digests that the files from its edges, and its item, must have.
+    pub expected: BTreeMap<WorkPath, Digest>,
+    /// Why the inputs cannot be had.
+    unavailable: Option<String>,
+    /// Why an edge is closed.
+    unsound: Option<String>,
     /// An output, and the link that lies on the way to it.
     pub linked_output: Option<(WorkPath, WorkPath)>,
     pub read: Vec<Place>,
@@ -40,7 +50,8 @@ pub enum Kind {
     Missing,
 }
 
-pub fn resolve(intent: &Intent, layout: &Layout) -> Resolved {
+pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
+    let intent = &due.intent;
     let place = |text: &String| {
         let path = layout.place(text);
         let kind =
@@ -48,15 +59,31 @@ pub fn resolve(intent: &Intent, layout: &Layout) -> Resolved {
         Place { path, kind }
     };
     let (needs, contract) = (intent.needs(), &intent.contract);
-    let mut outputs = contract.outputs.iter().map(|output| &output.path);
+    let mut outputs = contract.outputs.iter().map(|output| &output.path).chain(&contract.timing.move_to);
     let mut resolved = Resolved {
         linked_output: outputs.find_map(|path| Some((path.clone(), link_on_the_way(&layout.workspace, path)?))),
         read: needs.read.iter().map(place).collect(),
         write: needs.write.iter().map(place).collect(),
-        ..Resolved::default()
+        ..Resolved::matching(&contract.inputs, &contract.outputs, layout)
     };
-    resolved.unlisted =
-        contract.inputs.include.iter().try_for_each(|glob| resolved.expand(glob, contract, layout)).err();
+    let handed = due.handed.as_deref().map_err(|reason| resolved.unsound = Some(reason.clone())).unwrap_or_default();
+    for file in handed.iter().chain(due.occasion.item()) {
+        let real = follow_links(&layout.workspace.join(&file.path));
+        // An item was hashed when it was found, and is compared again as it is copied.
+        if due.occasion.item() != Some(file) && digest(&real) != Some(file.sha256) {
+            let (path, word) = (&file.path, shell_word(file.path.as_str()));
+            resolved.unsound.get_or_insert_with(|| match real.exists() {
+                true => format!("`{path}` was edited since it was verified; undo that, or run `mdos accept {word}`"),
+                false => format!("`{path}` is gone; run the intent that makes it"),
+            });
+        }
+        resolved.expected.insert(file.path.clone(), file.sha256);
+        resolved.inputs.insert(file.path.clone(), real);
+    }
+    // The file to accept is not this run's to make, and may be all that there is of a cursor.
+    if due.occasion.cause == Cause::Accept {
+        resolved.inputs.retain(|path, _| !contract.outputs.iter().any(|output| output.holds(path)));
+    }
     resolved
 }
 
@@ -69,7 +96,25 @@ pub fn link_on_the_way(base: &Path, path: &WorkPath) -> Option<WorkPath> {
 }
 
 impl Resolved {
-    fn expand(&mut self, glob: &Glob, contract: &Contract, layout: &Layout) -> Result<(), String> {
+    /// The files that paths and globs name.
+    pub fn matching(inputs: &Inputs, outputs: &[Output], layout: &Layout) -> Self {
+        let mut resolved = Self::default();
+        resolved.unavailable =
+            inputs.include.iter().try_for_each(|glob| resolved.expand(glob, inputs, outputs, layout)).err();
+        resolved
+    }
+
+    /// Why the operation has to wait for its inputs.
+    pub fn obstacle(&self) -> Option<Hold> {
+        let absent = self
+            .unavailable
+            .clone()
+            .or_else(|| self.missing.first().map(|path| format!("the input `{path}` is not there")));
+        let unsound = self.unsound.as_ref().map(|reason| Hold::waiting(Check::Epistemic, reason));
+        unsound.or(absent.map(|reason| Hold::waiting(Check::State, reason)))
+    }
+
+    fn expand(&mut self, glob: &Glob, inputs: &Inputs, outputs: &[Output], layout: &Layout) -> Result<(), String> {
         let workspace = &layout.workspace;
         // `[draft] plan.md` is more likely a name than a pattern, if there is such a file.
         let exact =
@@ -90,10 +135,10 @@ impl Resolved {
             let unasked = entry.depth() > 0
                 && (layout.is_own(entry.path())
                     || is_hidden(entry.path()) && !glob.names_hidden(&entry.file_name().to_string_lossy()));
-            let excluded = contract.inputs.exclude.iter().any(|excluded| excluded.matches_at_or_above(&path));
+            let excluded = inputs.exclude.iter().any(|excluded| excluded.matches_at_or_above(&path));
             !unasked && !excluded && (matches(&path) || entry.file_type().is_dir() && glob.reaches_into(&path))
         };
-        let is_own_output = |path: &WorkPath| contract.outputs.iter().any(|output| output.holds(path));
+        let is_own_output = |path: &WorkPath| outputs.iter().any(|output| output.holds(path));
 
         let mut found = false;
         for entry in WalkDir::new(&start).follow_links(true).into_iter().filter_entry(wanted) {
@@ -119,7 +164,7 @@ impl Resolved {
             }
         }
         if named && !found && !workspace.join(prefix).is_dir() {
-            let excluded = contract.inputs.exclude.iter().any(|excluded| excluded.matches_at_or_above(prefix));
+            let excluded = inputs.exclude.iter().any(|excluded| excluded.matches_at_or_above(prefix));
             self.missing.extend(WorkPath::new(prefix).ok().filter(|path| !is_own_output(path) && !excluded));
         }
         Ok(())

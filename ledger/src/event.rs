@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use jiff::Timestamp;
+use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
+use crate::occasion::{Cause, Occasion};
+pub use crate::words::{Basis, Check, Effect, Evidence, When, WorkState};
 use crate::{Digest, IntentId, OperationId, WorkPath};
 
 macro_rules! events {
@@ -46,12 +50,20 @@ events! {
     "intent.seen" => IntentSeen(Seen),
     "intent.invalid" => IntentInvalid(Invalid),
     "intent.removed" => IntentRemoved(Removed),
+    "intent.overdue" => IntentOverdue(Overdue),
+    "slots.missed" => Missed(Missed),
+    /// Runs under `record: changes` that ended as the one before them did.
+    "runs.counted" => Counted(Counted),
+    /// A file on which an `each` failed was taken away or changed.
+    "item.gone" => ItemGone(FileOf),
     "operation.requested" => Requested(Requested),
     "operation.held" => Held(Held),
     /// Durable before the connector starts.
     "operation.started" => Started(Box<Started>),
     /// Durable before anything is published.
     "operation.committed" => Committed(Committed),
+    /// Text is in a note, and must not be added again.
+    "operation.appended" => Appended(FileOf),
     "operation.published" => Published(Published),
     "operation.skipped" => Skipped(Ended),
     "operation.failed" => Failed(Ended),
@@ -72,6 +84,10 @@ impl Event {
             IntentSeen(e) => Some(&e.intent),
             IntentInvalid(e) => Some(&e.intent),
             IntentRemoved(e) => Some(&e.intent),
+            IntentOverdue(e) => Some(&e.intent),
+            Missed(e) => Some(&e.intent),
+            Counted(e) => Some(&e.intent),
+            ItemGone(e) | Appended(e) => Some(&e.intent),
             Requested(e) => Some(&e.intent),
             Held(e) => Some(&e.intent),
             Started(e) => Some(&e.intent),
@@ -80,111 +96,6 @@ impl Event {
             Skipped(e) | Failed(e) | Unverified(e) | Unknown(e) | Cancelled(e) | Interrupted(e) => Some(&e.intent),
             Resolved(e) => Some(&e.intent),
         }
-    }
-}
-
-/// An enum whose variants are words in files and on screen.
-#[macro_export]
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        pub enum $name {
-            $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)*
-        }
-
-        impl $name {
-            pub const WORDS: &[(&str, Self)] = &[$(($word, Self::$variant)),*];
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $word,)*
-                })
-            }
-        }
-    };
-}
-
-words! {
-    /// Where an intent or an operation stands.
-    WorkState {
-        Idle = "idle",
-        Waiting = "waiting",
-        Invalid = "invalid",
-        Denied = "denied",
-        AwaitingApproval = "awaiting_approval",
-        /// `operation.started` is durable, and no end is.
-        Running = "running",
-        /// Gated, executed, verified and committed.
-        Done = "done",
-        Failed = "failed",
-        /// The job claimed success, and the evidence did not bear it out.
-        Unverified = "unverified",
-        /// An outside effect may or may not have happened.
-        Unknown = "unknown",
-        Cancelled = "cancelled",
-    }
-}
-
-impl WorkState {
-    /// The states behind exit code 1.
-    pub fn is_trouble(self) -> bool {
-        matches!(self, Self::Invalid | Self::Denied | Self::Failed | Self::Unverified | Self::Unknown)
-    }
-
-    pub fn needs_person(self) -> bool {
-        self.is_trouble() || self == Self::AwaitingApproval
-    }
-}
-
-words! {
-    When {
-        Once = "once",
-        Manual = "manual",
-    }
-}
-
-words! {
-    /// What an operation does to the world beyond its stage, mildest first.
-    Effect {
-        None = "none",
-        Read = "read",
-        Write = "write",
-    }
-}
-
-words! {
-    /// How an artifact came to be known, surest first.
-    Basis {
-        Stated = "stated",
-        Observed = "observed",
-        Inferred = "inferred",
-    }
-}
-
-words! {
-    /// What a `done` rests on.
-    Evidence {
-        Outputs = "outputs",
-        Schema = "schema",
-        VerifyBlock = "verify",
-        ExitCode = "exit-code",
-        Person = "person",
-    }
-}
-
-words! {
-    /// The check that holds an operation back, in the order in which they are made.
-    Check {
-        Semantic = "semantic",
-        Policy = "policy",
-        State = "state",
-        Approval = "approval",
-        Capability = "capability",
-        /// The intent's own `check` block.
-        Precondition = "precondition",
     }
 }
 
@@ -247,6 +158,49 @@ pub struct Seen {
     pub behaviour: Digest,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renamed_from: Option<IntentId>,
+    /// With its zone, if it names one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<IntentId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<IntentId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<IntentId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_recovery: Option<IntentId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overdue {
+    pub intent: IntentId,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Missed {
+    pub intent: IntentId,
+    pub count: u64,
+    pub first: Timestamp,
+    pub last: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counted {
+    pub intent: IntentId,
+    pub day: Date,
+    pub state: WorkState,
+    pub count: u64,
+    /// The slots that were missed between them.
+    pub missed: u64,
+    pub last_slot: Timestamp,
+    pub last_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileOf {
+    pub intent: IntentId,
+    pub path: WorkPath,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -264,14 +218,16 @@ pub struct Removed {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Requested {
     pub intent: IntentId,
-    /// As they were typed.
-    pub params: BTreeMap<String, String>,
+    pub occasion: Occasion,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Held {
     pub intent: IntentId,
     pub state: WorkState,
+    pub cause: Cause,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<FileDigest>,
     pub check: Check,
     pub reason: String,
     /// The operation is over: a request is answered once, and does not lie in wait.
@@ -282,6 +238,12 @@ pub struct Held {
 pub struct Started {
     pub intent: IntentId,
     pub source: WorkPath,
+    pub occasion: Occasion,
+    /// The value of `${date}`.
+    pub date: Date,
+    /// The digest of its values for `once_per`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub once_key: Option<Digest>,
     pub attempt: u32,
     pub idempotency_key: String,
     pub contract: Digest,
@@ -306,6 +268,8 @@ impl Started {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Inputs {
     pub count: usize,
+    /// Of all their paths and digests, less its own outputs. `when: changed` compares it.
+    pub digest: Digest,
     /// The least sure basis among them.
     pub basis: Basis,
     /// All of them, or the first few if there is a `list`.
@@ -334,6 +298,8 @@ pub struct Committed {
     pub intent: IntentId,
     pub evidence: Vec<Evidence>,
     pub artifacts: Vec<Artifact>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moves: Option<Move>,
     #[serde(flatten)]
     pub run: Run,
 }
@@ -349,6 +315,23 @@ pub struct Artifact {
     pub replaces: Option<Digest>,
     /// What it replaces is not what mdos last put there.
     pub replaces_edit: bool,
+    /// It is text to add to the file, and replaces nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub append: Option<Append>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Append {
+    /// The heading at the end of whose section it goes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub under: Option<String>,
+}
+
+/// The file of an `each`, and the folder that it goes to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    pub file: FileDigest,
+    pub to: WorkPath,
 }
 
 /// What an attempt leaves behind, however it ends.
@@ -375,6 +358,8 @@ pub struct Published {
     pub displaced: Vec<FileDigest>,
     /// Artifacts that stayed out of the workspace.
     pub withheld: Vec<Withheld>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<WorkPath>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -389,6 +374,9 @@ pub struct Ended {
     pub reason: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retryable: bool,
+    /// The operation is not over: its next attempt is due then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Timestamp>,
     #[serde(flatten)]
     pub run: Run,
 }
@@ -396,7 +384,7 @@ pub struct Ended {
 impl Ended {
     /// An end that no attempt reported.
     pub fn because(intent: &IntentId, reason: impl Into<String>) -> Self {
-        Self { intent: intent.clone(), reason: reason.into(), retryable: false, run: Run::default() }
+        Self { intent: intent.clone(), reason: reason.into(), retryable: false, retry_at: None, run: Run::default() }
     }
 }
 

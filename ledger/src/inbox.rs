@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Ledger;
+use crate::event::FileDigest;
 use crate::line::{Head, VERSION};
 use crate::{IntentId, OperationId, disk};
 
@@ -27,8 +28,18 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Action {
-    Run { intent: IntentId, params: BTreeMap<String, String> },
-    Resolve { operation: OperationId, happened: bool },
+    Run {
+        intent: IntentId,
+        params: BTreeMap<String, String>,
+        /// The file for an `each`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        item: Option<FileDigest>,
+    },
+    Accept(FileDigest),
+    Resolve {
+        operation: OperationId,
+        happened: bool,
+    },
 }
 
 /// A file in the inbox.

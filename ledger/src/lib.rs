@@ -11,9 +11,11 @@ pub mod journal;
 pub mod line;
 mod names;
 pub mod objects;
+pub mod occasion;
 pub mod operation;
 pub mod state;
 pub mod text;
+mod words;
 
 pub use digest::{Digest, Hashing};
 pub use names::{IntentId, OperationId, SessionId, WorkPath};

@@ -1,6 +1,6 @@
 //! One operation, as its events tell it.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -8,17 +8,19 @@ use crate::chain::{Ledger, Untrusted};
 use crate::event::{Committed, Ended, Event, Evidence, Held, Published, Run, Started, WorkState};
 use crate::line::{Entry, Head};
 use crate::objects::Objects;
+use crate::occasion::{Cause, Occasion};
 use crate::text::{count, shell_word};
-use crate::{IntentId, OperationId};
+use crate::{IntentId, OperationId, WorkPath};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Operation {
     pub id: OperationId,
     pub intent: IntentId,
-    /// The parameters of the request that it answers, if a person asked for it.
-    pub request: Option<BTreeMap<String, String>>,
+    pub occasion: Occasion,
     /// Its latest attempt.
-    pub started: Option<Box<Started>>,
+    pub started: Option<Arc<Started>>,
+    /// The notes that have its text already.
+    pub appended: Vec<WorkPath>,
     pub phase: Phase,
     /// Its latest entry.
     pub head: Head,
@@ -59,7 +61,8 @@ impl Operation {
         Self {
             id: entry.trace.clone(),
             intent: intent.clone(),
-            request: None,
+            occasion: Cause::Once.into(),
+            appended: Vec::new(),
             started: None,
             phase: Phase::Queued(String::new()),
             head: entry.head,
@@ -71,12 +74,19 @@ impl Operation {
         let Some(event) = &entry.event else { return };
         self.phase = match event {
             Event::Requested(requested) => {
-                self.request = Some(requested.params.clone());
+                self.occasion = requested.occasion.clone();
                 Phase::Queued("requested".into())
             }
-            Event::Held(held) => Phase::Held(held.clone()),
+            Event::Held(held) => {
+                (self.occasion.cause, self.occasion.file) = (held.cause, held.file.clone());
+                Phase::Held(held.clone())
+            }
+            Event::Appended(appended) => return self.appended.push(appended.path.clone()),
             Event::Started(started) => {
-                self.started = Some(started.clone());
+                // The entry has the typed parameters, and does not repeat them as they were given.
+                self.occasion =
+                    Occasion { params: std::mem::take(&mut self.occasion.params), ..started.occasion.clone() };
+                self.started = Some(Arc::new((**started).clone()));
                 Phase::Running
             }
             Event::Committed(committed) => Phase::Committed(committed.clone()),
@@ -105,6 +115,7 @@ impl Operation {
             Phase::Held(held) => held.state,
             Phase::Running => WorkState::Running,
             Phase::Committed(_) | Phase::Published(..) => WorkState::Done,
+            Phase::Ended(_, Ended { retry_at: Some(_), .. }) => WorkState::Waiting,
             Phase::Ended(state, _) => *state,
         }
     }
@@ -114,9 +125,9 @@ impl Operation {
         match &self.phase {
             Phase::Queued(_) | Phase::Running | Phase::Attested => true,
             Phase::Held(held) => !held.closed,
-            Phase::Committed(committed) => !committed.artifacts.is_empty(),
+            Phase::Committed(committed) => committed.changes_workspace(),
             Phase::Published(..) => false,
-            Phase::Ended(state, _) => *state == WorkState::Unknown,
+            Phase::Ended(state, ended) => *state == WorkState::Unknown || ended.retry_at.is_some(),
         }
     }
 
@@ -131,6 +142,13 @@ impl Operation {
         match &self.phase {
             Phase::Ended(_, ended) => Some(&ended.run),
             _ => self.committed().map(|committed| &committed.run),
+        }
+    }
+
+    pub fn retry_at(&self) -> Option<Timestamp> {
+        match &self.phase {
+            Phase::Ended(_, ended) => ended.retry_at,
+            _ => None,
         }
     }
 
@@ -156,6 +174,10 @@ impl Operation {
 
     /// Why it is in its state, in one line.
     pub fn reason(&self) -> String {
+        self.occasion.item().map_or_else(|| self.bare_reason(), |item| format!("{}: {}", item.path, self.bare_reason()))
+    }
+
+    fn bare_reason(&self) -> String {
         match &self.phase {
             Phase::Queued(reason) => reason.clone(),
             Phase::Held(held) if held.closed => format!("the request was dropped: {}", held.reason),
@@ -164,26 +186,53 @@ impl Operation {
             Phase::Attested => "a person says that it happened".into(),
             Phase::Committed(_) if self.is_open() => "committed, and not yet published".into(),
             Phase::Committed(committed) => evidence(committed),
-            Phase::Published(committed, published) => match (&published.withheld[..], &committed.artifacts[..]) {
-                ([first], _) => format!("{} was not published: {}", first.path, first.reason),
-                (all @ [first, ..], _) => {
+            Phase::Published(committed, published) => match &published.withheld[..] {
+                [] => {
+                    let moved = published.moved_to.as_ref().map(|to| format!("; moved to {to}")).unwrap_or_default();
+                    format!("{}{}{moved}{}", self.made(committed), evidence(committed), edits(committed))
+                }
+                [first] => format!("{} was not published: {}", first.path, first.reason),
+                all @ [first, ..] => {
                     format!("{} were not published; {}: {}", count(all.len(), "file"), first.path, first.reason)
                 }
-                ([], [only]) => format!("wrote {}; {}{}", only.path, evidence(committed), edits(committed)),
-                ([], all) => format!("wrote {}; {}{}", count(all.len(), "file"), evidence(committed), edits(committed)),
             },
+            Phase::Ended(_, ended @ Ended { retry_at: Some(at), .. }) => {
+                format!("{}; attempt {} is due at {at:.0}", ended.reason, self.attempts() + 1)
+            }
             Phase::Ended(WorkState::Unknown, ended) => {
                 format!(
                     "{}; find out, then run `mdos resolve {} --happened` or `--not-happened`",
                     ended.reason, self.id
                 )
             }
+            Phase::Ended(_, ended)
+                if self.may_have_half_happened() && matches!(self.occasion.cause, Cause::Slot | Cause::Change) =>
+            {
+                format!("{}; it may have half happened, so this run is not tried again", ended.reason)
+            }
             Phase::Ended(_, ended) if self.may_have_half_happened() => {
-                let intent = shell_word(self.intent.as_str());
+                let item = self.occasion.item().map(|item| format!(" item={}", shell_word(item.path.as_str())));
+                let intent = shell_word(self.intent.as_str()) + &item.unwrap_or_default();
                 format!("{}; it may have half happened, so only `mdos run {intent}` repeats it", ended.reason)
             }
             Phase::Ended(_, ended) => ended.reason.clone(),
         }
+    }
+
+    fn made(&self, committed: &Committed) -> String {
+        match &committed.artifacts[..] {
+            [] => String::new(),
+            [only] if self.occasion.cause == Cause::Accept => format!("accepted {} as a person's; ", only.path),
+            [only] if only.append.is_some() => format!("added to {}; ", only.path),
+            [only] => format!("wrote {}; ", only.path),
+            all => format!("wrote {}; ", count(all.len(), "file")),
+        }
+    }
+}
+
+impl Committed {
+    pub fn changes_workspace(&self) -> bool {
+        !self.artifacts.is_empty() || self.moves.is_some()
     }
 }
 

@@ -54,7 +54,6 @@ pub struct Executor<'a> {
     cycle: &'a Cycle<'a>,
     due: &'a Due,
     warden: &'a mut Option<Warden>,
-    date: String,
     log: String,
 }
 
@@ -67,8 +66,7 @@ impl<'a> Executor<'a> {
         warden: &'a mut Option<Warden>,
         (attempt, key): (u32, String),
     ) -> Self {
-        let date = cycle.setting.clock.local().date().to_string();
-        Self { stage, resolved, attempt, key, cycle, due, warden, date, log: String::new() }
+        Self { stage, resolved, attempt, key, cycle, due, warden, log: String::new() }
     }
 
     fn layout(&self) -> &'a Layout {
@@ -149,7 +147,7 @@ impl<'a> Executor<'a> {
             idempotency_key: &self.key,
             intent: protocol::About { id: &self.due.intent.id, text: &contract.text },
             with: &contract.with.clone().unwrap_or_default(),
-            params: &self.due.params,
+            params: &self.due.values.params,
             inputs: self.stage.inputs.keys().collect(),
             outputs: outputs.collect(),
             budget: protocol::Budget { time_ms: contract.budget.time_ms },
@@ -201,6 +199,12 @@ impl<'a> Executor<'a> {
         let paths =
             [("HOME", home), ("TMPDIR", tmp), ("MDOS_SKIP", self.signal("skip")), ("MDOS_USAGE", self.signal("usage"))];
         env.extend(paths.map(|(name, path)| (name.to_owned(), path.display().to_string())));
+        if let Some(facts) = &self.due.occasion.facts {
+            let file = self.stage.beside("event.json");
+            fs::write(&file, serde_json::to_string(facts)? + "\n")?;
+            env.insert("MDOS_EVENT".to_owned(), file.display().to_string());
+            grants.read.push(file);
+        }
         let time = self.due.intent.contract.budget.time();
         Ok(Job { command, env, folder: self.stage.work(), stdin: None, replies: false, grants, time })
     }
@@ -211,13 +215,17 @@ impl<'a> Executor<'a> {
         let mut env = BTreeMap::from([
             ("PATH".to_owned(), tools.collect::<String>() + SYSTEM_PATH),
             ("LANG".to_owned(), "C.UTF-8".to_owned()),
-            ("MDOS_DATE".to_owned(), self.date.clone()),
+            ("MDOS_DATE".to_owned(), self.due.values.date.to_string()),
             ("MDOS_IDEMPOTENCY_KEY".to_owned(), self.key.clone()),
             ("MDOS_USER_HOME".to_owned(), self.layout().home.display().to_string()),
         ]);
-        env.extend(self.cycle.setting.clock.zone.iana_name().map(|zone| ("TZ".to_owned(), zone.to_owned())));
+        env.extend(self.due.values.slot.iter().map(|slot| ("MDOS_SLOT".to_owned(), slot.clone())));
+        env.extend(self.due.values.item.iter().map(|item| ("MDOS_ITEM".to_owned(), item.to_string())));
+        let zone = self.due.intent.contract.timing.timezone.as_ref().unwrap_or(&self.cycle.setting.clock.zone);
+        env.extend(zone.iana_name().map(|zone| ("TZ".to_owned(), zone.to_owned())));
         env.extend(
             self.due
+                .values
                 .params
                 .iter()
                 .map(|(name, value)| (format!("MDOS_PARAM_{}", name.to_uppercase()), value.to_string())),
@@ -273,12 +281,15 @@ impl<'a> Executor<'a> {
         )
     }
 
-    /// Returns the name of the log. A log is no evidence, so one that cannot be written stops nothing.
-    pub fn save_log(&self) -> Option<String> {
-        let (folder, name) =
-            (self.layout().ledger.folder.join("logs"), format!("{}-{}.log", self.due.operation, self.attempt));
-        let saved = !self.log.is_empty()
-            && fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(&name), &self.log)).is_ok();
-        saved.then_some(name)
+    pub fn log_name(&self) -> Option<String> {
+        (!self.log.is_empty()).then(|| format!("{}-{}.log", self.due.operation, self.attempt))
+    }
+
+    /// A log is no evidence, so one that cannot be written stops nothing.
+    pub fn save_log(&self) {
+        let folder = self.layout().ledger.folder.join("logs");
+        let _ = self
+            .log_name()
+            .map(|name| fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), &self.log)));
     }
 }

@@ -1,5 +1,6 @@
 //! One attempt at an operation, from its stage to its last entry. Whoever asks, this is the only way anything runs.
 
+mod entries;
 mod execute;
 mod read_back;
 mod stage;
@@ -10,13 +11,10 @@ use std::time::Instant;
 
 use mdos_connectors::Exit;
 use mdos_connectors::warden::Warden;
-use mdos_ledger::event::{
-    Artifact, Basis, Check, Committed, Ended, Event, Evidence, FileDigest, Inputs, Run, Started, WorkState,
-};
-use mdos_ledger::objects::Objects;
-use mdos_ledger::state::State;
+use mdos_ledger::event::{Check, Ended, Event, FileDigest, Run, WorkState};
+use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::clip;
-use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::policy::Policy;
 
 use execute::{Claim, Executor, NOT_FOUND, Role};
@@ -24,26 +22,41 @@ pub use stage::Stage;
 
 use crate::cycle::{Cycle, random};
 use crate::gate::Clearance;
-use crate::plan::{Due, Hold, cut_short};
-use crate::resolve::{Place, Resolved, resolve};
+use crate::plan::{Due, Hold, cut_short, retry_at};
+use crate::resolve::{Resolved, resolve};
 
-/// With more inputs than this, the entry names an object that lists them.
-const MAX_LISTED_INPUTS: usize = 10;
+#[derive(PartialEq)]
+pub enum Made {
+    /// It left entries, and may have changed the workspace.
+    Ran,
+    /// It was held, or only counted.
+    Nothing,
+    /// The intent's file has changed since the scan.
+    Outdated,
+}
 
-/// Returns whether anything changed that calls for another survey. An error is one of the ledger's, and ends the cycle.
-pub fn make(cycle: &Cycle<'_>, due: &Due, warden: &mut Option<Warden>) -> io::Result<bool> {
+/// An error is one of the ledger's, and ends the cycle.
+pub fn make(cycle: &Cycle<'_>, due: &Due, warden: &mut Option<Warden>) -> io::Result<Made> {
     let layout = &cycle.setting.root.layout;
     if !due.intent.is_current(layout) {
-        return Ok(true);
+        return Ok(Made::Outdated);
     }
-    let resolved = resolve(&due.intent, layout);
+    // The files of an `each` queue together, and one that went before may have stopped the intent.
+    let may_go_on =
+        |planner: &crate::plan::Planner<'_>| planner.outlook.is_active() && planner.outlook.record.unknown().is_none();
+    if due.occasion.cause == Cause::Item
+        && cycle.recorder().with_planner(&due.intent, cycle.setting.clock.now(), may_go_on) != Some(true)
+    {
+        return Ok(Made::Nothing);
+    }
+    let resolved = resolve(due, layout);
     let attempt = Attempt { cycle, due, resolved: &resolved };
     match attempt.prepare(warden)? {
-        Ok(prepared) => attempt.run(prepared).map(|()| true),
+        Ok(prepared) => attempt.run(prepared),
         Err(hold) => {
             let mut recorder = cycle.recorder();
-            let step = hold.step(&due.intent.id, &due.operation, &recorder.state);
-            recorder.record(step).and_then(|()| recorder.sync()).map(|()| due.requested)
+            let step = hold.step(&due.intent.id, &due.operation, &due.occasion, &recorder.state);
+            recorder.record(step).and_then(|()| recorder.sync()).map(|()| Made::Nothing)
         }
     }
 }
@@ -63,11 +76,16 @@ struct Prepared<'a> {
 }
 
 impl<'a> Attempt<'a> {
+    /// The hand-edited file, if this is an `accept`.
+    fn accepted(&self) -> Option<&FileDigest> {
+        self.due.occasion.file.as_ref().filter(|_| self.due.occasion.cause == Cause::Accept)
+    }
+
     /// Reads the policy afresh: a row may have changed while this waited its turn.
     fn gate(&self) -> Result<Clearance, Hold> {
         let setting = self.cycle.setting;
         let policy = Policy::load(&setting.root.layout);
-        setting.decide(&self.due.intent, self.resolved, &policy, &self.cycle.recorder().state)
+        setting.decide(self.due, self.resolved, &policy, &self.cycle.recorder().state)
     }
 
     fn prepare(&self, warden: &'a mut Option<Warden>) -> io::Result<Result<Prepared<'a>, Hold>> {
@@ -78,12 +96,27 @@ impl<'a> Attempt<'a> {
             let mut clearance = self.gate()?;
             let replaces = read_back::standing_outputs(&layout.workspace, &intent.contract.outputs).map_err(unready)?;
             let stage = Stage::build(layout, self.due, self.resolved).map_err(unready)?;
+            let moved_on =
+                |path: &WorkPath| Hold::waiting(Check::State, format!("`{path}` changed just before the start"));
+            if let Some((path, _)) =
+                self.resolved.expected.iter().find(|(path, digest)| stage.inputs.get(path) != Some(digest))
+            {
+                return Err(moved_on(path));
+            }
+            if let Some(file) = self.accepted() {
+                // In place of a run, the outputs are what the workspace holds.
+                for path in replaces.keys() {
+                    if stage.place(path, &layout.workspace).map_err(unready)? != file.sha256 && *path == file.path {
+                        return Err(moved_on(path));
+                    }
+                }
+            }
             let mut executor = Executor::new(self.cycle, self.due, self.resolved, stage, warden, (attempt, key));
-            if let Some(block) = &intent.contract.blocks.check {
+            if let Some(block) = intent.contract.blocks.check.as_ref().filter(|_| self.accepted().is_none()) {
                 let finished = executor.block(Role::Check, block).map_err(unready)?;
                 // Unless a person asked, its words stay out of the reason: one that prints the time would always be news.
                 let reason = match finished.exit {
-                    ref exit if !self.due.requested && *exit != Exit::Code(NOT_FOUND) => {
+                    ref exit if !self.due.occasion.cause.is_persons() && *exit != Exit::Code(NOT_FOUND) => {
                         format!("the check block {exit}")
                     }
                     _ => executor.describe("the check block", &finished),
@@ -111,111 +144,55 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn run(&self, Prepared { mut executor, clearance, replaces }: Prepared<'_>) -> io::Result<()> {
+    fn run(&self, Prepared { mut executor, clearance, replaces }: Prepared<'_>) -> io::Result<Made> {
         let (operation, intent) = (&self.due.operation, &self.due.intent);
-        let started = self.start(&executor, clearance)?;
+        let (started, is_quiet) = (self.started(&executor, clearance), self.may_be_quiet());
+        if !is_quiet {
+            self.record_start(started.clone())?;
+        }
         let clock = Instant::now();
-        let (claim, mut run) = executor.connector();
-        let verified = match &claim {
-            Claim::Ok => read_back::verify(&mut executor, intent).map(Some),
-            _ => Ok(None),
+        let (claim, mut run) =
+            if self.accepted().is_some() { (Claim::Ok, Run::default()) } else { executor.connector() };
+        let verified = if matches!(claim, Claim::Ok) {
+            read_back::verify(&mut executor, self.due)
+        } else {
+            Ok(Default::default())
         };
-        run.duration_ms = Some(clock.elapsed().as_millis() as u64);
-        run.log = executor.save_log();
+        (run.duration_ms, run.log) = (Some(clock.elapsed().as_millis() as u64), executor.log_name());
 
+        let attempts = intent.contract.budget.attempts.filter(|_| self.accepted().is_none()).unwrap_or(1);
         let ended = |reason: String| Ended { run: run.clone(), ..Ended::because(&intent.id, clip(&reason, 2000)) };
+        let bad = |reason, retryable| Ended {
+            retryable,
+            retry_at: retry_at(&started, retryable, attempts, self.cycle.setting.clock.now()),
+            ..ended(reason)
+        };
         let event = match (claim, verified) {
-            (_, Err(reason)) => Event::Unverified(ended(reason)),
-            (Claim::Ok, Ok(verified)) => {
-                let (artifacts, evidence) = verified.unwrap_or_default();
-                self.commit(&executor.stage, &started, &replaces, artifacts, evidence, run)?
-            }
+            (_, Err(reason)) => Event::Unverified(bad(reason, false)),
+            (Claim::Ok, Ok(verified)) => Event::Committed(self.committed(&started, &replaces, verified, run)),
             (Claim::Skip(reason), _) => Event::Skipped(ended(reason)),
-            (Claim::Failed { reason, retryable }, _) => Event::Failed(Ended { retryable, ..ended(reason) }),
+            (Claim::Failed { reason, retryable }, _) => Event::Failed(bad(reason, retryable)),
             (Claim::Unknown(reason), _) => Event::Unknown(ended(reason)),
-            (Claim::Stopped(reason), _) if started.is_safe_to_repeat() => Event::Failed(ended(reason)),
+            (Claim::Stopped(reason), _) if started.is_safe_to_repeat() => Event::Failed(bad(reason, false)),
             (Claim::Stopped(reason) | Claim::Lost(reason), _) => cut_short(&started, ended(reason)),
         };
-        self.record_durably(event.clone())?;
-        match event {
-            Event::Committed(committed) if !committed.artifacts.is_empty() => self.cycle.publish(operation, &committed),
-            _ => Ok(()),
+        if is_quiet && self.count_if_same(&event)? {
+            return Ok(Made::Nothing);
+        } else if is_quiet {
+            self.record_start(started)?;
         }
-    }
-
-    fn start(&self, executor: &Executor<'_>, clearance: Clearance) -> io::Result<Started> {
-        let intent = &self.due.intent;
-        let mut files: Vec<_> =
-            executor.stage.inputs.iter().map(|(path, &sha256)| FileDigest { path: path.clone(), sha256 }).collect();
-        let (count, basis) = (files.len(), basis_of(&files, &self.cycle.recorder().state));
-        let objects = Objects::of(&self.cycle.setting.root.layout.ledger);
-        let list = (count > MAX_LISTED_INPUTS).then(|| objects.put_bytes(&serde_json::to_vec(&files)?)).transpose()?;
-        files.truncate(MAX_LISTED_INPUTS);
-        let paths = |places: &[Place]| places.iter().map(|place| place.path.display().to_string()).collect();
-        let started = Started {
-            intent: intent.id.clone(),
-            source: intent.source.clone(),
-            attempt: executor.attempt,
-            idempotency_key: executor.key.clone(),
-            contract: intent.digest,
-            connector: intent.contract.connector.clone(),
-            params: self.due.params.clone(),
-            effect: intent.effect(),
-            idempotent: intent.contract.idempotent,
-            inputs: Inputs { count, basis, files, list },
-            allowed_by: clearance.allowed_by,
-            read: paths(&self.resolved.read),
-            write: paths(&self.resolved.write),
-            enforced: clearance.enforced,
+        executor.save_log();
+        let event = if let Event::Committed(committed) = event {
+            self.store(committed, &executor.stage.work())?
+        } else {
+            event
         };
-        self.record_durably(Event::Started(Box::new(started.clone()))).map(|()| started)
-    }
-
-    /// Stores the outputs, and returns the event that makes them count.
-    fn commit(
-        &self,
-        stage: &Stage,
-        started: &Started,
-        replaces: &BTreeMap<WorkPath, Digest>,
-        made: Vec<read_back::Made>,
-        evidence: Vec<Evidence>,
-        run: Run,
-    ) -> io::Result<Event> {
-        let intent = &self.due.intent;
-        let objects = Objects::of(&self.cycle.setting.root.layout.ledger);
-        let basis =
-            intent.manifest.as_ref().map_or(Basis::Observed, |manifest| manifest.basis).max(started.inputs.basis);
-        let mut artifacts = Vec::new();
-        for read_back::Made { path, sha256, bytes, executable } in made {
-            let replaces = replaces.get(&path).copied();
-            let last = self.cycle.recorder().state.artifacts.get(&path).map(|last| last.sha256);
-            let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
-            let artifact = Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit };
-            match disk::open(&stage.work().join(&artifact.path)) {
-                Ok(file) => objects.put_artifact(file, &artifact)?,
-                Err(error) => {
-                    let reason = format!("the output `{}` cannot be read: {error}", artifact.path);
-                    return Ok(Event::Unverified(Ended { run, ..Ended::because(&intent.id, reason) }));
-                }
+        self.cycle.record_durably(operation, event.clone())?;
+        match event {
+            Event::Committed(committed) if committed.changes_workspace() => {
+                self.cycle.publish(operation, &committed).map(|()| Made::Ran)
             }
-            artifacts.push(artifact);
+            _ => Ok(Made::Ran),
         }
-        Ok(Event::Committed(Committed { intent: intent.id.clone(), evidence, artifacts, run }))
     }
-
-    fn record_durably(&self, event: Event) -> io::Result<()> {
-        let mut recorder = self.cycle.recorder();
-        recorder.record([(self.due.operation.clone(), event)])?;
-        recorder.sync()
-    }
-}
-
-/// The least sure basis among `files`. What mdos did not make, a person stated.
-fn basis_of(files: &[FileDigest], state: &State) -> Basis {
-    files
-        .iter()
-        .filter_map(|file| state.artifacts.get(&file.path))
-        .map(|made| made.basis)
-        .max()
-        .unwrap_or(Basis::Stated)
 }

@@ -7,11 +7,14 @@ use std::path::Path;
 
 use mdos_connectors::Exit;
 use mdos_ledger::event::Evidence;
+use mdos_ledger::objects::MAX_KEPT_BYTES;
+use mdos_ledger::occasion::Cause;
 use mdos_ledger::{Digest, WorkPath, disk};
-use mdos_workspace::intent::{Intent, Output};
+use mdos_workspace::intent::Output;
 use walkdir::WalkDir;
 
 use super::execute::{Executor, Role};
+use crate::plan::Due;
 use crate::resolve::link_on_the_way;
 
 /// The commit lists each file on one line of the ledger.
@@ -25,10 +28,19 @@ pub struct Made {
     pub executable: bool,
 }
 
-pub fn verify(executor: &mut Executor<'_>, intent: &Intent) -> Result<(Vec<Made>, Vec<Evidence>), String> {
-    let (contract, work) = (&intent.contract, executor.stage.work());
+#[derive(Default)]
+pub struct Verified {
+    pub made: Vec<Made>,
+    pub evidence: Vec<Evidence>,
+}
+
+pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String> {
+    let (contract, work) = (&due.intent.contract, executor.stage.work());
     let mut made = Vec::new();
-    for output in &contract.outputs {
+    // Text that was appended long ago is not there to be accepted.
+    for output in
+        contract.outputs.iter().filter(|output| output.append.is_none() || due.occasion.cause != Cause::Accept)
+    {
         read(&work, output, &mut made)?;
     }
     if let Some(block) = &contract.blocks.verify {
@@ -54,7 +66,10 @@ pub fn verify(executor: &mut Executor<'_>, intent: &Intent) -> Result<(Vec<Made>
         (Evidence::VerifyBlock, contract.blocks.verify.is_some()),
         (Evidence::ExitCode, made.is_empty() && contract.blocks.verify.is_none()),
     ];
-    Ok((made, evidence.into_iter().filter_map(|(evidence, held)| held.then_some(evidence)).collect()))
+    Ok(Verified {
+        made,
+        evidence: evidence.into_iter().filter_map(|(evidence, held)| held.then_some(evidence)).collect(),
+    })
 }
 
 fn read(work: &Path, output: &Output, made: &mut Vec<Made>) -> Result<(), String> {
@@ -81,6 +96,8 @@ fn read(work: &Path, output: &Output, made: &mut Vec<Made>) -> Result<(), String
             continue;
         } else if metadata.is_symlink() || metadata.nlink() > 1 {
             return Err(format!("the output `{path}` is a link"));
+        } else if output.append.is_some() && metadata.len() > MAX_KEPT_BYTES {
+            return Err(format!("the text to append to `{path}` is larger than 16 MiB"));
         } else if made.len() == MAX_ARTIFACTS {
             return Err(format!("there are more than {MAX_ARTIFACTS} output files; pack them into an archive"));
         }
@@ -97,7 +114,7 @@ fn read(work: &Path, output: &Output, made: &mut Vec<Made>) -> Result<(), String
 /// What the workspace holds where the outputs will go.
 pub fn standing_outputs(workspace: &Path, outputs: &[Output]) -> io::Result<BTreeMap<WorkPath, Digest>> {
     let mut standing = BTreeMap::new();
-    for output in outputs {
+    for output in outputs.iter().filter(|output| output.append.is_none()) {
         let walk = WalkDir::new(workspace.join(&output.path)).max_depth(if output.tree { usize::MAX } else { 0 });
         for entry in walk.into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
             let found = disk::optional(disk::open(entry.path()).and_then(Digest::of_reader));

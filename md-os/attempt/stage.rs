@@ -58,6 +58,11 @@ impl Stage {
         self.folder.join(name)
     }
 
+    /// Copies a file of the workspace into the stage, as if the job had made it.
+    pub fn place(&self, path: &WorkPath, workspace: &Path) -> io::Result<Digest> {
+        copy(&workspace.join(path), &self.work().join(path))
+    }
+
     /// Undoes what the job did to its copy of an input, so that it cannot doctor what its verifier compares with.
     pub fn restore(&self, path: &WorkPath, real: &Path) -> io::Result<()> {
         let (work, staged) = (self.work(), self.inputs.get(path).copied());

@@ -1,34 +1,33 @@
 //! `mdos check`
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
 use mdos_ledger::event::{When, WorkState};
-use mdos_ledger::state::State;
 use mdos_ledger::text::{count, shell_word};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
+use mdos_workspace::policy::{Capability, Request};
 use mdos_workspace::scan::{Workspace, examine};
 use mdos_workspace::{Diagnostic, settings};
 use serde_json::json;
 
 use super::status;
-use crate::cycle::{self, Setting, Survey};
+use crate::cycle::{self, Rehearsal, Setting};
 use crate::exit::{Exit, usage};
-use crate::resolve::resolve;
-use crate::root::Root;
 use crate::term::{self, Finding};
 
-pub fn check(root: &Root, file: Option<&Path>, json: bool) -> Result<Exit> {
-    let setting = Setting::new(root, None, None);
-    let (survey, recorder) = cycle::rehearse(&setting)?;
-    let (layout, workspace) = (&root.layout, &survey.workspace);
+pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<Exit> {
+    let rehearsal = cycle::rehearse(setting)?;
+    let (layout, workspace) = (&setting.root.layout, &rehearsal.survey.workspace);
+    let mut rows = status::rows(setting, &rehearsal);
     let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
-    let unusable = workspace.policy.faults.iter().chain(&workspace.problems).chain(&survey.refused).chain(broken);
+    let unusable = workspace.policy.faults.iter().chain(&workspace.problems).chain(broken);
     let mut errors: Vec<_> = unusable.cloned().collect();
     let mut warnings = Vec::new();
     // While the policy is broken, every intent would only repeat that.
     if workspace.policy.faults.is_empty() {
-        held_back(&setting, &survey, &recorder.state, &mut errors, &mut warnings);
+        held_back(setting, &rehearsal, &rows, &mut errors, &mut warnings);
     }
 
     let mut checked = format!(
@@ -47,6 +46,9 @@ pub fn check(root: &Root, file: Option<&Path>, json: bool) -> Result<Exit> {
         };
         errors.retain(is_within);
         warnings.retain(is_within);
+        rows.retain(|row| {
+            row.source.as_ref().is_some_and(|source| follow_links(&layout.workspace.join(source)).starts_with(&path))
+        });
         checked = file.display().to_string();
         if errors.is_empty() && !was_read(&path, layout, workspace) {
             errors = examine(layout, &path, &checked);
@@ -61,10 +63,13 @@ pub fn check(root: &Root, file: Option<&Path>, json: bool) -> Result<Exit> {
 
     if json {
         let findings: Vec<_> = errors.iter().map(Finding::error).chain(warnings.iter().map(Finding::warning)).collect();
-        term::json(&json!({"ok": errors.is_empty(), "diagnostics": findings}));
+        term::json(&json!({"ok": errors.is_empty(), "diagnostics": findings, "work": rows}));
     } else {
         let rendered = errors.iter().map(Diagnostic::render).chain(warnings.iter().map(Diagnostic::render_warning));
         rendered.for_each(|text| term::say(format!("{text}\n")));
+        for row in rows.iter().filter(|row| !row.upcoming.is_empty()) {
+            term::say(mdos_ledger::text::plain(&format!("`{}` runs next at {}", row.intent, row.upcoming.join(", "))));
+        }
         let (errors, warnings) = (count(errors.len(), "error"), count(warnings.len(), "warning"));
         term::say(format!("Checked {}: {errors}, {warnings}.", mdos_ledger::text::plain(&checked)));
     }
@@ -82,13 +87,17 @@ fn was_read(path: &Path, layout: &Layout, workspace: &Workspace) -> bool {
 /// Sound intents that are in trouble, or that the gate would stop if someone ran them.
 fn held_back(
     setting: &Setting<'_>,
-    survey: &Survey,
-    state: &State,
+    rehearsal: &Rehearsal,
+    rows: &[status::Row],
     errors: &mut Vec<Diagnostic>,
     warnings: &mut Vec<Diagnostic>,
 ) {
-    for row in status::rows(survey, state) {
-        let Some(intent) = survey.workspace.intents.get(&row.intent) else { continue };
+    let intents = &rehearsal.survey.workspace.intents;
+    let timings = intents.values().map(|intent| &intent.contract.timing);
+    let handlers: BTreeSet<_> =
+        timings.flat_map(|timing| timing.on_failure.iter().chain(&timing.on_recovery)).collect();
+    for row in rows {
+        let Some(intent) = intents.get(&row.intent) else { continue };
         let finding = |state: WorkState, verb: &str, reason: &str| {
             let look = format!("see `mdos explain {}`", shell_word(intent.id.as_str()));
             // Only the gate's own reasons end in a fix. The others quote a job.
@@ -100,13 +109,30 @@ fn held_back(
             errors.push(finding(row.state, "stands at", &row.reason));
         } else if row.state == WorkState::AwaitingApproval {
             warnings.push(finding(row.state, "stands at", &row.reason));
-        } else if intent.contract.when == When::Manual
-            && intent.enabled
-            && let Err(hold) =
-                setting.decide(intent, &resolve(intent, &setting.root.layout), &survey.workspace.policy, state)
+        } else if intent.enabled
+            && (intent.contract.timing.when != When::Once || row.state != WorkState::Done)
+            && let Some(Err(hold)) = rehearsal.try_gate(setting, &intent.id)
         {
             warnings.push(finding(hold.state, "would be", &hold.reason));
         }
         warnings.extend(intent.doubts());
+        if handlers.contains(&intent.id) && intent.contract.timing.when == When::Once {
+            warnings.push(Diagnostic::new(
+                &intent.source,
+                format!("the handler `{}` also runs once uncalled", intent.id),
+                "add `when: manual`",
+            ));
+        }
+        let rules = rehearsal.survey.workspace.policy.rules_for(&intent.source, setting.clock.expiry_day());
+        let timing = &intent.contract.timing;
+        let calls = timing
+            .on_failure
+            .iter()
+            .chain(&timing.on_recovery)
+            .map(|handler| Request::new(Capability::Run, handler, false));
+        for call in calls.collect::<BTreeSet<_>>().iter().filter(|call| rules.decide(call).is_none()) {
+            let fix = format!("add to a table under policies/: {}", call.allowing_row(&intent.source, None));
+            warnings.push(Diagnostic::new(&intent.source, format!("no policy row allows it to {call}"), fix));
+        }
     }
 }

@@ -74,7 +74,16 @@ fn moment(text: &str, zone: &TimeZone, end_of_day: bool) -> Result<Timestamp> {
 fn describe(entry: &Entry, zone: &TimeZone) -> String {
     let detail = entry.event.as_ref().map(|event| match event {
         Event::SessionStart(start) => format!("mdos {} on {}", start.version, start.runner),
-        Event::SessionEnd(_) | Event::IntentRemoved(_) | Event::Requested(_) => String::new(),
+        Event::SessionEnd(_) | Event::IntentRemoved(_) => String::new(),
+        Event::Requested(requested) => requested.occasion.cause.to_string(),
+        Event::IntentOverdue(overdue) => overdue.reason.clone(),
+        Event::Missed(missed) => {
+            format!("{}, from {} to {}", count(missed.count as usize, "slot"), missed.first, missed.last)
+        }
+        Event::Counted(counted) => {
+            format!("{} on {}, each {}", count(counted.count as usize, "run"), counted.day, counted.state)
+        }
+        Event::ItemGone(file) | Event::Appended(file) => file.path.to_string(),
         Event::TailSetAside(tail) => format!("{} bytes of {}", tail.bytes, tail.file),
         Event::ProblemFound(problem) => problem.reason.clone(),
         Event::ProblemCleared(problem) => problem.file.clone(),

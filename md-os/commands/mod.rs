@@ -2,6 +2,7 @@
 
 mod check;
 mod explain;
+mod import;
 mod init;
 mod log;
 mod new;
@@ -16,7 +17,8 @@ use mdos_ledger::IntentId;
 use mdos_ledger::state::{Record, State};
 use mdos_workspace::glob::composed;
 
-use crate::cli::{Cli, Command};
+use crate::cli::{Cli, Command, Import};
+use crate::cycle::Setting;
 use crate::exit::{Exit, usage};
 use crate::root::{self, Root};
 
@@ -26,11 +28,13 @@ pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
     match command {
         Command::Init(arguments) => init::init(root.as_deref(), &arguments, json),
         Command::New { name } => new::new(&open()?, &name, json),
-        Command::Check { file } => check::check(&open()?, file.as_deref(), json),
+        Command::Check { file, at } => check::check(&Setting::new(&open()?, at.now, None), file.as_deref(), json),
+        Command::Import(Import::Crontab { file }) => import::crontab(&open()?, &file, json),
+        Command::Accept { path } => request::accept(&open()?, &path, json),
         Command::RunOnce(arguments) => run_once::run_once(&open()?, &arguments, json),
         Command::Run { id, params } => request::run(&open()?, &id, &params, json),
         Command::Resolve(arguments) => request::resolve(&open()?, &arguments, json),
-        Command::Status { check } => status::status(&open()?, check, json),
+        Command::Status { check, at } => status::status(&Setting::new(&open()?, at.now, None), check, json),
         Command::Explain { id } => explain::explain(&open()?, &id, json),
         Command::Log(arguments) => log::log(&bare()?, &arguments, json),
         Command::Verify => verify::verify(&bare()?, json),

@@ -1,15 +1,16 @@
-//! `mdos run` and `mdos resolve`: what a person asks for goes through the inbox.
+//! `mdos run`, `mdos accept` and `mdos resolve`: what a person asks for goes through the inbox.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use mdos_ledger::event::WorkState;
+use mdos_ledger::event::{FileDigest, When, WorkState};
 use mdos_ledger::inbox::{Action, Inbox, Request};
 use mdos_ledger::line::{Head, VERSION};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Standing, State};
-use mdos_ledger::{IntentId, OperationId, disk};
+use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
 use serde_json::json;
 
 use super::find_intent;
@@ -25,7 +26,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit> {
     let setting = Setting::new(root, None, None);
-    let (survey, recorder) = cycle::rehearse(&setting)?;
+    let cycle::Rehearsal { survey, recorder, .. } = cycle::rehearse(&setting)?;
     let (id, record) = find_intent(&recorder.state, id)?;
     let Some(intent) = survey.workspace.intents.get(id) else {
         let broken = survey.workspace.broken.iter().filter(|broken| broken.id == *id);
@@ -35,7 +36,13 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
             None => Err(usage(format!("the file of `{id}` is gone"), "`mdos status` lists the intents")),
         };
     };
-    let params = pairs(params)?;
+    let mut params = pairs(params)?;
+    let item = (intent.contract.timing.when == When::Each).then(|| {
+        let named =
+            params.remove("item").ok_or_else(|| usage(format!("`{id}` runs for a file"), "name it with item=PATH"))?;
+        workspace_file(root, named.as_ref())
+    });
+    let item = item.transpose()?;
     let bound = intent
         .contract
         .params
@@ -50,14 +57,44 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
 
     // If the same run is about to be repeated anyway, a second would have its effect twice.
     let mut repeats = record.open.iter().filter(|open| matches!(open.phase, Phase::Queued(_)));
-    let operation = match repeats.find(|open| open.started.as_ref().is_some_and(|started| started.params == bound)) {
+    let operation = match repeats.find(|open| {
+        open.started.as_ref().is_some_and(|started| started.params == bound && started.occasion.file == item)
+    }) {
         Some(repeat) => repeat.id.clone(),
-        None => post(root, recorder.durable_head, Action::Run { intent: id.clone(), params })?,
+        None => post(root, recorder.durable_head, Action::Run { intent: id.clone(), params, item })?,
     };
-    let mut told = false;
+    see_through(&setting, id, operation, json)
+}
+
+pub fn accept(root: &Root, path: &Path, json: bool) -> Result<Exit> {
+    let (file, (state, _)) = (workspace_file(root, path)?, State::load(&root.layout.ledger)?);
+    let made = state
+        .artifacts
+        .get(&file.path)
+        .ok_or_else(|| usage(format!("no intent made `{}`", file.path), "only an artifact can be accepted"))?;
+    let operation = post(root, state.head, Action::Accept(file))?;
+    see_through(&Setting::new(root, None, None), &made.intent, operation, json)
+}
+
+/// A file of the workspace, named from the current folder or from the workspace's top.
+fn workspace_file(root: &Root, named: &Path) -> Result<FileDigest> {
+    let workspace = &root.layout.workspace;
+    let places = [std::path::absolute(named)?, workspace.join(named), root.layout.root.join(named)];
+    let found = places.iter().find_map(|place| {
+        let path = WorkPath::below(workspace, &place.canonicalize().ok()?).ok()?;
+        Some(FileDigest { sha256: crate::observe::digest(place)?, path })
+    });
+    found.ok_or_else(|| {
+        usage(format!("{} is not a readable file in the workspace", named.display()), "check the spelling")
+    })
+}
+
+/// Runs a cycle, or waits for the one that is running, until the operation has an answer.
+fn see_through(setting: &Setting<'_>, id: &IntentId, operation: OperationId, json: bool) -> Result<Exit> {
+    let (root, mut told) = (setting.root, false);
     let result = loop {
         let mut seen = head_mark(root);
-        let summary = cycle::run(&setting, !json)?;
+        let summary = cycle::run(setting, !json)?;
         if let Some(summary) = &summary {
             report_setbacks(summary);
             told |= summary.outcomes.iter().any(|outcome| outcome.operation.as_ref() == Some(&operation));
@@ -80,7 +117,7 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
         }
     };
     let exit = answer(id, &(&result).into(), json, !told);
-    Ok(if result.is_unpublished() { Exit::Trouble } else { exit })
+    Ok(if result.is_unpublished() || result.retry_at().is_some() { Exit::Trouble } else { exit })
 }
 
 pub fn resolve(root: &Root, arguments: &Resolve, json: bool) -> Result<Exit> {
@@ -104,7 +141,7 @@ pub fn resolve(root: &Root, arguments: &Resolve, json: bool) -> Result<Exit> {
     post(root, unknown.head, Action::Resolve { operation: unknown.id.clone(), happened: arguments.happened })?;
     let standing = match settle()? {
         Some(()) => follow(root, &unknown.id)?.as_ref().map(Standing::from),
-        None => Bell::of(&root.layout).ring().map(|()| None)?,
+        None => Bell::of(&root.layout).ring(None).map(|()| None)?,
     };
     let standing =
         standing.unwrap_or_else(|| Standing::bare(WorkState::Waiting, "the running cycle will take the answer in"));

@@ -32,18 +32,25 @@ pub fn report_setbacks(summary: &Summary) {
 }
 
 fn dry_run(setting: &Setting<'_>, json: bool) -> Result<Exit> {
-    let (survey, recorder) = cycle::rehearse(setting)?;
+    let rehearsal = cycle::rehearse(setting)?;
+    let cycle::Rehearsal { survey, recorder, ready } = &rehearsal;
     if json {
-        let starts = survey.ready.iter().map(|due| json!({"intent": due.intent.id, "operation": due.operation}));
+        let starts = ready
+            .iter()
+            .map(|due| json!({"intent": due.intent.id, "operation": due.operation, "occasion": due.occasion}));
         let outcomes: Vec<_> = recorder.outcomes.iter().map(Told::from).collect();
         term::json(&json!({"would_run": starts.collect::<Vec<_>>(), "outcomes": outcomes}));
     } else {
-        let mut held = status::rows(&survey, &recorder.state);
+        let mut held = status::rows(setting, &rehearsal);
         held.retain(|row| row.state.needs_person() || row.state == WorkState::Waiting);
-        held.retain(|row| survey.ready.iter().all(|due| due.intent.id != row.intent));
+        held.retain(|row| {
+            ready.iter().all(|due| due.intent.id != row.intent) && !survey.deferred.contains_key(&row.intent)
+        });
         status::print(&held, &recorder.state);
-        for due in &survey.ready {
+        for due in ready {
             let unless = if due.intent.contract.blocks.check.is_some() { ", if its check block agrees" } else { "" };
+            let about = due.values.slot.clone().or(due.values.item.as_ref().map(ToString::to_string));
+            let unless = format!("{}{unless}", about.map(|about| format!(", for {about}")).unwrap_or_default());
             term::say(term::labelled(
                 term::GREEN,
                 "would run",
@@ -52,7 +59,10 @@ fn dry_run(setting: &Setting<'_>, json: bool) -> Result<Exit> {
                 &format!("from {}{unless}", due.intent.source),
             ));
         }
-        if survey.ready.is_empty() {
+        for (intent, producer) in &survey.deferred {
+            term::say(term::labelled(term::DIM, "may run", intent.as_str(), 0, &format!("after `{producer}`")));
+        }
+        if ready.is_empty() {
             term::say("Nothing would run.");
         }
     }

@@ -12,11 +12,9 @@ use mdos_ledger::{IntentId, OperationId, WorkPath};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cycle::{self, Setting, Survey};
+use crate::cycle::{self, Rehearsal, Setting};
 use crate::exit::Exit;
 use crate::lock::Lock;
-use crate::plan::Due;
-use crate::root::Root;
 use crate::term;
 
 #[derive(Serialize)]
@@ -29,13 +27,16 @@ pub struct Row {
     pub operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
-    /// Only a schedule has one.
+    /// The first slot or retry that is still owed.
     next_run: Option<Timestamp>,
+    /// That and the next few, as the intent's clock shows them.
+    #[serde(skip)]
+    pub upcoming: Vec<String>,
 }
 
-pub fn status(root: &Root, check: bool, json: bool) -> Result<Exit> {
-    let (survey, recorder) = cycle::rehearse(&Setting::new(root, None, None))?;
-    let (state, rows) = (&recorder.state, rows(&survey, &recorder.state));
+pub fn status(setting: &Setting<'_>, check: bool, json: bool) -> Result<Exit> {
+    let rehearsal = cycle::rehearse(setting)?;
+    let (state, rows) = (&rehearsal.recorder.state, rows(setting, &rehearsal));
     if json {
         term::json(&json!({"work": rows, "problems": state.problems}));
     } else if rows.is_empty() && state.problems.is_empty() {
@@ -43,10 +44,12 @@ pub fn status(root: &Root, check: bool, json: bool) -> Result<Exit> {
     } else {
         print(&rows, state);
     }
-    let is_stuck = state.open_operations().any(Operation::is_unpublished) && !Lock::is_held(&root.layout);
-    Ok(Exit::trouble_if(
-        check && (is_stuck || !state.problems.is_empty() || rows.iter().any(|row| row.state.is_trouble())),
-    ))
+    let is_stuck = state.open_operations().any(Operation::is_unpublished) && !Lock::is_held(&setting.root.layout);
+    let is_overdue = |row: &Row| {
+        state.intents.get(&row.intent).is_some_and(|record| record.overdue.is_some() && record.standing().needs_person)
+    };
+    let in_trouble = rows.iter().any(|row| row.state.is_trouble() || is_overdue(row));
+    Ok(Exit::trouble_if(check && (is_stuck || in_trouble || !state.problems.is_empty())))
 }
 
 /// What needs a person comes first.
@@ -57,27 +60,39 @@ pub fn print(rows: &[Row], state: &State) {
     }
     let (urgent, rest): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.state.needs_person());
     for row in urgent.into_iter().chain(rest) {
-        term::say(term::row(row.state, row.intent.as_str(), width, &row.reason));
+        let next = row.upcoming.first().map(|time| format!("; next run {time}")).unwrap_or_default();
+        term::say(term::row(row.state, row.intent.as_str(), width, &format!("{}{next}", row.reason)));
     }
 }
 
-pub fn rows(survey: &Survey, state: &State) -> Vec<Row> {
-    let row = |intent: &IntentId, source: Option<&WorkPath>, Standing { operation, state, reason, .. }| Row {
-        intent: intent.clone(),
-        source: source.cloned(),
-        line: None,
-        operation,
-        state,
-        reason,
-        next_run: None,
+pub fn rows(setting: &Setting<'_>, rehearsal: &Rehearsal) -> Vec<Row> {
+    let row = |intent: &IntentId, source: Option<&WorkPath>, Standing { operation, state, reason, .. }| {
+        let times = rehearsal.with_planner(intent, |planner| {
+            let show = |time: Timestamp| {
+                time.to_zoned_datetime(planner.outlook.zone().clone()).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
+            };
+            planner.outlook.next_runs().map(|time| (time, show(time))).unzip::<_, _, Vec<_>, Vec<_>>()
+        });
+        let (times, upcoming) = times.unwrap_or_default();
+        Row {
+            intent: intent.clone(),
+            source: source.cloned(),
+            line: None,
+            operation,
+            state,
+            reason,
+            next_run: times.first().copied(),
+            upcoming,
+        }
     };
-    let ready: BTreeMap<_, _> = survey.ready.iter().rev().map(|due| (&due.intent.id, due)).collect();
+    let state = &rehearsal.recorder.state;
+    let ready: BTreeMap<_, _> = rehearsal.ready.iter().map(|due| (&due.intent.id, due)).collect();
     let mut rows = Vec::new();
     for (id, record) in state.intents.iter().filter(|(_, record)| !record.removed || record.unknown().is_some()) {
-        rows.push(row(id, record.source(), standing(survey, id, record, ready.get(id).copied())));
+        rows.push(row(id, record.source(), standing(setting, rehearsal, id, record, ready.contains_key(id))));
     }
     // The ledger has one record for an id, and a second file with that id needs its row too.
-    for broken in &survey.workspace.broken {
+    for broken in &rehearsal.survey.workspace.broken {
         if state.intents.get(&broken.id).and_then(Record::source) != Some(&broken.source) {
             let standing = Standing::bare(WorkState::Invalid, &broken.diagnostics[0].to_string());
             rows.push(row(&broken.id, Some(&broken.source), standing));
@@ -87,28 +102,48 @@ pub fn rows(survey: &Survey, state: &State) -> Vec<Row> {
     rows
 }
 
-/// The ledger's word, unless the gate would now let through what it last saw held or ended.
-pub fn standing(survey: &Survey, id: &IntentId, record: &Record, ready: Option<&Due>) -> Standing {
-    let still_holds = record.latest().is_some_and(|latest| match &latest.phase {
-        Phase::Running | Phase::Queued(_) => true,
-        // Only running it can tell whether these have passed.
-        Phase::Held(held) => !held.closed && (held.check == Check::Precondition || held.state == WorkState::Failed),
-        _ => false,
-    });
-    match ready {
-        Some(_) if !still_holds => Standing::bare(WorkState::Waiting, "due in the next cycle"),
-        _ if survey.relieved.contains(id) => {
-            Standing::bare(WorkState::Idle, "what refused the last request is put right; ask again")
+/// The ledger's word, and what the next cycle would add to it.
+pub fn standing(
+    setting: &Setting<'_>,
+    rehearsal: &Rehearsal,
+    id: &IntentId,
+    record: &Record,
+    is_ready: bool,
+) -> Standing {
+    let (mut standing, when) = (record.standing(), record.seen.as_ref().map(|seen| seen.when));
+    let phase = record.latest().map(|latest| &latest.phase);
+    let is_outdated = match phase {
+        None => true,
+        // Only running it can tell whether a `check` or a copy would go better.
+        Some(Phase::Held(held)) => held.closed || held.check != Check::Precondition && held.state != WorkState::Failed,
+        Some(Phase::Running | Phase::Queued(_)) => false,
+        // What recurs is always about to run again, and its last result is still the news.
+        Some(_) => when == Some(When::Once) && standing.state != WorkState::Waiting,
+    };
+    let was_refused = matches!(phase, Some(Phase::Held(held)) if held.closed && held.check != Check::Precondition);
+    let is_edited = rehearsal
+        .with_planner(id, |planner| record.last_run.as_ref().is_some_and(|last| planner.outlook.is_edited_since(last)));
+    match rehearsal.survey.deferred.get(id) {
+        Some(producer) if is_outdated => {
+            return Standing::bare(WorkState::Waiting, &format!("it comes after `{producer}`"));
         }
-        _ => {
-            let mut standing = record.standing();
-            let ran = record.last_run.as_ref().and_then(|last| last.started.as_ref()).map(|started| started.contract);
-            let is_edited =
-                record.seen.as_ref().is_some_and(|seen| seen.when == When::Once && Some(seen.contract) != ran);
-            if standing.state == WorkState::Done && is_edited {
-                standing.reason += &format!("; edited since, and `mdos run {}` runs it again", shell_word(id.as_str()));
-            }
-            standing
+        _ if is_ready && is_outdated => return Standing::bare(WorkState::Waiting, "due in the next cycle"),
+        _ if was_refused && rehearsal.try_gate(setting, id) == Some(Ok(())) => {
+            return Standing::bare(
+                WorkState::Idle,
+                "its last request was dropped, and the gate has nothing against it now",
+            );
         }
+        _ if is_ready && when != Some(When::Schedule) && standing.state != WorkState::Waiting => {
+            standing.reason += "; due again"
+        }
+        _ if standing.state == WorkState::Done && when == Some(When::Once) && is_edited == Some(true) => {
+            standing.reason += &format!("; edited since, and `mdos run {}` runs it again", shell_word(id.as_str()));
+        }
+        _ => {}
     }
+    standing.reason.extend(
+        rehearsal.with_planner(id, |planner| planner.outlook.stopped()).flatten().map(|why| format!("; {why}")),
+    );
+    standing
 }

@@ -1,80 +1,78 @@
-//! The second half of a cycle: starts what is ready, up to `jobs` at once, until a survey finds nothing more.
+//! The second half of a cycle: starts what is ready, up to `jobs` at once, until a scan finds nothing more.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mdos_connectors::warden::Warden;
+use mdos_ledger::IntentId;
 use mdos_ledger::state::Outcome;
-use mdos_ledger::{Digest, IntentId, OperationId};
 
 use super::Cycle;
-use super::survey::survey;
-use crate::attempt;
+use super::queue::Queue;
+use super::survey::{Progress, Survey};
+use crate::attempt::{self, Made};
 use crate::lock::Bell;
-use crate::plan::Due;
-use crate::term::{self, Progress};
+use crate::{heartbeat, term};
 
 /// How often a busy cycle listens for the bell.
 const TICK: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-struct Queue {
-    waiting: VecDeque<Due>,
-    running: BTreeMap<IntentId, Instant>,
-    /// An operation that does not end, as when its `check` says no, is tried once for each text of its intent.
-    tried: BTreeSet<(OperationId, Digest)>,
+struct Dispatcher<'a> {
+    cycle: &'a Cycle<'a>,
+    survey: Survey,
+    queue: Queue,
+    /// Whether something has run since the last scan, which may have changed the workspace.
+    is_stale: bool,
 }
 
-impl Queue {
-    fn refill(&mut self, cycle: &Cycle<'_>) -> io::Result<()> {
-        let busy = self.running.keys().cloned().collect();
-        let mut recorder = cycle.recorder();
-        let ready = survey(cycle.setting, &mut recorder, &busy)?.ready;
-        self.waiting = ready
-            .into_iter()
-            .filter(|due| !self.tried.contains(&(due.operation.clone(), due.intent.source_digest)))
-            .collect();
+impl Dispatcher<'_> {
+    fn advance(&mut self, ended: Option<&IntentId>) -> io::Result<()> {
+        let mut recorder = self.cycle.recorder();
+        let progress = Progress { busy: &self.queue.busy(), ended, is_spent: &|due| self.queue.is_spent(due) };
+        let ready = self.survey.advance(self.cycle.setting, &mut recorder, &progress)?;
+        self.queue.extend(ready);
         // Whoever waits for a request reads its answer from the ledger.
         recorder.sync()
     }
 
-    /// An intent never overlaps itself, and each of its operations is planned knowing how the last one ended.
-    fn next(&mut self) -> Option<Due> {
-        let due = self.waiting.pop_front()?;
-        self.waiting.retain(|other| other.intent.id != due.intent.id);
-        self.running.insert(due.intent.id.clone(), Instant::now());
-        self.tried.insert((due.operation.clone(), due.intent.source_digest));
-        Some(due)
+    fn rescan(&mut self, is_later: bool) -> io::Result<()> {
+        self.queue.reset(is_later);
+        let now = (!is_later).then_some(self.survey.now);
+        self.survey = Survey::take(self.cycle.setting, &mut self.cycle.recorder(), &self.queue.busy(), now)?;
+        self.is_stale = false;
+        self.advance(None)
     }
 
-    fn describe(&self) -> String {
-        let running: Vec<_> =
-            self.running.iter().map(|(id, since)| format!("{id} ({} s)", since.elapsed().as_secs())).collect();
-        format!("{:>17}  {}; {} queued", "running", running.join(", "), self.waiting.len())
+    /// The address to ping, if the policy could be read.
+    fn heartbeat(&self) -> Option<String> {
+        let is_sound =
+            self.survey.workspace.policy.faults.is_empty() && self.cycle.setting.root.layout.workspace.is_dir();
+        self.cycle.setting.root.settings.heartbeat.clone().filter(|_| is_sound)
     }
 }
 
-pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) -> io::Result<()> {
-    let (bell, progress) = (Bell::of(&cycle.setting.root.layout), Progress::new(tell));
-    let (finished, results) = mpsc::channel();
-    let (mut queue, mut wardens) = (Queue::default(), Vec::<Warden>::new());
-    // Whether something has ended since the last survey, which may have made more work due.
-    let mut stale = true;
+/// Returns the heartbeat that the cycle has earned.
+pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) -> io::Result<Option<String>> {
+    let (bell, line) = (Bell::of(&cycle.setting.root.layout), term::Progress::new(tell));
+    // A ring from before this cycle is answered by its first scan, and the time in it is not this cycle's.
+    bell.answer();
+    let survey = Survey::take(cycle.setting, &mut cycle.recorder(), &Default::default(), None)?;
+    let mut dispatcher = Dispatcher { cycle, survey, queue: Queue::default(), is_stale: false };
+    dispatcher.advance(None)?;
+
+    let ((finished, results), mut wardens) = (mpsc::channel(), Vec::<Warden>::new());
     std::thread::scope(|scope| {
         loop {
-            let rung = bell.answer();
-            if rung {
-                queue.tried.clear();
+            if let Some(ring) = bell.answer() {
+                ring.now.map(|now| cycle.recorder().set_clock(now)).transpose()?;
+                dispatcher.rescan(true)?;
+                // This scan stands in for a cycle, and a monitor must not take a long job for a dead mdos.
+                dispatcher.heartbeat().map(|url| scope.spawn(move || heartbeat::ping(&url)));
+            } else if dispatcher.is_stale && dispatcher.queue.is_empty() {
+                dispatcher.rescan(false)?;
             }
-            if rung || stale && queue.waiting.is_empty() {
-                queue.refill(cycle)?;
-                stale = false;
-            }
-            while queue.running.len() < cycle.setting.jobs
-                && let Some(due) = queue.next()
-            {
+            while let Some(due) = dispatcher.queue.start_next(cycle.setting.jobs) {
                 let (finished, mut warden) = (finished.clone(), wardens.pop());
                 scope.spawn(move || {
                     let result = attempt::make(cycle, &due, &mut warden);
@@ -83,20 +81,31 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
             }
             for outcome in std::mem::take(&mut cycle.recorder().outcomes) {
                 if tell {
-                    progress.clear();
+                    line.clear();
                     term::outcome(&outcome);
                 }
                 outcomes.push(outcome);
             }
-            if queue.running.is_empty() {
-                progress.clear();
-                return Ok(());
+            if dispatcher.queue.is_empty() {
+                line.clear();
+                return Ok(dispatcher.heartbeat());
             }
-            progress.show(|| queue.describe());
+            line.show(|| dispatcher.queue.describe());
             if let Ok((intent, warden, result)) = results.recv_timeout(TICK) {
-                queue.running.remove(&intent);
+                dispatcher.queue.finish(&intent);
                 wardens.extend(warden);
-                stale |= result?;
+                match result? {
+                    Made::Outdated => dispatcher.rescan(false)?,
+                    made => {
+                        dispatcher.is_stale |= made == Made::Ran;
+                        // Between the files of an `each`, only a handler can have become due.
+                        if !dispatcher.queue.is_waiting(&intent)
+                            || cycle.recorder().state.intents.values().any(|record| !record.calls.is_empty())
+                        {
+                            dispatcher.advance(Some(&intent))?;
+                        }
+                    }
+                }
             }
         }
     })

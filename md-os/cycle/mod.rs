@@ -1,8 +1,11 @@
 //! One cycle, from taking the lock to building the reports.
 
 mod dispatch;
+mod intake;
+mod queue;
 mod recorder;
 mod survey;
+mod tallies;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard};
@@ -10,27 +13,26 @@ use std::sync::{Mutex, MutexGuard};
 use anyhow::Result;
 use jiff::Timestamp;
 use mdos_connectors::sandbox;
-use mdos_ledger::OperationId;
-use mdos_ledger::event::{Committed, Event};
+use mdos_ledger::event::{Committed, Event, FileOf};
 use mdos_ledger::inbox::{Action, Inbox};
 use mdos_ledger::journal::Journal;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::{Outcome, State};
-use mdos_workspace::intent::Intent;
+use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::policy::Policy;
 
 pub use recorder::{Recorder, random};
-pub use survey::{Survey, rehearse};
+pub use survey::{Rehearsal, rehearse};
 
 use crate::attempt::Stage;
 use crate::clock::Clock;
 use crate::gate::{Clearance, Gate};
 use crate::lock::{Bell, Lock};
-use crate::plan::Hold;
+use crate::plan::{Due, Hold};
 use crate::resolve::Resolved;
 use crate::root::Root;
-use crate::{plan, publish, report};
+use crate::{heartbeat, plan, publish, report};
 
 /// What stays the same for the length of a command.
 pub struct Setting<'a> {
@@ -52,14 +54,8 @@ impl<'a> Setting<'a> {
     }
 
     /// Asks the gate, as of today.
-    pub fn decide(
-        &self,
-        intent: &Intent,
-        resolved: &Resolved,
-        policy: &Policy,
-        state: &State,
-    ) -> Result<Clearance, Hold> {
-        self.gate.decide(intent, resolved, policy, state, self.clock.expiry_day())
+    pub fn decide(&self, due: &Due, resolved: &Resolved, policy: &Policy, state: &State) -> Result<Clearance, Hold> {
+        self.gate.decide(due, resolved, policy, state, self.clock.expiry_day())
     }
 }
 
@@ -93,14 +89,17 @@ pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
     let (bell, mut summary) = (Bell::of(layout), None);
     let mut lock = Lock::try_take(layout)?;
     if lock.is_none() {
-        bell.ring()?;
+        bell.ring(setting.clock.given())?;
     }
     // The holder looks at the bell after letting go, and the ringer tries the lock after ringing. So no ring is lost.
     while let Some(held) = match lock.take() {
         None if bell.is_ringing() => Lock::try_take(layout)?,
         held => held,
     } {
-        run_locked(setting, &held, tell, summary.get_or_insert_default())?;
+        let heartbeat = run_locked(setting, &held, tell, summary.get_or_insert_default())?;
+        // A slow monitor must not keep the next cycle out.
+        drop(held);
+        heartbeat.iter().for_each(|url| heartbeat::ping(url));
     }
     Ok(summary)
 }
@@ -109,8 +108,8 @@ pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
 pub fn settle(setting: &Setting<'_>, _lock: &Lock) -> Result<()> {
     let mut recorder = recover(setting)?;
     let mut letters = Inbox::of(&setting.root.layout.ledger).letters()?;
-    letters.retain(|letter| matches!(&letter.request, Ok(request) if !matches!(request.action, Action::Run { .. })));
-    survey::take_in(&setting.root.layout, letters, &mut recorder)?;
+    letters.retain(|letter| matches!(&letter.request, Ok(request) if matches!(request.action, Action::Resolve { .. })));
+    intake::take_in(&setting.root.layout, letters, &mut recorder)?;
     recorder.close()?;
     Ok(report::refresh(&setting.root.layout, &recorder.state)?)
 }
@@ -123,20 +122,20 @@ fn recover(setting: &Setting<'_>) -> Result<Recorder> {
     let torn = journal.set_aside_tail()?;
     // What a killed cycle wrote may never have been synced, and recovery is about to act on it.
     journal.sync()?;
-    let mut recorder = Recorder::new(state, Some(journal), setting.clock.clone());
+    let mut recorder = Recorder::new(state, Some(journal), setting);
     torn.into_iter().try_for_each(|event| recorder.note(event))?;
     recorder.record(plan::recovery(&recorder.state))?;
     Ok(recorder)
 }
 
-fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<()> {
+fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<Option<String>> {
     let (layout, recorder) = (&setting.root.layout, recover(setting)?);
     let unpublished = unpublished(&recorder.state);
 
     let cycle = Cycle { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default() };
     Stage::clear_all(layout);
     unpublished.iter().try_for_each(|(operation, committed)| cycle.publish(operation, committed))?;
-    dispatch::until_idle(&cycle, tell, &mut summary.outcomes)?;
+    let heartbeat = dispatch::until_idle(&cycle, tell, &mut summary.outcomes)?;
 
     let mut recorder = cycle.recorder();
     recorder.close()?;
@@ -145,12 +144,15 @@ fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summ
         Objects::of(&layout.ledger).clear_pending()?;
     }
     summary.setbacks.append(&mut setbacks);
-    Ok(report::refresh(layout, &recorder.state)?)
+    report::refresh(layout, &recorder.state)?;
+    Ok(heartbeat)
 }
 
 fn unpublished(state: &State) -> Vec<(OperationId, Committed)> {
     let committed = state.open_operations().filter_map(|operation| match &operation.phase {
-        Phase::Committed(committed) => Some((operation.id.clone(), committed.clone())),
+        Phase::Committed(committed) => {
+            Some((operation.id.clone(), Committed { intent: operation.intent.clone(), ..committed.clone() }))
+        }
         _ => None,
     });
     committed.collect()
@@ -165,10 +167,37 @@ impl Cycle<'_> {
         locked(&self.recorder)
     }
 
+    pub fn record_durably(&self, operation: &OperationId, event: Event) -> io::Result<()> {
+        let mut recorder = self.recorder();
+        recorder.record([(operation.clone(), event)]).and_then(|()| recorder.sync())
+    }
+
     /// The commit must be durable already.
     pub fn publish(&self, operation: &OperationId, committed: &Committed) -> io::Result<()> {
         let mut setbacks = locked(&self.setbacks);
-        match publish::publish(&self.setting.root.layout, operation, committed) {
+        let open = |recorder: &Recorder| {
+            recorder
+                .state
+                .intents
+                .get(&committed.intent)?
+                .open
+                .iter()
+                .find(|open| open.id == *operation)
+                .map(|open| open.appended.clone())
+        };
+        let already = open(&self.recorder()).unwrap_or_default();
+        let record = |path: &WorkPath| {
+            self.record_durably(
+                operation,
+                Event::Appended(FileOf { intent: committed.intent.clone(), path: path.clone() }),
+            )
+        };
+        match publish::publish(
+            &self.setting.root.layout,
+            operation,
+            committed,
+            &publish::Appending { already: &already, record: &record },
+        ) {
             Ok(published) => self.recorder().record([(operation.clone(), Event::Published(published))])?,
             Err(error) => setbacks.push(format!(
                 "`{}` is committed, and the next cycle will try to publish it: {error}",

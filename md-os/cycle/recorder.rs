@@ -1,15 +1,21 @@
 //! Turns events into entries and folds each into the state. Without a journal it only rehearses.
 
 use std::io;
+use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use mdos_ledger::event::{Event, SessionEnd, SessionStart};
 use mdos_ledger::journal::Journal;
 use mdos_ledger::line::{Entry, Head};
 use mdos_ledger::state::{Outcome, State};
-use mdos_ledger::{Digest, OperationId, SessionId};
+use mdos_ledger::{Digest, IntentId, OperationId, SessionId};
+use mdos_workspace::intent::Intent;
 
+use super::Setting;
+use super::tallies::Tallies;
 use crate::clock::Clock;
-use crate::plan::Step;
+use crate::plan::{Outlook, Planner, Step};
 
 pub struct Recorder {
     pub state: State,
@@ -17,6 +23,7 @@ pub struct Recorder {
     pub outcomes: Vec<Outcome>,
     /// The head that was read from the disk, before anything was added or rehearsed.
     pub durable_head: Head,
+    pub tallies: Tallies,
     journal: Option<Journal>,
     clock: Clock,
     /// Set by the first event, so that an idle cycle leaves no trace.
@@ -31,8 +38,9 @@ pub fn random() -> io::Result<Digest> {
 }
 
 impl Recorder {
-    pub fn new(state: State, journal: Option<Journal>, clock: Clock) -> Self {
-        Self { durable_head: state.head, state, outcomes: Vec::new(), journal, clock, session: None }
+    pub fn new(state: State, journal: Option<Journal>, setting: &Setting<'_>) -> Self {
+        let (tallies, clock) = (Tallies::load(&setting.root.layout), setting.clock.clone());
+        Self { durable_head: state.head, state, outcomes: Vec::new(), tallies, journal, clock, session: None }
     }
 
     pub fn is_live(&self) -> bool {
@@ -50,6 +58,32 @@ impl Recorder {
             let session = self.session()?;
             self.append(session, operation, event)
         })
+    }
+
+    /// Moves an intent's counted runs into the ledger, as must happen before anything else moves its marks.
+    pub fn flush_tally(&mut self, intent: &IntentId) -> io::Result<()> {
+        self.tallies.pending(intent, &self.state).cloned().map_or(Ok(()), |counted| self.note(Event::Counted(counted)))
+    }
+
+    /// Lends `look` all that is known of an intent.
+    pub fn with_planner<T>(
+        &self,
+        intent: &Arc<Intent>,
+        now: Timestamp,
+        look: impl FnOnce(&Planner<'_>) -> T,
+    ) -> Option<T> {
+        let marks_of = |id: &IntentId| self.tallies.marks(id, &self.state);
+        let record = self.state.intents.get(&intent.id)?;
+        let outlook = Outlook { intent, record, marks: marks_of(&intent.id), now, root_zone: &self.clock.zone };
+        Some(look(&Planner { outlook, intent, state: &self.state, marks_of: &marks_of }))
+    }
+
+    /// What follows is a new session, whose first entry says that its time was given.
+    pub fn set_clock(&mut self, now: Timestamp) -> io::Result<()> {
+        self.close()?;
+        self.session = None;
+        self.clock.set(now);
+        Ok(())
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
@@ -76,7 +110,7 @@ impl Recorder {
             runner: std::env::var("MDOS_RUNNER").ok().filter(|runner| !runner.is_empty()).unwrap_or_else(machine),
             timezone: self.clock.zone.iana_name().map_or_else(|| now.strftime("UTC%:z").to_string(), str::to_owned),
             utc_offset: now.offset().seconds(),
-            now_given: self.clock.is_given(),
+            now_given: self.clock.given().is_some(),
         };
         self.append(session, session.into(), Event::SessionStart(start)).map(|()| session)
     }

@@ -1,124 +1,172 @@
 //! The first half of a cycle: scan, plan, resolve and gate. `status`, `check`, `explain` and a dry run rehearse the
 //! same code, so that they cannot disagree with the cycle that follows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::sync::Arc;
 
 use anyhow::Result;
-use mdos_ledger::event::{Check, Event};
-use mdos_ledger::inbox::{Inbox, Letter};
-use mdos_ledger::objects::Objects;
+use jiff::Timestamp;
+use mdos_ledger::IntentId;
+use mdos_ledger::event::{Event, Overdue, When};
+use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
-use mdos_ledger::{Digest, IntentId, disk};
-use mdos_workspace::Diagnostic;
-use mdos_workspace::layout::Layout;
-use mdos_workspace::scan::{Workspace, scan};
+use mdos_workspace::intent::Intent;
+use mdos_workspace::scan::Workspace;
 
+use super::intake::scan_and_take_in;
 use super::{Recorder, Setting};
 use crate::lock::Lock;
-use crate::plan::{self, Due};
+use crate::observe::observe;
+use crate::plan::{self, Due, Hold, Plan, Planner};
 use crate::resolve::resolve;
 
+/// One scan of the workspace, and what has been planned from it so far.
 pub struct Survey {
     pub workspace: Workspace,
-    /// Files of the inbox that cannot be taken in.
-    pub refused: Vec<Diagnostic>,
-    /// What the gate lets through.
-    pub ready: Vec<Due>,
-    /// Intents whose last request was refused for a cause that is gone. Only a rehearsal looks.
-    pub relieved: BTreeSet<IntentId>,
+    /// Fixed for a scan, so that a job which outlasts its period does not keep the cycle going for ever.
+    pub now: Timestamp,
+    /// Intents that are planned only once the named producer has ended.
+    pub deferred: BTreeMap<IntentId, IntentId>,
+}
+
+/// What the cycle knows of its own progress.
+pub struct Progress<'a> {
+    /// Intents that are running or queued.
+    pub busy: &'a BTreeSet<IntentId>,
+    /// The intent that has just ended, if only what depends on that is to be planned.
+    pub ended: Option<&'a IntentId>,
+    /// Whether this cycle has had its go at an operation.
+    pub is_spent: &'a dyn Fn(&Due) -> bool,
 }
 
 /// What the next cycle would find, and the state in which it would start its first job.
-pub fn rehearse(setting: &Setting<'_>) -> Result<(Survey, Recorder)> {
+pub struct Rehearsal {
+    pub survey: Survey,
+    pub recorder: Recorder,
+    /// What the gate lets through.
+    pub ready: Vec<Due>,
+}
+
+pub fn rehearse(setting: &Setting<'_>) -> Result<Rehearsal> {
     let layout = &setting.root.layout;
     // Asked on both sides of the reading, since a cycle may start or end in between.
     let was_running = Lock::is_held(layout);
-    let (state, _) = State::load(&layout.ledger)?;
-    let mut recorder = Recorder::new(state, None, setting.clock.clone());
+    let mut recorder = Recorder::new(State::load(&layout.ledger)?.0, None, setting);
     if !was_running && !Lock::is_held(layout) {
         recorder.record(plan::recovery(&recorder.state))?;
     }
-    let mut survey = survey(setting, &mut recorder, &BTreeSet::new())?;
-    for (id, intent) in &survey.workspace.intents {
-        let latest = recorder.state.intents.get(id).and_then(|record| record.latest());
-        let refused = latest.is_some_and(
-            |latest| matches!(&latest.phase, Phase::Held(held) if held.closed && held.check != Check::Precondition),
-        );
-        if refused
-            && setting.decide(intent, &resolve(intent, layout), &survey.workspace.policy, &recorder.state).is_ok()
-        {
-            survey.relieved.insert(id.clone());
-        }
-    }
-    Ok((survey, recorder))
+    let running = recorder.state.open_operations().filter(|open| open.phase == Phase::Running);
+    let busy = running.map(|open| open.intent.clone()).collect();
+    let mut survey = Survey::take(setting, &mut recorder, &busy, None)?;
+    let ready = survey.advance(setting, &mut recorder, &Progress { busy: &busy, ended: None, is_spent: &|_| false })?;
+    Ok(Rehearsal { survey, recorder, ready })
 }
 
-pub(super) fn survey(setting: &Setting<'_>, recorder: &mut Recorder, busy: &BTreeSet<IntentId>) -> io::Result<Survey> {
-    let layout = &setting.root.layout;
-    // The inbox is read first, so that the scan has seen whatever a request names.
-    let letters = Inbox::of(&layout.ledger).letters()?;
-    let known: BTreeSet<Digest> =
-        recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
-    let mut workspace = scan(layout, &setting.root.settings.ignore, &|digest| known.contains(&digest));
-
-    // An unmounted vault is not one whose intents were all deleted.
-    if !layout.workspace.is_dir() && recorder.state.intents.values().any(|record| !record.removed) {
-        let absent = Diagnostic::new(
-            layout.show(&layout.workspace),
-            "the workspace is not there",
-            "mount it, or correct `workspace`",
-        );
-        workspace.problems.push(absent);
-        plan::problems(workspace.problems.iter(), &recorder.state)
-            .into_iter()
-            .try_for_each(|event| recorder.note(event))?;
-        return Ok(Survey { workspace, refused: Vec::new(), ready: Vec::new(), relieved: BTreeSet::new() });
-    }
-    for event in plan::changes(&workspace, &recorder.state, busy) {
-        if let (Event::IntentSeen(seen), true) = (&event, recorder.is_live()) {
-            Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical)?;
-        }
-        recorder.note(event)?;
+impl Survey {
+    /// `now` is that of an earlier scan, if no time is to have passed.
+    pub(super) fn take(
+        setting: &Setting<'_>,
+        recorder: &mut Recorder,
+        busy: &BTreeSet<IntentId>,
+        now: Option<Timestamp>,
+    ) -> io::Result<Self> {
+        let workspace = scan_and_take_in(setting.root, recorder, busy)?;
+        Ok(Self { workspace, now: now.unwrap_or_else(|| setting.clock.now()), deferred: BTreeMap::new() })
     }
 
-    let refused = take_in(layout, letters, recorder)?;
-    let problems = workspace.policy.faults.iter().chain(&workspace.problems).chain(&refused);
-    plan::problems(problems, &recorder.state).into_iter().try_for_each(|event| recorder.note(event))?;
+    /// Plans each intent after its producers, records the holds, and returns what may start.
+    pub(super) fn advance(
+        &mut self,
+        setting: &Setting<'_>,
+        recorder: &mut Recorder,
+        progress: &Progress<'_>,
+    ) -> io::Result<Vec<Due>> {
+        recorder.record(plan::calls(&recorder.state))?;
+        let unusable = recorder.state.intents.iter().filter(|(_, record)| record.removed || record.invalid.is_some());
+        let stranded: Vec<_> = unusable.flat_map(|(id, record)| plan::stranded(id, record, &recorder.state)).collect();
+        recorder.record(stranded)?;
 
-    let plan = plan::due(&workspace, &recorder.state, busy);
-    recorder.record(plan.steps)?;
-    let mut ready = Vec::new();
-    for due in plan.due {
-        // One at a time: the next is planned when this one has ended.
-        if ready.last().is_some_and(|last: &Due| last.intent.id == due.intent.id) {
-            continue;
+        let (mut ready, mut unsettled) = (Vec::new(), BTreeSet::new());
+        let intents = self.workspace.order.iter().map(|id| &self.workspace.intents[id]);
+        // Listeners go last, to hear of all that this pass finds.
+        let (listeners, others): (Vec<_>, Vec<_>) =
+            intents.partition(|intent| intent.contract.timing.when == When::Attention);
+        for intent in others.into_iter().chain(listeners) {
+            let (id, when) = (&intent.id, intent.contract.timing.when);
+            let Some(record) = recorder.state.intents.get(id).filter(|_| !progress.busy.contains(id)) else { continue };
+            let mut producers = intent.contract.inputs.edges.iter().map(|edge| &edge.from);
+            let is_asked = record.open.iter().any(|open| matches!(open.phase, Phase::Queued(_)));
+            let is_touched =
+                progress.ended.is_none_or(|ended| ended == id || producers.clone().any(|producer| producer == ended));
+            let was_deferred = self.deferred.remove(id).is_some();
+            if !is_touched && !is_asked && !was_deferred && when != When::Attention {
+                continue;
+            }
+            let awaited = producers.find(|producer| progress.busy.contains(producer) || unsettled.contains(producer));
+            if let Some(producer) = awaited.filter(|_| when != When::Manual || !record.open.is_empty()) {
+                self.deferred.insert(id.clone(), producer.clone());
+                unsettled.insert(id);
+                continue;
+            }
+            let cleared = self.plan(setting, recorder, intent, progress)?;
+            unsettled.extend((!cleared.is_empty()).then_some(id));
+            ready.extend(cleared);
         }
-        match setting.decide(&due.intent, &resolve(&due.intent, layout), &workspace.policy, &recorder.state) {
-            Ok(_) => ready.push(due),
-            Err(hold) => recorder.record(hold.step(&due.intent.id, &due.operation, &recorder.state))?,
-        }
+        Ok(ready)
     }
-    Ok(Survey { workspace, refused, ready, relieved: BTreeSet::new() })
+
+    fn plan(
+        &self,
+        setting: &Setting<'_>,
+        recorder: &mut Recorder,
+        intent: &Arc<Intent>,
+        progress: &Progress<'_>,
+    ) -> io::Result<Vec<Due>> {
+        let (layout, id) = (&setting.root.layout, &intent.id);
+        let today = setting.clock.zone.to_datetime(self.now).date();
+        if recorder.tallies.pending(id, &recorder.state).is_some_and(|counted| counted.day != today) {
+            recorder.flush_tally(id)?;
+        }
+        let plan = |planner: &Planner<'_>| (planner.plan(&observe(planner, layout)), planner.outlook.newly_overdue());
+        let (Plan { notes, steps, due }, overdue) = recorder.with_planner(intent, self.now, plan).unwrap_or_default();
+        for note in notes {
+            recorder.flush_tally(id).and_then(|()| recorder.note(note))?;
+        }
+        recorder.record(steps)?;
+
+        let mut cleared = Vec::<Due>::new();
+        for due in due.into_iter().filter(|due| !(progress.is_spent)(due)) {
+            // One at a time, each planned knowing how the last one ended. Only the files of an `each` queue together.
+            if cleared
+                .first()
+                .is_some_and(|first| (first.occasion.cause, due.occasion.cause) != (Cause::Item, Cause::Item))
+            {
+                break;
+            }
+            match setting.decide(&due, &resolve(&due, layout), &self.workspace.policy, &recorder.state) {
+                Ok(_) => cleared.push(due),
+                Err(hold) => recorder.record(hold.step(id, &due.operation, &due.occasion, &recorder.state))?,
+            }
+        }
+        if let Some(reason) = overdue.filter(|_| cleared.is_empty()) {
+            recorder.note(Event::IntentOverdue(Overdue { intent: id.clone(), reason }))?;
+        }
+        Ok(cleared)
+    }
 }
 
-/// Returns the letters that are refused. The others leave the inbox once the ledger holds them.
-pub(super) fn take_in(layout: &Layout, letters: Vec<Letter>, recorder: &mut Recorder) -> io::Result<Vec<Diagnostic>> {
-    let (mut taken, mut refused) = (Vec::new(), Vec::new());
-    for letter in letters {
-        match letter.request.and_then(|request| plan::take_in(&request, &recorder.state)) {
-            Ok(steps) => recorder.record(steps).map(|()| taken.push(letter.path))?,
-            Err(cause) => refused.push(Diagnostic::new(
-                layout.show(&letter.path),
-                format!("this request is refused: {cause}"),
-                "delete it",
-            )),
-        }
+impl Rehearsal {
+    pub fn with_planner<T>(&self, id: &IntentId, look: impl FnOnce(&Planner<'_>) -> T) -> Option<T> {
+        self.recorder.with_planner(self.survey.workspace.intents.get(id)?, self.survey.now, look)
     }
-    if recorder.is_live() && !taken.is_empty() {
-        recorder.sync()?;
-        taken.iter().try_for_each(|path| disk::remove(path))?;
+
+    /// What the gate would say to a plain run of an intent; `None` if that depends on values which a caller gives.
+    pub fn try_gate(&self, setting: &Setting<'_>, id: &IntentId) -> Option<Result<(), Hold>> {
+        let mut due = self.with_planner(id, |planner| planner.probe().ok().or_else(|| planner.unfilled()))??;
+        due.handed = due.handed.or(Ok(Vec::new()));
+        let resolved = resolve(&due, &setting.root.layout);
+        Some(setting.decide(&due, &resolved, &self.survey.workspace.policy, &self.recorder.state).map(drop))
     }
-    Ok(refused)
 }

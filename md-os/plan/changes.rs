@@ -72,11 +72,26 @@ fn former_id<'a>(intent: &Intent, state: &State, vacated: &BTreeMap<&'a IntentId
 }
 
 fn describe(intent: &Intent) -> Seen {
+    let timing = &intent.contract.timing;
+    let zone = timing.timezone.as_ref().and_then(|zone| zone.iana_name()).map(|name| format!(" in {name}"));
     Seen {
         intent: intent.id.clone(),
         source: intent.source.clone(),
         title: intent.title.clone(),
-        when: intent.contract.when,
+        when: timing.when,
+        schedule: timing.schedule.as_ref().map(|schedule| format!("{}{}", schedule.as_str(), zone.unwrap_or_default())),
+        project: intent.project.clone(),
+        from: intent
+            .contract
+            .inputs
+            .edges
+            .iter()
+            .map(|edge| edge.from.clone())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect(),
+        on_failure: timing.on_failure.clone(),
+        on_recovery: timing.on_recovery.clone(),
         enabled: intent.enabled,
         contract: intent.digest,
         behaviour: intent.behaviour,

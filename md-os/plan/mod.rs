@@ -2,19 +2,23 @@
 
 mod changes;
 mod due;
+mod edges;
 mod recovery;
 mod requests;
+mod triggers;
 
 use mdos_ledger::OperationId;
 use mdos_ledger::event::{Check, Event, Held, WorkState};
+use mdos_ledger::occasion::Occasion;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
 use mdos_ledger::{IntentId, text::clip};
 
 pub use changes::{changes, problems};
-pub use due::{Due, due};
-pub use recovery::{cut_short, recovery};
-pub use requests::take_in;
+pub use due::{Due, Plan, Planner, stranded};
+pub use recovery::{cut_short, recovery, retry_at};
+pub use requests::{calls, take_in};
+pub use triggers::{Outlook, Sight};
 
 /// An event, and the operation that it belongs to.
 pub type Step = (OperationId, Event);
@@ -37,12 +41,20 @@ impl Hold {
     }
 
     /// The entry for this hold, unless the ledger has it already: a hold is written once per change of reason.
-    pub fn step(self, intent: &IntentId, operation: &OperationId, state: &State) -> Option<Step> {
+    pub fn step(self, intent: &IntentId, operation: &OperationId, occasion: &Occasion, state: &State) -> Option<Step> {
         let open = state.intents.get(intent).and_then(|record| record.open.iter().find(|open| open.id == *operation));
         // A person who asked and was refused must not be surprised by a run next week.
-        let is_fresh_request = open.is_some_and(|open| open.request.is_some() && open.started.is_none());
+        let is_fresh_request = open.is_some_and(|open| open.occasion.cause.is_persons() && open.started.is_none());
         let closed = is_fresh_request && self.state != WorkState::AwaitingApproval;
-        let held = Held { intent: intent.clone(), state: self.state, check: self.check, reason: self.reason, closed };
+        let held = Held {
+            intent: intent.clone(),
+            cause: occasion.cause,
+            file: occasion.file.clone(),
+            state: self.state,
+            check: self.check,
+            reason: self.reason,
+            closed,
+        };
         let is_new = open.is_none_or(|open| !matches!(&open.phase, Phase::Held(before) if *before == held));
         is_new.then(|| (operation.clone(), Event::Held(held)))
     }

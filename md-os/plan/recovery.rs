@@ -1,5 +1,6 @@
-//! What becomes of operations that a crash cut short.
+//! What becomes of operations that went wrong, or that a crash cut short.
 
+use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::event::{Committed, Ended, Event, Evidence, Run, Started};
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
@@ -8,6 +9,15 @@ use super::Step;
 
 /// A job that takes the machine down with it must not do so for ever.
 const MAX_INTERRUPTED_ATTEMPTS: u32 = 3;
+
+const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
+const MAX_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
+
+/// When to try again after a bad end. A `write` that may have half happened is never tried again unasked.
+pub fn retry_at(started: &Started, retryable: bool, attempts: u32, now: Timestamp) -> Option<Timestamp> {
+    let backoff = FIRST_BACKOFF.saturating_mul(1 << (started.attempt - 1).min(16)).min(MAX_BACKOFF);
+    now.checked_add(backoff).ok().filter(|_| started.attempt < attempts && (retryable || started.is_safe_to_repeat()))
+}
 
 /// For when no attempt is alive: ends those that never ended, and commits what a person attested.
 pub fn recovery(state: &State) -> Vec<Step> {
@@ -43,6 +53,7 @@ pub(super) fn attested(intent: &mdos_ledger::IntentId) -> Event {
         intent: intent.clone(),
         evidence: vec![Evidence::Person],
         artifacts: Vec::new(),
+        moves: None,
         run: Run::default(),
     })
 }

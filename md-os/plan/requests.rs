@@ -1,8 +1,10 @@
-//! What a request from the inbox adds to the ledger.
+//! What a request from the inbox, or the call of a handler, adds to the ledger.
 
 use mdos_ledger::event::{Event, Requested, Resolved, WorkState};
 use mdos_ledger::inbox::{Action, Request};
-use mdos_ledger::state::State;
+use mdos_ledger::occasion::{Cause, Occasion};
+use mdos_ledger::state::{Call, State};
+use mdos_ledger::{IntentId, OperationId};
 
 use super::Step;
 
@@ -15,10 +17,19 @@ pub fn take_in(request: &Request, state: &State) -> Result<Vec<Step>, String> {
         Action::Run { intent, .. } if state.intents.get(intent).is_none_or(|record| record.removed) => {
             Err(format!("it asks for `{intent}`, and there is no such intent"))
         }
-        Action::Run { intent, params } => Ok(vec![(
-            request.id.clone(),
-            Event::Requested(Requested { intent: intent.clone(), params: params.clone() }),
+        Action::Run { intent, params, item } => Ok(vec![requested(
+            &request.id,
+            intent,
+            Occasion { params: params.clone(), file: item.clone(), ..Cause::Request.into() },
         )]),
+        Action::Accept(file) => {
+            let made = state.artifacts.get(&file.path).ok_or_else(|| format!("no intent made `{}`", file.path))?;
+            Ok(vec![requested(
+                &request.id,
+                &made.intent,
+                Occasion { file: Some(file.clone()), ..Cause::Accept.into() },
+            )])
+        }
         Action::Resolve { operation, happened } => {
             let answered = state.open_operations().find(|open| open.id == *operation && open.head == request.answers);
             let Some(unknown) = answered.filter(|open| open.state() == WorkState::Unknown) else {
@@ -32,4 +43,15 @@ pub fn take_in(request: &Request, state: &State) -> Result<Vec<Step>, String> {
             Ok(events.map(|event| (operation.clone(), event)).collect())
         }
     }
+}
+
+/// Queues the handlers that are owed a call. The debt is in the state, so a crash cannot lose it.
+pub fn calls(state: &State) -> Vec<Step> {
+    let calls = state.intents.values().flat_map(|record| &record.calls);
+    let occasion = |call: &Call| Occasion { facts: Some(Box::new(call.facts.clone())), ..Cause::Handler.into() };
+    calls.map(|call| requested(&call.operation, &call.handler, occasion(call))).collect()
+}
+
+fn requested(operation: &OperationId, intent: &IntentId, occasion: Occasion) -> Step {
+    (operation.clone(), Event::Requested(Requested { intent: intent.clone(), occasion }))
 }

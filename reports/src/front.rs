@@ -4,7 +4,7 @@ use mdos_ledger::event::WorkState;
 use mdos_ledger::state::State;
 
 use crate::journal::tally;
-use crate::markdown::{Page, badge, code, intent_link, message, text};
+use crate::markdown::{Page, badge, code, intent_link, link, message, text};
 
 const MAX_ROWS: usize = 300;
 const MAX_DAYS: usize = 14;
@@ -31,6 +31,11 @@ pub fn page(state: &State) -> String {
         [intent_link(id, ""), badge(standing.state), title]
     });
     page.table(["Intent", "State", "What it is for"], rows, MAX_ROWS);
+
+    let projects: Vec<_> =
+        crate::project::all(state).keys().take(MAX_ROWS).map(|name| link(name, "projects")).collect();
+    let projects = if projects.is_empty() { String::new() } else { format!(" Projects: {}.", projects.join(", ")) };
+    page.block(format!("The [graph](graph.md) shows how they depend on each other.{projects}"));
 
     if !state.days.is_empty() {
         page.block("## Journal");

@@ -5,7 +5,7 @@ use mdos_ledger::operation::{Operation, evidence};
 use mdos_ledger::state::Record;
 use mdos_ledger::text::{count, duration};
 
-use crate::markdown::{Page, badge, code, message, text};
+use crate::markdown::{Page, badge, code, intent_link, link, message, text};
 
 const MAX_ROWS: usize = 50;
 
@@ -17,7 +17,15 @@ pub fn page(id: &IntentId, record: &Record) -> String {
     let mut facts = vec![format!("- Id: {}", code(id.as_str()))];
     facts.extend(record.source().map(|source| format!("- Source: {}", code(source.as_str()))));
     if let Some(seen) = &record.seen {
-        facts.push(format!("- When: {}", seen.when));
+        facts.push(format!("- When: {}", seen.schedule.as_deref().map_or(seen.when.to_string(), code)));
+        facts.extend(
+            seen.from.iter().take(MAX_ROWS).map(|producer| format!("- Takes from: {}", intent_link(producer, "../"))),
+        );
+        facts.extend(seen.project.iter().map(|project| format!("- Project: {}", link(project, "../projects"))));
+        facts.extend(
+            (record.marks.counted > 0)
+                .then(|| format!("- Runs that changed nothing, and were only counted: {}", record.marks.counted)),
+        );
         facts.push(format!("- Contract: `{}`", seen.contract.short()));
     }
     page.block(facts.join("\n"));

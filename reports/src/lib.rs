@@ -1,9 +1,11 @@
 //! The reports: a pure function of the folded ledger, so that they can always be made again, byte for byte.
 
 mod front;
+mod graph;
 mod intent;
 mod journal;
 mod markdown;
+mod project;
 mod summary;
 
 use std::collections::BTreeMap;
@@ -13,7 +15,7 @@ use mdos_ledger::state::State;
 /// Written last, and names the head that it was made from. So it shows whether the other reports are up to date.
 pub const SUMMARY: &str = "state.json";
 /// The folders in which every file is a report.
-pub const FOLDERS: [&str; 2] = ["intents", "journal"];
+pub const FOLDERS: [&str; 3] = ["intents", "journal", "projects"];
 
 pub use summary::head_of;
 
@@ -26,6 +28,12 @@ pub fn render(state: &State) -> BTreeMap<String, String> {
         pages.extend(
             state.days.iter().map(|(date, day)| (format!("journal/{date}.md"), journal::page(*date, day, state))),
         );
+        pages.extend(
+            project::all(state)
+                .iter()
+                .map(|(name, members)| (format!("projects/{name}.md"), project::page(name, members))),
+        );
+        pages.insert("graph.md".to_owned(), graph::page(state));
         pages.insert(SUMMARY.to_owned(), summary::page(state));
     }
     pages

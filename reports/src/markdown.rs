@@ -78,12 +78,16 @@ pub fn code(raw: &str) -> String {
 
 /// A link to an intent's page from a page that is `up` from the top of the reports.
 pub fn intent_link(id: &IntentId, up: &str) -> String {
+    link(id, &format!("{up}intents"))
+}
+
+pub fn link(id: &IntentId, folder: &str) -> String {
     let target = id.as_str().bytes().fold(String::new(), |mut target, byte| {
         let plain = byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         let _ = if plain { write!(target, "{}", byte as char) } else { write!(target, "%{byte:02X}") };
         target
     });
-    format!("[{}]({up}intents/{target}.md)", text(id.as_str()))
+    format!("[{}]({folder}/{target}.md)", text(id.as_str()))
 }
 
 pub fn badge(state: WorkState) -> String {

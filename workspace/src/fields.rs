@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use mdos_ledger::IntentId;
+
 use crate::diagnostic::{Fault, fault, suggest};
+use crate::glob::composed;
 use crate::yaml::{Key, Node, Value};
 
 /// Keys that editors add to any note.
@@ -127,6 +130,10 @@ impl Node {
         let number = self.text()?.parse().ok().filter(|number| (1..=max).contains(number));
         number
             .ok_or_else(|| self.fault("this is not a number in range", format!("give a whole number from 1 to {max}")))
+    }
+
+    pub fn intent_id(&self) -> Result<IntentId, Fault> {
+        IntentId::new(composed(self.text()?)).map_err(|cause| self.fault(cause, "choose another name"))
     }
 
     pub fn duration(&self) -> Result<Duration, Fault> {

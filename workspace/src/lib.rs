@@ -1,14 +1,18 @@
 //! Reads what people write (settings, intents, policies and manifests) into types, or says exactly what is wrong.
 
+pub mod append;
+pub mod crontab;
 mod diagnostic;
 mod fields;
 pub mod glob;
+mod graph;
 pub mod intent;
 pub mod layout;
 pub mod manifest;
 mod note;
 pub mod policy;
 pub mod scan;
+pub mod schedule;
 pub mod schema;
 pub mod settings;
 mod source;

@@ -24,6 +24,8 @@ const PEEK_BYTES: u64 = 4096;
 #[derive(Debug, Default)]
 pub struct Workspace {
     pub intents: BTreeMap<IntentId, Arc<Intent>>,
+    /// The same intents, each after those that it takes inputs from.
+    pub order: Vec<IntentId>,
     pub broken: Vec<Broken>,
     pub policy: Policy,
     /// Other files that cannot be used.
@@ -75,6 +77,7 @@ pub fn scan(layout: &Layout, ignore: &[Glob], is_known: &dyn Fn(Digest) -> bool)
         }
     }
     workspace.admit(found);
+    workspace.link(layout);
     workspace
 }
 

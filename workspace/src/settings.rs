@@ -14,8 +14,8 @@ pub const FILE_NAME: &str = "mdos.yaml";
 pub const MAX_JOBS: u32 = 256;
 
 const KEYS: Keys = Keys {
-    known: &["workspace", "timezone", "jobs", "ignore", "tools"],
-    reserved: &["secrets", "models", "heartbeat", "signing_key"],
+    known: &["workspace", "timezone", "jobs", "ignore", "tools", "heartbeat"],
+    reserved: &["secrets", "models", "signing_key"],
 };
 
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,7 @@ pub struct Settings {
     pub jobs: Option<u32>,
     pub ignore: Vec<Glob>,
     pub tools: Vec<String>,
+    pub heartbeat: Option<String>,
 }
 
 impl Settings {
@@ -37,6 +38,10 @@ impl Settings {
         let settings = Self {
             workspace: fields.take("workspace", &mut faults, owned),
             timezone: fields.take("timezone", &mut faults, timezone),
+            heartbeat: fields.take("heartbeat", &mut faults, |node| match node.text()? {
+                url if url.starts_with("https://") || url.starts_with("http://") => Ok(url.to_owned()),
+                _ => Err(node.fault("this is not a web address", "start it with `https://`")),
+            }),
             jobs: fields.take("jobs", &mut faults, |node| node.whole_number(MAX_JOBS)),
             ignore: fields.take("ignore", &mut faults, |node| node.each(glob)).unwrap_or_default(),
             tools: fields.take("tools", &mut faults, |node| node.each(owned)).unwrap_or_default(),

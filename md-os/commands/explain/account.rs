@@ -2,6 +2,7 @@
 
 use mdos_ledger::event::{Artifact, Check, Enforced, Evidence, Inputs, Params, Run, WorkState};
 use mdos_ledger::line::Head;
+use mdos_ledger::occasion::Occasion;
 use mdos_ledger::operation::{Operation, Phase, evidence};
 use mdos_ledger::state::Standing;
 use mdos_ledger::text::count;
@@ -24,6 +25,7 @@ pub struct Meant {
     pub contract: Option<Digest>,
     pub text: String,
     pub params: Params,
+    pub occasion: Option<Occasion>,
 }
 
 #[derive(Clone, Serialize)]
@@ -121,10 +123,10 @@ impl Account {
         });
         let mut request = Request {
             valid: false,
-            epistemic: match gated(Check::State, inputs.unwrap_or("its inputs are there".into())) {
-                passed if passed.ok == Some(true) => passed,
-                _ => unreached(),
-            },
+            epistemic: gated(
+                Check::Epistemic,
+                inputs.unwrap_or("nothing is wrong with the origin or age of its inputs".into()),
+            ),
             semantic: gated(Check::Semantic, "it resolves to one well-formed contract".into()),
             state: gated(
                 if held == Some(Check::Precondition) { Check::Precondition } else { Check::State },
@@ -151,7 +153,10 @@ impl Account {
         execution.valid = request.valid && all(&[&execution.capability, &execution.approval, &execution.brokered]);
 
         let committed = operation.and_then(Operation::committed);
-        let [executed, verified, is_committed] = match (committed, standing.state) {
+        // While a retry is due, the answers are about the attempt before it.
+        let ended = operation
+            .and_then(|operation| if let Phase::Ended(state, _) = operation.phase { Some(state) } else { None });
+        let [executed, verified, is_committed] = match (committed, ended.unwrap_or(standing.state)) {
             (Some(committed), _) => [
                 answer(
                     true,

@@ -21,12 +21,14 @@ use crate::term::{self, BOLD, DIM, GREEN, RED};
 const MAX_LINES: usize = 12;
 
 pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
-    let (survey, recorder) = cycle::rehearse(&Setting::new(root, None, None))?;
+    let setting = Setting::new(root, None, None);
+    let rehearsal = cycle::rehearse(&setting)?;
+    let cycle::Rehearsal { survey, recorder, ready } = &rehearsal;
     let (state, ledger) = (&recorder.state, &root.layout.ledger);
     let (intent, standing, cleared) = match find_intent(state, id) {
         Ok((intent, record)) => {
-            let ready = survey.ready.iter().find(|due| due.intent.id == *intent);
-            (Some(intent.clone()), Some(status::standing(&survey, intent, record, ready)), ready.is_some())
+            let ready = ready.iter().any(|due| due.intent.id == *intent);
+            (Some(intent.clone()), Some(status::standing(&setting, &rehearsal, intent, record, ready)), ready)
         }
         Err(_) => (None, None, false),
     };
@@ -55,6 +57,7 @@ pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
             .map_or(current.map(|current| current.contract.text.clone()), |started| prose(root, started.contract))
             .unwrap_or_default(),
         params: started.map(|started| started.params.clone()).unwrap_or_default(),
+        occasion: operation.map(|operation| operation.occasion.clone()),
         id: intent,
     };
     let account = Account::new(meant, standing, operation, cleared, entries);
@@ -84,6 +87,18 @@ fn print(root: &Root, Account { intent, request, execution, operation, evidence 
     term::say(format!("\n{BOLD}What was meant{BOLD:#}"));
     indented(intent.text.lines().filter(|line| !line.trim().is_empty()).take(MAX_LINES).map(str::to_owned));
     indented(intent.params.iter().map(|(name, value)| format!("with {name}={value}")));
+    indented(intent.occasion.iter().map(|occasion| {
+        let caller = occasion
+            .facts
+            .as_ref()
+            .map(|facts| format!("{} of {}", facts.event, facts.first.source.as_deref().unwrap_or_default()));
+        let about = occasion
+            .slot
+            .map(|slot| slot.to_string())
+            .or(occasion.file.as_ref().map(|file| file.path.to_string()))
+            .or(caller);
+        format!("cause: {} {}", occasion.cause, about.unwrap_or_default()).trim_end().to_owned()
+    }));
     let contract = intent.contract.map(|digest| format!(", contract {}", digest.short())).unwrap_or_default();
     indented(intent.source.iter().map(|source| format!("({source}{contract})")));
 

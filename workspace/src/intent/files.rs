@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
-use mdos_ledger::WorkPath;
-use mdos_ledger::event::Effect;
+use mdos_ledger::event::{Append, Effect};
+use mdos_ledger::{IntentId, WorkPath};
 use serde::Serialize;
 
 use crate::diagnostic::Fault;
-use crate::fields::{Fields, Keys, unsupported};
+use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
 use crate::schema::Schema;
 use crate::yaml::{Node, Value};
@@ -17,6 +18,16 @@ use crate::yaml::{Node, Value};
 pub struct Inputs {
     pub include: Vec<Glob>,
     pub exclude: Vec<Glob>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edges: Vec<Edge>,
+}
+
+/// `{from: INTENT}`
+#[derive(Clone, Debug, Serialize)]
+pub struct Edge {
+    pub from: IntentId,
+    pub path: Option<Glob>,
+    pub max_age: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -27,6 +38,8 @@ pub struct Output {
     pub tree: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Schema>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub append: Option<Append>,
     #[serde(skip)]
     pub(super) schema_span: Range<usize>,
 }
@@ -42,28 +55,51 @@ pub struct Needs {
 
 impl Inputs {
     pub fn is_empty(&self) -> bool {
-        self.include.is_empty() && self.exclude.is_empty()
+        self.include.is_empty() && self.exclude.is_empty() && self.edges.is_empty()
     }
 
     pub(super) fn read(node: &Node) -> Result<Self, Fault> {
         let mut inputs = Self::default();
         node.each(|item| {
             if matches!(item.value, Value::Map(_)) {
-                Fields::of(item, &Keys { known: &[], reserved: &["from", "path", "max_age"] })?;
+                let fields = Fields::of(item, &Keys { known: &["from", "path", "max_age"], reserved: &[] })?;
+                let from = fields
+                    .get("from")
+                    .ok_or_else(|| item.fault("this input has no `from`", "add one, or give a plain path"))?;
+                let path = fields.read("path", |node| glob(node, node.text()?))?;
+                inputs.edges.push(Edge {
+                    from: from.intent_id()?,
+                    path,
+                    max_age: fields.read("max_age", Node::duration)?,
+                });
+            } else if let Some(excluded) = item.text()?.strip_prefix('!') {
+                inputs.exclude.push(glob(item, excluded)?);
+            } else {
+                inputs.include.push(glob(item, item.text()?)?);
             }
-            let (list, text) = match item.text()?.strip_prefix('!') {
-                Some(excluded) => (&mut inputs.exclude, excluded),
-                None => (&mut inputs.include, item.text()?),
-            };
-            let path = work_path(item, text, "name other files under `needs.read`")?;
-            let glob = Glob::new(&format!("{path}{}", if text.ends_with('/') { "/" } else { "" }));
-            list.push(glob.map_err(|cause| {
-                item.fault(format!("this is not a glob: {cause}"), "put `\\` before a literal `[` or `{`")
-            })?);
             Ok(())
         })?;
         Ok(inputs)
     }
+}
+
+fn glob(node: &Node, text: &str) -> Result<Glob, Fault> {
+    let path = work_path(node, text, "name other files under `needs.read`")?;
+    let glob = Glob::new(&format!("{path}{}", if text.ends_with('/') { "/" } else { "" }));
+    glob.map_err(|cause| node.fault(format!("this is not a glob: {cause}"), "put `\\` before a literal `[` or `{`"))
+}
+
+/// `mode` and `under`.
+fn append(fields: &Fields<'_>) -> Result<Option<Append>, Fault> {
+    let appends = fields.read("mode", |node| node.word(&[("replace", false), ("append", true)]))?.unwrap_or_default();
+    let under = fields.read("under", |node| match node.text()? {
+        _ if !appends => Err(node.fault("`under` says where to append", "add `mode: append`")),
+        heading if heading.contains('\n') || heading.trim_matches(['#', ' ']).is_empty() => {
+            Err(node.fault("this is not a heading", "give its text"))
+        }
+        heading => Ok(heading.to_owned()),
+    })?;
+    Ok(appends.then_some(Append { under }))
 }
 
 impl Output {
@@ -86,20 +122,22 @@ impl Output {
     }
 
     fn read(node: &Node, workspace: &Path) -> Result<Self, Fault> {
-        let (path, schema) = if matches!(node.value, Value::Map(_)) {
-            let fields = Fields::of(node, &Keys { known: &["path", "schema"], reserved: &["mode", "under"] })?;
-            (
-                fields.get("path").ok_or_else(|| node.fault("this output has no `path`", "add one"))?,
-                fields.get("schema"),
-            )
+        let (path, schema, append) = if matches!(node.value, Value::Map(_)) {
+            let fields = Fields::of(node, &Keys { known: &["path", "schema", "mode", "under"], reserved: &[] })?;
+            let path = fields.get("path").ok_or_else(|| node.fault("this output has no `path`", "add one"))?;
+            (path, fields.get("schema"), append(&fields)?)
         } else {
-            (node, None)
+            (node, None, None)
         };
         let text = path.text()?;
         if text.contains('*') {
             return Err(path.fault("an output cannot be a glob", "name the file, or a whole folder as `dir/`"));
         }
+        if append.is_some() && text.ends_with('/') {
+            return Err(path.fault("text cannot be appended to a folder", "name a file"));
+        }
         Ok(Self {
+            append,
             path: work_path(path, text, "name other places under `needs.write`")?,
             tree: text.ends_with('/'),
             schema_span: schema.map(|node| node.span.clone()).unwrap_or_default(),
@@ -122,10 +160,7 @@ fn read_schema(node: &Node, workspace: &Path) -> Result<Schema, Fault> {
     })
 }
 
-fn work_path(node: &Node, text: &str, otherwise: &str) -> Result<WorkPath, Fault> {
-    if text.contains("${") {
-        return Err(unsupported(&node.span, "${…}"));
-    }
+pub(super) fn work_path(node: &Node, text: &str, otherwise: &str) -> Result<WorkPath, Fault> {
     let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let path = match text {
         _ if text.starts_with('/') || parts.first() == Some(&"~") => Err("the path is absolute"),
@@ -158,11 +193,12 @@ impl Needs {
 
 fn plain_path(node: &Node) -> Result<String, Fault> {
     match node.text()? {
-        text if text.contains("${") => Err(unsupported(&node.span, "${…}")),
         text if text.contains('*') => {
             Err(node.fault("`needs` takes plain paths", "name the folder, which grants all that is in it"))
         }
-        text if text.starts_with('$') => Err(node.fault("variables are not filled in here", "write `~` for your home")),
+        text if text.starts_with('$') && !text.starts_with("${") => {
+            Err(node.fault("variables are not filled in here", "write `~` for your home"))
+        }
         text => Ok(text.to_owned()),
     }
 }

@@ -2,20 +2,24 @@
 
 mod blocks;
 mod files;
+mod fill;
 mod params;
 mod read;
+mod timing;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use mdos_ledger::event::{Effect, When};
+use mdos_ledger::event::Effect;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 use serde::Serialize;
 
 pub use blocks::{Block, Blocks, Language};
-pub use files::{Inputs, Needs, Output};
+pub use files::{Edge, Inputs, Needs, Output};
+pub use fill::Values;
 pub use params::Parameters;
-pub(crate) use read::{Context, read};
+pub(crate) use read::{Context, is_variable_name, read};
+pub use timing::{Stop, Timing};
 
 use crate::Diagnostic;
 use crate::manifest::Manifest;
@@ -28,6 +32,9 @@ pub struct Intent {
     pub source_digest: Digest,
     pub title: String,
     pub enabled: bool,
+    /// Greater goes first.
+    pub priority: i32,
+    pub project: Option<IntentId>,
     pub contract: Contract,
     /// The contract as canonical JSON: the object that `digest` names.
     pub canonical: Vec<u8>,
@@ -52,7 +59,8 @@ pub struct Broken {
 pub struct Contract {
     /// The body of the note, less the blocks that have a role.
     pub text: String,
-    pub when: When,
+    #[serde(flatten)]
+    pub timing: Timing,
     pub connector: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub with: Option<serde_json::Map<String, serde_json::Value>>,
@@ -80,11 +88,13 @@ pub struct Contract {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Budget {
     pub time_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { time_ms: 10 * 60 * 1000 }
+        Self { time_ms: 10 * 60 * 1000, attempts: None }
     }
 }
 
@@ -106,7 +116,8 @@ impl Intent {
                 format!("did you mean `{meant}`?"),
             )
         });
-        doubts.collect()
+        let schedule = self.contract.timing.schedule.as_ref().and_then(|schedule| schedule.doubt());
+        doubts.chain(schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix))).collect()
     }
 
     /// What it and its connector need between them.

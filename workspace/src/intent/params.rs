@@ -49,9 +49,13 @@ impl Parameters {
         self.0.is_empty()
     }
 
+    pub fn names(&self) -> Vec<&str> {
+        self.0.keys().map(String::as_str).collect()
+    }
+
     /// Gives each value its type, and fills in the defaults.
     pub fn bind(&self, given: &BTreeMap<String, String>) -> Result<Params, String> {
-        let names: Vec<_> = self.0.keys().map(String::as_str).collect();
+        let names = self.names();
         if let Some(name) = given.keys().find(|name| !self.0.contains_key(*name)) {
             return Err(format!("unknown parameter `{}`; {}", clip(name, 64), suggest(name, &names)));
         }

@@ -7,7 +7,7 @@ use mdos_ledger::event::{Effect, When};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 
-use super::{Broken, Budget, Contract, Inputs, Intent, Needs, Output, Parameters, blocks};
+use super::{Broken, Budget, Contract, Inputs, Intent, Needs, Output, Parameters, Timing, blocks, fill};
 use crate::diagnostic::{Diagnostic, Fault, fault, suggest};
 use crate::fields::{Fields, Keys, unsupported};
 use crate::glob::composed;
@@ -20,11 +20,11 @@ use crate::yaml::Node;
 const KEYS: Keys = Keys {
     known: &[
         "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
-        "budget", "verify", "enabled", "env",
+        "budget", "verify", "enabled", "env", "schedule", "timezone", "catch_up", "each", "move_to", "once_per", "stop",
+        "on_failure", "on_recovery", "overdue", "record", "priority", "project",
     ],
     reserved: &[
-        "schedule", "timezone", "catch_up", "each", "move_to", "handles", "once_per", "stop", "approval", "on_failure",
-        "on_recovery", "overdue", "record", "priority", "project", "context", "runs_on",
+        "handles", "approval", "context", "runs_on",
     ],
 };
 
@@ -50,13 +50,13 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
         return Err(broken(IntentId::nearest(&stem), vec![source.explain(fault)]));
     }
     let id = match fields.get("id") {
-        Some(node) => {
-            node.text().and_then(|id| IntentId::new(composed(id)).map_err(|cause| node.fault(cause, "choose another")))
-        }
+        Some(node) => node.intent_id(),
         None => IntentId::new(&*stem).map_err(|cause| node.fault(cause, "rename the file, or give it an `id`")),
     };
     let id = id.map_err(|fault| faults.push(fault)).unwrap_or_else(|()| IntentId::nearest(&stem));
     let enabled = fields.take("enabled", &mut faults, Node::boolean).unwrap_or(true);
+    let priority = fields.take("priority", &mut faults, priority).unwrap_or_default();
+    let project = fields.take("project", &mut faults, Node::intent_id);
     let body = blocks::read(&source.text, body, &mut faults);
     let mut contract = contract(&fields, body.blocks, context, &mut faults);
     let manifest = fields.take("connector", &mut faults, |node| manifest(node, context)).flatten();
@@ -85,6 +85,8 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
         source: path.clone(),
         source_digest: Digest::of(&source.text),
         enabled,
+        priority,
+        project,
         contract,
         canonical,
         digest,
@@ -113,14 +115,19 @@ fn kind(node: &Node) -> Result<(), Fault> {
 
 fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, faults: &mut Vec<Fault>) -> Contract {
     let params = fields.take("params", faults, Parameters::read).unwrap_or_default();
-    let usual = if params.is_empty() { When::Once } else { When::Manual };
+    let inputs = fields.take("inputs", faults, Inputs::read).unwrap_or_default();
+    let usual = match (params.is_empty(), inputs.edges.is_empty()) {
+        (false, _) => When::Manual,
+        (true, false) => When::Changed,
+        (true, true) => When::Once,
+    };
     Contract {
         text: String::new(),
-        when: fields.take("when", faults, when).unwrap_or(usual),
+        timing: Timing::read(fields, usual, &params, faults),
         connector: fields.get("connector").and_then(|node| connector_name(node).ok()).unwrap_or(SHELL).to_owned(),
         with: fields.take("with", faults, with),
         params,
-        inputs: fields.take("inputs", faults, Inputs::read).unwrap_or_default(),
+        inputs,
         outputs: fields.take("outputs", faults, |node| Output::read_all(node, context.workspace)).unwrap_or_default(),
         needs: fields.take("needs", faults, Needs::read).unwrap_or_default(),
         effect: fields.take("effect", faults, |node| node.word(Effect::WORDS)),
@@ -159,6 +166,7 @@ fn incoherence(
         faults.push(at("with").fault("the shell connector has no settings", "use `env` for fixed variables"));
     }
     if let Some(schema) = manifest.and_then(|manifest| manifest.with.as_ref())
+        && !serde_json::json!(contract.with).to_string().contains("${")
         && let Err(cause) =
             schema.compile().and_then(|schema| schema.check(&contract.with.clone().unwrap_or_default().into()))
     {
@@ -169,7 +177,15 @@ fn incoherence(
         let fix = "declare `outputs`, add a `verify` block, or say `verify: exit-code`";
         faults.push(anchor.fault("nothing could show that this job worked", fix));
     }
-    if contract.when != When::Manual
+    for (key, text) in contract.templates() {
+        faults.extend(fill::check(&text, contract).err().map(|(cause, fix)| at(key).fault(cause, fix)));
+    }
+    let is_input = |output: &&Output| contract.inputs.include.iter().any(|glob| glob.as_str() == output.path.as_str());
+    if let Some(output) = contract.outputs.iter().filter(|output| output.append.is_some()).find(is_input) {
+        let cause = format!("`{}` cannot be an input too: in the stage it holds only the text to append", output.path);
+        faults.push(at("inputs").fault(cause, "keep what the job must remember in a cursor file"));
+    }
+    if contract.timing.when != When::Manual
         && let Err(cause) = contract.params.bind(&BTreeMap::new())
     {
         let cause = cause.split(';').next().unwrap_or_default();
@@ -181,11 +197,9 @@ fn incoherence(
     faults
 }
 
-fn when(node: &Node) -> Result<When, Fault> {
-    match node.text()? {
-        word @ ("changed" | "attention") => Err(unsupported(&node.span, &format!("when: {word}"))),
-        _ => node.word(When::WORDS),
-    }
+fn priority(node: &Node) -> Result<i32, Fault> {
+    let words = [("highest", 2), ("high", 1), ("normal", 0), ("low", -1), ("lowest", -2)];
+    node.text()?.parse().or_else(|_| node.word(&words))
 }
 
 fn connector_name(node: &Node) -> Result<&str, Fault> {
@@ -209,24 +223,23 @@ fn manifest(node: &Node, context: &Context<'_>) -> Result<Option<Manifest>, Faul
 }
 
 fn with(node: &Node) -> Result<serde_json::Map<String, serde_json::Value>, Fault> {
-    let setting = |(key, value): &(crate::yaml::Key, Node)| match value.to_json() {
-        json if json.to_string().contains("${") => Err(unsupported(&value.span, "${…}")),
-        json => Ok((key.name.clone(), json)),
-    };
-    node.pairs()?.iter().map(setting).collect()
+    Ok(node.pairs()?.iter().map(|(key, value)| (key.name.clone(), value.to_json())).collect())
 }
 
 fn budget(node: &Node) -> Result<Budget, Fault> {
     let keys =
-        Keys { known: &["time"], reserved: &["ram", "output", "attempts", "tokens", "calls", "cost", "daily_cost"] };
+        Keys { known: &["time", "attempts"], reserved: &["ram", "output", "tokens", "calls", "cost", "daily_cost"] };
     if let Ok(text) = node.verbatim() {
         return Err(node.fault("a budget has keys", format!("write `budget: {{time: {text}}}`")));
     }
-    let time = Fields::of(node, &keys)?.read("time", Node::duration)?;
-    Ok(time.map_or_else(Budget::default, |time| Budget { time_ms: time.as_millis() as u64 }))
+    let fields = Fields::of(node, &keys)?;
+    Ok(Budget {
+        time_ms: fields.read("time", Node::duration)?.map_or(Budget::default().time_ms, |time| time.as_millis() as u64),
+        attempts: fields.read("attempts", |node| node.whole_number(100))?,
+    })
 }
 
-pub(super) fn is_variable_name(name: &str) -> bool {
+pub(crate) fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 

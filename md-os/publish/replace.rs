@@ -1,58 +1,30 @@
-//! Puts committed artifacts into the workspace. Every step can be repeated, so after a crash the same code finishes.
+//! Replaces a file of the workspace with an artifact, unless a person has edited it since the job began.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use mdos_ledger::disk::{self, Mode};
-use mdos_ledger::event::{Artifact, Committed, FileDigest, Published, Withheld};
+use mdos_ledger::event::Artifact;
 use mdos_ledger::objects::{MAX_KEPT_BYTES, Objects};
-use mdos_ledger::{Digest, Hashing, OperationId};
-use mdos_workspace::layout::Layout;
+use mdos_ledger::{Digest, Hashing};
 
-use crate::resolve::link_on_the_way;
+use super::digest;
 
 const EDITED: &str = "it was edited while the job ran, and the edit stays";
 
-/// An error leaves the operation committed and unpublished, for the next cycle to finish.
-pub fn publish(layout: &Layout, operation: &OperationId, committed: &Committed) -> io::Result<Published> {
-    let objects = Objects::of(&layout.ledger);
-    let mut published = Published { intent: committed.intent.clone(), displaced: Vec::new(), withheld: Vec::new() };
-    for (index, artifact) in committed.artifacts.iter().enumerate() {
-        let target = layout.workspace.join(&artifact.path);
-        // Beside its target, since an exchange cannot cross file systems; by a fixed name, so that recovery finds it.
-        let draft = target.with_file_name(format!(".mdos-{operation}-{index}.tmp"));
-        let mut swap = Swap { artifact, objects: &objects, target, draft, displaced: Vec::new() };
-        if let Some(link) = link_on_the_way(&layout.workspace, &artifact.path) {
-            return Err(io::Error::other(format!("`{link}` is a link; remove it")));
-        }
-        let obstacle = swap.run()?;
-        let path = || artifact.path.clone();
-        published.displaced.extend(swap.displaced.into_iter().map(|sha256| FileDigest { path: path(), sha256 }));
-        if let Some(obstacle) = obstacle {
-            objects.put(objects.open_artifact(artifact)?, artifact.sha256)?;
-            let reason = format!("{obstacle}; the job's version is {}", Objects::name(artifact.sha256));
-            published.withheld.push(Withheld { path: path(), reason });
-        }
-    }
-    Ok(published)
-}
-
-struct Swap<'a> {
-    artifact: &'a Artifact,
-    objects: &'a Objects,
-    target: PathBuf,
+pub struct Swap<'a> {
+    pub artifact: &'a Artifact,
+    pub objects: &'a Objects,
+    pub target: PathBuf,
     /// Holds the artifact before the exchange, and what it displaced after.
-    draft: PathBuf,
-    displaced: Vec<Digest>,
+    pub draft: PathBuf,
+    pub displaced: Vec<Digest>,
 }
 
 impl Swap<'_> {
     /// Returns why the artifact stays out, if it does.
-    fn run(&mut self) -> io::Result<Option<String>> {
-        if self.target.exists() && !self.target.is_file() {
-            return Err(io::Error::other(format!("`{}` is there and is not a file; move it", self.artifact.path)));
-        }
+    pub fn run(&mut self) -> io::Result<Option<String>> {
         let held = digest(&self.target)?;
         if held != Some(self.artifact.sha256) {
             // After a crash, a draft may be half an artifact or a person's text. There is no telling, so it is kept.
@@ -106,9 +78,4 @@ impl Swap<'_> {
         disk::remove(&self.draft)?;
         disk::sync_parent(&self.draft)
     }
-}
-
-fn digest(path: &Path) -> io::Result<Option<Digest>> {
-    let found = disk::optional(disk::open(path).and_then(Digest::of_reader));
-    Ok(found.map_err(|error| disk::failed("read", path, &error))?.map(|(digest, _)| digest))
 }

@@ -1,0 +1,93 @@
+//! Why an operation exists.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::event::{FileDigest, WorkState};
+use crate::{IntentId, OperationId, words};
+
+words! {
+    Cause {
+        Once = "once",
+        Slot = "slot",
+        Change = "change",
+        Item = "item",
+        Attention = "attention",
+        Request = "request",
+        Accept = "accept",
+        /// Another intent's `on_failure` or `on_recovery`.
+        Handler = "handler",
+    }
+}
+
+impl Cause {
+    /// Such an operation is queued by an entry. The others are worked out afresh by each cycle until they start.
+    pub fn is_asked(self) -> bool {
+        self.is_persons() || self == Self::Handler
+    }
+
+    pub fn is_persons(self) -> bool {
+        matches!(self, Self::Request | Self::Accept)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Occasion {
+    pub cause: Cause,
+    /// As a person typed them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Timestamp>,
+    /// The file of an `each`, or the one to accept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<FileDigest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub facts: Option<Box<Facts>>,
+}
+
+impl From<Cause> for Occasion {
+    fn from(cause: Cause) -> Self {
+        Self { cause, params: BTreeMap::new(), slot: None, file: None, facts: None }
+    }
+}
+
+impl Occasion {
+    pub fn item(&self) -> Option<&FileDigest> {
+        self.file.as_ref().filter(|_| self.cause != Cause::Accept)
+    }
+}
+
+words! {
+    Signal {
+        Failure = "failure",
+        Recovery = "recovery",
+        Attention = "attention",
+    }
+}
+
+/// What a handler finds in `$MDOS_EVENT`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub event: Signal,
+    #[serde(flatten)]
+    pub first: Alert,
+    /// Whatever else newly needs a person.
+    pub more: Vec<Alert>,
+    /// How many handlers led to this one.
+    pub depth: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alert {
+    /// The entry that tells of it.
+    pub seq: u64,
+    pub intent: Option<IntentId>,
+    /// The intent's file, or the file that cannot be used.
+    pub source: Option<String>,
+    pub operation: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+}

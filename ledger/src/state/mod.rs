@@ -1,0 +1,271 @@
+//! The one fold. A live cycle, `status` and `replay` all learn what is so by applying entries to a [`State`].
+
+mod record;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime};
+use jiff::tz::Offset;
+
+pub use record::{Call, Marks, Record, Standing};
+
+use crate::chain::{End, Ledger, Untrusted};
+use crate::event::{Basis, Committed, Event, Problem, Seen, Started, WorkState};
+use crate::line::{Entry, Head};
+use crate::occasion::{Alert, Cause};
+use crate::operation::{Operation, Phase};
+use crate::text::count;
+use crate::{Digest, IntentId, OperationId, WorkPath};
+
+/// How many of the latest alerts a `when: attention` intent can be told of.
+const MAX_ALERTS: usize = 100;
+/// How many outcomes of one day are remembered one by one. The rest are counted.
+const DAY_LENGTH: usize = 500;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    pub head: Head,
+    pub timezone: String,
+    utc_offset: i32,
+    pub intents: BTreeMap<IntentId, Record>,
+    pub problems: BTreeSet<Problem>,
+    /// What mdos last published at each path.
+    pub artifacts: BTreeMap<WorkPath, Provenance>,
+    /// The notes to which an intent has added text.
+    pub appended: BTreeMap<WorkPath, IntentId>,
+    /// What newly needed a person, oldest first.
+    pub alerts: VecDeque<Alert>,
+    /// The entry with which the latest session began.
+    session_seq: u64,
+    /// Every request that was taken in, and every call of a handler.
+    pub requests: BTreeSet<OperationId>,
+    pub days: BTreeMap<Date, Day>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Provenance {
+    pub intent: IntentId,
+    pub sha256: Digest,
+    pub basis: Basis,
+    pub at: Timestamp,
+    /// The attempt that made it, whose values `accept` verifies with.
+    pub started: Arc<Started>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Day {
+    pub timezone: String,
+    pub outcomes: Vec<Outcome>,
+    pub counts: BTreeMap<WorkState, usize>,
+}
+
+/// Something that a person would want to be told.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub at: DateTime,
+    pub subject: Subject,
+    pub operation: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+    pub needs_person: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    Intent(IntentId),
+    File(String),
+}
+
+impl State {
+    pub fn load(ledger: &Ledger) -> Result<(Self, End), Untrusted> {
+        let mut state = Self::default();
+        let end = ledger.read(|entry, _| drop(state.apply(&entry)))?;
+        Ok((state, end))
+    }
+
+    pub fn apply(&mut self, entry: &Entry) -> Option<Outcome> {
+        self.head = entry.head;
+        let at = self.local(entry.timestamp);
+        let note = |subject, state: WorkState, reason: &str| {
+            let needs_person = state.needs_person();
+            Some(Outcome { at, subject, operation: None, state, reason: reason.to_owned(), needs_person })
+        };
+        let outcome = match entry.event.as_ref()? {
+            Event::SessionStart(session) => {
+                (self.timezone, self.utc_offset) = (session.timezone.clone(), session.utc_offset);
+                self.session_seq = entry.head.seq;
+                None
+            }
+            Event::TailSetAside(tail) => {
+                let reason = format!("a torn last line was set aside as object {}", tail.object.short());
+                note(Subject::File(format!("ledger/{}", tail.file)), WorkState::Idle, &reason)
+            }
+            Event::ProblemFound(problem) => {
+                self.problems.insert(problem.clone());
+                note(Subject::File(problem.file.clone()), WorkState::Invalid, &problem.reason)
+            }
+            Event::ProblemCleared(problem) => {
+                self.problems.remove(problem);
+                None
+            }
+            Event::IntentSeen(seen) => {
+                self.see(seen, entry.timestamp);
+                None
+            }
+            Event::IntentInvalid(invalid) => {
+                let record = self.record(&invalid.intent);
+                (record.invalid, record.removed) = (Some(invalid.clone()), false);
+                note(Subject::Intent(invalid.intent.clone()), WorkState::Invalid, &invalid.reason)
+            }
+            Event::IntentRemoved(removed) => {
+                let record = self.record(&removed.intent);
+                (record.invalid, record.removed) = (None, true);
+                None
+            }
+            Event::IntentOverdue(overdue) => {
+                self.record(&overdue.intent).overdue = Some(overdue.reason.clone());
+                let outcome = note(Subject::Intent(overdue.intent.clone()), WorkState::Waiting, &overdue.reason);
+                outcome.map(|outcome| Outcome { needs_person: true, ..outcome })
+            }
+            Event::Missed(missed) => {
+                let marks = &mut self.record(&missed.intent).marks;
+                (marks.last_slot, marks.seq) = (marks.last_slot.max(Some(missed.last)), entry.head.seq);
+                let from = self.local(missed.first).strftime("%Y-%m-%d %H:%M");
+                let reason = format!("missed {}, from {from}", count(missed.count as usize, "slot"));
+                note(Subject::Intent(missed.intent.clone()), WorkState::Idle, &reason)
+            }
+            Event::Counted(counted) => {
+                let marks = &mut self.record(&counted.intent).marks;
+                marks.count(counted);
+                marks.seq = entry.head.seq;
+                None
+            }
+            Event::ItemGone(gone) => {
+                self.record(&gone.intent).bad_items.remove(&gone.path);
+                None
+            }
+            event => self.advance(entry, event, at),
+        }?;
+        if outcome.operation.is_none() && outcome.needs_person {
+            self.alert(&outcome);
+        }
+        let day = self.days.entry(at.date()).or_default();
+        day.timezone.clone_from(&self.timezone);
+        *day.counts.entry(outcome.state).or_default() += 1;
+        if day.outcomes.len() < DAY_LENGTH {
+            day.outcomes.push(outcome.clone());
+        }
+        Some(outcome)
+    }
+
+    /// The time on the wall of the latest session.
+    pub fn local(&self, timestamp: Timestamp) -> DateTime {
+        Offset::from_seconds(self.utc_offset).unwrap_or(Offset::UTC).to_datetime(timestamp)
+    }
+
+    pub fn open_operations(&self) -> impl Iterator<Item = &Operation> {
+        self.intents.values().flat_map(|record| &record.open)
+    }
+
+    fn record(&mut self, intent: &IntentId) -> &mut Record {
+        let new = || Record { since: self.head.seq, attended: self.session_seq, ..Record::default() };
+        self.intents.entry(intent.clone()).or_insert_with(new)
+    }
+
+    fn see(&mut self, seen: &Seen, at: Timestamp) {
+        if let Some((old, mut earlier)) = seen.renamed_from.as_ref().and_then(|old| self.intents.remove_entry(old)) {
+            earlier.rename(&seen.intent);
+            self.intents.insert(seen.intent.clone(), earlier);
+            self.artifacts
+                .values_mut()
+                .filter(|made| made.intent == old)
+                .for_each(|made| made.intent = seen.intent.clone());
+        }
+        let session_seq = self.session_seq;
+        let record = self.record(&seen.intent);
+        // What needed a person before it began to listen is not new to it.
+        if record.seen.as_ref().is_none_or(|before| (before.when, before.enabled) != (seen.when, seen.enabled)) {
+            record.attended = session_seq;
+        }
+        record.see(seen, at);
+    }
+
+    fn advance(&mut self, entry: &Entry, event: &Event, at: DateTime) -> Option<Outcome> {
+        let intent = event.intent()?;
+        let operation = self.record(intent).advance(entry, event, intent, at);
+        match event {
+            Event::Requested(requested) => {
+                self.requests.insert(entry.trace.clone());
+                if requested.occasion.cause == Cause::Handler {
+                    self.intents
+                        .values_mut()
+                        .for_each(|owner| owner.calls.retain(|call| call.operation != entry.trace));
+                }
+            }
+            Event::Resolved(resolved) => drop(self.requests.insert(resolved.request.clone())),
+            Event::Committed(committed) => self.note_provenance(&operation, committed),
+            _ => {}
+        }
+        let cause = operation.occasion.cause;
+        let state = match &operation.phase {
+            // Nobody waited for an operation that is withdrawn before it starts, unless it was a person's.
+            Phase::Ended(WorkState::Cancelled, _) if !cause.is_persons() => return None,
+            Phase::Ended(state, _) => *state,
+            Phase::Held(held) => held.state,
+            _ if !operation.is_open() || matches!(event, Event::Interrupted(_)) => operation.state(),
+            _ => return None,
+        };
+        let (subject, needs_person) = (Subject::Intent(intent.clone()), operation.needs_person());
+        let outcome = Outcome {
+            at,
+            subject,
+            operation: Some(operation.id.clone()),
+            state,
+            reason: operation.reason(),
+            needs_person,
+        };
+        let flagged = &mut self.record(intent).flagged;
+        if !needs_person {
+            *flagged = flagged.filter(|_| !matches!(operation.state(), WorkState::Done | WorkState::Idle));
+        } else if (flagged.replace(state) != Some(state) || cause == Cause::Item)
+            && !matches!(cause, Cause::Attention | Cause::Accept)
+        {
+            // Two intents that listen for trouble must not keep each other running.
+            self.alert(&outcome);
+        }
+        Some(outcome)
+    }
+
+    /// At the commit, since a crash may leave a file published and the entry for that unwritten.
+    fn note_provenance(&mut self, operation: &Operation, committed: &Committed) {
+        for artifact in &committed.artifacts {
+            let accepted = self.artifacts.get(&artifact.path).filter(|_| operation.occasion.cause == Cause::Accept);
+            let Some(started) = accepted.map(|made| &made.started).or(operation.started.as_ref()).cloned() else {
+                return;
+            };
+            let (path, intent) = (artifact.path.clone(), operation.intent.clone());
+            if artifact.append.is_some() {
+                self.appended.insert(path, intent);
+            } else {
+                let (sha256, basis, at) = (artifact.sha256, artifact.basis, operation.updated);
+                self.artifacts.insert(path, Provenance { intent, sha256, basis, at, started });
+            }
+        }
+    }
+
+    fn alert(&mut self, outcome: &Outcome) {
+        let (intent, source) = match &outcome.subject {
+            Subject::Intent(id) => {
+                (Some(id.clone()), self.intents.get(id).and_then(Record::source).map(WorkPath::to_string))
+            }
+            Subject::File(file) => (None, Some(file.clone())),
+        };
+        if self.alerts.len() == MAX_ALERTS {
+            self.alerts.pop_front();
+        }
+        let Outcome { operation, state, reason, .. } = outcome.clone();
+        self.alerts.push_back(Alert { seq: self.head.seq, intent, source, operation, state, reason });
+    }
+}

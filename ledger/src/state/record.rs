@@ -1,0 +1,267 @@
+//! What the fold knows of one intent.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+
+use crate::event::{Counted, Event, Invalid, Seen, WorkState};
+use crate::line::Entry;
+use crate::occasion::{Alert, Cause, Facts, Signal};
+use crate::operation::{Operation, Phase};
+use crate::text::count;
+use crate::{Digest, IntentId, OperationId, WorkPath};
+
+/// How many finished operations an intent remembers. The journal has the rest.
+const HISTORY_LENGTH: usize = 20;
+/// A handler may have a handler, and so may that. No chain goes further, so none is endless.
+const MAX_HANDLER_DEPTH: u32 = 2;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    /// The entry with which it began.
+    pub since: u64,
+    /// Its last valid form.
+    pub seen: Option<Seen>,
+    pub invalid: Option<Invalid>,
+    pub removed: bool,
+    /// When it was first seen enabled, or enabled again.
+    pub enabled_at: Timestamp,
+    /// The minute from which the slots of its present schedule count.
+    pub scheduled_at: Timestamp,
+    /// Oldest first.
+    pub open: Vec<Operation>,
+    /// Newest first, each with the local time of its end.
+    pub history: VecDeque<(DateTime, Operation)>,
+    /// The last finished operation that got as far as running.
+    pub last_run: Option<Operation>,
+    /// The entry that last ended one of its operations.
+    pub last_closed: u64,
+    pub marks: Marks,
+    /// How its latest attempt went wrong, which closes its edges.
+    pub setback: Option<WorkState>,
+    /// What its last `done` put in place.
+    pub products: Vec<WorkPath>,
+    /// Files that its `each` is through with.
+    pub items: BTreeSet<(WorkPath, Digest)>,
+    /// Files on which it failed, while they are there.
+    pub bad_items: BTreeMap<WorkPath, Operation>,
+    /// The operation that was `done` for each value of `once_per`.
+    pub done_keys: BTreeMap<Digest, OperationId>,
+    /// Handlers that are owed a call.
+    pub calls: Vec<Call>,
+    /// Why it is overdue.
+    pub overdue: Option<String>,
+    /// The last alert that it was told of, under `when: attention`.
+    pub attended: u64,
+    /// The state in which it last needed a person, so that the same again is not news.
+    pub(super) flagged: Option<WorkState>,
+}
+
+/// The running totals, which a run that is only counted moves too.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Marks {
+    /// The entry that last moved them.
+    pub seq: u64,
+    pub runs: u64,
+    pub counted: u64,
+    /// Bad ends in a row.
+    pub streak: u64,
+    pub last_slot: Option<Timestamp>,
+    pub last_done: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub operation: OperationId,
+    pub handler: IntentId,
+    pub facts: Facts,
+}
+
+impl Marks {
+    pub fn count(&mut self, counted: &Counted) {
+        self.runs += counted.count;
+        self.counted += counted.count;
+        self.last_slot = self.last_slot.max(Some(counted.last_slot));
+        match counted.state {
+            WorkState::Done => self.last_done = Some(counted.last_at),
+            WorkState::Idle => {}
+            _ => self.streak += counted.count,
+        }
+    }
+}
+
+impl Record {
+    pub(super) fn see(&mut self, seen: &Seen, at: Timestamp) {
+        let before = self.seen.as_ref().filter(|before| before.enabled);
+        if before.is_none() {
+            self.enabled_at = at;
+        }
+        if before.is_none_or(|before| before.schedule != seen.schedule) {
+            self.scheduled_at = Timestamp::from_second(at.as_second() - at.as_second() % 60).unwrap_or(at);
+            // A slot that has run stays run. One far ahead came from a wrong clock, and editing is the way out of that.
+            self.marks.last_slot = self.marks.last_slot.filter(|slot| *slot <= at);
+        }
+        if self.invalid.take().is_some() {
+            self.flagged = None;
+        }
+        (self.seen, self.removed) = (Some(Seen { renamed_from: None, ..seen.clone() }), false);
+    }
+
+    pub(super) fn rename(&mut self, id: &IntentId) {
+        let finished = self.history.iter_mut().map(|(_, operation)| operation).chain(self.bad_items.values_mut());
+        for operation in self.open.iter_mut().chain(finished).chain(&mut self.last_run) {
+            operation.intent = id.clone();
+        }
+    }
+
+    /// Applies an entry to its operation, and returns that.
+    pub(super) fn advance(&mut self, entry: &Entry, event: &Event, intent: &IntentId, at: DateTime) -> Operation {
+        let index = self.open.iter().position(|operation| operation.id == entry.trace).unwrap_or_else(|| {
+            self.open.push(Operation::new(entry, intent));
+            self.open.len() - 1
+        });
+        self.open[index].apply(entry);
+        let operation = self.open[index].clone();
+        let is_run = operation.started.is_some() && operation.occasion.cause != Cause::Accept;
+        match (event, &operation.phase) {
+            (Event::Started(_), _) => {
+                self.marks.last_slot = self.marks.last_slot.max(operation.occasion.slot);
+                self.marks.seq = entry.head.seq;
+                let facts = operation.occasion.facts.as_ref().filter(|facts| facts.event == Signal::Attention);
+                self.attended =
+                    self.attended.max(facts.map_or(0, |facts| facts.more.last().unwrap_or(&facts.first).seq));
+            }
+            (Event::Committed(committed), _) => {
+                (self.setback, self.overdue, self.marks.last_done) = (None, None, Some(entry.timestamp));
+                if is_run {
+                    let replacing = committed.artifacts.iter().filter(|artifact| artifact.append.is_none());
+                    self.products = replacing.map(|artifact| artifact.path.clone()).collect();
+                    self.done_keys.extend(
+                        operation.started.iter().filter_map(|started| Some((started.once_key?, operation.id.clone()))),
+                    );
+                    self.conclude(&operation, false);
+                }
+            }
+            (_, Phase::Ended(state, ended)) if is_run && *state != WorkState::Cancelled => {
+                self.setback = state.is_trouble().then_some(*state);
+                if ended.retry_at.is_none() {
+                    self.conclude(&operation, state.is_trouble());
+                }
+            }
+            _ => {}
+        }
+        if !operation.is_open() {
+            self.open.remove(index);
+            self.last_closed = entry.head.seq;
+            if is_run {
+                self.marks.runs += 1;
+                self.last_run = Some(operation.clone());
+            }
+            if operation.started.is_some() || operation.occasion.cause.is_asked() {
+                self.history.push_front((at, operation.clone()));
+                self.history.truncate(HISTORY_LENGTH);
+            }
+        }
+        operation
+    }
+
+    /// Counts an end, and owes a handler a call if a streak begins or is over.
+    fn conclude(&mut self, operation: &Operation, bad: bool) {
+        if let Some(item) = operation.occasion.item() {
+            self.bad_items.remove(&item.path);
+            match operation.state() {
+                WorkState::Unknown => {}
+                _ if bad => drop(self.bad_items.insert(item.path.clone(), operation.clone())),
+                _ => drop(self.items.insert((item.path.clone(), item.sha256))),
+            }
+        }
+        let turned = bad == (self.marks.streak == 0);
+        self.marks.streak = if bad { self.marks.streak + 1 } else { 0 };
+        let Some(seen) = self.seen.as_ref().filter(|_| turned) else { return };
+        let (event, handler) =
+            if bad { (Signal::Failure, &seen.on_failure) } else { (Signal::Recovery, &seen.on_recovery) };
+        let depth = operation.occasion.facts.as_ref().map_or(0, |facts| facts.depth + 1);
+        if let Some(handler) = handler.clone().filter(|_| depth <= MAX_HANDLER_DEPTH) {
+            let first = Alert {
+                seq: operation.head.seq,
+                intent: Some(operation.intent.clone()),
+                source: Some(seen.source.to_string()),
+                operation: Some(operation.id.clone()),
+                state: operation.state(),
+                reason: if bad { operation.reason() } else { "it works again".to_owned() },
+            };
+            let facts = Facts { event, first, more: Vec::new(), depth };
+            self.calls.push(Call { operation: Digest::of(operation.head.to_string()).into(), handler, facts });
+        }
+    }
+
+    pub fn unknown(&self) -> Option<&Operation> {
+        self.open.iter().find(|operation| operation.state() == WorkState::Unknown)
+    }
+
+    /// The operation that speaks for the intent: one that blocks it or a file that it failed on, else the latest.
+    pub fn latest(&self) -> Option<&Operation> {
+        let running = self.open.iter().find(|operation| operation.phase == Phase::Running);
+        let held_item = self.open.iter().find(|open| open.occasion.item().is_some() && open.state().needs_person());
+        let mut finished = self.history.iter().map(|(_, operation)| operation);
+        // Neither a withdrawn request nor a refused edit says anything about the intent.
+        let finished = finished.find(|operation| match operation.state() {
+            WorkState::Cancelled => operation.started.is_some(),
+            state => operation.occasion.cause != Cause::Accept || state == WorkState::Done,
+        });
+        let newest = self.open.iter().chain(finished).max_by_key(|operation| operation.head.seq);
+        self.unknown().or(running).or(self.bad_items.values().next()).or(held_item).or(newest)
+    }
+
+    pub fn source(&self) -> Option<&WorkPath> {
+        self.invalid.as_ref().map(|invalid| &invalid.source).or(self.seen.as_ref().map(|seen| &seen.source))
+    }
+
+    /// Where the intent stands, as far as the ledger knows.
+    pub fn standing(&self) -> Standing {
+        let paused = self.seen.as_ref().is_some_and(|seen| !seen.enabled);
+        let mut standing = match (&self.invalid, self.latest()) {
+            (_, Some(operation)) if matches!(operation.state(), WorkState::Unknown | WorkState::Running) => {
+                operation.into()
+            }
+            (Some(invalid), _) => return Standing::bare(WorkState::Invalid, &invalid.reason),
+            _ if self.removed => return Standing::bare(WorkState::Idle, "its file is gone"),
+            (None, Some(operation)) if !paused || operation.state() == WorkState::Done => operation.into(),
+            _ if paused => return Standing::bare(WorkState::Idle, "paused by `enabled: false`"),
+            _ => Standing::bare(WorkState::Idle, "it has not run yet"),
+        };
+        if self.bad_items.len() > 1 {
+            standing.reason += &format!("; it failed on {}", count(self.bad_items.len(), "file"));
+        }
+        if let Some(overdue) = self.overdue.as_ref().filter(|_| !paused) {
+            (standing.reason, standing.needs_person) = (format!("{overdue}; {}", standing.reason), true);
+        }
+        standing
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Standing {
+    pub operation: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+    pub needs_person: bool,
+}
+
+impl Standing {
+    pub fn bare(state: WorkState, reason: &str) -> Self {
+        Self { operation: None, state, reason: reason.to_owned(), needs_person: state.needs_person() }
+    }
+}
+
+impl From<&Operation> for Standing {
+    fn from(operation: &Operation) -> Self {
+        Self {
+            operation: Some(operation.id.clone()),
+            state: operation.state(),
+            reason: operation.reason(),
+            needs_person: operation.needs_person(),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The words that files, entries and messages share.
+
+/// An enum whose variants are words in files and on screen.
+#[macro_export]
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            pub const WORDS: &[(&str, Self)] = &[$(($word, Self::$variant)),*];
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $word,)*
+                })
+            }
+        }
+    };
+}
+
+words! {
+    /// Where an intent or an operation stands.
+    WorkState {
+        Idle = "idle",
+        Waiting = "waiting",
+        Invalid = "invalid",
+        Denied = "denied",
+        AwaitingApproval = "awaiting_approval",
+        /// `operation.started` is durable, and no end is.
+        Running = "running",
+        /// Gated, executed, verified and committed.
+        Done = "done",
+        Failed = "failed",
+        /// The job claimed success, and the evidence did not bear it out.
+        Unverified = "unverified",
+        /// An outside effect may or may not have happened.
+        Unknown = "unknown",
+        Cancelled = "cancelled",
+    }
+}
+
+impl WorkState {
+    /// The states behind exit code 1.
+    pub fn is_trouble(self) -> bool {
+        matches!(self, Self::Invalid | Self::Denied | Self::Failed | Self::Unverified | Self::Unknown)
+    }
+
+    pub fn needs_person(self) -> bool {
+        self.is_trouble() || self == Self::AwaitingApproval
+    }
+}
+
+words! {
+    When {
+        Once = "once",
+        Manual = "manual",
+        Changed = "changed",
+        Attention = "attention",
+        Schedule = "schedule",
+        Each = "each",
+    }
+}
+
+words! {
+    /// What an operation does to the world beyond its stage, mildest first.
+    Effect {
+        None = "none",
+        Read = "read",
+        Write = "write",
+    }
+}
+
+words! {
+    /// How an artifact came to be known, surest first.
+    Basis {
+        Stated = "stated",
+        Observed = "observed",
+        Inferred = "inferred",
+    }
+}
+
+words! {
+    /// What a `done` rests on.
+    Evidence {
+        Outputs = "outputs",
+        Schema = "schema",
+        VerifyBlock = "verify",
+        ExitCode = "exit-code",
+        Person = "person",
+    }
+}
+
+words! {
+    /// The check that holds an operation back, in the order in which they are made.
+    Check {
+        Semantic = "semantic",
+        Policy = "policy",
+        /// The composition rule.
+        Epistemic = "epistemic",
+        State = "state",
+        Approval = "approval",
+        Capability = "capability",
+        /// The intent's own `check` block.
+        Precondition = "precondition",
+    }
+}

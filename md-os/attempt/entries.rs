@@ -1,0 +1,175 @@
+//! The entries that an attempt leaves, and the case in which it leaves none.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use mdos_ledger::event::{
+    Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Move, Run, Started, WorkState,
+};
+use mdos_ledger::objects::Objects;
+use mdos_ledger::occasion::{Cause, Occasion};
+use mdos_ledger::operation::Operation;
+use mdos_ledger::{Digest, WorkPath, disk};
+
+use super::Attempt;
+use super::execute::Executor;
+use super::read_back::{Made, Verified};
+use crate::gate::Clearance;
+use crate::observe::fingerprint;
+use crate::resolve::Place;
+
+/// With more inputs than this, the entry names an object that lists them.
+const MAX_LISTED_INPUTS: usize = 10;
+
+impl Attempt<'_> {
+    fn objects(&self) -> Objects {
+        Objects::of(&self.cycle.setting.root.layout.ledger)
+    }
+
+    pub(super) fn started(&self, executor: &Executor<'_>, clearance: Clearance) -> Started {
+        let (due, intent, staged) = (self.due, &self.due.intent, &executor.stage.inputs);
+        let recorder = self.cycle.recorder();
+        // What mdos did not make, a person stated.
+        let basis = staged.keys().filter_map(|path| recorder.state.artifacts.get(path)).map(|made| made.basis).max();
+        let files = staged.iter().map(|(path, &sha256)| FileDigest { path: path.clone(), sha256 }).collect();
+        let digest = fingerprint(staged, intent, &recorder.state);
+        let paths = |places: &[Place]| places.iter().map(|place| place.path.display().to_string()).collect();
+        Started {
+            intent: intent.id.clone(),
+            source: intent.source.clone(),
+            occasion: Occasion { params: BTreeMap::new(), ..due.occasion.clone() },
+            date: due.values.date,
+            once_key: due.once_key,
+            attempt: executor.attempt,
+            idempotency_key: executor.key.clone(),
+            contract: intent.digest,
+            connector: intent.contract.connector.clone(),
+            params: due.values.params.clone(),
+            effect: if self.accepted().is_some() { Effect::None } else { intent.effect() },
+            idempotent: intent.contract.idempotent,
+            inputs: Inputs { count: staged.len(), digest, basis: basis.unwrap_or(Basis::Stated), files, list: None },
+            allowed_by: clearance.allowed_by,
+            read: paths(&self.resolved.read),
+            write: paths(&self.resolved.write),
+            enforced: clearance.enforced,
+        }
+    }
+
+    pub(super) fn record_start(&self, mut started: Started) -> io::Result<()> {
+        let Inputs { files, list, .. } = &mut started.inputs;
+        if files.len() > MAX_LISTED_INPUTS {
+            *list = Some(self.objects().put_bytes(&serde_json::to_vec(files)?)?);
+            files.truncate(MAX_LISTED_INPUTS);
+        }
+        let mut recorder = self.cycle.recorder();
+        recorder.flush_tally(&started.intent)?;
+        self.due.missed.clone().map(|missed| recorder.note(Event::Missed(missed))).transpose()?;
+        recorder.record([(self.due.operation.clone(), Event::Started(Box::new(started)))])?;
+        recorder.sync()
+    }
+
+    /// The event that makes verified outputs count. They are not stored yet.
+    pub(super) fn committed(
+        &self,
+        started: &Started,
+        replaces: &BTreeMap<WorkPath, Digest>,
+        verified: Verified,
+        run: Run,
+    ) -> Committed {
+        let (intent, recorder) = (&self.due.intent, self.cycle.recorder());
+        let basis = match (self.accepted(), &intent.manifest) {
+            (Some(_), _) => Basis::Stated,
+            (None, manifest) => {
+                manifest.as_ref().map_or(Basis::Observed, |manifest| manifest.basis).max(started.inputs.basis)
+            }
+        };
+        let artifact = |Made { path, sha256, bytes, executable }| {
+            let append = intent
+                .contract
+                .outputs
+                .iter()
+                .find(|output| output.holds(&path))
+                .and_then(|output| output.append.clone());
+            let replaces = replaces.get(&path).copied().filter(|_| append.is_none());
+            let last = recorder.state.artifacts.get(&path).map(|last| last.sha256);
+            let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
+            Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, append }
+        };
+        let counts = |made: &Made| self.accepted().is_none_or(|file| file.path == made.path);
+        let moves = self
+            .due
+            .occasion
+            .item()
+            .cloned()
+            .zip(intent.contract.timing.move_to.clone())
+            .map(|(file, to)| Move { file, to });
+        let artifacts = verified.made.into_iter().filter(counts).map(artifact).collect();
+        Committed { intent: intent.id.clone(), evidence: verified.evidence, artifacts, moves, run }
+    }
+
+    /// Stores the artifacts of a commit. One that cannot be read now leaves the operation unverified after all.
+    pub(super) fn store(&self, committed: Committed, work: &std::path::Path) -> io::Result<Event> {
+        for artifact in &committed.artifacts {
+            match disk::open(&work.join(&artifact.path)) {
+                Ok(file) => self.objects().put_artifact(file, artifact)?,
+                Err(error) => {
+                    let reason = format!("the output `{}` cannot be read: {error}", artifact.path);
+                    return Ok(Event::Unverified(Ended {
+                        run: committed.run,
+                        ..Ended::because(&committed.intent, reason)
+                    }));
+                }
+            }
+        }
+        Ok(Event::Committed(committed))
+    }
+
+    /// Whether its start can wait for its end, which shows whether it is worth an entry at all.
+    pub(super) fn may_be_quiet(&self) -> bool {
+        let intent = &self.due.intent;
+        let has_no_entries = |record: &mdos_ledger::state::Record| record.open.is_empty() && record.overdue.is_none();
+        intent.contract.timing.record_changes
+            && intent.effect() != Effect::Write
+            && self.due.occasion.cause == Cause::Slot
+            && self.cycle.recorder().state.intents.get(&intent.id).is_some_and(has_no_entries)
+    }
+
+    /// Counts the run, and says so, if it ended as the last one did.
+    pub(super) fn count_if_same(&self, event: &Event) -> io::Result<bool> {
+        let (id, now) = (&self.due.intent.id, self.cycle.setting.clock.now());
+        let mut recorder = self.cycle.recorder();
+        let recorder = &mut *recorder;
+        let last = recorder.state.intents.get(id).and_then(|record| record.last_run.as_ref());
+        let Some((last, last_slot)) =
+            last.filter(|last| is_same(last, event, self.due.intent.digest)).zip(self.due.occasion.slot)
+        else {
+            return Ok(false);
+        };
+        let (day, missed) = (
+            self.cycle.setting.clock.zone.to_datetime(now).date(),
+            self.due.missed.as_ref().map_or(0, |missed| missed.count),
+        );
+        let counted =
+            Counted { intent: id.clone(), day, state: last.state(), count: 1, missed, last_slot, last_at: now };
+        recorder.tallies.add(counted, &recorder.state).map(|()| true)
+    }
+}
+
+fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
+    let changes_nothing = |artifact: &Artifact| {
+        if artifact.append.is_some() { artifact.bytes == 0 } else { artifact.replaces == Some(artifact.sha256) }
+    };
+    let made = |committed: &Committed| {
+        committed.artifacts.iter().map(|made| (made.path.clone(), made.sha256)).collect::<Vec<_>>()
+    };
+    last.started.as_ref().is_some_and(|started| started.contract == contract)
+        && match (event, last.state()) {
+            (Event::Committed(now), _) => {
+                last.committed().map(made) == Some(made(now)) && now.artifacts.iter().all(changes_nothing)
+            }
+            (Event::Skipped(_), WorkState::Idle)
+            | (Event::Failed(_), WorkState::Failed)
+            | (Event::Unverified(_), WorkState::Unverified) => true,
+            _ => false,
+        }
+}

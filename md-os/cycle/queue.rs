@@ -1,0 +1,112 @@
+//! Which ready operation starts next.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use mdos_ledger::occasion::Cause;
+use mdos_ledger::{Digest, IntentId, OperationId};
+
+use crate::plan::Due;
+
+/// A budget up to this is short, and has a worker kept for it.
+const SHORT_BUDGET: Duration = Duration::from_secs(60);
+/// How long the other workers must have been taken before that one is used.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// After this many scans have put work ahead of it, an intent goes first whatever its priority.
+const MAX_OVERTAKINGS: u32 = 3;
+/// Intents that change each other's inputs without `from` could run for ever. The rest waits for the next scan.
+const MAX_CHANGE_RUNS: u32 = 3;
+
+#[derive(Default)]
+pub struct Queue {
+    waiting: BTreeMap<IntentId, VecDeque<Due>>,
+    running: BTreeMap<IntentId, Running>,
+    scans_waited: BTreeMap<IntentId, u32>,
+    /// An operation that does not end, as when its `check` says no, is tried once for each text of its intent.
+    tried: BTreeSet<(OperationId, Digest)>,
+    change_runs: BTreeMap<IntentId, u32>,
+}
+
+struct Running {
+    since: Instant,
+    is_short: bool,
+}
+
+fn is_short(due: &Due) -> bool {
+    due.intent.contract.budget.time() <= SHORT_BUDGET
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
+    pub fn busy(&self) -> BTreeSet<IntentId> {
+        self.running.keys().chain(self.waiting.keys()).cloned().collect()
+    }
+
+    pub fn is_waiting(&self, intent: &IntentId) -> bool {
+        self.waiting.contains_key(intent)
+    }
+
+    pub fn is_spent(&self, due: &Due) -> bool {
+        self.tried.contains(&(due.operation.clone(), due.intent.source_digest))
+            || due.occasion.cause == Cause::Change && self.change_runs.get(&due.intent.id) >= Some(&MAX_CHANGE_RUNS)
+    }
+
+    /// Drops what has not started, for a new scan to plan again. If time has passed, all may be tried again.
+    pub fn reset(&mut self, is_later: bool) {
+        for intent in std::mem::take(&mut self.waiting).into_keys().filter(|_| is_later) {
+            *self.scans_waited.entry(intent).or_default() += 1;
+        }
+        if is_later {
+            (self.tried, self.change_runs) = Default::default();
+        }
+    }
+
+    pub fn extend(&mut self, ready: Vec<Due>) {
+        ready.into_iter().for_each(|due| self.waiting.entry(due.intent.id.clone()).or_default().push_back(due));
+    }
+
+    /// An intent never overlaps itself.
+    pub fn start_next(&mut self, jobs: usize) -> Option<Due> {
+        let is_full = self.running.len() >= jobs;
+        if is_full && self.running.values().any(|running| running.is_short || running.since.elapsed() < PATIENCE) {
+            return None;
+        }
+        let heads =
+            self.waiting.iter().filter(|(id, _)| !self.running.contains_key(id)).filter_map(|(_, queue)| queue.front());
+        let rank = |due: &&Due| {
+            let starved = self.scans_waited.get(&due.intent.id).copied().filter(|scans| *scans >= MAX_OVERTAKINGS);
+            Reverse((starved, due.occasion.cause.is_asked(), due.intent.priority))
+        };
+        let id = heads.filter(|due| !is_full || is_short(due)).min_by_key(rank)?.intent.id.clone();
+        let mut queue = self.waiting.remove(&id)?;
+        let due = queue.pop_front()?;
+        self.waiting.extend((!queue.is_empty()).then(|| (id.clone(), queue)));
+        self.scans_waited.remove(&id);
+        self.tried.insert((due.operation.clone(), due.intent.source_digest));
+        *self.change_runs.entry(id.clone()).or_default() += u32::from(due.occasion.cause == Cause::Change);
+        self.running.insert(id, Running { since: Instant::now(), is_short: is_short(&due) });
+        Some(due)
+    }
+
+    pub fn finish(&mut self, intent: &IntentId) {
+        self.running.remove(intent);
+    }
+
+    pub fn describe(&self) -> String {
+        let running: Vec<_> = self
+            .running
+            .iter()
+            .map(|(id, running)| format!("{id} ({} s)", running.since.elapsed().as_secs()))
+            .collect();
+        format!(
+            "{:>17}  {}; {} queued",
+            "running",
+            running.join(", "),
+            self.waiting.values().map(VecDeque::len).sum::<usize>()
+        )
+    }
+}

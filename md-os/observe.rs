@@ -1,0 +1,73 @@
+//! Looks at the disk for the triggers that depend on it. They go by content, never by modification time.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use jiff::{SignedDuration, Timestamp};
+use mdos_ledger::event::{FileDigest, When};
+use mdos_ledger::state::State;
+use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_workspace::intent::Intent;
+use mdos_workspace::layout::Layout;
+
+use crate::plan::{Planner, Sight};
+use crate::resolve::{self, Resolved};
+
+/// A file that was written more recently than this may not be whole yet.
+const STILL_FOR: SignedDuration = SignedDuration::from_secs(2);
+
+pub fn observe(planner: &Planner<'_>, layout: &Layout) -> Sight {
+    match planner.intent.contract.timing.when {
+        When::Changed if planner.outlook.is_active() => Sight { inputs: inputs(planner, layout), items: Vec::new() },
+        When::Each => Sight { inputs: None, items: items(planner, layout) },
+        _ => Sight::default(),
+    }
+}
+
+fn inputs(planner: &Planner<'_>, layout: &Layout) -> Option<Digest> {
+    let probe = planner.probe().ok()?;
+    let resolved = Some(resolve::resolve(&probe, layout)).filter(|resolved| resolved.obstacle().is_none())?;
+    let hash = |(path, real): (&WorkPath, &std::path::PathBuf)| {
+        Some((path.clone(), resolved.expected.get(path).copied().or_else(|| digest(real))?))
+    };
+    Some(fingerprint(&resolved.inputs.iter().map(hash).collect::<Option<_>>()?, &probe.intent, planner.state))
+}
+
+/// One digest for a set of inputs. What the intent made itself is left out, or each run would call for another.
+pub fn fingerprint(inputs: &BTreeMap<WorkPath, Digest>, intent: &Intent, state: &State) -> Digest {
+    let triggers = inputs.iter().filter(|(path, _)| !is_own(path, intent, state));
+    Digest::of(triggers.map(|(path, digest)| format!("{digest}{path}\0")).collect::<String>())
+}
+
+fn is_own(path: &WorkPath, intent: &Intent, state: &State) -> bool {
+    intent.contract.outputs.iter().any(|output| output.holds(path))
+        || state.artifacts.get(path).is_some_and(|made| made.intent == intent.id)
+        || state.appended.get(path) == Some(&intent.id)
+}
+
+fn items(planner: &Planner<'_>, layout: &Layout) -> Vec<FileDigest> {
+    let (intent, timing) = (planner.intent, &planner.intent.contract.timing);
+    // Files have real times, so a `--now` in the past cannot make them young.
+    let now = planner.outlook.now.max(Timestamp::now());
+    let is_still = |real: &Path| {
+        let modified = real
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|time| Timestamp::try_from(time).ok());
+        modified.is_some_and(|modified| now.duration_since(modified).abs() >= STILL_FOR)
+    };
+    let moved = timing.move_to.as_ref().map(|folder| folder.as_str().split("${").next().unwrap_or_default());
+    let is_moved =
+        |path: &WorkPath| moved.is_some_and(|folder| !folder.is_empty() && path.as_ref().starts_with(folder));
+    let matching = Resolved::matching(&timing.each, &intent.contract.outputs, layout).inputs;
+    let fresh = matching
+        .into_iter()
+        .filter(|(path, real)| !is_moved(path) && !is_own(path, intent, planner.state) && is_still(real));
+    // A file that cannot be read is an item all the same, so that its operation says so.
+    fresh.map(|(path, real)| FileDigest { sha256: digest(&real).unwrap_or_default(), path }).collect()
+}
+
+pub fn digest(path: &Path) -> Option<Digest> {
+    disk::open(path).and_then(Digest::of_reader).ok().map(|(digest, _)| digest)
+}

@@ -1,0 +1,59 @@
+//! The composition rule: what an intent may take from another, as far as the ledger can tell.
+
+use jiff::Timestamp;
+use mdos_ledger::event::FileDigest;
+use mdos_ledger::state::{Marks, State};
+use mdos_ledger::text::duration;
+use mdos_ledger::{IntentId, WorkPath};
+use mdos_workspace::intent::{Edge, Intent};
+
+/// The files that its edges hand it, each with the digest that it must have; or why it has to wait.
+pub fn handed(
+    intent: &Intent,
+    state: &State,
+    marks_of: &dyn Fn(&IntentId) -> Marks,
+    now: Timestamp,
+) -> Result<Vec<FileDigest>, String> {
+    let mut files = Vec::new();
+    for Edge { from, path, max_age } in &intent.contract.inputs.edges {
+        let record = state.intents.get(from);
+        if let Some(setback) = record.and_then(|record| record.setback) {
+            return Err(format!("the latest result of `{from}` is {setback}"));
+        }
+        let Some((record, last_done)) = record.zip(marks_of(from).last_done) else {
+            return Err(format!("`{from}` has not been done yet"));
+        };
+        if record.open.iter().any(|open| open.is_unpublished()) {
+            return Err(format!("what `{from}` made is not published yet"));
+        }
+        // A path can also name what an earlier operation made, as for another day or another item.
+        let made_by_it = state.artifacts.iter().filter(|(_, made)| made.intent == *from).map(|(path, _)| path);
+        let wanted: Vec<&WorkPath> = match path {
+            Some(glob) => {
+                let matches = |path: &&WorkPath| glob.matches_at_or_above(path.as_str());
+                made_by_it.filter(matches).collect()
+            }
+            None => record.products.iter().collect(),
+        };
+        if wanted.is_empty() {
+            return Err(format!(
+                "`{from}` has not made {}",
+                path.as_ref().map_or("a file".into(), |glob| format!("`{}`", glob.as_str()))
+            ));
+        }
+        for (path, made) in wanted.into_iter().filter_map(|path| state.artifacts.get_key_value(path)) {
+            // A run that was only counted made the same bytes again, which renews them.
+            let made_at = if record.products.contains(path) { last_done } else { made.at };
+            if let Some(max_age) =
+                max_age.filter(|max_age| made_at.checked_add(*max_age).is_ok_and(|expiry| now > expiry))
+            {
+                return Err(format!(
+                    "`{path}` from `{from}` is older than `max_age`, {}",
+                    duration(max_age.as_millis() as u64)
+                ));
+            }
+            files.push(FileDigest { path: path.clone(), sha256: made.sha256 });
+        }
+    }
+    Ok(files)
+}

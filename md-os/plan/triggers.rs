@@ -1,0 +1,179 @@
+//! What an intent's own trigger makes due: a pure function of its contract, its record, what was observed, and now.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use mdos_ledger::Digest;
+use mdos_ledger::event::{Effect, FileDigest, Missed, When};
+use mdos_ledger::occasion::{Alert, Cause, Facts, Occasion, Signal};
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::{Marks, Record};
+use mdos_ledger::text::{count, duration};
+use mdos_workspace::intent::Intent;
+use mdos_workspace::schedule::Slots;
+
+/// Under `catch_up: none`, a slot is on time for this long. Cron starts a cycle some seconds into the minute, or the next.
+const GRACE_SECONDS: i64 = 120;
+/// Missed slots are counted one by one, up to this many.
+const MAX_COUNTED_SLOTS: usize = 100_000;
+
+/// All that one intent is planned from.
+#[derive(Clone, Copy)]
+pub struct Outlook<'a> {
+    pub intent: &'a Intent,
+    pub record: &'a Record,
+    /// The record's, with the runs that are so far only counted.
+    pub marks: Marks,
+    pub now: Timestamp,
+    pub root_zone: &'a TimeZone,
+}
+
+/// What the disk shows, for the triggers that depend on it.
+#[derive(Default)]
+pub struct Sight {
+    /// The digest of its inputs; `None` if they are not all to be had.
+    pub inputs: Option<Digest>,
+    /// The files of its `each` that are still.
+    pub items: Vec<FileDigest>,
+}
+
+impl<'a> Outlook<'a> {
+    pub fn zone(&self) -> &'a TimeZone {
+        self.intent.contract.timing.timezone.as_ref().unwrap_or(self.root_zone)
+    }
+
+    fn slots(&self) -> Option<Slots<'a>> {
+        Some(Slots {
+            schedule: self.intent.contract.timing.schedule.as_ref()?,
+            zone: self.zone(),
+            origin: self.record.scheduled_at,
+        })
+    }
+
+    /// Why `stop` keeps it from running by itself.
+    pub fn stopped(&self) -> Option<String> {
+        let stop = self.intent.contract.timing.stop?;
+        if let Some(after) = stop.after.filter(|after| self.marks.runs >= u64::from(*after)) {
+            Some(format!("stopped after {}", count(after as usize, "run")))
+        } else if let Some(until) = stop.until.filter(|until| self.zone().to_datetime(self.now).date() > *until) {
+            Some(format!("stopped after {until}"))
+        } else {
+            let is_edited = self.record.last_run.as_ref().is_some_and(|last| self.is_edited_since(last));
+            let failures = stop.failures.filter(|failures| self.marks.streak >= u64::from(*failures) && !is_edited)?;
+            Some(format!(
+                "stopped after {} in a row, until it is edited or a run succeeds",
+                count(failures as usize, "failure")
+            ))
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.intent.enabled && self.stopped().is_none()
+    }
+
+    pub fn is_edited_since(&self, operation: &Operation) -> bool {
+        operation.started.as_ref().is_some_and(|started| started.contract != self.intent.digest)
+    }
+
+    /// The occasions that are due, and the slots that are passed over on the way.
+    pub fn occasions(&self, sight: &Sight, alerts: &VecDeque<Alert>) -> (Vec<Occasion>, Option<Missed>) {
+        let last = self.record.last_run.as_ref();
+        let worth_another_try = |last: &Operation| {
+            last.state().is_trouble() && !last.may_have_half_happened() && self.is_edited_since(last)
+        };
+        let only_if = |due: bool, cause: Cause| Vec::from_iter(due.then(|| cause.into()));
+        let occasions = match self.intent.contract.timing.when {
+            _ if !self.is_active() => Vec::new(),
+            When::Schedule => return self.due_slot(),
+            When::Manual => Vec::new(),
+            When::Once => {
+                let is_owed = last.is_none_or(|last| !last.may_have_half_happened() && self.is_edited_since(last));
+                only_if(self.marks.last_done.is_none() && is_owed, Cause::Once)
+            }
+            When::Changed => {
+                let is_stale = |last: &Operation| {
+                    last.started.as_ref().map(|started| started.inputs.digest) != sight.inputs
+                        || self.is_edited_since(last) && self.intent.effect() != Effect::Write
+                        || worth_another_try(last)
+                };
+                only_if(last.is_none_or(is_stale), Cause::Change)
+            }
+            When::Each => {
+                let is_new = |item: &&FileDigest| {
+                    let failed =
+                        self.record.bad_items.get(&item.path).filter(|failed| failed.occasion.item() == Some(item));
+                    !self.record.items.contains(&(item.path.clone(), item.sha256))
+                        && failed.is_none_or(worth_another_try)
+                };
+                sight
+                    .items
+                    .iter()
+                    .filter(is_new)
+                    .map(|item| Occasion { file: Some(item.clone()), ..Cause::Item.into() })
+                    .collect()
+            }
+            When::Attention => {
+                let mut news = alerts.iter().filter(|alert| alert.seq > self.record.attended).cloned();
+                let facts =
+                    news.next().map(|first| Facts { event: Signal::Attention, first, more: news.collect(), depth: 1 });
+                Vec::from_iter(facts.map(|facts| Occasion { facts: Some(Box::new(facts)), ..Cause::Attention.into() }))
+            }
+        };
+        (occasions, None)
+    }
+
+    /// The oldest slot that `catch_up` still runs.
+    fn due_slot(&self) -> (Vec<Occasion>, Option<Missed>) {
+        let Some(slots) = self.slots() else { return (Vec::new(), None) };
+        let catch_up = self.intent.contract.timing.catch_up.unwrap_or(1) as usize;
+        let mut recent = slots.last(catch_up.max(1) + 1, self.marks.last_slot, self.now);
+        let is_late = |slot: &Timestamp| self.now.as_second() - slot.as_second() >= GRACE_SECONDS;
+        let passed_over = if catch_up == 0 && recent.back().is_some_and(is_late) {
+            recent.len()
+        } else {
+            recent.len().saturating_sub(catch_up.max(1))
+        };
+        let missed = recent.drain(..passed_over).next_back().map(|last| {
+            let mut all =
+                slots.after(self.marks.last_slot).take_while(|slot| *slot <= last).take(MAX_COUNTED_SLOTS).peekable();
+            let first = all.peek().copied().unwrap_or(last);
+            Missed { intent: self.intent.id.clone(), count: all.count() as u64, first, last }
+        });
+        (Vec::from_iter(recent.front().map(|slot| Occasion { slot: Some(*slot), ..Cause::Slot.into() })), missed)
+    }
+
+    /// When it will run, from the first slot or retry that is still owed.
+    pub fn next_runs(&self) -> impl Iterator<Item = Timestamp> + use<> {
+        let mut times: Vec<_> = self.record.open.iter().filter_map(Operation::retry_at).min().into_iter().collect();
+        if let Some(slots) = self.slots().filter(|_| self.is_active()) {
+            let from = self.due_slot().0.first().and_then(|due| due.slot);
+            let until = self.intent.contract.timing.stop.and_then(|stop| stop.until);
+            let later = slots.after(self.marks.last_slot.max(Some(self.now))).take(3);
+            times.extend(
+                from.into_iter()
+                    .chain(later)
+                    .filter(|slot| until.is_none_or(|until| slots.zone.to_datetime(*slot).date() <= until)),
+            );
+        }
+        times.into_iter()
+    }
+
+    /// Why it newly needs a person, if it has not been `done` for too long.
+    pub fn newly_overdue(&self) -> Option<String> {
+        let limit = self
+            .intent
+            .contract
+            .timing
+            .overdue
+            .filter(|_| self.is_active_or_failing() && self.record.overdue.is_none())?;
+        let since = self.marks.last_done.unwrap_or_default().max(self.record.enabled_at);
+        let is_overdue = since.checked_add(limit).is_ok_and(|deadline| self.now > deadline);
+        is_overdue.then(|| format!("overdue: it has not been done for {}", duration(limit.as_millis() as u64)))
+    }
+
+    /// One that has run its course is not overdue. One that stopped for failing is.
+    fn is_active_or_failing(&self) -> bool {
+        self.is_active() || self.intent.enabled && self.marks.streak > 0
+    }
+}

@@ -1,0 +1,147 @@
+//! Fills `${…}` into the paths and settings of a contract. A value stays text: it cannot leave its place in a path,
+//! widen a glob, or reach a block.
+
+use jiff::civil::Date;
+use mdos_ledger::WorkPath;
+use mdos_ledger::event::{Params, When};
+use mdos_ledger::text::clip;
+use serde_json::Value as Json;
+
+use super::{Contract, Intent};
+use crate::diagnostic::suggest;
+use crate::glob::{Glob, escape};
+
+/// What one operation fills in, and gives its blocks as variables.
+#[derive(Clone, Debug)]
+pub struct Values {
+    pub date: Date,
+    pub slot: Option<String>,
+    pub item: Option<WorkPath>,
+    pub params: Params,
+}
+
+/// Replaces each `${name}`. `$${` stands for a literal `${`.
+fn expand(text: &str, mut value: impl FnMut(&str) -> Result<String, String>) -> Result<String, String> {
+    let (mut filled, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        filled += before;
+        rest = if before.ends_with('$') {
+            filled.push('{');
+            after
+        } else {
+            let (name, after) = after.split_once('}').ok_or("a `${` is never closed")?;
+            filled += &value(name)?;
+            after
+        };
+    }
+    Ok(filled + rest)
+}
+
+/// Whether each name in `text` will have a value. An error is a cause and its fix.
+pub(super) fn check(text: &str, contract: &Contract) -> Result<(), (String, String)> {
+    let mut known: Vec<_> = contract.params.names().iter().map(|name| format!("params.{name}")).collect();
+    known.push("date".into());
+    known.extend((contract.timing.when == When::Schedule).then(|| "slot".into()));
+    known.extend((contract.timing.when == When::Each).then(|| "item".into()));
+    let mut fix = "close it with `}`, or write `$${` for the characters themselves".to_owned();
+    let checked = expand(text, |name| {
+        if known.iter().any(|known| known == name) {
+            return Ok(String::new());
+        }
+        fix = suggest(name, &known.iter().map(String::as_str).collect::<Vec<_>>());
+        Err(format!("`${{{name}}}` has no value in this intent"))
+    });
+    checked.map(drop).map_err(|cause| (cause, fix))
+}
+
+impl Values {
+    fn get(&self, name: &str) -> Result<String, String> {
+        let value = match name {
+            "date" => Some(self.date.to_string()),
+            "slot" => self.slot.clone(),
+            "item" => self.item.as_ref().map(WorkPath::to_string),
+            _ => name.strip_prefix("params.").and_then(|name| self.params.get(name)).map(ToString::to_string),
+        };
+        value.ok_or_else(|| format!("`${{{name}}}` has no value in this run"))
+    }
+
+    /// A value is refused rather than rewritten, since the job must be able to spell the same path from its variable.
+    fn in_path(&self, name: &str) -> Result<String, String> {
+        let value = self.get(name)?;
+        let strays = value.is_empty()
+            || value.starts_with(['.', '~'])
+            || value.contains(['/', '\\'])
+            || value.contains(char::is_control);
+        if strays && name != "item" {
+            let value = clip(&value, 64);
+            return Err(format!(
+                "`{value}` cannot be part of a path: `${{{name}}}` must not be empty, start with `.` or `~`, or have a slash"
+            ));
+        }
+        Ok(value)
+    }
+
+    fn path(&self, path: &mut WorkPath) -> Result<(), String> {
+        *path = WorkPath::new(expand(path.as_str(), |name| self.in_path(name))?)?;
+        Ok(())
+    }
+
+    fn glob(&self, glob: &mut Glob) -> Result<(), String> {
+        if glob.as_str().contains("${") {
+            *glob = Glob::new(&expand(glob.as_str(), |name| self.in_path(name).map(|value| escape(&value)))?)?;
+        }
+        Ok(())
+    }
+
+    fn json(&self, json: &mut Json) -> Result<(), String> {
+        match json {
+            Json::String(text) => expand(text, |name| self.get(name)).map(|filled| *text = filled),
+            Json::Array(items) => items.iter_mut().try_for_each(|item| self.json(item)),
+            Json::Object(map) => map.values_mut().try_for_each(|value| self.json(value)),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Contract {
+    /// Each text that has something to fill in, with the key that it is under.
+    pub fn templates(&self) -> Vec<(&'static str, String)> {
+        let inputs = self
+            .inputs
+            .include
+            .iter()
+            .chain(&self.inputs.exclude)
+            .chain(self.inputs.edges.iter().flat_map(|edge| &edge.path));
+        let mut texts: Vec<_> = inputs.map(|glob| ("inputs", glob.as_str().to_owned())).collect();
+        texts.extend(self.outputs.iter().map(|output| ("outputs", output.path.to_string())));
+        texts.extend(self.needs.read.iter().chain(&self.needs.write).map(|path| ("needs", path.clone())));
+        texts.extend(self.timing.move_to.iter().map(|path| ("move_to", path.to_string())));
+        texts.extend(self.with.iter().map(|with| ("with", serde_json::json!(with).to_string())));
+        texts.retain(|(_, text)| text.contains("${"));
+        texts
+    }
+}
+
+impl Intent {
+    /// The intent as one operation sees it. Its digests stay those of what was written.
+    pub fn filled(&self, values: &Values) -> Result<Self, String> {
+        let mut intent = self.clone();
+        let Contract { inputs, outputs, needs, timing, with, .. } = &mut intent.contract;
+        let edges = inputs.edges.iter_mut().flat_map(|edge| &mut edge.path);
+        inputs.include.iter_mut().chain(&mut inputs.exclude).chain(edges).try_for_each(|glob| values.glob(glob))?;
+        outputs
+            .iter_mut()
+            .map(|output| &mut output.path)
+            .chain(&mut timing.move_to)
+            .try_for_each(|path| values.path(path))?;
+        for path in needs.read.iter_mut().chain(&mut needs.write) {
+            *path = expand(path, |name| values.in_path(name))?;
+        }
+        with.iter_mut().flat_map(|with| with.values_mut()).try_for_each(|value| values.json(value))?;
+        if let Some(schema) = self.manifest.as_ref().and_then(|manifest| manifest.with.as_ref()) {
+            let checked = schema.compile()?.check(&with.clone().unwrap_or_default().into());
+            checked.map_err(|cause| format!("`with` does not suit `{}`: {cause}", self.contract.connector))?;
+        }
+        Ok(intent)
+    }
+}

@@ -1,0 +1,117 @@
+//! The keys that say when an intent runs, when it stops, and whom it tells.
+
+use std::time::Duration;
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use mdos_ledger::event::When;
+use mdos_ledger::{IntentId, WorkPath};
+use serde::Serialize;
+
+use super::files::work_path;
+use super::{Inputs, Parameters};
+use crate::diagnostic::{Fault, suggest};
+use crate::fields::{Fields, Keys};
+use crate::schedule::Schedule;
+use crate::settings::timezone;
+use crate::yaml::Node;
+
+const MAX_CATCH_UP: u32 = 1000;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Timing {
+    pub when: When,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule>,
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "zone_name")]
+    pub timezone: Option<TimeZone>,
+    /// How many past slots to run. One if it is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catch_up: Option<u32>,
+    #[serde(skip_serializing_if = "Inputs::is_empty")]
+    pub each: Inputs,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub move_to: Option<WorkPath>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub once_per: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Stop>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<IntentId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_recovery: Option<IntentId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overdue: Option<Duration>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub record_changes: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Stop {
+    pub after: Option<u32>,
+    /// The last day on which it runs.
+    pub until: Option<Date>,
+    pub failures: Option<u32>,
+}
+
+fn zone_name<S: serde::Serializer>(zone: &Option<TimeZone>, serializer: S) -> Result<S::Ok, S::Error> {
+    zone.as_ref().and_then(TimeZone::iana_name).serialize(serializer)
+}
+
+impl Timing {
+    pub(super) fn read(fields: &Fields<'_>, usual: When, params: &Parameters, faults: &mut Vec<Fault>) -> Self {
+        let mut triggers = ["schedule", "each", "when"].into_iter().filter_map(|key| Some((key, fields.get(key)?)));
+        if let (Some((first, _)), Some((second, node))) = (triggers.next(), triggers.next()) {
+            faults.push(node.fault(format!("`{first}` and `{second}` both say when it runs"), "keep one"));
+        }
+        for (key, needed) in [("timezone", "schedule"), ("catch_up", "schedule"), ("move_to", "each")] {
+            let stray = fields.get(key).filter(|_| fields.get(needed).is_none());
+            faults.extend(stray.map(|node| {
+                node.fault(format!("`{key}` means nothing without `{needed}`"), "add that, or remove this")
+            }));
+        }
+        let schedule = fields.take("schedule", faults, |node| {
+            Schedule::parse(node.text()?).map_err(|(cause, fix)| node.fault(cause, fix))
+        });
+        let each = fields.take("each", faults, |node| match Inputs::read(node)? {
+            each if each.include.is_empty() || !each.edges.is_empty() => {
+                Err(node.fault("`each` takes globs", "write one such as \"inbox/*.csv\""))
+            }
+            each => Ok(each),
+        });
+        let implied = schedule.as_ref().map(|_| When::Schedule).or(each.as_ref().map(|_| When::Each));
+        let parameter = |node: &Node| match node.text()? {
+            name if params.names().contains(&name) => Ok(name.to_owned()),
+            name => Err(node.fault(format!("there is no parameter `{name}`"), suggest(name, &params.names()))),
+        };
+        Self {
+            when: implied.or(fields.take("when", faults, |node| node.word(&When::WORDS[..4]))).unwrap_or(usual),
+            schedule,
+            timezone: fields.take("timezone", faults, timezone),
+            catch_up: fields.take("catch_up", faults, |node| match node.text()?.parse::<i64>() {
+                Ok(0) => Ok(0),
+                Ok(_) => node.whole_number(MAX_CATCH_UP),
+                Err(_) => node.word(&[("last", 1), ("none", 0)]),
+            }),
+            each: each.unwrap_or_default(),
+            move_to: fields.take("move_to", faults, |node| work_path(node, node.text()?, "name a folder")),
+            once_per: fields.take("once_per", faults, |node| node.each(parameter)).unwrap_or_default(),
+            stop: fields.take("stop", faults, stop),
+            on_failure: fields.take("on_failure", faults, Node::intent_id),
+            on_recovery: fields.take("on_recovery", faults, Node::intent_id),
+            overdue: fields.take("overdue", faults, Node::duration),
+            record_changes: fields
+                .take("record", faults, |node| node.word(&[("all", false), ("changes", true)]))
+                .unwrap_or_default(),
+        }
+    }
+}
+
+fn stop(node: &Node) -> Result<Stop, Fault> {
+    let fields = Fields::of(node, &Keys { known: &["after", "until", "failures"], reserved: &[] })?;
+    let date = |node: &Node| {
+        node.text()?.parse().map_err(|_| node.fault("this is not a date", "write it as year, month, day: 2027-01-31"))
+    };
+    let number = |key| fields.read(key, |node| node.whole_number(1_000_000_000));
+    Ok(Stop { after: number("after")?, until: fields.read("until", date)?, failures: number("failures")? })
+}
