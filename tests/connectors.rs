@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::harness::{Root, lacks};
+use crate::harness::Root;
 
 fn connector(root: &Root, keys: &str, script: &str) {
     root.write("connectors/it.md", format!("---\nmdos: connector\ncommand: [sh, ./it.sh]\n{keys}\n---\n"));
@@ -61,19 +61,4 @@ fn a_manifest_is_checked_and_gated() {
         root.cycle().exits(1);
         root.is("a", state, reason).is("good", "done", "");
     }
-}
-
-#[test]
-fn the_example_connector_works() {
-    if lacks("python3") {
-        return;
-    }
-    let root = Root::absent();
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/connector");
-    root.shell(&format!("cp -r '{example}'/{{mdos.yaml,connectors,workspace}} .; mdos run-once")).exits(0);
-    assert_eq!(root.read("workspace/out/spending.json"), "{\"seeds\": 7.3, \"tools\": 18.0}\n");
-    root.write("workspace/data/bad.csv", "category,amount\nseeds,lots\n")
-        .mdos("run spending")
-        .exits(1)
-        .says("bad.csv:2");
 }

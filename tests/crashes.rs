@@ -134,3 +134,26 @@ fn a_job_dies_with_its_warden() {
     finish(cycle).exits(1).says("unknown");
     assert!(all_dead(&root) && root.read("reports/intents/a.md").contains("Could write"));
 }
+
+#[test]
+fn a_kill_at_any_write_appends_once_and_moves_once() {
+    let workload = || {
+        let root = Root::new();
+        let keys = "each: 'in/*'\nmove_to: out/done\noutputs: {path: out/log.md, mode: append}";
+        root.write("workspace/out/log.md", "mine\n").drop_file("workspace/in/a", "").job(
+            "a",
+            keys,
+            "echo new > out/log.md",
+        );
+        root
+    };
+    for step in 1..=workload().cycle_with_fault("trace:0").stderr.lines().count() {
+        let root = workload();
+        root.cycle_with_fault(&format!("kill:{step}"));
+        root.shell("echo later >> workspace/out/log.md; mdos run-once").exits(0);
+        let log = root.is_idle().read("workspace/out/log.md");
+        assert!(log == "mine\nnew\nlater\n" || log == "mine\nlater\nnew\n", "step {step}: {log}");
+        assert_eq!(root.snapshot("workspace/out").into_keys().collect::<Vec<_>>(), ["done/a", "log.md"], "step {step}");
+        assert!(!root.has("workspace/in/a") && root.events("operation.committed").len() == 1, "step {step}");
+    }
+}

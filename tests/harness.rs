@@ -119,6 +119,31 @@ impl Root {
         self.mdos("run-once")
     }
 
+    /// A cycle at a time in UTC, given to the minute.
+    pub fn at(&self, time: &str) -> Ran {
+        self.mdos(&format!("run-once --now {time}:00Z"))
+    }
+
+    /// Writes a file that has been still for a long time.
+    pub fn drop_file(&self, name: &str, content: &str) -> &Self {
+        let file = fs::File::open(self.write(name, content).path(name)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        self
+    }
+
+    /// The intent of each start, in order.
+    pub fn starts(&self) -> String {
+        let starts = self.events("operation.started");
+        starts.iter().map(|entry| entry["payload"]["intent"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn example(name: &str) -> Self {
+        let root = Self::absent();
+        let example = format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"));
+        root.shell(&format!("cp -r '{example}'/. .; echo 'timezone: UTC' > mdos.yaml")).exits(0);
+        root
+    }
+
     pub fn cycle_with_fault(&self, fault: &str) -> Ran {
         finish(self.command(MDOS).arg("run-once").env("MDOS_FAULT", fault).spawn().unwrap())
     }

@@ -119,6 +119,17 @@ fn each_mistake_is_named_and_stops_nothing_else() {
     let run = block("sh run", "true");
     let cases = [
         ("shedule: x", run.clone(), ":3: unknown key `shedule`; did you mean `schedule`?"),
+        ("schedule: */5 * * * *", run.clone(), "`schedule: \"*/5 * * * *\"`"),
+        ("schedule: @daily", run.clone(), "`schedule: \"@daily\"`"),
+        ("schedule: 0 0 0 * * *", run.clone(), "6 fields"),
+        ("schedule: 61 * * * *", run.clone(), "not a schedule"),
+        ("schedule: '@reboot'", run.clone(), "@reboot"),
+        ("schedule: every 1h\nwhen: once", run.clone(), "keep one"),
+        ("move_to: done", run.clone(), "without `each`"),
+        ("outputs: 'out/${item}'", run.clone(), "no value"),
+        ("outputs: {path: out/a, under: X}", run.clone(), "mode: append"),
+        ("once_per: x", run.clone(), "no parameter"),
+        ("on_failure: god\nverify: exit-code", run.clone(), "did you mean `good`?"),
         ("runs_on: gpu", run.clone(), "not supported"),
         ("needs: {network: [x]}", run.clone(), "not supported"),
         ("inputs: [**/*.md]", run.clone(), "double quotes"),

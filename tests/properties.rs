@@ -1,11 +1,15 @@
 //! Seeded property tests of what is parsed and folded. They call the libraries, to get through many cases quickly.
 
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::WorkPath;
 use mdos_ledger::chain::Tail;
 use mdos_ledger::state::State;
+use mdos_workspace::append::splice;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Decision, Policy, Request};
 use mdos_workspace::scan::scan;
+use mdos_workspace::schedule::{Schedule, Slots};
 use mdos_workspace::settings::Settings;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -32,14 +36,17 @@ fn layout(root: &Root) -> Layout {
 fn mangled_files_are_explained_and_never_panic() {
     let root = Root::new();
     let intent = include_str!("../md-os/starter/intents/note-stats.md");
+    let timed = include_str!("../examples/feed/workspace/intents/poll.md");
     let pieces = [
-        "\n", "---\n", "|", "`", "```", "é", "\u{1b}", "\t", ": ", "[", "{", "*", "%%", "\r", "<!--", "\"", "\\",
+        "${", "\n", "---\n", "|", "`", "```", "é", "\u{1b}", "\t", ": ", "[", "{", "*", "%%", "\r", "<!--", "\"", "\\",
         "&a ", "😀", "> ",
     ];
     for_all(400, prop::collection::vec((any::<Index>(), 0..12usize, select(pieces.to_vec())), 1..5), |edits| {
-        for (name, text) in
-            [("workspace/a.md", intent), ("workspace/policies/default.md", &format!("{HEADER}{USUAL_ROWS}"))]
-        {
+        for (name, text) in [
+            ("workspace/a.md", intent),
+            ("workspace/b.md", timed),
+            ("workspace/policies/default.md", &format!("{HEADER}{USUAL_ROWS}")),
+        ] {
             let mut text = text.to_owned();
             for (at, length, piece) in &edits {
                 let start = text.floor_char_boundary(at.index(text.len()));
@@ -115,4 +122,96 @@ fn a_ledger_cut_at_any_byte_folds_as_its_whole_lines_do() {
         }
     }
     assert_eq!(whole.head.seq, 6);
+}
+
+/// Vixie cron as it works: it wakes each minute, and looks at how far the wall clock has moved.
+fn vixie(
+    minutes: &[i8],
+    hours: &[i8],
+    is_fixed: bool,
+    zone: &TimeZone,
+    from: Timestamp,
+    to: Timestamp,
+) -> Vec<Timestamp> {
+    let minute = SignedDuration::from_mins(1);
+    let matches = |wall: jiff::civil::DateTime| minutes.contains(&wall.minute()) && hours.contains(&wall.hour());
+    let mut reached = zone.to_datetime(from - minute);
+    let fires = |now: &Timestamp| {
+        let (wall, mut fires) = (zone.to_datetime(*now), false);
+        while reached < wall {
+            reached += minute;
+            fires |= matches(reached);
+        }
+        if is_fixed { fires } else { matches(wall) }
+    };
+    std::iter::successors(Some(from), |now| Some(*now + minute)).take_while(|now| *now <= to).filter(fires).collect()
+}
+
+#[test]
+fn slots_are_those_of_vixie_cron_however_cycles_fall() {
+    let minutes = vec![("30", vec![30]), ("0,15", vec![0, 15]), ("*/20", vec![0, 20, 40]), ("0-59/30", vec![0, 30])];
+    let hours = vec![
+        ("2", vec![2]),
+        ("1", vec![1]),
+        ("0-3", vec![0, 1, 2, 3]),
+        ("*", (0..24).collect()),
+        ("*/2", (0..24).step_by(2).collect()),
+    ];
+    let changes = vec![
+        ("America/New_York", "2026-03-07"),
+        ("America/New_York", "2026-10-31"),
+        ("Europe/Berlin", "2026-10-24"),
+        ("Australia/Lord_Howe", "2026-04-04"),
+        ("Australia/Lord_Howe", "2026-10-03"),
+        ("America/Havana", "2026-03-07"),
+    ];
+    for_all(
+        300,
+        (select(minutes), select(hours), select(changes), 0..2880i64, 1..4usize),
+        |(minute, hour, (zone, day), cut, count)| {
+            let (zone, origin) =
+                (TimeZone::get(zone).unwrap(), format!("{day}T00:00:00Z").parse::<Timestamp>().unwrap());
+            let (end, cut) = (origin + SignedDuration::from_hours(48), origin + SignedDuration::from_mins(cut));
+            let expected =
+                vixie(&minute.1, &hour.1, !minute.0.starts_with('*') && !hour.0.starts_with('*'), &zone, origin, end);
+            let schedule = Schedule::parse(&format!("{} {} * * *", minute.0, hour.0)).unwrap();
+            let slots = Slots { schedule: &schedule, zone: &zone, origin };
+            let (past, future) = expected.split_at(expected.partition_point(|slot| *slot <= cut));
+            assert_eq!(slots.after(None).take_while(|slot| *slot <= end).collect::<Vec<_>>(), expected);
+            assert_eq!(slots.after(Some(cut)).take_while(|slot| *slot <= end).collect::<Vec<_>>(), future);
+            assert_eq!(slots.last(count, None, cut), past[past.len().saturating_sub(count)..].to_vec());
+        },
+    );
+}
+
+#[test]
+fn an_append_only_inserts() {
+    let lines: Vec<&[u8]> = vec![
+        b"# A",
+        b"## Feed",
+        b"Feed",
+        b"---",
+        b"===",
+        b"```",
+        b"",
+        b"- x",
+        b"> ## Feed",
+        b"caf\xe9",
+        b"\xef\xbb\xbf",
+        b" ",
+    ];
+    let note = (prop::collection::vec(select(lines), 0..9), select(vec![&b"\n"[..], b"\r\n"]));
+    for_all(2000, (note, select(vec![None, Some("Feed")])), |((lines, ending), under)| {
+        let note = lines.join(ending);
+        let spliced = splice(&note, b"NEW\n", under).unwrap();
+        let kept_before = note.iter().zip(&spliced).take_while(|(old, new)| old == new).count();
+        assert!(spliced.ends_with(&note[kept_before..]) && spliced.len() > note.len());
+        assert_eq!(
+            String::from_utf8_lossy(&spliced)
+                .lines()
+                .filter(|line| line.trim_start_matches('\u{feff}') == "NEW")
+                .count(),
+            1
+        );
+    });
 }

@@ -1,0 +1,195 @@
+use crate::harness::{Root, WRITES_HOME, block};
+
+/// A root whose job `a` notes each slot in `~/slots`.
+fn scheduled(keys: &str) -> Root {
+    let root = Root::new();
+    reschedule(&root, keys);
+    root
+}
+
+fn reschedule(root: &Root, keys: &str) {
+    root.job("a", &format!("{WRITES_HOME}\n{keys}"), r#"echo $MDOS_SLOT >> "$MDOS_USER_HOME/slots""#);
+}
+
+/// The slots that cycles at these times run.
+fn run_at(root: &Root, times: &[&str]) -> String {
+    root.write("~/slots", "");
+    times.iter().for_each(|time| drop(root.at(time).exits(0)));
+    root.read("~/slots").trim().replace('\n', " ")
+}
+
+#[test]
+fn a_slot_runs_once_and_a_gap_runs_only_its_last() {
+    let root = scheduled("schedule: 30 8 * * *");
+    assert_eq!(run_at(&root, &["2027-01-04T08:29", "2027-01-04T08:35", "2027-01-04T08:36"]), "2027-01-04T08:30:00Z");
+    assert_eq!(run_at(&root, &["2027-01-07T12:00"]), "2027-01-07T08:30:00Z");
+    assert_eq!(root.events("slots.missed")[0]["payload"]["count"], 2);
+    assert_eq!(run_at(&root, &["2027-01-06T08:30", "2027-01-07T08:30"]), "", "the clock jumped back");
+    assert_eq!(root.is_idle().row("a")["next_run"], "2027-01-08T08:30:00Z");
+}
+
+#[test]
+fn the_day_fields_mean_what_they_do_to_vixie() {
+    let cases = [
+        ("0 9 * * 1-5", "01 04 05 06 07 08 11 12 13 14"),
+        ("0 9 * * 0", "03 10"),
+        ("0 9 * * 7", "03 10"),
+        ("0 9 * JAN sat-sun", "02 03 09 10"),
+        ("0 9 13 * 5", "01 08 13"),
+        ("0 9 */2 * 5", "01"),
+        ("@weekly", "03 10"),
+        ("every 5 days", "01 06 11"),
+    ];
+    for (schedule, days) in cases {
+        let root = scheduled(&format!("schedule: '{schedule}'\ncatch_up: 99"));
+        let slots = run_at(&root, &["2027-01-01T00:00", "2027-01-14T23:00"]);
+        assert_eq!(slots.split(' ').map(|slot| &slot[8..10]).collect::<Vec<_>>().join(" "), days, "{schedule}");
+    }
+}
+
+#[test]
+fn both_changes_of_the_clocks_are_kept() {
+    let (spring, autumn) = (
+        ["2026-03-08T06:40", "2026-03-08T07:00", "2026-03-08T07:20"],
+        ["2026-11-01T05:29", "2026-11-01T05:31", "2026-11-01T06:31"],
+    );
+    for (schedule, times, expected) in [
+        ("30 2 * * *", spring, "03:00-04"),
+        ("30 1 * * *", autumn, "01:30-04"),
+        ("*/15 * * * *", spring, "01:45-05 03:00-04 03:15-04"),
+        ("*/15 * * * *", autumn, "01:30-04 01:45-04 01:00-05 01:15-05 01:30-05"),
+    ] {
+        let slots =
+            run_at(&scheduled(&format!("schedule: '{schedule}'\ntimezone: America/New_York\ncatch_up: 9")), &times);
+        assert_eq!(
+            slots.split(' ').map(|slot| format!("{}{}", &slot[11..16], &slot[19..22])).collect::<Vec<_>>().join(" "),
+            expected
+        );
+    }
+}
+
+#[test]
+fn catch_up_says_how_many_past_slots_run() {
+    let times = ["2027-01-04T00:30", "2027-01-04T05:30", "2027-01-04T06:01"];
+    assert_eq!(run_at(&scheduled("schedule: '@hourly'\ncatch_up: none"), &times), "2027-01-04T06:00:00Z");
+    assert_eq!(
+        run_at(&scheduled("schedule: '@hourly'\ncatch_up: 2"), &times[..2]),
+        "2027-01-04T04:00:00Z 2027-01-04T05:00:00Z"
+    );
+    assert_eq!(run_at(&scheduled("schedule: '* * * * *'"), &["2027-01-04T00:00", "2047-01-04T00:00"]).len(), 41);
+}
+
+#[test]
+fn a_new_changed_or_resumed_schedule_gets_no_backfill() {
+    let root = scheduled("schedule: 0 8 * * *");
+    assert_eq!(run_at(&root, &["2027-01-04T09:00"]), "");
+    reschedule(&root, "schedule: 0 7 * * *");
+    assert_eq!(run_at(&root, &["2027-01-06T09:00"]), "");
+    reschedule(&root, "schedule: 0 7 * * *\nenabled: false");
+    assert_eq!(run_at(&root, &["2027-01-07T09:00"]), "");
+    reschedule(&root, "schedule: 0 7 * * *");
+    assert_eq!(run_at(&root, &["2027-01-08T09:00", "2027-01-09T07:00"]), "2027-01-09T07:00:00Z");
+}
+
+#[test]
+fn a_held_schedule_is_quiet_and_then_runs_its_latest_slot() {
+    let root = scheduled("schedule: '* * * * *'");
+    root.policy("| deny | `**` | connector | `*` |\n").at("2027-01-04T08:00").exits(1);
+    let before = root.snapshot("ledger");
+    assert!(run_at(&root, &["2027-01-04T08:01", "2027-01-04T08:02"]).is_empty() && root.snapshot("ledger") == before);
+    assert_eq!(run_at(root.policy(""), &["2027-01-04T08:03"]), "2027-01-04T08:03:00Z");
+}
+
+#[test]
+fn check_shows_the_next_runs_and_doubts() {
+    let root = scheduled("schedule: 0 0 30 2 *");
+    root.job("b", "schedule: 0 0 13 * 5\nverify: exit-code", "true");
+    root.mdos("check --now 2027-01-04T00:00:00Z")
+        .exits(0)
+        .says("never fires")
+        .says("both day fields")
+        .says("Fri 2027-01-08 00:00 UTC, Wed 2027-01-13");
+    assert!(root.row("a")["next_run"].is_null());
+}
+
+#[test]
+fn stop_ends_a_schedule() {
+    let days = ["2027-01-01T00:00", "2027-01-02T00:00", "2027-01-03T00:00", "2027-01-04T00:00"];
+    for (stop, runs) in [("after: 2", 2), ("until: 2027-01-03", 3)] {
+        assert_eq!(
+            run_at(&scheduled(&format!("schedule: '@daily'\nstop: {{{stop}}}")), &days).split(' ').count(),
+            runs
+        );
+    }
+    let root = Root::new();
+    let keys = "schedule: '@daily'\nstop: {failures: 2}\nverify: exit-code";
+    root.job("a", keys, "false");
+    assert_eq!(days.map(|day| root.at(day).code.unwrap()), [1, 1, 0, 0]);
+    root.is("a", "failed", "stopped after 2 failures").job("a", keys, "true").at("2027-01-05T00:00").says("done");
+}
+
+#[test]
+fn attempts_back_off_with_one_key_and_then_rest() {
+    let root = Root::new();
+    root.job("a", "budget: {attempts: 3}\noutputs: out/a", "true");
+    let mut attempts = Vec::new();
+    for time in ["00:00:00", "00:00:20", "00:00:40", "00:01:30", "00:01:50", "09:00:00"] {
+        root.mdos(&format!("run-once --now 2027-01-04T{time}Z"));
+        attempts.push(root.events("operation.started").len());
+    }
+    assert_eq!(attempts, [1, 1, 2, 2, 3, 3]);
+    let starts = root.is("a", "unverified", "").events("operation.started");
+    assert_eq!(starts[0]["payload"]["idempotency_key"], starts[2]["payload"]["idempotency_key"]);
+}
+
+#[test]
+fn a_write_is_retried_only_where_that_is_safe() {
+    let root = Root::new();
+    let keys = format!("{WRITES_HOME}\nbudget: {{attempts: 2}}");
+    root.write(
+        "connectors/it.md",
+        "---\nmdos: connector\ncommand: [echo, '{\"status\": \"failed\", \"retryable\": true}']\n---\n",
+    );
+    root.job("blind", &keys, "false").job("same", &format!("{keys}\nidempotent: true"), "false").intent(
+        "told",
+        &format!("{keys}\nconnector: it"),
+        "",
+    );
+    root.shell("for hour in 1 2 3; do mdos run-once --jobs 1 --now 2027-01-04T0$hour:00:00Z || true; done").exits(0);
+    assert_eq!(root.starts(), "blind same told same told");
+}
+
+#[test]
+fn a_day_of_quiet_checks_adds_few_entries() {
+    let root = Root::new();
+    let keys = "schedule: '* * * * *'\nrecord: changes\ninputs: up\nverify: exit-code\noverdue: 1h";
+    let day =
+        |hours: &str| format!("for time in {{{hours}}}:{{00..59}}; do mdos run-once --now 2027-01-04T$time:00Z; done");
+    root.write("workspace/up", "yes").intent("a", keys, &block("sh run", "date; grep -q yes up"));
+    assert_eq!(root.shell(&day("00..23")).exits(0).stdout.lines().count(), 1);
+    root.at("2027-01-05T00:00").exits(0);
+    assert!(root.mdos("verify --json").json()["entries"].as_u64().unwrap() < 20);
+    assert_eq!(root.events("runs.counted")[0]["payload"]["count"], 1439);
+    assert_eq!(root.snapshot("ledger/logs").len(), 1);
+
+    root.write("workspace/up", "no").at("2027-01-05T00:01").exits(1);
+    root.at("2027-01-05T00:02").exits(0);
+    root.remove(".mdos").write("workspace/up", "yes").at("2027-01-05T00:03").exits(0).says("done");
+    assert_eq!(root.starts(), "a a a");
+    root.mdos("replay --check").exits(0);
+}
+
+#[test]
+fn record_changes_notices_new_bytes_and_never_hides_a_write() {
+    let root = scheduled("schedule: every 1m\nrecord: changes");
+    root.write("workspace/in", "1").job(
+        "b",
+        "schedule: every 1m\nrecord: changes\ninputs: in\noutputs: out/b",
+        "cp in out/b",
+    );
+    run_at(&root, &["2027-01-04T00:00", "2027-01-04T00:01"]);
+    run_at(root.write("workspace/in", "2"), &["2027-01-04T00:02"]);
+    run_at(root.remove("workspace/out/b"), &["2027-01-04T00:03"]);
+    assert_eq!((root.starts().matches('a').count(), root.starts().matches('b').count()), (4, 3));
+    assert_eq!(root.read("workspace/out/b"), "2");
+}
