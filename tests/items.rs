@@ -65,5 +65,5 @@ fn an_unknown_file_stops_the_rest() {
         .exits(1);
     assert_eq!(root.is_idle().starts(), "a");
     root.shell("mdos resolve a --happened; mdos run-once").exits(0);
-    assert_eq!(root.starts(), "a a");
+    assert_eq!((&*root.starts(), root.snapshot("workspace/out/done").len()), ("a a", 2));
 }

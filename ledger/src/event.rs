@@ -244,6 +244,9 @@ pub struct Started {
     /// The digest of its values for `once_per`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub once_key: Option<Digest>,
+    /// What its commit will move, even one on a person's word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moves: Option<Move>,
     pub attempt: u32,
     pub idempotency_key: String,
     pub contract: Digest,

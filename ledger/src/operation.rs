@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::chain::{Ledger, Untrusted};
-use crate::event::{Committed, Ended, Event, Evidence, Held, Published, Run, Started, WorkState};
+use crate::event::{Committed, Ended, Event, Evidence, FileDigest, Held, Published, Run, Started, WorkState};
 use crate::line::{Entry, Head};
 use crate::objects::Objects;
 use crate::occasion::{Cause, Occasion};
@@ -189,7 +189,7 @@ impl Operation {
             Phase::Published(committed, published) => match &published.withheld[..] {
                 [] => {
                     let moved = published.moved_to.as_ref().map(|to| format!("; moved to {to}")).unwrap_or_default();
-                    format!("{}{}{moved}{}", self.made(committed), evidence(committed), edits(committed))
+                    format!("{}{}{moved}{}", self.made(committed), evidence(committed), edits(committed, published))
                 }
                 [first] => format!("{} was not published: {}", first.path, first.reason),
                 all @ [first, ..] => {
@@ -237,7 +237,14 @@ impl Committed {
 }
 
 /// Where to find a person's text that an artifact replaced.
-fn edits(committed: &Committed) -> String {
+fn edits(committed: &Committed, published: &Published) -> String {
+    let is_appended =
+        |file: &&FileDigest| committed.artifacts.iter().any(|made| made.append.is_some() && made.path == file.path);
+    if committed.artifacts.iter().any(|made| made.append.is_some())
+        && let Some(save) = published.displaced.iter().find(is_appended)
+    {
+        return format!("; a save of {} crossed with that, and is kept as {}", save.path, Objects::name(save.sha256));
+    }
     let mut edits = committed.artifacts.iter().filter(|artifact| artifact.replaces_edit);
     match (edits.next().and_then(|artifact| artifact.replaces), edits.count()) {
         (None, _) => String::new(),

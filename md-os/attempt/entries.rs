@@ -40,6 +40,12 @@ impl Attempt<'_> {
             occasion: Occasion { params: BTreeMap::new(), ..due.occasion.clone() },
             date: due.values.date,
             once_key: due.once_key,
+            moves: due
+                .occasion
+                .item()
+                .cloned()
+                .zip(intent.contract.timing.move_to.clone())
+                .map(|(file, to)| Move { file, to }),
             attempt: executor.attempt,
             idempotency_key: executor.key.clone(),
             contract: intent.digest,
@@ -96,15 +102,14 @@ impl Attempt<'_> {
             Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, append }
         };
         let counts = |made: &Made| self.accepted().is_none_or(|file| file.path == made.path);
-        let moves = self
-            .due
-            .occasion
-            .item()
-            .cloned()
-            .zip(intent.contract.timing.move_to.clone())
-            .map(|(file, to)| Move { file, to });
         let artifacts = verified.made.into_iter().filter(counts).map(artifact).collect();
-        Committed { intent: intent.id.clone(), evidence: verified.evidence, artifacts, moves, run }
+        Committed {
+            intent: intent.id.clone(),
+            evidence: verified.evidence,
+            artifacts,
+            moves: started.moves.clone(),
+            run,
+        }
     }
 
     /// Stores the artifacts of a commit. One that cannot be read now leaves the operation unverified after all.

@@ -105,11 +105,14 @@ pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
 }
 
 /// Recovers and takes the inbox in, but starts nothing. What else a scan would find is left for a cycle to tell.
-pub fn settle(setting: &Setting<'_>, _lock: &Lock) -> Result<()> {
+pub fn settle(setting: &Setting<'_>, lock: &Lock) -> Result<()> {
     let mut recorder = recover(setting)?;
     let mut letters = Inbox::of(&setting.root.layout.ledger).letters()?;
     letters.retain(|letter| matches!(&letter.request, Ok(request) if matches!(request.action, Action::Resolve { .. })));
     intake::take_in(&setting.root.layout, letters, &mut recorder)?;
+    recorder.sync()?;
+    let cycle = Cycle::resume(setting, lock, recorder)?;
+    let mut recorder = cycle.recorder();
     recorder.close()?;
     Ok(report::refresh(&setting.root.layout, &recorder.state)?)
 }
@@ -125,16 +128,13 @@ fn recover(setting: &Setting<'_>) -> Result<Recorder> {
     let mut recorder = Recorder::new(state, Some(journal), setting);
     torn.into_iter().try_for_each(|event| recorder.note(event))?;
     recorder.record(plan::recovery(&recorder.state))?;
+    recorder.sync()?;
     Ok(recorder)
 }
 
 fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<Option<String>> {
-    let (layout, recorder) = (&setting.root.layout, recover(setting)?);
-    let unpublished = unpublished(&recorder.state);
-
-    let cycle = Cycle { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default() };
+    let (layout, cycle) = (&setting.root.layout, Cycle::resume(setting, lock, recover(setting)?)?);
     Stage::clear_all(layout);
-    unpublished.iter().try_for_each(|(operation, committed)| cycle.publish(operation, committed))?;
     let heartbeat = dispatch::until_idle(&cycle, tell, &mut summary.outcomes)?;
 
     let mut recorder = cycle.recorder();
@@ -162,7 +162,14 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("a worker panicked, and what it left cannot be trusted")
 }
 
-impl Cycle<'_> {
+impl<'a> Cycle<'a> {
+    /// Begins by publishing what is committed.
+    fn resume(setting: &'a Setting<'a>, lock: &'a Lock, recorder: Recorder) -> io::Result<Self> {
+        let unpublished = unpublished(&recorder.state);
+        let cycle = Self { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default() };
+        unpublished.iter().try_for_each(|(operation, committed)| cycle.publish(operation, committed)).map(|()| cycle)
+    }
+
     pub fn recorder(&self) -> MutexGuard<'_, Recorder> {
         locked(&self.recorder)
     }

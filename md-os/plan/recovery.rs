@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::event::{Committed, Ended, Event, Evidence, Run, Started};
-use mdos_ledger::operation::Phase;
+use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
 
 use super::Step;
@@ -26,7 +26,7 @@ pub fn recovery(state: &State) -> Vec<Step> {
             (Phase::Running, Some(started)) => {
                 cut_short(started, Ended::because(&operation.intent, "mdos stopped while it ran"))
             }
-            (Phase::Attested, _) => attested(&operation.intent),
+            (Phase::Attested, _) => attested(operation),
             _ => return None,
         };
         Some((operation.id.clone(), event))
@@ -48,12 +48,12 @@ pub fn cut_short(started: &Started, mut ended: Ended) -> Event {
     }
 }
 
-pub(super) fn attested(intent: &mdos_ledger::IntentId) -> Event {
+pub(super) fn attested(operation: &Operation) -> Event {
     Event::Committed(Committed {
-        intent: intent.clone(),
+        intent: operation.intent.clone(),
         evidence: vec![Evidence::Person],
         artifacts: Vec::new(),
-        moves: None,
+        moves: operation.started.as_ref().and_then(|started| started.moves.clone()),
         run: Run::default(),
     })
 }

@@ -37,9 +37,8 @@ pub fn take_in(request: &Request, state: &State) -> Result<Vec<Step>, String> {
             };
             let resolved =
                 Resolved { intent: unknown.intent.clone(), request: request.id.clone(), happened: *happened };
-            let events = [Event::Resolved(resolved)]
-                .into_iter()
-                .chain(happened.then(|| super::recovery::attested(&unknown.intent)));
+            let events =
+                [Event::Resolved(resolved)].into_iter().chain(happened.then(|| super::recovery::attested(unknown)));
             Ok(events.map(|event| (operation.clone(), event)).collect())
         }
     }

@@ -82,7 +82,7 @@ fn settle(swap: &mut Swap<'_>, plan_file: &Path) -> io::Result<bool> {
     if Digest::of(&displaced) == plan.old {
         return Ok(true);
     }
-    swap.displaced.push(swap.objects.put_bytes(&displaced)?);
+    let kept = swap.objects.put_bytes(&displaced)?;
     let note = read(&swap.target)?.unwrap_or_default();
     match displaced.split_at_checked(plan.old_bytes).filter(|(kept, _)| Digest::of(kept) == plan.old) {
         // Another program appended to the old file. Its lines are carried over.
@@ -95,7 +95,9 @@ fn settle(swap: &mut Swap<'_>, plan_file: &Path) -> io::Result<bool> {
             disk::exchange(&swap.draft, &swap.target)?;
             return settle(swap, plan_file);
         }
-        _ => {}
+        Some(_) => {}
+        // Two saves crossed with the exchange, and only one can stand.
+        None => swap.displaced.push(kept),
     }
     Ok(true)
 }
