@@ -53,7 +53,11 @@ impl Gate<'_> {
         let requests = self.requests(due, resolved);
         let mut verdicts: Vec<_> = requests.iter().map(|request| (request, rules.decide(request))).collect();
         // What can be written can be read, so a row that keeps a place from being read holds against writers too.
-        let peeks: Vec<_> = resolved.write.iter().map(|place| place.request(Capability::Read)).collect();
+        let mut peeks: Vec<_> = resolved.write.iter().map(|place| place.request(Capability::Read)).collect();
+        // Likewise, a row that keeps a file from being changed keeps it from being moved away.
+        peeks.extend(
+            destination(due).and(due.occasion.item()).map(|item| Request::new(Capability::Output, &item.path, false)),
+        );
         let restrictions = peeks.iter().map(|peek| (peek, rules.decide(peek)));
         verdicts.extend(restrictions.filter(|(_, row)| row.is_some_and(|row| row.decision != Decision::Allow)));
         // A handler is called in its owner's name, and runs on its own grants.
@@ -92,7 +96,7 @@ impl Gate<'_> {
             .map(|(request, row)| format!("{request} needs a person's approval, says {}", cite(row)));
         let made =
             state.artifacts.get(&intent.source).filter(|made| made.basis != Basis::Stated).map(|made| &made.intent);
-        let proposed = made.or(state.appended.get(&intent.source)).map(|author| {
+        let proposed = made.or(state.appended.get(&intent.source).and_then(BTreeSet::first)).map(|author| {
             format!("`{author}` wrote to this intent, so it is only a proposal; read it, and move the file to adopt it")
         });
         if let Some(reason) = asked.or(proposed) {

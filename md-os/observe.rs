@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::event::{FileDigest, When};
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath, disk};
-use mdos_workspace::intent::Intent;
+use mdos_workspace::intent::{Intent, any_filling};
 use mdos_workspace::layout::Layout;
 
 use crate::plan::{Planner, Sight};
@@ -18,8 +18,8 @@ const STILL_FOR: SignedDuration = SignedDuration::from_secs(2);
 
 pub fn observe(planner: &Planner<'_>, layout: &Layout) -> Sight {
     match planner.intent.contract.timing.when {
-        When::Changed if planner.outlook.is_active() => Sight { inputs: inputs(planner, layout), items: Vec::new() },
-        When::Each => Sight { inputs: None, items: items(planner, layout) },
+        When::Changed if planner.outlook.is_active() => Sight { inputs: inputs(planner, layout), ..Sight::default() },
+        When::Each => items(planner, layout),
         _ => Sight::default(),
     }
 }
@@ -42,10 +42,10 @@ pub fn fingerprint(inputs: &BTreeMap<WorkPath, Digest>, intent: &Intent, state: 
 fn is_own(path: &WorkPath, intent: &Intent, state: &State) -> bool {
     intent.contract.outputs.iter().any(|output| output.holds(path))
         || state.artifacts.get(path).is_some_and(|made| made.intent == intent.id)
-        || state.appended.get(path) == Some(&intent.id)
+        || state.appended.get(path).is_some_and(|authors| authors.contains(&intent.id))
 }
 
-fn items(planner: &Planner<'_>, layout: &Layout) -> Vec<FileDigest> {
+fn items(planner: &Planner<'_>, layout: &Layout) -> Sight {
     let (intent, timing) = (planner.intent, &planner.intent.contract.timing);
     // Files have real times, so a `--now` in the past cannot make them young.
     let now = planner.outlook.now.max(Timestamp::now());
@@ -57,15 +57,23 @@ fn items(planner: &Planner<'_>, layout: &Layout) -> Vec<FileDigest> {
             .and_then(|time| Timestamp::try_from(time).ok());
         modified.is_some_and(|modified| now.duration_since(modified).abs() >= STILL_FOR)
     };
-    let moved = timing.move_to.as_ref().map(|folder| folder.as_str().split("${").next().unwrap_or_default());
-    let is_moved =
-        |path: &WorkPath| moved.is_some_and(|folder| !folder.is_empty() && path.as_ref().starts_with(folder));
-    let matching = Resolved::matching(&timing.each, &intent.contract.outputs, layout).inputs;
-    let fresh = matching
-        .into_iter()
-        .filter(|(path, real)| !is_moved(path) && !is_own(path, intent, planner.state) && is_still(real));
-    // A file that cannot be read is an item all the same, so that its operation says so.
-    fresh.map(|(path, real)| FileDigest { sha256: digest(&real).unwrap_or_default(), path }).collect()
+    let moved = timing.move_to.as_ref().and_then(any_filling);
+    let is_moved = |path: &WorkPath| {
+        moved.as_ref().zip(path.as_str().rsplit_once('/')).is_some_and(|(moved, (folder, _))| moved.matches(folder))
+    };
+    let matching = Resolved::matching(&timing.each, &intent.contract.outputs, layout);
+    let mut sight = Sight { fault: matching.unavailable, ..Sight::default() };
+    for (path, real) in
+        matching.inputs.into_iter().filter(|(path, _)| !is_moved(path) && !is_own(path, intent, planner.state))
+    {
+        if is_still(&real) {
+            // A file that cannot be read is an item all the same, so that its operation says so.
+            sight.items.push(FileDigest { sha256: digest(&real).unwrap_or_default(), path });
+        } else {
+            sight.unsettled.insert(path);
+        }
+    }
+    sight
 }
 
 pub fn digest(path: &Path) -> Option<Digest> {

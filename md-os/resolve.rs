@@ -27,7 +27,7 @@ pub struct Resolved {
     /// The digests that the files from its edges, and its item, must have.
     pub expected: BTreeMap<WorkPath, Digest>,
     /// Why the inputs cannot be had.
-    unavailable: Option<String>,
+    pub unavailable: Option<String>,
     /// Why an edge is closed.
     unsound: Option<String>,
     /// An output, and the link that lies on the way to it.
@@ -67,7 +67,8 @@ pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
         ..Resolved::matching(&contract.inputs, &contract.outputs, layout)
     };
     let handed = due.handed.as_deref().map_err(|reason| resolved.unsound = Some(reason.clone())).unwrap_or_default();
-    for file in handed.iter().chain(due.occasion.item()) {
+    let handed = handed.iter().filter(|handed| handed.is_current || layout.workspace.join(&handed.file.path).exists());
+    for file in handed.map(|handed| &handed.file).chain(due.occasion.item()) {
         let real = follow_links(&layout.workspace.join(&file.path));
         // An item was hashed when it was found, and is compared again as it is copied.
         if due.occasion.item() != Some(file) && digest(&real) != Some(file.sha256) {
@@ -99,8 +100,8 @@ impl Resolved {
     /// The files that paths and globs name.
     pub fn matching(inputs: &Inputs, outputs: &[Output], layout: &Layout) -> Self {
         let mut resolved = Self::default();
-        resolved.unavailable =
-            inputs.include.iter().try_for_each(|glob| resolved.expand(glob, inputs, outputs, layout)).err();
+        let listed = inputs.include.iter().try_for_each(|glob| resolved.expand(glob, inputs, outputs, layout));
+        resolved.unavailable = listed.err().or(resolved.unavailable);
         resolved
     }
 
@@ -112,6 +113,11 @@ impl Resolved {
             .or_else(|| self.missing.first().map(|path| format!("the input `{path}` is not there")));
         let unsound = self.unsound.as_ref().map(|reason| Hold::waiting(Check::Epistemic, reason));
         unsound.or(absent.map(|reason| Hold::waiting(Check::State, reason)))
+    }
+
+    /// Notes a file that cannot be had. Of several the least is kept, so that the reason does not depend on their order.
+    fn refuse(&mut self, reason: String) {
+        self.unavailable = self.unavailable.take().into_iter().chain([reason]).min();
     }
 
     fn expand(&mut self, glob: &Glob, inputs: &Inputs, outputs: &[Output], layout: &Layout) -> Result<(), String> {
@@ -147,13 +153,17 @@ impl Resolved {
                 Err(error)
                     if error.io_error().is_some_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied) =>
                 {
-                    return Err(format!("its inputs cannot be listed: {error}"));
+                    self.refuse(format!("its inputs cannot be listed: {error}"));
+                    continue;
                 }
                 // Folders, FIFOs, loops of links and links to nowhere are no inputs.
                 _ => continue,
             };
-            let path = WorkPath::below(workspace, entry.path());
-            let path = path.map_err(|cause| format!("the input {}: {cause}; rename it", relative(entry.path())))?;
+            let named_badly = |cause| format!("the input {}: {cause}; rename it", relative(entry.path()));
+            let Ok(path) = WorkPath::below(workspace, entry.path()).map_err(|cause| self.refuse(named_badly(cause)))
+            else {
+                continue;
+            };
             found = true;
             // Staged by accident, last time's output would pass for this time's.
             if !is_own_output(&path) || named && matches(path.as_str()) && glob.matches(path.as_str()) {

@@ -67,3 +67,44 @@ fn an_unknown_file_stops_the_rest() {
     root.shell("mdos resolve a --happened; mdos run-once").exits(0);
     assert_eq!((&*root.starts(), root.snapshot("workspace/out/done").len()), ("a a", 2));
 }
+
+#[test]
+fn touching_a_file_repeats_no_failed_run() {
+    for keys in [WRITES_HOME, "verify: exit-code"] {
+        let root = Root::new();
+        root.drop_file("workspace/in/a", "x").job("a", &format!("each: 'in/*'\n{keys}"), "false").cycle().exits(1);
+        root.write("workspace/in/a", "x").is_idle().drop_file("workspace/in/a", "x").is_idle().is("a", "failed", "");
+    }
+}
+
+#[test]
+fn a_name_that_is_not_text_holds_no_other_file() {
+    let root = Root::new();
+    root.job("a", EACH, "true")
+        .shell("mkdir workspace/in; cd workspace/in; touch -d 2020-01-01 {1..8} $'caf\\xe9'")
+        .exits(0);
+    root.cycle().exits(1);
+    assert_eq!(root.is("a", "invalid", "UTF-8").is_idle().snapshot("workspace/out/done").len(), 8);
+}
+
+#[test]
+fn moved_files_are_no_new_items_wherever_they_go() {
+    for (each, folder) in [("in/*", "in/${date}"), ("in/**", "in/done-${date}")] {
+        let root = Root::new();
+        root.policy("| allow | `**` | output | `in/**` |\n").drop_file("workspace/in/a", "");
+        root.job("a", &format!("each: '{each}'\nmove_to: '{folder}'\nverify: exit-code"), "true").cycle().exits(0);
+        assert_eq!(root.is_idle().starts(), "a");
+    }
+}
+
+#[test]
+fn a_move_gets_round_neither_a_deny_nor_a_proposal() {
+    let root = Root::new();
+    let text = root.job("child", "verify: exit-code", "true").read("workspace/intents/child.md");
+    root.remove("workspace/intents").write("workspace/seed", text).policy("| deny | `**` | output | `in/**` |\n");
+    root.job("parent", "inputs: seed\noutputs: out/new/child.md", "cp seed out/new/child.md")
+        .drop_file("workspace/in/a", "");
+    root.job("a", EACH, "true").job("b", &EACH.replace("in/*", "out/new/*"), "true").at("2040-01-01T00:00").exits(1);
+    assert!(root.has("workspace/out/done/child.md") && root.has("workspace/in/a"));
+    root.is("child", "awaiting_approval", "proposal").is("a", "denied", "output `in/a`");
+}

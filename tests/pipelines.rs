@@ -134,9 +134,14 @@ fn a_value_stays_text_in_a_path_a_glob_and_a_setting() {
     root.write("connectors/it.md", "---\nmdos: connector\ncommand: [sh, ./it.sh]\n---\n");
     root.write("connectors/it.sh", r#"cat > "out/$MDOS_PARAM_N"; echo '{"status": "ok"}'"#);
     root.write("workspace/n/*.md", "").write("workspace/n/other.md", "");
-    let keys = "connector: it\nparams: {n: string}\ninputs: 'n/${params.n}.md'\noutputs: 'out/${params.n}'\nwith: {s: ['${params.n} $${x}']}";
+    let keys = "connector: it
+params: {n: string}
+inputs: 'n/${params.n}.md'
+outputs: 'out/${params.n}'
+with: {s: ['${params.n} $${x}']}";
     root.intent("a", keys, "").mdos("run a n=*").exits(0);
-    assert!(root.read("workspace/out/*").contains(r#""with":{"s":["* ${x}"]},"params":{"n":"*"},"inputs":["n/*.md"]"#));
+    let request = root.read("workspace/out/*");
+    assert!(request.contains(r#""with":{"s":["* ${x}"]},"params":{"n":"*"},"inputs":["n/*.md"]"#));
     for value in ["../x", "a/b", ".git", ""] {
         root.mdos(&format!("run a n={value}")).exits(1).says("cannot be part of a path");
     }
@@ -153,4 +158,49 @@ fn once_per_allows_one_done_for_each_value() {
         .exits(0)
         .says("once_per");
     assert_eq!(root.is("a", "done", "").shell("sort ~/sent").stdout, "1\n2\n");
+}
+
+#[test]
+fn older_files_of_a_producer_neither_close_nor_open_its_edges() {
+    let root = Root::new();
+    root.job(
+        "a",
+        "schedule: '@daily'\noutputs: 'out/a/${date}'",
+        "[ $MDOS_DATE != 2020-01-04 ]; echo > out/a/$MDOS_DATE",
+    );
+    root.job("b", "inputs: {from: a, path: 'out/a/*'}\noutputs: out/b", "ls out/a | xargs > out/b");
+    root.shell("for day in 1 2; do mdos run-once --now 2020-01-0${day}T00:00:00Z; done").exits(0);
+    root.remove("workspace/out/a/2020-01-01").at("2020-01-03T00:00").exits(0);
+    assert_eq!(root.read("workspace/out/b"), "2020-01-02 2020-01-03\n");
+    root.at("2020-01-04T00:00").exits(1);
+    root.job("a", "when: manual\noutputs: 'out/a/${date}'", "true").mdos("accept out/a/2020-01-02").exits(0);
+    root.is("b", "waiting", "failed");
+}
+
+#[test]
+fn a_consumer_gets_its_turn_between_the_runs_of_its_producer() {
+    let root = Root::new();
+    root.job("a", "schedule: '@hourly'\ncatch_up: 9\noutputs: out/a", "echo $MDOS_SLOT > out/a");
+    step(&root, "b", &["a"]);
+    root.shell("for hour in 0 4; do mdos run-once --now 2027-01-04T0$hour:00:00Z; done").exits(0);
+    assert_eq!(root.starts(), ["a b"; 5].join(" "));
+}
+
+#[test]
+fn nothing_runs_on_a_cursor_that_is_not_published() {
+    let root = Root::new();
+    let keys = "inputs: out/cursor\noutputs: [{path: out/log, mode: append}, out/cursor]";
+    root.write("workspace/out/log/in-the-way", "").job("a", keys, "echo x | tee out/log > out/cursor").cycle().exits(1);
+    root.mdos("run a").says("not published yet");
+    root.remove("workspace/out/log").cycle().exits(0);
+    assert_eq!(root.read("workspace/out/log"), "x\n");
+}
+
+#[test]
+fn a_note_that_it_appended_to_is_no_trigger_after_a_rename() {
+    let root = Root::new();
+    let keys = "when: changed\ninputs: 'out/*'\noutputs: {path: 'out/${date}', mode: append}";
+    root.job("a", keys, "echo x > out/$MDOS_DATE").at("2020-01-01T00:00").exits(0);
+    root.shell("mv workspace/intents/{a,b}.md; mdos run-once").exits(0);
+    assert_eq!(root.starts(), "a");
 }

@@ -44,3 +44,15 @@ fn a_long_job_holds_up_no_quick_one_and_never_overlaps_itself() {
     finish(cycle).exits(0);
     assert_eq!(root.starts(), "long quick long");
 }
+
+#[test]
+fn a_slot_is_not_late_for_the_time_that_it_queued() {
+    let root = Root::new();
+    root.job("a", WRITES_HOME, PAUSE).job("b", "schedule: '@daily'\ncatch_up: none\nverify: exit-code", "true");
+    let cycle = root.spawn("run-once --jobs 1 --now 2027-01-04T00:00:00Z");
+    root.wait_for("~/begun").simple("c").at("2027-01-04T00:30").exits(0);
+    eventually("the scan", || root.events("intent.seen").len() == 3);
+    root.write("~/go", "");
+    finish(cycle).exits(0);
+    assert_eq!(root.starts(), "a b c");
+}

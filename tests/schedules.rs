@@ -193,3 +193,33 @@ fn record_changes_notices_new_bytes_and_never_hides_a_write() {
     assert_eq!((root.starts().matches('a').count(), root.starts().matches('b').count()), (4, 3));
     assert_eq!(root.read("workspace/out/b"), "2");
 }
+
+#[test]
+fn a_retry_that_cannot_start_gives_way_to_the_next_slot() {
+    let root = Root::new();
+    root.job(
+        "a",
+        "schedule: '@daily'\nbudget: {attempts: 2}\ninputs: '${date}'\nverify: exit-code",
+        "test -s $MDOS_DATE",
+    );
+    root.write("workspace/2027-01-04", "").write("workspace/2027-01-05", "x").at("2027-01-04T00:00").exits(1);
+    root.remove("workspace/2027-01-04").at("2027-01-04T01:00").says("is not there");
+    root.at("2027-01-05T00:00").exits(1).says("could not start").says("done");
+}
+
+#[test]
+fn quiet_failures_stay_quiet_when_overdue() {
+    let root = Root::new();
+    root.job("a", "schedule: every 1m\nrecord: changes\noverdue: 2m\nverify: exit-code", "false");
+    (0..8).for_each(|minute| drop(root.at(&format!("2027-01-04T00:0{minute}"))));
+    assert_eq!((&*root.starts(), root.events("intent.overdue").len()), ("a", 1));
+}
+
+#[test]
+fn a_file_named_after_the_slot_of_a_request_can_be_accepted() {
+    let root = Root::new();
+    root.job("a", "schedule: 0 0 30 2 *\noutputs: 'out/${slot}'", "echo > out/$MDOS_SLOT");
+    root.shell("mdos run a; sleep 1; echo edit > workspace/out/*; mdos accept workspace/out/*")
+        .exits(0)
+        .says("accepted");
+}

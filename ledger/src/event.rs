@@ -241,6 +241,9 @@ pub struct Started {
     pub occasion: Occasion,
     /// The value of `${date}`.
     pub date: Date,
+    /// The value of `${slot}`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<String>,
     /// The digest of its values for `once_per`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub once_key: Option<Digest>,

@@ -39,6 +39,7 @@ impl Attempt<'_> {
             source: intent.source.clone(),
             occasion: Occasion { params: BTreeMap::new(), ..due.occasion.clone() },
             date: due.values.date,
+            slot: due.values.slot.clone(),
             once_key: due.once_key,
             moves: due
                 .occasion
@@ -132,11 +133,10 @@ impl Attempt<'_> {
     /// Whether its start can wait for its end, which shows whether it is worth an entry at all.
     pub(super) fn may_be_quiet(&self) -> bool {
         let intent = &self.due.intent;
-        let has_no_entries = |record: &mdos_ledger::state::Record| record.open.is_empty() && record.overdue.is_none();
         intent.contract.timing.record_changes
             && intent.effect() != Effect::Write
             && self.due.occasion.cause == Cause::Slot
-            && self.cycle.recorder().state.intents.get(&intent.id).is_some_and(has_no_entries)
+            && self.cycle.recorder().state.intents.get(&intent.id).is_some_and(|record| record.open.is_empty())
     }
 
     /// Counts the run, and says so, if it ended as the last one did.
@@ -144,7 +144,13 @@ impl Attempt<'_> {
         let (id, now) = (&self.due.intent.id, self.cycle.setting.clock.now());
         let mut recorder = self.cycle.recorder();
         let recorder = &mut *recorder;
-        let last = recorder.state.intents.get(id).and_then(|record| record.last_run.as_ref());
+        // Only a recorded `done` can end being overdue.
+        let record = recorder
+            .state
+            .intents
+            .get(id)
+            .filter(|record| record.overdue.is_none() || !matches!(event, Event::Committed(_)));
+        let last = record.and_then(|record| record.last_run.as_ref());
         let Some((last, last_slot)) =
             last.filter(|last| is_same(last, event, self.due.intent.digest)).zip(self.due.occasion.slot)
         else {

@@ -46,7 +46,10 @@ pub fn crontab(root: &Root, file: &Path, json: bool) -> Result<Exit> {
         return Ok(Exit::Fine);
     }
     import.losses.iter().for_each(|loss| term::say(format!("\n{}", loss.render_warning())));
-    term::say(format!("\nImported {}, switched off.", count(rows.len(), "job")));
+    term::say(format!(
+        "\nImported {}, switched off. Unlike under cron, each has no network and a `budget.time`.",
+        count(rows.len(), "job")
+    ));
     if !rows.is_empty() {
         term::say(format!(
             "They need this under policies/, and a row for each of the `needs` that you add:\n\n{TABLE}\n{ROW}"

@@ -37,6 +37,10 @@ impl Dispatcher<'_> {
     }
 
     fn rescan(&mut self, is_later: bool) -> io::Result<()> {
+        let mut recorder = self.cycle.recorder();
+        let since = |id: &IntentId| (id.clone(), recorder.kept_waiting.get(id).copied().unwrap_or(self.survey.now));
+        recorder.kept_waiting = self.queue.waiting().chain(self.survey.deferred.keys()).map(since).collect();
+        drop(recorder);
         self.queue.reset(is_later);
         let now = (!is_later).then_some(self.survey.now);
         self.survey = Survey::take(self.cycle.setting, &mut self.cycle.recorder(), &self.queue.busy(), now)?;

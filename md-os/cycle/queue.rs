@@ -46,6 +46,10 @@ impl Queue {
         self.running.keys().chain(self.waiting.keys()).cloned().collect()
     }
 
+    pub fn waiting(&self) -> impl Iterator<Item = &IntentId> {
+        self.waiting.keys()
+    }
+
     pub fn is_waiting(&self, intent: &IntentId) -> bool {
         self.waiting.contains_key(intent)
     }
@@ -87,7 +91,12 @@ impl Queue {
         self.waiting.extend((!queue.is_empty()).then(|| (id.clone(), queue)));
         self.scans_waited.remove(&id);
         self.tried.insert((due.operation.clone(), due.intent.source_digest));
-        *self.change_runs.entry(id.clone()).or_default() += u32::from(due.occasion.cause == Cause::Change);
+        match due.occasion.cause {
+            Cause::Change => *self.change_runs.entry(id.clone()).or_default() += 1,
+            // These come from outside, so what follows from them is no loop.
+            Cause::Slot | Cause::Request | Cause::Accept => self.change_runs.clear(),
+            _ => {}
+        }
         self.running.insert(id, Running { since: Instant::now(), is_short: is_short(&due) });
         Some(due)
     }

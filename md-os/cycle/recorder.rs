@@ -1,5 +1,6 @@
 //! Turns events into entries and folds each into the state. Without a journal it only rehearses.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ pub struct Recorder {
     /// The head that was read from the disk, before anything was added or rehearsed.
     pub durable_head: Head,
     pub tallies: Tallies,
+    /// Intents that an earlier scan of this cycle left waiting, and its time.
+    pub kept_waiting: BTreeMap<IntentId, Timestamp>,
     journal: Option<Journal>,
     clock: Clock,
     /// Set by the first event, so that an idle cycle leaves no trace.
@@ -40,7 +43,16 @@ pub fn random() -> io::Result<Digest> {
 impl Recorder {
     pub fn new(state: State, journal: Option<Journal>, setting: &Setting<'_>) -> Self {
         let (tallies, clock) = (Tallies::load(&setting.root.layout), setting.clock.clone());
-        Self { durable_head: state.head, state, outcomes: Vec::new(), tallies, journal, clock, session: None }
+        Self {
+            durable_head: state.head,
+            state,
+            outcomes: Vec::new(),
+            tallies,
+            kept_waiting: BTreeMap::new(),
+            journal,
+            clock,
+            session: None,
+        }
     }
 
     pub fn is_live(&self) -> bool {
@@ -74,7 +86,14 @@ impl Recorder {
     ) -> Option<T> {
         let marks_of = |id: &IntentId| self.tallies.marks(id, &self.state);
         let record = self.state.intents.get(&intent.id)?;
-        let outlook = Outlook { intent, record, marks: marks_of(&intent.id), now, root_zone: &self.clock.zone };
+        let outlook = Outlook {
+            intent,
+            record,
+            marks: marks_of(&intent.id),
+            now,
+            looked_at: self.kept_waiting.get(&intent.id).copied().unwrap_or(now),
+            root_zone: &self.clock.zone,
+        };
         Some(look(&Planner { outlook, intent, state: &self.state, marks_of: &marks_of }))
     }
 

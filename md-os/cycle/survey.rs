@@ -90,16 +90,28 @@ impl Survey {
 
         let (mut ready, mut unsettled) = (Vec::new(), BTreeSet::new());
         let intents = self.workspace.order.iter().map(|id| &self.workspace.intents[id]);
-        // Listeners go last, to hear of all that this pass finds.
-        let (listeners, others): (Vec<_>, Vec<_>) =
-            intents.partition(|intent| intent.contract.timing.when == When::Attention);
-        for intent in others.into_iter().chain(listeners) {
+        // The producers that an end frees go after their consumers, which a slow and frequent one would otherwise
+        // starve. Listeners go last, to hear of all that this pass finds.
+        let takes_from = |consumer: &IntentId, producer: &IntentId| {
+            self.workspace
+                .intents
+                .get(consumer)
+                .is_some_and(|intent| intent.contract.inputs.edges.iter().any(|edge| edge.from == *producer))
+        };
+        let is_freed = |id: &IntentId| progress.ended.is_some_and(|ended| ended == id || takes_from(ended, id));
+        let mut intents: Vec<_> = intents.collect();
+        intents.sort_by_cached_key(|intent| (intent.contract.timing.when == When::Attention, is_freed(&intent.id)));
+        for intent in intents {
             let (id, when) = (&intent.id, intent.contract.timing.when);
             let Some(record) = recorder.state.intents.get(id).filter(|_| !progress.busy.contains(id)) else { continue };
             let mut producers = intent.contract.inputs.edges.iter().map(|edge| &edge.from);
             let is_asked = record.open.iter().any(|open| matches!(open.phase, Phase::Queued(_)));
-            let is_touched =
-                progress.ended.is_none_or(|ended| ended == id || producers.clone().any(|producer| producer == ended));
+            if is_freed(id)
+                && progress.busy.iter().chain(unsettled.iter().copied()).any(|consumer| takes_from(consumer, id))
+            {
+                continue;
+            }
+            let is_touched = is_freed(id) || progress.ended.is_none_or(|ended| takes_from(id, ended));
             let was_deferred = self.deferred.remove(id).is_some();
             if !is_touched && !is_asked && !was_deferred && when != When::Attention {
                 continue;

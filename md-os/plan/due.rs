@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mdos_ledger::event::{Check, Ended, Event, FileDigest, FileOf, Missed, When, WorkState};
+use mdos_ledger::event::{Check, Ended, Event, FileOf, Missed, When, WorkState};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Marks, Record, State};
@@ -22,7 +22,7 @@ pub struct Due {
     pub values: Values,
     pub once_key: Option<Digest>,
     /// What its `from` edges hand it, or why it has to wait.
-    pub handed: Result<Vec<FileDigest>, String>,
+    pub handed: Result<Vec<edges::Handed>, String>,
     /// Slots that it passes over, recorded when it starts: while it is held, they must not be news in every cycle.
     pub missed: Option<Missed>,
 }
@@ -52,8 +52,11 @@ impl Planner<'_> {
         let (mut occasions, mut missed) = self.outlook.occasions(sight, &self.state.alerts);
         let mut plan = Plan::default();
         let present: BTreeMap<_, _> = sight.items.iter().map(|item| (&item.path, item)).collect();
+        let is_unsure =
+            |operation: &Operation| operation.occasion.item().is_some_and(|item| sight.unsettled.contains(&item.path));
         let is_gone = |operation: &Operation| {
-            operation.occasion.item().is_some_and(|item| present.get(&item.path) != Some(&item))
+            !is_unsure(operation)
+                && operation.occasion.item().is_some_and(|item| present.get(&item.path) != Some(&item))
         };
         let gone = record.bad_items.iter().filter(|(_, failed)| is_gone(failed));
         plan.notes.extend(gone.map(|(path, _)| Event::ItemGone(FileOf { intent: id.clone(), path: path.clone() })));
@@ -72,7 +75,14 @@ impl Planner<'_> {
             let occasion = standing_for.map(|index| occasions.remove(index));
             let is_fresh = open.started.is_none() && !open.occasion.cause.is_asked();
             let withdrawal = match &open.phase {
-                _ if !is_pending(open) => continue,
+                _ if !is_pending(open) || is_unsure(open) => continue,
+                // A retry that cannot start must not hold the schedule up for ever.
+                Phase::Held(held) if !is_fresh && occasion.as_ref().is_some_and(|next| next.slot.is_some()) => {
+                    let reason = format!("its next attempt could not start before the next slot: {}", held.reason);
+                    plan.steps.push((open.id.clone(), Event::Failed(Ended::because(id, reason))));
+                    occasions.extend(occasion);
+                    continue;
+                }
                 _ if is_fresh && occasion.is_none() => Some("it is no longer due"),
                 _ if is_gone(open) && open.occasion.cause == Cause::Item => Some("its file is gone or changed"),
                 _ => superseded(open, record),
@@ -89,7 +99,9 @@ impl Planner<'_> {
         }
 
         for (operation, occasion) in operations {
-            match self.prepare(&operation, &occasion) {
+            let unlisted = sight.fault.as_ref().filter(|_| occasion.cause == Cause::Item && occasion.file.is_none());
+            let unlisted = unlisted.map(|fault| Hold::new(WorkState::Invalid, Check::State, fault));
+            match unlisted.map_or_else(|| self.prepare(&operation, &occasion), Err) {
                 Ok(due) => {
                     match due.once_key.and_then(|key| record.done_keys.get(&key)).filter(|_| occasion.cause.is_asked())
                     {
@@ -137,6 +149,10 @@ impl Planner<'_> {
                 format!("operation {id} is unknown, and nothing else starts before `mdos resolve {id}`"),
             ));
         }
+        // It would read a cursor that the unpublished run has moved on from.
+        if occasion.item().is_none() && record.open.iter().any(Operation::is_unpublished) {
+            return Err(Hold::waiting(Check::State, "its last result is not published yet"));
+        }
         let is_accept = occasion.cause == Cause::Accept;
         let values = self.values(operation, occasion).map_err(invalid)?;
         if contract.timing.when == When::Each && values.item.is_none() && !is_accept {
@@ -173,7 +189,9 @@ impl Planner<'_> {
             date: maker
                 .or(earlier)
                 .map_or_else(|| zone.to_datetime(slot.unwrap_or(self.outlook.now)).date(), |started| started.date),
-            slot: slot.map(|slot| crate::clock::rfc3339(slot, zone)),
+            slot: maker
+                .or(earlier)
+                .map_or_else(|| slot.map(|slot| crate::clock::rfc3339(slot, zone)), |started| started.slot.clone()),
             item: occasion.item().map(|item| item.path.clone()),
             params: maker.map_or_else(|| contract.params.bind(&occasion.params), |maker| Ok(maker.params.clone()))?,
         })

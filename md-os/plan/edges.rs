@@ -7,13 +7,20 @@ use mdos_ledger::text::duration;
 use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::intent::{Edge, Intent};
 
+#[derive(Clone, Debug)]
+pub struct Handed {
+    pub file: FileDigest,
+    /// It must be there. What a glob finds among older runs may have been tidied away.
+    pub is_current: bool,
+}
+
 /// The files that its edges hand it, each with the digest that it must have; or why it has to wait.
 pub fn handed(
     intent: &Intent,
     state: &State,
     marks_of: &dyn Fn(&IntentId) -> Marks,
     now: Timestamp,
-) -> Result<Vec<FileDigest>, String> {
+) -> Result<Vec<Handed>, String> {
     let mut files = Vec::new();
     for Edge { from, path, max_age } in &intent.contract.inputs.edges {
         let record = state.intents.get(from);
@@ -41,18 +48,22 @@ pub fn handed(
                 path.as_ref().map_or("a file".into(), |glob| format!("`{}`", glob.as_str()))
             ));
         }
+        let is_named = path.as_ref().is_some_and(|glob| glob.is_literal() && wanted.len() == 1);
         for (path, made) in wanted.into_iter().filter_map(|path| state.artifacts.get_key_value(path)) {
             // A run that was only counted made the same bytes again, which renews them.
-            let made_at = if record.products.contains(path) { last_done } else { made.at };
-            if let Some(max_age) =
-                max_age.filter(|max_age| made_at.checked_add(*max_age).is_ok_and(|expiry| now > expiry))
-            {
-                return Err(format!(
-                    "`{path}` from `{from}` is older than `max_age`, {}",
-                    duration(max_age.as_millis() as u64)
-                ));
+            let is_product = record.products.contains(path);
+            let made_at = if is_product { last_done.max(made.at) } else { made.at };
+            let is_current = is_product || is_named;
+            match max_age.filter(|max_age| made_at.checked_add(*max_age).is_ok_and(|expiry| now > expiry)) {
+                Some(max_age) if is_current => {
+                    return Err(format!(
+                        "`{path}` from `{from}` is older than `max_age`, {}",
+                        duration(max_age.as_millis() as u64)
+                    ));
+                }
+                Some(_) => {}
+                None => files.push(Handed { file: FileDigest { path: path.clone(), sha256: made.sha256 }, is_current }),
             }
-            files.push(FileDigest { path: path.clone(), sha256: made.sha256 });
         }
     }
     Ok(files)

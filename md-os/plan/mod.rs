@@ -20,6 +20,9 @@ pub use recovery::{cut_short, recovery, retry_at};
 pub use requests::{calls, take_in};
 pub use triggers::{Outlook, Sight};
 
+/// The files of an `each` can be held by the thousand. Past this many, they wait without an entry each.
+const MAX_OPEN: usize = 200;
+
 /// An event, and the operation that it belongs to.
 pub type Step = (OperationId, Event);
 
@@ -56,6 +59,8 @@ impl Hold {
             closed,
         };
         let is_new = open.is_none_or(|open| !matches!(&open.phase, Phase::Held(before) if *before == held));
-        is_new.then(|| (operation.clone(), Event::Held(held)))
+        let is_one_too_many =
+            open.is_none() && state.intents.get(intent).is_some_and(|record| record.open.len() >= MAX_OPEN);
+        (is_new && !is_one_too_many).then(|| (operation.clone(), Event::Held(held)))
     }
 }

@@ -1,15 +1,15 @@
 //! What an intent's own trigger makes due: a pure function of its contract, its record, what was observed, and now.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use mdos_ledger::Digest;
 use mdos_ledger::event::{Effect, FileDigest, Missed, When};
 use mdos_ledger::occasion::{Alert, Cause, Facts, Occasion, Signal};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::{Marks, Record};
 use mdos_ledger::text::{count, duration};
+use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::intent::Intent;
 use mdos_workspace::schedule::Slots;
 
@@ -26,6 +26,8 @@ pub struct Outlook<'a> {
     /// The record's, with the runs that are so far only counted.
     pub marks: Marks,
     pub now: Timestamp,
+    /// Since when this cycle has kept it waiting, which is not held against a slot.
+    pub looked_at: Timestamp,
     pub root_zone: &'a TimeZone,
 }
 
@@ -36,6 +38,10 @@ pub struct Sight {
     pub inputs: Option<Digest>,
     /// The files of its `each` that are still.
     pub items: Vec<FileDigest>,
+    /// Those that are there, and may still be being written.
+    pub unsettled: BTreeSet<WorkPath>,
+    /// Why some could not be listed.
+    pub fault: Option<String>,
 }
 
 impl<'a> Outlook<'a> {
@@ -106,12 +112,10 @@ impl<'a> Outlook<'a> {
                     !self.record.items.contains(&(item.path.clone(), item.sha256))
                         && failed.is_none_or(worth_another_try)
                 };
-                sight
-                    .items
-                    .iter()
-                    .filter(is_new)
-                    .map(|item| Occasion { file: Some(item.clone()), ..Cause::Item.into() })
-                    .collect()
+                // A fault is an occasion without a file, which is then held as invalid.
+                let files =
+                    sight.items.iter().filter(is_new).cloned().map(Some).chain(sight.fault.as_ref().map(|_| None));
+                files.map(|file| Occasion { file, ..Cause::Item.into() }).collect()
             }
             When::Attention => {
                 let mut news = alerts.iter().filter(|alert| alert.seq > self.record.attended).cloned();
@@ -128,7 +132,7 @@ impl<'a> Outlook<'a> {
         let Some(slots) = self.slots() else { return (Vec::new(), None) };
         let catch_up = self.intent.contract.timing.catch_up.unwrap_or(1) as usize;
         let mut recent = slots.last(catch_up.max(1) + 1, self.marks.last_slot, self.now);
-        let is_late = |slot: &Timestamp| self.now.as_second() - slot.as_second() >= GRACE_SECONDS;
+        let is_late = |slot: &Timestamp| self.looked_at.as_second() - slot.as_second() >= GRACE_SECONDS;
         let passed_over = if catch_up == 0 && recent.back().is_some_and(is_late) {
             recent.len()
         } else {

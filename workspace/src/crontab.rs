@@ -14,6 +14,9 @@ use crate::note::lines;
 use crate::schedule::Schedule;
 use crate::source::Source;
 
+const NETWORK_PROGRAMS: &[&str] =
+    &["curl", "wget", "ssh", "scp", "sftp", "rclone", "mail", "sendmail", "ping", "certbot"];
+
 #[derive(Default)]
 pub struct Import {
     pub intents: Vec<Imported>,
@@ -117,6 +120,14 @@ impl Context {
             ));
         }
         let words = command.split(|c: char| c.is_whitespace() || "<>|;&=\"'()".contains(c));
+        if command.contains("://")
+            || words.clone().any(|word| NETWORK_PROGRAMS.contains(&word.rsplit('/').next().unwrap_or(word)))
+        {
+            losses.push((
+                "cron's access to the network is not carried over".into(),
+                "a job cannot open a socket; leave this one to cron".into(),
+            ));
+        }
         let is_outside = |word: &&str| {
             ["/", "~", "$HOME"].iter().any(|top| word.starts_with(top))
                 && !["/usr/", "/bin/", "/sbin/", "/dev/null"].iter().any(|open| word.starts_with(open))
@@ -137,7 +148,7 @@ impl Context {
     fn render(&self, schedule: &Schedule, command: &str, stdin: Option<&str>) -> String {
         let mut keys = format!("mdos: intent\nenabled: false\nschedule: {}\n", json!(schedule.as_str()));
         keys.extend(self.timezone.iter().map(|zone| format!("timezone: {zone}\n")));
-        keys += "effect: write\nverify: exit-code\n";
+        keys += "effect: write\nverify: exit-code\nbudget: {time: 24h}\n";
         if !self.env.is_empty() {
             keys += "env:\n";
             keys.extend(self.env.iter().map(|(name, value)| format!("  {name}: {}\n", json!(value))));

@@ -114,19 +114,20 @@ impl Workspace {
     }
 
     fn clashes(&self) -> Vec<Flaw> {
-        let mut owners = BTreeMap::<&Path, Vec<&Intent>>::new();
+        let mut owners = BTreeMap::<(Vec<&str>, &Path), Vec<&Intent>>::new();
         for intent in self.intents.values().filter(|intent| intent.enabled) {
-            // Which file such a path names depends on the caller.
-            let is_fixed =
-                |output: &&Output| !["${item}", "${params."].iter().any(|open| output.path.as_str().contains(open));
-            replaced(intent)
-                .filter(is_fixed)
-                .for_each(|output| owners.entry(output.path.as_ref()).or_default().push(intent));
+            // A path with a parameter depends on the caller. One with an item clashes where the items are the same.
+            for output in replaced(intent).filter(|output| !output.path.as_str().contains("${params.")) {
+                let each = intent.contract.timing.each.include.iter().map(|glob| glob.as_str());
+                let items = each.filter(|_| output.path.as_str().contains("${item}")).collect();
+                owners.entry((items, output.path.as_ref())).or_default().push(intent);
+            }
         }
         let mut flaws = Vec::new();
-        for (path, intent) in owners.iter().flat_map(|(path, intents)| intents.iter().map(move |intent| (path, intent)))
+        for ((items, path), intent) in
+            owners.iter().flat_map(|(path, intents)| intents.iter().map(move |intent| (path, intent)))
         {
-            let mut rivals = path.ancestors().filter_map(|above| owners.get(above)).flatten();
+            let mut rivals = path.ancestors().filter_map(|above| owners.get(&(items.clone(), above))).flatten();
             let Some(rival) = rivals.find(|rival| rival.id != intent.id) else { continue };
             for (one, other) in [(intent, rival), (rival, intent)] {
                 let cause = format!("it and {} both replace `{}`", other.source, path.display());

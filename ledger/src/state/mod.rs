@@ -34,7 +34,7 @@ pub struct State {
     /// What mdos last published at each path.
     pub artifacts: BTreeMap<WorkPath, Provenance>,
     /// The notes to which an intent has added text.
-    pub appended: BTreeMap<WorkPath, IntentId>,
+    pub appended: BTreeMap<WorkPath, BTreeSet<IntentId>>,
     /// What newly needed a person, oldest first.
     pub alerts: VecDeque<Alert>,
     /// The entry with which the latest session began.
@@ -177,6 +177,9 @@ impl State {
     fn see(&mut self, seen: &Seen, at: Timestamp) {
         if let Some((old, mut earlier)) = seen.renamed_from.as_ref().and_then(|old| self.intents.remove_entry(old)) {
             earlier.rename(&seen.intent);
+            for authors in self.appended.values_mut().filter(|authors| authors.contains(&old)) {
+                authors.insert(seen.intent.clone());
+            }
             self.intents.insert(seen.intent.clone(), earlier);
             self.artifacts
                 .values_mut()
@@ -206,6 +209,13 @@ impl State {
             }
             Event::Resolved(resolved) => drop(self.requests.insert(resolved.request.clone())),
             Event::Committed(committed) => self.note_provenance(&operation, committed),
+            // A basis stays with its file, and so does being a proposal.
+            Event::Published(published) => {
+                if let Some((item, to)) = operation.occasion.item().zip(published.moved_to.as_ref()) {
+                    self.artifacts.extend(self.artifacts.get(&item.path).map(|made| (to.clone(), made.clone())));
+                    self.appended.extend(self.appended.get(&item.path).map(|authors| (to.clone(), authors.clone())));
+                }
+            }
             _ => {}
         }
         let cause = operation.occasion.cause;
@@ -247,7 +257,7 @@ impl State {
             };
             let (path, intent) = (artifact.path.clone(), operation.intent.clone());
             if artifact.append.is_some() {
-                self.appended.insert(path, intent);
+                self.appended.entry(path).or_default().insert(intent);
             } else {
                 let (sha256, basis, at) = (artifact.sha256, artifact.basis, operation.updated);
                 self.artifacts.insert(path, Provenance { intent, sha256, basis, at, started });

@@ -133,8 +133,12 @@ impl Record {
                     self.attended.max(facts.map_or(0, |facts| facts.more.last().unwrap_or(&facts.first).seq));
             }
             (Event::Committed(committed), _) => {
-                (self.setback, self.overdue, self.marks.last_done) = (None, None, Some(entry.timestamp));
+                // To accept an older file says nothing of the latest result.
+                if is_run || committed.artifacts.iter().any(|artifact| self.products.contains(&artifact.path)) {
+                    self.setback = None;
+                }
                 if is_run {
+                    (self.overdue, self.marks.last_done) = (None, Some(entry.timestamp));
                     let replacing = committed.artifacts.iter().filter(|artifact| artifact.append.is_none());
                     self.products = replacing.map(|artifact| artifact.path.clone()).collect();
                     self.done_keys.extend(
@@ -144,7 +148,7 @@ impl Record {
                 }
             }
             (_, Phase::Ended(state, ended)) if is_run && *state != WorkState::Cancelled => {
-                self.setback = state.is_trouble().then_some(*state);
+                self.setback = state.is_trouble().then_some(*state).or(self.setback);
                 if ended.retry_at.is_none() {
                     self.conclude(&operation, state.is_trouble());
                 }
@@ -170,10 +174,12 @@ impl Record {
     fn conclude(&mut self, operation: &Operation, bad: bool) {
         if let Some(item) = operation.occasion.item() {
             self.bad_items.remove(&item.path);
-            match operation.state() {
-                WorkState::Unknown => {}
-                _ if bad => drop(self.bad_items.insert(item.path.clone(), operation.clone())),
-                _ => drop(self.items.insert((item.path.clone(), item.sha256))),
+            if bad && operation.state() != WorkState::Unknown {
+                self.bad_items.insert(item.path.clone(), operation.clone());
+            }
+            // What may have half happened is not repeated, even if the file leaves and comes back.
+            if !bad || operation.may_have_half_happened() {
+                self.items.insert((item.path.clone(), item.sha256));
             }
         }
         let turned = bad == (self.marks.streak == 0);
@@ -203,7 +209,7 @@ impl Record {
     /// The operation that speaks for the intent: one that blocks it or a file that it failed on, else the latest.
     pub fn latest(&self) -> Option<&Operation> {
         let running = self.open.iter().find(|operation| operation.phase == Phase::Running);
-        let held_item = self.open.iter().find(|open| open.occasion.item().is_some() && open.state().needs_person());
+        let held_item = self.open.iter().find(|open| open.occasion.cause == Cause::Item && open.state().needs_person());
         let mut finished = self.history.iter().map(|(_, operation)| operation);
         // Neither a withdrawn request nor a refused edit says anything about the intent.
         let finished = finished.find(|operation| match operation.state() {

@@ -54,6 +54,12 @@ pub(super) fn check(text: &str, contract: &Contract) -> Result<(), (String, Stri
     checked.map(drop).map_err(|cause| (cause, fix))
 }
 
+/// A glob for every path that `template` can become.
+pub fn any_filling(template: &WorkPath) -> Option<Glob> {
+    let marked = expand(template.as_str(), |_| Ok("\0".into())).ok()?;
+    Glob::new(&escape(&marked).replace('\0', "*")).ok()
+}
+
 impl Values {
     fn get(&self, name: &str) -> Result<String, String> {
         let value = match name {

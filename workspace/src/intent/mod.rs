@@ -16,7 +16,7 @@ use serde::Serialize;
 
 pub use blocks::{Block, Blocks, Language};
 pub use files::{Edge, Inputs, Needs, Output};
-pub use fill::Values;
+pub use fill::{Values, any_filling};
 pub use params::Parameters;
 pub(crate) use read::{Context, is_variable_name, read};
 pub use timing::{Stop, Timing};
