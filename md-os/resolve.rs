@@ -68,14 +68,16 @@ pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
     };
     let handed = due.handed.as_deref().map_err(|reason| resolved.unsound = Some(reason.clone())).unwrap_or_default();
     let handed = handed.iter().filter(|handed| handed.is_current || layout.workspace.join(&handed.file.path).exists());
-    for file in handed.map(|handed| &handed.file).chain(due.occasion.item()) {
+    for (file, from) in
+        handed.map(|handed| (&handed.file, Some(&handed.from))).chain(due.occasion.item().map(|item| (item, None)))
+    {
         let real = follow_links(&layout.workspace.join(&file.path));
         // An item was hashed when it was found, and is compared again as it is copied.
-        if due.occasion.item() != Some(file) && digest(&real) != Some(file.sha256) {
+        if let Some(from) = from.filter(|_| digest(&real) != Some(file.sha256)) {
             let (path, word) = (&file.path, shell_word(file.path.as_str()));
             resolved.unsound.get_or_insert_with(|| match real.exists() {
                 true => format!("`{path}` was edited since it was verified; undo that, or run `mdos accept {word}`"),
-                false => format!("`{path}` is gone; run the intent that makes it"),
+                false => format!("`{path}` is gone; put it back, or run `mdos run {}`", shell_word(from.as_str())),
             });
         }
         resolved.expected.insert(file.path.clone(), file.sha256);

@@ -122,7 +122,7 @@ fn each_mistake_is_named_and_stops_nothing_else() {
         ("schedule: */5 * * * *", run.clone(), "`schedule: \"*/5 * * * *\"`"),
         ("schedule: @daily", run.clone(), "`schedule: \"@daily\"`"),
         ("schedule: 0 0 0 * * *", run.clone(), "6 fields"),
-        ("schedule: 61 * * * *", run.clone(), "not a schedule"),
+        ("schedule: 61 * * * *", run.clone(), "the minutes 0-59"),
         ("schedule: '@reboot'", run.clone(), "@reboot"),
         ("schedule: every 1h\nwhen: once", run.clone(), "keep one"),
         ("move_to: done", run.clone(), "without `each`"),

@@ -108,3 +108,13 @@ fn a_move_gets_round_neither_a_deny_nor_a_proposal() {
     assert!(root.has("workspace/out/done/child.md") && root.has("workspace/in/a"));
     root.is("child", "awaiting_approval", "proposal").is("a", "denied", "output `in/a`");
 }
+
+#[test]
+fn a_bad_file_closes_no_edge_and_is_forgotten_once_it_is_gone() {
+    let root = Root::new();
+    root.job("a", "each: 'in/*'\noutputs: 'out/${item}'", "grep ok $MDOS_ITEM > out/$MDOS_ITEM");
+    root.job("b", "inputs: {from: a, path: 'out/**'}\nverify: exit-code", "true");
+    root.drop_file("workspace/in/1", "ok").drop_file("workspace/in/2", "bad").cycle().exits(1);
+    root.is("a", "failed", "in/2").is("b", "done", "").remove("workspace/in/2").cycle().exits(0);
+    root.mdos("status --check").exits(0);
+}

@@ -223,3 +223,12 @@ fn a_file_named_after_the_slot_of_a_request_can_be_accepted() {
         .exits(0)
         .says("accepted");
 }
+
+#[test]
+fn record_changes_takes_no_retry_away() {
+    let root = Root::new();
+    root.job("a", "schedule: '@hourly'\nrecord: changes\nbudget: {attempts: 2}\nverify: exit-code", "false");
+    ["00:00", "00:01", "01:00", "01:01"].iter().for_each(|time| drop(root.at(&format!("2040-01-04T{time}"))));
+    assert_eq!(root.starts(), "a a a a");
+    root.mdos("check").says("runs none until that has passed");
+}

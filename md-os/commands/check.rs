@@ -116,6 +116,17 @@ fn held_back(
             warnings.push(finding(hold.state, "would be", &hold.reason));
         }
         warnings.extend(intent.doubts());
+        let ahead = rehearsal.with_planner(&intent.id, |planner| {
+            planner.outlook.marks.last_slot.filter(|slot| *slot > planner.outlook.now)
+        });
+        if let Some(slot) = ahead.flatten() {
+            let cause = format!("`{}` has run its slot of {slot}, and runs none until that has passed", intent.id);
+            warnings.push(Diagnostic::new(
+                &intent.source,
+                cause,
+                "if that clock was wrong, pause the intent for one cycle",
+            ));
+        }
         if handlers.contains(&intent.id) && intent.contract.timing.when == When::Once {
             warnings.push(Diagnostic::new(
                 &intent.source,

@@ -69,7 +69,10 @@ pub fn rows(setting: &Setting<'_>, rehearsal: &Rehearsal) -> Vec<Row> {
     let row = |intent: &IntentId, source: Option<&WorkPath>, Standing { operation, state, reason, .. }| {
         let times = rehearsal.with_planner(intent, |planner| {
             let show = |time: Timestamp| {
-                time.to_zoned_datetime(planner.outlook.zone().clone()).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
+                let format =
+                    if time.as_second() % 60 == 0 { "%a %Y-%m-%d %H:%M %Z" } else { "%a %Y-%m-%d %H:%M:%S %Z" };
+                let shown = time.to_zoned_datetime(planner.outlook.zone().clone()).strftime(format).to_string();
+                if time <= planner.outlook.now { format!("{shown} (due now)") } else { shown }
             };
             planner.outlook.next_runs().map(|time| (time, show(time))).unzip::<_, _, Vec<_>, Vec<_>>()
         });
@@ -129,10 +132,11 @@ pub fn standing(
         }
         _ if is_ready && is_outdated => return Standing::bare(WorkState::Waiting, "due in the next cycle"),
         _ if was_refused && rehearsal.try_gate(setting, id) == Some(Ok(())) => {
-            return Standing::bare(
-                WorkState::Idle,
-                "its last request was dropped, and the gate has nothing against it now",
-            );
+            standing = record
+                .last_run
+                .as_ref()
+                .map_or_else(|| Standing::bare(WorkState::Idle, "it has not run yet"), Standing::from);
+            standing.reason += "; a request was dropped since, for a cause that is gone";
         }
         _ if is_ready && when != Some(When::Schedule) && standing.state != WorkState::Waiting => {
             standing.reason += "; due again"

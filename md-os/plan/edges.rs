@@ -10,6 +10,7 @@ use mdos_workspace::intent::{Edge, Intent};
 #[derive(Clone, Debug)]
 pub struct Handed {
     pub file: FileDigest,
+    pub from: IntentId,
     /// It must be there. What a glob finds among older runs may have been tidied away.
     pub is_current: bool,
 }
@@ -62,7 +63,11 @@ pub fn handed(
                     ));
                 }
                 Some(_) => {}
-                None => files.push(Handed { file: FileDigest { path: path.clone(), sha256: made.sha256 }, is_current }),
+                None => files.push(Handed {
+                    file: FileDigest { path: path.clone(), sha256: made.sha256 },
+                    from: from.clone(),
+                    is_current,
+                }),
             }
         }
     }

@@ -150,7 +150,7 @@ impl<'a> Outlook<'a> {
     /// When it will run, from the first slot or retry that is still owed.
     pub fn next_runs(&self) -> impl Iterator<Item = Timestamp> + use<> {
         let mut times: Vec<_> = self.record.open.iter().filter_map(Operation::retry_at).min().into_iter().collect();
-        if let Some(slots) = self.slots().filter(|_| self.is_active()) {
+        if let Some(slots) = self.slots().filter(|_| self.is_active() && self.record.unknown().is_none()) {
             let from = self.due_slot().0.first().and_then(|due| due.slot);
             let until = self.intent.contract.timing.stop.and_then(|stop| stop.until);
             let later = slots.after(self.marks.last_slot.max(Some(self.now))).take(3);

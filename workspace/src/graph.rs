@@ -68,7 +68,7 @@ impl Workspace {
                     flaw(
                         "from",
                         format!("{} has no such output to hand on", producer.source),
-                        "name a path among its `outputs`".into(),
+                        "name one of its `outputs`; text that it appends is not handed on".into(),
                     );
                 }
             }

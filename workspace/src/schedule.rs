@@ -23,6 +23,9 @@ const NICKNAMES: [(&str, &str); 7] = [
     ("@annually", "0 0 1 1 *"),
 ];
 
+const FIELDS: [&str; 5] =
+    ["the minutes 0-59", "the hours 0-23", "the days 1-31", "the months 1-12", "the weekdays 0-7"];
+
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Schedule {
@@ -89,6 +92,10 @@ impl Schedule {
                 format!("the schedule `{}` sets both day fields, so it fires when either one matches", self.text),
                 "to need both, set one and test the other in a `check` block",
             )),
+            Rule::Every(period) if period.as_secs() < 60 => Some((
+                format!("`{}` is more often than cron can start a cycle, so it will miss slots", self.text),
+                "use `every 1m`",
+            )),
             _ => None,
         }
     }
@@ -96,7 +103,9 @@ impl Schedule {
 
 fn cron(text: &str) -> Result<Rule, String> {
     let fields: Vec<_> = text.split(' ').collect();
-    let [minute, hour, day, _, weekday] = fields[..] else { return Err(format!("it has {} fields", fields.len())) };
+    let [minute, hour, day, _, weekday] = fields[..] else {
+        return Err(format!("it has {}", mdos_ledger::text::count(fields.len(), "field")));
+    };
     let is_extension = |word: &str| word.ends_with(['l', 'w']) && word != "jul";
     if text.contains(['#', '?', '+']) || text.split([' ', ',', '-', '/']).any(is_extension) {
         return Err("`L`, `W`, `#`, `?` and `+` are not part of cron".into());
@@ -110,7 +119,15 @@ fn cron(text: &str) -> Result<Rule, String> {
     } else {
         FixedTimeRule::NoWildcard
     });
-    let cron = parser.build().parse(text).map_err(|error| error.to_string())?;
+    let parser = parser.build();
+    let cron = parser.parse(text).map_err(|error| {
+        let alone =
+            |at: usize| (0..5).map(|index| if index == at { fields[at] } else { "*" }).collect::<Vec<_>>().join(" ");
+        let wrong = (0..5).find(|at| parser.parse(&alone(*at)).is_err());
+        wrong.map_or(error.to_string(), |at| {
+            format!("`{}` does not fit {}, in ranges that rise", fields[at], FIELDS[at])
+        })
+    })?;
 
     // In 28 years every date falls on every weekday.
     let first_minute = |field: &dyn Fn(u32) -> bool| (0..60).find(|value| field(*value)).unwrap_or_default() as i8;

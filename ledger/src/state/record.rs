@@ -148,7 +148,10 @@ impl Record {
                 }
             }
             (_, Phase::Ended(state, ended)) if is_run && *state != WorkState::Cancelled => {
-                self.setback = state.is_trouble().then_some(*state).or(self.setback);
+                // One bad file of an `each` casts no doubt on what was made from the others.
+                let is_setback =
+                    state.is_trouble() && (operation.occasion.item().is_none() || *state == WorkState::Unknown);
+                self.setback = is_setback.then_some(*state).or(self.setback);
                 if ended.retry_at.is_none() {
                     self.conclude(&operation, state.is_trouble());
                 }
@@ -214,6 +217,8 @@ impl Record {
         // Neither a withdrawn request nor a refused edit says anything about the intent.
         let finished = finished.find(|operation| match operation.state() {
             WorkState::Cancelled => operation.started.is_some(),
+            // A file that it failed on speaks through `bad_items`, and only while it is there.
+            state if operation.occasion.item().is_some() && operation.started.is_some() => !state.is_trouble(),
             state => operation.occasion.cause != Cause::Accept || state == WorkState::Done,
         });
         let newest = self.open.iter().chain(finished).max_by_key(|operation| operation.head.seq);
@@ -235,12 +240,16 @@ impl Record {
             _ if self.removed => return Standing::bare(WorkState::Idle, "its file is gone"),
             (None, Some(operation)) if !paused || operation.state() == WorkState::Done => operation.into(),
             _ if paused => return Standing::bare(WorkState::Idle, "paused by `enabled: false`"),
+            _ if self.last_run.is_some() => Standing::bare(WorkState::Idle, "there is nothing to do"),
             _ => Standing::bare(WorkState::Idle, "it has not run yet"),
         };
         if self.bad_items.len() > 1 {
             standing.reason += &format!("; it failed on {}", count(self.bad_items.len(), "file"));
         }
         if let Some(overdue) = self.overdue.as_ref().filter(|_| !paused) {
+            if standing.state == WorkState::Idle {
+                standing.state = WorkState::Waiting;
+            }
             (standing.reason, standing.needs_person) = (format!("{overdue}; {}", standing.reason), true);
         }
         standing
