@@ -38,9 +38,9 @@ fn retries_come_before_the_handler() {
     let root = flaky("on_failure: h\nbudget: {attempts: 2}");
     root.job("h", &format!("when: manual\n{WRITES_HOME}"), TELL)
         .write("workspace/in", "bad")
-        .at("2027-01-04T00:00")
+        .at("2100-01-04T00:00")
         .exits(1);
-    root.at("2027-01-04T00:01").exits(1);
+    root.at("2100-01-04T00:01").exits(1);
     assert_eq!(root.starts(), "a a h");
 }
 

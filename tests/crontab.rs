@@ -29,12 +29,12 @@ fn imported_jobs_are_off_and_then_do_what_cron_would() {
     root.write("workspace/policies/cron.md", table.join("\n") + "\n| allow | `**` | write | `~` |\n")
         .mdos("check")
         .exits(0);
-    root.at("2027-01-04T07:30").exits(0);
+    root.at("2100-01-04T07:30").exits(0);
     assert!(root.starts().is_empty() && root.read("reports/README.md").contains(r"Greet \`everyone"));
 
     root.shell("sed -i \"s|^enabled: false|needs: {write: ['~/']}|\" workspace/intents/*").exits(0);
-    root.at("2027-01-04T07:30").exits(0);
-    root.at("2027-01-04T23:00").exits(0);
+    root.at("2100-01-04T07:30").exits(0);
+    root.at("2100-01-04T23:00").exits(0);
     assert_eq!(root.read("~/greeting"), "hello  world 100%\n");
     assert_eq!(root.read("~/letter"), "Dear Joe,\nit's ```fine```\n");
     assert_eq!(root.read("~/numbers"), "1 2 3\n");

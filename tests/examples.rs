@@ -13,31 +13,31 @@ fn backup() {
     )
     .exits(0);
     root.mdos("check").exits(0).says("0 warnings");
-    root.at("2027-01-04T02:30").exits(0).says("passed its verify block");
-    assert!(root.has("~/backups/documents-2027-01-04.tar.gz") && !root.has("workspace/alerts.md"));
+    root.at("2100-01-04T02:30").exits(0).says("passed its verify block");
+    assert!(root.has("~/backups/documents-2100-01-04.tar.gz") && !root.has("workspace/alerts.md"));
 
     // With a folder in the archive's place, the job exits 0 and there is nothing to restore.
-    root.shell("mkdir ~/backups/documents-2027-01-0{5,6}.tar.gz").exits(0);
-    root.at("2027-01-05T02:30").exits(1).says("unverified");
-    root.at("2027-01-06T02:30").exits(1);
-    root.at("2027-01-07T02:30").exits(0);
+    root.shell("mkdir ~/backups/documents-2100-01-0{5,6}.tar.gz").exits(0);
+    root.at("2100-01-05T02:30").exits(1).says("unverified");
+    root.at("2100-01-06T02:30").exits(1);
+    root.at("2100-01-07T02:30").exits(0);
     let alerts = root.read("workspace/alerts.md");
     let alerts: Vec<_> = alerts.lines().map(|line| line.split(':').next().unwrap()).collect();
-    assert_eq!(alerts, ["- 2027-01-05 failure of backup", "- 2027-01-07 recovery of backup"]);
+    assert_eq!(alerts, ["- 2100-01-05 failure of backup", "- 2100-01-07 recovery of backup"]);
     assert!(root.read("reports/projects/home.md").contains("[backup](../intents/backup.md)"));
 }
 
 #[test]
 fn feed() {
-    let (root, note) = (Root::example("feed"), "workspace/daily/2027-01-04.md");
-    root.write(note, "# Monday\n\n## Feed\n\n## Mine\n").at("2027-01-04T08:00").exits(0);
+    let (root, note) = (Root::example("feed"), "workspace/daily/2100-01-04.md");
+    root.write(note, "# Monday\n\n## Feed\n\n## Mine\n").at("2100-01-04T08:00").exits(0);
     let typing =
         format!("until [ -e ~/stop ]; do n=$((n + 1)); echo \"line $n\" >> {note}; sleep 0.002; done; echo $n");
     let editor = root.command("sh").args(["-c", &typing]).spawn().unwrap();
     for entry in 3..=9 {
         root.shell(&format!("printf '{entry}\\tEntry {entry}\\n' >> workspace/feed.tsv")).exits(0);
-        root.at(&format!("2027-01-04T1{entry}:00")).exits(0);
-        root.at(&format!("2027-01-04T1{entry}:05")).exits(0);
+        root.at(&format!("2100-01-04T1{entry}:00")).exits(0);
+        root.at(&format!("2100-01-04T1{entry}:05")).exits(0);
     }
     root.write("~/stop", "");
     let (typed, text) = (finish(editor).stdout.trim().parse::<usize>().unwrap(), root.read(note));
@@ -51,7 +51,7 @@ fn feed() {
 fn drop_folder() {
     let root = Root::example("drop-folder");
     root.drop_file("workspace/inbox/bad.csv", "seeds,lots\n").drop_file("workspace/inbox/it's $(a) [1].csv", "a,1\n");
-    root.at("2040-01-01T00:00").exits(1).says("inbox/bad.csv: the run block exited with 1: line 1 has no amount");
+    root.at("2140-01-01T00:00").exits(1).says("inbox/bad.csv: the run block exited with 1: line 1 has no amount");
     assert_eq!(root.read("workspace/out/inbox/january.csv.json"), "{\"total\": 22.20}\n");
     assert_eq!((root.snapshot("workspace/processed").len(), root.snapshot("workspace/inbox").len()), (2, 1));
     root.is("total", "failed", "bad.csv").is_idle().drop_file("workspace/inbox/bad.csv", "seeds,2\n").cycle().exits(0);

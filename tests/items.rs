@@ -7,10 +7,10 @@ fn a_file_waits_until_it_is_still() {
     let root = Root::new();
     root.job("a", EACH, "true").write("workspace/in/a", "half");
     // A clock far ahead makes this independent of how fast the test runs.
-    let written = "2040-01-01T00:00:00Z".parse::<jiff::Timestamp>().unwrap() + jiff::SignedDuration::from_secs(1);
+    let written = "2140-01-01T00:00:00Z".parse::<jiff::Timestamp>().unwrap() + jiff::SignedDuration::from_secs(1);
     std::fs::File::open(root.path("workspace/in/a")).unwrap().set_modified(written.try_into().unwrap()).unwrap();
-    assert_eq!(root.at("2040-01-01T00:00").stdout, "");
-    root.at("2040-01-01T00:01").says("moved to out/done/a");
+    assert_eq!(root.at("2140-01-01T00:00").stdout, "");
+    root.at("2140-01-01T00:01").says("moved to out/done/a");
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_move_gets_round_neither_a_deny_nor_a_proposal() {
     root.remove("workspace/intents").write("workspace/seed", text).policy("| deny | `**` | output | `in/**` |\n");
     root.job("parent", "inputs: seed\noutputs: out/new/child.md", "cp seed out/new/child.md")
         .drop_file("workspace/in/a", "");
-    root.job("a", EACH, "true").job("b", &EACH.replace("in/*", "out/new/*"), "true").at("2040-01-01T00:00").exits(1);
+    root.job("a", EACH, "true").job("b", &EACH.replace("in/*", "out/new/*"), "true").at("2140-01-01T00:00").exits(1);
     assert!(root.has("workspace/out/done/child.md") && root.has("workspace/in/a"));
     root.is("child", "awaiting_approval", "proposal").is("a", "denied", "output `in/a`");
 }

@@ -60,15 +60,15 @@ fn a_diamond_runs_once_in_one_cycle_and_unchanged_bytes_wake_nobody() {
 fn an_edge_closes_on_a_missing_or_old_file_and_lends_no_permission() {
     let root = Root::new();
     let consumer = "schedule: '@hourly'\ninputs: {from: z, path: out/z, max_age: 90m}\nverify: exit-code";
-    source(&root).job("b", consumer, "test -s out/z").at("2027-01-04T00:00").exits(0);
-    root.at("2027-01-04T01:00").says("done");
-    root.at("2027-01-04T02:00").exits(0).says("older than `max_age`");
-    root.write("workspace/in", "x2").at("2027-01-04T02:01").exits(0);
+    source(&root).job("b", consumer, "test -s out/z").at("2100-01-04T00:00").exits(0);
+    root.at("2100-01-04T01:00").says("done");
+    root.at("2100-01-04T02:00").exits(0).says("older than `max_age`");
+    root.write("workspace/in", "x2").at("2100-01-04T02:01").exits(0);
     assert_eq!(root.starts(), "z b b z b");
-    root.remove("workspace/out/z").at("2027-01-04T03:00").says("`out/z` is gone");
+    root.remove("workspace/out/z").at("2100-01-04T03:00").says("`out/z` is gone");
     root.write("workspace/out/z", "x")
         .policy("| deny | `intents/b.md` | input | `out/**` |\n")
-        .at("2027-01-04T03:01")
+        .at("2100-01-04T03:01")
         .exits(1);
 }
 
@@ -182,7 +182,7 @@ fn a_consumer_gets_its_turn_between_the_runs_of_its_producer() {
     let root = Root::new();
     root.job("a", "schedule: '@hourly'\ncatch_up: 9\noutputs: out/a", "echo $MDOS_SLOT > out/a");
     step(&root, "b", &["a"]);
-    root.shell("for hour in 0 4; do mdos run-once --now 2027-01-04T0$hour:00:00Z; done").exits(0);
+    root.shell("for hour in 0 4; do mdos run-once --now 2100-01-04T0$hour:00:00Z; done").exits(0);
     assert_eq!(root.starts(), ["a b"; 5].join(" "));
 }
 

@@ -165,3 +165,16 @@ fn a_restriction_on_a_folder_holds_for_its_files() {
         root.policy(&format!("| deny | `**` | input | `{scope}` |\n")).is("a", "denied", "default.md:8");
     }
 }
+
+#[test]
+fn bare_globs_keep_their_stars() {
+    let root = Root::new();
+    root.write("workspace/n/private/a.md", "").job("a", "inputs: n/private/a.md\nverify: exit-code", "true");
+    for scope in ["x/**, n/**", "**/private/**", "n/*/*", "n/**/*.md", r"n/\*\*", "*/private/*"] {
+        root.policy(&format!("| **deny** | ** | input | {scope} |\n")).is(
+            "a",
+            "denied",
+            "is denied by policies/default.md:8",
+        );
+    }
+}

@@ -37,8 +37,8 @@ fn a_long_job_holds_up_no_quick_one_and_never_overlaps_itself() {
     let root = Root::new();
     root.job("long", &format!("schedule: every 1m\n{WRITES_HOME}"), PAUSE);
     root.job("quick", "schedule: 5 * * * *\nbudget: {time: 30s}\noutputs: out/quick", "echo $MDOS_SLOT > out/quick");
-    let cycle = root.spawn("run-once --jobs 1 --now 2027-01-04T08:00:00Z");
-    root.wait_for("~/begun").at("2027-01-04T08:05").exits(0);
+    let cycle = root.spawn("run-once --jobs 1 --now 2100-01-04T08:00:00Z");
+    root.wait_for("~/begun").at("2100-01-04T08:05").exits(0);
     assert_eq!(root.wait_for("workspace/out/quick").starts(), "long quick");
     root.write("~/go", "");
     finish(cycle).exits(0);
@@ -49,8 +49,8 @@ fn a_long_job_holds_up_no_quick_one_and_never_overlaps_itself() {
 fn a_slot_is_not_late_for_the_time_that_it_queued() {
     let root = Root::new();
     root.job("a", WRITES_HOME, PAUSE).job("b", "schedule: '@daily'\ncatch_up: none\nverify: exit-code", "true");
-    let cycle = root.spawn("run-once --jobs 1 --now 2027-01-04T00:00:00Z");
-    root.wait_for("~/begun").simple("c").at("2027-01-04T00:30").exits(0);
+    let cycle = root.spawn("run-once --jobs 1 --now 2100-01-04T00:00:00Z");
+    root.wait_for("~/begun").simple("c").at("2100-01-04T00:30").exits(0);
     eventually("the scan", || root.events("intent.seen").len() == 3);
     root.write("~/go", "");
     finish(cycle).exits(0);

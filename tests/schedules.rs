@@ -21,11 +21,11 @@ fn run_at(root: &Root, times: &[&str]) -> String {
 #[test]
 fn a_slot_runs_once_and_a_gap_runs_only_its_last() {
     let root = scheduled("schedule: 30 8 * * *");
-    assert_eq!(run_at(&root, &["2027-01-04T08:29", "2027-01-04T08:35", "2027-01-04T08:36"]), "2027-01-04T08:30:00Z");
-    assert_eq!(run_at(&root, &["2027-01-07T12:00"]), "2027-01-07T08:30:00Z");
+    assert_eq!(run_at(&root, &["2100-01-04T08:29", "2100-01-04T08:35", "2100-01-04T08:36"]), "2100-01-04T08:30:00Z");
+    assert_eq!(run_at(&root, &["2100-01-07T12:00"]), "2100-01-07T08:30:00Z");
     assert_eq!(root.events("slots.missed")[0]["payload"]["count"], 2);
-    assert_eq!(run_at(&root, &["2027-01-06T08:30", "2027-01-07T08:30"]), "", "the clock jumped back");
-    assert_eq!(root.is_idle().row("a")["next_run"], "2027-01-08T08:30:00Z");
+    assert_eq!(run_at(&root, &["2100-01-06T08:30", "2100-01-07T08:30"]), "", "the clock jumped back");
+    assert_eq!(root.is_idle().row("a")["next_run"], "2100-01-08T08:30:00Z");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn the_day_fields_mean_what_they_do_to_vixie() {
     ];
     for (schedule, days) in cases {
         let root = scheduled(&format!("schedule: '{schedule}'\ncatch_up: 99"));
-        let slots = run_at(&root, &["2027-01-01T00:00", "2027-01-14T23:00"]);
+        let slots = run_at(&root, &["2100-01-01T00:00", "2100-01-14T23:00"]);
         assert_eq!(slots.split(' ').map(|slot| &slot[8..10]).collect::<Vec<_>>().join(" "), days, "{schedule}");
     }
 }
@@ -70,52 +70,52 @@ fn both_changes_of_the_clocks_are_kept() {
 
 #[test]
 fn catch_up_says_how_many_past_slots_run() {
-    let times = ["2027-01-04T00:30", "2027-01-04T05:30", "2027-01-04T06:01"];
-    assert_eq!(run_at(&scheduled("schedule: '@hourly'\ncatch_up: none"), &times), "2027-01-04T06:00:00Z");
+    let times = ["2100-01-04T00:30", "2100-01-04T05:30", "2100-01-04T06:01"];
+    assert_eq!(run_at(&scheduled("schedule: '@hourly'\ncatch_up: none"), &times), "2100-01-04T06:00:00Z");
     assert_eq!(
         run_at(&scheduled("schedule: '@hourly'\ncatch_up: 2"), &times[..2]),
-        "2027-01-04T04:00:00Z 2027-01-04T05:00:00Z"
+        "2100-01-04T04:00:00Z 2100-01-04T05:00:00Z"
     );
-    assert_eq!(run_at(&scheduled("schedule: '* * * * *'"), &["2027-01-04T00:00", "2047-01-04T00:00"]).len(), 41);
+    assert_eq!(run_at(&scheduled("schedule: '* * * * *'"), &["2100-01-04T00:00", "2120-01-04T00:00"]).len(), 41);
 }
 
 #[test]
 fn a_new_changed_or_resumed_schedule_gets_no_backfill() {
     let root = scheduled("schedule: 0 8 * * *");
-    assert_eq!(run_at(&root, &["2027-01-04T09:00"]), "");
+    assert_eq!(run_at(&root, &["2100-01-04T09:00"]), "");
     reschedule(&root, "schedule: 0 7 * * *");
-    assert_eq!(run_at(&root, &["2027-01-06T09:00"]), "");
+    assert_eq!(run_at(&root, &["2100-01-06T09:00"]), "");
     reschedule(&root, "schedule: 0 7 * * *\nenabled: false");
-    assert_eq!(run_at(&root, &["2027-01-07T09:00"]), "");
+    assert_eq!(run_at(&root, &["2100-01-07T09:00"]), "");
     reschedule(&root, "schedule: 0 7 * * *");
-    assert_eq!(run_at(&root, &["2027-01-08T09:00", "2027-01-09T07:00"]), "2027-01-09T07:00:00Z");
+    assert_eq!(run_at(&root, &["2100-01-08T09:00", "2100-01-09T07:00"]), "2100-01-09T07:00:00Z");
 }
 
 #[test]
 fn a_held_schedule_is_quiet_and_then_runs_its_latest_slot() {
     let root = scheduled("schedule: '* * * * *'");
-    root.policy("| deny | `**` | connector | `*` |\n").at("2027-01-04T08:00").exits(1);
+    root.policy("| deny | `**` | connector | `*` |\n").at("2100-01-04T08:00").exits(1);
     let before = root.snapshot("ledger");
-    assert!(run_at(&root, &["2027-01-04T08:01", "2027-01-04T08:02"]).is_empty() && root.snapshot("ledger") == before);
-    assert_eq!(run_at(root.policy(""), &["2027-01-04T08:03"]), "2027-01-04T08:03:00Z");
+    assert!(run_at(&root, &["2100-01-04T08:01", "2100-01-04T08:02"]).is_empty() && root.snapshot("ledger") == before);
+    assert_eq!(run_at(root.policy(""), &["2100-01-04T08:03"]), "2100-01-04T08:03:00Z");
 }
 
 #[test]
 fn check_shows_the_next_runs_and_doubts() {
     let root = scheduled("schedule: 0 0 30 2 *");
     root.job("b", "schedule: 0 0 13 * 5\nverify: exit-code", "true");
-    root.mdos("check --now 2027-01-04T00:00:00Z")
+    root.mdos("check --now 2100-01-04T00:00:00Z")
         .exits(0)
         .says("never fires")
         .says("both day fields")
-        .says("Fri 2027-01-08 00:00 UTC, Wed 2027-01-13");
+        .says("Fri 2100-01-08 00:00 UTC, Wed 2100-01-13");
     assert!(root.row("a")["next_run"].is_null());
 }
 
 #[test]
 fn stop_ends_a_schedule() {
-    let days = ["2027-01-01T00:00", "2027-01-02T00:00", "2027-01-03T00:00", "2027-01-04T00:00"];
-    for (stop, runs) in [("after: 2", 2), ("until: 2027-01-03", 3)] {
+    let days = ["2100-01-01T00:00", "2100-01-02T00:00", "2100-01-03T00:00", "2100-01-04T00:00"];
+    for (stop, runs) in [("after: 2", 2), ("until: 2100-01-03", 3)] {
         assert_eq!(
             run_at(&scheduled(&format!("schedule: '@daily'\nstop: {{{stop}}}")), &days).split(' ').count(),
             runs
@@ -125,7 +125,7 @@ fn stop_ends_a_schedule() {
     let keys = "schedule: '@daily'\nstop: {failures: 2}\nverify: exit-code";
     root.job("a", keys, "false");
     assert_eq!(days.map(|day| root.at(day).code.unwrap()), [1, 1, 0, 0]);
-    root.is("a", "failed", "stopped after 2 failures").job("a", keys, "true").at("2027-01-05T00:00").says("done");
+    root.is("a", "failed", "stopped after 2 failures").job("a", keys, "true").at("2100-01-05T00:00").says("done");
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn attempts_back_off_with_one_key_and_then_rest() {
     root.job("a", "budget: {attempts: 3}\noutputs: out/a", "true");
     let mut attempts = Vec::new();
     for time in ["00:00:00", "00:00:20", "00:00:40", "00:01:30", "00:01:50", "09:00:00"] {
-        root.mdos(&format!("run-once --now 2027-01-04T{time}Z"));
+        root.mdos(&format!("run-once --now 2100-01-04T{time}Z"));
         attempts.push(root.events("operation.started").len());
     }
     assert_eq!(attempts, [1, 1, 2, 2, 3, 3]);
@@ -155,7 +155,7 @@ fn a_write_is_retried_only_where_that_is_safe() {
         &format!("{keys}\nconnector: it"),
         "",
     );
-    root.shell("for hour in 1 2 3; do mdos run-once --jobs 1 --now 2027-01-04T0$hour:00:00Z || true; done").exits(0);
+    root.shell("for hour in 1 2 3; do mdos run-once --jobs 1 --now 2100-01-04T0$hour:00:00Z || true; done").exits(0);
     assert_eq!(root.starts(), "blind same told same told");
 }
 
@@ -164,17 +164,17 @@ fn a_day_of_quiet_checks_adds_few_entries() {
     let root = Root::new();
     let keys = "schedule: '* * * * *'\nrecord: changes\ninputs: up\nverify: exit-code\noverdue: 1h";
     let day =
-        |hours: &str| format!("for time in {{{hours}}}:{{00..59}}; do mdos run-once --now 2027-01-04T$time:00Z; done");
+        |hours: &str| format!("for time in {{{hours}}}:{{00..59}}; do mdos run-once --now 2100-01-04T$time:00Z; done");
     root.write("workspace/up", "yes").intent("a", keys, &block("sh run", "date; grep -q yes up"));
     assert_eq!(root.shell(&day("00..23")).exits(0).stdout.lines().count(), 1);
-    root.at("2027-01-05T00:00").exits(0);
+    root.at("2100-01-05T00:00").exits(0);
     assert!(root.mdos("verify --json").json()["entries"].as_u64().unwrap() < 20);
     assert_eq!(root.events("runs.counted")[0]["payload"]["count"], 1439);
     assert_eq!(root.snapshot("ledger/logs").len(), 1);
 
-    root.write("workspace/up", "no").at("2027-01-05T00:01").exits(1);
-    root.at("2027-01-05T00:02").exits(0);
-    root.remove(".mdos").write("workspace/up", "yes").at("2027-01-05T00:03").exits(0).says("done");
+    root.write("workspace/up", "no").at("2100-01-05T00:01").exits(1);
+    root.at("2100-01-05T00:02").exits(0);
+    root.remove(".mdos").write("workspace/up", "yes").at("2100-01-05T00:03").exits(0).says("done");
     assert_eq!(root.starts(), "a a a");
     root.mdos("replay --check").exits(0);
 }
@@ -187,9 +187,9 @@ fn record_changes_notices_new_bytes_and_never_hides_a_write() {
         "schedule: every 1m\nrecord: changes\ninputs: in\noutputs: out/b",
         "cp in out/b",
     );
-    run_at(&root, &["2027-01-04T00:00", "2027-01-04T00:01"]);
-    run_at(root.write("workspace/in", "2"), &["2027-01-04T00:02"]);
-    run_at(root.remove("workspace/out/b"), &["2027-01-04T00:03"]);
+    run_at(&root, &["2100-01-04T00:00", "2100-01-04T00:01"]);
+    run_at(root.write("workspace/in", "2"), &["2100-01-04T00:02"]);
+    run_at(root.remove("workspace/out/b"), &["2100-01-04T00:03"]);
     assert_eq!((root.starts().matches('a').count(), root.starts().matches('b').count()), (4, 3));
     assert_eq!(root.read("workspace/out/b"), "2");
 }
@@ -202,16 +202,16 @@ fn a_retry_that_cannot_start_gives_way_to_the_next_slot() {
         "schedule: '@daily'\nbudget: {attempts: 2}\ninputs: '${date}'\nverify: exit-code",
         "test -s $MDOS_DATE",
     );
-    root.write("workspace/2027-01-04", "").write("workspace/2027-01-05", "x").at("2027-01-04T00:00").exits(1);
-    root.remove("workspace/2027-01-04").at("2027-01-04T01:00").says("is not there");
-    root.at("2027-01-05T00:00").exits(1).says("could not start").says("done");
+    root.write("workspace/2100-01-04", "").write("workspace/2100-01-05", "x").at("2100-01-04T00:00").exits(1);
+    root.remove("workspace/2100-01-04").at("2100-01-04T01:00").says("is not there");
+    root.at("2100-01-05T00:00").exits(1).says("could not start").says("done");
 }
 
 #[test]
 fn quiet_failures_stay_quiet_when_overdue() {
     let root = Root::new();
     root.job("a", "schedule: every 1m\nrecord: changes\noverdue: 2m\nverify: exit-code", "false");
-    (0..8).for_each(|minute| drop(root.at(&format!("2027-01-04T00:0{minute}"))));
+    (0..8).for_each(|minute| drop(root.at(&format!("2100-01-04T00:0{minute}"))));
     assert_eq!((&*root.starts(), root.events("intent.overdue").len()), ("a", 1));
 }
 
@@ -228,7 +228,7 @@ fn a_file_named_after_the_slot_of_a_request_can_be_accepted() {
 fn record_changes_takes_no_retry_away() {
     let root = Root::new();
     root.job("a", "schedule: '@hourly'\nrecord: changes\nbudget: {attempts: 2}\nverify: exit-code", "false");
-    ["00:00", "00:01", "01:00", "01:01"].iter().for_each(|time| drop(root.at(&format!("2040-01-04T{time}"))));
+    ["00:00", "00:01", "01:00", "01:01"].iter().for_each(|time| drop(root.at(&format!("2140-01-04T{time}"))));
     assert_eq!(root.starts(), "a a a a");
     root.mdos("check").says("runs none until that has passed");
 }

@@ -33,7 +33,7 @@ struct Cell {
     span: Range<usize>,
     text: String,
     code_spans: usize,
-    /// Markdown has eaten some of its characters, as it does in `**/x/**`.
+    /// All of it is bold or italic, so its stars may be style and not wildcards.
     emphasised: bool,
     /// It holds a link, HTML or struck-out text.
     marked_up: bool,
@@ -77,7 +77,12 @@ pub fn read(source: &Source, layout: &Layout) -> Result<Vec<Row>, Vec<Diagnostic
                 cell.text += &part;
             }
             Event::Code(part) => (cell.text, cell.code_spans) = (cell.text + &part, cell.code_spans + 1),
-            Event::Start(Tag::Emphasis | Tag::Strong) => cell.emphasised = true,
+            // Markdown takes the stars of `a/**, b/**` for emphasis. They are put back.
+            Event::Start(Tag::Emphasis | Tag::Strong) | Event::End(TagEnd::Emphasis | TagEnd::Strong) => {
+                let width = if matches!(event, Event::Start(Tag::Strong) | Event::End(TagEnd::Strong)) { 2 } else { 1 };
+                cell.text += &text[span.start..span.start + width];
+                cell.emphasised |= span == cell.span && !text[span].trim_start_matches('*').starts_with('/');
+            }
             Event::Start(Tag::Strikethrough | Tag::Link { .. } | Tag::Image { .. }) | Event::InlineHtml(_) => {
                 cell.marked_up = true
             }
@@ -220,14 +225,15 @@ impl Cell {
                 "write it plainly, or delete the row",
             ));
         }
-        word(&self.text, words).map_err(|fix| fault(&self.span, format!("unknown {what} `{}`", self.text.trim()), fix))
+        word(self.text.trim().trim_matches(['*', '_']), words)
+            .map_err(|fix| fault(&self.span, format!("unknown {what} `{}`", self.text.trim()), fix))
     }
 
     fn globs(&self, what: &str, parse: impl Fn(&str) -> Result<Vec<Glob>, String>) -> Result<Vec<Glob>, Fault> {
         let items = split_list(&self.text);
         let refuse = |cause: String, fix| Err(fault(&self.span, cause, fix));
         if self.emphasised || self.marked_up {
-            return refuse(format!("Markdown reads part of this {what} as formatting"), "put it in backticks");
+            return refuse(format!("Markdown reads this {what} as formatting"), "put it in backticks");
         } else if items.is_empty() {
             return refuse(format!("the {what} is empty"), "write `**` for everything");
         } else if self.code_spans > items.len() || self.text.contains(';') {
