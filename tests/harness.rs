@@ -170,8 +170,11 @@ impl Root {
     }
 
     pub fn events(&self, event_type: &str) -> Vec<Value> {
-        let files = self.snapshot("ledger").into_iter().filter(|(name, _)| name.ends_with(".ndjson"));
-        let text = String::from_utf8(files.flat_map(|(_, bytes)| bytes).collect()).unwrap();
+        // Not a snapshot, since a running cycle's drafts come and go.
+        let mut files = mdos_ledger::disk::list(&self.path("ledger")).unwrap();
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "ndjson"));
+        let text: String =
+            files.iter().map(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned()).collect();
         let entries = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         entries.filter(|entry| entry["event_type"] == event_type).collect()
     }

@@ -69,6 +69,23 @@ fn an_unknown_file_stops_the_rest() {
 }
 
 #[test]
+fn a_resolved_file_closes_no_edge() {
+    let root = Root::new();
+    let keys = "each: 'in/*'\neffect: write\noutputs: 'out/${item}'";
+    root.job("a", keys, "grep ok $MDOS_ITEM > out/$MDOS_ITEM || kill -9 $$").job(
+        "b",
+        "inputs: {from: a}\nverify: exit-code",
+        "true",
+    );
+    root.drop_file("workspace/in/1", "ok").drop_file("workspace/in/2", "bad").cycle().exits(1);
+    root.is("b", "waiting", "unknown")
+        .remove("workspace/in/2")
+        .shell("mdos resolve a --not-happened; mdos run-once")
+        .exits(0);
+    root.is("b", "done", "");
+}
+
+#[test]
 fn touching_a_file_repeats_no_failed_run() {
     for keys in [WRITES_HOME, "verify: exit-code"] {
         let root = Root::new();

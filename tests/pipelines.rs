@@ -204,3 +204,17 @@ fn a_note_that_it_appended_to_is_no_trigger_after_a_rename() {
     root.shell("mv workspace/intents/{a,b}.md; mdos run-once").exits(0);
     assert_eq!(root.starts(), "a");
 }
+
+#[test]
+fn a_queued_consumer_takes_what_its_producer_made_last() {
+    let root = Root::new();
+    let script = format!("{}; date +%N > out/a", crate::harness::PAUSE);
+    step(root.job("a", "outputs: out/a\nneeds: {write: ['~/']}", &script), "b", &["a"]);
+    let cycle = root.spawn("run-once --jobs 1");
+    let request = root.wait_for("~/begun").spawn("run a");
+    crate::harness::eventually("the request", || root.events("operation.requested").len() == 1);
+    root.write("~/go", "");
+    [cycle, request].into_iter().for_each(|child| drop(crate::harness::finish(child).exits(0)));
+    assert_eq!((root.starts(), root.read("workspace/out/b")), ("a a b".into(), root.read("workspace/out/a")));
+    assert!(root.events("operation.held").is_empty());
+}

@@ -40,6 +40,7 @@ fn a_policy_that_cannot_be_read_in_full_denies_everything() {
         (format!("{HEADER}| deny | `**` | input | `a\u{200b}/**` |\n"), 3),
         (format!("{HEADER}| deny | `**` | input | `workspace/a` |\n"), 3),
         ("---\nmdos: policy\n---\n".to_owned(), 3),
+        (format!("{HEADER}| deny | `**` | input | _a/x_, _y_ |\n"), 3),
         (format!("{HEADER}\n{deny}"), 4),
         (format!("{HEADER}\ndeny | x | input | x\n"), 4),
         (format!("# P\n\n    {deny}"), 3),

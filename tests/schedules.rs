@@ -232,3 +232,46 @@ fn record_changes_takes_no_retry_away() {
     assert_eq!(root.starts(), "a a a a");
     root.mdos("check").says("runs none until that has passed");
 }
+
+#[test]
+fn counted_runs_survive_a_rename_and_a_wrong_clock() {
+    let root = Root::new();
+    let keys = "schedule: every 5m\nrecord: changes\nverify: exit-code";
+    let counted =
+        || root.events("runs.counted").iter().map(|entry| entry["payload"]["count"].as_u64().unwrap()).sum::<u64>();
+    run_at(root.job("a", keys, "true"), &["2100-01-04T00:00", "2100-01-04T00:05", "2100-01-04T00:10"]);
+    run_at(root.remove("workspace/intents/a.md").job("b", keys, "true"), &["2100-01-04T00:11", "2100-01-04T20:00"]);
+    run_at(root.job("b", &format!("{keys}\nenabled: false"), "true"), &["2100-01-04T00:25"]);
+    assert_eq!(counted(), 3);
+    run_at(root.job("b", keys, "true"), &["2100-01-04T00:26"]);
+    assert_eq!(
+        root.mdos("status --json --now 2100-01-04T00:27:00Z").json()["work"][0]["next_run"],
+        "2100-01-04T00:31:00Z"
+    );
+}
+
+#[test]
+fn a_held_retry_ends_only_if_it_is_still_held() {
+    for is_back in [true, false] {
+        let root = Root::new();
+        let keys = "schedule: every 5m\nbudget: {attempts: 3}\ninputs: in\nverify: exit-code\non_failure: h";
+        root.policy("| allow | `**` | run | `h` |\n").job("h", "when: manual\nverify: exit-code", "true");
+        root.write("workspace/in", "").job("a", keys, "test -s in").at("2100-01-04T00:00").exits(1);
+        root.remove("workspace/in").at("2100-01-04T00:01").exits(0);
+        if is_back {
+            root.write("workspace/in", "x");
+        }
+        root.at("2100-01-04T00:05").exits(i32::from(!is_back));
+        assert_eq!(root.starts(), if is_back { "a a a" } else { "a h" });
+    }
+}
+
+#[test]
+fn a_failure_after_an_accept_is_recorded_again() {
+    let root = Root::new();
+    root.job("a", "schedule: '@hourly'\nrecord: changes\ninputs: in\noutputs: out/a", "grep ok in > out/a");
+    root.write("workspace/in", "ok").at("2100-01-04T00:00").exits(0);
+    root.write("workspace/in", "no").at("2100-01-04T01:00").exits(1);
+    root.mdos("accept out/a").exits(0);
+    root.at("2100-01-04T02:00").exits(1);
+}

@@ -150,7 +150,10 @@ impl Attempt<'_> {
             .intents
             .get(id)
             .filter(|record| record.overdue.is_none() || !matches!(event, Event::Committed(_)));
-        let last = record.and_then(|record| record.last_run.as_ref());
+        // After an `accept`, the same failure again is news: it closes the edges once more.
+        let last = record.and_then(|record| {
+            record.last_run.as_ref().filter(|last| !last.state().is_trouble() || record.setback.is_some())
+        });
         let Some((last, last_slot)) =
             last.filter(|last| is_same(last, event, self.due.intent.digest)).zip(self.due.occasion.slot)
         else {

@@ -31,14 +31,14 @@ pub enum Made {
     Ran,
     /// It was held, or only counted.
     Nothing,
-    /// The intent's file has changed since the scan.
+    /// Its file, or a result that it takes, has changed since it was planned.
     Outdated,
 }
 
 /// An error is one of the ledger's, and ends the cycle.
 pub fn make(cycle: &Cycle<'_>, due: &Due, warden: &mut Option<Warden>) -> io::Result<Made> {
     let layout = &cycle.setting.root.layout;
-    if !due.intent.is_current(layout) {
+    if !due.intent.is_current(layout) || due.has_stale_edges(&cycle.recorder().state) {
         return Ok(Made::Outdated);
     }
     // The files of an `each` queue together, and one that went before may have stopped the intent.
@@ -55,7 +55,7 @@ pub fn make(cycle: &Cycle<'_>, due: &Due, warden: &mut Option<Warden>) -> io::Re
         Ok(prepared) => attempt.run(prepared),
         Err(hold) => {
             let mut recorder = cycle.recorder();
-            let step = hold.step(&due.intent.id, &due.operation, &due.occasion, &recorder.state);
+            let step = due.held(hold, &recorder.state);
             recorder.record(step).and_then(|()| recorder.sync()).map(|()| Made::Nothing)
         }
     }

@@ -29,9 +29,15 @@ struct Dispatcher<'a> {
 impl Dispatcher<'_> {
     fn advance(&mut self, ended: Option<&IntentId>) -> io::Result<()> {
         let mut recorder = self.cycle.recorder();
-        let progress = Progress { busy: &self.queue.busy(), ended, is_spent: &|due| self.queue.is_spent(due) };
-        let ready = self.survey.advance(self.cycle.setting, &mut recorder, &progress)?;
-        self.queue.extend(ready);
+        // Planning can itself end an operation, and so owe a handler a call.
+        loop {
+            let progress = Progress { busy: &self.queue.busy(), ended, is_spent: &|due| self.queue.is_spent(due) };
+            let ready = self.survey.advance(self.cycle.setting, &mut recorder, &progress)?;
+            self.queue.extend(ready);
+            if !recorder.state.owes_calls() {
+                break;
+            }
+        }
         // Whoever waits for a request reads its answer from the ledger.
         recorder.sync()
     }
@@ -80,7 +86,7 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
                 let (finished, mut warden) = (finished.clone(), wardens.pop());
                 scope.spawn(move || {
                     let result = attempt::make(cycle, &due, &mut warden);
-                    let _ = finished.send((due.intent.id.clone(), warden, result));
+                    let _ = finished.send((due, warden, result));
                 });
             }
             for outcome in std::mem::take(&mut cycle.recorder().outcomes) {
@@ -95,18 +101,20 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
                 return Ok(dispatcher.heartbeat());
             }
             line.show(|| dispatcher.queue.describe());
-            if let Ok((intent, warden, result)) = results.recv_timeout(TICK) {
-                dispatcher.queue.finish(&intent);
+            if let Ok((due, warden, result)) = results.recv_timeout(TICK) {
+                let intent = &due.intent.id;
+                dispatcher.queue.finish(intent);
                 wardens.extend(warden);
                 match result? {
-                    Made::Outdated => dispatcher.rescan(false)?,
+                    Made::Outdated => {
+                        dispatcher.queue.forget(&due);
+                        dispatcher.rescan(false)?;
+                    }
                     made => {
                         dispatcher.is_stale |= made == Made::Ran;
                         // Between the files of an `each`, only a handler can have become due.
-                        if !dispatcher.queue.is_waiting(&intent)
-                            || cycle.recorder().state.intents.values().any(|record| !record.calls.is_empty())
-                        {
-                            dispatcher.advance(Some(&intent))?;
+                        if !dispatcher.queue.is_waiting(intent) || cycle.recorder().state.owes_calls() {
+                            dispatcher.advance(Some(intent))?;
                         }
                     }
                 }

@@ -32,6 +32,10 @@ pub fn scan_and_take_in(root: &Root, recorder: &mut Recorder, busy: &BTreeSet<In
             if let (Event::IntentSeen(seen), true) = (&event, recorder.is_live()) {
                 Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical)?;
             }
+            // Counted runs belong to the name and the schedule that they ran under.
+            if let Event::IntentSeen(seen) = &event {
+                recorder.flush_tally(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
+            }
             recorder.note(event)?;
         }
         workspace.problems.extend(take_in(layout, letters, recorder)?);

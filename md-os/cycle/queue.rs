@@ -101,6 +101,11 @@ impl Queue {
         Some(due)
     }
 
+    /// It did not get its go after all.
+    pub fn forget(&mut self, due: &Due) {
+        self.tried.remove(&(due.operation.clone(), due.intent.source_digest));
+    }
+
     pub fn finish(&mut self, intent: &IntentId) {
         self.running.remove(intent);
     }

@@ -107,6 +107,7 @@ impl Survey {
             let mut producers = intent.contract.inputs.edges.iter().map(|edge| &edge.from);
             let is_asked = record.open.iter().any(|open| matches!(open.phase, Phase::Queued(_)));
             if is_freed(id)
+                && !is_asked
                 && progress.busy.iter().chain(unsettled.iter().copied()).any(|consumer| takes_from(consumer, id))
             {
                 continue;
@@ -159,7 +160,12 @@ impl Survey {
             }
             match setting.decide(&due, &resolve(&due, layout), &self.workspace.policy, &recorder.state) {
                 Ok(_) => cleared.push(due),
-                Err(hold) => recorder.record(hold.step(id, &due.operation, &due.occasion, &recorder.state))?,
+                Err(hold) => {
+                    recorder.record(due.held(hold, &recorder.state))?;
+                    if due.is_overtaken {
+                        return self.plan(setting, recorder, intent, progress);
+                    }
+                }
             }
         }
         if let Some(reason) = overdue.filter(|_| cleared.is_empty()) {

@@ -25,6 +25,27 @@ pub struct Due {
     pub handed: Result<Vec<edges::Handed>, String>,
     /// Slots that it passes over, recorded when it starts: while it is held, they must not be news in every cycle.
     pub missed: Option<Missed>,
+    /// It is a retry, and a later slot is due.
+    pub is_overtaken: bool,
+}
+
+impl Due {
+    /// The entry for a hold. A retry that cannot start must not keep its schedule waiting for ever, so it ends.
+    pub fn held(&self, hold: Hold, state: &State) -> Option<Step> {
+        if !self.is_overtaken {
+            return hold.step(&self.intent.id, &self.operation, &self.occasion, state);
+        }
+        let reason = format!("its next attempt could not start before the next slot: {}", hold.reason);
+        Some((self.operation.clone(), Event::Failed(Ended::because(&self.intent.id, reason))))
+    }
+
+    /// Whether a producer has ended again since this was planned.
+    pub fn has_stale_edges(&self, state: &State) -> bool {
+        self.handed.iter().flatten().any(|handed| {
+            state.artifacts.get(&handed.file.path).is_none_or(|made| made.sha256 != handed.file.sha256)
+                || state.intents.get(&handed.from).is_some_and(|producer| producer.setback.is_some())
+        })
+    }
 }
 
 #[derive(Default)]
@@ -64,7 +85,7 @@ impl Planner<'_> {
             plan.notes.extend(missed.take().map(Event::Missed));
         }
 
-        let mut operations = Vec::new();
+        let (mut operations, mut overtaken) = (Vec::new(), Vec::new());
         for open in &record.open {
             // An open operation stands for the trigger's occasion: for an `each`, the one with its file.
             let standing_for = occasions.iter().position(|occasion| match occasion.cause {
@@ -74,15 +95,9 @@ impl Planner<'_> {
             });
             let occasion = standing_for.map(|index| occasions.remove(index));
             let is_fresh = open.started.is_none() && !open.occasion.cause.is_asked();
+            overtaken.extend(occasion.as_ref().filter(|next| !is_fresh && next.slot.is_some()).map(|_| &open.id));
             let withdrawal = match &open.phase {
                 _ if !is_pending(open) || is_unsure(open) => continue,
-                // A retry that cannot start must not hold the schedule up for ever.
-                Phase::Held(held) if !is_fresh && occasion.as_ref().is_some_and(|next| next.slot.is_some()) => {
-                    let reason = format!("its next attempt could not start before the next slot: {}", held.reason);
-                    plan.steps.push((open.id.clone(), Event::Failed(Ended::because(id, reason))));
-                    occasions.extend(occasion);
-                    continue;
-                }
                 _ if is_fresh && occasion.is_none() => Some("it is no longer due"),
                 _ if is_gone(open) && open.occasion.cause == Cause::Item => Some("its file is gone or changed"),
                 _ => superseded(open, record),
@@ -110,9 +125,11 @@ impl Planner<'_> {
                             plan.steps.push((operation, Event::Cancelled(Ended::because(id, reason))));
                         }
                         None if due.once_key.is_some_and(|key| record.done_keys.contains_key(&key)) => {}
-                        None => plan
-                            .due
-                            .push(Due { missed: missed.take_if(|missed| Some(missed.last) < occasion.slot), ..due }),
+                        None => plan.due.push(Due {
+                            missed: missed.take_if(|missed| Some(missed.last) < occasion.slot),
+                            is_overtaken: overtaken.contains(&&operation),
+                            ..due
+                        }),
                     }
                 }
                 Err(hold) => plan.steps.extend(hold.step(id, &operation, &occasion, self.state)),
@@ -134,7 +151,16 @@ impl Planner<'_> {
         let values = Values { date, slot: None, item: None, params: BTreeMap::new() };
         let (intent, operation) =
             (Arc::new(self.intent.filled(&values).ok()?), next_id(&self.intent.id, self.outlook.record, &occasion));
-        Some(Due { intent, operation, occasion, values, once_key: None, handed: Ok(Vec::new()), missed: None })
+        Some(Due {
+            intent,
+            operation,
+            occasion,
+            values,
+            once_key: None,
+            handed: Ok(Vec::new()),
+            missed: None,
+            is_overtaken: false,
+        })
     }
 
     fn prepare(&self, operation: &OperationId, occasion: &Occasion) -> Result<Due, Hold> {
@@ -170,6 +196,7 @@ impl Planner<'_> {
             operation: operation.clone(),
             occasion: occasion.clone(),
             missed: None,
+            is_overtaken: false,
             intent,
             values,
         })

@@ -36,8 +36,8 @@ pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<
         if Digest::of(&text) != artifact.sha256 {
             return Err(io::Error::other(format!("the object {} is damaged; restore it", artifact.sha256)));
         }
-        let mut tries = 0;
-        while !settle(swap, &plan_file)? {
+        let (mut tries, mut seen) = (0, Vec::new());
+        while !settle(swap, &plan_file, &mut seen)? {
             clear(&plan_file, &swap.draft)?;
             tries += 1;
             if tries > MAX_TRIES {
@@ -50,6 +50,10 @@ pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<
             }
         }
         (appending.record)(&artifact.path)?;
+        // A program that opened the note just before the exchange may have written to the old file only now.
+        if let Some(late @ [_, ..]) = read(&swap.draft)?.unwrap_or_default().strip_prefix(&seen[..]) {
+            carry_over(&swap.target, late)?;
+        }
     }
     clear(&plan_file, &swap.draft).map(|()| None)
 }
@@ -73,12 +77,14 @@ fn exchange(swap: &Swap<'_>, plan_file: &Path, old: &[u8], new: &[u8], cautious:
 }
 
 /// Whether the text is in the note. If the exchange displaced a save that the draft did not have, that is put right.
-fn settle(swap: &mut Swap<'_>, plan_file: &Path) -> io::Result<bool> {
+/// `seen` is left with what the draft held.
+fn settle(swap: &mut Swap<'_>, plan_file: &Path, seen: &mut Vec<u8>) -> io::Result<bool> {
     let Some(plan) = read(plan_file)?.and_then(|bytes| serde_json::from_slice::<Plan>(&bytes).ok()) else {
         return Ok(false);
     };
     disk::sync_parent(&swap.target)?;
     let Some(displaced) = read(&swap.draft)?.filter(|held| Digest::of(held) != plan.new) else { return Ok(false) };
+    seen.clone_from(&displaced);
     if Digest::of(&displaced) == plan.old {
         return Ok(true);
     }
@@ -86,20 +92,22 @@ fn settle(swap: &mut Swap<'_>, plan_file: &Path) -> io::Result<bool> {
     let note = read(&swap.target)?.unwrap_or_default();
     match displaced.split_at_checked(plan.old_bytes).filter(|(kept, _)| Digest::of(kept) == plan.old) {
         // Another program appended to the old file. Its lines are carried over.
-        Some((_, added)) if !note.ends_with(added) => {
-            let mut file = Appender::open(&swap.target)?;
-            file.append(added).and_then(|()| file.sync())?;
-        }
+        Some((_, added)) if !note.ends_with(added) => carry_over(&swap.target, added)?,
         // A person saved over it. Their version goes back, and the text is added to that.
         None if Digest::of(&note) == plan.new => {
             disk::exchange(&swap.draft, &swap.target)?;
-            return settle(swap, plan_file);
+            return settle(swap, plan_file, seen);
         }
         Some(_) => {}
         // Two saves crossed with the exchange, and only one can stand.
         None => swap.displaced.push(kept),
     }
     Ok(true)
+}
+
+fn carry_over(note: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = Appender::open(note)?;
+    file.append(bytes).and_then(|()| file.sync())
 }
 
 /// The plan goes first: without it, a draft is known to be worthless.

@@ -165,6 +165,10 @@ impl State {
         Offset::from_seconds(self.utc_offset).unwrap_or(Offset::UTC).to_datetime(timestamp)
     }
 
+    pub fn owes_calls(&self) -> bool {
+        self.intents.values().any(|record| !record.calls.is_empty())
+    }
+
     pub fn open_operations(&self) -> impl Iterator<Item = &Operation> {
         self.intents.values().flat_map(|record| &record.open)
     }

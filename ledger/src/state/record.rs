@@ -147,6 +147,7 @@ impl Record {
                     self.conclude(&operation, false);
                 }
             }
+            (Event::Resolved(_), _) if operation.occasion.item().is_some() => self.setback = None,
             (_, Phase::Ended(state, ended)) if is_run && *state != WorkState::Cancelled => {
                 // One bad file of an `each` casts no doubt on what was made from the others.
                 let is_setback =

@@ -33,7 +33,7 @@ struct Cell {
     span: Range<usize>,
     text: String,
     code_spans: usize,
-    /// All of it is bold or italic, so its stars may be style and not wildcards.
+    /// Part of it is bold or italic in such a way that the marks may be style and not wildcards.
     emphasised: bool,
     /// It holds a link, HTML or struck-out text.
     marked_up: bool,
@@ -81,7 +81,10 @@ pub fn read(source: &Source, layout: &Layout) -> Result<Vec<Row>, Vec<Diagnostic
             Event::Start(Tag::Emphasis | Tag::Strong) | Event::End(TagEnd::Emphasis | TagEnd::Strong) => {
                 let width = if matches!(event, Event::Start(Tag::Strong) | Event::End(TagEnd::Strong)) { 2 } else { 1 };
                 cell.text += &text[span.start..span.start + width];
-                cell.emphasised |= span == cell.span && !text[span].trim_start_matches('*').starts_with('/');
+                let styled = &text[span.clone()];
+                let is_glob = styled.trim_start_matches('*').starts_with('/')
+                    || span != cell.span && styled.contains('/') && text[..span.start].ends_with('/');
+                cell.emphasised |= !styled.starts_with('*') || !is_glob;
             }
             Event::Start(Tag::Strikethrough | Tag::Link { .. } | Tag::Image { .. }) | Event::InlineHtml(_) => {
                 cell.marked_up = true
