@@ -6,7 +6,7 @@ use std::path::Path;
 use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::event::{FileDigest, When};
 use mdos_ledger::state::State;
-use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::intent::{Intent, any_filling};
 use mdos_workspace::layout::Layout;
 
@@ -28,7 +28,7 @@ fn inputs(planner: &Planner<'_>, layout: &Layout) -> Option<Digest> {
     let probe = planner.probe().ok()?;
     let resolved = Some(resolve::resolve(&probe, layout)).filter(|resolved| resolved.obstacle().is_none())?;
     let hash = |(path, real): (&WorkPath, &std::path::PathBuf)| {
-        Some((path.clone(), resolved.expected.get(path).copied().or_else(|| digest(real))?))
+        Some((path.clone(), resolved.expected.get(path).copied().or_else(|| Digest::of_file(real).ok())?))
     };
     Some(fingerprint(&resolved.inputs.iter().map(hash).collect::<Option<_>>()?, &probe.intent, planner.state))
 }
@@ -68,14 +68,10 @@ fn items(planner: &Planner<'_>, layout: &Layout) -> Sight {
     {
         if is_still(&real) {
             // A file that cannot be read is an item all the same, so that its operation says so.
-            sight.items.push(FileDigest { sha256: digest(&real).unwrap_or_default(), path });
+            sight.items.push(FileDigest { sha256: Digest::of_file(&real).unwrap_or_default(), path });
         } else {
             sight.unsettled.insert(path);
         }
     }
     sight
-}
-
-pub fn digest(path: &Path) -> Option<Digest> {
-    disk::open(path).and_then(Digest::of_reader).ok().map(|(digest, _)| digest)
 }

@@ -13,7 +13,6 @@ use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::scan::is_hidden;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::observe::digest;
 use crate::plan::{Due, Hold};
 
 const MAX_INPUTS: usize = 200_000;
@@ -73,7 +72,7 @@ pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
     {
         let real = follow_links(&layout.workspace.join(&file.path));
         // An item was hashed when it was found, and is compared again as it is copied.
-        if let Some(from) = from.filter(|_| digest(&real) != Some(file.sha256)) {
+        if let Some(from) = from.filter(|_| Digest::of_file(&real).ok() != Some(file.sha256)) {
             let (path, word) = (&file.path, shell_word(file.path.as_str()));
             resolved.unsound.get_or_insert_with(|| match real.exists() {
                 true => format!("`{path}` was edited since it was verified; undo that, or run `mdos accept {word}`"),

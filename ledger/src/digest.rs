@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{self, Read};
+use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -22,11 +23,11 @@ impl Digest {
         Self(hasher.finalize().into())
     }
 
-    /// The digest and length of all that `reader` holds.
-    pub fn of_reader(reader: impl Read) -> io::Result<(Self, u64)> {
-        let mut hashing = Hashing::new(reader);
-        let bytes = io::copy(&mut hashing, &mut io::sink())?;
-        Ok((hashing.digest(), bytes))
+    /// Of a regular file, which is streamed.
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        let mut hashing = Hashing::new(crate::disk::open(path)?);
+        io::copy(&mut hashing, &mut io::sink())?;
+        Ok(hashing.digest())
     }
 
     /// Enough digits to tell digests apart by eye.

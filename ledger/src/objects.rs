@@ -81,7 +81,7 @@ impl Objects {
     fn store(&self, content: impl Read, digest: Digest, path: &Path) -> io::Result<()> {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
         // A name is no proof: the file may have been damaged, or renamed into place just before a crash.
-        if disk::open(path).and_then(Digest::of_reader).is_ok_and(|(held, _)| held == digest) {
+        if Digest::of_file(path).is_ok_and(|held| held == digest) {
             return disk::sync_parent(path);
         }
         disk::make_folder(&self.pending())?;

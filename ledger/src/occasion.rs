@@ -55,6 +55,11 @@ impl From<Cause> for Occasion {
 }
 
 impl Occasion {
+    /// The hand-edited file, if this is an `accept`.
+    pub fn accepted(&self) -> Option<&FileDigest> {
+        self.file.as_ref().filter(|_| self.cause == Cause::Accept)
+    }
+
     pub fn item(&self) -> Option<&FileDigest> {
         self.file.as_ref().filter(|_| self.cause != Cause::Accept)
     }

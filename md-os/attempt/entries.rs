@@ -52,7 +52,7 @@ impl Attempt<'_> {
             contract: intent.digest,
             connector: intent.contract.connector.clone(),
             params: due.values.params.clone(),
-            effect: if self.accepted().is_some() { Effect::None } else { intent.effect() },
+            effect: if self.due.occasion.accepted().is_some() { Effect::None } else { intent.effect() },
             idempotent: intent.contract.idempotent,
             inputs: Inputs { count: staged.len(), digest, basis: basis.unwrap_or(Basis::Stated), files, list: None },
             allowed_by: clearance.allowed_by,
@@ -84,7 +84,7 @@ impl Attempt<'_> {
         run: Run,
     ) -> Committed {
         let (intent, recorder) = (&self.due.intent, self.cycle.recorder());
-        let basis = match (self.accepted(), &intent.manifest) {
+        let basis = match (self.due.occasion.accepted(), &intent.manifest) {
             (Some(_), _) => Basis::Stated,
             (None, manifest) => {
                 manifest.as_ref().map_or(Basis::Observed, |manifest| manifest.basis).max(started.inputs.basis)
@@ -102,7 +102,7 @@ impl Attempt<'_> {
             let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
             Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, append }
         };
-        let counts = |made: &Made| self.accepted().is_none_or(|file| file.path == made.path);
+        let counts = |made: &Made| self.due.occasion.accepted().is_none_or(|file| file.path == made.path);
         let artifacts = verified.made.into_iter().filter(counts).map(artifact).collect();
         Committed {
             intent: intent.id.clone(),

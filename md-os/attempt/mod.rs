@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use mdos_connectors::Exit;
 use mdos_connectors::warden::Warden;
-use mdos_ledger::event::{Check, Ended, Event, FileDigest, Run, WorkState};
+use mdos_ledger::event::{Check, Ended, Event, Run, WorkState};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, WorkPath};
@@ -76,11 +76,6 @@ struct Prepared<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    /// The hand-edited file, if this is an `accept`.
-    fn accepted(&self) -> Option<&FileDigest> {
-        self.due.occasion.file.as_ref().filter(|_| self.due.occasion.cause == Cause::Accept)
-    }
-
     /// Reads the policy afresh: a row may have changed while this waited its turn.
     fn gate(&self) -> Result<Clearance, Hold> {
         let setting = self.cycle.setting;
@@ -103,7 +98,7 @@ impl<'a> Attempt<'a> {
             {
                 return Err(moved_on(path));
             }
-            if let Some(file) = self.accepted() {
+            if let Some(file) = self.due.occasion.accepted() {
                 // In place of a run, the outputs are what the workspace holds.
                 for path in replaces.keys() {
                     if stage.place(path, &layout.workspace).map_err(unready)? != file.sha256 && *path == file.path {
@@ -112,7 +107,9 @@ impl<'a> Attempt<'a> {
                 }
             }
             let mut executor = Executor::new(self.cycle, self.due, self.resolved, stage, warden, (attempt, key));
-            if let Some(block) = intent.contract.blocks.check.as_ref().filter(|_| self.accepted().is_none()) {
+            if let Some(block) =
+                intent.contract.blocks.check.as_ref().filter(|_| self.due.occasion.accepted().is_none())
+            {
                 let finished = executor.block(Role::Check, block).map_err(unready)?;
                 // Unless a person asked, its words stay out of the reason: one that prints the time would always be news.
                 let reason = match finished.exit {
@@ -137,8 +134,8 @@ impl<'a> Attempt<'a> {
     /// The number of this attempt, and the key that all attempts of the operation share.
     fn numbering(&self) -> io::Result<(u32, String)> {
         let recorder = self.cycle.recorder();
-        let open = recorder.state.intents.get(&self.due.intent.id).into_iter().flat_map(|record| &record.open);
-        match open.filter(|open| open.id == self.due.operation).find_map(|open| open.started.as_ref()) {
+        let open = recorder.state.open_operation(&self.due.intent.id, &self.due.operation);
+        match open.and_then(|open| open.started.as_ref()) {
             Some(before) => Ok((before.attempt + 1, before.idempotency_key.clone())),
             None => Ok((1, random()?.to_string()[..32].to_owned())),
         }
@@ -152,7 +149,7 @@ impl<'a> Attempt<'a> {
         }
         let clock = Instant::now();
         let (claim, mut run) =
-            if self.accepted().is_some() { (Claim::Ok, Run::default()) } else { executor.connector() };
+            if self.due.occasion.accepted().is_some() { (Claim::Ok, Run::default()) } else { executor.connector() };
         let verified = if matches!(claim, Claim::Ok) {
             read_back::verify(&mut executor, self.due)
         } else {
@@ -160,7 +157,7 @@ impl<'a> Attempt<'a> {
         };
         (run.duration_ms, run.log) = (Some(clock.elapsed().as_millis() as u64), executor.log_name());
 
-        let attempts = intent.contract.budget.attempts.filter(|_| self.accepted().is_none()).unwrap_or(1);
+        let attempts = intent.contract.budget.attempts.filter(|_| self.due.occasion.accepted().is_none()).unwrap_or(1);
         let ended = |reason: String| Ended { run: run.clone(), ..Ended::because(&intent.id, clip(&reason, 2000)) };
         let bad = |reason, retryable| Ended {
             retryable,

@@ -101,7 +101,7 @@ fn read(work: &Path, output: &Output, made: &mut Vec<Made>) -> Result<(), String
         } else if made.len() == MAX_ARTIFACTS {
             return Err(format!("there are more than {MAX_ARTIFACTS} output files; pack them into an archive"));
         }
-        let (sha256, bytes) = disk::open(entry.path()).and_then(Digest::of_reader).map_err(unreadable)?;
+        let (sha256, bytes) = (Digest::of_file(entry.path()).map_err(unreadable)?, metadata.len());
         if let Some(schema) = &schema {
             let checked = schema.check_file(path.as_ref(), disk::open(entry.path()).map_err(unreadable)?);
             checked.map_err(|cause| format!("`{path}` breaks its schema: {cause}"))?;
@@ -117,9 +117,9 @@ pub fn standing_outputs(workspace: &Path, outputs: &[Output]) -> io::Result<BTre
     for output in outputs.iter().filter(|output| output.append.is_none()) {
         let walk = WalkDir::new(workspace.join(&output.path)).max_depth(if output.tree { usize::MAX } else { 0 });
         for entry in walk.into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
-            let found = disk::optional(disk::open(entry.path()).and_then(Digest::of_reader));
+            let found = disk::optional(Digest::of_file(entry.path()));
             let found = found.map_err(|error| disk::failed("read", entry.path(), &error))?;
-            standing.extend(WorkPath::below(workspace, entry.path()).ok().zip(found.map(|(digest, _)| digest)));
+            standing.extend(WorkPath::below(workspace, entry.path()).ok().zip(found));
         }
     }
     Ok(standing)

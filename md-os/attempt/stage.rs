@@ -69,7 +69,7 @@ impl Stage {
         let copied = work.join(path);
         match link_on_the_way(&work, path) {
             Some(link) => fs::remove_file(work.join(link))?,
-            None if disk::open(&copied).and_then(Digest::of_reader).is_ok_and(|(held, _)| Some(held) == staged) => {
+            None if Digest::of_file(&copied).is_ok_and(|held| Some(held) == staged) => {
                 return Ok(());
             }
             None => drop(disk::optional(fs::remove_file(&copied))?),

@@ -10,7 +10,7 @@ use mdos_ledger::inbox::{Action, Inbox, Request};
 use mdos_ledger::line::{Head, VERSION};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Standing, State};
-use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
+use mdos_ledger::{Digest, IntentId, OperationId, WorkPath, disk};
 use serde_json::json;
 
 use super::find_intent;
@@ -82,7 +82,7 @@ fn workspace_file(root: &Root, named: &Path) -> Result<FileDigest> {
     let places = [std::path::absolute(named)?, workspace.join(named), root.layout.root.join(named)];
     let found = places.iter().find_map(|place| {
         let path = WorkPath::below(workspace, &place.canonicalize().ok()?).ok()?;
-        Some(FileDigest { sha256: crate::observe::digest(place)?, path })
+        Some(FileDigest { sha256: Digest::of_file(place).ok()?, path })
     });
     found.ok_or_else(|| {
         usage(format!("{} is not a readable file in the workspace", named.display()), "check the spelling")

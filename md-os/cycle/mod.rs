@@ -182,17 +182,9 @@ impl<'a> Cycle<'a> {
     /// The commit must be durable already.
     pub fn publish(&self, operation: &OperationId, committed: &Committed) -> io::Result<()> {
         let mut setbacks = locked(&self.setbacks);
-        let open = |recorder: &Recorder| {
-            recorder
-                .state
-                .intents
-                .get(&committed.intent)?
-                .open
-                .iter()
-                .find(|open| open.id == *operation)
-                .map(|open| open.appended.clone())
-        };
-        let already = open(&self.recorder()).unwrap_or_default();
+        let already =
+            self.recorder().state.open_operation(&committed.intent, operation).map(|open| open.appended.clone());
+        let already = already.unwrap_or_default();
         let record = |path: &WorkPath| {
             self.record_durably(
                 operation,

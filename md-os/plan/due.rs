@@ -205,10 +205,8 @@ impl Planner<'_> {
     fn values(&self, operation: &OperationId, occasion: &Occasion) -> Result<Values, String> {
         let (zone, contract) = (self.outlook.zone(), &self.intent.contract);
         // An edit is verified with the values of the run that made the file.
-        let accepted = occasion.file.as_ref().filter(|_| occasion.cause == Cause::Accept);
-        let maker = accepted.and_then(|file| self.state.artifacts.get(&file.path)).map(|made| &made.started);
-        let earlier =
-            self.outlook.record.open.iter().find(|open| open.id == *operation).and_then(|open| open.started.as_ref());
+        let maker = occasion.accepted().and_then(|file| self.state.artifacts.get(&file.path)).map(|made| &made.started);
+        let earlier = self.state.open_operation(&self.intent.id, operation).and_then(|open| open.started.as_ref());
         let occasion = maker.map_or(occasion, |maker| &maker.occasion);
         // A run by hand takes its own time for a slot, so that a path with `${slot}` still has a name.
         let slot = occasion.slot.or(contract.timing.schedule.as_ref().map(|_| self.outlook.now));

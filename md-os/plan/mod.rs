@@ -45,7 +45,7 @@ impl Hold {
 
     /// The entry for this hold, unless the ledger has it already: a hold is written once per change of reason.
     pub fn step(self, intent: &IntentId, operation: &OperationId, occasion: &Occasion, state: &State) -> Option<Step> {
-        let open = state.intents.get(intent).and_then(|record| record.open.iter().find(|open| open.id == *operation));
+        let open = state.open_operation(intent, operation);
         // A person who asked and was refused must not be surprised by a run next week.
         let is_fresh_request = open.is_some_and(|open| open.occasion.cause.is_persons() && open.started.is_none());
         let closed = is_fresh_request && self.state != WorkState::AwaitingApproval;

@@ -85,6 +85,5 @@ fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<Work
 }
 
 fn digest(path: &Path) -> io::Result<Option<Digest>> {
-    let found = disk::optional(disk::open(path).and_then(Digest::of_reader));
-    Ok(found.map_err(|error| disk::failed("read", path, &error))?.map(|(digest, _)| digest))
+    disk::optional(Digest::of_file(path)).map_err(|error| disk::failed("read", path, &error))
 }

@@ -169,6 +169,10 @@ impl State {
         self.intents.values().any(|record| !record.calls.is_empty())
     }
 
+    pub fn open_operation(&self, intent: &IntentId, id: &OperationId) -> Option<&Operation> {
+        self.intents.get(intent)?.open.iter().find(|open| open.id == *id)
+    }
+
     pub fn open_operations(&self) -> impl Iterator<Item = &Operation> {
         self.intents.values().flat_map(|record| &record.open)
     }
