@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -234,8 +235,16 @@ impl Ran {
     }
 }
 
+/// A hang must fail one test, and not hold up the suite.
+#[track_caller]
 pub fn finish(child: Child) -> Ran {
-    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
+    let (pid, (done, ended)) = (Pid::from_child(&child), std::sync::mpsc::channel());
+    std::thread::spawn(move || done.send(child.wait_with_output()));
+    let Ok(output) = ended.recv_timeout(Duration::from_secs(180)) else {
+        let _ = kill_process(pid, Signal::KILL);
+        panic!("gave up waiting for a process to end");
+    };
+    let Output { status, stdout, stderr } = output.unwrap();
     Ran { code: status.code(), stdout: String::from_utf8(stdout).unwrap(), stderr: String::from_utf8(stderr).unwrap() }
 }
 
@@ -257,12 +266,19 @@ pub fn eventually(what: &str, holds: impl Fn() -> bool) {
 
 /// Whether a test must be skipped for want of `program`. In CI that is a failure.
 pub fn lacks(program: &str) -> bool {
-    let missing = !["/usr/local/bin", "/usr/bin", "/bin"].iter().any(|folder| Path::new(folder).join(program).exists());
-    if missing {
-        assert!(std::env::var_os("CI").is_none(), "CI must have {program}");
-        // Written directly, since the test runner hides what `eprintln!` prints.
-        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: this test needs {program}\n").as_bytes())
-            .unwrap();
+    let is_there = ["/usr/local/bin", "/usr/bin", "/bin"].iter().any(|folder| Path::new(folder).join(program).exists());
+    skips_without(program, is_there)
+}
+
+pub fn skips_without(what: &str, is_there: bool) -> bool {
+    if !is_there {
+        assert!(std::env::var_os("CI").is_none(), "CI must have {what}");
+        note_skip(what);
     }
-    missing
+    !is_there
+}
+
+pub fn note_skip(what: &str) {
+    // Written directly, since the test runner hides what `eprintln!` prints.
+    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: this test needs {what}\n").as_bytes()).unwrap();
 }

@@ -1,7 +1,7 @@
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
-use crate::harness::{Root, WRITES_HOME, block, lacks};
+use crate::harness::{Root, WRITES_HOME, block, lacks, skips_without};
 
 /// Shell that leaves three processes behind, and notes their ids in `~/pids`.
 pub const LEAVE_PROCESSES: &str = r#"pids="$MDOS_USER_HOME/pids"
@@ -139,6 +139,17 @@ fn no_process_outlives_its_job() {
         crate::harness::finish(cycle);
         assert!(all_dead(root.is("a", state, if state == "done" { "" } else { "timed out" })));
     }
+}
+
+#[test]
+fn a_container_changes_nothing() {
+    let (root, contained) = (Root::new(), "unshare --map-root-user --pid --fork --kill-child");
+    if skips_without("user namespaces", root.shell(&format!("{contained} --mount-proc true")).code == Some(0)) {
+        return;
+    }
+    // In there mdos is process 1, and its session is 0.
+    root.job("a", WRITES_HOME, LEAVE_PROCESSES).shell(&format!("{contained} --mount-proc mdos run-once")).exits(0);
+    root.is("a", "done", "").simple("b").shell(&format!("{contained} mdos run-once")).exits(1).says("PID namespace");
 }
 
 #[test]

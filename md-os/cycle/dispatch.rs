@@ -1,6 +1,7 @@
 //! The second half of a cycle: starts what is ready, up to `jobs` at once, until a scan finds nothing more.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -85,7 +86,9 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
             while let Some(due) = dispatcher.queue.start_next(cycle.setting.jobs) {
                 let (finished, mut warden) = (finished.clone(), wardens.pop());
                 scope.spawn(move || {
-                    let result = attempt::make(cycle, &due, &mut warden);
+                    // A worker that ended without a word would leave the cycle waiting, with the lock, for ever.
+                    let result = catch_unwind(AssertUnwindSafe(|| attempt::make(cycle, &due, &mut warden)))
+                        .unwrap_or_else(|_| Err(io::Error::other("a worker met a bug in mdos")));
                     let _ = finished.send((due, warden, result));
                 });
             }

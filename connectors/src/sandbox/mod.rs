@@ -35,6 +35,10 @@ pub fn probe() -> Result<Enforced, String> {
     if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } < 0 {
         return Err("this kernel offers no seccomp".into());
     }
+    // A job's processes are found there, and another namespace's numbers would name strangers.
+    if !std::fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string()) {
+        return Err("/proc does not show this PID namespace; mount a `proc` of its own there".into());
+    }
     Ok(Enforced { landlock_abi, seccomp: true, signals: landlock_abi >= ABI_SIGNALS })
 }
 

@@ -1,9 +1,10 @@
 //! Ends all that is left of a job.
 
+use std::path::Path;
 use std::{fs, io};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, getsid, kill_process, kill_process_group, wait, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait, waitpid};
 
 /// Returns once this process has no child. It is a subreaper, so every descendant becomes its child in the end, and
 /// "no child" from the kernel is proof that none is alive.
@@ -35,24 +36,21 @@ pub fn orphans() -> io::Result<()> {
 /// With `only_jobs`, the other wardens and whatever mdos inherited are left alone.
 fn kill_children(only_jobs: bool) -> io::Result<Vec<Pid>> {
     let mut killed = Vec::new();
-    let (own_id, own_session) = (getpid(), getsid(None).ok());
+    let own = Ids::of(Path::new("/proc/self")).ok_or_else(|| io::Error::other("cannot read /proc/self/stat"))?;
     for entry in fs::read_dir("/proc")? {
         let entry = entry?;
-        let Some(pid) = entry.file_name().to_str().and_then(parse_pid) else { continue };
-        // The name in the second field is the job's to choose, so the others are counted from its last bracket.
-        let stat = fs::read(entry.path().join("stat")).unwrap_or_default();
-        let stat = String::from_utf8_lossy(&stat);
-        let mut ids = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(1).map(parse_pid);
-        let (parent, group, session) = (ids.next().flatten(), ids.next().flatten(), ids.next().flatten());
+        let Some(pid) = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) else { continue };
+        let Some(child) = Ids::of(&entry.path()).filter(|ids| ids.parent == own.process) else { continue };
         let is_confined = || {
             fs::read(entry.path().join("status"))
                 .is_ok_and(|status| String::from_utf8_lossy(&status).contains("\nNoNewPrivs:\t1"))
         };
-        if parent == Some(own_id) && (!only_jobs || session != own_session && is_confined()) {
+        let has_left = child.session != own.session;
+        if !only_jobs || has_left && is_confined() {
             killed.push(pid);
             let _ = kill_process(pid, Signal::KILL);
             // A job has sessions of its own, so its groups hold nobody else. Ending one at once outruns a forking loop.
-            if let Some(group) = group.filter(|_| session != own_session) {
+            if let Some(group) = Pid::from_raw(child.group).filter(|group| has_left && !group.is_init()) {
                 let _ = kill_process_group(group, Signal::KILL);
             }
         }
@@ -60,6 +58,21 @@ fn kill_children(only_jobs: bool) -> io::Result<Vec<Pid>> {
     Ok(killed)
 }
 
-fn parse_pid(text: &str) -> Option<Pid> {
-    Pid::from_raw(text.parse().ok().filter(|id| *id > 1)?)
+/// Plain numbers, since a `Pid` cannot be 0: the session of whatever init started, or of a container's visitor.
+struct Ids {
+    process: i32,
+    parent: i32,
+    group: i32,
+    session: i32,
+}
+
+impl Ids {
+    fn of(folder: &Path) -> Option<Self> {
+        let stat = fs::read(folder.join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name in the second field is the job's to choose, so the others are counted from its last bracket.
+        let mut after_name = stat.rsplit(')').next()?.split_whitespace().skip(1);
+        let mut next = || after_name.next()?.parse().ok();
+        Some(Self { process: stat.split(' ').next()?.parse().ok()?, parent: next()?, group: next()?, session: next()? })
+    }
 }
