@@ -48,15 +48,17 @@ pub enum Command {
     Import(Import),
     /// Run one cycle; prints nothing if there is nothing to do
     RunOnce(RunOnce),
-    /// Run one intent now, and wait for its result
+    /// Run a cycle whenever a file has changed or something is due, until stopped
+    Watch(Watch),
+    /// Run one intent or agenda item now, and wait for its result
     Run {
-        /// The intent
+        /// The intent; or an agenda item, as NOTE:LINE or one of its operations
         id: String,
         /// Its parameters; for an `each`, the file as item=PATH
         #[arg(value_name = "NAME=VALUE")]
         params: Vec<String>,
     },
-    /// Show where each intent stands
+    /// Show where each intent and each opted-in checkbox stands
     Status {
         /// Exit 1 if anything is failed, unverified, denied, invalid or unknown
         #[arg(long)]
@@ -64,9 +66,11 @@ pub enum Command {
         #[command(flatten)]
         at: At,
     },
+    /// List the checkboxes of the workspace by date and priority; as Markdown when piped
+    Agenda(Agenda),
     /// Show what an operation meant, was allowed, did and proved
     Explain {
-        /// An operation, or an intent for its latest operation
+        /// An operation; or for its latest, an intent or an agenda item as NOTE:LINE
         id: String,
     },
     /// List the entries of the ledger
@@ -124,6 +128,39 @@ pub struct RunOnce {
     /// Set the cycle's clock (RFC 3339); the ledger says that it was given
     #[arg(long, value_name = "TIME", value_parser = crate::clock::parse_now)]
     pub now: Option<Timestamp>,
+    #[command(flatten)]
+    pub workers: Workers,
+}
+
+#[derive(Args)]
+pub struct Watch {
+    /// Look for changes instead of being told of them, as a network file system needs
+    #[arg(long)]
+    pub poll: bool,
+    #[command(flatten)]
+    pub workers: Workers,
+}
+
+#[derive(Args)]
+pub struct Agenda {
+    /// Also those that are ticked or cancelled
+    #[arg(long)]
+    pub all: bool,
+    /// Only those of this project; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub project: Vec<String>,
+    /// Only those in this note, folder or glob; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub path: Vec<String>,
+    /// Only those with this tag, or one below it; may be repeated
+    #[arg(long, value_name = "TAG")]
+    pub tag: Vec<String>,
+    #[command(flatten)]
+    pub at: At,
+}
+
+#[derive(Args)]
+pub struct Workers {
     /// Run at most this many operations at once [default: `jobs` in mdos.yaml, else the number of cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_JOBS)))]
     pub jobs: Option<u32>,

@@ -9,6 +9,7 @@ use mdos_ledger::event::{Basis, Check, Enforced, WorkState};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::State;
 use mdos_ledger::text::count;
+use mdos_workspace::agenda::Signature;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Decision, Policy, Request, Row};
@@ -38,6 +39,7 @@ impl Gate<'_> {
         resolved: &Resolved,
         policy: &Policy,
         state: &State,
+        linked: &BTreeSet<PathBuf>,
         today: Date,
     ) -> Result<Clearance, Hold> {
         let intent = &*due.intent;
@@ -45,7 +47,7 @@ impl Gate<'_> {
         if let Some(fault) = policy.faults.first() {
             return Err(denied(format!("policy cannot be read in full, so everything is denied: {fault}")));
         }
-        if let Some(reason) = self.forbidden(due, resolved, policy) {
+        if let Some(reason) = self.forbidden(due, resolved, policy, linked) {
             return Err(denied(reason));
         }
 
@@ -60,7 +62,7 @@ impl Gate<'_> {
         );
         let restrictions = peeks.iter().map(|peek| (peek, rules.decide(peek)));
         verdicts.extend(restrictions.filter(|(_, row)| row.is_some_and(|row| row.decision != Decision::Allow)));
-        // A handler is called in its owner's name, and runs on its own grants.
+        // An intent is called in the name of a note or of a handler's owner, and runs on its own grants.
         let call = Request::new(Capability::Run, &intent.id, false);
         let owner = due
             .occasion
@@ -68,7 +70,8 @@ impl Gate<'_> {
             .as_ref()
             .filter(|_| due.occasion.cause == Cause::Handler)
             .and_then(|facts| facts.first.source.as_ref());
-        if let Some(owner) = owner.and_then(|source| WorkPath::new(source).ok()) {
+        let note = due.occasion.key().map(|key| key.note.clone());
+        if let Some(owner) = note.or(owner.and_then(|source| WorkPath::new(source).ok())) {
             let row = policy.rules_for(&owner, today).decide(&call);
             let lacking = || {
                 format!(
@@ -99,7 +102,14 @@ impl Gate<'_> {
         let proposed = made.or(state.appended.get(&intent.source).and_then(BTreeSet::first)).map(|author| {
             format!("`{author}` wrote to this intent, so it is only a proposal; read it, and move the file to adopt it")
         });
-        if let Some(reason) = asked.or(proposed) {
+        let written = due.item.as_ref().and_then(|item| {
+            let signature = Signature::of(&item.fields);
+            let made =
+                state.artifacts.get(&item.note).filter(|made| made.basis != Basis::Stated).map(|made| &made.intent);
+            let author = made.or(state.proposals.author(&item.note, signature.call, signature.line))?;
+            Some(format!("`{author}` wrote this item, so it is only a proposal"))
+        });
+        if let Some(reason) = asked.or(proposed).or(written) {
             return Err(Hold::new(WorkState::AwaitingApproval, Check::Approval, reason));
         }
         if let Some(place) = resolved.read.iter().chain(&resolved.write).find(|place| place.kind == Kind::Missing) {
@@ -115,7 +125,7 @@ impl Gate<'_> {
     }
 
     /// What no row can allow.
-    fn forbidden(&self, due: &Due, resolved: &Resolved, policy: &Policy) -> Option<String> {
+    fn forbidden(&self, due: &Due, resolved: &Resolved, policy: &Policy, linked: &BTreeSet<PathBuf>) -> Option<String> {
         let workspace = &self.layout.workspace;
         let overlap = |one: &Path, other: &Path| one.starts_with(other) || other.starts_with(one);
         let guard = |path: &Path| self.guarded.iter().chain(&policy.files).find(|guarded| overlap(path, guarded));
@@ -138,7 +148,7 @@ impl Gate<'_> {
         }
         resolved.write.iter().find_map(|Place { path, .. }| {
             let cause = match guard(path) {
-                _ if overlap(path, workspace) => {
+                _ if linked.iter().chain([workspace]).any(|notes| overlap(path, notes)) => {
                     "it reaches the workspace, which changes only through `outputs`".to_owned()
                 }
                 Some(guarded) => format!("it would reach {}", self.layout.show(guarded)),

@@ -7,6 +7,7 @@ mod commands;
 mod cycle;
 mod exit;
 mod gate;
+mod halt;
 mod heartbeat;
 mod lock;
 mod observe;
@@ -15,7 +16,9 @@ mod publish;
 mod report;
 mod resolve;
 mod root;
+mod stillness;
 mod term;
+mod watch;
 
 use std::process::ExitCode;
 

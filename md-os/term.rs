@@ -35,6 +35,10 @@ pub fn error(message: &str, fix: Option<&str>) {
     }
 }
 
+pub fn warn(message: &str) {
+    complain(format!("{YELLOW}warning{YELLOW:#}: {}", plain(message)));
+}
+
 pub fn json(value: &impl Serialize) {
     let mut stdout = std::io::stdout().lock();
     let _ = serde_json::to_writer_pretty(&mut stdout, value);

@@ -52,9 +52,15 @@ fn getting_started() {
 
 #[test]
 fn pages_that_assume_the_starter() {
-    for name in
-        ["README.md", "docs/intents.md", "docs/policy.md", "docs/sandbox.md", "docs/schedules.md", "docs/pipelines.md"]
-    {
+    for name in [
+        "README.md",
+        "docs/intents.md",
+        "docs/policy.md",
+        "docs/sandbox.md",
+        "docs/schedules.md",
+        "docs/pipelines.md",
+        "docs/agenda.md",
+    ] {
         let root = Root::absent();
         root.mdos("init . --run").exits(0);
         if !(page(name).contains("python") && lacks("python3")) {

@@ -99,6 +99,12 @@ impl Root {
         self.job(id, &format!("outputs: [out/{id}]"), &format!("echo {id} > out/{id}"))
     }
 
+    /// An intent that any note may call. Each run adds a line to `~/ID`, with its parameters.
+    pub fn callable(&self, id: &str, keys: &str) -> &Self {
+        let script = format!(r#"env | sed -n 's/^MDOS_PARAM_//p' | sort | paste -sd' ' >> "$MDOS_USER_HOME/{id}""#);
+        self.job(id, &format!("when: manual\n{WRITES_HOME}\n{keys}"), &script).policy("| allow | `**` | run | `*` |")
+    }
+
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         let path = format!("{}:/usr/local/bin:/usr/bin:/bin", Path::new(MDOS).parent().unwrap().display());
@@ -162,11 +168,20 @@ impl Root {
     /// Asserts the state of an intent, and a part of the reason for it.
     #[track_caller]
     pub fn is(&self, id: &str, state: &str, reason: &str) -> &Self {
-        let row = self.row(id);
-        assert!(
-            row["state"] == state && row["reason"].as_str().unwrap().contains(reason),
-            "not {state}, `{reason}`: {row}"
-        );
+        stands(&self.row(id), state, reason);
+        self
+    }
+
+    /// The row of the first agenda item that is on this line of its note.
+    #[track_caller]
+    pub fn item(&self, line: usize) -> Value {
+        let status = self.mdos("status --json").json();
+        status["work"].as_array().unwrap().iter().find(|row| row["line"] == line).expect("no such item").clone()
+    }
+
+    #[track_caller]
+    pub fn item_is(&self, line: usize, state: &str, reason: &str) -> &Self {
+        stands(&self.item(line), state, reason);
         self
     }
 
@@ -235,6 +250,21 @@ impl Ran {
     }
 }
 
+#[track_caller]
+fn stands(row: &Value, state: &str, reason: &str) {
+    assert!(
+        row["state"] == state && row["reason"].as_str().unwrap().contains(reason),
+        "not {state}, `{reason}`: {row}"
+    );
+}
+
+/// Outside test data, if it lies beside the repository.
+pub fn corpus(name: &str) -> Option<Vec<Value>> {
+    let path = format!("{}/../shared/corpus/{name}", env!("CARGO_MANIFEST_DIR"));
+    let bytes = fs::read(path).inspect_err(|_| note_skip(&format!("../shared/corpus/{name}"))).ok()?;
+    Some(serde_json::from_slice(&bytes).unwrap())
+}
+
 /// A hang must fail one test, and not hold up the suite.
 #[track_caller]
 pub fn finish(child: Child) -> Ran {
@@ -278,7 +308,7 @@ pub fn skips_without(what: &str, is_there: bool) -> bool {
     !is_there
 }
 
-pub fn note_skip(what: &str) {
+fn note_skip(what: &str) {
     // Written directly, since the test runner hides what `eprintln!` prints.
     std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: this test needs {what}\n").as_bytes()).unwrap();
 }

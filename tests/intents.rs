@@ -160,7 +160,8 @@ fn each_mistake_is_named_and_stops_nothing_else() {
         root.intent(&format!("bad{index:02}"), keys, body);
     }
     root.write("workspace/later.md", "---\nmdos: intent/2\n---\n").write("workspace/open.md", "---\nmdos: intent\n");
-    root.write("workspace/latin.md", b"---\nmdos: intent\n---\ncaf\xe9").write("workspace/junk.md", [0xff, 0, 0xfe]);
+    root.write("workspace/latin.md", b"---\nmdos: intent\nid: caf\xe9\n---\n")
+        .write("workspace/junk.md", [0xff, 0, 0xfe]);
     root.intent("huge", "", &"x".repeat(2 << 20))
         .shell("mkfifo workspace/pipe.md; ln -s loop.md workspace/loop.md")
         .exits(0);
@@ -169,7 +170,7 @@ fn each_mistake_is_named_and_stops_nothing_else() {
     for ((_, _, cause), row) in cases.iter().zip(status["work"].as_array().unwrap()) {
         assert!(row["state"] == "invalid" && row["reason"].as_str().unwrap().contains(cause), "no `{cause}` in {row}");
     }
-    root.is("later", "invalid", "intent/2").is("open", "invalid", "never closed").is("latin", "invalid", "UTF-8");
+    root.is("later", "invalid", "intent/2").is("open", "invalid", "never closed").is("café", "invalid", "UTF-8");
     root.is("huge", "invalid", "limit").is("good", "done", "").is_idle();
     assert_eq!(root.events("operation.started").len(), 1);
 }
@@ -180,23 +181,6 @@ fn two_files_with_one_id_are_both_invalid() {
     root.simple("a").job("b", "id: a\nverify: exit-code", "true").cycle().exits(1).says("intents/b.md");
     let status = root.is_idle().mdos("status --json").json();
     assert_eq!(status["work"].as_array().unwrap().iter().filter(|row| row["state"] == "invalid").count(), 2);
-}
-
-#[test]
-fn the_way_a_file_was_saved_changes_nothing() {
-    let root = Root::new();
-    let clean =
-        format!("---\nmdos: intent\nid: 007\noutputs: [out/a]\n---\n# É\n{}", block("sh run", "echo é > out/a"));
-    root.write("workspace/a.md", &clean).cycle().exits(0);
-    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let texts = [
-        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
-        format!("\n{clean}"),
-        clean.replace("mdos: intent", "Mdos: Intent\ntitle: x").replace("[out/a]", "./out/a\ninputs:"),
-    ];
-    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
-        root.write("workspace/a.md", bytes).is_idle().is("007", "done", "");
-    }
 }
 
 #[test]

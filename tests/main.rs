@@ -1,7 +1,9 @@
 //! Drives the real binary in scratch roots.
 
+mod agenda;
 mod alerts;
 mod appending;
+mod checkboxes;
 mod commands;
 mod connectors;
 mod crashes;
@@ -20,5 +22,8 @@ mod publishing;
 mod queue;
 mod reports;
 mod sandbox;
+mod saving;
 mod schedules;
+mod ticking;
 mod verification;
+mod watch;

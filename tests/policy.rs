@@ -98,13 +98,18 @@ fn paths_are_compared_resolved() {
         ("needs: {read: ['~/']}", "default.md:9"),
         ("needs: {read: ~/keys}", "default.md:9"),
         ("needs: {read: ~/x/../.ssh/id}", "default.md:9"),
-        ("needs: {write: ['~/']}", "default.md:9"),
+        ("needs: {write: ['~/']}", "reaches the workspace"),
         ("needs: {read: ~/../root}", "default.md:8"),
         ("needs: {read: private}", "default.md:8"),
     ];
     for (keys, reason) in cases {
         root.job("a", &format!("{keys}\nverify: exit-code"), "true").is("a", "denied", reason);
     }
+    root.remove("workspace/out/away").job("a", "needs: {write: ['~/']}\nverify: exit-code", "true").is(
+        "a",
+        "denied",
+        "default.md:9",
+    );
 }
 
 #[test]

@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::WorkPath;
 use mdos_ledger::chain::Tail;
 use mdos_ledger::state::State;
+use mdos_workspace::agenda::{Item, Vault, items, tick};
 use mdos_workspace::append::splice;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Decision, Policy, Request};
@@ -54,7 +55,7 @@ fn mangled_files_are_explained_and_never_panic() {
             }
             root.write(name, text);
         }
-        let workspace = scan(&layout(&root), &[], &|_| true);
+        let workspace = scan(&layout(&root), &[], jiff::civil::date(2027, 1, 4), &|_| true);
         for diagnostic in workspace.broken.iter().flat_map(|broken| &broken.diagnostics).chain(&workspace.policy.faults)
         {
             assert!(diagnostic.excerpt.is_some() && diagnostic.render().contains("help"));
@@ -213,5 +214,118 @@ fn an_append_only_inserts() {
                 .count(),
             1
         );
+    });
+}
+
+#[test]
+fn a_tick_changes_no_other_byte() {
+    let others: Vec<&[u8]> = vec![
+        b"# Title",
+        b"",
+        b"text \xe9\xff",
+        b"- [x] old",
+        b"- [ ] other \xf0\x9f\x93\x85 2027-01-04",
+        b"  ",
+        b"\ttabbed",
+        b"> quote",
+        b"---",
+        b"`%%` [a:: b]",
+        b"%% c %%",
+        "é 😀".as_bytes(),
+    ];
+    let lines = || prop::collection::vec((select(others.clone()), select(vec!["\n", "\r\n"])), 0..5);
+    let words = vec![
+        "Send",
+        "é",
+        "#tag",
+        "⏫\u{fe0f}",
+        "📅\u{a0}2027-01-04",
+        "`x`",
+        "[[a]]",
+        "%% c %%",
+        "[to:: [b]]",
+        "🆔 a1",
+        "✅",
+    ];
+    let line = (select(vec!["- ", "1) ", "> * ", " +\t", "- - "]), prop::collection::vec(select(words), 0..5));
+    let tails = select(vec!["", " ^id", "  ", "\n", " ^id\r\n", "\t\r\n"]);
+    for_all(
+        1500,
+        (select(vec!["", "\u{feff}"]), lines(), line, tails, lines()),
+        |(mark, above, (marker, words), tail, below)| {
+            let join = |lines: &[(&[u8], &str)]| {
+                lines.iter().flat_map(|(line, ending)| [line, ending.as_bytes()].concat()).collect::<Vec<_>>()
+            };
+            let below = if tail.ends_with('\n') { join(&below) } else { Vec::new() };
+            let note = |status: &str, stamp: &str| {
+                let line = format!("\n{marker}[{status}] {} [run:: it]{stamp}{tail}", words.join(" "));
+                [mark.as_bytes(), b"top\n", &join(&above), line.as_bytes(), &below].concat()
+            };
+            let choose = |items: &[Item]| items.iter().position(Item::asks);
+            let ticked = tick(
+                &WorkPath::new("n.md").unwrap(),
+                &note(" ", ""),
+                &Vault::default(),
+                jiff::civil::date(2027, 1, 5),
+                choose,
+            );
+            assert_eq!(ticked, Some(note("x", " ✅ 2027-01-05")));
+        },
+    );
+}
+
+#[test]
+fn any_item_of_any_note_can_be_ticked_and_leaves_the_others() {
+    let pieces = vec![
+        "\n- [ ] ",
+        "\n\t- [/] ",
+        "\n> ",
+        "\n",
+        "\r",
+        " ",
+        "é",
+        "%%",
+        "<!--",
+        "-->",
+        "`",
+        "```",
+        "$$",
+        "[",
+        "]",
+        "[[",
+        "](",
+        "(",
+        ")",
+        "\\",
+        " ^a",
+        " #b",
+        "📅",
+        "✅",
+        "⛔ a,",
+        "🆔 b",
+        "🔁 every week",
+        "🏁 delete",
+        "2027-01-04",
+        " 9pm",
+        "T",
+        "[due:: ",
+        "[!",
+        "\0",
+        "\u{fe0f}",
+        "---",
+    ];
+    let (path, vault) = (WorkPath::new("n.md").unwrap(), Vault::default());
+    for_all(4000, (prop::collection::vec(select(pieces), 0..20), any::<Index>()), |(pieces, index)| {
+        let note = format!("- [ ] {}", pieces.concat());
+        let open = |bytes: &[u8]| items(&path, bytes, &vault).iter().filter(|item| item.is_open).count();
+        let mut expected = open(note.as_bytes());
+        let choose = |items: &[Item]| {
+            let chosen = (!items.is_empty()).then(|| index.index(items.len()))?;
+            expected -= usize::from(items[chosen].fields.next_dates(jiff::civil::date(2027, 1, 5)).is_none());
+            Some(chosen)
+        };
+        if let Some(ticked) = tick(&path, note.as_bytes(), &vault, jiff::civil::date(2027, 1, 5), choose) {
+            assert_eq!(open(&ticked), expected, "{note:?} became {:?}", String::from_utf8_lossy(&ticked));
+        }
     });
 }

@@ -48,6 +48,8 @@ pub enum Exit {
     Code(i32),
     Signal(i32),
     TimedOut(Duration),
+    /// The cycle had it killed.
+    Stopped,
     /// None of it ran.
     NotStarted(String),
 }
@@ -60,6 +62,7 @@ impl fmt::Display for Exit {
             Self::TimedOut(time) => {
                 write!(f, "timed out after {} (`budget.time`)", text::duration(time.as_millis() as u64))
             }
+            Self::Stopped => write!(f, "was told to stop"),
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
         }
     }

@@ -2,20 +2,22 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::fs::{CWD, RenameFlags, XattrFlags, fgetxattr, flistxattr, fsetxattr, renameat_with};
 use rustix::io::Errno;
 
 /// The permission bits of a new file.
 #[derive(Clone, Copy)]
-pub enum Mode {
+pub enum Mode<'a> {
     /// Less the umask.
     Usual,
     /// Less the umask.
     Executable,
     Exactly(u32),
+    /// Those of this file, and as far as is permitted its owner and extended attributes.
+    Like(&'a File),
 }
 
 /// Runs one step that changes the disk, and names the path in its error.
@@ -48,13 +50,15 @@ pub fn open(path: &Path) -> io::Result<File> {
 pub fn read(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     let file = open(path)?;
     let length = file.metadata()?.len();
-    if length > max_bytes {
-        let cause = format!("it has {length} bytes, and the limit is {max_bytes}");
-        return Err(io::Error::new(ErrorKind::FileTooLarge, cause));
-    }
+    within(length, max_bytes)?;
     let mut bytes = Vec::with_capacity(length as usize);
     file.take(max_bytes).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+pub fn within(length: u64, max_bytes: u64) -> io::Result<()> {
+    let cause = || format!("it has {length} bytes, and the limit is {max_bytes}");
+    if length > max_bytes { Err(io::Error::new(ErrorKind::FileTooLarge, cause())) } else { Ok(()) }
 }
 
 /// The paths in a folder, in name order. A missing folder is empty.
@@ -80,20 +84,37 @@ pub fn make_folder(path: &Path) -> io::Result<()> {
 }
 
 /// Writes and syncs a file that does not exist yet. Its name is durable only after [`sync_parent`].
-pub fn create(path: &Path, mode: Mode, mut content: impl Read) -> io::Result<()> {
+pub fn create(path: &Path, mode: Mode<'_>, mut content: impl Read) -> io::Result<()> {
     let file = step("write", path, || {
         let bits = match mode {
             Mode::Usual => 0o666,
             Mode::Executable => 0o777,
             Mode::Exactly(bits) => bits,
+            Mode::Like(model) => model.metadata()?.mode() & 0o777,
         };
         let mut file = OpenOptions::new().write(true).create_new(true).mode(bits).open(path)?;
-        if let Mode::Exactly(bits) = mode {
+        if let Mode::Like(model) = mode {
+            take_after(&file, model)?;
+        }
+        if let Mode::Exactly(_) | Mode::Like(_) = mode {
             file.set_permissions(fs::Permissions::from_mode(bits))?;
         }
         io::copy(&mut content, &mut file).map(|_| file)
     })?;
     step("sync", path, || file.sync_all())
+}
+
+/// A note that root edits must stay its owner's, with its access lists and its sync tool's marks.
+fn take_after(file: &File, model: &File) -> io::Result<()> {
+    let owner = model.metadata()?;
+    let _ = fchown(file, Some(owner.uid()), Some(owner.gid())).or_else(|_| fchown(file, None, Some(owner.gid())));
+    let (mut names, mut value) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let length = flistxattr(model, &mut names[..]).unwrap_or_default();
+    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        let _ = fgetxattr(model, name, &mut value[..])
+            .and_then(|length| fsetxattr(file, name, &value[..length], XattrFlags::empty()));
+    }
+    Ok(())
 }
 
 /// Puts `bytes` at `path`, so that a crash leaves the old file or the new one.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use crate::occasion::{Cause, Occasion};
+use crate::occasion::{Cause, Checkbox, ItemKey, Occasion};
 pub use crate::words::{Basis, Check, Effect, Evidence, When, WorkState};
 use crate::{Digest, IntentId, OperationId, WorkPath};
 
@@ -56,6 +56,12 @@ events! {
     "runs.counted" => Counted(Counted),
     /// A file on which an `each` failed was taken away or changed.
     "item.gone" => ItemGone(FileOf),
+    /// The line of an item that is done has been ticked, by mdos or by a person.
+    "checkbox.ticked" => Ticked(Ticked),
+    /// The line of an item that is done, and was never ticked, is in another note.
+    "checkbox.moved" => Moved(Moved),
+    /// The line of an item that did not get done is no longer open.
+    "checkbox.gone" => CheckboxGone(CheckboxOf),
     "operation.requested" => Requested(Requested),
     "operation.held" => Held(Held),
     /// Durable before the connector starts.
@@ -88,6 +94,9 @@ impl Event {
             Missed(e) => Some(&e.intent),
             Counted(e) => Some(&e.intent),
             ItemGone(e) | Appended(e) => Some(&e.intent),
+            Ticked(e) => Some(&e.intent),
+            CheckboxGone(e) => Some(&e.intent),
+            Moved(e) => Some(&e.intent),
             Requested(e) => Some(&e.intent),
             Held(e) => Some(&e.intent),
             Started(e) => Some(&e.intent),
@@ -143,6 +152,9 @@ pub struct TailSetAside {
 pub struct Problem {
     pub file: String,
     pub reason: String,
+    /// For an agenda item: the digest of its text and its fault, which stays when lines are added above it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -204,6 +216,28 @@ pub struct FileOf {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckboxOf {
+    pub intent: IntentId,
+    pub checkbox: Checkbox,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticked {
+    pub intent: IntentId,
+    pub checkbox: Checkbox,
+    /// Saves of the note that crossed with the tick, and are kept as objects.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moved {
+    pub intent: IntentId,
+    pub from: ItemKey,
+    pub to: Checkbox,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Invalid {
     pub intent: IntentId,
     pub source: WorkPath,
@@ -228,6 +262,8 @@ pub struct Held {
     pub cause: Cause,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<FileDigest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkbox: Option<Box<Checkbox>>,
     pub check: Check,
     pub reason: String,
     /// The operation is over: a request is answered once, and does not lie in wait.
@@ -324,6 +360,18 @@ pub struct Artifact {
     /// It is text to add to the file, and replaces nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub append: Option<Append>,
+    /// The agenda items in it that would run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub proposes: Vec<Proposed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proposed {
+    /// The digest by which it is known in this note, however its words and dates are edited.
+    pub call: Digest,
+    /// The digest by which it is known in any note. A copy of a line that a person has already has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::chain::Ledger;
 use crate::event::FileDigest;
 use crate::line::{Head, VERSION};
+use crate::occasion::Checkbox;
 use crate::{IntentId, OperationId, disk};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
@@ -34,6 +35,9 @@ pub enum Action {
         /// The file for an `each`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         item: Option<FileDigest>,
+        /// The agenda item to run, and then tick.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        checkbox: Option<Box<Checkbox>>,
     },
     Accept(FileDigest),
     Resolve {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{FileDigest, WorkState};
-use crate::{IntentId, OperationId, words};
+use crate::{Digest, IntentId, OperationId, WorkPath, words};
 
 words! {
     Cause {
@@ -14,6 +14,7 @@ words! {
         Slot = "slot",
         Change = "change",
         Item = "item",
+        Checkbox = "checkbox",
         Attention = "attention",
         Request = "request",
         Accept = "accept",
@@ -46,11 +47,14 @@ pub struct Occasion {
     pub file: Option<FileDigest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub facts: Option<Box<Facts>>,
+    /// The agenda item that it is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkbox: Option<Box<Checkbox>>,
 }
 
 impl From<Cause> for Occasion {
     fn from(cause: Cause) -> Self {
-        Self { cause, params: BTreeMap::new(), slot: None, file: None, facts: None }
+        Self { cause, params: BTreeMap::new(), slot: None, file: None, facts: None, checkbox: None }
     }
 }
 
@@ -60,9 +64,32 @@ impl Occasion {
         self.file.as_ref().filter(|_| self.cause == Cause::Accept)
     }
 
+    pub fn key(&self) -> Option<&ItemKey> {
+        self.checkbox.as_ref().map(|checkbox| &checkbox.key)
+    }
+
     pub fn item(&self) -> Option<&FileDigest> {
         self.file.as_ref().filter(|_| self.cause != Cause::Accept)
     }
+}
+
+/// Among the agenda items that call one intent, which one this is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ItemKey {
+    /// The digest of its parameters and its date.
+    pub what: Digest,
+    pub note: WorkPath,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkbox {
+    #[serde(flatten)]
+    pub key: ItemKey,
+    /// Where it was at the time. It is found again by its key.
+    pub line: usize,
+    pub text: String,
+    /// How many lines of the same item were ticked already.
+    pub closed: u32,
 }
 
 words! {

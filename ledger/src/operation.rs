@@ -79,6 +79,7 @@ impl Operation {
             }
             Event::Held(held) => {
                 (self.occasion.cause, self.occasion.file) = (held.cause, held.file.clone());
+                self.occasion.checkbox.clone_from(&held.checkbox);
                 Phase::Held(held.clone())
             }
             Event::Appended(appended) => return self.appended.push(appended.path.clone()),
@@ -174,10 +175,15 @@ impl Operation {
 
     /// Why it is in its state, in one line.
     pub fn reason(&self) -> String {
-        self.occasion.item().map_or_else(|| self.bare_reason(), |item| format!("{}: {}", item.path, self.bare_reason()))
+        match (self.occasion.item(), &self.occasion.checkbox) {
+            (Some(item), _) => format!("{}: {}", item.path, self.bare_reason()),
+            (_, Some(checkbox)) => format!("{}:{}: {}", checkbox.key.note, checkbox.line, self.bare_reason()),
+            _ => self.bare_reason(),
+        }
     }
 
-    fn bare_reason(&self) -> String {
+    /// That, without the file or the line that it is about.
+    pub fn bare_reason(&self) -> String {
         match &self.phase {
             Phase::Queued(reason) => reason.clone(),
             Phase::Held(held) if held.closed => format!("the request was dropped: {}", held.reason),
@@ -212,7 +218,10 @@ impl Operation {
             }
             Phase::Ended(_, ended) if self.may_have_half_happened() => {
                 let item = self.occasion.item().map(|item| format!(" item={}", shell_word(item.path.as_str())));
-                let intent = shell_word(self.intent.as_str()) + &item.unwrap_or_default();
+                let intent = match self.occasion.checkbox {
+                    Some(_) => self.id.to_string(),
+                    None => shell_word(self.intent.as_str()) + &item.unwrap_or_default(),
+                };
                 format!("{}; it may have half happened, so only `mdos run {intent}` repeats it", ended.reason)
             }
             Phase::Ended(_, ended) => ended.reason.clone(),

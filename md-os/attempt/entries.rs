@@ -1,15 +1,19 @@
 //! The entries that an attempt leaves, and the case in which it leaves none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use mdos_ledger::event::{
-    Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Move, Run, Started, WorkState,
+    Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Move, Proposed, Run, Started,
+    WorkState,
 };
 use mdos_ledger::objects::Objects;
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::{Digest, WorkPath, disk};
+
+use mdos_workspace::agenda::{MAX_NOTE_BYTES, requests_in};
+use mdos_workspace::scan::is_note;
 
 use super::Attempt;
 use super::execute::Executor;
@@ -82,6 +86,7 @@ impl Attempt<'_> {
         replaces: &BTreeMap<WorkPath, Digest>,
         verified: Verified,
         run: Run,
+        work: &std::path::Path,
     ) -> Committed {
         let (intent, recorder) = (&self.due.intent, self.cycle.recorder());
         let basis = match (self.due.occasion.accepted(), &intent.manifest) {
@@ -100,7 +105,8 @@ impl Attempt<'_> {
             let replaces = replaces.get(&path).copied().filter(|_| append.is_none());
             let last = recorder.state.artifacts.get(&path).map(|last| last.sha256);
             let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
-            Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, append }
+            let proposes = proposals(&work.join(&path), &recorder.known_lines, basis);
+            Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, append, proposes }
         };
         let counts = |made: &Made| self.due.occasion.accepted().is_none_or(|file| file.path == made.path);
         let artifacts = verified.made.into_iter().filter(counts).map(artifact).collect();
@@ -167,6 +173,17 @@ impl Attempt<'_> {
             Counted { intent: id.clone(), day, state: last.state(), count: 1, missed, last_slot, last_at: now };
         recorder.tallies.add(counted, &recorder.state).map(|()| true)
     }
+}
+
+/// The runnable lines of a note that a job made. A person who accepts it answers for all of them.
+fn proposals(file: &std::path::Path, known: &BTreeSet<Digest>, basis: Basis) -> Vec<Proposed> {
+    let bytes = is_note(file).then(|| disk::read(file, MAX_NOTE_BYTES).ok()).flatten().unwrap_or_default();
+    let signatures: BTreeSet<_> = requests_in(&bytes).into_iter().collect();
+    let is_new = |line: &Digest| basis == Basis::Stated || !known.contains(line);
+    signatures
+        .into_iter()
+        .map(|signature| Proposed { call: signature.call, line: Some(signature.line).filter(is_new) })
+        .collect()
 }
 
 fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {

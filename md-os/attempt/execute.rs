@@ -42,7 +42,7 @@ pub enum Claim {
     Unknown(String),
     /// It timed out, was killed, or ended without a result.
     Stopped(String),
-    /// Its warden was killed.
+    /// It was killed for no fault of its own, or its warden was.
     Lost(String),
 }
 
@@ -51,6 +51,8 @@ pub struct Executor<'a> {
     pub resolved: &'a Resolved,
     pub attempt: u32,
     pub key: String,
+    /// A block was killed because mdos was told to stop.
+    pub was_stopped: bool,
     cycle: &'a Cycle<'a>,
     due: &'a Due,
     warden: &'a mut Option<Warden>,
@@ -66,7 +68,7 @@ impl<'a> Executor<'a> {
         warden: &'a mut Option<Warden>,
         (attempt, key): (u32, String),
     ) -> Self {
-        Self { stage, resolved, attempt, key, cycle, due, warden, log: String::new() }
+        Self { stage, resolved, attempt, key, was_stopped: false, cycle, due, warden, log: String::new() }
     }
 
     fn layout(&self) -> &'a Layout {
@@ -99,6 +101,7 @@ impl<'a> Executor<'a> {
             Exit::Code(_) => Claim::Failed { reason, retryable: false },
             Exit::NotStarted(_) => Claim::Failed { reason, retryable: true },
             Exit::Signal(_) | Exit::TimedOut(_) => Claim::Stopped(reason),
+            Exit::Stopped => Claim::Lost(reason),
         })
     }
 
@@ -116,6 +119,7 @@ impl<'a> Executor<'a> {
         let reason = self.describe(&name, &finished);
         let reply = match (&finished.exit, Reply::parse(finished.reply.as_deref())) {
             (Exit::NotStarted(_), _) => return Ok(Claim::Failed { reason, retryable: true }),
+            (Exit::Stopped, _) => return Ok(Claim::Lost(reason)),
             (Exit::Code(0), Ok(reply)) => reply,
             (Exit::Code(_), Ok(reply)) if matches!(reply.status, Status::Failed | Status::Unknown) => reply,
             (Exit::Code(0), Err(cause)) => {
@@ -241,7 +245,8 @@ impl<'a> Executor<'a> {
 
     fn launch(&mut self, role: Role, job: &Job) -> io::Result<Finished> {
         let mut warden = self.warden.take().map_or_else(|| Warden::spawn(&self.cycle.lock.jobs), Ok)?;
-        let mut finished = warden.run(job)?;
+        let mut finished = warden.run(job, &crate::halt::is_urgent)?;
+        self.was_stopped |= finished.exit == Exit::Stopped;
         *self.warden = Some(warden);
         // The stage is gone by the time anyone reads this, and its name would make every message long.
         finished.log =

@@ -13,8 +13,10 @@ use mdos_connectors::Exit;
 use mdos_connectors::warden::Warden;
 use mdos_ledger::event::{Check, Ended, Event, Run, WorkState};
 use mdos_ledger::occasion::Cause;
+use mdos_ledger::operation::Operation;
 use mdos_ledger::text::clip;
-use mdos_ledger::{Digest, WorkPath};
+use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
 use mdos_workspace::policy::Policy;
 
 use execute::{Claim, Executor, NOT_FOUND, Role};
@@ -22,7 +24,8 @@ pub use stage::Stage;
 
 use crate::cycle::{Cycle, random};
 use crate::gate::Clearance;
-use crate::plan::{Due, Hold, cut_short, retry_at};
+use crate::plan::{Due, Hold, Planner, cut_short, retry_at};
+use crate::publish::is_line_of;
 use crate::resolve::{Resolved, resolve};
 
 #[derive(PartialEq)]
@@ -41,9 +44,11 @@ pub fn make(cycle: &Cycle<'_>, due: &Due, warden: &mut Option<Warden>) -> io::Re
     if !due.intent.is_current(layout) || due.has_stale_edges(&cycle.recorder().state) {
         return Ok(Made::Outdated);
     }
+    if due.occasion.cause == Cause::Checkbox && !is_still_wanted(cycle, due) {
+        return Ok(Made::Outdated);
+    }
     // The files of an `each` queue together, and one that went before may have stopped the intent.
-    let may_go_on =
-        |planner: &crate::plan::Planner<'_>| planner.outlook.is_active() && planner.outlook.record.unknown().is_none();
+    let may_go_on = |planner: &Planner<'_>| planner.outlook.is_active() && planner.outlook.record.unknown().is_none();
     if due.occasion.cause == Cause::Item
         && cycle.recorder().with_planner(&due.intent, cycle.setting.clock.now(), may_go_on) != Some(true)
     {
@@ -59,6 +64,24 @@ pub fn make(cycle: &Cycle<'_>, due: &Due, warden: &mut Option<Warden>) -> io::Re
             recorder.record(step).and_then(|()| recorder.sync()).map(|()| Made::Nothing)
         }
     }
+}
+
+/// Whether an agenda item is as it was planned: in its note, and after the items that went before it.
+fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
+    let (layout, Some(planned), Some(key)) = (&cycle.setting.root.layout, &due.item, due.occasion.key()) else {
+        return false;
+    };
+    let bytes = disk::read(&layout.workspace.join(&key.note), MAX_NOTE_BYTES).unwrap_or_default();
+    let mut lines = agenda::items(&key.note, &bytes, &Vault::around(&layout.workspace));
+    lines.retain(|item| item.is_open && is_line_of(item, &due.intent, key));
+    let may_go_on = |Planner { outlook, .. }: &Planner<'_>| {
+        outlook.is_active()
+            && outlook.record.unknown().is_none()
+            && !outlook.record.open.iter().any(Operation::is_unpublished)
+            && due.once_key.is_none_or(|key| !outlook.record.done_keys.contains_key(&key))
+    };
+    matches!(&lines[..], [item] if (item.status, &item.text) == (planned.status, &planned.text))
+        && cycle.recorder().with_planner(&due.intent, cycle.setting.clock.now(), may_go_on) == Some(true)
 }
 
 struct Attempt<'a> {
@@ -80,7 +103,7 @@ impl<'a> Attempt<'a> {
     fn gate(&self) -> Result<Clearance, Hold> {
         let setting = self.cycle.setting;
         let policy = Policy::load(&setting.root.layout);
-        setting.decide(self.due, self.resolved, &policy, &self.cycle.recorder().state)
+        setting.decide(self.due, self.resolved, &policy, &self.cycle.recorder())
     }
 
     fn prepare(&self, warden: &'a mut Option<Warden>) -> io::Result<Result<Prepared<'a>, Hold>> {
@@ -120,6 +143,7 @@ impl<'a> Attempt<'a> {
                 };
                 match finished.exit {
                     Exit::Code(0) => clearance = self.gate()?,
+                    Exit::Stopped => return Err(Hold::waiting(Check::Precondition, reason)),
                     Exit::Code(code) if code != NOT_FOUND => {
                         return Err(Hold::waiting(Check::Precondition, format!("not now: {reason}")));
                     }
@@ -165,8 +189,11 @@ impl<'a> Attempt<'a> {
             ..ended(reason)
         };
         let event = match (claim, verified) {
+            (_, Err(reason)) if executor.was_stopped => cut_short(&started, ended(reason)),
             (_, Err(reason)) => Event::Unverified(bad(reason, false)),
-            (Claim::Ok, Ok(verified)) => Event::Committed(self.committed(&started, &replaces, verified, run)),
+            (Claim::Ok, Ok(verified)) => {
+                Event::Committed(self.committed(&started, &replaces, verified, run, &executor.stage.work()))
+            }
             (Claim::Skip(reason), _) => Event::Skipped(ended(reason)),
             (Claim::Failed { reason, retryable }, _) => Event::Failed(bad(reason, retryable)),
             (Claim::Unknown(reason), _) => Event::Unknown(ended(reason)),
@@ -185,11 +212,12 @@ impl<'a> Attempt<'a> {
             event
         };
         self.cycle.record_durably(operation, event.clone())?;
-        match event {
-            Event::Committed(committed) if committed.changes_workspace() => {
-                self.cycle.publish(operation, &committed).map(|()| Made::Ran)
+        if let Event::Committed(committed) = event {
+            if committed.changes_workspace() {
+                self.cycle.publish(operation, &committed)?;
             }
-            _ => Ok(Made::Ran),
+            self.due.occasion.key().map(|key| self.cycle.tick(intent, key)).transpose()?;
         }
+        Ok(Made::Ran)
     }
 }

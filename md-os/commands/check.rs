@@ -1,6 +1,6 @@
 //! `mdos check`
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -25,6 +25,7 @@ pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<E
     let unusable = workspace.policy.faults.iter().chain(&workspace.problems).chain(broken);
     let mut errors: Vec<_> = unusable.cloned().collect();
     let mut warnings = Vec::new();
+    agenda(workspace, &rows, &mut errors, &mut warnings);
     // While the policy is broken, every intent would only repeat that.
     if workspace.policy.faults.is_empty() {
         held_back(setting, &rehearsal, &rows, &mut errors, &mut warnings);
@@ -68,7 +69,11 @@ pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<E
         let rendered = errors.iter().map(Diagnostic::render).chain(warnings.iter().map(Diagnostic::render_warning));
         rendered.for_each(|text| term::say(format!("{text}\n")));
         for row in rows.iter().filter(|row| !row.upcoming.is_empty()) {
-            term::say(mdos_ledger::text::plain(&format!("`{}` runs next at {}", row.intent, row.upcoming.join(", "))));
+            term::say(mdos_ledger::text::plain(&format!(
+                "`{}` runs next at {}",
+                row.subject(),
+                row.upcoming.join(", ")
+            )));
         }
         let (errors, warnings) = (count(errors.len(), "error"), count(warnings.len(), "warning"));
         term::say(format!("Checked {}: {errors}, {warnings}.", mdos_ledger::text::plain(&checked)));
@@ -82,6 +87,36 @@ fn was_read(path: &Path, layout: &Layout, workspace: &Workspace) -> bool {
         || path.parent() == Some(&layout.connectors)
         || workspace.policy.files.iter().any(|file| file == path)
         || workspace.intents.values().any(|intent| follow_links(&layout.workspace.join(&intent.source)) == path)
+        || workspace.agenda.items.iter().any(|item| layout.workspace.join(&item.note) == path)
+}
+
+/// Items that cannot run or are in trouble, impossible dates, and lines that were probably meant to run.
+fn agenda(workspace: &Workspace, rows: &[status::Row], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
+    let agenda = &workspace.agenda;
+    errors.extend(agenda.invalid.iter().map(|invalid| invalid.diagnostic.clone()));
+    for item in agenda.items.iter().filter(|item| item.is_open && !item.asks()) {
+        errors.extend(item.error());
+        warnings.extend(
+            item.is_near_miss().then(|| item.remark("this item does not run", "to opt in, write `[run:: ID]`")),
+        );
+    }
+    let rows: BTreeMap<_, _> = rows.iter().filter_map(|row| Some(((row.source.as_ref()?, row.line?), row))).collect();
+    for item in agenda.calls.values().flatten().map(|call| &call.item) {
+        let unknown = item.fields.depends_on.iter().filter(|id| agenda.with_id(id).is_none());
+        warnings.extend(unknown.map(|id| {
+            item.remark(format!("no item has the id `{id}`, so this does not wait for it"), "correct it, or remove it")
+        }));
+        if let Some(row) = rows
+            .get(&(&item.note, item.line))
+            .filter(|row| row.state.needs_person() && workspace.policy.faults.is_empty())
+        {
+            let look = format!("see `mdos explain {}`", shell_word(&row.subject()));
+            let (cause, fix) =
+                row.reason.split_once("; ").filter(|_| row.state == WorkState::Denied).unwrap_or((&row.reason, &look));
+            if row.state.is_trouble() { &mut *errors } else { &mut *warnings }
+                .push(item.remark(format!("this item stands at `{}`: {cause}", row.state), fix));
+        }
+    }
 }
 
 /// Sound intents that are in trouble, or that the gate would stop if someone ran them.
@@ -96,8 +131,13 @@ fn held_back(
     let timings = intents.values().map(|intent| &intent.contract.timing);
     let handlers: BTreeSet<_> =
         timings.flat_map(|timing| timing.on_failure.iter().chain(&timing.on_recovery)).collect();
-    for row in rows {
-        let Some(intent) = intents.get(&row.intent) else { continue };
+    for row in rows.iter().filter(|row| row.line.is_none()) {
+        let Some(intent) = row.intent.as_ref().and_then(|id| intents.get(id)) else { continue };
+        let is_of_item =
+            |item: &status::Row| item.line.is_some() && item.operation.is_some() && item.operation == row.operation;
+        if row.state.needs_person() && rows.iter().any(is_of_item) {
+            continue;
+        }
         let finding = |state: WorkState, verb: &str, reason: &str| {
             let look = format!("see `mdos explain {}`", shell_word(intent.id.as_str()));
             // Only the gate's own reasons end in a fix. The others quote a job.

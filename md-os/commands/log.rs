@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
-use mdos_ledger::event::Event;
+use mdos_ledger::event::{CheckboxOf, Event, Moved, Ticked};
 use mdos_ledger::line::Entry;
 use mdos_ledger::operation::evidence;
 use mdos_ledger::text::{count, plain};
@@ -84,6 +84,11 @@ fn describe(entry: &Entry, zone: &TimeZone) -> String {
             format!("{} on {}, each {}", count(counted.count as usize, "run"), counted.day, counted.state)
         }
         Event::ItemGone(file) | Event::Appended(file) => file.path.to_string(),
+        Event::Ticked(Ticked { checkbox, .. })
+        | Event::CheckboxGone(CheckboxOf { checkbox, .. })
+        | Event::Moved(Moved { to: checkbox, .. }) => {
+            format!("{}:{}", checkbox.key.note, checkbox.line)
+        }
         Event::TailSetAside(tail) => format!("{} bytes of {}", tail.bytes, tail.file),
         Event::ProblemFound(problem) => problem.reason.clone(),
         Event::ProblemCleared(problem) => problem.file.clone(),

@@ -1,5 +1,6 @@
 //! A file for each command.
 
+mod agenda;
 mod check;
 mod explain;
 mod import;
@@ -11,10 +12,11 @@ mod request;
 mod run_once;
 mod status;
 mod verify;
+mod watch;
 
 use anyhow::Result;
-use mdos_ledger::IntentId;
 use mdos_ledger::state::{Record, State};
+use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::glob::composed;
 
 use crate::cli::{Cli, Command, Import};
@@ -32,6 +34,8 @@ pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Import(Import::Crontab { file }) => import::crontab(&open()?, &file, json),
         Command::Accept { path } => request::accept(&open()?, &path, json),
         Command::RunOnce(arguments) => run_once::run_once(&open()?, &arguments, json),
+        Command::Watch(arguments) => watch::watch(open()?, &arguments, json),
+        Command::Agenda(arguments) => agenda::agenda(&open()?, &arguments, json),
         Command::Run { id, params } => request::run(&open()?, &id, &params, json),
         Command::Resolve(arguments) => request::resolve(&open()?, &arguments, json),
         Command::Status { check, at } => status::status(&Setting::new(&open()?, at.now, None), check, json),
@@ -54,4 +58,10 @@ fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Reco
             near.map_or_else(|| "`mdos status` lists the intents".to_owned(), |near| format!("did you mean `{near}`?"));
         usage(format!("nothing has the id `{id}`"), fix)
     })
+}
+
+/// Whether `id` is `NOTE:LINE` for this line. The note may be named from the workspace or from a folder above it.
+fn is_place(id: &str, note: &WorkPath, line: usize) -> bool {
+    let is_note = |path: &str| std::path::Path::new(&*composed(path)).ends_with(&*composed(note.as_str()));
+    id.rsplit_once(':').is_some_and(|(path, number)| number.parse() == Ok(line) && is_note(path))
 }

@@ -11,10 +11,11 @@ use mdos_ledger::line::{Head, VERSION};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Standing, State};
 use mdos_ledger::{Digest, IntentId, OperationId, WorkPath, disk};
+use mdos_workspace::agenda::{Agenda, Call};
 use serde_json::json;
 
-use super::find_intent;
 use super::run_once::report_setbacks;
+use super::{find_intent, is_place};
 use crate::cli::Resolve;
 use crate::cycle::{self, Setting};
 use crate::exit::{Exit, usage};
@@ -27,7 +28,22 @@ const POLL: Duration = Duration::from_millis(50);
 pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit> {
     let setting = Setting::new(root, None, None);
     let cycle::Rehearsal { survey, recorder, .. } = cycle::rehearse(&setting)?;
-    let (id, record) = find_intent(&recorder.state, id)?;
+    let (id, record) = match find_intent(&recorder.state, id) {
+        Ok(found) => found,
+        Err(error) => {
+            let (intent, call) = find_item(root, &survey.workspace.agenda, &recorder.state, id)?.ok_or(error)?;
+            if !params.is_empty() {
+                return Err(usage("an agenda item has its parameters in its line", "edit them there"));
+            }
+            let (params, checkbox) = (call.given.clone(), Some(Box::new(call.checkbox.clone())));
+            let operation = post(
+                root,
+                recorder.durable_head,
+                Action::Run { intent: intent.clone(), params, item: None, checkbox },
+            )?;
+            return see_through(&setting, intent, operation, json);
+        }
+    };
     let Some(intent) = survey.workspace.intents.get(id) else {
         let broken = survey.workspace.broken.iter().filter(|broken| broken.id == *id);
         broken.flat_map(|broken| &broken.diagnostics).for_each(|diagnostic| term::complain(diagnostic.render()));
@@ -58,12 +74,44 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
     // If the same run is about to be repeated anyway, a second would have its effect twice.
     let mut repeats = record.open.iter().filter(|open| matches!(open.phase, Phase::Queued(_)));
     let operation = match repeats.find(|open| {
-        open.started.as_ref().is_some_and(|started| started.params == bound && started.occasion.file == item)
+        open.started.as_ref().is_some_and(|started| {
+            started.params == bound && started.occasion.checkbox.is_none() && started.occasion.file == item
+        })
     }) {
         Some(repeat) => repeat.id.clone(),
-        None => post(root, recorder.durable_head, Action::Run { intent: id.clone(), params, item })?,
+        None => post(root, recorder.durable_head, Action::Run { intent: id.clone(), params, item, checkbox: None })?,
     };
     see_through(&setting, id, operation, json)
+}
+
+/// The open item that is at `NOTE:LINE`, or that an operation was for.
+fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Result<Option<(&'a IntentId, &'a Call)>> {
+    if let Some(invalid) = agenda.invalid.iter().find(|invalid| is_place(id, &invalid.item.note, invalid.item.line)) {
+        bail!("{}", invalid.diagnostic);
+    }
+    let mut calls = agenda.calls.iter().flat_map(|(intent, calls)| calls.iter().map(move |call| (intent, call)));
+    let Ok(id) = OperationId::new(id) else {
+        return Ok(calls.find(|(_, call)| is_place(id, &call.item.note, call.item.line)));
+    };
+    let open = state.open_operations().find(|open| open.id == id).cloned();
+    let Some(operation) = open.or(follow(root, &id)?) else { return Ok(None) };
+    let Some(key) = operation.occasion.key() else {
+        return Err(usage(
+            format!("operation {id} is not for an agenda item"),
+            format!("run its intent, `{}`", operation.intent),
+        ));
+    };
+    let mut lines: Vec<_> =
+        calls.filter(|(intent, call)| **intent == operation.intent && call.checkbox.key.what == key.what).collect();
+    // One that may have half happened is followed into other notes.
+    let is_doubtful =
+        state.intents.get(&operation.intent).is_some_and(|record| record.checkboxes.doubtful.contains_key(&key.what));
+    if !is_doubtful || lines.len() > 1 {
+        lines.retain(|(_, call)| call.checkbox.key == *key);
+    }
+    let gone =
+        || usage(format!("the line of operation {id} is no longer open in {}", key.note), "name a line as NOTE:LINE");
+    lines.pop().map(Some).ok_or_else(gone)
 }
 
 pub fn accept(root: &Root, path: &Path, json: bool) -> Result<Exit> {

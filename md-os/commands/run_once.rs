@@ -12,7 +12,7 @@ use crate::root::Root;
 use crate::term::{self, Told};
 
 pub fn run_once(root: &Root, arguments: &RunOnce, json: bool) -> Result<Exit> {
-    let setting = Setting::new(root, arguments.now, arguments.jobs);
+    let setting = Setting::new(root, arguments.now, arguments.workers.jobs);
     if arguments.dry_run {
         return dry_run(&setting, json);
     }
@@ -43,13 +43,18 @@ fn dry_run(setting: &Setting<'_>, json: bool) -> Result<Exit> {
     } else {
         let mut held = status::rows(setting, &rehearsal);
         held.retain(|row| row.state.needs_person() || row.state == WorkState::Waiting);
-        held.retain(|row| {
-            ready.iter().all(|due| due.intent.id != row.intent) && !survey.deferred.contains_key(&row.intent)
+        held.retain(|row| match (&row.intent, row.line) {
+            (Some(id), None) => ready.iter().all(|due| due.intent.id != *id) && !survey.deferred.contains_key(id),
+            _ => !ready
+                .iter()
+                .filter_map(|due| due.item.as_ref())
+                .any(|item| (Some(&item.note), Some(item.line)) == (row.source.as_ref(), row.line)),
         });
         status::print(&held, &recorder.state);
         for due in ready {
             let unless = if due.intent.contract.blocks.check.is_some() { ", if its check block agrees" } else { "" };
             let about = due.values.slot.clone().or(due.values.item.as_ref().map(ToString::to_string));
+            let about = about.or(due.item.as_ref().map(|item| format!("{}:{}", item.note, item.line)));
             let unless = format!("{}{unless}", about.map(|about| format!(", for {about}")).unwrap_or_default());
             term::say(term::labelled(
                 term::GREEN,

@@ -14,7 +14,7 @@ use super::queue::Queue;
 use super::survey::{Progress, Survey};
 use crate::attempt::{self, Made};
 use crate::lock::Bell;
-use crate::{heartbeat, term};
+use crate::{halt, heartbeat, term};
 
 /// How often a busy cycle listens for the bell.
 const TICK: Duration = Duration::from_millis(100);
@@ -51,7 +51,12 @@ impl Dispatcher<'_> {
         self.queue.reset(is_later);
         let now = (!is_later).then_some(self.survey.now);
         self.survey = Survey::take(self.cycle.setting, &mut self.cycle.recorder(), &self.queue.busy(), now)?;
-        self.is_stale = false;
+        self.begin()
+    }
+
+    /// What follows each scan. A tick may free the items that depend on it, so another scan follows that.
+    fn begin(&mut self) -> io::Result<()> {
+        self.is_stale = self.cycle.tick_found(&self.survey, &self.queue.busy())?;
         self.advance(None)
     }
 
@@ -70,12 +75,14 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
     bell.answer();
     let survey = Survey::take(cycle.setting, &mut cycle.recorder(), &Default::default(), None)?;
     let mut dispatcher = Dispatcher { cycle, survey, queue: Queue::default(), is_stale: false };
-    dispatcher.advance(None)?;
+    dispatcher.begin()?;
 
     let ((finished, results), mut wardens) = (mpsc::channel(), Vec::<Warden>::new());
     std::thread::scope(|scope| {
         loop {
-            if let Some(ring) = bell.answer() {
+            if halt::is_asked() {
+                dispatcher.queue.reset(false);
+            } else if let Some(ring) = bell.answer() {
                 ring.now.map(|now| cycle.recorder().set_clock(now)).transpose()?;
                 dispatcher.rescan(true)?;
                 // This scan stands in for a cycle, and a monitor must not take a long job for a dead mdos.
@@ -99,9 +106,12 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
                 }
                 outcomes.push(outcome);
             }
-            if dispatcher.queue.is_empty() {
+            if dispatcher.queue.is_empty() && (!dispatcher.is_stale || halt::is_asked()) {
                 line.clear();
                 return Ok(dispatcher.heartbeat());
+            }
+            if dispatcher.queue.is_empty() {
+                continue;
             }
             line.show(|| dispatcher.queue.describe());
             if let Ok((due, warden, result)) = results.recv_timeout(TICK) {
@@ -115,7 +125,7 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
                     }
                     made => {
                         dispatcher.is_stale |= made == Made::Ran;
-                        // Between the files of an `each`, only a handler can have become due.
+                        // Between files or checkboxes, only a handler can have become due.
                         if !dispatcher.queue.is_waiting(intent) || cycle.recorder().state.owes_calls() {
                             dispatcher.advance(Some(intent))?;
                         }

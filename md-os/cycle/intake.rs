@@ -3,25 +3,36 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use mdos_ledger::event::Event;
+use mdos_ledger::event::{Event, Invalid, Seen};
 use mdos_ledger::inbox::{Inbox, Letter};
 use mdos_ledger::objects::Objects;
-use mdos_ledger::{IntentId, disk};
+use mdos_ledger::state::{Record, State};
+use mdos_ledger::{IntentId, WorkPath, disk};
 use mdos_workspace::Diagnostic;
+use mdos_workspace::agenda::Signature;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::scan::{Workspace, scan};
 
-use super::Recorder;
+use super::{Recorder, Setting};
 use crate::plan;
-use crate::root::Root;
 
-pub fn scan_and_take_in(root: &Root, recorder: &mut Recorder, busy: &BTreeSet<IntentId>) -> io::Result<Workspace> {
-    let layout = &root.layout;
+/// Returns the workspace, and those of its intents and notes in which someone may still be typing.
+pub fn scan_and_take_in(
+    setting: &Setting<'_>,
+    recorder: &mut Recorder,
+    busy: &BTreeSet<IntentId>,
+) -> io::Result<(Workspace, BTreeSet<WorkPath>)> {
+    let layout = &setting.root.layout;
     // The inbox is read first, so that the scan has seen whatever a request names.
     let letters = Inbox::of(&layout.ledger).letters()?;
     let known: BTreeSet<_> =
         recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
-    let mut workspace = scan(layout, &root.settings.ignore, &|digest| known.contains(&digest));
+    let mut workspace =
+        scan(layout, &setting.root.settings.ignore, setting.clock.local().date(), &|digest| known.contains(&digest));
+    let (unsettled, has_unsettled_intent) = unsettled(setting, &workspace, &recorder.state);
+    recorder.linked.clone_from(&workspace.linked);
+    let asking = workspace.agenda.items.iter().filter(|item| item.asks());
+    recorder.known_lines = asking.map(|item| Signature::of(&item.fields).line).collect();
 
     // An unmounted vault is not one whose intents were all deleted.
     if !layout.workspace.is_dir() && recorder.state.intents.values().any(|record| !record.removed) {
@@ -29,19 +40,52 @@ pub fn scan_and_take_in(root: &Root, recorder: &mut Recorder, busy: &BTreeSet<In
         workspace.problems.push(Diagnostic::new(layout.show(&layout.workspace), cause, fix));
     } else {
         for event in plan::changes(&workspace, &recorder.state, busy) {
-            if let (Event::IntentSeen(seen), true) = (&event, recorder.is_live()) {
-                Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical)?;
+            let source = match &event {
+                Event::IntentSeen(Seen { source, .. }) | Event::IntentInvalid(Invalid { source, .. }) => Some(source),
+                _ => event.intent().and_then(|id| recorder.state.intents.get(id)?.source()),
+            };
+            if source.is_some_and(|source| unsettled.contains(source)) {
+                continue;
             }
-            // Counted runs belong to the name and the schedule that they ran under.
             if let Event::IntentSeen(seen) = &event {
+                if recorder.is_live() {
+                    Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical)?;
+                }
+                // Counted runs belong to the name and the schedule that they ran under.
                 recorder.flush_tally(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
             }
             recorder.note(event)?;
         }
         workspace.problems.extend(take_in(layout, letters, recorder)?);
     }
-    let problems = plan::problems(workspace.policy.faults.iter().chain(&workspace.problems), &recorder.state);
-    problems.into_iter().try_for_each(|event| recorder.note(event)).map(|()| workspace)
+    let problems = plan::problems(&workspace, &recorder.state, |problem| {
+        problem.item.is_some()
+            && (has_unsettled_intent || WorkPath::new(&problem.file).is_ok_and(|note| unsettled.contains(&note)))
+    });
+    problems.into_iter().try_for_each(|event| recorder.note(event)).map(|()| (workspace, unsettled))
+}
+
+/// The files that matter and are not at rest, and whether an intent is among them. Half an edit may hide an intent or
+/// an item, so those that the ledger knows count too.
+fn unsettled(setting: &Setting<'_>, workspace: &Workspace, state: &State) -> (BTreeSet<WorkPath>, bool) {
+    if setting.stillness.is_none() {
+        return Default::default();
+    }
+    let intents = workspace
+        .intents
+        .values()
+        .map(|intent| &intent.source)
+        .chain(workspace.broken.iter().map(|broken| &broken.source));
+    let intents = intents.chain(state.intents.values().filter(|record| !record.removed).filter_map(Record::source));
+    let operations =
+        state.open_operations().chain(state.intents.values().flat_map(|record| record.checkboxes.resting.values()));
+    let notes = workspace.agenda.items.iter().filter(|item| item.asks()).map(|item| &item.note);
+    let notes = notes.chain(operations.filter_map(|operation| Some(&operation.occasion.key()?.note)));
+    let settling = |paths: BTreeSet<&WorkPath>| {
+        paths.into_iter().filter(|path| setting.is_settling(path)).cloned().collect::<BTreeSet<_>>()
+    };
+    let (intents, notes) = (settling(intents.collect()), settling(notes.collect()));
+    (&intents | &notes, !intents.is_empty())
 }
 
 /// Returns the letters that are refused. The others leave the inbox once the ledger holds them.

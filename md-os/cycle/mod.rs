@@ -6,6 +6,7 @@ mod queue;
 mod recorder;
 mod survey;
 mod tallies;
+mod ticks;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard};
@@ -32,7 +33,8 @@ use crate::lock::{Bell, Lock};
 use crate::plan::{Due, Hold};
 use crate::resolve::Resolved;
 use crate::root::Root;
-use crate::{heartbeat, plan, publish, report};
+use crate::stillness::Stillness;
+use crate::{halt, heartbeat, plan, publish, report};
 
 /// What stays the same for the length of a command.
 pub struct Setting<'a> {
@@ -40,6 +42,8 @@ pub struct Setting<'a> {
     pub clock: Clock,
     gate: Gate<'a>,
     pub jobs: usize,
+    /// Under `watch`, which leaves alone what is still being typed.
+    pub stillness: Option<&'a Stillness>,
 }
 
 impl<'a> Setting<'a> {
@@ -50,12 +54,27 @@ impl<'a> Setting<'a> {
             clock: root.clock(now),
             gate: Gate { layout: &root.layout, guarded: root.layout.guarded(), sandbox: sandbox::probe() },
             jobs: jobs.or(root.settings.jobs).map_or_else(cores, |jobs| jobs as usize),
+            stillness: None,
+        }
+    }
+
+    fn is_settling(&self, path: &WorkPath) -> bool {
+        self.stillness.is_some_and(|stillness| stillness.is_settling(&self.root.layout.workspace.join(path)))
+    }
+
+    /// Lets `watch` know that what `write` does to `paths` is no person's doing.
+    fn writing<'p, T>(&self, paths: impl IntoIterator<Item = &'p WorkPath>, write: impl FnOnce() -> T) -> T {
+        match self.stillness {
+            Some(stillness) => {
+                stillness.writing(paths.into_iter().map(|path| self.root.layout.workspace.join(path)).collect(), write)
+            }
+            None => write(),
         }
     }
 
     /// Asks the gate, as of today.
-    pub fn decide(&self, due: &Due, resolved: &Resolved, policy: &Policy, state: &State) -> Result<Clearance, Hold> {
-        self.gate.decide(due, resolved, policy, state, self.clock.expiry_day())
+    pub fn decide(&self, due: &Due, resolved: &Resolved, policy: &Policy, known: &Recorder) -> Result<Clearance, Hold> {
+        self.gate.decide(due, resolved, policy, &known.state, &known.linked, self.clock.expiry_day())
     }
 }
 
@@ -93,7 +112,7 @@ pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
     }
     // The holder looks at the bell after letting go, and the ringer tries the lock after ringing. So no ring is lost.
     while let Some(held) = match lock.take() {
-        None if bell.is_ringing() => Lock::try_take(layout)?,
+        None if bell.is_ringing() && !halt::is_asked() => Lock::try_take(layout)?,
         held => held,
     } {
         let heartbeat = run_locked(setting, &held, tell, summary.get_or_insert_default())?;
@@ -165,6 +184,10 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<'a> Cycle<'a> {
     /// Begins by publishing what is committed.
     fn resume(setting: &'a Setting<'a>, lock: &'a Lock, recorder: Recorder) -> io::Result<Self> {
+        if let Some((operation, note)) = &recorder.state.last_tick {
+            // Drafts that cannot be removed harm nothing.
+            let _ = publish::Ticking::new(&setting.root.layout, operation, note).splice().clear();
+        }
         let unpublished = unpublished(&recorder.state);
         let cycle = Self { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default() };
         unpublished.iter().try_for_each(|(operation, committed)| cycle.publish(operation, committed)).map(|()| cycle)
@@ -191,13 +214,20 @@ impl<'a> Cycle<'a> {
                 Event::Appended(FileOf { intent: committed.intent.clone(), path: path.clone() }),
             )
         };
-        match publish::publish(
-            &self.setting.root.layout,
-            operation,
-            committed,
-            &publish::Appending { already: &already, record: &record },
-        ) {
-            Ok(published) => self.recorder().record([(operation.clone(), Event::Published(published))])?,
+        let (layout, appending) =
+            (&self.setting.root.layout, publish::Appending { already: &already, record: &record });
+        let paths = committed
+            .artifacts
+            .iter()
+            .map(|artifact| &artifact.path)
+            .chain(committed.moves.iter().map(|moves| &moves.file.path));
+        match self.setting.writing(paths, || publish::publish(layout, operation, committed, &appending)) {
+            Ok(published) => {
+                if let Some((stillness, moved)) = self.setting.stillness.zip(published.moved_to.as_ref()) {
+                    stillness.claim(layout.workspace.join(moved));
+                }
+                self.recorder().record([(operation.clone(), Event::Published(published))])?
+            }
             Err(error) => setbacks.push(format!(
                 "`{}` is committed, and the next cycle will try to publish it: {error}",
                 committed.intent

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use mdos_ledger::occasion::Cause;
+use mdos_ledger::occasion::{Cause, ItemKey};
 use mdos_ledger::{Digest, IntentId, OperationId};
+
+use mdos_workspace::agenda::Priority;
 
 use crate::plan::Due;
 
@@ -17,6 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const MAX_OVERTAKINGS: u32 = 3;
 /// Intents that change each other's inputs without `from` could run for ever. The rest waits for the next scan.
 const MAX_CHANGE_RUNS: u32 = 3;
+/// A file that changes between each scan and start must not keep the cycle going.
+const MAX_FALSE_STARTS: u32 = 5;
 
 #[derive(Default)]
 pub struct Queue {
@@ -26,6 +30,9 @@ pub struct Queue {
     /// An operation that does not end, as when its `check` says no, is tried once for each text of its intent.
     tried: BTreeSet<(OperationId, Digest)>,
     change_runs: BTreeMap<IntentId, u32>,
+    false_starts: BTreeMap<OperationId, u32>,
+    /// The next lines of repeating items. One that is far behind catches up by one line a cycle, not all at once.
+    successors: BTreeSet<(IntentId, ItemKey)>,
 }
 
 struct Running {
@@ -57,6 +64,8 @@ impl Queue {
     pub fn is_spent(&self, due: &Due) -> bool {
         self.tried.contains(&(due.operation.clone(), due.intent.source_digest))
             || due.occasion.cause == Cause::Change && self.change_runs.get(&due.intent.id) >= Some(&MAX_CHANGE_RUNS)
+            || due.occasion.cause == Cause::Checkbox
+                && due.occasion.key().is_some_and(|key| self.successors.contains(&(due.intent.id.clone(), key.clone())))
     }
 
     /// Drops what has not started, for a new scan to plan again. If time has passed, all may be tried again.
@@ -65,7 +74,7 @@ impl Queue {
             *self.scans_waited.entry(intent).or_default() += 1;
         }
         if is_later {
-            (self.tried, self.change_runs) = Default::default();
+            (self.tried, self.change_runs, self.successors) = Default::default();
         }
     }
 
@@ -83,7 +92,8 @@ impl Queue {
             self.waiting.iter().filter(|(id, _)| !self.running.contains_key(id)).filter_map(|(_, queue)| queue.front());
         let rank = |due: &&Due| {
             let starved = self.scans_waited.get(&due.intent.id).copied().filter(|scans| *scans >= MAX_OVERTAKINGS);
-            Reverse((starved, due.occasion.cause.is_asked(), due.intent.priority))
+            let urgency = due.item.as_ref().and_then(|item| item.fields.priority).unwrap_or(Priority::Normal);
+            (Reverse((starved, due.occasion.cause.is_asked(), due.intent.priority)), urgency)
         };
         let id = heads.filter(|due| !is_full || is_short(due)).min_by_key(rank)?.intent.id.clone();
         let mut queue = self.waiting.remove(&id)?;
@@ -91,10 +101,11 @@ impl Queue {
         self.waiting.extend((!queue.is_empty()).then(|| (id.clone(), queue)));
         self.scans_waited.remove(&id);
         self.tried.insert((due.operation.clone(), due.intent.source_digest));
+        self.successors.extend(due.successor.clone().map(|key| (id.clone(), key)));
         match due.occasion.cause {
             Cause::Change => *self.change_runs.entry(id.clone()).or_default() += 1,
             // These come from outside, so what follows from them is no loop.
-            Cause::Slot | Cause::Request | Cause::Accept => self.change_runs.clear(),
+            Cause::Slot | Cause::Checkbox | Cause::Request | Cause::Accept => self.change_runs.clear(),
             _ => {}
         }
         self.running.insert(id, Running { since: Instant::now(), is_short: is_short(&due) });
@@ -103,7 +114,11 @@ impl Queue {
 
     /// It did not get its go after all.
     pub fn forget(&mut self, due: &Due) {
-        self.tried.remove(&(due.operation.clone(), due.intent.source_digest));
+        let false_starts = self.false_starts.entry(due.operation.clone()).or_default();
+        *false_starts += 1;
+        if *false_starts <= MAX_FALSE_STARTS {
+            self.tried.remove(&(due.operation.clone(), due.intent.source_digest));
+        }
     }
 
     pub fn finish(&mut self, intent: &IntentId) {

@@ -1,7 +1,8 @@
 //! Turns events into entries and folds each into the state. Without a journal it only rehearses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -27,6 +28,10 @@ pub struct Recorder {
     pub tallies: Tallies,
     /// Intents that an earlier scan of this cycle left waiting, and its time.
     pub kept_waiting: BTreeMap<IntentId, Timestamp>,
+    /// The runnable lines of the latest scan. A job that quotes one has not written it.
+    pub known_lines: BTreeSet<Digest>,
+    /// Where the links of that scan lead, which is workspace too.
+    pub linked: BTreeSet<PathBuf>,
     journal: Option<Journal>,
     clock: Clock,
     /// Set by the first event, so that an idle cycle leaves no trace.
@@ -49,6 +54,8 @@ impl Recorder {
             outcomes: Vec::new(),
             tallies,
             kept_waiting: BTreeMap::new(),
+            known_lines: BTreeSet::new(),
+            linked: BTreeSet::new(),
             journal,
             clock,
             session: None,

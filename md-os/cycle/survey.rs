@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_ledger::IntentId;
 use mdos_ledger::event::{Event, Overdue, When};
-use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
+use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::intent::Intent;
 use mdos_workspace::scan::Workspace;
 
@@ -19,7 +18,7 @@ use super::intake::scan_and_take_in;
 use super::{Recorder, Setting};
 use crate::lock::Lock;
 use crate::observe::observe;
-use crate::plan::{self, Due, Hold, Plan, Planner};
+use crate::plan::{self, Due, Hold, Items, Plan, Planner};
 use crate::resolve::resolve;
 
 /// One scan of the workspace, and what has been planned from it so far.
@@ -29,6 +28,10 @@ pub struct Survey {
     pub now: Timestamp,
     /// Intents that are planned only once the named producer has ended.
     pub deferred: BTreeMap<IntentId, IntentId>,
+    /// The files in which someone may still be typing.
+    pub unsettled: BTreeSet<WorkPath>,
+    /// The last entry before the scan.
+    seq: u64,
 }
 
 /// What the cycle knows of its own progress.
@@ -72,8 +75,19 @@ impl Survey {
         busy: &BTreeSet<IntentId>,
         now: Option<Timestamp>,
     ) -> io::Result<Self> {
-        let workspace = scan_and_take_in(setting.root, recorder, busy)?;
-        Ok(Self { workspace, now: now.unwrap_or_else(|| setting.clock.now()), deferred: BTreeMap::new() })
+        let seq = recorder.state.head.seq;
+        let (workspace, unsettled) = scan_and_take_in(setting, recorder, busy)?;
+        Ok(Self {
+            workspace,
+            now: now.unwrap_or_else(|| setting.clock.now()),
+            deferred: BTreeMap::new(),
+            unsettled,
+            seq,
+        })
+    }
+
+    pub fn items(&self) -> Items<'_> {
+        Items { agenda: &self.workspace.agenda, seq: self.seq, unsettled: &self.unsettled }
     }
 
     /// Plans each intent after its producers, records the holds, and returns what may start.
@@ -88,8 +102,13 @@ impl Survey {
         let stranded: Vec<_> = unusable.flat_map(|(id, record)| plan::stranded(id, record, &recorder.state)).collect();
         recorder.record(stranded)?;
 
-        let (mut ready, mut unsettled) = (Vec::new(), BTreeSet::new());
-        let intents = self.workspace.order.iter().map(|id| &self.workspace.intents[id]);
+        let (mut ready, mut pending) = (Vec::new(), BTreeSet::new());
+        let intents = self
+            .workspace
+            .order
+            .iter()
+            .map(|id| &self.workspace.intents[id])
+            .filter(|intent| !self.unsettled.contains(&intent.source));
         // The producers that an end frees go after their consumers, which a slow and frequent one would otherwise
         // starve. Listeners go last, to hear of all that this pass finds.
         let takes_from = |consumer: &IntentId, producer: &IntentId| {
@@ -108,7 +127,7 @@ impl Survey {
             let is_asked = record.open.iter().any(|open| matches!(open.phase, Phase::Queued(_)));
             if is_freed(id)
                 && !is_asked
-                && progress.busy.iter().chain(unsettled.iter().copied()).any(|consumer| takes_from(consumer, id))
+                && progress.busy.iter().chain(pending.iter().copied()).any(|consumer| takes_from(consumer, id))
             {
                 continue;
             }
@@ -117,14 +136,15 @@ impl Survey {
             if !is_touched && !is_asked && !was_deferred && when != When::Attention {
                 continue;
             }
-            let awaited = producers.find(|producer| progress.busy.contains(producer) || unsettled.contains(producer));
-            if let Some(producer) = awaited.filter(|_| when != When::Manual || !record.open.is_empty()) {
+            let awaited = producers.find(|producer| progress.busy.contains(producer) || pending.contains(producer));
+            let may_run = when != When::Manual || !record.open.is_empty() || !self.items().calls(id).is_empty();
+            if let Some(producer) = awaited.filter(|_| may_run) {
                 self.deferred.insert(id.clone(), producer.clone());
-                unsettled.insert(id);
+                pending.insert(id);
                 continue;
             }
             let cleared = self.plan(setting, recorder, intent, progress)?;
-            unsettled.extend((!cleared.is_empty()).then_some(id));
+            pending.extend((!cleared.is_empty()).then_some(id));
             ready.extend(cleared);
         }
         Ok(ready)
@@ -142,7 +162,9 @@ impl Survey {
         if recorder.tallies.pending(id, &recorder.state).is_some_and(|counted| counted.day != today) {
             recorder.flush_tally(id)?;
         }
-        let plan = |planner: &Planner<'_>| (planner.plan(&observe(planner, layout)), planner.outlook.newly_overdue());
+        let plan = |planner: &Planner<'_>| {
+            (planner.plan(&observe(planner, layout), &self.items()), planner.outlook.newly_overdue())
+        };
         let (Plan { notes, steps, due }, overdue) = recorder.with_planner(intent, self.now, plan).unwrap_or_default();
         for note in notes {
             recorder.flush_tally(id).and_then(|()| recorder.note(note))?;
@@ -151,14 +173,14 @@ impl Survey {
 
         let mut cleared = Vec::<Due>::new();
         for due in due.into_iter().filter(|due| !(progress.is_spent)(due)) {
-            // One at a time, each planned knowing how the last one ended. Only the files of an `each` queue together.
+            // One at a time, each planned knowing how the last one ended. Only files and checkboxes queue together.
             if cleared
                 .first()
-                .is_some_and(|first| (first.occasion.cause, due.occasion.cause) != (Cause::Item, Cause::Item))
+                .is_some_and(|first| !first.is_one_of_many() || first.occasion.cause != due.occasion.cause)
             {
                 break;
             }
-            match setting.decide(&due, &resolve(&due, layout), &self.workspace.policy, &recorder.state) {
+            match setting.decide(&due, &resolve(&due, layout), &self.workspace.policy, recorder) {
                 Ok(_) => cleared.push(due),
                 Err(hold) => {
                     recorder.record(due.held(hold, &recorder.state))?;
@@ -184,7 +206,12 @@ impl Rehearsal {
     pub fn try_gate(&self, setting: &Setting<'_>, id: &IntentId) -> Option<Result<(), Hold>> {
         let mut due = self.with_planner(id, |planner| planner.probe().ok().or_else(|| planner.unfilled()))??;
         due.handed = due.handed.or(Ok(Vec::new()));
-        let resolved = resolve(&due, &setting.root.layout);
-        Some(setting.decide(&due, &resolved, &self.survey.workspace.policy, &self.recorder.state).map(drop))
+        Some(self.gate(setting, &due))
+    }
+
+    pub fn gate(&self, setting: &Setting<'_>, due: &Due) -> Result<(), Hold> {
+        setting
+            .decide(due, &resolve(due, &setting.root.layout), &self.survey.workspace.policy, &self.recorder)
+            .map(drop)
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mdos_ledger::IntentId;
 use mdos_ledger::event::{Event, Invalid, Problem, Removed, Seen};
 use mdos_ledger::state::{Record, State};
-use mdos_workspace::Diagnostic;
+use mdos_ledger::{Digest, IntentId};
 use mdos_workspace::intent::Intent;
 use mdos_workspace::scan::Workspace;
+use mdos_workspace::{Diagnostic, agenda};
 
 /// `busy` intents have an attempt under way, which must end under the name that it started with.
 pub fn changes(workspace: &Workspace, state: &State, busy: &BTreeSet<IntentId>) -> Vec<Event> {
@@ -99,11 +99,25 @@ fn describe(intent: &Intent) -> Seen {
     }
 }
 
-/// One problem for each file: its first.
-pub fn problems<'a>(diagnostics: impl DoubleEndedIterator<Item = &'a Diagnostic>, state: &State) -> Vec<Event> {
+/// One problem for each file, its first, and one for each agenda item. What `is_unsettled` stays as the ledger has it.
+pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Problem) -> bool) -> Vec<Event> {
+    let diagnostics = workspace.policy.faults.iter().chain(&workspace.problems);
     let firsts: BTreeMap<_, _> = diagnostics.rev().map(|diagnostic| (&diagnostic.file, diagnostic)).collect();
-    let now: BTreeSet<_> =
-        firsts.into_iter().map(|(file, first)| Problem { file: file.clone(), reason: first.to_string() }).collect();
-    let cleared = state.problems.difference(&now).cloned().map(Event::ProblemCleared);
-    cleared.chain(now.difference(&state.problems).cloned().map(Event::ProblemFound)).collect()
+    let problem = |found: &Diagnostic, item| Problem { file: found.file.clone(), reason: found.to_string(), item };
+    let mut now: BTreeSet<_> = firsts.into_values().map(|first| problem(first, None)).collect();
+
+    let known: BTreeMap<_, _> = state.problems.iter().filter_map(|known| Some((known.item?, known))).collect();
+    let mut twins = BTreeMap::<_, u32>::new();
+    for agenda::Invalid { item, diagnostic, .. } in &workspace.agenda.invalid {
+        let count = twins.entry((&item.note, &item.text)).or_default();
+        *count += 1;
+        let cause = diagnostic.cause.replace(|c: char| c.is_ascii_digit(), "");
+        let digest = Digest::of(serde_json::json!([item.note, item.text, count, cause]).to_string());
+        now.insert(known.get(&digest).map_or_else(|| problem(diagnostic, Some(digest)), |known| (*known).clone()));
+    }
+    let cleared =
+        state.problems.difference(&now).filter(|gone| !is_unsettled(gone)).cloned().map(Event::ProblemCleared);
+    cleared
+        .chain(now.difference(&state.problems).filter(|new| !is_unsettled(new)).cloned().map(Event::ProblemFound))
+        .collect()
 }

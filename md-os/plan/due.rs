@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mdos_ledger::event::{Check, Ended, Event, FileOf, Missed, When, WorkState};
-use mdos_ledger::occasion::{Cause, Occasion};
-use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::event::{Check, CheckboxOf, Ended, Event, FileOf, Missed, When, WorkState};
+use mdos_ledger::occasion::{Cause, ItemKey, Occasion};
+use mdos_ledger::operation::Operation;
 use mdos_ledger::state::{Marks, Record, State};
 use mdos_ledger::{Digest, IntentId, OperationId};
+use mdos_workspace::agenda::{Call, Item};
 use mdos_workspace::intent::{Intent, Values};
 
-use super::{Hold, Outlook, Sight, Step, edges};
+use super::open::{is_pending, stands_for, superseded};
+use super::{Hold, Items, Outlook, Sight, Step, Verdict, checkboxes, edges};
 
 /// An operation that should start, if the gate lets it.
 #[derive(Clone, Debug)]
@@ -21,6 +23,10 @@ pub struct Due {
     pub occasion: Occasion,
     pub values: Values,
     pub once_key: Option<Digest>,
+    /// The line of its agenda item.
+    pub item: Option<Arc<Item>>,
+    /// The item that ticking that will add.
+    pub successor: Option<ItemKey>,
     /// What its `from` edges hand it, or why it has to wait.
     pub handed: Result<Vec<edges::Handed>, String>,
     /// Slots that it passes over, recorded when it starts: while it is held, they must not be news in every cycle.
@@ -37,6 +43,11 @@ impl Due {
         }
         let reason = format!("its next attempt could not start before the next slot: {}", hold.reason);
         Some((self.operation.clone(), Event::Failed(Ended::because(&self.intent.id, reason))))
+    }
+
+    /// A file of an `each`, or an agenda item: those are planned together, and looked at again when their turn comes.
+    pub fn is_one_of_many(&self) -> bool {
+        matches!(self.occasion.cause, Cause::Item | Cause::Checkbox)
     }
 
     /// Whether a producer has ended again since this was planned.
@@ -67,81 +78,124 @@ pub struct Planner<'a> {
     pub marks_of: &'a dyn Fn(&IntentId) -> Marks,
 }
 
+/// An operation that is open or could be, and what it is for.
+struct Candidate {
+    operation: OperationId,
+    occasion: Occasion,
+    is_overtaken: bool,
+}
+
 impl Planner<'_> {
-    pub fn plan(&self, sight: &Sight) -> Plan {
+    pub fn plan(&self, sight: &Sight, items: &Items<'_>) -> Plan {
         let (id, record) = (&self.intent.id, self.outlook.record);
         let (mut occasions, mut missed) = self.outlook.occasions(sight, &self.state.alerts);
-        let mut plan = Plan::default();
-        let present: BTreeMap<_, _> = sight.items.iter().map(|item| (&item.path, item)).collect();
-        let is_unsure =
-            |operation: &Operation| operation.occasion.item().is_some_and(|item| sight.unsettled.contains(&item.path));
-        let is_gone = |operation: &Operation| {
-            !is_unsure(operation)
-                && operation.occasion.item().is_some_and(|item| present.get(&item.path) != Some(&item))
-        };
-        let gone = record.bad_items.iter().filter(|(_, failed)| is_gone(failed));
-        plan.notes.extend(gone.map(|(path, _)| Event::ItemGone(FileOf { intent: id.clone(), path: path.clone() })));
+        let mut plan = Plan { notes: self.forgotten(sight, items), ..Plan::default() };
         if occasions.is_empty() {
             plan.notes.extend(missed.take().map(Event::Missed));
         }
-
-        let (mut operations, mut overtaken) = (Vec::new(), Vec::new());
-        for open in &record.open {
-            // An open operation stands for the trigger's occasion: for an `each`, the one with its file.
-            let standing_for = occasions.iter().position(|occasion| match occasion.cause {
-                Cause::Item => occasion.file == open.occasion.file,
-                Cause::Once => true,
-                cause => cause == open.occasion.cause,
-            });
-            let occasion = standing_for.map(|index| occasions.remove(index));
-            let is_fresh = open.started.is_none() && !open.occasion.cause.is_asked();
-            overtaken.extend(occasion.as_ref().filter(|next| !is_fresh && next.slot.is_some()).map(|_| &open.id));
-            let withdrawal = match &open.phase {
-                _ if !is_pending(open) || is_unsure(open) => continue,
-                _ if is_fresh && occasion.is_none() => Some("it is no longer due"),
-                _ if is_gone(open) && open.occasion.cause == Cause::Item => Some("its file is gone or changed"),
-                _ => superseded(open, record),
-            };
-            if let Some(reason) = withdrawal {
-                plan.steps.push((open.id.clone(), Event::Cancelled(Ended::because(id, reason))));
-            } else if open.retry_at().is_none_or(|at| at <= self.outlook.now || self.outlook.is_edited_since(open)) {
-                operations
-                    .push((open.id.clone(), occasion.filter(|_| is_fresh).unwrap_or_else(|| open.occasion.clone())));
-            }
-        }
-        if record.unknown().is_none() {
-            operations.extend(occasions.into_iter().map(|occasion| (next_id(id, record, &occasion), occasion)));
+        let mut calls = BTreeMap::new();
+        for call in items.calls(id) {
+            let verdict = self.outlook.verdict(call, items);
+            occasions.extend(matches!(verdict, Verdict::Due | Verdict::Held(_)).then(|| checkboxes::occasion(call)));
+            calls.insert(&call.checkbox.key, (call, verdict));
         }
 
-        for (operation, occasion) in operations {
-            let unlisted = sight.fault.as_ref().filter(|_| occasion.cause == Cause::Item && occasion.file.is_none());
-            let unlisted = unlisted.map(|fault| Hold::new(WorkState::Invalid, Check::State, fault));
-            match unlisted.map_or_else(|| self.prepare(&operation, &occasion), Err) {
-                Ok(due) => {
-                    match due.once_key.and_then(|key| record.done_keys.get(&key)).filter(|_| occasion.cause.is_asked())
-                    {
-                        Some(done) => {
-                            let reason = format!("operation {done} has done this already, and `once_per` allows one");
-                            plan.steps.push((operation, Event::Cancelled(Ended::because(id, reason))));
-                        }
-                        None if due.once_key.is_some_and(|key| record.done_keys.contains_key(&key)) => {}
-                        None => plan.due.push(Due {
-                            missed: missed.take_if(|missed| Some(missed.last) < occasion.slot),
-                            is_overtaken: overtaken.contains(&&operation),
-                            ..due
-                        }),
-                    }
+        let mut candidates = self.carry_on(&mut occasions, sight, items, &mut plan.steps);
+        let fresh = |occasion| Candidate { operation: next_id(id, record, &occasion), occasion, is_overtaken: false };
+        candidates.extend(occasions.into_iter().filter(|_| record.unknown().is_none()).map(fresh));
+
+        for Candidate { operation, occasion, is_overtaken } in candidates {
+            let call = occasion.key().and_then(|key| calls.get(key));
+            let prepared = match (occasion.cause, call, &sight.fault) {
+                (Cause::Item, _, Some(fault)) if occasion.file.is_none() => {
+                    Err(Hold::new(WorkState::Invalid, Check::State, fault))
                 }
-                Err(hold) => plan.steps.extend(hold.step(id, &operation, &occasion, self.state)),
+                (Cause::Checkbox, Some((_, Verdict::Held(hold))), _) => Err(hold.clone()),
+                _ => self.prepare(&operation, &occasion, call.map(|(call, _)| *call)),
+            };
+            let done = prepared.as_ref().ok().and_then(|due| record.done_keys.get(&due.once_key?));
+            match (prepared, done.map(once_per)) {
+                (Err(hold), _) => plan.steps.extend(hold.step(id, &operation, &occasion, self.state)),
+                (Ok(due), None) => plan.due.push(Due {
+                    missed: missed.take_if(|missed| Some(missed.last) < occasion.slot),
+                    is_overtaken,
+                    ..due
+                }),
+                (_, Some(reason)) if occasion.cause.is_asked() => {
+                    plan.steps.push((operation, Event::Cancelled(Ended::because(id, reason))))
+                }
+                (_, Some(reason)) if occasion.cause == Cause::Checkbox => plan.steps.extend(
+                    Hold::new(WorkState::Idle, Check::State, reason).step(id, &operation, &occasion, self.state),
+                ),
+                _ => {}
             }
         }
         plan
     }
 
+    /// The files and lines that it failed on, and that are no longer there.
+    fn forgotten(&self, sight: &Sight, items: &Items<'_>) -> Vec<Event> {
+        let (id, record) = (&self.intent.id, self.outlook.record);
+        let files = record.bad_items.iter().filter(|(_, failed)| sight.lacks(&failed.occasion));
+        let files = files.map(|(path, _)| Event::ItemGone(FileOf { intent: id.clone(), path: path.clone() }));
+        let lines = record.checkboxes.resting.values().filter(|last| last.head.seq <= items.seq);
+        let lines = lines.filter_map(|last| last.occasion.checkbox.as_deref()).filter(|checkbox| {
+            items.agenda.lines(id, &checkbox.key).open.is_empty() && !items.unsettled.contains(&checkbox.key.note)
+        });
+        files
+            .chain(
+                lines
+                    .map(|checkbox| Event::CheckboxGone(CheckboxOf { intent: id.clone(), checkbox: checkbox.clone() })),
+            )
+            .collect()
+    }
+
+    /// The open operations that are to go on. Each takes its occasion out of `occasions`, or is withdrawn in `steps`.
+    fn carry_on(
+        &self,
+        occasions: &mut Vec<Occasion>,
+        sight: &Sight,
+        items: &Items<'_>,
+        steps: &mut Vec<Step>,
+    ) -> Vec<Candidate> {
+        let (record, mut candidates) = (self.outlook.record, Vec::new());
+        for open in &record.open {
+            let occasion =
+                occasions.iter().position(|occasion| stands_for(open, occasion)).map(|index| occasions.remove(index));
+            let (cause, is_fresh) = (open.occasion.cause, open.started.is_none() && !open.occasion.cause.is_asked());
+            let is_unsure = sight.is_unsure(&open.occasion)
+                || open.occasion.key().is_some_and(|key| items.unsettled.contains(&key.note));
+            let withdrawal = match cause {
+                _ if !is_pending(open) || is_unsure => continue,
+                _ if (is_fresh || cause == Cause::Checkbox) && occasion.is_none() => Some("it is no longer due"),
+                Cause::Item if sight.lacks(&open.occasion) => Some("its file is gone or changed"),
+                _ => superseded(open, record),
+            };
+            if let Some(reason) = withdrawal {
+                steps.push((open.id.clone(), Event::Cancelled(Ended::because(&self.intent.id, reason))));
+            } else if open.retry_at().is_none_or(|at| at <= self.outlook.now || self.outlook.is_edited_since(open)) {
+                candidates.push(Candidate {
+                    operation: open.id.clone(),
+                    is_overtaken: !is_fresh && occasion.as_ref().is_some_and(|next| next.slot.is_some()),
+                    occasion: occasion
+                        .filter(|_| is_fresh || cause == Cause::Checkbox)
+                        .unwrap_or_else(|| open.occasion.clone()),
+                });
+            }
+        }
+        candidates
+    }
+
+    /// The operation for an agenda item, were it due.
+    pub fn for_call(&self, call: &Call) -> Result<Due, Hold> {
+        let occasion = checkboxes::occasion(call);
+        self.prepare(&next_id(&self.intent.id, self.outlook.record, &occasion), &occasion, Some(call))
+    }
+
     /// The operation that its trigger would make now. It serves to look at the inputs, and to try the gate.
     pub fn probe(&self) -> Result<Due, Hold> {
         let occasion = Cause::Change.into();
-        self.prepare(&next_id(&self.intent.id, self.outlook.record, &occasion), &occasion)
+        self.prepare(&next_id(&self.intent.id, self.outlook.record, &occasion), &occasion, None)
     }
 
     /// An operation without its caller's values, if its paths need none.
@@ -157,13 +211,15 @@ impl Planner<'_> {
             occasion,
             values,
             once_key: None,
+            item: None,
+            successor: None,
             handed: Ok(Vec::new()),
             missed: None,
             is_overtaken: false,
         })
     }
 
-    fn prepare(&self, operation: &OperationId, occasion: &Occasion) -> Result<Due, Hold> {
+    fn prepare(&self, operation: &OperationId, occasion: &Occasion, call: Option<&Call>) -> Result<Due, Hold> {
         let invalid = |reason: String| Hold::new(WorkState::Invalid, Check::Semantic, reason);
         let (contract, Outlook { record, now, .. }) = (&self.intent.contract, self.outlook);
         if !self.intent.enabled {
@@ -195,6 +251,8 @@ impl Planner<'_> {
             handed: edges::handed(&intent, self.state, self.marks_of, now),
             operation: operation.clone(),
             occasion: occasion.clone(),
+            item: call.map(|call| call.item.clone()),
+            successor: call.and_then(|call| self.outlook.successor(call)),
             missed: None,
             is_overtaken: false,
             intent,
@@ -223,44 +281,8 @@ impl Planner<'_> {
     }
 }
 
-/// For an intent that cannot run at all: what is to become of its open operations.
-pub fn stranded(id: &IntentId, record: &Record, state: &State) -> Vec<Step> {
-    let step = |open: &Operation| match record.removed {
-        true => Some((open.id.clone(), Event::Cancelled(Ended::because(id, "its intent is gone")))),
-        false if open.retry_at().is_some() => None,
-        false => Hold::new(WorkState::Invalid, Check::Semantic, "its intent is invalid").step(
-            id,
-            &open.id,
-            &open.occasion,
-            state,
-        ),
-    };
-    record.open.iter().filter(|open| is_pending(open)).filter_map(step).collect()
-}
-
-fn is_pending(operation: &Operation) -> bool {
-    matches!(operation.phase, Phase::Queued(_) | Phase::Held(_)) || operation.retry_at().is_some()
-}
-
-/// Why a later operation makes this one needless.
-fn superseded(open: &Operation, record: &Record) -> Option<&'static str> {
-    let caller = |operation: &Operation| {
-        operation.occasion.facts.as_ref().map(|facts| (facts.event, facts.first.intent.clone()))
-    };
-    let replaces = |later: &Operation| {
-        let (mine, theirs) = (&open.occasion, &later.occasion);
-        let is_same = if mine.cause.is_asked() {
-            mine.cause == theirs.cause
-        } else {
-            matches!(mine.cause, Cause::Once | Cause::Item) && theirs.cause == Cause::Request
-        };
-        later.head.seq > open.head.seq
-            && is_same
-            && (&mine.params, &mine.file) == (&theirs.params, &theirs.file)
-            && caller(open) == caller(later)
-    };
-    let is_waiting = matches!(open.phase, Phase::Held(_)) && open.started.is_none() || open.retry_at().is_some();
-    (is_waiting && record.open.iter().any(replaces)).then_some("a later request took its place")
+fn once_per(done: &OperationId) -> String {
+    format!("operation {done} has done this already, and `once_per` allows one")
 }
 
 /// The same in `status`, in a dry run and in the cycle, and never used twice: it follows from the intent's past.

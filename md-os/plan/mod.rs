@@ -1,8 +1,10 @@
 //! Deciding. Each function here maps a scanned workspace and the ledger's state to what should happen, with no I/O.
 
 mod changes;
+mod checkboxes;
 mod due;
 mod edges;
+mod open;
 mod recovery;
 mod requests;
 mod triggers;
@@ -15,7 +17,9 @@ use mdos_ledger::state::State;
 use mdos_ledger::{IntentId, text::clip};
 
 pub use changes::{changes, problems};
-pub use due::{Due, Plan, Planner, stranded};
+pub use checkboxes::{Items, Verdict};
+pub use due::{Due, Plan, Planner};
+pub use open::stranded;
 pub use recovery::{cut_short, recovery, retry_at};
 pub use requests::{calls, take_in};
 pub use triggers::{Outlook, Sight};
@@ -53,12 +57,15 @@ impl Hold {
             intent: intent.clone(),
             cause: occasion.cause,
             file: occasion.file.clone(),
+            checkbox: occasion.checkbox.clone(),
             state: self.state,
             check: self.check,
             reason: self.reason,
             closed,
         };
-        let is_new = open.is_none_or(|open| !matches!(&open.phase, Phase::Held(before) if *before == held));
+        // A line that has only moved up or down is no news.
+        let is_same = |before: &Held| Held { checkbox: held.checkbox.clone(), ..before.clone() } == held;
+        let is_new = open.is_none_or(|open| !matches!(&open.phase, Phase::Held(before) if is_same(before)));
         let is_one_too_many =
             open.is_none() && state.intents.get(intent).is_some_and(|record| record.open.len() >= MAX_OPEN);
         (is_new && !is_one_too_many).then(|| (operation.clone(), Event::Held(held)))

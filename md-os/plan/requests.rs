@@ -17,10 +17,15 @@ pub fn take_in(request: &Request, state: &State) -> Result<Vec<Step>, String> {
         Action::Run { intent, .. } if state.intents.get(intent).is_none_or(|record| record.removed) => {
             Err(format!("it asks for `{intent}`, and there is no such intent"))
         }
-        Action::Run { intent, params, item } => Ok(vec![requested(
+        Action::Run { intent, params, item, checkbox } => Ok(vec![requested(
             &request.id,
             intent,
-            Occasion { params: params.clone(), file: item.clone(), ..Cause::Request.into() },
+            Occasion {
+                params: params.clone(),
+                file: item.clone(),
+                checkbox: checkbox.clone(),
+                ..Cause::Request.into()
+            },
         )]),
         Action::Accept(file) => {
             let made = state.artifacts.get(&file.path).ok_or_else(|| format!("no intent made `{}`", file.path))?;

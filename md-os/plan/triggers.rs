@@ -36,12 +36,25 @@ pub struct Outlook<'a> {
 pub struct Sight {
     /// The digest of its inputs; `None` if they are not all to be had.
     pub inputs: Option<Digest>,
-    /// The files of its `each` that are still.
+    /// The files of its `each` that are still, by path.
     pub items: Vec<FileDigest>,
     /// Those that are there, and may still be being written.
     pub unsettled: BTreeSet<WorkPath>,
     /// Why some could not be listed.
     pub fault: Option<String>,
+}
+
+impl Sight {
+    pub fn is_unsure(&self, occasion: &Occasion) -> bool {
+        occasion.item().is_some_and(|item| self.unsettled.contains(&item.path))
+    }
+
+    /// Whether the file of `occasion` is gone or changed.
+    pub fn lacks(&self, occasion: &Occasion) -> bool {
+        let found = |item: &FileDigest| self.items.binary_search_by(|other| other.path.cmp(&item.path)).ok();
+        !self.is_unsure(occasion)
+            && occasion.item().is_some_and(|item| found(item).is_none_or(|index| self.items[index] != *item))
+    }
 }
 
 impl<'a> Outlook<'a> {

@@ -2,6 +2,8 @@
 
 mod append;
 mod replace;
+mod splice;
+mod tick;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -10,6 +12,8 @@ use mdos_ledger::event::{Committed, FileDigest, Move, Published, Withheld};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::{Digest, OperationId, WorkPath, disk};
 use mdos_workspace::layout::Layout;
+
+pub use tick::{Ticking, is_line_of};
 
 use crate::resolve::link_on_the_way;
 

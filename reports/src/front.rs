@@ -19,7 +19,11 @@ pub fn page(state: &State) -> String {
     let intents = standings.iter().filter(|(_, _, standing)| standing.needs_person);
     let intents =
         intents.map(|(id, _, standing)| [intent_link(id, ""), badge(standing.state), message(&standing.reason)]);
-    match files.chain(intents).collect::<Vec<_>>() {
+    let items = standings.iter().flat_map(|(id, record, standing)| {
+        let others = record.troubled_checkboxes().filter(|item| standing.operation.as_ref() != Some(&item.id));
+        others.map(|item| [intent_link(id, ""), badge(item.state()), message(&item.reason())])
+    });
+    match files.chain(intents).chain(items).collect::<Vec<_>>() {
         rows if rows.is_empty() => page.block("Nothing."),
         rows => page.table(["What", "State", "Why"], rows, MAX_ROWS),
     }

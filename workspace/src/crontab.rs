@@ -45,7 +45,7 @@ struct Context {
 type Loss = (String, String);
 
 pub fn import(name: &str, bytes: &[u8]) -> Result<Import, Diagnostic> {
-    let source = Source::decode(name, bytes)?;
+    let source = Source::decode(name, bytes)?.certain()?;
     let (mut import, mut context) = (Import::default(), Context::default());
     for (index, (start, line)) in lines(&source.text).enumerate() {
         let content = line.trim();

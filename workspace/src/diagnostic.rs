@@ -56,6 +56,12 @@ impl Diagnostic {
         Self { excerpt: Some(Box::new(excerpt)), ..Self::new(file, fault.cause, fault.fix) }
     }
 
+    /// For one that was made from a single line.
+    pub(crate) fn on_line(mut self, line: usize) -> Self {
+        self.excerpt.iter_mut().for_each(|excerpt| excerpt.line = line);
+        self
+    }
+
     /// As a compiler would put it: the excerpt, a caret, the cause and the fix. It has colour, for a stream to strip.
     pub fn render(&self) -> String {
         self.render_as(Level::ERROR)

@@ -6,6 +6,7 @@ use mdos_ledger::IntentId;
 
 use crate::diagnostic::{Fault, fault, suggest};
 use crate::glob::composed;
+use crate::source::Source;
 use crate::yaml::{Key, Node, Value};
 
 /// Keys that editors add to any note.
@@ -58,6 +59,28 @@ impl<'a> Fields<'a> {
         faults.into_iter().next().map_or(Ok(fields), Err)
     }
 
+    /// The values that rest on a guess at the file's encoding. Comments and editors' keys do not count.
+    pub fn guesses(&self, source: &Source) -> Option<Fault> {
+        let mut pending: Vec<_> = self.entries.iter().map(|entry| entry.2).collect();
+        while let Some(node) = pending.pop() {
+            let guess = match &node.value {
+                Value::Scalar { .. } => source.guess_in(node.span.clone()),
+                Value::List(items) => {
+                    pending.extend(items);
+                    None
+                }
+                Value::Map(pairs) => {
+                    pending.extend(pairs.iter().map(|(_, value)| value));
+                    pairs.iter().find_map(|(key, _)| source.guess_in(key.span.clone()))
+                }
+            };
+            if guess.is_some() {
+                return guess;
+            }
+        }
+        None
+    }
+
     /// A key with no value is absent: property editors leave such keys behind.
     pub fn get(&self, name: &str) -> Option<&'a Node> {
         self.entries.iter().find(|entry| entry.0 == name).map(|entry| entry.2).filter(|node| !node.is_null())
@@ -80,6 +103,13 @@ impl<'a> Fields<'a> {
 
 pub fn unsupported(span: &std::ops::Range<usize>, what: &str) -> Fault {
     fault(span, format!("`{what}` is not supported by this version of mdos"), "remove it")
+}
+
+/// The note's name, if `text` is a link such as `[[jobs/digest|the digest]]`.
+pub fn unlinked(text: &str) -> &str {
+    let Some(link) = text.strip_prefix("[[").and_then(|rest| rest.strip_suffix("]]")) else { return text };
+    let target = link.split(['|', '#']).next().unwrap_or_default();
+    target.rsplit('/').next().unwrap_or_default().trim().trim_end_matches(".md")
 }
 
 /// The value that `text` names, in any letter case.
@@ -133,7 +163,11 @@ impl Node {
     }
 
     pub fn intent_id(&self) -> Result<IntentId, Fault> {
-        IntentId::new(composed(self.text()?)).map_err(|cause| self.fault(cause, "choose another name"))
+        IntentId::new(composed(unlinked(self.text()?))).map_err(|cause| self.fault(cause, "choose another name"))
+    }
+
+    pub fn date(&self) -> Result<jiff::civil::Date, Fault> {
+        crate::dates::date(self.text()?).map_err(|cause| self.fault(cause, crate::dates::FIX))
     }
 
     pub fn duration(&self) -> Result<Duration, Fault> {
@@ -152,13 +186,15 @@ impl Node {
         }
     }
 
-    /// Reads each item of a list. A single value is a list of one.
+    /// Reads each item of a list. A single value is a list of one, and an item that an editor left blank is none.
     pub fn each<'a, T>(&'a self, read: impl FnMut(&'a Node) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
         match &self.value {
             Value::List(items) if items.len() > MAX_LIST_LENGTH => {
                 Err(self.fault(format!("this list has more than {MAX_LIST_LENGTH} items"), "use a glob or a folder"))
             }
-            Value::List(items) => items.iter().map(read).collect(),
+            Value::List(items) => {
+                items.iter().filter(|item| !item.is_null() || !item.span.is_empty()).map(read).collect()
+            }
             _ => std::iter::once(self).map(read).collect(),
         }
     }
@@ -169,7 +205,9 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     if text.parse::<f64>().is_ok() {
         return Err(format!("`{text}` has no unit"));
     }
-    let span = text.to_lowercase().parse::<jiff::Span>().ok();
+    let words =
+        text.split_whitespace().map(|word| word.trim_end_matches('.').to_lowercase()).filter(|word| word != "and");
+    let span = words.collect::<Vec<_>>().join(" ").parse::<jiff::Span>().ok();
     let length = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
     match length.and_then(|length| Duration::try_from(length).ok()) {
         Some(length) if length.as_millis() > 0 && length.as_secs() <= MAX_DAYS * 86_400 => Ok(length),

@@ -1,8 +1,11 @@
-//! Reads what people write (settings, intents, policies and manifests) into types, or says exactly what is wrong.
+//! Reads what people write (settings, intents, checkboxes, policies and manifests) into types, or says exactly what is wrong.
 
+pub mod agenda;
 pub mod append;
 pub mod crontab;
+pub mod dates;
 mod diagnostic;
+mod encoding;
 mod fields;
 pub mod glob;
 mod graph;
@@ -16,6 +19,7 @@ pub mod schedule;
 pub mod schema;
 pub mod settings;
 mod source;
+pub mod walk;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, nearest};

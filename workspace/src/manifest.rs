@@ -16,6 +16,11 @@ pub const SHELL: &str = "shell";
 /// Names that are kept for connectors inside the binary.
 pub const RESERVED: &[&str] = &["files", "http", "llm", "mcp", "agent"];
 
+/// The built-in connector that `name` is, in any letter case.
+pub fn built_in(name: &str) -> Option<&'static str> {
+    [SHELL].iter().chain(RESERVED).find(|known| known.eq_ignore_ascii_case(name)).copied()
+}
+
 const KEYS: Keys = Keys { known: &["mdos", "command", "needs", "effect", "basis", "with"], reserved: &["sha256"] };
 
 #[derive(Clone, Debug)]
@@ -33,12 +38,13 @@ impl Manifest {
         let source = Source::read(path, name).map_err(|diagnostic| vec![diagnostic])?;
         let mut faults = Vec::new();
         let (node, _) = note::split(&source.text).map_err(|fault| vec![source.explain(fault)])?;
-        let Some(node) = node else {
+        let Some(node) = node.map(|node| node.with_json_in(&["needs", "with"])) else {
             let fault =
                 fault(&(0..0), "a manifest has no front matter", "start it with `mdos: connector` and a `command`");
             return Err(vec![source.explain(fault)]);
         };
         let fields = Fields::collect(&node, &KEYS, true, &mut faults);
+        faults.extend(fields.guesses(&source));
         for (key, example) in [("mdos", "mdos: connector"), ("command", "command: [python3, ./program.py]")] {
             if fields.get(key).is_none() {
                 faults.push(node.fault(format!("`{key}` is missing"), format!("add `{example}`")));

@@ -1,24 +1,26 @@
-//! Walks a workspace for its intents. Nothing that it meets can stop it: what cannot be used is reported.
+//! Reads a workspace for its intents and checkboxes. Nothing that it meets can stop it: what cannot be used is reported.
 
-use std::collections::BTreeMap;
-use std::io::{self, Read};
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jiff::civil::Date;
 use mdos_ledger::{Digest, IntentId, WorkPath, disk};
-use walkdir::{DirEntry, WalkDir};
 
 use crate::Diagnostic;
+use crate::agenda::{self, Agenda, MAX_NOTE_BYTES, Vault};
 use crate::glob::Glob;
 use crate::intent::{self, Broken, Context, Intent};
-use crate::layout::{Layout, resolve};
+use crate::layout::Layout;
 use crate::manifest::{Manifest, RESERVED, SHELL};
 use crate::note::{self, FrontMatter};
 use crate::policy::Policy;
 use crate::source::{MAX_FILE_BYTES, Source, lossy, unreadable};
+use crate::walk::{Met, Walk};
 
 /// Most notes show within this many bytes that they are no intent.
-const PEEK_BYTES: u64 = 4096;
+const PEEK_BYTES: usize = 4096;
 
 /// A workspace at one moment.
 #[derive(Debug, Default)]
@@ -27,57 +29,42 @@ pub struct Workspace {
     /// The same intents, each after those that it takes inputs from.
     pub order: Vec<IntentId>,
     pub broken: Vec<Broken>,
+    pub agenda: Agenda,
     pub policy: Policy,
+    /// Where the links lead that bring notes in from elsewhere.
+    pub linked: BTreeSet<PathBuf>,
     /// Other files that cannot be used.
     pub problems: Vec<Diagnostic>,
 }
 
-pub fn scan(layout: &Layout, ignore: &[Glob], is_known: &dyn Fn(Digest) -> bool) -> Workspace {
+pub fn scan(layout: &Layout, ignore: &[Glob], today: Date, is_known: &dyn Fn(Digest) -> bool) -> Workspace {
     let mut workspace = Workspace { policy: Policy::load(layout), ..Workspace::default() };
     let manifests = manifests(layout, &mut workspace.problems);
     let context = Context { workspace: &layout.workspace, manifests: &manifests, is_known };
-    let name = |path: &Path| match path.strip_prefix(&layout.workspace).unwrap_or(path).to_string_lossy() {
-        name if name.is_empty() => path.display().to_string(),
-        name => name.into_owned(),
-    };
-    let wanted = |entry: &DirEntry| {
-        let passed_over = is_hidden(entry.path())
-            || entry.file_name() == "node_modules"
-            || layout.is_own(entry.path())
-            || entry.path() == layout.policies
-            || ignore.iter().any(|glob| glob.matches(&name(entry.path())));
-        entry.depth() == 0 || !passed_over
-    };
+    let vault = Arc::new(Vault::around(&layout.workspace));
+    workspace.problems.extend(vault.fault.clone());
+    workspace.agenda.vault = vault.clone();
+
+    let policies = layout.workspace.join("policies");
+    let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
     let mut found = Vec::new();
-    for entry in WalkDir::new(&layout.workspace).sort_by_file_name().into_iter().filter_entry(wanted) {
-        let entry = match entry {
-            Ok(entry) if entry.file_type().is_dir() || !is_note(entry.path()) => continue,
-            Ok(entry) => entry,
-            Err(error) if error.io_error().is_some_and(|error| error.kind() == io::ErrorKind::NotFound) => continue,
-            Err(error) => {
-                workspace.problems.push(unreadable(&name(error.path().unwrap_or(&layout.workspace)), &error.into()));
-                continue;
-            }
+    let linked = Walk { layout, ignore, skips: &skips }.run(&mut |path, met| {
+        let read = match met {
+            Met::File if is_note(path) => disk::optional(workspace.take_note(path, &context, &mut found)).map(drop),
+            Met::Unreadable(error) => Err(error),
+            _ => Ok(()),
         };
-        let (path, name) = (entry.path(), name(entry.path()));
-        // A link to a note of the workspace is that note, which runs under its own name and its own rows.
-        if !path.is_file() || entry.path_is_symlink() && resolve(path).starts_with(&layout.workspace) {
-            continue;
+        if let Err(error) = read {
+            let below = path.strip_prefix(&layout.workspace).ok().filter(|below| *below != Path::new(""));
+            workspace.problems.push(unreadable(&below.unwrap_or(path).to_string_lossy(), &error));
+            workspace.agenda.is_partial = true;
         }
-        match (disk::optional(is_addressed(path)), WorkPath::below(&layout.workspace, path)) {
-            (Ok(None | Some(false)), _) => {}
-            (Err(error), _) => workspace.problems.push(unreadable(&name, &error)),
-            (_, Err(cause)) => workspace.problems.push(Diagnostic::new(name, cause, "rename it")),
-            _ if is_conflict_copy(path) => workspace.problems.push(Diagnostic::new(
-                name,
-                "this is a sync tool's conflict copy of an intent, so it does not run",
-                "merge it, then delete it",
-            )),
-            (_, Ok(source)) => found.push(intent::read(&source, Source::read(path, &name), &context)),
-        }
-    }
+    });
+    workspace.linked = linked.into_iter().filter(|real| real.is_dir() || is_note(real)).collect();
     workspace.admit(found);
     workspace.link(layout);
+    workspace.agenda.items.sort_by(|one, other| one.note.cmp(&other.note));
+    workspace.agenda.link(&workspace.intents, &workspace.broken, today);
     workspace
 }
 
@@ -102,6 +89,36 @@ pub fn examine(layout: &Layout, path: &Path, name: &str) -> Vec<Diagnostic> {
 }
 
 impl Workspace {
+    fn take_note(
+        &mut self,
+        path: &Path,
+        context: &Context<'_>,
+        found: &mut Vec<Result<Intent, Broken>>,
+    ) -> io::Result<()> {
+        let bytes = disk::read(path, MAX_NOTE_BYTES)?;
+        let name = path.strip_prefix(context.workspace).unwrap_or(path).to_string_lossy();
+        let (is_intent, note) = (is_addressed(&bytes), WorkPath::below(context.workspace, path));
+        let items = match note.clone().or_else(|_| WorkPath::new("?")) {
+            Ok(note) if !self.agenda.vault.seems_template(&name) => agenda::items(&note, &bytes, &self.agenda.vault),
+            _ => Vec::new(),
+        };
+        let (cause, fix) = match note {
+            Err(cause) => (cause, "rename it"),
+            _ if is_conflict_copy(path) => {
+                ("this is a sync tool's conflict copy, so nothing in it runs", "merge it, then delete it")
+            }
+            Ok(note) => {
+                found.extend(is_intent.then(|| intent::read(&note, Source::limited(&name, &bytes), context)));
+                self.agenda.items.extend(items.into_iter().map(Arc::new));
+                return Ok(());
+            }
+        };
+        if is_intent || items.iter().any(agenda::Item::asks) {
+            self.problems.push(Diagnostic::new(name, cause, fix));
+        }
+        Ok(())
+    }
+
     /// Sorts intents into sound and broken. All that share an id are broken.
     fn admit(&mut self, found: Vec<Result<Intent, Broken>>) {
         let names = |one: &Result<Intent, Broken>| match one {
@@ -135,15 +152,14 @@ impl Intent {
     }
 }
 
-fn is_addressed(path: &Path) -> io::Result<bool> {
-    let (mut file, mut bytes) = (disk::open(path)?, Vec::with_capacity(PEEK_BYTES as usize));
-    let whole = (file.by_ref().take(PEEK_BYTES).read_to_end(&mut bytes)? as u64) < PEEK_BYTES;
-    let (mut text, _) = lossy(&bytes);
-    if !whole && matches!(note::front_matter(&text), FrontMatter::Unclosed(_)) {
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        (text, _) = lossy(&bytes);
+fn is_addressed(bytes: &[u8]) -> bool {
+    let start = |length: usize| lossy(&bytes[..length.min(bytes.len())]).0;
+    match start(PEEK_BYTES) {
+        text if bytes.len() > PEEK_BYTES && matches!(note::front_matter(&text), FrontMatter::Unclosed(_)) => {
+            note::addresses_mdos(&start(MAX_FILE_BYTES as usize))
+        }
+        text => note::addresses_mdos(&text),
     }
-    Ok(note::addresses_mdos(&text))
 }
 
 fn manifests(layout: &Layout, problems: &mut Vec<Diagnostic>) -> BTreeMap<String, Result<Manifest, Vec<Diagnostic>>> {

@@ -28,7 +28,7 @@ impl Schema {
 
     /// Reads a JSON or YAML file.
     pub(crate) fn load(path: &Path, name: &str) -> Result<Self, crate::Diagnostic> {
-        let source = Source::read(path, name)?;
+        let source = Source::read(path, name)?.certain()?;
         if let Ok(json) = serde_json::from_str(&source.text) {
             return Ok(Self(json));
         }

@@ -31,9 +31,10 @@ pub struct Settings {
 impl Settings {
     pub fn load(root: &Path) -> Result<Self, Vec<Diagnostic>> {
         let source = Source::read(&root.join(FILE_NAME), FILE_NAME).map_err(|diagnostic| vec![diagnostic])?;
-        let node = yaml::parse(&source.text, 0..source.text.len()).map_err(|fault| vec![source.explain(fault)])?;
+        let node = yaml::parse(&source.text, unfenced(&source.text)).map_err(|fault| vec![source.explain(fault)])?;
         let mut faults = Vec::new();
         let fields = Fields::collect(&node, &KEYS, false, &mut faults);
+        faults.extend(fields.guesses(&source));
         let owned = |node: &Node| node.text().map(str::to_owned);
         let settings = Self {
             workspace: fields.take("workspace", &mut faults, owned),
@@ -48,6 +49,14 @@ impl Settings {
         };
         if faults.is_empty() { Ok(settings) } else { Err(source.explain_all(faults)) }
     }
+}
+
+/// Settings that were pasted from a page may have come with their code fence.
+fn unfenced(text: &str) -> std::ops::Range<usize> {
+    let inside = text.trim_end().strip_suffix("```").filter(|inside| inside.trim_start().starts_with("```"));
+    inside
+        .and_then(|inside| Some(inside.find("```").and_then(|at| Some(at + inside[at..].find('\n')?))?..inside.len()))
+        .unwrap_or(0..text.len())
 }
 
 pub(crate) fn timezone(node: &Node) -> Result<TimeZone, Fault> {

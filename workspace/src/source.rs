@@ -1,11 +1,12 @@
 //! Turns a file's bytes into text, so that the way it was saved changes nothing after this point.
 
+use std::ops::Range;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8};
 use mdos_ledger::disk;
 
 use crate::diagnostic::{Diagnostic, Fault, fault};
+use crate::encoding::Decoded;
 
 /// For settings, intents, policies, manifests and schemas.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -16,6 +17,8 @@ pub struct Source {
     pub name: String,
     /// With `\n` for every line ending, and no byte order mark.
     pub text: String,
+    /// It is not valid UTF-8, so what it has beyond ASCII is a guess.
+    is_guessed: bool,
 }
 
 impl Source {
@@ -24,14 +27,27 @@ impl Source {
         Self::decode(name, &bytes)
     }
 
+    /// For a note that was read whole before it showed itself to be an intent.
+    pub fn limited(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
+        disk::within(bytes.len() as u64, MAX_FILE_BYTES).map_err(|error| unreadable(name, &error))?;
+        Self::decode(name, bytes)
+    }
+
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
-        let (text, damaged) = lossy(bytes);
-        let source = Self { name: name.to_owned(), text };
-        // Guessing a code page could change a script or a path without a word.
-        match source.text.find(|c| c == '\0' || (damaged && c == char::REPLACEMENT_CHARACTER)) {
-            Some(at) => Err(source.explain(fault(&(at..at + 3), "the file is not UTF-8 text", "save it as UTF-8"))),
-            None => Ok(source),
-        }
+        let (text, is_guessed) = lossy(bytes);
+        let source = Self { name: name.to_owned(), text, is_guessed };
+        source.text.find('\0').map(|at| source.explain(not_text(at))).map_or(Ok(source), Err)
+    }
+
+    /// A guess does no harm in prose. In `span` it could change a script or a path without a word.
+    pub fn guess_in(&self, span: Range<usize>) -> Option<Fault> {
+        let text = self.text.get(span.clone()).filter(|_| self.is_guessed)?;
+        text.find(|c: char| !c.is_ascii() && !c.is_whitespace()).map(|at| not_text(span.start + at))
+    }
+
+    /// For a file that has no prose.
+    pub fn certain(self) -> Result<Self, Diagnostic> {
+        self.guess_in(0..self.text.len()).map(|fault| self.explain(fault)).map_or(Ok(self), Err)
     }
 
     pub fn explain(&self, fault: Fault) -> Diagnostic {
@@ -44,11 +60,15 @@ impl Source {
     }
 }
 
-/// The text, and whether any bytes had to be replaced.
+pub fn not_text(at: usize) -> Fault {
+    fault(&(at..at + 3), "the file is not UTF-8 text", "save it as UTF-8")
+}
+
+/// The text, and whether any of it is a guess.
 pub fn lossy(bytes: &[u8]) -> (String, bool) {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-    let (text, damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    (if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }, damaged)
+    let decoded = Decoded::new(bytes);
+    let (is_guessed, text) = (decoded.has_guess(&(0..usize::MAX)), decoded.text);
+    (if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }, is_guessed)
 }
 
 pub fn unreadable(name: &str, error: &std::io::Error) -> Diagnostic {

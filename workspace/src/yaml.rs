@@ -1,6 +1,7 @@
 //! YAML as a tree that remembers where each node was written. A scalar stays text until a reader asks for a type, so
 //! `id: no` and `id: 007` are what they look like.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -32,16 +33,17 @@ pub struct Key {
 
 /// Parses `text[range]`. Spans count from the start of `text`.
 pub fn parse(text: &str, range: Range<usize>) -> Result<Node, Fault> {
-    let yaml = &text[range.clone()];
+    let (yaml, lost) = with_plain_spaces(&text[range.clone()]);
+    let place = |at: usize| range.start + at + lost.partition_point(|&space| space < at);
     let mut document = None;
     let mut open: Vec<(Range<usize>, Vec<Node>)> = Vec::new();
-    for item in Parser::new_from_str(yaml) {
+    for item in Parser::new_from_str(&yaml) {
         let (event, span) = item.map_err(|error| {
-            let at = range.start + error.marker().byte_offset().unwrap_or_default();
+            let at = place(error.marker().byte_offset().unwrap_or_default());
             fault(&(at..at + 1), format!("this is not valid YAML: {}", error.info()), syntax_fix(text, at))
         })?;
         let span = span.byte_range().unwrap_or_default();
-        let span = range.start + span.start..range.start + span.end;
+        let span = place(span.start)..place(span.end);
         let node = match event {
             Event::Scalar { tag: Some(_), .. } => {
                 return Err(fault(
@@ -80,6 +82,40 @@ pub fn parse(text: &str, range: Range<usize>) -> Result<Node, Fault> {
         }
     }
     Ok(document.unwrap_or(Node { span: range, value: Value::Map(Vec::new()) }))
+}
+
+/// Pages and word processors put no-break spaces where YAML needs plain ones. Those inside a value stay. The second
+/// result has an offset for each byte that the text lost.
+fn with_plain_spaces(yaml: &str) -> (Cow<'_, str>, Vec<usize>) {
+    let is_odd = |c: char| c.is_whitespace() && !c.is_ascii();
+    if yaml.is_ascii() {
+        return (yaml.into(), Vec::new());
+    }
+    let (mut plain, mut lost, mut brackets) = (String::new(), Vec::new(), 0u32);
+    for line in yaml.split_inclusive('\n') {
+        let (mut in_gap, mut has_key, mut quote) = (true, false, None);
+        let content = line.trim_end().len();
+        for (at, c) in line.char_indices() {
+            let rest = &line[at + c.len_utf8()..];
+            let ends_value = at >= content || rest.starts_with('#') || brackets > 0 && rest.starts_with([']', '}']);
+            if is_odd(c) && quote.is_none() && (in_gap || ends_value) {
+                lost.extend(std::iter::repeat_n(plain.len(), c.len_utf8() - 1));
+                plain.push(' ');
+                continue;
+            }
+            plain.push(c);
+            match c {
+                _ if quote.is_some() => quote = quote.filter(|quote| *quote != c),
+                '"' | '\'' if in_gap => (quote, in_gap) = (Some(c), false),
+                '[' | '{' if in_gap => brackets += 1,
+                ']' | '}' => (brackets, in_gap) = (brackets.saturating_sub(1), false),
+                ':' if brackets > 0 || !has_key => (has_key, in_gap) = (true, true),
+                ',' => in_gap = brackets > 0,
+                _ => in_gap &= matches!(c, ' ' | '-'),
+            }
+        }
+    }
+    (plain.into(), lost)
 }
 
 fn syntax_fix(text: &str, at: usize) -> String {
@@ -122,6 +158,45 @@ fn pair_up(nodes: Vec<Node>) -> Result<Value, Fault> {
 impl Node {
     pub fn is_null(&self) -> bool {
         matches!(&self.value, Value::Scalar { text, quoted: false } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    /// Obsidian's property editor shows a nested value as JSON, and once that is edited saves it as text. Under `keys`,
+    /// such text is read as what it spells.
+    pub fn with_json_in(mut self, keys: &[&str]) -> Self {
+        if let Value::Map(pairs) = &mut self.value {
+            for (_, node) in pairs.iter_mut().filter(|(key, _)| keys.contains(&&*key.name.to_lowercase())) {
+                match &mut node.value {
+                    Value::List(items) => items.iter_mut().for_each(Self::unquote),
+                    _ => node.unquote(),
+                }
+            }
+        }
+        self
+    }
+
+    fn unquote(&mut self) {
+        if let Value::Scalar { text, quoted: true } = &self.value
+            && matches!(serde_json::from_str(text), Ok(Json::Object(_) | Json::Array(_)))
+            && (text.contains('"') || text == "{}")
+            && let Ok(mut node) = parse(text, 0..text.len())
+        {
+            node.point_at(&self.span);
+            *self = node;
+        }
+    }
+
+    fn point_at(&mut self, span: &Range<usize>) {
+        self.span = span.clone();
+        match &mut self.value {
+            Value::Scalar { .. } => {}
+            Value::List(items) => items.iter_mut().for_each(|item| item.point_at(span)),
+            Value::Map(pairs) => {
+                for (key, value) in pairs {
+                    key.span = span.clone();
+                    value.point_at(span);
+                }
+            }
+        }
     }
 
     /// For values that mdos only passes on: schemas, and the settings of a connector.

@@ -11,10 +11,12 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Finished, Job};
+use crate::{Exit, Finished, Job};
 
 /// The name under which the binary must call [`serve`].
 pub const PROGRAM_NAME: &str = "warden-of-jobs";
@@ -36,13 +38,27 @@ impl Warden {
     }
 
     /// An error means that the warden is lost, and with it all knowledge of the job. The job is dead even then.
-    pub fn run(&mut self, job: &Job) -> io::Result<Finished> {
-        if let Ok(Some(finished)) = send(self.channel.get_ref(), job).and_then(|()| receive(&mut self.channel)) {
+    pub fn run(&mut self, job: &Job, must_stop: &dyn Fn() -> bool) -> io::Result<Finished> {
+        if let Ok(Some(finished)) = send(self.channel.get_ref(), &Some(job)).and_then(|()| self.wait(must_stop)) {
             return Ok(finished);
         }
         self.process.kill().and_then(|()| self.process.wait())?;
         reap::orphans()?;
         Err(io::Error::other("the process that watched it was killed"))
+    }
+
+    fn wait(&mut self, must_stop: &dyn Fn() -> bool) -> io::Result<Option<Finished>> {
+        let tick = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        while matches!(
+            poll(&mut [PollFd::new(self.channel.get_ref(), PollFlags::IN)], Some(&tick)),
+            Ok(0) | Err(Errno::INTR)
+        ) {
+            if must_stop() {
+                send(self.channel.get_ref(), &None::<Job>)?;
+                break;
+            }
+        }
+        receive(&mut self.channel)
     }
 }
 
@@ -58,8 +74,16 @@ pub fn serve() -> io::Result<()> {
     crate::sandbox::outlive_cycle();
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let mut channel = BufReader::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
-    while let Some(job) = receive(&mut channel)? {
-        send(channel.get_ref(), &watch::run(&job, channel.get_ref())?)?;
+    // A `None` stops the job before it, if that still runs. Read along with that job, it has done so already.
+    while let Some(order) = receive::<Option<Job>>(&mut channel)? {
+        let finished = match order {
+            None => continue,
+            Some(_) if !channel.buffer().is_empty() => {
+                Finished { exit: Exit::Stopped, reply: None, log: String::new() }
+            }
+            Some(job) => watch::run(&job, channel.get_ref())?,
+        };
+        send(channel.get_ref(), &finished)?;
     }
     Ok(())
 }

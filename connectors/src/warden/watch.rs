@@ -31,22 +31,19 @@ pub fn run(job: &Job, cycle: &UnixStream) -> io::Result<Finished> {
             return Ok(Finished { exit: Exit::NotStarted(error.to_string()), reply: None, log: String::new() });
         }
     };
-    let in_time = watch(&child, &mut pipes, job, cycle);
+    let cut_short = watch(&child, &mut pipes, job, cycle);
     // The child is not reaped yet, so its id still names its group and no other.
     let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     let status = child.wait();
     reap::descendants()?;
-    let (in_time, status) = (in_time?, status?);
+    let (cut_short, status) = (cut_short?, status?);
 
     for pipe in &mut pipes {
         while pipe.drain()? {}
     }
     let [log, reply] = pipes.map(|pipe| pipe.capture);
-    let exit = match status.code() {
-        _ if !in_time => Exit::TimedOut(job.time),
-        Some(code) => Exit::Code(code),
-        None => Exit::Signal(status.signal().unwrap_or_default()),
-    };
+    let exit = cut_short
+        .unwrap_or_else(|| status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code));
     Ok(Finished { exit, reply: reply.is_whole().then(|| reply.into_text()), log: log.into_text() })
 }
 
@@ -84,8 +81,8 @@ fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
     )
 }
 
-/// Whether the child ended within its time.
-fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: &UnixStream) -> io::Result<bool> {
+/// Why the child must be killed, unless it has ended. The cycle stops it by saying anything, or by dying.
+fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: &UnixStream) -> io::Result<Option<Exit>> {
     let deadline = Instant::now() + job.time;
     let exited = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
@@ -97,10 +94,8 @@ fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: &UnixStream) ->
             Err(error) => return Err(error.into()),
         }
         let ready: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
-        if ready[1] {
-            return Err(io::Error::other("the cycle is gone"));
-        } else if ready[0] {
-            return Ok(true);
+        if ready[0] || ready[1] {
+            return Ok((!ready[0]).then_some(Exit::Stopped));
         }
         for (pipe, _) in
             pipes.iter_mut().filter(|pipe| pipe.reader.is_some()).zip(&ready[2..]).filter(|(_, ready)| **ready)
@@ -108,7 +103,7 @@ fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: &UnixStream) ->
             pipe.drain()?;
         }
     }
-    Ok(false)
+    Ok(Some(Exit::TimedOut(job.time)))
 }
 
 impl Pipe {

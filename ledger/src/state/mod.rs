@@ -1,5 +1,6 @@
 //! The one fold. A live cycle, `status` and `replay` all learn what is so by applying entries to a [`State`].
 
+mod checkboxes;
 mod record;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::Offset;
 
+pub use checkboxes::{Checkboxes, Debt, Proposals, Tick};
 pub use record::{Call, Marks, Record, Standing};
 
 use crate::chain::{End, Ledger, Untrusted};
@@ -35,6 +37,9 @@ pub struct State {
     pub artifacts: BTreeMap<WorkPath, Provenance>,
     /// The notes to which an intent has added text.
     pub appended: BTreeMap<WorkPath, BTreeSet<IntentId>>,
+    pub proposals: Proposals,
+    /// The operation and the note of the latest tick, whose drafts a crash may have left.
+    pub last_tick: Option<(OperationId, WorkPath)>,
     /// What newly needed a person, oldest first.
     pub alerts: VecDeque<Alert>,
     /// The entry with which the latest session began.
@@ -146,6 +151,28 @@ impl State {
                 self.record(&gone.intent).bad_items.remove(&gone.path);
                 None
             }
+            Event::Ticked(ticked) => {
+                self.record(&ticked.intent).checkboxes.tick(&ticked.checkbox, entry);
+                self.last_tick = Some((entry.trace.clone(), ticked.checkbox.key.note.clone()));
+                let reason = format!(
+                    "a save crossed with a tick, and is kept as {}",
+                    crate::objects::Objects::name(*ticked.displaced.first()?)
+                );
+                note(Subject::File(ticked.checkbox.key.note.to_string()), WorkState::Waiting, &reason)
+                    .map(|outcome| Outcome { needs_person: true, ..outcome })
+            }
+            Event::Moved(moved) => {
+                self.record(&moved.intent).checkboxes.follow(&moved.from, &moved.to);
+                let reason = format!(
+                    "{}:{}: it is done already, and was moved here from {}",
+                    moved.to.key.note, moved.to.line, moved.from.note
+                );
+                note(Subject::Intent(moved.intent.clone()), WorkState::Idle, &reason)
+            }
+            Event::CheckboxGone(gone) => {
+                self.record(&gone.intent).checkboxes.resting.remove(&gone.checkbox.key);
+                None
+            }
             event => self.advance(entry, event, at),
         }?;
         if outcome.operation.is_none() && outcome.needs_person {
@@ -247,7 +274,7 @@ impl State {
         let flagged = &mut self.record(intent).flagged;
         if !needs_person {
             *flagged = flagged.filter(|_| !matches!(operation.state(), WorkState::Done | WorkState::Idle));
-        } else if (flagged.replace(state) != Some(state) || cause == Cause::Item)
+        } else if (flagged.replace(state) != Some(state) || matches!(cause, Cause::Item | Cause::Checkbox))
             && !matches!(cause, Cause::Attention | Cause::Accept)
         {
             // Two intents that listen for trouble must not keep each other running.
@@ -264,6 +291,7 @@ impl State {
                 return;
             };
             let (path, intent) = (artifact.path.clone(), operation.intent.clone());
+            self.proposals.note(artifact, &intent);
             if artifact.append.is_some() {
                 self.appended.entry(path).or_default().insert(intent);
             } else {

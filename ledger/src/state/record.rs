@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 
+use super::Checkboxes;
 use crate::event::{Counted, Event, Invalid, Seen, WorkState};
 use crate::line::Entry;
 use crate::occasion::{Alert, Cause, Facts, Signal};
@@ -46,6 +47,7 @@ pub struct Record {
     pub items: BTreeSet<(WorkPath, Digest)>,
     /// Files on which it failed, while they are there.
     pub bad_items: BTreeMap<WorkPath, Operation>,
+    pub checkboxes: Checkboxes,
     /// The operation that was `done` for each value of `once_per`.
     pub done_keys: BTreeMap<Digest, OperationId>,
     /// Handlers that are owed a call.
@@ -109,7 +111,12 @@ impl Record {
     }
 
     pub(super) fn rename(&mut self, id: &IntentId) {
-        let finished = self.history.iter_mut().map(|(_, operation)| operation).chain(self.bad_items.values_mut());
+        let finished = self
+            .history
+            .iter_mut()
+            .map(|(_, operation)| operation)
+            .chain(self.bad_items.values_mut())
+            .chain(self.checkboxes.resting.values_mut());
         for operation in self.open.iter_mut().chain(finished).chain(&mut self.last_run) {
             operation.intent = id.clone();
         }
@@ -126,6 +133,7 @@ impl Record {
         let is_run = operation.started.is_some() && operation.occasion.cause != Cause::Accept;
         match (event, &operation.phase) {
             (Event::Started(_), _) => {
+                self.checkboxes.start(&operation);
                 self.marks.last_slot = self.marks.last_slot.max(operation.occasion.slot);
                 self.marks.seq = entry.head.seq;
                 let facts = operation.occasion.facts.as_ref().filter(|facts| facts.event == Signal::Attention);
@@ -163,6 +171,7 @@ impl Record {
             self.open.remove(index);
             self.last_closed = entry.head.seq;
             if is_run {
+                self.checkboxes.close(&operation, at.date());
                 self.marks.runs += 1;
                 self.last_run = Some(operation.clone());
             }
@@ -220,10 +229,21 @@ impl Record {
             WorkState::Cancelled => operation.started.is_some(),
             // A file that it failed on speaks through `bad_items`, and only while it is there.
             state if operation.occasion.item().is_some() && operation.started.is_some() => !state.is_trouble(),
+            state if state.is_trouble() && operation.occasion.cause == Cause::Checkbox => operation
+                .occasion
+                .key()
+                .and_then(|key| self.checkboxes.resting.get(key))
+                .is_some_and(|resting| resting.id == operation.id),
             state => operation.occasion.cause != Cause::Accept || state == WorkState::Done,
         });
         let newest = self.open.iter().chain(finished).max_by_key(|operation| operation.head.seq);
         self.unknown().or(running).or(self.bad_items.values().next()).or(held_item).or(newest)
+    }
+
+    /// The operations of its agenda items that need a person.
+    pub fn troubled_checkboxes(&self) -> impl Iterator<Item = &Operation> {
+        let open = self.open.iter().filter(|open| open.occasion.checkbox.is_some());
+        open.chain(self.checkboxes.resting.values()).filter(|operation| operation.needs_person())
     }
 
     pub fn source(&self) -> Option<&WorkPath> {

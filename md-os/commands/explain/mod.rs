@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use account::{Account, Answer, Meant};
 
-use super::{find_intent, status};
+use super::{find_intent, is_place, status};
 use crate::cycle::{self, Setting};
 use crate::exit::Exit;
 use crate::root::Root;
@@ -30,7 +30,20 @@ pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
             let ready = ready.iter().any(|due| due.intent.id == *intent);
             (Some(intent.clone()), Some(status::standing(&setting, &rehearsal, intent, record, ready)), ready)
         }
-        Err(_) => (None, None, false),
+        Err(_) => {
+            let is_named = |row: &status::Row| {
+                row.source.as_ref().zip(row.line).is_some_and(|(note, line)| is_place(id, note, line))
+            };
+            match status::rows(&setting, &rehearsal).into_iter().find(is_named) {
+                Some(status::Row { intent: None, reason, .. }) => anyhow::bail!("{id}: {reason}"),
+                Some(status::Row { intent, operation, state, reason, source, line, .. }) => {
+                    let mut items = ready.iter().filter_map(|due| due.item.as_ref());
+                    let cleared = items.any(|item| (Some(&item.note), Some(item.line)) == (source.as_ref(), line));
+                    (intent, Some(Standing { operation, ..Standing::bare(state, &reason) }), cleared)
+                }
+                None => (None, None, false),
+            }
+        }
     };
     let wanted = standing.as_ref().map_or_else(|| OperationId::new(id).ok(), |standing| standing.operation.clone());
     let (recorded, entries) =
@@ -96,6 +109,7 @@ fn print(root: &Root, Account { intent, request, execution, operation, evidence 
             .slot
             .map(|slot| slot.to_string())
             .or(occasion.file.as_ref().map(|file| file.path.to_string()))
+            .or(occasion.checkbox.as_ref().map(|item| format!("{}:{} ({})", item.key.note, item.line, item.text)))
             .or(caller);
         format!("cause: {} {}", occasion.cause, about.unwrap_or_default()).trim_end().to_owned()
     }));

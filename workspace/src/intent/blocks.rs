@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::diagnostic::{Fault, fault, nearest};
 use crate::fields::{unsupported, word};
 use crate::note;
+use crate::source::Source;
 
 words! {
     Language {
@@ -45,8 +46,8 @@ pub struct Body {
     pub title: Option<String>,
 }
 
-pub fn read(text: &str, start: usize, faults: &mut Vec<Fault>) -> Body {
-    let mut body = Body::default();
+pub fn read(source: &Source, start: usize, faults: &mut Vec<Fault>) -> Body {
+    let (text, mut body) = (&*source.text, Body::default());
     let (mut prose_from, mut counted_to, mut comment_marks) = (start, start, 0);
     let mut events = Parser::new(&text[start..]).into_offset_iter();
     while let Some((event, span)) = events.next() {
@@ -62,7 +63,10 @@ pub fn read(text: &str, start: usize, faults: &mut Vec<Fault>) -> Body {
                 comment_marks += text[counted_to..span.start].matches("%%").count();
                 counted_to = span.end;
                 match body.add(&info, code, text, &span, comment_marks % 2 == 1) {
-                    Ok(true) => body.prose += &text[std::mem::replace(&mut prose_from, span.end)..span.start],
+                    Ok(true) => {
+                        body.prose += &text[std::mem::replace(&mut prose_from, span.end)..span.start];
+                        faults.extend(source.guess_in(span));
+                    }
                     Ok(false) => {}
                     Err(fault) => faults.push(fault),
                 }

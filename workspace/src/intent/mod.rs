@@ -4,6 +4,7 @@ mod blocks;
 mod files;
 mod fill;
 mod params;
+mod phrases;
 mod read;
 mod timing;
 
@@ -18,6 +19,7 @@ pub use blocks::{Block, Blocks, Language};
 pub use files::{Edge, Inputs, Needs, Output};
 pub use fill::{Values, any_filling};
 pub use params::Parameters;
+pub use phrases::Phrases;
 pub(crate) use read::{Context, is_variable_name, read};
 pub use timing::{Stop, Timing};
 
@@ -66,6 +68,8 @@ pub struct Contract {
     pub with: Option<serde_json::Map<String, serde_json::Value>>,
     #[serde(skip_serializing_if = "Parameters::is_empty")]
     pub params: Parameters,
+    #[serde(skip_serializing_if = "Phrases::is_empty")]
+    pub handles: Phrases,
     #[serde(skip_serializing_if = "Inputs::is_empty")]
     pub inputs: Inputs,
     #[serde(skip_serializing_if = "Vec::is_empty")]

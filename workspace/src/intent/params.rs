@@ -7,6 +7,7 @@ use mdos_ledger::text::clip;
 use mdos_ledger::words;
 use serde::Serialize;
 
+use super::Phrases;
 use crate::diagnostic::{Fault, fault, suggest};
 use crate::fields::{Fields, Keys, word};
 use crate::schema::Schema;
@@ -14,6 +15,7 @@ use crate::yaml::{Node, Value};
 
 /// A value travels in an environment variable, and Linux refuses one over 128 KiB.
 const MAX_VALUE_BYTES: usize = 64 << 10;
+const MAX_PARAMETERS: usize = 100;
 const KEYS: Keys = Keys {
     known: &["type", "default", "required", "description", "enum", "pattern", "minimum", "maximum"],
     reserved: &[],
@@ -74,6 +76,30 @@ impl Parameters {
         Ok(params)
     }
 
+    /// A name in a phrase needs no declaring: it is then text. An error is a cause and its fix.
+    pub(super) fn adopt(&mut self, handles: &Phrases) -> Result<(), (String, String)> {
+        let names = handles.names();
+        let unused: Vec<_> = self.0.keys().filter(|known| !names.contains_key(known)).cloned().collect();
+        for (name, required) in names {
+            let clashing = self.0.keys().find(|known| *known != name && known.eq_ignore_ascii_case(name));
+            let meant =
+                clashing.map(String::as_str).or_else(|| crate::nearest(name, unused.iter().map(String::as_str)));
+            if let Some(meant) = meant.filter(|_| !self.0.contains_key(name)) {
+                return Err((format!("there is no parameter `{name}`"), format!("did you mean `{meant}`?")));
+            }
+            self.0.entry(name.clone()).or_insert(Parameter {
+                kind: Kind::String,
+                required,
+                default: None,
+                limits: None,
+            });
+            if self.0.len() > MAX_PARAMETERS {
+                return Err(("there are more than 100 parameters".into(), "use fewer names".into()));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn read(node: &Node) -> Result<Self, Fault> {
         let mut parameters = BTreeMap::<String, Parameter>::new();
         for (key, value) in node.pairs()? {
@@ -83,7 +109,7 @@ impl Parameters {
             if let Some(other) = parameters.keys().find(|other| other.eq_ignore_ascii_case(&key.name)) {
                 return Err(fault(&key.span, format!("this and `{other}` would share one variable"), "rename one"));
             }
-            if parameters.len() == 100 {
+            if parameters.len() == MAX_PARAMETERS {
                 return Err(fault(&key.span, "there are more than 100 parameters", "pass the rest in an input file"));
             }
             parameters.insert(key.name.clone(), Parameter::read(value)?);

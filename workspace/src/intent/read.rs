@@ -7,11 +7,11 @@ use mdos_ledger::event::{Effect, When};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 
-use super::{Broken, Budget, Contract, Inputs, Intent, Needs, Output, Parameters, Timing, blocks, fill};
+use super::{Broken, Budget, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, blocks, fill};
 use crate::diagnostic::{Diagnostic, Fault, fault, suggest};
 use crate::fields::{Fields, Keys, unsupported};
 use crate::glob::composed;
-use crate::manifest::{Manifest, RESERVED, SHELL};
+use crate::manifest::{Manifest, RESERVED, SHELL, built_in};
 use crate::note;
 use crate::source::Source;
 use crate::yaml::Node;
@@ -21,12 +21,12 @@ const KEYS: Keys = Keys {
     known: &[
         "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
         "budget", "verify", "enabled", "env", "schedule", "timezone", "catch_up", "each", "move_to", "once_per", "stop",
-        "on_failure", "on_recovery", "overdue", "record", "priority", "project",
+        "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles",
     ],
-    reserved: &[
-        "handles", "approval", "context", "runs_on",
-    ],
+    reserved: &["approval", "context", "runs_on"],
 };
+
+const NESTED_KEYS: &[&str] = &["with", "params", "inputs", "outputs", "needs", "budget", "env", "stop"];
 
 /// What an intent may refer to.
 pub struct Context<'a> {
@@ -42,7 +42,8 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
     let source = source.map_err(|diagnostic| broken(IntentId::nearest(&stem), vec![diagnostic]))?;
     let parts = note::conflict_marker(&source.text).map_or_else(|| note::split(&source.text), Err);
     let (node, body) = parts.map_err(|fault| broken(IntentId::nearest(&stem), vec![source.explain(fault)]))?;
-    let node = node.unwrap_or(Node { span: 0..0, value: crate::yaml::Value::Map(Vec::new()) });
+    let node =
+        node.unwrap_or(Node { span: 0..0, value: crate::yaml::Value::Map(Vec::new()) }).with_json_in(NESTED_KEYS);
 
     let mut faults = Vec::new();
     let fields = Fields::collect(&node, &KEYS, true, &mut faults);
@@ -57,9 +58,11 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
     let enabled = fields.take("enabled", &mut faults, Node::boolean).unwrap_or(true);
     let priority = fields.take("priority", &mut faults, priority).unwrap_or_default();
     let project = fields.take("project", &mut faults, Node::intent_id);
-    let body = blocks::read(&source.text, body, &mut faults);
+    let (body_span, body) = (body..source.text.len(), blocks::read(&source, body, &mut faults));
     let mut contract = contract(&fields, body.blocks, context, &mut faults);
     let manifest = fields.take("connector", &mut faults, |node| manifest(node, context)).flatten();
+    // A connector is handed the prose, so there it is more than prose.
+    faults.extend(fields.guesses(&source).or_else(|| manifest.as_ref().and_then(|_| source.guess_in(body_span))));
 
     // What follows would only echo an earlier fault.
     if faults.is_empty() {
@@ -114,9 +117,14 @@ fn kind(node: &Node) -> Result<(), Fault> {
 }
 
 fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, faults: &mut Vec<Fault>) -> Contract {
-    let params = fields.take("params", faults, Parameters::read).unwrap_or_default();
+    let mut params = fields.take("params", faults, Parameters::read).unwrap_or_default();
+    let handles = fields.take("handles", faults, |node| {
+        let handles = Phrases::read(node)?;
+        params.adopt(&handles).map_err(|(cause, fix)| node.fault(cause, fix)).map(|()| handles)
+    });
+    let handles = handles.unwrap_or_default();
     let inputs = fields.take("inputs", faults, Inputs::read).unwrap_or_default();
-    let usual = match (params.is_empty(), inputs.edges.is_empty()) {
+    let usual = match (params.is_empty() && handles.is_empty(), inputs.edges.is_empty()) {
         (false, _) => When::Manual,
         (true, false) => When::Changed,
         (true, true) => When::Once,
@@ -127,6 +135,7 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
         connector: fields.get("connector").and_then(|node| connector_name(node).ok()).unwrap_or(SHELL).to_owned(),
         with: fields.take("with", faults, with),
         params,
+        handles,
         inputs,
         outputs: fields.take("outputs", faults, |node| Output::read_all(node, context.workspace)).unwrap_or_default(),
         needs: fields.take("needs", faults, Needs::read).unwrap_or_default(),
@@ -203,7 +212,7 @@ fn priority(node: &Node) -> Result<i32, Fault> {
 }
 
 fn connector_name(node: &Node) -> Result<&str, Fault> {
-    node.text().map(|name| if name.eq_ignore_ascii_case(SHELL) { SHELL } else { name })
+    node.text().map(|name| built_in(name).unwrap_or(name))
 }
 
 fn manifest(node: &Node, context: &Context<'_>) -> Result<Option<Manifest>, Fault> {

@@ -109,9 +109,6 @@ impl Timing {
 
 fn stop(node: &Node) -> Result<Stop, Fault> {
     let fields = Fields::of(node, &Keys { known: &["after", "until", "failures"], reserved: &[] })?;
-    let date = |node: &Node| {
-        node.text()?.parse().map_err(|_| node.fault("this is not a date", "write it as year, month, day: 2027-01-31"))
-    };
     let number = |key| fields.read(key, |node| node.whole_number(1_000_000_000));
-    Ok(Stop { after: number("after")?, until: fields.read("until", date)?, failures: number("failures")? })
+    Ok(Stop { after: number("after")?, until: fields.read("until", Node::date)?, failures: number("failures")? })
 }

@@ -12,8 +12,9 @@ use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::fields::{Fields, Keys, word};
 use crate::glob::{Glob, escape};
 use crate::layout::Layout;
-use crate::note;
+use crate::manifest::built_in;
 use crate::source::Source;
+use crate::{dates, note};
 
 words! {
     Column {
@@ -48,7 +49,9 @@ pub fn read(source: &Source, layout: &Layout) -> Result<Vec<Row>, Vec<Diagnostic
         faults.push(fault(&(start..start), "the policy file is empty", "restore it, or delete it"));
     }
     if let Some(node) = &front_matter {
-        Fields::collect(node, &KEYS, true, &mut faults).take("mdos", &mut faults, |node| node.word(&[("policy", ())]));
+        let fields = Fields::collect(node, &KEYS, true, &mut faults);
+        fields.take("mdos", &mut faults, |node| node.word(&[("policy", ())]));
+        faults.extend(fields.guesses(source));
     }
 
     let line_starts: Vec<_> = note::lines(text).map(|(start, _)| start).collect();
@@ -97,6 +100,8 @@ pub fn read(source: &Source, layout: &Layout) -> Result<Vec<Row>, Vec<Diagnostic
                 let cells = std::mem::take(&mut cells);
                 let Some(columns) = &columns else { continue };
                 let place = format!("{}:{}", source.name, line_starts.partition_point(|&start| start <= span.start));
+                let ruling = columns.iter().zip(&cells).filter(|(column, _)| **column != Column::Why);
+                faults.extend(ruling.filter_map(|(_, cell)| source.guess_in(cell.span.clone())));
                 // The parser drops cells beyond the header's, as a renderer does.
                 let dropped = cells.last().and_then(|last| text.get(last.span.end..span.end)).unwrap_or_default();
                 if dropped.contains(|c: char| c != '|' && !c.is_whitespace()) {
@@ -174,13 +179,7 @@ fn row(columns: &[Column], cells: &[Cell], place: String, layout: &Layout) -> Re
     let capability = cell(Column::Capability).word("capability", Capability::WORDS)?;
     let until = match cell(Column::Until).text.trim() {
         "" | "-" | "–" | "—" => None,
-        date => Some(date.parse().map_err(|_| {
-            fault(
-                &cell(Column::Until).span,
-                format!("`{date}` is not a date"),
-                "write it as year, month, day: 2027-01-31",
-            )
-        })?),
+        date => Some(dates::date(date).map_err(|cause| fault(&cell(Column::Until).span, cause, dates::FIX))?),
     };
     let restricts = decision != Decision::Allow;
     let sources = cell(Column::Source).globs("source", |text| in_workspace(text, layout, restricts))?;
@@ -190,6 +189,7 @@ fn row(columns: &[Column], cells: &[Cell], place: String, layout: &Layout) -> Re
             let (literal, rest) = Glob::split_literal(text);
             Ok(vec![joined(&layout.place(literal), rest)?])
         }
+        Capability::Connector => Ok(vec![Glob::new(built_in(text).unwrap_or(text))?]),
         _ => Ok(vec![Glob::new(text)?]),
     })?;
     Ok(Row { decision, sources, capability, scopes, until, why: cell(Column::Why).text.trim().to_owned(), place })

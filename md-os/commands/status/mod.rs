@@ -1,10 +1,12 @@
 //! `mdos status`
 
+mod items;
+
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_ledger::event::{Check, When, WorkState};
+use mdos_ledger::event::{Check, Problem, When, WorkState};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Record, Standing, State};
 use mdos_ledger::text::shell_word;
@@ -19,11 +21,12 @@ use crate::term;
 
 #[derive(Serialize)]
 pub struct Row {
-    pub intent: IntentId,
+    /// An agenda item may name none.
+    pub intent: Option<IntentId>,
     pub source: Option<WorkPath>,
     /// Only an agenda item has one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    line: Option<usize>,
+    pub line: Option<usize>,
     pub operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
@@ -38,7 +41,7 @@ pub fn status(setting: &Setting<'_>, check: bool, json: bool) -> Result<Exit> {
     let rehearsal = cycle::rehearse(setting)?;
     let (state, rows) = (&rehearsal.recorder.state, rows(setting, &rehearsal));
     if json {
-        term::json(&json!({"work": rows, "problems": state.problems}));
+        term::json(&json!({"work": rows, "problems": other_problems(state).collect::<Vec<_>>()}));
     } else if rows.is_empty() && state.problems.is_empty() {
         term::say("There are no intents yet. `mdos new NAME` writes one.");
     } else {
@@ -46,25 +49,46 @@ pub fn status(setting: &Setting<'_>, check: bool, json: bool) -> Result<Exit> {
     }
     let is_stuck = state.open_operations().any(Operation::is_unpublished) && !Lock::is_held(&setting.root.layout);
     let is_overdue = |row: &Row| {
-        state.intents.get(&row.intent).is_some_and(|record| record.overdue.is_some() && record.standing().needs_person)
+        row.intent
+            .as_ref()
+            .and_then(|id| state.intents.get(id))
+            .is_some_and(|record| record.overdue.is_some() && record.standing().needs_person)
     };
     let in_trouble = rows.iter().any(|row| row.state.is_trouble() || is_overdue(row));
     Ok(Exit::trouble_if(check && (is_stuck || in_trouble || !state.problems.is_empty())))
 }
 
+impl Row {
+    /// What a person would call it on the command line.
+    pub fn subject(&self) -> String {
+        match (&self.source, self.line, &self.intent) {
+            (Some(note), Some(line), _) => format!("{note}:{line}"),
+            (.., intent) => intent.as_ref().map(IntentId::to_string).unwrap_or_default(),
+        }
+    }
+}
+
+/// Those that have no row.
+fn other_problems(state: &State) -> impl Iterator<Item = &Problem> {
+    state.problems.iter().filter(|problem| problem.item.is_none())
+}
+
 /// What needs a person comes first.
 pub fn print(rows: &[Row], state: &State) {
-    let width = rows.iter().map(|row| row.intent.as_str().chars().count()).max().unwrap_or_default().min(30);
-    for problem in &state.problems {
+    let width = rows.iter().map(|row| row.subject().chars().count()).max().unwrap_or_default().min(30);
+    for problem in other_problems(state) {
         term::say(term::row(WorkState::Invalid, &problem.file, width, &problem.reason));
     }
     let (urgent, rest): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.state.needs_person());
     for row in urgent.into_iter().chain(rest) {
         let next = row.upcoming.first().map(|time| format!("; next run {time}")).unwrap_or_default();
-        term::say(term::row(row.state, row.intent.as_str(), width, &format!("{}{next}", row.reason)));
+        let called = row.intent.as_ref().filter(|_| row.line.is_some() && row.state != WorkState::Invalid);
+        let called = called.map(|id| format!("`{id}`: ")).unwrap_or_default();
+        term::say(term::row(row.state, &row.subject(), width, &format!("{called}{}{next}", row.reason)));
     }
 }
 
+/// The intents, then the agenda items.
 pub fn rows(setting: &Setting<'_>, rehearsal: &Rehearsal) -> Vec<Row> {
     let row = |intent: &IntentId, source: Option<&WorkPath>, Standing { operation, state, reason, .. }| {
         let times = rehearsal.with_planner(intent, |planner| {
@@ -78,7 +102,7 @@ pub fn rows(setting: &Setting<'_>, rehearsal: &Rehearsal) -> Vec<Row> {
         });
         let (times, upcoming) = times.unwrap_or_default();
         Row {
-            intent: intent.clone(),
+            intent: Some(intent.clone()),
             source: source.cloned(),
             line: None,
             operation,
@@ -102,6 +126,7 @@ pub fn rows(setting: &Setting<'_>, rehearsal: &Rehearsal) -> Vec<Row> {
         }
     }
     rows.sort_by(|one, other| one.intent.cmp(&other.intent));
+    rows.extend(items::rows(setting, rehearsal));
     rows
 }
 

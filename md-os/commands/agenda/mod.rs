@@ -1,0 +1,127 @@
+//! `mdos agenda`
+
+mod filter;
+mod print;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use jiff::civil::{Date, Time};
+use mdos_ledger::{IntentId, WorkPath, words};
+use mdos_workspace::Diagnostic;
+use mdos_workspace::agenda::{Field, Item, Priority};
+use mdos_workspace::scan::scan;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cli;
+use crate::exit::Exit;
+use crate::root::Root;
+use crate::term::{self, Finding};
+
+words! {
+    Group {
+        Overdue = "overdue",
+        Today = "today",
+        Upcoming = "upcoming",
+        Undated = "undated",
+    }
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    source: &'a WorkPath,
+    line: usize,
+    status: char,
+    text: &'a str,
+    due: Option<Date>,
+    scheduled: Option<Date>,
+    start: Option<Date>,
+    at: Option<Time>,
+    priority: Option<Priority>,
+    runnable: bool,
+    intent: Option<&'a IntentId>,
+    open: bool,
+    group: Group,
+    tags: &'a [String],
+    id: Option<&'a str>,
+    depends_on: &'a [String],
+    error: Option<String>,
+    /// The day that put it in its group.
+    #[serde(skip)]
+    day: Option<Date>,
+}
+
+pub fn agenda(root: &Root, arguments: &cli::Agenda, json: bool) -> Result<Exit> {
+    let today = root.clock(arguments.at.now).local().date();
+    let workspace = scan(&root.layout, &root.settings.ignore, today, &|_| true);
+    let (agenda, mut filter) = (&workspace.agenda, filter::Filter::new(root, arguments)?);
+    let place = |item: &'_ Item| (item.note.clone(), item.line);
+    let calls = agenda.calls.iter().flat_map(|(id, calls)| calls.iter().map(move |call| (place(&call.item), id)));
+    let calls: BTreeMap<_, _> = calls.collect();
+    let invalid: BTreeMap<_, _> = agenda.invalid.iter().map(|invalid| (place(&invalid.item), invalid)).collect();
+
+    let (mut entries, mut errors) = (Vec::new(), Vec::<Diagnostic>::new());
+    for item in agenda.items.iter().filter(|item| item.is_open || arguments.all) {
+        let (called, invalid) = (calls.get(&place(item)).copied(), invalid.get(&place(item)));
+        let intent = called.or(invalid.and_then(|invalid| invalid.intent.as_ref()));
+        if !filter.admits(item, intent.and_then(|id| workspace.intents.get(id)?.project.as_ref())) {
+            continue;
+        }
+        let (fields, error) =
+            (&item.fields, invalid.map(|invalid| invalid.diagnostic.clone()).or_else(|| item.error()));
+        let (date, (group, day)) = (|field| fields.dates.get(&field).copied(), group(item, today));
+        entries.push(Entry {
+            source: &item.note,
+            line: item.line,
+            status: item.status,
+            text: &fields.description,
+            due: date(Field::Due),
+            scheduled: date(Field::Scheduled),
+            start: date(Field::Start),
+            at: fields.at,
+            priority: fields.priority,
+            runnable: called.is_some() && item.status == ' ',
+            intent,
+            open: item.is_open,
+            group,
+            tags: &fields.tags,
+            id: fields.id.as_deref(),
+            depends_on: &fields.depends_on,
+            error: error.as_ref().map(|error| format!("{}; {}", error.cause, error.fix)),
+            day,
+        });
+        errors.extend(error.filter(|_| item.is_open));
+    }
+    entries.sort_by_key(|entry| (entry.group, entry.priority.unwrap_or(Priority::Normal), entry.day, entry.at));
+
+    // A list that lacks a note must say so.
+    let notes: BTreeSet<_> = workspace
+        .problems
+        .iter()
+        .filter(|problem| !problem.file.starts_with("connectors/"))
+        .map(Diagnostic::to_string)
+        .collect();
+    if json {
+        let unread = workspace.problems.iter().map(Finding::warning);
+        term::json(
+            &json!({"items": entries, "diagnostics": errors.iter().map(Finding::error).chain(unread).collect::<Vec<_>>()}),
+        );
+    } else {
+        print::print(&entries, today);
+        notes.iter().for_each(|problem| term::warn(problem));
+    }
+    Ok(Exit::Fine)
+}
+
+fn group(item: &Item, today: Date) -> (Group, Option<Date>) {
+    let date = |field| item.fields.dates.get(&field).copied();
+    let (deadline, planned) = (date(Field::Due).or(date(Field::Scheduled)), item.fields.first_day());
+    match (deadline, planned) {
+        (Some(deadline), _) if deadline < today => (Group::Overdue, Some(deadline)),
+        (_, Some(planned)) if planned > today => (Group::Upcoming, Some(planned)),
+        (Some(_), _) => (Group::Today, Some(today)),
+        (None, _) if planned == Some(today) || item.fields.at.is_some() => (Group::Today, Some(today)),
+        (None, _) => (Group::Undated, None),
+    }
+}

@@ -1,0 +1,64 @@
+//! Ticks what is done: at once after its run, or in a later scan if its line was not to be found then.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use mdos_ledger::IntentId;
+use mdos_ledger::event::{Event, Moved};
+use mdos_ledger::occasion::ItemKey;
+use mdos_workspace::intent::Intent;
+
+use super::survey::Survey;
+use super::{Cycle, locked};
+use crate::publish::Ticking;
+
+impl Cycle<'_> {
+    /// Does nothing unless the item is done and its work is published.
+    pub fn tick(&self, intent: &Intent, key: &ItemKey) -> io::Result<()> {
+        let (layout, mut setbacks) = (&self.setting.root.layout, locked(&self.setbacks));
+        let debt = self
+            .recorder()
+            .state
+            .intents
+            .get(&intent.id)
+            .and_then(|record| record.checkboxes.unticked.get(key))
+            .cloned();
+        let Some(debt) = debt else { return Ok(()) };
+        let record = |ticked| self.record_durably(&debt.operation, Event::Ticked(ticked));
+        let tick = || Ticking::new(layout, &debt.operation, &key.note).run(layout, intent, &debt, record);
+        if let Err(error) = self.setting.writing([&key.note], tick) {
+            let setback = format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note);
+            if !setbacks.contains(&setback) {
+                setbacks.push(setback);
+            }
+        }
+        self.recorder().sync()
+    }
+
+    /// Returns whether a note may have changed. The `busy` intents tick their own.
+    pub(super) fn tick_found(&self, survey: &Survey, busy: &BTreeSet<IntentId>) -> io::Result<bool> {
+        let (layout, items) = (&self.setting.root.layout, survey.items());
+        let before = self.recorder().state.head;
+        for intent in survey.workspace.intents.values().filter(|intent| !busy.contains(&intent.id)) {
+            let recorder = self.recorder();
+            let Some(known) = recorder.state.intents.get(&intent.id).map(|record| &record.checkboxes) else { continue };
+            let (mut moves, mut owed) = (Vec::new(), Vec::new());
+            for (key, debt) in known.unticked.iter().filter(|(key, _)| !items.unsettled.contains(&key.note)) {
+                if items.shows(&intent.id, debt) || Ticking::new(layout, &debt.operation, &key.note).splice().is_begun()
+                {
+                    owed.push(key.clone());
+                } else if let Some(call) =
+                    items.moved(&intent.id, known, debt).filter(|call| !owed.contains(&call.checkbox.key))
+                {
+                    let moved = Moved { intent: intent.id.clone(), from: key.clone(), to: call.checkbox.clone() };
+                    moves.push((debt.operation.clone(), Event::Moved(moved)));
+                    owed.push(call.checkbox.key.clone());
+                }
+            }
+            drop(recorder);
+            moves.into_iter().try_for_each(|(operation, moved)| self.record_durably(&operation, moved))?;
+            owed.iter().try_for_each(|key| self.tick(intent, key))?;
+        }
+        Ok(self.recorder().state.head != before)
+    }
+}

@@ -1,0 +1,134 @@
+//! Makes one edit, once, to a note that someone may be editing too.
+//!
+//! The edited note is written as a draft and exchanged with the note. A plan beside the draft holds the digests of
+//! both. While the draft has the second, the exchange has not happened; otherwise it has, and the draft holds the old
+//! note. Both files stay until the ledger knows, so a crash at any point can be told from any other.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use mdos_ledger::Digest;
+use mdos_ledger::disk::{self, Appender, Mode};
+use mdos_ledger::objects::Objects;
+use serde::{Deserialize, Serialize};
+
+const MAX_NOTE_BYTES: u64 = 256 << 20;
+/// How often to start again because the note was saved meanwhile.
+const MAX_TRIES: usize = 20;
+
+#[derive(Serialize, Deserialize)]
+struct Plan {
+    old: Digest,
+    old_bytes: usize,
+    new: Digest,
+}
+
+pub struct Splice<'a> {
+    pub objects: &'a Objects,
+    pub target: &'a Path,
+    pub draft: &'a Path,
+}
+
+impl Splice<'_> {
+    /// `edit` gets the note as it is, and gives `None` to leave it so. `record` must make it durable that the edit is
+    /// in; it is told of saves that could only be kept as objects. Returns whether the edit is in.
+    pub fn run(
+        &self,
+        mut edit: impl FnMut(&[u8]) -> Option<Vec<u8>>,
+        record: impl FnOnce(Vec<Digest>) -> io::Result<()>,
+    ) -> io::Result<bool> {
+        let (mut tries, mut seen, mut displaced) = (0, Vec::new(), Vec::new());
+        while !self.settle(&mut seen, &mut displaced)? {
+            self.clear()?;
+            tries += 1;
+            if tries > MAX_TRIES {
+                return Err(io::Error::other(format!("{} keeps changing", self.target.display())));
+            }
+            let old = read(self.target)?.unwrap_or_default();
+            let Some(new) = edit(&old) else { return Ok(false) };
+            // If the note is deleted meanwhile, the next try finds that.
+            disk::optional(self.exchange(&old, &new, tries < MAX_TRIES / 2))?;
+        }
+        record(displaced)?;
+        // A program that opened the note just before the exchange may have written to the old file only now.
+        let last = read(self.draft)?.unwrap_or_default();
+        match last.strip_prefix(&seen[..]) {
+            Some([]) => {}
+            Some(late) => self.carry_over(late)?,
+            None => drop(self.objects.put_bytes(&last)?),
+        }
+        self.clear().map(|()| true)
+    }
+
+    /// Whether an earlier run was cut short.
+    pub fn is_begun(&self) -> bool {
+        self.plan_file().exists() || self.draft.exists()
+    }
+
+    /// The plan goes first: without it, a draft is known to be worthless.
+    pub fn clear(&self) -> io::Result<()> {
+        if self.plan_file().exists() {
+            disk::remove(&self.plan_file()).and_then(|()| disk::sync_parent(self.draft))?;
+        }
+        disk::remove(self.draft)
+    }
+
+    fn plan_file(&self) -> PathBuf {
+        self.draft.with_extension("plan.tmp")
+    }
+
+    /// A `cautious` try gives way to a save that came while the draft was being synced.
+    fn exchange(&self, old: &[u8], new: &[u8], cautious: bool) -> io::Result<()> {
+        // With an empty note in its place, a new note is one more exchange.
+        if old.is_empty() && !self.target.exists() {
+            disk::make_folder(self.target.parent().unwrap_or(self.target))?;
+            disk::create(self.target, Mode::Usual, io::empty())
+                .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
+        }
+        disk::create(self.draft, Mode::Like(&disk::open(self.target)?), new)?;
+        let plan = Plan { old: Digest::of(old), old_bytes: old.len(), new: Digest::of(new) };
+        disk::create(&self.plan_file(), Mode::Usual, &serde_json::to_vec(&plan)?[..])?;
+        disk::sync_parent(self.draft)?;
+        if cautious && read(self.target)?.as_deref() != Some(old) {
+            return Ok(());
+        }
+        disk::exchange(self.draft, self.target)
+    }
+
+    /// Whether the edit is in the note. If the exchange displaced a save that the draft did not have, that is put
+    /// right. `seen` is left with what the draft held.
+    fn settle(&self, seen: &mut Vec<u8>, lost: &mut Vec<Digest>) -> io::Result<bool> {
+        let Some(plan) = read(&self.plan_file())?.and_then(|bytes| serde_json::from_slice::<Plan>(&bytes).ok()) else {
+            return Ok(false);
+        };
+        disk::sync_parent(self.target)?;
+        let Some(displaced) = read(self.draft)?.filter(|held| Digest::of(held) != plan.new) else { return Ok(false) };
+        seen.clone_from(&displaced);
+        if Digest::of(&displaced) == plan.old {
+            return Ok(true);
+        }
+        let kept = self.objects.put_bytes(&displaced)?;
+        let note = read(self.target)?.unwrap_or_default();
+        match displaced.split_at_checked(plan.old_bytes).filter(|(kept, _)| Digest::of(kept) == plan.old) {
+            // A person saved over it, or typed on at its end. Their version goes back, and the edit is made to that.
+            kept if Digest::of(&note) == plan.new && kept.is_none_or(|(old, _)| !old.ends_with(b"\n")) => {
+                return disk::exchange(self.draft, self.target).and_then(|()| self.settle(seen, lost));
+            }
+            // Another program appended to the old file. Its lines are carried over.
+            Some((_, added)) if !note.ends_with(added) => self.carry_over(added)?,
+            Some(_) => {}
+            // Two saves crossed with the exchange, and only one can stand.
+            None => lost.push(kept),
+        }
+        Ok(true)
+    }
+
+    fn carry_over(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut file = Appender::open(self.target)?;
+        file.append(bytes).and_then(|()| file.sync())
+    }
+}
+
+fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    disk::optional(disk::read(path, MAX_NOTE_BYTES)).map_err(|error| disk::failed("read", path, &error))
+}

@@ -1,0 +1,72 @@
+//! Ticks the line of an item that is done, in its note as that is now.
+
+use std::cell::RefCell;
+use std::io;
+use std::path::PathBuf;
+
+use mdos_ledger::event::Ticked;
+use mdos_ledger::objects::Objects;
+use mdos_ledger::occasion::ItemKey;
+use mdos_ledger::state::Debt;
+use mdos_ledger::{OperationId, WorkPath};
+use mdos_workspace::agenda::{self, Item, Vault, identity};
+use mdos_workspace::intent::Intent;
+use mdos_workspace::layout::{Layout, resolve};
+
+use super::splice::Splice;
+
+/// The files of one tick. A note that is a link is changed where it really is, so the link stays.
+pub struct Ticking {
+    objects: Objects,
+    target: PathBuf,
+    draft: PathBuf,
+}
+
+/// Whether `item` is a line of the item that has `key`.
+pub fn is_line_of(item: &Item, intent: &Intent, key: &ItemKey) -> bool {
+    item.values_for(intent).is_some_and(|given| identity(&given, &item.fields) == key.what)
+}
+
+impl Ticking {
+    pub fn new(layout: &Layout, operation: &OperationId, note: &WorkPath) -> Self {
+        let target = resolve(&layout.workspace.join(note));
+        Self {
+            objects: Objects::of(&layout.ledger),
+            draft: target.with_file_name(format!(".mdos-{operation}-tick.tmp")),
+            target,
+        }
+    }
+
+    pub fn splice(&self) -> Splice<'_> {
+        Splice { objects: &self.objects, target: &self.target, draft: &self.draft }
+    }
+
+    /// Calls `record` once the line is ticked, whether by this or by a person. If it is not there, nothing is written.
+    pub fn run(
+        &self,
+        layout: &Layout,
+        intent: &Intent,
+        debt: &Debt,
+        record: impl Fn(Ticked) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (vault, ItemKey { note, .. }) = (Vault::around(&layout.workspace), &debt.checkbox.key);
+        let (checkbox, mut by_hand) = (RefCell::new(debt.checkbox.clone()), false);
+        let mut choose = |items: &[Item]| {
+            let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &debt.checkbox.key));
+            let (open, closed): (Vec<_>, Vec<_>) = lines.partition(|&index| items[index].is_open);
+            by_hand = closed.len() > debt.checkbox.closed as usize;
+            // Of a line and the copy that was made of it meanwhile, the one that ran is the more like it.
+            let distance = |index: &usize| {
+                (items[*index].label() != debt.checkbox.text, items[*index].line.abs_diff(debt.checkbox.line))
+            };
+            let chosen = open.into_iter().min_by_key(distance).filter(|_| !by_hand)?;
+            let mut checkbox = checkbox.borrow_mut();
+            (checkbox.line, checkbox.closed) = (items[chosen].line, closed.len() as u32);
+            Some(chosen)
+        };
+        let record =
+            |displaced| record(Ticked { intent: intent.id.clone(), checkbox: checkbox.borrow().clone(), displaced });
+        let is_ticked = self.splice().run(|old| agenda::tick(note, old, &vault, debt.day, &mut choose), record)?;
+        if by_hand && !is_ticked { record(Vec::new()) } else { Ok(()) }
+    }
+}

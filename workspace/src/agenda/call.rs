@@ -1,0 +1,114 @@
+//! Which intent an item calls, with which values, and so which item it is.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::Date;
+use mdos_ledger::Digest;
+
+use super::{Field, Fields, Item};
+use crate::diagnostic::{Fault, fault, nearest, suggest};
+use crate::glob::composed;
+use crate::intent::Intent;
+
+/// Fields that only sort items, whatever they call.
+const LABELS: [&str; 2] = ["project", "tags"];
+
+/// Parameters, as they were typed.
+pub type Given = BTreeMap<String, String>;
+
+/// With its intent and its note, this is what an item is: an edit of anything else leaves it the same item.
+pub fn identity(given: &Given, fields: &Fields) -> Digest {
+    Digest::of(&*composed(&serde_json::json!([given, fields.day(), fields.at]).to_string()))
+}
+
+impl Item {
+    /// The values that it passes, if it calls `intent`.
+    pub fn values_for(&self, intent: &Intent) -> Option<Given> {
+        let mut given = match &self.fields.run {
+            Some(name) => (composed(name).to_lowercase() == intent.id.as_str().to_lowercase()).then(Given::new)?,
+            None if self.fields.is_opted_in() => intent.contract.handles.values(&self.fields.phrase)?,
+            None => return None,
+        };
+        for (key, value, _) in &self.fields.inline {
+            if let Some(name) = parameter(intent, key) {
+                given.entry(name.to_owned()).or_insert_with(|| value.clone());
+            }
+        }
+        Some(given)
+    }
+
+    /// Why it must not run, though it calls `intent`.
+    pub(super) fn flaw(&self, intent: &Intent, given: &Given, today: Date) -> Option<Fault> {
+        let (names, whole) = (intent.contract.params.names(), 0..self.text.len());
+        let unset: Vec<_> = names.iter().copied().filter(|name| !given.contains_key(*name)).collect();
+        let known = || Field::WORDS.iter().map(|(name, _)| *name).chain(names.iter().copied());
+        for (key, value, span) in &self.fields.inline {
+            match parameter(intent, key) {
+                Some(name) if given[name] != *value => {
+                    return Some(fault(span, format!("`{name}` is given twice"), "keep one"));
+                }
+                None if Field::named(key).is_none() && !LABELS.contains(&&*key.to_lowercase()) => {
+                    // Notes have fields for other uses. One that could be a slip must not let a default stand in.
+                    let meant = nearest(key, known().filter(|name| name.len() > 2 && !given.contains_key(*name)));
+                    let fix = meant.map(|name| format!("did you mean `{name}`?"));
+                    if let Some(fix) = fix.or_else(|| (!unset.is_empty()).then(|| suggest(key, &unset))) {
+                        return Some(fault(span, format!("`{}` has no parameter `{key}`", intent.id), fix));
+                    }
+                }
+                _ => {}
+            }
+        }
+        if let Some(name) = known().find(|name| seems_field(&self.fields.description, name)) {
+            return Some(fault(&whole, format!("`{name}` is not written as a field"), format!("write `[{name}:: …]`")));
+        }
+        if let Err(cause) = intent.contract.params.bind(given) {
+            let (cause, fix) = match cause
+                .split_once("; pass `")
+                .zip(unset.iter().find(|name| cause.contains(&format!("`{name}`"))))
+            {
+                Some(((cause, _), name)) => (cause.to_owned(), format!("add `[{name}:: …]`")),
+                None => (cause, format!("see `params` in {}", intent.source)),
+            };
+            return Some(fault(&whole, cause, fix));
+        }
+        self.endless(today).map(|(cause, fix)| fault(&whole, cause, fix))
+    }
+
+    /// Why its rule cannot be followed.
+    fn endless(&self, today: Date) -> Option<(&'static str, &'static str)> {
+        let rule = self.fields.repeat.as_ref()?;
+        let Some(first_day) = self.fields.first_day() else {
+            return Some(("it repeats and has no date, so it would never stop running", "add a due date"));
+        };
+        let ticked = today.max(first_day);
+        match self.fields.next_dates(ticked).map(|dates| Fields { dates, ..Fields::default() }.first_day()) {
+            None => Some(("its rule names no later day", "correct the rule, or remove it")),
+            Some(next) if rule.when_done && next <= Some(ticked) => {
+                Some(("its next line would be due at once, every time", "bring its dates closer together"))
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// It does not opt in, and looks as if it was meant to.
+    pub fn is_near_miss(&self) -> bool {
+        !self.fields.is_opted_in() && seems_field(&self.fields.description, "run")
+    }
+}
+
+fn parameter<'a>(intent: &'a Intent, key: &str) -> Option<&'a str> {
+    let key = key.replace([' ', '-'], "_");
+    intent.contract.params.names().into_iter().find(|name| name.eq_ignore_ascii_case(&key))
+}
+
+/// `[name: …` or `name:: …` in prose, outside code.
+fn seems_field(description: &str, name: &str) -> bool {
+    let (text, name) = (description.to_lowercase(), name.to_lowercase());
+    text.split('`').step_by(2).any(|prose| {
+        prose.match_indices(&format!("{name}:")).any(|(at, key)| {
+            let before = prose[..at].chars().next_back();
+            before == Some('[') && !prose[..at].ends_with("[[")
+                || before.is_none_or(char::is_whitespace) && prose[at + key.len()..].starts_with(':')
+        })
+    })
+}

@@ -1,0 +1,224 @@
+//! What the marks of an item mean.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use jiff::civil::{Date, Time};
+use mdos_ledger::words;
+
+use super::marks::{Field, Kind, Mark, is_gap, moment};
+use super::recurrence::Rule;
+use crate::dates::{self, leading_time};
+use crate::diagnostic::{Fault, fault};
+use crate::fields::{unlinked, word};
+
+words! {
+    /// Most urgent first.
+    Priority {
+        Highest = "highest",
+        High = "high",
+        Medium = "medium",
+        Normal = "normal",
+        Low = "low",
+        Lowest = "lowest",
+    }
+}
+
+const SIGNS: [(&str, Priority); 6] = [
+    ("🔺", Priority::Highest),
+    ("⏫", Priority::High),
+    ("🔼", Priority::Medium),
+    ("🔽", Priority::Low),
+    ("⏬", Priority::Lowest),
+    ("none", Priority::Normal),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Fields {
+    /// The text without its fields, comments and block id.
+    pub description: String,
+    /// That, without `#mdos` and the tags at either end: what `handles` is matched against.
+    pub phrase: String,
+    /// Without their `#`.
+    pub tags: Vec<String>,
+    pub dates: BTreeMap<Field, Date>,
+    pub at: Option<Time>,
+    pub priority: Option<Priority>,
+    pub repeat: Option<Rule>,
+    pub id: Option<String>,
+    pub depends_on: Vec<String>,
+    /// `🏁 delete`
+    pub deletes: bool,
+    pub run: Option<String>,
+    /// Every inline field, as key, value and span.
+    pub inline: Vec<(String, String, Range<usize>)>,
+    /// Wrong in any item.
+    pub error: Option<Fault>,
+    /// Fine as prose, but an item that runs must not leave it unclear.
+    pub doubt: Option<Fault>,
+}
+
+impl Fields {
+    pub fn read(text: &str, marks: &[Mark]) -> Self {
+        let (mut fields, mut given) = (Self::default(), BTreeMap::new());
+        // What is cut from the description, and with `true` what is cut only from the phrase.
+        let mut cuts = Vec::new();
+        for mark in marks {
+            let value = &text[mark.value.clone()];
+            match (&mark.kind, mark.field(text)) {
+                (Kind::Tag, _) => fields.tags.push(value.to_owned()),
+                (Kind::Unclosed, _) => {
+                    fields.doubts(&mark.span, format!("the field `{value}` is never closed"), "add its bracket");
+                    continue;
+                }
+                (Kind::Inline(key), _) => {
+                    fields.inline.push((text[key.clone()].to_owned(), value.to_owned(), mark.span.clone()))
+                }
+                _ => {}
+            }
+            if let Some(field) = mark.field(text) {
+                if !fields.take(field, value, mark) && matches!(mark.kind, Kind::Emoji(_)) {
+                    continue;
+                }
+                if given.insert(field, value).is_some_and(|before| before != value) && field != Field::DependsOn {
+                    fields.doubts(&mark.span, format!("`{field}` is given twice"), "keep one");
+                }
+            }
+            cuts.push((mark.span.clone(), mark.kind == Kind::Tag));
+        }
+        fields.describe(text, &cuts);
+        fields
+    }
+
+    pub fn is_opted_in(&self) -> bool {
+        self.run.is_some() || self.tags.iter().any(|tag| tag.eq_ignore_ascii_case("mdos"))
+    }
+
+    /// From `[project:: NAME]` and `#project/NAME`.
+    pub fn projects(&self) -> impl Iterator<Item = &str> {
+        let fields = self.inline.iter().filter(|(key, ..)| key.eq_ignore_ascii_case("project"));
+        fields.map(|(_, name, _)| unlinked(name)).chain(self.tags.iter().filter_map(|tag| tag.strip_prefix("project/")))
+    }
+
+    fn doubts(&mut self, span: &Range<usize>, cause: String, fix: &str) {
+        self.doubt.get_or_insert_with(|| fault(span, cause, fix));
+    }
+
+    /// Whether the value was one.
+    fn take(&mut self, field: Field, value: &str, mark: &Mark) -> bool {
+        let unclear = |fix: String| match value {
+            "" => (format!("the `{field}` field has no value that mdos can read"), fix),
+            _ => (format!("`{value}` is not a value for `{field}`"), fix),
+        };
+        let is_decoration = matches!(mark.kind, Kind::Emoji(_)) && value.is_empty();
+        let taken = match field {
+            Field::Created | Field::Done | Field::Cancelled if is_decoration => return false,
+            _ if field.is_date() => self.take_date(field, value, &mark.span).ok_or_else(|| unclear(dates::FIX.into())),
+            Field::At => {
+                let time = leading_time(value).filter(|(_, length)| *length == value.len());
+                time.map(|(time, _)| self.take_time(time, &mark.span))
+                    .ok_or_else(|| unclear("write it as 14:30".into()))
+            }
+            Field::Priority => word(value, &SIGNS)
+                .or_else(|_| word(value, Priority::WORDS))
+                .map(|priority| self.priority = Some(priority))
+                .map_err(unclear),
+            Field::Repeat => Rule::parse(value).map(|rule| self.repeat = Some(rule)),
+            Field::OnCompletion => {
+                word(value, &[("keep", false), ("delete", true)]).map(|deletes| self.deletes = deletes).map_err(unclear)
+            }
+            Field::Id | Field::DependsOn if value.is_empty() => Err(unclear("give an id, or remove it".into())),
+            _ => {
+                self.take_name(field, value);
+                Ok(())
+            }
+        };
+        taken.map_err(|(cause, fix)| self.doubts(&mark.span, cause, &fix)).is_ok()
+    }
+
+    fn take_name(&mut self, field: Field, value: &str) {
+        let ids = value.split(',').map(|id| id.trim_matches(is_gap)).filter(|id| !id.is_empty());
+        match field {
+            // An empty `[run:: ]` opts in, so that it is reported.
+            Field::Run => self.run = Some(unlinked(value).to_owned()),
+            Field::Id => self.id = Some(value.to_owned()),
+            _ => self.depends_on.extend(ids.map(str::to_owned)),
+        }
+    }
+
+    fn take_date(&mut self, field: Field, value: &str, span: &Range<usize>) -> Option<()> {
+        let moment = moment(value).filter(|moment| moment.length == value.len())?;
+        match moment.date {
+            Ok(date) => drop(self.dates.insert(field, date)),
+            Err(cause) => drop(self.error.get_or_insert_with(|| fault(span, cause, dates::FIX))),
+        }
+        if let Some(time) = moment.time.filter(|_| field <= Field::Start) {
+            self.take_time(time, span);
+        }
+        Some(())
+    }
+
+    fn take_time(&mut self, time: Result<Time, String>, span: &Range<usize>) {
+        match time {
+            Ok(time) if self.at.replace(time).is_some_and(|before| before != time) => {
+                self.doubts(span, "it has two times of day".into(), "keep one")
+            }
+            Ok(_) => {}
+            Err(cause) => drop(self.error.get_or_insert_with(|| fault(span, cause, "write it as 14:30"))),
+        }
+    }
+
+    fn describe(&mut self, text: &str, cuts: &[(Range<usize>, bool)]) {
+        // Runs of prose, and tags, in order.
+        let (mut parts, mut from) = (Vec::new(), 0);
+        for (span, is_tag) in cuts {
+            parts.push((from..span.start, false));
+            parts.extend(is_tag.then(|| (span.clone(), true)));
+            from = span.end;
+        }
+        parts.push((from..text.len(), false));
+        parts.retain(|(span, _)| text[span.clone()].contains(|c| !is_gap(c)));
+        let join = |parts: &mut dyn Iterator<Item = &(Range<usize>, bool)>| {
+            let (mut joined, mut end) = (String::new(), 0);
+            for (span, _) in parts {
+                let part = &text[span.clone()];
+                if span.start == end {
+                    joined += part;
+                } else {
+                    joined.truncate(joined.trim_end_matches(is_gap).len());
+                    joined.extend([" ", part.trim_start_matches(is_gap)]);
+                }
+                end = span.end;
+            }
+            joined.trim_matches(is_gap).to_owned()
+        };
+        self.description = join(&mut parts.iter());
+        let is_prose = |(_, is_tag): &(_, bool)| !is_tag;
+        if let Some((first, last)) = parts.iter().position(is_prose).zip(parts.iter().rposition(is_prose))
+            && self.is_opted_in()
+        {
+            self.phrase = join(
+                &mut parts[first..=last].iter().filter(|(span, _)| !text[span.clone()].eq_ignore_ascii_case("#mdos")),
+            );
+        }
+    }
+
+    /// The day that it is for: with its time, part of what the item is.
+    pub fn day(&self) -> Option<Date> {
+        [Field::Scheduled, Field::Due, Field::Start].iter().find_map(|field| self.dates.get(field)).copied()
+    }
+
+    /// The first day on which it may run.
+    pub fn first_day(&self) -> Option<Date> {
+        self.day().max(self.dates.get(&Field::Start).copied())
+    }
+
+    /// The dates of the line that follows this one when it is ticked on `today`. They keep their distances.
+    pub fn next_dates(&self, today: Date) -> Option<BTreeMap<Field, Date>> {
+        let (_, &reference) = self.dates.first_key_value().filter(|(field, _)| **field <= Field::Start)?;
+        let shift = self.repeat.as_ref()?.next(reference, today)?.duration_since(reference);
+        let moved =
+            self.dates.range(..=Field::Start).map(|(field, date)| Some((*field, date.checked_add(shift).ok()?)));
+        moved.collect()
+    }
+}

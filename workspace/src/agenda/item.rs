@@ -1,0 +1,139 @@
+//! One checkbox of a note.
+
+use std::ops::Range;
+
+use jiff::civil::{Date, DateTime};
+use mdos_ledger::{Digest, WorkPath};
+
+use super::boxes::{self, Found};
+use super::fields::Fields;
+use super::marks::{Mark, marks};
+use super::vault::Vault;
+use crate::diagnostic::{Diagnostic, Fault, fault};
+use crate::encoding::Decoded;
+use crate::source::not_text;
+
+/// Its text goes into the ledger.
+const MAX_RUNNABLE_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub note: WorkPath,
+    /// Counted from 1.
+    pub line: usize,
+    /// The character in the box.
+    pub status: char,
+    pub is_open: bool,
+    /// All that follows the box.
+    pub text: String,
+    pub fields: Fields,
+    /// All that precedes `text`.
+    prefix: String,
+}
+
+/// The items of a note, each with where its parts are.
+pub(super) fn placed<'a>(
+    note: &'a WorkPath,
+    decoded: &'a Decoded<'_>,
+    vault: &'a Vault,
+) -> impl Iterator<Item = (Item, Found, Vec<Mark>)> + 'a {
+    boxes::find(&decoded.text).into_iter().map(move |found| {
+        let (text, marks) = (&decoded.text[found.text.clone()], marks(&found.visible));
+        let (mut fields, whole) = (Fields::read(text, &marks), 0..text.len());
+        let has_guess =
+            |span: &Range<usize>| decoded.has_guess(&(found.text.start + span.start..found.text.start + span.end));
+        let values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
+        let doubt = if found.is_contested {
+            Some(fault(&whole, "it is between Git conflict markers", "finish the merge, and remove the markers"))
+        } else if text.len() > MAX_RUNNABLE_BYTES {
+            Some(fault(&(0..0), "an item that runs is at most 16 KiB long", "pass long text in an input file"))
+        } else {
+            { values }.find(|span| has_guess(span)).map(|span| not_text(span.start))
+        };
+        fields.doubt = doubt.or(fields.doubt);
+        let status = decoded.text[found.status.clone()].chars().next().filter(|c| !c.is_whitespace()).unwrap_or(' ');
+        let item = Item {
+            note: note.clone(),
+            line: found.number,
+            status,
+            is_open: vault.is_open(status),
+            text: text.to_owned(),
+            fields,
+            prefix: decoded.text[found.line.start..found.text.start].to_owned(),
+        };
+        (item, found, marks)
+    })
+}
+
+pub fn items(note: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Item> {
+    placed(note, &Decoded::new(bytes), vault).map(|(item, ..)| item).collect()
+}
+
+/// Each line of `bytes` that would ask for a run if it stood in a list, and were not ticked or hidden.
+pub fn requests_in(bytes: &[u8]) -> Vec<Signature> {
+    let text = crate::source::lossy(bytes).0;
+    let after_box = |line: &str| {
+        let (at, _) = line.match_indices(']').find(|(at, _)| line[..*at].chars().nth_back(1) == Some('['))?;
+        Some(format!("- [ ]{}", &line[at + 1..]))
+    };
+    let mut signatures = Vec::new();
+    for line in text.lines().filter_map(after_box) {
+        for found in boxes::find(&line) {
+            let fields = Fields::read(&line[found.text], &marks(&found.visible));
+            signatures.extend(fields.is_opted_in().then(|| Signature::of(&fields)));
+        }
+    }
+    signatures
+}
+
+/// What a line asks for, told without knowing the intents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Signature {
+    /// Of what it calls and with which values, which an edit of its words or dates leaves alone.
+    pub call: Digest,
+    /// Of that, its words and its day.
+    pub line: Digest,
+}
+
+impl Signature {
+    pub fn of(fields: &Fields) -> Self {
+        let values = fields.inline.iter().filter(|(key, ..)| super::Field::named(key).is_none());
+        let values: std::collections::BTreeSet<_> = values.map(|(key, value, _)| (key.to_lowercase(), value)).collect();
+        let callee = fields.run.as_ref().unwrap_or(&fields.phrase).to_lowercase();
+        let call = Digest::of(serde_json::json!([callee, values]).to_string());
+        Self { call, line: Digest::of(serde_json::json!([call, fields.phrase, fields.day()]).to_string()) }
+    }
+}
+
+impl Item {
+    /// When it may run. One without a date is for `today`.
+    pub fn due_from(&self, today: Date) -> DateTime {
+        self.fields.first_day().unwrap_or(today).to_datetime(self.fields.at.unwrap_or_default())
+    }
+
+    /// What the ledger calls it.
+    pub fn label(&self) -> String {
+        mdos_ledger::text::clip(&self.fields.description, 200)
+    }
+
+    /// Whether it opts in and is not done.
+    pub fn asks(&self) -> bool {
+        self.is_open && self.fields.is_opted_in()
+    }
+
+    /// What is wrong with it whether or not it runs.
+    pub fn error(&self) -> Option<Diagnostic> {
+        self.fields.error.clone().map(|fault| self.explain(fault))
+    }
+
+    pub fn remark(&self, cause: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+        self.explain(fault(&(0..self.text.len()), cause, fix))
+    }
+
+    /// The span of `fault` is in `text`.
+    pub(super) fn explain(&self, fault: Fault) -> Diagnostic {
+        let span = self.prefix.len() + fault.span.start..self.prefix.len() + fault.span.end;
+        let line = mdos_ledger::text::clip(&(self.prefix.clone() + &self.text), MAX_RUNNABLE_BYTES);
+        Diagnostic::at(self.note.as_str(), &line, Fault { span, ..fault }).on_line(self.line)
+    }
+}

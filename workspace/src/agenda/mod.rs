@@ -1,0 +1,197 @@
+//! The agenda: every checkbox of the workspace, and what those that opt in ask for.
+
+mod boxes;
+mod call;
+mod fields;
+mod item;
+mod marks;
+mod recurrence;
+mod tick;
+mod vault;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::civil::Date;
+use mdos_ledger::IntentId;
+use mdos_ledger::occasion::{Checkbox, ItemKey};
+
+pub use call::{Given, identity};
+pub use fields::{Fields, Priority};
+pub use item::{Item, Signature, items, requests_in};
+pub use marks::Field;
+pub use tick::tick;
+pub use vault::Vault;
+
+use crate::Diagnostic;
+use crate::intent::{Broken, Intent};
+
+pub const MAX_NOTE_BYTES: u64 = 32 << 20;
+
+#[derive(Debug, Default)]
+pub struct Agenda {
+    /// By note, then by line.
+    pub items: Vec<Arc<Item>>,
+    pub vault: Arc<Vault>,
+    /// Some note could not be read.
+    pub is_partial: bool,
+    /// The open items that call each intent.
+    pub calls: BTreeMap<IntentId, Vec<Call>>,
+    /// Open items that opt in, and cannot run as they are written.
+    pub invalid: Vec<Invalid>,
+    lines: BTreeMap<(IntentId, ItemKey), Lines>,
+    /// For each `🆔`, a line that has it: an open one, if any is.
+    ids: BTreeMap<String, Arc<Item>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub item: Arc<Item>,
+    pub given: Given,
+    pub checkbox: Checkbox,
+}
+
+#[derive(Debug)]
+pub struct Invalid {
+    pub item: Arc<Item>,
+    /// The intent that it calls, if that much is clear.
+    pub intent: Option<IntentId>,
+    pub diagnostic: Diagnostic,
+}
+
+/// The lines that one item has.
+#[derive(Debug, Default)]
+pub struct Lines {
+    /// By number.
+    pub open: Vec<usize>,
+    pub closed: u32,
+}
+
+type Intents = BTreeMap<IntentId, Arc<Intent>>;
+
+impl Agenda {
+    pub fn lines(&self, intent: &IntentId, key: &ItemKey) -> &Lines {
+        static NONE: Lines = Lines { open: Vec::new(), closed: 0 };
+        self.lines.get(&(intent.clone(), key.clone())).unwrap_or(&NONE)
+    }
+
+    pub fn with_id(&self, id: &str) -> Option<&Item> {
+        self.ids.get(id).map(|item| &**item)
+    }
+
+    /// Works out what each item calls.
+    pub(crate) fn link(&mut self, intents: &Intents, broken: &[Broken], today: Date) {
+        let by_name = intents.values().map(|intent| (Some(intent.id.as_str().to_lowercase()), intent));
+        let by_phrase =
+            intents.values().filter(|intent| !intent.contract.handles.is_empty()).map(|intent| (None, intent));
+        let mut callable = BTreeMap::<_, Vec<_>>::new();
+        by_name.chain(by_phrase).for_each(|(name, intent)| callable.entry(name).or_default().push(intent));
+
+        let mut sound = Vec::new();
+        for item in &self.items {
+            if let Some(id) = item.fields.id.as_ref().filter(|id| !self.ids.get(*id).is_some_and(|other| other.is_open))
+            {
+                self.ids.insert(id.clone(), item.clone());
+            }
+            if !item.fields.is_opted_in() {
+                continue;
+            }
+            let name = item.fields.run.as_ref().map(|name| crate::glob::composed(name).to_lowercase());
+            let candidates = callable.get(&name).into_iter().flatten();
+            let mut matches: Vec<_> =
+                candidates.filter_map(|intent| Some((&***intent, item.values_for(intent)?))).collect();
+            let key = |intent: &Intent, given: &Given| {
+                (intent.id.clone(), ItemKey { what: identity(given, &item.fields), note: item.note.clone() })
+            };
+            for (intent, given) in &matches {
+                let lines = self.lines.entry(key(intent, given)).or_default();
+                lines.open.extend(item.is_open.then_some(item.line));
+                lines.closed += u32::from(!item.is_open);
+            }
+            if !item.is_open {
+                continue;
+            }
+            if let Some(exact) =
+                matches.iter().position(|(intent, _)| item.fields.run.as_deref() == Some(intent.id.as_str()))
+            {
+                matches = vec![matches.swap_remove(exact)];
+            }
+            let unclear = item.fields.error.clone().or(item.fields.doubt.clone());
+            let (intent, diagnostic) = match &matches[..] {
+                [(intent, given)] => match unclear.or_else(|| item.flaw(intent, given, today)) {
+                    Some(fault) => (Some(intent.id.clone()), item.explain(fault)),
+                    None => {
+                        sound.push((key(intent, given), item.clone(), given.clone()));
+                        continue;
+                    }
+                },
+                _ => unmatched(item, &matches, intents, broken),
+            };
+            self.invalid.push(Invalid { item: item.clone(), intent, diagnostic });
+        }
+        sound.into_iter().for_each(|((intent, key), item, given)| self.admit(intent, key, item, given));
+        self.invalid.sort_by(|one, other| (&one.item.note, one.item.line).cmp(&(&other.item.note, other.item.line)));
+        for calls in self.calls.values_mut() {
+            calls.sort_by_cached_key(|Call { item, .. }| {
+                (item.fields.priority.unwrap_or(Priority::Normal), item.due_from(today), item.note.clone(), item.line)
+            });
+        }
+    }
+
+    /// Two open lines of one item could not be told apart when one is to be ticked, so neither runs.
+    fn admit(&mut self, intent: IntentId, key: ItemKey, item: Arc<Item>, given: Given) {
+        let Lines { open, closed } = self.lines(&intent, &key);
+        if let Some(twin) = open.iter().find(|line| **line != item.line) {
+            let cause = format!("{}:{twin} asks for the same run", item.note);
+            let diagnostic = item.remark(cause, "remove one, or give it another date or parameter");
+            return self.invalid.push(Invalid { item, intent: Some(intent), diagnostic });
+        }
+        let checkbox = Checkbox { key, line: item.line, text: item.label(), closed: *closed };
+        self.calls.entry(intent).or_default().push(Call { item, given, checkbox });
+    }
+}
+
+/// What the front matter of a note has as `project`.
+pub fn projects_of_note(bytes: &[u8]) -> Vec<String> {
+    let node = crate::note::split(&crate::source::lossy(bytes).0).ok().and_then(|(node, _)| node);
+    let mut pairs = node.iter().flat_map(|node| node.pairs().unwrap_or_default());
+    let named = pairs.find(|(key, _)| key.name.eq_ignore_ascii_case("project"));
+    named
+        .and_then(|(_, node)| node.each(|name| Ok(crate::fields::unlinked(name.text()?).to_owned())).ok())
+        .unwrap_or_default()
+}
+
+/// Why an item calls no intent, or several.
+fn unmatched(
+    item: &Item,
+    matches: &[(&Intent, Given)],
+    intents: &Intents,
+    broken: &[Broken],
+) -> (Option<IntentId>, Diagnostic) {
+    const MAX_NAMED: usize = 10;
+    let listed = |names: Vec<String>| {
+        names[..names.len().min(MAX_NAMED)].join(", ") + if names.len() > MAX_NAMED { ", …" } else { "" }
+    };
+    let Some(name) = item.fields.run.as_ref().filter(|_| matches.is_empty()) else {
+        let phrases = intents
+            .values()
+            .flat_map(|intent| intent.contract.handles.texts().map(|phrase| format!("`{phrase}` ({})", intent.id)));
+        let named = listed(matches.iter().map(|(intent, _)| format!("`{}`", intent.id)).collect());
+        let diagnostic = match (matches, listed(phrases.collect())) {
+            ([], phrases) if phrases.is_empty() => item.remark("no intent has `handles`", "name one with `[run:: ID]`"),
+            ([], phrases) => item.remark("no intent handles this phrase", format!("use one of {phrases}")),
+            _ => item.remark(format!("it fits each of {named}"), "name one with `[run:: ID]`"),
+        };
+        return (None, diagnostic);
+    };
+    let diagnostic = match broken.iter().find(|broken| broken.id.as_str().to_lowercase() == name.to_lowercase()) {
+        Some(broken) => item.remark(format!("the intent `{name}` is invalid"), format!("correct {}", broken.source)),
+        None => {
+            let near = crate::nearest(name, intents.keys().map(IntentId::as_str));
+            let fix =
+                near.map_or("`mdos status` lists the intents".to_owned(), |near| format!("did you mean `{near}`?"));
+            item.remark(format!("there is no intent `{name}`"), fix)
+        }
+    };
+    (IntentId::new(name).ok(), diagnostic)
+}

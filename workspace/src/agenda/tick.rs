@@ -1,0 +1,112 @@
+//! Ticks an item by splicing bytes into its note, in the dialect of its line.
+
+use std::ops::Range;
+
+use jiff::civil::Date;
+use mdos_ledger::WorkPath;
+
+use super::boxes::Found;
+use super::item::placed;
+use super::marks::{Field, Kind, Mark, is_gap, moment};
+use super::{Item, Vault};
+use crate::encoding::Decoded;
+
+type Edit = (Range<usize>, String);
+
+/// The note with one item ticked on `today`. `choose` gets every item, and gives the index of that one.
+pub fn tick(
+    note: &WorkPath,
+    bytes: &[u8],
+    vault: &Vault,
+    today: Date,
+    choose: impl FnOnce(&[Item]) -> Option<usize>,
+) -> Option<Vec<u8>> {
+    let decoded = Decoded::new(bytes);
+    let (items, places): (Vec<_>, Vec<_>) =
+        placed(note, &decoded, vault).map(|(item, found, marks)| (item, (found, marks))).unzip();
+    let index = choose(&items)?;
+    let ((found, marks), text) = (&places[index], &*decoded.text);
+    let line = Line { item: &items[index], found, marks };
+
+    let ending_at = |at: usize| ["\r\n", "\n", "\r"].into_iter().find(|ending| text[at..].starts_with(ending));
+    let own_ending = ending_at(found.line.end);
+    let ending = own_ending.or_else(|| ending_at(text.find(['\r', '\n'])?)).unwrap_or("\n");
+    let next = line.next(today).map(|edits| decoded.edited(found.line.clone(), &edits));
+    let ticked = decoded.edited(found.line.clone(), &line.ticked(today));
+    // The lines below an item would lose their place without it, so such an item is ticked and stays.
+    Some(match (next, line.item.fields.deletes && line.stands_alone(text)) {
+        (Some(next), true) => decoded.with(found.line.clone(), &next),
+        (None, true) => decoded.with(found.line.start..found.line.end + own_ending.map_or(0, str::len), &[]),
+        (Some(next), false) => decoded.with(found.line.clone(), &[next, decoded.encode(ending), ticked].concat()),
+        (None, false) => decoded.with(found.line.clone(), &ticked),
+    })
+}
+
+struct Line<'a> {
+    item: &'a Item,
+    found: &'a Found,
+    marks: &'a [Mark],
+}
+
+impl Line<'_> {
+    /// From a span of the item's text to one of the note.
+    fn edit(&self, span: Range<usize>, text: impl ToString) -> Edit {
+        (self.found.text.start + span.start..self.found.text.start + span.end, text.to_string())
+    }
+
+    /// Each mark that is a date, and the span of the date itself.
+    fn dates(&self) -> impl Iterator<Item = (Field, &Mark, Range<usize>)> {
+        self.marks.iter().filter_map(|mark| {
+            let field = mark.field(&self.item.text).filter(|field| field.is_date())?;
+            let date = moment(&self.item.text[mark.value.clone()])?.date_span;
+            Some((field, mark, mark.value.start + date.start..mark.value.start + date.end))
+        })
+    }
+
+    /// Whether the line holds this item and nothing else, and no other line belongs to it.
+    fn stands_alone(&self, note: &str) -> bool {
+        let Found { line, status, has_children, is_cut_short, .. } = self.found;
+        !has_children && !is_cut_short && note[line.start..status.start].matches(['-', '*', '+', '.', ')']).count() == 1
+    }
+
+    fn ticked(&self, today: Date) -> [Edit; 2] {
+        let (text, tick) = (&self.item.text, (self.found.status.clone(), "x".to_owned()));
+        if let Some((.., date)) = self.dates().find(|(field, ..)| *field == Field::Done) {
+            return [tick, self.edit(date, today)];
+        }
+        let is_dataview = self.dates().all(|(_, mark, _)| matches!(mark.kind, Kind::Inline(_)));
+        let stamp = match self.dates().last().filter(|_| is_dataview) {
+            // Tasks puts two spaces between Dataview fields, or Obsidian would take each pair for a link.
+            Some((_, last, _)) if text[..last.span.start].ends_with("  ") => format!("  [completion:: {today}]"),
+            Some(_) => format!(" [completion:: {today}]"),
+            None => format!(" ✅ {today}"),
+        };
+        // A block id, and the backslash of a line break, count only at the very end.
+        let block_id = self.marks.last().filter(|mark| mark.kind == Kind::BlockId).map(|mark| &text[..mark.span.start]);
+        let end = block_id.or(text.strip_suffix(" \\")).unwrap_or(text).trim_end().len();
+        [tick, self.edit(end..end, stamp)]
+    }
+
+    /// What makes the next line of a repeating item out of this one. Like Tasks, it leaves out what names this line.
+    fn next(&self, today: Date) -> Option<Vec<Edit>> {
+        let (text, mut dates) = (&self.item.text, self.item.fields.next_dates(today)?);
+        dates.insert(Field::Created, today);
+        let mut edits = vec![(self.found.status.clone(), " ".to_owned())];
+        edits.extend(self.dates().filter_map(|(field, _, date)| Some(self.edit(date, dates.get(&field)?))));
+        let is_own = |mark: &&Mark| match mark.field(text) {
+            Some(Field::Id | Field::DependsOn | Field::Done | Field::Cancelled) => !mark.value.is_empty(),
+            _ => mark.kind == Kind::BlockId,
+        };
+        let with_gap = |span: &Range<usize>| text[..span.start].trim_end_matches(is_gap).len()..span.end;
+        let mut end = 0;
+        for cut in self.marks.iter().filter(is_own).map(|mark| with_gap(&mark.span)) {
+            edits.push(self.edit(cut.start.max(std::mem::replace(&mut end, cut.end))..cut.end, ""));
+        }
+        // A comment that runs on below must not be opened twice.
+        if self.found.is_cut_short {
+            edits.push((self.found.text.end..self.found.line.end, String::new()));
+        }
+        edits.sort_by_key(|(span, _)| span.start);
+        Some(edits)
+    }
+}

@@ -1,0 +1,97 @@
+//! Dates and times of day, as people type them. A spelling with two readings is refused, never guessed.
+
+use jiff::civil::{Date, Time};
+
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+pub const FIX: &str = "write it as year, month, day: 2027-01-31";
+
+/// The index of the name of which `word` is at least `shortest` letters.
+pub fn abbreviated(word: &str, names: &[&str], shortest: usize) -> Option<usize> {
+    let word = word.to_lowercase();
+    names.iter().position(|name| word.len() >= shortest && name.starts_with(&word))
+}
+
+pub fn month(word: &str) -> Option<i8> {
+    abbreviated(word, &MONTHS, 3).map(|index| index as i8 + 1)
+}
+
+/// A whole text that is a date. A property editor may have added a time, which is dropped.
+pub fn date(text: &str) -> Result<Date, String> {
+    let text = text.trim().trim_start_matches("[[").trim_end_matches("]]");
+    let is_time = |rest: &str| rest.is_empty() || leading_time(&rest[rest.ceil_char_boundary(1)..]).is_some();
+    match leading_date(text) {
+        Some((date, length)) if is_time(&text[length..]) => date,
+        _ => text.parse().map_err(|_| format!("`{text}` is not a date")),
+    }
+}
+
+/// The date with which `text` begins, and its length. `None` if it does not begin with three parts of one.
+pub fn leading_date(text: &str) -> Option<(Result<Date, String>, usize)> {
+    let is_gap = |c: char| c.is_whitespace() || "-/.,‐‑‒–—−".contains(c);
+    let (mut parts, mut end) = ([""; 3], 0);
+    for (index, part) in parts.iter_mut().enumerate() {
+        let rest = if index == 0 { text } else { text[end..].trim_start_matches(is_gap) };
+        let after = match rest.trim_start_matches(|c: char| c.is_ascii_digit()) {
+            after if after.len() < rest.len() => after,
+            _ => rest.trim_start_matches(|c: char| c.is_ascii_alphabetic()),
+        };
+        *part = Some(&rest[..rest.len() - after.len()]).filter(|part| !part.is_empty())?;
+        let after = ["st", "nd", "rd", "th"].iter().find_map(|suffix| after.strip_prefix(suffix)).unwrap_or(after);
+        end = text.len() - after.len();
+    }
+    let (written, number) = (&text[..end], |part: &str| part.parse::<u32>().ok());
+    let [first, second, third] = parts;
+    let named = |part| month(part).map(|month| month as u32);
+    let readings = match (number(first), number(second), number(third)) {
+        (Some(year), _, Some(day)) if first.len() >= 4 => vec![(year, number(second).or(named(second))?, day)],
+        (Some(day), None, Some(year)) => vec![(year, named(second)?, day)],
+        (None, Some(day), Some(year)) => vec![(year, named(first)?, day)],
+        (Some(one), Some(other), Some(year)) => vec![(year, other, one), (year, one, other)],
+        _ => return None,
+    };
+    let mut dates = readings
+        .into_iter()
+        .filter(|(year, ..)| (1000..9000).contains(year))
+        .filter_map(|(year, month, day)| Date::new(year as i16, month.try_into().ok()?, day.try_into().ok()?).ok());
+    let date = match (dates.next(), dates.next()) {
+        (Some(one), Some(other)) if one != other => Err(format!("`{written}` could be {one} or {other}")),
+        (Some(date), _) => Ok(date),
+        _ if first.len() < 4 && third.len() < 4 => Err(format!("`{written}` has no year of four digits")),
+        _ => Err(format!("there is no such day as `{written}`")),
+    };
+    Some((date, end))
+}
+
+/// `14:30`, `9:05:30`, `2:30 pm` or `9am` at the start of `text`, and its length.
+pub fn leading_time(text: &str) -> Option<(Result<Time, String>, usize)> {
+    let digits = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ':');
+    let clock = text[..text.len() - digits.len()].trim_end_matches(':');
+    let suffix = text[clock.len()..].trim_start();
+    let half = suffix.get(..2).filter(|_| !suffix[2..].starts_with(char::is_alphabetic));
+    let half = half.and_then(|half| ["am", "pm"].iter().position(|word| half.eq_ignore_ascii_case(word)));
+    let end = if half.is_some() { text.len() - suffix.len() + 2 } else { clock.len() };
+    let numbers = clock.split(':').map(|part| part.parse::<i8>().ok()).collect::<Option<Vec<_>>>()?;
+    let time = match (&numbers[..], half) {
+        ([_], None) => return None,
+        ([hour, rest @ ..], _) if rest.len() < 3 && half.is_none_or(|_| (1..=12).contains(hour)) => {
+            let (hour, part) =
+                (half.map_or(*hour, |half| hour % 12 + 12 * half as i8), |index| rest.get(index).copied());
+            Time::new(hour, part(0).unwrap_or(0), part(1).unwrap_or(0), 0).ok()
+        }
+        _ => None,
+    };
+    Some((time.ok_or_else(|| format!("there is no such time as `{}`", &text[..end])), end))
+}
