@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ impl Stamp {
 pub struct Stillness {
     /// How mdos left each file that it wrote or moved away.
     own: Mutex<HashMap<PathBuf, Option<Stamp>>>,
+    has_restless_note: AtomicBool,
 }
 
 impl Stillness {
@@ -48,6 +50,14 @@ impl Stillness {
     pub fn claim(&self, path: PathBuf) {
         let stamp = Stamp::of(&path);
         self.own.lock().unwrap_or_else(PoisonError::into_inner).insert(path, stamp);
+    }
+
+    pub fn has_restless_note(&self) -> bool {
+        self.has_restless_note.load(Ordering::Relaxed)
+    }
+
+    pub fn set_restless_note(&self, has_one: bool) {
+        self.has_restless_note.store(has_one, Ordering::Relaxed);
     }
 
     pub fn forget(&self) {

@@ -41,6 +41,7 @@ fn only_what_is_shown_as_a_checkbox_is_an_item() {
         "%%\n- [ ] no\n%%\n- [ ] yes %% no %%\n- [ ] yes %% no\n- [ ] no\n%%\n<!--\n\n- [ ] no\n-->\ntext <!--\n- [ ] no\n-->",
         "`%%`\n- [ ] yes\n```\n%%\n```\n- [ ] yes\n%%\n```\n%%\n- [ ] yes\n\n100%% sure\n- [ ] yes",
         "---\nlist:\n- [ ] no\n---\n- [ ] yes\n\n$$\n- [ ] no\n$$\n\n<pre>\n\n- [ ] no\n</pre>\n\n%%\n- [ ] no",
+        "- [ ] yes %% see `ls`’s output %%\n\n100%% sure\n\n%%\n- [ ] no\n%%\n\nan arrow <!--\n\n- [ ] yes\n\nA --> B",
         "\n---\n- [ ] yes\n---\r- [ ] yes\r\n- [ ] yes\r",
     ];
     for note in notes {
@@ -67,6 +68,7 @@ fn fields_are_read_anywhere_and_in_either_form() {
     }
     for prose in [
         "📅 Plan the week ✅",
+        "✅ 10.0.1 shipped ❌ 1, 2, 3",
         "`📅 2027-01-04`",
         "[[📅 2027-01-04]]",
         "\\[due:: 2027-01-04]",
@@ -82,7 +84,8 @@ fn an_impossible_date_is_an_error() {
     for (field, cause) in [
         ("📅 2027-02-30", "no such day"),
         ("[scheduled:: 2027-13-01]", "no such day"),
-        ("🛫 2027-01", "not a whole date"),
+        ("🛫 2027-01 5 things", "not a whole date"),
+        ("📅 2027-01-04T09:00+09:00", "no offset"),
         ("📅 01/02/2027", "could be 2027-02-01 or 2027-01-02"),
         ("📅 2027-01-045", "no such day"),
         ("📅 2027-01-04 [at:: 25:00]", "no such time"),

@@ -224,3 +224,18 @@ fn a_job_cannot_write_to_a_note_that_is_linked_in() {
         .exits(1)
         .says("reaches the workspace");
 }
+
+#[test]
+fn an_item_that_may_not_be_what_it_seems_is_reported() {
+    for (note, cause) in [
+        ("a %% b\n\n- [ ] [run:: a]\n\nc %%", "meant to hide"),
+        ("100%% sure\n%%\n- [ ] [run:: a]\n%%", "meant to hide"),
+        ("- [ ] [run:: a]\n  [due:: 2100-01-01]", "next line"),
+        ("-\u{a0}[ ] [run:: a]", "no-break space"),
+        (&"- [ ] [run:: a]".chars().flat_map(|c| [c, '\0']).collect::<String>(), "not UTF-8"),
+    ] {
+        let root = Root::new();
+        root.callable("a", "").write(NOTE, note).cycle().exits(1).says(cause);
+        assert_eq!(root.starts(), "");
+    }
+}

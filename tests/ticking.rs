@@ -25,6 +25,8 @@ fn a_line_is_ticked_in_its_own_dialect() {
         ("- [ ] [run:: a]  [due:: 2026-01-01]", "- [x] [run:: a]  [due:: 2026-01-01]  [completion:: 2026-01-02]"),
         ("- [ ] [run:: a] ✅ 2025-05-05 #x", "- [x] [run:: a] ✅ 2026-01-02 #x"),
         ("- [ ] [run:: a] %% a\nnote %%", "- [x] [run:: a] ✅ 2026-01-02 %% a\nnote %%"),
+        ("a\n1. [ ] [run:: a] 🏁 delete\n2. [ ] b", "a\n1. [x] [run:: a] 🏁 delete ✅ 2026-01-02\n2. [ ] b"),
+        ("- [ ] [run:: a] `a\n  b`", "- [x] [run:: a] ✅ 2026-01-02 `a\n  b`"),
         ("a\n- [ ] [run:: a] 🏁 delete\n- b\n", "a\n- b\n"),
         ("- [ ] [run:: a] 🏁 delete\n  - b\n", "- [x] [run:: a] 🏁 delete ✅ 2026-01-02\n  - b\n"),
         (
@@ -191,4 +193,15 @@ fn recurrence_gives_the_dates_of_the_tasks_plugin() {
         let next = next_line(&line(["start", "scheduled", "due"]), case["today"].as_str().unwrap_or("2030-01-01"));
         assert_eq!(next, line(["nextStart", "nextScheduled", "nextDue"]));
     }
+}
+
+#[test]
+fn a_line_that_was_there_before_is_not_taken_for_one_that_moved() {
+    let (root, blocked) = (Root::new(), "- [ ] Send [run:: a] ⛔ g\n- [ ] 🆔 g\n");
+    root.callable("a", "").job("a", &format!("when: manual\n{WRITES_HOME}"), PAUSE).write(NOTE, LINE);
+    let cycle = root.write("workspace/m.md", blocked).spawn("run-once");
+    root.wait_for("~/begun").remove(NOTE).write("~/go", "");
+    finish(cycle).exits(0);
+    root.write("workspace/new.md", "- [ ] Other words, years later [run:: a]\n").at("2100-01-04T09:00").exits(0);
+    assert_eq!((root.starts(), root.read("workspace/m.md")), ("a a".into(), blocked.into()));
 }

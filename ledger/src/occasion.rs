@@ -90,6 +90,13 @@ pub struct Checkbox {
     pub text: String,
     /// How many lines of the same item were ticked already.
     pub closed: u32,
+    /// Some other notes that asked for the same then. A line in one of them is not this one, moved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_in: Vec<WorkPath>,
+}
+
+impl Checkbox {
+    pub const MAX_ALSO_IN: usize = 10;
 }
 
 words! {

@@ -79,7 +79,10 @@ fn unsettled(setting: &Setting<'_>, workspace: &Workspace, state: &State) -> (BT
     let intents = intents.chain(state.intents.values().filter(|record| !record.removed).filter_map(Record::source));
     let operations =
         state.open_operations().chain(state.intents.values().flat_map(|record| record.checkboxes.resting.values()));
-    let notes = workspace.agenda.items.iter().filter(|item| item.asks()).map(|item| &item.note);
+    let notes =
+        workspace.agenda.items.iter().filter(|item| item.asks() || item.fields.id.is_some()).map(|item| &item.note);
+    let notes =
+        notes.chain(state.intents.values().flat_map(|record| record.checkboxes.unticked.keys()).map(|key| &key.note));
     let notes = notes.chain(operations.filter_map(|operation| Some(&operation.occasion.key()?.note)));
     let settling = |paths: BTreeSet<&WorkPath>| {
         paths.into_iter().filter(|path| setting.is_settling(path)).cloned().collect::<BTreeSet<_>>()

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use jiff::civil::Date;
 use mdos_ledger::event::{Event, Overdue, When};
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
@@ -20,6 +21,7 @@ use crate::lock::Lock;
 use crate::observe::observe;
 use crate::plan::{self, Due, Hold, Items, Plan, Planner};
 use crate::resolve::resolve;
+use crate::stillness::Stillness;
 
 /// One scan of the workspace, and what has been planned from it so far.
 pub struct Survey {
@@ -32,6 +34,8 @@ pub struct Survey {
     pub unsettled: BTreeSet<WorkPath>,
     /// The last entry before the scan.
     seq: u64,
+    is_any_restless: bool,
+    today: Date,
 }
 
 /// What the cycle knows of its own progress.
@@ -77,17 +81,20 @@ impl Survey {
     ) -> io::Result<Self> {
         let seq = recorder.state.head.seq;
         let (workspace, unsettled) = scan_and_take_in(setting, recorder, busy)?;
-        Ok(Self {
-            workspace,
-            now: now.unwrap_or_else(|| setting.clock.now()),
-            deferred: BTreeMap::new(),
-            unsettled,
-            seq,
-        })
+        let now = now.unwrap_or_else(|| setting.clock.now());
+        let (is_any_restless, today) =
+            (setting.stillness.is_some_and(Stillness::has_restless_note), setting.clock.zone.to_datetime(now).date());
+        Ok(Self { workspace, now, deferred: BTreeMap::new(), unsettled, seq, is_any_restless, today })
     }
 
     pub fn items(&self) -> Items<'_> {
-        Items { agenda: &self.workspace.agenda, seq: self.seq, unsettled: &self.unsettled }
+        Items {
+            agenda: &self.workspace.agenda,
+            seq: self.seq,
+            unsettled: &self.unsettled,
+            is_any_restless: self.is_any_restless,
+            today: self.today,
+        }
     }
 
     /// Plans each intent after its producers, records the holds, and returns what may start.
@@ -158,8 +165,7 @@ impl Survey {
         progress: &Progress<'_>,
     ) -> io::Result<Vec<Due>> {
         let (layout, id) = (&setting.root.layout, &intent.id);
-        let today = setting.clock.zone.to_datetime(self.now).date();
-        if recorder.tallies.pending(id, &recorder.state).is_some_and(|counted| counted.day != today) {
+        if recorder.tallies.pending(id, &recorder.state).is_some_and(|counted| counted.day != self.today) {
             recorder.flush_tally(id)?;
         }
         let plan = |planner: &Planner<'_>| {

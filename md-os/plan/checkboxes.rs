@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-use jiff::civil::Time;
+use jiff::civil::{Date, Time};
+use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::event::{Check, WorkState};
-use mdos_ledger::occasion::{Cause, ItemKey, Occasion};
+use mdos_ledger::occasion::{Cause, Checkbox, ItemKey, Occasion};
 use mdos_ledger::operation::Operation;
-use mdos_ledger::state::{Checkboxes, Debt};
+use mdos_ledger::state::{Checkboxes, Debt, Tick};
 use mdos_ledger::{IntentId, OperationId, WorkPath};
-use mdos_workspace::agenda::{Agenda, Call, Fields, identity};
+use mdos_workspace::agenda::{Agenda, Call, Fields, Item, identity};
 
 use super::{Hold, Outlook};
+
+const MOVES_WITHIN: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// The agenda as one scan found it.
 #[derive(Clone, Copy)]
@@ -21,6 +23,9 @@ pub struct Items<'a> {
     pub seq: u64,
     /// Notes in which someone may still be typing.
     pub unsettled: &'a BTreeSet<WorkPath>,
+    /// That is so of some note, with or without items.
+    pub is_any_restless: bool,
+    pub today: Date,
 }
 
 pub enum Verdict<'a> {
@@ -54,34 +59,55 @@ impl<'a> Items<'a> {
         !lines.open.is_empty() || lines.closed > checkbox.closed
     }
 
-    /// A line in another note that has no past of its own, and so is the one that left.
+    /// The line in another note that is the one that left, if any is.
     pub fn moved(&self, intent: &IntentId, known: &Checkboxes, debt: &Debt) -> Option<&'a Call> {
+        let left = &debt.checkbox;
+        // Where it could as well be a new request, only the same words make it the same line.
+        let is_telling =
+            left.also_in.len() < Checkbox::MAX_ALSO_IN && self.today.duration_since(debt.day) <= MOVES_WITHIN;
         self.calls(intent).iter().find(|Call { checkbox, .. }| {
-            checkbox.key.what == debt.checkbox.key.what
-                && !known.unticked.contains_key(&checkbox.key)
-                && !known.resting.contains_key(&checkbox.key)
-                && known
-                    .ticked
-                    .get(&checkbox.key)
-                    .is_none_or(|tick| tick.seq <= self.seq && tick.closed <= checkbox.closed)
+            checkbox.key.what == left.key.what
+                && (is_telling || checkbox.text == left.text)
+                && !left.also_in.contains(&checkbox.key.note)
                 && !self.unsettled.contains(&checkbox.key.note)
+                && !self.has_past(known, checkbox)
         })
+    }
+
+    /// Whether an open line has run already, rather than being new.
+    fn has_past(&self, known: &Checkboxes, checkbox: &Checkbox) -> bool {
+        let is_this_line = |tick: &Tick| tick.seq > self.seq || tick.closed > checkbox.closed;
+        known.unticked.contains_key(&checkbox.key)
+            || known.resting.contains_key(&checkbox.key)
+            || known.ticked.get(&checkbox.key).is_some_and(is_this_line)
+    }
+
+    /// The operation that has done what this line asks, if its tick is still owed or came after the scan.
+    fn done_by<'k>(&self, intent: &IntentId, known: &'k Checkboxes, checkbox: &Checkbox) -> Option<&'k OperationId> {
+        let came_here = |debt: &&Debt| {
+            !self.shows(intent, debt)
+                && self.moved(intent, known, debt).is_some_and(|moved| moved.checkbox.key == checkbox.key)
+        };
+        let debt =
+            known.unticked.get(&checkbox.key).or_else(|| known.unticked_anywhere(checkbox.key.what).find(came_here));
+        let tick = known.ticked.get(&checkbox.key).filter(|tick| tick.seq > self.seq);
+        debt.map(|debt| &debt.operation).or(tick.map(|tick| &tick.operation))
+    }
+
+    /// Whether it depends on a line that may be half typed.
+    fn has_restless_blocker(&self, item: &Item) -> bool {
+        let mut blockers = item.fields.depends_on.iter().map(|id| self.agenda.with_id(id));
+        blockers.any(|blocker| blocker.map_or(self.is_any_restless, |blocker| self.unsettled.contains(&blocker.note)))
     }
 }
 
 impl<'a> Outlook<'a> {
     pub fn verdict(&self, call: &Call, items: &Items<'_>) -> Verdict<'a> {
-        let (Call { item, checkbox, .. }, id, known) = (call, &self.intent.id, &self.record.checkboxes);
+        let (Call { item, checkbox, .. }, known) = (call, &self.record.checkboxes);
         let (key, tick) = (&checkbox.key, known.ticked.get(&checkbox.key));
-        let mut elsewhere = known.unticked_anywhere(key.what).filter(|debt| !items.shows(id, debt));
-        let debt = known.unticked.get(key).or_else(|| {
-            elsewhere.find(|debt| items.moved(id, known, debt).is_some_and(|moved| moved.checkbox == *checkbox))
-        });
-        if let Some(done) =
-            debt.map(|debt| &debt.operation).or(tick.filter(|tick| tick.seq > items.seq).map(|tick| &tick.operation))
-        {
+        if let Some(done) = items.done_by(&self.intent.id, known, checkbox) {
             return Verdict::Done(done);
-        } else if items.unsettled.contains(&key.note) {
+        } else if items.unsettled.contains(&key.note) || items.has_restless_blocker(item) {
             return Verdict::Unsettled;
         } else if item.status != ' ' {
             return Verdict::Marked;

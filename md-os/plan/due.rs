@@ -138,7 +138,8 @@ impl Planner<'_> {
         let (id, record) = (&self.intent.id, self.outlook.record);
         let files = record.bad_items.iter().filter(|(_, failed)| sight.lacks(&failed.occasion));
         let files = files.map(|(path, _)| Event::ItemGone(FileOf { intent: id.clone(), path: path.clone() }));
-        let lines = record.checkboxes.resting.values().filter(|last| last.head.seq <= items.seq);
+        let lines =
+            record.checkboxes.resting.values().filter(|last| last.head.seq <= items.seq && !items.agenda.is_partial);
         let lines = lines.filter_map(|last| last.occasion.checkbox.as_deref()).filter(|checkbox| {
             items.agenda.lines(id, &checkbox.key).open.is_empty() && !items.unsettled.contains(&checkbox.key.note)
         });

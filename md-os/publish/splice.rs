@@ -107,18 +107,18 @@ impl Splice<'_> {
         if Digest::of(&displaced) == plan.old {
             return Ok(true);
         }
-        let kept = self.objects.put_bytes(&displaced)?;
+        let object = self.objects.put_bytes(&displaced)?;
         let note = read(self.target)?.unwrap_or_default();
-        match displaced.split_at_checked(plan.old_bytes).filter(|(kept, _)| Digest::of(kept) == plan.old) {
+        match displaced.split_at_checked(plan.old_bytes).filter(|(start, _)| Digest::of(start) == plan.old) {
             // A person saved over it, or typed on at its end. Their version goes back, and the edit is made to that.
-            kept if Digest::of(&note) == plan.new && kept.is_none_or(|(old, _)| !old.ends_with(b"\n")) => {
+            grown if Digest::of(&note) == plan.new && grown.is_none_or(|(old, _)| !old.ends_with(b"\n")) => {
                 return disk::exchange(self.draft, self.target).and_then(|()| self.settle(seen, lost));
             }
             // Another program appended to the old file. Its lines are carried over.
             Some((_, added)) if !note.ends_with(added) => self.carry_over(added)?,
             Some(_) => {}
             // Two saves crossed with the exchange, and only one can stand.
-            None => lost.push(kept),
+            None => lost.push(object),
         }
         Ok(true)
     }

@@ -151,7 +151,7 @@ impl Changes {
                 files.push(path);
             } else if is_in(&|folder| own.iter().any(|own| own == folder)) && !is_hidden(&path) {
                 // A cycle empties the inbox itself.
-                files.extend(Some(path).filter(|path| path.exists() || !path.starts_with(&own[2])));
+                files.extend(Some(path).filter(|path| path.exists() || !path.starts_with(&layout.ledger.folder)));
             }
         }
         files

@@ -13,6 +13,8 @@ use anyhow::{Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::chain::Untrusted;
 
+use mdos_workspace::scan::is_note;
+
 use changes::{Change, Changes};
 
 use crate::cycle::{self, Setting, Summary};
@@ -24,6 +26,9 @@ use crate::{exit, halt, term};
 const LONGEST_NAP: Duration = Duration::from_secs(30);
 /// While a sync delivers a thousand notes, each comes to rest at its own moment.
 const LEAST_GAP: Duration = Duration::from_secs(1);
+/// Changes are taken in batches, since each batch costs a pass over all restless files.
+const BATCH: Duration = Duration::from_millis(50);
+const MAX_BATCH: usize = 100_000;
 /// After trouble, and while a cycle is running, the next one comes no later than cron's would.
 const BEAT: SignedDuration = SignedDuration::from_mins(1);
 
@@ -93,11 +98,17 @@ pub fn watch(root: Root, options: &Options<'_>) -> Result<()> {
                         .is_ok()
                 });
             }
-            match messages.recv_timeout(watcher.nap()) {
-                Ok(Message::Changed(change)) => watcher.hear(change),
-                Ok(Message::Ended(Err(error))) if error.is::<Untrusted>() => return Err(error),
-                Ok(Message::Ended(ended)) => watcher.conclude(ended),
-                Ok(Message::Halt) | Err(_) => {}
+            let first = messages.recv_timeout(watcher.nap());
+            if matches!(first, Ok(Message::Changed(_))) {
+                std::thread::sleep(BATCH);
+            }
+            for message in first.into_iter().chain(messages.try_iter().take(MAX_BATCH)) {
+                match message {
+                    Message::Changed(change) if !halt::is_asked() => watcher.hear(change),
+                    Message::Ended(Err(error)) if error.is::<Untrusted>() => return Err(error),
+                    Message::Ended(ended) => watcher.conclude(ended),
+                    Message::Changed(_) | Message::Halt => {}
+                }
             }
         }
         Ok(())
@@ -147,6 +158,7 @@ impl Watcher {
             self.root = root;
             self.changes.start_over(&self.root);
         }
+        stillness.set_restless_note(self.restless.keys().any(|path| is_note(path) && !stillness.is_own(path)));
         if self.restless.is_empty() && self.running == 0 {
             stillness.forget();
         }

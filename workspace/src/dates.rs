@@ -54,6 +54,14 @@ pub fn leading_date(text: &str) -> Option<(Result<Date, String>, usize)> {
     }
     let (written, number) = (&text[..end], |part: &str| part.parse::<u32>().ok());
     let [first, second, third] = parts;
+    // Numbers that only stand near each other are no date.
+    let gaps: Vec<_> = written.split(|c: char| c.is_ascii_digit()).filter(|gap| !gap.is_empty()).collect();
+    let is_numeric = parts.iter().all(|part| number(part).is_some());
+    if is_numeric
+        && !gaps.iter().all(|gap| *gap == gaps[0] && gap.starts_with(|c: char| c != ',' && !c.is_whitespace()))
+    {
+        return None;
+    }
     let named = |part| month(part).map(|month| month as u32);
     let readings = match (number(first), number(second), number(third)) {
         (Some(year), _, Some(day)) if first.len() >= 4 => vec![(year, number(second).or(named(second))?, day)],
@@ -86,6 +94,7 @@ pub fn leading_time(text: &str) -> Option<(Result<Time, String>, usize)> {
     let numbers = clock.split(':').map(|part| part.parse::<i8>().ok()).collect::<Option<Vec<_>>>()?;
     let time = match (&numbers[..], half) {
         ([_], None) => return None,
+        _ if clock.split(':').skip(1).any(|part| part.len() < 2) => return None,
         ([hour, rest @ ..], _) if rest.len() < 3 && half.is_none_or(|_| (1..=12).contains(hour)) => {
             let (hour, part) =
                 (half.map_or(*hour, |half| hour % 12 + 12 * half as i8), |index| rest.get(index).copied());

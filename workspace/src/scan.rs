@@ -95,7 +95,12 @@ impl Workspace {
         context: &Context<'_>,
         found: &mut Vec<Result<Intent, Broken>>,
     ) -> io::Result<()> {
-        let bytes = disk::read(path, MAX_NOTE_BYTES)?;
+        let mut bytes = disk::read(path, MAX_NOTE_BYTES)?;
+        // UTF-16 without its mark is read only far enough to tell whether it must be reported.
+        let is_unmarked = bytes.starts_with(b"\0") || bytes.get(1) == Some(&0);
+        if is_unmarked {
+            bytes.retain(|byte| *byte != 0);
+        }
         let name = path.strip_prefix(context.workspace).unwrap_or(path).to_string_lossy();
         let (is_intent, note) = (is_addressed(&bytes), WorkPath::below(context.workspace, path));
         let items = match note.clone().or_else(|_| WorkPath::new("?")) {
@@ -107,7 +112,11 @@ impl Workspace {
             _ if is_conflict_copy(path) => {
                 ("this is a sync tool's conflict copy, so nothing in it runs", "merge it, then delete it")
             }
+            _ if is_unmarked => ("the file is not UTF-8 text", "save it as UTF-8"),
             Ok(note) => {
+                let misread = agenda::misread(&note, &bytes, &items, &self.agenda.vault)
+                    .filter(|_| !self.agenda.vault.seems_template(&name));
+                self.problems.extend(misread.map(|(cause, fix)| Diagnostic::new(&note, cause, fix)));
                 found.extend(is_intent.then(|| intent::read(&note, Source::limited(&name, &bytes), context)));
                 self.agenda.items.extend(items.into_iter().map(Arc::new));
                 return Ok(());

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use pulldown_cmark::{Event, Parser, Tag};
 
+use super::comments::{self, fill, holds};
 use crate::note::{self, FrontMatter};
 
 /// What stands for each byte of inline code, and of a comment, in [`Found::visible`].
 pub const CODE: char = '\0';
 pub const COMMENT: char = '\u{1}';
-/// A comment with half a code fence in it costs another parse. After this many, the rest of the note counts as hidden.
-const MAX_PARSES: usize = 20;
+/// The parser slows with the square of the lists and quotes that one line opens. Past this many, the line is prose.
+const MAX_MARKERS: usize = 100;
 
 pub struct Found {
     /// Counted from 1.
@@ -19,16 +20,19 @@ pub struct Found {
     pub line: Range<usize>,
     /// The character in the box.
     pub status: Range<usize>,
-    /// What follows the box, up to the end of the line or a comment that runs past it.
+    /// What follows the box, up to the end of the line or code or a comment that runs past it.
     pub text: Range<usize>,
     /// That text, with code and comments masked byte for byte.
     pub visible: String,
-    /// It ends in a comment that runs on below.
+    /// It ends in code or a comment that runs on below.
     pub is_cut_short: bool,
     /// Further lines belong to the item.
     pub has_children: bool,
     /// It is on one side of an unfinished merge.
     pub is_contested: bool,
+    pub may_be_hidden: bool,
+    /// The line below, masked like `visible`, if the item's text goes on there.
+    pub sequel: String,
 }
 
 pub fn find(note: &str) -> Vec<Found> {
@@ -36,18 +40,19 @@ pub fn find(note: &str) -> Vec<Found> {
         return Vec::new();
     }
     let mut markdown = prepared(note);
-    let mut visible = markdown.clone();
-    for comment in comments(&mut markdown) {
-        let is_inline = !visible[comment.clone()].contains('\n');
-        fill(&mut visible, comment, if is_inline { COMMENT } else { '\n' });
-    }
-    let mut items = Vec::new();
+    let (mut visible, mut items) = (markdown.clone(), Vec::new());
+    let comments = comments::find(&mut markdown);
+    let mut masks = Vec::new();
     for (event, span) in Parser::new(&markdown).into_offset_iter() {
         match event {
             Event::Start(Tag::Item) => items.push(span),
-            Event::Code(_) => fill(&mut visible, span, CODE),
+            Event::Code(_) => masks.push((span, CODE)),
             _ => {}
         }
+    }
+    for (span, filler) in masks.into_iter().chain(comments.hidden.into_iter().map(|span| (span, COMMENT))) {
+        let is_inline = !note[span.clone()].contains(['\r', '\n']);
+        fill(&mut visible, span, if is_inline { filler } else { '\n' });
     }
 
     let (mut found, mut is_contested) = (Vec::new(), false);
@@ -69,9 +74,17 @@ pub fn find(note: &str) -> Vec<Found> {
             is_cut_short: shown.len() < after_box.len(),
             has_children: below.contains(|c: char| c != '>' && !c.is_whitespace()),
             is_contested,
+            may_be_hidden: holds(&comments.doubtful, end.saturating_sub(1)),
+            sequel: sequel(visible.get(end..item_end).unwrap_or_default()),
         });
     }
     found
+}
+
+fn sequel(below: &str) -> String {
+    let line = below.split('\n').nth(1).unwrap_or_default().trim_start_matches([' ', '\t', '>']);
+    let is_list = line.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['-', '*', '+', '.', ')']);
+    if is_list { String::new() } else { line.trim_end().to_owned() }
 }
 
 /// The character in the box of the list item that starts at `at`.
@@ -99,6 +112,10 @@ fn prepared(note: &str) -> String {
     {
         fill(&mut markdown, 0..body, ' ');
     }
+    let deep = note::lines(&markdown).filter(|(_, line)| line.len() > MAX_MARKERS && markers(line) > MAX_MARKERS);
+    for start in deep.map(|(start, _)| start).collect::<Vec<_>>() {
+        markdown.replace_range(start..start + 1, "x");
+    }
     // A callout's title is no paragraph, so whatever follows it starts afresh, as after a heading.
     for (at, _) in note.match_indices("[!") {
         let before = note[..at].trim_end_matches([' ', '\t', '>']);
@@ -109,60 +126,8 @@ fn prepared(note: &str) -> String {
     markdown
 }
 
-/// Puts `filler` for each byte of `span`, but for line endings.
-fn fill(text: &mut String, span: Range<usize>, filler: char) {
-    let kept = |byte| if matches!(byte, b'\r' | b'\n') { byte as char } else { filler };
-    let filled: String = text[span.clone()].bytes().map(kept).collect();
-    text.replace_range(span, &filled);
-}
-
-/// Each `%% %%`, `<!-- -->` and `$$ $$` outside code. Those of several lines are blanked in `markdown`.
-fn comments(markdown: &mut String) -> Vec<Range<usize>> {
-    const MARKS: [(&str, &str); 3] = [("%%", "%%"), ("<!--", "-->"), ("$$", "$$")];
-    let openings = MARKS.iter().flat_map(|&(open, close)| {
-        let last = markdown.rfind(close).unwrap_or_default();
-        markdown.match_indices(open).map(move |(at, _)| (at, open, close, last))
-    });
-    let mut openings: Vec<_> = openings.collect();
-    openings.sort_unstable();
-    let (mut found, mut code, mut parses) = (Vec::<Range<usize>>::new(), None, 0);
-    for (at, open, close, last) in openings {
-        if found.last().is_some_and(|comment| at < comment.end) {
-            continue;
-        }
-        let code_spans: &Vec<_> = code.get_or_insert_with(|| {
-            parses += 1;
-            code_in(markdown)
-        });
-        let in_code = |at: usize| {
-            code_spans.get(code_spans.partition_point(|span| span.end <= at)).is_some_and(|span| span.start <= at)
-        };
-        let before = markdown[..at].trim_end_matches([' ', '\t', '>']);
-        let (opens_line, inside) = (before.is_empty() || before.ends_with('\n'), at + open.len());
-        let closing = (last >= inside).then(|| markdown[inside..].find(close)).flatten();
-        let end = match closing {
-            _ if parses > MAX_PARSES => markdown.len(),
-            _ if in_code(at) || markdown[..at].ends_with('\\') || open == "$$" && !opens_line => continue,
-            Some(length) => inside + length + close.len(),
-            // A stray mark in a sentence is text. One that opens a line hides the rest.
-            None if opens_line && open != "$$" => markdown.len(),
-            None => continue,
-        };
-        if markdown[at..end].contains('\n') {
-            code = code.take().filter(|spans| {
-                spans.get(spans.partition_point(|span| span.end <= end)).is_none_or(|span| span.start >= end)
-            });
-            fill(markdown, at..end, ' ');
-        }
-        found.push(at..end);
-    }
-    found
-}
-
-fn code_in(markdown: &str) -> Vec<Range<usize>> {
-    let events = Parser::new(markdown).into_offset_iter();
-    events
-        .filter(|(event, _)| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_))))
-        .map(|(_, span)| span)
-        .collect()
+fn markers(line: &str) -> usize {
+    let prose = line.trim_start_matches(|c: char| c.is_ascii_digit() || " \t>-*+.)".contains(c));
+    let prefix = &line[..line.len() - prose.len()];
+    prefix.split_ascii_whitespace().count() + prefix.matches('>').count()
 }

@@ -110,7 +110,8 @@ impl Fields {
             "" => (format!("the `{field}` field has no value that mdos can read"), fix),
             _ => (format!("`{value}` is not a value for `{field}`"), fix),
         };
-        let is_decoration = matches!(mark.kind, Kind::Emoji(_)) && value.is_empty();
+        let has_year = value.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() >= 4);
+        let is_decoration = matches!(mark.kind, Kind::Emoji(_)) && !has_year;
         let taken = match field {
             Field::Created | Field::Done | Field::Cancelled if is_decoration => return false,
             _ if field.is_date() => self.take_date(field, value, &mark.span).ok_or_else(|| unclear(dates::FIX.into())),

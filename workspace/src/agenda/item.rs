@@ -45,6 +45,17 @@ pub(super) fn placed<'a>(
         let values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
         let doubt = if found.is_contested {
             Some(fault(&whole, "it is between Git conflict markers", "finish the merge, and remove the markers"))
+        } else if found.may_be_hidden {
+            Some(fault(
+                &whole,
+                "a `%%` or `<!--` in mid-line may be meant to hide it",
+                "put that mark on a line of its own, or `\\` before it",
+            ))
+        } else if super::marks::marks(&found.sequel)
+            .iter()
+            .any(|mark| mark.field(&found.sequel).is_some() && !mark.value.is_empty())
+        {
+            Some(fault(&whole, "it has a field on its next line, where none is read", "put the item on one line"))
         } else if text.len() > MAX_RUNNABLE_BYTES {
             Some(fault(&(0..0), "an item that runs is at most 16 KiB long", "pass long text in an input file"))
         } else {
@@ -67,6 +78,16 @@ pub(super) fn placed<'a>(
 
 pub fn items(note: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Item> {
     placed(note, &Decoded::new(bytes), vault).map(|(item, ..)| item).collect()
+}
+
+/// Why a note that seems to ask for more runs than its `found` items do is not read so: a cause and its fix.
+pub fn misread(note: &WorkPath, bytes: &[u8], found: &[Item], vault: &Vault) -> Option<(&'static str, &'static str)> {
+    let asking = |items: &[Item]| items.iter().filter(|item| item.asks()).count();
+    let text = std::str::from_utf8(bytes).ok().filter(|text| text.contains('\u{a0}'))?;
+    (asking(&items(note, text.replace('\u{a0}', " ").as_bytes(), vault)) > asking(found)).then_some((
+        "a no-break space stands before the box of an item, so Obsidian shows no checkbox",
+        "type a plain space there",
+    ))
 }
 
 /// Each line of `bytes` that would ask for a run if it stood in a list, and were not ticked or hidden.

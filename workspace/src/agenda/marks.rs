@@ -116,7 +116,7 @@ pub fn marks(text: &str) -> Vec<Mark> {
             '^' if starts_word() && next < text.len() => (skip(text, next, |c| c.is_ascii_alphanumeric() || c == '-')
                 == text.len())
             .then(|| whole(Kind::BlockId, text.len())),
-            COMMENT => Some(whole(Kind::Comment, skip(text, at, |c| c == COMMENT))),
+            COMMENT => Some(Mark { value: at..at, ..whole(Kind::Comment, skip(text, at, |c| c == COMMENT)) }),
             _ => emoji(c).map(|field| after_emoji(text, at..next, field)),
         };
         at = mark.as_ref().map_or(next, |mark| mark.span.end);
@@ -207,7 +207,20 @@ pub fn moment(text: &str) -> Option<Moment> {
     })?;
     let end = start + length + if start > 0 && text[start + length..].starts_with("]]") { 2 } else { 0 };
     let clock = if text[end..].starts_with('T') { end + 1 } else { skip(text, end, is_gap) };
-    let (time, time_length) = leading_time(&text[clock..]).unzip();
+    let (time, time_length) = leading_time(&text[clock..])
+        .map(|(time, length)| {
+            // An offset would put the item in another zone than the root's.
+            let zone = skip(text, clock + length, |c| c.is_ascii_digit() || "Z+-:.".contains(c));
+            let is_zoned = clock == end + 1
+                && text[end..].starts_with('T')
+                && text[clock + length..zone].contains(['Z', '+', '-']);
+            if is_zoned {
+                (Err("times are in the root's zone, and take no offset".to_owned()), zone - clock)
+            } else {
+                (time, length)
+            }
+        })
+        .unzip();
     Some(Moment {
         date,
         date_span: start..start + length,

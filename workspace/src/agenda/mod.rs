@@ -2,6 +2,7 @@
 
 mod boxes;
 mod call;
+mod comments;
 mod fields;
 mod item;
 mod marks;
@@ -18,7 +19,7 @@ use mdos_ledger::occasion::{Checkbox, ItemKey};
 
 pub use call::{Given, identity};
 pub use fields::{Fields, Priority};
-pub use item::{Item, Signature, items, requests_in};
+pub use item::{Item, Signature, items, misread, requests_in};
 pub use marks::Field;
 pub use tick::tick;
 pub use vault::Vault;
@@ -132,6 +133,15 @@ impl Agenda {
         sound.into_iter().for_each(|((intent, key), item, given)| self.admit(intent, key, item, given));
         self.invalid.sort_by(|one, other| (&one.item.note, one.item.line).cmp(&(&other.item.note, other.item.line)));
         for calls in self.calls.values_mut() {
+            let mut notes = BTreeMap::<_, Vec<_>>::new();
+            calls.iter().for_each(|Call { checkbox, .. }| {
+                notes.entry(checkbox.key.what).or_default().push(checkbox.key.note.clone())
+            });
+            for Checkbox { key, also_in, .. } in calls.iter_mut().map(|call| &mut call.checkbox) {
+                also_in.extend(
+                    notes[&key.what].iter().filter(|note| **note != key.note).take(Checkbox::MAX_ALSO_IN).cloned(),
+                );
+            }
             calls.sort_by_cached_key(|Call { item, .. }| {
                 (item.fields.priority.unwrap_or(Priority::Normal), item.due_from(today), item.note.clone(), item.line)
             });
@@ -146,7 +156,7 @@ impl Agenda {
             let diagnostic = item.remark(cause, "remove one, or give it another date or parameter");
             return self.invalid.push(Invalid { item, intent: Some(intent), diagnostic });
         }
-        let checkbox = Checkbox { key, line: item.line, text: item.label(), closed: *closed };
+        let checkbox = Checkbox { key, line: item.line, text: item.label(), closed: *closed, also_in: Vec::new() };
         self.calls.entry(intent).or_default().push(Call { item, given, checkbox });
     }
 }

@@ -33,12 +33,16 @@ pub fn tick(
     let ending = own_ending.or_else(|| ending_at(text.find(['\r', '\n'])?)).unwrap_or("\n");
     let next = line.next(today).map(|edits| decoded.edited(found.line.clone(), &edits));
     let ticked = decoded.edited(found.line.clone(), &line.ticked(today));
-    // The lines below an item would lose their place without it, so such an item is ticked and stays.
-    Some(match (next, line.item.fields.deletes && line.stands_alone(text)) {
-        (Some(next), true) => decoded.with(found.line.clone(), &next),
-        (None, true) => decoded.with(found.line.start..found.line.end + own_ending.map_or(0, str::len), &[]),
-        (Some(next), false) => decoded.with(found.line.clone(), &[next, decoded.encode(ending), ticked].concat()),
-        (None, false) => decoded.with(found.line.clone(), &ticked),
+    let removal = (line.item.fields.deletes && line.stands_alone(text)).then(|| match &next {
+        Some(next) => decoded.with(found.line.clone(), next),
+        None => decoded.with(found.line.start..found.line.end + own_ending.map_or(0, str::len), &[]),
+    });
+    // If other lines would lose their place without this one, it is ticked and stays.
+    let spares_others =
+        |removal: &Vec<u8>| super::items(note, removal, vault).len() + usize::from(next.is_none()) == items.len();
+    removal.filter(spares_others).or_else(|| {
+        let next = next.map(|next| [next, decoded.encode(ending)].concat());
+        Some(decoded.with(found.line.clone(), &[next.unwrap_or_default(), ticked].concat()))
     })
 }
 
@@ -102,7 +106,7 @@ impl Line<'_> {
         for cut in self.marks.iter().filter(is_own).map(|mark| with_gap(&mark.span)) {
             edits.push(self.edit(cut.start.max(std::mem::replace(&mut end, cut.end))..cut.end, ""));
         }
-        // A comment that runs on below must not be opened twice.
+        // Code or a comment that runs on below must not be opened twice.
         if self.found.is_cut_short {
             edits.push((self.found.text.end..self.found.line.end, String::new()));
         }
