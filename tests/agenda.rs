@@ -56,7 +56,7 @@ fn fields_are_read_anywhere_and_in_either_form() {
         "Pay #home ⏫ 🛫 2027-01-01 ⏳ 2027-01-02 📅 2027-01-04 🆔 rent ⛔ a,b 🔁 every month 🏁 keep ➕ 2026-12-01 ^id",
         "📆\u{a0}2027-01-04 Pay ⌛\u{fe0f} 2027-01-02 #home 🛫2027-01-01 ⛔\u{fe0f} a, b 🆔 rent ⏫\u{fe0f}",
         "🗓\u{fe0f} [[2027-01-04]] Pay #home ⏳ 2 Jan 2027 🛫 January 1st, 2027 ⛔ a ⛔ b 🆔\u{a0}rent ⏫",
-        "[Due:: 2027/1/4] Pay (scheduled::2027-01-02), #home  [start:: [[2027-01-01]]] [priority:: High] [id:: rent] [dependsOn:: a, b]",
+        "[Due date:: 2027/1/4] Pay (**scheduled**::2027-01-02), #home  [start:: [[2027-01-01]]] [priority:: High] [id:: rent] [dependsOn:: a, b]",
     ];
     let expected = json!({
         "source": "a.md", "line": 1, "status": " ", "text": "Pay #home", "due": "2027-01-04", "scheduled": "2027-01-02",

@@ -64,7 +64,7 @@ fn each_mistake_in_an_item_is_named_once_and_stops_no_other() {
 fn a_phrase_calls_the_intent_that_handles_it() {
     let root = Root::new();
     root.callable("a", "handles: ['Archive {url}', 'Archive {url} to {folder}', Café]");
-    let note = "- [ ] #task ARCHIVE\u{a0} https://example.org/a#b?c=(d) #mdos #later ⏫\n- [ ] #MDOS Archive x to My  Box\n- [ ] cafe\u{301} #mdos\n";
+    let note = "- [ ] #task ARCHIVE\u{a0} https://example.org/a#b?c=(d) #mdos #later ⏫\n- [ ] #MDOS Archive x to My  Box\n- [ ] cafe\u{301} #mdos.\n";
     root.write(NOTE, note).cycle().exits(0);
     assert_eq!(root.is_idle().read("~/a"), "URL=https://example.org/a#b?c=(d)\nFOLDER=My  Box URL=x\n\n");
 }
@@ -229,6 +229,9 @@ fn a_job_cannot_write_to_a_note_that_is_linked_in() {
 fn an_item_that_may_not_be_what_it_seems_is_reported() {
     for (note, cause) in [
         ("a %% b\n\n- [ ] [run:: a]\n\nc %%", "meant to hide"),
+        ("- [x] 🆔 p\n- [ ] 🆔 q\n- [ ] [run:: a] ⛔ p q", "comma"),
+        ("- [ ] ~~x [run:: a]~~", "struck out"),
+        ("- [ ] [run:: a] ⏰ 2100-01-01 10:00", "not read"),
         ("100%% sure\n%%\n- [ ] [run:: a]\n%%", "meant to hide"),
         ("- [ ] [run:: a]\n  [due:: 2100-01-01]", "next line"),
         ("-\u{a0}[ ] [run:: a]", "no-break space"),
@@ -238,4 +241,14 @@ fn an_item_that_may_not_be_what_it_seems_is_reported() {
         root.callable("a", "").write(NOTE, note).cycle().exits(1).says(cause);
         assert_eq!(root.starts(), "");
     }
+}
+
+#[test]
+fn items_that_wait_for_each_other_are_an_error() {
+    let root = Root::new();
+    root.callable("a", "")
+        .write(NOTE, "- [ ] 🆔 p ⛔ q\n- [ ] 🆔 q ⛔ r\n- [ ] 🆔 r\n- [ ] [run:: a] ⛔ p\n")
+        .mdos("check")
+        .exits(0);
+    root.write(NOTE, root.read(NOTE).replace("🆔 r", "🆔 r ⛔ q")).mdos("check").exits(1).says("wait for each other");
 }

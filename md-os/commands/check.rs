@@ -101,7 +101,12 @@ fn agenda(workspace: &Workspace, rows: &[status::Row], errors: &mut Vec<Diagnost
         );
     }
     let rows: BTreeMap<_, _> = rows.iter().filter_map(|row| Some(((row.source.as_ref()?, row.line?), row))).collect();
+    let deadlocked = agenda.deadlocked();
     for item in agenda.calls.values().flatten().map(|call| &call.item) {
+        let stuck = item.fields.depends_on.iter().find(|id| deadlocked.contains(id.as_str()));
+        errors.extend(stuck.map(|id| {
+            item.remark(format!("it waits for `{id}`, and so for items that wait for each other"), "remove one `⛔`")
+        }));
         let unknown = item.fields.depends_on.iter().filter(|id| agenda.with_id(id).is_none());
         warnings.extend(unknown.map(|id| {
             item.remark(format!("no item has the id `{id}`, so this does not wait for it"), "correct it, or remove it")

@@ -54,6 +54,9 @@ fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Reco
         |record: &Record| record.source().is_some_and(|source| std::path::Path::new(&*id).ends_with(source));
     by_id.or_else(|| state.intents.iter().find(|(_, record)| !record.removed && is_source(record))).ok_or_else(|| {
         let near = mdos_workspace::nearest(&id, state.intents.keys().map(IntentId::as_str));
+        if id.rsplit_once(".md:").is_some_and(|(_, line)| line.parse::<usize>().is_ok()) {
+            return usage(format!("there is no open checkbox that opts in at {id}"), "`mdos status` lists those");
+        }
         let fix =
             near.map_or_else(|| "`mdos status` lists the intents".to_owned(), |near| format!("did you mean `{near}`?"));
         usage(format!("nothing has the id `{id}`"), fix)

@@ -92,7 +92,8 @@ impl Item {
 
     /// It does not opt in, and looks as if it was meant to.
     pub fn is_near_miss(&self) -> bool {
-        !self.fields.is_opted_in() && seems_field(&self.fields.description, "run")
+        let has_subtag = self.fields.tags.iter().any(|tag| tag.to_lowercase().starts_with("mdos/"));
+        !self.fields.is_opted_in() && (has_subtag || seems_field(&self.fields.description, "run"))
     }
 }
 

@@ -47,6 +47,8 @@ pub struct Fields {
     pub repeat: Option<Rule>,
     pub id: Option<String>,
     pub depends_on: Vec<String>,
+    /// The word after `⛔ a`, which may be an id that lacks its comma.
+    pub after_ids: Option<String>,
     /// `🏁 delete`
     pub deletes: bool,
     pub run: Option<String>,
@@ -84,9 +86,22 @@ impl Fields {
                     fields.doubts(&mark.span, format!("`{field}` is given twice"), "keep one");
                 }
             }
+            if mark.kind == Kind::Emoji(Field::DependsOn) {
+                fields.after_ids = text[mark.span.end..].split_whitespace().next().map(str::to_owned);
+            }
             cuts.push((mark.span.clone(), mark.kind == Kind::Tag));
         }
         fields.describe(text, &cuts);
+        let (prose, whole) = (fields.description.clone(), 0..text.len());
+        if prose.starts_with("~~") {
+            fields.doubts(&whole, "it is struck out".into(), "mark it `[-]`, or remove the `~~`");
+        } else if prose
+            .split('⏰')
+            .skip(1)
+            .any(|after| after.trim_start_matches(is_gap).starts_with(|c: char| c.is_ascii_digit()))
+        {
+            fields.doubts(&whole, "a `⏰` time is not read".into(), "write `⏳ DATE` and `[at:: 14:30]`");
+        }
         fields
     }
 
@@ -194,6 +209,12 @@ impl Fields {
             joined.trim_matches(is_gap).to_owned()
         };
         self.description = join(&mut parts.iter());
+        // The full stop of "Clip this #mdos." is no part of a value.
+        if let [.., (_, true), (last, false)] = &parts[..]
+            && matches!(&text[last.clone()], "." | "!")
+        {
+            parts.pop();
+        }
         let is_prose = |(_, is_tag): &(_, bool)| !is_tag;
         if let Some((first, last)) = parts.iter().position(is_prose).zip(parts.iter().rposition(is_prose))
             && self.is_opted_in()

@@ -67,8 +67,9 @@ impl Field {
 
     /// In any letter case, and with or without a gap between its words.
     pub fn named(key: &str) -> Option<Self> {
-        let key = key.replace([' ', '-', '_'], "");
-        Self::WORDS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&key)).map(|(_, field)| *field)
+        let key = key.replace([' ', '-', '_'], "").to_ascii_lowercase();
+        let key = key.strip_suffix("date").unwrap_or(&key);
+        Self::WORDS.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, field)| *field)
     }
 }
 
@@ -141,8 +142,11 @@ fn trimmed(text: &str, span: Range<usize>) -> Range<usize> {
 fn inline(text: &str, at: usize) -> Option<Mark> {
     let (open, close) = if text[at..].starts_with('[') { ('[', ']') } else { ('(', ')') };
     let nearby = &text[..text.floor_char_boundary(at + MAX_KEY_BYTES)];
-    let colons = skip(nearby, at + 1, |c| c.is_alphanumeric() || is_gap(c) || "_-".contains(c));
-    let (key, rest) = (trimmed(text, at + 1..colons), text[colons..].strip_prefix("::")?);
+    // Dataview allows a key in bold.
+    let start = skip(nearby, at + 1, |c| c == '*' || is_gap(c));
+    let end = skip(nearby, start, |c| c.is_alphanumeric() || is_gap(c) || "_-".contains(c));
+    let colons = skip(nearby, end, |c| c == '*');
+    let (key, rest) = (trimmed(text, start..end), text[colons..].strip_prefix("::")?);
     // `(see std::fs)` is prose.
     let is_field = open == '[' || rest.starts_with(is_gap) || Field::named(&text[key.clone()]).is_some();
     if key.is_empty() || !is_field {
@@ -207,6 +211,7 @@ pub fn moment(text: &str) -> Option<Moment> {
     })?;
     let end = start + length + if start > 0 && text[start + length..].starts_with("]]") { 2 } else { 0 };
     let clock = if text[end..].starts_with('T') { end + 1 } else { skip(text, end, is_gap) };
+    let clock = if text[clock..].starts_with("at ") { skip(text, clock + 2, is_gap) } else { clock };
     let (time, time_length) = leading_time(&text[clock..])
         .map(|(time, length)| {
             // An offset would put the item in another zone than the root's.

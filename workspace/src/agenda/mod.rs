@@ -10,7 +10,7 @@ mod recurrence;
 mod tick;
 mod vault;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::civil::Date;
@@ -25,6 +25,7 @@ pub use tick::tick;
 pub use vault::Vault;
 
 use crate::Diagnostic;
+use crate::diagnostic::fault;
 use crate::intent::{Broken, Intent};
 
 pub const MAX_NOTE_BYTES: u64 = 32 << 20;
@@ -80,6 +81,25 @@ impl Agenda {
         self.ids.get(id).map(|item| &**item)
     }
 
+    /// The ids whose items can never come up, because they wait for each other or for those that do.
+    pub fn deadlocked(&self) -> BTreeSet<&str> {
+        let is_open = |id: &&String| self.ids.get(*id).is_some_and(|item| item.is_open);
+        let (mut blockers, mut waiting) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for id in self.ids.keys().filter(is_open) {
+            let own: Vec<_> = self.ids[id].fields.depends_on.iter().filter(is_open).collect();
+            own.iter().for_each(|blocker| waiting.entry(blocker.as_str()).or_default().push(id.as_str()));
+            blockers.insert(id.as_str(), own.len());
+        }
+        let mut free: Vec<_> = blockers.iter().filter(|(_, count)| **count == 0).map(|(id, _)| *id).collect();
+        while let Some(id) = free.pop() {
+            for next in waiting.remove(id).unwrap_or_default() {
+                let count = blockers.entry(next).and_modify(|count| *count -= 1).or_default();
+                free.extend((*count == 0).then_some(next));
+            }
+        }
+        blockers.into_iter().filter(|(_, count)| *count > 0).map(|(id, _)| id).collect()
+    }
+
     /// Works out what each item calls.
     pub(crate) fn link(&mut self, intents: &Intents, broken: &[Broken], today: Date) {
         let by_name = intents.values().map(|intent| (Some(intent.id.as_str().to_lowercase()), intent));
@@ -94,9 +114,8 @@ impl Agenda {
             {
                 self.ids.insert(id.clone(), item.clone());
             }
-            if !item.fields.is_opted_in() {
-                continue;
-            }
+        }
+        for item in self.items.iter().filter(|item| item.fields.is_opted_in()) {
             let name = item.fields.run.as_ref().map(|name| crate::glob::composed(name).to_lowercase());
             let candidates = callable.get(&name).into_iter().flatten();
             let mut matches: Vec<_> =
@@ -117,7 +136,11 @@ impl Agenda {
             {
                 matches = vec![matches.swap_remove(exact)];
             }
-            let unclear = item.fields.error.clone().or(item.fields.doubt.clone());
+            let stray = item.fields.after_ids.as_ref().filter(|word| self.ids.contains_key(*word));
+            let stray = stray.map(|id| {
+                fault(&(0..item.text.len()), format!("it does not wait for `{id}`"), "put a comma before that id")
+            });
+            let unclear = item.fields.error.clone().or(item.fields.doubt.clone()).or(stray);
             let (intent, diagnostic) = match &matches[..] {
                 [(intent, given)] => match unclear.or_else(|| item.flaw(intent, given, today)) {
                     Some(fault) => (Some(intent.id.clone()), item.explain(fault)),

@@ -70,7 +70,11 @@ impl Line<'_> {
     /// Whether the line holds this item and nothing else, and no other line belongs to it.
     fn stands_alone(&self, note: &str) -> bool {
         let Found { line, status, has_children, is_cut_short, .. } = self.found;
-        !has_children && !is_cut_short && note[line.start..status.start].matches(['-', '*', '+', '.', ')']).count() == 1
+        // A rule below would become the underline of a paragraph above.
+        !note[line.end..].trim_start_matches(['\r', '\n', ' ', '>']).starts_with("---")
+            && !has_children
+            && !is_cut_short
+            && note[line.start..status.start].matches(['-', '*', '+', '.', ')']).count() == 1
     }
 
     fn ticked(&self, today: Date) -> [Edit; 2] {
