@@ -75,12 +75,25 @@ pub enum Command {
     },
     /// List the entries of the ledger
     Log(Log),
+    /// Show what an operation asks for, and let exactly that run
+    Approve(Approve),
+    /// Turn down a request; for an intent, also withdraw its approvals
+    Reject(Reject),
+    /// End an operation that is running or waiting
+    Cancel {
+        /// An operation, or an intent
+        id: String,
+        #[command(flatten)]
+        signing: Signing,
+    },
     /// Say how an `unknown` operation went
     Resolve(Resolve),
     /// Put a hand-edited artifact through its producer's verifiers, and commit it as yours
     Accept {
         /// The file
         path: PathBuf,
+        #[command(flatten)]
+        signing: Signing,
     },
     /// Check the ledger's hash chain, and name the first bad line
     Verify,
@@ -196,4 +209,38 @@ pub struct Resolve {
     /// It had no effect: run it again
     #[arg(long, group = "answer")]
     pub not_happened: bool,
+    #[command(flatten)]
+    pub signing: Signing,
+}
+
+#[derive(Args)]
+pub struct Signing {
+    /// Sign with this SSH key [default: one in ~/.ssh that is among the policy's `approvers`]
+    #[arg(long, value_name = "PATH", env = "MDOS_KEY")]
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    /// An operation, an intent, or an agenda item as NOTE:LINE
+    pub id: String,
+    /// Cover the same contract and parameters, with any inputs, for this long, such as `30d`
+    #[arg(long = "for", value_name = "TIME", value_parser = mdos_workspace::duration)]
+    pub period: Option<std::time::Duration>,
+    /// Approve only if the request has this digest, of which 12 digits are enough, and do not ask again
+    #[arg(long, value_name = "HEX")]
+    pub digest: Option<String>,
+    #[command(flatten)]
+    pub signing: Signing,
+}
+
+#[derive(Args)]
+pub struct Reject {
+    /// An operation, an intent, or an agenda item as NOTE:LINE
+    pub id: String,
+    /// Why, for the ledger
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    #[command(flatten)]
+    pub signing: Signing,
 }

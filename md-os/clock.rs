@@ -37,9 +37,10 @@ impl Clock {
         self.now().to_zoned_datetime(self.zone.clone())
     }
 
-    /// The day by which rows expire. `--now` cannot bring an expired row back.
-    pub fn expiry_day(&self) -> Date {
-        self.zone.to_datetime(self.now().max(Timestamp::now())).date()
+    /// The time by which approvals expire, and its day, by which rows do. `--now` cannot bring either back.
+    pub fn expiry(&self) -> (Timestamp, Date) {
+        let time = self.now().max(Timestamp::now());
+        (time, self.zone.to_datetime(time).date())
     }
 }
 

@@ -39,6 +39,15 @@ pub fn warn(message: &str) {
     complain(format!("{YELLOW}warning{YELLOW:#}: {}", plain(message)));
 }
 
+pub fn confirm(question: &str) -> bool {
+    let _ = write!(anstream::stderr(), "\n{BOLD}{question}{BOLD:#} [y/N] ");
+    std::io::stdin()
+        .lines()
+        .next()
+        .and_then(Result::ok)
+        .is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
+}
+
 pub fn json(value: &impl Serialize) {
     let mut stdout = std::io::stdout().lock();
     let _ = serde_json::to_writer_pretty(&mut stdout, value);

@@ -51,9 +51,13 @@ error: unknown key `tme`
   |
   = help: did you mean `time`?
 
-Checked 2 intents and 5 policy rows: 1 error, 0 warnings.
-";
-    assert_eq!(root.mdos("check").exits(1).stdout, expected);
+This machine holds jobs with Landlock";
+    let printed = root.mdos("check").exits(1).stdout;
+    assert!(
+        printed.starts_with(expected)
+            && printed.ends_with("\nChecked 2 intents and 5 policy rows: 1 error, 0 warnings.\n"),
+        "{printed}"
+    );
     assert_eq!(root.mdos("check --json").json()["diagnostics"][0]["line"], 4);
     root.mdos("check workspace/intents/good.md").exits(0);
     root.write("workspace/plain.md", "# Note").mdos("check plain.md").exits(1).says("not an intent");

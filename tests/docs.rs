@@ -60,10 +60,13 @@ fn pages_that_assume_the_starter() {
         "docs/schedules.md",
         "docs/pipelines.md",
         "docs/agenda.md",
+        "docs/approvals.md",
+        "docs/budgets.md",
     ] {
         let root = Root::absent();
         root.mdos("init . --run").exits(0);
-        if !(page(name).contains("python") && lacks("python3")) {
+        let needs = |program: &str| page(name).contains(program.trim_end_matches('3')) && lacks(program);
+        if !needs("python3") && !needs("ssh-keygen") {
             follow(name, &root);
         }
     }

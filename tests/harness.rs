@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const MDOS: &str = env!("CARGO_BIN_EXE_mdos");
+/// CI names a copy when it runs the tests as a user who cannot enter the build folder.
+pub static MDOS: LazyLock<String> =
+    LazyLock::new(|| std::env::var("MDOS_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_mdos").to_owned()));
 pub const HEADER: &str = "| Decision | Source | Capability | Scope |\n|---|---|---|---|\n";
 pub const USUAL_ROWS: &str = "\
 | allow | `**` | connector | `*` |
@@ -107,7 +110,7 @@ impl Root {
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        let path = format!("{}:/usr/local/bin:/usr/bin:/bin", Path::new(MDOS).parent().unwrap().display());
+        let path = format!("{}:/usr/local/bin:/usr/bin:/bin", Path::new(&*MDOS).parent().unwrap().display());
         command.env_clear().env("HOME", self.path("~/")).env("PATH", path).current_dir(self.path(""));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -115,7 +118,7 @@ impl Root {
 
     /// Arguments are split at spaces.
     pub fn spawn(&self, arguments: &str) -> Child {
-        self.command(MDOS).args(arguments.split(' ')).spawn().unwrap()
+        self.command(&MDOS).args(arguments.split(' ')).spawn().unwrap()
     }
 
     pub fn mdos(&self, arguments: &str) -> Ran {
@@ -152,7 +155,7 @@ impl Root {
     }
 
     pub fn cycle_with_fault(&self, fault: &str) -> Ran {
-        finish(self.command(MDOS).arg("run-once").env("MDOS_FAULT", fault).spawn().unwrap())
+        finish(self.command(&MDOS).arg("run-once").env("MDOS_FAULT", fault).spawn().unwrap())
     }
 
     pub fn shell(&self, script: &str) -> Ran {
@@ -300,7 +303,12 @@ pub fn lacks(program: &str) -> bool {
     skips_without(program, is_there)
 }
 
-pub fn skips_without(what: &str, is_there: bool) -> bool {
+pub fn lacks_namespaces() -> bool {
+    let tried = Root::absent().shell("unshare --map-root-user --net --pid --fork --mount-proc true");
+    skips_without("user namespaces", tried.code == Some(0))
+}
+
+fn skips_without(what: &str, is_there: bool) -> bool {
     if !is_there {
         assert!(std::env::var_os("CI").is_none(), "CI must have {what}");
         note_skip(what);

@@ -127,7 +127,7 @@ fn no_row_opens_what_mdos_guards() {
         ".obsidian/x",
         ".mdos/x",
     ];
-    let writes = ["/", "notes", "~/bin", "~/", crate::harness::MDOS];
+    let writes = ["/", "notes", "~/bin", "~/", crate::harness::MDOS.as_str()];
     let keys = outputs.map(|path| format!("outputs: {path}")).into_iter();
     for keys in keys.chain(writes.map(|path| format!("needs: {{write: ['{path}']}}\nverify: exit-code"))) {
         root.job("a", &keys, "true").is("a", "denied", "no row can allow");
@@ -183,4 +183,23 @@ fn bare_globs_keep_their_stars() {
             "is denied by policies/default.md:8",
         );
     }
+}
+
+#[test]
+fn check_warns_of_rows_that_do_nothing() {
+    let root = Root::new();
+    let rows = "| allow | `**` | connector | shell | |\n| allow | `**` | output | `out/**` | |\n| deny | `**` | input | `p/**` | |\n\
+        | allow | `i/**` | input | `p/q/*.md` | |\n| allow | `**` | output | x | 2020-01-01 |\n| ask | `**` | network | `a.test` | |\n";
+    root.simple("a").write(
+        "workspace/policies/default.md",
+        format!("|Decision|Source|Capability|Scope|Until|\n|-|-|-|-|-|\n{rows}"),
+    );
+    let findings = root.mdos("check --json").exits(0).json()["diagnostics"].clone();
+    let told: Vec<_> = findings
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| format!("{} {:.20}", one["line"], one["cause"].as_str().unwrap()))
+        .collect();
+    assert_eq!(told, ["6 this row is shadowed", "7 this row expired aft", "8 this row is unused, "]);
 }

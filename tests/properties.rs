@@ -2,9 +2,9 @@
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use mdos_ledger::WorkPath;
 use mdos_ledger::chain::Tail;
 use mdos_ledger::state::State;
+use mdos_ledger::{Endpoint, WorkPath};
 use mdos_workspace::agenda::{Item, Vault, items, tick};
 use mdos_workspace::append::splice;
 use mdos_workspace::layout::Layout;
@@ -68,16 +68,23 @@ fn the_order_of_rows_never_matters_and_a_restriction_never_allows() {
     let root = Root::new();
     let row = |decisions: &[&'static str]| {
         let globs = || select(vec!["**", "a/**", "a/*", "a/b", "a", "*/b", "**/c"]);
-        (select(decisions.to_vec()), globs(), globs())
-            .prop_map(|(decision, source, scope)| format!("| {decision} | `{source}` | input | `{scope}` |\n"))
+        let hosts = select(vec!["*", "a.test", "*.test", "a.test:25", "*:443"]);
+        (select(decisions.to_vec()), globs(), globs(), hosts).prop_map(|(decision, source, scope, host)| {
+            format!(
+                "| {decision} | `{source}` | input | `{scope}` |\n| {decision} | `{source}` | network | `{host}` |\n"
+            )
+        })
     };
     let decide = |rows: &[String]| {
         root.write("workspace/policies/default.md", format!("{HEADER}{}", rows.concat()));
         let policy = Policy::load(&layout(&root));
         let rules = policy.rules_for(&WorkPath::new("a/b").unwrap(), jiff::civil::date(2027, 1, 1));
         let requests = [("a", true), ("a/b", false), ("a/b", true), ("a/b/c", false), ("d", false)];
-        requests
-            .map(|(scope, tree)| rules.decide(&Request::new(Capability::Input, scope, tree)).map(|row| row.decision))
+        let hosts =
+            ["*", "a.test", "a.test:25", "b.test:443"].map(|host| Request::network(&Endpoint::new(host).unwrap()));
+        let requests =
+            requests.map(|(scope, tree)| Request::new(Capability::Input, scope, tree)).into_iter().chain(hosts);
+        requests.map(|request| rules.decide(&request).map(|row| (row.decision, row.rule.clone()))).collect::<Vec<_>>()
     };
     let rows = prop::collection::vec(row(&["allow", "allow", "ask", "deny"]), 0..6);
     for_all(
@@ -88,6 +95,7 @@ fn the_order_of_rows_never_matters_and_a_restriction_never_allows() {
             assert_eq!(before, decide(&shuffled));
             shuffled.push(more);
             for (before, after) in before.into_iter().zip(decide(&shuffled)) {
+                let (before, after) = (before.map(|(decision, _)| decision), after.map(|(decision, _)| decision));
                 assert!(after >= before && (after != Some(Decision::Allow) || before == after));
             }
         },
@@ -327,5 +335,44 @@ fn any_item_of_any_note_can_be_ticked_and_leaves_the_others() {
         if let Some(ticked) = tick(&path, note.as_bytes(), &vault, jiff::civil::date(2027, 1, 5), choose) {
             assert_eq!(open(&ticked), expected, "{note:?} became {:?}", String::from_utf8_lossy(&ticked));
         }
+    });
+}
+
+#[test]
+fn no_caller_lends_its_grants() {
+    let needs = [
+        ("connector", "shell"),
+        ("input", "n.md"),
+        ("output", "out/a"),
+        ("write", "~/"),
+        ("network", "a.test"),
+        ("secret", "S"),
+    ];
+    let sources = || {
+        prop::collection::vec(
+            select(vec!["intents/a.md", "intents/a.md", "`**`", "n.md", "intents/owner.md"]),
+            needs.len(),
+        )
+    };
+    let root = Root::new();
+    root.write("mdos.yaml", "secrets: {S: {env: S}}").write("workspace/n.md", "- [ ] [run:: a]");
+    // The approval holds back what the rows allow, so nothing that is granted here is ever used.
+    let keys = "when: manual\napproval: required\ninputs: n.md\noutputs: out/a\nneeds: {write: ['~/'], network: a.test, secrets: S}";
+    root.job("a", keys, "true").job("owner", "verify: exit-code\non_failure: a", "false");
+    for_all(40, sources(), |sources| {
+        let rows: String = needs
+            .iter()
+            .zip(&sources)
+            .map(|((capability, scope), source)| format!("| allow | {source} | {capability} | `{scope}` |\n"))
+            .collect();
+        let fixed = "| allow | `**` | run | a |\n| allow | intents/owner.md | connector | shell |\n";
+        root.write("workspace/policies/default.md", format!("{HEADER}{fixed}{rows}"))
+            .shell("rm -rf ledger .mdos; mdos run-once");
+        let has_its_own = sources.iter().all(|source| matches!(*source, "intents/a.md" | "`**`"));
+        let holds = root.events("operation.held").into_iter().map(|held| held["payload"].clone());
+        let states: Vec<_> =
+            holds.map(|held| format!("{} {}", held["cause"], held["state"]).replace('"', "")).collect();
+        let state = if has_its_own { "awaiting_approval" } else { "denied" };
+        assert_eq!(states, [format!("checkbox {state}"), format!("handler {state}")]);
     });
 }

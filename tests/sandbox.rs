@@ -1,17 +1,17 @@
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 
-use crate::harness::{Root, WRITES_HOME, block, lacks, skips_without};
+use crate::harness::{Root, WRITES_HOME, block, lacks, lacks_namespaces};
 
-/// Shell that leaves three processes behind, and notes their ids in `~/pids`.
-pub const LEAVE_PROCESSES: &str = r#"pids="$MDOS_USER_HOME/pids"
+/// Shell that leaves three processes behind. They share a lock, since their ids mean nothing outside their namespace.
+pub const LEAVE_PROCESSES: &str = r#"pids="$MDOS_USER_HOME/pids"; exec 9>> "$pids"; flock 9
 sleep 600 & echo $! >> "$pids"
 setsid sleep 600 & echo $! >> "$pids"
 (setsid sh -c 'trap "" TERM; sleep 600' & echo $! >> "$pids")"#;
 
 pub fn all_dead(root: &Root) -> bool {
     assert_eq!(root.read("~/pids").lines().count(), 3);
-    root.read("~/pids").lines().all(|pid| !std::path::Path::new("/proc").join(pid).exists())
+    std::fs::File::open(root.path("~/pids")).unwrap().try_lock().is_ok()
 }
 
 #[test]
@@ -80,12 +80,15 @@ for attempt in [
     lambda: socketpair(AF_UNIX, SOCK_RAW)[0].sendto(b"x", home + "/d"),
 ]:
     try: attempt()
-    except PermissionError: pass
+    except (PermissionError, ConnectionRefusedError): pass
 socketpair()"#,
         tcp.local_addr().unwrap().port(),
         udp.local_addr().unwrap().port()
     );
     root.intent("a", WRITES_HOME, &block("python run", &script)).cycle().exits(0);
+    if !lacks_namespaces() {
+        root.shell(&format!("{} mdos run a", crate::kernels::WITHOUT_NAMESPACES)).exits(0);
+    }
     tcp.set_nonblocking(true).and(udp.set_nonblocking(true)).unwrap();
     stream.set_nonblocking(true).and(datagram.set_nonblocking(true)).unwrap();
     assert!(tcp.accept().is_err() && stream.accept().is_err());
@@ -144,7 +147,7 @@ fn no_process_outlives_its_job() {
 #[test]
 fn a_container_changes_nothing() {
     let (root, contained) = (Root::new(), "unshare --map-root-user --pid --fork --kill-child");
-    if skips_without("user namespaces", root.shell(&format!("{contained} --mount-proc true")).code == Some(0)) {
+    if lacks_namespaces() {
         return;
     }
     // In there mdos is process 1, and its session is 0.

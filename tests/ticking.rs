@@ -23,7 +23,6 @@ fn a_line_is_ticked_in_its_own_dialect() {
         ("- x\n\t- [ ] [run:: a] ^b-1", "- x\n\t- [x] [run:: a] ✅ 2026-01-02 ^b-1"),
         ("- [ ] [run:: a] [due:: 2026-01-01]", "- [x] [run:: a] [due:: 2026-01-01] [completion:: 2026-01-02]"),
         ("- [ ] [run:: a]  [due:: 2026-01-01]", "- [x] [run:: a]  [due:: 2026-01-01]  [completion:: 2026-01-02]"),
-        ("- [ ] [run:: a] ✅ 2025-05-05 #x", "- [x] [run:: a] ✅ 2026-01-02 #x"),
         ("- [ ] [run:: a] %% a\nnote %%", "- [x] [run:: a] ✅ 2026-01-02 %% a\nnote %%"),
         ("a\n1. [ ] [run:: a] 🏁 delete\n2. [ ] b", "a\n1. [x] [run:: a] 🏁 delete ✅ 2026-01-02\n2. [ ] b"),
         ("- [ ] [run:: a] `a\n  b`", "- [x] [run:: a] ✅ 2026-01-02 `a\n  b`"),
@@ -204,4 +203,16 @@ fn a_line_that_was_there_before_is_not_taken_for_one_that_moved() {
     finish(cycle).exits(0);
     root.write("workspace/new.md", "- [ ] Other words, years later [run:: a]\n").at("2100-01-04T09:00").exits(0);
     assert_eq!((root.starts(), root.read("workspace/m.md")), ("a a".into(), blocked.into()));
+}
+
+#[test]
+fn an_open_line_with_a_done_date_asks_and_then_gets_a_new_one() {
+    let root = Root::new();
+    root.callable("a", "")
+        .write(NOTE, "- [ ] [run:: a] ✅ 2025-05-05 #x")
+        .at("2100-01-04T09:00")
+        .says("closed on 2025-05-05");
+    root.mdos("approve n.md:1").exits(0);
+    root.at("2100-01-04T09:01").exits(0);
+    assert_eq!(root.read(NOTE), "- [x] [run:: a] ✅ 2100-01-04 #x");
 }

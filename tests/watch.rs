@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{PAUSE, Ran, Root, WRITES_HOME, eventually, finish, skips_without};
+use crate::harness::{PAUSE, Ran, Root, WRITES_HOME, eventually, finish, lacks_namespaces};
 
 /// Ends the watcher even if the test fails.
 struct Watching(Option<Child>);
@@ -102,7 +102,7 @@ fn a_signal_ends_its_jobs_in_order() {
 fn packages_are_not_watched_and_a_spent_quota_means_polling() {
     let (root, limited) =
         (Root::new(), "exec unshare --map-root-user sh -ec 'echo 50 > /proc/sys/user/max_inotify_watches; exec");
-    if skips_without("user namespaces", root.shell(&format!("{limited} true'")).code == Some(0)) {
+    if lacks_namespaces() {
         return;
     }
     root.simple("a").shell("mkdir -p workspace/node_modules/{1..5000}").exits(0);

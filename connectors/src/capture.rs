@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use crate::Redactor;
+
 const HALF_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
@@ -25,11 +27,18 @@ impl Capture {
         self.dropped == 0
     }
 
-    pub fn into_text(mut self) -> String {
-        if !self.is_whole() {
-            self.head.extend(format!("\n[mdos cut {} bytes here]\n", self.dropped).bytes());
+    pub fn into_text(mut self, redactor: &Redactor) -> String {
+        if self.is_whole() {
+            self.head.extend(self.tail);
+            return redactor.redact(&self.head);
         }
-        self.head.extend(self.tail);
-        String::from_utf8_lossy(&self.head).into_owned()
+        // Half a secret on either side of the cut would not be recognised, so those bytes go too.
+        let (head, tail) = (redactor.redact(&self.head), redactor.redact(self.tail.make_contiguous()));
+        let margin = redactor.longest();
+        let (head, tail) = (
+            &head[..head.floor_char_boundary(head.len().saturating_sub(margin))],
+            &tail[tail.ceil_char_boundary(margin)..],
+        );
+        format!("{head}\n[mdos cut {} bytes here]\n{tail}", self.dropped + 2 * margin as u64)
     }
 }

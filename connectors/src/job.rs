@@ -8,19 +8,33 @@ use std::time::Duration;
 use mdos_ledger::text;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Not `Debug`, since it holds secrets.
+#[derive(Serialize, Deserialize)]
 pub struct Job {
     /// The program is sought on the `PATH` in `env`.
     pub command: Vec<String>,
     /// The whole environment: nothing is inherited.
     pub env: BTreeMap<String, String>,
+    /// Further variables, whose values are taken out of all that it prints.
+    pub secrets: BTreeMap<String, String>,
     pub folder: PathBuf,
     /// A file, not a pipe, so that a program that never reads it blocks nobody.
     pub stdin: Option<PathBuf>,
     /// Whether stdout carries a result. If not, it joins the log.
     pub replies: bool,
-    pub grants: Grants,
+    /// `None` if it is unconfined.
+    pub grants: Option<Grants>,
     pub time: Duration,
+    pub ram_bytes: Option<u64>,
+}
+
+/// The namespaces that a warden and its jobs have to themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Isolation {
+    None,
+    /// Mounts and processes, on the machine's own network.
+    OpenNetwork,
+    Full,
 }
 
 /// What a job can reach beyond the system's own programs.
@@ -32,6 +46,13 @@ pub struct Grants {
     pub programs: Vec<PathBuf>,
     /// Left out of those folders, for a root that lives in one, such as `/usr/src/app`.
     pub private: Vec<PathBuf>,
+    /// The folder that holds its working directory, `HOME` and `TMPDIR`.
+    pub stage: PathBuf,
+    /// Its `TMPDIR`, which is also its `/dev/shm`.
+    pub scratch: PathBuf,
+    /// Its `/etc/hosts`.
+    pub hosts: Option<PathBuf>,
+    pub open_network: bool,
 }
 
 /// Every process of the job is dead.
@@ -48,10 +69,17 @@ pub enum Exit {
     Code(i32),
     Signal(i32),
     TimedOut(Duration),
+    OutOfMemory(u64),
     /// The cycle had it killed.
     Stopped,
     /// None of it ran.
     NotStarted(String),
+}
+
+impl Finished {
+    pub fn bare(exit: Exit) -> Self {
+        Self { exit, reply: None, log: String::new() }
+    }
 }
 
 impl fmt::Display for Exit {
@@ -61,6 +89,9 @@ impl fmt::Display for Exit {
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
             Self::TimedOut(time) => {
                 write!(f, "timed out after {} (`budget.time`)", text::duration(time.as_millis() as u64))
+            }
+            Self::OutOfMemory(limit) => {
+                write!(f, "was killed for using more than {} (`budget.ram`)", text::size(*limit))
             }
             Self::Stopped => write!(f, "was told to stop"),
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),

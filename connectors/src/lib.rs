@@ -3,7 +3,10 @@
 mod capture;
 mod job;
 pub mod protocol;
-pub mod sandbox;
+pub mod proxy;
+mod redact;
+mod sandbox;
 pub mod warden;
 
-pub use job::{Exit, Finished, Grants, Job};
+pub use job::{Exit, Finished, Grants, Isolation, Job};
+pub use redact::Redactor;

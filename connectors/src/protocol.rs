@@ -6,11 +6,13 @@ use mdos_ledger::{IntentId, OperationId, WorkPath};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::Redactor;
+
 pub const VERSION: u32 = 1;
 const MAX_USAGE_ENTRIES: usize = 16;
 
 #[derive(Serialize)]
-pub struct Request<'a> {
+pub struct Request<'a, Budget> {
     pub protocol: u32,
     pub operation: &'a OperationId,
     pub attempt: u32,
@@ -28,11 +30,6 @@ pub struct Request<'a> {
 pub struct About<'a> {
     pub id: &'a IntentId,
     pub text: &'a str,
-}
-
-#[derive(Serialize)]
-pub struct Budget {
-    pub time_ms: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -54,27 +51,34 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn parse(stdout: Option<&str>) -> Result<Self, String> {
+    pub fn parse(stdout: Option<&str>, redactor: &Redactor) -> Result<Self, String> {
         match stdout.map(str::trim) {
             None => Err("it printed more than 1 MiB on stdout, where only the result belongs".into()),
             Some("") => Err(r#"it printed no result, such as {"status": "ok"}"#.into()),
             Some(text) if !text.starts_with('{') => Err("stdout is not one JSON result (logs belong on stderr)".into()),
-            Some(text) => serde_json::from_str(text)
-                .map_err(|error| format!("its result is not valid: {}", clip(&error.to_string(), 200))),
+            Some(text) => serde_json::from_str(text).map_err(|error| {
+                format!("its result is not valid: {}", clip(&redactor.redact(error.to_string().as_bytes()), 200))
+            }),
         }
     }
 
-    pub fn usage(&self) -> Usage {
-        self.usage.as_ref().map(numbers).unwrap_or_default()
+    pub fn usage(&self, redactor: &Redactor) -> Usage {
+        self.usage.as_ref().map(|usage| numbers(usage, redactor)).unwrap_or_default()
     }
 }
 
 /// Reads what a block wrote to `$MDOS_USAGE`.
-pub fn parse_usage(bytes: &[u8]) -> Option<Usage> {
-    serde_json::from_slice(bytes).ok().as_ref().map(numbers)
+pub fn parse_usage(bytes: &[u8], redactor: &Redactor) -> Option<Usage> {
+    serde_json::from_slice(bytes).ok().map(|usage| numbers(&usage, redactor))
 }
 
-fn numbers(usage: &Map<String, Value>) -> Usage {
-    let numbers = usage.iter().filter_map(|(name, value)| Some((clip(name, 64), value.as_number()?.clone())));
-    numbers.take(MAX_USAGE_ENTRIES).collect()
+/// The figures that budgets count go first, so that no number of others can crowd them out.
+fn numbers(usage: &Map<String, Value>, redactor: &Redactor) -> Usage {
+    let is_clean = |text: &str| redactor.redact(text.as_bytes()) == text;
+    let mut numbers: Vec<_> = usage.iter().filter_map(|(name, value)| Some((name, value.as_number()?))).collect();
+    numbers.retain(|(name, number)| is_clean(name) && is_clean(&number.to_string()));
+    numbers.sort_by_key(|(name, _)| {
+        !matches!(name.as_str(), "cost" | "calls" | "tokens" | "input_tokens" | "output_tokens")
+    });
+    numbers.into_iter().take(MAX_USAGE_ENTRIES).map(|(name, number)| (clip(name, 64), number.clone())).collect()
 }

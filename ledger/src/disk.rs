@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags, XattrFlags, fgetxattr, flistxattr, fsetxattr, renameat_with};
+use rustix::fs::{CWD, OFlags, RenameFlags, XattrFlags, fgetxattr, flistxattr, fsetxattr, renameat_with};
 use rustix::io::Errno;
 
 /// The permission bits of a new file.
@@ -42,7 +42,21 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Opens a regular file for reading. A FIFO or a device is refused without waiting on it.
 pub fn open(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(path)?;
+    regular(OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?)
+}
+
+/// Opens a path that was judged with its links resolved. A link in it now was put there since, and is not followed.
+pub fn open_resolved(path: &Path) -> io::Result<File> {
+    let (flags, mode) = (OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+    #[cfg(target_os = "linux")]
+    let opened = rustix::fs::openat2(CWD, path, flags, mode, rustix::fs::ResolveFlags::NO_SYMLINKS);
+    // Elsewhere no job is confined, so there is nothing for such a link to get round.
+    #[cfg(not(target_os = "linux"))]
+    let opened = rustix::fs::open(path, flags | OFlags::NOFOLLOW, mode);
+    regular(opened?.into())
+}
+
+fn regular(file: File) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 

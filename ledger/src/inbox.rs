@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Ledger;
-use crate::event::FileDigest;
+use crate::event::{FileDigest, Grant};
 use crate::line::{Head, VERSION};
 use crate::occasion::Checkbox;
-use crate::{IntentId, OperationId, disk};
+use crate::{Digest, IntentId, OperationId, disk};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 
@@ -23,6 +23,9 @@ pub struct Request {
     pub id: OperationId,
     /// The entry that it answers; for `run`, the last that the person could see.
     pub answers: Head,
+    /// The hash of the ledger's first entry, so that a decision counts in no other root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<Digest>,
     pub action: Action,
 }
 
@@ -44,12 +47,59 @@ pub enum Action {
         operation: OperationId,
         happened: bool,
     },
+    Approve {
+        intent: IntentId,
+        operation: OperationId,
+        grant: Grant,
+    },
+    Reject {
+        intent: IntentId,
+        operation: OperationId,
+        digest: Digest,
+        reason: String,
+    },
+    Withdraw {
+        intent: IntentId,
+    },
+    Cancel {
+        intent: IntentId,
+        operation: OperationId,
+    },
+}
+
+impl Request {
+    /// Anyone may ask for a run, since the gate decides on that.
+    pub fn is_decision(&self) -> bool {
+        !matches!(self.action, Action::Run { .. })
+    }
+
+    /// The text of its file, which is what gets signed.
+    pub fn text(&self) -> io::Result<String> {
+        let text = serde_json::to_string(self)? + "\n";
+        if text.len() as u64 > MAX_REQUEST_BYTES {
+            return Err(io::Error::other("the request is larger than 1 MiB; pass large values as input files"));
+        }
+        Ok(text)
+    }
 }
 
 /// A file in the inbox.
 pub struct Letter {
     pub path: PathBuf,
     pub request: Result<Request, String>,
+    /// Its text and the signature that lies beside it, if one does.
+    pub signed: Option<(String, String)>,
+}
+
+impl Letter {
+    pub fn remove(&self) -> io::Result<()> {
+        disk::remove(&self.path).and_then(|()| disk::remove(&signature_of(&self.path)))
+    }
+}
+
+/// As `ssh-keygen -Y sign` names it.
+fn signature_of(letter: &Path) -> PathBuf {
+    letter.with_added_extension("sig")
 }
 
 pub struct Inbox {
@@ -61,14 +111,12 @@ impl Inbox {
         Self { folder: ledger.folder.join("inbox") }
     }
 
-    pub fn post(&self, request: &Request, now: Timestamp) -> io::Result<()> {
-        let text = serde_json::to_string(request)? + "\n";
-        if text.len() as u64 > MAX_REQUEST_BYTES {
-            return Err(io::Error::other("the request is larger than 1 MiB; pass large values as input files"));
-        }
+    pub fn post(&self, request: &Request, signature: Option<&str>, now: Timestamp) -> io::Result<()> {
         let path = self.folder.join(format!("{}-{}.json", now.as_microsecond(), request.id));
         disk::make_folder(&self.folder)?;
-        disk::replace(&path, text.as_bytes())?;
+        // The signature goes first, so that no scan finds the request without it.
+        signature.map(|signature| disk::replace(&signature_of(&path), signature.as_bytes())).transpose()?;
+        disk::replace(&path, request.text()?.as_bytes())?;
         disk::sync_parent(&path)
     }
 
@@ -79,12 +127,11 @@ impl Inbox {
             if path.extension().is_none_or(|extension| extension != "json") {
                 continue;
             }
-            let request = match disk::optional(disk::read(&path, MAX_REQUEST_BYTES)) {
-                Ok(None) => continue,
-                Ok(Some(bytes)) => parse(&bytes),
-                Err(error) => Err(error.to_string()),
-            };
-            letters.push(Letter { path, request });
+            let Some(bytes) = disk::optional(disk::read(&path, MAX_REQUEST_BYTES)).transpose() else { continue };
+            let request = bytes.as_ref().map_err(ToString::to_string).and_then(|bytes| parse(bytes));
+            let text = |bytes: io::Result<Vec<u8>>| String::from_utf8(bytes.ok()?).ok();
+            let signed = text(bytes).zip(text(disk::read(&signature_of(&path), MAX_REQUEST_BYTES)));
+            letters.push(Letter { path, request, signed });
         }
         Ok(letters)
     }

@@ -3,6 +3,7 @@
 pub mod chain;
 mod digest;
 pub mod disk;
+mod endpoint;
 pub mod event;
 #[cfg(feature = "faults")]
 mod faults;
@@ -18,4 +19,5 @@ pub mod text;
 mod words;
 
 pub use digest::{Digest, Hashing};
+pub use endpoint::{Endpoint, split_port};
 pub use names::{IntentId, OperationId, SessionId, WorkPath};

@@ -29,6 +29,11 @@ impl Cause {
         self.is_persons() || self == Self::Handler
     }
 
+    /// Such an occasion stays due until it has run, where a slot passes and a request is answered.
+    pub fn recurs(self) -> bool {
+        !self.is_asked() && self != Self::Slot
+    }
+
     pub fn is_persons(self) -> bool {
         matches!(self, Self::Request | Self::Accept)
     }

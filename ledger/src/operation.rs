@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::chain::{Ledger, Untrusted};
-use crate::event::{Committed, Ended, Event, Evidence, FileDigest, Held, Published, Run, Started, WorkState};
+use crate::event::{Committed, Ended, Event, Evidence, FileDigest, Held, Published, Run, Started, Terms, WorkState};
 use crate::line::{Entry, Head};
 use crate::objects::Objects;
 use crate::occasion::{Cause, Occasion};
@@ -22,6 +22,8 @@ pub struct Operation {
     /// The notes that have its text already.
     pub appended: Vec<WorkPath>,
     pub phase: Phase,
+    /// A person has asked for its end.
+    pub is_cancelled: bool,
     /// Its latest entry.
     pub head: Head,
     pub updated: Timestamp,
@@ -64,6 +66,7 @@ impl Operation {
             occasion: Cause::Once.into(),
             appended: Vec::new(),
             started: None,
+            is_cancelled: false,
             phase: Phase::Queued(String::new()),
             head: entry.head,
             updated: entry.timestamp,
@@ -82,6 +85,7 @@ impl Operation {
                 self.occasion.checkbox.clone_from(&held.checkbox);
                 Phase::Held(held.clone())
             }
+            Event::Cancelling(_) => return self.is_cancelled = true,
             Event::Appended(appended) => return self.appended.push(appended.path.clone()),
             Event::Started(started) => {
                 // The entry has the typed parameters, and does not repeat them as they were given.
@@ -103,6 +107,7 @@ impl Operation {
             Event::Interrupted(ended) => Phase::Queued(ended.reason.clone()),
             Event::Resolved(resolved) if resolved.happened => Phase::Attested,
             Event::Resolved(_) => {
+                self.is_cancelled = false;
                 Phase::Queued("a person says that it did not happen, so the next cycle runs it again".into())
             }
             _ => return,
@@ -144,6 +149,11 @@ impl Operation {
             Phase::Ended(_, ended) => Some(&ended.run),
             _ => self.committed().map(|committed| &committed.run),
         }
+    }
+
+    /// What a person is asked to approve, or has rejected.
+    pub fn terms(&self) -> Option<&Terms> {
+        if let Phase::Held(held) = &self.phase { held.terms.as_ref() } else { None }
     }
 
     pub fn retry_at(&self) -> Option<Timestamp> {

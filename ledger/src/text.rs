@@ -47,3 +47,18 @@ pub fn duration(ms: u64) -> String {
         _ => format!("{} days", ms / 86_400_000),
     }
 }
+
+/// "512 B", "1.5 MiB".
+pub fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    let number = (bytes as f64 * 10.0 / (1u64 << (10 * power)) as f64).round() / 10.0;
+    format!("{number} {}", ["B", "KiB", "MiB", "GiB", "TiB"][power as usize])
+}
+
+/// `text` with each character that a reader could not see, or that could steer a terminal, as its number.
+pub fn spelt_out(text: &str) -> String {
+    // Debug escaping knows which those are, but for some that have a shape, and some that are blank by design.
+    let is_blank = |c: char| matches!(c, '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}');
+    let is_seen = |c: char| matches!(c, '\t' | '\\' | '\'' | '"') || c.escape_debug().len() == 1 && !is_blank(c);
+    text.chars().map(|c| if is_seen(c) { c.to_string() } else { c.escape_unicode().to_string() }).collect()
+}

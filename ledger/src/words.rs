@@ -110,3 +110,27 @@ words! {
         Precondition = "precondition",
     }
 }
+
+words! {
+    /// What the proxy did with a connection.
+    Passage {
+        Connected = "connected",
+        NotGranted = "not_granted",
+        /// A public name led to a local address.
+        LocalAddress = "local_address",
+        Unreachable = "unreachable",
+        TooMany = "too_many",
+    }
+}
+
+impl Passage {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Connected => "it is granted",
+            Self::NotGranted => "it is not in `needs.network`",
+            Self::LocalAddress => "its name leads to a local address",
+            Self::Unreachable => "it cannot be reached",
+            Self::TooMany => "too many are open at once",
+        }
+    }
+}

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use mdos_ledger::event::{
-    Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Move, Proposed, Run, Started,
-    WorkState,
+    Amount, Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter, Move, Proposed, Run,
+    Started, WorkState,
 };
 use mdos_ledger::objects::Objects;
 use mdos_ledger::occasion::{Cause, Occasion};
@@ -18,9 +18,9 @@ use mdos_workspace::scan::is_note;
 use super::Attempt;
 use super::execute::Executor;
 use super::read_back::{Made, Verified};
+use crate::cycle::Recorder;
 use crate::gate::Clearance;
 use crate::observe::fingerprint;
-use crate::resolve::Place;
 
 /// With more inputs than this, the entry names an object that lists them.
 const MAX_LISTED_INPUTS: usize = 10;
@@ -30,14 +30,11 @@ impl Attempt<'_> {
         Objects::of(&self.cycle.setting.root.layout.ledger)
     }
 
-    pub(super) fn started(&self, executor: &Executor<'_>, clearance: Clearance) -> Started {
-        let (due, intent, staged) = (self.due, &self.due.intent, &executor.stage.inputs);
-        let recorder = self.cycle.recorder();
-        // What mdos did not make, a person stated.
-        let basis = staged.keys().filter_map(|path| recorder.state.artifacts.get(path)).map(|made| made.basis).max();
+    pub(super) fn started(&self, executor: &Executor<'_>, recorder: &Recorder) -> Started {
+        let (due, intent, staged, clearance) =
+            (self.due, &self.due.intent, &executor.stage.inputs, &executor.clearance);
         let files = staged.iter().map(|(path, &sha256)| FileDigest { path: path.clone(), sha256 }).collect();
         let digest = fingerprint(staged, intent, &recorder.state);
-        let paths = |places: &[Place]| places.iter().map(|place| place.path.display().to_string()).collect();
         Started {
             intent: intent.id.clone(),
             source: intent.source.clone(),
@@ -58,21 +55,21 @@ impl Attempt<'_> {
             params: due.values.params.clone(),
             effect: if self.due.occasion.accepted().is_some() { Effect::None } else { intent.effect() },
             idempotent: intent.contract.idempotent,
-            inputs: Inputs { count: staged.len(), digest, basis: basis.unwrap_or(Basis::Stated), files, list: None },
-            allowed_by: clearance.allowed_by,
-            read: paths(&self.resolved.read),
-            write: paths(&self.resolved.write),
+            inputs: Inputs { count: staged.len(), digest, basis: clearance.basis, files, list: None },
+            allowed_by: clearance.allowed_by.clone(),
+            approval: clearance.approval.clone(),
+            granted: clearance.granted.clone(),
+            reserved: clearance.allowance.reserved.clone(),
             enforced: clearance.enforced,
         }
     }
 
-    pub(super) fn record_start(&self, mut started: Started) -> io::Result<()> {
+    pub(super) fn record_start(&self, mut started: Started, recorder: &mut Recorder) -> io::Result<()> {
         let Inputs { files, list, .. } = &mut started.inputs;
         if files.len() > MAX_LISTED_INPUTS {
             *list = Some(self.objects().put_bytes(&serde_json::to_vec(files)?)?);
             files.truncate(MAX_LISTED_INPUTS);
         }
-        let mut recorder = self.cycle.recorder();
         recorder.flush_tally(&started.intent)?;
         self.due.missed.clone().map(|missed| recorder.note(Event::Missed(missed))).transpose()?;
         recorder.record([(self.due.operation.clone(), Event::Started(Box::new(started)))])?;
@@ -137,12 +134,14 @@ impl Attempt<'_> {
     }
 
     /// Whether its start can wait for its end, which shows whether it is worth an entry at all.
-    pub(super) fn may_be_quiet(&self) -> bool {
+    pub(super) fn may_be_quiet(&self, clearance: &Clearance, recorder: &Recorder) -> bool {
         let intent = &self.due.intent;
         intent.contract.timing.record_changes
             && intent.effect() != Effect::Write
             && self.due.occasion.cause == Cause::Slot
-            && self.cycle.recorder().state.intents.get(&intent.id).is_some_and(|record| record.open.is_empty())
+            && !clearance.allowance.is_counted
+            && clearance.approval.is_none()
+            && recorder.state.intents.get(&intent.id).is_some_and(|record| record.open.is_empty())
     }
 
     /// Counts the run, and says so, if it ended as the last one did.
@@ -195,6 +194,16 @@ fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
     };
     last.started.as_ref().is_some_and(|started| started.contract == contract)
         && match (event, last.state()) {
+            // What was spent is counted from entries.
+            (
+                Event::Committed(Committed { run, .. })
+                | Event::Skipped(Ended { run, .. })
+                | Event::Failed(Ended { run, .. })
+                | Event::Unverified(Ended { run, .. }),
+                _,
+            ) if run.spent.iter().any(|(meter, spent)| *meter != Meter::Seconds && spent.amount > Amount::ZERO) => {
+                false
+            }
             (Event::Committed(now), _) => {
                 last.committed().map(made) == Some(made(now)) && now.artifacts.iter().all(changes_nothing)
             }

@@ -1,25 +1,26 @@
-//! Runs the blocks and the connector of an attempt, each with its own environment and grants.
+//! Runs the blocks and the connector of an attempt, and reads what they claim.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::{fs, io};
 
 use mdos_connectors::protocol::{self, Reply, Status};
-use mdos_connectors::warden::Warden;
-use mdos_connectors::{Exit, Finished, Grants, Job};
-use mdos_ledger::event::Run;
+use mdos_connectors::warden::Wardens;
+use mdos_connectors::{Exit, Finished, Redactor};
+use mdos_ledger::event::{Connections, Passage, Run};
 use mdos_ledger::text::clip;
 use mdos_ledger::{disk, words};
 use mdos_workspace::intent::{Block, Language};
 use mdos_workspace::layout::Layout;
 use mdos_workspace::manifest::Manifest;
 
-use super::Stage;
+use super::launch::{Program, search_path};
+use super::{Attempt, Stage};
 use crate::cycle::Cycle;
+use crate::gate::Clearance;
 use crate::plan::Due;
 use crate::resolve::Resolved;
 
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// What a shell exits with when it finds no such program.
 pub const NOT_FOUND: i32 = 127;
 
@@ -51,28 +52,56 @@ pub struct Executor<'a> {
     pub resolved: &'a Resolved,
     pub attempt: u32,
     pub key: String,
-    /// A block was killed because mdos was told to stop.
+    /// A block was killed because mdos was told to stop, or a person cancelled it.
     pub was_stopped: bool,
-    cycle: &'a Cycle<'a>,
-    due: &'a Due,
-    warden: &'a mut Option<Warden>,
-    log: String,
+    pub clearance: Clearance,
+    pub connections: Vec<Connections>,
+    pub redactor: Redactor,
+    /// Empty until the `check` block has agreed.
+    pub(super) secrets: BTreeMap<String, String>,
+    pub(super) cycle: &'a Cycle<'a>,
+    pub(super) due: &'a Due,
+    pub(super) wardens: &'a mut Wardens,
+    pub(super) log: String,
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(
-        cycle: &'a Cycle<'a>,
-        due: &'a Due,
-        resolved: &'a Resolved,
+    pub(super) fn new(
+        of: &Attempt<'a>,
         stage: Stage,
-        warden: &'a mut Option<Warden>,
+        clearance: Clearance,
+        wardens: &'a mut Wardens,
         (attempt, key): (u32, String),
     ) -> Self {
-        Self { stage, resolved, attempt, key, was_stopped: false, cycle, due, warden, log: String::new() }
+        let (Attempt { cycle, due, resolved }, (connections, redactor, secrets, log)) = (*of, Default::default());
+        Self {
+            stage,
+            resolved,
+            attempt,
+            key,
+            was_stopped: false,
+            clearance,
+            connections,
+            redactor,
+            secrets,
+            cycle,
+            due,
+            wardens,
+            log,
+        }
     }
 
-    fn layout(&self) -> &'a Layout {
+    pub(super) fn layout(&self) -> &'a Layout {
         &self.cycle.setting.root.layout
+    }
+
+    pub fn fetch_secrets(&mut self) -> Result<(), String> {
+        self.secrets = super::secrets::fetch(self.cycle.setting.root, &self.clearance.granted.secrets)?;
+        Redactor::new(&self.secrets).map(|redactor| self.redactor = redactor).map_err(|error| error.to_string())
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        self.redactor.redact(text.as_bytes())
     }
 
     /// Runs the `run` block, or the outside connector.
@@ -91,7 +120,7 @@ impl<'a> Executor<'a> {
         let usage = Some(self.signal("usage"))
             .filter(|path| !path.is_symlink())
             .and_then(|path| disk::read(&path, 1 << 16).ok());
-        run.usage = usage.and_then(|bytes| protocol::parse_usage(&bytes)).unwrap_or_default();
+        run.usage = usage.and_then(|bytes| protocol::parse_usage(&bytes, &self.redactor)).unwrap_or_default();
         let reason = self.describe("the run block", &finished);
         Ok(match finished.exit {
             Exit::Code(0) if self.signal("skip").symlink_metadata().is_ok() => {
@@ -100,7 +129,7 @@ impl<'a> Executor<'a> {
             Exit::Code(0) => Claim::Ok,
             Exit::Code(_) => Claim::Failed { reason, retryable: false },
             Exit::NotStarted(_) => Claim::Failed { reason, retryable: true },
-            Exit::Signal(_) | Exit::TimedOut(_) => Claim::Stopped(reason),
+            Exit::Signal(_) | Exit::TimedOut(_) | Exit::OutOfMemory(_) => Claim::Stopped(reason),
             Exit::Stopped => Claim::Lost(reason),
         })
     }
@@ -111,13 +140,13 @@ impl<'a> Executor<'a> {
         let place = |word: &String| {
             word.strip_prefix("./").map_or(word.clone(), |file| connectors.join(file).display().to_string())
         };
-        let mut job = self.job(Role::Run, manifest.command.iter().map(place).collect())?;
-        job.grants.read.extend([connectors.clone(), request.clone()]);
-        let finished = self.launch(Role::Run, &Job { stdin: Some(request), replies: true, ..job })?;
+        let (command, reads) =
+            (manifest.command.iter().map(place).collect(), vec![connectors.clone(), request.clone()]);
+        let finished = self.launch(Role::Run, Program { command, reads, stdin: Some(request) })?;
 
         let name = format!("the connector `{}`", self.due.intent.contract.connector);
         let reason = self.describe(&name, &finished);
-        let reply = match (&finished.exit, Reply::parse(finished.reply.as_deref())) {
+        let reply = match (&finished.exit, Reply::parse(finished.reply.as_deref(), &self.redactor)) {
             (Exit::NotStarted(_), _) => return Ok(Claim::Failed { reason, retryable: true }),
             (Exit::Stopped, _) => return Ok(Claim::Lost(reason)),
             (Exit::Code(0), Ok(reply)) => reply,
@@ -128,7 +157,8 @@ impl<'a> Executor<'a> {
             }
             _ => return Ok(Claim::Stopped(reason)),
         };
-        (run.usage, run.message) = (reply.usage(), reply.message.map(|message| clip(&message, 1000)));
+        (run.usage, run.message) =
+            (reply.usage(&self.redactor), reply.message.map(|message| clip(&self.redact(&message), 1000)));
         let says = |what| {
             format!("{name} {what}{}", run.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default())
         };
@@ -154,7 +184,7 @@ impl<'a> Executor<'a> {
             params: &self.due.values.params,
             inputs: self.stage.inputs.keys().collect(),
             outputs: outputs.collect(),
-            budget: protocol::Budget { time_ms: contract.budget.time_ms },
+            budget: &self.clearance.allowance.budget,
         };
         Ok(serde_json::to_string(&request)? + "\n")
     }
@@ -169,92 +199,19 @@ impl<'a> Executor<'a> {
         let script = self.stage.beside(&format!("{role}.{extension}"));
         fs::write(&script, &block.code)?;
         let command = interpreter.iter().map(|word| (*word).to_owned()).chain([script.display().to_string()]);
-        let mut job = self.job(role, command.collect())?;
-        job.grants.read.push(script);
+        let mut program = Program { command: command.collect(), reads: vec![script], stdin: None };
         if block.language == Language::Node {
             // Without one, Node would look for a `package.json` in the folders above, where it may not read.
             let package = self.stage.beside("package.json");
             fs::write(&package, "{}")?;
-            job.grants.read.push(package);
+            program.reads.push(package);
         }
-        self.launch(role, &job)
-    }
-
-    /// Only `run` can write the stage and what was granted. Each role has a `HOME` of its own, so that the job cannot
-    /// leave settings there for its verifier.
-    fn job(&self, role: Role, command: Vec<String>) -> io::Result<Job> {
-        let layout = self.layout();
-        let (home, tmp) = (self.stage.beside(&format!("{role}-home")), self.stage.beside(&format!("{role}-tmp")));
-        let mut grants = Grants {
-            read: self.resolved.read.iter().map(|place| place.path.clone()).collect(),
-            write: vec![home.clone(), tmp.clone()],
-            programs: layout.tools.clone(),
-            private: [&layout.workspace, &layout.ledger.folder, &layout.reports, &layout.local]
-                .map(PathBuf::clone)
-                .into(),
-        };
-        grants.private.push(layout.root.join(".git"));
-        grants.write.extend((role == Role::Run).then(|| self.stage.beside("signals")));
-        grants.write.iter().try_for_each(fs::create_dir)?;
-        let granted = self.resolved.write.iter().map(|place| place.path.clone()).chain([self.stage.work()]);
-        if role == Role::Run { &mut grants.write } else { &mut grants.read }.extend(granted);
-
-        let mut env = self.environment();
-        let paths =
-            [("HOME", home), ("TMPDIR", tmp), ("MDOS_SKIP", self.signal("skip")), ("MDOS_USAGE", self.signal("usage"))];
-        env.extend(paths.map(|(name, path)| (name.to_owned(), path.display().to_string())));
-        if let Some(facts) = &self.due.occasion.facts {
-            let file = self.stage.beside("event.json");
-            fs::write(&file, serde_json::to_string(facts)? + "\n")?;
-            env.insert("MDOS_EVENT".to_owned(), file.display().to_string());
-            grants.read.push(file);
-        }
-        let time = self.due.intent.contract.budget.time();
-        Ok(Job { command, env, folder: self.stage.work(), stdin: None, replies: false, grants, time })
-    }
-
-    /// Nothing is inherited, so it is the same under cron as in a terminal.
-    fn environment(&self) -> BTreeMap<String, String> {
-        let tools = self.layout().tools.iter().map(|tool| format!("{}:", tool.display()));
-        let mut env = BTreeMap::from([
-            ("PATH".to_owned(), tools.collect::<String>() + SYSTEM_PATH),
-            ("LANG".to_owned(), "C.UTF-8".to_owned()),
-            ("MDOS_DATE".to_owned(), self.due.values.date.to_string()),
-            ("MDOS_IDEMPOTENCY_KEY".to_owned(), self.key.clone()),
-            ("MDOS_USER_HOME".to_owned(), self.layout().home.display().to_string()),
-        ]);
-        env.extend(self.due.values.slot.iter().map(|slot| ("MDOS_SLOT".to_owned(), slot.clone())));
-        env.extend(self.due.values.item.iter().map(|item| ("MDOS_ITEM".to_owned(), item.to_string())));
-        let zone = self.due.intent.contract.timing.timezone.as_ref().unwrap_or(&self.cycle.setting.clock.zone);
-        env.extend(zone.iana_name().map(|zone| ("TZ".to_owned(), zone.to_owned())));
-        env.extend(
-            self.due
-                .values
-                .params
-                .iter()
-                .map(|(name, value)| (format!("MDOS_PARAM_{}", name.to_uppercase()), value.to_string())),
-        );
-        env.extend(self.due.intent.contract.env.clone());
-        env
+        self.launch(role, program)
     }
 
     /// A file by which a block tells mdos something.
-    fn signal(&self, name: &str) -> PathBuf {
+    pub(super) fn signal(&self, name: &str) -> PathBuf {
         self.stage.beside("signals").join(name)
-    }
-
-    fn launch(&mut self, role: Role, job: &Job) -> io::Result<Finished> {
-        let mut warden = self.warden.take().map_or_else(|| Warden::spawn(&self.cycle.lock.jobs), Ok)?;
-        let mut finished = warden.run(job, &crate::halt::is_urgent)?;
-        self.was_stopped |= finished.exit == Exit::Stopped;
-        *self.warden = Some(warden);
-        // The stage is gone by the time anyone reads this, and its name would make every message long.
-        finished.log =
-            finished.log.replace(&job.env["HOME"], "$HOME").replace(&self.stage.beside("").display().to_string(), "");
-        if !finished.log.is_empty() {
-            self.log += &format!("--- {role}\n{}\n", finished.log.strip_suffix('\n').unwrap_or(&finished.log));
-        }
-        Ok(finished)
     }
 
     /// How a process ended, with its last words.
@@ -265,15 +222,25 @@ impl<'a> Executor<'a> {
             Some(line) if line.starts_with("Node.js v") => lines.find(|line| line.contains("Error")),
             last => last,
         };
+        let refused = self.connections.iter().find(|made| made.outcome != Passage::Connected);
+        let is_offline = |line: &str| {
+            ["resolve host", "name resolution", "network is unreachable", "eai_again"]
+                .iter()
+                .any(|sign| line.to_lowercase().contains(sign))
+        };
         let hint = match last {
+            _ if refused.is_some() => refused.map(|refused| format!(" ({refused})")).unwrap_or_default(),
+            Some(line) if is_offline(line) => " (a job reaches only the hosts in `needs.network`)".into(),
             _ if finished.exit == Exit::Code(NOT_FOUND) => {
-                format!(" (sought in {}; see `tools`)", self.environment()["PATH"])
+                format!(" (sought in {}; see `tools`)", search_path(self.layout(), &self.due.intent))
             }
             Some(line) if line.contains("$HOME") => {
                 " (a job has a `HOME` of its own; yours is `$MDOS_USER_HOME`)".into()
             }
             Some(line)
-                if ["permission denied", "no such file"].iter().any(|sign| line.to_lowercase().contains(sign)) =>
+                if ["permission denied", "no such file", "read-only file system"]
+                    .iter()
+                    .any(|sign| line.to_lowercase().contains(sign)) =>
             {
                 " (a job sees only its `inputs` and `needs`)".into()
             }

@@ -2,28 +2,34 @@
 
 mod entries;
 mod execute;
+mod launch;
 mod read_back;
+mod secrets;
 mod stage;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mdos_connectors::Exit;
-use mdos_connectors::warden::Warden;
-use mdos_ledger::event::{Check, Ended, Event, Run, WorkState};
+use mdos_connectors::warden::Wardens;
+use mdos_ledger::event::{Check, Ended, Event, Run, Started, WorkState};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::Operation;
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, WorkPath, disk};
 use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
+use mdos_workspace::budget::Limit;
 use mdos_workspace::policy::Policy;
 
 use execute::{Claim, Executor, NOT_FOUND, Role};
+pub use launch::search_path;
 pub use stage::Stage;
 
-use crate::cycle::{Cycle, random};
+use crate::cycle::{Applicant, Cycle, Recorder, random};
 use crate::gate::Clearance;
+use crate::halt;
 use crate::plan::{Due, Hold, Planner, cut_short, retry_at};
 use crate::publish::is_line_of;
 use crate::resolve::{Resolved, resolve};
@@ -39,7 +45,7 @@ pub enum Made {
 }
 
 /// An error is one of the ledger's, and ends the cycle.
-pub fn make(cycle: &Cycle<'_>, due: &Due, warden: &mut Option<Warden>) -> io::Result<Made> {
+pub fn make(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<Made> {
     let layout = &cycle.setting.root.layout;
     if !due.intent.is_current(layout) || due.has_stale_edges(&cycle.recorder().state) {
         return Ok(Made::Outdated);
@@ -56,14 +62,17 @@ pub fn make(cycle: &Cycle<'_>, due: &Due, warden: &mut Option<Warden>) -> io::Re
     }
     let resolved = resolve(due, layout);
     let attempt = Attempt { cycle, due, resolved: &resolved };
-    match attempt.prepare(warden)? {
-        Ok(prepared) => attempt.run(prepared),
-        Err(hold) => {
-            let mut recorder = cycle.recorder();
-            let step = due.held(hold, &recorder.state);
-            recorder.record(step).and_then(|()| recorder.sync()).map(|()| Made::Nothing)
-        }
-    }
+    let numbering = attempt.numbering()?;
+    let hold = match attempt.prepare(wardens, numbering) {
+        Ok(mut prepared) => match attempt.start(&mut prepared.executor)? {
+            Start::Made(started, is_quiet) => return attempt.run(prepared, *started, is_quiet),
+            Start::Held(hold) => hold,
+            Start::Dropped => return Ok(Made::Nothing),
+        },
+        Err(hold) => hold,
+    };
+    let mut recorder = cycle.recorder();
+    recorder.hold(due, hold).and_then(|()| recorder.sync()).map(|()| Made::Nothing)
 }
 
 /// Whether an agenda item is as it was planned: in its note, and after the items that went before it.
@@ -84,6 +93,7 @@ fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
         && cycle.recorder().with_planner(&due.intent, cycle.setting.clock.now(), may_go_on) == Some(true)
 }
 
+#[derive(Clone, Copy)]
 struct Attempt<'a> {
     cycle: &'a Cycle<'a>,
     due: &'a Due,
@@ -93,66 +103,106 @@ struct Attempt<'a> {
 /// All that is known just before the start.
 struct Prepared<'a> {
     executor: Executor<'a>,
-    clearance: Clearance,
     /// What the workspace holds at the outputs.
     replaces: BTreeMap<WorkPath, Digest>,
 }
 
+enum Start {
+    /// With whether its entry waits for its end.
+    Made(Box<Started>, bool),
+    Held(Hold),
+    /// A person cancelled it, or mdos is stopping.
+    Dropped,
+}
+
 impl<'a> Attempt<'a> {
     /// Reads the policy afresh: a row may have changed while this waited its turn.
-    fn gate(&self) -> Result<Clearance, Hold> {
-        let setting = self.cycle.setting;
-        let policy = Policy::load(&setting.root.layout);
-        setting.decide(self.due, self.resolved, &policy, &self.cycle.recorder())
+    fn gate(&self, stage: Option<&Stage>, recorder: &Recorder) -> Result<Clearance, Hold> {
+        let (setting, staged) = (self.cycle.setting, stage.map(|stage| &stage.inputs));
+        setting.decide(
+            Applicant { due: self.due, resolved: self.resolved, staged },
+            &Policy::load(&setting.root.layout),
+            recorder,
+        )
     }
 
-    fn prepare(&self, warden: &'a mut Option<Warden>) -> io::Result<Result<Prepared<'a>, Hold>> {
+    fn prepare(&self, wardens: &'a mut Wardens, numbering: (u32, String)) -> Result<Prepared<'a>, Hold> {
         let (layout, intent) = (&self.cycle.setting.root.layout, &self.due.intent);
-        let (attempt, key) = self.numbering()?;
-        let prepare = || {
-            let unready = |error: io::Error| Hold::new(WorkState::Failed, Check::State, error.to_string());
-            let mut clearance = self.gate()?;
-            let replaces = read_back::standing_outputs(&layout.workspace, &intent.contract.outputs).map_err(unready)?;
-            let stage = Stage::build(layout, self.due, self.resolved).map_err(unready)?;
-            let moved_on =
-                |path: &WorkPath| Hold::waiting(Check::State, format!("`{path}` changed just before the start"));
-            if let Some((path, _)) =
-                self.resolved.expected.iter().find(|(path, digest)| stage.inputs.get(path) != Some(digest))
-            {
-                return Err(moved_on(path));
-            }
-            if let Some(file) = self.due.occasion.accepted() {
-                // In place of a run, the outputs are what the workspace holds.
-                for path in replaces.keys() {
-                    if stage.place(path, &layout.workspace).map_err(unready)? != file.sha256 && *path == file.path {
-                        return Err(moved_on(path));
-                    }
+        let unready = |error: io::Error| Hold::new(WorkState::Failed, Check::State, error.to_string());
+        let clearance = self.gate(None, &self.cycle.recorder())?;
+        let replaces = read_back::standing_outputs(&layout.workspace, &intent.contract.outputs).map_err(unready)?;
+        let stage = Stage::build(layout, self.due, self.resolved).map_err(unready)?;
+        let moved_on = |path: &WorkPath| Hold::waiting(Check::State, format!("`{path}` changed just before the start"));
+        if let Some((path, _)) =
+            self.resolved.expected.iter().find(|(path, digest)| stage.inputs.get(path) != Some(digest))
+        {
+            return Err(moved_on(path));
+        }
+        if let Some(file) = self.due.occasion.accepted() {
+            // In place of a run, the outputs are what the workspace holds.
+            for path in replaces.keys() {
+                if stage.place(path, &layout.workspace).map_err(unready)? != file.sha256 && *path == file.path {
+                    return Err(moved_on(path));
                 }
             }
-            let mut executor = Executor::new(self.cycle, self.due, self.resolved, stage, warden, (attempt, key));
-            if let Some(block) =
-                intent.contract.blocks.check.as_ref().filter(|_| self.due.occasion.accepted().is_none())
-            {
-                let finished = executor.block(Role::Check, block).map_err(unready)?;
-                // Unless a person asked, its words stay out of the reason: one that prints the time would always be news.
-                let reason = match finished.exit {
-                    ref exit if !self.due.occasion.cause.is_persons() && *exit != Exit::Code(NOT_FOUND) => {
-                        format!("the check block {exit}")
-                    }
-                    _ => executor.describe("the check block", &finished),
-                };
-                match finished.exit {
-                    Exit::Code(0) => clearance = self.gate()?,
-                    Exit::Stopped => return Err(Hold::waiting(Check::Precondition, reason)),
-                    Exit::Code(code) if code != NOT_FOUND => {
-                        return Err(Hold::waiting(Check::Precondition, format!("not now: {reason}")));
-                    }
-                    _ => return Err(Hold::new(WorkState::Failed, Check::Precondition, reason)),
-                }
-            }
-            Ok(Prepared { executor, clearance, replaces })
+        }
+        let mut executor = Executor::new(self, stage, clearance, wardens, numbering);
+        self.check(&mut executor)?;
+        executor.fetch_secrets().map_err(|cause| Hold::new(WorkState::Failed, Check::Capability, cause))?;
+        Ok(Prepared { executor, replaces })
+    }
+
+    fn check(&self, executor: &mut Executor<'_>) -> Result<(), Hold> {
+        let Some(block) =
+            self.due.intent.contract.blocks.check.as_ref().filter(|_| self.due.occasion.accepted().is_none())
+        else {
+            return Ok(());
         };
-        Ok(prepare())
+        // An approval is for the bytes that the block will see.
+        if executor.clearance.approval.is_some() {
+            self.gate(Some(&executor.stage), &self.cycle.recorder())?;
+        }
+        let failed = |reason| Hold::new(WorkState::Failed, Check::Precondition, reason);
+        let finished = executor.block(Role::Check, block).map_err(|error| failed(error.to_string()))?;
+        // Unless a person asked, its words stay out of the reason: one that prints the time would always be news.
+        let reason = match finished.exit {
+            ref exit if !self.due.occasion.cause.is_persons() && *exit != Exit::Code(NOT_FOUND) => {
+                format!("the check block {exit}")
+            }
+            _ => executor.describe("the check block", &finished),
+        };
+        match finished.exit {
+            Exit::Code(0) => Ok(()),
+            Exit::Stopped => Err(Hold::waiting(Check::Precondition, reason)),
+            Exit::Code(code) if code != NOT_FOUND => {
+                Err(Hold::waiting(Check::Precondition, format!("not now: {reason}")))
+            }
+            _ => Err(failed(reason)),
+        }
+    }
+
+    /// The last look and the entry are one step, so that no two workers use one approval or the same part of a total.
+    fn start(&self, executor: &mut Executor<'_>) -> io::Result<Start> {
+        loop {
+            let mut recorder = self.cycle.recorder();
+            if recorder.is_cancelled(self.due) || halt::is_asked() {
+                return Ok(Start::Dropped);
+            }
+            executor.clearance = match self.gate(Some(&executor.stage), &recorder) {
+                Ok(clearance) => clearance,
+                Err(hold) => return Ok(Start::Held(hold)),
+            };
+            if !executor.clearance.allowance.is_crowded {
+                let (started, is_quiet) =
+                    (self.started(executor, &recorder), self.may_be_quiet(&executor.clearance, &recorder));
+                if !is_quiet {
+                    self.record_start(started.clone(), &mut recorder)?;
+                }
+                return Ok(Start::Made(Box::new(started), is_quiet));
+            }
+            drop(recorder);
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
 
     /// The number of this attempt, and the key that all attempts of the operation share.
@@ -165,45 +215,56 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn run(&self, Prepared { mut executor, clearance, replaces }: Prepared<'_>) -> io::Result<Made> {
-        let (operation, intent) = (&self.due.operation, &self.due.intent);
-        let (started, is_quiet) = (self.started(&executor, clearance), self.may_be_quiet());
-        if !is_quiet {
-            self.record_start(started.clone())?;
-        }
-        let clock = Instant::now();
-        let (claim, mut run) =
-            if self.due.occasion.accepted().is_some() { (Claim::Ok, Run::default()) } else { executor.connector() };
-        let verified = if matches!(claim, Claim::Ok) {
-            read_back::verify(&mut executor, self.due)
-        } else {
-            Ok(Default::default())
-        };
+    /// Runs it, reads it back, and says how it ended.
+    fn conclude(&self, executor: &mut Executor<'_>, started: &Started, replaces: &BTreeMap<WorkPath, Digest>) -> Event {
+        let (clock, is_accept) = (Instant::now(), self.due.occasion.accepted().is_some());
+        let (claim, mut run) = if is_accept { (Claim::Ok, Run::default()) } else { executor.connector() };
+        let verified =
+            if matches!(claim, Claim::Ok) { read_back::verify(executor, self.due) } else { Ok(Default::default()) };
         (run.duration_ms, run.log) = (Some(clock.elapsed().as_millis() as u64), executor.log_name());
+        run.connections = std::mem::take(&mut executor.connections);
+        let allowance = &executor.clearance.allowance;
+        usage::settle(&mut run, allowance);
+        let overrun = usage::overrun(&run, allowance).filter(|_| matches!(claim, Claim::Ok));
 
-        let attempts = intent.contract.budget.attempts.filter(|_| self.due.occasion.accepted().is_none()).unwrap_or(1);
-        let ended = |reason: String| Ended { run: run.clone(), ..Ended::because(&intent.id, clip(&reason, 2000)) };
+        let attempts =
+            allowance.budget.whole(Limit::Attempts).filter(|_| !is_accept && overrun.is_none()).unwrap_or(1) as u32;
+        let ended = |reason: String| Ended {
+            run: run.clone(),
+            ..Ended::because(&started.intent, clip(&executor.redact(&reason), 2000))
+        };
         let bad = |reason, retryable| Ended {
             retryable,
-            retry_at: retry_at(&started, retryable, attempts, self.cycle.setting.clock.now()),
+            retry_at: retry_at(started, retryable, attempts, self.cycle.setting.clock.now()),
             ..ended(reason)
         };
-        let event = match (claim, verified) {
-            (_, Err(reason)) if executor.was_stopped => cut_short(&started, ended(reason)),
+        let cut_short = |reason| cut_short(started, ended(reason), self.cycle.recorder().is_cancelled(self.due));
+        match (claim, overrun.map_or(verified, Err)) {
+            (_, Err(reason)) if executor.was_stopped => cut_short(reason),
             (_, Err(reason)) => Event::Unverified(bad(reason, false)),
             (Claim::Ok, Ok(verified)) => {
-                Event::Committed(self.committed(&started, &replaces, verified, run, &executor.stage.work()))
+                Event::Committed(self.committed(started, replaces, verified, run.clone(), &executor.stage.work()))
             }
             (Claim::Skip(reason), _) => Event::Skipped(ended(reason)),
             (Claim::Failed { reason, retryable }, _) => Event::Failed(bad(reason, retryable)),
             (Claim::Unknown(reason), _) => Event::Unknown(ended(reason)),
             (Claim::Stopped(reason), _) if started.is_safe_to_repeat() => Event::Failed(bad(reason, false)),
-            (Claim::Stopped(reason) | Claim::Lost(reason), _) => cut_short(&started, ended(reason)),
-        };
+            (Claim::Stopped(reason) | Claim::Lost(reason), _) => cut_short(reason),
+        }
+    }
+
+    fn run(
+        &self,
+        Prepared { mut executor, replaces }: Prepared<'_>,
+        started: Started,
+        is_quiet: bool,
+    ) -> io::Result<Made> {
+        let (operation, intent, event) =
+            (&self.due.operation, &self.due.intent, self.conclude(&mut executor, &started, &replaces));
         if is_quiet && self.count_if_same(&event)? {
             return Ok(Made::Nothing);
         } else if is_quiet {
-            self.record_start(started)?;
+            self.record_start(started, &mut self.cycle.recorder())?;
         }
         executor.save_log();
         let event = if let Event::Committed(committed) = event {

@@ -1,15 +1,17 @@
 //! mdos reads the outputs itself, once every process of the job is dead. Each error here makes it `unverified`.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use mdos_connectors::Exit;
+use mdos_connectors::{Exit, Redactor};
 use mdos_ledger::event::Evidence;
 use mdos_ledger::objects::MAX_KEPT_BYTES;
 use mdos_ledger::occasion::Cause;
+use mdos_ledger::text::size;
 use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_workspace::budget::Limit;
 use mdos_workspace::intent::Output;
 use walkdir::WalkDir;
 
@@ -41,7 +43,11 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
     for output in
         contract.outputs.iter().filter(|output| output.append.is_none() || due.occasion.cause != Cause::Accept)
     {
-        read(&work, output, &mut made)?;
+        read(&work, output, &executor.redactor, &mut made)?;
+    }
+    let bytes = made.iter().map(|made| made.bytes).sum();
+    if let Some(allowed) = executor.clearance.allowance.budget.whole(Limit::Output).filter(|allowed| bytes > *allowed) {
+        return Err(format!("its outputs have {}, and `budget.output` allows {}", size(bytes), size(allowed)));
     }
     if let Some(block) = &contract.blocks.verify {
         let inputs = executor
@@ -59,6 +65,11 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
         if finished.exit != Exit::Code(0) {
             return Err(executor.describe("the verify block", &finished));
         }
+        // No kernel keeps an unconfined verifier's hands off the outputs.
+        let is_changed = |made: &&Made| Digest::of_file(&work.join(&made.path)).ok() != Some(made.sha256);
+        if let Some(changed) = made.iter().filter(|_| executor.clearance.granted.unconfined).find(is_changed) {
+            return Err(format!("the verify block changed `{}`", changed.path));
+        }
     }
     let evidence = [
         (Evidence::Outputs, !made.is_empty()),
@@ -72,7 +83,7 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
     })
 }
 
-fn read(work: &Path, output: &Output, made: &mut Vec<Made>) -> Result<(), String> {
+fn read(work: &Path, output: &Output, redactor: &Redactor, made: &mut Vec<Made>) -> Result<(), String> {
     let (name, top, before) = (&output.path, work.join(&output.path), made.len());
     if let Some(link) = link_on_the_way(work, name) {
         return Err(format!("the output `{link}` is a link"));
@@ -100,6 +111,11 @@ fn read(work: &Path, output: &Output, made: &mut Vec<Made>) -> Result<(), String
             return Err(format!("the text to append to `{path}` is larger than 16 MiB"));
         } else if made.len() == MAX_ARTIFACTS {
             return Err(format!("there are more than {MAX_ARTIFACTS} output files; pack them into an archive"));
+        }
+        // Before the schema, whose complaint would quote it.
+        let file = path.as_str().as_bytes().chain(disk::open(entry.path()).map_err(unreadable)?);
+        if let Some(secret) = redactor.find(file).map_err(unreadable)? {
+            return Err(format!("the output `{path}` holds the secret `{secret}`"));
         }
         let (sha256, bytes) = (Digest::of_file(entry.path()).map_err(unreadable)?, metadata.len());
         if let Some(schema) = &schema {

@@ -8,13 +8,12 @@ use std::path::{Path, PathBuf};
 
 use mdos_ledger::{Digest, Hashing, WorkPath, disk};
 use mdos_workspace::layout::Layout;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 use crate::plan::Due;
 use crate::resolve::{Resolved, link_on_the_way};
 
 pub struct Stage {
-    folder: PathBuf,
+    pub folder: PathBuf,
     /// The digest of each copy as it was made.
     pub inputs: BTreeMap<WorkPath, Digest>,
 }
@@ -89,13 +88,8 @@ impl Drop for Stage {
 }
 
 fn copy(real: &Path, to: &Path) -> io::Result<Digest> {
-    // The gate judged `real` with its links resolved, so a link in it now was put there since.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let from = File::from(openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
+    let from = disk::open_resolved(real)?;
     let metadata = from.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
     fs::create_dir_all(to.parent().unwrap_or(to))?;
     let mut copy =
         File::options().write(true).create_new(true).mode(metadata.permissions().mode() & 0o777 | 0o600).open(to)?;

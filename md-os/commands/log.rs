@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
-use mdos_ledger::event::{CheckboxOf, Event, Moved, Ticked};
+use mdos_ledger::event::{Approved, CheckboxOf, Event, Moved, Ticked};
 use mdos_ledger::line::Entry;
 use mdos_ledger::operation::evidence;
 use mdos_ledger::text::{count, plain};
@@ -74,7 +74,7 @@ fn moment(text: &str, zone: &TimeZone, end_of_day: bool) -> Result<Timestamp> {
 fn describe(entry: &Entry, zone: &TimeZone) -> String {
     let detail = entry.event.as_ref().map(|event| match event {
         Event::SessionStart(start) => format!("mdos {} on {}", start.version, start.runner),
-        Event::SessionEnd(_) | Event::IntentRemoved(_) => String::new(),
+        Event::SessionEnd(_) | Event::IntentRemoved(_) | Event::Withdrawn(_) | Event::Cancelling(_) => String::new(),
         Event::Requested(requested) => requested.occasion.cause.to_string(),
         Event::IntentOverdue(overdue) => overdue.reason.clone(),
         Event::Missed(missed) => {
@@ -89,6 +89,15 @@ fn describe(entry: &Entry, zone: &TimeZone) -> String {
         | Event::Moved(Moved { to: checkbox, .. }) => {
             format!("{}:{}", checkbox.key.note, checkbox.line)
         }
+        Event::Approved(Approved { grant, .. }) => format!(
+            "{}{} until {}",
+            grant.terms.digest.short(),
+            if grant.standing { ", standing," } else { "" },
+            grant.expires
+        ),
+        Event::Rejected(rejected) => format!("{} {}", rejected.digest.short(), rejected.reason),
+        Event::Signed(signed) => signed.key.clone(),
+        Event::Refused(refused) => refused.reason.clone(),
         Event::TailSetAside(tail) => format!("{} bytes of {}", tail.bytes, tail.file),
         Event::ProblemFound(problem) => problem.reason.clone(),
         Event::ProblemCleared(problem) => problem.file.clone(),

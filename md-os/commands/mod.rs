@@ -2,11 +2,13 @@
 
 mod agenda;
 mod check;
+mod decide;
 mod explain;
 mod import;
 mod init;
 mod log;
 mod new;
+mod post;
 mod replay;
 mod request;
 mod run_once;
@@ -32,7 +34,10 @@ pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::New { name } => new::new(&open()?, &name, json),
         Command::Check { file, at } => check::check(&Setting::new(&open()?, at.now, None), file.as_deref(), json),
         Command::Import(Import::Crontab { file }) => import::crontab(&open()?, &file, json),
-        Command::Accept { path } => request::accept(&open()?, &path, json),
+        Command::Accept { path, signing } => request::accept(&open()?, &path, &signing, json),
+        Command::Approve(arguments) => decide::approve(&open()?, &arguments, json),
+        Command::Reject(arguments) => decide::reject(&open()?, &arguments, json),
+        Command::Cancel { id, signing } => decide::cancel(&open()?, &id, &signing, json),
         Command::RunOnce(arguments) => run_once::run_once(&open()?, &arguments, json),
         Command::Watch(arguments) => watch::watch(open()?, &arguments, json),
         Command::Agenda(arguments) => agenda::agenda(&open()?, &arguments, json),

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use mdos_ledger::event::{FileDigest, When, WorkState};
-use mdos_ledger::inbox::{Action, Inbox, Request};
-use mdos_ledger::line::{Head, VERSION};
+use mdos_ledger::inbox::Action;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Standing, State};
 use mdos_ledger::{Digest, IntentId, OperationId, WorkPath, disk};
@@ -15,8 +14,8 @@ use mdos_workspace::agenda::{Agenda, Call};
 use serde_json::json;
 
 use super::run_once::report_setbacks;
-use super::{find_intent, is_place};
-use crate::cli::Resolve;
+use super::{find_intent, is_place, post};
+use crate::cli::{Resolve, Signing};
 use crate::cycle::{self, Setting};
 use crate::exit::{Exit, usage};
 use crate::lock::{Bell, Lock};
@@ -36,7 +35,7 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
                 return Err(usage("an agenda item has its parameters in its line", "edit them there"));
             }
             let (params, checkbox) = (call.given.clone(), Some(Box::new(call.checkbox.clone())));
-            let operation = post(
+            let operation = post::request(
                 root,
                 recorder.durable_head,
                 Action::Run { intent: intent.clone(), params, item: None, checkbox },
@@ -79,7 +78,11 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
         })
     }) {
         Some(repeat) => repeat.id.clone(),
-        None => post(root, recorder.durable_head, Action::Run { intent: id.clone(), params, item, checkbox: None })?,
+        None => post::request(
+            root,
+            recorder.durable_head,
+            Action::Run { intent: id.clone(), params, item, checkbox: None },
+        )?,
     };
     see_through(&setting, id, operation, json)
 }
@@ -114,13 +117,13 @@ fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Re
     lines.pop().map(Some).ok_or_else(gone)
 }
 
-pub fn accept(root: &Root, path: &Path, json: bool) -> Result<Exit> {
+pub fn accept(root: &Root, path: &Path, signing: &Signing, json: bool) -> Result<Exit> {
     let (file, (state, _)) = (workspace_file(root, path)?, State::load(&root.layout.ledger)?);
     let made = state
         .artifacts
         .get(&file.path)
         .ok_or_else(|| usage(format!("no intent made `{}`", file.path), "only an artifact can be accepted"))?;
-    let operation = post(root, state.head, Action::Accept(file))?;
+    let operation = post::decision(root, &state, state.head, Action::Accept(file), signing)?;
     see_through(&Setting::new(root, None, None), &made.intent, operation, json)
 }
 
@@ -165,7 +168,14 @@ fn see_through(setting: &Setting<'_>, id: &IntentId, operation: OperationId, jso
         }
     };
     let exit = answer(id, &(&result).into(), json, !told);
-    Ok(if result.is_unpublished() || result.retry_at().is_some() { Exit::Trouble } else { exit })
+    Ok(
+        if result.is_cancelled && result.committed().is_none() || result.is_unpublished() || result.retry_at().is_some()
+        {
+            Exit::Trouble
+        } else {
+            exit
+        },
+    )
 }
 
 pub fn resolve(root: &Root, arguments: &Resolve, json: bool) -> Result<Exit> {
@@ -180,13 +190,15 @@ pub fn resolve(root: &Root, arguments: &Resolve, json: bool) -> Result<Exit> {
     let setting = Setting::new(root, None, None);
     let settle = || lock.as_ref().map(|lock| cycle::settle(&setting, lock)).transpose();
     settle()?;
-    let Some(unknown) = find(&State::load(&root.layout.ledger)?.0)? else {
+    let (state, _) = State::load(&root.layout.ledger)?;
+    let Some(unknown) = find(&state)? else {
         return Err(usage(
             format!("`{}` is not unknown, so there is nothing to resolve", arguments.id),
             "see `mdos status`",
         ));
     };
-    post(root, unknown.head, Action::Resolve { operation: unknown.id.clone(), happened: arguments.happened })?;
+    let action = Action::Resolve { operation: unknown.id.clone(), happened: arguments.happened };
+    post::decision(root, &state, unknown.head, action, &arguments.signing)?;
     let standing = match settle()? {
         Some(()) => follow(root, &unknown.id)?.as_ref().map(Standing::from),
         None => Bell::of(&root.layout).ring(None).map(|()| None)?,
@@ -206,12 +218,6 @@ fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
         }
     }
     Ok(pairs)
-}
-
-fn post(root: &Root, answers: Head, action: Action) -> Result<OperationId> {
-    let request = Request { v: VERSION, id: cycle::random()?.into(), answers, action };
-    Inbox::of(&root.layout.ledger).post(&request, jiff::Timestamp::now())?;
-    Ok(request.id)
 }
 
 fn head_mark(root: &Root) -> Vec<u8> {

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use mdos_connectors::warden::Warden;
+use mdos_connectors::warden::Wardens;
 use mdos_ledger::IntentId;
 use mdos_ledger::state::Outcome;
 
@@ -77,7 +77,7 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
     let mut dispatcher = Dispatcher { cycle, survey, queue: Queue::default(), is_stale: false };
     dispatcher.begin()?;
 
-    let ((finished, results), mut wardens) = (mpsc::channel(), Vec::<Warden>::new());
+    let ((finished, results), mut wardens) = (mpsc::channel(), Vec::<Wardens>::new());
     std::thread::scope(|scope| {
         loop {
             if halt::is_asked() {
@@ -91,7 +91,7 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
                 dispatcher.rescan(false)?;
             }
             while let Some(due) = dispatcher.queue.start_next(cycle.setting.jobs) {
-                let (finished, mut warden) = (finished.clone(), wardens.pop());
+                let (finished, mut warden) = (finished.clone(), wardens.pop().unwrap_or_default());
                 scope.spawn(move || {
                     // A worker that ended without a word would leave the cycle waiting, with the lock, for ever.
                     let result = catch_unwind(AssertUnwindSafe(|| attempt::make(cycle, &due, &mut warden)))
@@ -117,7 +117,7 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
             if let Ok((due, warden, result)) = results.recv_timeout(TICK) {
                 let intent = &due.intent.id;
                 dispatcher.queue.finish(intent);
-                wardens.extend(warden);
+                wardens.push(warden);
                 match result? {
                     Made::Outdated => {
                         dispatcher.queue.forget(&due);

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::io;
 
 use mdos_ledger::event::{Event, Invalid, Seen};
-use mdos_ledger::inbox::{Inbox, Letter};
+use mdos_ledger::inbox::{Inbox, Letter, Request};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Record, State};
-use mdos_ledger::{IntentId, WorkPath, disk};
+use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::Signature;
 use mdos_workspace::layout::Layout;
+use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::{Workspace, scan};
 
 use super::{Recorder, Setting};
@@ -56,7 +57,8 @@ pub fn scan_and_take_in(
             }
             recorder.note(event)?;
         }
-        workspace.problems.extend(take_in(layout, letters, recorder)?);
+        let refused = take_in(layout, letters, &workspace.policy, recorder)?;
+        workspace.problems.extend(refused);
     }
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
         problem.item.is_some()
@@ -92,11 +94,20 @@ fn unsettled(setting: &Setting<'_>, workspace: &Workspace, state: &State) -> (BT
 }
 
 /// Returns the letters that are refused. The others leave the inbox once the ledger holds them.
-pub(super) fn take_in(layout: &Layout, letters: Vec<Letter>, recorder: &mut Recorder) -> io::Result<Vec<Diagnostic>> {
+pub(super) fn take_in(
+    layout: &Layout,
+    letters: Vec<Letter>,
+    policy: &Policy,
+    recorder: &mut Recorder,
+) -> io::Result<Vec<Diagnostic>> {
     let (mut taken, mut refused) = (Vec::new(), Vec::new());
     for letter in letters {
-        match letter.request.and_then(|request| plan::take_in(&request, &recorder.state)) {
-            Ok(steps) => recorder.record(steps).map(|()| taken.push(letter.path))?,
+        // A policy that cannot be read may name approvers, so decisions wait for it.
+        if !policy.faults.is_empty() && letter.request.as_ref().is_ok_and(Request::is_decision) {
+            continue;
+        }
+        match plan::take_in(&letter, &policy.front, &recorder.state) {
+            Ok(steps) => recorder.record(steps).map(|()| taken.push(letter))?,
             Err(cause) => refused.push(Diagnostic::new(
                 layout.show(&letter.path),
                 format!("this request is refused: {cause}"),
@@ -106,7 +117,7 @@ pub(super) fn take_in(layout: &Layout, letters: Vec<Letter>, recorder: &mut Reco
     }
     if recorder.is_live() && !taken.is_empty() {
         recorder.sync()?;
-        taken.iter().try_for_each(|path| disk::remove(path))?;
+        taken.iter().try_for_each(Letter::remove)?;
     }
     Ok(refused)
 }

@@ -4,6 +4,7 @@ mod dispatch;
 mod intake;
 mod queue;
 mod recorder;
+mod setting;
 mod survey;
 mod tallies;
 mod ticks;
@@ -12,8 +13,6 @@ use std::io;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
-use jiff::Timestamp;
-use mdos_connectors::sandbox;
 use mdos_ledger::event::{Committed, Event, FileOf};
 use mdos_ledger::inbox::{Action, Inbox};
 use mdos_ledger::journal::Journal;
@@ -24,59 +23,12 @@ use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::policy::Policy;
 
 pub use recorder::{Recorder, random};
+pub use setting::{Applicant, Setting};
 pub use survey::{Rehearsal, rehearse};
 
 use crate::attempt::Stage;
-use crate::clock::Clock;
-use crate::gate::{Clearance, Gate};
 use crate::lock::{Bell, Lock};
-use crate::plan::{Due, Hold};
-use crate::resolve::Resolved;
-use crate::root::Root;
-use crate::stillness::Stillness;
 use crate::{halt, heartbeat, plan, publish, report};
-
-/// What stays the same for the length of a command.
-pub struct Setting<'a> {
-    pub root: &'a Root,
-    pub clock: Clock,
-    gate: Gate<'a>,
-    pub jobs: usize,
-    /// Under `watch`, which leaves alone what is still being typed.
-    pub stillness: Option<&'a Stillness>,
-}
-
-impl<'a> Setting<'a> {
-    pub fn new(root: &'a Root, now: Option<Timestamp>, jobs: Option<u32>) -> Self {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            root,
-            clock: root.clock(now),
-            gate: Gate { layout: &root.layout, guarded: root.layout.guarded(), sandbox: sandbox::probe() },
-            jobs: jobs.or(root.settings.jobs).map_or_else(cores, |jobs| jobs as usize),
-            stillness: None,
-        }
-    }
-
-    fn is_settling(&self, path: &WorkPath) -> bool {
-        self.stillness.is_some_and(|stillness| stillness.is_settling(&self.root.layout.workspace.join(path)))
-    }
-
-    /// Lets `watch` know that what `write` does to `paths` is no person's doing.
-    fn writing<'p, T>(&self, paths: impl IntoIterator<Item = &'p WorkPath>, write: impl FnOnce() -> T) -> T {
-        match self.stillness {
-            Some(stillness) => {
-                stillness.writing(paths.into_iter().map(|path| self.root.layout.workspace.join(path)).collect(), write)
-            }
-            None => write(),
-        }
-    }
-
-    /// Asks the gate, as of today.
-    pub fn decide(&self, due: &Due, resolved: &Resolved, policy: &Policy, known: &Recorder) -> Result<Clearance, Hold> {
-        self.gate.decide(due, resolved, policy, &known.state, &known.linked, self.clock.expiry_day())
-    }
-}
 
 /// What happened.
 #[derive(Default)]
@@ -128,7 +80,7 @@ pub fn settle(setting: &Setting<'_>, lock: &Lock) -> Result<()> {
     let mut recorder = recover(setting)?;
     let mut letters = Inbox::of(&setting.root.layout.ledger).letters()?;
     letters.retain(|letter| matches!(&letter.request, Ok(request) if matches!(request.action, Action::Resolve { .. })));
-    intake::take_in(&setting.root.layout, letters, &mut recorder)?;
+    intake::take_in(&setting.root.layout, letters, &Policy::load(&setting.root.layout), &mut recorder)?;
     recorder.sync()?;
     let cycle = Cycle::resume(setting, lock, recorder)?;
     let mut recorder = cycle.recorder();

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-
+use jiff::civil::Date;
 use mdos_ledger::event::{Event, SessionEnd, SessionStart};
 use mdos_ledger::journal::Journal;
 use mdos_ledger::line::{Entry, Head};
+use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Outcome, State};
 use mdos_ledger::{Digest, IntentId, OperationId, SessionId};
 use mdos_workspace::intent::Intent;
@@ -17,7 +18,7 @@ use mdos_workspace::intent::Intent;
 use super::Setting;
 use super::tallies::Tallies;
 use crate::clock::Clock;
-use crate::plan::{Outlook, Planner, Step};
+use crate::plan::{Due, Hold, Outlook, Planner, Step};
 
 pub struct Recorder {
     pub state: State,
@@ -25,6 +26,7 @@ pub struct Recorder {
     pub outcomes: Vec<Outcome>,
     /// The head that was read from the disk, before anything was added or rehearsed.
     pub durable_head: Head,
+    pub durable_time: Timestamp,
     pub tallies: Tallies,
     /// Intents that an earlier scan of this cycle left waiting, and its time.
     pub kept_waiting: BTreeMap<IntentId, Timestamp>,
@@ -33,6 +35,7 @@ pub struct Recorder {
     /// Where the links of that scan lead, which is workspace too.
     pub linked: BTreeSet<PathBuf>,
     journal: Option<Journal>,
+    objects: Objects,
     clock: Clock,
     /// Set by the first event, so that an idle cycle leaves no trace.
     session: Option<Digest>,
@@ -50,6 +53,7 @@ impl Recorder {
         let (tallies, clock) = (Tallies::load(&setting.root.layout), setting.clock.clone());
         Self {
             durable_head: state.head,
+            durable_time: state.time,
             state,
             outcomes: Vec::new(),
             tallies,
@@ -57,6 +61,7 @@ impl Recorder {
             known_lines: BTreeSet::new(),
             linked: BTreeSet::new(),
             journal,
+            objects: Objects::of(&setting.root.layout.ledger),
             clock,
             session: None,
         }
@@ -77,6 +82,24 @@ impl Recorder {
             let session = self.session()?;
             self.append(session, operation, event)
         })
+    }
+
+    /// Records a hold, unless the ledger has it already. A request for approval is stored first.
+    pub fn hold(&mut self, due: &Due, hold: Hold) -> io::Result<()> {
+        let (petition, step) = (hold.petition.clone(), due.held(hold, &self.state));
+        if let Some(petition) = petition.filter(|_| self.is_live() && matches!(step, Some((_, Event::Held(_))))) {
+            self.objects.put_bytes(&petition.bytes())?;
+        }
+        self.record(step)
+    }
+
+    pub fn is_cancelled(&self, due: &Due) -> bool {
+        self.state.open_operation(&due.intent.id, &due.operation).is_some_and(|open| open.is_cancelled)
+    }
+
+    /// The day on which an entry would be counted now. A session keeps the offset that it began with.
+    pub fn today(&self) -> Date {
+        self.session.map_or_else(|| self.clock.local().date(), |_| self.state.local(self.clock.now()).date())
     }
 
     /// Moves an intent's counted runs into the ledger, as must happen before anything else moves its marks.

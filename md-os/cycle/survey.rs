@@ -16,7 +16,7 @@ use mdos_workspace::intent::Intent;
 use mdos_workspace::scan::Workspace;
 
 use super::intake::scan_and_take_in;
-use super::{Recorder, Setting};
+use super::{Applicant, Recorder, Setting};
 use crate::lock::Lock;
 use crate::observe::observe;
 use crate::plan::{self, Due, Hold, Items, Plan, Planner};
@@ -186,10 +186,14 @@ impl Survey {
             {
                 break;
             }
-            match setting.decide(&due, &resolve(&due, layout), &self.workspace.policy, recorder) {
+            match setting.decide(
+                Applicant { due: &due, resolved: &resolve(&due, layout), staged: None },
+                &self.workspace.policy,
+                recorder,
+            ) {
                 Ok(_) => cleared.push(due),
                 Err(hold) => {
-                    recorder.record(due.held(hold, &recorder.state))?;
+                    recorder.hold(&due, hold)?;
                     if due.is_overtaken {
                         return self.plan(setting, recorder, intent, progress);
                     }
@@ -217,7 +221,11 @@ impl Rehearsal {
 
     pub fn gate(&self, setting: &Setting<'_>, due: &Due) -> Result<(), Hold> {
         setting
-            .decide(due, &resolve(due, &setting.root.layout), &self.survey.workspace.policy, &self.recorder)
+            .decide(
+                Applicant { due, resolved: &resolve(due, &setting.root.layout), staged: None },
+                &self.survey.workspace.policy,
+                &self.recorder,
+            )
             .map(drop)
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use jiff::civil::{Date, Time};
 use jiff::{SignedDuration, Timestamp};
-use mdos_ledger::event::{Check, WorkState};
+use mdos_ledger::event::Check;
 use mdos_ledger::occasion::{Cause, Checkbox, ItemKey, Occasion};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::{Checkboxes, Debt, Tick};
 use mdos_ledger::{IntentId, OperationId, WorkPath};
-use mdos_workspace::agenda::{Agenda, Call, Fields, Item, identity};
+use mdos_workspace::agenda::{Agenda, Call, Field, Fields, Item, identity};
 
 use super::{Hold, Outlook};
 
@@ -104,7 +104,7 @@ impl<'a> Items<'a> {
 impl<'a> Outlook<'a> {
     pub fn verdict(&self, call: &Call, items: &Items<'_>) -> Verdict<'a> {
         let (Call { item, checkbox, .. }, known) = (call, &self.record.checkboxes);
-        let (key, tick) = (&checkbox.key, known.ticked.get(&checkbox.key));
+        let key = &checkbox.key;
         if let Some(done) = items.done_by(&self.intent.id, known, checkbox) {
             return Verdict::Done(done);
         } else if items.unsettled.contains(&key.note) || items.has_restless_blocker(item) {
@@ -112,25 +112,31 @@ impl<'a> Outlook<'a> {
         } else if item.status != ' ' {
             return Verdict::Marked;
         }
-        let asks = |operation: &OperationId, what: &str| {
-            let reason = format!("operation {operation} {what}; tick it, or run it again with `mdos run {operation}`");
-            Verdict::Held(Hold::new(WorkState::AwaitingApproval, Check::Approval, reason))
-        };
         let is_edited = |last: &Operation| {
             self.is_edited_since(last) || last.occasion.checkbox.as_ref().is_some_and(|then| then.text != checkbox.text)
         };
         if let Some(last) = known.resting.get(key).filter(|last| last.may_have_half_happened() || !is_edited(last)) {
             Verdict::Rests(last)
-        } else if let Some(tick) = tick.filter(|tick| tick.closed > checkbox.closed) {
-            asks(&tick.operation, "has done this, and its line is open again")
         } else if let Some(later) = self.postponed(call, items.agenda) {
             later
-        } else if let Some(doubtful) = known.doubtful.get(&key.what) {
-            asks(doubtful, "tried this, and it may have half happened")
         } else {
             self.stopped()
                 .map_or(Verdict::Due, |why| Verdict::Held(Hold::waiting(Check::State, format!("its intent is {why}"))))
         }
+    }
+
+    /// Why it may have run already.
+    pub fn doubt(&self, Call { item, checkbox, .. }: &Call) -> Option<String> {
+        let known = &self.record.checkboxes;
+        let reopened = known.ticked.get(&checkbox.key).filter(|tick| tick.closed > checkbox.closed);
+        let reopened =
+            reopened.map(|tick| format!("operation {} has done this, and its line is open again", tick.operation));
+        let halfway = known
+            .doubtful
+            .get(&checkbox.key.what)
+            .map(|operation| format!("operation {operation} tried this, and it may have half happened"));
+        let closed_on = item.fields.dates.range(Field::Done..=Field::Cancelled).next();
+        reopened.or(halfway).or(closed_on.map(|(_, day)| format!("its line says that it was closed on {day}")))
     }
 
     fn postponed(&self, Call { item, .. }: &Call, agenda: &Agenda) -> Option<Verdict<'a>> {

@@ -11,7 +11,7 @@ use mdos_ledger::{Digest, IntentId, OperationId};
 use mdos_workspace::agenda::{Call, Item};
 use mdos_workspace::intent::{Intent, Values};
 
-use super::open::{is_pending, stands_for, superseded};
+use super::open::{cancellation, is_pending, stands_for, superseded};
 use super::{Hold, Items, Outlook, Sight, Step, Verdict, checkboxes, edges};
 
 /// An operation that should start, if the gate lets it.
@@ -27,6 +27,8 @@ pub struct Due {
     pub item: Option<Arc<Item>>,
     /// The item that ticking that will add.
     pub successor: Option<ItemKey>,
+    /// Why that item may have run already, so that a person must be asked.
+    pub doubt: Option<String>,
     /// What its `from` edges hand it, or why it has to wait.
     pub handed: Result<Vec<edges::Handed>, String>,
     /// Slots that it passes over, recorded when it starts: while it is held, they must not be news in every cycle.
@@ -168,6 +170,7 @@ impl Planner<'_> {
                 || open.occasion.key().is_some_and(|key| items.unsettled.contains(&key.note));
             let withdrawal = match cause {
                 _ if !is_pending(open) || is_unsure => continue,
+                _ if open.is_cancelled => Some(cancellation(open)),
                 _ if (is_fresh || cause == Cause::Checkbox) && occasion.is_none() => Some("it is no longer due"),
                 Cause::Item if sight.lacks(&open.occasion) => Some("its file is gone or changed"),
                 _ => superseded(open, record),
@@ -214,6 +217,7 @@ impl Planner<'_> {
             once_key: None,
             item: None,
             successor: None,
+            doubt: None,
             handed: Ok(Vec::new()),
             missed: None,
             is_overtaken: false,
@@ -254,6 +258,7 @@ impl Planner<'_> {
             occasion: occasion.clone(),
             item: call.map(|call| call.item.clone()),
             successor: call.and_then(|call| self.outlook.successor(call)),
+            doubt: call.and_then(|call| self.outlook.doubt(call)),
             missed: None,
             is_overtaken: false,
             intent,

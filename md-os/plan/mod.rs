@@ -2,6 +2,7 @@
 
 mod changes;
 mod checkboxes;
+mod decisions;
 mod due;
 mod edges;
 mod open;
@@ -24,6 +25,8 @@ pub use recovery::{cut_short, recovery, retry_at};
 pub use requests::{calls, take_in};
 pub use triggers::{Outlook, Sight};
 
+use crate::gate::Petition;
+
 /// The files of an `each` can be held by the thousand. Past this many, they wait without an entry each.
 const MAX_OPEN: usize = 200;
 
@@ -36,11 +39,13 @@ pub struct Hold {
     pub state: WorkState,
     pub check: Check,
     pub reason: String,
+    /// What a person is asked to approve.
+    pub petition: Option<Box<Petition>>,
 }
 
 impl Hold {
     pub fn new(state: WorkState, check: Check, reason: impl Into<String>) -> Self {
-        Self { state, check, reason: clip(&reason.into(), 2000) }
+        Self { state, check, reason: clip(&reason.into(), 2000), petition: None }
     }
 
     pub fn waiting(check: Check, reason: impl Into<String>) -> Self {
@@ -61,6 +66,7 @@ impl Hold {
             state: self.state,
             check: self.check,
             reason: self.reason,
+            terms: self.petition.map(|petition| petition.terms()),
             closed,
         };
         // A line that has only moved up or down is no news.

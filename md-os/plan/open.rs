@@ -12,6 +12,7 @@ use super::{Hold, Step};
 pub fn stranded(id: &IntentId, record: &Record, state: &State) -> Vec<Step> {
     let step = |open: &Operation| match record.removed {
         true => Some((open.id.clone(), Event::Cancelled(Ended::because(id, "its intent is gone")))),
+        false if open.is_cancelled => Some((open.id.clone(), Event::Cancelled(Ended::because(id, cancellation(open))))),
         false if open.retry_at().is_some() => None,
         false => Hold::new(WorkState::Invalid, Check::Semantic, "its intent is invalid").step(
             id,
@@ -21,6 +22,10 @@ pub fn stranded(id: &IntentId, record: &Record, state: &State) -> Vec<Step> {
         ),
     };
     record.open.iter().filter(|open| is_pending(open)).filter_map(step).collect()
+}
+
+pub fn cancellation(open: &Operation) -> &'static str {
+    if open.terms().is_some() { "a person turned it down" } else { "a person cancelled it" }
 }
 
 pub fn is_pending(operation: &Operation) -> bool {

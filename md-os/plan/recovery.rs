@@ -23,9 +23,11 @@ pub fn retry_at(started: &Started, retryable: bool, attempts: u32, now: Timestam
 pub fn recovery(state: &State) -> Vec<Step> {
     let steps = state.open_operations().filter_map(|operation| {
         let event = match (&operation.phase, &operation.started) {
-            (Phase::Running, Some(started)) => {
-                cut_short(started, Ended::because(&operation.intent, "mdos stopped while it ran"))
-            }
+            (Phase::Running, Some(started)) => cut_short(
+                started,
+                Ended::because(&operation.intent, "mdos stopped while it ran"),
+                operation.is_cancelled,
+            ),
             (Phase::Attested, _) => attested(operation),
             _ => return None,
         };
@@ -35,10 +37,15 @@ pub fn recovery(state: &State) -> Vec<Step> {
 }
 
 /// The end of an attempt of which nothing more is known than that it started.
-pub fn cut_short(started: &Started, mut ended: Ended) -> Event {
+pub fn cut_short(started: &Started, mut ended: Ended, is_cancelled: bool) -> Event {
+    if is_cancelled {
+        ended.reason = "a person cancelled it".to_owned();
+    }
     if !started.is_safe_to_repeat() {
         ended.reason += ", so its effect may or may not have happened";
         Event::Unknown(ended)
+    } else if is_cancelled {
+        Event::Cancelled(ended)
     } else if started.attempt < MAX_INTERRUPTED_ATTEMPTS {
         ended.reason += "; it is safe to repeat, and runs again";
         Event::Interrupted(ended)

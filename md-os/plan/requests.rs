@@ -1,19 +1,45 @@
 //! What a request from the inbox, or the call of a handler, adds to the ledger.
 
-use mdos_ledger::event::{Event, Requested, Resolved, WorkState};
-use mdos_ledger::inbox::{Action, Request};
+use mdos_ledger::event::{Event, Requested, Resolved, Signed, WorkState};
+use mdos_ledger::inbox::{Action, Letter, Request};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::state::{Call, State};
 use mdos_ledger::{IntentId, OperationId};
 
+use mdos_workspace::policy::{Front, signer};
+
 use super::Step;
+use super::decisions::Deciding;
 
 /// No steps if it has been counted already; an error if it cannot be.
-pub fn take_in(request: &Request, state: &State) -> Result<Vec<Step>, String> {
+pub fn take_in(letter: &Letter, front: &Front, state: &State) -> Result<Vec<Step>, String> {
+    let request = letter.request.as_ref()?;
     if state.requests.contains(&request.id) {
         return Ok(Vec::new());
     }
+    let signed = letter.signed.clone().and_then(|(message, signature)| {
+        Some(Signed { request: request.id.clone(), key: signer(&message, &signature)?, message, signature })
+    });
+    if request.ledger.is_some_and(|ledger| ledger != state.origin) || signed.is_some() && request.ledger.is_none() {
+        return Err("it was made for another ledger".into());
+    } else if request.is_decision() && !front.accepts(signed.as_ref().map(|signed| signed.key.as_str())) {
+        return Err("it has no sound signature by one of the `approvers`".into());
+    }
+    Ok(signed
+        .map(|signed| (request.id.clone(), Event::Signed(signed)))
+        .into_iter()
+        .chain(steps(request, state)?)
+        .collect())
+}
+
+fn steps(request: &Request, state: &State) -> Result<Vec<Step>, String> {
+    let deciding = |intent| Deciding { request, intent, state };
     match &request.action {
+        Action::Approve { intent, operation, grant } => Ok(deciding(intent).approve(operation, grant)),
+        Action::Reject { intent, operation, digest, reason } => Ok(deciding(intent).reject(operation, *digest, reason)),
+        Action::Cancel { intent, operation } => Ok(deciding(intent).cancel(operation)),
+        Action::Withdraw { intent } if state.intents.contains_key(intent) => Ok(deciding(intent).withdraw()),
+        Action::Withdraw { intent } => Err(format!("there is no intent `{intent}`")),
         Action::Run { intent, .. } if state.intents.get(intent).is_none_or(|record| record.removed) => {
             Err(format!("it asks for `{intent}`, and there is no such intent"))
         }

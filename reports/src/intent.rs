@@ -1,6 +1,7 @@
 //! `intents/ID.md`: where an intent stands, what its last run was allowed and made, and its recent history.
 
 use mdos_ledger::IntentId;
+use mdos_ledger::event::Run;
 use mdos_ledger::operation::{Operation, evidence};
 use mdos_ledger::state::Record;
 use mdos_ledger::text::{count, duration};
@@ -26,6 +27,9 @@ pub fn page(id: &IntentId, record: &Record) -> String {
             (record.marks.counted > 0)
                 .then(|| format!("- Runs that changed nothing, and were only counted: {}", record.marks.counted)),
         );
+        let standing = record.approvals.granted.iter().filter(|approval| approval.grant.standing).take(MAX_ROWS);
+        facts
+            .extend(standing.map(|approval| format!("- Approved with any inputs until {:.0}", approval.grant.expires)));
         facts.push(format!("- Contract: `{}`", seen.contract.short()));
     }
     page.block(facts.join("\n"));
@@ -58,9 +62,15 @@ fn last_run(page: &mut Page, operation: &Operation) {
         Some(format!("- Connector: {}, with effect {}", code(&started.connector), started.effect)),
         listed("Parameters", &params),
         Some(format!("- Inputs: {}", count(started.inputs.count, "file"))),
-        listed("Could read", &started.read),
-        listed("Could write", &started.write),
+        listed("Could read", &started.granted.read),
+        listed("Could write", &started.granted.write),
+        listed("Could reach", &started.granted.network.iter().map(ToString::to_string).collect::<Vec<_>>()),
+        listed("Secrets", &started.granted.secrets),
+        Some(format!("- Held by: {}", started.enforced)),
         listed("Allowed by", &started.allowed_by),
+        started.approval.as_ref().map(|request| format!("- Approved by the request {}", code(request.as_str()))),
+        listed("Connections", &operation.run().map(Run::traffic).unwrap_or_default()),
+        listed("Spent", &operation.run().map(Run::expenses).unwrap_or_default()),
         operation.committed().map(|committed| format!("- Evidence: {}", evidence(committed))),
     ];
     page.block("## Last run");

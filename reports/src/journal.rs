@@ -1,6 +1,7 @@
 //! `journal/DATE.md`: the outcomes of one day, oldest first, so that a new one adds a line at the end.
 
 use jiff::civil::Date;
+use mdos_ledger::event::Amount;
 use mdos_ledger::state::{Day, State, Subject};
 
 use crate::markdown::{Page, badge, code, intent_link, message, text};
@@ -26,6 +27,10 @@ pub fn page(date: Date, day: &Day, state: &State) -> String {
     page.table(["Time", "What", "State", "Detail", "Operation"], rows, day.outcomes.len());
     if day.counts.values().sum::<usize>() > day.outcomes.len() {
         page.block(format!("The rest are left to `mdos log --since {date}`. In all: {}.", tally(day)));
+    }
+    let totals = state.spending.on(date);
+    if totals.tokens.plus(totals.cost) > Amount::ZERO {
+        page.block(format!("The day had {totals}."));
     }
     page.finish()
 }

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use mdos_ledger::chain::Ledger;
 
+use crate::secrets::Secret;
 use crate::settings::{self, Settings};
 
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct Layout {
     pub ledger: Ledger,
     pub home: PathBuf,
     pub tools: Vec<PathBuf>,
+    /// Each secret that is kept in a file, by name.
+    pub secret_files: Vec<(String, PathBuf)>,
 }
 
 impl Layout {
@@ -33,6 +36,14 @@ impl Layout {
             reports: place("reports"),
             ledger: Ledger { folder: place("ledger"), last_seen: local.join("head") },
             tools: settings.tools.iter().map(|tool| place(tool)).collect(),
+            secret_files: settings
+                .secrets
+                .iter()
+                .filter_map(|(name, secret)| match secret {
+                    Secret::File(file) => Some((name.clone(), place(file))),
+                    _ => None,
+                })
+                .collect(),
             workspace,
             local,
             home,
@@ -49,11 +60,17 @@ impl Layout {
         [&self.ledger.folder, &self.reports, &self.connectors, &self.local].iter().any(|own| *own == path)
     }
 
+    /// The `HOME`s that last, one for each intent.
+    pub fn homes(&self) -> PathBuf {
+        self.local.join("homes")
+    }
+
     /// What no operation may change, whatever the rows say.
     pub fn guarded(&self) -> Vec<PathBuf> {
         let mut guarded = vec![self.root.join(settings::FILE_NAME), self.workspace.join("policies")];
         guarded.extend([&self.connectors, &self.ledger.folder, &self.reports, &self.local].map(PathBuf::clone));
         guarded.extend(self.tools.iter().cloned().chain(std::env::current_exe()));
+        guarded.extend(self.secret_files.iter().map(|(_, file)| file.clone()));
         for folder in [&self.root, &self.workspace] {
             let names = [".git", ".gitattributes", ".gitignore", ".obsidian", ".vscode", ".idea"];
             guarded.extend(names.map(|name| folder.join(name)));

@@ -2,6 +2,7 @@
 
 pub mod agenda;
 pub mod append;
+pub mod budget;
 pub mod crontab;
 pub mod dates;
 mod diagnostic;
@@ -17,9 +18,11 @@ pub mod policy;
 pub mod scan;
 pub mod schedule;
 pub mod schema;
+pub mod secrets;
 pub mod settings;
 mod source;
 pub mod walk;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, nearest};
+pub use fields::duration;

@@ -1,15 +1,18 @@
 //! `connectors/NAME.md`: how to start an outside connector, and what it needs.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use mdos_ledger::Digest;
 use mdos_ledger::event::{Basis, Effect};
 
-use crate::diagnostic::{Diagnostic, fault};
+use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::fields::{Fields, Keys};
 use crate::intent::Needs;
 use crate::note;
 use crate::schema::Schema;
 use crate::source::Source;
+use crate::yaml::{Node, Value};
 
 /// The one connector that is built in.
 pub const SHELL: &str = "shell";
@@ -21,11 +24,15 @@ pub fn built_in(name: &str) -> Option<&'static str> {
     [SHELL].iter().chain(RESERVED).find(|known| known.eq_ignore_ascii_case(name)).copied()
 }
 
-const KEYS: Keys = Keys { known: &["mdos", "command", "needs", "effect", "basis", "with"], reserved: &["sha256"] };
+const KEYS: Keys = Keys { known: &["mdos", "command", "needs", "effect", "basis", "with", "sha256"], reserved: &[] };
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
+    /// Of its own text.
+    pub digest: Digest,
     pub command: Vec<String>,
+    /// Words of the command that name files, and the digests that those must have.
+    pub pins: BTreeMap<String, Digest>,
     pub needs: Needs,
     pub effect: Option<Effect>,
     pub basis: Basis,
@@ -66,8 +73,11 @@ impl Manifest {
                 _ => Ok(words),
             }
         });
+        let command = command.unwrap_or_default();
         let manifest = Self {
-            command: command.unwrap_or_default(),
+            digest: Digest::of(&source.text),
+            pins: fields.take("sha256", &mut faults, |node| pins(node, &command)).unwrap_or_default(),
+            command,
             needs: fields.take("needs", &mut faults, Needs::read).unwrap_or_default(),
             effect: fields.take("effect", &mut faults, |node| node.word(Effect::WORDS)),
             basis: fields.take("basis", &mut faults, |node| node.word(&Basis::WORDS[1..])).unwrap_or(Basis::Observed),
@@ -80,4 +90,26 @@ impl Manifest {
         };
         if faults.is_empty() { Ok(manifest) } else { Err(source.explain_all(faults)) }
     }
+}
+
+/// One digest is for the command's first file in `connectors/`, or else its program. A map names each file.
+fn pins(node: &Node, command: &[String]) -> Result<BTreeMap<String, Digest>, Fault> {
+    let digest = |node: &Node| {
+        let hex = node.text()?.to_lowercase();
+        hex.trim_start_matches("sha256:")
+            .parse()
+            .map_err(|_| node.fault("this is not a SHA-256 digest", "paste the 64 digits that `sha256sum` prints"))
+    };
+    if let Value::Map(pairs) = &node.value {
+        let word = |name: &str| {
+            if command.first().is_some_and(|program| program == name) {
+                name.to_owned()
+            } else {
+                format!("./{}", name.trim_start_matches("./"))
+            }
+        };
+        return pairs.iter().map(|(key, value)| Ok((word(&key.name), digest(value)?))).collect();
+    }
+    let pinned = command.iter().find(|word| word.starts_with("./")).or(command.first());
+    pinned.into_iter().map(|word| Ok((word.clone(), digest(node)?))).collect()
 }

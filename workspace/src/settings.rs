@@ -1,5 +1,6 @@
 //! `mdos.yaml`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use jiff::tz::TimeZone;
@@ -7,6 +8,7 @@ use jiff::tz::TimeZone;
 use crate::diagnostic::{Diagnostic, Fault};
 use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
+use crate::secrets::{self, Secret};
 use crate::source::Source;
 use crate::yaml::{self, Node};
 
@@ -14,8 +16,8 @@ pub const FILE_NAME: &str = "mdos.yaml";
 pub const MAX_JOBS: u32 = 256;
 
 const KEYS: Keys = Keys {
-    known: &["workspace", "timezone", "jobs", "ignore", "tools", "heartbeat"],
-    reserved: &["secrets", "models", "signing_key"],
+    known: &["workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets"],
+    reserved: &["models", "signing_key"],
 };
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +28,7 @@ pub struct Settings {
     pub ignore: Vec<Glob>,
     pub tools: Vec<String>,
     pub heartbeat: Option<String>,
+    pub secrets: BTreeMap<String, Secret>,
 }
 
 impl Settings {
@@ -43,6 +46,7 @@ impl Settings {
                 url if url.starts_with("https://") || url.starts_with("http://") => Ok(url.to_owned()),
                 _ => Err(node.fault("this is not a web address", "start it with `https://`")),
             }),
+            secrets: fields.take("secrets", &mut faults, secrets::read).unwrap_or_default(),
             jobs: fields.take("jobs", &mut faults, |node| node.whole_number(MAX_JOBS)),
             ignore: fields.take("ignore", &mut faults, |node| node.each(glob)).unwrap_or_default(),
             tools: fields.take("tools", &mut faults, |node| node.each(owned)).unwrap_or_default(),

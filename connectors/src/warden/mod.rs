@@ -1,97 +1,158 @@
-//! A warden is a second mdos process that runs jobs for one worker. It adopts every orphan of a job, so it can end the
-//! whole tree, `setsid` or not. It does so too when the cycle dies, which a thread of the cycle could not.
+//! A warden is a second mdos process that runs jobs for one worker. Every orphan of a job becomes its child, so it can
+//! end the whole tree, `setsid` or not. It does so too when the cycle dies, which a thread of the cycle could not.
 
-mod reap;
+mod channel;
+#[cfg_attr(not(target_os = "linux"), path = "group.rs")]
+mod family;
 mod watch;
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use mdos_ledger::event::Enforced;
 use rustix::io::Errno;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
+use serde::{Deserialize, Serialize};
 
-use crate::{Exit, Finished, Job};
+use channel::Channel;
+pub use watch::find as find_program;
+
+use crate::{Exit, Finished, Isolation, Job, sandbox};
 
 /// The name under which the binary must call [`serve`].
 pub const PROGRAM_NAME: &str = "warden-of-jobs";
 
+#[derive(Serialize, Deserialize)]
+enum Order {
+    Run(Box<Job>),
+    /// For the job before it, if that still runs.
+    Stop,
+    Listen(SocketAddr),
+}
+
+/// What this machine can enforce.
+#[derive(Clone)]
+pub struct Means {
+    pub enforced: Enforced,
+    /// Why it has no namespaces.
+    pub shortfall: Option<String>,
+}
+
+/// An error says why no job can be confined here. Only trying shows whether namespaces are allowed.
+pub fn probe() -> Result<Means, String> {
+    let basic = sandbox::probe()?;
+    family::probe().map_err(|error| error.to_string())?;
+    let shortfall = Warden::spawn(Isolation::Full, Stdio::null()).err().map(|error| error.to_string());
+    let namespaces = shortfall.is_none();
+    Ok(Means { enforced: Enforced { namespaces, signals: basic.signals || namespaces, ..basic }, shortfall })
+}
+
+/// The wardens of one worker, each started when it is first needed.
+#[derive(Default)]
+pub struct Wardens(BTreeMap<Isolation, Warden>);
+
+impl Wardens {
+    /// A warden keeps `lock` open, so whoever gets that lock next knows that no job is left alive.
+    pub fn get(&mut self, isolation: Isolation, lock: &File) -> io::Result<&mut Warden> {
+        self.0.retain(|_, warden| warden.group.is_some());
+        Ok(match self.0.entry(isolation) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Warden::spawn(isolation, lock.try_clone()?.into())?),
+        })
+    }
+}
+
 pub struct Warden {
-    process: Child,
-    channel: BufReader<UnixStream>,
+    /// Of its one or two processes. `None` once they have ended.
+    group: Option<Pid>,
+    channel: Channel,
 }
 
 impl Warden {
-    /// The warden keeps `lock` open, so whoever gets that lock next knows that no job is left alive.
-    pub fn spawn(lock: &File) -> io::Result<Self> {
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    fn spawn(isolation: Isolation, lock: Stdio) -> io::Result<Self> {
+        family::adopt_orphans()?;
         let (ours, theirs) = UnixStream::pair()?;
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = Command::new(family::own_program()?);
         command.arg0(PROGRAM_NAME).env_clear().current_dir("/").process_group(0);
-        command.stdin(OwnedFd::from(theirs)).stdout(lock.try_clone()?).stderr(Stdio::null());
-        Ok(Self { process: command.spawn()?, channel: BufReader::new(ours) })
+        command.stdin(OwnedFd::from(theirs)).stdout(lock).stderr(Stdio::null());
+        let mut warden = Self { group: Some(Pid::from_child(&command.spawn()?)), channel: Channel::new(ours) };
+        // The command holds the other end, which would hide a warden's death.
+        drop(command);
+        warden.channel.send(&isolation)?;
+        let ready: Result<(), String> = warden.channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        ready.map(|()| warden).map_err(io::Error::other)
     }
 
     /// An error means that the warden is lost, and with it all knowledge of the job. The job is dead even then.
-    pub fn run(&mut self, job: &Job, must_stop: &dyn Fn() -> bool) -> io::Result<Finished> {
-        if let Ok(Some(finished)) = send(self.channel.get_ref(), &Some(job)).and_then(|()| self.wait(must_stop)) {
+    pub fn run(&mut self, job: Job, must_stop: &dyn Fn() -> bool) -> io::Result<Finished> {
+        if let Ok(Some(finished)) = self.channel.send(&Order::Run(Box::new(job))).and_then(|()| self.wait(must_stop)) {
             return Ok(finished);
         }
-        self.process.kill().and_then(|()| self.process.wait())?;
-        reap::orphans()?;
+        self.group.map(|group| kill_process_group(group, Signal::KILL));
+        self.bury();
+        family::end_orphans()?;
         Err(io::Error::other("the process that watched it was killed"))
     }
 
+    /// A socket that listens inside the warden's network namespace, if one can be had at `address`.
+    pub(crate) fn listen(&mut self, address: SocketAddr) -> io::Result<Option<TcpListener>> {
+        let listener = self.channel.send(&Order::Listen(address)).and_then(|()| self.channel.receive_descriptor());
+        listener.map(|listener| listener.map(TcpListener::from)).inspect_err(|_| self.bury())
+    }
+
     fn wait(&mut self, must_stop: &dyn Fn() -> bool) -> io::Result<Option<Finished>> {
-        let tick = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-        while matches!(
-            poll(&mut [PollFd::new(self.channel.get_ref(), PollFlags::IN)], Some(&tick)),
-            Ok(0) | Err(Errno::INTR)
-        ) {
+        while !self.channel.is_ready_soon() {
             if must_stop() {
-                send(self.channel.get_ref(), &None::<Job>)?;
+                self.channel.send(&Order::Stop)?;
                 break;
             }
         }
-        receive(&mut self.channel)
+        self.channel.receive()
+    }
+
+    fn bury(&mut self) {
+        self.channel.hang_up();
+        if let Some(group) = self.group.take() {
+            while matches!(waitpgid(group, WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
+        }
     }
 }
 
 impl Drop for Warden {
     fn drop(&mut self) {
-        let _ = self.channel.get_ref().shutdown(std::net::Shutdown::Both);
-        let _ = self.process.wait();
+        self.bury();
     }
 }
 
-/// The life of a warden: jobs until the cycle hangs up.
+/// The life of a warden: orders until the cycle hangs up.
 pub fn serve() -> io::Result<()> {
-    crate::sandbox::outlive_cycle();
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let mut channel = BufReader::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
-    // A `None` stops the job before it, if that still runs. Read along with that job, it has done so already.
-    while let Some(order) = receive::<Option<Job>>(&mut channel)? {
-        let finished = match order {
-            None => continue,
-            Some(_) if !channel.buffer().is_empty() => {
-                Finished { exit: Exit::Stopped, reply: None, log: String::new() }
+    sandbox::outlive_cycle();
+    let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
+    let Some(isolation) = channel.receive()? else { return Ok(()) };
+    let ready = match isolation {
+        Isolation::None => family::adopt_orphans().and_then(|()| family::probe()),
+        _ => sandbox::isolate(isolation),
+    };
+    channel.send(&ready.as_ref().map_err(ToString::to_string))?;
+    ready?;
+    while let Some(order) = channel.receive()? {
+        match order {
+            Order::Stop => {}
+            // A stop that was read along with its job would not be noticed later.
+            Order::Run(_) if channel.has_more() => channel.send(&Finished::bare(Exit::Stopped))?,
+            Order::Run(job) => channel.send(&watch::run(&job, isolation, channel.as_fd())?)?,
+            Order::Listen(address) => {
+                let listen = || sandbox::offer_address(address.ip()).and_then(|()| TcpListener::bind(address)).ok();
+                channel.send_descriptor((isolation == Isolation::Full).then(listen).flatten().map(OwnedFd::from))?
             }
-            Some(job) => watch::run(&job, channel.get_ref())?,
-        };
-        send(channel.get_ref(), &finished)?;
+        }
     }
     Ok(())
-}
-
-fn send(mut channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    channel.write_all((serde_json::to_string(message)? + "\n").as_bytes())
-}
-
-fn receive<T: DeserializeOwned>(channel: &mut impl BufRead) -> io::Result<Option<T>> {
-    Ok(channel.lines().next().transpose()?.map(|line| serde_json::from_str(&line)).transpose()?)
 }

@@ -1,22 +1,24 @@
-//! Starts one job, drains its pipes, and holds it to its time.
+//! Starts one job, drains its pipes, and holds it to its time and its memory.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-use super::reap;
+use super::family;
 use crate::capture::Capture;
-use crate::{Exit, Finished, Job, sandbox};
+use crate::{Exit, Finished, Isolation, Job, Redactor, sandbox};
+
+/// How often to look at what no descriptor tells.
+const GLANCE: Duration = Duration::from_millis(50);
 
 struct Pipe {
     /// `None` after its end.
@@ -24,39 +26,46 @@ struct Pipe {
     capture: Capture,
 }
 
-pub fn run(job: &Job, cycle: &UnixStream) -> io::Result<Finished> {
-    let (mut child, mut pipes) = match start(job) {
+pub fn run(job: &Job, isolation: Isolation, cycle: BorrowedFd<'_>) -> io::Result<Finished> {
+    let redactor = Redactor::new(&job.secrets)?;
+    let (mut child, mut pipes) = match start(job, isolation) {
         Ok(started) => started,
-        Err(error) => {
-            return Ok(Finished { exit: Exit::NotStarted(error.to_string()), reply: None, log: String::new() });
-        }
+        Err(error) => return Ok(Finished::bare(Exit::NotStarted(error.to_string()))),
     };
     let cut_short = watch(&child, &mut pipes, job, cycle);
     // The child is not reaped yet, so its id still names its group and no other.
     let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
     let status = child.wait();
-    reap::descendants()?;
+    family::end_descendants(isolation)?;
     let (cut_short, status) = (cut_short?, status?);
 
+    // An unconfined job may have handed a pipe to a process that lives on, so only what is there now is read.
     for pipe in &mut pipes {
-        while pipe.drain()? {}
+        pipe.reader.as_ref().map(|reader| rustix::io::ioctl_fionbio(reader, true)).transpose()?;
+        (0..1000).take_while(|_| pipe.drain().unwrap_or(false)).for_each(drop);
     }
     let [log, reply] = pipes.map(|pipe| pipe.capture);
     let exit = cut_short
         .unwrap_or_else(|| status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code));
-    Ok(Finished { exit, reply: reply.is_whole().then(|| reply.into_text()), log: log.into_text() })
+    Ok(Finished { exit, reply: reply.is_whole().then(|| reply.into_text(&redactor)), log: log.into_text(&redactor) })
 }
 
-fn start(job: &Job) -> io::Result<(Child, [Pipe; 2])> {
+fn start(job: &Job, isolation: Isolation) -> io::Result<(Child, [Pipe; 2])> {
     let (name, arguments) = job.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let program = find(name, job.env.get("PATH").map_or("", String::as_str))?;
     let (log, stderr) = io::pipe()?;
     let (reply, stdout) = io::pipe()?;
     let mut command = Command::new(&program);
-    command.args(arguments).env_clear().envs(&job.env).current_dir(&job.folder);
-    command.stdin(job.stdin.as_ref().map(File::open).transpose()?.map_or_else(Stdio::null, Stdio::from));
+    command.args(arguments).env_clear().envs(&job.env).envs(&job.secrets).current_dir(&job.folder);
+    // An empty pipe, since through a descriptor of `/dev/null` root could change that file's mode.
+    command.stdin(
+        job.stdin
+            .as_ref()
+            .map_or_else(|| io::pipe().map(|(empty, _)| empty.into()), |path| File::open(path).map(Stdio::from))?,
+    );
     command.stdout(if job.replies { stdout } else { stderr.try_clone()? }).stderr(stderr);
-    sandbox::confine(&mut command, &job.grants)?;
+    sandbox::detach(&mut command, job.ram_bytes);
+    job.grants.as_ref().map(|grants| sandbox::confine(&mut command, grants, isolation)).transpose()?;
     let child = command.spawn().map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => io::Error::other(format!(
             "{}: {error}; it must be executable, and in a system folder or in `tools`",
@@ -67,7 +76,7 @@ fn start(job: &Job) -> io::Result<(Child, [Pipe; 2])> {
     Ok((child, [log, reply].map(|reader| Pipe { reader: Some(reader), capture: Capture::default() })))
 }
 
-fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
+pub fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
     if name.contains('/') {
         return Ok(name.into());
     }
@@ -82,25 +91,38 @@ fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
 }
 
 /// Why the child must be killed, unless it has ended. The cycle stops it by saying anything, or by dying.
-fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: &UnixStream) -> io::Result<Option<Exit>> {
-    let deadline = Instant::now() + job.time;
-    let exited = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>) -> io::Result<Option<Exit>> {
+    let (deadline, ended, mut weighed) = (Instant::now() + job.time, family::end_signal(child)?, Instant::now());
+    let patience = if ended.is_none() || job.ram_bytes.is_some() { GLANCE } else { job.time };
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         let readers = pipes.iter().filter_map(|pipe| pipe.reader.as_ref().map(AsFd::as_fd));
-        let sources = [exited.as_fd(), cycle.as_fd()].into_iter().chain(readers);
+        let sources = [cycle].into_iter().chain(readers).chain(ended.as_ref().map(AsFd::as_fd));
         let mut polled: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        match poll(&mut polled, Timespec::try_from(left).ok().as_ref()) {
+        match poll(&mut polled, Timespec::try_from(left.min(patience)).ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let ready: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
-        if ready[0] || ready[1] {
-            return Ok((!ready[0]).then_some(Exit::Stopped));
+        if waitid(
+            WaitId::Pid(Pid::from_child(child)),
+            WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT,
+        )?
+        .is_some()
+        {
+            return Ok(None);
+        } else if ready[0] {
+            return Ok(Some(Exit::Stopped));
         }
         for (pipe, _) in
-            pipes.iter_mut().filter(|pipe| pipe.reader.is_some()).zip(&ready[2..]).filter(|(_, ready)| **ready)
+            pipes.iter_mut().filter(|pipe| pipe.reader.is_some()).zip(&ready[1..]).filter(|(_, ready)| **ready)
         {
             pipe.drain()?;
+        }
+        if let Some(limit) = job.ram_bytes.filter(|_| weighed.elapsed() >= GLANCE) {
+            if family::memory_bytes() > Some(limit) {
+                return Ok(Some(Exit::OutOfMemory(limit)));
+            }
+            weighed = Instant::now();
         }
     }
     Ok(Some(Exit::TimedOut(job.time)))

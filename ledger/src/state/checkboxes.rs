@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::civil::Date;
 
-use crate::event::{Artifact, Basis};
 use crate::line::Entry;
 use crate::occasion::{Checkbox, ItemKey};
 use crate::operation::Operation;
-use crate::{Digest, IntentId, OperationId, WorkPath};
+use crate::{Digest, OperationId};
 
 /// The items that have called one intent.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,7 +57,7 @@ impl Checkboxes {
         if operation.committed().is_some() {
             self.doubtful.remove(&key.what);
             self.unticked.insert(key, Debt { operation: operation.id.clone(), checkbox: checkbox.clone(), day });
-        } else if operation.state() != crate::event::WorkState::Cancelled {
+        } else if operation.is_cancelled || operation.state() != crate::event::WorkState::Cancelled {
             self.doubtful.extend(operation.may_have_half_happened().then(|| (key.what, operation.id.clone())));
             self.resting.insert(key, operation.clone());
         }
@@ -74,31 +73,5 @@ impl Checkboxes {
     pub(super) fn follow(&mut self, from: &ItemKey, to: &Checkbox) {
         let moved = self.unticked.remove(from).map(|debt| (to.key.clone(), Debt { checkbox: to.clone(), ..debt }));
         self.unticked.extend(moved);
-    }
-}
-
-/// The runnable lines that jobs have written, each with the intent that did.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Proposals {
-    in_note: BTreeMap<(WorkPath, Digest), IntentId>,
-    anywhere: BTreeMap<Digest, IntentId>,
-}
-
-impl Proposals {
-    pub(super) fn note(&mut self, artifact: &Artifact, author: &IntentId) {
-        for proposed in &artifact.proposes {
-            let place = (artifact.path.clone(), proposed.call);
-            if artifact.basis == Basis::Stated {
-                self.in_note.remove(&place);
-                proposed.line.and_then(|line| self.anywhere.remove(&line));
-            } else {
-                self.in_note.insert(place, author.clone());
-                self.anywhere.extend(proposed.line.map(|line| (line, author.clone())));
-            }
-        }
-    }
-
-    pub fn author(&self, note: &WorkPath, call: Digest, line: Digest) -> Option<&IntentId> {
-        self.in_note.get(&(note.clone(), call)).or(self.anywhere.get(&line))
     }
 }

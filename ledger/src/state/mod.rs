@@ -1,7 +1,11 @@
 //! The one fold. A live cycle, `status` and `replay` all learn what is so by applying entries to a [`State`].
 
+mod approvals;
 mod checkboxes;
+mod decisions;
+mod proposals;
 mod record;
+mod spending;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -10,8 +14,11 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::Offset;
 
-pub use checkboxes::{Checkboxes, Debt, Proposals, Tick};
+pub use approvals::{Approval, Approvals};
+pub use checkboxes::{Checkboxes, Debt, Tick};
+pub use proposals::{Author, Proposals};
 pub use record::{Call, Marks, Record, Standing};
+pub use spending::{Spending, Totals};
 
 use crate::chain::{End, Ledger, Untrusted};
 use crate::event::{Basis, Committed, Event, Problem, Seen, Started, WorkState};
@@ -29,6 +36,10 @@ const DAY_LENGTH: usize = 500;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     pub head: Head,
+    /// Of the latest entry.
+    pub time: Timestamp,
+    /// The hash of the first entry, which tells this ledger from any other.
+    pub origin: Digest,
     pub timezone: String,
     utc_offset: i32,
     pub intents: BTreeMap<IntentId, Record>,
@@ -38,6 +49,9 @@ pub struct State {
     /// The notes to which an intent has added text.
     pub appended: BTreeMap<WorkPath, BTreeSet<IntentId>>,
     pub proposals: Proposals,
+    pub spending: Spending,
+    /// The latest signed request, and its key.
+    signer: Option<(OperationId, String)>,
     /// The operation and the note of the latest tick, whose drafts a crash may have left.
     pub last_tick: Option<(OperationId, WorkPath)>,
     /// What newly needed a person, oldest first.
@@ -91,7 +105,10 @@ impl State {
     }
 
     pub fn apply(&mut self, entry: &Entry) -> Option<Outcome> {
-        self.head = entry.head;
+        (self.head, self.time) = (entry.head, entry.timestamp);
+        if entry.head.seq == 1 {
+            self.origin = entry.head.hash;
+        }
         let at = self.local(entry.timestamp);
         let note = |subject, state: WorkState, reason: &str| {
             let needs_person = state.needs_person();
@@ -173,6 +190,19 @@ impl State {
                 self.record(&gone.intent).checkboxes.resting.remove(&gone.checkbox.key);
                 None
             }
+            event @ (Event::Signed(_)
+            | Event::Approved(_)
+            | Event::Rejected(_)
+            | Event::Withdrawn(_)
+            | Event::Cancelling(_)
+            | Event::Refused(_)) => {
+                let (state, reason) = self.take_decision(entry, event)?;
+                note(
+                    event.intent().cloned().map_or(Subject::File("ledger/inbox".into()), Subject::Intent),
+                    state,
+                    &reason,
+                )
+            }
             event => self.advance(entry, event, at),
         }?;
         if outcome.operation.is_none() && outcome.needs_person {
@@ -190,6 +220,18 @@ impl State {
     /// The time on the wall of the latest session.
     pub fn local(&self, timestamp: Timestamp) -> DateTime {
         Offset::from_seconds(self.utc_offset).unwrap_or(Offset::UTC).to_datetime(timestamp)
+    }
+
+    /// The job that wrote the file at `path`, unless a person has accepted it since.
+    pub fn maker_of(&self, path: &WorkPath) -> Option<Author> {
+        let made = self.artifacts.get(path).filter(|made| made.basis != Basis::Stated)?;
+        Some(Author { intent: made.intent.clone(), basis: made.basis })
+    }
+
+    /// That, or one that added to it.
+    pub fn author_of(&self, path: &WorkPath) -> Option<Author> {
+        self.maker_of(path)
+            .or_else(|| Some(Author { intent: self.appended.get(path)?.first()?.clone(), basis: Basis::Observed }))
     }
 
     pub fn owes_calls(&self) -> bool {
@@ -212,6 +254,7 @@ impl State {
     fn see(&mut self, seen: &Seen, at: Timestamp) {
         if let Some((old, mut earlier)) = seen.renamed_from.as_ref().and_then(|old| self.intents.remove_entry(old)) {
             earlier.rename(&seen.intent);
+            self.spending.rename(&old, &seen.intent);
             for authors in self.appended.values_mut().filter(|authors| authors.contains(&old)) {
                 authors.insert(seen.intent.clone());
             }
@@ -220,6 +263,15 @@ impl State {
                 .values_mut()
                 .filter(|made| made.intent == old)
                 .for_each(|made| made.intent = seen.intent.clone());
+        }
+        // A job's copy of what a person wrote casts no doubt on the original.
+        let is_known = || {
+            self.intents
+                .values()
+                .any(|record| record.seen.as_ref().is_some_and(|other| other.behaviour == seen.behaviour))
+        };
+        if let Some(author) = self.author_of(&seen.source).filter(|_| !is_known()) {
+            self.proposals.note_intent(seen.behaviour, &seen.source, author);
         }
         let session_seq = self.session_seq;
         let record = self.record(&seen.intent);
@@ -232,8 +284,18 @@ impl State {
 
     fn advance(&mut self, entry: &Entry, event: &Event, at: DateTime) -> Option<Outcome> {
         let intent = event.intent()?;
+        let asked_before =
+            self.open_operation(intent, &entry.trace).filter(|open| open.terms().is_some()).map(Operation::bare_reason);
         let operation = self.record(intent).advance(entry, event, intent, at);
+        if let Some(run) =
+            operation.run().or(if let Event::Interrupted(ended) = event { Some(&ended.run) } else { None })
+        {
+            self.spending.settle(&operation.id, run);
+        }
         match event {
+            Event::Started(started) => self.spending.start(&operation.id, started, at.date()),
+            // An input that changes while a request waits is no news.
+            Event::Held(held) if asked_before.as_ref() == Some(&held.reason) => return None,
             Event::Requested(requested) => {
                 self.requests.insert(entry.trace.clone());
                 if requested.occasion.cause == Cause::Handler {
@@ -256,7 +318,7 @@ impl State {
         let cause = operation.occasion.cause;
         let state = match &operation.phase {
             // Nobody waited for an operation that is withdrawn before it starts, unless it was a person's.
-            Phase::Ended(WorkState::Cancelled, _) if !cause.is_persons() => return None,
+            Phase::Ended(WorkState::Cancelled, _) if !cause.is_persons() && !operation.is_cancelled => return None,
             Phase::Ended(state, _) => *state,
             Phase::Held(held) => held.state,
             _ if !operation.is_open() || matches!(event, Event::Interrupted(_)) => operation.state(),

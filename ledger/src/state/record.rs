@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 
-use super::Checkboxes;
-use crate::event::{Counted, Event, Invalid, Seen, WorkState};
+use super::{Approvals, Checkboxes};
+use crate::event::{Counted, Event, Held, Invalid, Seen, WorkState};
 use crate::line::Entry;
 use crate::occasion::{Alert, Cause, Facts, Signal};
 use crate::operation::{Operation, Phase};
@@ -48,6 +48,7 @@ pub struct Record {
     /// Files on which it failed, while they are there.
     pub bad_items: BTreeMap<WorkPath, Operation>,
     pub checkboxes: Checkboxes,
+    pub approvals: Approvals,
     /// The operation that was `done` for each value of `once_per`.
     pub done_keys: BTreeMap<Digest, OperationId>,
     /// Handlers that are owed a call.
@@ -132,7 +133,19 @@ impl Record {
         let operation = self.open[index].clone();
         let is_run = operation.started.is_some() && operation.occasion.cause != Cause::Accept;
         match (event, &operation.phase) {
-            (Event::Started(_), _) => {
+            (Event::Held(Held { terms: Some(terms), .. }), _) => self.approvals.void(&operation.id, terms),
+            // What a person has cancelled does not come up again.
+            (Event::Cancelled(_), _) if operation.is_cancelled => {
+                self.items.extend(operation.occasion.item().map(|item| (item.path.clone(), item.sha256)));
+                if operation.occasion.cause == Cause::Slot {
+                    self.marks.last_slot = self.marks.last_slot.max(operation.occasion.slot.or(Some(entry.timestamp)));
+                }
+            }
+            (Event::Started(started), _) => {
+                started
+                    .approval
+                    .iter()
+                    .for_each(|request| self.approvals.spend(request, &operation.id, entry.head.seq));
                 self.checkboxes.start(&operation);
                 self.marks.last_slot = self.marks.last_slot.max(operation.occasion.slot);
                 self.marks.seq = entry.head.seq;
@@ -169,13 +182,14 @@ impl Record {
         }
         if !operation.is_open() {
             self.open.remove(index);
+            self.approvals.close(&operation.id);
             self.last_closed = entry.head.seq;
             if is_run {
                 self.checkboxes.close(&operation, at.date());
                 self.marks.runs += 1;
                 self.last_run = Some(operation.clone());
             }
-            if operation.started.is_some() || operation.occasion.cause.is_asked() {
+            if operation.started.is_some() || operation.occasion.cause.is_asked() || operation.is_cancelled {
                 self.history.push_front((at, operation.clone()));
                 self.history.truncate(HISTORY_LENGTH);
             }
@@ -226,7 +240,7 @@ impl Record {
         let mut finished = self.history.iter().map(|(_, operation)| operation);
         // Neither a withdrawn request nor a refused edit says anything about the intent.
         let finished = finished.find(|operation| match operation.state() {
-            WorkState::Cancelled => operation.started.is_some(),
+            WorkState::Cancelled => operation.started.is_some() || operation.is_cancelled,
             // A file that it failed on speaks through `bad_items`, and only while it is there.
             state if operation.occasion.item().is_some() && operation.started.is_some() => !state.is_trouble(),
             state if state.is_trouble() && operation.occasion.cause == Cause::Checkbox => operation

@@ -1,6 +1,6 @@
 //! The five answers of `explain`, worked out from an operation's entries.
 
-use mdos_ledger::event::{Artifact, Check, Enforced, Evidence, Inputs, Params, Run, WorkState};
+use mdos_ledger::event::{Artifact, Check, Enforced, Evidence, Granted, Inputs, Params, Run, WorkState};
 use mdos_ledger::line::Head;
 use mdos_ledger::occasion::Occasion;
 use mdos_ledger::operation::{Operation, Phase, evidence};
@@ -9,6 +9,8 @@ use mdos_ledger::text::count;
 use mdos_ledger::{Digest, IntentId, OperationId, WorkPath};
 use serde::Serialize;
 
+use crate::commands::decide::Shown;
+
 #[derive(Serialize)]
 pub struct Account {
     pub intent: Meant,
@@ -16,6 +18,8 @@ pub struct Account {
     pub execution: Execution,
     pub operation: Outcome,
     pub evidence: Proof,
+    /// What a person is asked to approve.
+    pub pending: Option<Shown>,
 }
 
 #[derive(Serialize)]
@@ -69,6 +73,7 @@ pub struct Proof {
     pub inputs: Option<Inputs>,
     pub artifacts: Vec<Artifact>,
     pub allowed_by: Vec<String>,
+    pub granted: Option<Granted>,
     pub enforced: Option<Enforced>,
     #[serde(flatten)]
     pub run: Run,
@@ -114,13 +119,13 @@ impl Account {
             number => format!("{}, hashed as copied; their basis is {}", count(number, "input"), started.inputs.basis),
         });
         let rows = started.map(|started| format!("allowed by {}", started.allowed_by.join(", ")));
-        let grants = started.map(|started| {
-            let beyond =
-                [("read", &started.read), ("write", &started.write)].into_iter().filter(|(_, paths)| !paths.is_empty());
-            beyond.fold("its stage and no network".to_owned(), |all, (verb, paths)| {
-                format!("{all}; {verb} {}", paths.join(", "))
-            })
+        let grants = started.map(|started| match started.granted.list() {
+            grants if grants.is_empty() => "its stage and no network".to_owned(),
+            grants => format!("its stage; {}", grants.join("; ")),
         });
+        let approval = started
+            .and_then(|started| started.approval.as_ref())
+            .map(|request| format!("a person approved it, in the request {request}"));
         let mut request = Request {
             valid: false,
             epistemic: gated(
@@ -138,14 +143,13 @@ impl Account {
         let mut execution = Execution {
             valid: false,
             capability: gated(Check::Capability, grants.unwrap_or("this kernel can enforce its grants".into())),
-            approval: gated(Check::Approval, "no row asks for one".into()),
+            approval: gated(Check::Approval, approval.unwrap_or("none is lacking".into())),
             brokered: started.map_or_else(unreached, |started| {
-                let (connector, abi) = (&started.connector, started.enforced.landlock_abi);
                 answer(
                     true,
                     format!(
-                        "mdos started `{connector}` under Landlock (ABI {abi}) and seccomp, attempt {}",
-                        started.attempt
+                        "mdos started `{}` under {}, attempt {}",
+                        started.connector, started.enforced, started.attempt
                     ),
                 )
             }),
@@ -184,11 +188,12 @@ impl Account {
             inputs: started.map(|started| started.inputs.clone()),
             artifacts: committed.map(|committed| committed.artifacts.clone()).unwrap_or_default(),
             allowed_by: started.map(|started| started.allowed_by.clone()).unwrap_or_default(),
+            granted: started.map(|started| started.granted.clone()),
             enforced: started.map(|started| started.enforced),
             run: operation.and_then(Operation::run).cloned().unwrap_or_default(),
             entries,
         };
         let operation = Outcome { id, state, reason, valid, executed, verified, committed: is_committed };
-        Self { intent, request, execution, operation, evidence }
+        Self { intent, request, execution, operation, evidence, pending: None }
     }
 }

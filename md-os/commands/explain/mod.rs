@@ -3,6 +3,7 @@
 mod account;
 
 use anyhow::Result;
+use mdos_ledger::event::WorkState;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::Standing;
@@ -12,6 +13,7 @@ use serde::Deserialize;
 
 use account::{Account, Answer, Meant};
 
+use super::decide::Shown;
 use super::{find_intent, is_place, status};
 use crate::cycle::{self, Setting};
 use crate::exit::Exit;
@@ -21,8 +23,13 @@ use crate::term::{self, BOLD, DIM, GREEN, RED};
 const MAX_LINES: usize = 12;
 
 pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
-    let setting = Setting::new(root, None, None);
-    let rehearsal = cycle::rehearse(&setting)?;
+    let mut setting = Setting::new(root, None, None);
+    let mut rehearsal = cycle::rehearse(&setting)?;
+    // As of now, what a cycle with a later `--now` has asked would not be due at all.
+    if rehearsal.recorder.durable_time > rehearsal.survey.now {
+        setting = Setting::new(root, Some(rehearsal.recorder.durable_time), None);
+        rehearsal = cycle::rehearse(&setting)?;
+    }
     let cycle::Rehearsal { survey, recorder, ready } = &rehearsal;
     let (state, ledger) = (&recorder.state, &root.layout.ledger);
     let (intent, standing, cleared) = match find_intent(state, id) {
@@ -73,11 +80,16 @@ pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
         occasion: operation.map(|operation| operation.occasion.clone()),
         id: intent,
     };
-    let account = Account::new(meant, standing, operation, cleared, entries);
+    // The ledger's request and not the rehearsal's, since that is the one that `approve` answers.
+    let asked = recorded.as_ref().and_then(Operation::terms).filter(|_| standing.state == WorkState::AwaitingApproval);
+    let pending = asked.map(|terms| Shown::load(root, state, &meant.id, terms)).transpose()?;
+    let is_outdated = asked.is_some() && asked != operation.and_then(Operation::terms);
+    let account = Account { pending, ..Account::new(meant, standing, operation, cleared, entries) };
     if json {
         term::json(&account)
     } else {
-        print(root, &account)
+        print(root, &account);
+        print_request(&account, is_outdated)
     }
     Ok(Exit::Fine)
 }
@@ -92,7 +104,7 @@ fn prose(root: &Root, contract: Digest) -> Option<String> {
     serde_json::from_slice::<Contract>(&bytes).ok().map(|contract| contract.text)
 }
 
-fn print(root: &Root, Account { intent, request, execution, operation, evidence }: &Account) {
+fn print(root: &Root, Account { intent, request, execution, operation, evidence, .. }: &Account) {
     let id = operation.id.as_ref().map(|id| format!(", operation {id}")).unwrap_or_default();
     term::say(format!("{BOLD}{}{BOLD:#}{id}: {}", plain(intent.id.as_str()), operation.state));
     indented([operation.reason.clone()]);
@@ -141,6 +153,7 @@ fn print(root: &Root, Account { intent, request, execution, operation, evidence 
             format!("{} ({} bytes, {}, sha256 {})", made.path, made.bytes, made.basis, made.sha256.short())
         }),
     );
+    indented(evidence.run.traffic().into_iter().chain(evidence.run.expenses()));
     let entries: Vec<_> = evidence.entries.iter().map(|entry| entry.seq.to_string()).collect();
     indented([if entries.is_empty() {
         "nothing in the ledger yet".into()
@@ -162,6 +175,23 @@ fn print(root: &Root, Account { intent, request, execution, operation, evidence 
                 .iter()
                 .map(|line| format!("  {}", mdos_ledger::text::clip(line, 300))),
         );
+    }
+}
+
+fn print_request(Account { operation, pending, .. }: &Account, is_outdated: bool) {
+    match pending.as_ref().zip(operation.id.as_ref()) {
+        Some((shown, id)) => {
+            term::say("");
+            shown.print();
+            term::say(match is_outdated {
+                true => "\nThings here have changed since that request. The next cycle makes a new one.".to_owned(),
+                false => format!("\nTo run exactly this: mdos approve {id} --digest {}", shown.digest.short()),
+            });
+        }
+        None if operation.state == WorkState::AwaitingApproval => {
+            term::say("\nThe next cycle makes the request, which this command then shows.")
+        }
+        None => {}
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_ledger::event::{Check, Problem, When, WorkState};
+use mdos_ledger::event::{Amount, Check, Problem, When, WorkState};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Record, Standing, State};
 use mdos_ledger::text::shell_word;
@@ -40,12 +40,16 @@ pub struct Row {
 pub fn status(setting: &Setting<'_>, check: bool, json: bool) -> Result<Exit> {
     let rehearsal = cycle::rehearse(setting)?;
     let (state, rows) = (&rehearsal.recorder.state, rows(setting, &rehearsal));
+    let today = state.spending.on(rehearsal.recorder.today());
     if json {
-        term::json(&json!({"work": rows, "problems": other_problems(state).collect::<Vec<_>>()}));
+        term::json(&json!({"work": rows, "today": today, "problems": other_problems(state).collect::<Vec<_>>()}));
     } else if rows.is_empty() && state.problems.is_empty() {
         term::say("There are no intents yet. `mdos new NAME` writes one.");
     } else {
         print(&rows, state);
+        if today.tokens.plus(today.cost) > Amount::ZERO || !rehearsal.survey.workspace.policy.front.daily.is_empty() {
+            term::say(format!("\nToday: {today}."));
+        }
     }
     let is_stuck = state.open_operations().any(Operation::is_unpublished) && !Lock::is_held(&setting.root.layout);
     let is_overdue = |row: &Row| {
@@ -171,6 +175,18 @@ pub fn standing(
         }
         _ => {}
     }
+    let approved = record
+        .approvals
+        .granted
+        .iter()
+        .filter(|approval| approval.grant.standing)
+        .map(|approval| approval.grant.expires)
+        .max();
+    let approved =
+        approved.filter(|until| *until > setting.clock.expiry().0 && standing.state != WorkState::AwaitingApproval);
+    standing.reason.extend(
+        approved.map(|until| format!("; it has an approval until {}", setting.clock.zone.to_datetime(until).date())),
+    );
     standing.reason.extend(
         rehearsal.with_planner(id, |planner| planner.outlook.stopped()).flatten().map(|why| format!("; {why}")),
     );

@@ -1,10 +1,10 @@
-//! The files of a contract: `inputs`, `outputs` and `needs`.
+//! The files of a contract: `inputs` and `outputs`.
 
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use mdos_ledger::event::{Append, Effect};
+use mdos_ledger::event::Append;
 use mdos_ledger::{IntentId, WorkPath};
 use serde::Serialize;
 
@@ -42,15 +42,6 @@ pub struct Output {
     pub append: Option<Append>,
     #[serde(skip)]
     pub(super) schema_span: Range<usize>,
-}
-
-/// What lies beyond the stage, as it was written.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Needs {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub read: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub write: Vec<String>,
 }
 
 impl Inputs {
@@ -167,38 +158,4 @@ pub(super) fn work_path(node: &Node, text: &str, otherwise: &str) -> Result<Work
         _ => WorkPath::new(parts.join("/")),
     };
     path.map_err(|cause| node.fault(cause, format!("give a path inside the workspace, and {otherwise}")))
-}
-
-impl Needs {
-    pub fn is_empty(&self) -> bool {
-        self.read.is_empty() && self.write.is_empty()
-    }
-
-    pub fn effect(&self) -> Effect {
-        match (self.write.is_empty(), self.read.is_empty()) {
-            (false, _) => Effect::Write,
-            (true, false) => Effect::Read,
-            (true, true) => Effect::None,
-        }
-    }
-
-    pub(crate) fn read(node: &Node) -> Result<Self, Fault> {
-        let keys =
-            Keys { known: &["read", "write"], reserved: &["network", "secrets", "memory", "home", "unconfined"] };
-        let fields = Fields::of(node, &keys)?;
-        let paths = |name| fields.read(name, |node| node.each(plain_path)).map(Option::unwrap_or_default);
-        Ok(Self { read: paths("read")?, write: paths("write")? })
-    }
-}
-
-fn plain_path(node: &Node) -> Result<String, Fault> {
-    match node.text()? {
-        text if text.contains('*') => {
-            Err(node.fault("`needs` takes plain paths", "name the folder, which grants all that is in it"))
-        }
-        text if text.starts_with('$') && !text.starts_with("${") => {
-            Err(node.fault("variables are not filled in here", "write `~` for your home"))
-        }
-        text => Ok(text.to_owned()),
-    }
 }

@@ -3,27 +3,29 @@
 mod blocks;
 mod files;
 mod fill;
+mod needs;
 mod params;
 mod phrases;
 mod read;
 mod timing;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use mdos_ledger::event::Effect;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 use serde::Serialize;
 
 pub use blocks::{Block, Blocks, Language};
-pub use files::{Edge, Inputs, Needs, Output};
+pub use files::{Edge, Inputs, Output};
 pub use fill::{Values, any_filling};
+pub use needs::Needs;
 pub use params::Parameters;
 pub use phrases::Phrases;
 pub(crate) use read::{Context, is_variable_name, read};
 pub use timing::{Stop, Timing};
 
 use crate::Diagnostic;
+use crate::budget::Budget;
 use crate::manifest::Manifest;
 
 #[derive(Clone, Debug)]
@@ -82,30 +84,13 @@ pub struct Contract {
     pub idempotent: bool,
     pub budget: Budget,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_approval: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub trust_exit_code: bool,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
     #[serde(flatten)]
     pub blocks: Blocks,
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Budget {
-    pub time_ms: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub attempts: Option<u32>,
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self { time_ms: 10 * 60 * 1000, attempts: None }
-    }
-}
-
-impl Budget {
-    pub fn time(&self) -> Duration {
-        Duration::from_millis(self.time_ms)
-    }
 }
 
 impl Intent {
@@ -127,10 +112,7 @@ impl Intent {
     /// What it and its connector need between them.
     pub fn needs(&self) -> Needs {
         let mut needs = self.contract.needs.clone();
-        if let Some(manifest) = &self.manifest {
-            needs.read.extend(manifest.needs.read.iter().cloned());
-            needs.write.extend(manifest.needs.write.iter().cloned());
-        }
+        self.manifest.iter().for_each(|manifest| needs.add(&manifest.needs));
         needs
     }
 

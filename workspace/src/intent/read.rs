@@ -7,7 +7,8 @@ use mdos_ledger::event::{Effect, When};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 
-use super::{Broken, Budget, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, blocks, fill};
+use super::{Broken, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, blocks, fill};
+use crate::budget::{Budget, OF_BUDGET};
 use crate::diagnostic::{Diagnostic, Fault, fault, suggest};
 use crate::fields::{Fields, Keys, unsupported};
 use crate::glob::composed;
@@ -21,9 +22,9 @@ const KEYS: Keys = Keys {
     known: &[
         "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
         "budget", "verify", "enabled", "env", "schedule", "timezone", "catch_up", "each", "move_to", "once_per", "stop",
-        "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles",
+        "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles", "approval",
     ],
-    reserved: &["approval", "context", "runs_on"],
+    reserved: &["context", "runs_on"],
 };
 
 const NESTED_KEYS: &[&str] = &["with", "params", "inputs", "outputs", "needs", "budget", "env", "stop"];
@@ -141,7 +142,10 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
         needs: fields.take("needs", faults, Needs::read).unwrap_or_default(),
         effect: fields.take("effect", faults, |node| node.word(Effect::WORDS)),
         idempotent: fields.take("idempotent", faults, Node::boolean).unwrap_or_default(),
-        budget: fields.take("budget", faults, budget).unwrap_or_default(),
+        budget: fields.take("budget", faults, |node| Budget::read(node, &OF_BUDGET)).unwrap_or_default(),
+        needs_approval: fields
+            .take("approval", faults, |node| node.word(&[("required", true), ("none", false)]))
+            .unwrap_or_default(),
         trust_exit_code: fields.take("verify", faults, |node| node.word(&[("exit-code", true)])).unwrap_or_default(),
         env: fields.take("env", faults, env).unwrap_or_default(),
         blocks,
@@ -233,19 +237,6 @@ fn manifest(node: &Node, context: &Context<'_>) -> Result<Option<Manifest>, Faul
 
 fn with(node: &Node) -> Result<serde_json::Map<String, serde_json::Value>, Fault> {
     Ok(node.pairs()?.iter().map(|(key, value)| (key.name.clone(), value.to_json())).collect())
-}
-
-fn budget(node: &Node) -> Result<Budget, Fault> {
-    let keys =
-        Keys { known: &["time", "attempts"], reserved: &["ram", "output", "tokens", "calls", "cost", "daily_cost"] };
-    if let Ok(text) = node.verbatim() {
-        return Err(node.fault("a budget has keys", format!("write `budget: {{time: {text}}}`")));
-    }
-    let fields = Fields::of(node, &keys)?;
-    Ok(Budget {
-        time_ms: fields.read("time", Node::duration)?.map_or(Budget::default().time_ms, |time| time.as_millis() as u64),
-        attempts: fields.read("attempts", |node| node.whole_number(100))?,
-    })
 }
 
 pub(crate) fn is_variable_name(name: &str) -> bool {

@@ -1,16 +1,22 @@
 //! Policy: the rows under `policies/`, and what they say to a request.
 
+mod front;
+mod request;
 mod table;
 
-use std::fmt;
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
 use mdos_ledger::{WorkPath, words};
 use walkdir::WalkDir;
 
+pub use front::{Front, NAMESPACE, fingerprint, signer};
+pub use request::Request;
+
 use crate::Diagnostic;
-use crate::glob::{Glob, escape};
+use crate::diagnostic::fault;
+use crate::glob::Glob;
 use crate::layout::{Layout, resolve};
 use crate::scan::{is_conflict_copy, is_hidden, is_note};
 use crate::source::{Source, unreadable};
@@ -44,28 +50,21 @@ words! {
 pub struct Row {
     pub decision: Decision,
     sources: Vec<Glob>,
-    capability: Capability,
+    pub capability: Capability,
     scopes: Vec<Glob>,
     /// The last day on which it counts.
-    until: Option<Date>,
+    pub until: Option<Date>,
+    /// Its cells but for `Why`, by which an approval knows it wherever it stands.
+    pub rule: String,
     pub why: String,
     /// `file:line`
     pub place: String,
 }
 
-/// One thing that an operation needs.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Request {
-    pub capability: Capability,
-    /// A name, a workspace path, or for `read` and `write` a resolved absolute path.
-    pub scope: String,
-    /// It takes in all that lies below `scope`.
-    pub tree: bool,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub rows: Vec<Row>,
+    pub front: Front,
     /// While there is one, everything is denied.
     pub faults: Vec<Diagnostic>,
     /// Each file, with links resolved.
@@ -104,7 +103,7 @@ impl Policy {
                 "merge it, then delete it",
             ));
         }
-        match Source::read(path, name).map(|source| table::read(&source, layout)) {
+        match Source::read(path, name).map(|source| table::read(&source, layout, &mut self.front)) {
             Ok(Ok(rows)) => self.rows.extend(rows),
             Ok(Err(diagnostics)) => self.faults.extend(diagnostics),
             Err(diagnostic) => self.faults.push(diagnostic),
@@ -113,10 +112,7 @@ impl Policy {
 
     /// The rows that hold for `source` on `today`.
     pub fn rules_for(&self, source: &WorkPath, today: Date) -> Rules<'_> {
-        let holds = |row: &&Row| {
-            row.until.is_none_or(|until| today <= until)
-                && row.sources.iter().any(|glob| row.names(glob, source.as_str()))
-        };
+        let holds = |row: &&Row| row.until.is_none_or(|until| today <= until) && row.is_for(source);
         Rules(self.rows.iter().filter(holds).collect())
     }
 }
@@ -126,12 +122,37 @@ pub struct Rules<'a>(Vec<&'a Row>);
 impl<'a> Rules<'a> {
     /// The row that decides, if any speaks to the request. No row means denied.
     pub fn decide(&self, request: &Request) -> Option<&'a Row> {
-        // Of equals `max_by_key` keeps the last, and a reader looks for the first.
-        self.0.iter().rev().copied().filter(|row| row.speaks_to(request)).max_by_key(|row| row.decision)
+        // Equals are told apart by what they say, so that their order changes no approval.
+        self.0.iter().copied().filter(|row| row.speaks_to(request)).min_by_key(|row| (Reverse(row.decision), &row.rule))
     }
 }
 
 impl Row {
+    pub fn remark(&self, cause: String, fix: &str) -> Diagnostic {
+        let (file, line) = self.place.rsplit_once(':').unwrap_or_default();
+        let text = format!("| {} |", self.rule);
+        Diagnostic::at(file, &text, fault(&(0..text.len()), cause, fix)).on_line(line.parse().unwrap_or_default())
+    }
+
+    pub fn is_for(&self, source: &WorkPath) -> bool {
+        self.sources.iter().any(|glob| self.names(glob, source.as_str()))
+    }
+
+    /// Whether it overrules `other` wherever and for as long as that speaks. It errs towards no.
+    pub fn shadows(&self, other: &Self) -> bool {
+        let takes_in = |own: &[Glob], others: &[Glob]| {
+            let covers = |glob: &Glob, other: &Glob| match other.is_literal() {
+                true => self.names(glob, other.as_str()),
+                false => glob.as_str() == other.as_str() || glob.covers(Glob::split_literal(other.as_str()).0),
+            };
+            others.iter().all(|other| own.iter().any(|glob| covers(glob, other)))
+        };
+        (self.decision > other.decision && self.capability == other.capability)
+            && self.until.is_none_or(|until| other.until.is_some_and(|other| other <= until))
+            && takes_in(&self.sources, &other.sources)
+            && takes_in(&self.scopes, &other.scopes)
+    }
+
     /// A restriction that ends in the name of a folder is meant for what is in it.
     fn names(&self, glob: &Glob, path: &str) -> bool {
         if self.decision != Decision::Allow && glob.ends_in_name() {
@@ -142,7 +163,7 @@ impl Row {
     }
 
     /// To allow a folder a row must cover all of it. To deny or ask, it need only reach into it.
-    fn speaks_to(&self, request: &Request) -> bool {
+    pub fn speaks_to(&self, request: &Request) -> bool {
         let scope = request.scope.as_str();
         // The kernel grants a folder with all that is below it, so a row for a folder speaks for those too.
         let beyond_stage = matches!(request.capability, Capability::Read | Capability::Write);
@@ -153,35 +174,5 @@ impl Row {
                 (Decision::Allow, true) => glob.covers(scope),
                 (_, true) => self.names(glob, scope) || glob.reaches_into(scope),
             })
-    }
-}
-
-impl Request {
-    pub fn new(capability: Capability, scope: impl ToString, tree: bool) -> Self {
-        Self { capability, scope: scope.to_string(), tree }
-    }
-
-    /// The narrowest row that allows it, or else all that `widened` matches.
-    pub fn allowing_row(&self, source: &WorkPath, widened: Option<&Glob>) -> String {
-        let cell = |glob: String| {
-            let fence = if glob.contains('`') { "``" } else { "`" };
-            format!("{fence}{}{fence}", glob.replace('|', "\\|"))
-        };
-        let scope = match (escape(&self.scope), self.tree) {
-            (scope, true) if scope.is_empty() => "**".to_owned(),
-            (scope, true) => format!("{}/**", scope.trim_end_matches('/')),
-            (scope, false) => scope,
-        };
-        let scope = widened.filter(|glob| !glob.is_literal()).map_or(scope, |glob| glob.as_str().to_owned());
-        format!("| allow | {} | {} | {} |", cell(escape(source.as_str())), self.capability, cell(scope))
-    }
-}
-
-impl fmt::Display for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.scope.trim_end_matches('/'), self.tree) {
-            ("", _) if self.capability == Capability::Input => write!(f, "input of the whole workspace"),
-            (scope, tree) => write!(f, "{} `{scope}{}`", self.capability, if tree { "/" } else { "" }),
-        }
     }
 }

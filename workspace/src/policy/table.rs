@@ -7,9 +7,10 @@ use std::path::Path;
 use mdos_ledger::words;
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
-use super::{Capability, Decision, Row};
+use super::request::network_glob;
+use super::{Capability, Decision, Front, Row};
 use crate::diagnostic::{Diagnostic, Fault, fault};
-use crate::fields::{Fields, Keys, word};
+use crate::fields::word;
 use crate::glob::{Glob, escape};
 use crate::layout::Layout;
 use crate::manifest::built_in;
@@ -27,8 +28,6 @@ words! {
     }
 }
 
-const KEYS: Keys = Keys { known: &["mdos"], reserved: &["limits", "daily", "approvers"] };
-
 #[derive(Clone, Default)]
 struct Cell {
     span: Range<usize>,
@@ -40,18 +39,15 @@ struct Cell {
     marked_up: bool,
 }
 
-pub fn read(source: &Source, layout: &Layout) -> Result<Vec<Row>, Vec<Diagnostic>> {
+pub fn read(source: &Source, layout: &Layout, front: &mut Front) -> Result<Vec<Row>, Vec<Diagnostic>> {
     let text = &source.text;
     let parts = note::conflict_marker(text).map_or_else(|| note::split(text), Err);
     let (front_matter, start) = parts.map_err(|fault| vec![source.explain(fault)])?;
     let mut faults = Vec::new();
-    if text[start..].trim().is_empty() {
+    let sets_limits =
+        front_matter.is_some_and(|node| front.add(&node.with_json_in(&["limits", "daily"]), source, &mut faults));
+    if text[start..].trim().is_empty() && !sets_limits {
         faults.push(fault(&(start..start), "the policy file is empty", "restore it, or delete it"));
-    }
-    if let Some(node) = &front_matter {
-        let fields = Fields::collect(node, &KEYS, true, &mut faults);
-        fields.take("mdos", &mut faults, |node| node.word(&[("policy", ())]));
-        faults.extend(fields.guesses(source));
     }
 
     let line_starts: Vec<_> = note::lines(text).map(|(start, _)| start).collect();
@@ -189,10 +185,14 @@ fn row(columns: &[Column], cells: &[Cell], place: String, layout: &Layout) -> Re
             let (literal, rest) = Glob::split_literal(text);
             Ok(vec![joined(&layout.place(literal), rest)?])
         }
+        Capability::Network => Ok(vec![network_glob(text)?]),
         Capability::Connector => Ok(vec![Glob::new(built_in(text).unwrap_or(text))?]),
         _ => Ok(vec![Glob::new(text)?]),
     })?;
-    Ok(Row { decision, sources, capability, scopes, until, why: cell(Column::Why).text.trim().to_owned(), place })
+    let list = |column| split_list(&cell(column).text).join(", ");
+    let rule = format!("{decision} | {} | {capability} | {}", list(Column::Source), list(Column::Scope));
+    let rule = rule + &until.map(|until| format!(" | {until}")).unwrap_or_default();
+    Ok(Row { decision, sources, capability, scopes, until, rule, why: cell(Column::Why).text.trim().to_owned(), place })
 }
 
 fn joined(folder: &Path, rest: &str) -> Result<Glob, String> {
@@ -267,7 +267,7 @@ impl Cell {
                 Err(cause) => {
                     return refuse(
                         format!("`{item}` is not a valid {what}: {cause}"),
-                        "write a glob such as `notes/**`",
+                        "write a glob such as `notes/**`, or for `network` a host",
                     );
                 }
             }

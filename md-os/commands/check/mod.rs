@@ -1,10 +1,12 @@
 //! `mdos check`
 
+mod rows;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
-use mdos_ledger::event::{When, WorkState};
+use mdos_ledger::event::{Enforced, When, WorkState};
 use mdos_ledger::text::{count, shell_word};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::policy::{Capability, Request};
@@ -29,6 +31,7 @@ pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<E
     // While the policy is broken, every intent would only repeat that.
     if workspace.policy.faults.is_empty() {
         held_back(setting, &rehearsal, &rows, &mut errors, &mut warnings);
+        warnings.extend(rows::warnings(workspace, layout, setting.clock.expiry().1));
     }
 
     let mut checked = format!(
@@ -62,9 +65,12 @@ pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<E
         }
     }
 
+    let (enforced, lacks) = machine(setting);
     if json {
         let findings: Vec<_> = errors.iter().map(Finding::error).chain(warnings.iter().map(Finding::warning)).collect();
-        term::json(&json!({"ok": errors.is_empty(), "diagnostics": findings, "work": rows}));
+        term::json(
+            &json!({"ok": errors.is_empty(), "diagnostics": findings, "work": rows, "machine": {"enforced": enforced, "lacks": lacks}}),
+        );
     } else {
         let rendered = errors.iter().map(Diagnostic::render).chain(warnings.iter().map(Diagnostic::render_warning));
         rendered.for_each(|text| term::say(format!("{text}\n")));
@@ -75,10 +81,25 @@ pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<E
                 row.upcoming.join(", ")
             )));
         }
+        term::say(format!("This machine holds jobs with {enforced}."));
+        lacks.iter().for_each(|lack| term::say(mdos_ledger::text::plain(lack)));
         let (errors, warnings) = (count(errors.len(), "error"), count(warnings.len(), "warning"));
         term::say(format!("Checked {}: {errors}, {warnings}.", mdos_ledger::text::plain(&checked)));
     }
     Ok(Exit::trouble_if(!errors.is_empty()))
+}
+
+/// What this machine can enforce, and in words what it cannot.
+fn machine(setting: &Setting<'_>) -> (Enforced, Vec<String>) {
+    let means = match setting.means() {
+        Ok(means) => means,
+        Err(cause) => return (Enforced::default(), vec![format!("Only what is allowed `unconfined` runs: {cause}.")]),
+    };
+    let lacks = means.shortfall.iter().map(|cause| {
+        format!("Without namespaces ({cause}), named hosts are refused, and a job can change the modes and times of its user's files.")
+    });
+    let signals = (!means.enforced.signals).then(|| "A job can signal its user's other processes.".to_owned());
+    (means.enforced, lacks.chain(signals).collect())
 }
 
 fn was_read(path: &Path, layout: &Layout, workspace: &Workspace) -> bool {
@@ -179,7 +200,7 @@ fn held_back(
                 "add `when: manual`",
             ));
         }
-        let rules = rehearsal.survey.workspace.policy.rules_for(&intent.source, setting.clock.expiry_day());
+        let rules = rehearsal.survey.workspace.policy.rules_for(&intent.source, setting.clock.expiry().1);
         let timing = &intent.contract.timing;
         let calls = timing
             .on_failure

@@ -13,7 +13,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use crate::Grants;
 
 /// The newest ABI whose rights have been thought through. An older kernel enforces what it knows.
-const ABI_IN_USE: ABI = ABI::V6;
+const ABI_IN_USE: ABI = ABI::V9;
 
 /// Programs and their data. `/etc` is not granted whole, because it holds keys and passwords.
 #[rustfmt::skip]
@@ -25,6 +25,7 @@ const SYSTEM: &[&str] = &[
     "/etc/mime.types", "/etc/magic", "/etc/terminfo", "/etc/fonts", "/etc/gitconfig", "/etc/gitattributes", "/etc/perl",
     "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates", "/etc/crypto-policies",
     "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/openssl.cnf",
+    "/etc/gai.conf", "/etc/host.conf", "/etc/ssh/ssh_config", "/etc/ssh/ssh_config.d", "/etc/ssh/ssh_known_hosts",
     "/proc/cpuinfo", "/proc/filesystems", "/proc/loadavg", "/proc/meminfo", "/proc/stat", "/proc/uptime",
     "/sys/devices/system/cpu", "/dev/random", "/dev/urandom",
 ];
@@ -32,10 +33,11 @@ const SYSTEM: &[&str] = &[
 const ETC_PREFIXES: &[&str] = &["python", "java-", "ImageMagick-"];
 const SINKS: &[&str] = &["/dev/null", "/dev/zero", "/dev/full"];
 
-pub fn ruleset(grants: &Grants) -> io::Result<OwnedFd> {
+/// An isolated job has a `/proc` of its own.
+pub fn ruleset(grants: &Grants, is_isolated: bool) -> io::Result<OwnedFd> {
     let read = AccessFs::from_read(ABI_IN_USE);
-    // A device node would be a way to any disk.
-    let write = AccessFs::from_all(ABI_IN_USE) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+    // A device node would be a way to any disk, and a socket outside the stage a way to another program.
+    let write = AccessFs::from_all(ABI_IN_USE) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix);
     let handled = Ruleset::default().handle_access(AccessFs::from_all(ABI_IN_USE));
     let scoped = handled.and_then(|ruleset| ruleset.scope(Scope::from_all(ABI_IN_USE)));
     let mut rules = Rules(scoped.and_then(Ruleset::create).map_err(io::Error::other)?);
@@ -46,10 +48,15 @@ pub fn ruleset(grants: &Grants) -> io::Result<OwnedFd> {
     for sink in SINKS {
         rules.allow_around(Path::new(sink), write, &[]);
     }
-    for (paths, access) in [(&grants.read, read), (&grants.write, write)] {
-        for path in paths {
-            rules.allow(path, access).map_err(|error| disk::failed("grant", path, &error))?;
-        }
+    if is_isolated {
+        rules.allow_around(Path::new("/proc"), read, &[]);
+    }
+    let writable = grants
+        .write
+        .iter()
+        .map(|path| (path, if path.starts_with(&grants.stage) { write | AccessFs::ResolveUnix } else { write }));
+    for (path, access) in grants.read.iter().chain(&grants.hosts).map(|path| (path, read)).chain(writable) {
+        rules.allow(path, access).map_err(|error| disk::failed("grant", path, &error))?;
     }
     Option::<OwnedFd>::from(rules.0).ok_or_else(|| io::Error::other("Landlock is not available"))
 }

@@ -1,4 +1,4 @@
-//! The seccomp filter: no sockets, and none of the other channels that Landlock does not see.
+//! The seccomp filter: no sockets that lead outside, and none of the other channels that Landlock does not see.
 
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_int, c_long, sock_filter};
 
@@ -18,7 +18,6 @@ const ARGUMENTS: u32 = 16;
 
 #[rustfmt::skip]
 const REFUSED: &[c_long] = &[
-    libc::SYS_socket,
     // Keyrings, System V objects and message queues are shared with every process of the user.
     libc::SYS_add_key, libc::SYS_keyctl, libc::SYS_request_key,
     libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl,
@@ -28,7 +27,8 @@ const REFUSED: &[c_long] = &[
     libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_syslog, libc::SYS_open_by_handle_at, libc::SYS_setns,
 ];
 
-pub fn filter(landlock_abi: u32) -> Vec<sock_filter> {
+/// `internet` and `unix` say which sockets something else keeps in bounds.
+pub fn filter(landlock_abi: u32, internet: bool, unix: bool) -> Vec<sock_filter> {
     let mut program = vec![
         load(ARCH),
         jump(BPF_JEQ, AUDIT_ARCH, 1, 0),
@@ -42,7 +42,9 @@ pub fn filter(landlock_abi: u32) -> Vec<sock_filter> {
     program.extend(refuse(libc::SYS_io_uring_setup, libc::ENOSYS));
     // A connected pair stays inside the job, but one end of a datagram pair can send to any named socket. The Unix
     // family treats `SOCK_RAW` as a datagram too; the mask catches both.
-    program.extend(refuse_if(libc::SYS_socketpair, 1, libc::SOCK_DGRAM, libc::SOCK_DGRAM));
+    if !unix {
+        program.extend(refuse_if(libc::SYS_socketpair, 1, libc::SOCK_DGRAM, libc::SOCK_DGRAM));
+    }
     if landlock_abi < ABI_TRUNCATE {
         program.extend(refuse(libc::SYS_truncate, libc::EACCES));
         program.extend(refuse(libc::SYS_openat2, libc::ENOSYS));
@@ -54,7 +56,23 @@ pub fn filter(landlock_abi: u32) -> Vec<sock_filter> {
             program.extend(refuse_if(libc::SYS_open, 1, mask, flags));
         }
     }
-    program.push(statement(BPF_RET, libc::SECCOMP_RET_ALLOW));
+    let allow = statement(BPF_RET, libc::SECCOMP_RET_ALLOW);
+    program.extend([jump(BPF_JEQ, libc::SYS_socket as u32, 1, 0), allow, load(ARGUMENTS)]);
+    for (family, _) in
+        [(libc::AF_INET, internet), (libc::AF_INET6, internet), (libc::AF_UNIX, unix)].iter().filter(|(_, may)| *may)
+    {
+        program.extend([jump(BPF_JEQ, *family as u32, 0, 1), allow]);
+    }
+    // Resolvers ask the routing socket which addresses there are. Other kinds of netlink reach other processes.
+    if internet {
+        program.extend([
+            jump(BPF_JEQ, libc::AF_NETLINK as u32, 0, 3),
+            load(ARGUMENTS + 16),
+            jump(BPF_JEQ, libc::NETLINK_ROUTE as u32, 0, 1),
+            allow,
+        ]);
+    }
+    program.push(fail(libc::EACCES));
     program
 }
 

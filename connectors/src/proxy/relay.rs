@@ -1,0 +1,155 @@
+//! Carries the bytes of a job's connections, and keeps count of them.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use mdos_ledger::Endpoint;
+use mdos_ledger::event::{Connections, Passage};
+
+use super::dial::dial;
+use super::request::{self, Request};
+
+/// Each takes two threads and two descriptors.
+const MAX_OPEN: usize = 128;
+/// A job chooses the names that it is refused, and could fill the ledger with them.
+const MAX_REFUSED_TARGETS: usize = 50;
+/// How long what a dead job had sent may take to leave.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+
+pub struct Relays {
+    granted: Vec<Endpoint>,
+    shared: Mutex<Shared>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Shared {
+    open: BTreeMap<u64, Link>,
+    next: u64,
+    tally: BTreeMap<(String, Passage), Connections>,
+}
+
+struct Link {
+    sockets: Vec<Arc<TcpStream>>,
+    is_sending: bool,
+}
+
+impl Relays {
+    pub fn new(granted: &[Endpoint]) -> Self {
+        Self { granted: granted.to_vec(), shared: Mutex::default(), changed: Condvar::new() }
+    }
+
+    fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn count(&self, target: &str, outcome: Passage, add: impl FnOnce(&mut Connections)) {
+        let tally = &mut self.shared().tally;
+        let is_one_too_many = outcome != Passage::Connected
+            && tally.len() >= MAX_REFUSED_TARGETS
+            && !tally.contains_key(&(target.to_owned(), outcome));
+        let to = if is_one_too_many { "others" } else { target }.to_owned();
+        add(tally.entry((to.clone(), outcome)).or_insert(Connections { to, outcome, count: 0, sent: 0, received: 0 }));
+    }
+
+    /// `target` is the host in whose place the client was accepted.
+    pub fn start(self: &Arc<Self>, client: TcpStream, target: Option<Endpoint>) {
+        let (client, relays, mut shared) = (Arc::new(client), self.clone(), self.shared());
+        let id = shared.next;
+        if shared.open.len() >= MAX_OPEN || client.set_nonblocking(false).is_err() {
+            drop(shared);
+            return self.count(&target.map_or("the proxy".to_owned(), String::from), Passage::TooMany, |tally| {
+                tally.count += 1
+            });
+        }
+        shared.next += 1;
+        shared.open.insert(id, Link { sockets: vec![client.clone()], is_sending: true });
+        let serve = move || {
+            relays.serve(id, &client, target);
+            relays.shared().open.remove(&id);
+            relays.changed.notify_all();
+        };
+        if std::thread::Builder::new().spawn(serve).is_err() {
+            shared.open.remove(&id);
+        }
+    }
+
+    fn serve(&self, id: u64, mut client: &TcpStream, standing_for: Option<Endpoint>) {
+        let direct =
+            standing_for.map(|target| Request { target: target.into(), is_tunnel: false, opening: Vec::new() });
+        let is_http = direct.is_none();
+        let Some(Request { target, is_tunnel, opening }) = direct.or_else(|| request::read(client)) else {
+            return refuse(client, "400 Bad Request", "this is the HTTP proxy of mdos");
+        };
+        let endpoint = Endpoint::new(&target)
+            .ok()
+            .filter(|asked| asked.port.is_some() && self.granted.iter().any(|grant| grant.admits(asked)));
+        // A refused name is kept whole and in its own case, so that a secret in it can be found.
+        let name = endpoint.as_ref().map_or(target, Endpoint::to_string);
+        let dialled = endpoint.as_ref().ok_or(Passage::NotGranted).and_then(dial).map(Arc::new);
+        self.count(&name, dialled.as_ref().err().copied().unwrap_or(Passage::Connected), |tally| tally.count += 1);
+        let server = match dialled {
+            Ok(server) => server,
+            Err(_) if !is_http => return,
+            Err(Passage::Unreachable) => {
+                return refuse(client, "502 Bad Gateway", &format!("{name} cannot be reached"));
+            }
+            Err(passage) => {
+                return refuse(client, "403 Forbidden", &format!("{name} is refused, as {}", passage.cause()));
+            }
+        };
+        // The job may have ended while the name was being resolved.
+        let is_wanted = self.shared().open.get_mut(&id).map(|link| link.sockets.push(server.clone())).is_some();
+        if !is_wanted || is_tunnel && client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").is_err() {
+            return;
+        }
+        let _ = (client.set_nodelay(true), server.set_nodelay(true));
+        std::thread::scope(|scope| {
+            let back = || {
+                carry(&*server, client, |bytes| self.count(&name, Passage::Connected, |tally| tally.received += bytes))
+            };
+            if std::thread::Builder::new().spawn_scoped(scope, back).is_ok() {
+                carry(opening.as_slice().chain(client), &server, |bytes| {
+                    self.count(&name, Passage::Connected, |tally| tally.sent += bytes)
+                });
+            }
+            self.shared().open.entry(id).and_modify(|link| link.is_sending = false);
+            self.changed.notify_all();
+        });
+    }
+
+    pub fn close(&self) -> Vec<Connections> {
+        let is_sending = |shared: &mut Shared| shared.open.values().any(|link| link.is_sending);
+        let (mut shared, _) = self
+            .changed
+            .wait_timeout_while(self.shared(), DRAIN_TIME, is_sending)
+            .unwrap_or_else(PoisonError::into_inner);
+        for socket in std::mem::take(&mut shared.open).into_values().flat_map(|link| link.sockets) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+        shared.tally.values().cloned().collect()
+    }
+}
+
+/// Copies until `from` ends, and then tells `to` so.
+fn carry(mut from: impl Read, mut to: &TcpStream, count: impl Fn(u64)) {
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        count(length as u64);
+        if to.write_all(&buffer[..length]).is_err() {
+            break;
+        }
+    }
+    let _ = to.shutdown(Shutdown::Write);
+}
+
+fn refuse(mut client: &TcpStream, status: &str, why: &str) {
+    let _ = write!(
+        client,
+        "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\nmdos: {why}\n",
+        why.len() + 7
+    );
+}

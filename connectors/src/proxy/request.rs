@@ -1,0 +1,50 @@
+//! Reads what a client asks of the HTTP proxy.
+
+use std::io::Read;
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_HEADERS: usize = 200;
+
+pub struct Request {
+    /// `host:port`, as the client wrote it.
+    pub target: String,
+    /// It asked with `CONNECT`, and waits to be told that the way is open.
+    pub is_tunnel: bool,
+    /// The first bytes for the host.
+    pub opening: Vec<u8>,
+}
+
+pub fn read(mut client: impl Read) -> Option<Request> {
+    let (mut bytes, mut buffer) = (Vec::new(), [0; 8192]);
+    while bytes.len() < MAX_HEAD_BYTES {
+        let count = client.read(&mut buffer).ok().filter(|count| *count > 0)?;
+        bytes.extend(&buffer[..count]);
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut head = httparse::Request::new(&mut headers);
+        if let httparse::Status::Complete(length) = head.parse(&bytes).ok()? {
+            return interpret(&head, &bytes[length..]);
+        }
+    }
+    None
+}
+
+fn interpret(head: &httparse::Request<'_, '_>, body: &[u8]) -> Option<Request> {
+    let (method, url) = (head.method?, head.path?);
+    if method == "CONNECT" {
+        return Some(Request { target: url.to_owned(), is_tunnel: true, opening: body.to_vec() });
+    }
+    let rest = url.get(7..).filter(|_| url[..7].eq_ignore_ascii_case("http://"))?;
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let (host, slash) = (authority.rsplit('@').next()?, if path.starts_with('/') { "" } else { "/" });
+    // One request a connection, or the client's next, meant for another host, would go to this one.
+    let mut opening =
+        format!("{method} {slash}{path} HTTP/1.{}\r\nHost: {host}\r\nConnection: close\r\n", head.version?)
+            .into_bytes();
+    let is_ours = |name: String| matches!(&*name, "host" | "connection" | "keep-alive") || name.starts_with("proxy-");
+    for header in head.headers.iter().filter(|header| !is_ours(header.name.to_ascii_lowercase())) {
+        opening.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+    }
+    opening.extend([b"\r\n", body].concat());
+    let port = if mdos_ledger::split_port(host).1.is_some() { "" } else { ":80" };
+    Some(Request { target: format!("{host}{port}"), is_tunnel: false, opening })
+}

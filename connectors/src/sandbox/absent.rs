@@ -1,0 +1,34 @@
+//! A system on which mdos can confine nothing, and so runs only what is `unconfined`.
+
+use std::io;
+use std::net::IpAddr;
+use std::process::Command;
+
+use mdos_ledger::event::Enforced;
+
+use crate::{Grants, Isolation};
+
+fn cause() -> String {
+    format!("mdos has no sandbox for {}", std::env::consts::OS)
+}
+
+pub fn probe() -> Result<Enforced, String> {
+    Err(cause())
+}
+
+pub fn confine(_: &mut Command, _: &Grants, _: Isolation) -> io::Result<()> {
+    Err(io::Error::other(cause()))
+}
+
+pub fn isolate(_: Isolation) -> io::Result<()> {
+    Err(io::Error::other(cause()))
+}
+
+pub fn offer_address(_: IpAddr) -> io::Result<()> {
+    Err(io::Error::other(cause()))
+}
+
+/// Nothing here ties a process to its parent, and mdos opens no descriptor that outlives `exec`.
+pub fn bind_to_warden() -> io::Result<()> {
+    Ok(())
+}

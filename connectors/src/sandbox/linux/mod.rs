@@ -1,0 +1,93 @@
+//! Confines a process before its first instruction: Landlock for files, seccomp for sockets, and where the kernel
+//! allows them, namespaces for the network, other processes and the modes and times of files.
+
+mod files;
+mod mounts;
+mod namespaces;
+mod syscalls;
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use mdos_ledger::event::Enforced;
+use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
+
+pub use namespaces::{isolate, offer_address};
+
+use crate::{Grants, Isolation};
+
+/// The Landlock ABI that first keeps signals inside the sandbox.
+const ABI_SIGNALS: u32 = 6;
+/// The one that first guards Unix sockets that have a path.
+const ABI_UNIX_SOCKETS: u32 = 9;
+
+/// The result of a call that gives -1 and sets `errno`.
+fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn landlock_abi() -> io::Result<u32> {
+    const CREATE_RULESET_VERSION: libc::c_uint = 1;
+    // SAFETY: with this flag the call takes a null pointer and a zero size, and only returns a number.
+    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, CREATE_RULESET_VERSION) };
+    checked(abi).map(|abi| abi as u32)
+}
+
+/// What this kernel can enforce without namespaces, or why it cannot confine a job at all.
+pub fn probe() -> Result<Enforced, String> {
+    let landlock_abi = landlock_abi().map_err(|cause| {
+        format!("this kernel offers no Landlock ({cause}), which needs Linux 5.13 or later with `landlock` in `lsm=`")
+    })?;
+    // SAFETY: this option takes no arguments, and only returns a number.
+    if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } < 0 {
+        return Err("this kernel offers no seccomp".into());
+    }
+    Ok(Enforced { landlock_abi, seccomp: true, signals: landlock_abi >= ABI_SIGNALS, namespaces: false })
+}
+
+/// For a child between `fork` and `exec`.
+pub fn bind_to_warden() -> io::Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    // SAFETY: the call takes plain numbers. It marks descriptors, and closes none that this process still uses.
+    // One that cron or a shell left open would be a way round every rule.
+    let marked = unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    // A kernel without the call has no Landlock either, and so runs only what is unconfined.
+    checked(marked).map(drop).or_else(|error| if landlock_abi().is_ok() { Err(error) } else { Ok(()) })
+}
+
+/// Makes `command` start confined, or not at all.
+pub fn confine(command: &mut Command, grants: &Grants, isolation: Isolation) -> io::Result<()> {
+    let (abi, is_isolated) = (landlock_abi()?, isolation != Isolation::None);
+    let ruleset = files::ruleset(grants, is_isolated)?;
+    let has_sockets = isolation == Isolation::Full || grants.open_network;
+    let filter = syscalls::filter(abi, has_sockets, has_sockets && abi >= ABI_UNIX_SOCKETS);
+    let mut mounts = is_isolated.then(|| mounts::Mounts::plan(grants, command.get_current_dir())).transpose()?;
+    // Root keeps only its say over files, which Landlock bounds. `no_new_privs` stops `exec` from restoring the rest.
+    let over_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+    let kept = if rustix::process::geteuid().is_root() {
+        capabilities(None)?.permitted & over_files
+    } else {
+        CapabilitySet::empty()
+    };
+    let enter = move || {
+        mounts.as_mut().map(mounts::Mounts::enter).transpose()?;
+        set_no_new_privs(true)?;
+        set_capabilities(
+            None,
+            CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+        )?;
+        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+        // SAFETY: these calls take plain numbers, but for `program`, which the kernel only reads. It points into
+        // `filter`, which this closure owns.
+        unsafe {
+            checked(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))?;
+            checked(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program)).map(drop)
+        }
+    };
+    // SAFETY: between `fork` and `exec` the closure makes only system calls: it neither allocates nor takes a lock.
+    unsafe { command.pre_exec(enter) };
+    Ok(())
+}

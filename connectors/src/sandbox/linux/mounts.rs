@@ -1,0 +1,83 @@
+//! A job's own view of the file system: read-only but for its grants. Landlock lets `chmod`, `chown` and `utime`
+//! through, and a read-only mount does not.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
+
+use super::checked;
+use crate::Grants;
+
+const SHARED_MEMORY: &str = "/dev/shm";
+
+/// Made before `fork`, so that entering it allocates nothing.
+pub struct Mounts {
+    /// Each with a place for its copy, which is taken while it is still writable.
+    binds: Vec<(CString, CString, Option<OwnedFd>)>,
+    folder: CString,
+}
+
+/// Changes every mount of this namespace.
+pub fn set_attributes(set: u64, propagation: libc::c_ulong) -> io::Result<()> {
+    let attributes = libc::mount_attr { attr_set: set, attr_clr: 0, propagation: propagation as _, userns_fd: 0 };
+    // SAFETY: the kernel only reads the path, which ends in a zero, and as many bytes of `attributes` as it has.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            c"/".as_ptr(),
+            libc::AT_RECURSIVE,
+            &raw const attributes,
+            size_of_val(&attributes),
+        )
+    };
+    checked(result).map(drop)
+}
+
+/// The gate saw a resolved path, so a link in it now was put there since.
+fn open(path: &CStr) -> io::Result<OwnedFd> {
+    Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+impl Mounts {
+    pub fn plan(grants: &Grants, folder: Option<&Path>) -> io::Result<Self> {
+        let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
+        // The stage is one mount, so that a file can be renamed from `TMPDIR` into place.
+        let outside = grants.write.iter().filter(|path| !path.starts_with(&grants.stage));
+        let mut binds: Vec<_> = outside.chain([&grants.stage]).map(|path| (path.clone(), path.clone())).collect();
+        binds.sort();
+        let mut granted = grants.write.iter().chain(&grants.read).chain(&grants.programs);
+        let shared = Path::new(SHARED_MEMORY).canonicalize().ok();
+        binds.extend(
+            shared
+                .filter(|shared| !granted.any(|path| path.starts_with(shared)))
+                .map(|shared| (grants.scratch.clone(), shared)),
+        );
+        binds.extend(grants.hosts.clone().zip(Path::new("/etc/hosts").canonicalize().ok()));
+        let binds = binds.iter().map(|(from, to)| Ok((text(from)?, text(to)?, None)));
+        Ok(Self { binds: binds.collect::<io::Result<_>>()?, folder: text(folder.unwrap_or(Path::new("/")))? })
+    }
+
+    pub fn enter(&mut self) -> io::Result<()> {
+        // SAFETY: the call takes a number, and this flag does not unshare the table of descriptors.
+        checked(unsafe { libc::unshare(libc::CLONE_NEWNS) }.into())?;
+        let whole = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+        for (from, _, copy) in &mut self.binds {
+            *copy = Some(open_tree(open(from)?, c"", whole | OpenTreeFlags::AT_EMPTY_PATH)?);
+        }
+        set_attributes(libc::MOUNT_ATTR_RDONLY, libc::MS_PRIVATE)?;
+        let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        for (_, to, copy) in &mut self.binds {
+            copy.take()
+                .map(|copy| Ok::<_, io::Error>(move_mount(copy, c"", open(to)?, c"", by_descriptor)?))
+                .transpose()?;
+        }
+        // The working directory is still on the mount below.
+        Ok(rustix::process::chdir(self.folder.as_c_str())?)
+    }
+}

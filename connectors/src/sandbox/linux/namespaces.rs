@@ -1,0 +1,70 @@
+//! Moves a warden into namespaces of its own. They serve all its jobs, one at a time, since no process outlives a job.
+
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::{fs, io};
+
+use rustix::mount::{MountFlags, mount};
+use rustix::net::{AddressFamily, SocketType, socket};
+use rustix::process::{Pid, WaitOptions, getegid, geteuid, waitpid};
+
+use super::checked;
+use super::mounts::set_attributes;
+use crate::Isolation;
+
+fn unshare(flags: libc::c_int) -> io::Result<()> {
+    // SAFETY: the call takes a number. No flag that is passed here unshares the table of descriptors.
+    checked(unsafe { libc::unshare(flags) }.into()).map(drop)
+}
+
+/// Returns in a child that is process 1 of the new namespace, so that whenever it ends the kernel ends all its jobs. The
+/// caller must have one thread. It stays behind, holding what it had open until those jobs are gone.
+pub fn isolate(isolation: Isolation) -> io::Result<()> {
+    let network = if isolation == Isolation::Full { libc::CLONE_NEWNET } else { 0 };
+    let (flags, user, group) =
+        (libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network, geteuid(), getegid());
+    // Root needs no user namespace, and in one would lose its say over other users' files.
+    if unshare(flags).is_err() {
+        unshare(flags | libc::CLONE_NEWUSER)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{0} {0} 1", user.as_raw()))?;
+        fs::write("/proc/self/gid_map", format!("{0} {0} 1", group.as_raw()))?;
+    }
+    // SAFETY: with one thread, the child is a whole copy in which no lock is held.
+    if let Some(child) = Pid::from_raw(checked(unsafe { libc::fork() }.into())? as i32) {
+        let _ = waitpid(Some(child), WaitOptions::empty());
+        std::process::exit(0);
+    }
+    // A disk that is mounted later still appears here, and nothing that is mounted here appears outside.
+    set_attributes(0, libc::MS_SLAVE)?;
+    mount("proc", "/proc", "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?;
+    if isolation == Isolation::Full {
+        configure("lo", libc::SIOCSIFFLAGS, |request| request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short)?;
+    }
+    Ok(())
+}
+
+/// Makes `address` one of this namespace's own, so that the proxy can listen in its place.
+pub fn offer_address(address: IpAddr) -> io::Result<()> {
+    let IpAddr::V4(address) = address else { return Ok(()) };
+    if address.is_loopback() {
+        return Ok(());
+    }
+    let (alias, mut place) = (format!("lo:{:x}", address.to_bits()), [0; 14]);
+    // In a `sockaddr_in` the address follows two bytes of port.
+    place[2..6].iter_mut().zip(address.octets()).for_each(|(byte, octet)| *byte = octet as libc::c_char);
+    let as_socket = |sa_data| libc::sockaddr { sa_family: libc::AF_INET as libc::sa_family_t, sa_data };
+    configure(&alias, libc::SIOCSIFADDR, |request| request.ifr_ifru.ifru_addr = as_socket(place))?;
+    place[2..6].fill(!0);
+    configure(&alias, libc::SIOCSIFNETMASK, |request| request.ifr_ifru.ifru_addr = as_socket(place))
+}
+
+fn configure(interface: &str, call: libc::c_ulong, fill: impl FnOnce(&mut libc::ifreq)) -> io::Result<()> {
+    let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: `ifreq` is plain data, for which all zeros is a value.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name.iter_mut().zip(interface.bytes()).for_each(|(place, byte)| *place = byte as libc::c_char);
+    fill(&mut request);
+    // SAFETY: each of these calls only reads one `ifreq`, whose name is shorter than its field and so ends in a zero.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), call as _, &raw const request) }.into()).map(drop)
+}

@@ -1,0 +1,137 @@
+//! The processes of a job on Linux: how to find them all, weigh them and end them.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::{fs, io};
+
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process, kill_process_group, pidfd_open, set_child_subreaper,
+    wait, waitpid,
+};
+
+use crate::Isolation;
+
+/// This very binary, even if an upgrade has replaced its file.
+pub fn own_program() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+/// A job's processes are found in `/proc`, where another namespace's numbers would name strangers.
+pub fn probe() -> io::Result<()> {
+    match fs::read_link("/proc/self") {
+        Ok(own) if own.as_os_str() == &*std::process::id().to_string() => Ok(()),
+        _ => Err(io::Error::other("/proc does not show this PID namespace, and needs a `proc` of its own")),
+    }
+}
+
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+/// Readable once `child` has ended.
+pub fn end_signal(child: &Child) -> io::Result<Option<OwnedFd>> {
+    Ok(Some(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?))
+}
+
+/// Returns once this process has no child. Every descendant becomes its child in the end, so "no child" from the kernel
+/// is proof that none is alive.
+pub fn end_descendants(isolation: Isolation) -> io::Result<()> {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Err(Errno::CHILD) => return Ok(()),
+            Ok(Some(_)) | Err(Errno::INTR) => continue,
+            // The group of 1 stands for every other process, and this namespace has none but the job's.
+            Ok(None) if isolation != Isolation::None && getpid().is_init() => {
+                kill_process_group(Pid::INIT, Signal::KILL).unwrap_or_default()
+            }
+            Ok(None) => drop(kill_children(false)?),
+            Err(error) => return Err(error.into()),
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
+/// Ends what a killed warden left to the cycle, which is the next subreaper up.
+pub fn end_orphans() -> io::Result<()> {
+    while let killed @ [_, ..] = &kill_children(true)?[..] {
+        for &pid in killed {
+            // Another worker may have reaped it first.
+            let _ = waitpid(Some(pid), WaitOptions::empty());
+        }
+    }
+    Ok(())
+}
+
+/// The memory that the descendants of this process hold between them, counting shared pages once and files not at all.
+pub fn memory_bytes() -> Option<u64> {
+    let mut children = BTreeMap::<i32, Vec<i32>>::new();
+    for ids in fs::read_dir("/proc")
+        .ok()?
+        .flatten()
+        .filter(|entry| !entry.path().is_symlink())
+        .filter_map(|entry| Ids::of(&entry.path()))
+    {
+        children.entry(ids.parent).or_default().push(ids.process);
+    }
+    let (mut pending, mut kilobytes) = (children.remove(&(std::process::id() as i32))?, 0);
+    while let Some(process) = pending.pop() {
+        pending.extend(children.remove(&process).unwrap_or_default());
+        // A process can hide its shares, and then all that it has mapped counts.
+        let read = |name| fs::read(format!("/proc/{process}/{name}"));
+        let figures = read("smaps_rollup").or_else(|_| read("status")).unwrap_or_default();
+        let figure = |line: &str| {
+            let rest =
+                ["Pss_Anon:", "Pss_Shmem:", "RssAnon:", "RssShmem:"].iter().find_map(|name| line.strip_prefix(name))?;
+            rest.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        kilobytes += String::from_utf8_lossy(&figures).lines().filter_map(figure).sum::<u64>();
+    }
+    Some(kilobytes << 10)
+}
+
+/// With `only_jobs`, the other wardens and whatever mdos inherited are left alone.
+fn kill_children(only_jobs: bool) -> io::Result<Vec<Pid>> {
+    let mut killed = Vec::new();
+    let own = Ids::of(Path::new("/proc/self")).ok_or_else(|| io::Error::other("cannot read /proc/self/stat"))?;
+    for entry in fs::read_dir("/proc")? {
+        let entry = entry?;
+        let Some(pid) = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) else { continue };
+        let Some(child) = Ids::of(&entry.path()).filter(|ids| ids.parent == own.process) else { continue };
+        let is_confined = || {
+            fs::read(entry.path().join("status"))
+                .is_ok_and(|status| String::from_utf8_lossy(&status).contains("\nNoNewPrivs:\t1"))
+        };
+        let has_left = child.session != own.session;
+        if !only_jobs || has_left && is_confined() {
+            killed.push(pid);
+            let _ = kill_process(pid, Signal::KILL);
+            // A job has sessions of its own, so its groups hold nobody else. Ending one at once outruns a forking loop.
+            if let Some(group) = Pid::from_raw(child.group).filter(|group| has_left && !group.is_init()) {
+                let _ = kill_process_group(group, Signal::KILL);
+            }
+        }
+    }
+    Ok(killed)
+}
+
+/// Plain numbers, since a `Pid` cannot be 0: the session of whatever init started, or of a container's visitor.
+struct Ids {
+    process: i32,
+    parent: i32,
+    group: i32,
+    session: i32,
+}
+
+impl Ids {
+    fn of(folder: &Path) -> Option<Self> {
+        let stat = fs::read(folder.join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name in the second field is the job's to choose, so the others are counted from its last bracket.
+        let mut after_name = stat.rsplit(')').next()?.split_whitespace().skip(1);
+        let mut next = || after_name.next()?.parse().ok();
+        Some(Self { process: stat.split(' ').next()?.parse().ok()?, parent: next()?, group: next()?, session: next()? })
+    }
+}

@@ -1,0 +1,130 @@
+//! What a cycle finds, outside any attempt.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use super::{When, WorkState};
+use crate::occasion::{Checkbox, ItemKey};
+use crate::{Digest, IntentId, WorkPath};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionStart {
+    pub version: String,
+    pub runner: String,
+    pub timezone: String,
+    /// Seconds east of UTC. Reports use it, so that their bytes do not depend on a machine's zone database.
+    pub utc_offset: i32,
+    pub now_given: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionEnd {}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TailSetAside {
+    pub file: String,
+    pub bytes: u64,
+    pub object: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Problem {
+    pub file: String,
+    pub reason: String,
+    /// For an agenda item: the digest of its text and its fault, which stays when lines are added above it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seen {
+    pub intent: IntentId,
+    pub source: WorkPath,
+    pub title: String,
+    pub when: When,
+    pub enabled: bool,
+    /// The object that holds the contract.
+    pub contract: Digest,
+    /// The digest of the contract without its prose, by which a renamed intent is known.
+    pub behaviour: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renamed_from: Option<IntentId>,
+    /// With its zone, if it names one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<IntentId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<IntentId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<IntentId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_recovery: Option<IntentId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overdue {
+    pub intent: IntentId,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Missed {
+    pub intent: IntentId,
+    pub count: u64,
+    pub first: Timestamp,
+    pub last: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Counted {
+    pub intent: IntentId,
+    pub day: Date,
+    pub state: WorkState,
+    pub count: u64,
+    /// The slots that were missed between them.
+    pub missed: u64,
+    pub last_slot: Timestamp,
+    pub last_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileOf {
+    pub intent: IntentId,
+    pub path: WorkPath,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckboxOf {
+    pub intent: IntentId,
+    pub checkbox: Checkbox,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticked {
+    pub intent: IntentId,
+    pub checkbox: Checkbox,
+    /// Saves of the note that crossed with the tick, and are kept as objects.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moved {
+    pub intent: IntentId,
+    pub from: ItemKey,
+    pub to: Checkbox,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Invalid {
+    pub intent: IntentId,
+    pub source: WorkPath,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Removed {
+    pub intent: IntentId,
+}

@@ -1,0 +1,127 @@
+//! What can happen. These types are the ledger's payloads, so a released name or meaning never changes.
+
+mod cycle;
+mod decision;
+mod operation;
+mod spending;
+
+use serde::Serialize;
+
+pub use cycle::*;
+pub use decision::*;
+pub use operation::*;
+pub use spending::*;
+
+use crate::IntentId;
+pub use crate::words::{Basis, Check, Effect, Evidence, Passage, When, WorkState};
+
+macro_rules! events {
+    ($($(#[$doc:meta])* $name:literal => $variant:ident($payload:ty),)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        pub enum Event {
+            $($(#[$doc])* $variant($payload),)*
+        }
+
+        impl Event {
+            pub const TYPES: &[&str] = &[$($name),*];
+
+            pub fn event_type(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => $name,)*
+                }
+            }
+
+            /// `None` for a type that this version does not know. One that cannot be skipped comes with a newer `v`.
+            pub fn parse(event_type: &str, payload: &str) -> serde_json::Result<Option<Self>> {
+                match event_type {
+                    $($name => serde_json::from_str(payload).map(Self::$variant).map(Some),)*
+                    _ => Ok(None),
+                }
+            }
+        }
+    };
+}
+
+events! {
+    "session.start" => SessionStart(SessionStart),
+    "session.end" => SessionEnd(SessionEnd),
+    "ledger.tail_set_aside" => TailSetAside(TailSetAside),
+    /// A file that is not an intent cannot be used.
+    "problem.found" => ProblemFound(Problem),
+    "problem.cleared" => ProblemCleared(Problem),
+    /// An intent is new, changed or valid again.
+    "intent.seen" => IntentSeen(Seen),
+    "intent.invalid" => IntentInvalid(Invalid),
+    "intent.removed" => IntentRemoved(Removed),
+    "intent.overdue" => IntentOverdue(Overdue),
+    "slots.missed" => Missed(Missed),
+    /// Runs under `record: changes` that ended as the one before them did.
+    "runs.counted" => Counted(Counted),
+    /// A file on which an `each` failed was taken away or changed.
+    "item.gone" => ItemGone(FileOf),
+    /// The line of an item that is done has been ticked, by mdos or by a person.
+    "checkbox.ticked" => Ticked(Ticked),
+    /// The line of an item that is done, and was never ticked, is in another note.
+    "checkbox.moved" => Moved(Moved),
+    /// The line of an item that did not get done is no longer open.
+    "checkbox.gone" => CheckboxGone(CheckboxOf),
+    "operation.requested" => Requested(Requested),
+    "operation.held" => Held(Held),
+    /// Durable before the connector starts.
+    "operation.started" => Started(Box<Started>),
+    /// Durable before anything is published.
+    "operation.committed" => Committed(Committed),
+    /// Text is in a note, and must not be added again.
+    "operation.appended" => Appended(FileOf),
+    "operation.published" => Published(Published),
+    "operation.skipped" => Skipped(Ended),
+    "operation.failed" => Failed(Ended),
+    "operation.unverified" => Unverified(Ended),
+    "operation.unknown" => Unknown(Ended),
+    "operation.cancelled" => Cancelled(Ended),
+    /// An attempt was cut short, and is safe to repeat.
+    "operation.interrupted" => Interrupted(Ended),
+    /// A person said how an `unknown` operation went.
+    "operation.resolved" => Resolved(Resolved),
+    /// A person has asked for its end.
+    "operation.cancelling" => Cancelling(Decided),
+    "approval.granted" => Approved(Approved),
+    "approval.rejected" => Rejected(Rejected),
+    /// None of an intent's approvals counts any more.
+    "approval.withdrawn" => Withdrawn(Decided),
+    /// The decision that follows has a sound signature.
+    "request.signed" => Signed(Signed),
+    /// A decision came too late, or without the signature that it needs.
+    "request.refused" => Refused(Refused),
+}
+
+impl Event {
+    pub fn intent(&self) -> Option<&IntentId> {
+        use Event::*;
+        match self {
+            SessionStart(_) | SessionEnd(_) | TailSetAside(_) | ProblemFound(_) | ProblemCleared(_) | Signed(_)
+            | Refused(_) => None,
+            IntentSeen(e) => Some(&e.intent),
+            IntentInvalid(e) => Some(&e.intent),
+            IntentRemoved(e) => Some(&e.intent),
+            IntentOverdue(e) => Some(&e.intent),
+            Missed(e) => Some(&e.intent),
+            Counted(e) => Some(&e.intent),
+            ItemGone(e) | Appended(e) => Some(&e.intent),
+            Ticked(e) => Some(&e.intent),
+            CheckboxGone(e) => Some(&e.intent),
+            Moved(e) => Some(&e.intent),
+            Requested(e) => Some(&e.intent),
+            Held(e) => Some(&e.intent),
+            Started(e) => Some(&e.intent),
+            Committed(e) => Some(&e.intent),
+            Published(e) => Some(&e.intent),
+            Skipped(e) | Failed(e) | Unverified(e) | Unknown(e) | Cancelled(e) | Interrupted(e) => Some(&e.intent),
+            Resolved(e) => Some(&e.intent),
+            Approved(e) => Some(&e.intent),
+            Rejected(e) => Some(&e.intent),
+            Cancelling(e) | Withdrawn(e) => Some(&e.intent),
+        }
+    }
+}

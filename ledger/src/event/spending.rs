@@ -1,0 +1,86 @@
+//! What operations spend.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::words;
+
+const PARTS: u64 = 1_000_000;
+
+words! {
+    Meter {
+        Seconds = "seconds",
+        Tokens = "tokens",
+        Calls = "calls",
+        Cost = "cost",
+    }
+}
+
+words! {
+    /// How an amount is known.
+    Sureness {
+        Measured = "measured",
+        /// By the job.
+        Reported = "reported",
+        /// The job did not say, so what was reserved stands.
+        Estimated = "estimated",
+    }
+}
+
+/// In millionths, so that three times 0.1 is not more than 0.3.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "f64", into = "serde_json::Number")]
+pub struct Amount(u64);
+
+pub type Amounts = BTreeMap<Meter, Amount>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub amount: Amount,
+    pub how: Sureness,
+}
+
+impl Amount {
+    pub const ZERO: Self = Self(0);
+
+    pub fn whole(number: u64) -> Self {
+        Self(number.saturating_mul(PARTS))
+    }
+
+    pub fn floor(self) -> u64 {
+        self.0 / PARTS
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl TryFrom<f64> for Amount {
+    type Error = &'static str;
+
+    /// However little is spent, it is not nothing. However much, sums of it do not overflow.
+    fn try_from(number: f64) -> Result<Self, Self::Error> {
+        let parts = ((number.min(4e12) * PARTS as f64).round() as u64).max(u64::from(number > 0.0));
+        if number >= 0.0 { Ok(Self(parts)) } else { Err("an amount is a number, and not negative") }
+    }
+}
+
+impl From<Amount> for serde_json::Number {
+    fn from(Amount(parts): Amount) -> Self {
+        let fraction = Self::from_f64(parts as f64 / PARTS as f64).filter(|_| parts % PARTS != 0);
+        fraction.unwrap_or_else(|| (parts / PARTS).into())
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{}.{:06}", self.0 / PARTS, self.0 % PARTS).trim_end_matches('0').trim_end_matches('.'))
+    }
+}

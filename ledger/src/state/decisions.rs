@@ -1,0 +1,56 @@
+//! The part of the fold that takes in what people decide.
+
+use super::State;
+use crate::event::{Event, WorkState};
+use crate::line::Entry;
+use crate::occasion::Cause;
+
+impl State {
+    /// Returns what a person would want to be told of it.
+    pub(super) fn take_decision(&mut self, entry: &Entry, event: &Event) -> Option<(WorkState, String)> {
+        let (request, told) = match event {
+            Event::Signed(signed) => {
+                self.signer = Some((signed.request.clone(), signed.key.clone()));
+                return None;
+            }
+            Event::Approved(approved) => {
+                let signer = self.signer.take().filter(|(request, _)| *request == approved.request).map(|(_, key)| key);
+                let (by, until) = (
+                    signer.as_ref().map(|key| format!(" by {key}")),
+                    self.local(approved.grant.expires).strftime("%Y-%m-%d %H:%M"),
+                );
+                let reach = if approved.grant.standing { "with any inputs until" } else { "for one run before" };
+                self.record(&approved.intent).approvals.grant(approved, &entry.trace, signer);
+                (
+                    &approved.request,
+                    Some((WorkState::Waiting, format!("approved{} {reach} {until}", by.unwrap_or_default()))),
+                )
+            }
+            Event::Rejected(rejected) => {
+                let cause = self.open_operation(&rejected.intent, &entry.trace).map(|open| open.occasion.cause);
+                self.record(&rejected.intent).approvals.reject(
+                    rejected,
+                    cause.is_some_and(Cause::recurs),
+                    entry.head.seq,
+                );
+                (&rejected.request, None)
+            }
+            Event::Withdrawn(withdrawn) => {
+                self.record(&withdrawn.intent).approvals.withdraw(entry.head.seq);
+                (&withdrawn.request, Some((WorkState::Idle, "its approvals are withdrawn".to_owned())))
+            }
+            Event::Cancelling(cancelling) => {
+                let open = self.record(&cancelling.intent).open.iter_mut().filter(|open| open.id == entry.trace);
+                open.for_each(|open| open.apply(entry));
+                (&cancelling.request, None)
+            }
+            Event::Refused(refused) => (
+                &refused.request,
+                Some((WorkState::Cancelled, format!("a decision does not count: {}", refused.reason))),
+            ),
+            _ => return None,
+        };
+        self.requests.insert(request.clone());
+        told
+    }
+}

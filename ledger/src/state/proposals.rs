@@ -1,0 +1,52 @@
+//! Runnable text that jobs have written. It is known by what it does, so that an edit or a move does not disguise it.
+
+use std::collections::BTreeMap;
+
+use crate::event::{Artifact, Basis};
+use crate::{Digest, IntentId, WorkPath};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Author {
+    pub intent: IntentId,
+    pub basis: Basis,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Proposals {
+    in_note: BTreeMap<(WorkPath, Digest), Author>,
+    anywhere: BTreeMap<Digest, Author>,
+    /// Intents by their behaviour, each with the file that the job wrote.
+    intents: BTreeMap<Digest, (WorkPath, Author)>,
+}
+
+impl Proposals {
+    /// A person who accepts an artifact answers for all that is in it.
+    pub(super) fn note(&mut self, artifact: &Artifact, intent: &IntentId) {
+        let author = Author { intent: intent.clone(), basis: artifact.basis };
+        if artifact.basis == Basis::Stated {
+            self.intents.retain(|_, (path, _)| *path != artifact.path);
+        }
+        for proposed in &artifact.proposes {
+            let place = (artifact.path.clone(), proposed.call);
+            if artifact.basis == Basis::Stated {
+                self.in_note.remove(&place);
+                proposed.line.and_then(|line| self.anywhere.remove(&line));
+            } else {
+                self.in_note.insert(place, author.clone());
+                self.anywhere.extend(proposed.line.map(|line| (line, author.clone())));
+            }
+        }
+    }
+
+    pub(super) fn note_intent(&mut self, behaviour: Digest, source: &WorkPath, author: Author) {
+        self.intents.entry(behaviour).or_insert((source.clone(), author));
+    }
+
+    pub fn author_of_item(&self, note: &WorkPath, call: Digest, line: Digest) -> Option<&Author> {
+        self.in_note.get(&(note.clone(), call)).or(self.anywhere.get(&line))
+    }
+
+    pub fn author_of_intent(&self, behaviour: Digest) -> Option<&Author> {
+        self.intents.get(&behaviour).map(|(_, author)| author)
+    }
+}

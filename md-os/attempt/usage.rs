@@ -1,0 +1,32 @@
+//! What an attempt spent, and whether that was within its budget.
+
+use mdos_ledger::event::{Amount, Meter, Run, Spent, Sureness};
+use mdos_workspace::budget::Limit;
+
+use crate::gate::Allowance;
+
+/// Fills in `run.spent`. A figure that is not a plain amount counts as none.
+pub fn settle(run: &mut Run, allowance: &Allowance) {
+    let said = |name: &str| Amount::try_from(run.usage.get(name)?.as_f64()?).ok();
+    let in_parts = ["input_tokens", "output_tokens"].into_iter().filter_map(said).reduce(Amount::plus);
+    for (_, meter) in Limit::METERED {
+        let reported = said(&meter.to_string())
+            .or(in_parts.filter(|_| meter == Meter::Tokens))
+            .map(|amount| Spent { amount, how: Sureness::Reported });
+        let reserved = allowance.reserved.get(&meter).filter(|_| allowance.presumed.contains(&meter));
+        run.spent.extend(
+            reported.or(reserved.map(|&amount| Spent { amount, how: Sureness::Estimated })).map(|spent| (meter, spent)),
+        );
+    }
+    let seconds =
+        run.duration_ms.filter(|_| !run.spent.is_empty()).and_then(|ms| Amount::try_from(ms as f64 / 1000.0).ok());
+    run.spent.extend(seconds.map(|amount| (Meter::Seconds, Spent { amount, how: Sureness::Measured })));
+}
+
+/// mdos learns of these only afterwards. All that it can still do is to keep the work from counting.
+pub fn overrun(run: &Run, allowance: &Allowance) -> Option<String> {
+    Limit::METERED.into_iter().find_map(|(limit, meter)| {
+        let (spent, allowed) = (run.spent.get(&meter)?.amount, allowance.budget.get(limit)?);
+        (spent > allowed).then(|| format!("it reports {spent} for `budget.{limit}`, which allows {allowed}"))
+    })
+}

@@ -1,0 +1,79 @@
+//! Policy rows that do nothing: expired, overruled, or for what nobody asks.
+
+use jiff::civil::Date;
+use mdos_workspace::Diagnostic;
+use mdos_workspace::intent::Intent;
+use mdos_workspace::layout::Layout;
+use mdos_workspace::policy::{Capability, Decision, Request, Row};
+use mdos_workspace::scan::Workspace;
+
+use crate::gate::named_requests;
+use crate::resolve::Resolved;
+
+pub fn warnings(workspace: &Workspace, layout: &Layout, today: Date) -> Vec<Diagnostic> {
+    let rows = &workspace.policy.rows;
+    let restrictions: Vec<_> = rows
+        .iter()
+        .filter(|row| row.decision != Decision::Allow && row.until.is_none_or(|until| today <= until))
+        .collect();
+    // A `deny` is there for what nobody should ask, and a broken intent may ask for anything.
+    let may_be_unused =
+        |row: &Row| row.decision != Decision::Deny && workspace.broken.iter().all(|broken| !row.is_for(&broken.source));
+    let warning = |row: &Row| {
+        let (cause, fix) = if let Some(until) = row.until.filter(|until| *until < today) {
+            (format!("this row expired after {until}"), "delete it, or give it a later day")
+        } else if let Some(stronger) = restrictions.iter().find(|stronger| stronger.shadows(row)) {
+            (
+                format!("this row is shadowed by the `{}` at {}", stronger.decision, stronger.place),
+                "delete one of the two",
+            )
+        } else if may_be_unused(row) && !is_used(row, workspace, layout) {
+            ("this row is unused, as nothing asks for what it names".to_owned(), "correct it, or delete it")
+        } else {
+            return None;
+        };
+        Some(row.remark(cause, fix))
+    };
+    let mut warnings: Vec<_> = rows.iter().filter_map(warning).collect();
+    let has_nobody = workspace.policy.front.approvers.as_ref().is_some_and(|keys| keys.is_empty());
+    warnings.extend(has_nobody.then(|| {
+        Diagnostic::new("policies", "no key is in every list of `approvers`, so nobody can decide", "add one to all")
+    }));
+    warnings
+}
+
+/// It errs towards yes: files come and go, and so do checkboxes.
+fn is_used(row: &Row, workspace: &Workspace, layout: &Layout) -> bool {
+    let mut intents = workspace.intents.values();
+    match row.capability {
+        Capability::Run => intents.any(|intent| row.speaks_to(&Request::new(Capability::Run, &intent.id, false))),
+        _ => intents.any(|intent| row.is_for(&intent.source) && may_ask(intent, row, layout)),
+    }
+}
+
+fn may_ask(intent: &Intent, row: &Row, layout: &Layout) -> bool {
+    let (contract, needs) = (&intent.contract, intent.needs());
+    let names = |path: &str, scope: String| {
+        path.contains("${")
+            || [false, true].iter().any(|&tree| row.speaks_to(&Request::new(row.capability, &scope, tree)))
+    };
+    let places = |paths: &[String]| paths.iter().any(|path| names(path, layout.place(path).display().to_string()));
+    let has_inputs = !contract.inputs.is_empty() || !contract.timing.each.is_empty();
+    let reads_through_link = || {
+        let real = Resolved::matching(&contract.inputs, &contract.outputs, layout).inputs.into_values();
+        { real }.any(|real| row.speaks_to(&Request::new(Capability::Read, real.display(), false)))
+    };
+    match row.capability {
+        Capability::Input => has_inputs || !needs.read.is_empty(),
+        Capability::Output => {
+            contract.timing.move_to.is_some()
+                || contract.outputs.iter().any(|output| names(output.path.as_str(), output.path.to_string()))
+        }
+        Capability::Read => {
+            places(&needs.read) || reads_through_link() || row.decision == Decision::Ask && places(&needs.write)
+        }
+        Capability::Write => places(&needs.write),
+        Capability::Inferred => needs.is_online() || !needs.write.is_empty(),
+        _ => named_requests(intent).iter().any(|request| row.speaks_to(request)),
+    }
+}

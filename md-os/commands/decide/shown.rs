@@ -1,0 +1,163 @@
+//! A request for approval, as a person reads it. All of it comes from objects that the digest covers.
+//!
+//! A job may have written any of the text. So every line of it stands behind a bar, whatever cannot be seen is spelt
+//! out, and what mdos itself has to say comes last, where nothing can scroll it away.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use mdos_ledger::event::Terms;
+use mdos_ledger::objects::Objects;
+use mdos_ledger::state::State;
+use mdos_ledger::text::{count, spelt_out};
+use mdos_ledger::{Digest, IntentId};
+use serde::Serialize;
+use serde_json::{Map, Value};
+use similar::{ChangeTag, TextDiff};
+
+use crate::gate::Petition;
+use crate::root::Root;
+use crate::term::{self, BOLD};
+
+/// So that no line reaches the edge of a terminal, and goes on without its bar.
+const COLUMNS: usize = 74;
+
+#[derive(Serialize)]
+pub struct Shown {
+    pub digest: Digest,
+    pub request: Petition,
+    /// It is only displayed, so it stays as the object has it.
+    contract: Map<String, Value>,
+    /// The lines that differ from the last approval, each after `-` or `+`. `None` if there was none.
+    changes: Option<Vec<String>>,
+}
+
+type Section = (String, Vec<String>);
+
+impl Shown {
+    pub fn load(root: &Root, state: &State, intent: &IntentId, terms: &Terms) -> Result<Self> {
+        let objects = Objects::of(&root.layout.ledger);
+        let read = |digest: Digest| -> Result<Self> {
+            let object = |digest| {
+                objects
+                    .read(digest)
+                    .with_context(|| format!("cannot read {}, which holds the request", Objects::name(digest)))
+            };
+            let request: Petition = serde_json::from_slice(&object(digest)?)?;
+            Ok(Self {
+                digest,
+                contract: serde_json::from_slice(&object(request.scope.contract)?)?,
+                request,
+                changes: None,
+            })
+        };
+        let mut shown = read(terms.digest)?;
+        anyhow::ensure!(shown.request.terms() == *terms, "the ledger's entry does not match the request that it names");
+        let last = state.intents.get(intent).and_then(|record| record.approvals.last);
+        shown.changes = last
+            .map(|last| read(last).map_or_else(|error| vec![format!("{error}")], |last| shown.changes_since(&last)));
+        Ok(shown)
+    }
+
+    fn sections(&self) -> Vec<Section> {
+        let (Petition { scope, inputs, input_count, .. }, mut keys) = (&self.request, self.contract.clone());
+        let lines =
+            |text: &Value| text.as_str().unwrap_or_default().split_terminator('\n').map(str::to_owned).collect();
+        let mut sections = Vec::from_iter(keys.remove("text").map(|text| ("Prose".to_owned(), lines(&text))));
+        for (role, block) in
+            ["check", "run", "verify", "reconcile"].into_iter().filter_map(|role| Some((role, keys.remove(role)?)))
+        {
+            sections.push((
+                format!("The {role} block, in {}", spelt_out(block["language"].as_str().unwrap_or_default())),
+                lines(&block["code"]),
+            ));
+        }
+        let connector = scope.connector.iter().flat_map(|connector| {
+            let files = connector.files.iter().map(|(word, digest)| format!("{} {word}", digest.short()));
+            [format!("command: {:?}", connector.command), format!("{} its manifest", connector.manifest.short())]
+                .into_iter()
+                .chain(files)
+        });
+        let mut files: Vec<_> = inputs
+            .iter()
+            .chain(&self.request.accepts)
+            .map(|file| format!("{} {}", file.sha256.short(), file.path))
+            .collect();
+        let rest = input_count.saturating_sub(inputs.len());
+        files.extend(
+            (rest > 0).then(|| {
+                format!("{} all of them, with {}", self.request.input_digest.short(), count(rest, "other file"))
+            }),
+        );
+        let caller = self.request.item.iter().map(|item| format!("a checkbox in {}", item.note));
+        let granted = Some(self.request.granted.list()).filter(|list| !list.is_empty());
+        let others = [
+            ("Contract", keys.iter().map(|(key, value)| format!("{key}: {value}")).collect()),
+            ("Connector", connector.collect()),
+            (
+                "Called by",
+                caller.chain(self.request.facts.iter().map(|facts| serde_json::json!(facts).to_string())).collect(),
+            ),
+            (
+                "Parameters",
+                scope.params.iter().map(|(name, value)| format!("{name} = {}", serde_json::json!(value))).collect(),
+            ),
+            ("Inputs", files),
+            ("Grants", granted.unwrap_or_else(|| vec!["nothing beyond its stage".to_owned()])),
+            ("Why it asks", self.request.asks.clone()),
+        ];
+        sections.extend(others.map(|(title, lines)| (title.to_owned(), lines)));
+        sections.retain(|(_, lines)| !lines.is_empty());
+        sections
+    }
+
+    fn changes_since(&self, last: &Self) -> Vec<String> {
+        let flat = |shown: &Self| {
+            let sections = shown.sections().into_iter();
+            sections
+                .flat_map(|(title, lines)| {
+                    lines.into_iter().map(move |line| format!("{title}: {}\n", spelt_out(&line)))
+                })
+                .collect::<String>()
+        };
+        let (old, new) = (flat(last), flat(self));
+        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
+        let changed = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+        let mut changes: Vec<_> =
+            changed.map(|change| format!("{} {}", change.tag(), change.value().trim_end_matches('\n'))).collect();
+        changes.extend(
+            (changes.is_empty() && last.digest != self.digest)
+                .then(|| "the file or the item that it is for".to_owned()),
+        );
+        changes
+    }
+
+    pub fn print(&self) {
+        let mut sections = self.sections();
+        let changes =
+            self.changes.clone().map(|changes| if changes.is_empty() { vec!["nothing".to_owned()] } else { changes });
+        let at = sections.len().saturating_sub(2);
+        sections.splice(at..at, changes.map(|changes| ("Changed since the last approval".to_owned(), changes)));
+        let columns = if std::io::stdout().is_terminal() { COLUMNS } else { usize::MAX };
+        for (title, lines) in sections {
+            term::say(format!("{BOLD}{title}{BOLD:#}"));
+            lines.iter().for_each(|line| term::say(behind_bar(&spelt_out(line), columns)));
+        }
+        term::say(format!("{BOLD}Digest{BOLD:#} {}", self.digest));
+    }
+}
+
+/// A line that goes on gets a dotted bar. Whatever is not ASCII is taken to be wide.
+fn behind_bar(line: &str, columns: usize) -> String {
+    let (mut text, mut width) = ("  │ ".to_owned(), 0);
+    for c in line.chars() {
+        let own = if c == '\t' { 8 } else { 1 + usize::from(!c.is_ascii()) };
+        if width + own > columns {
+            (text, width) = (text + "\n  ┆ ", 0);
+        }
+        text.push(c);
+        width += own;
+    }
+    text
+}

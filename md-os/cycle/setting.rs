@@ -1,0 +1,135 @@
+//! What stays the same for the length of a command, and the looking that the gate has done for it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use jiff::Timestamp;
+use mdos_connectors::warden::{self, Means};
+use mdos_ledger::{Digest, WorkPath};
+use mdos_workspace::policy::Policy;
+
+use super::Recorder;
+use crate::attempt::search_path;
+use crate::clock::Clock;
+use crate::gate::{Case, Clearance, Gate, Witness};
+use crate::plan::{Due, Hold};
+use crate::resolve::Resolved;
+use crate::root::Root;
+use crate::stillness::Stillness;
+
+pub struct Setting<'a> {
+    pub root: &'a Root,
+    pub clock: Clock,
+    pub jobs: usize,
+    /// Under `watch`, which leaves alone what is still being typed.
+    pub stillness: Option<&'a Stillness>,
+    gate: Gate<'a>,
+    means: OnceLock<Result<Means, String>>,
+}
+
+/// An operation, with what its paths mean.
+#[derive(Clone, Copy)]
+pub struct Applicant<'a> {
+    pub due: &'a Due,
+    pub resolved: &'a Resolved,
+    /// The digests of its inputs as they were copied, once they have been.
+    pub staged: Option<&'a BTreeMap<WorkPath, Digest>>,
+}
+
+impl<'a> Setting<'a> {
+    pub fn new(root: &'a Root, now: Option<Timestamp>, jobs: Option<u32>) -> Self {
+        let (cores, layout) = (|| std::thread::available_parallelism().map_or(1, usize::from), &root.layout);
+        Self {
+            root,
+            clock: root.clock(now),
+            jobs: jobs.or(root.settings.jobs).map_or_else(cores, |jobs| jobs as usize),
+            stillness: None,
+            gate: Gate {
+                layout,
+                secrets: &root.settings.secrets,
+                guarded: layout.guarded(),
+                has_homes: layout.homes().exists(),
+            },
+            means: OnceLock::new(),
+        }
+    }
+
+    /// What this machine can enforce. Finding out starts a process, so an idle cycle does not ask.
+    pub fn means(&self) -> &Result<Means, String> {
+        self.means.get_or_init(warden::probe)
+    }
+
+    /// Asks the gate, as of now.
+    pub fn decide(&self, applicant: Applicant<'_>, policy: &Policy, known: &Recorder) -> Result<Clearance, Hold> {
+        let case = Case {
+            gate: &self.gate,
+            due: applicant.due,
+            needs: applicant.due.intent.needs(),
+            resolved: applicant.resolved,
+            policy,
+            state: &known.state,
+            linked: &known.linked,
+            witness: &Disk { setting: self, applicant },
+            today: known.today(),
+            expiry: self.clock.expiry(),
+        };
+        case.decide()
+    }
+
+    pub(super) fn is_settling(&self, path: &WorkPath) -> bool {
+        self.stillness.is_some_and(|stillness| stillness.is_settling(&self.root.layout.workspace.join(path)))
+    }
+
+    /// Lets `watch` know that what `write` does to `paths` is no person's doing.
+    pub(super) fn writing<'p, T>(&self, paths: impl IntoIterator<Item = &'p WorkPath>, write: impl FnOnce() -> T) -> T {
+        match self.stillness {
+            Some(stillness) => {
+                stillness.writing(paths.into_iter().map(|path| self.root.layout.workspace.join(path)).collect(), write)
+            }
+            None => write(),
+        }
+    }
+}
+
+struct Disk<'a> {
+    setting: &'a Setting<'a>,
+    applicant: Applicant<'a>,
+}
+
+impl Disk<'_> {
+    /// As the job would find it.
+    fn locate(&self, word: &str) -> io::Result<PathBuf> {
+        let layout = &self.setting.root.layout;
+        match word.strip_prefix("./") {
+            Some(file) => Ok(layout.connectors.join(file)),
+            None => warden::find_program(word, &search_path(layout, &self.applicant.due.intent)),
+        }
+    }
+}
+
+impl Witness for Disk<'_> {
+    fn inputs(&self) -> Result<BTreeMap<WorkPath, Digest>, String> {
+        let hash = |(path, real): (&WorkPath, &PathBuf)| {
+            Digest::of_file(real)
+                .map(|digest| (path.clone(), digest))
+                .map_err(|error| format!("the input `{path}` cannot be read: {error}"))
+        };
+        self.applicant.staged.cloned().map_or_else(|| self.applicant.resolved.inputs.iter().map(hash).collect(), Ok)
+    }
+
+    fn program(&self, word: &str) -> Result<Digest, String> {
+        self.locate(word)
+            .and_then(|path| Digest::of_file(&path))
+            .map_err(|error| format!("`{word}` cannot be read: {error}"))
+    }
+
+    fn is_tool(&self, word: &str) -> bool {
+        self.locate(word).is_ok_and(|path| self.setting.root.layout.tools.iter().any(|tools| path.starts_with(tools)))
+    }
+
+    fn means(&self) -> &Result<Means, String> {
+        self.setting.means()
+    }
+}

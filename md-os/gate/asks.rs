@@ -1,0 +1,91 @@
+//! Every reason why a person must be asked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mdos_ledger::WorkPath;
+use mdos_ledger::event::Basis;
+use mdos_ledger::occasion::Cause;
+use mdos_ledger::state::Author;
+use mdos_workspace::agenda::Signature;
+use mdos_workspace::policy::{Capability, Decision, Request, Row};
+
+use super::Case;
+use super::rows::cite;
+
+/// Each cause as an approval knows it, and as a person is told it. The first leaves out line numbers and file names,
+/// which change while the cause does not.
+pub type Asks = BTreeMap<String, String>;
+
+impl<'a> Case<'a> {
+    /// What jobs made among all that it can read or was handed, however it gets at that.
+    pub(super) fn sources(&self) -> BTreeSet<(WorkPath, Basis)> {
+        let (workspace, artifacts) = (&self.gate.layout.workspace, &self.state.artifacts);
+        let by_link = self.resolved.inputs.values().filter_map(|real| WorkPath::below(workspace, real).ok());
+        let staged =
+            self.resolved.inputs.keys().cloned().chain(by_link).filter_map(|path| artifacts.get_key_value(&path));
+        let places = self
+            .resolved
+            .read
+            .iter()
+            .filter(|place| place.path.starts_with(workspace) || workspace.starts_with(&place.path));
+        let read =
+            places.flat_map(|place| artifacts.iter().filter(|(path, _)| workspace.join(path).starts_with(&place.path)));
+        let passed =
+            self.due.item.as_ref().zip(self.item_author()).map(|(item, author)| (item.note.clone(), author.basis));
+        staged.chain(read).map(|(path, made)| (path.clone(), made.basis)).chain(passed).collect()
+    }
+
+    fn item_author(&self) -> Option<Author> {
+        let item = self.due.item.as_ref()?;
+        let Signature { call, line } = Signature::of(&item.fields);
+        self.state.maker_of(&item.note).or_else(|| self.state.proposals.author_of_item(&item.note, call, line).cloned())
+    }
+
+    /// The rows for `inferred` join `verdicts`. An error is a denial.
+    pub(super) fn asks(
+        &self,
+        verdicts: &mut Vec<(Request, &'a Row)>,
+        sources: &BTreeSet<(WorkPath, Basis)>,
+    ) -> Result<Asks, String> {
+        let (intent, mut asks) = (&self.due.intent, Asks::new());
+        let acts = self.needs.is_online() || !self.needs.write.is_empty();
+        let rules = self.rules(&intent.source);
+        for (path, _) in sources.iter().filter(|(_, basis)| acts && *basis == Basis::Inferred) {
+            // A row may name the file, or the intent that takes it.
+            let requests =
+                [path.as_str(), intent.id.as_str()].map(|scope| Request::new(Capability::Inferred, scope, false));
+            match requests
+                .into_iter()
+                .filter_map(|request| Some((rules.decide(&request)?, request)))
+                .max_by_key(|(row, _)| row.decision)
+            {
+                Some((row, _)) if row.decision == Decision::Deny => {
+                    return Err(format!("acting on the inferred `{path}` is denied by {}", cite(row)));
+                }
+                Some((row, request)) => verdicts.push((request, row)),
+                None => {
+                    let cause = "it acts on the world with what a model inferred";
+                    asks.entry(cause.to_owned()).or_insert_with(|| format!("{cause}, in `{path}`"));
+                }
+            }
+        }
+        for (request, row) in verdicts.iter().filter(|(_, row)| row.decision == Decision::Ask) {
+            asks.entry(format!("the row {}", row.rule))
+                .or_insert_with(|| format!("{request} needs a person's approval, says {}", cite(row)));
+        }
+        let author = self
+            .state
+            .author_of(&intent.source)
+            .or_else(|| self.state.proposals.author_of_intent(intent.behaviour).cloned());
+        // To ask for a run is answer enough to a doubt, unless only certain people may answer.
+        let is_answered = self.due.occasion.cause == Cause::Request && self.policy.front.approvers.is_none();
+        let others = [
+            intent.contract.needs_approval.then(|| "its intent says `approval: required`".to_owned()),
+            author.map(|author| format!("`{}` wrote to this intent, so it is only a proposal", author.intent)),
+            self.item_author().map(|author| format!("`{}` wrote this item, so it is only a proposal", author.intent)),
+            self.due.doubt.clone().filter(|_| !is_answered),
+        ];
+        asks.extend(others.into_iter().flatten().map(|cause| (cause.clone(), cause)));
+        Ok(asks)
+    }
+}

@@ -1,0 +1,170 @@
+//! The gate: whether an operation may start, and on what terms. It does no I/O.
+
+mod approval;
+mod asks;
+mod forbidden;
+mod petition;
+mod rows;
+mod spending;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use mdos_connectors::warden::Means;
+use mdos_ledger::event::{Basis, Check, Enforced, Granted, WorkState};
+use mdos_ledger::state::State;
+use mdos_ledger::{Digest, OperationId, WorkPath};
+use mdos_workspace::intent::Needs;
+use mdos_workspace::layout::Layout;
+use mdos_workspace::policy::{Policy, Rules};
+use mdos_workspace::secrets::Secret;
+
+pub use petition::Petition;
+pub use rows::named_requests;
+pub use spending::Allowance;
+
+use crate::plan::{Due, Hold};
+use crate::resolve::{Kind, Place, Resolved};
+
+/// What the gate knows of the root.
+pub struct Gate<'a> {
+    pub layout: &'a Layout,
+    pub secrets: &'a BTreeMap<String, Secret>,
+    pub guarded: Vec<PathBuf>,
+    /// Some job has a `HOME` that lasts.
+    pub has_homes: bool,
+}
+
+/// What is costly to find out, and so is asked for only if a decision turns on it.
+pub trait Witness {
+    fn inputs(&self) -> Result<BTreeMap<WorkPath, Digest>, String>;
+    /// The file that a word of the connector's command names.
+    fn program(&self, word: &str) -> Result<Digest, String>;
+    /// Whether that is in one of the `tools` folders.
+    fn is_tool(&self, word: &str) -> bool;
+    fn means(&self) -> &Result<Means, String>;
+}
+
+/// One operation, and all that it is judged by.
+pub struct Case<'a> {
+    pub gate: &'a Gate<'a>,
+    pub due: &'a Due,
+    pub needs: Needs,
+    pub resolved: &'a Resolved,
+    pub policy: &'a Policy,
+    pub state: &'a State,
+    /// Where the workspace's links lead.
+    pub linked: &'a BTreeSet<PathBuf>,
+    pub witness: &'a dyn Witness,
+    /// The day on which it would be counted.
+    pub today: Date,
+    /// The time by which approvals expire, and its day, by which rows do.
+    pub expiry: (Timestamp, Date),
+}
+
+pub struct Clearance {
+    pub allowed_by: Vec<String>,
+    pub approval: Option<OperationId>,
+    pub granted: Granted,
+    pub enforced: Enforced,
+    pub allowance: Allowance,
+    /// The least sure among all that it can read.
+    pub basis: Basis,
+}
+
+fn denied(reason: impl Into<String>) -> Hold {
+    Hold::new(WorkState::Denied, Check::Policy, reason)
+}
+
+impl<'a> Case<'a> {
+    pub fn decide(&self) -> Result<Clearance, Hold> {
+        if let Some(fault) = self.policy.faults.first() {
+            return Err(denied(format!("policy cannot be read in full, so everything is denied: {fault}")));
+        }
+        self.forbidden().map_or(Ok(()), |reason| Err(denied(reason)))?;
+        let mut verdicts = self.verdicts().map_err(denied)?;
+        let (budget, sources) = (self.budget().map_err(denied)?, self.sources());
+        let asks = self.asks(&mut verdicts, &sources).map_err(denied)?;
+        self.check_pins().map_err(denied)?;
+        if let Some(name) = self.needs.secrets.iter().find(|name| !self.gate.secrets.contains_key(*name)) {
+            let reason = format!("there is no secret `{name}`; add it to `secrets` in mdos.yaml");
+            return Err(Hold::new(WorkState::Invalid, Check::Semantic, reason));
+        }
+        self.resolved.obstacle().map_or(Ok(()), Err)?;
+        let allowance = self.allowance(budget)?;
+        let approval = self.approval(&asks)?;
+        let used: BTreeSet<_> = verdicts.iter().map(|(_, row)| &row.place).collect();
+        Ok(Clearance {
+            allowed_by: self
+                .policy
+                .rows
+                .iter()
+                .map(|row| &row.place)
+                .filter(|place| used.contains(place))
+                .cloned()
+                .collect(),
+            approval,
+            granted: self.granted(),
+            enforced: self.enforceable()?,
+            allowance,
+            basis: sources.iter().map(|(_, basis)| *basis).max().unwrap_or(Basis::Stated),
+        })
+    }
+
+    fn rules(&self, source: &WorkPath) -> Rules<'a> {
+        self.policy.rules_for(source, self.expiry.1)
+    }
+
+    fn granted(&self) -> Granted {
+        let paths = |places: &[Place]| places.iter().map(|place| place.path.display().to_string()).collect();
+        let Needs { network, secrets, home, unconfined, .. } = self.needs.clone();
+        Granted {
+            read: paths(&self.resolved.read),
+            write: paths(&self.resolved.write),
+            network,
+            secrets,
+            home,
+            unconfined,
+        }
+    }
+
+    fn check_pins(&self) -> Result<(), String> {
+        let (intent, name) = (&self.due.intent, &self.due.intent.contract.connector);
+        for (word, pinned) in intent.manifest.iter().flat_map(|manifest| &manifest.pins) {
+            let found = self.witness.program(word)?;
+            if found != *pinned {
+                return Err(format!(
+                    "`{word}` is not what connectors/{name}.md pins by `sha256`; restore it, or pin {found}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// What the kernel will hold it to, if that is all that it must.
+    fn enforceable(&self) -> Result<Enforced, Hold> {
+        if let Some(place) =
+            self.resolved.read.iter().chain(&self.resolved.write).find(|place| place.kind == Kind::Missing)
+        {
+            return Err(Hold::waiting(
+                Check::Capability,
+                format!("{} is not there to be granted; create it", place.path.display()),
+            ));
+        }
+        let refused = |reason: String| Err(Hold::new(WorkState::Denied, Check::Capability, reason));
+        match self.witness.means() {
+            _ if self.needs.unconfined => Ok(Enforced::default()),
+            Err(cause) => {
+                refused(format!("{cause}; only a job that asks for and is allowed `unconfined` can run here"))
+            }
+            Ok(Means { shortfall: Some(cause), .. }) if self.needs.is_online() && !self.needs.has_open_network() => {
+                refused(format!(
+                    "a job can be held to named hosts only in a network namespace, and none can be made here ({cause}); allow user namespaces, or ask for \"*\""
+                ))
+            }
+            Ok(means) => Ok(means.enforced),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! `budget`, `limits` and `daily`.
+
+use serde_json::json;
+
+use crate::harness::{Root, block, lacks};
+
+fn spends(usage: &str) -> String {
+    format!("echo '{usage}' > $MDOS_USAGE")
+}
+
+fn with_front(front: &str) -> Root {
+    let root = Root::new();
+    root.write("workspace/policies/limits.md", format!("---\nmdos: policy\n{front}\n---\n"));
+    root
+}
+
+#[test]
+fn a_daily_cap_allows_so_much_and_then_waits_for_the_next_day() {
+    for (front, budget, script, runs) in [
+        ("daily: {cost: 3}", "{}", spends(r#"{"cost": 1}"#), 3),
+        ("daily: {cost: 99}", "{daily_cost: 0.3}", spends(r#"{"cost": 0.1}"#), 3),
+        ("daily: {tokens: 1k}", "{tokens: 400}", spends(r#"{"input_tokens": 200, "output_tokens": 100}"#), 3),
+        ("daily: {runs: 3}", "{}", "true".into(), 3),
+        // An unknown cost is not zero, and neither is one that makes no sense.
+        ("daily: {cost: 3}", "{cost: 1}", spends(r#"{"cost": -5}"#), 3),
+        ("limits: {daily_cost: 9}", "{daily_cost: 3}", "true".into(), 1),
+    ] {
+        let root = with_front(front);
+        root.job("a", &format!("schedule: '* * * * *'\nrecord: changes\nverify: exit-code\nbudget: {budget}"), &script);
+        (0..6).for_each(|minute| drop(root.at(&format!("2100-01-01T00:0{minute}")).exits(0)));
+        assert_eq!(root.remove(".mdos").at("2100-01-01T00:09").stdout, "", "{front} {budget}");
+        assert_eq!(
+            (root.events("operation.started").len(), root.events("operation.held").len()),
+            (runs, 1),
+            "{front} {budget}"
+        );
+        root.at("2100-01-02T00:00").exits(0).says("done");
+    }
+}
+
+#[test]
+fn jobs_that_run_side_by_side_cannot_overspend_together() {
+    let root = with_front("daily: {cost: 3}");
+    for id in ["a", "b", "c", "d", "e", "f"] {
+        root.job(id, "verify: exit-code\nbudget: {cost: 2}", &format!("sleep 0.1; {}", spends(r#"{"cost": 0.5}"#)));
+    }
+    root.simple("free").mdos("run-once --jobs 7").exits(0);
+    let today = root.mdos("status --json").json()["today"].clone();
+    assert_eq!(today, json!({"runs": 4, "tokens": 0, "cost": 1.5, "estimated": false}));
+}
+
+#[test]
+fn usage_is_marked_by_how_it_is_known_and_an_overrun_does_not_count() {
+    let root = Root::new();
+    root.job(
+        "a",
+        "outputs: out/a\nbudget: {calls: 2, cost: $0.25}",
+        &format!("echo > out/a; {}", spends(r#"{"calls": 3}"#)),
+    );
+    root.job("b", "outputs: out/b\nbudget: {output: 1 KiB}", "head -c 2048 /dev/zero > out/b")
+        .mdos("run-once --jobs 1")
+        .exits(1);
+    assert!(!root.is("a", "unverified", "3 for `budget.calls`").is("b", "unverified", "2 KiB").has("workspace/out"));
+    let spent = &root.events("operation.unverified")[0]["payload"]["spent"];
+    assert_eq!((&spent["calls"]["how"], &spent["seconds"]["how"]), (&json!("reported"), &json!("measured")));
+    assert_eq!(spent["cost"], json!({"amount": 0.25, "how": "estimated"}));
+}
+
+#[test]
+fn a_crash_leaves_its_reservation_spent() {
+    let root = with_front("daily: {cost: 3}");
+    let mut cycle = root
+        .job(
+            "a",
+            "budget: {cost: 2}\nneeds: {write: ['~/']}\nidempotent: true\nverify: exit-code",
+            crate::harness::PAUSE,
+        )
+        .spawn("run-once");
+    root.wait_for("~/begun");
+    cycle.kill().and_then(|()| cycle.wait()).unwrap();
+    root.cycle().says("too little");
+}
+
+#[test]
+fn the_strictest_limit_is_a_ceiling_and_a_default() {
+    let root = with_front("limits: {time: 1h}");
+    root.write("workspace/policies/more.md", "---\nlimits: {time: 300ms}\n---\n");
+    root.job("a", "verify: exit-code", "sleep 600")
+        .job("b", "verify: exit-code\nbudget: {time: 10m}", "true")
+        .cycle()
+        .exits(1);
+    root.is("a", "failed", "timed out after 300 ms").is("b", "denied", "policies/more.md");
+}
+
+#[test]
+fn ram_holds_for_one_process_and_for_all_together() {
+    if lacks("python3") || lacks("node") {
+        return;
+    }
+    let (root, keys) = (Root::new(), "verify: exit-code\nbudget: {ram: 200MB, time: 2m}");
+    let hog = |megabytes| format!("python3 -c 'import time; x = b\"x\" * ({megabytes} << 20); time.sleep(600)'");
+    root.job("one", keys, &hog(400)).job("all", keys, &format!("for i in 1 2 3; do {} & done; wait", hog(100)));
+    root.intent("fits", keys, &block("node run", "console.log(1)")).cycle().exits(1);
+    root.is("one", "failed", "MemoryError").is("all", "failed", "`budget.ram`").is("fits", "done", "");
+}

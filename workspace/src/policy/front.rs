@@ -1,0 +1,86 @@
+//! The front matter of policy files: `limits`, `daily` and `approvers`. Where files differ, the strictest wins.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mdos_ledger::event::Amount;
+use ssh_key::{Algorithm, EcdsaCurve, HashAlg, PublicKey, SshSig};
+
+use crate::budget::{Budget, Limit, OF_BUDGET, OF_DAY};
+use crate::diagnostic::Fault;
+use crate::fields::{Fields, Keys};
+use crate::source::Source;
+use crate::yaml::Node;
+
+const KEYS: Keys = Keys { known: &["mdos", "limits", "daily", "approvers"], reserved: &[] };
+/// What keeps a signature for mdos from counting anywhere else, and the reverse.
+pub const NAMESPACE: &str = "mdos";
+
+/// Each with the file that sets it.
+pub type Ceilings = BTreeMap<Limit, (Amount, String)>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Front {
+    pub limits: Ceilings,
+    pub daily: Ceilings,
+    /// By fingerprint. `None` if decisions need no signature.
+    pub approvers: Option<BTreeSet<String>>,
+}
+
+impl Front {
+    /// Returns whether the file sets anything.
+    pub(super) fn add(&mut self, node: &Node, source: &Source, faults: &mut Vec<Fault>) -> bool {
+        let fields = Fields::collect(node, &KEYS, true, faults);
+        fields.take("mdos", faults, |node| node.word(&[("policy", ())]));
+        faults.extend(fields.guesses(source));
+        for (key, keys, ceilings) in [("limits", &OF_BUDGET, &mut self.limits), ("daily", &OF_DAY, &mut self.daily)] {
+            for (limit, amount) in fields.take(key, faults, |node| Budget::read(node, keys)).unwrap_or_default().0 {
+                let ceiling = (amount, source.name.clone());
+                ceilings
+                    .entry(limit)
+                    .and_modify(|known| *known = ceiling.clone().min(known.clone()))
+                    .or_insert(ceiling);
+            }
+        }
+        if let Some(keys) = fields.take("approvers", faults, |node| node.each(approver)).map(BTreeSet::from_iter) {
+            self.approvers = Some(self.approvers.as_ref().map_or(keys.clone(), |known| known & &keys));
+        }
+        KEYS.known[1..].iter().any(|key| fields.get(key).is_some())
+    }
+
+    pub fn accepts(&self, signer: Option<&str>) -> bool {
+        self.approvers.as_ref().is_none_or(|keys| signer.is_some_and(|signer| keys.contains(signer)))
+    }
+}
+
+fn approver(node: &Node) -> Result<String, Fault> {
+    let text = node.text()?;
+    // A line of `allowed_signers` has a name first.
+    let key = fingerprint(text).or_else(|| fingerprint(text.split_once(char::is_whitespace)?.1));
+    key.ok_or_else(|| {
+        node.fault(
+            "this is not an SSH public key of type Ed25519, ECDSA P-256 or RSA",
+            "paste the line from the key's `.pub` file",
+        )
+    })
+}
+
+/// Of a line of a `.pub` file, if its signatures can be checked.
+pub fn fingerprint(line: &str) -> Option<String> {
+    let key = PublicKey::from_openssh(&line.split_whitespace().take(2).collect::<Vec<_>>().join(" ")).ok()?;
+    let is_checked = matches!(
+        key.algorithm(),
+        Algorithm::Ed25519
+            | Algorithm::SkEd25519
+            | Algorithm::Rsa { .. }
+            | Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 }
+            | Algorithm::SkEcdsaSha2NistP256
+    );
+    is_checked.then(|| key.fingerprint(HashAlg::Sha256).to_string())
+}
+
+/// The fingerprint of the key whose signature of `message` this is.
+pub fn signer(message: &str, signature: &str) -> Option<String> {
+    let signature = SshSig::from_pem(signature).ok()?;
+    let key = PublicKey::from(signature.public_key().clone());
+    key.verify(NAMESPACE, message.as_bytes(), &signature).ok().map(|()| key.fingerprint(HashAlg::Sha256).to_string())
+}

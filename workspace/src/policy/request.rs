@@ -1,0 +1,83 @@
+//! One thing that an operation needs, in the form in which rows are matched against it.
+
+use std::fmt;
+
+use mdos_ledger::{Endpoint, WorkPath, split_port};
+
+use super::Capability;
+use crate::glob::{Glob, escape};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Request {
+    pub capability: Capability,
+    /// A name, a workspace path, for `read` and `write` a resolved absolute path, or for `network` `HOST/PORT`.
+    pub scope: String,
+    /// It takes in all that lies below `scope`.
+    pub tree: bool,
+}
+
+/// A host is a folder of ports, and the open network a folder of hosts. So what holds for folders holds for those.
+pub(super) fn network_glob(text: &str) -> Result<Glob, String> {
+    let plain = Endpoint::new(text).map(|endpoint| Request::network(&endpoint));
+    let (host, port) = split_port(text);
+    match plain {
+        _ if matches!(text, "*" | "**" | "*:*") => Glob::new("**"),
+        Ok(Request { scope, tree, .. }) => Glob::new(&format!("{scope}{}", if tree { "/**" } else { "" })),
+        Err(cause) if text.contains('/') || !text.contains(['*', '?', '[', '{']) => Err(cause.into()),
+        Err(_) => Glob::new(&format!(
+            "{}/{}",
+            host.trim_end_matches('.').to_lowercase(),
+            port.filter(|port| *port != "*").unwrap_or("**")
+        )),
+    }
+}
+
+impl Request {
+    pub fn new(capability: Capability, scope: impl ToString, tree: bool) -> Self {
+        Self { capability, scope: scope.to_string(), tree }
+    }
+
+    pub fn network(endpoint: &Endpoint) -> Self {
+        let host = if endpoint.is_anywhere() { "" } else { endpoint.host() };
+        Self::new(
+            Capability::Network,
+            endpoint.port.map_or(host.to_owned(), |port| format!("{host}/{port}")),
+            endpoint.port.is_none(),
+        )
+    }
+
+    /// For `network`, the scope as it was written.
+    fn endpoint(&self) -> Option<String> {
+        (self.capability == Capability::Network).then(|| match self.scope.split_once('/') {
+            Some((host, port)) if host.contains(':') => format!("[{host}]:{port}"),
+            Some((host, port)) => format!("{host}:{port}"),
+            None if self.scope.is_empty() => "*".to_owned(),
+            None => self.scope.clone(),
+        })
+    }
+
+    /// The narrowest row that allows it, or else all that `widened` matches.
+    pub fn allowing_row(&self, source: &WorkPath, widened: Option<&Glob>) -> String {
+        let cell = |glob: String| {
+            let fence = if glob.contains('`') { "``" } else { "`" };
+            format!("{fence}{}{fence}", glob.replace('|', "\\|"))
+        };
+        let scope = self.endpoint().unwrap_or_else(|| match (escape(&self.scope), self.tree) {
+            (scope, true) if scope.is_empty() => "**".to_owned(),
+            (scope, true) => format!("{}/**", scope.trim_end_matches('/')),
+            (scope, false) => scope,
+        });
+        let scope = widened.filter(|glob| !glob.is_literal()).map_or(scope, |glob| glob.as_str().to_owned());
+        format!("| allow | {} | {} | {} |", cell(escape(source.as_str())), self.capability, cell(scope))
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.scope.trim_end_matches('/'), self.endpoint()) {
+            (_, Some(endpoint)) => write!(f, "network `{endpoint}`"),
+            ("", _) if self.capability == Capability::Input => write!(f, "input of the whole workspace"),
+            (scope, _) => write!(f, "{} `{scope}{}`", self.capability, if self.tree { "/" } else { "" }),
+        }
+    }
+}
