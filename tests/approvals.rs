@@ -157,6 +157,7 @@ fn with_approvers_only_their_signatures_count() {
         assert_eq!(root.starts(), "");
         root.shell("sed -i s/true/false/ ledger/inbox/*.json; mdos run-once").exits(0).says("by SHA256:").says("done");
         assert!(root.snapshot("ledger/inbox").is_empty());
+        root.job("b", "needs: {read: ~/.ssh}\nverify: exit-code", "true").is("b", "denied", "key of an approver");
     }
 }
 
@@ -170,8 +171,10 @@ fn a_proposal_asks_wherever_it_goes_and_cannot_dress_itself_up() {
         "cp child.txt out/child.md",
     );
     root.cycle().exits(0).says("proposal");
-    root.shell("cd workspace; mv out/child.md intents/mine.md; echo 'My words.' >> intents/mine.md; mdos run-once")
-        .exits(0);
+    root.shell(
+        "cd workspace; mv out/child.md intents/mine.md; sed -i '2a budget: {time: 1m}' intents/mine.md; mdos run-once",
+    )
+    .exits(0);
     let shown = root.is("mine", "awaiting_approval", "`p` wrote").mdos("approve mine").exits(0).stdout;
     assert!(shown.contains("│ true \\u{1b}[2K\\u{202e}\\u{e0041}\n  │ # Grants\n"), "{shown}");
     root.cycle().exits(0).says("done");
@@ -214,4 +217,23 @@ fn a_connector_must_be_what_its_manifest_pins() {
         .cycle()
         .exits(0);
     root.write("connectors/c.sh", format!("{script} ")).mdos("run a").exits(1).says("pins by `sha256`");
+}
+
+#[test]
+fn an_approval_ends_with_a_cancel_and_with_a_grant_that_leads_elsewhere() {
+    let root = asking("when: manual\nneeds: {read: ~/current}");
+    root.write("~/one", "").write("~/two", "").link("~/current", "~/one");
+    root.shell("mdos run a; mdos approve a; mdos cancel a; mdos run-once; mdos run a").exits(0);
+    assert_eq!(root.starts(), "");
+    root.shell("mdos approve a --for 1d; mdos run-once; ln -sf two ~/current; mdos run a").exits(0);
+    assert_eq!(root.is("a", "awaiting_approval", "differs").starts(), "a");
+}
+
+#[test]
+fn a_request_outlasts_a_day_whose_total_is_used_up() {
+    let root = asking("when: manual");
+    root.write("workspace/policies/day.md", "---\ndaily: {runs: 1}\n---\n").simple("b");
+    root.shell("mdos run a; mdos run-once; mdos approve a; mdos run-once").exits(0).says("used up");
+    root.mdos(&format!("run-once --now {}", jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24))).exits(0);
+    assert_eq!(root.starts(), "b a");
 }

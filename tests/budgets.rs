@@ -23,6 +23,7 @@ fn a_daily_cap_allows_so_much_and_then_waits_for_the_next_day() {
         ("daily: {runs: 3}", "{}", "true".into(), 3),
         // An unknown cost is not zero, and neither is one that makes no sense.
         ("daily: {cost: 3}", "{cost: 1}", spends(r#"{"cost": -5}"#), 3),
+        ("daily: {cost: 3}", "{}", spends(r#"{"cost": "1"}"#), 1),
         ("limits: {daily_cost: 9}", "{daily_cost: 3}", "true".into(), 1),
     ] {
         let root = with_front(front);
@@ -102,4 +103,12 @@ fn ram_holds_for_one_process_and_for_all_together() {
     root.job("one", keys, &hog(400)).job("all", keys, &format!("for i in 1 2 3; do {} & done; wait", hog(100)));
     root.intent("fits", keys, &block("node run", "console.log(1)")).cycle().exits(1);
     root.is("one", "failed", "MemoryError").is("all", "failed", "`budget.ram`").is("fits", "done", "");
+}
+
+#[test]
+fn a_job_that_overspends_is_not_retried_and_one_that_is_killed_keeps_its_reservation() {
+    let (root, keys) = (Root::new(), "verify: exit-code\nbudget: {cost: 1, attempts: 3}");
+    root.job("a", keys, &format!("{}; exit 1", spends(r#"{"cost": 9}"#)));
+    root.job("b", keys, &format!("{}; kill -9 $$", spends(r#"{"cost": 0.01}"#))).cycle().exits(1);
+    assert_eq!(root.is("a", "failed", "9 for `budget.cost`").mdos("status --json").json()["today"]["cost"], 10);
 }

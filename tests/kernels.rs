@@ -110,4 +110,6 @@ fn a_home_that_lasts_is_its_intents_alone() {
     root.policy("| allow | `**` | read | `/**` |")
         .job("c", "needs: {read: ../.mdos}\nverify: exit-code", "true")
         .is("c", "denied", "`HOME`s");
+    let script = r#"cd "$MDOS_USER_HOME/../root"; ls; cat mdos.yaml; ! cat .mdos/homes/a/log"#;
+    root.job("c", "needs: {read: ..}\nverify: exit-code", script).cycle().exits(0).says("done");
 }

@@ -2,7 +2,7 @@
 
 use crate::harness::Root;
 
-const VALUE: &str = "hunter2-Correct/Horse";
+const VALUE: &str = "hunter2-Correct/Horse+so_long_that_base64_wraps_it_over_two_lines";
 
 fn root() -> Root {
     let root = Root::new();
@@ -24,7 +24,7 @@ fn nothing_holds_it(root: &Root, printed: &str) {
 #[test]
 fn a_secret_arrives_from_each_source_and_only_where_it_is_granted() {
     let root = root();
-    let script = r#"test "$A$B" = "$C$C"; test ${#A} = 21; ! grep -qaF "$A" /proc/[0-9]*/cmdline"#;
+    let script = r#"test "$A$B" = "$C$C"; test ${#A} = 65; ! grep -qaF "$A" /proc/[0-9]*/cmdline"#;
     root.job("a", "needs: {secrets: [A, B, C]}\nverify: exit-code", script);
     root.job("b", "verify: exit-code", r#"test -z "$A$B$C$OUTER"; ! cat "$MDOS_USER_HOME/keys/a""#);
     root.job("c", "needs: {secrets: [C, E]}\nverify: exit-code", "true").job(
@@ -53,6 +53,7 @@ fn a_secret_that_a_job_lets_out_is_kept_nowhere() {
         ("cut", r#"yes "$A" | head -n 200000; exit 1"#, "failed"),
         ("content", r#"head -c 65530 /dev/zero > out/content/x; echo "$A" >> out/content/x"#, "unverified"),
         ("encoded", r#"echo "me:$A" | base64 > out/encoded/x"#, "unverified"),
+        ("url", r#"echo "$A" | sed s/+/%2B/ > out/url/x"#, "unverified"),
         ("name", r#"mkdir -p "out/name/$A"; ln -s x "out/name/$A/link""#, "unverified"),
         ("usage", r#"echo "{\"$A\": 1}" > $MDOS_USAGE; echo > out/usage/x"#, "done"),
     ];
@@ -73,4 +74,12 @@ fn a_secret_that_a_job_lets_out_is_kept_nowhere() {
 #[test]
 fn a_value_in_the_settings_is_refused() {
     Root::new().write("mdos.yaml", "secrets: {A: plain}").cycle().exits(1).says("does not belong");
+}
+
+#[test]
+fn a_secret_of_several_lines_is_known_when_a_shell_joins_or_splits_it() {
+    let root = root();
+    root.write("~/keys/a", "hunter2-hunter2\nHorse-Horse-Horse\n");
+    root.job("a", "needs: {secrets: A}\noutputs: out/a", r#"echo $A | tee out/a; echo "$A" | head -n 1"#);
+    nothing_holds_it(&root, &root.cycle().exits(1).says("holds the secret").stdout);
 }

@@ -46,6 +46,8 @@ pub struct Grants {
     pub programs: Vec<PathBuf>,
     /// Left out of those folders, for a root that lives in one, such as `/usr/src/app`.
     pub private: Vec<PathBuf>,
+    /// The folder of every job's stage and `HOME`. A grant above it shows the names in it, and no content.
+    pub jobs: PathBuf,
     /// The folder that holds its working directory, `HOME` and `TMPDIR`.
     pub stage: PathBuf,
     /// Its `TMPDIR`, which is also its `/dev/shm`.

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use crate::Redactor;
 
 pub const VERSION: u32 = 1;
+const COUNTED: [&str; 5] = ["cost", "calls", "tokens", "input_tokens", "output_tokens"];
 const MAX_USAGE_ENTRIES: usize = 16;
 
 #[derive(Serialize)]
@@ -69,7 +70,10 @@ impl Reply {
 
 /// Reads what a block wrote to `$MDOS_USAGE`.
 pub fn parse_usage(bytes: &[u8], redactor: &Redactor) -> Option<Usage> {
-    serde_json::from_slice(bytes).ok().map(|usage| numbers(&usage, redactor))
+    let is_sound = |usage: &Map<String, Value>| {
+        COUNTED.iter().filter_map(|name| usage.get(*name)).all(|figure| figure.as_f64() >= Some(0.0))
+    };
+    serde_json::from_slice(bytes).ok().filter(is_sound).map(|usage| numbers(&usage, redactor))
 }
 
 /// The figures that budgets count go first, so that no number of others can crowd them out.
@@ -77,8 +81,6 @@ fn numbers(usage: &Map<String, Value>, redactor: &Redactor) -> Usage {
     let is_clean = |text: &str| redactor.redact(text.as_bytes()) == text;
     let mut numbers: Vec<_> = usage.iter().filter_map(|(name, value)| Some((name, value.as_number()?))).collect();
     numbers.retain(|(name, number)| is_clean(name) && is_clean(&number.to_string()));
-    numbers.sort_by_key(|(name, _)| {
-        !matches!(name.as_str(), "cost" | "calls" | "tokens" | "input_tokens" | "output_tokens")
-    });
+    numbers.sort_by_key(|(name, _)| !COUNTED.contains(&name.as_str()));
     numbers.into_iter().take(MAX_USAGE_ENTRIES).map(|(name, number)| (clip(name, 64), number.clone())).collect()
 }

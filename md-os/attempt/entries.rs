@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use mdos_ledger::event::{
-    Amount, Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter, Move, Proposed, Run,
-    Started, WorkState,
+    Amount, Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter, Move, Passage,
+    Proposed, Run, Started, WorkState,
 };
 use mdos_ledger::objects::Objects;
 use mdos_ledger::occasion::{Cause, Occasion};
@@ -194,14 +194,19 @@ fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
     };
     last.started.as_ref().is_some_and(|started| started.contract == contract)
         && match (event, last.state()) {
-            // What was spent is counted from entries.
+            // Totals are counted from entries, and a refused connection is always worth one.
             (
                 Event::Committed(Committed { run, .. })
                 | Event::Skipped(Ended { run, .. })
                 | Event::Failed(Ended { run, .. })
                 | Event::Unverified(Ended { run, .. }),
                 _,
-            ) if run.spent.iter().any(|(meter, spent)| *meter != Meter::Seconds && spent.amount > Amount::ZERO) => {
+            ) if run
+                .connections
+                .iter()
+                .any(|made| made.outcome != Passage::Connected && made.outcome != Passage::Unreachable)
+                || run.spent.iter().any(|(meter, spent)| *meter != Meter::Seconds && spent.amount > Amount::ZERO) =>
+            {
                 false
             }
             (Event::Committed(now), _) => {

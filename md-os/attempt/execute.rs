@@ -54,6 +54,8 @@ pub struct Executor<'a> {
     pub key: String,
     /// A block was killed because mdos was told to stop, or a person cancelled it.
     pub was_stopped: bool,
+    /// It tried to say what it spent, and that cannot be read.
+    pub is_usage_garbled: bool,
     pub clearance: Clearance,
     pub connections: Vec<Connections>,
     pub redactor: Redactor,
@@ -80,6 +82,7 @@ impl<'a> Executor<'a> {
             attempt,
             key,
             was_stopped: false,
+            is_usage_garbled: false,
             clearance,
             connections,
             redactor,
@@ -120,7 +123,11 @@ impl<'a> Executor<'a> {
         let usage = Some(self.signal("usage"))
             .filter(|path| !path.is_symlink())
             .and_then(|path| disk::read(&path, 1 << 16).ok());
-        run.usage = usage.and_then(|bytes| protocol::parse_usage(&bytes, &self.redactor)).unwrap_or_default();
+        let usage = usage.map(|bytes| protocol::parse_usage(&bytes, &self.redactor));
+        if usage == Some(None) {
+            self.log += "--- mdos\n$MDOS_USAGE is not one JSON object of numbers, so what was reserved stands\n";
+        }
+        (self.is_usage_garbled, run.usage) = (usage == Some(None), usage.flatten().unwrap_or_default());
         let reason = self.describe("the run block", &finished);
         Ok(match finished.exit {
             Exit::Code(0) if self.signal("skip").symlink_metadata().is_ok() => {
@@ -235,7 +242,7 @@ impl<'a> Executor<'a> {
                 format!(" (sought in {}; see `tools`)", search_path(self.layout(), &self.due.intent))
             }
             Some(line) if line.contains("$HOME") => {
-                " (a job has a `HOME` of its own; yours is `$MDOS_USER_HOME`)".into()
+                " (each block has a `HOME` of its own; yours is `$MDOS_USER_HOME`)".into()
             }
             Some(line)
                 if ["permission denied", "no such file", "read-only file system"]

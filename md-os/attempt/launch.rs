@@ -130,7 +130,20 @@ impl Executor<'_> {
             true => Isolation::Full,
         };
         let (programs, stage) = (layout.tools.clone(), self.stage.folder.clone());
-        Some((Grants { read, write, programs, private, stage, scratch, hosts: None, open_network }, isolation))
+        Some((
+            Grants {
+                read,
+                write,
+                programs,
+                private,
+                jobs: layout.local.clone(),
+                stage,
+                scratch,
+                hosts: None,
+                open_network,
+            },
+            isolation,
+        ))
     }
 
     /// Nothing is inherited, so it is the same under cron as in a terminal.

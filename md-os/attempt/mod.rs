@@ -224,8 +224,13 @@ impl<'a> Attempt<'a> {
         (run.duration_ms, run.log) = (Some(clock.elapsed().as_millis() as u64), executor.log_name());
         run.connections = std::mem::take(&mut executor.connections);
         let allowance = &executor.clearance.allowance;
-        usage::settle(&mut run, allowance);
-        let overrun = usage::overrun(&run, allowance).filter(|_| matches!(claim, Claim::Ok));
+        usage::settle(
+            &mut run,
+            allowance,
+            matches!(claim, Claim::Stopped(_) | Claim::Lost(_)),
+            executor.is_usage_garbled,
+        );
+        let overrun = usage::overrun(&run, allowance);
 
         let attempts =
             allowance.budget.whole(Limit::Attempts).filter(|_| !is_accept && overrun.is_none()).unwrap_or(1) as u32;
@@ -239,14 +244,17 @@ impl<'a> Attempt<'a> {
             ..ended(reason)
         };
         let cut_short = |reason| cut_short(started, ended(reason), self.cycle.recorder().is_cancelled(self.due));
-        match (claim, overrun.map_or(verified, Err)) {
+        let verified = overrun.clone().filter(|_| matches!(claim, Claim::Ok)).map_or(verified, Err);
+        match (claim, verified) {
             (_, Err(reason)) if executor.was_stopped => cut_short(reason),
             (_, Err(reason)) => Event::Unverified(bad(reason, false)),
             (Claim::Ok, Ok(verified)) => {
                 Event::Committed(self.committed(started, replaces, verified, run.clone(), &executor.stage.work()))
             }
             (Claim::Skip(reason), _) => Event::Skipped(ended(reason)),
-            (Claim::Failed { reason, retryable }, _) => Event::Failed(bad(reason, retryable)),
+            (Claim::Failed { reason, retryable }, _) => {
+                Event::Failed(bad(overrun.map_or(reason.clone(), |overrun| format!("{reason}; {overrun}")), retryable))
+            }
             (Claim::Unknown(reason), _) => Event::Unknown(ended(reason)),
             (Claim::Stopped(reason), _) if started.is_safe_to_repeat() => Event::Failed(bad(reason, false)),
             (Claim::Stopped(reason) | Claim::Lost(reason), _) => cut_short(reason),

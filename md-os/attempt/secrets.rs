@@ -62,7 +62,8 @@ fn output(root: &Root, words: &[String]) -> Result<Vec<u8>, String> {
         }
     });
     let mut command = Command::new(program.unwrap_or_default());
-    command.args(words.iter().skip(1)).current_dir(&root.layout.root).process_group(0);
+    let argument = |word: &String| word.strip_prefix("~/").map_or(word.into(), |below| root.layout.home.join(below));
+    command.args(words.iter().skip(1).map(argument)).current_dir(&root.layout.root).process_group(0);
     let mut child = command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -86,7 +87,7 @@ fn output(root: &Root, words: &[String]) -> Result<Vec<u8>, String> {
         Ok(status) if status.success() => {
             printed.recv_timeout(left()).ok().and_then(Result::ok).ok_or_else(|| "left its output open".into())
         }
-        Ok(status) => Err(format!("ended with {status}")),
+        Ok(status) => Err(format!("ended with {status}; what it printed is not kept, so try it by hand")),
         Err(error) => Err(format!("was lost: {error}")),
     }
 }

@@ -5,15 +5,20 @@ use mdos_workspace::budget::Limit;
 
 use crate::gate::Allowance;
 
-/// Fills in `run.spent`. A figure that is not a plain amount counts as none.
-pub fn settle(run: &mut Run, allowance: &Allowance) {
+/// Fills in `run.spent`. A figure that is not a plain amount counts as none. What a job said before it was cut
+/// short may not be all.
+pub fn settle(run: &mut Run, allowance: &Allowance, is_cut_short: bool, is_garbled: bool) {
     let said = |name: &str| Amount::try_from(run.usage.get(name)?.as_f64()?).ok();
     let in_parts = ["input_tokens", "output_tokens"].into_iter().filter_map(said).reduce(Amount::plus);
     for (_, meter) in Limit::METERED {
         let reported = said(&meter.to_string())
             .or(in_parts.filter(|_| meter == Meter::Tokens))
             .map(|amount| Spent { amount, how: Sureness::Reported });
-        let reserved = allowance.reserved.get(&meter).filter(|_| allowance.presumed.contains(&meter));
+        let reserved = allowance
+            .reserved
+            .get(&meter)
+            .filter(|_| allowance.presumed.contains(&meter) || is_garbled || is_cut_short && reported.is_some());
+        let reported = reported.filter(|reported| !is_cut_short || Some(&reported.amount) >= reserved);
         run.spent.extend(
             reported.or(reserved.map(|&amount| Spent { amount, how: Sureness::Estimated })).map(|spent| (meter, spent)),
         );

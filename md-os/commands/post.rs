@@ -1,15 +1,15 @@
 //! Puts a person's request in the inbox, with the signature that a decision may need.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use mdos_ledger::OperationId;
 use mdos_ledger::inbox::{Action, Inbox, Request};
 use mdos_ledger::line::{Head, VERSION};
 use mdos_ledger::state::State;
-use mdos_ledger::{OperationId, disk};
-use mdos_workspace::policy::{Front, NAMESPACE, Policy, fingerprint, signer};
+use mdos_workspace::policy::{NAMESPACE, Policy, signer};
 
 use crate::cli::Signing;
 use crate::cycle;
@@ -24,8 +24,8 @@ pub fn request(root: &Root, answers: Head, action: Action) -> Result<OperationId
 
 pub fn decision(root: &Root, state: &State, answers: Head, action: Action, signing: &Signing) -> Result<OperationId> {
     let request = Request { v: VERSION, id: cycle::random()?.into(), answers, ledger: Some(state.origin), action };
-    let (front, text) = (Policy::load(&root.layout).front, request.text()?);
-    let key = signing.key.clone().or_else(|| own_key(&root.layout.home, &front));
+    let (Policy { front, own_keys, .. }, text) = (Policy::load(&root.layout), request.text()?);
+    let key = signing.key.clone().or(own_keys.into_iter().next());
     let signature = key.map(|key| sign(&key, &text)).transpose()?;
     if !front.accepts(signature.as_ref().and_then(|signature| signer(&text, signature)).as_deref()) {
         return Err(usage(
@@ -35,21 +35,6 @@ pub fn decision(root: &Root, state: &State, answers: Head, action: Action, signi
     }
     Inbox::of(&root.layout.ledger).post(&request, signature.as_deref(), jiff::Timestamp::now())?;
     Ok(request.id)
-}
-
-/// A key in `~/.ssh` that is among the approvers. If only its public half is there, the agent is asked.
-fn own_key(home: &Path, front: &Front) -> Option<PathBuf> {
-    let approvers = front.approvers.as_ref()?;
-    let is_approver = |path: &PathBuf| {
-        let line = disk::read(path, 1 << 16).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        line.and_then(|line| fingerprint(&line)).is_some_and(|key| approvers.contains(&key))
-    };
-    let public = disk::list(&home.join(".ssh"))
-        .ok()?
-        .into_iter()
-        .filter(|path| path.extension().is_some_and(|ending| ending == "pub"))
-        .find(is_approver)?;
-    Some(Some(public.with_extension("")).filter(|private| private.exists()).unwrap_or(public))
 }
 
 /// `ssh-keygen` knows passphrases, agents and hardware keys, so mdos never holds a private key.

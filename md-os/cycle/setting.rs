@@ -46,12 +46,7 @@ impl<'a> Setting<'a> {
             clock: root.clock(now),
             jobs: jobs.or(root.settings.jobs).map_or_else(cores, |jobs| jobs as usize),
             stillness: None,
-            gate: Gate {
-                layout,
-                secrets: &root.settings.secrets,
-                guarded: layout.guarded(),
-                has_homes: layout.homes().exists(),
-            },
+            gate: Gate { layout, secrets: &root.settings.secrets, guarded: layout.guarded() },
             means: OnceLock::new(),
         }
     }

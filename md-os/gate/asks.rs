@@ -73,10 +73,13 @@ impl<'a> Case<'a> {
             asks.entry(format!("the row {}", row.rule))
                 .or_insert_with(|| format!("{request} needs a person's approval, says {}", cite(row)));
         }
-        let author = self
-            .state
-            .author_of(&intent.source)
-            .or_else(|| self.state.proposals.author_of_intent(intent.behaviour).cloned());
+        let author = self.state.author_of(&intent.source).or_else(|| {
+            intent
+                .script()
+                .into_iter()
+                .chain([intent.behaviour])
+                .find_map(|mark| self.state.proposals.author_of_intent(mark).cloned())
+        });
         // To ask for a run is answer enough to a doubt, unless only certain people may answer.
         let is_answered = self.due.occasion.cause == Cause::Request && self.policy.front.approvers.is_none();
         let others = [

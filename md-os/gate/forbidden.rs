@@ -17,7 +17,9 @@ impl Case<'_> {
 
     fn forbidden_change(&self) -> Option<String> {
         let (Case { due, resolved, policy, linked, gate, .. }, workspace) = (self, &self.gate.layout.workspace);
-        let guard = |path: &Path| gate.guarded.iter().chain(&policy.files).find(|guarded| overlap(path, guarded));
+        let guard = |path: &Path| {
+            gate.guarded.iter().chain(&policy.files).chain(&policy.own_keys).find(|guarded| overlap(path, guarded))
+        };
         if let Some((output, link)) = &resolved.linked_output {
             return Some(format!("the output `{output}` would go through the link `{link}`; name the real path"));
         }
@@ -47,16 +49,23 @@ impl Case<'_> {
         })
     }
 
-    /// A secret reaches only the job that is granted it by name, and a `HOME` that lasts only its own intent.
+    /// A secret reaches only the job that is granted it by name, and a key that can approve reaches none.
     fn forbidden_sight(&self) -> Option<String> {
         let (layout, resolved) = (self.gate.layout, self.resolved);
         let secrets = layout.secret_files.iter().filter(|(name, _)| !self.needs.secrets.contains(name));
-        let secrets = secrets.map(|(name, file)| (file.clone(), format!("the secret `{name}`")));
-        let homes = self.gate.has_homes.then(|| (layout.homes(), "the `HOME`s of other jobs".to_owned()));
+        let secrets = secrets.map(|(name, file)| (file, format!("the secret `{name}`")));
+        let keys = self.policy.own_keys.iter().map(|key| (key, "the key of an approver".to_owned()));
         let seen = || resolved.read.iter().map(|place| &place.path).chain(resolved.inputs.values());
-        secrets.chain(homes).find_map(|(private, what)| {
-            let path = seen().find(|path| overlap(path, &private))?;
-            Some(format!("no row can allow it to read `{}`: that would reach {what}; name less", path.display()))
-        })
+        let reached =
+            secrets.chain(keys).find_map(|(private, what)| Some((seen().find(|path| overlap(path, private))?, what)));
+        // The sandbox takes `.mdos/` out of a wider grant.
+        let of_others = || {
+            Some((
+                seen().find(|path| path.starts_with(&layout.local))?,
+                "the stages and `HOME`s of other jobs".to_owned(),
+            ))
+        };
+        let (path, what) = reached.or_else(of_others)?;
+        Some(format!("no row can allow it to read `{}`: that would reach {what}; name less", path.display()))
     }
 }

@@ -33,8 +33,6 @@ pub struct Gate<'a> {
     pub layout: &'a Layout,
     pub secrets: &'a BTreeMap<String, Secret>,
     pub guarded: Vec<PathBuf>,
-    /// Some job has a `HOME` that lasts.
-    pub has_homes: bool,
 }
 
 /// What is costly to find out, and so is asked for only if a decision turns on it.
@@ -93,8 +91,9 @@ impl<'a> Case<'a> {
             return Err(Hold::new(WorkState::Invalid, Check::Semantic, reason));
         }
         self.resolved.obstacle().map_or(Ok(()), Err)?;
-        let allowance = self.allowance(budget)?;
+        // A request can be answered tonight, though the day's total is used up.
         let approval = self.approval(&asks)?;
+        let allowance = self.allowance(budget)?;
         let used: BTreeSet<_> = verdicts.iter().map(|(_, row)| &row.place).collect();
         Ok(Clearance {
             allowed_by: self

@@ -40,6 +40,8 @@ pub struct Scope {
     pub source: WorkPath,
     pub contract: Digest,
     pub params: Params,
+    /// The digest of where its grants lead, unless they have values in them that differ from run to run.
+    pub places: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connector: Option<Connector>,
 }
@@ -91,6 +93,7 @@ impl Case<'_> {
                 source: source.clone(),
                 contract: *digest,
                 params: self.due.values.params.clone(),
+                places: (!self.due.has_filled_needs).then(|| digest_of(&self.granted())),
                 connector,
             },
             asks: asks.keys().cloned().collect(),

@@ -91,7 +91,7 @@ impl Case<'_> {
                     "its `budget.{limit}` of {needed} can never fit {name}, which allows {total}; lower it"
                 )));
             } else if needed > Amount::ZERO && spent.plus(needed) > total || bound.is_none() && spent >= total {
-                let hint = if bound.or(last).is_none() {
+                let hint = if self.state.spending.on(self.today).estimated {
                     format!("; a job that has no `budget.{limit}` and reports none is taken to spend it all")
                 } else {
                     String::new()

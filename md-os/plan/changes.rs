@@ -95,6 +95,7 @@ fn describe(intent: &Intent) -> Seen {
         enabled: intent.enabled,
         contract: intent.digest,
         behaviour: intent.behaviour,
+        script: intent.script(),
         renamed_from: None,
     }
 }

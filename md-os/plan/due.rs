@@ -22,6 +22,8 @@ pub struct Due {
     pub operation: OperationId,
     pub occasion: Occasion,
     pub values: Values,
+    /// A path in its `needs` has a date, a slot or a file in it.
+    pub has_filled_needs: bool,
     pub once_key: Option<Digest>,
     /// The line of its agenda item.
     pub item: Option<Arc<Item>>,
@@ -218,6 +220,7 @@ impl Planner<'_> {
             item: None,
             successor: None,
             doubt: None,
+            has_filled_needs: false,
             handed: Ok(Vec::new()),
             missed: None,
             is_overtaken: false,
@@ -258,6 +261,10 @@ impl Planner<'_> {
             occasion: occasion.clone(),
             item: call.map(|call| call.item.clone()),
             successor: call.and_then(|call| self.outlook.successor(call)),
+            has_filled_needs: contract
+                .templates()
+                .iter()
+                .any(|(key, text)| *key == "needs" && text.replace("${params.", "").contains("${")),
             doubt: call.and_then(|call| self.outlook.doubt(call)),
             missed: None,
             is_overtaken: false,

@@ -57,7 +57,11 @@ impl Hold {
         let open = state.open_operation(intent, operation);
         // A person who asked and was refused must not be surprised by a run next week.
         let is_fresh_request = open.is_some_and(|open| open.occasion.cause.is_persons() && open.started.is_none());
-        let closed = is_fresh_request && self.state != WorkState::AwaitingApproval;
+        // One that they have approved since waits its turn, for as long as that approval lasts.
+        let approvals = state.intents.get(intent).into_iter().flat_map(|record| &record.approvals.granted);
+        let is_approved = self.state == WorkState::Waiting && { approvals }
+            .any(|approval| approval.operation == *operation && state.time < approval.grant.expires);
+        let closed = is_fresh_request && self.state != WorkState::AwaitingApproval && !is_approved;
         let held = Held {
             intent: intent.clone(),
             cause: occasion.cause,

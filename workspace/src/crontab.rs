@@ -125,7 +125,7 @@ impl Context {
         {
             losses.push((
                 "cron's access to the network is not carried over".into(),
-                "a job cannot open a socket; leave this one to cron".into(),
+                "list its hosts under `needs.network`, and add a `network` row".into(),
             ));
         }
         let is_outside = |word: &&str| {

@@ -48,6 +48,9 @@ pub struct Seen {
     pub contract: Digest,
     /// The digest of the contract without its prose, by which a renamed intent is known.
     pub behaviour: Digest,
+    /// The digest of its `run` block, by which a proposal is known when its keys are edited too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renamed_from: Option<IntentId>,
     /// With its zone, if it names one.

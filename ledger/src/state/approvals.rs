@@ -82,6 +82,10 @@ impl Approvals {
         });
     }
 
+    pub(super) fn cancel(&mut self, operation: &OperationId) {
+        self.granted.retain(|approval| approval.grant.standing || approval.operation != *operation);
+    }
+
     /// One that is unused stays, for the request that may have taken this operation's place.
     pub(super) fn close(&mut self, operation: &OperationId) {
         self.granted.retain(|approval| !approval.is_used || approval.operation != *operation);

@@ -40,6 +40,7 @@ impl State {
                 (&withdrawn.request, Some((WorkState::Idle, "its approvals are withdrawn".to_owned())))
             }
             Event::Cancelling(cancelling) => {
+                self.record(&cancelling.intent).approvals.cancel(&entry.trace);
                 let open = self.record(&cancelling.intent).open.iter_mut().filter(|open| open.id == entry.trace);
                 open.for_each(|open| open.apply(entry));
                 (&cancelling.request, None)

@@ -265,13 +265,13 @@ impl State {
                 .for_each(|made| made.intent = seen.intent.clone());
         }
         // A job's copy of what a person wrote casts no doubt on the original.
-        let is_known = || {
-            self.intents
-                .values()
-                .any(|record| record.seen.as_ref().is_some_and(|other| other.behaviour == seen.behaviour))
-        };
-        if let Some(author) = self.author_of(&seen.source).filter(|_| !is_known()) {
-            self.proposals.note_intent(seen.behaviour, &seen.source, author);
+        if let Some(author) = self.author_of(&seen.source) {
+            let known = || self.intents.values().filter_map(|record| record.seen.as_ref());
+            for mark in seen.script.into_iter().chain([seen.behaviour]) {
+                if !known().any(|other| other.behaviour == mark || other.script == Some(mark)) {
+                    self.proposals.note_intent(mark, &seen.source, author.clone());
+                }
+            }
         }
         let session_seq = self.session_seq;
         let record = self.record(&seen.intent);

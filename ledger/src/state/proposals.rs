@@ -15,7 +15,7 @@ pub struct Author {
 pub struct Proposals {
     in_note: BTreeMap<(WorkPath, Digest), Author>,
     anywhere: BTreeMap<Digest, Author>,
-    /// Intents by their behaviour, each with the file that the job wrote.
+    /// Intents by their behaviour and by their script, each with the file that the job wrote.
     intents: BTreeMap<Digest, (WorkPath, Author)>,
 }
 
@@ -38,15 +38,15 @@ impl Proposals {
         }
     }
 
-    pub(super) fn note_intent(&mut self, behaviour: Digest, source: &WorkPath, author: Author) {
-        self.intents.entry(behaviour).or_insert((source.clone(), author));
+    pub(super) fn note_intent(&mut self, mark: Digest, source: &WorkPath, author: Author) {
+        self.intents.entry(mark).or_insert((source.clone(), author));
     }
 
     pub fn author_of_item(&self, note: &WorkPath, call: Digest, line: Digest) -> Option<&Author> {
         self.in_note.get(&(note.clone(), call)).or(self.anywhere.get(&line))
     }
 
-    pub fn author_of_intent(&self, behaviour: Digest) -> Option<&Author> {
-        self.intents.get(&behaviour).map(|(_, author)| author)
+    pub fn author_of_intent(&self, mark: Digest) -> Option<&Author> {
+        self.intents.get(&mark).map(|(_, author)| author)
     }
 }

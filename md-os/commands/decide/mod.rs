@@ -129,14 +129,20 @@ pub fn approve(root: &Root, arguments: &Approve, json: bool) -> Result<Exit> {
     if arguments.period.is_none() && here.is_some_and(|here| here != terms) {
         term::warn("here its files or paths differ from that request, and it will ask again if they do where it runs");
     }
-    if !json && std::io::stdin().is_terminal() && arguments.digest.is_none() && !term::confirm("Approve it?") {
-        bail!("nothing was approved");
-    }
     // A cycle that was given a later time would find an approval from now expired at once.
     let expires = Timestamp::now()
         .max(open.updated)
         .checked_add(arguments.period.unwrap_or(USUAL_LIFE))?
         .round(jiff::Unit::Second)?;
+    let reach = if arguments.period.is_some() { "with any inputs until" } else { "for one run before" };
+    let reach = format!("{reach} {}", expires.to_zoned_datetime(root.clock(None).zone).strftime("%Y-%m-%d %H:%M"));
+    if !json
+        && std::io::stdin().is_terminal()
+        && arguments.digest.is_none()
+        && !term::confirm(&format!("Approve it {reach}?"))
+    {
+        bail!("nothing was approved");
+    }
     let grant = Grant { terms: terms.clone(), standing: arguments.period.is_some(), expires };
     let request = desk.send(
         Some(open),
@@ -148,8 +154,6 @@ pub fn approve(root: &Root, arguments: &Approve, json: bool) -> Result<Exit> {
             &json!({"intent": open.intent, "operation": open.id, "request": request, "expires": expires, "approved": shown}),
         );
     } else {
-        let reach = if arguments.period.is_some() { "with any inputs until" } else { "for one run before" };
-        let until = expires.to_zoned_datetime(root.clock(None).zone).strftime("%Y-%m-%d %H:%M");
         term::say(format!(
             "\n{}",
             term::labelled(
@@ -157,7 +161,7 @@ pub fn approve(root: &Root, arguments: &Approve, json: bool) -> Result<Exit> {
                 "approved",
                 open.intent.as_str(),
                 0,
-                &format!("{reach} {until}; the next cycle runs it")
+                &format!("{reach}; the next cycle runs it")
             )
         ));
     }

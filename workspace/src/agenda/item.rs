@@ -112,7 +112,7 @@ pub fn requests_in(bytes: &[u8]) -> Vec<Signature> {
 pub struct Signature {
     /// Of what it calls and with which values, which an edit of its words or dates leaves alone.
     pub call: Digest,
-    /// Of that, its words and its day.
+    /// Of that and its words.
     pub line: Digest,
 }
 
@@ -122,7 +122,7 @@ impl Signature {
         let values: std::collections::BTreeSet<_> = values.map(|(key, value, _)| (key.to_lowercase(), value)).collect();
         let callee = fields.run.as_ref().unwrap_or(&fields.phrase).to_lowercase();
         let call = Digest::of(serde_json::json!([callee, values]).to_string());
-        Self { call, line: Digest::of(serde_json::json!([call, fields.phrase, fields.day()]).to_string()) }
+        Self { call, line: Digest::of(serde_json::json!([call, fields.phrase]).to_string()) }
     }
 }
 

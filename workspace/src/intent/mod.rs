@@ -109,6 +109,10 @@ impl Intent {
         doubts.chain(schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix))).collect()
     }
 
+    pub fn script(&self) -> Option<Digest> {
+        self.contract.blocks.run.as_ref().map(|run| Digest::of(&run.code))
+    }
+
     /// What it and its connector need between them.
     pub fn needs(&self) -> Needs {
         let mut needs = self.contract.needs.clone();

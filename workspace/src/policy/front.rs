@@ -1,7 +1,9 @@
 //! The front matter of policy files: `limits`, `daily` and `approvers`. Where files differ, the strictest wins.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
+use mdos_ledger::disk;
 use mdos_ledger::event::Amount;
 use ssh_key::{Algorithm, EcdsaCurve, HashAlg, PublicKey, SshSig};
 
@@ -47,6 +49,25 @@ impl Front {
         KEYS.known[1..].iter().any(|key| fields.get(key).is_some())
     }
 
+    /// Where only the public half of a key is there, that names it to the agent.
+    pub(super) fn own_keys(&self, home: &Path) -> Vec<PathBuf> {
+        let Some(approvers) = &self.approvers else { return Vec::new() };
+        let is_approver = |path: &PathBuf| {
+            let line = disk::read(path, 1 << 16).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            line.and_then(|line| fingerprint(&line)).is_some_and(|key| approvers.contains(&key))
+        };
+        let files = disk::list(&home.join(".ssh")).unwrap_or_default().into_iter();
+        let public = files.filter(|path| path.extension().is_some_and(|ending| ending == "pub")).filter(is_approver);
+        let keys =
+            public.map(|public| Some(public.with_extension("")).filter(|private| private.exists()).unwrap_or(public));
+        std::env::var_os("MDOS_KEY")
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(keys)
+            .filter_map(|key| key.canonicalize().ok())
+            .collect()
+    }
+
     pub fn accepts(&self, signer: Option<&str>) -> bool {
         self.approvers.as_ref().is_none_or(|keys| signer.is_some_and(|signer| keys.contains(signer)))
     }
@@ -65,7 +86,7 @@ fn approver(node: &Node) -> Result<String, Fault> {
 }
 
 /// Of a line of a `.pub` file, if its signatures can be checked.
-pub fn fingerprint(line: &str) -> Option<String> {
+fn fingerprint(line: &str) -> Option<String> {
     let key = PublicKey::from_openssh(&line.split_whitespace().take(2).collect::<Vec<_>>().join(" ")).ok()?;
     let is_checked = matches!(
         key.algorithm(),

@@ -11,7 +11,7 @@ use jiff::civil::Date;
 use mdos_ledger::{WorkPath, words};
 use walkdir::WalkDir;
 
-pub use front::{Front, NAMESPACE, fingerprint, signer};
+pub use front::{Front, NAMESPACE, signer};
 pub use request::Request;
 
 use crate::Diagnostic;
@@ -65,6 +65,8 @@ pub struct Row {
 pub struct Policy {
     pub rows: Vec<Row>,
     pub front: Front,
+    /// The files of those approvers' keys that are on this machine: `$MDOS_KEY`, and any in `~/.ssh`.
+    pub own_keys: Vec<PathBuf>,
     /// While there is one, everything is denied.
     pub faults: Vec<Diagnostic>,
     /// Each file, with links resolved.
@@ -92,6 +94,7 @@ impl Policy {
                 }
             }
         }
+        policy.own_keys = policy.front.own_keys(&layout.home);
         policy
     }
 

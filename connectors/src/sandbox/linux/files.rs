@@ -55,7 +55,11 @@ pub fn ruleset(grants: &Grants, is_isolated: bool) -> io::Result<OwnedFd> {
         .write
         .iter()
         .map(|path| (path, if path.starts_with(&grants.stage) { write | AccessFs::ResolveUnix } else { write }));
-    for (path, access) in grants.read.iter().chain(&grants.hosts).map(|path| (path, read)).chain(writable) {
+    let (wide, narrow): (Vec<_>, Vec<_>) =
+        grants.read.iter().chain(&grants.hosts).partition(|path| grants.jobs.starts_with(path));
+    wide.iter().for_each(|path| rules.allow_around(path, read, std::slice::from_ref(&grants.jobs)));
+    let listed = wide.into_iter().map(|path| (path, AccessFs::ReadDir.into()));
+    for (path, access) in narrow.into_iter().map(|path| (path, read)).chain(listed).chain(writable) {
         rules.allow(path, access).map_err(|error| disk::failed("grant", path, &error))?;
     }
     Option::<OwnedFd>::from(rules.0).ok_or_else(|| io::Error::other("Landlock is not available"))
