@@ -78,7 +78,7 @@ fn a_standing_approval_covers_any_inputs_until_it_is_withdrawn() {
     root.shell("mdos run a; mdos approve a --for 30d; mdos run-once; echo 'echo 2' > workspace/s.sh; mdos run a")
         .exits(0);
     root.is("a", "done", "approval until").mdos("run a n=y").exits(0).says("awaiting_approval");
-    root.mdos("reject a").exits(0).says("withdrawn");
+    root.shell("mdos run a n=z; mdos reject a").exits(0).says("withdrawn");
     root.mdos("run a").exits(0).says("awaiting_approval");
     assert_eq!(root.starts(), "a a");
 }

@@ -180,7 +180,9 @@ pub fn reject(root: &Root, arguments: &Reject, json: bool) -> Result<Exit> {
 
 /// Rejects the request that waits. If `id` is an intent, its approvals are withdrawn too.
 fn turn_down(desk: &Desk<'_>, id: &str, reason: &str, signing: &Signing, json: bool) -> Result<Exit> {
-    let (open, approved) = (desk.find(id, is_asking)?, desk.intent_with_approvals(id));
+    let approved = desk.intent_with_approvals(id);
+    // That several requests wait is no reason to leave a standing approval in force.
+    let open = desk.find(id, is_asking).or_else(|several| approved.map(|_| None).ok_or(several))?;
     let (mut sent, mut told) = (None, Vec::new());
     if let Some(intent) = approved {
         sent = Some((intent, desk.send(None, Action::Withdraw { intent: intent.clone() }, signing)?));
