@@ -1,12 +1,13 @@
 //! `needs.network`, against servers of the test's own on the loopback.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{Root, block, lacks, lacks_namespaces};
+use crate::harness::{Ran, Root, block, lacks, lacks_namespaces};
 
 /// Answers each request with `hello`, and hands on its first line. A connection that says nothing counts too.
 fn serve(listener: TcpListener) -> Receiver<String> {
@@ -147,4 +148,65 @@ fn rows_speak_for_hosts_and_ports() {
         let row = root.row("a");
         assert!(row["reason"].as_str().unwrap().contains(reason.unwrap_or("approval: required")), "{host}: {row}");
     }
+}
+
+/// Runs Python with `ask()`, which connects to a server that treats each client as `treat` does.
+fn against(script: &str, treat: impl Fn(TcpStream) + Clone + Send + 'static) -> Ran {
+    let (root, listener) = (online(), TcpListener::bind("127.0.0.2:0").unwrap());
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for (client, treat) in listener.incoming().flatten().zip(std::iter::repeat(treat)) {
+            std::thread::spawn(move || treat(client));
+        }
+    });
+    let script = format!("import socket\nask = lambda: socket.create_connection(('127.0.0.2', {port}))\n{script}");
+    root.intent(
+        "a",
+        &format!("needs: {{network: '127.0.0.2:{port}'}}\nverify: exit-code"),
+        &block("python run", &script),
+    )
+    .cycle()
+}
+
+#[test]
+fn the_proxy_loses_no_bytes_no_reset_and_no_connection() {
+    if lacks("python3") || lacks_namespaces() {
+        return;
+    }
+    let (got, totals) = channel();
+    let slowly = move |mut client: TcpStream| {
+        let parts = std::iter::from_fn(|| {
+            std::thread::sleep(Duration::from_millis(40));
+            std::io::copy(&mut Read::by_ref(&mut client).take(100_000), &mut std::io::sink())
+                .ok()
+                .filter(|bytes| *bytes > 0)
+        });
+        got.send(parts.sum::<u64>()).unwrap();
+    };
+    against("ask().sendall(b'x' * 12_000_000)", slowly).exits(0);
+    assert_eq!(totals.recv().unwrap(), 12_000_000);
+
+    let resets = |mut client: TcpStream| {
+        client.read_exact(&mut [0]).unwrap();
+        rustix::net::sockopt::set_socket_linger(&client, Some(Duration::ZERO)).unwrap();
+    };
+    against("s = ask(); s.send(b'?'); s.recv(1)", resets).exits(1).says("ConnectionResetError");
+
+    let answers = |mut client: TcpStream| drop(client.read_exact(&mut [0]).and_then(|()| client.write_all(b"!")));
+    against("for s in [ask() for _ in range(200)]:\n  with s: s.send(b'?'); assert s.recv(1) == b'!'", answers)
+        .exits(0);
+}
+
+#[test]
+fn a_port_that_one_job_used_is_free_for_the_next() {
+    if lacks("python3") || lacks_namespaces() {
+        return;
+    }
+    let script = "import socket\nown = socket.socket(); own.bind(('127.0.0.1', 8000)); own.listen()
+client = socket.create_connection(('127.0.0.1', 8000)); own.accept()[0].close(); client.recv(1)";
+    let (root, run) = (Root::new(), block("python run", script));
+    root.intent("a", "verify: exit-code", &run)
+        .intent("b", "verify: exit-code", &run)
+        .mdos("run-once --jobs 1")
+        .exits(0);
 }

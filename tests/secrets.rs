@@ -83,3 +83,16 @@ fn a_secret_of_several_lines_is_known_when_a_shell_joins_or_splits_it() {
     root.job("a", "needs: {secrets: A}\noutputs: out/a", r#"echo $A | tee out/a; echo "$A" | head -n 1"#);
     nothing_holds_it(&root, &root.cycle().exits(1).says("holds the secret").stdout);
 }
+
+#[test]
+fn what_only_resembles_a_secret_is_left_alone() {
+    for (value, output) in
+        [("notable", "not able"), ("region=eu-central-1\nkey=hunter2-hunter2-hunter2", "region=eu-central-1")]
+    {
+        root()
+            .write("~/keys/a", value)
+            .job("a", "needs: {secrets: A}\noutputs: out/a", &format!("echo {output} > out/a"))
+            .cycle()
+            .exits(0);
+    }
+}

@@ -7,15 +7,20 @@ use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 
-/// A shorter piece of a secret, or of its encoding, would be found by chance.
+/// A shorter encoding of a secret would be found by chance.
 const MIN_PIECE_BYTES: usize = 8;
+/// A form this long is sought with all white space passed over, since encoders wrap lines and shells join them. A
+/// shorter one could be made up of ordinary words that way.
+const MIN_LOOSE_BYTES: usize = 16;
 
 #[derive(Default)]
-pub struct Redactor {
-    /// `None` if there are no secrets.
-    forms: Option<AhoCorasick>,
+pub struct Redactor(Vec<Search>);
+
+struct Search {
+    forms: AhoCorasick,
     /// For each form, the secret that it is of.
     names: Vec<String>,
+    is_loose: bool,
 }
 
 fn forms(value: &str) -> BTreeSet<String> {
@@ -30,34 +35,41 @@ fn forms(value: &str) -> BTreeSet<String> {
     let json = serde_json::json!(value).to_string();
     let mut forms = BTreeSet::from([percent("+", b"-._~"), json[1..json.len() - 1].to_owned()]);
     forms.extend([&b"-._~"[..], b"-._~/", b"-._~!*'()"].map(|kept| percent("%20", kept)));
-    forms.insert(value.bytes().map(|byte| format!("{byte:02x}")).collect());
+    let in_ascii = json[1..json.len() - 1]
+        .encode_utf16()
+        .map(|unit| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") });
+    let (in_ascii, hex) =
+        (in_ascii.collect::<String>(), value.bytes().map(|byte| format!("{byte:02x}")).collect::<String>());
+    forms.extend([in_ascii.replace('/', "\\/"), in_ascii, hex.to_uppercase(), hex]);
     // Within longer base64, as in `Authorization: Basic`, it may start at any of three offsets.
     for (offset, engine) in (0..3).flat_map(|offset| [(offset, STANDARD_NO_PAD), (offset, URL_SAFE_NO_PAD)]) {
         let encoded = engine.encode([&[0; 2][..offset], value.as_bytes()].concat());
         forms.extend(encoded.get((offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6).map(str::to_owned));
     }
-    // A key of several lines is often printed line by line. Its armour is the same for every key.
-    forms
-        .extend(value.lines().map(str::trim).filter(|line| line.len() >= 12 && !line.contains(' ')).map(str::to_owned));
+    // A secret of several lines is often printed line by line. Armour and short settings are no part of it.
+    for line in value.lines().filter(|_| value.trim().contains('\n')).map(str::trim) {
+        let (part, least) =
+            line.trim_end_matches('=').split_once(['=', ':']).map_or((line, 12), |(_, setting)| (setting.trim(), 20));
+        forms.extend((part.len() >= least && !part.contains(' ')).then(|| part.to_owned()));
+    }
     forms.retain(|form| form.len() >= MIN_PIECE_BYTES);
     forms.extend([value.to_owned(), value.trim().to_owned()].into_iter().filter(|form| !form.is_empty()));
-    forms.into_iter().map(|form| form.split_ascii_whitespace().collect()).collect()
+    forms
 }
 
-/// Encoders wrap their lines and shells join them, so white space is passed over in every search.
-fn is_kept(byte: &u8) -> bool {
-    !byte.is_ascii_whitespace()
+/// Passes over white space, if it is loose.
+struct Squeezed<R> {
+    inner: R,
+    is_loose: bool,
 }
 
-struct Unwrapped<R>(R);
-
-impl<R: Read> Read for Unwrapped<R> {
+impl<R: Read> Read for Squeezed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let (length, mut kept) = (self.0.read(buffer)?, 0);
+            let (length, mut kept) = (self.inner.read(buffer)?, 0);
             for at in 0..length {
                 buffer[kept] = buffer[at];
-                kept += usize::from(is_kept(&buffer[kept]));
+                kept += usize::from(!self.is_loose || !buffer[kept].is_ascii_whitespace());
             }
             if kept > 0 || length == 0 {
                 return Ok(kept);
@@ -68,41 +80,61 @@ impl<R: Read> Read for Unwrapped<R> {
 
 impl Redactor {
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a String, &'a String)>) -> io::Result<Self> {
-        let named = secrets
+        let (mut exact, mut loose) = (Vec::new(), Vec::new());
+        for (name, form) in
+            secrets.into_iter().flat_map(|(name, value)| forms(value).into_iter().map(move |form| (name.clone(), form)))
+        {
+            match form.split_ascii_whitespace().collect::<String>() {
+                squeezed if squeezed.len() >= MIN_LOOSE_BYTES => loose.push((name, squeezed)),
+                _ => exact.push((name, form)),
+            }
+        }
+        let search = |(named, is_loose): (Vec<(String, String)>, bool)| {
+            let (names, forms): (_, Vec<_>) = named.into_iter().unzip();
+            Ok(Search { forms: AhoCorasick::new(forms).map_err(io::Error::other)?, names, is_loose })
+        };
+        [(exact, false), (loose, true)]
             .into_iter()
-            .flat_map(|(name, value)| forms(value).into_iter().map(move |form| (name.clone(), form)));
-        let (names, forms): (Vec<_>, Vec<_>) = named.unzip();
-        Ok(Self {
-            forms: (!forms.is_empty()).then(|| AhoCorasick::new(forms)).transpose().map_err(io::Error::other)?,
-            names,
-        })
+            .filter(|(named, _)| !named.is_empty())
+            .map(search)
+            .collect::<io::Result<_>>()
+            .map(Self)
     }
 
     /// How much of a secret can lie on one side of a cut, with room for line endings.
     pub fn longest(&self) -> usize {
-        self.forms.as_ref().map_or(0, |forms| 2 * forms.max_pattern_len())
+        self.0.iter().map(|search| 2 * search.forms.max_pattern_len()).max().unwrap_or_default()
     }
 
     pub fn redact(&self, bytes: &[u8]) -> String {
-        let Some(forms) = &self.forms else { return String::from_utf8_lossy(bytes).into_owned() };
-        let (places, unwrapped): (Vec<_>, Vec<_>) =
-            bytes.iter().copied().enumerate().filter(|(_, byte)| is_kept(byte)).unzip();
-        let mut found: Vec<_> = forms.find_overlapping_iter(&unwrapped).collect();
-        found.sort_by_key(|found| found.start());
-        let (mut text, mut end) = (String::new(), 0);
-        for found in found {
-            if let Some(before) = bytes.get(end..places[found.start()]) {
-                text += &format!("{}[secret {}]", String::from_utf8_lossy(before), self.names[found.pattern()]);
-            }
-            end = end.max(places[found.end() - 1] + 1);
+        let mut found = Vec::new();
+        for Search { forms, names, is_loose } in &self.0 {
+            let kept = bytes.iter().copied().enumerate().filter(|(_, byte)| !is_loose || !byte.is_ascii_whitespace());
+            let (places, kept): (Vec<_>, Vec<_>) = kept.unzip();
+            found.extend(
+                forms
+                    .find_overlapping_iter(&kept)
+                    .map(|one| (places[one.start()], places[one.end() - 1] + 1, &names[one.pattern()])),
+            );
         }
-        text + &String::from_utf8_lossy(&bytes[end..])
+        found.sort();
+        let (mut text, mut done) = (String::new(), 0);
+        for (start, end, name) in found {
+            if let Some(before) = bytes.get(done..start) {
+                text += &format!("{}[secret {name}]", String::from_utf8_lossy(before));
+            }
+            done = done.max(end);
+        }
+        text + &String::from_utf8_lossy(&bytes[done..])
     }
 
-    /// The name of a secret that `content` holds.
-    pub fn find(&self, content: impl Read) -> io::Result<Option<&str>> {
-        let found =
-            self.forms.as_ref().and_then(|forms| forms.stream_find_iter(Unwrapped(content)).next()).transpose()?;
-        Ok(found.map(|found| self.names[found.pattern()].as_str()))
+    /// The name of a secret in what `open` reads.
+    pub fn find<R: Read>(&self, open: impl Fn() -> io::Result<R>) -> io::Result<Option<&str>> {
+        for Search { forms, names, is_loose } in &self.0 {
+            if let Some(found) = forms.stream_find_iter(Squeezed { inner: open()?, is_loose: *is_loose }).next() {
+                return Ok(Some(&names[found?.pattern()]));
+            }
+        }
+        Ok(None)
     }
 }

@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use mdos_connectors::proxy::Proxy;
 use mdos_connectors::{Exit, Finished, Grants, Isolation, Job};
@@ -86,10 +87,19 @@ impl Executor<'_> {
             ram_bytes: budget.whole(Limit::Ram),
         };
         let must_stop = || crate::halt::is_urgent() || self.cycle.recorder().is_cancelled(self.due);
+        let deadline = Instant::now() + budget.time();
         let finished = started.and_then(|()| warden.run(job, &must_stop));
-        proxy.into_iter().flat_map(Proxy::close).for_each(|made| self.note_connections(made));
+        let has_exited = finished.as_ref().is_ok_and(|finished| matches!(finished.exit, Exit::Code(_)));
+        let may_wait = || has_exited && Instant::now() < deadline && !must_stop();
+        let (connections, is_delivered) = proxy.map_or((Vec::new(), true), |proxy| proxy.close(&may_wait));
+        let undelivered = if must_stop() { Exit::Stopped } else { Exit::TimedOut(budget.time()) };
+        connections.into_iter().for_each(|made| self.note_connections(made));
 
         let mut finished = finished?;
+        // Its exit says nothing of bytes that never left.
+        if has_exited && !is_delivered {
+            finished.exit = undelivered;
+        }
         self.was_stopped |= finished.exit == Exit::Stopped;
         // The stage is gone by the time anyone reads this, and its name would make every message long.
         finished.log = finished

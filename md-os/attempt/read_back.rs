@@ -113,7 +113,7 @@ fn read(work: &Path, output: &Output, redactor: &Redactor, made: &mut Vec<Made>)
             return Err(format!("there are more than {MAX_ARTIFACTS} output files; pack them into an archive"));
         }
         // Before the schema, whose complaint would quote it.
-        let file = path.as_str().as_bytes().chain(disk::open(entry.path()).map_err(unreadable)?);
+        let file = || Ok(path.as_str().as_bytes().chain(disk::open(entry.path())?));
         if let Some(secret) = redactor.find(file).map_err(unreadable)? {
             return Err(format!("the output `{path}` holds the secret `{secret}`"));
         }

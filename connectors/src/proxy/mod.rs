@@ -24,7 +24,7 @@ use crate::warden::Warden;
 const USUAL_PORTS: [u16; 8] = [22, 25, 80, 443, 465, 587, 993, 995];
 /// Granted names get addresses from here on. All of 127/8 is on the loopback.
 const FIRST_STAND_IN: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
-const OWN_LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+const OWN_LOOPBACK: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
 
 pub struct Proxy {
     /// The variables that send programs to it.
@@ -68,7 +68,8 @@ impl Proxy {
 
         let (relays, (stopped, stop)) = (Arc::new(Relays::new(granted)), io::pipe()?);
         doors.iter().try_for_each(|(door, _)| door.set_nonblocking(true))?;
-        let serving = relays.clone();
+        let (serving, machine) = (relays.clone(), rustix::system::uname().nodename().to_string_lossy().into_owned());
+        stand_ins.entry(&machine).or_insert(Ipv4Addr::LOCALHOST.into());
         Ok(Self {
             env: env.collect(),
             hosts: stand_ins.iter().map(|(name, address)| format!("{address} {name}\n")).collect(),
@@ -78,11 +79,13 @@ impl Proxy {
         })
     }
 
-    /// For when the job is dead. What it had sent is still delivered, and nothing is after this returns.
-    pub fn close(self) -> Vec<Connections> {
+    /// For when the job is dead. What it had sent is passed on for as long as `may_wait`, and nothing is after this
+    /// returns. The second result says whether that was all of it.
+    pub fn close(self, may_wait: &dyn Fn() -> bool) -> (Vec<Connections>, bool) {
+        self.relays.end();
         drop(self.stop);
         let _ = self.acceptor.join();
-        self.relays.close()
+        self.relays.close(may_wait)
     }
 }
 

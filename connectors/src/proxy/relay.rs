@@ -1,10 +1,10 @@
 //! Carries the bytes of a job's connections, and keeps count of them.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mdos_ledger::Endpoint;
 use mdos_ledger::event::{Connections, Passage};
@@ -16,8 +16,11 @@ use super::request::{self, Request};
 const MAX_OPEN: usize = 128;
 /// A job chooses the names that it is refused, and could fill the ledger with them.
 const MAX_REFUSED_TARGETS: usize = 50;
-/// How long what a dead job had sent may take to leave.
-const DRAIN_TIME: Duration = Duration::from_secs(2);
+/// A further connection waits this long for a place.
+const QUEUE_TIME: Duration = Duration::from_secs(30);
+/// When places are short, one that the job has closed gets this long for its answer.
+const LINGER_TIME: Duration = Duration::from_secs(5);
+const GLANCE: Duration = Duration::from_millis(100);
 
 pub struct Relays {
     granted: Vec<Endpoint>,
@@ -29,12 +32,21 @@ pub struct Relays {
 struct Shared {
     open: BTreeMap<u64, Link>,
     next: u64,
+    /// The job is dead, so nothing waits for a place any more.
+    is_ending: bool,
     tally: BTreeMap<(String, Passage), Connections>,
 }
 
 struct Link {
     sockets: Vec<Arc<TcpStream>>,
-    is_sending: bool,
+    /// When the last of what the job sent was passed on.
+    sent_all: Option<Instant>,
+}
+
+impl Link {
+    fn cut(&self) {
+        self.sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+    }
 }
 
 impl Relays {
@@ -55,9 +67,22 @@ impl Relays {
         add(tally.entry((to.clone(), outcome)).or_insert(Connections { to, outcome, count: 0, sent: 0, received: 0 }));
     }
 
+    fn wait_for_place(&self) -> MutexGuard<'_, Shared> {
+        let (mut shared, began) = (self.shared(), Instant::now());
+        while shared.open.len() >= MAX_OPEN && !shared.is_ending && began.elapsed() < QUEUE_TIME {
+            shared
+                .open
+                .values()
+                .filter(|link| link.sent_all.is_some_and(|at| at.elapsed() > LINGER_TIME))
+                .for_each(Link::cut);
+            shared = self.changed.wait_timeout(shared, GLANCE).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        shared
+    }
+
     /// `target` is the host in whose place the client was accepted.
     pub fn start(self: &Arc<Self>, client: TcpStream, target: Option<Endpoint>) {
-        let (client, relays, mut shared) = (Arc::new(client), self.clone(), self.shared());
+        let (client, relays, mut shared) = (Arc::new(client), self.clone(), self.wait_for_place());
         let id = shared.next;
         if shared.open.len() >= MAX_OPEN || client.set_nonblocking(false).is_err() {
             drop(shared);
@@ -66,7 +91,7 @@ impl Relays {
             });
         }
         shared.next += 1;
-        shared.open.insert(id, Link { sockets: vec![client.clone()], is_sending: true });
+        shared.open.insert(id, Link { sockets: vec![client.clone()], sent_all: None });
         let serve = move || {
             relays.serve(id, &client, target);
             relays.shared().open.remove(&id);
@@ -78,10 +103,14 @@ impl Relays {
     }
 
     fn serve(&self, id: u64, mut client: &TcpStream, standing_for: Option<Endpoint>) {
-        let direct =
-            standing_for.map(|target| Request { target: target.into(), is_tunnel: false, opening: Vec::new() });
+        let direct = standing_for.map(|target| Request {
+            target: target.into(),
+            is_tunnel: false,
+            is_single: false,
+            opening: Vec::new(),
+        });
         let is_http = direct.is_none();
-        let Some(Request { target, is_tunnel, opening }) = direct.or_else(|| request::read(client)) else {
+        let Some(Request { target, is_tunnel, is_single, opening }) = direct.or_else(|| request::read(client)) else {
             return refuse(client, "400 Bad Request", "this is the HTTP proxy of mdos");
         };
         let endpoint = Endpoint::new(&target)
@@ -109,41 +138,53 @@ impl Relays {
         let _ = (client.set_nodelay(true), server.set_nodelay(true));
         std::thread::scope(|scope| {
             let back = || {
-                carry(&*server, client, |bytes| self.count(&name, Passage::Connected, |tally| tally.received += bytes))
+                carry(request::answer(&*server, is_single), client, |bytes| {
+                    self.count(&name, Passage::Connected, |tally| tally.received += bytes)
+                })
             };
             if std::thread::Builder::new().spawn_scoped(scope, back).is_ok() {
                 carry(opening.as_slice().chain(client), &server, |bytes| {
                     self.count(&name, Passage::Connected, |tally| tally.sent += bytes)
                 });
             }
-            self.shared().open.entry(id).and_modify(|link| link.is_sending = false);
+            self.shared().open.entry(id).and_modify(|link| link.sent_all = Some(Instant::now()));
             self.changed.notify_all();
         });
     }
 
-    pub fn close(&self) -> Vec<Connections> {
-        let is_sending = |shared: &mut Shared| shared.open.values().any(|link| link.is_sending);
-        let (mut shared, _) = self
-            .changed
-            .wait_timeout_while(self.shared(), DRAIN_TIME, is_sending)
-            .unwrap_or_else(PoisonError::into_inner);
-        for socket in std::mem::take(&mut shared.open).into_values().flat_map(|link| link.sockets) {
-            let _ = socket.shutdown(Shutdown::Both);
+    pub fn end(&self) {
+        self.shared().is_ending = true;
+    }
+
+    /// Passes on what the job had sent, for as long as `may_wait`. Also returns whether that was all of it.
+    pub fn close(&self, may_wait: &dyn Fn() -> bool) -> (Vec<Connections>, bool) {
+        let is_sending = |shared: &Shared| shared.open.values().any(|link| link.sent_all.is_none());
+        while is_sending(&self.shared()) && may_wait() {
+            drop(self.changed.wait_timeout_while(self.shared(), GLANCE, |shared| is_sending(shared)));
         }
-        shared.tally.values().cloned().collect()
+        let mut shared = self.shared();
+        let is_whole = !is_sending(&shared);
+        std::mem::take(&mut shared.open).values().for_each(Link::cut);
+        (shared.tally.values().cloned().collect(), is_whole)
     }
 }
 
-/// Copies until `from` ends, and then tells `to` so.
+/// Copies until `from` ends, and then ends `to` in the same way: a reset must not pass for the end of a download.
 fn carry(mut from: impl Read, mut to: &TcpStream, count: impl Fn(u64)) {
     let mut buffer = vec![0; 1 << 16];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        count(length as u64);
-        if to.write_all(&buffer[..length]).is_err() {
-            break;
+    let how = loop {
+        match from.read(&mut buffer) {
+            Ok(length) if length > 0 && to.write_all(&buffer[..length]).is_ok() => count(length as u64),
+            Ok(_) => break Shutdown::Write,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            // This wakes the other direction, and the close that follows is a reset.
+            Err(_) => {
+                let _ = rustix::net::sockopt::set_socket_linger(to, Some(Duration::ZERO));
+                break Shutdown::Read;
+            }
         }
-    }
-    let _ = to.shutdown(Shutdown::Write);
+    };
+    let _ = to.shutdown(how);
 }
 
 fn refuse(mut client: &TcpStream, status: &str, why: &str) {

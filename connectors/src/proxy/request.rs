@@ -1,6 +1,6 @@
 //! Reads what a client asks of the HTTP proxy.
 
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 200;
@@ -10,6 +10,8 @@ pub struct Request {
     pub target: String,
     /// It asked with `CONNECT`, and waits to be told that the way is open.
     pub is_tunnel: bool,
+    /// The connection ends with this request, which the client must be told.
+    pub is_single: bool,
     /// The first bytes for the host.
     pub opening: Vec<u8>,
 }
@@ -28,17 +30,38 @@ pub fn read(mut client: impl Read) -> Option<Request> {
     None
 }
 
+/// What a host sends. For a single request, a header after its first line says that no other may follow.
+pub fn answer(server: impl Read, is_single: bool) -> impl Read {
+    let (mut server, mut opening) = (BufReader::new(server), Vec::new());
+    let first = is_single.then(|| server.by_ref().take(MAX_HEAD_BYTES as u64).read_until(b'\n', &mut opening));
+    if opening.starts_with(b"HTTP/") && opening.ends_with(b"\n") {
+        opening.extend(b"Connection: close\r\n");
+    }
+    io::Cursor::new(opening).chain(Failure(first.and_then(Result::err))).chain(server)
+}
+
+/// Hands on an error that was met while reading ahead.
+struct Failure(Option<io::Error>);
+
+impl Read for Failure {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.take().map_or(Ok(0), Err)
+    }
+}
+
 fn interpret(head: &httparse::Request<'_, '_>, body: &[u8]) -> Option<Request> {
     let (method, url) = (head.method?, head.path?);
     if method == "CONNECT" {
-        return Some(Request { target: url.to_owned(), is_tunnel: true, opening: body.to_vec() });
+        return Some(Request { target: url.to_owned(), is_tunnel: true, is_single: false, opening: body.to_vec() });
     }
     let rest = url.get(7..).filter(|_| url[..7].eq_ignore_ascii_case("http://"))?;
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let (host, slash) = (authority.rsplit('@').next()?, if path.starts_with('/') { "" } else { "/" });
     // One request a connection, or the client's next, meant for another host, would go to this one.
+    let is_single = !head.headers.iter().any(|header| header.name.eq_ignore_ascii_case("upgrade"));
+    let connection = if is_single { "close" } else { "upgrade" };
     let mut opening =
-        format!("{method} {slash}{path} HTTP/1.{}\r\nHost: {host}\r\nConnection: close\r\n", head.version?)
+        format!("{method} {slash}{path} HTTP/1.{}\r\nHost: {host}\r\nConnection: {connection}\r\n", head.version?)
             .into_bytes();
     let is_ours = |name: String| matches!(&*name, "host" | "connection" | "keep-alive") || name.starts_with("proxy-");
     for header in head.headers.iter().filter(|header| !is_ours(header.name.to_ascii_lowercase())) {
@@ -46,5 +69,5 @@ fn interpret(head: &httparse::Request<'_, '_>, body: &[u8]) -> Option<Request> {
     }
     opening.extend([b"\r\n", body].concat());
     let port = if mdos_ledger::split_port(host).1.is_some() { "" } else { ":80" };
-    Some(Request { target: format!("{host}{port}"), is_tunnel: false, opening })
+    Some(Request { target: format!("{host}{port}"), is_tunnel: false, is_single, opening })
 }

@@ -39,6 +39,8 @@ pub fn isolate(isolation: Isolation) -> io::Result<()> {
     set_attributes(0, libc::MS_SLAVE)?;
     mount("proc", "/proc", "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?;
     if isolation == Isolation::Full {
+        // A port that one job has closed would be taken for a minute, and the next could not listen there.
+        let _ = fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
         configure("lo", libc::SIOCSIFFLAGS, |request| request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short)?;
     }
     Ok(())
