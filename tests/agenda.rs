@@ -56,7 +56,8 @@ fn fields_are_read_anywhere_and_in_either_form() {
         "Pay #home ⏫ 🛫 2027-01-01 ⏳ 2027-01-02 📅 2027-01-04 🆔 rent ⛔ a,b 🔁 every month 🏁 keep ➕ 2026-12-01 ^id",
         "📆\u{a0}2027-01-04 Pay ⌛\u{fe0f} 2027-01-02 #home 🛫2027-01-01 ⛔\u{fe0f} a, b 🆔 rent ⏫\u{fe0f}",
         "🗓\u{fe0f} [[2027-01-04]] Pay #home ⏳ 2 Jan 2027 🛫 January 1st, 2027 ⛔ a ⛔ b 🆔\u{a0}rent ⏫",
-        "[Due date:: 2027/1/4] Pay (**scheduled**::2027-01-02), #home  [start:: [[2027-01-01]]] [priority:: High] [id:: rent] [dependsOn:: a, b]",
+        "[Due date:: 2027/1/4] Pay (**scheduled**::2027-01-02), #home  [start:: [[2027-01-01]]] \
+            [priority:: High] [id:: rent] [dependsOn:: a, b]",
     ];
     let expected = json!({
         "source": "a.md", "line": 1, "status": " ", "text": "Pay #home", "due": "2027-01-04", "scheduled": "2027-01-02",
@@ -107,7 +108,11 @@ fn the_agenda_goes_by_day_then_priority_and_can_be_filtered() {
         "workspace/work/n.md",
         "---\nproject: '[[Atlas]]'\n---\n- [ ] someday #x/y\n- [ ] later 📅 2027-01-06\n- [x] closed\n- [-] closed",
     );
-    root.write("workspace/my notes.md", "- [ ] today ⏳ 2027-01-05 [run:: a]\n- [/] old 📅 2027-01-01 #xy\n- [ ] urgent 🔺 📅 2027-01-04 [project:: atlas]");
+    root.write(
+        "workspace/my notes.md",
+        "- [ ] today ⏳ 2027-01-05 [run:: a]\n- [/] old 📅 2027-01-01 #xy\n\
+            - [ ] urgent 🔺 📅 2027-01-04 [project:: atlas]",
+    );
     let now = "--now 2027-01-04T12:00:00Z";
     assert_eq!(texts(&root, now), "urgent, old #xy, today, later, someday #x/y");
     assert_eq!(texts(&root, &format!("{now} --project atlas")), "urgent, later, someday #x/y");
@@ -162,7 +167,8 @@ fn loops_pipes_and_huge_or_vanishing_notes_stop_nothing() {
     root.shell("mkfifo workspace/pipe.md; truncate -s 5G workspace/huge.md").exits(0);
     root.cycle().exits(1).says("huge.md").says("the limit is");
     assert_eq!((root.starts(), texts(&root, "--path one --path two")), ("a".into(), "linked".into()));
-    let churn = "cd workspace; rm huge.md deep.md; (while [ -e n.md ]; do mkdir -p t/u; echo '- [ ] x' | tee t/{1..9}.md >t/u/v.md; rm -r t; done) &
+    let churn = "cd workspace; rm huge.md deep.md; \
+            (while [ -e n.md ]; do mkdir -p t/u; echo '- [ ] x' | tee t/{1..9}.md >t/u/v.md; rm -r t; done) &
         trap 'rm n.md; wait' EXIT; for i in {1..20}; do mdos run-once; done";
     assert_eq!(root.shell(churn).exits(0).stdout, "");
 }

@@ -8,7 +8,8 @@ const NOTE: &str = "workspace/n.md";
 fn an_item_names_its_intent_and_typed_parameters() {
     let root = Root::new();
     root.callable("digest", "params: {to: {type: string}, max_items: {type: integer, default: 5}}");
-    let note = "- [ ] a [run:: digest] [to:: $(id) 'x' [y]] [project:: p]\n- [ ] b (Run:: [[Digest]]) [TO:: b] [max items:: 07] [mood:: ok]\n";
+    let note = "- [ ] a [run:: digest] [to:: $(id) 'x' [y]] [project:: p]\n\
+            - [ ] b (Run:: [[Digest]]) [TO:: b] [max items:: 07] [mood:: ok]\n";
     root.write(NOTE, note).mdos("run-once --dry-run").says("n.md:2");
     root.at("2100-01-04T09:00").exits(0).says("n.md:1");
     assert_eq!(root.read("~/digest"), "MAX_ITEMS=5 TO=$(id) 'x' [y]\nMAX_ITEMS=7 TO=b\n");
@@ -64,7 +65,8 @@ fn each_mistake_in_an_item_is_named_once_and_stops_no_other() {
 fn a_phrase_calls_the_intent_that_handles_it() {
     let root = Root::new();
     root.callable("a", "handles: ['Archive {url}', 'Archive {url} to {folder}', Café]");
-    let note = "- [ ] #task ARCHIVE\u{a0} https://example.org/a#b?c=(d) #mdos #later ⏫\n- [ ] #MDOS Archive x to My  Box\n- [ ] cafe\u{301} #mdos.\n";
+    let note = "- [ ] #task ARCHIVE\u{a0} https://example.org/a#b?c=(d) #mdos #later ⏫\n\
+            - [ ] #MDOS Archive x to My  Box\n- [ ] cafe\u{301} #mdos.\n";
     root.write(NOTE, note).cycle().exits(0);
     assert_eq!(root.is_idle().read("~/a"), "URL=https://example.org/a#b?c=(d)\nFOLDER=My  Box URL=x\n\n");
 }

@@ -126,7 +126,8 @@ fn a_public_name_that_leads_to_a_local_address_is_refused() {
 #[test]
 fn rows_speak_for_hosts_and_ports() {
     let root = Root::new();
-    let rows = "| allow | `**` | network | `*.Example.org`, `b.test:443`, `[::1]:80` |\n| deny | `**` | network | `mail.example.org:25` |\n";
+    let rows = "| allow | `**` | network | `*.Example.org`, `b.test:443`, `[::1]:80` |\n\
+            | deny | `**` | network | `mail.example.org:25` |\n";
     for (more, host, reason) in [
         ("", "a.example.org:22", None),
         ("", "b.test:443", None),

@@ -159,9 +159,9 @@ impl<'a> Case<'a> {
                 refused(format!("{cause}; only a job that asks for and is allowed `unconfined` can run here"))
             }
             Ok(Means { shortfall: Some(cause), .. }) if self.needs.is_online() && !self.needs.has_open_network() => {
-                refused(format!(
-                    "a job can be held to named hosts only in a network namespace, and none can be made here ({cause}); allow user namespaces, or ask for \"*\""
-                ))
+                let need = "a job can be held to named hosts only in a network namespace";
+                let fix = "allow user namespaces, or ask for \"*\"";
+                refused(format!("{need}, and none can be made here ({cause}); {fix}"))
             }
             Ok(means) => Ok(means.enforced),
         }

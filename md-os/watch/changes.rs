@@ -122,7 +122,8 @@ impl Changes {
             error.to_string()
         };
         term::warn(&format!(
-            "cannot watch every folder ({cause}), so mdos falls back to polling; raise `fs.inotify.max_user_watches`, or `ignore` more"
+            "cannot watch every folder ({cause}), so mdos falls back to polling; \
+            raise `fs.inotify.max_user_watches`, or `ignore` more"
         ));
         (self.kernel, self.stamps) = (None, stamps(root));
     }

@@ -100,8 +100,11 @@ impl Limit {
     fn read(self, node: &Node) -> Result<Amount, Fault> {
         #[rustfmt::skip]
         const SIZES: [(&str, f64); 15] = [
-            ("", 1.0), ("b", 1.0), ("bytes", 1.0), ("kb", 1e3), ("mb", 1e6), ("gb", 1e9), ("tb", 1e12), ("k", 1024.0), ("kib", 1024.0),
-            ("m", 1048576.0), ("mib", 1048576.0), ("g", 1073741824.0), ("gib", 1073741824.0), ("t", 1099511627776.0), ("tib", 1099511627776.0),
+            ("", 1.0), ("b", 1.0), ("bytes", 1.0),
+            ("kb", 1e3), ("k", 1024.0), ("kib", 1024.0),
+            ("mb", 1e6), ("m", 1048576.0), ("mib", 1048576.0),
+            ("gb", 1e9), ("g", 1073741824.0), ("gib", 1073741824.0),
+            ("tb", 1e12), ("t", 1099511627776.0), ("tib", 1099511627776.0),
         ];
         let (units, example): (&[_], _) = match self {
             Self::Time => return Ok(Amount::whole(node.duration()?.as_millis() as u64)),

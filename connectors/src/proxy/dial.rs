@@ -70,7 +70,8 @@ mod tests {
     #[test]
     fn only_a_local_name_may_lead_to_a_local_address() {
         let suits = |name, address: &str| suits(&Endpoint::new(name).unwrap(), address.parse().unwrap());
-        let local = "127.0.0.2 ::1 ::ffff:127.0.0.1 0.0.0.0 :: 10.1.2.3 172.31.0.1 192.168.0.1 100.64.0.1 fd00::1 fe80::1 224.0.0.1 64:ff9b::a00:1 2002:7f00:1::";
+        let local = "127.0.0.2 ::1 ::ffff:127.0.0.1 0.0.0.0 :: 10.1.2.3 172.31.0.1 192.168.0.1 \
+            100.64.0.1 fd00::1 fe80::1 224.0.0.1 64:ff9b::a00:1 2002:7f00:1::";
         assert!(local.split(' ').all(|address| !suits("example.org", address)));
         assert!(
             suits("example.org", "192.0.2.1")

@@ -68,9 +68,8 @@ pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<E
     let (enforced, lacks) = machine(setting);
     if json {
         let findings: Vec<_> = errors.iter().map(Finding::error).chain(warnings.iter().map(Finding::warning)).collect();
-        term::json(
-            &json!({"ok": errors.is_empty(), "diagnostics": findings, "work": rows, "machine": {"enforced": enforced, "lacks": lacks}}),
-        );
+        let machine = json!({"enforced": enforced, "lacks": lacks});
+        term::json(&json!({"ok": errors.is_empty(), "diagnostics": findings, "work": rows, "machine": machine}));
     } else {
         let rendered = errors.iter().map(Diagnostic::render).chain(warnings.iter().map(Diagnostic::render_warning));
         rendered.for_each(|text| term::say(format!("{text}\n")));
@@ -96,7 +95,10 @@ fn machine(setting: &Setting<'_>) -> (Enforced, Vec<String>) {
         Err(cause) => return (Enforced::default(), vec![format!("Only what is allowed `unconfined` runs: {cause}.")]),
     };
     let lacks = means.shortfall.iter().map(|cause| {
-        format!("Without namespaces ({cause}), named hosts are refused, and a job can change the modes and times of its user's files.")
+        format!(
+            "Without namespaces ({cause}), named hosts are refused, \
+            and a job can change the modes and times of its user's files."
+        )
     });
     let signals = (!means.enforced.signals).then(|| "A job can signal its user's other processes.".to_owned());
     (means.enforced, lacks.chain(signals).collect())
