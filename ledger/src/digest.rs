@@ -17,6 +17,11 @@ impl Digest {
         Self::of_parts(&[bytes.as_ref()])
     }
 
+    /// Of `value` as compact JSON.
+    pub fn of_json(value: &impl serde::Serialize) -> Self {
+        Self::of(serde_json::json!(value).to_string())
+    }
+
     pub fn of_parts(parts: &[&[u8]]) -> Self {
         let mut hasher = Sha256::new();
         parts.iter().for_each(|part| hasher.update(part));

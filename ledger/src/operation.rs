@@ -151,6 +151,11 @@ impl Operation {
         }
     }
 
+    /// It waits for a start, or for another attempt.
+    pub fn is_pending(&self) -> bool {
+        matches!(self.phase, Phase::Queued(_) | Phase::Held(_)) || self.retry_at().is_some()
+    }
+
     /// What a person is asked to approve, or has rejected.
     pub fn terms(&self) -> Option<&Terms> {
         if let Phase::Held(held) = &self.phase { held.terms.as_ref() } else { None }

@@ -92,12 +92,15 @@ fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Re
     if let Some(invalid) = agenda.invalid.iter().find(|invalid| is_place(id, &invalid.item.note, invalid.item.line)) {
         bail!("{}", invalid.diagnostic);
     }
-    let mut calls = agenda.calls.iter().flat_map(|(intent, calls)| calls.iter().map(move |call| (intent, call)));
+    let mut calls = agenda.all_calls();
     let Ok(id) = OperationId::new(id) else {
         return Ok(calls.find(|(_, call)| is_place(id, &call.item.note, call.item.line)));
     };
-    let open = state.open_operations().find(|open| open.id == id).cloned();
-    let Some(operation) = open.or(follow(root, &id)?) else { return Ok(None) };
+    let known = match state.open_operations().find(|open| open.id == id) {
+        Some(open) => Some(open.clone()),
+        None => follow(root, &id)?,
+    };
+    let Some(operation) = known else { return Ok(None) };
     let Some(key) = operation.occasion.key() else {
         return Err(usage(
             format!("operation {id} is not for an agenda item"),

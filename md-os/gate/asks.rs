@@ -48,7 +48,7 @@ impl<'a> Case<'a> {
         sources: &BTreeSet<(WorkPath, Basis)>,
     ) -> Result<Asks, String> {
         let (intent, mut asks) = (&self.due.intent, Asks::new());
-        let acts = self.needs.is_online() || !self.needs.write.is_empty();
+        let acts = self.needs.acts();
         let rules = self.rules(&intent.source);
         for (path, _) in sources.iter().filter(|(_, basis)| acts && *basis == Basis::Inferred) {
             // A row may name the file, or the intent that takes it.

@@ -54,10 +54,6 @@ pub struct Connector {
     pub files: BTreeMap<String, Digest>,
 }
 
-fn digest_of(value: &impl Serialize) -> Digest {
-    Digest::of(serde_json::json!(value).to_string())
-}
-
 impl Petition {
     pub fn bytes(&self) -> Vec<u8> {
         serde_json::json!(self).to_string().into_bytes()
@@ -66,7 +62,7 @@ impl Petition {
     pub fn terms(&self) -> Terms {
         Terms {
             digest: Digest::of(self.bytes()),
-            scope: digest_of(&self.scope),
+            scope: Digest::of_json(&self.scope),
             asks: self.asks.iter().map(Digest::of).collect(),
         }
     }
@@ -93,13 +89,13 @@ impl Case<'_> {
                 source: source.clone(),
                 contract: *digest,
                 params: self.due.values.params.clone(),
-                places: (!self.due.has_filled_needs).then(|| digest_of(&self.granted())),
+                places: (!self.due.has_filled_needs).then(|| Digest::of_json(&self.granted())),
                 connector,
             },
             asks: asks.keys().cloned().collect(),
             granted: self.granted(),
             input_count: inputs.len(),
-            input_digest: digest_of(&(&inputs, occasion.item())),
+            input_digest: Digest::of_json(&(&inputs, occasion.item())),
             inputs: inputs
                 .into_iter()
                 .take(MAX_LISTED_INPUTS)

@@ -113,7 +113,7 @@ pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Pro
         let count = twins.entry((&item.note, &item.text)).or_default();
         *count += 1;
         let cause = diagnostic.cause.replace(|c: char| c.is_ascii_digit(), "");
-        let digest = Digest::of(serde_json::json!([item.note, item.text, count, cause]).to_string());
+        let digest = Digest::of_json(&(&item.note, &item.text, count, cause));
         now.insert(known.get(&digest).map_or_else(|| problem(diagnostic, Some(digest)), |known| (*known).clone()));
     }
     let cleared =

@@ -7,7 +7,6 @@ use mdos_ledger::state::State;
 use mdos_ledger::{Digest, IntentId, OperationId};
 
 use super::Step;
-use super::open::is_pending;
 
 /// A decision that is being taken in.
 pub struct Deciding<'a> {
@@ -44,7 +43,7 @@ impl Deciding<'_> {
 
     /// A no holds for whatever the operation asks by now.
     pub fn reject(&self, operation: &OperationId, digest: Digest, reason: &str) -> Vec<Step> {
-        let Some(open) = self.state.open_operation(self.intent, operation).filter(|open| is_pending(open)) else {
+        let Some(open) = self.state.open_operation(self.intent, operation).filter(|open| open.is_pending()) else {
             return self.too_late(operation, "no longer waits, and so cannot be rejected");
         };
         let (Decided { intent, request }, digest) = (self.decided(), open.terms().map_or(digest, |terms| terms.digest));
@@ -60,7 +59,7 @@ impl Deciding<'_> {
 
     pub fn cancel(&self, operation: &OperationId) -> Vec<Step> {
         match self.state.open_operation(self.intent, operation) {
-            Some(open) if is_pending(open) || open.phase == Phase::Running => {
+            Some(open) if open.is_pending() || open.phase == Phase::Running => {
                 vec![(operation.clone(), Event::Cancelling(self.decided()))]
             }
             _ => self.too_late(operation, "has ended, and so cannot be cancelled"),

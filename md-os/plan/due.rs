@@ -11,7 +11,7 @@ use mdos_ledger::{Digest, IntentId, OperationId};
 use mdos_workspace::agenda::{Call, Item};
 use mdos_workspace::intent::{Intent, Values};
 
-use super::open::{cancellation, is_pending, stands_for, superseded};
+use super::open::{cancellation, stands_for, superseded};
 use super::{Hold, Items, Outlook, Sight, Step, Verdict, checkboxes, edges};
 
 /// An operation that should start, if the gate lets it.
@@ -171,7 +171,7 @@ impl Planner<'_> {
             let is_unsure = sight.is_unsure(&open.occasion)
                 || open.occasion.key().is_some_and(|key| items.unsettled.contains(&key.note));
             let withdrawal = match cause {
-                _ if !is_pending(open) || is_unsure => continue,
+                _ if !open.is_pending() || is_unsure => continue,
                 _ if open.is_cancelled => Some(cancellation(open)),
                 _ if (is_fresh || cause == Cause::Checkbox) && occasion.is_none() => Some("it is no longer due"),
                 Cause::Item if sight.lacks(&open.occasion) => Some("its file is gone or changed"),
@@ -248,21 +248,21 @@ impl Planner<'_> {
         if contract.timing.when == When::Each && values.item.is_none() && !is_accept {
             return Err(invalid("an `each` needs a file; pass `item=PATH`".into()));
         }
-        let intent = if contract.templates().is_empty() {
+        let templates = contract.templates();
+        let intent = if templates.is_empty() {
             self.intent.clone()
         } else {
             Arc::new(self.intent.filled(&values).map_err(invalid)?)
         };
         let key: Vec<_> = contract.timing.once_per.iter().map(|name| (name, values.params.get(name))).collect();
         Ok(Due {
-            once_key: (!key.is_empty() && !is_accept).then(|| Digest::of(serde_json::json!(key).to_string())),
+            once_key: (!key.is_empty() && !is_accept).then(|| Digest::of_json(&key)),
             handed: edges::handed(&intent, self.state, self.marks_of, now),
             operation: operation.clone(),
             occasion: occasion.clone(),
             item: call.map(|call| call.item.clone()),
             successor: call.and_then(|call| self.outlook.successor(call)),
-            has_filled_needs: contract
-                .templates()
+            has_filled_needs: templates
                 .iter()
                 .any(|(key, text)| *key == "needs" && text.replace("${params.", "").contains("${")),
             doubt: call.and_then(|call| self.outlook.doubt(call)),
@@ -301,5 +301,5 @@ fn once_per(done: &OperationId) -> String {
 /// The same in `status`, in a dry run and in the cycle, and never used twice: it follows from the intent's past.
 fn next_id(intent: &IntentId, record: &Record, occasion: &Occasion) -> OperationId {
     let contract = record.seen.as_ref().map(|seen| seen.contract);
-    Digest::of(serde_json::json!([intent, record.since, record.last_closed, contract, occasion]).to_string()).into()
+    Digest::of_json(&(intent, &record.since, record.last_closed, contract, occasion)).into()
 }

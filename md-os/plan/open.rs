@@ -21,15 +21,11 @@ pub fn stranded(id: &IntentId, record: &Record, state: &State) -> Vec<Step> {
             state,
         ),
     };
-    record.open.iter().filter(|open| is_pending(open)).filter_map(step).collect()
+    record.open.iter().filter(|open| open.is_pending()).filter_map(step).collect()
 }
 
 pub fn cancellation(open: &Operation) -> &'static str {
     if open.terms().is_some() { "a person turned it down" } else { "a person cancelled it" }
-}
-
-pub fn is_pending(operation: &Operation) -> bool {
-    matches!(operation.phase, Phase::Queued(_) | Phase::Held(_)) || operation.retry_at().is_some()
 }
 
 /// Whether an open operation is the one for an occasion that is due, which then needs no other.

@@ -57,8 +57,7 @@ pub fn agenda(root: &Root, arguments: &cli::Agenda, json: bool) -> Result<Exit> 
     let workspace = scan(&root.layout, &root.settings.ignore, today, &|_| true);
     let (agenda, mut filter) = (&workspace.agenda, filter::Filter::new(root, arguments)?);
     let place = |item: &'_ Item| (item.note.clone(), item.line);
-    let calls = agenda.calls.iter().flat_map(|(id, calls)| calls.iter().map(move |call| (place(&call.item), id)));
-    let calls: BTreeMap<_, _> = calls.collect();
+    let calls: BTreeMap<_, _> = agenda.all_calls().map(|(id, call)| (place(&call.item), id)).collect();
     let invalid: BTreeMap<_, _> = agenda.invalid.iter().map(|invalid| (place(&invalid.item), invalid)).collect();
 
     let (mut entries, mut errors) = (Vec::new(), Vec::<Diagnostic>::new());

@@ -73,7 +73,7 @@ fn may_ask(intent: &Intent, row: &Row, layout: &Layout) -> bool {
             places(&needs.read) || reads_through_link() || row.decision == Decision::Ask && places(&needs.write)
         }
         Capability::Write => places(&needs.write),
-        Capability::Inferred => needs.is_online() || !needs.write.is_empty(),
+        Capability::Inferred => needs.acts(),
         _ => named_requests(intent).iter().any(|request| row.speaks_to(request)),
     }
 }

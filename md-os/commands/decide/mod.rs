@@ -44,15 +44,9 @@ impl<'a> Desk<'a> {
 
     /// The one open operation that `id` names and that is `wanted`.
     fn find(&self, id: &str, wanted: impl Fn(&Operation) -> bool) -> Result<Option<&Operation>> {
-        let calls = self
-            .rehearsal
-            .survey
-            .workspace
-            .agenda
-            .calls
-            .iter()
-            .flat_map(|(intent, calls)| calls.iter().map(move |call| (intent, call)));
-        let line = { calls }
+        let agenda = &self.rehearsal.survey.workspace.agenda;
+        let line = agenda
+            .all_calls()
             .find(|(_, call)| is_place(id, &call.item.note, call.item.line))
             .map(|(intent, call)| (intent, &call.checkbox.key));
         let is_named = |open: &Operation| {
@@ -210,10 +204,7 @@ fn turn_down(desk: &Desk<'_>, id: &str, reason: &str, signing: &Signing, json: b
 pub fn cancel(root: &Root, id: &str, signing: &Signing, json: bool) -> Result<Exit> {
     let desk = Desk::open(root)?;
     // What a trigger holds due would be back at once, so only a rejection ends that.
-    let can_end = |open: &Operation| {
-        let is_waiting = matches!(open.phase, Phase::Queued(_) | Phase::Held(_)) || open.retry_at().is_some();
-        is_waiting && (open.started.is_some() || !open.occasion.cause.recurs())
-    };
+    let can_end = |open: &Operation| open.is_pending() && (open.started.is_some() || !open.occasion.cause.recurs());
     let running = desk.find(id, |open| open.phase == Phase::Running)?;
     let Some(open) = running.map_or_else(|| desk.find(id, can_end), |open| Ok(Some(open)))? else {
         return turn_down(&desk, id, "", signing, json);

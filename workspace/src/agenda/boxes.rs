@@ -35,8 +35,14 @@ pub struct Found {
     pub sequel: String,
 }
 
+/// What follows the first `[c]` in `text`, whether or not that is a checkbox.
+pub fn after_box(text: &str) -> Option<&str> {
+    let (at, _) = text.match_indices(']').find(|(at, _)| text[..*at].chars().nth_back(1) == Some('['))?;
+    Some(&text[at + 1..])
+}
+
 pub fn find(note: &str) -> Vec<Found> {
-    if !note.match_indices(']').any(|(at, _)| note[..at].chars().nth_back(1) == Some('[')) {
+    if after_box(note).is_none() {
         return Vec::new();
     }
     let mut markdown = prepared(note);
@@ -61,8 +67,8 @@ pub fn find(note: &str) -> Vec<Found> {
         is_contested = line.starts_with("<<<<<<< ") || is_contested && !line.starts_with(">>>>>>> ");
         let end = start + line.trim_end_matches('\r').len();
         let Some((status, item_end)) = boxes.next_if(|(status, _)| status.start < end) else { continue };
-        let after_box = &visible[status.end + 1..end];
-        let shown = after_box.split('\n').next().unwrap_or_default();
+        let rest = &visible[status.end + 1..end];
+        let shown = rest.split('\n').next().unwrap_or_default();
         let from = status.end + 1 + shown.len() - shown.trim_start().len();
         let below = markdown.get(end..item_end).unwrap_or_default();
         found.push(Found {
@@ -71,7 +77,7 @@ pub fn find(note: &str) -> Vec<Found> {
             status,
             text: from..from + shown.trim().len(),
             visible: shown.trim().to_owned(),
-            is_cut_short: shown.len() < after_box.len(),
+            is_cut_short: shown.len() < rest.len(),
             has_children: below.contains(|c: char| c != '>' && !c.is_whitespace()),
             is_contested,
             may_be_hidden: holds(&comments.doubtful, end.saturating_sub(1)),

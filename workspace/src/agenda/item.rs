@@ -93,12 +93,8 @@ pub fn misread(note: &WorkPath, bytes: &[u8], found: &[Item], vault: &Vault) -> 
 /// Each line of `bytes` that would ask for a run if it stood in a list, and were not ticked or hidden.
 pub fn requests_in(bytes: &[u8]) -> Vec<Signature> {
     let text = crate::source::lossy(bytes).0;
-    let after_box = |line: &str| {
-        let (at, _) = line.match_indices(']').find(|(at, _)| line[..*at].chars().nth_back(1) == Some('['))?;
-        Some(format!("- [ ]{}", &line[at + 1..]))
-    };
     let mut signatures = Vec::new();
-    for line in text.lines().filter_map(after_box) {
+    for line in text.lines().filter_map(boxes::after_box).map(|rest| format!("- [ ]{rest}")) {
         for found in boxes::find(&line) {
             let fields = Fields::read(&line[found.text], &marks(&found.visible));
             signatures.extend(fields.is_opted_in().then(|| Signature::of(&fields)));
@@ -121,8 +117,8 @@ impl Signature {
         let values = fields.inline.iter().filter(|(key, ..)| super::Field::named(key).is_none());
         let values: std::collections::BTreeSet<_> = values.map(|(key, value, _)| (key.to_lowercase(), value)).collect();
         let callee = fields.run.as_ref().unwrap_or(&fields.phrase).to_lowercase();
-        let call = Digest::of(serde_json::json!([callee, values]).to_string());
-        Self { call, line: Digest::of(serde_json::json!([call, fields.phrase]).to_string()) }
+        let call = Digest::of_json(&(callee, values));
+        Self { call, line: Digest::of_json(&(call, &fields.phrase)) }
     }
 }
 

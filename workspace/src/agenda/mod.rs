@@ -77,6 +77,10 @@ impl Agenda {
         self.lines.get(&(intent.clone(), key.clone())).unwrap_or(&NONE)
     }
 
+    pub fn all_calls(&self) -> impl Iterator<Item = (&IntentId, &Call)> {
+        self.calls.iter().flat_map(|(intent, calls)| calls.iter().map(move |call| (intent, call)))
+    }
+
     pub fn with_id(&self, id: &str) -> Option<&Item> {
         self.ids.get(id).map(|item| &**item)
     }

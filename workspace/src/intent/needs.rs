@@ -42,8 +42,13 @@ impl Needs {
         self.unconfined || self.network.iter().any(Endpoint::is_anywhere)
     }
 
+    /// It can change something beyond its stage.
+    pub fn acts(&self) -> bool {
+        self.is_online() || !self.write.is_empty()
+    }
+
     pub fn effect(&self) -> Effect {
-        match (self.is_online() || !self.write.is_empty(), self.read.is_empty()) {
+        match (self.acts(), self.read.is_empty()) {
             (true, _) => Effect::Write,
             (false, false) => Effect::Read,
             (false, true) => Effect::None,
