@@ -95,14 +95,29 @@ pub enum Command {
         #[command(flatten)]
         signing: Signing,
     },
-    /// Check the ledger's hash chain, and name the first bad line
-    Verify,
-    /// Rebuild the reports from the ledger alone; runs nothing
-    Replay {
-        /// Only compare, and exit 1 if a report differs
-        #[arg(long)]
-        check: bool,
+    /// Put back the files that an operation replaced; its outside effects stay
+    Undo {
+        /// An operation, or an intent for its latest that changed a file
+        id: String,
+        #[command(flatten)]
+        signing: Signing,
     },
+    /// Check the hash chain, the objects and the checkpoint; or a bundle
+    Verify(Verify),
+    /// Rebuild the reports from the ledger alone; restore artifacts, show the past, or rerun
+    Replay(Replay),
+    /// Write one operation's evidence as a bundle that `mdos verify` checks anywhere
+    Export {
+        /// An operation, or an intent for its latest that has run
+        id: String,
+        /// The folder to make [default: INTENT-OPERATION, here]
+        #[arg(long, value_name = "DIR")]
+        into: Option<PathBuf>,
+    },
+    /// Remove old logs and artifacts, and compress old files of the journal
+    Gc(Gc),
+    /// Mend a ledger that is refused: keep every byte, and hold what might run twice
+    Repair(Repair),
 }
 
 #[derive(Subcommand)]
@@ -143,6 +158,15 @@ pub struct RunOnce {
     pub now: Option<Timestamp>,
     #[command(flatten)]
     pub workers: Workers,
+    /// Afterwards, commit to Git what mdos wrote, and nothing else
+    #[arg(long)]
+    pub commit: bool,
+    /// Commit, and also pull before and push after
+    #[arg(long)]
+    pub sync: bool,
+    /// Become the runner of a ledger that another has written
+    #[arg(long)]
+    pub take_over: bool,
 }
 
 #[derive(Args)]
@@ -243,4 +267,60 @@ pub struct Reject {
     pub reason: Option<String>,
     #[command(flatten)]
     pub signing: Signing,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// A folder that `mdos export` wrote; this needs no root
+    pub bundle: Option<PathBuf>,
+    /// Demand that all of it is signed by this SSH public key
+    #[arg(long, value_name = "PATH")]
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// Write nothing, and exit 1 if a report differs, or with --restore if an artifact is missing
+    #[arg(long)]
+    pub check: bool,
+    /// Also bring back the artifacts that are missing; never overwrites a file
+    #[arg(long)]
+    pub restore: bool,
+    /// Write the reports and artifacts into this new folder, and leave the root alone
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["check", "restore"])]
+    pub into: Option<PathBuf>,
+    /// Stop at this entry
+    #[arg(long, value_name = "SEQ", requires = "into", value_parser = value_parser!(u64).range(1..))]
+    pub to: Option<u64>,
+    /// Run operations without effects again in a scratch stage, and say which give other bytes [default: all whose
+    /// artifacts are current]
+    #[arg(long, value_name = "ID", num_args = 0.., conflicts_with_all = ["check", "restore", "into"])]
+    pub rerun: Option<Vec<String>>,
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// Say what would go; change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// In place of each period under `retention`, such as `30d`
+    #[arg(long, value_name = "TIME", value_parser = mdos_workspace::duration)]
+    pub older_than: Option<std::time::Duration>,
+    #[command(flatten)]
+    pub at: At,
+}
+
+#[derive(Args)]
+pub struct Repair {
+    /// Say what would be done and held; change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Let what is safe to repeat run again unasked
+    #[arg(long)]
+    pub hold_writes_only: bool,
+    /// Also become the runner, if another wrote the entries that stay
+    #[arg(long)]
+    pub take_over: bool,
+    #[command(flatten)]
+    pub at: At,
 }

@@ -1,12 +1,14 @@
 //! mdos: scan, resolve, gate, execute, read back and verify, commit, publish, build reports.
 
 mod attempt;
+mod bundle;
 mod cli;
 mod clock;
 mod commands;
 mod cycle;
 mod exit;
 mod gate;
+mod git;
 mod halt;
 mod heartbeat;
 mod lock;
@@ -16,6 +18,8 @@ mod publish;
 mod report;
 mod resolve;
 mod root;
+mod runner;
+mod signing;
 mod stillness;
 mod term;
 mod watch;

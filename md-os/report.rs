@@ -37,22 +37,22 @@ pub fn rebuild(layout: &Layout, state: &State) -> io::Result<Vec<String>> {
     differences.sort_by_key(|(name, _)| name == SUMMARY);
     for (name, page) in &differences {
         let (path, draft) = (layout.reports.join(name), layout.reports.join(".draft.tmp"));
-        let write = |page| {
-            fs::create_dir_all(path.parent().unwrap_or(&path))?;
-            fs::write(&draft, page).and_then(|()| fs::rename(&draft, &path))
-        };
         page.as_ref()
-            .map_or_else(|| fs::remove_file(&path), write)
-            .map_err(|error| disk::failed("write", &path, &error))?;
+            .map_or_else(|| disk::remove(&path), |page| disk::replace_unsynced(&path, &draft, page.as_bytes()))?;
     }
     Ok(differences.into_iter().map(|(name, _)| name).collect())
 }
 
-/// Rebuilds the reports unless they were made from this very head, as they are after an idle cycle.
+/// Rebuilds the reports unless they were made from this very head, as they are after an idle cycle. A power cut may
+/// have kept the summary and lost a page, so after each start of the machine all are compared once.
 pub fn refresh(layout: &Layout, state: &State) -> io::Result<()> {
     let summary = disk::read(&layout.reports.join(SUMMARY), MAX_REPORT_BYTES).unwrap_or_default();
-    if mdos_reports::head_of(&summary).unwrap_or_default() != state.head {
+    let (boot, stamp) = (fs::read("/proc/sys/kernel/random/boot_id").ok(), layout.local.join("reports"));
+    let is_same_boot = boot.is_some() && boot == disk::read(&stamp, 1024).ok();
+    if !is_same_boot || mdos_reports::head_of(&summary).unwrap_or_default() != state.head {
         rebuild(layout, state)?;
     }
+    // Without the stamp, the next cycle only compares again.
+    let _ = boot.filter(|_| !is_same_boot).map(|boot| fs::write(stamp, boot));
     Ok(())
 }

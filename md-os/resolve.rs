@@ -8,7 +8,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::shell_word;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::glob::{Glob, escape};
-use mdos_workspace::intent::{Inputs, Output};
+use mdos_workspace::intent::{Inputs, Intent, Output};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::scan::is_hidden;
 use walkdir::{DirEntry, WalkDir};
@@ -49,22 +49,15 @@ pub enum Kind {
     Missing,
 }
 
+/// With these inputs, in place of what its globs and edges would give now.
+pub fn resolve_given<'a>(due: &Due, layout: &Layout, inputs: impl Iterator<Item = &'a WorkPath>) -> Resolved {
+    let inputs = inputs.map(|path| (path.clone(), follow_links(&layout.workspace.join(path)))).collect();
+    Resolved { inputs, ..Resolved::default() }.with_places(&due.intent, layout)
+}
+
 pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
-    let intent = &due.intent;
-    let place = |text: &String| {
-        let path = layout.place(text);
-        let kind =
-            path.metadata().map_or(Kind::Missing, |found| if found.is_dir() { Kind::Folder } else { Kind::File });
-        Place { path, kind }
-    };
-    let (needs, contract) = (intent.needs(), &intent.contract);
-    let mut outputs = contract.outputs.iter().map(|output| &output.path).chain(&contract.timing.move_to);
-    let mut resolved = Resolved {
-        linked_output: outputs.find_map(|path| Some((path.clone(), link_on_the_way(&layout.workspace, path)?))),
-        read: needs.read.iter().map(place).collect(),
-        write: needs.write.iter().map(place).collect(),
-        ..Resolved::matching(&contract.inputs, &contract.outputs, layout)
-    };
+    let contract = &due.intent.contract;
+    let mut resolved = Resolved::matching(&contract.inputs, &contract.outputs, layout).with_places(&due.intent, layout);
     let handed = due.handed.as_deref().map_err(|reason| resolved.unsound = Some(reason.clone())).unwrap_or_default();
     let handed = handed.iter().filter(|handed| handed.is_current || layout.workspace.join(&handed.file.path).exists());
     for (file, from) in
@@ -104,6 +97,23 @@ impl Resolved {
         let listed = inputs.include.iter().try_for_each(|glob| resolved.expand(glob, inputs, outputs, layout));
         resolved.unavailable = listed.err().or(resolved.unavailable);
         resolved
+    }
+
+    fn with_places(self, intent: &Intent, layout: &Layout) -> Self {
+        let place = |text: &String| {
+            let path = layout.place(text);
+            let kind =
+                path.metadata().map_or(Kind::Missing, |found| if found.is_dir() { Kind::Folder } else { Kind::File });
+            Place { path, kind }
+        };
+        let (needs, contract) = (intent.needs(), &intent.contract);
+        let mut outputs = contract.outputs.iter().map(|output| &output.path).chain(&contract.timing.move_to);
+        Self {
+            linked_output: outputs.find_map(|path| Some((path.clone(), link_on_the_way(&layout.workspace, path)?))),
+            read: needs.read.iter().map(place).collect(),
+            write: needs.write.iter().map(place).collect(),
+            ..self
+        }
     }
 
     /// Why the operation has to wait for its inputs.

@@ -70,10 +70,7 @@ pub fn labelled(style: Style, label: impl Display, subject: &str, width: usize, 
 }
 
 pub fn outcome(outcome: &Outcome) {
-    match &outcome.subject {
-        Subject::Intent(id) => say(row(outcome.state, id.as_str(), 0, &outcome.reason)),
-        Subject::File(file) => say(row(outcome.state, file, 0, &outcome.reason)),
-    }
+    say(row(outcome.state, &outcome.subject.to_string(), 0, &outcome.reason));
 }
 
 /// A line on the terminal that is redrawn while jobs run.

@@ -1,11 +1,12 @@
 //! Reads the journal from its first line, and refuses it at the first that cannot be trusted.
 
 use std::fmt;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
-use crate::disk;
+use crate::checkpoint::{self, Checkpoint};
 use crate::line::{self, Entry, Flaw, Head, MAX_LINE_BYTES};
+use crate::{disk, segment};
 
 /// Where a ledger lives.
 #[derive(Clone, Debug)]
@@ -31,22 +32,35 @@ impl fmt::Display for Untrusted {
     }
 }
 
-const RESTORE: &str = "restore the ledger from Git (`git restore ledger`) or from a backup, then run `mdos verify`";
+const REPAIR: &str = "run `mdos repair`, which keeps every byte, and holds for a person whatever might run twice";
 
 impl Untrusted {
-    fn new(file: &Path, line: Option<u64>, cause: impl ToString) -> Self {
-        Self { file: file.to_owned(), line, cause: cause.to_string(), way_out: RESTORE.to_owned() }
+    pub fn new(file: &Path, line: Option<u64>, cause: impl ToString) -> Self {
+        Self { file: file.to_owned(), line, cause: cause.to_string(), way_out: REPAIR.to_owned() }
     }
 
-    fn flawed(file: &Path, line: u64, flaw: &Flaw) -> Self {
-        let way_out = match flaw {
-            Flaw::Newer(_) => "upgrade mdos",
+    pub fn with_way_out(self, way_out: impl Into<String>) -> Self {
+        Self { way_out: way_out.into(), ..self }
+    }
+
+    pub(crate) fn flawed(file: &Path, line: u64, flaw: &Flaw) -> Self {
+        let untrusted = Self::new(file, Some(line), flaw);
+        match flaw {
+            Flaw::Newer(_) => untrusted.with_way_out("upgrade mdos"),
             Flaw::Conflict => {
-                "two clones both wrote: abort the merge and keep the ledger of the one that runs the jobs"
+                untrusted.with_way_out(format!("two clones both wrote; on the one that is to go on, {REPAIR}"))
             }
-            _ => RESTORE,
-        };
-        Self { way_out: way_out.to_owned(), ..Self::new(file, Some(line), flaw) }
+            _ => untrusted,
+        }
+    }
+
+    pub(crate) fn unreadable(file: &Path, error: &io::Error) -> Self {
+        let untrusted = Self::new(file, None, error);
+        if error.kind() == io::ErrorKind::PermissionDenied {
+            untrusted.with_way_out("make it readable")
+        } else {
+            untrusted
+        }
     }
 }
 
@@ -56,7 +70,10 @@ pub struct End {
     pub head: Head,
     /// What `HEAD` says, which lags after a crash.
     pub marked: Head,
+    pub checkpoint: Option<Checkpoint>,
     pub file: Option<PathBuf>,
+    /// How much of `file` is known to be durable.
+    pub marked_bytes: u64,
     /// The length of the sound part of `file`.
     pub bytes: u64,
     pub lines: u64,
@@ -69,7 +86,7 @@ pub enum Tail {
     Clean,
     /// The last entry is whole but for its line ending.
     Unended,
-    /// A write was cut short.
+    /// A write was cut short, or a power cut left a hole in what was not synced.
     Torn(Vec<u8>),
 }
 
@@ -78,38 +95,91 @@ impl Ledger {
         self.folder.join("HEAD")
     }
 
+    pub fn logs(&self) -> PathBuf {
+        self.folder.join("logs")
+    }
+
+    pub fn checkpoint_file(&self) -> PathBuf {
+        self.folder.join("CHECKPOINT")
+    }
+
+    /// It is there only while a repair exchanges files.
+    pub(crate) fn repair_file(&self) -> PathBuf {
+        self.folder.join("REPAIR")
+    }
+
+    /// Makes the ledger's folder, or one in it.
+    pub(crate) fn make_folder(&self, folder: &Path) -> io::Result<()> {
+        disk::make_folder(self.folder.parent().unwrap_or(&self.folder), folder)
+    }
+
+    /// The last head seen on this machine. It is only a cache, so a damaged one is passed over.
+    pub fn seen(&self) -> Option<Head> {
+        read_mark(&self.last_seen, |text| text.parse().ok()).ok().flatten()
+    }
+
+    /// Makes it durable that this machine goes on from `head`, whatever it saw before.
+    pub fn adopt(&self, head: Head) -> io::Result<()> {
+        let folder = self.last_seen.parent().unwrap_or(&self.last_seen);
+        disk::make_folder(folder.parent().unwrap_or(folder), folder)?;
+        disk::replace(&self.last_seen, format!("{head}\n").as_bytes())?;
+        disk::sync_parent(&self.last_seen)
+    }
+
+    /// Notes on this machine how far the chain is known to be durable. It is a cache, so it is not synced.
+    pub fn remember(&self, head: Head) -> io::Result<()> {
+        let mark = format!("{head}\n");
+        if head == Head::default() || disk::read(&self.last_seen, 1024).is_ok_and(|held| held == mark.as_bytes()) {
+            return Ok(());
+        }
+        disk::overwrite(&self.last_seen, 0, mark.as_bytes())
+    }
+
     /// Checks every line and hands it to `visit`, with its text. This needs no lock: the marks are read before the
     /// lines and never lead them, and a line that is being written looks like a torn one.
     pub fn read(&self, mut visit: impl FnMut(Entry, &[u8])) -> Result<End, Untrusted> {
-        // `last_seen` is only a cache, so a damaged one is passed over.
-        let last_seen = read_mark(&self.last_seen).ok().flatten().unwrap_or_default();
-        let marked = read_mark(&self.head_file())?.unwrap_or_default();
-        let marks = [(marked, self.head_file()), (last_seen, self.last_seen.clone())];
-
-        let mut files = disk::list(&self.folder).map_err(|error| Untrusted::new(&self.folder, None, error))?;
-        files.retain(|file| file.extension().is_some_and(|extension| extension == "ndjson"));
-        let mut end = End { marked, ..End::default() };
+        if self.repair_file().exists() {
+            let untrusted = Untrusted::new(&self.repair_file(), None, "a repair was cut short");
+            return Err(untrusted.with_way_out("run `mdos repair`, which finishes it"));
+        }
+        let seen = self.seen();
+        let mut end = End {
+            checkpoint: read_mark(&self.checkpoint_file(), Checkpoint::parse)?,
+            marked: read_mark(&self.head_file(), |text| text.parse().ok())?.unwrap_or_default(),
+            ..End::default()
+        };
+        let marks = [
+            (end.marked, self.head_file()),
+            (end.checkpoint.as_ref().map(|checkpoint| checkpoint.head).unwrap_or_default(), self.checkpoint_file()),
+            (seen.unwrap_or_default(), self.last_seen.clone()),
+        ];
+        let files = segment::list(&self.folder).map_err(|error| Untrusted::unreadable(&self.folder, &error))?;
         let mut text = Vec::new();
         for file in &files {
-            let unreadable = |error| Untrusted::new(file, None, error);
-            let mut reader = BufReader::with_capacity(1 << 16, disk::open(file).map_err(unreadable)?);
-            end = End { head: end.head, marked, file: Some(file.clone()), ..End::default() };
+            let unreadable = |error| Untrusted::unreadable(file, &error);
+            let mut reader = segment::open(file).map_err(unreadable)?;
+            let is_growing = Some(file) == files.last() && !segment::is_packed(file);
+            (end.file, end.bytes, end.marked_bytes, end.lines) = (Some(file.clone()), 0, 0, 0);
+            end.tail = Tail::Clean;
             while end.tail == Tail::Clean {
                 text.clear();
                 if reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut text).map_err(unreadable)? == 0 {
                     break;
                 }
-                let ended = text.ends_with(b"\n");
-                let line = text.strip_suffix(b"\n").unwrap_or(&text);
-                let line = line.strip_suffix(b"\r").unwrap_or(line);
-                let may_be_torn = !ended
-                    && text.len() < MAX_LINE_BYTES
-                    && Some(file) == files.last()
-                    && marks.iter().all(|(mark, _)| mark.seq <= end.head.seq);
+                let (line, ended) = (line::without_ending(&text), text.ends_with(b"\n"));
+                let may_be_torn = || {
+                    (!ended && text.len() < MAX_LINE_BYTES || text.contains(&0))
+                        && is_growing
+                        && marks.iter().all(|(mark, _)| mark.seq <= end.head.seq)
+                };
                 let entry = match line::unseal(end.head, line) {
                     Ok(entry) => entry,
-                    Err(Flaw::Malformed(_) | Flaw::Changed) if may_be_torn => {
-                        end.tail = Tail::Torn(text.clone());
+                    Err(Flaw::Malformed(_) | Flaw::Changed) if may_be_torn() => {
+                        // Anything after an unended line is being written now, and is not there for this reader.
+                        if ended || text.len() >= MAX_LINE_BYTES {
+                            reader.take(segment::MAX_BYTES).read_to_end(&mut text).map_err(unreadable)?;
+                        }
+                        end.tail = Tail::Torn(std::mem::take(&mut text));
                         break;
                     }
                     Err(flaw) => return Err(Untrusted::flawed(file, end.lines + 1, &flaw)),
@@ -117,6 +187,9 @@ impl Ledger {
                 end.head = entry.head;
                 end.bytes += text.len() as u64;
                 end.lines += 1;
+                if end.head.seq <= end.marked.seq {
+                    end.marked_bytes = end.bytes;
+                }
                 if let Some((_, kept_in)) = marks.iter().find(|(mark, _)| mark.seq == end.head.seq && *mark != end.head)
                 {
                     let cause = format!("entry {} is not the one that {} names", end.head.seq, kept_in.display());
@@ -137,19 +210,23 @@ impl Ledger {
     }
 
     fn rewound(&self, mark: &Path, file: &Path, line: u64, cause: String) -> Untrusted {
-        let mut untrusted = Untrusted::new(file, Some(line), cause);
+        let untrusted = Untrusted::new(file, Some(line), cause);
         if mark == self.last_seen {
-            untrusted.way_out = format!(
-                "check out the newer ledger again; or delete {} to go on from this one, which may repeat finished jobs",
-                mark.display()
-            );
+            untrusted.with_way_out(format!("check out the newer ledger again; or {REPAIR}"))
+        } else if mark == self.checkpoint_file() {
+            untrusted.with_way_out(format!("it was rewritten after it was signed; find out by whom, then {REPAIR}"))
+        } else {
+            untrusted
         }
-        untrusted
     }
 }
 
-fn read_mark(path: &Path) -> Result<Option<Head>, Untrusted> {
-    let bytes = disk::optional(disk::read(path, 1024)).map_err(|error| Untrusted::new(path, None, error))?;
-    let parse = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).parse();
-    bytes.map(parse).transpose().map_err(|()| Untrusted::new(path, Some(1), "it does not hold `SEQ HASH`"))
+fn read_mark<T>(path: &Path, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Untrusted> {
+    let bytes = disk::optional(disk::read(path, checkpoint::MAX_BYTES));
+    let Some(bytes) = bytes.map_err(|error| Untrusted::unreadable(path, &error))? else { return Ok(None) };
+    let flaw = || match line::is_conflict_marker(&bytes) {
+        true => Untrusted::flawed(path, 1, &Flaw::Conflict),
+        false => Untrusted::new(path, Some(1), "it does not hold `SEQ HASH`"),
+    };
+    parse(&String::from_utf8_lossy(&bytes)).map(Some).ok_or_else(flaw)
 }

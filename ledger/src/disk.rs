@@ -1,9 +1,11 @@
 //! The write seam. Every write that must outlive a crash is one of these calls, so a test can fail each in turn.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{CWD, OFlags, RenameFlags, XattrFlags, fgetxattr, flistxattr, fsetxattr, renameat_with};
 use rustix::io::Errno;
@@ -20,11 +22,59 @@ pub enum Mode<'a> {
     Like(&'a File),
 }
 
-/// Runs one step that changes the disk, and names the path in its error.
-fn step<T>(verb: &str, path: &Path, action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+/// What one step does to its path.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Step {
+    MakeFolder,
+    /// Makes an empty file, unless one is there.
+    Open,
+    Create,
+    Append,
+    /// From this offset on.
+    Overwrite(u64),
+    Truncate(u64),
+    Sync,
+    /// From this path.
+    Rename(PathBuf),
+    Exchange(PathBuf),
+    Remove,
+}
+
+impl Step {
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::MakeFolder => "make the folder",
+            Self::Open => "open",
+            Self::Create | Self::Overwrite(_) => "write",
+            Self::Append => "append to",
+            Self::Truncate(_) => "truncate",
+            Self::Sync => "sync",
+            Self::Rename(_) => "put in place",
+            Self::Exchange(_) => "exchange",
+            Self::Remove => "remove",
+        }
+    }
+
+    /// Takes the step, and names the path in its error.
+    fn take(self, path: &Path, action: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        #[cfg(feature = "faults")]
+        let action = || crate::faults::around(&self, path, action);
+        action().map_err(|error| failed(self.verb(), path, &error))
+    }
+}
+
+/// Whether the sync that the caller is about to make is to be left out, as a test does to show that it is needed.
+#[track_caller]
+pub(crate) fn omits_sync() -> bool {
     #[cfg(feature = "faults")]
-    let action = || crate::faults::inject(verb, path).and_then(|()| action());
-    action().map_err(|error| failed(verb, path, &error))
+    return crate::faults::omits(std::panic::Location::caller());
+    #[cfg(not(feature = "faults"))]
+    false
+}
+
+#[track_caller]
+fn sync(path: &Path, action: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    if omits_sync() { Ok(()) } else { Step::Sync.take(path, action) }
 }
 
 /// `error`, saying what was tried on which path.
@@ -83,39 +133,49 @@ pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Makes a folder and any missing parents, durably.
-pub fn make_folder(path: &Path) -> io::Result<()> {
-    if path.is_dir() {
+/// Makes a folder and any missing parents, and makes the way to it from `base` durable.
+pub fn make_folder(base: &Path, path: &Path) -> io::Result<()> {
+    // That a folder is there proves nothing: another thread, or a process that was killed, may have just made it.
+    static DURABLE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let (durable, is_there) = (|| DURABLE.lock().unwrap_or_else(PoisonError::into_inner), path.is_dir());
+    if is_there && (base.starts_with(path) || durable().contains(path)) {
         return Ok(());
     }
-    if let Some(parent) = path.parent() {
-        make_folder(parent)?;
+    path.parent().map(|parent| make_folder(base, parent)).transpose()?;
+    if !is_there {
+        add_folder(path)?;
     }
-    match step("make the folder", path, || fs::create_dir(path)) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists || !path.is_dir() => Err(error),
-        _ => sync_parent(path),
-    }
+    sync_parent(path)?;
+    durable().insert(path.to_owned());
+    Ok(())
+}
+
+fn add_folder(path: &Path) -> io::Result<()> {
+    let made = Step::MakeFolder.take(path, || fs::create_dir(path));
+    made.or_else(|error| if error.kind() == ErrorKind::AlreadyExists && path.is_dir() { Ok(()) } else { Err(error) })
 }
 
 /// Writes and syncs a file that does not exist yet. Its name is durable only after [`sync_parent`].
+#[track_caller]
 pub fn create(path: &Path, mode: Mode<'_>, mut content: impl Read) -> io::Result<()> {
-    let file = step("write", path, || {
+    let mut written = None;
+    Step::Create.take(path, || {
         let bits = match mode {
             Mode::Usual => 0o666,
             Mode::Executable => 0o777,
             Mode::Exactly(bits) => bits,
             Mode::Like(model) => model.metadata()?.mode() & 0o777,
         };
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(bits).open(path)?;
+        let file = written.insert(OpenOptions::new().write(true).create_new(true).mode(bits).open(path)?);
         if let Mode::Like(model) = mode {
-            take_after(&file, model)?;
+            take_after(file, model)?;
         }
         if let Mode::Exactly(_) | Mode::Like(_) = mode {
             file.set_permissions(fs::Permissions::from_mode(bits))?;
         }
-        io::copy(&mut content, &mut file).map(|_| file)
+        io::copy(&mut content, file).map(drop)
     })?;
-    step("sync", path, || file.sync_all())
+    sync(path, || written.iter().try_for_each(File::sync_all))
 }
 
 /// A note that root edits must stay its owner's, with its access lists and its sync tool's marks.
@@ -131,21 +191,43 @@ fn take_after(file: &File, model: &File) -> io::Result<()> {
     Ok(())
 }
 
+pub fn draft_of(path: &Path) -> PathBuf {
+    path.with_added_extension("tmp")
+}
+
 /// Puts `bytes` at `path`, so that a crash leaves the old file or the new one.
+#[track_caller]
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_added_extension("tmp");
+    let draft = draft_of(path);
     remove(&draft)?;
     create(&draft, Mode::Usual, bytes)?;
     rename(&draft, path)
 }
 
+/// For what can be made again. Nothing is synced, so a power cut may leave anything at `path`.
+pub fn replace_unsynced(path: &Path, draft: &Path, bytes: &[u8]) -> io::Result<()> {
+    let missing: Vec<_> = path.ancestors().skip(1).take_while(|folder| !folder.is_dir()).collect();
+    missing.into_iter().rev().try_for_each(add_folder)?;
+    remove(draft)?;
+    Step::Create.take(draft, || fs::write(draft, bytes))?;
+    rename(draft, path)
+}
+
+/// Makes `bytes` all that a file has from `offset` on. It is not cut short first, so a crash cannot empty it.
+pub fn overwrite(path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    Step::Overwrite(offset).take(path, || {
+        let file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+        file.write_all_at(bytes, offset).and_then(|()| file.set_len(offset + bytes.len() as u64))
+    })
+}
+
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    step("put in place", to, || fs::rename(from, to))
+    Step::Rename(from.to_owned()).take(to, || fs::rename(from, to))
 }
 
 /// Renames, or fails with `AlreadyExists` if `to` is taken.
 pub fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
-    step("put in place", to, || match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+    Step::Rename(from.to_owned()).take(to, || match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
         // Network file systems lack the flag. A link also fails if the name is taken.
         Err(Errno::INVAL) => fs::hard_link(from, to).and_then(|()| fs::remove_file(from)),
         other => Ok(other?),
@@ -154,7 +236,7 @@ pub fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
 
 /// Swaps two files in one step.
 pub fn exchange(one: &Path, other: &Path) -> io::Result<()> {
-    step("exchange", other, || Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?))
+    Step::Exchange(one.to_owned()).take(other, || Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?))
 }
 
 /// Removes a file, if it is there.
@@ -162,13 +244,14 @@ pub fn remove(path: &Path) -> io::Result<()> {
     if path.symlink_metadata().is_err() {
         return Ok(());
     }
-    step("remove", path, || optional(fs::remove_file(path)).map(drop))
+    Step::Remove.take(path, || optional(fs::remove_file(path)).map(drop))
 }
 
 /// Makes the creation, renaming or removal of `path` durable.
+#[track_caller]
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    step("sync", folder, || File::open(folder)?.sync_all())
+    sync(folder, || File::open(folder)?.sync_all())
 }
 
 /// A file that grows at its end.
@@ -178,21 +261,30 @@ pub struct Appender {
 }
 
 impl Appender {
+    /// A new file's name is durable only after [`sync_parent`].
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = step("open", path, || OpenOptions::new().append(true).create(true).open(path))?;
-        sync_parent(path)?;
-        Ok(Self { file, path: path.to_owned() })
+        let mut opened = None;
+        Step::Open
+            .take(path, || OpenOptions::new().append(true).create(true).open(path).map(|file| opened = Some(file)))?;
+        Ok(Self { file: opened.ok_or(ErrorKind::NotFound)?, path: path.to_owned() })
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        step("append to", &self.path, || self.file.write_all(bytes))
+        Step::Append.take(&self.path, || self.file.write_all(bytes))
     }
 
     pub fn truncate(&mut self, length: u64) -> io::Result<()> {
-        step("truncate", &self.path, || self.file.set_len(length))
+        Step::Truncate(length).take(&self.path, || self.file.set_len(length))
     }
 
+    #[track_caller]
     pub fn sync(&mut self) -> io::Result<()> {
-        step("sync", &self.path, || self.file.sync_data())
+        sync(&self.path, || self.file.sync_data())
+    }
+
+    /// Whether its path still leads to this file, and that has `length` bytes.
+    pub fn is_in_place(&self, length: u64) -> bool {
+        let found = self.file.metadata().ok().zip(self.path.metadata().ok());
+        found.is_some_and(|(own, named)| own.ino() == named.ino() && own.len() == length)
     }
 }

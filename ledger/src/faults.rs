@@ -1,28 +1,106 @@
-//! Faults for tests. `MDOS_FAULT=kill:N` kills the process before the Nth step of the write seam, `full:N` fails that
-//! step with "no space", and `trace:0` prints each step.
+//! Faults for tests, at the Nth step of the write seam. With `MDOS_FAULT`:
+//!
+//! - `kill:N` kills the process before it, and `stop:N` stops the process there until it is continued;
+//! - `full:N` and `eio:N` fail it, a write halfway; `stays-full:N` also fails each later write;
+//! - `trace:0` prints each step.
+//!
+//! With `MDOS_TAPE`, each step is added to that file as a [`Taped`], and no sync reaches the real disk: the reader of
+//! the tape keeps track of what is durable. `MDOS_OMIT` names the `FILE:LINE` of a sync that is left out.
+//! `MDOS_SEGMENT_BYTES` makes the journal roll over sooner.
 
-use std::io;
-use std::path::Path;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::panic::Location;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
+use rustix::io::Errno;
 use rustix::process::{Signal, getpid, kill_process};
+use serde::{Deserialize, Serialize};
 
-static STEPS: AtomicU64 = AtomicU64::new(0);
+use crate::disk::Step;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Taped {
+    /// `bytes` are those that it wrote. Of the steps that fail, only writes and syncs leave a mark.
+    Step {
+        step: Step,
+        path: PathBuf,
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+        failed: bool,
+    },
+    /// The `FILE:LINE` of a call that syncs.
+    Site(String),
+}
+
+/// Held through each step, so that the tape has them in their true order.
+static STEPS: Mutex<u64> = Mutex::new(0);
+
 static FAULT: LazyLock<Option<(String, u64)>> = LazyLock::new(|| {
     let setting = std::env::var("MDOS_FAULT").ok()?;
     let (kind, step) = setting.split_once(':')?;
     Some((kind.to_owned(), step.parse().ok()?))
 });
 
-pub fn inject(verb: &str, path: &Path) -> io::Result<()> {
-    let Some((kind, at)) = &*FAULT else { return Ok(()) };
-    let due = STEPS.fetch_add(1, Ordering::SeqCst) + 1 == *at;
-    match kind.as_str() {
-        "trace" => eprintln!("{verb} {}", path.display()),
-        "kill" if due => kill_process(getpid(), Signal::KILL)?,
-        "full" if due => return Err(rustix::io::Errno::NOSPC.into()),
+pub(crate) static SEGMENT_BYTES: LazyLock<Option<u64>> =
+    LazyLock::new(|| std::env::var("MDOS_SEGMENT_BYTES").ok()?.parse().ok());
+
+static TAPE: LazyLock<Option<File>> =
+    LazyLock::new(|| File::options().append(true).open(std::env::var_os("MDOS_TAPE")?).ok());
+
+fn tape(taped: &Taped) -> io::Result<()> {
+    TAPE.as_ref().map_or(Ok(()), |mut tape| tape.write_all((serde_json::to_string(taped)? + "\n").as_bytes()))
+}
+
+pub(crate) fn omits(site: &Location<'_>) -> bool {
+    let site = format!("{}:{}", site.file(), site.line());
+    let is_omitted = std::env::var("MDOS_OMIT").is_ok_and(|omitted| omitted == site);
+    let _ = tape(&Taped::Site(site));
+    is_omitted
+}
+
+pub(crate) fn around(step: &Step, path: &Path, action: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    if FAULT.is_none() && TAPE.is_none() {
+        return action();
+    }
+    let mut count = STEPS.lock().unwrap_or_else(PoisonError::into_inner);
+    *count += 1;
+    let (error, grows) = (fault(*count, step, path)?, matches!(step, Step::Create | Step::Append));
+    let from = match step {
+        Step::Append => path.metadata()?.len(),
+        Step::Overwrite(offset) => *offset,
+        _ => 0,
+    };
+    match error {
+        Some(_) if grows => {
+            action()?;
+            let file = File::options().write(true).open(path)?;
+            file.set_len(from.midpoint(file.metadata()?.len()))?;
+        }
+        Some(error) if *step != Step::Sync => return Err(error.into()),
+        None if *step != Step::Sync || TAPE.is_none() => action()?,
         _ => {}
     }
-    Ok(())
+    let writes = TAPE.is_some() && (grows || matches!(step, Step::Overwrite(_)));
+    let bytes = if writes { fs::read(path)?.split_off(from as usize) } else { Vec::new() };
+    tape(&Taped::Step { step: step.clone(), path: path.to_owned(), bytes, failed: error.is_some() })?;
+    error.map_or(Ok(()), |error| Err(error.into()))
+}
+
+fn fault(count: u64, step: &Step, path: &Path) -> io::Result<Option<Errno>> {
+    let Some((kind, at)) = &*FAULT else { return Ok(None) };
+    let needs_room = matches!(step, Step::MakeFolder | Step::Create | Step::Append);
+    match kind.as_str() {
+        "trace" => eprintln!("{} {}", step.verb(), path.display()),
+        "stays-full" if count > *at && needs_room => return Ok(Some(Errno::NOSPC)),
+        _ if count != *at => {}
+        "kill" => kill_process(getpid(), Signal::KILL)?,
+        // Sent to this thread, which so cannot take the step first.
+        "stop" => signal_hook::low_level::raise(Signal::STOP.as_raw())?,
+        "full" | "stays-full" => return Ok(Some(Errno::NOSPC)),
+        "eio" => return Ok(Some(Errno::IO)),
+        _ => {}
+    }
+    Ok(None)
 }

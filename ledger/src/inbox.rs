@@ -65,6 +65,9 @@ pub enum Action {
         intent: IntentId,
         operation: OperationId,
     },
+    Undo {
+        operation: OperationId,
+    },
 }
 
 impl Request {
@@ -102,20 +105,24 @@ fn signature_of(letter: &Path) -> PathBuf {
     letter.with_added_extension("sig")
 }
 
-pub struct Inbox {
+pub struct Inbox<'a> {
+    ledger: &'a Ledger,
     folder: PathBuf,
 }
 
-impl Inbox {
-    pub fn of(ledger: &Ledger) -> Self {
-        Self { folder: ledger.folder.join("inbox") }
+impl<'a> Inbox<'a> {
+    pub fn of(ledger: &'a Ledger) -> Self {
+        Self { ledger, folder: ledger.folder.join("inbox") }
     }
 
     pub fn post(&self, request: &Request, signature: Option<&str>, now: Timestamp) -> io::Result<()> {
         let path = self.folder.join(format!("{}-{}.json", now.as_microsecond(), request.id));
-        disk::make_folder(&self.folder)?;
-        // The signature goes first, so that no scan finds the request without it.
-        signature.map(|signature| disk::replace(&signature_of(&path), signature.as_bytes())).transpose()?;
+        self.ledger.make_folder(&self.folder)?;
+        // The signature goes first, so that neither a scan nor a power cut leaves the request without it.
+        if let Some(signature) = signature {
+            disk::replace(&signature_of(&path), signature.as_bytes())?;
+            disk::sync_parent(&path)?;
+        }
         disk::replace(&path, request.text()?.as_bytes())?;
         disk::sync_parent(&path)
     }

@@ -8,12 +8,10 @@ use jiff::Timestamp;
 use crate::chain::{End, Ledger, Tail};
 use crate::disk::{self, Appender};
 use crate::event::{Event, TailSetAside};
-use crate::line::{self, Entry, Head, MAX_LINE_BYTES};
+use crate::line::{self, Entry, MAX_LINE_BYTES};
 use crate::objects::Objects;
+use crate::segment;
 use crate::{OperationId, SessionId};
-
-/// Git stores a changed file again in full until it repacks, and hosts stop showing diffs of large ones.
-pub const ROLL_OVER_BYTES: u64 = 1 << 20;
 
 pub struct Journal {
     ledger: Ledger,
@@ -25,25 +23,37 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn resume(ledger: Ledger, end: End) -> Self {
-        Self { ledger, end, file: None, failure: None }
+    /// Makes what an earlier cycle wrote durable, since this one is about to act on it. A torn tail goes into the
+    /// objects, and the event that says so is returned.
+    pub fn resume(ledger: Ledger, mut end: End) -> io::Result<(Self, Option<Event>)> {
+        if end.file.as_deref().is_some_and(segment::is_packed) {
+            (end.file, end.bytes, end.marked_bytes, end.tail) = (None, 0, 0, Tail::Clean);
+        }
+        let mut journal = Self { ledger, end, file: None, failure: None };
+        let torn = journal.set_aside_tail()?;
+        let (path, End { bytes, marked_bytes, .. }) = (journal.path(), &journal.end);
+        // After a failed sync Linux still shows the bytes, and calls them clean. Only writing them again saves them.
+        if marked_bytes < bytes {
+            let text = disk::read(&path, segment::MAX_BYTES)?;
+            disk::overwrite(&path, *marked_bytes, text.get(*marked_bytes as usize..).unwrap_or_default())?;
+        }
+        journal.sync()?;
+        Ok((journal, torn))
     }
 
-    /// Moves a torn last line into the objects, and returns the event that says so.
-    pub fn set_aside_tail(&mut self) -> io::Result<Option<Event>> {
-        self.guarded(|journal| {
-            let Tail::Torn(torn) = &journal.end.tail else { return Ok(None) };
-            let event = TailSetAside {
-                file: journal.path().file_name().unwrap_or_default().to_string_lossy().into_owned(),
-                bytes: torn.len() as u64,
-                object: Objects::of(&journal.ledger).put_bytes(torn)?,
-            };
-            let length = journal.end.bytes;
-            journal.file()?.truncate(length)?;
-            journal.file()?.sync()?;
-            journal.end.tail = Tail::Clean;
-            Ok(Some(Event::TailSetAside(event)))
-        })
+    fn set_aside_tail(&mut self) -> io::Result<Option<Event>> {
+        let Tail::Torn(torn) = &self.end.tail else { return Ok(None) };
+        let event = TailSetAside {
+            file: self.path().file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            bytes: torn.len() as u64,
+            object: Objects::of(&self.ledger).put_bytes(torn)?,
+        };
+        let length = self.end.bytes;
+        self.file()?.truncate(length)?;
+        // Otherwise a power cut could leave new entries with the end of the torn ones behind them.
+        self.file()?.sync()?;
+        self.end.tail = Tail::Clean;
+        Ok(Some(Event::TailSetAside(event)))
     }
 
     /// Adds an entry, which is durable only after [`Self::sync`]. The result is the line as read back, so a live cycle
@@ -62,10 +72,8 @@ impl Journal {
             if text.len() >= MAX_LINE_BYTES {
                 return Err(io::Error::other("an entry is too long for the ledger"));
             }
-            match std::mem::take(&mut journal.end.tail) {
-                Tail::Clean => {}
-                Tail::Unended => journal.write(b"\n")?,
-                Tail::Torn(_) => return Err(io::Error::other("the torn line must be set aside first")),
+            if std::mem::take(&mut journal.end.tail) == Tail::Unended {
+                journal.write(b"\n")?;
             }
             journal.roll_over()?;
             journal.write(text.as_bytes())?;
@@ -75,10 +83,17 @@ impl Journal {
     }
 
     /// Makes every entry durable, and only then moves the marks, so that they never lead.
+    #[track_caller]
     pub fn sync(&mut self) -> io::Result<()> {
+        if self.failure.is_none() && (self.end.marked == self.end.head || disk::omits_sync()) {
+            return Ok(());
+        }
         self.guarded(|journal| {
-            if journal.end.marked == journal.end.head {
-                return Ok(());
+            let length = journal.end.bytes;
+            // A checkout puts another file in its place, and entries would then go where nobody reads them.
+            if !journal.file()?.is_in_place(length) {
+                let path = journal.path();
+                return Err(io::Error::other(format!("another program changed {} during the cycle", path.display())));
             }
             journal.file()?.sync()?;
             disk::replace(&journal.ledger.head_file(), format!("{}\n", journal.end.head).as_bytes())?;
@@ -87,17 +102,8 @@ impl Journal {
         })
     }
 
-    /// Notes on this machine how far the chain is known to be durable. It is a cache, so it is not synced.
     pub fn remember_head(&self) -> io::Result<()> {
-        let mark = format!("{}\n", self.end.marked);
-        let path = &self.ledger.last_seen;
-        if self.end.marked == Head::default() || disk::read(path, 1024).is_ok_and(|held| held == mark.as_bytes()) {
-            return Ok(());
-        }
-        // Not truncated first: a shorter mark never follows a longer one, and a crash must not leave it empty.
-        let file = std::fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
-        std::os::unix::fs::FileExt::write_all_at(&file, mark.as_bytes(), 0)?;
-        file.set_len(mark.len() as u64)
+        self.ledger.remember(self.end.marked)
     }
 
     fn guarded<T>(&mut self, action: impl FnOnce(&mut Self) -> io::Result<T>) -> io::Result<T> {
@@ -115,16 +121,15 @@ impl Journal {
 
     fn roll_over(&mut self) -> io::Result<()> {
         // A file that someone renamed may sort after the next name. The chain then goes on in that file.
-        if self.end.bytes >= ROLL_OVER_BYTES && self.next_path() > self.path() {
+        if segment::is_full(self.end.bytes) && self.next_path() > self.path() {
             self.file()?.sync()?;
             (self.file, self.end.file, self.end.bytes) = (None, None, 0);
         }
         Ok(())
     }
 
-    /// A file is named after its first entry.
     fn next_path(&self) -> PathBuf {
-        self.ledger.folder.join(format!("{:012}.ndjson", self.end.head.seq + 1))
+        self.ledger.folder.join(segment::name(self.end.head.seq + 1))
     }
 
     fn path(&self) -> PathBuf {
@@ -135,9 +140,11 @@ impl Journal {
         let file = match self.file.take() {
             Some(file) => file,
             None => {
-                disk::make_folder(&self.ledger.folder)?;
+                self.ledger.make_folder(&self.ledger.folder)?;
                 let path = self.path();
-                Appender::open(self.end.file.insert(path))?
+                let file = Appender::open(&path)?;
+                disk::sync_parent(self.end.file.insert(path))?;
+                file
             }
         };
         Ok(self.file.insert(file))

@@ -1,12 +1,14 @@
 //! The only truth: a hash-chained journal, the objects that it names, and the state that folds from it.
 
+pub mod census;
 pub mod chain;
+pub mod checkpoint;
 mod digest;
 pub mod disk;
 mod endpoint;
 pub mod event;
 #[cfg(feature = "faults")]
-mod faults;
+pub mod faults;
 pub mod inbox;
 pub mod journal;
 pub mod line;
@@ -14,6 +16,8 @@ mod names;
 pub mod objects;
 pub mod occasion;
 pub mod operation;
+pub mod repair;
+pub mod segment;
 pub mod state;
 pub mod text;
 mod words;

@@ -17,7 +17,7 @@ const SEAL_OPENING: &str = r#","hash":""#;
 const SEAL_BYTES: usize = SEAL_OPENING.len() + 64 + 2;
 
 /// The place of an entry in the chain, written `SEQ HASH`. The default is the place before the first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Head {
     pub seq: u64,
     pub hash: Digest,
@@ -95,7 +95,7 @@ pub fn seal(
     trace: &OperationId,
     event: &Event,
 ) -> serde_json::Result<String> {
-    let mut line = serde_json::to_string(&Unsealed {
+    let members = Unsealed {
         v: VERSION,
         seq: prev.seq + 1,
         timestamp: format!("{timestamp:.3}").into(),
@@ -105,15 +105,48 @@ pub fn seal(
         trace_id: trace.clone(),
         payload: event,
         prev: prev.hash,
-    })?;
-    let hash = Digest::of(&line);
-    line.pop();
-    Ok(format!("{line}{SEAL_OPENING}{hash}\"}}"))
+    };
+    members.seal()
+}
+
+/// A line as it would be had it followed `prev`.
+pub(crate) fn reseal(prev: Digest, line: &[u8]) -> serde_json::Result<String> {
+    Unsealed::<&RawValue> { prev, ..serde_json::from_slice(line)? }.seal()
+}
+
+impl<Payload: Serialize> Unsealed<'_, Payload> {
+    fn seal(&self) -> serde_json::Result<String> {
+        let mut line = serde_json::to_string(self)?;
+        let hash = Digest::of(&line);
+        line.pop();
+        Ok(format!("{line}{SEAL_OPENING}{hash}\"}}"))
+    }
+}
+
+pub fn without_ending(text: &[u8]) -> &[u8] {
+    let line = text.strip_suffix(b"\n").unwrap_or(text);
+    line.strip_suffix(b"\r").unwrap_or(line)
+}
+
+pub(crate) fn is_conflict_marker(line: &[u8]) -> bool {
+    ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|marker| line.starts_with(marker.as_bytes()))
 }
 
 /// Reads a line, without its ending, that must follow `prev`.
 pub fn unseal(prev: Head, line: &[u8]) -> Result<Entry, Flaw> {
-    if ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|marker| line.starts_with(marker.as_bytes())) {
+    let (entry, follows) = unseal_alone(line)?;
+    if entry.head.seq != prev.seq + 1 {
+        Err(Flaw::OutOfOrder { expected: prev.seq + 1, found: entry.head.seq })
+    } else if follows != prev.hash {
+        Err(Flaw::Unlinked)
+    } else {
+        Ok(entry)
+    }
+}
+
+/// Reads a line wherever it stands, and gives its `prev` too.
+pub fn unseal_alone(line: &[u8]) -> Result<(Entry, Digest), Flaw> {
+    if is_conflict_marker(line) {
         return Err(Flaw::Conflict);
     }
     // The version comes first, because a later format may seal its lines in another way.
@@ -127,23 +160,18 @@ pub fn unseal(prev: Head, line: &[u8]) -> Result<Entry, Flaw> {
         return Err(Flaw::Changed);
     }
     let members: Unsealed<&RawValue> = serde_json::from_slice(line).map_err(|error| malformed(&error))?;
-    if members.v != VERSION {
-        return Err(malformed(&"`v` is 0"));
+    if members.v != VERSION || members.seq == 0 {
+        return Err(malformed(&"`v` or `seq` is 0"));
     }
-    if members.seq != prev.seq + 1 {
-        return Err(Flaw::OutOfOrder { expected: prev.seq + 1, found: members.seq });
-    }
-    if members.prev != prev.hash {
-        return Err(Flaw::Unlinked);
-    }
-    Ok(Entry {
+    let entry = Entry {
         head: Head { seq: members.seq, hash },
         timestamp: members.timestamp.parse().map_err(|error| malformed(&error))?,
         event: Event::parse(&members.event_type, members.payload.get()).map_err(|error| malformed(&error))?,
         event_type: members.event_type.into_owned().into(),
         session: members.session_id,
         trace: members.trace_id,
-    })
+    };
+    Ok((entry, members.prev))
 }
 
 fn version_of(line: &[u8]) -> Option<u64> {

@@ -1,5 +1,6 @@
 //! Contracts, artifacts and displaced bytes, each in a file named after its SHA-256.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -13,13 +14,18 @@ use crate::{Digest, Hashing};
 /// A larger artifact is kept only until it is published, since the objects travel in Git.
 pub const MAX_KEPT_BYTES: u64 = 16 << 20;
 
+pub fn damaged(digest: Digest) -> io::Error {
+    io::Error::other(format!("the object {digest} is damaged; restore it, or run `mdos repair`"))
+}
+
 pub struct Objects {
+    ledger: Ledger,
     folder: PathBuf,
 }
 
 impl Objects {
     pub fn of(ledger: &Ledger) -> Self {
-        Self { folder: ledger.folder.join("objects") }
+        Self { ledger: ledger.clone(), folder: ledger.folder.join("objects") }
     }
 
     /// The place of an object, seen from the root.
@@ -32,7 +38,7 @@ impl Objects {
         format!("{}/{hex}", &hex[..2])
     }
 
-    fn path(&self, digest: Digest) -> PathBuf {
+    pub fn path(&self, digest: Digest) -> PathBuf {
         self.folder.join(Self::file_name(digest))
     }
 
@@ -65,13 +71,32 @@ impl Objects {
 
     /// Reads a small object, such as a contract.
     pub fn read(&self, digest: Digest) -> io::Result<Vec<u8>> {
-        let bytes = disk::read(&self.path(digest), MAX_KEPT_BYTES)?;
-        if Digest::of(&bytes) == digest { Ok(bytes) } else { Err(io::Error::other("the object is damaged")) }
+        let path = self.path(digest);
+        let bytes = disk::read(&path, MAX_KEPT_BYTES).map_err(|error| disk::failed("read", &path, &error))?;
+        if Digest::of(&bytes) == digest { Ok(bytes) } else { Err(damaged(digest)) }
     }
 
+    /// A large artifact is among the others too if it was withheld, or is a person's.
     pub fn open_artifact(&self, artifact: &Artifact) -> io::Result<File> {
         let path = self.artifact_path(artifact);
-        disk::open(&path).map_err(|error| disk::failed("read", &path, &error))
+        let opened = disk::open(&path).or_else(|error| disk::open(&self.path(artifact.sha256)).map_err(|_| error));
+        opened.map_err(|error| disk::failed("read", &path, &error))
+    }
+
+    /// Whether the object is there, and is what its name says.
+    pub fn holds(&self, digest: Digest) -> bool {
+        Digest::of_file(&self.path(digest)).is_ok_and(|held| held == digest)
+    }
+
+    /// The name of each object that is there, whatever it holds.
+    pub fn list(&self) -> io::Result<BTreeSet<Digest>> {
+        let mut names = BTreeSet::new();
+        for folder in disk::list(&self.folder)?.iter().filter(|folder| folder.is_dir()) {
+            let name =
+                |path: &PathBuf| path.file_name()?.to_str()?.parse().ok().filter(|name| self.path(*name) == *path);
+            names.extend(disk::list(folder)?.iter().filter_map(name));
+        }
+        Ok(names)
     }
 
     pub fn clear_pending(&self) -> io::Result<()> {
@@ -80,12 +105,12 @@ impl Objects {
 
     fn store(&self, content: impl Read, digest: Digest, path: &Path) -> io::Result<()> {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
+        self.ledger.make_folder(path.parent().unwrap_or(path))?;
         // A name is no proof: the file may have been damaged, or renamed into place just before a crash.
         if Digest::of_file(path).is_ok_and(|held| held == digest) {
             return disk::sync_parent(path);
         }
-        disk::make_folder(&self.pending())?;
-        disk::make_folder(path.parent().unwrap_or(path))?;
+        self.ledger.make_folder(&self.pending())?;
         let draft = self.pending().join(format!("{}.tmp", DRAFTS.fetch_add(1, Ordering::Relaxed)));
         disk::remove(&draft)?;
         let mut content = Hashing::new(content);

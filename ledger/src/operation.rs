@@ -5,7 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::chain::{Ledger, Untrusted};
-use crate::event::{Committed, Ended, Event, Evidence, FileDigest, Held, Published, Run, Started, Terms, WorkState};
+use crate::event::{
+    Committed, Ended, Event, Evidence, FileDigest, Held, Published, Run, Started, Terms, Undone, WorkState,
+};
 use crate::line::{Entry, Head};
 use crate::objects::Objects;
 use crate::occasion::{Cause, Occasion};
@@ -24,6 +26,8 @@ pub struct Operation {
     pub phase: Phase,
     /// A person has asked for its end.
     pub is_cancelled: bool,
+    /// What a person has had taken back.
+    pub undone: Option<Arc<Undone>>,
     /// Its latest entry.
     pub head: Head,
     pub updated: Timestamp,
@@ -36,6 +40,8 @@ pub enum Phase {
     Queued(String),
     Held(Held),
     Running,
+    /// It is unknown, and its `reconcile` block is still to be asked.
+    Reconciling(Ended),
     /// A person said that it happened, and the commit is still to be written.
     Attested,
     Committed(Committed),
@@ -67,6 +73,7 @@ impl Operation {
             appended: Vec::new(),
             started: None,
             is_cancelled: false,
+            undone: None,
             phase: Phase::Queued(String::new()),
             head: entry.head,
             updated: entry.timestamp,
@@ -85,6 +92,8 @@ impl Operation {
                 self.occasion.checkbox.clone_from(&held.checkbox);
                 Phase::Held(held.clone())
             }
+            Event::Undone(undone) => return self.undone = Some(Arc::new(undone.clone())),
+            Event::Reconciling(ended) => Phase::Reconciling(ended.clone()),
             Event::Cancelling(_) => return self.is_cancelled = true,
             Event::Appended(appended) => return self.appended.push(appended.path.clone()),
             Event::Started(started) => {
@@ -120,6 +129,7 @@ impl Operation {
             Phase::Queued(_) | Phase::Attested => WorkState::Waiting,
             Phase::Held(held) => held.state,
             Phase::Running => WorkState::Running,
+            Phase::Reconciling(_) => WorkState::Unknown,
             Phase::Committed(_) | Phase::Published(..) => WorkState::Done,
             Phase::Ended(_, Ended { retry_at: Some(_), .. }) => WorkState::Waiting,
             Phase::Ended(state, _) => *state,
@@ -129,7 +139,7 @@ impl Operation {
     /// Whether more events are to come.
     pub fn is_open(&self) -> bool {
         match &self.phase {
-            Phase::Queued(_) | Phase::Running | Phase::Attested => true,
+            Phase::Queued(_) | Phase::Running | Phase::Reconciling(_) | Phase::Attested => true,
             Phase::Held(held) => !held.closed,
             Phase::Committed(committed) => committed.changes_workspace(),
             Phase::Published(..) => false,
@@ -146,7 +156,7 @@ impl Operation {
 
     pub fn run(&self) -> Option<&Run> {
         match &self.phase {
-            Phase::Ended(_, ended) => Some(&ended.run),
+            Phase::Ended(_, ended) | Phase::Reconciling(ended) => Some(&ended.run),
             _ => self.committed().map(|committed| &committed.run),
         }
     }
@@ -185,7 +195,7 @@ impl Operation {
     pub fn needs_person(&self) -> bool {
         self.state().needs_person()
             || self.is_unpublished()
-            || matches!(&self.phase, Phase::Published(_, done) if !done.withheld.is_empty())
+            || matches!(&self.phase, Phase::Published(_, done) if !done.withheld.is_empty() && self.undone.is_none())
     }
 
     /// Why it is in its state, in one line.
@@ -199,11 +209,15 @@ impl Operation {
 
     /// That, without the file or the line that it is about.
     pub fn bare_reason(&self) -> String {
+        if let Some(undone) = &self.undone {
+            return undone.summary();
+        }
         match &self.phase {
             Phase::Queued(reason) => reason.clone(),
             Phase::Held(held) if held.closed => format!("the request was dropped: {}", held.reason),
             Phase::Held(held) => held.reason.clone(),
             Phase::Running => format!("attempt {}", self.attempts()),
+            Phase::Reconciling(ended) => format!("{}; its reconcile block is to say which", ended.reason),
             Phase::Attested => "a person says that it happened".into(),
             Phase::Committed(_) if self.is_open() => "committed, and not yet published".into(),
             Phase::Committed(committed) => evidence(committed),
@@ -260,6 +274,18 @@ impl Committed {
     }
 }
 
+impl Undone {
+    pub fn summary(&self) -> String {
+        let left =
+            self.left.first().map(|first| format!(", and {} left: {}: {}", self.left.len(), first.path, first.reason));
+        format!(
+            "undone: {} put back{}; outside effects stay",
+            count(self.reverted.len(), "file"),
+            left.unwrap_or_default()
+        )
+    }
+}
+
 /// Where to find a person's text that an artifact replaced.
 fn edits(committed: &Committed, published: &Published) -> String {
     let is_appended =
@@ -285,6 +311,7 @@ pub fn evidence(committed: &Committed) -> String {
         (true, false) => "passed its schema",
         (false, true) => "passed its verify block",
         _ if has(Evidence::Outputs) => "checked for presence only",
+        _ if has(Evidence::Reconcile) => "its reconcile block says that it happened",
         _ if has(Evidence::Person) => "on a person's word",
         _ => "exit-code only, with no other evidence",
     }

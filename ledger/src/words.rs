@@ -93,6 +93,7 @@ words! {
         VerifyBlock = "verify",
         ExitCode = "exit-code",
         Person = "person",
+        Reconcile = "reconcile",
     }
 }
 

@@ -55,6 +55,7 @@ impl Attempt<'_> {
             params: due.values.params.clone(),
             effect: if self.due.occasion.accepted().is_some() { Effect::None } else { intent.effect() },
             idempotent: intent.contract.idempotent,
+            reconciles: intent.contract.blocks.reconcile.is_some(),
             inputs: Inputs { count: staged.len(), digest, basis: clearance.basis, files, list: None },
             allowed_by: clearance.allowed_by.clone(),
             approval: clearance.approval.clone(),
@@ -100,7 +101,9 @@ impl Attempt<'_> {
                 .find(|output| output.holds(&path))
                 .and_then(|output| output.append.clone());
             let replaces = replaces.get(&path).copied().filter(|_| append.is_none());
-            let last = recorder.state.artifacts.get(&path).map(|last| last.sha256);
+            // What a person has accepted is still their text.
+            let last =
+                recorder.state.artifacts.get(&path).filter(|last| last.basis != Basis::Stated).map(|last| last.sha256);
             let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
             let proposes = proposals(&work.join(&path), &recorder.known_lines, basis);
             Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, append, proposes }

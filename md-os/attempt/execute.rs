@@ -29,6 +29,14 @@ words! {
         Check = "check",
         Run = "run",
         Verify = "verify",
+        Reconcile = "reconcile",
+    }
+}
+
+impl Role {
+    /// Whether it has all of the operation's grants.
+    pub(super) fn acts(self) -> bool {
+        matches!(self, Self::Run | Self::Reconcile)
     }
 }
 
@@ -260,13 +268,23 @@ impl<'a> Executor<'a> {
         )
     }
 
+    /// Goes on with the log of the attempt, so that one file has it all.
+    pub(super) fn load_log(&mut self) {
+        let earlier = disk::read(&self.layout().ledger.logs().join(self.log_file()), 64 << 20).unwrap_or_default();
+        self.log = String::from_utf8_lossy(&earlier).into_owned();
+    }
+
+    fn log_file(&self) -> String {
+        format!("{}-{}.log", self.due.operation, self.attempt)
+    }
+
     pub fn log_name(&self) -> Option<String> {
-        (!self.log.is_empty()).then(|| format!("{}-{}.log", self.due.operation, self.attempt))
+        (!self.log.is_empty()).then(|| self.log_file())
     }
 
     /// A log is no evidence, so one that cannot be written stops nothing.
     pub fn save_log(&self) {
-        let folder = self.layout().ledger.folder.join("logs");
+        let folder = self.layout().ledger.logs();
         let _ = self
             .log_name()
             .map(|name| fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), &self.log)));

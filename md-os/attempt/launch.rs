@@ -41,8 +41,7 @@ impl Executor<'_> {
     ) -> io::Result<Finished> {
         let (granted, budget) = (&self.clearance.granted, &self.clearance.allowance.budget);
         // Each role has a `HOME` of its own, so that the job cannot leave settings there for its verifier.
-        let lasting =
-            (granted.home && role == Role::Run).then(|| self.layout().homes().join(self.due.intent.id.as_str()));
+        let lasting = (granted.home && role.acts()).then(|| self.layout().homes().join(self.due.intent.id.as_str()));
         let (home, tmp) = (
             lasting.unwrap_or_else(|| self.stage.beside(&format!("{role}-home"))),
             self.stage.beside(&format!("{role}-tmp")),
@@ -74,7 +73,8 @@ impl Executor<'_> {
             env.extend(proxy.env.clone());
             started = fs::write(grants.hosts.insert(self.stage.beside("hosts")), &proxy.hosts);
         }
-        let (secrets, folder, replies) = (self.secrets.clone(), self.stage.work(), stdin.is_some());
+        let (secrets, folder, replies) =
+            (self.secrets.clone(), self.stage.work(), stdin.is_some() || role == Role::Reconcile);
         let job = Job {
             command,
             env,
@@ -86,7 +86,8 @@ impl Executor<'_> {
             time: budget.time(),
             ram_bytes: budget.whole(Limit::Ram),
         };
-        let must_stop = || crate::halt::is_urgent() || self.cycle.recorder().is_cancelled(self.due);
+        let is_cancelled = || role != Role::Reconcile && self.cycle.recorder().is_cancelled(self.due);
+        let must_stop = || crate::halt::is_urgent() || is_cancelled();
         let deadline = Instant::now() + budget.time();
         let finished = started.and_then(|()| warden.run(job, &must_stop));
         let has_exited = finished.as_ref().is_ok_and(|finished| matches!(finished.exit, Exit::Code(_)));
@@ -112,7 +113,7 @@ impl Executor<'_> {
         Ok(finished)
     }
 
-    /// Only `run` can write the stage and what was granted, and `check` has no network. `None` if it is unconfined.
+    /// Only `run` and `reconcile` can write the stage and what was granted, and `check` has no network. `None` if it is unconfined.
     fn confinement(
         &self,
         role: Role,
@@ -129,7 +130,7 @@ impl Executor<'_> {
             self.resolved.read.iter().map(|place| place.path.clone()).chain(granted.unconfined.then(|| "/".into())),
         );
         let changeable = self.resolved.write.iter().map(|place| place.path.clone()).chain([self.stage.work()]);
-        if role == Role::Run { &mut write } else { &mut read }.extend(changeable);
+        if role.acts() { &mut write } else { &mut read }.extend(changeable);
         let mut private = vec![layout.root.join(".git")];
         private.extend([&layout.workspace, &layout.ledger.folder, &layout.reports, &layout.local].map(PathBuf::clone));
         private.extend(layout.secret_files.iter().map(|(_, file)| file.clone()));

@@ -1,5 +1,6 @@
 //! One attempt at an operation, from its stage to its last entry. Whoever asks, this is the only way anything runs.
 
+mod again;
 mod entries;
 mod execute;
 mod launch;
@@ -23,16 +24,18 @@ use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
 use mdos_workspace::budget::Limit;
 use mdos_workspace::policy::Policy;
 
+pub use again::rerun;
 use execute::{Claim, Executor, NOT_FOUND, Role};
 pub use launch::search_path;
+pub use secrets::fetch as fetch_secrets;
 pub use stage::Stage;
 
 use crate::cycle::{Applicant, Cycle, Recorder, random};
 use crate::gate::Clearance;
-use crate::halt;
-use crate::plan::{Due, Hold, Planner, cut_short, retry_at};
+use crate::plan::{Due, Hold, Planner, Purpose, cut_short, retry_at};
 use crate::publish::is_line_of;
 use crate::resolve::{Resolved, resolve};
+use crate::{git, halt};
 
 #[derive(PartialEq)]
 pub enum Made {
@@ -47,7 +50,9 @@ pub enum Made {
 /// An error is one of the ledger's, and ends the cycle.
 pub fn make(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<Made> {
     let layout = &cycle.setting.root.layout;
-    if !due.intent.is_current(layout) || due.has_stale_edges(&cycle.recorder().state) {
+    if due.purpose == Purpose::Reconcile {
+        return again::reconcile(cycle, due, wardens);
+    } else if !due.intent.is_current(layout) || due.has_stale_edges(&cycle.recorder().state) {
         return Ok(Made::Outdated);
     }
     if due.occasion.cause == Cause::Checkbox && !is_still_wanted(cycle, due) {
@@ -111,7 +116,7 @@ enum Start {
     /// With whether its entry waits for its end.
     Made(Box<Started>, bool),
     Held(Hold),
-    /// A person cancelled it, or mdos is stopping.
+    /// A person cancelled it, mdos is stopping, or Git has begun to rewrite the files.
     Dropped,
 }
 
@@ -131,7 +136,7 @@ impl<'a> Attempt<'a> {
         let unready = |error: io::Error| Hold::new(WorkState::Failed, Check::State, error.to_string());
         let clearance = self.gate(None, &self.cycle.recorder())?;
         let replaces = read_back::standing_outputs(&layout.workspace, &intent.contract.outputs).map_err(unready)?;
-        let stage = Stage::build(layout, self.due, self.resolved).map_err(unready)?;
+        let stage = Stage::build(layout, self.due, &self.resolved.inputs).map_err(unready)?;
         let moved_on = |path: &WorkPath| Hold::waiting(Check::State, format!("`{path}` changed just before the start"));
         if let Some((path, _)) =
             self.resolved.expected.iter().find(|(path, digest)| stage.inputs.get(path) != Some(digest))
@@ -185,7 +190,10 @@ impl<'a> Attempt<'a> {
     fn start(&self, executor: &mut Executor<'_>) -> io::Result<Start> {
         loop {
             let mut recorder = self.cycle.recorder();
-            if recorder.is_cancelled(self.due) || halt::is_asked() {
+            if recorder.is_cancelled(self.due)
+                || halt::is_asked()
+                || git::unfinished(&self.cycle.setting.root.layout).is_some()
+            {
                 return Ok(Start::Dropped);
             }
             executor.clearance = match self.gate(Some(&executor.stage), &recorder) {
@@ -255,6 +263,7 @@ impl<'a> Attempt<'a> {
             (Claim::Failed { reason, retryable }, _) => {
                 Event::Failed(bad(overrun.map_or(reason.clone(), |overrun| format!("{reason}; {overrun}")), retryable))
             }
+            (Claim::Unknown(reason), _) if started.reconciles && !started.is_safe_to_repeat() => cut_short(reason),
             (Claim::Unknown(reason), _) => Event::Unknown(ended(reason)),
             (Claim::Stopped(reason), _) if started.is_safe_to_repeat() => Event::Failed(bad(reason, false)),
             (Claim::Stopped(reason) | Claim::Lost(reason), _) => cut_short(reason),
@@ -267,8 +276,7 @@ impl<'a> Attempt<'a> {
         started: Started,
         is_quiet: bool,
     ) -> io::Result<Made> {
-        let (operation, intent, event) =
-            (&self.due.operation, &self.due.intent, self.conclude(&mut executor, &started, &replaces));
+        let event = self.conclude(&mut executor, &started, &replaces);
         if is_quiet && self.count_if_same(&event)? {
             return Ok(Made::Nothing);
         } else if is_quiet {
@@ -280,13 +288,18 @@ impl<'a> Attempt<'a> {
         } else {
             event
         };
-        self.cycle.record_durably(operation, event.clone())?;
-        if let Event::Committed(committed) = event {
-            if committed.changes_workspace() {
-                self.cycle.publish(operation, &committed)?;
-            }
-            self.due.occasion.key().map(|key| self.cycle.tick(intent, key)).transpose()?;
-        }
-        Ok(Made::Ran)
+        self.cycle.record_durably(&self.due.operation, event.clone())?;
+        deliver(self.cycle, self.due, &event)
     }
+}
+
+/// Publishes and ticks, if the durable `end` of an attempt is a commit.
+fn deliver(cycle: &Cycle<'_>, due: &Due, end: &Event) -> io::Result<Made> {
+    if let Event::Committed(committed) = end {
+        if committed.changes_workspace() {
+            cycle.publish(&due.operation, committed)?;
+        }
+        due.occasion.key().map(|key| cycle.tick(&due.intent, key)).transpose()?;
+    }
+    Ok(Made::Ran)
 }

@@ -83,7 +83,7 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
     })
 }
 
-fn read(work: &Path, output: &Output, redactor: &Redactor, made: &mut Vec<Made>) -> Result<(), String> {
+pub(super) fn read(work: &Path, output: &Output, redactor: &Redactor, made: &mut Vec<Made>) -> Result<(), String> {
     let (name, top, before) = (&output.path, work.join(&output.path), made.len());
     if let Some(link) = link_on_the_way(work, name) {
         return Err(format!("the output `{link}` is a link"));

@@ -10,7 +10,7 @@ use mdos_ledger::{Digest, Hashing, WorkPath, disk};
 use mdos_workspace::layout::Layout;
 
 use crate::plan::Due;
-use crate::resolve::{Resolved, link_on_the_way};
+use crate::resolve::link_on_the_way;
 
 pub struct Stage {
     pub folder: PathBuf,
@@ -19,7 +19,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn build(layout: &Layout, due: &Due, resolved: &Resolved) -> io::Result<Self> {
+    pub fn build(layout: &Layout, due: &Due, inputs: &BTreeMap<WorkPath, PathBuf>) -> io::Result<Self> {
         let mut stage =
             Self { folder: layout.local.join("stages").join(due.operation.as_str()), inputs: BTreeMap::new() };
         let work = stage.work();
@@ -29,7 +29,7 @@ impl Stage {
             .mode(0o700)
             .create(&work)
             .map_err(|error| disk::failed("make", &work, &error))?;
-        for (path, real) in &resolved.inputs {
+        for (path, real) in inputs {
             let digest =
                 copy(real, &work.join(path)).map_err(|error| disk::failed("copy the input", path.as_ref(), &error))?;
             stage.inputs.insert(path.clone(), digest);

@@ -92,6 +92,7 @@ pub fn init(base: Option<&Path>, arguments: &Init, json: bool) -> Result<Exit> {
             count(created.len(), "file")
         ));
     }
+    arguments.run.then(|| crate::halt::listen(|| ())).transpose()?;
     let summary =
         if arguments.run { cycle::run(&Setting::new(&root, None, None), !json)? } else { None }.unwrap_or_default();
     report_setbacks(&summary);
@@ -148,7 +149,8 @@ pub fn write_new(path: &Path, text: &str) -> io::Result<bool> {
     if path.symlink_metadata().is_ok() {
         return Ok(false);
     }
-    disk::make_folder(path.parent().unwrap_or(path))?;
+    let folder = path.parent().unwrap_or(path);
+    disk::make_folder(folder.ancestors().find(|above| above.is_dir()).unwrap_or(folder), folder)?;
     disk::create(path, Mode::Usual, text.as_bytes())?;
     disk::sync_parent(path).map(|()| true)
 }

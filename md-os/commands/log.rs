@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
-use mdos_ledger::event::{Approved, CheckboxOf, Event, Moved, Ticked};
+use mdos_ledger::event::{Appended, Approved, CheckboxOf, Event, FileOf, Moved, Ticked};
 use mdos_ledger::line::Entry;
 use mdos_ledger::operation::evidence;
 use mdos_ledger::text::{count, plain};
@@ -73,8 +73,10 @@ fn moment(text: &str, zone: &TimeZone, end_of_day: bool) -> Result<Timestamp> {
 
 fn describe(entry: &Entry, zone: &TimeZone) -> String {
     let detail = entry.event.as_ref().map(|event| match event {
-        Event::SessionStart(start) => format!("mdos {} on {}", start.version, start.runner),
-        Event::SessionEnd(_) | Event::IntentRemoved(_) | Event::Withdrawn(_) | Event::Cancelling(_) => String::new(),
+        Event::SessionStart(start) => format!("mdos {} on {}", start.version, start.runner.name),
+        Event::SessionEnd(_) | Event::Gap(_) | Event::IntentRemoved(_) | Event::Withdrawn(_) | Event::Cancelling(_) => {
+            String::new()
+        }
         Event::Requested(requested) => requested.occasion.cause.to_string(),
         Event::IntentOverdue(overdue) => overdue.reason.clone(),
         Event::Missed(missed) => {
@@ -83,7 +85,13 @@ fn describe(entry: &Entry, zone: &TimeZone) -> String {
         Event::Counted(counted) => {
             format!("{} on {}, each {}", count(counted.count as usize, "run"), counted.day, counted.state)
         }
-        Event::ItemGone(file) | Event::Appended(file) => file.path.to_string(),
+        Event::ItemGone(FileOf { path, .. }) | Event::Appended(Appended { path, .. }) => path.to_string(),
+        Event::Repaired(repaired) => repaired.cause.clone(),
+        Event::TakenOver(taken) => format!("from {}", taken.from),
+        Event::Collected(collected) => count(collected.objects.len(), "object"),
+        Event::Doubted(doubted) => doubted.reason.clone(),
+        Event::Undoing(undoing) => count(undoing.files.len(), "file"),
+        Event::Undone(undone) => undone.summary(),
         Event::Ticked(Ticked { checkbox, .. })
         | Event::CheckboxGone(CheckboxOf { checkbox, .. })
         | Event::Moved(Moved { to: checkbox, .. }) => {
@@ -117,6 +125,7 @@ fn describe(entry: &Entry, zone: &TimeZone) -> String {
         | Event::Unverified(ended)
         | Event::Unknown(ended)
         | Event::Cancelled(ended)
+        | Event::Reconciling(ended)
         | Event::Interrupted(ended) => ended.reason.clone(),
     });
     let intent =

@@ -4,27 +4,38 @@ mod agenda;
 mod check;
 mod decide;
 mod explain;
+mod export;
+mod gc;
 mod import;
 mod init;
 mod log;
 mod new;
 mod post;
+mod repair;
 mod replay;
 mod request;
 mod run_once;
+mod settle;
 mod status;
 mod verify;
 mod watch;
 
-use anyhow::Result;
-use mdos_ledger::state::{Record, State};
-use mdos_ledger::{IntentId, WorkPath};
-use mdos_workspace::glob::composed;
+use std::path::{Path, PathBuf};
 
-use crate::cli::{Cli, Command, Import};
+use anyhow::Result;
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::{Record, State};
+use mdos_ledger::text::shell_word;
+use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
+use mdos_workspace::glob::composed;
+use mdos_workspace::layout;
+
+use crate::cli::{Cli, Command, Import, Replay, Verify};
 use crate::cycle::Setting;
 use crate::exit::{Exit, usage};
+use crate::lock::Lock;
 use crate::root::{self, Root};
+use crate::term;
 
 pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
     let open = || Root::open(&root::find(root.clone())?);
@@ -42,21 +53,70 @@ pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Watch(arguments) => watch::watch(open()?, &arguments, json),
         Command::Agenda(arguments) => agenda::agenda(&open()?, &arguments, json),
         Command::Run { id, params } => request::run(&open()?, &id, &params, json),
-        Command::Resolve(arguments) => request::resolve(&open()?, &arguments, json),
+        Command::Resolve(arguments) => settle::resolve(&open()?, &arguments, json),
         Command::Status { check, at } => status::status(&Setting::new(&open()?, at.now, None), check, json),
         Command::Explain { id } => explain::explain(&open()?, &id, json),
         Command::Log(arguments) => log::log(&bare()?, &arguments, json),
-        Command::Verify => verify::verify(&bare()?, json),
-        Command::Replay { check } => replay::replay(&bare()?, check, json),
+        Command::Undo { id, signing } => settle::undo(&open()?, &id, &signing, json),
+        Command::Verify(Verify { bundle: Some(bundle), key }) => verify::bundle(&bundle, key.as_deref(), json),
+        Command::Verify(Verify { key, .. }) => verify::verify(&bare()?, key.as_deref(), json),
+        Command::Replay(Replay { rerun: Some(ids), .. }) => replay::rerun(&open()?, &ids, json),
+        Command::Replay(Replay { into: Some(folder), to, .. }) => replay::into(&bare()?, &folder, to, json),
+        Command::Replay(Replay { check, restore: true, .. }) => replay::replay(&open()?, check, true, json),
+        Command::Replay(Replay { check, .. }) => replay::replay(&bare()?, check, false, json),
+        Command::Export { id, into } => export::export(&open()?, &id, into, json),
+        Command::Gc(arguments) => gc::gc(&open()?, &arguments, json),
+        Command::Repair(arguments) => repair::repair(&open()?, &arguments, json),
     }
+}
+
+/// The operation that `id` names, however old; or for an intent, its latest that is `wanted`.
+fn find_operation(root: &Root, state: &State, id: &str, wanted: impl Fn(&Operation) -> bool) -> Result<Operation> {
+    let (intent, record) = match find_intent(state, id) {
+        Ok(found) => found,
+        Err(error) => {
+            let loaded = OperationId::new(id).ok().map(|id| Operation::load(&root.layout.ledger, &id)).transpose()?;
+            return loaded.and_then(|(found, _)| found).ok_or(error);
+        }
+    };
+    let known = record.open.iter().chain(record.history.iter().map(|(_, operation)| operation));
+    let latest = known.filter(|operation| wanted(operation)).max_by_key(|operation| operation.head.seq).cloned();
+    let fix = format!("name an operation; `mdos log --intent {}` lists them", shell_word(intent.as_str()));
+    latest.ok_or_else(|| usage(format!("`{intent}` has no recent operation for this"), fix))
+}
+
+/// For a command that needs the root to itself.
+fn wait_for_lock(root: &Root) -> Result<Lock> {
+    if Lock::is_held(&root.layout) {
+        term::complain("Waiting for the running cycle to end.");
+    }
+    Ok(Lock::wait_for(&root.layout)?)
+}
+
+/// Makes the folder that a command is to fill, and returns its real path.
+fn new_folder(root: &Root, folder: &Path) -> Result<PathBuf> {
+    let real = layout::resolve(&std::path::absolute(folder)?);
+    if real.is_file() || !disk::list(&real)?.is_empty() {
+        return Err(usage(
+            format!("{} is there already", folder.display()),
+            "name a new or empty folder with `--into`",
+        ));
+    }
+    if [&root.layout.ledger.folder, &root.layout.reports].iter().any(|own| real.starts_with(own)) {
+        return Err(usage(
+            format!("{} is in a folder that mdos writes", folder.display()),
+            "name one elsewhere with `--into`",
+        ));
+    }
+    std::fs::create_dir_all(&real).map_err(|error| disk::failed("make", folder, &error))?;
+    Ok(real)
 }
 
 /// The intent that a person means by `id`: its id, or else the path of its file.
 fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Record)> {
     let id = composed(id);
     let by_id = state.intents.iter().find(|(known, _)| known.as_str() == id);
-    let is_source =
-        |record: &Record| record.source().is_some_and(|source| std::path::Path::new(&*id).ends_with(source));
+    let is_source = |record: &Record| record.source().is_some_and(|source| Path::new(&*id).ends_with(source));
     by_id.or_else(|| state.intents.iter().find(|(_, record)| !record.removed && is_source(record))).ok_or_else(|| {
         let near = mdos_workspace::nearest(&id, state.intents.keys().map(IntentId::as_str));
         if id.rsplit_once(".md:").is_some_and(|(_, line)| line.parse::<usize>().is_ok()) {
@@ -70,6 +130,6 @@ fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Reco
 
 /// Whether `id` is `NOTE:LINE` for this line. The note may be named from the workspace or from a folder above it.
 fn is_place(id: &str, note: &WorkPath, line: usize) -> bool {
-    let is_note = |path: &str| std::path::Path::new(&*composed(path)).ends_with(&*composed(note.as_str()));
+    let is_note = |path: &str| Path::new(&*composed(path)).ends_with(&*composed(note.as_str()));
     id.rsplit_once(':').is_some_and(|(path, number)| number.parse() == Ok(line) && is_note(path))
 }

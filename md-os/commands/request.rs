@@ -1,4 +1,4 @@
-//! `mdos run`, `mdos accept` and `mdos resolve`: what a person asks for goes through the inbox.
+//! `mdos run` and `mdos accept`: what a person asks for goes through the inbox.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,12 +15,12 @@ use serde_json::json;
 
 use super::run_once::report_setbacks;
 use super::{find_intent, is_place, post};
-use crate::cli::{Resolve, Signing};
+use crate::cli::Signing;
 use crate::cycle::{self, Setting};
 use crate::exit::{Exit, usage};
-use crate::lock::{Bell, Lock};
+use crate::lock::Lock;
 use crate::root::Root;
-use crate::term;
+use crate::{halt, runner, term};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -40,7 +40,7 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
                 recorder.durable_head,
                 Action::Run { intent: intent.clone(), params, item: None, checkbox },
             )?;
-            return see_through(&setting, intent, operation, json);
+            return see_through(&setting, &recorder.state, intent, operation, json);
         }
     };
     let Some(intent) = survey.workspace.intents.get(id) else {
@@ -84,7 +84,7 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
             Action::Run { intent: id.clone(), params, item, checkbox: None },
         )?,
     };
-    see_through(&setting, id, operation, json)
+    see_through(&setting, &recorder.state, id, operation, json)
 }
 
 /// The open item that is at `NOTE:LINE`, or that an operation was for.
@@ -127,7 +127,7 @@ pub fn accept(root: &Root, path: &Path, signing: &Signing, json: bool) -> Result
         .get(&file.path)
         .ok_or_else(|| usage(format!("no intent made `{}`", file.path), "only an artifact can be accepted"))?;
     let operation = post::decision(root, &state, state.head, Action::Accept(file), signing)?;
-    see_through(&Setting::new(root, None, None), &made.intent, operation, json)
+    see_through(&Setting::new(root, None, None), &state, &made.intent, operation, json)
 }
 
 /// A file of the workspace, named from the current folder or from the workspace's top.
@@ -144,8 +144,23 @@ fn workspace_file(root: &Root, named: &Path) -> Result<FileDigest> {
 }
 
 /// Runs a cycle, or waits for the one that is running, until the operation has an answer.
-fn see_through(setting: &Setting<'_>, id: &IntentId, operation: OperationId, json: bool) -> Result<Exit> {
+fn see_through(
+    setting: &Setting<'_>,
+    state: &State,
+    id: &IntentId,
+    operation: OperationId,
+    json: bool,
+) -> Result<Exit> {
     let (root, mut told) = (setting.root, false);
+    if let Some(reason) = left_for_runner(state) {
+        return Ok(answer(
+            id,
+            &Standing { operation: Some(operation), ..Standing::bare(WorkState::Waiting, &reason) },
+            json,
+            true,
+        ));
+    }
+    halt::listen(|| ())?;
     let result = loop {
         let mut seen = head_mark(root);
         let summary = cycle::run(setting, !json)?;
@@ -155,7 +170,11 @@ fn see_through(setting: &Setting<'_>, id: &IntentId, operation: OperationId, jso
         }
         let mut result = follow(root, &operation)?;
         // Another cycle has it. Reading the ledger again is worth it only once its head has moved.
-        while summary.is_none() && !result.as_ref().is_some_and(has_answer) && Lock::is_held(&root.layout) {
+        while summary.is_none()
+            && !result.as_ref().is_some_and(has_answer)
+            && Lock::is_held(&root.layout)
+            && !halt::is_asked()
+        {
             std::thread::sleep(POLL);
             if seen != head_mark(root) {
                 seen = head_mark(root);
@@ -163,7 +182,10 @@ fn see_through(setting: &Setting<'_>, id: &IntentId, operation: OperationId, jso
             }
         }
         match result {
-            Some(result) if has_answer(&result) || summary.is_some() => break result,
+            Some(result) if has_answer(&result) || summary.is_some() && !halt::is_asked() => break result,
+            _ if halt::is_asked() => {
+                bail!("stopped waiting; the request stands, unless `mdos cancel {operation}` ends it")
+            }
             None if summary.is_some() => {
                 bail!("the request was not taken in; `mdos check` says why")
             }
@@ -181,34 +203,9 @@ fn see_through(setting: &Setting<'_>, id: &IntentId, operation: OperationId, jso
     )
 }
 
-pub fn resolve(root: &Root, arguments: &Resolve, json: bool) -> Result<Exit> {
-    let find = |state: &State| -> Result<Option<Operation>> {
-        Ok(match state.open_operations().find(|open| open.id.as_str() == arguments.id) {
-            Some(open) => Some(open).filter(|open| open.state() == WorkState::Unknown).cloned(),
-            None => find_intent(state, &arguments.id)?.1.unknown().cloned(),
-        })
-    };
-    // Only the holder of the lock can record that a crash left an operation unknown, or take the answer in.
-    let lock = Lock::try_take(&root.layout)?;
-    let setting = Setting::new(root, None, None);
-    let settle = || lock.as_ref().map(|lock| cycle::settle(&setting, lock)).transpose();
-    settle()?;
-    let (state, _) = State::load(&root.layout.ledger)?;
-    let Some(unknown) = find(&state)? else {
-        return Err(usage(
-            format!("`{}` is not unknown, so there is nothing to resolve", arguments.id),
-            "see `mdos status`",
-        ));
-    };
-    let action = Action::Resolve { operation: unknown.id.clone(), happened: arguments.happened };
-    post::decision(root, &state, unknown.head, action, &arguments.signing)?;
-    let standing = match settle()? {
-        Some(()) => follow(root, &unknown.id)?.as_ref().map(Standing::from),
-        None => Bell::of(&root.layout).ring(None).map(|()| None)?,
-    };
-    let standing =
-        standing.unwrap_or_else(|| Standing::bare(WorkState::Waiting, "the running cycle will take the answer in"));
-    Ok(answer(&unknown.intent, &standing, json, true))
+/// What to tell a person whose request only another machine can take in.
+pub(super) fn left_for_runner(state: &State) -> Option<String> {
+    runner::other(state).map(|other| format!("the runner `{other}` takes this in once `ledger/inbox/` has reached it"))
 }
 
 fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
@@ -227,7 +224,7 @@ fn head_mark(root: &Root) -> Vec<u8> {
     disk::read(&root.layout.ledger.head_file(), 1024).unwrap_or_default()
 }
 
-fn follow(root: &Root, operation: &OperationId) -> Result<Option<Operation>> {
+pub(super) fn follow(root: &Root, operation: &OperationId) -> Result<Option<Operation>> {
     Ok(Operation::load(&root.layout.ledger, operation)?.0)
 }
 
@@ -235,7 +232,7 @@ fn has_answer(operation: &Operation) -> bool {
     !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..))
 }
 
-fn answer(intent: &IntentId, standing: &Standing, json: bool, tell: bool) -> Exit {
+pub(super) fn answer(intent: &IntentId, standing: &Standing, json: bool, tell: bool) -> Exit {
     if json {
         let Standing { operation, state, reason, .. } = standing;
         term::json(&json!({"intent": intent, "operation": operation, "state": state, "reason": reason}));

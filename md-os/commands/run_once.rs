@@ -8,14 +8,19 @@ use super::status;
 use crate::cli::RunOnce;
 use crate::cycle::{self, Setting, Summary};
 use crate::exit::Exit;
+use crate::git::Sharing;
 use crate::root::Root;
 use crate::term::{self, Told};
+use crate::{git, halt, runner};
 
 pub fn run_once(root: &Root, arguments: &RunOnce, json: bool) -> Result<Exit> {
-    let setting = Setting::new(root, arguments.now, arguments.workers.jobs);
+    let mut setting = Setting::new(root, arguments.now, arguments.workers.jobs);
+    setting.takes_over = arguments.take_over;
     if arguments.dry_run {
         return dry_run(&setting, json);
     }
+    setting.sharing = arguments.sync.then_some(Sharing::Sync).or(arguments.commit.then_some(Sharing::Commit));
+    halt::listen(|| ())?;
     let summary = cycle::run(&setting, !json)?;
     let handed_over = summary.is_none();
     let summary = summary.unwrap_or_default();
@@ -34,6 +39,13 @@ pub fn report_setbacks(summary: &Summary) {
 fn dry_run(setting: &Setting<'_>, json: bool) -> Result<Exit> {
     let rehearsal = cycle::rehearse(setting)?;
     let cycle::Rehearsal { survey, recorder, ready } = &rehearsal;
+    let other_runner = runner::check(&setting.root.layout, &recorder.state).err().filter(|_| !setting.takes_over);
+    if let Some(cause) = other_runner
+        .map(|refusal| refusal.cause)
+        .or(git::check_at_rest(&setting.root.layout).err().map(|error| error.to_string()))
+    {
+        term::warn(&format!("a cycle here would be refused: {cause}"));
+    }
     if json {
         let starts = ready
             .iter()

@@ -1,25 +1,123 @@
 //! `mdos verify`
 
+use std::path::Path;
+
 use anyhow::Result;
-use mdos_ledger::chain::Tail;
+use mdos_ledger::census::{Census, Defect};
+use mdos_ledger::chain::{Tail, Untrusted};
+use mdos_ledger::event::Event;
+use mdos_ledger::objects::Objects;
+use mdos_ledger::text::{count, plain};
+use mdos_workspace::keys;
 use serde_json::json;
 
-use crate::exit::Exit;
+use crate::exit::{Exit, usage};
+use crate::lock::Lock;
 use crate::root::Root;
 use crate::term::{self, GREEN};
+use crate::{bundle, signing};
 
-pub fn verify(root: &Root, json: bool) -> Result<Exit> {
-    let end = root.layout.ledger.read(|_, _| ())?;
+const MAX_LISTED_DEFECTS: usize = 20;
+
+fn fingerprint(key: Option<&Path>) -> Result<Option<String>> {
+    let unusable = |key: &Path| {
+        usage(format!("{} holds no SSH key that mdos can check", key.display()), "name the key's `.pub` file")
+    };
+    key.map(|key| keys::in_file(key).ok_or_else(|| unusable(key))).transpose()
+}
+
+pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
+    let (layout, key, mut census, mut repairs) = (&root.layout, fingerprint(key)?, Census::default(), Vec::new());
+    // Until a running cycle ends, its entries are not signed.
+    let _lock = (key.is_some() && Lock::is_held(layout)).then(|| super::wait_for_lock(root)).transpose()?;
+    let end = layout.ledger.read(|entry, _| {
+        census.apply(&entry);
+        repairs.extend(matches!(entry.event, Some(Event::Repaired(_))).then_some(entry.head.seq));
+    })?;
+    let signed = end.checkpoint.as_ref().map(|checkpoint| (checkpoint.head, signing::signer(checkpoint)));
+    let doubted = |refusal: Untrusted| refusal.with_way_out("ask the owner, and compare with a copy that you trust");
+    match key.as_deref().or(signed.as_ref().filter(|(_, signer)| signer.is_none()).map(|_| "")) {
+        Some(key) => signing::check(layout, &end, key).map_err(doubted)?,
+        None => signing::vouch(layout, &end)?,
+    }
+    let (objects, defects) = census.check(&Objects::of(&layout.ledger))?;
+    if let Some(first) = defects.first() {
+        for other in defects.iter().skip(1).take(MAX_LISTED_DEFECTS) {
+            term::complain(format!("{}: {}", Objects::name(other.object), describe(other)));
+        }
+        let more =
+            if defects.len() > 1 { format!("; {} are so", count(defects.len(), "object")) } else { String::new() };
+        let untrusted = Untrusted::new(&Objects::of(&layout.ledger).path(first.object), None, describe(first) + &more);
+        return Err(untrusted
+            .with_way_out("copy it from a backup; or run `mdos repair`, which looks in Git and the workspace")
+            .into());
+    }
     let torn = matches!(end.tail, Tail::Torn(_));
     if json {
-        term::json(&json!({"ok": true, "entries": end.head.seq, "head": end.head, "torn_tail": torn}));
-    } else if end.head.seq == 0 {
-        term::say("The ledger is empty.");
-    } else {
-        term::say(format!("{GREEN}The chain is sound{GREEN:#} up to its head, {}", end.head));
+        let checkpoint = signed.map(|(head, key)| json!({"head": head, "key": key}));
+        term::json(&json!({
+            "ok": true, "entries": end.head.seq, "head": end.head, "torn_tail": torn,
+            "objects": objects, "checkpoint": checkpoint, "repairs": repairs,
+        }));
+        return Ok(Exit::Fine);
     }
-    if torn && !json {
+    term::say(match end.head.seq {
+        0 => "The ledger is empty.".to_owned(),
+        _ => format!(
+            "{GREEN}The chain is sound{GREEN:#} up to its head, {}\nEach of its {} is whole.",
+            end.head,
+            count(objects, "object")
+        ),
+    });
+    match signed {
+        Some((head, Some(signer))) => term::say(format!("It is signed up to entry {} by {signer}", head.seq)),
+        _ if layout.signing_key.is_some() => term::say("Nothing is signed yet."),
+        _ => {}
+    }
+    repairs.iter().for_each(|seq| term::say(format!("It was repaired at entry {seq}.")));
+    if torn {
         term::say("Its last line was cut short. The next cycle sets that line aside.");
     }
+    Ok(Exit::Fine)
+}
+
+fn describe(defect: &Defect) -> String {
+    let named = defect.seq.map(|seq| format!(", and entry {seq} names it")).unwrap_or_default();
+    format!("the object {}{named}", if defect.is_missing { "is missing" } else { "does not match its hash" })
+}
+
+pub fn bundle(folder: &Path, key: Option<&Path>, json: bool) -> Result<Exit> {
+    if !folder.join(bundle::MANIFEST).exists() {
+        return Err(usage(
+            format!("{} is not a bundle", folder.display()),
+            "`mdos export` makes one; a root is named with `-C`",
+        ));
+    }
+    let bundle::Checked { manifest, operation, signer } = bundle::check(folder, fingerprint(key)?.as_deref())?;
+    if json {
+        let (state, omitted) = (operation.state(), &manifest.omitted);
+        term::json(&json!({
+            "ok": true, "intent": operation.intent, "operation": operation.id, "state": state,
+            "entries": manifest.entries, "omitted": omitted, "key": signer,
+        }));
+        return Ok(Exit::Fine);
+    }
+    term::say(format!(
+        "{GREEN}The bundle is sound{GREEN:#}: operation {} of {}",
+        operation.id,
+        plain(operation.intent.as_str())
+    ));
+    term::say(term::row(operation.state(), operation.intent.as_str(), 0, &operation.reason()));
+    for made in operation.committed().into_iter().flat_map(|committed| &committed.artifacts) {
+        let place = if manifest.omitted.contains(&made.sha256) {
+            "only its hash is here".to_owned()
+        } else {
+            format!("objects/{}", made.sha256)
+        };
+        term::say(term::labelled(term::DIM, "artifact", made.path.as_str(), 0, &place));
+    }
+    term::say(signer.map_or("It is not signed, so it shows no more than its sender says.".to_owned(), |signer| {
+        format!("It is signed by {signer}")
+    }));
     Ok(Exit::Fine)
 }

@@ -56,7 +56,7 @@ impl Dispatcher<'_> {
 
     /// What follows each scan. A tick may free the items that depend on it, so another scan follows that.
     fn begin(&mut self) -> io::Result<()> {
-        self.is_stale = self.cycle.tick_found(&self.survey, &self.queue.busy())?;
+        self.is_stale = self.cycle.undo_asked()? | self.cycle.tick_found(&self.survey, &self.queue.busy())?;
         self.advance(None)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use mdos_ledger::event::{Event, Invalid, Seen};
-use mdos_ledger::inbox::{Inbox, Letter, Request};
+use mdos_ledger::inbox::{Action, Inbox, Letter, Request};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Record, State};
 use mdos_ledger::{IntentId, WorkPath};
@@ -15,7 +15,7 @@ use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::{Workspace, scan};
 
 use super::{Recorder, Setting};
-use crate::plan;
+use crate::{git, plan};
 
 /// Returns the workspace, and those of its intents and notes in which someone may still be typing.
 pub fn scan_and_take_in(
@@ -61,8 +61,10 @@ pub fn scan_and_take_in(
         workspace.problems.extend(refused);
     }
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
-        problem.item.is_some()
-            && (has_unsettled_intent || WorkPath::new(&problem.file).is_ok_and(|note| unsettled.contains(&note)))
+        // Only a cycle that syncs can tell whether that works again.
+        problem.file == git::PROBLEM_FILE
+            || problem.item.is_some()
+                && (has_unsettled_intent || WorkPath::new(&problem.file).is_ok_and(|note| unsettled.contains(&note)))
     });
     problems.into_iter().try_for_each(|event| recorder.note(event)).map(|()| (workspace, unsettled))
 }
@@ -106,7 +108,11 @@ pub(super) fn take_in(
         if !policy.faults.is_empty() && letter.request.as_ref().is_ok_and(Request::is_decision) {
             continue;
         }
-        match plan::take_in(&letter, &policy.front, &recorder.state) {
+        let past = match &letter.request {
+            Ok(Request { action: Action::Undo { operation }, .. }) => super::past(&layout.ledger, operation),
+            _ => Ok(None),
+        };
+        match plan::take_in(&letter, &policy.front, &recorder.state, past.map_err(io::Error::other)?.as_ref()) {
             Ok(steps) => recorder.record(steps).map(|()| taken.push(letter))?,
             Err(cause) => refused.push(Diagnostic::new(
                 layout.show(&letter.path),

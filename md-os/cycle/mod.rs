@@ -2,40 +2,44 @@
 
 mod dispatch;
 mod intake;
+mod opening;
 mod queue;
 mod recorder;
 mod setting;
 mod survey;
 mod tallies;
 mod ticks;
+mod undoing;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
-use mdos_ledger::event::{Committed, Event, FileOf};
+use mdos_ledger::checkpoint::Checkpoint;
+use mdos_ledger::event::{Appended, Committed, Event};
 use mdos_ledger::inbox::{Action, Inbox};
-use mdos_ledger::journal::Journal;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::{Outcome, State};
 use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::policy::Policy;
 
-pub use recorder::{Recorder, random};
+pub use recorder::{Recorder, random, session_start};
 pub use setting::{Applicant, Setting};
-pub use survey::{Rehearsal, rehearse};
+pub use survey::{Rehearsal, rehearse, rehearse_from};
+pub use undoing::past;
 
 use crate::attempt::Stage;
 use crate::lock::{Bell, Lock};
-use crate::{halt, heartbeat, plan, publish, report};
+use crate::{git, halt, heartbeat, publish, report, signing};
 
 /// What happened.
 #[derive(Default)]
 pub struct Summary {
     pub outcomes: Vec<Outcome>,
-    /// Why something that is committed could not be published yet.
-    pub setbacks: Vec<String>,
+    /// What is left for the next cycle to try again, and why.
+    pub setbacks: BTreeSet<String>,
 }
 
 impl Summary {
@@ -50,7 +54,9 @@ pub struct Cycle<'a> {
     pub lock: &'a Lock,
     recorder: Mutex<Recorder>,
     /// Also held while publishing, so that two operations never interleave their exchanges.
-    setbacks: Mutex<Vec<String>>,
+    setbacks: Mutex<BTreeSet<String>>,
+    /// As it was found.
+    checkpoint: Option<Checkpoint>,
 }
 
 /// Runs a cycle, or if one is running asks it to scan again and returns `None`. With `tell`, outcomes are printed as
@@ -75,47 +81,30 @@ pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
     Ok(summary)
 }
 
-/// Recovers and takes the inbox in, but starts nothing. What else a scan would find is left for a cycle to tell.
-pub fn settle(setting: &Setting<'_>, lock: &Lock) -> Result<()> {
-    let mut recorder = recover(setting)?;
-    let mut letters = Inbox::of(&setting.root.layout.ledger).letters()?;
-    letters.retain(|letter| matches!(&letter.request, Ok(request) if matches!(request.action, Action::Resolve { .. })));
-    intake::take_in(&setting.root.layout, letters, &Policy::load(&setting.root.layout), &mut recorder)?;
-    recorder.sync()?;
-    let cycle = Cycle::resume(setting, lock, recorder)?;
-    let mut recorder = cycle.recorder();
-    recorder.close()?;
-    Ok(report::refresh(&setting.root.layout, &recorder.state)?)
-}
-
-/// Reads the ledger, and ends what the last cycle left unended.
-fn recover(setting: &Setting<'_>) -> Result<Recorder> {
-    let layout = &setting.root.layout;
-    let (state, end) = State::load(&layout.ledger)?;
-    let mut journal = Journal::resume(layout.ledger.clone(), end);
-    let torn = journal.set_aside_tail()?;
-    // What a killed cycle wrote may never have been synced, and recovery is about to act on it.
-    journal.sync()?;
-    let mut recorder = Recorder::new(state, Some(journal), setting);
-    torn.into_iter().try_for_each(|event| recorder.note(event))?;
-    recorder.record(plan::recovery(&recorder.state))?;
-    recorder.sync()?;
-    Ok(recorder)
+/// Recovers, takes in what needs no job to run, and lets `also` add entries. What else a scan
+/// would find is left for a cycle to tell.
+pub fn settle(setting: &Setting<'_>, lock: &Lock, also: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<Summary> {
+    let (layout, cycle, mut summary) = (&setting.root.layout, Cycle::open(setting, lock)?, Summary::default());
+    let mut letters = Inbox::of(&layout.ledger).letters()?;
+    let runs_nothing = |action: &Action| matches!(action, Action::Resolve { .. } | Action::Undo { .. });
+    letters.retain(|letter| letter.request.as_ref().is_ok_and(|request| runs_nothing(&request.action)));
+    intake::take_in(layout, letters, &Policy::load(layout), &mut cycle.recorder())?;
+    cycle.catch_up()?;
+    also(&mut cycle.recorder())?;
+    cycle.close(&mut summary).map(|()| summary)
 }
 
 fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<Option<String>> {
-    let (layout, cycle) = (&setting.root.layout, Cycle::resume(setting, lock, recover(setting)?)?);
+    let layout = &setting.root.layout;
+    let shared = setting.sharing.map(|sharing| git::Shared::begin(layout, lock, sharing)).transpose()?;
+    let cycle = Cycle::open(setting, lock)?;
+    let news = shared.as_ref().map(|shared| shared.news(&cycle.recorder().state));
+    news.into_iter().flatten().try_for_each(|event| cycle.recorder().note(event))?;
+    cycle.catch_up()?;
     Stage::clear_all(layout);
     let heartbeat = dispatch::until_idle(&cycle, tell, &mut summary.outcomes)?;
-
-    let mut recorder = cycle.recorder();
-    recorder.close()?;
-    let mut setbacks = locked(&cycle.setbacks);
-    if setbacks.is_empty() {
-        Objects::of(&layout.ledger).clear_pending()?;
-    }
-    summary.setbacks.append(&mut setbacks);
-    report::refresh(layout, &recorder.state)?;
+    cycle.close(summary)?;
+    summary.setbacks.extend(shared.map(git::Shared::finish).transpose()?.into_iter().flatten());
     Ok(heartbeat)
 }
 
@@ -134,24 +123,44 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'a> Cycle<'a> {
-    /// Begins by publishing what is committed.
-    fn resume(setting: &'a Setting<'a>, lock: &'a Lock, recorder: Recorder) -> io::Result<Self> {
-        if let Some((operation, note)) = &recorder.state.last_tick {
+    /// For what runs without leaving an entry.
+    pub fn unrecorded(setting: &'a Setting<'a>, lock: &'a Lock, recorder: Recorder) -> Self {
+        Self { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default(), checkpoint: None }
+    }
+
+    /// Finishes what the ledger has promised the workspace.
+    fn catch_up(&self) -> io::Result<()> {
+        if let Some((operation, note)) = &self.recorder().state.last_tick {
             // Drafts that cannot be removed harm nothing.
-            let _ = publish::Ticking::new(&setting.root.layout, operation, note).splice().clear();
+            let _ = publish::Ticking::new(&self.setting.root.layout, operation, note).splice().clear();
         }
-        let unpublished = unpublished(&recorder.state);
-        let cycle = Self { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default() };
-        unpublished.iter().try_for_each(|(operation, committed)| cycle.publish(operation, committed)).map(|()| cycle)
+        let unpublished = unpublished(&self.recorder().state);
+        unpublished.iter().try_for_each(|(operation, committed)| self.publish(operation, committed))?;
+        self.undo_asked().map(drop)
+    }
+
+    fn close(self, summary: &mut Summary) -> Result<()> {
+        let (layout, mut recorder) = (&self.setting.root.layout, self.recorder());
+        recorder.close()?;
+        summary.setbacks.append(&mut locked(&self.setbacks));
+        if let Err(error) = signing::seal(layout, recorder.state.head, self.checkpoint.as_ref()) {
+            summary.setbacks.insert(format!("the ledger is not signed, and the next cycle will try: {error:#}"));
+        }
+        if unpublished(&recorder.state).is_empty() {
+            Objects::of(&layout.ledger).clear_pending()?;
+        }
+        Ok(report::refresh(layout, &recorder.state)?)
     }
 
     pub fn recorder(&self) -> MutexGuard<'_, Recorder> {
         locked(&self.recorder)
     }
 
+    #[track_caller]
     pub fn record_durably(&self, operation: &OperationId, event: Event) -> io::Result<()> {
         let mut recorder = self.recorder();
-        recorder.record([(operation.clone(), event)]).and_then(|()| recorder.sync())
+        recorder.record([(operation.clone(), event)])?;
+        recorder.sync()
     }
 
     /// The commit must be durable already.
@@ -160,10 +169,10 @@ impl<'a> Cycle<'a> {
         let already =
             self.recorder().state.open_operation(&committed.intent, operation).map(|open| open.appended.clone());
         let already = already.unwrap_or_default();
-        let record = |path: &WorkPath| {
+        let record = |path: &WorkPath, edit| {
             self.record_durably(
                 operation,
-                Event::Appended(FileOf { intent: committed.intent.clone(), path: path.clone() }),
+                Event::Appended(Appended { intent: committed.intent.clone(), path: path.clone(), edit: Some(edit) }),
             )
         };
         let (layout, appending) =
@@ -180,10 +189,10 @@ impl<'a> Cycle<'a> {
                 }
                 self.recorder().record([(operation.clone(), Event::Published(published))])?
             }
-            Err(error) => setbacks.push(format!(
-                "`{}` is committed, and the next cycle will try to publish it: {error}",
-                committed.intent
-            )),
+            Err(error) => {
+                let intent = &committed.intent;
+                setbacks.insert(format!("`{intent}` is committed, and the next cycle will try to publish it: {error}"));
+            }
         }
         Ok(())
     }

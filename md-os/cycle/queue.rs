@@ -9,7 +9,7 @@ use mdos_ledger::{Digest, IntentId, OperationId};
 
 use mdos_workspace::agenda::Priority;
 
-use crate::plan::Due;
+use crate::plan::{Due, Purpose};
 
 /// A budget up to this is short, and has a worker kept for it.
 const SHORT_BUDGET: Duration = Duration::from_secs(60);
@@ -62,6 +62,10 @@ impl Queue {
     }
 
     pub fn is_spent(&self, due: &Due) -> bool {
+        // Asking how an attempt went is no further go at it, and always ends in an entry.
+        if due.purpose != Purpose::Run {
+            return false;
+        }
         self.tried.contains(&(due.operation.clone(), due.intent.source_digest))
             || due.occasion.cause == Cause::Change && self.change_runs.get(&due.intent.id) >= Some(&MAX_CHANGE_RUNS)
             || due.occasion.cause == Cause::Checkbox
@@ -100,7 +104,7 @@ impl Queue {
         let due = queue.pop_front()?;
         self.waiting.extend((!queue.is_empty()).then(|| (id.clone(), queue)));
         self.scans_waited.remove(&id);
-        self.tried.insert((due.operation.clone(), due.intent.source_digest));
+        self.tried.extend((due.purpose == Purpose::Run).then(|| (due.operation.clone(), due.intent.source_digest)));
         self.successors.extend(due.successor.clone().map(|key| (id.clone(), key)));
         match due.occasion.cause {
             Cause::Change => *self.change_runs.entry(id.clone()).or_default() += 1,

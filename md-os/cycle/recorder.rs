@@ -48,6 +48,17 @@ pub fn random() -> io::Result<Digest> {
     Ok(Digest::of(bytes))
 }
 
+pub fn session_start(clock: &Clock) -> Event {
+    let now = clock.local();
+    Event::SessionStart(SessionStart {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        runner: crate::runner::this(),
+        timezone: clock.zone.iana_name().map_or_else(|| now.strftime("UTC%:z").to_string(), str::to_owned),
+        utc_offset: now.offset().seconds(),
+        now_given: clock.given().is_some(),
+    })
+}
+
 impl Recorder {
     pub fn new(state: State, journal: Option<Journal>, setting: &Setting<'_>) -> Self {
         let (tallies, clock) = (Tallies::load(&setting.root.layout), setting.clock.clone());
@@ -135,8 +146,10 @@ impl Recorder {
         Ok(())
     }
 
+    #[track_caller]
     pub fn sync(&mut self) -> io::Result<()> {
-        self.journal.as_mut().map_or(Ok(()), Journal::sync)
+        let Some(journal) = &mut self.journal else { return Ok(()) };
+        journal.sync()
     }
 
     pub fn close(&mut self) -> io::Result<()> {
@@ -152,16 +165,7 @@ impl Recorder {
             return Ok(session);
         }
         let session = *self.session.insert(random()?);
-        let machine = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let now = self.clock.local();
-        let start = SessionStart {
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            runner: std::env::var("MDOS_RUNNER").ok().filter(|runner| !runner.is_empty()).unwrap_or_else(machine),
-            timezone: self.clock.zone.iana_name().map_or_else(|| now.strftime("UTC%:z").to_string(), str::to_owned),
-            utc_offset: now.offset().seconds(),
-            now_given: self.clock.given().is_some(),
-        };
-        self.append(session, session.into(), Event::SessionStart(start)).map(|()| session)
+        self.append(session, session.into(), session_start(&self.clock)).map(|()| session)
     }
 
     fn append(&mut self, session: Digest, trace: OperationId, event: Event) -> io::Result<()> {
@@ -173,7 +177,10 @@ impl Recorder {
                 Entry { head, timestamp, event_type: event.event_type().into(), session, trace, event: Some(event) }
             }
         };
+        // A rehearsal does not make this machine the runner.
+        let runner = self.journal.is_none().then(|| self.state.runner.clone());
         self.outcomes.extend(self.state.apply(&entry));
+        runner.into_iter().for_each(|runner| self.state.runner = runner);
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use super::Recorder;
 use crate::attempt::search_path;
 use crate::clock::Clock;
 use crate::gate::{Case, Clearance, Gate, Witness};
+use crate::git::Sharing;
 use crate::plan::{Due, Hold};
 use crate::resolve::Resolved;
 use crate::root::Root;
@@ -25,6 +26,9 @@ pub struct Setting<'a> {
     pub jobs: usize,
     /// Under `watch`, which leaves alone what is still being typed.
     pub stillness: Option<&'a Stillness>,
+    /// This runner is to go on from a ledger that another wrote.
+    pub takes_over: bool,
+    pub sharing: Option<Sharing>,
     gate: Gate<'a>,
     means: OnceLock<Result<Means, String>>,
 }
@@ -46,6 +50,8 @@ impl<'a> Setting<'a> {
             clock: root.clock(now),
             jobs: jobs.or(root.settings.jobs).map_or_else(cores, |jobs| jobs as usize),
             stillness: None,
+            takes_over: false,
+            sharing: None,
             gate: Gate { layout, secrets: &root.settings.secrets, guarded: layout.guarded() },
             means: OnceLock::new(),
         }

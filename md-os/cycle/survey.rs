@@ -19,8 +19,9 @@ use super::intake::scan_and_take_in;
 use super::{Applicant, Recorder, Setting};
 use crate::lock::Lock;
 use crate::observe::observe;
-use crate::plan::{self, Due, Hold, Items, Plan, Planner};
+use crate::plan::{self, Due, Hold, Items, Plan, Planner, Purpose};
 use crate::resolve::resolve;
+use crate::runner;
 use crate::stillness::Stillness;
 
 /// One scan of the workspace, and what has been planned from it so far.
@@ -60,14 +61,23 @@ pub fn rehearse(setting: &Setting<'_>) -> Result<Rehearsal> {
     let layout = &setting.root.layout;
     // Asked on both sides of the reading, since a cycle may start or end in between.
     let was_running = Lock::is_held(layout);
-    let mut recorder = Recorder::new(State::load(&layout.ledger)?.0, None, setting);
-    if !was_running && !Lock::is_held(layout) {
+    let state = State::load(&layout.ledger)?.0;
+    let is_running = was_running || Lock::is_held(layout) || runner::other(&state).is_some();
+    rehearse_from(setting, state, is_running)
+}
+
+/// `is_running` says that attempts which have not ended may be alive.
+pub fn rehearse_from(setting: &Setting<'_>, state: State, is_running: bool) -> Result<Rehearsal> {
+    let mut recorder = Recorder::new(state, None, setting);
+    if !is_running {
         recorder.record(plan::recovery(&recorder.state))?;
     }
     let running = recorder.state.open_operations().filter(|open| open.phase == Phase::Running);
     let busy = running.map(|open| open.intent.clone()).collect();
     let mut survey = Survey::take(setting, &mut recorder, &busy, None)?;
-    let ready = survey.advance(setting, &mut recorder, &Progress { busy: &busy, ended: None, is_spent: &|_| false })?;
+    let mut ready =
+        survey.advance(setting, &mut recorder, &Progress { busy: &busy, ended: None, is_spent: &|_| false })?;
+    ready.retain(|due| due.purpose == Purpose::Run);
     Ok(Rehearsal { survey, recorder, ready })
 }
 
@@ -185,6 +195,10 @@ impl Survey {
                 .is_some_and(|first| !first.is_one_of_many() || first.occasion.cause != due.occasion.cause)
             {
                 break;
+            }
+            // It is gated with the inputs that it had, when its turn comes.
+            if due.purpose != Purpose::Run {
+                return Ok(vec![due]);
             }
             match setting.decide(
                 Applicant { due: &due, resolved: &resolve(&due, layout), staged: None },

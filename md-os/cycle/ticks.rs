@@ -25,12 +25,10 @@ impl Cycle<'_> {
             .cloned();
         let Some(debt) = debt else { return Ok(()) };
         let record = |ticked| self.record_durably(&debt.operation, Event::Ticked(ticked));
-        let tick = || Ticking::new(layout, &debt.operation, &key.note).run(layout, intent, &debt, record);
+        let tick = || Ticking::new(layout, &debt.operation, &key.note).run(intent, &debt, record);
         if let Err(error) = self.setting.writing([&key.note], tick) {
-            let setback = format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note);
-            if !setbacks.contains(&setback) {
-                setbacks.push(setback);
-            }
+            setbacks
+                .insert(format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note));
         }
         self.recorder().sync()
     }

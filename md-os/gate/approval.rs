@@ -7,12 +7,18 @@ use mdos_ledger::text::count;
 
 use super::Case;
 use super::asks::Asks;
-use crate::plan::Hold;
+use crate::plan::{Hold, Purpose};
 
 impl Case<'_> {
     /// The request that approved it, if it needs one.
     pub(super) fn approval(&self, asks: &Asks) -> Result<Option<OperationId>, Hold> {
         let Some(first) = asks.values().next() else { return Ok(None) };
+        // What was approved to start may be asked how it went, though its approval is used up or has expired.
+        let open = self.state.open_operation(&self.due.intent.id, &self.due.operation);
+        let used = open.and_then(|open| open.started.as_ref()?.approval.clone());
+        if self.due.purpose == Purpose::Reconcile && used.is_some() {
+            return Ok(used);
+        }
         let petition = self.petition(asks).map_err(|cause| Hold::waiting(Check::State, cause))?;
         let (terms, operation, none) = (petition.terms(), &self.due.operation, Approvals::default());
         let approvals = self.state.intents.get(&self.due.intent.id).map_or(&none, |record| &record.approvals);

@@ -11,6 +11,7 @@ use mdos_workspace::policy::{Capability, Decision, Request, Row};
 
 use super::Case;
 use super::rows::cite;
+use crate::plan::{Due, Purpose};
 
 /// Each cause as an approval knows it, and as a person is told it. The first leaves out line numbers and file names,
 /// which change while the cause does not.
@@ -82,11 +83,14 @@ impl<'a> Case<'a> {
         });
         // To ask for a run is answer enough to a doubt, unless only certain people may answer.
         let is_answered = self.due.occasion.cause == Cause::Request && self.policy.front.approvers.is_none();
+        let Due { operation, occasion, once_key, purpose, .. } = self.due;
+        let doubts = self.state.doubts.get(&intent.id).filter(|_| *purpose == Purpose::Run);
         let others = [
             intent.contract.needs_approval.then(|| "its intent says `approval: required`".to_owned()),
             author.map(|author| format!("`{}` wrote to this intent, so it is only a proposal", author.intent)),
             self.item_author().map(|author| format!("`{}` wrote this item, so it is only a proposal", author.intent)),
             self.due.doubt.clone().filter(|_| !is_answered),
+            doubts.and_then(|doubts| doubts.about(operation, occasion, *once_key)).map(str::to_owned),
         ];
         asks.extend(others.into_iter().flatten().map(|cause| (cause.clone(), cause)));
         Ok(asks)

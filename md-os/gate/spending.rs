@@ -5,7 +5,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_workspace::budget::{Budget, Limit};
 
 use super::{Case, denied};
-use crate::plan::Hold;
+use crate::plan::{Hold, Purpose};
 
 #[derive(Clone, Default)]
 pub struct Allowance {
@@ -46,7 +46,7 @@ impl Case<'_> {
 
     pub(super) fn allowance(&self, budget: Budget) -> Result<Allowance, Hold> {
         let mut allowance = Allowance { budget, ..Allowance::default() };
-        if self.due.occasion.cause == Cause::Accept {
+        if self.due.occasion.cause == Cause::Accept || self.due.purpose != Purpose::Run {
             return Ok(allowance);
         }
         if let Some((runs, file)) = self.policy.front.daily.get(&Limit::Runs) {

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mdos_ledger::event::{Check, CheckboxOf, Ended, Event, FileOf, Missed, When, WorkState};
+use mdos_ledger::event::{Check, CheckboxOf, Ended, Event, FileOf, Missed, Started, When, WorkState};
 use mdos_ledger::occasion::{Cause, ItemKey, Occasion};
-use mdos_ledger::operation::Operation;
+use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Marks, Record, State};
 use mdos_ledger::{Digest, IntentId, OperationId};
 use mdos_workspace::agenda::{Call, Item};
 use mdos_workspace::intent::{Intent, Values};
 
 use super::open::{cancellation, stands_for, superseded};
-use super::{Hold, Items, Outlook, Sight, Step, Verdict, checkboxes, edges};
+use super::{Hold, Items, Outlook, Sight, Step, Verdict, checkboxes, edges, reconciled};
 
 /// An operation that should start, if the gate lets it.
 #[derive(Clone, Debug)]
@@ -20,6 +20,7 @@ pub struct Due {
     /// With its values filled in.
     pub intent: Arc<Intent>,
     pub operation: OperationId,
+    pub purpose: Purpose,
     pub occasion: Occasion,
     pub values: Values,
     /// A path in its `needs` has a date, a slot or a file in it.
@@ -39,7 +40,45 @@ pub struct Due {
     pub is_overtaken: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Run,
+    /// To ask its `reconcile` block how its last attempt went.
+    Reconcile,
+    /// To see whether it gives the same bytes again. Nothing is kept.
+    Rerun,
+}
+
 impl Due {
+    /// One with no agenda item, no edges and no `once_per`.
+    fn plain(intent: Arc<Intent>, operation: OperationId, occasion: Occasion, values: Values) -> Self {
+        Self {
+            intent,
+            operation,
+            purpose: Purpose::Run,
+            occasion,
+            values,
+            once_key: None,
+            item: None,
+            successor: None,
+            doubt: None,
+            has_filled_needs: false,
+            handed: Ok(Vec::new()),
+            missed: None,
+            is_overtaken: false,
+        }
+    }
+
+    /// An operation that has run, with the values that it had. An error says why `intent` cannot stand for it.
+    pub fn again(intent: &Intent, operation: &Operation, purpose: Purpose) -> Result<Self, String> {
+        let started = operation.started.as_ref().filter(|started| started.contract == intent.digest);
+        let Started { date, slot, params, occasion, .. } = &**started.ok_or("its intent has been edited since")?;
+        let item = occasion.item().map(|item| item.path.clone());
+        let values = Values { date: *date, slot: slot.clone(), item, params: params.clone() };
+        let filled = Arc::new(intent.filled(&values)?);
+        Ok(Self { purpose, ..Self::plain(filled, operation.id.clone(), operation.occasion.clone(), values) })
+    }
+
     /// The entry for a hold. A retry that cannot start must not keep its schedule waiting for ever, so it ends.
     pub fn held(&self, hold: Hold, state: &State) -> Option<Step> {
         if !self.is_overtaken {
@@ -92,6 +131,15 @@ struct Candidate {
 impl Planner<'_> {
     pub fn plan(&self, sight: &Sight, items: &Items<'_>) -> Plan {
         let (id, record) = (&self.intent.id, self.outlook.record);
+        if let Some(open) = record.open.iter().find(|open| matches!(open.phase, Phase::Reconciling(_))) {
+            return match Due::again(self.intent, open, Purpose::Reconcile) {
+                Ok(due) if self.intent.enabled => Plan { due: vec![due], ..Plan::default() },
+                other => {
+                    let cause = other.err().unwrap_or("its intent is paused".into());
+                    Plan { steps: Vec::from_iter(reconciled(open, Err(cause), &Default::default())), ..Plan::default() }
+                }
+            };
+        }
         let (mut occasions, mut missed) = self.outlook.occasions(sight, &self.state.alerts);
         let mut plan = Plan { notes: self.forgotten(sight, items), ..Plan::default() };
         if occasions.is_empty() {
@@ -211,20 +259,7 @@ impl Planner<'_> {
         let values = Values { date, slot: None, item: None, params: BTreeMap::new() };
         let (intent, operation) =
             (Arc::new(self.intent.filled(&values).ok()?), next_id(&self.intent.id, self.outlook.record, &occasion));
-        Some(Due {
-            intent,
-            operation,
-            occasion,
-            values,
-            once_key: None,
-            item: None,
-            successor: None,
-            doubt: None,
-            has_filled_needs: false,
-            handed: Ok(Vec::new()),
-            missed: None,
-            is_overtaken: false,
-        })
+        Some(Due::plain(intent, operation, occasion, values))
     }
 
     fn prepare(&self, operation: &OperationId, occasion: &Occasion, call: Option<&Call>) -> Result<Due, Hold> {
@@ -258,18 +293,13 @@ impl Planner<'_> {
         Ok(Due {
             once_key: (!key.is_empty() && !is_accept).then(|| Digest::of_json(&key)),
             handed: edges::handed(&intent, self.state, self.marks_of, now),
-            operation: operation.clone(),
-            occasion: occasion.clone(),
             item: call.map(|call| call.item.clone()),
             successor: call.and_then(|call| self.outlook.successor(call)),
             has_filled_needs: templates
                 .iter()
                 .any(|(key, text)| *key == "needs" && text.replace("${params.", "").contains("${")),
             doubt: call.and_then(|call| self.outlook.doubt(call)),
-            missed: None,
-            is_overtaken: false,
-            intent,
-            values,
+            ..Due::plain(intent, operation.clone(), occasion.clone(), values)
         })
     }
 

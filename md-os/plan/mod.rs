@@ -3,12 +3,14 @@
 mod changes;
 mod checkboxes;
 mod decisions;
+mod doubts;
 mod due;
 mod edges;
 mod open;
 mod recovery;
 mod requests;
 mod triggers;
+mod undo;
 
 use mdos_ledger::OperationId;
 use mdos_ledger::event::{Check, Event, Held, WorkState};
@@ -19,11 +21,13 @@ use mdos_ledger::{IntentId, text::clip};
 
 pub use changes::{changes, problems};
 pub use checkboxes::{Items, Verdict};
-pub use due::{Due, Plan, Planner};
+pub use doubts::{Strays, strays};
+pub use due::{Due, Plan, Planner, Purpose};
 pub use open::stranded;
-pub use recovery::{cut_short, recovery, retry_at};
+pub use recovery::{cut_short, reconciled, recovery, retry_at};
 pub use requests::{calls, take_in};
 pub use triggers::{Outlook, Sight};
+pub use undo::Past;
 
 use crate::gate::Petition;
 

@@ -6,7 +6,7 @@ use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Record, State};
 
-use super::{Hold, Step};
+use super::{Hold, Step, reconciled};
 
 /// For an intent that cannot run at all.
 pub fn stranded(id: &IntentId, record: &Record, state: &State) -> Vec<Step> {
@@ -21,7 +21,8 @@ pub fn stranded(id: &IntentId, record: &Record, state: &State) -> Vec<Step> {
             state,
         ),
     };
-    record.open.iter().filter(|open| open.is_pending()).filter_map(step).collect()
+    let unasked = |open| reconciled(open, Err("its intent is invalid or gone".into()), &Default::default());
+    record.open.iter().filter_map(|open| if open.is_pending() { step(open) } else { unasked(open) }).collect()
 }
 
 pub fn cancellation(open: &Operation) -> &'static str {

@@ -28,7 +28,7 @@ pub fn recovery(state: &State) -> Vec<Step> {
                 Ended::because(&operation.intent, "mdos stopped while it ran"),
                 operation.is_cancelled,
             ),
-            (Phase::Attested, _) => attested(operation),
+            (Phase::Attested, _) => attested(operation, Evidence::Person, Run::default()),
             _ => return None,
         };
         Some((operation.id.clone(), event))
@@ -41,26 +41,55 @@ pub fn cut_short(started: &Started, mut ended: Ended, is_cancelled: bool) -> Eve
     if is_cancelled {
         ended.reason = "a person cancelled it".to_owned();
     }
-    if !started.is_safe_to_repeat() {
-        ended.reason += ", so its effect may or may not have happened";
-        Event::Unknown(ended)
-    } else if is_cancelled {
+    if started.is_safe_to_repeat() {
+        ended.reason += if is_cancelled { "" } else { "; it is safe to repeat" };
+        return repeated(started, ended, is_cancelled);
+    }
+    ended.reason += ", so its effect may or may not have happened";
+    if started.reconciles { Event::Reconciling(ended) } else { Event::Unknown(ended) }
+}
+
+/// The end of an attempt that can do no harm by being made again.
+fn repeated(started: &Started, mut ended: Ended, is_cancelled: bool) -> Event {
+    if is_cancelled {
         Event::Cancelled(ended)
     } else if started.attempt < MAX_INTERRUPTED_ATTEMPTS {
-        ended.reason += "; it is safe to repeat, and runs again";
+        ended.reason += ", and runs again";
         Event::Interrupted(ended)
     } else {
-        ended.reason += &format!(", and that was attempt {}", started.attempt);
-        Event::Failed(ended)
+        ended.reason += &format!(", but that was attempt {}", started.attempt);
+        Event::Failed(Ended { retryable: !started.is_safe_to_repeat(), ..ended })
     }
 }
 
-pub(super) fn attested(operation: &Operation) -> Event {
+/// The entry for whether it happened, or for why its `reconcile` block cannot say. `asking` is the run of that block.
+/// `None` if the operation does not wait for that.
+pub fn reconciled(operation: &Operation, answer: Result<bool, String>, asking: &Run) -> Option<Step> {
+    let (Phase::Reconciling(ended), Some(started)) = (&operation.phase, &operation.started) else { return None };
+    let mut ended = Ended { intent: operation.intent.clone(), ..ended.clone() };
+    ended.run.log = asking.log.clone().or(ended.run.log);
+    ended.run.connections.extend(asking.connections.iter().cloned());
+    let event = match answer {
+        Ok(true) => attested(operation, Evidence::Reconcile, ended.run),
+        Ok(false) => {
+            ended.reason += "; its reconcile block says that it did not";
+            repeated(started, ended, operation.is_cancelled)
+        }
+        Err(cause) => {
+            ended.reason += &format!("; its reconcile block cannot say: {cause}");
+            Event::Unknown(ended)
+        }
+    };
+    Some((operation.id.clone(), event))
+}
+
+/// A commit on somebody's word. Whatever the job wrote in its stage is gone.
+pub(super) fn attested(operation: &Operation, evidence: Evidence, run: Run) -> Event {
     Event::Committed(Committed {
         intent: operation.intent.clone(),
-        evidence: vec![Evidence::Person],
+        evidence: vec![evidence],
         artifacts: Vec::new(),
         moves: operation.started.as_ref().and_then(|started| started.moves.clone()),
-        run: Run::default(),
+        run,
     })
 }

@@ -1,24 +1,30 @@
 //! What a request from the inbox, or the call of a handler, adds to the ledger.
 
-use mdos_ledger::event::{Event, Requested, Resolved, Signed, WorkState};
+use mdos_ledger::event::{Event, Evidence, Refused, Requested, Resolved, Signed, Undoing, WorkState};
 use mdos_ledger::inbox::{Action, Letter, Request};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::state::{Call, State};
 use mdos_ledger::{IntentId, OperationId};
 
-use mdos_workspace::policy::{Front, signer};
+use mdos_workspace::keys::{Purpose, signer};
+use mdos_workspace::policy::Front;
 
-use super::Step;
 use super::decisions::Deciding;
+use super::{Past, Step};
 
-/// No steps if it has been counted already; an error if it cannot be.
-pub fn take_in(letter: &Letter, front: &Front, state: &State) -> Result<Vec<Step>, String> {
+/// No steps if it has been counted already; an error if it cannot be. `past` is the operation of an `undo`.
+pub fn take_in(letter: &Letter, front: &Front, state: &State, past: Option<&Past>) -> Result<Vec<Step>, String> {
     let request = letter.request.as_ref()?;
     if state.requests.contains(&request.id) {
         return Ok(Vec::new());
     }
     let signed = letter.signed.clone().and_then(|(message, signature)| {
-        Some(Signed { request: request.id.clone(), key: signer(&message, &signature)?, message, signature })
+        Some(Signed {
+            request: request.id.clone(),
+            key: signer(Purpose::Decision, &message, &signature)?,
+            message,
+            signature,
+        })
     });
     if request.ledger.is_some_and(|ledger| ledger != state.origin) || signed.is_some() && request.ledger.is_none() {
         return Err("it was made for another ledger".into());
@@ -28,11 +34,11 @@ pub fn take_in(letter: &Letter, front: &Front, state: &State) -> Result<Vec<Step
     Ok(signed
         .map(|signed| (request.id.clone(), Event::Signed(signed)))
         .into_iter()
-        .chain(steps(request, state)?)
+        .chain(steps(request, state, past)?)
         .collect())
 }
 
-fn steps(request: &Request, state: &State) -> Result<Vec<Step>, String> {
+fn steps(request: &Request, state: &State, past: Option<&Past>) -> Result<Vec<Step>, String> {
     let deciding = |intent| Deciding { request, intent, state };
     match &request.action {
         Action::Approve { intent, operation, grant } => Ok(deciding(intent).approve(operation, grant)),
@@ -61,6 +67,15 @@ fn steps(request: &Request, state: &State) -> Result<Vec<Step>, String> {
                 Occasion { file: Some(file.clone()), ..Cause::Accept.into() },
             )])
         }
+        Action::Undo { operation } => {
+            let past = past.filter(|past| past.operation.head == request.answers);
+            let past = past.ok_or_else(|| format!("operation {operation} is not as this request saw it"))?;
+            let (intent, request) = (past.operation.intent.clone(), request.id.clone());
+            Ok(vec![match past.reversals(state) {
+                Ok(files) => (operation.clone(), Event::Undoing(Undoing { intent, request, files })),
+                Err(reason) => (request.clone(), Event::Refused(Refused { request, reason })),
+            }])
+        }
         Action::Resolve { operation, happened } => {
             let answered = state.open_operations().find(|open| open.id == *operation && open.head == request.answers);
             let Some(unknown) = answered.filter(|open| open.state() == WorkState::Unknown) else {
@@ -68,8 +83,9 @@ fn steps(request: &Request, state: &State) -> Result<Vec<Step>, String> {
             };
             let resolved =
                 Resolved { intent: unknown.intent.clone(), request: request.id.clone(), happened: *happened };
-            let events =
-                [Event::Resolved(resolved)].into_iter().chain(happened.then(|| super::recovery::attested(unknown)));
+            let events = [Event::Resolved(resolved)]
+                .into_iter()
+                .chain(happened.then(|| super::recovery::attested(unknown, Evidence::Person, Default::default())));
             Ok(events.map(|event| (operation.clone(), event)).collect())
         }
     }

@@ -1,27 +1,23 @@
 //! Adds an artifact's text to a note.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io;
 
-use mdos_ledger::{Digest, WorkPath};
+use mdos_ledger::WorkPath;
+use mdos_ledger::objects::Objects;
 use mdos_workspace::agenda::{Item, Signature, Vault, items, requests_in};
 use mdos_workspace::append::splice;
 
 use super::Appending;
 use super::replace::Swap;
-use super::splice::Splice;
 
 /// Returns why the text stays out, if it does.
 pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<String>> {
-    let (artifact, note) = (swap.artifact, Splice { objects: swap.objects, target: &swap.target, draft: &swap.draft });
+    let (artifact, note) = (swap.artifact, swap.splice());
     if artifact.bytes == 0 || appending.already.contains(&artifact.path) {
         return note.clear().map(|()| None);
     }
-    let mut text = Vec::new();
-    swap.objects.open_artifact(artifact)?.read_to_end(&mut text)?;
-    if Digest::of(&text) != artifact.sha256 {
-        return Err(io::Error::other(format!("the object {} is damaged; restore it", artifact.sha256)));
-    }
+    let text = Objects::of(&swap.layout.ledger).read(artifact.sha256)?;
     let (under, mut obstacle) = (artifact.append.as_ref().and_then(|append| append.under.as_deref()), None);
     let edit = |old: &[u8]| {
         let new = splice(old, &text, under).and_then(|new| match uncovers(&artifact.path, old, &new, &text) {
@@ -30,10 +26,12 @@ pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<
         });
         new.map_err(|cause| obstacle = Some(cause.to_owned())).ok()
     };
-    note.run(edit, |displaced| {
-        swap.displaced.extend(displaced);
-        (appending.record)(&artifact.path)
+    let mut crossed = Vec::new();
+    note.run(edit, |made, displaced| {
+        crossed = displaced;
+        (appending.record)(&artifact.path, made)
     })?;
+    swap.displaced.extend(crossed);
     Ok(obstacle)
 }
 

@@ -4,23 +4,26 @@ mod append;
 mod replace;
 mod splice;
 mod tick;
+mod undo;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use mdos_ledger::event::{Committed, FileDigest, Move, Published, Withheld};
+use mdos_ledger::event::{Artifact, Basis, Committed, Edit, FileDigest, Move, Published, Withheld};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::{Digest, OperationId, WorkPath, disk};
 use mdos_workspace::layout::Layout;
 
+use replace::Swap;
 pub use tick::{Ticking, is_line_of};
+pub use undo::undo;
 
 use crate::resolve::link_on_the_way;
 
 /// What the ledger knows, and must be told, of text that is appended.
 pub struct Appending<'a> {
     pub already: &'a [WorkPath],
-    pub record: &'a dyn Fn(&WorkPath) -> io::Result<()>,
+    pub record: &'a dyn Fn(&WorkPath, Edit) -> io::Result<()>,
 }
 
 /// An error leaves the operation committed and unpublished, for the next cycle to finish.
@@ -34,13 +37,7 @@ pub fn publish(
     let mut published =
         Published { intent: committed.intent.clone(), displaced: Vec::new(), withheld: Vec::new(), moved_to: None };
     for (index, artifact) in committed.artifacts.iter().enumerate() {
-        let target = place(layout, &artifact.path)?;
-        if target.exists() && !target.is_file() {
-            return Err(io::Error::other(format!("`{}` is there and is not a file; move it", artifact.path)));
-        }
-        // Beside its target, since an exchange cannot cross file systems; by a fixed name, so that recovery finds it.
-        let draft = target.with_file_name(format!(".mdos-{operation}-{index}.tmp"));
-        let mut swap = replace::Swap { artifact, objects: &objects, target, draft, displaced: Vec::new() };
+        let mut swap = Swap::new(layout, artifact, &format!("{operation}-{index}"))?;
         let obstacle = if artifact.append.is_some() { append::run(&mut swap, appending)? } else { swap.run()? };
         let path = || artifact.path.clone();
         published.displaced.extend(swap.displaced.into_iter().map(|sha256| FileDigest { path: path(), sha256 }));
@@ -52,6 +49,27 @@ pub fn publish(
     }
     published.moved_to = committed.moves.as_ref().map(|moves| relocate(layout, moves)).transpose()?.flatten();
     Ok(published)
+}
+
+/// Brings back an artifact that is missing, never over a file. Says whether it is in place.
+pub fn restore(layout: &Layout, file: &FileDigest, executable: bool) -> io::Result<bool> {
+    let artifact = Artifact { executable, ..stand_in(&file.path, file.sha256, None) };
+    Swap::new(layout, &artifact, &format!("restore-{}", file.sha256.short()))?.run().map(|obstacle| obstacle.is_none())
+}
+
+/// Lets an object that no job has just made go the way of an artifact.
+fn stand_in(path: &WorkPath, sha256: Digest, replaces: Option<Digest>) -> Artifact {
+    Artifact {
+        path: path.clone(),
+        sha256,
+        bytes: 0,
+        basis: Basis::Stated,
+        executable: false,
+        replaces,
+        replaces_edit: false,
+        append: None,
+        proposes: Vec::new(),
+    }
 }
 
 fn place(layout: &Layout, path: &WorkPath) -> io::Result<std::path::PathBuf> {
@@ -73,7 +91,7 @@ fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<Work
     for target in [folder.join(name), folder.join(unique)] {
         let is_there = || target.is_file() && digest(&target).is_ok_and(|held| held == Some(file.sha256));
         if is_waiting {
-            disk::make_folder(&folder)?;
+            disk::make_folder(&layout.workspace, &folder)?;
             match disk::rename_new(&from, &target) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && is_there() => disk::rename(&from, &target)?,
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,

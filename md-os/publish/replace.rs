@@ -6,25 +6,56 @@ use std::path::PathBuf;
 
 use mdos_ledger::disk::{self, Mode};
 use mdos_ledger::event::Artifact;
-use mdos_ledger::objects::{MAX_KEPT_BYTES, Objects};
+use mdos_ledger::objects::{MAX_KEPT_BYTES, Objects, damaged};
 use mdos_ledger::{Digest, Hashing};
+use mdos_workspace::layout::Layout;
 
-use super::digest;
+use super::splice::Splice;
+use super::{digest, place};
 
 const EDITED: &str = "it was edited while the job ran, and the edit stays";
 
 pub struct Swap<'a> {
     pub artifact: &'a Artifact,
-    pub objects: &'a Objects,
+    pub layout: &'a Layout,
     pub target: PathBuf,
     /// Holds the artifact before the exchange, and what it displaced after.
     pub draft: PathBuf,
     pub displaced: Vec<Digest>,
 }
 
-impl Swap<'_> {
+impl<'a> Swap<'a> {
+    /// `name` tells its draft from any other in the folder.
+    pub fn new(layout: &'a Layout, artifact: &'a Artifact, name: &str) -> io::Result<Self> {
+        let target = place(layout, &artifact.path)?;
+        if target.exists() && !target.is_file() {
+            return Err(io::Error::other(format!("`{}` is there and is not a file; move it", artifact.path)));
+        }
+        // Beside its target, since an exchange cannot cross file systems; by a fixed name, so that recovery finds it.
+        let draft = target.with_file_name(format!(".mdos-{name}.tmp"));
+        Ok(Self { artifact, layout, target, draft, displaced: Vec::new() })
+    }
+
+    pub fn splice(&self) -> Splice<'_> {
+        Splice { layout: self.layout, target: &self.target, draft: &self.draft }
+    }
+
+    /// Takes away the file that the artifact `replaces`, and puts nothing in its place. Says whether it is gone.
+    pub fn clear_away(&mut self) -> io::Result<bool> {
+        if digest(&self.draft)?.is_none() && digest(&self.target)? == self.artifact.replaces {
+            disk::rename_new(&self.target, &self.draft)?;
+        }
+        // A person may have saved between the look and the rename.
+        if digest(&self.draft)?.is_some_and(|held| Some(held) != self.artifact.replaces) && !self.target.exists() {
+            disk::rename_new(&self.draft, &self.target)?;
+        }
+        disk::optional(disk::sync_parent(&self.target))?;
+        self.retire_draft().map(|()| !self.target.exists())
+    }
+
     /// Returns why the artifact stays out, if it does.
     pub fn run(&mut self) -> io::Result<Option<String>> {
+        disk::make_folder(&self.layout.workspace, self.target.parent().unwrap_or(&self.target))?;
         let held = digest(&self.target)?;
         if held != Some(self.artifact.sha256) {
             // After a crash, a draft may be half an artifact or a person's text. There is no telling, so it is kept.
@@ -50,17 +81,16 @@ impl Swap<'_> {
     }
 
     fn write_draft(&self) -> io::Result<()> {
-        disk::make_folder(self.target.parent().unwrap_or(&self.target))?;
         let mode = match self.target.metadata().map(|old| old.permissions().mode() & 0o777) {
             Ok(bits) if self.artifact.executable => Mode::Exactly(bits | (bits & 0o444) >> 2),
             Ok(bits) => Mode::Exactly(bits),
             Err(_) if self.artifact.executable => Mode::Executable,
             Err(_) => Mode::Usual,
         };
-        let mut content = Hashing::new(self.objects.open_artifact(self.artifact)?);
+        let mut content = Hashing::new(Objects::of(&self.layout.ledger).open_artifact(self.artifact)?);
         let written = disk::create(&self.draft, mode, &mut content).and_then(|()| match content.digest() {
             digest if digest == self.artifact.sha256 => Ok(()),
-            _ => Err(io::Error::other(format!("the object {} is damaged; restore it", self.artifact.sha256))),
+            _ => Err(damaged(self.artifact.sha256)),
         });
         written.or_else(|error| disk::remove(&self.draft).and(Err(error)))
     }
@@ -71,7 +101,7 @@ impl Swap<'_> {
         let is_earlier_artifact = Some(held) == self.artifact.replaces && !self.artifact.replaces_edit;
         if held != self.artifact.sha256 {
             if !is_earlier_artifact || self.draft.metadata()?.len() <= MAX_KEPT_BYTES {
-                self.objects.put(disk::open(&self.draft)?, held)?;
+                Objects::of(&self.layout.ledger).put(disk::open(&self.draft)?, held)?;
             }
             self.displaced.push(held);
         }

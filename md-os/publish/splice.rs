@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 
 use mdos_ledger::Digest;
 use mdos_ledger::disk::{self, Appender, Mode};
+use mdos_ledger::event::Edit;
 use mdos_ledger::objects::Objects;
+use mdos_workspace::layout::Layout;
 use serde::{Deserialize, Serialize};
 
 const MAX_NOTE_BYTES: u64 = 256 << 20;
@@ -24,7 +26,7 @@ struct Plan {
 }
 
 pub struct Splice<'a> {
-    pub objects: &'a Objects,
+    pub layout: &'a Layout,
     pub target: &'a Path,
     pub draft: &'a Path,
 }
@@ -35,10 +37,13 @@ impl Splice<'_> {
     pub fn run(
         &self,
         mut edit: impl FnMut(&[u8]) -> Option<Vec<u8>>,
-        record: impl FnOnce(Vec<Digest>) -> io::Result<()>,
+        record: impl FnOnce(Edit, Vec<Digest>) -> io::Result<()>,
     ) -> io::Result<bool> {
         let (mut tries, mut seen, mut displaced) = (0, Vec::new(), Vec::new());
-        while !self.settle(&mut seen, &mut displaced)? {
+        let made = loop {
+            if let Some(made) = self.settle(&mut seen, &mut displaced)? {
+                break made;
+            }
             self.clear()?;
             tries += 1;
             if tries > MAX_TRIES {
@@ -48,14 +53,14 @@ impl Splice<'_> {
             let Some(new) = edit(&old) else { return Ok(false) };
             // If the note is deleted meanwhile, the next try finds that.
             disk::optional(self.exchange(&old, &new, tries < MAX_TRIES / 2))?;
-        }
-        record(displaced)?;
+        };
+        record(made, displaced)?;
         // A program that opened the note just before the exchange may have written to the old file only now.
         let last = read(self.draft)?.unwrap_or_default();
         match last.strip_prefix(&seen[..]) {
             Some([]) => {}
             Some(late) => self.carry_over(late)?,
-            None => drop(self.objects.put_bytes(&last)?),
+            None => drop(Objects::of(&self.layout.ledger).put_bytes(&last)?),
         }
         self.clear().map(|()| true)
     }
@@ -79,9 +84,9 @@ impl Splice<'_> {
 
     /// A `cautious` try gives way to a save that came while the draft was being synced.
     fn exchange(&self, old: &[u8], new: &[u8], cautious: bool) -> io::Result<()> {
+        disk::make_folder(&self.layout.workspace, self.target.parent().unwrap_or(self.target))?;
         // With an empty note in its place, a new note is one more exchange.
         if old.is_empty() && !self.target.exists() {
-            disk::make_folder(self.target.parent().unwrap_or(self.target))?;
             disk::create(self.target, Mode::Usual, io::empty())
                 .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
         }
@@ -95,19 +100,20 @@ impl Splice<'_> {
         disk::exchange(self.draft, self.target)
     }
 
-    /// Whether the edit is in the note. If the exchange displaced a save that the draft did not have, that is put
+    /// The edit, if it is in the note. If the exchange displaced a save that the draft did not have, that is put
     /// right. `seen` is left with what the draft held.
-    fn settle(&self, seen: &mut Vec<u8>, lost: &mut Vec<Digest>) -> io::Result<bool> {
+    fn settle(&self, seen: &mut Vec<u8>, lost: &mut Vec<Digest>) -> io::Result<Option<Edit>> {
         let Some(plan) = read(&self.plan_file())?.and_then(|bytes| serde_json::from_slice::<Plan>(&bytes).ok()) else {
-            return Ok(false);
+            return Ok(None);
         };
         disk::sync_parent(self.target)?;
-        let Some(displaced) = read(self.draft)?.filter(|held| Digest::of(held) != plan.new) else { return Ok(false) };
+        let Some(displaced) = read(self.draft)?.filter(|held| Digest::of(held) != plan.new) else { return Ok(None) };
+        let made = Some(Edit { before: plan.old, after: plan.new });
         seen.clone_from(&displaced);
         if Digest::of(&displaced) == plan.old {
-            return Ok(true);
+            return Ok(made);
         }
-        let object = self.objects.put_bytes(&displaced)?;
+        let object = Objects::of(&self.layout.ledger).put_bytes(&displaced)?;
         let note = read(self.target)?.unwrap_or_default();
         match displaced.split_at_checked(plan.old_bytes).filter(|(start, _)| Digest::of(start) == plan.old) {
             // A person saved over it, or typed on at its end. Their version goes back, and the edit is made to that.
@@ -120,7 +126,7 @@ impl Splice<'_> {
             // Two saves crossed with the exchange, and only one can stand.
             None => lost.push(object),
         }
-        Ok(true)
+        Ok(made)
     }
 
     fn carry_over(&self, bytes: &[u8]) -> io::Result<()> {

@@ -5,7 +5,6 @@ use std::io;
 use std::path::PathBuf;
 
 use mdos_ledger::event::Ticked;
-use mdos_ledger::objects::Objects;
 use mdos_ledger::occasion::ItemKey;
 use mdos_ledger::state::Debt;
 use mdos_ledger::{OperationId, WorkPath};
@@ -16,8 +15,8 @@ use mdos_workspace::layout::{Layout, resolve};
 use super::splice::Splice;
 
 /// The files of one tick. A note that is a link is changed where it really is, so the link stays.
-pub struct Ticking {
-    objects: Objects,
+pub struct Ticking<'a> {
+    layout: &'a Layout,
     target: PathBuf,
     draft: PathBuf,
 }
@@ -27,29 +26,19 @@ pub fn is_line_of(item: &Item, intent: &Intent, key: &ItemKey) -> bool {
     item.values_for(intent).is_some_and(|given| identity(&given, &item.fields) == key.what)
 }
 
-impl Ticking {
-    pub fn new(layout: &Layout, operation: &OperationId, note: &WorkPath) -> Self {
+impl<'a> Ticking<'a> {
+    pub fn new(layout: &'a Layout, operation: &OperationId, note: &WorkPath) -> Self {
         let target = resolve(&layout.workspace.join(note));
-        Self {
-            objects: Objects::of(&layout.ledger),
-            draft: target.with_file_name(format!(".mdos-{operation}-tick.tmp")),
-            target,
-        }
+        Self { layout, draft: target.with_file_name(format!(".mdos-{operation}-tick.tmp")), target }
     }
 
     pub fn splice(&self) -> Splice<'_> {
-        Splice { objects: &self.objects, target: &self.target, draft: &self.draft }
+        Splice { layout: self.layout, target: &self.target, draft: &self.draft }
     }
 
     /// Calls `record` once the line is ticked, whether by this or by a person. If it is not there, nothing is written.
-    pub fn run(
-        &self,
-        layout: &Layout,
-        intent: &Intent,
-        debt: &Debt,
-        record: impl Fn(Ticked) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let (vault, ItemKey { note, .. }) = (Vault::around(&layout.workspace), &debt.checkbox.key);
+    pub fn run(&self, intent: &Intent, debt: &Debt, record: impl Fn(Ticked) -> io::Result<()>) -> io::Result<()> {
+        let (vault, ItemKey { note, .. }) = (Vault::around(&self.layout.workspace), &debt.checkbox.key);
         let (checkbox, mut by_hand) = (RefCell::new(debt.checkbox.clone()), false);
         let mut choose = |items: &[Item]| {
             let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &debt.checkbox.key));
@@ -64,9 +53,13 @@ impl Ticking {
             (checkbox.line, checkbox.closed) = (items[chosen].line, closed.len() as u32);
             Some(chosen)
         };
-        let record =
-            |displaced| record(Ticked { intent: intent.id.clone(), checkbox: checkbox.borrow().clone(), displaced });
-        let is_ticked = self.splice().run(|old| agenda::tick(note, old, &vault, debt.day, &mut choose), record)?;
-        if by_hand && !is_ticked { record(Vec::new()) } else { Ok(()) }
+        let record = |edit, displaced| {
+            record(Ticked { intent: intent.id.clone(), checkbox: checkbox.borrow().clone(), displaced, edit })
+        };
+        let is_ticked = self.splice().run(
+            |old| agenda::tick(note, old, &vault, debt.day, &mut choose),
+            |edit, displaced| record(Some(edit), displaced),
+        )?;
+        if by_hand && !is_ticked { record(None, Vec::new()) } else { Ok(()) }
     }
 }

@@ -19,6 +19,14 @@ pub const FOLDERS: [&str; 3] = ["intents", "journal", "projects"];
 
 pub use summary::head_of;
 
+/// Whether a path under `reports/`, given in its parts, is one that a report can have.
+pub fn is_report(parts: &[&str]) -> bool {
+    match parts {
+        [folder, name] => FOLDERS.contains(folder) && name.ends_with(".md"),
+        _ => matches!(parts, ["README.md" | "graph.md" | SUMMARY]),
+    }
+}
+
 /// Each report by its path under `reports/`. An empty ledger has none.
 pub fn render(state: &State) -> BTreeMap<String, String> {
     let mut pages = BTreeMap::new();

@@ -1,5 +1,6 @@
 //! Adds text to a note, changing none of the bytes that are there.
 
+use mdos_ledger::line::without_ending;
 use pulldown_cmark::{Event, HeadingLevel, Parser, Tag, TagEnd};
 
 use crate::glob::composed;
@@ -39,6 +40,16 @@ pub fn splice(note: &[u8], text: &[u8], under: Option<&str>) -> Result<Vec<u8>, 
     }
     spliced.extend(after);
     Ok(spliced)
+}
+
+/// The note without `text`, if its lines stand there together exactly once.
+pub fn unsplice(note: &[u8], text: &[u8]) -> Option<Vec<u8>> {
+    let [lines, added] = [note, text].map(|bytes| bytes.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
+    let same = |(one, other): (&&[u8], &&[u8])| without_ending(one) == without_ending(other);
+    let is_at = |at: &usize| lines[*at..].iter().zip(&added).all(same);
+    let mut places = (0..=lines.len().checked_sub(added.len())?).filter(is_at);
+    let at = places.next().filter(|_| places.next().is_none())?;
+    Some([&lines[..at], &lines[at + added.len()..]].concat().concat())
 }
 
 /// The offset after the last line of the section that is not blank.

@@ -19,7 +19,8 @@ pub struct Layout {
     pub ledger: Ledger,
     pub home: PathBuf,
     pub tools: Vec<PathBuf>,
-    /// Each secret that is kept in a file, by name.
+    pub signing_key: Option<PathBuf>,
+    /// Each secret that is kept in a file, by name. The signing key is one, by a name that no grant can have.
     pub secret_files: Vec<(String, PathBuf)>,
 }
 
@@ -29,6 +30,7 @@ impl Layout {
         let home = resolve(&std::env::home_dir().unwrap_or_else(|| "/nonexistent".into()));
         let place = |text: &str| resolve(&expand(text, root, &home));
         let (workspace, local) = (place(settings.workspace.as_deref().unwrap_or("workspace")), place(".mdos"));
+        let signing_key = settings.signing_key.as_deref().map(place);
         Self {
             root: root.to_owned(),
             policies: resolve(&workspace.join("policies")),
@@ -43,7 +45,9 @@ impl Layout {
                     Secret::File(file) => Some((name.clone(), place(file))),
                     _ => None,
                 })
+                .chain(signing_key.iter().map(|key| ("signing key".to_owned(), key.clone())))
                 .collect(),
+            signing_key,
             workspace,
             local,
             home,

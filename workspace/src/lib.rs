@@ -11,6 +11,7 @@ mod fields;
 pub mod glob;
 mod graph;
 pub mod intent;
+pub mod keys;
 pub mod layout;
 pub mod manifest;
 mod note;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
@@ -16,8 +17,8 @@ pub const FILE_NAME: &str = "mdos.yaml";
 pub const MAX_JOBS: u32 = 256;
 
 const KEYS: Keys = Keys {
-    known: &["workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets"],
-    reserved: &["models", "signing_key"],
+    known: &["workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets", "signing_key", "retention"],
+    reserved: &["models"],
 };
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,34 @@ pub struct Settings {
     pub tools: Vec<String>,
     pub heartbeat: Option<String>,
     pub secrets: BTreeMap<String, Secret>,
+    pub signing_key: Option<String>,
+    pub retention: Retention,
+}
+
+/// How long `gc` leaves things alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub logs: Duration,
+    pub objects: Duration,
+    /// Until a file of the journal is compressed.
+    pub segments: Duration,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        let days = |days: u64| Duration::from_hours(24 * days);
+        Self { logs: days(30), objects: days(90), segments: days(30) }
+    }
+}
+
+fn retention(node: &Node) -> Result<Retention, Fault> {
+    let fields = Fields::of(node, &Keys { known: &["logs", "objects", "segments"], reserved: &[] })?;
+    let (usual, given) = (Retention::default(), |key| fields.read(key, Node::duration));
+    Ok(Retention {
+        logs: given("logs")?.unwrap_or(usual.logs),
+        objects: given("objects")?.unwrap_or(usual.objects),
+        segments: given("segments")?.unwrap_or(usual.segments),
+    })
 }
 
 impl Settings {
@@ -47,6 +76,13 @@ impl Settings {
                 _ => Err(node.fault("this is not a web address", "start it with `https://`")),
             }),
             secrets: fields.take("secrets", &mut faults, secrets::read).unwrap_or_default(),
+            signing_key: fields.take("signing_key", &mut faults, |node| match node.text()? {
+                text if text.contains("PRIVATE KEY") || text.starts_with("ssh-") && text.contains(" AAAA") => Err(
+                    crate::diagnostic::fault(&(0..0), "`signing_key` holds a key itself", "give the path of its file"),
+                ),
+                path => Ok(path.to_owned()),
+            }),
+            retention: fields.take("retention", &mut faults, retention).unwrap_or_default(),
             jobs: fields.take("jobs", &mut faults, |node| node.whole_number(MAX_JOBS)),
             ignore: fields.take("ignore", &mut faults, |node| node.each(glob)).unwrap_or_default(),
             tools: fields.take("tools", &mut faults, |node| node.each(owned)).unwrap_or_default(),

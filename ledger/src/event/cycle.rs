@@ -11,11 +11,29 @@ use crate::{Digest, IntentId, WorkPath};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SessionStart {
     pub version: String,
-    pub runner: String,
+    #[serde(flatten)]
+    pub runner: Runner,
     pub timezone: String,
     /// Seconds east of UTC. Reports use it, so that their bytes do not depend on a machine's zone database.
     pub utc_offset: i32,
     pub now_given: bool,
+}
+
+/// Who writes the journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Runner {
+    #[serde(rename = "runner")]
+    pub name: String,
+    /// What tells two machines of one name apart. A name that a person gave has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+}
+
+impl Runner {
+    pub fn is(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.machine.as_ref().zip(other.machine.as_ref()).is_none_or(|(own, other)| own == other)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,6 +129,24 @@ pub struct Ticked {
     /// Saves of the note that crossed with the tick, and are kept as objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub displaced: Vec<Digest>,
+    /// `None` if a person ticked it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Edit>,
+}
+
+/// The digests of a note around a change that mdos made.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    pub before: Digest,
+    pub after: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Appended {
+    pub intent: IntentId,
+    pub path: WorkPath,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Edit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,8 @@ mod cycle;
 mod decision;
 mod operation;
 mod spending;
+mod undo;
+mod upkeep;
 
 use serde::Serialize;
 
@@ -11,6 +13,8 @@ pub use cycle::*;
 pub use decision::*;
 pub use operation::*;
 pub use spending::*;
+pub use undo::*;
+pub use upkeep::*;
 
 use crate::IntentId;
 pub use crate::words::{Basis, Check, Effect, Evidence, Passage, When, WorkState};
@@ -47,6 +51,14 @@ events! {
     "session.start" => SessionStart(SessionStart),
     "session.end" => SessionEnd(SessionEnd),
     "ledger.tail_set_aside" => TailSetAside(TailSetAside),
+    /// It stands in for an entry that could not be read, so that the later ones keep their numbers.
+    "ledger.gap" => Gap(Gap),
+    "ledger.repaired" => Repaired(Repaired),
+    "ledger.taken_over" => TakenOver(TakenOver),
+    /// Durable before they are removed.
+    "objects.collected" => Collected(Collected),
+    /// It may have run in entries that a repair could not keep in the chain.
+    "work.doubted" => Doubted(Doubted),
     /// A file that is not an intent cannot be used.
     "problem.found" => ProblemFound(Problem),
     "problem.cleared" => ProblemCleared(Problem),
@@ -73,7 +85,7 @@ events! {
     /// Durable before anything is published.
     "operation.committed" => Committed(Committed),
     /// Text is in a note, and must not be added again.
-    "operation.appended" => Appended(FileOf),
+    "operation.appended" => Appended(Appended),
     "operation.published" => Published(Published),
     "operation.skipped" => Skipped(Ended),
     "operation.failed" => Failed(Ended),
@@ -82,6 +94,11 @@ events! {
     "operation.cancelled" => Cancelled(Ended),
     /// An attempt was cut short, and is safe to repeat.
     "operation.interrupted" => Interrupted(Ended),
+    /// An attempt at a `write` was cut short, and its `reconcile` block is to say how it went.
+    "operation.reconciling" => Reconciling(Ended),
+    /// Durable before a file is touched.
+    "operation.undoing" => Undoing(Undoing),
+    "operation.undone" => Undone(Undone),
     /// A person said how an `unknown` operation went.
     "operation.resolved" => Resolved(Resolved),
     /// A person has asked for its end.
@@ -101,14 +118,18 @@ impl Event {
         use Event::*;
         match self {
             SessionStart(_) | SessionEnd(_) | TailSetAside(_) | ProblemFound(_) | ProblemCleared(_) | Signed(_)
-            | Refused(_) => None,
+            | Refused(_) | Gap(_) | Repaired(_) | TakenOver(_) | Collected(_) => None,
+            Doubted(e) => Some(&e.intent),
+            Undoing(e) => Some(&e.intent),
+            Undone(e) => Some(&e.intent),
             IntentSeen(e) => Some(&e.intent),
             IntentInvalid(e) => Some(&e.intent),
             IntentRemoved(e) => Some(&e.intent),
             IntentOverdue(e) => Some(&e.intent),
             Missed(e) => Some(&e.intent),
             Counted(e) => Some(&e.intent),
-            ItemGone(e) | Appended(e) => Some(&e.intent),
+            ItemGone(e) => Some(&e.intent),
+            Appended(e) => Some(&e.intent),
             Ticked(e) => Some(&e.intent),
             CheckboxGone(e) => Some(&e.intent),
             Moved(e) => Some(&e.intent),
@@ -117,7 +138,9 @@ impl Event {
             Started(e) => Some(&e.intent),
             Committed(e) => Some(&e.intent),
             Published(e) => Some(&e.intent),
-            Skipped(e) | Failed(e) | Unverified(e) | Unknown(e) | Cancelled(e) | Interrupted(e) => Some(&e.intent),
+            Skipped(e) | Failed(e) | Unverified(e) | Unknown(e) | Cancelled(e) | Interrupted(e) | Reconciling(e) => {
+                Some(&e.intent)
+            }
             Resolved(e) => Some(&e.intent),
             Approved(e) => Some(&e.intent),
             Rejected(e) => Some(&e.intent),

@@ -78,6 +78,9 @@ pub struct Started {
     pub params: Params,
     pub effect: Effect,
     pub idempotent: bool,
+    /// Its contract has a `reconcile` block.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reconciles: bool,
     pub inputs: Inputs,
     /// The policy rows that allowed it, each as `file:line`.
     pub allowed_by: Vec<String>,

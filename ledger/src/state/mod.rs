@@ -3,9 +3,11 @@
 mod approvals;
 mod checkboxes;
 mod decisions;
+mod doubts;
 mod proposals;
 mod record;
 mod spending;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -16,12 +18,13 @@ use jiff::tz::Offset;
 
 pub use approvals::{Approval, Approvals};
 pub use checkboxes::{Checkboxes, Debt, Tick};
+pub use doubts::Doubts;
 pub use proposals::{Author, Proposals};
 pub use record::{Call, Marks, Record, Standing};
 pub use spending::{Spending, Totals};
 
 use crate::chain::{End, Ledger, Untrusted};
-use crate::event::{Basis, Committed, Event, Problem, Seen, Started, WorkState};
+use crate::event::{Basis, Committed, Event, Problem, Runner, Seen, Started, Undoing, WorkState};
 use crate::line::{Entry, Head};
 use crate::occasion::{Alert, Cause};
 use crate::operation::{Operation, Phase};
@@ -40,6 +43,8 @@ pub struct State {
     pub time: Timestamp,
     /// The hash of the first entry, which tells this ledger from any other.
     pub origin: Digest,
+    /// Of the latest session.
+    pub runner: Option<Runner>,
     pub timezone: String,
     utc_offset: i32,
     pub intents: BTreeMap<IntentId, Record>,
@@ -50,6 +55,9 @@ pub struct State {
     pub appended: BTreeMap<WorkPath, BTreeSet<IntentId>>,
     pub proposals: Proposals,
     pub spending: Spending,
+    pub doubts: BTreeMap<IntentId, Doubts>,
+    /// What a person has asked to have taken back, while that is unfinished.
+    pub undoing: BTreeMap<OperationId, Undoing>,
     /// The latest signed request, and its key.
     signer: Option<(OperationId, String)>,
     /// The operation and the note of the latest tick, whose drafts a crash may have left.
@@ -69,6 +77,9 @@ pub struct Provenance {
     pub sha256: Digest,
     pub basis: Basis,
     pub at: Timestamp,
+    pub executable: bool,
+    /// mdos itself has moved the file away, or undone it.
+    pub is_taken_away: bool,
     /// The attempt that made it, whose values `accept` verifies with.
     pub started: Arc<Started>,
 }
@@ -97,6 +108,15 @@ pub enum Subject {
     File(String),
 }
 
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Intent(id) => id.fmt(f),
+            Self::File(file) => file.fmt(f),
+        }
+    }
+}
+
 impl State {
     pub fn load(ledger: &Ledger) -> Result<(Self, End), Untrusted> {
         let mut state = Self::default();
@@ -117,7 +137,7 @@ impl State {
         let outcome = match entry.event.as_ref()? {
             Event::SessionStart(session) => {
                 (self.timezone, self.utc_offset) = (session.timezone.clone(), session.utc_offset);
-                self.session_seq = entry.head.seq;
+                (self.session_seq, self.runner) = (entry.head.seq, Some(session.runner.clone()));
                 None
             }
             Event::TailSetAside(tail) => {
@@ -203,6 +223,11 @@ impl State {
                     &reason,
                 )
             }
+            event @ (Event::TakenOver(_)
+            | Event::Repaired(_)
+            | Event::Doubted(_)
+            | Event::Undoing(_)
+            | Event::Undone(_)) => self.take_upkeep(entry, event),
             event => self.advance(entry, event, at),
         }?;
         if outcome.operation.is_none() && outcome.needs_person {
@@ -255,6 +280,8 @@ impl State {
         if let Some((old, mut earlier)) = seen.renamed_from.as_ref().and_then(|old| self.intents.remove_entry(old)) {
             earlier.rename(&seen.intent);
             self.spending.rename(&old, &seen.intent);
+            let doubts = self.doubts.remove(&old);
+            self.doubts.extend(doubts.map(|doubts| (seen.intent.clone(), doubts)));
             for authors in self.appended.values_mut().filter(|authors| authors.contains(&old)) {
                 authors.insert(seen.intent.clone());
             }
@@ -293,15 +320,19 @@ impl State {
             self.spending.settle(&operation.id, run);
         }
         match event {
-            Event::Started(started) => self.spending.start(&operation.id, started, at.date()),
+            Event::Started(started) => {
+                self.spending.start(&operation.id, started, at.date());
+                self.doubts.get_mut(intent).into_iter().for_each(|doubts| doubts.start(&operation.id, started));
+            }
             // An input that changes while a request waits is no news.
             Event::Held(held) if asked_before.as_ref() == Some(&held.reason) => return None,
             Event::Requested(requested) => {
                 self.requests.insert(entry.trace.clone());
-                if requested.occasion.cause == Cause::Handler {
+                // A call is known by the entry that it tells of. Its id follows from a hash, which a repair may change.
+                if let Some(facts) = &requested.occasion.facts {
                     self.intents
                         .values_mut()
-                        .for_each(|owner| owner.calls.retain(|call| call.operation != entry.trace));
+                        .for_each(|owner| owner.calls.retain(|call| call.facts.first.seq != facts.first.seq));
                 }
             }
             Event::Resolved(resolved) => drop(self.requests.insert(resolved.request.clone())),
@@ -310,6 +341,7 @@ impl State {
             Event::Published(published) => {
                 if let Some((item, to)) = operation.occasion.item().zip(published.moved_to.as_ref()) {
                     self.artifacts.extend(self.artifacts.get(&item.path).map(|made| (to.clone(), made.clone())));
+                    self.artifacts.entry(item.path.clone()).and_modify(|made| made.is_taken_away = true);
                     self.appended.extend(self.appended.get(&item.path).map(|authors| (to.clone(), authors.clone())));
                 }
             }
@@ -358,7 +390,18 @@ impl State {
                 self.appended.entry(path).or_default().insert(intent);
             } else {
                 let (sha256, basis, at) = (artifact.sha256, artifact.basis, operation.updated);
-                self.artifacts.insert(path, Provenance { intent, sha256, basis, at, started });
+                self.artifacts.insert(
+                    path,
+                    Provenance {
+                        intent,
+                        sha256,
+                        basis,
+                        at,
+                        executable: artifact.executable,
+                        is_taken_away: false,
+                        started,
+                    },
+                );
             }
         }
     }

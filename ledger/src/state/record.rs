@@ -169,6 +169,8 @@ impl Record {
                 }
             }
             (Event::Resolved(_), _) if operation.occasion.item().is_some() => self.setback = None,
+            // Its edges close at once, but whether it went wrong is still open.
+            (Event::Reconciling(_), _) => self.setback = Some(WorkState::Unknown),
             (_, Phase::Ended(state, ended)) if is_run && *state != WorkState::Cancelled => {
                 // One bad file of an `each` casts no doubt on what was made from the others.
                 let is_setback =

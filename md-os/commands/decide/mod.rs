@@ -10,6 +10,7 @@ use mdos_ledger::event::{Grant, WorkState};
 use mdos_ledger::inbox::Action;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
+use mdos_ledger::text::plain;
 use mdos_ledger::{IntentId, OperationId};
 use serde_json::json;
 
@@ -78,6 +79,9 @@ impl<'a> Desk<'a> {
         if Lock::is_held(&self.root.layout) {
             Bell::of(&self.root.layout).ring(None)?;
         }
+        super::request::left_for_runner(&self.state)
+            .iter()
+            .for_each(|hint| term::complain(format!("note: {}", plain(hint))));
         Ok(request)
     }
 

@@ -166,6 +166,8 @@ impl Account {
                     true,
                     if committed.evidence.contains(&Evidence::Person) {
                         "a person says so"
+                    } else if committed.evidence.contains(&Evidence::Reconcile) {
+                        "its reconcile block says so"
                     } else {
                         "it reported success"
                     },

@@ -161,8 +161,7 @@ fn print(root: &Root, Account { intent, request, execution, operation, evidence,
         format!("ledger entries {}", entries.join(", "))
     }]);
     if let Some(log) = &evidence.run.log {
-        let path =
-            root.layout.ledger.folder.join("logs").join(std::path::Path::new(log).file_name().unwrap_or_default());
+        let path = root.layout.ledger.logs().join(std::path::Path::new(log).file_name().unwrap_or_default());
         let text = String::from_utf8_lossy(&disk::read(&path, 16 << 20).unwrap_or_default()).into_owned();
         indented([format!(
             "{}{}",

@@ -148,7 +148,7 @@ pub fn standing(
         None => true,
         // Only running it can tell whether a `check` or a copy would go better.
         Some(Phase::Held(held)) => held.closed || held.check != Check::Precondition && held.state != WorkState::Failed,
-        Some(Phase::Running | Phase::Queued(_)) => false,
+        Some(Phase::Running | Phase::Reconciling(_) | Phase::Queued(_)) => false,
         // What recurs is always about to run again, and its last result is still the news.
         Some(_) => when == Some(When::Once) && standing.state != WorkState::Waiting,
     };

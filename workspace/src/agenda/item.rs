@@ -56,6 +56,9 @@ pub(super) fn placed<'a>(
             .any(|mark| mark.field(&found.sequel).is_some() && !mark.value.is_empty())
         {
             Some(fault(&whole, "it has a field on its next line, where none is read", "put the item on one line"))
+        } else if fields.repeat.is_some() && found.visible.replace("\\%%", "").contains("%%") {
+            let cause = "its `%%` is never closed, and the one in its next line would make a comment of the two";
+            Some(fault(&whole, cause, "close it, or put `\\` before it"))
         } else if text.len() > MAX_RUNNABLE_BYTES {
             Some(fault(&(0..0), "an item that runs is at most 16 KiB long", "pass long text in an input file"))
         } else {

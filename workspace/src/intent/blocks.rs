@@ -7,7 +7,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 use serde::Serialize;
 
 use crate::diagnostic::{Fault, fault, nearest};
-use crate::fields::{unsupported, word};
+use crate::fields::word;
 use crate::note;
 use crate::source::Source;
 
@@ -36,6 +36,8 @@ pub struct Blocks {
     pub verify: Option<Block>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<Block>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reconcile: Option<Block>,
 }
 
 #[derive(Default)]
@@ -101,7 +103,7 @@ impl Body {
             "run" => &mut self.blocks.run,
             "verify" => &mut self.blocks.verify,
             "check" => &mut self.blocks.check,
-            "reconcile" => return Err(unsupported(span, role)),
+            "reconcile" => &mut self.blocks.reconcile,
             // A misspelt `verify` taken for prose would let unverified work through.
             _ => match nearest(role, ROLES) {
                 Some(meant) => {

@@ -5,17 +5,15 @@ use std::path::{Path, PathBuf};
 
 use mdos_ledger::disk;
 use mdos_ledger::event::Amount;
-use ssh_key::{Algorithm, EcdsaCurve, HashAlg, PublicKey, SshSig};
 
 use crate::budget::{Budget, Limit, OF_BUDGET, OF_DAY};
 use crate::diagnostic::Fault;
 use crate::fields::{Fields, Keys};
+use crate::keys::{self, fingerprint};
 use crate::source::Source;
 use crate::yaml::Node;
 
 const KEYS: Keys = Keys { known: &["mdos", "limits", "daily", "approvers"], reserved: &[] };
-/// What keeps a signature for mdos from counting anywhere else, and the reverse.
-pub const NAMESPACE: &str = "mdos";
 
 /// Each with the file that sets it.
 pub type Ceilings = BTreeMap<Limit, (Amount, String)>;
@@ -52,10 +50,7 @@ impl Front {
     /// Where only the public half of a key is there, that names it to the agent.
     pub(super) fn own_keys(&self, home: &Path) -> Vec<PathBuf> {
         let Some(approvers) = &self.approvers else { return Vec::new() };
-        let is_approver = |path: &PathBuf| {
-            let line = disk::read(path, 1 << 16).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-            line.and_then(|line| fingerprint(&line)).is_some_and(|key| approvers.contains(&key))
-        };
+        let is_approver = |path: &PathBuf| keys::in_file(path).is_some_and(|key| approvers.contains(&key));
         let files = disk::list(&home.join(".ssh")).unwrap_or_default().into_iter();
         let public = files.filter(|path| path.extension().is_some_and(|ending| ending == "pub")).filter(is_approver);
         let keys =
@@ -83,25 +78,4 @@ fn approver(node: &Node) -> Result<String, Fault> {
             "paste the line from the key's `.pub` file",
         )
     })
-}
-
-/// Of a line of a `.pub` file, if its signatures can be checked.
-fn fingerprint(line: &str) -> Option<String> {
-    let key = PublicKey::from_openssh(&line.split_whitespace().take(2).collect::<Vec<_>>().join(" ")).ok()?;
-    let is_checked = matches!(
-        key.algorithm(),
-        Algorithm::Ed25519
-            | Algorithm::SkEd25519
-            | Algorithm::Rsa { .. }
-            | Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 }
-            | Algorithm::SkEcdsaSha2NistP256
-    );
-    is_checked.then(|| key.fingerprint(HashAlg::Sha256).to_string())
-}
-
-/// The fingerprint of the key whose signature of `message` this is.
-pub fn signer(message: &str, signature: &str) -> Option<String> {
-    let signature = SshSig::from_pem(signature).ok()?;
-    let key = PublicKey::from(signature.public_key().clone());
-    key.verify(NAMESPACE, message.as_bytes(), &signature).ok().map(|()| key.fingerprint(HashAlg::Sha256).to_string())
 }

@@ -11,7 +11,7 @@ use jiff::civil::Date;
 use mdos_ledger::{WorkPath, words};
 use walkdir::WalkDir;
 
-pub use front::{Front, NAMESPACE, signer};
+pub use front::Front;
 pub use request::Request;
 
 use crate::Diagnostic;

@@ -1,0 +1,113 @@
+//! Which objects the entries name, and which of those may ever be removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use jiff::Timestamp;
+
+use crate::event::{Artifact, Basis, Event, Published};
+use crate::line::Entry;
+use crate::objects::{MAX_KEPT_BYTES, Objects};
+use crate::{Digest, OperationId};
+
+#[derive(Default)]
+pub struct Census {
+    /// Each object that should be there.
+    pub named: BTreeMap<Digest, Naming>,
+    /// Artifacts that were too large to keep.
+    large: BTreeSet<Digest>,
+    unpublished: BTreeMap<OperationId, Vec<Artifact>>,
+}
+
+/// By the latest entry that names an object.
+#[derive(Clone, Copy)]
+pub struct Naming {
+    pub seq: u64,
+    pub at: Timestamp,
+    pub life: Life,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Life {
+    /// Only a job's output, or a list of inputs.
+    Limited,
+    /// A person's bytes, or what says what was meant and approved.
+    Lasting,
+}
+
+/// An object that is not as the ledger says.
+pub struct Defect {
+    pub object: Digest,
+    pub is_missing: bool,
+    /// The latest entry that names it.
+    pub seq: Option<u64>,
+}
+
+impl Census {
+    pub fn apply(&mut self, entry: &Entry) {
+        let lasting = |digest: Digest| (digest, Life::Lasting);
+        let named = match &entry.event {
+            Some(Event::IntentSeen(seen)) => vec![lasting(seen.contract)],
+            Some(Event::Held(held)) => held.terms.iter().map(|terms| lasting(terms.digest)).collect(),
+            Some(Event::Started(started)) => started.inputs.list.iter().map(|list| (*list, Life::Limited)).collect(),
+            Some(Event::Committed(committed)) => self.committed(&entry.trace, &committed.artifacts),
+            Some(Event::Published(published)) => self.published(&entry.trace, published),
+            Some(Event::Ticked(ticked)) => ticked.displaced.iter().copied().map(lasting).collect(),
+            Some(Event::Undone(undone)) => undone.displaced.iter().map(|save| lasting(save.sha256)).collect(),
+            Some(Event::TailSetAside(tail)) => vec![lasting(tail.object)],
+            Some(Event::Repaired(repaired)) => {
+                self.forget(&repaired.lost_objects);
+                repaired.kept.iter().map(|kept| lasting(kept.object)).collect()
+            }
+            Some(Event::Collected(collected)) => return self.forget(&collected.objects),
+            _ => return,
+        };
+        for (digest, life) in named {
+            let life = self.named.get(&digest).map_or(life, |known| known.life.max(life));
+            self.named.insert(digest, Naming { seq: entry.head.seq, at: entry.timestamp, life });
+        }
+    }
+
+    fn forget(&mut self, objects: &[Digest]) {
+        for object in objects {
+            self.named.remove(object);
+        }
+    }
+
+    fn committed(&mut self, operation: &OperationId, artifacts: &[Artifact]) -> Vec<(Digest, Life)> {
+        let (kept, large): (Vec<_>, Vec<_>) = artifacts.iter().partition(|made| made.bytes <= MAX_KEPT_BYTES);
+        self.large.extend(large.iter().map(|made| made.sha256));
+        self.unpublished.extend((!artifacts.is_empty()).then(|| (operation.clone(), artifacts.to_vec())));
+        let life = |made: &Artifact| if made.basis == Basis::Stated { Life::Lasting } else { Life::Limited };
+        kept.into_iter().map(|made| (made.sha256, life(made))).collect()
+    }
+
+    fn published(&mut self, operation: &OperationId, published: &Published) -> Vec<(Digest, Life)> {
+        let artifacts = self.unpublished.remove(operation).unwrap_or_default();
+        let by_path: BTreeMap<_, _> = artifacts.iter().map(|made| (&made.path, made)).collect();
+        let displaced = published.displaced.iter().filter_map(|old| {
+            let is_earlier_artifact =
+                by_path.get(&old.path).is_some_and(|made| made.replaces == Some(old.sha256) && !made.replaces_edit);
+            match is_earlier_artifact {
+                true => (!self.large.contains(&old.sha256)).then_some((old.sha256, Life::Limited)),
+                false => Some((old.sha256, Life::Lasting)),
+            }
+        });
+        // The workspace never had these, so the object is the only copy.
+        let withheld =
+            published.withheld.iter().filter_map(|file| Some((by_path.get(&file.path)?.sha256, Life::Lasting)));
+        displaced.chain(withheld).collect()
+    }
+
+    /// Reads every object. Returns how many there are, and what is wrong.
+    pub fn check(&self, objects: &Objects) -> io::Result<(usize, Vec<Defect>)> {
+        let present = objects.list()?;
+        let all: BTreeSet<_> = present.iter().chain(self.named.keys()).copied().collect();
+        let defects = all.into_iter().filter(|object| !objects.holds(*object)).map(|object| Defect {
+            object,
+            is_missing: !present.contains(&object),
+            seq: self.named.get(&object).map(|naming| naming.seq),
+        });
+        Ok((present.len(), defects.collect()))
+    }
+}

@@ -1,0 +1,45 @@
+//! Taking back what an operation did to the workspace.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Basis, FileDigest, Withheld};
+use crate::{Digest, IntentId, OperationId, WorkPath};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undoing {
+    pub intent: IntentId,
+    pub request: OperationId,
+    pub files: Vec<Reversal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reversal {
+    pub path: WorkPath,
+    /// What the operation put there.
+    pub sha256: Digest,
+    pub before: Before,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Before {
+    Absent,
+    Bytes {
+        sha256: Digest,
+        basis: Basis,
+    },
+    /// The note lacked that text.
+    Shorter,
+    /// The file was at this path.
+    Place(WorkPath),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undone {
+    pub intent: IntentId,
+    pub reverted: Vec<Reversal>,
+    /// Files that stay as they are.
+    pub left: Vec<Withheld>,
+    /// Saves that crossed with it.
+    pub displaced: Vec<FileDigest>,
+}

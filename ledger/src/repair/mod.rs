@@ -1,0 +1,106 @@
+//! Makes one sound chain of a journal that was damaged, rewound or written by two clones.
+//!
+//! Each line proves itself by its hash and names the one before, so the lines form a tree wherever they stand. One path
+//! through it becomes the chain. A hole in that path is filled from elsewhere if it can be, and else marked as a gap.
+
+mod exchange;
+mod tree;
+
+use std::collections::BTreeSet;
+use std::io;
+
+pub use exchange::{Exchange, finish_exchange};
+
+use crate::chain::{Ledger, Untrusted};
+use crate::event::{Event, Gap, Repaired};
+use crate::line::{self, Entry, Head};
+use crate::{Digest, checkpoint, disk};
+use tree::Tree;
+
+/// Each takes a line, so a wild `seq` must not fill the disk.
+const MAX_GAP_ENTRIES: u64 = 1 << 20;
+
+/// Gives the text of a journal file that has the entry, if one can be found outside the ledger.
+pub type Borrow<'a> = &'a mut dyn FnMut(Head) -> Option<Vec<u8>>;
+
+pub struct Salvage {
+    tree: Tree,
+    /// The entries that stay, oldest first.
+    path: Vec<Head>,
+    /// Entries of another line of history, oldest first.
+    pub strays: Vec<Entry>,
+    /// All that the journal alone can tell of the repair.
+    pub facts: Repaired,
+    /// No entry is missing after this one.
+    pub whole_after: u64,
+}
+
+impl Salvage {
+    pub fn gather(ledger: &Ledger, borrow: Borrow<'_>) -> Result<Self, Untrusted> {
+        let (mut tree, marks) = (Tree::read(ledger)?, marks(ledger));
+        marks.iter().for_each(|mark| tree.fetch(*mark, borrow));
+        tree.fill_holes(borrow);
+        let path = tree.path_through(&marks);
+        let (on_path, tip): (BTreeSet<_>, _) =
+            (path.iter().copied().collect(), path.last().copied().unwrap_or_default());
+        let lost = tip.seq - path.len() as u64;
+        if lost > MAX_GAP_ENTRIES {
+            let untrusted = Untrusted::new(&ledger.folder, None, format!("{lost} entries are missing"));
+            return Err(untrusted.with_way_out("that is too many to repair; restore the ledger from a backup"));
+        }
+        let strays = tree.beside(&on_path, &marks).map_err(|error| Untrusted::unreadable(&ledger.folder, &error))?;
+        let follows = |index: usize| index.checked_sub(1).map(|before| path[before]).unwrap_or_default();
+        let holes: Vec<_> = (0..path.len()).filter(|&index| tree.before(path[index]) != follows(index)).collect();
+        let is_cut_off = marks.iter().any(|mark| !tree.has(*mark)) || tree.has_junk_after(tip, !strays.is_empty());
+        let rehashed_from = holes.first().map(|&index| follows(index).seq + 1);
+        let mut former_heads: BTreeSet<_> = marks.iter().copied().filter(|mark| !on_path.contains(mark)).collect();
+        former_heads.extend(tree.leaves().filter(|leaf| !on_path.contains(leaf)).chain(rehashed_from.map(|_| tip)));
+        let facts = Repaired {
+            recovered: path.iter().filter(|head| tree.is_borrowed(**head)).count() as u64,
+            set_aside: strays.len() as u64,
+            lost,
+            incomplete: is_cut_off || !holes.is_empty(),
+            rehashed_from,
+            former_heads: former_heads.into_iter().collect(),
+            ..Repaired::default()
+        };
+        let whole_after = if is_cut_off { u64::MAX } else { holes.last().map_or(0, |&index| path[index].seq - 1) };
+        Ok(Self { tree, path, strays, facts, whole_after })
+    }
+
+    /// Hands each entry of the new chain to `visit`, with its text.
+    pub fn replay(&self, mut visit: impl FnMut(Entry, &[u8]) -> io::Result<()>) -> io::Result<Head> {
+        let (mut head, mut lines) = (Head::default(), self.tree.lines());
+        let mut add = |head: &mut Head, text: &[u8]| {
+            let entry = line::unseal(*head, text).map_err(io::Error::other)?;
+            *head = entry.head;
+            visit(entry, text)
+        };
+        for &old in &self.path {
+            let text = lines.get(old)?;
+            if head.seq + 1 < old.seq {
+                let at = line::unseal_alone(text).map_err(io::Error::other)?.0.timestamp;
+                let nobody = Digest::default();
+                while head.seq + 1 < old.seq {
+                    let gap = line::seal(head, at, &nobody.into(), &nobody.into(), &Event::Gap(Gap {}))?;
+                    add(&mut head, gap.as_bytes())?;
+                }
+            }
+            if self.tree.before(old) == head {
+                add(&mut head, text)?;
+            } else {
+                let text = line::reseal(head.hash, text)?;
+                add(&mut head, text.as_bytes())?;
+            }
+        }
+        Ok(head)
+    }
+}
+
+/// Every head that a mark names, this machine's first. After a conflict `HEAD` names two.
+fn marks(ledger: &Ledger) -> Vec<Head> {
+    let files = [ledger.last_seen.clone(), ledger.head_file(), ledger.checkpoint_file()];
+    let texts = files.map(|file| disk::read(&file, checkpoint::MAX_BYTES).unwrap_or_default());
+    let lines = texts.iter().flat_map(|text| text.split(|byte| *byte == b'\n'));
+    lines.filter_map(|line| str::from_utf8(line).ok()?.parse::<Head>().ok()).filter(|head| head.seq > 0).collect()
+}

@@ -1,0 +1,80 @@
+//! The files of the journal. Each is `SEQ.ndjson`, after its first entry, or once `gc` has packed it `SEQ.ndjson.gz`.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::Compression;
+use flate2::read::{GzEncoder, MultiGzDecoder};
+
+use crate::disk;
+use crate::line::MAX_LINE_BYTES;
+
+/// Git stores a changed file again in full until it repacks, and hosts stop showing diffs of large ones.
+const ROLL_OVER_BYTES: u64 = 1 << 20;
+/// For reading one whole. It leaves room for both sides of a conflict, and for files that a person has joined.
+pub const MAX_BYTES: u64 = 32 * MAX_LINE_BYTES as u64;
+
+/// Whether the next entry begins a new file.
+pub(crate) fn is_full(bytes: u64) -> bool {
+    #[cfg(feature = "faults")]
+    if let Some(limit) = *crate::faults::SEGMENT_BYTES {
+        return bytes >= limit;
+    }
+    bytes >= ROLL_OVER_BYTES
+}
+
+pub fn name(first_seq: u64) -> String {
+    format!("{first_seq:012}.ndjson")
+}
+
+pub fn is_segment(path: &Path) -> bool {
+    [".ndjson", ".ndjson.gz"].iter().any(|ending| path.as_os_str().as_encoded_bytes().ends_with(ending.as_bytes()))
+}
+
+pub fn is_packed(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "gz")
+}
+
+pub fn packed(path: &Path) -> PathBuf {
+    path.with_added_extension("gz")
+}
+
+/// In the order of the chain. A crash may leave a file both plain and packed, and then the plain one counts.
+pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = disk::list(folder)?;
+    files.retain(|file| is_segment(file));
+    files.dedup_by(|next, file| *next == packed(file));
+    Ok(files)
+}
+
+/// Readers take no lock, so a file may have been packed since it was listed.
+pub fn open(path: &Path) -> io::Result<impl BufRead + use<>> {
+    let reader: Box<dyn Read> = match disk::open(path) {
+        Ok(file) if is_packed(path) => Box::new(MultiGzDecoder::new(file)),
+        Ok(file) => Box::new(file),
+        Err(error) => Box::new(MultiGzDecoder::new(disk::open(&packed(path)).map_err(|_| error)?)),
+    };
+    Ok(BufReader::with_capacity(1 << 16, reader))
+}
+
+/// As much of a file's text as can be had from its bytes.
+pub fn text(path: &Path, bytes: Vec<u8>) -> Vec<u8> {
+    if !is_packed(path) {
+        return bytes;
+    }
+    let mut text = Vec::new();
+    let _ = MultiGzDecoder::new(&bytes[..]).take(MAX_BYTES).read_to_end(&mut text);
+    text
+}
+
+/// Replaces a plain file by its packed form.
+pub fn pack(path: &Path) -> io::Result<()> {
+    let (plain, mut bytes, target) = (disk::read(path, MAX_BYTES)?, Vec::new(), packed(path));
+    GzEncoder::new(&plain[..], Compression::best()).read_to_end(&mut bytes)?;
+    disk::replace(&target, &bytes)?;
+    disk::sync_parent(&target)?;
+    if text(&target, disk::read(&target, MAX_BYTES)?) != plain {
+        return Err(io::Error::other(format!("{} does not read back as it was written", target.display())));
+    }
+    disk::remove(path)
+}

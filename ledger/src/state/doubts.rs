@@ -1,0 +1,62 @@
+//! Work that may have run in entries which a repair could not keep in the chain. It starts only if a person says so.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::event::{Doubted, Started};
+use crate::occasion::{Cause, Occasion};
+use crate::{Digest, OperationId, WorkPath};
+
+/// Those of one intent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Doubts(BTreeMap<Work, Doubt>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Doubt {
+    /// The last slot that it is about.
+    until: Option<Timestamp>,
+    reason: String,
+}
+
+/// By what an operation is known again, since its id follows from a past that has changed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Work {
+    Trigger(Cause),
+    File(WorkPath, Digest),
+    Line(Digest),
+    Value(Digest),
+    Operation(OperationId),
+}
+
+fn names(operation: Option<&OperationId>, occasion: &Occasion, once_key: Option<Digest>) -> impl Iterator<Item = Work> {
+    let by_occasion = match (occasion.key(), occasion.item()) {
+        (Some(key), _) => Some(Work::Line(key.what)),
+        (_, Some(file)) => Some(Work::File(file.path.clone(), file.sha256)),
+        _ => (!occasion.cause.is_persons()).then_some(Work::Trigger(occasion.cause)),
+    };
+    [operation.cloned().map(Work::Operation), once_key.map(Work::Value), by_occasion].into_iter().flatten()
+}
+
+impl Doubts {
+    /// Why an operation may have run already.
+    pub fn about(&self, operation: &OperationId, occasion: &Occasion, once_key: Option<Digest>) -> Option<&str> {
+        let mut doubts = names(Some(operation), occasion, once_key).filter_map(|work| self.0.get(&work));
+        doubts.find(|doubt| occasion.slot <= doubt.until).map(|doubt| doubt.reason.as_str())
+    }
+
+    pub(super) fn add(&mut self, Doubted { operation, occasion, once_key, reason, .. }: &Doubted) {
+        for work in names(operation.as_ref(), occasion, *once_key) {
+            let until = self.0.get(&work).and_then(|known| known.until).max(occasion.slot);
+            self.0.insert(work, Doubt { until, reason: reason.clone() });
+        }
+    }
+
+    /// One slot says nothing of the others, which pass by themselves.
+    pub(super) fn start(&mut self, operation: &OperationId, started: &Started) {
+        let answered = names(Some(operation), &started.occasion, started.once_key);
+        for work in answered.chain([Work::Trigger(Cause::Change)]).filter(|work| *work != Work::Trigger(Cause::Slot)) {
+            self.0.remove(&work);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The part of the fold that takes in repairs, take-overs and what a person has undone.
+
+use super::{Outcome, State, Subject};
+use crate::event::{Before, Event, Undone, WorkState};
+use crate::line::Entry;
+
+impl State {
+    pub(super) fn take_upkeep(&mut self, entry: &Entry, event: &Event) -> Option<Outcome> {
+        let ledger = || Subject::File("ledger".into());
+        let (subject, state, reason) = match event {
+            Event::TakenOver(taken) => {
+                let runner = self.runner.as_ref().map_or("", |runner| &runner.name);
+                (ledger(), WorkState::Idle, format!("`{runner}` took over from `{}`", taken.from))
+            }
+            Event::Repaired(repaired) => {
+                // Among what is missing may be the withdrawal of an approval.
+                for record in self.intents.values_mut().filter(|_| repaired.leaves_doubt()) {
+                    record.approvals.withdraw(entry.head.seq);
+                }
+                (ledger(), WorkState::Idle, format!("it was repaired: {}", repaired.cause))
+            }
+            Event::Doubted(doubted) => {
+                self.doubts.entry(doubted.intent.clone()).or_default().add(doubted);
+                return None;
+            }
+            Event::Undoing(undoing) => {
+                self.requests.insert(undoing.request.clone());
+                self.undoing.insert(entry.trace.clone(), undoing.clone());
+                return None;
+            }
+            Event::Undone(undone) => {
+                self.undo(entry, undone);
+                (Subject::Intent(undone.intent.clone()), WorkState::Idle, undone.summary())
+            }
+            _ => return None,
+        };
+        let operation = (!entry.is_of_session()).then(|| entry.trace.clone());
+        Some(Outcome { at: self.local(entry.timestamp), subject, operation, state, reason, needs_person: false })
+    }
+
+    fn undo(&mut self, entry: &Entry, undone: &Undone) {
+        self.undoing.remove(&entry.trace);
+        for reversal in undone.reverted.iter().filter(|reversal| reversal.before != Before::Shorter) {
+            let Some(made) = self.artifacts.get_mut(&reversal.path) else { continue };
+            made.is_taken_away = true;
+            if let Before::Bytes { basis, .. } = reversal.before {
+                made.basis = made.basis.max(basis);
+            }
+        }
+        for record in self.intents.values_mut() {
+            let finished = record.history.iter_mut().map(|(_, operation)| operation).chain(&mut record.last_run);
+            finished.filter(|operation| operation.id == entry.trace).for_each(|operation| operation.apply(entry));
+        }
+    }
+}

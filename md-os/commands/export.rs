@@ -1,0 +1,126 @@
+//! `mdos export`
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use mdos_connectors::Redactor;
+use mdos_ledger::event::Event;
+use mdos_ledger::line::VERSION;
+use mdos_ledger::objects::Objects;
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::State;
+use mdos_ledger::text::{count, plain, shell_word};
+use mdos_ledger::{Digest, disk};
+use mdos_workspace::keys::Purpose;
+use mdos_workspace::secrets::Secret;
+use serde_json::json;
+
+use super::{find_operation, new_folder};
+use crate::attempt::fetch_secrets;
+use crate::bundle::{self, Manifest};
+use crate::exit::Exit;
+use crate::root::Root;
+use crate::{signing, term};
+
+pub fn export(root: &Root, id: &str, into: Option<PathBuf>, json: bool) -> Result<Exit> {
+    let (layout, (state, _)) = (&root.layout, State::load(&root.layout.ledger)?);
+    let mut operation = find_operation(root, &state, id, |operation| operation.started.is_some())?;
+    let (mut entries, mut lines) = (Vec::new(), Vec::new());
+    // An approval is a grant, and a copy of one must not travel.
+    let end = layout.ledger.read(|entry, line| {
+        if entry.trace == operation.id && !matches!(entry.event, Some(Event::Approved(_) | Event::Signed(_))) {
+            // A cycle may have taken it further since it was found.
+            operation.apply(&entry);
+            entries.push(entry.head);
+            lines.extend([line, b"\n"].concat());
+        }
+    })?;
+    let (mut copies, mut omitted) = (Vec::new(), BTreeSet::new());
+    for digest in bundle::objects_of(&operation) {
+        match find(root, &operation, digest) {
+            Some(path) => copies.push((digest, path)),
+            None => drop(omitted.insert(digest)),
+        }
+    }
+    refuse_secrets(root, &operation, &lines, &copies)?;
+    let manifest = Manifest {
+        v: VERSION,
+        operation: operation.id.clone(),
+        ledger: state.origin,
+        head: end.head,
+        entries,
+        omitted,
+    };
+    let text = serde_json::to_string_pretty(&manifest)? + "\n";
+    let key = layout.signing_key.as_ref().filter(|_| signing::own_key(layout).is_some());
+    let signature = key
+        .map(|key| {
+            signing::vouch(layout, &end).map_err(Into::into).and_then(|()| signing::sign(Purpose::Bundle, key, &text))
+        })
+        .transpose()?;
+
+    let shown = into.unwrap_or_else(|| format!("{}-{}", operation.intent, operation.id).into());
+    let folder = new_folder(root, &shown)?;
+    let write = || {
+        fs::create_dir(folder.join(bundle::OBJECTS))?;
+        for (digest, path) in &copies {
+            io::copy(&mut disk::open(path)?, &mut fs::File::create_new(bundle::object_in(&folder, *digest))?)?;
+        }
+        fs::write(folder.join(bundle::ENTRIES), &lines)?;
+        signature.iter().try_for_each(|signature| fs::write(folder.join(bundle::SIGNATURE), signature))?;
+        fs::write(folder.join(bundle::MANIFEST), &text)
+    };
+    write().map_err(|error| disk::failed("write", &shown, &error))?;
+    let signer = bundle::check(&folder, None)?.signer;
+    if json {
+        let (intent, omitted) = (&operation.intent, &manifest.omitted);
+        term::json(
+            &json!({"intent": intent, "operation": operation.id, "bundle": folder.to_string_lossy(), "omitted": omitted, "key": signer}),
+        );
+    } else {
+        let (name, signed) = (shown.to_string_lossy(), if signer.is_some() { "signed" } else { "not signed" });
+        term::say(plain(&format!(
+            "Wrote {name}: operation {}, with {}, {signed}.",
+            operation.id,
+            count(copies.len(), "object")
+        )));
+        manifest.omitted.iter().for_each(|object| {
+            term::say(format!("The object {} is not kept, so only its hash is in it.", object.short()))
+        });
+        term::say(plain(&format!("`mdos verify {}` checks it on any machine.", shell_word(&name))));
+    }
+    Ok(Exit::Fine)
+}
+
+/// An artifact that is too large or too old for the objects may still be in the workspace.
+fn find(root: &Root, operation: &Operation, digest: Digest) -> Option<PathBuf> {
+    let artifacts = operation.committed().into_iter().flat_map(|committed| &committed.artifacts);
+    let published = artifacts.filter(|made| made.sha256 == digest).map(|made| root.layout.workspace.join(&made.path));
+    let mut places = [Objects::of(&root.layout.ledger).path(digest)].into_iter().chain(published);
+    places.find(|place| Digest::of_file(place).is_ok_and(|held| held == digest))
+}
+
+/// A job's output was searched for the secrets that it was granted. A person may have typed one anywhere.
+fn refuse_secrets(root: &Root, operation: &Operation, lines: &[u8], copies: &[(Digest, PathBuf)]) -> Result<()> {
+    let is_granted =
+        |name: &String| operation.started.as_ref().is_some_and(|started| started.granted.secrets.contains(name));
+    // A command may ask for a passphrase, so only those that the operation had are run.
+    let names =
+        root.settings.secrets.iter().filter(|(name, secret)| is_granted(name) || !matches!(secret, Secret::Command(_)));
+    let secrets: Vec<_> =
+        names.flat_map(|(name, _)| fetch_secrets(root, std::slice::from_ref(name)).unwrap_or_default()).collect();
+    let redactor = Redactor::new(secrets.iter().map(|(name, value)| (name, value)))?;
+    let in_file = |path: &Path| redactor.find(|| disk::open(path));
+    for (found, place) in [(redactor.find(|| Ok(lines)), "an entry".to_owned())]
+        .into_iter()
+        .chain(copies.iter().map(|(_, path)| (in_file(path), root.layout.show(path))))
+    {
+        if let Some(name) = found? {
+            bail!("nothing is exported, because {place} holds the secret `{name}`");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! `mdos gc`
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use mdos_ledger::census::{Census, Life};
+use mdos_ledger::chain::Ledger;
+use mdos_ledger::event::{Before, Collected, Event};
+use mdos_ledger::objects::Objects;
+use mdos_ledger::state::State;
+use mdos_ledger::text::{count, size};
+use mdos_ledger::{Digest, disk, line, segment};
+use serde_json::json;
+
+use super::run_once::report_setbacks;
+use crate::cli::Gc;
+use crate::cycle::{self, Recorder, Setting};
+use crate::exit::Exit;
+use crate::root::Root;
+use crate::term;
+
+/// So that a line stays short enough to review.
+const OBJECTS_PER_ENTRY: usize = 1000;
+
+/// What has had its time.
+#[derive(Default)]
+struct Garbage {
+    logs: Vec<PathBuf>,
+    objects: Vec<Digest>,
+    segments: Vec<PathBuf>,
+    /// Of the logs and the objects.
+    bytes: u64,
+}
+
+pub fn gc(root: &Root, arguments: &Gc, json: bool) -> Result<Exit> {
+    let (setting, ledger) = (Setting::new(root, arguments.at.now, None), &root.layout.ledger);
+    let (mut garbage, mut exit) = (Garbage::default(), Exit::Fine);
+    if arguments.dry_run {
+        garbage = Garbage::find(&setting, arguments, &State::load(ledger)?.0)?;
+    } else {
+        let summary = cycle::settle(&setting, &super::wait_for_lock(root)?, |recorder| {
+            garbage = Garbage::find(&setting, arguments, &recorder.state)?;
+            Ok(garbage.collect(ledger, recorder)?)
+        })?;
+        report_setbacks(&summary);
+        exit = Exit::trouble_if(summary.has_trouble());
+    }
+    let Garbage { logs, objects, segments, bytes } = garbage;
+    if json {
+        term::json(&json!({"logs": logs.len(), "objects": objects, "bytes": bytes, "segments": segments.len()}));
+    } else if logs.len() + objects.len() + segments.len() > 0 || arguments.dry_run {
+        let (removed, packed) =
+            if arguments.dry_run { ("Would remove", "compress") } else { ("Removed", "compressed") };
+        let (logs, objects, files) =
+            (count(logs.len(), "log"), count(objects.len(), "object"), count(segments.len(), "file"));
+        term::say(format!("{removed} {logs} and {objects} ({}), and {packed} {files} of the journal.", size(bytes)));
+    }
+    Ok(exit)
+}
+
+impl Garbage {
+    fn find(setting: &Setting<'_>, arguments: &Gc, state: &State) -> Result<Self> {
+        let (ledger, retention, now) =
+            (&setting.root.layout.ledger, setting.root.settings.retention, setting.clock.now());
+        let is_old = |time: Timestamp, period: Duration| {
+            time.checked_add(arguments.older_than.unwrap_or(period)).is_ok_and(|end| end <= now)
+        };
+        let (objects, mut census, needed) = (Objects::of(ledger), Census::default(), needed(state));
+        ledger.read(|entry, _| census.apply(&entry))?;
+        // An object that no entry names may be a person's save that a crash kept from being recorded, so it stays.
+        let expired = census
+            .named
+            .iter()
+            .filter(|(_, naming)| naming.life == Life::Limited && is_old(naming.at, retention.objects));
+        let expired = expired.map(|(object, _)| object).filter(|object| !needed.contains(object));
+
+        let troubled =
+            state.intents.values().filter_map(|record| record.latest().filter(|latest| latest.needs_person()));
+        let wanted: BTreeSet<_> =
+            state.open_operations().chain(troubled).map(|operation| operation.id.as_str()).collect();
+        let mut logs = disk::list(&ledger.logs())?;
+        logs.retain(|log| {
+            let operation = log.file_name().and_then(|name| name.to_str()?.strip_suffix(".log")?.rsplit_once('-'));
+            let modified = log.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.try_into().ok());
+            operation.is_some_and(|(id, _)| !wanted.contains(id))
+                && modified.is_some_and(|time| is_old(time, retention.logs))
+        });
+
+        let files = segment::list(&ledger.folder)?;
+        let ended = |next: &PathBuf| {
+            let first = segment::open(next).ok()?.split(b'\n').next()?.ok()?;
+            Some(line::unseal_alone(line::without_ending(&first)).ok()?.0.timestamp)
+        };
+        let is_due = |[file, next]: &&[PathBuf; 2]| {
+            !segment::is_packed(file) && ended(next).is_some_and(|time| is_old(time, retention.segments))
+        };
+        let segments = files.array_windows().filter(is_due).map(|[file, _]| file.clone()).collect();
+
+        let gone: Vec<_> = expired.copied().collect();
+        let files = gone.iter().map(|object| objects.path(*object)).chain(logs.iter().cloned());
+        let bytes = files.filter_map(|path| path.metadata().ok()).map(|found| found.len()).sum();
+        Ok(Self { logs, objects: gone, segments, bytes })
+    }
+
+    fn collect(&self, ledger: &Ledger, recorder: &mut Recorder) -> io::Result<()> {
+        for objects in self.objects.chunks(OBJECTS_PER_ENTRY) {
+            recorder.note(Event::Collected(Collected { objects: objects.to_vec() }))?;
+        }
+        recorder.sync()?;
+        self.objects.iter().try_for_each(|object| disk::remove(&Objects::of(ledger).path(*object)))?;
+        self.logs.iter().try_for_each(|log| disk::remove(log))?;
+        self.segments.iter().try_for_each(|file| segment::pack(file))
+    }
+}
+
+/// What `replay --restore`, a publish or an `undo` of each intent's latest run would read.
+fn needed(state: &State) -> BTreeSet<Digest> {
+    let mut needed: BTreeSet<_> = state.artifacts.values().map(|made| made.sha256).collect();
+    let latest = state.intents.values().filter_map(|record| {
+        record.history.iter().map(|(_, operation)| operation).find(|operation| operation.committed().is_some())
+    });
+    for operation in state.open_operations().chain(latest) {
+        let artifacts = operation.committed().into_iter().flat_map(|committed| &committed.artifacts);
+        needed.extend(artifacts.flat_map(|made| made.replaces.into_iter().chain([made.sha256])));
+        needed.extend(operation.started.as_ref().and_then(|started| started.inputs.list));
+    }
+    for file in state.undoing.values().flat_map(|undoing| &undoing.files) {
+        needed.insert(if let Before::Bytes { sha256, .. } = file.before { sha256 } else { file.sha256 });
+    }
+    needed
+}

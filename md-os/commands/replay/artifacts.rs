@@ -1,0 +1,90 @@
+//! Brings artifacts back from the objects.
+
+use std::collections::BTreeSet;
+
+use mdos_ledger::event::{FileDigest, Withheld};
+use mdos_ledger::objects::Objects;
+use mdos_ledger::state::{Provenance, State};
+use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_workspace::layout::Layout;
+
+use crate::publish;
+
+const NOT_KEPT: &str = "its bytes are not among the objects; running its intent makes it anew";
+
+#[derive(Default)]
+pub struct Restored {
+    pub restored: Vec<WorkPath>,
+    pub missing: Vec<Withheld>,
+}
+
+impl Restored {
+    /// Those that the workspace lacks. With `check` they are only listed.
+    pub fn of(layout: &Layout, state: &State, check: bool) -> Self {
+        // The next cycle puts these in place, and knows what they replace.
+        let unpublished =
+            state.open_operations().filter_map(|open| open.committed()).flat_map(|committed| &committed.artifacts);
+        let (unpublished, guarded): (BTreeSet<_>, _) = (unpublished.map(|made| &made.path).collect(), layout.guarded());
+        let is_missing =
+            |path: &WorkPath| layout.workspace.join(path).symlink_metadata().is_err() && !unpublished.contains(path);
+        Self::each(state, is_missing, |path, made| {
+            // The ledger may have come from anywhere.
+            let target = layout.workspace.join(path);
+            if guarded.iter().any(|own| target.starts_with(own))
+                || path.as_str().to_lowercase().split('/').any(|part| part == ".git")
+            {
+                Err("no artifact may be written there".to_owned())
+            } else if check {
+                Err("`mdos replay --restore` tries to bring it back".to_owned())
+            } else {
+                restore(layout, path, made)
+            }
+        })
+    }
+
+    /// All of them, into the workspace of `past`.
+    pub fn copies(now: &Layout, past: &Layout, state: &State) -> Self {
+        Self::each(
+            state,
+            |_| true,
+            |path, made| {
+                restore(past, path, made).or_else(|cause| {
+                    // One that is too large to be kept may not have changed since.
+                    let (current, copy) = (now.workspace.join(path), past.workspace.join(path));
+                    let is_same = Digest::of_file(&current).is_ok_and(|held| held == made.sha256);
+                    let copied = || {
+                        disk::make_folder(&past.workspace, copy.parent().unwrap_or(&copy))?;
+                        disk::create(&copy, disk::Mode::Usual, disk::open(&current)?)
+                    };
+                    if is_same { copied().map_err(|error| error.to_string()) } else { Err(cause) }
+                })
+            },
+        )
+    }
+
+    fn each(
+        state: &State,
+        wanted: impl Fn(&WorkPath) -> bool,
+        bring: impl Fn(&WorkPath, &Provenance) -> Result<(), String>,
+    ) -> Self {
+        let mut all = Self::default();
+        for (path, made) in state.artifacts.iter().filter(|(path, made)| !made.is_taken_away && wanted(path)) {
+            match bring(path, made) {
+                Ok(()) => all.restored.push(path.clone()),
+                Err(reason) => all.missing.push(Withheld { path: path.clone(), reason }),
+            }
+        }
+        all
+    }
+}
+
+fn restore(layout: &Layout, path: &WorkPath, made: &Provenance) -> Result<(), String> {
+    if !Objects::of(&layout.ledger).holds(made.sha256) {
+        return Err(NOT_KEPT.to_owned());
+    }
+    match publish::restore(layout, &FileDigest { path: path.clone(), sha256: made.sha256 }, made.executable) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err("a file has appeared there meanwhile".to_owned()),
+        Err(error) => Err(error.to_string()),
+    }
+}

@@ -1,0 +1,35 @@
+//! Whether this process may write the journal, and what it must do first.
+
+use anyhow::Result;
+use mdos_ledger::event::{Event, TakenOver};
+use mdos_ledger::journal::Journal;
+use mdos_ledger::state::State;
+
+use super::{Cycle, Recorder, Setting};
+use crate::lock::Lock;
+use crate::{git, plan, runner, signing};
+
+impl<'a> Cycle<'a> {
+    /// Reads the ledger, and ends what the last cycle left unended.
+    pub(super) fn open(setting: &'a Setting<'a>, lock: &'a Lock) -> Result<Self> {
+        let layout = &setting.root.layout;
+        git::check_at_rest(layout)?;
+        let (state, end) = State::load(&layout.ledger)?;
+        let taken_over = match runner::check(layout, &state).and_then(|()| signing::vouch(layout, &end)) {
+            Ok(()) => None,
+            Err(refusal) if !setting.takes_over => return Err(refusal.into()),
+            Err(_) => state.runner.as_ref().map(|from| Event::TakenOver(TakenOver { from: from.name.clone() })),
+        };
+        // After a power cut, this is what shows that the unsigned entries are its own.
+        if layout.signing_key.is_some() && !layout.ledger.last_seen.exists() {
+            layout.ledger.adopt(end.marked)?;
+        }
+        let checkpoint = end.checkpoint.clone();
+        let (journal, torn) = Journal::resume(layout.ledger.clone(), end)?;
+        let mut recorder = Recorder::new(state, Some(journal), setting);
+        torn.into_iter().chain(taken_over).try_for_each(|event| recorder.note(event))?;
+        recorder.record(plan::recovery(&recorder.state))?;
+        recorder.sync()?;
+        Ok(Self { checkpoint, ..Self::unrecorded(setting, lock, recorder) })
+    }
+}

@@ -1,0 +1,52 @@
+//! Carries out what a person has asked to have taken back.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use mdos_ledger::OperationId;
+use mdos_ledger::chain::{Ledger, Untrusted};
+use mdos_ledger::event::{Before, Event};
+use mdos_ledger::operation::Operation;
+
+use super::{Cycle, locked};
+use crate::plan::Past;
+use crate::publish;
+
+/// The state forgets old operations, so this reads the ledger.
+pub fn past(ledger: &Ledger, id: &OperationId) -> Result<Option<Past>, Untrusted> {
+    let (found, mut bases) = (Operation::load(ledger, id)?.0, BTreeMap::new());
+    let Some(operation) = found else { return Ok(None) };
+    ledger.read(|entry, _| {
+        if let Some(Event::Committed(earlier)) = entry.event.filter(|_| entry.head.seq < operation.head.seq) {
+            let replacing = earlier.artifacts.into_iter().filter(|made| entry.trace != *id && made.append.is_none());
+            bases.extend(replacing.map(|made| (made.path, made.basis)));
+        }
+    })?;
+    Ok(Some(Past { operation, bases }))
+}
+
+impl Cycle<'_> {
+    /// Returns whether there was anything to take back. The requests must be durable already.
+    pub(super) fn undo_asked(&self) -> io::Result<bool> {
+        let (mut setbacks, asked) = (locked(&self.setbacks), self.recorder().state.undoing.clone());
+        let mut is_changed = false;
+        for (operation, undoing) in &asked {
+            let places = undoing.files.iter().filter_map(|file| match &file.before {
+                Before::Place(from) => Some(from),
+                _ => None,
+            });
+            let paths = undoing.files.iter().map(|file| &file.path).chain(places);
+            match self.setting.writing(paths, || publish::undo(&self.setting.root.layout, operation, undoing)) {
+                Ok(undone) => {
+                    is_changed = true;
+                    self.recorder().record([(operation.clone(), Event::Undone(undone))])?
+                }
+                Err(error) => {
+                    setbacks
+                        .insert(format!("operation {operation} is to be undone, and the next cycle will try: {error}"));
+                }
+            }
+        }
+        Ok(is_changed)
+    }
+}

@@ -1,0 +1,104 @@
+//! Which changes in the workspace are mdos's own, by the digests that the ledger has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use mdos_ledger::event::{Appended, Basis, Before, Edit, Event, FileDigest, Reversal, Ticked};
+use mdos_ledger::line::Entry;
+use mdos_ledger::{Digest, OperationId, WorkPath};
+use mdos_workspace::layout::resolve;
+
+use super::Repository;
+
+/// Some bytes at a path.
+type Version = (PathBuf, Digest);
+
+#[derive(Default)]
+pub struct Authorship {
+    workspace: PathBuf,
+    written: BTreeSet<Version>,
+    removed: BTreeSet<Version>,
+    /// What each tick, added text or move was made from.
+    derived: BTreeMap<Version, Version>,
+    moving: BTreeMap<OperationId, FileDigest>,
+}
+
+impl Authorship {
+    pub fn of(workspace: &Path) -> Self {
+        Self { workspace: workspace.to_owned(), ..Self::default() }
+    }
+
+    fn version(&self, path: &WorkPath, digest: Digest) -> Version {
+        (self.workspace.join(path), digest)
+    }
+
+    pub fn apply(&mut self, entry: &Entry) {
+        match &entry.event {
+            Some(Event::Committed(committed)) => {
+                for made in
+                    committed.artifacts.iter().filter(|made| made.append.is_none() && made.basis != Basis::Stated)
+                {
+                    self.written.insert(self.version(&made.path, made.sha256));
+                }
+                self.moving.extend(committed.moves.as_ref().map(|moves| (entry.trace.clone(), moves.file.clone())));
+            }
+            Some(Event::Published(published)) => {
+                if let Some((file, to)) = self.moving.remove(&entry.trace).zip(published.moved_to.as_ref()) {
+                    self.moved(&file.path, to, file.sha256);
+                }
+            }
+            Some(Event::Appended(Appended { path, edit: Some(edit), .. })) => self.edited(path, *edit),
+            Some(Event::Ticked(Ticked { checkbox, edit: Some(edit), .. })) => self.edited(&checkbox.key.note, *edit),
+            Some(Event::Undone(undone)) => undone.reverted.iter().for_each(|reversal| self.reverted(reversal)),
+            _ => {}
+        }
+    }
+
+    fn edited(&mut self, note: &WorkPath, Edit { before, after }: Edit) {
+        // A note that is a link was changed where it really is.
+        let real = resolve(&self.workspace.join(note));
+        self.derived.insert((real.clone(), after), (real, before));
+    }
+
+    fn moved(&mut self, from: &WorkPath, to: &WorkPath, digest: Digest) {
+        self.removed.insert(self.version(from, digest));
+        self.derived.insert(self.version(to, digest), self.version(from, digest));
+    }
+
+    fn reverted(&mut self, Reversal { path, sha256, before }: &Reversal) {
+        match before {
+            Before::Absent => drop(self.removed.insert(self.version(path, *sha256))),
+            Before::Bytes { sha256, .. } => drop(self.written.insert(self.version(path, *sha256))),
+            Before::Place(from) => self.moved(path, from, *sha256),
+            Before::Shorter => {}
+        }
+    }
+
+    /// Whether mdos alone made all the difference between the last commit and the file as it is.
+    pub fn is_own(&self, path: &Path, repository: &Repository) -> bool {
+        let from = (path.to_owned(), Digest::default());
+        let known = [self.written.range(&from..).next(), self.removed.range(&from..).next()];
+        if !known
+            .into_iter()
+            .flatten()
+            .chain(self.derived.range(&from..).next().map(|(to, _)| to))
+            .any(|(known, _)| known == path)
+        {
+            return false;
+        }
+        let committed = |path: &Path| repository.committed(path).map(Digest::of);
+        let Ok(now) = Digest::of_file(path) else {
+            return !path.exists()
+                && committed(path).is_some_and(|held| self.removed.contains(&(path.to_owned(), held)));
+        };
+        let (now, mut bases) = ((path.to_owned(), now), BTreeMap::new());
+        // Undoing can lead back to an earlier version, and so in a circle.
+        let mut lineage =
+            std::iter::successors(Some(&now), |version| self.derived.get(*version)).take(self.derived.len() + 1);
+        lineage.any(|version @ (path, digest)| {
+            self.written.contains(version)
+                || version != &now
+                    && *digest == bases.entry(path).or_insert_with(|| committed(path)).unwrap_or(Digest::of(""))
+        })
+    }
+}

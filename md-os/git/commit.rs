@@ -1,0 +1,129 @@
+//! Commits what mdos wrote, and nothing of a person's: neither what they have staged nor what they have typed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use mdos_ledger::line::Head;
+use mdos_ledger::state::{Outcome, State};
+use mdos_ledger::text::{clip, plain};
+use mdos_ledger::{disk, segment};
+use mdos_workspace::layout::Layout;
+
+use super::Repository;
+use super::authorship::Authorship;
+
+const MAX_LISTED_OUTCOMES: usize = 50;
+
+/// A file that differs from the last commit.
+struct Change {
+    is_untracked: bool,
+    /// The index has a third version, which a commit of this file would lose.
+    is_staged_otherwise: bool,
+}
+
+/// All of it follows from the ledger and the last commit, so one that was put off is caught up with by the next.
+pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
+    let mut changes = changes(repository, layout)?;
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let committed = repository.committed(&layout.ledger.head_file());
+    let since =
+        committed.and_then(|text| String::from_utf8(text).ok()?.parse().ok()).or_else(|| last_trailer(repository));
+    let (mut state, mut outcomes, mut authorship) = (State::default(), Vec::new(), Authorship::of(&layout.workspace));
+    layout.ledger.read(|entry, _| {
+        authorship.apply(&entry);
+        outcomes.extend(state.apply(&entry).filter(|_| entry.head.seq > since.unwrap_or_default().seq));
+    })?;
+    changes.retain(|path, change| {
+        is_record(path, layout) || !change.is_staged_otherwise && authorship.is_own(path, repository)
+    });
+    if changes.is_empty() {
+        return Ok(());
+    }
+    ensure!(repository.git("symbolic-ref").with(["-q", "HEAD"]).holds(), "no branch is checked out");
+    let untracked: Vec<_> = changes.iter().filter(|(_, change)| change.is_untracked).map(|(path, _)| path).collect();
+    if !untracked.is_empty() {
+        repository
+            .git("add")
+            .with(["--intent-to-add", "--force"])
+            .for_paths(repository, untracked.into_iter())
+            .bytes()?;
+    }
+    let commit =
+        repository.git_as_somebody("commit").with(["--quiet", "--only", "-m", &message(&outcomes, state.head)]);
+    commit.for_paths(repository, changes.keys()).bytes().map(drop)
+}
+
+fn changes(repository: &Repository, layout: &Layout) -> Result<BTreeMap<PathBuf, Change>> {
+    let folders = [&layout.ledger.folder, &layout.reports, &layout.workspace]
+        .into_iter()
+        .filter(|folder| folder.starts_with(&repository.top));
+    let status = repository.git("status").with(["--porcelain", "-z", "--untracked-files=all", "--no-renames", "--"]);
+    let mut changes = BTreeMap::new();
+    for row in status.with(folders.map(|folder| repository.literal(folder))).bytes()?.split(|byte| *byte == 0) {
+        if let [index, tree, b' ', name @ ..] = row {
+            let change =
+                Change { is_untracked: *index == b'?', is_staged_otherwise: !b" ?".contains(index) && *tree != b' ' };
+            changes.insert(repository.place(name), change);
+        }
+    }
+    // A rule such as `*.gz` must not leave a clone with half a chain.
+    if changes.keys().any(|path| is_record(path, layout)) && layout.ledger.folder.starts_with(&repository.top) {
+        let listed =
+            repository.git("ls-files").with(["-z", "--"]).with([repository.literal(&layout.ledger.folder)]).bytes()?;
+        let tracked: BTreeSet<_> = listed.split(|byte| *byte == 0).map(|name| repository.place(name)).collect();
+        let is_shared =
+            tracked.contains(&layout.ledger.head_file()) || changes.contains_key(&layout.ledger.head_file());
+        let journal =
+            disk::list(&layout.ledger.folder)?.into_iter().filter(|path| is_shared && segment::is_segment(path));
+        let ignored = journal.filter(|path| !tracked.contains(path));
+        changes.extend(ignored.map(|path| (path, Change { is_untracked: true, is_staged_otherwise: false })));
+    }
+    Ok(changes)
+}
+
+/// Whether it is a file of the ledger or a report, and meant for Git.
+fn is_record(path: &Path, layout: &Layout) -> bool {
+    let (ledger, ending) = (&layout.ledger, path.extension().unwrap_or_default());
+    let parts = |folder| {
+        path.strip_prefix(folder).ok().and_then(Path::to_str).map(|below| below.split('/').collect::<Vec<_>>())
+    };
+    match parts(&ledger.folder).as_deref() {
+        Some([_]) => {
+            segment::is_segment(path) || [ledger.head_file(), ledger.checkpoint_file()].contains(&path.to_owned())
+        }
+        Some(["objects", folder, name]) => folder.len() == 2 && name.parse::<mdos_ledger::Digest>().is_ok(),
+        Some(["inbox", _]) => ending == "json" || ending == "sig",
+        _ => parts(&layout.reports).is_some_and(|parts| mdos_reports::is_report(&parts)),
+    }
+}
+
+/// For a vault's own repository, which has no ledger.
+fn last_trailer(repository: &Repository) -> Option<Head> {
+    let log =
+        repository.git("log").with(["-1", "--grep=^Ledger-Head: ", "--format=%(trailers:key=Ledger-Head,valueonly)"]);
+    log.line().ok()?.parse().ok()
+}
+
+fn message(outcomes: &[Outcome], head: Head) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    outcomes.iter().for_each(|outcome| *counts.entry(outcome.state).or_default() += 1);
+    let named: Vec<_> =
+        outcomes.iter().take(9).map(|outcome| format!("{} {}", outcome.subject, outcome.state)).collect();
+    let subject = match named.join(", ") {
+        _ if outcomes.is_empty() => format!("ledger up to entry {}", head.seq),
+        named if named.len() <= 60 && outcomes.len() < 9 => named,
+        _ => counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", "),
+    };
+    let row = |outcome: &Outcome| {
+        plain(&clip(&format!("- {} {}: {}", outcome.subject, outcome.state, outcome.reason), 300)) + "\n"
+    };
+    let mut body: String = outcomes.iter().take(MAX_LISTED_OUTCOMES).map(row).collect();
+    body.extend(
+        (outcomes.len() > MAX_LISTED_OUTCOMES)
+            .then(|| format!("- and {} more\n", outcomes.len() - MAX_LISTED_OUTCOMES)),
+    );
+    format!("mdos: {}\n\n{body}\nLedger-Head: {head}\n", plain(&subject))
+}

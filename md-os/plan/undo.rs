@@ -1,0 +1,47 @@
+//! What undoing an operation would put back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mdos_ledger::WorkPath;
+use mdos_ledger::event::{Artifact, Basis, Before, Reversal};
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::state::State;
+
+/// An operation of any age.
+pub struct Past {
+    pub operation: Operation,
+    /// The basis of each artifact that it replaced.
+    pub bases: BTreeMap<WorkPath, Basis>,
+}
+
+impl Past {
+    /// An error says why there is nothing to undo.
+    pub fn reversals(&self, state: &State) -> Result<Vec<Reversal>, String> {
+        let (operation, id) = (&self.operation, &self.operation.id);
+        if operation.undone.is_some() || state.undoing.contains_key(id) {
+            return Err(format!("operation {id} has been undone already"));
+        }
+        let nothing = || format!("operation {id} has changed no file of the workspace, and outside effects stay");
+        let Phase::Published(committed, published) = &operation.phase else { return Err(nothing()) };
+        let withheld: BTreeSet<_> = published.withheld.iter().map(|file| &file.path).collect();
+        let reversal = |made: &Artifact| {
+            let before = match (&made.append, made.replaces) {
+                _ if withheld.contains(&made.path) => return None,
+                (Some(_), _) => operation.appended.contains(&made.path).then_some(Before::Shorter)?,
+                (_, Some(old)) if old == made.sha256 => return None,
+                (_, Some(sha256)) => {
+                    Before::Bytes { sha256, basis: self.bases.get(&made.path).copied().unwrap_or(Basis::Stated) }
+                }
+                (_, None) => Before::Absent,
+            };
+            Some(Reversal { path: made.path.clone(), sha256: made.sha256, before })
+        };
+        let moved = committed.moves.as_ref().zip(published.moved_to.clone()).map(|(moves, path)| Reversal {
+            path,
+            sha256: moves.file.sha256,
+            before: Before::Place(moves.file.path.clone()),
+        });
+        let files: Vec<_> = committed.artifacts.iter().filter_map(reversal).chain(moved).collect();
+        if files.is_empty() { Err(nothing()) } else { Ok(files) }
+    }
+}

@@ -1,0 +1,67 @@
+//! Takes back what an operation did to the workspace. A file that has changed since stays as it is.
+
+use std::io::{self, ErrorKind};
+
+use mdos_ledger::event::{Before, FileDigest, Reversal, Undoing, Undone, Withheld};
+use mdos_ledger::objects::Objects;
+use mdos_ledger::{Digest, OperationId, WorkPath, disk};
+use mdos_workspace::append::unsplice;
+use mdos_workspace::layout::Layout;
+
+use super::{Swap, digest, place, stand_in};
+
+const CHANGED: &str = "it has changed since";
+
+/// Every step can be repeated. An error leaves it unfinished, for the next cycle.
+pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::Result<Undone> {
+    let mut undone =
+        Undone { intent: undoing.intent.clone(), reverted: Vec::new(), left: Vec::new(), displaced: Vec::new() };
+    for (index, file) in undoing.files.iter().enumerate() {
+        let (mut crossed, path) = (Vec::new(), || file.path.clone());
+        match revert(layout, file, &format!("{operation}-undo-{index}"), &mut crossed)? {
+            None => undone.reverted.push(file.clone()),
+            Some(reason) => undone.left.push(Withheld { path: path(), reason: reason.to_owned() }),
+        }
+        crossed.retain(|held| *held != file.sha256);
+        undone.displaced.extend(crossed.into_iter().map(|sha256| FileDigest { path: path(), sha256 }));
+    }
+    Ok(undone)
+}
+
+/// Returns why the file stays as it is, if it does.
+fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest>) -> io::Result<Option<&'static str>> {
+    let objects = Objects::of(&layout.ledger);
+    let wanted = if let Before::Bytes { sha256, .. } = file.before { sha256 } else { Digest::default() };
+    let artifact = stand_in(&file.path, wanted, Some(file.sha256));
+    let Ok(mut swap) = Swap::new(layout, &artifact, name) else { return Ok(Some(CHANGED)) };
+    let (is_back, why_not) = match &file.before {
+        Before::Absent => (swap.clear_away()?, CHANGED),
+        Before::Bytes { .. } if !objects.holds(wanted) => (false, "its earlier bytes are not among the objects"),
+        Before::Bytes { .. } => (swap.run()?.is_none(), CHANGED),
+        Before::Shorter if !objects.holds(file.sha256) => (false, "the text that was added is not among the objects"),
+        Before::Shorter => {
+            let text = objects.read(file.sha256)?;
+            let keep = |_, saves: Vec<_>| {
+                *crossed = saves;
+                Ok(())
+            };
+            (swap.splice().run(|old| unsplice(old, &text), keep)?, "the text that was added is not there exactly once")
+        }
+        Before::Place(from) => (move_back(layout, file, from)?, "it has changed since, or its old place is taken"),
+    };
+    crossed.append(&mut swap.displaced);
+    Ok((!is_back).then_some(why_not))
+}
+
+fn move_back(layout: &Layout, file: &Reversal, from: &WorkPath) -> io::Result<bool> {
+    let (now, before) = (place(layout, &file.path)?, layout.workspace.join(from));
+    if digest(&now)? == Some(file.sha256) {
+        disk::make_folder(&layout.workspace, before.parent().unwrap_or(&before))?;
+        match disk::rename_new(&now, &before) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+            other => other?,
+        }
+    }
+    disk::optional(disk::sync_parent(&before))?;
+    Ok(!now.exists() && before.is_file())
+}

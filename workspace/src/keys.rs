@@ -1,0 +1,44 @@
+//! SSH keys and their signatures. A key is known by its fingerprint, as `ssh-keygen -l` prints it.
+
+use std::path::Path;
+
+use mdos_ledger::{disk, words};
+use ssh_key::{Algorithm, EcdsaCurve, HashAlg, PrivateKey, PublicKey, SshSig};
+
+words! {
+    /// The namespace of a signature, which keeps it from counting as anything else.
+    Purpose {
+        Decision = "mdos",
+        Checkpoint = "mdos-checkpoint",
+        Bundle = "mdos-bundle",
+    }
+}
+
+/// Of the key in a file. A private key's file has the public half in the clear, even under a passphrase.
+pub fn in_file(path: &Path) -> Option<String> {
+    let text = crate::source::lossy(&disk::read(path, 1 << 16).ok()?).0;
+    fingerprint(&text).or_else(|| fingerprint(&PrivateKey::from_openssh(&text).ok()?.public_key().to_openssh().ok()?))
+}
+
+/// Of a line of a `.pub` file, if its signatures can be checked.
+pub fn fingerprint(line: &str) -> Option<String> {
+    let key = PublicKey::from_openssh(&line.split_whitespace().take(2).collect::<Vec<_>>().join(" ")).ok()?;
+    let is_checked = matches!(
+        key.algorithm(),
+        Algorithm::Ed25519
+            | Algorithm::SkEd25519
+            | Algorithm::Rsa { .. }
+            | Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 }
+            | Algorithm::SkEcdsaSha2NistP256
+    );
+    is_checked.then(|| key.fingerprint(HashAlg::Sha256).to_string())
+}
+
+/// The fingerprint of the key whose signature of `message` this is.
+pub fn signer(purpose: Purpose, message: &str, signature: &str) -> Option<String> {
+    let signature = SshSig::from_pem(signature).ok()?;
+    let key = PublicKey::from(signature.public_key().clone());
+    key.verify(&purpose.to_string(), message.as_bytes(), &signature)
+        .ok()
+        .map(|()| key.fingerprint(HashAlg::Sha256).to_string())
+}
