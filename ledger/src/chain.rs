@@ -118,11 +118,13 @@ impl Ledger {
         read_mark(&self.last_seen, |text| text.parse().ok()).ok().flatten()
     }
 
-    /// Makes it durable that this machine goes on from `head`, whatever it saw before.
+    /// Makes it durable that this machine has seen the ledger, and none of it beyond `head`.
     pub fn adopt(&self, head: Head) -> io::Result<()> {
         let folder = self.last_seen.parent().unwrap_or(&self.last_seen);
         disk::make_folder(folder.parent().unwrap_or(folder), folder)?;
-        disk::replace(&self.last_seen, format!("{head}\n").as_bytes())?;
+        if self.seen() != Some(head) {
+            disk::replace_unsynced(&self.last_seen, &disk::draft_of(&self.last_seen), format!("{head}\n").as_bytes())?;
+        }
         disk::sync_parent(&self.last_seen)
     }
 

@@ -25,9 +25,8 @@ impl Checkpoint {
         Some(Self { head: head.parse().ok()?, signature: signature.replace('\r', "") })
     }
 
-    /// Its head must be durable already.
+    /// Its head must be durable already. If a power cut brings the last one back, the next cycle signs again.
     pub fn store(&self, ledger: &Ledger) -> io::Result<()> {
-        disk::replace(&ledger.checkpoint_file(), (Self::message(self.head) + &self.signature).as_bytes())?;
-        disk::sync_parent(&ledger.checkpoint_file())
+        disk::replace(&ledger.checkpoint_file(), (Self::message(self.head) + &self.signature).as_bytes())
     }
 }

@@ -23,8 +23,8 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Makes what an earlier cycle wrote durable, since this one is about to act on it. A torn tail goes into the
-    /// objects, and the event that says so is returned.
+    /// What an earlier cycle wrote is durable only after the next [`Self::sync`]. A torn tail goes into the objects, and
+    /// the event that says so is returned.
     pub fn resume(ledger: Ledger, mut end: End) -> io::Result<(Self, Option<Event>)> {
         if end.file.as_deref().is_some_and(segment::is_packed) {
             (end.file, end.bytes, end.marked_bytes, end.tail) = (None, 0, 0, Tail::Clean);
@@ -37,7 +37,6 @@ impl Journal {
             let text = disk::read(&path, segment::MAX_BYTES)?;
             disk::overwrite(&path, *marked_bytes, text.get(*marked_bytes as usize..).unwrap_or_default())?;
         }
-        journal.sync()?;
         Ok((journal, torn))
     }
 

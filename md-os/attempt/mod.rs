@@ -76,8 +76,7 @@ pub fn make(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<M
         },
         Err(hold) => hold,
     };
-    let mut recorder = cycle.recorder();
-    recorder.hold(due, hold).and_then(|()| recorder.sync()).map(|()| Made::Nothing)
+    cycle.recorder().hold(due, hold).map(|()| Made::Nothing)
 }
 
 /// Whether an agenda item is as it was planned: in its note, and after the items that went before it.

@@ -151,8 +151,8 @@ pub fn write_new(path: &Path, text: &str) -> io::Result<bool> {
     }
     let folder = path.parent().unwrap_or(path);
     disk::make_folder(folder.ancestors().find(|above| above.is_dir()).unwrap_or(folder), folder)?;
-    disk::create(path, Mode::Usual, text.as_bytes())?;
-    disk::sync_parent(path).map(|()| true)
+    // No promise rests on these syncs, but a root that a power cut has left with an empty policy would puzzle anyone.
+    disk::create(path, Mode::Usual, text.as_bytes()).and_then(|()| disk::sync_parent(path)).map(|()| true)
 }
 
 fn signposts(shown: &Path, root: &Root, summary: &Summary) {

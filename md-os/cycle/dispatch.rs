@@ -39,7 +39,7 @@ impl Dispatcher<'_> {
                 break;
             }
         }
-        // Whoever waits for a request reads its answer from the ledger.
+        // No promise rests on this sync, but whoever waits for a request looks for its answer when `HEAD` moves.
         recorder.sync()
     }
 

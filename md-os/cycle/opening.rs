@@ -21,14 +21,15 @@ impl<'a> Cycle<'a> {
             Err(_) => state.runner.as_ref().map(|from| Event::TakenOver(TakenOver { from: from.name.clone() })),
         };
         // After a power cut, this is what shows that the unsigned entries are its own.
-        if layout.signing_key.is_some() && !layout.ledger.last_seen.exists() {
-            layout.ledger.adopt(end.marked)?;
+        if layout.signing_key.is_some() {
+            layout.ledger.adopt(layout.ledger.seen().unwrap_or(end.marked))?;
         }
         let checkpoint = end.checkpoint.clone();
         let (journal, torn) = Journal::resume(layout.ledger.clone(), end)?;
         let mut recorder = Recorder::new(state, Some(journal), setting);
         torn.into_iter().chain(taken_over).try_for_each(|event| recorder.note(event))?;
         recorder.record(plan::recovery(&recorder.state))?;
+        // The cycle is about to act on what the last one wrote, and that may have been killed before its sync.
         recorder.sync()?;
         Ok(Self { checkpoint, ..Self::unrecorded(setting, lock, recorder) })
     }

@@ -30,6 +30,7 @@ impl Cycle<'_> {
             setbacks
                 .insert(format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note));
         }
+        // No promise rests on this sync, but it fails if that error was the journal's, and so ends the cycle.
         self.recorder().sync()
     }
 

@@ -87,23 +87,30 @@ fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<Work
         (name.file_stem().unwrap_or_default().to_string_lossy(), name.extension().unwrap_or_default());
     let unique = Path::new(&format!("{}-{}", &stem[..stem.floor_char_boundary(200)], file.sha256.short()))
         .with_added_extension(extension);
-    let is_waiting = digest(&from)? == Some(file.sha256);
     for target in [folder.join(name), folder.join(unique)] {
-        let is_there = || target.is_file() && digest(&target).is_ok_and(|held| held == Some(file.sha256));
-        if is_waiting {
-            disk::make_folder(&layout.workspace, &folder)?;
-            match disk::rename_new(&from, &target) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists && is_there() => disk::rename(&from, &target)?,
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
-                other => other?,
-            }
-        }
-        if is_waiting || is_there() {
-            disk::sync_parent(&target).and_then(|()| disk::optional(disk::sync_parent(&from)))?;
+        if move_file(layout, &from, &target, file.sha256)? {
             return Ok(WorkPath::below(&layout.workspace, &target).ok());
         }
     }
     Ok(None)
+}
+
+/// Moves a file that has these bytes, never over other bytes. Says whether they are at `to`, now or since before a crash.
+fn move_file(layout: &Layout, from: &Path, to: &Path, bytes: Digest) -> io::Result<bool> {
+    let is_there = || to.is_file() && digest(to).is_ok_and(|held| held == Some(bytes));
+    if digest(from)? == Some(bytes) {
+        disk::make_folder(&layout.workspace, to.parent().unwrap_or(to))?;
+        match disk::rename_new(from, to) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && is_there() => disk::rename(from, to)?,
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+            other => other?,
+        }
+    } else if !is_there() {
+        return Ok(false);
+    }
+    // No promise rests on this sync where a rename is atomic, but without a journal the next one could lose the file.
+    disk::sync_parent(to)?;
+    disk::optional(disk::sync_parent(from)).map(|_| true)
 }
 
 fn digest(path: &Path) -> io::Result<Option<Digest>> {

@@ -4,7 +4,7 @@
 //! both. While the draft has the second, the exchange has not happened; otherwise it has, and the draft holds the old
 //! note. Both files stay until the ledger knows, so a crash at any point can be told from any other.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use mdos_ledger::Digest;
@@ -70,12 +70,15 @@ impl Splice<'_> {
         self.plan_file().exists() || self.draft.exists()
     }
 
-    /// The plan goes first: without it, a draft is known to be worthless.
+    /// The plan goes first: without it a draft is known to be worthless, and it must never come back beside a new one.
     pub fn clear(&self) -> io::Result<()> {
-        if self.plan_file().exists() {
-            disk::remove(&self.plan_file()).and_then(|()| disk::sync_parent(self.draft))?;
+        if !self.is_begun() {
+            return Ok(());
         }
-        disk::remove(self.draft)
+        disk::remove(&self.plan_file())?;
+        disk::sync_parent(self.draft)?;
+        disk::remove(self.draft)?;
+        disk::sync_parent(self.draft)
     }
 
     fn plan_file(&self) -> PathBuf {
@@ -87,8 +90,7 @@ impl Splice<'_> {
         disk::make_folder(&self.layout.workspace, self.target.parent().unwrap_or(self.target))?;
         // With an empty note in its place, a new note is one more exchange.
         if old.is_empty() && !self.target.exists() {
-            disk::create(self.target, Mode::Usual, io::empty())
-                .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
+            Appender::open(self.target)?;
         }
         disk::create(self.draft, Mode::Like(&disk::open(self.target)?), new)?;
         let plan = Plan { old: Digest::of(old), old_bytes: old.len(), new: Digest::of(new) };

@@ -1,14 +1,14 @@
 //! Takes back what an operation did to the workspace. A file that has changed since stays as it is.
 
-use std::io::{self, ErrorKind};
+use std::io;
 
 use mdos_ledger::event::{Before, FileDigest, Reversal, Undoing, Undone, Withheld};
 use mdos_ledger::objects::Objects;
-use mdos_ledger::{Digest, OperationId, WorkPath, disk};
+use mdos_ledger::{Digest, OperationId};
 use mdos_workspace::append::unsplice;
 use mdos_workspace::layout::Layout;
 
-use super::{Swap, digest, place, stand_in};
+use super::{Swap, move_file, stand_in};
 
 const CHANGED: &str = "it has changed since";
 
@@ -47,21 +47,11 @@ fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest
             };
             (swap.splice().run(|old| unsplice(old, &text), keep)?, "the text that was added is not there exactly once")
         }
-        Before::Place(from) => (move_back(layout, file, from)?, "it has changed since, or its old place is taken"),
+        Before::Place(from) => {
+            let is_back = move_file(layout, &swap.target, &layout.workspace.join(from), file.sha256)?;
+            (is_back, "it has changed since, or its old place is taken")
+        }
     };
     crossed.append(&mut swap.displaced);
     Ok((!is_back).then_some(why_not))
-}
-
-fn move_back(layout: &Layout, file: &Reversal, from: &WorkPath) -> io::Result<bool> {
-    let (now, before) = (place(layout, &file.path)?, layout.workspace.join(from));
-    if digest(&now)? == Some(file.sha256) {
-        disk::make_folder(&layout.workspace, before.parent().unwrap_or(&before))?;
-        match disk::rename_new(&now, &before) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
-            other => other?,
-        }
-    }
-    disk::optional(disk::sync_parent(&before))?;
-    Ok(!now.exists() && before.is_file())
 }

@@ -5,3 +5,4 @@
 # jobs: 4
 # ignore: ["templates/**"]
 # tools: [~/.local/bin]
+# signing_key: ~/.config/mdos/key

@@ -1,11 +1,12 @@
 //! Brings artifacts back from the objects.
 
 use std::collections::BTreeSet;
+use std::fs;
 
 use mdos_ledger::event::{FileDigest, Withheld};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Provenance, State};
-use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::layout::Layout;
 
 use crate::publish;
@@ -53,8 +54,8 @@ impl Restored {
                     let (current, copy) = (now.workspace.join(path), past.workspace.join(path));
                     let is_same = Digest::of_file(&current).is_ok_and(|held| held == made.sha256);
                     let copied = || {
-                        disk::make_folder(&past.workspace, copy.parent().unwrap_or(&copy))?;
-                        disk::create(&copy, disk::Mode::Usual, disk::open(&current)?)
+                        fs::create_dir_all(copy.parent().unwrap_or(&copy))
+                            .and_then(|()| fs::copy(&current, &copy).map(drop))
                     };
                     if is_same { copied().map_err(|error| error.to_string()) } else { Err(cause) }
                 })

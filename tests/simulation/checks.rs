@@ -1,0 +1,191 @@
+//! What must hold once mdos has recovered, whatever happened before.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use mdos_ledger::census::Census;
+use mdos_ledger::chain::Ledger;
+use mdos_ledger::disk::Step;
+use mdos_ledger::event::{Event, Repaired, Ticked, WorkState};
+use mdos_ledger::inbox::Request;
+use mdos_ledger::objects::Objects;
+use mdos_ledger::segment;
+use mdos_ledger::state::State;
+
+use super::disk::Tree;
+use super::rig::Rig;
+use super::stories::Story;
+use super::world::{Moment, World};
+
+/// The root after a recovery.
+struct Ending<'a> {
+    world: &'a World,
+    tree: Tree,
+    state: State,
+    /// Each as `STATE INTENT`.
+    outcomes: BTreeSet<String>,
+    has_promised_line: bool,
+    repairs: Vec<Repaired>,
+}
+
+/// Returns the repairs that the ledger tells of.
+pub fn ending(story: &Story, rig: &Rig, world: &World) -> Result<Vec<Repaired>> {
+    let tree = rig.tree();
+    assert!(tree == world.disk.tree(), "the model differs from the real folder, so a write went round the seam");
+    let (state, outcomes, repairs) = Default::default();
+    let has_promised_line = world.promised_line.is_empty();
+    let mut ending = Ending { world, tree, state, outcomes, has_promised_line, repairs };
+    ending.verify(&Ledger { folder: rig.root.path("ledger"), last_seen: rig.root.path(".mdos/head") })?;
+    ending.nothing_acknowledged_is_lost()?;
+    ending.no_effect_happened_twice()?;
+    ending.no_edit_is_gone()?;
+    ending.replay_equals_the_live_state()?;
+    ending.all_is_finished(story)?;
+    if !ending.is_incomplete() {
+        ending.the_workspace_matches_the_ledger()?;
+    }
+    Ok(ending.repairs)
+}
+
+/// After a failed write or sync, nobody knows what the journal holds.
+pub fn nothing_follows_a_failure(moments: &[Moment]) -> Result<()> {
+    let journal = moments.iter().filter_map(Moment::step).filter(|(_, path, _)| segment::is_segment(path));
+    let mut later = journal.skip_while(|(.., failed)| !failed).skip(1);
+    ensure!(!later.any(|(step, ..)| *step == Step::Append), "an entry was appended after a failure");
+    Ok(())
+}
+
+impl Ending<'_> {
+    fn verify(&mut self, ledger: &Ledger) -> Result<()> {
+        let (mut census, mut commits) = (Census::default(), Vec::new());
+        ledger.read(|entry, line| {
+            census.apply(&entry);
+            self.outcomes.extend(self.state.apply(&entry).map(|told| format!("{} {}", told.state, told.subject)));
+            self.has_promised_line |= line == self.world.promised_line.trim_ascii_end();
+            match entry.event {
+                Some(Event::Repaired(repaired)) => self.repairs.push(repaired),
+                Some(Event::Ticked(Ticked { edit: None, .. })) => self.outcomes.extend(["ticked by hand".into()]),
+                Some(Event::Undone(undone)) => self.outcomes.extend([format!("undone {}", undone.intent)]),
+                Some(Event::Committed(_)) => commits.push(entry.trace),
+                _ => {}
+            }
+        })?;
+        ensure!(commits.len() == BTreeSet::from_iter(&commits).len(), "an operation was committed twice");
+        ensure!(census.check(&Objects::of(ledger))?.1.is_empty(), "an object is missing or damaged");
+        Ok(())
+    }
+
+    /// Whether entries were lost, so that the ledger may not know of all that happened.
+    fn is_incomplete(&self) -> bool {
+        self.repairs.iter().any(|repaired| repaired.incomplete)
+    }
+
+    fn is(&self, state: &str, job: &str) -> bool {
+        self.outcomes.contains(&format!("{state} {job}"))
+    }
+
+    fn text(&self, path: &str) -> Option<&str> {
+        str::from_utf8(self.tree.get(Path::new(path))?.as_ref()?).ok()
+    }
+
+    fn nothing_acknowledged_is_lost(&self) -> Result<()> {
+        ensure!(self.has_promised_line, "an entry is lost that a command had left");
+        for told in &self.world.told {
+            ensure!(self.outcomes.contains(told), "`{told}` was printed, and is not in the ledger");
+        }
+        for text in &self.world.promised_requests {
+            let request: Request = serde_json::from_slice(text)?;
+            ensure!(self.state.requests.contains(&request.id), "a request is lost: {:?}", request.action);
+        }
+        Ok(())
+    }
+
+    fn no_effect_happened_twice(&self) -> Result<()> {
+        for job in ["send", "put", "pay", "call", "asked", "poke", "dies", "lost"] {
+            let effects: Vec<_> = self.world.effects.iter().filter(|effect| effect.starts_with(job)).collect();
+            // What is idempotent may be repeated, but only with its key.
+            let distinct = if job == "put" { BTreeSet::from_iter(&effects).len() } else { effects.len() };
+            ensure!(distinct <= 1, "`{job}` had its effect twice");
+            ensure!(distinct == 1 || !self.is("done", job), "`{job}` is done without its effect");
+            let is_known = self.is("done", job) || self.is("unknown", job) || self.is_incomplete();
+            ensure!(distinct == 0 || is_known, "the ledger does not know that `{job}` ran");
+        }
+        Ok(())
+    }
+
+    fn no_edit_is_gone(&self) -> Result<()> {
+        for (path, typed) in &self.world.typed {
+            let has_it =
+                |bytes: &Option<Vec<u8>>| String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()).contains(typed);
+            let is_lasting = |place: &Path| place.extension().is_none_or(|ending| ending != "tmp");
+            // What is typed in a note stays in the note. Other files can be moved, or be displaced into the objects.
+            let is_note = path.extension().is_some_and(|ending| ending == "md");
+            let is_right = |place: &Path| if is_note { place == path } else { is_lasting(place) };
+            let is_kept = self.tree.iter().any(|(place, bytes)| is_right(place) && has_it(bytes));
+            ensure!(is_kept, "`{typed}` is gone from {}", path.display());
+        }
+        Ok(())
+    }
+
+    /// The cycle wrote the reports from the state that it had in memory.
+    fn replay_equals_the_live_state(&self) -> Result<()> {
+        for (name, page) in mdos_reports::render(&self.state) {
+            ensure!(self.text(&format!("reports/{name}")) == Some(&page), "reports/{name} differs from a replay");
+        }
+        Ok(())
+    }
+
+    fn all_is_finished(&self, story: &Story) -> Result<()> {
+        for job in story.due {
+            let may_be_unknown = ["send", "call", "dies"].contains(job);
+            ensure!(self.is("done", job) || may_be_unknown && self.is("unknown", job), "`{job}` did not get done");
+        }
+        for open in self.state.open_operations() {
+            let needs_person = matches!(open.state(), WorkState::Unknown | WorkState::AwaitingApproval);
+            ensure!(needs_person, "`{}` is left open: {}", open.intent, open.reason());
+        }
+        ensure!(self.state.intents.values().all(|record| record.checkboxes.unticked.is_empty()), "a tick is owed");
+        ensure!(!self.is("ticked", "by hand"), "mdos does not know its own tick");
+        ensure!(self.state.undoing.is_empty(), "an undo is unfinished");
+        ensure!(self.state.problems.is_empty(), "{:?}", self.state.problems);
+        let draft =
+            self.tree.keys().find(|path| path.starts_with("workspace") && path.to_string_lossy().ends_with(".tmp"));
+        // A kill may come between its removal and the sync, and a later power cut bring it back.
+        ensure!(draft.is_none() || self.world.crashes > 1, "a draft is left: {draft:?}");
+        Ok(())
+    }
+
+    fn the_workspace_matches_the_ledger(&self) -> Result<()> {
+        let stands = |job| self.is("done", job) && !self.is("undone", job);
+        let is_edited =
+            |path: &str| self.world.typed.iter().any(|(at, text)| at == Path::new(path) && text.ends_with('\n'));
+        let count = |path, text| self.text(path).unwrap_or_default().matches(text).count();
+        ensure!(!self.world.has_published_early, "work was published before its commit was durable");
+        ensure!(self.text("workspace/out/lie").is_none(), "unverified work is in the workspace");
+        for (job, path, text) in
+            [("send", "workspace/out/send", "sent\n"), ("make", "workspace/out/new/made", "made\n")]
+        {
+            ensure!(count(path, text) <= usize::from(self.is("done", job)), "{path} is there without a commit");
+            ensure!(is_edited(path) || (self.text(path) == Some(text)) == stands(job), "{path} has the wrong bytes");
+        }
+        for note in ["workspace/log.md", "workspace/out/fresh.md"] {
+            ensure!(count(note, "logged") == usize::from(stands("log")), "{note} has {:?}", self.text(note));
+        }
+        if let Some(todo) = self.text("workspace/todo.md") {
+            let is_ticked = todo.starts_with("- [x] Call") && todo.matches('✅').count() == 1;
+            ensure!(is_ticked == self.is("done", "call"), "the note has {todo:?}");
+        }
+        if self.state.intents.keys().any(|id| id.as_str() == "file") {
+            let places = ["workspace/in/a", "workspace/out/done/a"].map(|path| self.text(path).is_some());
+            let is_moved = places == [false, true];
+            ensure!(
+                is_edited("workspace/in/a")
+                    || is_edited("workspace/out/done/a")
+                    || is_moved == stands("file") && places[0] != places[1],
+                "{places:?}"
+            );
+        }
+        Ok(())
+    }
+}

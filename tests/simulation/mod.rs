@@ -1,0 +1,132 @@
+//! Tests mdos as a storage engine is tested. The real binary tapes each step that it takes through the write seam. A
+//! model of the disk says what a crash at any moment could leave, and the real binary then recovers from that.
+//!
+//! `MDOS_SCHEDULES` is the number of random schedules, and `MDOS_SEED` chooses others.
+
+mod checks;
+mod dice;
+mod disk;
+mod omissions;
+mod rig;
+mod schedule;
+mod stories;
+mod world;
+
+use std::io::Write;
+
+use anyhow::Result;
+use mdos_ledger::disk::Step;
+
+use crate::harness::lacks;
+pub use dice::Dice;
+use disk::Crash;
+use rig::Fault;
+use schedule::{Passage, Recording};
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
+}
+
+/// Tries each story, and returns the number of schedules.
+fn simulate(what: &str, seed: u64, play: impl Fn(&Recording, &mut Dice) -> Result<()>) -> usize {
+    let mut schedules = 0;
+    for story in stories::ALL.into_iter().filter(|story| story.name != "decisions" || !lacks("ssh-keygen")) {
+        let recording = Recording::of(story, "");
+        play(&recording, &mut Dice(setting("MDOS_SEED", 0) << 8 | seed)).unwrap_or_else(|error| panic!("{error:#}"));
+        schedules += recording.schedules.get();
+    }
+    // Written directly, since the test runner hides what `eprintln!` prints.
+    writeln!(std::io::stderr(), "simulation: {schedules} schedules of {what}").unwrap();
+    schedules
+}
+
+fn any_crash(dice: &mut Dice) -> Crash {
+    [Crash::Kill, Crash::LoseAll, Crash::LoseSome(dice.roll()), Crash::LoseSome(dice.roll())][dice.below(4)]
+}
+
+/// The error that such a step meets in real life.
+fn any_error(number: usize, step: &Step, dice: &mut Dice) -> Fault {
+    Fault::Error(if *step == Step::Sync { "eio" } else { ["full", "stays-full", "eio"][dice.below(3)] }, number)
+}
+
+/// Crashes, and half the time crashes again during the recovery.
+fn crash_and_maybe_again(recording: &Recording, passage: &Passage, cut: usize, dice: &mut Dice) -> Result<()> {
+    let recovery = recording.crash(passage, cut, any_crash(dice))?;
+    if dice.flip() {
+        recording.crash(&recovery, recovery.any_cut(dice), any_crash(dice))?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "it takes minutes, and .ci/run runs it"]
+fn a_crash_at_each_step_and_again_during_recovery() {
+    let schedules = simulate("crashes", 1, |recording, dice| {
+        let whole = &recording.whole;
+        whole.cuts().into_iter().try_for_each(|cut| crash_and_maybe_again(recording, whole, cut, dice))
+    });
+    assert!(schedules >= 1000);
+}
+
+#[test]
+#[ignore = "it takes minutes, and .ci/run runs it"]
+fn an_error_at_each_step() {
+    let schedules = simulate("errors", 2, |recording, dice| {
+        for place in recording.places() {
+            let failed = recording.with_fault(place.act, &any_error(place.number, place.step, dice))?;
+            let recovery = recording.crash(&failed, failed.moments.len(), Crash::Kill)?;
+            // What a failed sync has lost shows only after a power cut.
+            if *place.step == Step::Sync {
+                recording.crash(&recovery, recovery.moments.len(), Crash::LoseAll)?;
+            }
+        }
+        Ok(())
+    });
+    assert!(schedules >= 1000);
+}
+
+#[test]
+#[ignore = "it takes minutes, and .ci/run runs it"]
+fn a_person_saves_at_each_step() {
+    simulate("saves", 3, |recording, dice| {
+        for place in recording.places() {
+            for save in place.saves() {
+                let crossed = recording.with_fault(place.act, &save)?;
+                recording.crash(&crossed, crossed.moments.len(), Crash::LoseAll)?;
+                recording.crash(&crossed, crossed.cut_near_save(dice), any_crash(dice))?;
+            }
+        }
+        Ok(())
+    });
+}
+
+/// Any fault, and any crash after it.
+fn at_random(seed: u64) {
+    let each = setting("MDOS_SCHEDULES", 120).div_ceil(2 * stories::ALL.len() as u64) as usize;
+    simulate("chance", seed, |recording, dice| {
+        let places = recording.places();
+        while recording.schedules.get() < each {
+            let place = &places[dice.below(places.len())];
+            let (passage, cut) = match (dice.below(3), place.saves().get(dice.below(2))) {
+                (0, _) => (None, recording.whole.any_cut(dice)),
+                (1, Some(save)) => {
+                    let crossed = recording.with_fault(place.act, save)?;
+                    let cut = crossed.cut_near_save(dice);
+                    (Some(crossed), cut)
+                }
+                _ => {
+                    let failed = recording.with_fault(place.act, &any_error(place.number, place.step, dice))?;
+                    let cut = failed.moments.len();
+                    (Some(failed), cut)
+                }
+            };
+            crash_and_maybe_again(recording, passage.as_ref().unwrap_or(&recording.whole), cut, dice)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn random_schedules() {
+    std::thread::scope(|scope| [4, 5].map(|seed| scope.spawn(move || at_random(seed))).map(drop));
+}

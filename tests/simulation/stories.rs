@@ -1,0 +1,223 @@
+//! What mdos is asked to do while things go wrong.
+
+use std::path::PathBuf;
+
+use mdos_ledger::disk::Step;
+
+use super::disk::Disk;
+use super::rig::{Fault, Rig};
+use super::world::{Moment, World};
+use crate::harness::{HEADER, PAUSE, Root, WRITES_HOME, block, finish};
+use crate::ledger::JOURNAL;
+
+pub struct Story {
+    pub name: &'static str,
+    jobs: &'static [&'static str],
+    /// What happens before anything can go wrong.
+    prelude: fn(&Rig),
+    pub acts: &'static [Act],
+    /// Each of these has to end as `done` or `unknown`.
+    pub due: &'static [&'static str],
+}
+
+pub enum Act {
+    Mdos(&'static str),
+    Type(&'static str),
+}
+
+use Act::{Mdos, Type};
+
+const WORK: &[&str] = &["send", "put", "pay", "make", "log", "file", "call", "liar"];
+const FILES: &[&str] = &["send", "make", "log", "file"];
+
+pub const CYCLE: Story = Story {
+    name: "cycle",
+    jobs: WORK,
+    prelude: |_| (),
+    acts: &[Mdos("run-once"), Type("workspace/out/send"), Type("workspace/todo.md")],
+    due: WORK.split_last().unwrap().1,
+};
+
+pub const DECISIONS: Story = Story {
+    name: "decisions",
+    jobs: &["asked", "poke", "dies"],
+    prelude: |rig| {
+        rig.root.shell("ssh-keygen -q -t ed25519 -N '' -f key").exits(0);
+        let key = rig.root.read("key.pub");
+        rig.root.write("workspace/policies/keys.md", format!("---\napprovers: [{key:?}]\n---\n"));
+        rig.root.write("mdos.yaml", rig.root.read("mdos.yaml") + "signing_key: key\n");
+    },
+    acts: &[
+        Mdos("run-once"),
+        Mdos("approve asked --key key"),
+        Mdos("resolve dies --happened --key key"),
+        Mdos("run poke"),
+    ],
+    due: &["dies"],
+};
+
+pub const UPKEEP: Story = Story {
+    name: "upkeep",
+    jobs: &["send", "make", "log", "file", "stamp"],
+    prelude: |rig| {
+        for command in ["run-once", "run stamp", "run stamp", "run stamp"] {
+            rig.run(command, &Fault::None).ran.exits(0);
+        }
+    },
+    acts: &[
+        Mdos("undo send"),
+        Mdos("undo make"),
+        Mdos("undo log"),
+        Mdos("undo file"),
+        Mdos("gc --now 2100-01-01T00:00:00Z"),
+    ],
+    due: FILES,
+};
+
+pub const DAMAGE: Story = Story {
+    name: "damage",
+    jobs: &["send", "put", "make"],
+    prelude: |rig| {
+        rig.run("run-once", &Fault::None).ran.exits(0);
+        let journal = rig.root.read(JOURNAL);
+        rig.root.write(JOURNAL, journal.replacen("intent.seen", DAMAGED, 1));
+    },
+    acts: &[Mdos("repair")],
+    due: &[],
+};
+
+pub const REWIND: Story = Story {
+    name: "rewind",
+    jobs: &["make"],
+    prelude: |rig| {
+        rig.run("run-once", &Fault::None).ran.exits(0);
+        rig.root.shell("cp -r ledger ~/older").exits(0);
+        add(&rig.root, "send");
+        rig.run("run-once", &Fault::None).ran.exits(0);
+        rig.root.shell("cp -r ledger/objects ~/older; rm -r ledger; mv ~/older ledger").exits(0);
+    },
+    acts: &[Mdos("repair")],
+    due: &[],
+};
+
+/// A power cut has left a hole with whole lines behind it.
+pub const HOLE: Story = Story {
+    name: "hole",
+    jobs: &["make"],
+    prelude: |rig| {
+        rig.run("run-once", &Fault::None).ran.exits(0);
+        let journal = rig.root.read(JOURNAL);
+        rig.root.write(JOURNAL, format!("{journal}\0\0\0{DAMAGED}\n{journal}"));
+        add(&rig.root, "put");
+    },
+    acts: &[Mdos("run-once")],
+    due: &["make", "put"],
+};
+
+/// An item was moved to another note while it ran, and mdos was killed just before it would have added text to a note.
+pub const LEFTOVERS: Story = Story {
+    name: "leftovers",
+    jobs: &[],
+    prelude: |rig| {
+        rig.root.job("slow", &format!("when: manual\n{WRITES_HOME}"), PAUSE);
+        let cycle = rig.root.write("workspace/here.md", "- [ ] [run:: slow]\n").spawn("run-once");
+        rig.root.wait_for("~/begun").remove("workspace/here.md").write("~/go", "");
+        finish(cycle).exits(0);
+        add(&rig.root, "log");
+        let before = World { disk: Disk::of(&rig.tree()), ..World::default() };
+        let moments = rig.run("run-once", &Fault::None).moments;
+        let exchange = moments.iter().filter_map(Moment::step).position(|(step, ..)| matches!(step, Step::Exchange(_)));
+        rig.show(&before);
+        rig.run("run-once", &Fault::Error("kill", exchange.unwrap() + 1));
+        rig.root
+            .write("workspace/log.md", "typed first\nand more\n")
+            .write("workspace/later/there.md", "- [ ] [run:: slow]\n");
+        add(&rig.root, "lost");
+    },
+    acts: &[Mdos("run-once")],
+    due: &["log", "slow", "lost"],
+};
+
+pub const ALL: [&Story; 7] = [&CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
+
+/// It marks damaged bytes, which must be kept like a person's.
+const DAMAGED: &str = "typed into the ledger";
+
+fn add(root: &Root, job: &str) {
+    let effect = format!(r#"echo did {job} $MDOS_IDEMPOTENCY_KEY >> "$MDOS_USER_HOME/tape""#);
+    let look = format!(r#"grep -q "{job} $MDOS_IDEMPOTENCY_KEY" "$MDOS_USER_HOME/tape""#);
+    let reconcile = block("sh reconcile", &format!("{look} && echo happened || echo not-happened"));
+    let write = |keys: &str| format!("{WRITES_HOME}\n{keys}");
+    match job {
+        "send" => root.write("workspace/out/send", "typed by hand\n").job(
+            job,
+            "needs: {write: ['~/']}\noutputs: out/send",
+            &format!("{effect}; echo sent > out/send"),
+        ),
+        "put" => root.job(job, &write("idempotent: true"), &effect),
+        "pay" => root.intent(job, WRITES_HOME, &(block("sh run", &effect) + &reconcile)),
+        "lost" => {
+            let blocks = block("sh run", &format!("{effect}; kill -9 $$")) + &reconcile;
+            root.write("workspace/lost.md", "- [ ] [run:: lost]\n").intent(job, &write("when: manual"), &blocks)
+        }
+        "make" => root.job(job, "outputs: out/new/made", "echo made > out/new/made"),
+        "stamp" => root.job(job, "when: manual\noutputs: out/stamp", "echo $MDOS_IDEMPOTENCY_KEY > out/stamp"),
+        "log" => root.write("workspace/log.md", "typed first\n").job(
+            job,
+            "outputs: [{path: log.md, mode: append}, {path: out/fresh.md, mode: append}]",
+            "echo logged | tee log.md > out/fresh.md",
+        ),
+        "file" => root.drop_file("workspace/in/a", "typed and dropped\n").job(
+            job,
+            "each: 'in/*'\nmove_to: out/done\nverify: exit-code",
+            "true",
+        ),
+        "call" => {
+            root.write("workspace/todo.md", "- [ ] Call [run:: call]\n\n").job(job, &write("when: manual"), &effect)
+        }
+        "liar" => root.intent(
+            job,
+            "outputs: out/lie",
+            &(block("sh run", "echo lie > out/lie") + &block("sh verify", "false")),
+        ),
+        "asked" => root.job(job, &write("approval: required"), &effect),
+        "poke" => root.job(job, &write("when: manual"), &effect),
+        "dies" => root.job(job, WRITES_HOME, &format!("{effect}; kill -9 $$")),
+        _ => unreachable!("{job}"),
+    };
+}
+
+impl Story {
+    /// A rig, and the world before the first act.
+    pub fn begin(&self) -> (Rig, World) {
+        let rig = Rig { root: Root::new(), omitted: String::new() };
+        let rows = "| allow | `**` | run | `*` |\n| allow | `**` | output | `log.md` |\n";
+        rig.root.write("workspace/policies/more.md", format!("{HEADER}{rows}"));
+        rig.root.write("mdos.yaml", "timezone: UTC\njobs: 1\n").write("~/tape", "").write(".mdos/lock", "");
+        self.jobs.iter().for_each(|job| add(&rig.root, job));
+        (self.prelude)(&rig);
+        let (tree, tape) = (rig.tree(), rig.root.read("~/tape"));
+        let mut world = World { disk: Disk::of(&tree), ..World::default() };
+        world.effects = tape.lines().filter_map(|line| line.strip_prefix("did ")).map(str::to_owned).collect();
+        for (path, bytes) in tree.iter().filter(|(path, _)| !path.starts_with("ledger/objects")) {
+            let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
+            let typed = ["typed by hand", "typed first", "typed and dropped", DAMAGED].into_iter();
+            world
+                .typed
+                .extend(typed.filter(|typed| text.contains(typed)).map(|typed| (path.clone(), typed.to_owned())));
+        }
+        world.is_damaged = rig.root.mdos("verify").code != Some(0);
+        (rig, world)
+    }
+}
+
+impl Act {
+    pub fn play(&self, rig: &Rig, fault: &Fault) -> Vec<Moment> {
+        match self {
+            Mdos(arguments) => rig.run(arguments, fault).moments,
+            Type(note) => {
+                vec![rig.save(&PathBuf::from(note), &format!("typed later in {note}\n"), note.ends_with(".md"))]
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The disk, and all that a crash cannot take back: effects, a person's edits, and what mdos has acknowledged.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use mdos_ledger::disk::Step;
+use mdos_ledger::faults::Taped;
+use mdos_ledger::segment;
+
+use super::disk::{Crash, Disk};
+
+/// mdos's steps and output, its jobs' effects and a person's saves go to one file, which so has their true order.
+#[derive(Clone, Debug)]
+pub enum Moment {
+    /// With paths from the root.
+    Seam(Taped),
+    /// `JOB KEY`
+    Effect(String),
+    Saved {
+        path: PathBuf,
+        text: String,
+        in_place: bool,
+    },
+    /// `STATE INTENT`
+    Told(String),
+    /// A command ended with no error.
+    Ended,
+}
+
+#[derive(Clone, Default)]
+pub struct World {
+    pub disk: Disk,
+    pub effects: Vec<String>,
+    pub typed: Vec<(PathBuf, String)>,
+    pub told: Vec<String>,
+    /// The last line of the journal and the text of each request, as commands that ended left them.
+    pub promised_line: Vec<u8>,
+    pub promised_requests: BTreeSet<Vec<u8>>,
+    /// The ledger was tampered with, and no repair has ended since.
+    pub is_damaged: bool,
+    pub has_rebooted: bool,
+    pub crashes: usize,
+    pub has_published_early: bool,
+}
+
+impl Moment {
+    pub fn step(&self) -> Option<(&Step, &PathBuf, bool)> {
+        if let Self::Seam(Taped::Step { step, path, failed, .. }) = self { Some((step, path, *failed)) } else { None }
+    }
+
+    pub fn site(&self) -> Option<&str> {
+        if let Self::Seam(Taped::Site(site)) = self { Some(site) } else { None }
+    }
+}
+
+impl World {
+    pub fn after(&self, moments: &[Moment]) -> Self {
+        let mut world = self.clone();
+        for moment in moments {
+            match moment {
+                Moment::Seam(Taped::Step { step, path, bytes, failed }) => {
+                    let publishes =
+                        path.starts_with("workspace") && matches!(step, Step::Rename(_) | Step::Exchange(_));
+                    world.has_published_early |= publishes && world.disk.has_unsynced("\"operation.committed\"");
+                    world.disk.take(step, path, bytes, *failed);
+                }
+                Moment::Seam(Taped::Site(_)) => {}
+                Moment::Effect(effect) => world.effects.push(effect.clone()),
+                Moment::Saved { path, text, in_place } => {
+                    world.disk.save(path, text, *in_place);
+                    world.typed.push((path.clone(), text.clone()));
+                }
+                Moment::Told(outcome) => world.told.push(outcome.clone()),
+                Moment::Ended => world.note_promises(),
+            }
+        }
+        world
+    }
+
+    pub fn crashed(mut self, crash: Crash) -> Self {
+        self.disk.crash(crash);
+        (self.has_rebooted, self.crashes) = (crash != Crash::Kill, self.crashes + 1);
+        self
+    }
+
+    fn note_promises(&mut self) {
+        for (path, bytes) in self.disk.tree().into_iter().filter_map(|(path, bytes)| Some((path, bytes?))) {
+            if path.starts_with("ledger/inbox") && path.extension().is_some_and(|ending| ending == "json") {
+                self.promised_requests.insert(bytes);
+            } else if segment::is_segment(&path) {
+                let text = segment::text(&path, bytes);
+                let last = text.split_inclusive(|byte| *byte == b'\n').next_back();
+                self.promised_line = last.unwrap_or(&self.promised_line).to_vec();
+            }
+        }
+        (self.is_damaged, self.has_rebooted) = (false, false);
+    }
+}
