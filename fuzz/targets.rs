@@ -111,7 +111,8 @@ fn agenda(scratch: &Scratch, bytes: &[u8]) {
     fs::write(scratch.layout.workspace.join("job.md"), called).unwrap();
     scratch.scan("note.md", bytes);
     let (note, vault) = (WorkPath::new("note.md").unwrap(), Vault::default());
-    let runnable = |item: &Item| item.asks() && item.status == ' ' && item.error().is_none();
+    let runnable =
+        |item: &Item| item.asks() && item.status == ' ' && item.error().is_none() && item.fields.doubt.is_none();
     let closed = |bytes| agenda::items(&note, bytes, &vault).iter().filter(|item| !item.is_open).count();
     let mut chosen = None;
     let mut choose = |items: &[Item]| {

@@ -83,7 +83,7 @@ fn workload_runs(killed_at: usize) -> bool {
     root.has("~/effect")
 }
 
-fn kill_while_running(root: &Root) {
+pub fn kill_while_running(root: &Root) {
     let mut cycle = root.spawn("run-once");
     root.wait_for("~/begun");
     cycle.kill().unwrap();
@@ -172,5 +172,34 @@ fn a_kill_at_any_write_appends_once_and_moves_once() {
         assert!(log == "mine\nnew\nlater\n" || log == "mine\nlater\nnew\n", "step {step}: {log}");
         assert_eq!(root.snapshot("workspace/out").into_keys().collect::<Vec<_>>(), ["done/a", "log.md"], "step {step}");
         assert!(!root.has("workspace/in/a") && root.events("operation.committed").len() == 1, "step {step}");
+    }
+}
+
+#[test]
+fn when_the_winner_is_killed_a_third_cycle_recovers() {
+    let root = Root::new();
+    let mut winner = root.job("a", &format!("{WRITES_HOME}\nidempotent: true"), PAUSE).spawn("run-once");
+    let second = root.wait_for("~/begun").cycle().exits(0);
+    assert_eq!(second.stdout + &second.stderr, "");
+    winner.kill().unwrap();
+    finish(winner);
+    root.write("~/go", "").cycle().exits(0).says("done");
+}
+
+#[test]
+fn a_signal_ends_a_cycle_in_order() {
+    for (signal, lets_it_finish) in [(Signal::INT, true), (Signal::TERM, false)] {
+        let root = Root::new();
+        root.job("a", &format!("{WRITES_HOME}\npriority: 1"), &format!("{LEAVE_PROCESSES}; {PAUSE}")).simple("b");
+        let cycle = root.spawn("run-once --jobs 1");
+        root.wait_for("~/begun");
+        kill_process(Pid::from_child(&cycle), signal).unwrap();
+        if lets_it_finish {
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            root.write("~/go", "");
+        }
+        finish(cycle).exits(i32::from(!lets_it_finish)).says(if lets_it_finish { "done" } else { "unknown" });
+        assert!(all_dead(&root) && root.starts() == "a" && root.events("session.end").len() == 1);
+        root.shell("mdos replay --check; mdos run-once").exits(0).says("wrote out/b");
     }
 }

@@ -62,11 +62,15 @@ fn pages_that_assume_the_starter() {
         "docs/agenda.md",
         "docs/approvals.md",
         "docs/budgets.md",
+        "docs/crashes.md",
+        "docs/repair.md",
+        "docs/git.md",
+        "docs/history.md",
     ] {
         let root = Root::absent();
         root.mdos("init . --run").exits(0);
         let needs = |program: &str| page(name).contains(program.trim_end_matches('3')) && lacks(program);
-        if !needs("python3") && !needs("ssh-keygen") {
+        if !["python3", "ssh-keygen", "git"].into_iter().any(needs) {
             follow(name, &root);
         }
     }
@@ -90,6 +94,7 @@ fn the_ledger_page_checks_a_chain_without_mdos() {
     follow("docs/ledger.md", &root);
     let journal = root.read(crate::ledger::JOURNAL);
     let check = |text: &str| root.write(crate::ledger::JOURNAL, text).shell("python3 check_chain.py ledger");
+    root.shell("gzip ledger/*.ndjson; python3 check_chain.py ledger").exits(0);
     check(&journal.replace('\n', "\r\n")).exits(0);
     check(&journal.replace("\"attempt\":1", "\"attempt\":2")).exits(1).says("ndjson:4");
     check(journal.trim_end().rsplit_once('\n').unwrap().0).exits(1).says("HEAD");

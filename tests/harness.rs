@@ -51,6 +51,14 @@ impl Root {
         root
     }
 
+    /// That, in a Git repository with one commit.
+    pub fn in_git() -> Self {
+        let root = Self::new();
+        root.write("~/.gitconfig", "[user]\nname = test\nemail = test@localhost\n[init]\ndefaultBranch = main\n");
+        root.shell("mdos init .; git init -q; git add -A; git commit -qm start").exits(0);
+        root
+    }
+
     /// `~/x` is in the home; anything else is in the root.
     pub fn path(&self, name: &str) -> PathBuf {
         let top = self.scratch.path().canonicalize().unwrap();

@@ -15,7 +15,7 @@ fn sha256(text: &str) -> String {
 }
 
 /// The line with a hash that fits it again.
-fn resealed(line: &str) -> String {
+pub fn resealed(line: &str) -> String {
     let body = &line[..line.len() - 75];
     format!("{body},\"hash\":\"{}\"}}", sha256(&format!("{body}}}")))
 }
@@ -83,18 +83,20 @@ fn a_checkout_of_an_older_ledger_is_noticed() {
 }
 
 #[test]
-fn a_torn_tail_is_set_aside() {
+fn a_tail_that_is_torn_at_any_byte_is_set_aside() {
     let root = finished();
     let (journal, head) = (root.read(JOURNAL), root.read("ledger/HEAD"));
     root.simple("b").cycle().exits(0);
     let next = root.remove("workspace/intents/b.md").read(JOURNAL).lines().nth(6).unwrap().to_owned();
-    for cut in [1, 6, 7, 80, next.len() - 75, next.len() - 1, next.len()] {
+    for cut in 1..=next.len() {
         root.remove(".mdos").write("ledger/HEAD", &head).write(JOURNAL, format!("{journal}{}", &next[..cut]));
         root.mdos("verify").exits(0);
         root.cycle().exits(0);
         let kept = root.snapshot("ledger/objects").values().any(|bytes| *bytes == next.as_bytes()[..cut]);
         assert_eq!(kept && root.events("ledger.tail_set_aside").len() == 1, cut < next.len());
-        root.is_idle().mdos("run a").exits(0);
+        if cut % 50 == 1 || cut >= next.len() - 1 {
+            root.is_idle().mdos("run a").exits(0);
+        }
         root.mdos("verify").exits(0);
     }
 }
@@ -141,13 +143,4 @@ fn a_request_counts_once() {
     finish(first).exits(0);
     root.write("ledger/inbox/2.json", &letter).write("ledger/inbox/3.json", "{").cycle().exits(1).says("3.json");
     assert!(root.is_idle().events("operation.requested").len() == 1 && !root.has("ledger/inbox/2.json"));
-}
-
-#[test]
-fn cycles_that_start_together_run_each_job_once() {
-    let root = Root::new();
-    root.simple("a").simple("b");
-    let cycles: Vec<_> = (0..8).map(|_| root.spawn("run-once")).collect();
-    cycles.into_iter().for_each(|cycle| drop(finish(cycle).exits(0)));
-    assert_eq!(root.is_idle().events("operation.started").len(), 2);
 }

@@ -1,0 +1,55 @@
+use crate::harness::Root;
+
+fn operation(root: &Root, id: &str) -> String {
+    root.row(id)["operation"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn it_puts_back_what_was_replaced_and_says_that_effects_stay() {
+    let root = Root::new();
+    root.write("workspace/out/old", "by hand");
+    root.job(
+        "a",
+        "outputs: [out/old, out/new]\nneeds: {write: ['~/']}",
+        r#"echo 1 | tee out/old out/new > "$MDOS_USER_HOME/x""#,
+    );
+    root.shell("mdos run-once; mdos undo a").exits(0).says("outside the workspace stays done");
+    assert!(root.read("workspace/out/old") == "by hand" && !root.has("workspace/out/new") && root.has("~/x"));
+    root.is("a", "done", "undone").is_idle().mdos("undo a").exits(2).says("undone already");
+    root.shell("mdos verify; mdos replay --check --restore").exits(0);
+}
+
+#[test]
+fn it_goes_back_one_run_at_a_time_and_never_over_a_later_change() {
+    let root = Root::new();
+    root.job("a", "params: {v: string}\noutputs: out/a", "echo $MDOS_PARAM_V > out/a");
+    let runs = ["1", "2", "3"].map(|value| (root.mdos(&format!("run a v={value}")).exits(0), operation(&root, "a")).1);
+    root.shell(&format!("mdos undo {}; mdos undo {}", runs[2], runs[1])).exits(0);
+    assert_eq!(root.read("workspace/out/a"), "1\n");
+    let undone = root.write("workspace/out/a", "edited").mdos(&format!("undo {} --json", runs[0])).exits(1).json();
+    assert!(undone["left"][0]["path"] == "out/a" && root.read("workspace/out/a") == "edited");
+}
+
+#[test]
+fn it_takes_out_added_text_and_moves_a_file_back() {
+    let root = Root::new();
+    root.write("workspace/out/log.md", "before\n").drop_file("workspace/in/x", "x");
+    root.job(
+        "a",
+        "each: 'in/*'\nmove_to: out/done\noutputs: {path: out/log.md, mode: append}",
+        "echo new > out/log.md",
+    );
+    root.shell("mdos run-once; echo after >> workspace/out/log.md; mdos undo a").exits(0);
+    assert_eq!(root.is_idle().read("workspace/out/log.md"), "before\nafter\n");
+    assert!(root.has("workspace/in/x") && !root.has("workspace/out/done/x"));
+}
+
+#[test]
+fn from_another_machine_it_waits_for_the_runner() {
+    let root = Root::new();
+    root.simple("a").job("b", "verify: exit-code", "true").cycle().exits(0);
+    root.mdos("undo b").exits(2).says("changed no file");
+    root.shell("MDOS_RUNNER=laptop mdos undo a; test -e workspace/out/a").exits(0).says("waiting");
+    root.cycle().exits(0).says("undone");
+    assert!(!root.is_idle().has("workspace/out/a"));
+}
