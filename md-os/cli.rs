@@ -113,6 +113,9 @@ pub enum Command {
         /// The folder to make [default: INTENT-OPERATION, here]
         #[arg(long, value_name = "DIR")]
         into: Option<PathBuf>,
+        /// Go on even if a secret of the operation cannot be fetched, and so cannot be sought in the bundle
+        #[arg(long)]
+        unsearched: bool,
     },
     /// Remove old logs and artifacts, and compress old files of the journal
     Gc(Gc),
@@ -321,6 +324,9 @@ pub struct Repair {
     /// Also become the runner, if another wrote the entries that stay
     #[arg(long)]
     pub take_over: bool,
+    /// With `signing_key`: sign the result, though nothing proves that its entries are those that were written here
+    #[arg(long)]
+    pub vouch: bool,
     #[command(flatten)]
     pub at: At,
 }

@@ -29,5 +29,6 @@ pub fn check(layout: &Layout, state: &State) -> Result<(), Untrusted> {
     let own = own.map_or("another machine of that name".to_owned(), |own| format!("`{own}`"));
     let cause = format!("it was last written by the runner `{other}`, and this is {own}");
     let way_out = "leave the jobs to that one; or stop it, fetch all that it wrote, and pass `--take-over` once";
-    Err(Untrusted::new(&layout.ledger.folder, None, cause).with_way_out(way_out))
+    let refusal = Untrusted::new(&layout.ledger.folder, None, cause).with_way_out(way_out);
+    Err(Untrusted { verdict: "this machine is not the runner", ..refusal })
 }

@@ -54,7 +54,7 @@ pub fn check(layout: &Layout, end: &End, key: &str) -> Result<(), Untrusted> {
 /// A chain that somebody else rewrote must not get the next signature. So this machine must have seen it grow, or
 /// it must be signed already.
 pub fn vouch(layout: &Layout, end: &End) -> Result<(), Untrusted> {
-    let is_strange = end.head.seq > 0 && !layout.ledger.last_seen.exists();
+    let is_strange = end.head.seq > 0 && layout.ledger.seen().is_none();
     let Some(key) = own_key(layout).filter(|_| is_strange) else { return Ok(()) };
     let way_out = "if you know this ledger to be genuine, `mdos run-once --take-over` signs it as it is";
     check(layout, end, &key).map_err(|untrusted| untrusted.with_way_out(way_out))

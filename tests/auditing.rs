@@ -22,7 +22,7 @@ fn rewrite(root: &Root) {
         (prev, count) = (line[line.len() - 66..line.len() - 2].to_owned(), count + 1);
         journal += &(line + "\n");
     }
-    root.write(JOURNAL, journal).write("ledger/HEAD", format!("{count} {prev}\n")).remove(".mdos");
+    root.write(JOURNAL, journal).write("ledger/HEAD", format!("{count} {prev}\n"));
 }
 
 #[test]
@@ -45,7 +45,10 @@ fn a_rewritten_chain_is_caught_with_the_public_key_alone() {
     root.remove("ledger/CHECKPOINT");
     audit().exits(3).says("no checkpoint");
     // The runner must not lend its signature to that.
-    root.cycle().exits(3).says("--take-over");
+    root.cycle().exits(3);
+    root.mdos("repair").exits(3).says("--vouch");
+    root.write(".mdos/head", "").cycle().exits(3).says("--take-over");
+    root.remove(".mdos").cycle().exits(3).says("--take-over");
     root.mdos("run-once --take-over").exits(0);
     audit().exits(0);
 }
@@ -92,4 +95,20 @@ fn a_bundle_carries_no_secret_approval_or_other_operation() {
     root.job("typed", "outputs: out/typed", "# swordfish-123\necho > out/typed").cycle().exits(0);
     root.shell("mdos export typed --into ~/second").exits(1).says("holds the secret `TOKEN`");
     assert!(!root.has("~/second"));
+}
+
+#[test]
+fn an_auditor_is_told_of_a_repair_that_a_person_vouched_for() {
+    let Some(root) = signed() else { return };
+    rewrite(&root);
+    root.shell("mdos repair --vouch; mdos verify --key ~/key.pub").exits(0).says("not all as they were first written");
+}
+
+#[test]
+fn a_bundle_that_cannot_be_searched_for_its_secret_is_refused() {
+    let root = Root::new();
+    root.write("mdos.yaml", "secrets: {TOKEN: {env: ONLY_IN_CRON}}").policy("| allow | `**` | secret | `*` |");
+    root.job("a", "needs: {secrets: TOKEN}\nverify: exit-code", "true");
+    root.shell("ONLY_IN_CRON=swordfish mdos run-once; mdos export a --into ~/b").exits(1).says("--unsearched");
+    root.shell("mdos export a --into ~/b --unsearched").exits(0).says("not searched");
 }

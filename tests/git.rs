@@ -87,7 +87,7 @@ fn an_item_typed_and_approved_on_the_laptop_runs_once_on_the_server() {
     root.mdos("run-once --sync").exits(0).says("awaiting_approval");
     on_laptop(
         &root,
-        &format!("git pull -q; mdos approve workspace/note.md:2; cp -r ledger/inbox ~/inbox; {COMMIT}; git push -q"),
+        "git pull -q; mdos approve workspace/note.md:2; cp -r ledger/inbox ~/inbox; ! mdos run-once --sync",
     )
     .exits(0);
     root.mdos("run-once --sync").exits(0).says("done");
@@ -158,4 +158,43 @@ fn without_a_repository_or_a_remote_the_jobs_still_run() {
     root.simple("a").mdos("run-once --commit").exits(1).says("done").says("Git repository");
     root.shell("git init -q; mdos run-once --sync").exits(1).says("no remote");
     assert_eq!(git(&root, "log '--format=%an %s'"), "mdos mdos: a done\n");
+}
+
+#[test]
+fn settings_that_a_pull_brings_count_at_once() {
+    let Some(root) = with_remote() else { return };
+    root.callable("call", "").shell(&format!("{COMMIT}; mdos run-once --sync")).exits(0);
+    let typed = "echo 'ignore: [t.md]' >> mdos.yaml; echo '- [ ] [run:: call]' > workspace/t.md";
+    on_laptop(&root, &format!("git pull -q; {typed}; {COMMIT}; git push -q")).exits(0);
+    root.mdos("run-once --sync").exits(0);
+    assert!(root.has("workspace/t.md") && !root.has("~/call"));
+}
+
+#[test]
+fn nobody_takes_over_without_the_remote_and_no_private_branch_is_pushed() {
+    let Some(root) = with_remote() else { return };
+    root.shell("git checkout -qb draft; mdos run-once --sync").exits(1).says("git push -u");
+    assert!(!git(&root, "ls-remote origin").contains("draft"));
+    on_laptop(&root, "mv ../remote ../away; mdos run-once --sync --take-over").exits(3).says("once a pull");
+}
+
+#[test]
+fn a_sync_that_is_put_off_for_a_day_needs_a_person() {
+    let Some(root) = with_remote() else { return };
+    root.shell("mv ../remote ../away; mdos run-once --sync; touch -d '2 days ago' .mdos/put-off").exits(0);
+    root.mdos("run-once --sync").exits(1).says("more than a day");
+    root.shell("mv ../away ../remote; mdos run-once --sync; mdos run-once --sync; mdos status --check").exits(0);
+}
+
+#[test]
+fn neither_an_undone_draft_nor_changed_line_endings_make_a_commit() {
+    let Some(root) = with_remote() else { return };
+    root.write("workspace/out/a", "my draft")
+        .simple("a")
+        .shell("mdos run-once; mdos undo a; mdos run-once --commit")
+        .exits(0);
+    assert!(git(&root, "status --porcelain").contains("?? workspace/out/a"));
+    root.write(".gitattributes", "* text=auto\n/ledger/** -text\n").shell(COMMIT).exits(0);
+    let idle = root.shell("git clone -qc core.autocrlf=true . ../copy; mdos -C ../copy run-once --commit").exits(0);
+    assert_eq!(idle.stdout + &idle.stderr, "");
 }

@@ -60,10 +60,11 @@ fn a_job_that_never_happens_is_not_repeated_for_ever() {
 
 #[test]
 fn it_is_asked_only_as_the_operation_was_and_within_the_policy() {
-    let changes: [(&str, &dyn Fn(&Root) -> &Root); 3] = [
-        ("input", &|root| root.write("workspace/in", "other")),
-        ("edited", &|root| root.write("workspace/intents/a.md", root.read("workspace/intents/a.md") + "More.\n")),
-        ("denied", &|root| root.policy("| deny | `**` | write | `~/**` |")),
+    type Change = fn(&Root) -> &Root;
+    let changes: [(&str, Change); 3] = [
+        ("input", |root| root.write("workspace/in", "other")),
+        ("edited", |root| root.write("workspace/intents/a.md", root.read("workspace/intents/a.md") + "More.\n")),
+        ("denied", |root| root.policy("| deny | `**` | write | `~/**` |")),
     ];
     for (cause, change) in changes {
         let root = sender("inputs: in", PAUSE, r#"touch "$MDOS_USER_HOME/asked"; echo not-happened"#);

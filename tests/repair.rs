@@ -50,7 +50,7 @@ fn a_rewind_holds_what_might_run_again_until_a_person_says() {
         |flags: &str| root.mdos(&format!("repair --json {flags}")).exits(0).json()["held"].as_array().unwrap().len();
     assert_eq!([held("--dry-run"), held("--hold-writes-only")], [3, 2]);
     root.cycle().exits(0);
-    root.is("a", "awaiting_approval", "may have run").is("pure", "done", "").is_idle();
+    root.is("a", "awaiting_approval", "lost").is("pure", "done", "").is_idle();
     root.shell("mdos approve a; mdos reject b; mdos run-once").exits(0);
     is_sound(&root);
     assert_eq!([root.read("~/a"), root.read("~/b")], ["x\nx\n", "x\n"]);
@@ -148,4 +148,30 @@ fn only_the_recorded_runner_runs() {
         ("a a b", &"server".into())
     );
     root.shell("MDOS_RUNNER=server mdos run-once").exits(3);
+}
+
+#[test]
+fn what_ran_is_held_even_if_it_is_away_invalid_or_renamed_during_the_repair() {
+    let root = Root::new();
+    root.callable("item", "").cycle().exits(0);
+    root.shell("cp -r ledger ~/older").exits(0);
+    sender(sender(sender(&root, "away", ""), "invalid", ""), "renamed", "");
+    root.write("workspace/n.md", "- [ ] [run:: item]\n").cycle().exits(0);
+    let story = "rm -r ledger workspace/n.md; cp -r ~/older ledger; cd workspace/intents
+        mv away.md ~; sed -i s/verify/verfiy/ invalid.md; mdos repair
+        mv ~/away.md .; sed -i s/verfiy/verify/ invalid.md; mv renamed.md other.md; echo '- [ ] [run:: item]' > ../n.md";
+    root.shell(story).exits(0);
+    sender(&root, "new", "").cycle().exits(0);
+    assert_eq!(root.starts(), "new");
+}
+
+#[test]
+fn text_is_not_added_again_when_the_entry_for_it_is_lost() {
+    let root = Root::new();
+    root.job("a", "outputs: {path: out/log.md, mode: append}", "echo new > out/log.md");
+    root.shell("mdos run-once; sed -i '/operation.appended/,$d' ledger/*.ndjson; mdos repair").exits(0);
+    is_sound(&root);
+    assert_eq!(root.read("workspace/out/log.md"), "new\n");
+    root.write(".mdos/repair", "junk").cycle().exits(3);
+    root.shell("mdos repair; mdos run-once").exits(0);
 }

@@ -19,6 +19,7 @@ pub struct Ledger {
 /// Why nothing may run.
 #[derive(Debug, thiserror::Error)]
 pub struct Untrusted {
+    pub verdict: &'static str,
     pub file: PathBuf,
     pub line: Option<u64>,
     pub cause: String,
@@ -28,7 +29,7 @@ pub struct Untrusted {
 impl fmt::Display for Untrusted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        write!(f, "the ledger cannot be trusted: {}{line}: {}", self.file.display(), self.cause)
+        write!(f, "{}: {}{line}: {}", self.verdict, self.file.display(), self.cause)
     }
 }
 
@@ -36,7 +37,14 @@ const REPAIR: &str = "run `mdos repair`, which keeps every byte, and holds for a
 
 impl Untrusted {
     pub fn new(file: &Path, line: Option<u64>, cause: impl ToString) -> Self {
-        Self { file: file.to_owned(), line, cause: cause.to_string(), way_out: REPAIR.to_owned() }
+        let verdict = "the ledger cannot be trusted";
+        Self {
+            verdict,
+            file: file.to_owned(),
+            line: line.filter(|_| !file.is_dir()),
+            cause: cause.to_string(),
+            way_out: REPAIR.to_owned(),
+        }
     }
 
     pub fn with_way_out(self, way_out: impl Into<String>) -> Self {
@@ -103,9 +111,9 @@ impl Ledger {
         self.folder.join("CHECKPOINT")
     }
 
-    /// It is there only while a repair exchanges files.
+    /// It is there only while a repair exchanges files, and is this machine's own: nobody else must choose what that does.
     pub(crate) fn repair_file(&self) -> PathBuf {
-        self.folder.join("REPAIR")
+        self.last_seen.with_file_name("repair")
     }
 
     /// Makes the ledger's folder, or one in it.
@@ -123,7 +131,7 @@ impl Ledger {
         let folder = self.last_seen.parent().unwrap_or(&self.last_seen);
         disk::make_folder(folder.parent().unwrap_or(folder), folder)?;
         if self.seen() != Some(head) {
-            disk::replace_unsynced(&self.last_seen, &disk::draft_of(&self.last_seen), format!("{head}\n").as_bytes())?;
+            disk::replace(&self.last_seen, format!("{head}\n").as_bytes())?;
         }
         disk::sync_parent(&self.last_seen)
     }
@@ -140,7 +148,7 @@ impl Ledger {
     /// Checks every line and hands it to `visit`, with its text. This needs no lock: the marks are read before the
     /// lines and never lead them, and a line that is being written looks like a torn one.
     pub fn read(&self, mut visit: impl FnMut(Entry, &[u8])) -> Result<End, Untrusted> {
-        if self.repair_file().exists() {
+        if self.last_seen.is_absolute() && self.repair_file().exists() {
             let untrusted = Untrusted::new(&self.repair_file(), None, "a repair was cut short");
             return Err(untrusted.with_way_out("run `mdos repair`, which finishes it"));
         }

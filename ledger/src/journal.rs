@@ -11,6 +11,7 @@ use crate::event::{Event, TailSetAside};
 use crate::line::{self, Entry, MAX_LINE_BYTES};
 use crate::objects::Objects;
 use crate::segment;
+use crate::starts::Starts;
 use crate::{OperationId, SessionId};
 
 pub struct Journal {
@@ -77,6 +78,9 @@ impl Journal {
             journal.roll_over()?;
             journal.write(text.as_bytes())?;
             journal.end.head = entry.head;
+            if matches!(event, Event::Started(started) if !started.is_safe_to_repeat()) {
+                let _ = Starts::of(&journal.ledger).add(&text);
+            }
             Ok(entry)
         })
     }

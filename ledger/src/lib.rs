@@ -18,6 +18,7 @@ pub mod occasion;
 pub mod operation;
 pub mod repair;
 pub mod segment;
+pub mod starts;
 pub mod state;
 pub mod text;
 mod words;

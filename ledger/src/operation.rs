@@ -92,7 +92,12 @@ impl Operation {
                 self.occasion.checkbox.clone_from(&held.checkbox);
                 Phase::Held(held.clone())
             }
-            Event::Undone(undone) => return self.undone = Some(Arc::new(undone.clone())),
+            Event::Undone(undone) => {
+                // A second undo is for the files that the first has left.
+                let earlier = self.undone.iter().flat_map(|earlier| &earlier.reverted);
+                let reverted = earlier.chain(&undone.reverted).cloned().collect();
+                return self.undone = Some(Arc::new(Undone { reverted, ..undone.clone() }));
+            }
             Event::Reconciling(ended) => Phase::Reconciling(ended.clone()),
             Event::Cancelling(_) => return self.is_cancelled = true,
             Event::Appended(appended) => return self.appended.push(appended.path.clone()),

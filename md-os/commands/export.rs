@@ -25,7 +25,7 @@ use crate::exit::Exit;
 use crate::root::Root;
 use crate::{signing, term};
 
-pub fn export(root: &Root, id: &str, into: Option<PathBuf>, json: bool) -> Result<Exit> {
+pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool, json: bool) -> Result<Exit> {
     let (layout, (state, _)) = (&root.layout, State::load(&root.layout.ledger)?);
     let mut operation = find_operation(root, &state, id, |operation| operation.started.is_some())?;
     let (mut entries, mut lines) = (Vec::new(), Vec::new());
@@ -45,7 +45,7 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, json: bool) -> Resul
             None => drop(omitted.insert(digest)),
         }
     }
-    refuse_secrets(root, &operation, &lines, &copies)?;
+    refuse_secrets(root, &operation, unsearched, &lines, &copies)?;
     let manifest = Manifest {
         v: VERSION,
         operation: operation.id.clone(),
@@ -56,6 +56,9 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, json: bool) -> Resul
     };
     let text = serde_json::to_string_pretty(&manifest)? + "\n";
     let key = layout.signing_key.as_ref().filter(|_| signing::own_key(layout).is_some());
+    if layout.signing_key.is_some() && key.is_none() {
+        term::warn("`signing_key` is not on this machine, so the bundle is not signed");
+    }
     let signature = key
         .map(|key| {
             signing::vouch(layout, &end).map_err(Into::into).and_then(|()| signing::sign(Purpose::Bundle, key, &text))
@@ -104,14 +107,28 @@ fn find(root: &Root, operation: &Operation, digest: Digest) -> Option<PathBuf> {
 }
 
 /// A job's output was searched for the secrets that it was granted. A person may have typed one anywhere.
-fn refuse_secrets(root: &Root, operation: &Operation, lines: &[u8], copies: &[(Digest, PathBuf)]) -> Result<()> {
+fn refuse_secrets(
+    root: &Root,
+    operation: &Operation,
+    unsearched: bool,
+    lines: &[u8],
+    copies: &[(Digest, PathBuf)],
+) -> Result<()> {
     let is_granted =
         |name: &String| operation.started.as_ref().is_some_and(|started| started.granted.secrets.contains(name));
     // A command may ask for a passphrase, so only those that the operation had are run.
     let names =
         root.settings.secrets.iter().filter(|(name, secret)| is_granted(name) || !matches!(secret, Secret::Command(_)));
-    let secrets: Vec<_> =
-        names.flat_map(|(name, _)| fetch_secrets(root, std::slice::from_ref(name)).unwrap_or_default()).collect();
+    let mut secrets = Vec::new();
+    for (name, _) in names {
+        match fetch_secrets(root, std::slice::from_ref(name)) {
+            Ok(fetched) => secrets.extend(fetched),
+            Err(cause) if is_granted(name) && !unsearched => {
+                bail!("nothing is exported, because it cannot be searched: {cause}; provide it, or pass `--unsearched`")
+            }
+            Err(cause) => term::warn(&format!("the bundle is not searched for one secret: {cause}")),
+        }
+    }
     let redactor = Redactor::new(secrets.iter().map(|(name, value)| (name, value)))?;
     let in_file = |path: &Path| redactor.find(|| disk::open(path));
     for (found, place) in [(redactor.find(|| Ok(lines)), "an entry".to_owned())]

@@ -52,7 +52,7 @@ pub fn gc(root: &Root, arguments: &Gc, json: bool) -> Result<Exit> {
     let Garbage { logs, objects, segments, bytes } = garbage;
     if json {
         term::json(&json!({"logs": logs.len(), "objects": objects, "bytes": bytes, "segments": segments.len()}));
-    } else if logs.len() + objects.len() + segments.len() > 0 || arguments.dry_run {
+    } else {
         let (removed, packed) =
             if arguments.dry_run { ("Would remove", "compress") } else { ("Removed", "compressed") };
         let (logs, objects, files) =
@@ -119,7 +119,8 @@ impl Garbage {
 
 /// What `replay --restore`, a publish or an `undo` of each intent's latest run would read.
 fn needed(state: &State) -> BTreeSet<Digest> {
-    let mut needed: BTreeSet<_> = state.artifacts.values().map(|made| made.sha256).collect();
+    let mut needed: BTreeSet<_> =
+        state.artifacts.values().flat_map(|made| made.left.into_iter().chain([made.sha256])).collect();
     let latest = state.intents.values().filter_map(|record| {
         record.history.iter().map(|(_, operation)| operation).find(|operation| operation.committed().is_some())
     });

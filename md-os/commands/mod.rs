@@ -64,7 +64,7 @@ pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Replay(Replay { into: Some(folder), to, .. }) => replay::into(&bare()?, &folder, to, json),
         Command::Replay(Replay { check, restore: true, .. }) => replay::replay(&open()?, check, true, json),
         Command::Replay(Replay { check, .. }) => replay::replay(&bare()?, check, false, json),
-        Command::Export { id, into } => export::export(&open()?, &id, into, json),
+        Command::Export { id, into, unsearched } => export::export(&open()?, &id, into, unsearched, json),
         Command::Gc(arguments) => gc::gc(&open()?, &arguments, json),
         Command::Repair(arguments) => repair::repair(&open()?, &arguments, json),
     }

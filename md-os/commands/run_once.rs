@@ -14,14 +14,16 @@ use crate::term::{self, Told};
 use crate::{git, halt, runner};
 
 pub fn run_once(root: &Root, arguments: &RunOnce, json: bool) -> Result<Exit> {
-    let mut setting = Setting::new(root, arguments.now, arguments.workers.jobs);
-    setting.takes_over = arguments.take_over;
     if arguments.dry_run {
-        return dry_run(&setting, json);
+        return dry_run(&setting(root, arguments), json);
     }
-    setting.sharing = arguments.sync.then_some(Sharing::Sync).or(arguments.commit.then_some(Sharing::Commit));
     halt::listen(|| ())?;
-    let summary = cycle::run(&setting, !json)?;
+    let summary = match cycle::run(&setting(root, arguments), !json) {
+        Err(error) if error.is::<cycle::NewSettings>() => {
+            cycle::run(&setting(&Root::open(&root.layout.root)?, arguments), !json)?
+        }
+        summary => summary?,
+    };
     let handed_over = summary.is_none();
     let summary = summary.unwrap_or_default();
     report_setbacks(&summary);
@@ -30,6 +32,13 @@ pub fn run_once(root: &Root, arguments: &RunOnce, json: bool) -> Result<Exit> {
         term::json(&json!({"outcomes": outcomes, "handed_over": handed_over}));
     }
     Ok(Exit::trouble_if(summary.has_trouble()))
+}
+
+fn setting<'a>(root: &'a Root, arguments: &RunOnce) -> Setting<'a> {
+    let mut setting = Setting::new(root, arguments.now, arguments.workers.jobs);
+    setting.takes_over = arguments.take_over;
+    setting.sharing = arguments.sync.then_some(Sharing::Sync).or(arguments.commit.then_some(Sharing::Commit));
+    setting
 }
 
 pub fn report_setbacks(summary: &Summary) {

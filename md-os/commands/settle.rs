@@ -118,6 +118,7 @@ pub fn undo(root: &Root, id: &str, signing: &Signing, json: bool) -> Result<Exit
         };
         let tick = if operation.occasion.checkbox.is_some() { " Its box stays ticked." } else { "" };
         term::say(plain(&format!("{effects}. Operation {} stays `done`, and does not run again.{tick}", operation.id)));
+        term::say("To an intent that takes these files as inputs, this is a change like any other.");
     }
     Ok(Exit::trouble_if(!left.is_empty() || sent.is_ok() && undone.is_none()))
 }

@@ -19,6 +19,12 @@ use crate::{bundle, signing};
 
 const MAX_LISTED_DEFECTS: usize = 20;
 
+#[derive(serde::Serialize)]
+struct Repair {
+    seq: u64,
+    incomplete: bool,
+}
+
 fn fingerprint(key: Option<&Path>) -> Result<Option<String>> {
     let unusable = |key: &Path| {
         usage(format!("{} holds no SSH key that mdos can check", key.display()), "name the key's `.pub` file")
@@ -32,7 +38,9 @@ pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
     let _lock = (key.is_some() && Lock::is_held(layout)).then(|| super::wait_for_lock(root)).transpose()?;
     let end = layout.ledger.read(|entry, _| {
         census.apply(&entry);
-        repairs.extend(matches!(entry.event, Some(Event::Repaired(_))).then_some(entry.head.seq));
+        if let Some(Event::Repaired(repaired)) = entry.event {
+            repairs.push(Repair { seq: entry.head.seq, incomplete: repaired.incomplete });
+        }
     })?;
     let signed = end.checkpoint.as_ref().map(|checkpoint| (checkpoint.head, signing::signer(checkpoint)));
     let doubted = |refusal: Untrusted| refusal.with_way_out("ask the owner, and compare with a copy that you trust");
@@ -74,7 +82,10 @@ pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
         _ if layout.signing_key.is_some() => term::say("Nothing is signed yet."),
         _ => {}
     }
-    repairs.iter().for_each(|seq| term::say(format!("It was repaired at entry {seq}.")));
+    for Repair { seq, incomplete } in repairs {
+        let loss = if incomplete { ", and the entries before that are not all as they were first written" } else { "" };
+        term::say(format!("It was repaired at entry {seq}{loss}."));
+    }
     if torn {
         term::say("Its last line was cut short. The next cycle sets that line aside.");
     }

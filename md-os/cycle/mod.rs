@@ -25,6 +25,7 @@ use mdos_ledger::state::{Outcome, State};
 use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::policy::Policy;
 
+pub use opening::NewSettings;
 pub use recorder::{Recorder, random, session_start};
 pub use setting::{Applicant, Setting};
 pub use survey::{Rehearsal, rehearse, rehearse_from};
@@ -96,7 +97,7 @@ pub fn settle(setting: &Setting<'_>, lock: &Lock, also: impl FnOnce(&mut Recorde
 
 fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<Option<String>> {
     let layout = &setting.root.layout;
-    let shared = setting.sharing.map(|sharing| git::Shared::begin(layout, lock, sharing)).transpose()?;
+    let shared = setting.sharing.map(|sharing| opening::share(setting, lock, sharing)).transpose()?;
     let cycle = Cycle::open(setting, lock)?;
     let news = shared.as_ref().map(|shared| shared.news(&cycle.recorder().state));
     news.into_iter().flatten().try_for_each(|event| cycle.recorder().note(event))?;

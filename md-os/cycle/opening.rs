@@ -1,13 +1,35 @@
 //! Whether this process may write the journal, and what it must do first.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use mdos_ledger::Digest;
 use mdos_ledger::event::{Event, TakenOver};
 use mdos_ledger::journal::Journal;
 use mdos_ledger::state::State;
+use mdos_workspace::settings;
 
 use super::{Cycle, Recorder, Setting};
 use crate::lock::Lock;
 use crate::{git, plan, runner, signing};
+
+#[derive(Debug, thiserror::Error)]
+#[error("a pull has changed the settings, so this cycle has not run")]
+pub struct NewSettings;
+
+/// Pulls, if that is asked for, and says whether the cycle can go on from what came.
+pub(super) fn share<'a>(setting: &Setting<'a>, lock: &'a Lock, sharing: git::Sharing) -> Result<git::Shared<'a>> {
+    let layout = &setting.root.layout;
+    let settings = || Digest::of_file(&layout.root.join(settings::FILE_NAME)).ok();
+    let (before, shared) = (settings(), git::Shared::begin(layout, lock, sharing)?);
+    ensure!(settings() == before, NewSettings);
+    let Err(refusal) = runner::check(layout, &State::load(&layout.ledger)?.0) else { return Ok(shared) };
+    if !setting.takes_over {
+        // What a person has decided here still has to reach the runner.
+        shared.finish()?;
+        return Err(refusal.into());
+    }
+    ensure!(!shared.is_behind(), refusal.with_way_out("take over once a pull has brought all that it wrote"));
+    Ok(shared)
+}
 
 impl<'a> Cycle<'a> {
     /// Reads the ledger, and ends what the last cycle left unended.

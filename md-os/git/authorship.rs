@@ -68,9 +68,9 @@ impl Authorship {
     fn reverted(&mut self, Reversal { path, sha256, before }: &Reversal) {
         match before {
             Before::Absent => drop(self.removed.insert(self.version(path, *sha256))),
-            Before::Bytes { sha256, .. } => drop(self.written.insert(self.version(path, *sha256))),
             Before::Place(from) => self.moved(path, from, *sha256),
-            Before::Shorter => {}
+            // Earlier bytes are known already if they were mdos's own.
+            Before::Bytes { .. } | Before::Shorter => {}
         }
     }
 

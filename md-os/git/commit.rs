@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use mdos_ledger::event::WorkState;
 use mdos_ledger::line::Head;
 use mdos_ledger::state::{Outcome, State};
 use mdos_ledger::text::{clip, plain};
@@ -12,6 +13,7 @@ use mdos_workspace::layout::Layout;
 
 use super::Repository;
 use super::authorship::Authorship;
+use crate::runner;
 
 const MAX_LISTED_OUTCOMES: usize = 50;
 
@@ -36,6 +38,8 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
         authorship.apply(&entry);
         outcomes.extend(state.apply(&entry).filter(|_| entry.head.seq > since.unwrap_or_default().seq));
     })?;
+    // The rest may be the runner's, and have come by a sync tool.
+    changes.retain(|path, _| runner::other(&state).is_none() || path.starts_with(layout.ledger.folder.join("inbox")));
     changes.retain(|path, change| {
         is_record(path, layout) || !change.is_staged_otherwise && authorship.is_own(path, repository)
     });
@@ -53,7 +57,13 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
     }
     let commit =
         repository.git_as_somebody("commit").with(["--quiet", "--only", "-m", &message(&outcomes, state.head)]);
-    commit.for_paths(repository, changes.keys()).bytes().map(drop)
+    let said = commit.for_paths(repository, changes.keys()).run()?;
+    // A change of line endings alone is one that Git first lists, and then finds empty.
+    let is_empty = ["nothing to commit", "nothing added to commit", "no changes added to commit"]
+        .iter()
+        .any(|words| String::from_utf8_lossy(&said.stdout).contains(words));
+    ensure!(said.code == Some(0) || is_empty, "`git commit` failed: {}", said.complaint);
+    Ok(())
 }
 
 fn changes(repository: &Repository, layout: &Layout) -> Result<BTreeMap<PathBuf, Change>> {
@@ -107,11 +117,16 @@ fn last_trailer(repository: &Repository) -> Option<Head> {
     log.line().ok()?.parse().ok()
 }
 
+/// `idle` says nothing of an undo or a repair, and its reason does.
+fn name(outcome: &Outcome) -> String {
+    let lead = outcome.reason.split([':', ';']).next().filter(|_| outcome.state == WorkState::Idle);
+    lead.map_or(format!("{} {}", outcome.subject, outcome.state), |lead| format!("{} ({lead})", outcome.subject))
+}
+
 fn message(outcomes: &[Outcome], head: Head) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     outcomes.iter().for_each(|outcome| *counts.entry(outcome.state).or_default() += 1);
-    let named: Vec<_> =
-        outcomes.iter().take(9).map(|outcome| format!("{} {}", outcome.subject, outcome.state)).collect();
+    let named: Vec<_> = outcomes.iter().take(9).map(name).collect();
     let subject = match named.join(", ") {
         _ if outcomes.is_empty() => format!("ledger up to entry {}", head.seq),
         named if named.len() <= 60 && outcomes.len() < 9 => named,

@@ -2,6 +2,7 @@
 
 mod authorship;
 mod commit;
+mod delay;
 mod history;
 mod repository;
 mod rest;
@@ -12,13 +13,14 @@ use mdos_ledger::event::{Event, Problem};
 use mdos_ledger::state::State;
 use mdos_workspace::layout::Layout;
 
+use delay::Delay;
 pub use history::History;
 use repository::Repository;
 pub use rest::{check_at_rest, check_no_rebase, unfinished};
 use sync::Pulled;
 
 use crate::lock::Lock;
-use crate::{halt, runner, term};
+use crate::{halt, term};
 
 /// The `file` of the problem that a sync is blocked.
 pub const PROBLEM_FILE: &str = ".git";
@@ -37,11 +39,18 @@ pub struct Shared<'a> {
     repositories: Vec<(Repository, Option<Pulled>)>,
     /// What a person has to set up first.
     lacks: Vec<String>,
+    put_off: Vec<String>,
+}
+
+fn warn(what: &str, cause: impl std::fmt::Display) -> String {
+    let warning = format!("the {what} is put off: {cause:#}");
+    term::warn(&warning);
+    warning
 }
 
 impl<'a> Shared<'a> {
     pub fn begin(layout: &'a Layout, lock: &'a Lock, sharing: Sharing) -> Result<Self> {
-        let mut shared = Self { layout, lock, repositories: Vec::new(), lacks: Vec::new() };
+        let mut shared = Self { layout, lock, repositories: Vec::new(), lacks: Vec::new(), put_off: Vec::new() };
         let own = Repository::around(&layout.root).map_err(|error| shared.lacks.push(format!("{error:#}"))).ok();
         let vault = Repository::around(&layout.workspace).ok().filter(|vault| own.as_ref() != Some(vault));
         check_at_rest(layout)?;
@@ -54,29 +63,33 @@ impl<'a> Shared<'a> {
 
     fn pull(&mut self, repository: &Repository) -> Result<Pulled> {
         // What a crash or a plain cycle left would stand in the way of a merge. The cycle will say if this fails.
-        if State::load(&self.layout.ledger).is_ok_and(|(state, _)| runner::other(&state).is_none()) {
-            let _ = commit::own_files(repository, self.layout);
-        }
+        let _ = commit::own_files(repository, self.layout);
         let pulled = sync::pull(repository, self.layout, self.lock)?;
         match &pulled {
             Pulled::Nowhere if self.layout.root.starts_with(&repository.top) => {
-                self.lacks.push("there is no remote to sync with; add one, and push a branch with `git push -u`".into())
+                self.lacks.push("this branch has no remote to sync with; give it one with `git push -u`".into())
             }
-            Pulled::PutOff(cause) => term::warn(&format!("the sync is put off: {cause}")),
+            Pulled::PutOff(cause) => self.put_off.push(warn("sync", cause)),
             _ => {}
         }
         Ok(pulled)
     }
 
-    /// The entries that raise attention for a blocked sync, or end it.
+    /// Whether a pull was asked for, and did not bring all that the remote has.
+    pub fn is_behind(&self) -> bool {
+        self.repositories.iter().any(|(_, pulled)| matches!(pulled, Some(Pulled::PutOff(_) | Pulled::Blocked(_))))
+    }
+
+    /// The entries that raise attention for a sync that is blocked or long put off, or end it.
     pub fn news(&self, state: &State) -> Vec<Event> {
         let pulls = || self.repositories.iter().filter_map(|(_, pulled)| pulled.as_ref());
-        let now = pulls().find_map(|pulled| match pulled {
-            Pulled::Blocked(reason) => Some(Problem { file: PROBLEM_FILE.into(), reason: reason.clone(), item: None }),
-            _ => None,
-        });
+        let blocked =
+            pulls().find_map(|pulled| if let Pulled::Blocked(why) = pulled { Some(why.clone()) } else { None });
+        let reason = blocked.or_else(|| Delay::of(self.layout).overdue());
+        let now = reason.map(|reason| Problem { file: PROBLEM_FILE.into(), reason, item: None });
         let known = state.problems.iter().find(|problem| problem.file == PROBLEM_FILE);
-        let is_unsure = pulls().next().is_none() || pulls().any(|pulled| matches!(pulled, Pulled::PutOff(_)));
+        let is_unsure =
+            known.is_some_and(|known| !Delay::is_reason(&known.reason)) && (pulls().count() == 0 || self.is_behind());
         if known == now.as_ref() || now.is_none() && is_unsure {
             return Vec::new();
         }
@@ -84,19 +97,20 @@ impl<'a> Shared<'a> {
     }
 
     /// Returns what a person has to set up first.
-    pub fn finish(self) -> Result<Vec<String>> {
+    pub fn finish(mut self) -> Result<Vec<String>> {
         for (repository, pulled) in &self.repositories {
             if let Err(error) = commit::own_files(repository, self.layout) {
-                term::warn(&format!("the commit is put off: {error:#}"));
+                self.put_off.push(warn("commit", error));
             } else if matches!(pulled, Some(Pulled::Done)) && !halt::is_asked() && sync::push(repository).is_err() {
                 // Somebody may have pushed while the jobs ran. A conflict with that is the next cycle's news.
                 let pushed = match sync::pull(repository, self.layout, self.lock)? {
                     Pulled::PutOff(cause) | Pulled::Blocked(cause) => Err(anyhow::anyhow!(cause)),
                     Pulled::Done | Pulled::Nowhere => sync::push(repository),
                 };
-                pushed.unwrap_or_else(|error| term::warn(&format!("the push is put off: {error:#}")));
+                self.put_off.extend(pushed.err().map(|error| warn("push", error)));
             }
         }
+        Delay::of(self.layout).note(self.put_off.first());
         Ok(self.lacks)
     }
 }

@@ -151,7 +151,9 @@ impl Git {
         };
         let [stdout, stderr] = streams;
         let stderr = String::from_utf8_lossy(&stderr);
-        let lines = || stderr.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+        let lines = || {
+            stderr.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("warning:"))
+        };
         let telling =
             lines().find_map(|line| ["fatal: ", "error: ", "! "].iter().find_map(|mark| line.strip_prefix(mark)));
         let complaint = clip(telling.or(lines().next_back()).unwrap_or("it gave no reason"), 300);

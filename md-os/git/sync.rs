@@ -29,7 +29,12 @@ struct Upstream {
 fn upstream(repository: &Repository) -> Option<Upstream> {
     let name = repository.git("symbolic-ref").with(["-q", "--short", "HEAD"]).line().ok()?;
     let setting = |key: String| repository.git("config").with(["--get", &key]).line().ok();
-    let origin = || setting("remote.origin.url".into()).map(|_| "origin".to_owned());
+    // A branch that the remote does not have may be private, unless the remote has none at all.
+    let is_meant = || {
+        let known = repository.git("for-each-ref").with(["--count=1", "refs/remotes/origin"]).line();
+        known.is_ok_and(|known| known.is_empty()) || exists(repository, &format!("refs/remotes/origin/{name}"))
+    };
+    let origin = || setting("remote.origin.url".into()).filter(|_| is_meant()).map(|_| "origin".to_owned());
     let remote = setting(format!("branch.{name}.remote")).or_else(origin)?;
     let branch = setting(format!("branch.{name}.merge")).unwrap_or(format!("refs/heads/{name}"));
     let fetched = repository.git("rev-parse").with(["--symbolic-full-name", "@{upstream}"]).line();

@@ -1,7 +1,8 @@
 //! What might run a second time, now that a repair could not keep every entry in the chain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use mdos_ledger::IntentId;
 use mdos_ledger::event::{Doubted, Event, Started, When};
 use mdos_ledger::line::Entry;
 use mdos_ledger::occasion::{Cause, Occasion};
@@ -18,10 +19,13 @@ pub struct Strays {
     pub twice: Vec<Doubted>,
 }
 
-pub fn strays(entries: &[Entry], state: &State) -> Strays {
+/// `keys` are the idempotency keys of the chain, by which another copy of one of its own starts is known.
+pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Strays {
     let (mut found, mut starts) = (Strays::default(), BTreeMap::new());
     for entry in entries {
-        if let Some(Event::Started(started)) = &entry.event {
+        if let Some(Event::Started(started)) = &entry.event
+            && !keys.contains(&started.idempotency_key)
+        {
             starts.insert(&entry.trace, (entry.timestamp, started));
         }
     }
@@ -32,7 +36,8 @@ pub fn strays(entries: &[Entry], state: &State) -> Strays {
             occasion,
             operation: Some(operation.clone()),
             once_key: started.once_key,
-            reason: format!("operation {operation} started this at {at:.0}, in entries that a repair set aside"),
+            contract: Some(started.contract),
+            reason: format!("operation {operation} started this at {at:.0}, in entries that are lost or set aside"),
         };
         if record.is_some_and(|record| has_run(record, started)) {
             found.twice.push(doubted(occasion.clone()));
@@ -90,13 +95,18 @@ impl Planner<'_> {
             .iter()
             .filter(|open| open.is_pending() && (open.started.is_some() || open.occasion.cause.is_asked()));
         let begun = begun.map(|open| (Some(open.id.clone()), open.occasion.clone()));
-        let doubted = |(operation, occasion)| Doubted {
-            intent: id.clone(),
-            occasion,
-            operation,
-            once_key: None,
-            reason: "it may have run already, in entries that a repair found lost".to_owned(),
-        };
+        let doubted =
+            |(operation, occasion)| Doubted { operation, contract: Some(self.intent.digest), ..suspect(id, occasion) };
         due.into_iter().map(|occasion| (None, occasion)).chain(begun).map(doubted).collect()
     }
+}
+
+/// For an intent that cannot be read, so that nobody knows what is due.
+pub fn blind_suspects(id: &IntentId) -> [Doubted; 2] {
+    [Cause::Once, Cause::Change].map(|cause| suspect(id, cause.into()))
+}
+
+fn suspect(id: &IntentId, occasion: Occasion) -> Doubted {
+    let reason = "it may have run already, in entries that a repair found lost".to_owned();
+    Doubted { intent: id.clone(), occasion, operation: None, once_key: None, contract: None, reason }
 }

@@ -21,7 +21,7 @@ use mdos_ledger::{IntentId, text::clip};
 
 pub use changes::{changes, problems};
 pub use checkboxes::{Items, Verdict};
-pub use doubts::{Strays, strays};
+pub use doubts::{Strays, blind_suspects, strays};
 pub use due::{Due, Plan, Planner, Purpose};
 pub use open::stranded;
 pub use recovery::{cut_short, reconciled, recovery, retry_at};

@@ -18,7 +18,7 @@ impl Past {
     /// An error says why there is nothing to undo.
     pub fn reversals(&self, state: &State) -> Result<Vec<Reversal>, String> {
         let (operation, id) = (&self.operation, &self.operation.id);
-        if operation.undone.is_some() || state.undoing.contains_key(id) {
+        if operation.undone.as_ref().is_some_and(|undone| undone.left.is_empty()) || state.undoing.contains_key(id) {
             return Err(format!("operation {id} has been undone already"));
         }
         let nothing = || format!("operation {id} has changed no file of the workspace, and outside effects stay");
@@ -41,7 +41,11 @@ impl Past {
             sha256: moves.file.sha256,
             before: Before::Place(moves.file.path.clone()),
         });
-        let files: Vec<_> = committed.artifacts.iter().filter_map(reversal).chain(moved).collect();
+        let mut files: Vec<_> = committed.artifacts.iter().filter_map(reversal).chain(moved).collect();
+        if let Some(undone) = &operation.undone {
+            let left: BTreeSet<_> = undone.left.iter().map(|file| &file.path).collect();
+            files.retain(|file| left.contains(&file.path));
+        }
         if files.is_empty() { Err(nothing()) } else { Ok(files) }
     }
 }

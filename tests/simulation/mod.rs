@@ -36,7 +36,7 @@ fn simulate(what: &str, seed: u64, play: impl Fn(&Recording, &mut Dice) -> Resul
         schedules += recording.schedules.get();
     }
     // Written directly, since the test runner hides what `eprintln!` prints.
-    writeln!(std::io::stderr(), "simulation: {schedules} schedules of {what}").unwrap();
+    std::io::stderr().write_all(format!("simulation: {schedules} schedules of {what}\n").as_bytes()).unwrap();
     schedules
 }
 

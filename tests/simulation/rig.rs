@@ -40,7 +40,10 @@ pub struct Run {
 /// What does not go through the seam, because it can be lost at any time.
 fn is_scratch(path: &Path) -> bool {
     path.starts_with("ledger/logs")
-        || path.starts_with(".mdos") && ![".mdos", ".mdos/head"].map(Path::new).contains(&path)
+        || path.starts_with(".mdos")
+            && ![".mdos", ".mdos/head", ".mdos/head.tmp", ".mdos/repair", ".mdos/repair.tmp"]
+                .map(Path::new)
+                .contains(&path)
 }
 
 impl Rig {
@@ -65,6 +68,7 @@ impl Rig {
         }
         let boot = if world.has_rebooted { Vec::new() } else { fs::read("/proc/sys/kernel/random/boot_id").unwrap() };
         fs::write(top.join(".mdos/reports"), boot).unwrap();
+        let _ = fs::remove_file(top.join(".mdos/starts"));
         // Jobs look for their effects here.
         self.root.write("~/tape", world.effects.iter().map(|effect| format!("was {effect}\n")).collect::<String>());
     }

@@ -59,6 +59,9 @@ pub struct Doubted {
     /// The digest of its values for `once_per`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub once_key: Option<Digest>,
+    /// By which its intent is known under another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contract: Option<Digest>,
     pub reason: String,
 }
 

@@ -1,6 +1,6 @@
 //! Puts a repaired journal in the place of the old one, all or nothing.
 //!
-//! The old files become objects, and the new ones are written as drafts. Then `REPAIR` lists them. From that moment the
+//! The old files become objects, and the new ones are written as drafts. Then `.mdos/repair` lists them. From that moment the
 //! ledger is refused until the list has been worked off, which can be repeated.
 
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ use crate::event::{Event, Kept};
 use crate::line::{self, Head};
 use crate::objects::Objects;
 use crate::segment::{self, MAX_BYTES};
-use crate::{Digest, WorkPath};
+use crate::{Digest, OperationId, WorkPath};
 
 #[derive(Default, Serialize, Deserialize)]
 struct List {
@@ -64,10 +64,10 @@ impl<'a> Exchange<'a> {
         Ok(kept)
     }
 
-    /// Ends the chain with one session of `events`, and makes the exchange.
-    pub fn commit(mut self, at: Timestamp, session: Digest, events: &[Event]) -> io::Result<()> {
-        for event in events {
-            let text = line::seal(self.head, at, &session.into(), &session.into(), event)?;
+    /// Ends the chain with one session of `events`, each with its operation, and makes the exchange.
+    pub fn commit(mut self, at: Timestamp, session: Digest, events: &[(OperationId, Event)]) -> io::Result<()> {
+        for (trace, event) in events {
+            let text = line::seal(self.head, at, &session.into(), trace, event)?;
             self.add(line::unseal(self.head, text.as_bytes()).map_err(io::Error::other)?.head, text.as_bytes())?;
         }
         self.flush()?;
@@ -120,14 +120,15 @@ impl<'a> Exchange<'a> {
 pub fn finish_exchange(ledger: &Ledger) -> io::Result<bool> {
     let file = ledger.repair_file();
     let Some(bytes) = disk::optional(disk::read(&file, MAX_BYTES))? else { return Ok(false) };
-    let list: List = serde_json::from_slice(&bytes).map_err(|error| disk::failed("read", &file, &error.into()))?;
+    // Without its list, what an exchange has left is damage like any other.
+    let Ok(list) = serde_json::from_slice::<List>(&bytes) else { return disk::remove(&file).map(|()| false) };
     disk::sync_parent(&file)?;
     for path in list.put.iter().map(|name| ledger.folder.join(name)).filter(|path| disk::draft_of(path).exists()) {
         disk::rename(&disk::draft_of(&path), &path)?;
     }
     list.remove.iter().try_for_each(|name| disk::remove(&ledger.folder.join(name)))?;
+    disk::sync_parent(&ledger.head_file())?;
     ledger.adopt(list.head)?;
-    disk::sync_parent(&file)?;
     disk::remove(&file)?;
     disk::sync_parent(&file).map(|()| true)
 }

@@ -68,6 +68,11 @@ impl Salvage {
         Ok(Self { tree, path, strays, facts, whole_after })
     }
 
+    /// Whether `head` vouches for all of the new chain, by being its last entry with no hole before it.
+    pub fn ends_at(&self, head: Head) -> bool {
+        self.facts.rehashed_from.is_none() && self.path.last() == Some(&head)
+    }
+
     /// Hands each entry of the new chain to `visit`, with its text.
     pub fn replay(&self, mut visit: impl FnMut(Entry, &[u8]) -> io::Result<()>) -> io::Result<Head> {
         let (mut head, mut lines) = (Head::default(), self.tree.lines());

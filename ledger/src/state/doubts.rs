@@ -10,7 +10,10 @@ use crate::{Digest, OperationId, WorkPath};
 
 /// Those of one intent.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Doubts(BTreeMap<Work, Doubt>);
+pub struct Doubts {
+    work: BTreeMap<Work, Doubt>,
+    pub(super) contract: Option<Digest>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 struct Doubt {
@@ -41,14 +44,15 @@ fn names(operation: Option<&OperationId>, occasion: &Occasion, once_key: Option<
 impl Doubts {
     /// Why an operation may have run already.
     pub fn about(&self, operation: &OperationId, occasion: &Occasion, once_key: Option<Digest>) -> Option<&str> {
-        let mut doubts = names(Some(operation), occasion, once_key).filter_map(|work| self.0.get(&work));
+        let mut doubts = names(Some(operation), occasion, once_key).filter_map(|work| self.work.get(&work));
         doubts.find(|doubt| occasion.slot <= doubt.until).map(|doubt| doubt.reason.as_str())
     }
 
-    pub(super) fn add(&mut self, Doubted { operation, occasion, once_key, reason, .. }: &Doubted) {
+    pub(super) fn add(&mut self, Doubted { operation, occasion, once_key, contract, reason, .. }: &Doubted) {
+        self.contract = contract.or(self.contract);
         for work in names(operation.as_ref(), occasion, *once_key) {
-            let until = self.0.get(&work).and_then(|known| known.until).max(occasion.slot);
-            self.0.insert(work, Doubt { until, reason: reason.clone() });
+            let until = self.work.get(&work).and_then(|known| known.until).max(occasion.slot);
+            self.work.insert(work, Doubt { until, reason: reason.clone() });
         }
     }
 
@@ -56,7 +60,7 @@ impl Doubts {
     pub(super) fn start(&mut self, operation: &OperationId, started: &Started) {
         let answered = names(Some(operation), &started.occasion, started.once_key);
         for work in answered.chain([Work::Trigger(Cause::Change)]).filter(|work| *work != Work::Trigger(Cause::Slot)) {
-            self.0.remove(&work);
+            self.work.remove(&work);
         }
     }
 }

@@ -78,8 +78,8 @@ pub struct Provenance {
     pub basis: Basis,
     pub at: Timestamp,
     pub executable: bool,
-    /// mdos itself has moved the file away, or undone it.
-    pub is_taken_away: bool,
+    /// What mdos has left there since, if it has undone the file or moved it away. Else the same as `sha256`.
+    pub left: Option<Digest>,
     /// The attempt that made it, whose values `accept` verifies with.
     pub started: Arc<Started>,
 }
@@ -291,6 +291,12 @@ impl State {
                 .filter(|made| made.intent == old)
                 .for_each(|made| made.intent = seen.intent.clone());
         }
+        // It may have been renamed before the chain knew it by its old name.
+        let is_unseen = |id: &IntentId| self.intents.get(id).is_none_or(|record| record.seen.is_none());
+        let former = self.doubts.iter().find(|(id, doubts)| doubts.contract == Some(seen.contract) && is_unseen(id));
+        if let Some(doubts) = former.map(|(_, doubts)| doubts.clone()) {
+            self.doubts.entry(seen.intent.clone()).or_insert(doubts);
+        }
         // A job's copy of what a person wrote casts no doubt on the original.
         if let Some(author) = self.author_of(&seen.source) {
             let known = || self.intents.values().filter_map(|record| record.seen.as_ref());
@@ -341,7 +347,7 @@ impl State {
             Event::Published(published) => {
                 if let Some((item, to)) = operation.occasion.item().zip(published.moved_to.as_ref()) {
                     self.artifacts.extend(self.artifacts.get(&item.path).map(|made| (to.clone(), made.clone())));
-                    self.artifacts.entry(item.path.clone()).and_modify(|made| made.is_taken_away = true);
+                    self.artifacts.entry(item.path.clone()).and_modify(|made| made.left = None);
                     self.appended.extend(self.appended.get(&item.path).map(|authors| (to.clone(), authors.clone())));
                 }
             }
@@ -398,7 +404,7 @@ impl State {
                         basis,
                         at,
                         executable: artifact.executable,
-                        is_taken_away: false,
+                        left: Some(sha256),
                         started,
                     },
                 );

@@ -42,9 +42,9 @@ impl State {
         self.undoing.remove(&entry.trace);
         for reversal in undone.reverted.iter().filter(|reversal| reversal.before != Before::Shorter) {
             let Some(made) = self.artifacts.get_mut(&reversal.path) else { continue };
-            made.is_taken_away = true;
-            if let Before::Bytes { basis, .. } = reversal.before {
-                made.basis = made.basis.max(basis);
+            made.left = None;
+            if let Before::Bytes { sha256, basis } = reversal.before {
+                (made.left, made.basis) = (Some(sha256), made.basis.max(basis));
             }
         }
         for record in self.intents.values_mut() {

@@ -12,7 +12,7 @@ use crate::git;
 use crate::term::{self, BOLD};
 
 pub(super) fn account(account: &Account, layout: &Layout, dry_run: bool, json: bool) {
-    let Account { repaired, remark, found_objects, held, twice } = account;
+    let Account { repaired, remark, found_objects, held, twice, .. } = account;
     if json {
         return term::json(
             &json!({"ok": true, "repaired": repaired, "found_objects": found_objects, "held": held, "ran_twice": twice}),
@@ -36,6 +36,11 @@ pub(super) fn account(account: &Account, layout: &Layout, dry_run: bool, json: b
         true => "Nothing is held.",
         false => "Each of those awaits approval when it comes due: `mdos approve` runs it, and `mdos reject` does not.",
     });
+    if repaired.recovered > 0 {
+        term::say(
+            "If artifacts went back with the ledger, `mdos replay --restore` brings back those that are missing.",
+        );
+    }
     if !dry_run && git::unfinished(layout).is_some() {
         term::say("To finish the merge: `git add ledger reports`, settle any other conflict, and `git commit`.");
     }
@@ -49,7 +54,7 @@ fn facts(repaired: &Repaired, found_objects: usize) -> Vec<String> {
         (*set_aside > 0).then(|| format!("set aside, as another line of history: {}", entries(*set_aside))),
         (*lost > 0).then(|| format!("unreadable, and marked as a gap: {}", entries(*lost))),
         (repaired.incomplete && *lost == 0)
-            .then(|| "entries are missing at its end, and Git does not have them".to_owned()),
+            .then(|| "its last entries as they were written are not here, nor in Git".to_owned()),
         repaired.rehashed_from.map(|seq| format!("from entry {seq} on, the entries have new hashes")),
         repaired.leaves_doubt().then(|| "any approvals that were in force are withdrawn".to_owned()),
         (found_objects > 0).then(|| format!("found again in Git or the workspace: {}", count(found_objects, "object"))),

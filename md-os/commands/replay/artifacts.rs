@@ -5,7 +5,7 @@ use std::fs;
 
 use mdos_ledger::event::{FileDigest, Withheld};
 use mdos_ledger::objects::Objects;
-use mdos_ledger::state::{Provenance, State};
+use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::layout::Layout;
 
@@ -28,9 +28,9 @@ impl Restored {
         let (unpublished, guarded): (BTreeSet<_>, _) = (unpublished.map(|made| &made.path).collect(), layout.guarded());
         let is_missing =
             |path: &WorkPath| layout.workspace.join(path).symlink_metadata().is_err() && !unpublished.contains(path);
-        Self::each(state, is_missing, |path, made| {
+        Self::each(state, is_missing, |file, executable| {
             // The ledger may have come from anywhere.
-            let target = layout.workspace.join(path);
+            let (path, target) = (&file.path, layout.workspace.join(&file.path));
             if guarded.iter().any(|own| target.starts_with(own))
                 || path.as_str().to_lowercase().split('/').any(|part| part == ".git")
             {
@@ -38,7 +38,7 @@ impl Restored {
             } else if check {
                 Err("`mdos replay --restore` tries to bring it back".to_owned())
             } else {
-                restore(layout, path, made)
+                restore(layout, file, executable)
             }
         })
     }
@@ -48,11 +48,11 @@ impl Restored {
         Self::each(
             state,
             |_| true,
-            |path, made| {
-                restore(past, path, made).or_else(|cause| {
+            |file, executable| {
+                restore(past, file, executable).or_else(|cause| {
                     // One that is too large to be kept may not have changed since.
-                    let (current, copy) = (now.workspace.join(path), past.workspace.join(path));
-                    let is_same = Digest::of_file(&current).is_ok_and(|held| held == made.sha256);
+                    let (current, copy) = (now.workspace.join(&file.path), past.workspace.join(&file.path));
+                    let is_same = Digest::of_file(&current).is_ok_and(|held| held == file.sha256);
                     let copied = || {
                         fs::create_dir_all(copy.parent().unwrap_or(&copy))
                             .and_then(|()| fs::copy(&current, &copy).map(drop))
@@ -66,11 +66,12 @@ impl Restored {
     fn each(
         state: &State,
         wanted: impl Fn(&WorkPath) -> bool,
-        bring: impl Fn(&WorkPath, &Provenance) -> Result<(), String>,
+        bring: impl Fn(&FileDigest, bool) -> Result<(), String>,
     ) -> Self {
         let mut all = Self::default();
-        for (path, made) in state.artifacts.iter().filter(|(path, made)| !made.is_taken_away && wanted(path)) {
-            match bring(path, made) {
+        for (path, made) in state.artifacts.iter().filter(|(path, _)| wanted(path)) {
+            let Some(sha256) = made.left else { continue };
+            match bring(&FileDigest { path: path.clone(), sha256 }, made.executable) {
                 Ok(()) => all.restored.push(path.clone()),
                 Err(reason) => all.missing.push(Withheld { path: path.clone(), reason }),
             }
@@ -79,11 +80,11 @@ impl Restored {
     }
 }
 
-fn restore(layout: &Layout, path: &WorkPath, made: &Provenance) -> Result<(), String> {
-    if !Objects::of(&layout.ledger).holds(made.sha256) {
+fn restore(layout: &Layout, file: &FileDigest, executable: bool) -> Result<(), String> {
+    if !Objects::of(&layout.ledger).holds(file.sha256) {
         return Err(NOT_KEPT.to_owned());
     }
-    match publish::restore(layout, &FileDigest { path: path.clone(), sha256: made.sha256 }, made.executable) {
+    match publish::restore(layout, file, executable) {
         Ok(true) => Ok(()),
         Ok(false) => Err("a file has appeared there meanwhile".to_owned()),
         Err(error) => Err(error.to_string()),

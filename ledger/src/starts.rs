@@ -1,0 +1,40 @@
+//! This machine's own copy of the latest starts that are not safe to repeat. A rewind takes their entries away, and often
+//! their intents and items too. The copy still tells a repair what has run.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use crate::chain::Ledger;
+use crate::line::{self, Entry};
+use crate::{disk, segment};
+
+pub struct Starts {
+    older: PathBuf,
+    newer: PathBuf,
+}
+
+impl Starts {
+    pub fn of(ledger: &Ledger) -> Self {
+        let [older, newer] = ["starts.old", "starts"].map(|name| ledger.last_seen.with_file_name(name));
+        Self { older, newer }
+    }
+
+    /// It is a second line of defence, so it is not synced.
+    pub(crate) fn add(&self, line: &str) -> io::Result<()> {
+        if self.newer.metadata().is_ok_and(|found| found.len() > 4 << 20) {
+            fs::rename(&self.newer, &self.older)?;
+        }
+        File::options().append(true).create(true).open(&self.newer)?.write_all(line.as_bytes())
+    }
+
+    pub fn read(&self) -> Vec<Entry> {
+        let text = [&self.older, &self.newer].map(|file| disk::read(file, segment::MAX_BYTES).unwrap_or_default());
+        text.concat().split(|byte| *byte == b'\n').filter_map(|text| Some(line::unseal_alone(text).ok()?.0)).collect()
+    }
+
+    /// Once a repair has recorded them. If they stay, a later one only asks again.
+    pub fn clear(&self) {
+        let _ = (fs::remove_file(&self.older), fs::remove_file(&self.newer));
+    }
+}
