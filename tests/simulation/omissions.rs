@@ -119,10 +119,10 @@ fn is_noticed(site: &str, openings: &[(&'static Story, Opening)]) -> bool {
         Opening::Kill(other, _) => (3, usize::from(!other.starts_with("md-os/attempt"))),
     });
     // The likeliest are tried most often.
-    (1..=40).flat_map(|round| openings.iter().take(2 * round)).take(600).any(|(story, opening)| {
+    (1..=40).flat_map(|round| openings.iter().take(2 * round)).zip(1..=1000).any(|((story, opening), tries)| {
         let recording = recordings.entry(story.name).or_insert_with(|| Recording::of(story, site));
         let found = search(recording, opening, site, &mut dice).err();
-        found.inspect(|error| println!("without {site}: {}", error.root_cause())).is_some()
+        found.inspect(|error| println!("without {site}, after {tries} tries: {}", error.root_cause())).is_some()
     })
 }
 
