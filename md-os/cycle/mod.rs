@@ -131,10 +131,7 @@ impl<'a> Cycle<'a> {
 
     /// Finishes what the ledger has promised the workspace.
     fn catch_up(&self) -> io::Result<()> {
-        if let Some((operation, note)) = &self.recorder().state.last_tick {
-            // Drafts that cannot be removed harm nothing.
-            let _ = publish::Ticking::new(&self.setting.root.layout, operation, note).splice().clear();
-        }
+        self.clear_last_tick();
         let unpublished = unpublished(&self.recorder().state);
         unpublished.iter().try_for_each(|(operation, committed)| self.publish(operation, committed))?;
         self.undo_asked().map(drop)

@@ -24,6 +24,7 @@ impl Cycle<'_> {
             .and_then(|record| record.checkboxes.unticked.get(key))
             .cloned();
         let Some(debt) = debt else { return Ok(()) };
+        self.clear_last_tick();
         let record = |ticked| self.record_durably(&debt.operation, Event::Ticked(ticked));
         let tick = || Ticking::new(layout, &debt.operation, &key.note).run(intent, &debt, record);
         if let Err(error) = self.setting.writing([&key.note], tick) {
@@ -32,6 +33,14 @@ impl Cycle<'_> {
         }
         // No promise rests on this sync, but it fails if that error was the journal's, and so ends the cycle.
         self.recorder().sync()
+    }
+
+    /// The state knows only the last tick's drafts, so they go before another tick takes its place.
+    pub(super) fn clear_last_tick(&self) {
+        if let Some((operation, note)) = &self.recorder().state.last_tick {
+            // Drafts that cannot be removed harm nothing.
+            let _ = Ticking::new(&self.setting.root.layout, operation, note).splice().clear();
+        }
     }
 
     /// Returns whether a note may have changed. The `busy` intents tick their own.
