@@ -148,7 +148,7 @@ impl Ledger {
     /// Checks every line and hands it to `visit`, with its text. This needs no lock: the marks are read before the
     /// lines and never lead them, and a line that is being written looks like a torn one.
     pub fn read(&self, mut visit: impl FnMut(Entry, &[u8])) -> Result<End, Untrusted> {
-        // A repair reads without a `last_seen`, and must not be stopped by its own mark.
+        // Without a `last_seen` there is no folder to look for the mark in.
         if self.last_seen.is_absolute() && self.repair_file().exists() {
             let untrusted = Untrusted::new(&self.repair_file(), None, "a repair was cut short");
             return Err(untrusted.with_way_out("run `mdos repair`, which finishes it"));
