@@ -42,8 +42,9 @@ impl<'a> Cycle<'a> {
             Err(refusal) if !setting.takes_over => return Err(refusal.into()),
             Err(_) => state.runner.as_ref().map(|from| Event::TakenOver(TakenOver { from: from.name.clone() })),
         };
-        // After a power cut, this is what shows that the unsigned entries are its own.
-        if layout.signing_key.is_some() {
+        // After a power cut, this is what shows that the unsigned entries are its own. And the list of a repair,
+        // whose removal may not be durable yet, must not come back once the ledger has grown.
+        if layout.signing_key.is_some() || state.is_newly_repaired() {
             layout.ledger.adopt(layout.ledger.seen().unwrap_or(end.marked))?;
         }
         let checkpoint = end.checkpoint.clone();

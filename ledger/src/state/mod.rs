@@ -66,6 +66,8 @@ pub struct State {
     pub alerts: VecDeque<Alert>,
     /// The entry with which the latest session began.
     session_seq: u64,
+    /// The entry of the latest repair.
+    repair_seq: u64,
     /// Every request that was taken in, and every call of a handler.
     pub requests: BTreeSet<OperationId>,
     pub days: BTreeMap<Date, Day>,
@@ -118,6 +120,11 @@ impl std::fmt::Display for Subject {
 }
 
 impl State {
+    /// Whether the latest session was a repair.
+    pub fn is_newly_repaired(&self) -> bool {
+        self.repair_seq > self.session_seq
+    }
+
     pub fn load(ledger: &Ledger) -> Result<(Self, End), Untrusted> {
         let mut state = Self::default();
         let end = ledger.read(|entry, _| drop(state.apply(&entry)))?;

@@ -13,6 +13,7 @@ impl State {
                 (ledger(), WorkState::Idle, format!("`{runner}` took over from `{}`", taken.from))
             }
             Event::Repaired(repaired) => {
+                self.repair_seq = entry.head.seq;
                 // Among what is missing may be the withdrawal of an approval.
                 for record in self.intents.values_mut().filter(|_| repaired.leaves_doubt()) {
                     record.approvals.withdraw(entry.head.seq);
