@@ -18,6 +18,8 @@ fn after_a_crash_it_commits_or_runs_again() {
     for (run, starts) in [(format!("{SEND}; {PAUSE}"), "a"), (format!("{PAUSE}; {SEND}"), "a a")] {
         let root = sender("", &run, LOOK);
         kill_while_running(&root);
+        // It counts as running until the last of its processes has let go of the lock.
+        crate::harness::eventually("the killed job is gone", || root.row("a")["state"] != "running");
         root.is("a", "unknown", "reconcile").write("~/go", "").cycle().exits(0).says("done");
         assert_eq!((root.is_idle().starts().as_str(), root.read("~/sent").lines().count()), (starts, 1));
         assert_eq!(root.events("operation.committed")[0]["payload"]["evidence"][0] == "reconcile", starts == "a");

@@ -143,10 +143,9 @@ fn only_the_recorded_runner_runs() {
     assert!(root.snapshot("ledger") == before);
     root.mdos("run a").exits(0).says("the runner `server`");
     root.mdos("run-once --take-over").exits(0).says("took over");
-    assert_eq!(
-        (root.is_idle().starts().as_str(), &root.events("ledger.taken_over")[0]["payload"]["from"]),
-        ("a a b", &"server".into())
-    );
+    // The two that are due start together, in either order.
+    assert!(["a a b", "a b a"].contains(&root.is_idle().starts().as_str()), "{}", root.starts());
+    assert_eq!(root.events("ledger.taken_over")[0]["payload"]["from"], "server");
     root.shell("MDOS_RUNNER=server mdos run-once").exits(3);
 }
 
