@@ -41,9 +41,7 @@ pub struct Checked {
 /// Its contract, the list of its inputs, and its artifacts. What it displaced is a person's, and stays at home.
 pub fn objects_of(operation: &Operation) -> BTreeSet<Digest> {
     let before = operation.started.iter().flat_map(|started| started.inputs.list.into_iter().chain([started.contract]));
-    before
-        .chain(operation.committed().into_iter().flat_map(|committed| &committed.artifacts).map(|made| made.sha256))
-        .collect()
+    before.chain(operation.artifacts().map(|made| made.sha256)).collect()
 }
 
 pub fn object_in(folder: &Path, digest: Digest) -> PathBuf {

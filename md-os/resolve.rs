@@ -65,7 +65,7 @@ pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
     {
         let real = follow_links(&layout.workspace.join(&file.path));
         // An item was hashed when it was found, and is compared again as it is copied.
-        if let Some(from) = from.filter(|_| Digest::of_file(&real).ok() != Some(file.sha256)) {
+        if let Some(from) = from.filter(|_| !file.sha256.is_of(&real)) {
             let (path, word) = (&file.path, shell_word(file.path.as_str()));
             resolved.unsound.get_or_insert_with(|| match real.exists() {
                 true => format!("`{path}` was edited since it was verified; undo that, or run `mdos accept {word}`"),

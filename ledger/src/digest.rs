@@ -35,6 +35,11 @@ impl Digest {
         Ok(hashing.digest())
     }
 
+    /// Whether the file can be read, and has these bytes.
+    pub fn is_of(self, path: &Path) -> bool {
+        Self::of_file(path).is_ok_and(|held| held == self)
+    }
+
     /// Enough digits to tell digests apart by eye.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])

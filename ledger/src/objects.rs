@@ -85,7 +85,7 @@ impl Objects {
 
     /// Whether the object is there, and is what its name says.
     pub fn holds(&self, digest: Digest) -> bool {
-        Digest::of_file(&self.path(digest)).is_ok_and(|held| held == digest)
+        digest.is_of(&self.path(digest))
     }
 
     /// The name of each object that is there, whatever it holds.
@@ -107,7 +107,7 @@ impl Objects {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
         self.ledger.make_folder(path.parent().unwrap_or(path))?;
         // A name is no proof: the file may have been damaged, or renamed into place just before a crash.
-        if Digest::of_file(path).is_ok_and(|held| held == digest) {
+        if digest.is_of(path) {
             return disk::sync_parent(path);
         }
         self.ledger.make_folder(&self.pending())?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::chain::{Ledger, Untrusted};
 use crate::event::{
-    Committed, Ended, Event, Evidence, FileDigest, Held, Published, Run, Started, Terms, Undone, WorkState,
+    Artifact, Committed, Ended, Event, Evidence, FileDigest, Held, Published, Run, Started, Terms, Undone, WorkState,
 };
 use crate::line::{Entry, Head};
 use crate::objects::Objects;
@@ -157,6 +157,11 @@ impl Operation {
             Phase::Committed(committed) | Phase::Published(committed, _) => Some(committed),
             _ => None,
         }
+    }
+
+    /// None until it is committed.
+    pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
+        self.committed().into_iter().flat_map(|committed| &committed.artifacts)
     }
 
     pub fn run(&self) -> Option<&Run> {

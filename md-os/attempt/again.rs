@@ -56,7 +56,7 @@ fn find(layout: &Layout, started: &Started, file: &FileDigest) -> Option<PathBuf
     let moved = started.moves.iter().map(|moves| layout.workspace.join(&moves.to).join(name));
     let mut places =
         [layout.workspace.join(&file.path), Objects::of(&layout.ledger).path(file.sha256)].into_iter().chain(moved);
-    places.find(|place| Digest::of_file(place).is_ok_and(|held| held == file.sha256)).map(|place| follow_links(&place))
+    places.find(|place| file.sha256.is_of(place)).map(|place| follow_links(&place))
 }
 
 pub(super) fn reconcile(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<Made> {

@@ -66,7 +66,7 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
             return Err(executor.describe("the verify block", &finished));
         }
         // No kernel keeps an unconfined verifier's hands off the outputs.
-        let is_changed = |made: &&Made| Digest::of_file(&work.join(&made.path)).ok() != Some(made.sha256);
+        let is_changed = |made: &&Made| !made.sha256.is_of(&work.join(&made.path));
         if let Some(changed) = made.iter().filter(|_| executor.clearance.granted.unconfined).find(is_changed) {
             return Err(format!("the verify block changed `{}`", changed.path));
         }

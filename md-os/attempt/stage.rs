@@ -68,7 +68,7 @@ impl Stage {
         let copied = work.join(path);
         match link_on_the_way(&work, path) {
             Some(link) => fs::remove_file(work.join(link))?,
-            None if Digest::of_file(&copied).is_ok_and(|held| Some(held) == staged) => {
+            None if staged.is_some_and(|staged| staged.is_of(&copied)) => {
                 return Ok(());
             }
             None => drop(disk::optional(fs::remove_file(&copied))?),

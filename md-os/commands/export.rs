@@ -100,10 +100,10 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool, js
 
 /// An artifact that is too large or too old for the objects may still be in the workspace.
 fn find(root: &Root, operation: &Operation, digest: Digest) -> Option<PathBuf> {
-    let artifacts = operation.committed().into_iter().flat_map(|committed| &committed.artifacts);
-    let published = artifacts.filter(|made| made.sha256 == digest).map(|made| root.layout.workspace.join(&made.path));
+    let published =
+        operation.artifacts().filter(|made| made.sha256 == digest).map(|made| root.layout.workspace.join(&made.path));
     let mut places = [Objects::of(&root.layout.ledger).path(digest)].into_iter().chain(published);
-    places.find(|place| Digest::of_file(place).is_ok_and(|held| held == digest))
+    places.find(|place| digest.is_of(place))
 }
 
 /// A job's output was searched for the secrets that it was granted. A person may have typed one anywhere.

@@ -125,8 +125,7 @@ fn needed(state: &State) -> BTreeSet<Digest> {
         record.history.iter().map(|(_, operation)| operation).find(|operation| operation.committed().is_some())
     });
     for operation in state.open_operations().chain(latest) {
-        let artifacts = operation.committed().into_iter().flat_map(|committed| &committed.artifacts);
-        needed.extend(artifacts.flat_map(|made| made.replaces.into_iter().chain([made.sha256])));
+        needed.extend(operation.artifacts().flat_map(|made| made.replaces.into_iter().chain([made.sha256])));
         needed.extend(operation.started.as_ref().and_then(|started| started.inputs.list));
     }
     for file in state.undoing.values().flat_map(|undoing| &undoing.files) {

@@ -119,7 +119,7 @@ pub fn bundle(folder: &Path, key: Option<&Path>, json: bool) -> Result<Exit> {
         plain(operation.intent.as_str())
     ));
     term::say(term::row(operation.state(), operation.intent.as_str(), 0, &operation.reason()));
-    for made in operation.committed().into_iter().flat_map(|committed| &committed.artifacts) {
+    for made in operation.artifacts() {
         let place = if manifest.omitted.contains(&made.sha256) {
             "only its hash is here".to_owned()
         } else {

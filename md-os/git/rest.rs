@@ -44,8 +44,8 @@ pub fn check_no_rebase(layout: &Layout) -> Result<()> {
 }
 
 pub fn check_at_rest(layout: &Layout) -> Result<()> {
-    check_no_rebase(layout)?;
     let Some(found) = unfinished(layout) else { return Ok(()) };
+    check_no_rebase(layout)?;
     // A conflict in the ledger has a way out of its own.
     layout.ledger.read(|_, _| ())?;
     refuse(found)

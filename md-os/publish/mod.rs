@@ -97,7 +97,7 @@ fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<Work
 
 /// Moves a file that has these bytes, never over other bytes. Says whether they are at `to`, now or since before a crash.
 fn move_file(layout: &Layout, from: &Path, to: &Path, bytes: Digest) -> io::Result<bool> {
-    let is_there = || to.is_file() && digest(to).is_ok_and(|held| held == Some(bytes));
+    let is_there = || to.is_file() && bytes.is_of(to);
     if digest(from)? == Some(bytes) {
         disk::make_folder(&layout.workspace, to.parent().unwrap_or(to))?;
         match disk::rename_new(from, to) {

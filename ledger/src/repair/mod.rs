@@ -74,7 +74,7 @@ impl Salvage {
     }
 
     /// Hands each entry of the new chain to `visit`, with its text.
-    pub fn replay(&self, mut visit: impl FnMut(Entry, &[u8]) -> io::Result<()>) -> io::Result<Head> {
+    pub fn replay(&self, mut visit: impl FnMut(Entry, &[u8]) -> io::Result<()>) -> io::Result<()> {
         let (mut head, mut lines) = (Head::default(), self.tree.lines());
         let mut add = |head: &mut Head, text: &[u8]| {
             let entry = line::unseal(*head, text).map_err(io::Error::other)?;
@@ -98,7 +98,7 @@ impl Salvage {
                 add(&mut head, text.as_bytes())?;
             }
         }
-        Ok(head)
+        Ok(())
     }
 }
 

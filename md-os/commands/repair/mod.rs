@@ -217,8 +217,9 @@ impl Mender<'_> {
 fn texts_in_place(layout: &Layout, state: &State) -> Vec<plan::Step> {
     let mut steps = Vec::new();
     for operation in state.open_operations() {
-        let artifacts = operation.committed().into_iter().flat_map(|committed| &committed.artifacts);
-        for made in artifacts.filter(|made| made.append.is_some() && !operation.appended.contains(&made.path)) {
+        for made in
+            operation.artifacts().filter(|made| made.append.is_some() && !operation.appended.contains(&made.path))
+        {
             let words =
                 |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" ");
             let note = disk::read(&layout.workspace.join(&made.path), MAX_NOTE_BYTES).map(words).unwrap_or_default();

@@ -24,7 +24,7 @@ pub fn mend(
         state.artifacts.iter().map(|(path, made)| (made.sha256, layout.workspace.join(path))).collect();
     for object in census.check(&objects)?.1.into_iter().map(|defect| defect.object) {
         let path = objects.path(object);
-        let copy = published.get(&object).filter(|copy| Digest::of_file(copy).is_ok_and(|held| held == object));
+        let copy = published.get(&object).filter(|copy| object.is_of(copy));
         let from_git = if copy.is_none() { history.object(object) } else { None };
         if is_live {
             // What the damaged file holds is kept too, under its true name.

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use mdos_ledger::WorkPath;
 use mdos_ledger::event::{FileDigest, Withheld};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::State;
-use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::layout::Layout;
 
 use crate::publish;
@@ -23,8 +23,7 @@ impl Restored {
     /// Those that the workspace lacks. With `check` they are only listed.
     pub fn of(layout: &Layout, state: &State, check: bool) -> Self {
         // The next cycle puts these in place, and knows what they replace.
-        let unpublished =
-            state.open_operations().filter_map(|open| open.committed()).flat_map(|committed| &committed.artifacts);
+        let unpublished = state.open_operations().flat_map(|open| open.artifacts());
         let (unpublished, guarded): (BTreeSet<_>, _) = (unpublished.map(|made| &made.path).collect(), layout.guarded());
         let is_missing =
             |path: &WorkPath| layout.workspace.join(path).symlink_metadata().is_err() && !unpublished.contains(path);
@@ -52,7 +51,7 @@ impl Restored {
                 restore(past, file, executable).or_else(|cause| {
                     // One that is too large to be kept may not have changed since.
                     let (current, copy) = (now.workspace.join(&file.path), past.workspace.join(&file.path));
-                    let is_same = Digest::of_file(&current).is_ok_and(|held| held == file.sha256);
+                    let is_same = file.sha256.is_of(&current);
                     let copied = || {
                         fs::create_dir_all(copy.parent().unwrap_or(&copy))
                             .and_then(|()| fs::copy(&current, &copy).map(drop))

@@ -96,9 +96,7 @@ fn makers(root: &Root, state: &State) -> Result<Vec<Operation>> {
     let mut operations: Vec<Operation> = found.into_values().collect();
     for operation in &mut operations {
         // The state knows the name that an intent has now.
-        let made = operation
-            .committed()
-            .and_then(|committed| committed.artifacts.iter().find_map(|made| state.artifacts.get(&made.path)));
+        let made = operation.artifacts().find_map(|made| state.artifacts.get(&made.path));
         if let Some(made) = made.filter(|_| !state.intents.contains_key(&operation.intent)) {
             operation.intent = made.intent.clone();
         }
