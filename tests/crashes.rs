@@ -32,7 +32,7 @@ fn recovers_from_each(kind: &str) {
         assert_eq!(root.snapshot("workspace/out").len(), 1, "{step}");
         if state == "done" {
             assert_eq!(root.read("workspace/out/a"), "new\n", "{step}");
-            assert!(root.snapshot("ledger/objects").values().any(|bytes| bytes == b"by hand"), "{step}");
+            assert!(root.keeps("by hand"), "{step}");
         } else {
             assert_eq!(root.read("workspace/out/a"), "by hand", "{step}");
         }

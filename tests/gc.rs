@@ -12,7 +12,7 @@ fn old_artifacts_and_logs_go_and_a_persons_bytes_stay() {
     root.shell(&format!("mdos gc; mdos {LATER} --dry-run")).exits(0).says("Would remove 4 logs and 2 objects");
     assert!(root.snapshot("ledger") == before);
     root.mdos(LATER).exits(0);
-    let kept = |text: &str| root.snapshot("ledger/objects").values().any(|held| held == text.as_bytes());
+    let kept = |text| root.keeps(text);
     assert_eq!(["by hand\n", "v1\n", "v2\n", "v3\n", "v4\n"].map(kept), [true, false, false, true, true]);
     assert!(root.snapshot("ledger/logs").into_values().eq([b"--- run\nwhy\n"]));
     root.is_idle().shell("mdos verify; mdos replay --check; mdos undo a; grep v3 workspace/out/a").exits(0);

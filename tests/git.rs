@@ -32,7 +32,14 @@ fn a_commit_has_only_what_mdos_wrote() {
     root.simple("odd").job("names", "outputs: out/tree/", r#"touch 'out/tree/*' 'out/tree/:(x) "y"' out/tree/-f"#);
     root.write("workspace/out/tree/mine", "").write("draft.md", "draft").write("ledger/notes.txt", "mine");
     root.shell("git add draft.md; echo typed >> workspace/b.md; mdos run-once --commit").exits(0);
-    let status = "A  draft.md\n M workspace/b.md\n?? ledger/notes.txt\n?? workspace/intents/names.md\n?? workspace/intents/odd.md\n?? workspace/out/tree/mine\n";
+    let status = concat!(
+        "A  draft.md\n",
+        " M workspace/b.md\n",
+        "?? ledger/notes.txt\n",
+        "?? workspace/intents/names.md\n",
+        "?? workspace/intents/odd.md\n",
+        "?? workspace/out/tree/mine\n",
+    );
     assert_eq!(git(&root, "status --porcelain"), status);
     let message = git(&root, "log -1 --format=%B");
     assert!(message.starts_with("mdos: ") && message.contains("- odd done: wrote out/odd"), "{message}");

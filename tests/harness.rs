@@ -206,6 +206,11 @@ impl Root {
         entries.filter(|entry| entry["event_type"] == event_type).collect()
     }
 
+    /// Whether an object has these very bytes.
+    pub fn keeps(&self, bytes: impl AsRef<[u8]>) -> bool {
+        self.snapshot("ledger/objects").values().any(|held| held == bytes.as_ref())
+    }
+
     pub fn snapshot(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
         let files =
             walkdir::WalkDir::new(self.path(folder)).into_iter().flatten().filter(|entry| entry.file_type().is_file());

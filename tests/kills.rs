@@ -57,10 +57,7 @@ fn check(root: &Root, told: &str, typed: usize) {
             assert!(job != "call" || todo.contains(&format!("[x] Call [run:: {id}]")) == done.contains(&id), "{todo}");
         }
         let (id, mine) = (format!("make{n}"), format!("by hand {n}"));
-        let (now, is_kept) = (
-            root.read(&format!("workspace/out/{id}")),
-            root.snapshot("ledger/objects").into_values().any(|held| held == mine.as_bytes()),
-        );
+        let (now, is_kept) = (root.read(&format!("workspace/out/{id}")), root.keeps(&mine));
         assert!(if done.contains(&id) { now == format!("{id}\n") && is_kept } else { now == mine }, "{id}");
         let is_moved = root.has(&format!("workspace/out/done/{n}"));
         assert!(is_moved != root.has(&format!("workspace/in/{n}")), "{n}");

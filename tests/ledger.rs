@@ -92,7 +92,7 @@ fn a_tail_that_is_torn_at_any_byte_is_set_aside() {
         root.remove(".mdos").write("ledger/HEAD", &head).write(JOURNAL, format!("{journal}{}", &next[..cut]));
         root.mdos("verify").exits(0);
         root.cycle().exits(0);
-        let kept = root.snapshot("ledger/objects").values().any(|bytes| *bytes == next.as_bytes()[..cut]);
+        let kept = root.keeps(&next[..cut]);
         assert_eq!(kept && root.events("ledger.tail_set_aside").len() == 1, cut < next.len());
         if cut % 50 == 1 || cut >= next.len() - 1 {
             root.is_idle().mdos("run a").exits(0);

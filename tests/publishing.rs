@@ -2,10 +2,6 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::harness::{PAUSE, Root, finish};
 
-fn objects_hold(root: &Root, text: &str) -> bool {
-    root.snapshot("ledger/objects").values().any(|bytes| bytes == text.as_bytes())
-}
-
 #[test]
 fn only_declared_outputs_are_published() {
     let root = Root::new();
@@ -22,7 +18,7 @@ fn replaced_bytes_and_their_mode_are_kept() {
     let root = Root::new();
     root.write("workspace/out/a", "by hand").simple("a").shell("chmod 600 workspace/out/a").exits(0);
     root.cycle().exits(0).says("kept as ledger/objects/");
-    assert!(root.read("workspace/out/a") == "a\n" && objects_hold(&root, "by hand"));
+    assert!(root.read("workspace/out/a") == "a\n" && root.keeps("by hand"));
     assert_eq!(root.path("workspace/out/a").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
@@ -38,7 +34,7 @@ fn an_edit_made_during_the_run_stays() {
             .spawn("run-once");
         root.wait_for("~/begun").write("workspace/out/a", "edited").write("~/go", "");
         finish(cycle).says("edited while the job ran");
-        assert!(root.read("workspace/out/a") == "edited" && objects_hold(&root, "job\n"));
+        assert!(root.read("workspace/out/a") == "edited" && root.keeps("job\n"));
         assert!(root.is_idle().read("reports/README.md").contains("was not published"));
     }
 }

@@ -1,7 +1,7 @@
 //! A `reconcile` block says whether a write that was cut short has happened.
 
 use crate::crashes::kill_while_running;
-use crate::harness::{PAUSE, Root, WRITES_HOME, block, finish};
+use crate::harness::{PAUSE, Root, WRITES_HOME, block, eventually, finish};
 
 const LOOK: &str =
     r#"if grep -qs $MDOS_IDEMPOTENCY_KEY "$MDOS_USER_HOME/sent"; then echo happened; else echo not-happened; fi"#;
@@ -19,7 +19,7 @@ fn after_a_crash_it_commits_or_runs_again() {
         let root = sender("", &run, LOOK);
         kill_while_running(&root);
         // It counts as running until the last of its processes has let go of the lock.
-        crate::harness::eventually("the killed job is gone", || root.row("a")["state"] != "running");
+        eventually("the killed job is gone", || root.row("a")["state"] != "running");
         root.is("a", "unknown", "reconcile").write("~/go", "").cycle().exits(0).says("done");
         assert_eq!((root.is_idle().starts().as_str(), root.read("~/sent").lines().count()), (starts, 1));
         assert_eq!(root.events("operation.committed")[0]["payload"]["evidence"][0] == "reconcile", starts == "a");

@@ -10,10 +10,6 @@ pub fn sender<'a>(root: &'a Root, id: &str, keys: &str) -> &'a Root {
     root.job(id, &format!("{WRITES_HOME}\n{keys}"), &format!(r#"echo x >> "$MDOS_USER_HOME/{id}""#))
 }
 
-fn keeps(root: &Root, bytes: &str) -> bool {
-    root.snapshot("ledger/objects").values().any(|held| held == bytes.as_bytes())
-}
-
 fn is_sound(root: &Root) {
     root.cycle();
     root.is_idle().shell("mdos verify; mdos replay --check").exits(0);
@@ -31,7 +27,7 @@ fn whichever_line_is_damaged_nothing_runs_twice_and_no_byte_is_lost() {
         root.mdos("repair --dry-run").exits(0).says("Would repair");
         assert_eq!(root.read(JOURNAL), lines.concat());
         let repaired = root.mdos("repair --json").exits(0).json();
-        assert!(repaired["repaired"]["lost"] == 1 && keeps(&root, &lines.concat()), "{repaired}");
+        assert!(repaired["repaired"]["lost"] == 1 && root.keeps(lines.concat()), "{repaired}");
         is_sound(&root);
         assert_eq!((root.read("~/a").as_str(), root.events("ledger.repaired").len()), ("x\n", 1), "line {damaged}");
         root.mdos("repair").exits(0).says("nothing to repair");
@@ -100,7 +96,8 @@ fn a_sync_tools_copy_of_the_journal_is_set_aside() {
     sender(&root, "a", "")
         .shell("cp -r . ../other; mdos -C ../other run-once; mdos new b; rm workspace/intents/a.md; mdos run-once")
         .exits(0);
-    root.shell(&format!("cp ../other/{JOURNAL} ledger/000000000001.sync-conflict-1.ndjson; cp ../other/workspace/intents/a.md workspace/intents")).exits(0);
+    root.shell(&format!("cp ../other/{JOURNAL} ledger/000000000001.sync-conflict-1.ndjson")).exits(0);
+    root.shell("cp ../other/workspace/intents/a.md workspace/intents").exits(0);
     root.cycle().exits(3);
     root.mdos("repair").exits(0).says("set aside").says("held");
     is_sound(&root);
@@ -127,7 +124,7 @@ fn objects_are_found_again_or_recorded_as_lost() {
     root.remove(&b).remove("workspace/out/b").mdos("verify").exits(3).says("is missing");
     root.mdos("repair").exits(0).says("recorded as lost: 1 object");
     is_sound(&root);
-    assert!(root.read(&a) == "a\n" && keeps(&root, "rot"));
+    assert!(root.read(&a) == "a\n" && root.keeps("rot"));
 }
 
 #[test]
@@ -142,9 +139,8 @@ fn only_the_recorded_runner_runs() {
         .exits(0);
     assert!(root.snapshot("ledger") == before);
     root.mdos("run a").exits(0).says("the runner `server`");
-    root.mdos("run-once --take-over").exits(0).says("took over");
-    // The two that are due start together, in either order.
-    assert!(["a a b", "a b a"].contains(&root.is_idle().starts().as_str()), "{}", root.starts());
+    root.mdos("run-once --take-over --jobs 1").exits(0).says("took over");
+    assert_eq!(root.is_idle().starts(), "a a b");
     assert_eq!(root.events("ledger.taken_over")[0]["payload"]["from"], "server");
     root.shell("MDOS_RUNNER=server mdos run-once").exits(3);
 }

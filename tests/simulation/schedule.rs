@@ -78,7 +78,7 @@ impl Recording {
         let (mut moments, mut acts) = (Vec::new(), Vec::new());
         for act in story.acts {
             acts.push(moments.len());
-            let played = act.play(&rig, &Fault::None);
+            let played = act.play(&rig);
             assert!(matches!(played.last(), Some(Moment::Ended | Moment::Saved { .. })), "{}", story.name);
             moments.extend(played);
         }

@@ -212,9 +212,9 @@ impl Story {
 }
 
 impl Act {
-    pub fn play(&self, rig: &Rig, fault: &Fault) -> Vec<Moment> {
+    pub fn play(&self, rig: &Rig) -> Vec<Moment> {
         match self {
-            Mdos(arguments) => rig.run(arguments, fault).moments,
+            Mdos(arguments) => rig.run(arguments, &Fault::None).moments,
             Type(note) => {
                 vec![rig.save(&PathBuf::from(note), &format!("typed later in {note}\n"), note.ends_with(".md"))]
             }
