@@ -39,7 +39,7 @@ impl Default for Scratch {
 impl Scratch {
     fn scan(&self, note: &str, bytes: &[u8]) -> Workspace {
         fs::write(self.layout.workspace.join(note), bytes).unwrap();
-        let workspace = scan(&self.layout, &[], TODAY, &|_| false);
+        let workspace = scan(&self.layout, &Settings::default(), TODAY, &|_| false);
         let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
         let invalid = workspace.agenda.invalid.iter().map(|invalid| &invalid.diagnostic);
         for diagnostic in broken.chain(invalid).chain(&workspace.problems) {

@@ -46,6 +46,11 @@ pub enum Command {
     /// Turn another tool's jobs into intents, switched off
     #[command(subcommand)]
     Import(Import),
+    /// List the connectors with their settings, and the models; or test an outside connector
+    Connectors {
+        #[command(subcommand)]
+        action: Option<Connectors>,
+    },
     /// Run one cycle; prints nothing if there is nothing to do
     RunOnce(RunOnce),
     /// Run a cycle whenever a file has changed or something is due, until stopped
@@ -130,6 +135,26 @@ pub enum Import {
         /// The crontab, or - for standard input
         file: PathBuf,
     },
+}
+
+#[derive(Subcommand)]
+pub enum Connectors {
+    /// The same as no subcommand
+    List,
+    /// Try an outside connector against the protocol, granted nothing beyond its stage; keeps nothing
+    Test(ConnectorTest),
+}
+
+#[derive(Args)]
+pub struct ConnectorTest {
+    /// The NAME of connectors/NAME.md
+    pub name: String,
+    /// The parameters of the sample; for an `each`, the file as item=PATH
+    #[arg(value_name = "NAME=VALUE")]
+    pub params: Vec<String>,
+    /// Take settings, inputs and outputs from this intent [default: the first that uses the connector]
+    #[arg(long, value_name = "ID")]
+    pub intent: Option<String>,
 }
 
 #[derive(Args)]

@@ -27,11 +27,15 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::Parser;
-use mdos_connectors::warden;
+use mdos_connectors::{built_in, warden};
 
 fn main() -> ExitCode {
     if std::env::args_os().next().is_some_and(|name| name == warden::PROGRAM_NAME) {
         return warden::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    } else if std::env::args_os().nth(1).is_some_and(|argument| argument == built_in::ARGUMENT) {
+        return built_in::serve()
+            .inspect_err(|error| term::complain(error))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let cli = cli::Cli::parse();
     let json = cli.json;

@@ -55,7 +55,7 @@ fn mangled_files_are_explained_and_never_panic() {
             }
             root.write(name, text);
         }
-        let workspace = scan(&layout(&root), &[], jiff::civil::date(2027, 1, 4), &|_| true);
+        let workspace = scan(&layout(&root), &Settings::default(), jiff::civil::date(2027, 1, 4), &|_| true);
         for diagnostic in workspace.broken.iter().flat_map(|broken| &broken.diagnostics).chain(&workspace.policy.faults)
         {
             assert!(diagnostic.excerpt.is_some() && diagnostic.render().contains("help"));

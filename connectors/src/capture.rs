@@ -42,3 +42,13 @@ impl Capture {
         format!("{head}\n[mdos cut {} bytes here]\n{tail}", self.dropped + 2 * margin as u64)
     }
 }
+
+/// The line of a log that is most likely to say why its program ended.
+pub fn last_words(log: &str) -> Option<&str> {
+    let mut lines = log.lines().rev().map(str::trim).filter(|line| !line.is_empty());
+    // Node ends a stack trace with its version, far below the message.
+    match lines.next() {
+        Some(line) if line.starts_with("Node.js v") => lines.find(|line| line.contains("Error")),
+        last => last,
+    }
+}

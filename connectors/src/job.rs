@@ -55,6 +55,8 @@ pub struct Grants {
     /// Its `/etc/hosts`.
     pub hosts: Option<PathBuf>,
     pub open_network: bool,
+    /// It is a connector inside the binary, wherever that is installed.
+    pub runs_mdos: bool,
 }
 
 /// Every process of the job is dead.

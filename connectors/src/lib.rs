@@ -1,12 +1,16 @@
-//! Runs one program at a time inside the kernel's confinement, and reads what it says.
+//! Runs one program at a time inside the kernel's confinement, and reads what it says. Some of those programs are its own.
 
+pub mod built_in;
 mod capture;
+mod failure;
 mod job;
 pub mod protocol;
 pub mod proxy;
 mod redact;
 mod sandbox;
 pub mod warden;
+mod web;
 
+pub use capture::last_words;
 pub use job::{Exit, Finished, Grants, Isolation, Job};
 pub use redact::Redactor;

@@ -1,5 +1,7 @@
 //! Version 1 of the connector protocol: one JSON request on stdin, one JSON result on stdout.
 
+use std::time::Duration;
+
 use mdos_ledger::event::{Params, Usage};
 use mdos_ledger::text::clip;
 use mdos_ledger::{IntentId, OperationId, WorkPath};
@@ -11,6 +13,7 @@ use crate::Redactor;
 pub const VERSION: u32 = 1;
 const COUNTED: [&str; 5] = ["cost", "calls", "tokens", "input_tokens", "output_tokens"];
 const MAX_USAGE_ENTRIES: usize = 16;
+const MAX_WAIT: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Serialize)]
 pub struct Request<'a, Budget> {
@@ -49,6 +52,16 @@ pub struct Reply {
     pub message: Option<String>,
     pub retryable: Option<bool>,
     usage: Option<Map<String, Value>>,
+    /// These two came later, so a connector may have had its own use for the names.
+    #[serde(default)]
+    permanent: Value,
+    #[serde(default)]
+    retry_after: Value,
+}
+
+/// A wait that another program asks for, within reason.
+pub(crate) fn wait(seconds: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds.min(MAX_WAIT.as_secs_f64())).ok()
 }
 
 impl Reply {
@@ -61,6 +74,14 @@ impl Reply {
                 format!("its result is not valid: {}", clip(&redactor.redact(error.to_string().as_bytes()), 200))
             }),
         }
+    }
+
+    pub fn is_permanent(&self) -> bool {
+        self.permanent == true
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after.as_f64().and_then(wait)
     }
 
     pub fn usage(&self, redactor: &Redactor) -> Usage {

@@ -114,9 +114,7 @@ pub fn rerun(
                 outputs.try_for_each(|output| read_back::read(&work, output, &executor.redactor, &mut made))
             }
             Claim::Lost(reason) => return Err(reason),
-            Claim::Skip(reason) | Claim::Failed { reason, .. } | Claim::Unknown(reason) | Claim::Stopped(reason) => {
-                Err(reason)
-            }
+            other => Err(other.reason().to_owned()),
         };
         let made = made.into_iter().map(|made| (made.path, made.sha256));
         Ok(ended.map(|()| made.collect()).map_err(|reason| executor.redact(&reason)))

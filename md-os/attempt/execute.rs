@@ -6,8 +6,8 @@ use std::{fs, io};
 
 use mdos_connectors::protocol::{self, Reply, Status};
 use mdos_connectors::warden::Wardens;
-use mdos_connectors::{Exit, Finished, Redactor};
-use mdos_ledger::event::{Connections, Passage, Run};
+use mdos_connectors::{Exit, Finished, Redactor, last_words};
+use mdos_ledger::event::{Connections, Event, Passage, Run};
 use mdos_ledger::text::clip;
 use mdos_ledger::{disk, words};
 use mdos_workspace::intent::{Block, Language};
@@ -18,7 +18,7 @@ use super::launch::{Program, search_path};
 use super::{Attempt, Stage};
 use crate::cycle::Cycle;
 use crate::gate::Clearance;
-use crate::plan::Due;
+use crate::plan::{Advice, Due};
 use crate::resolve::Resolved;
 
 /// What a shell exits with when it finds no such program.
@@ -44,15 +44,32 @@ impl Role {
 pub enum Claim {
     Ok,
     Skip(String),
-    Failed {
-        reason: String,
-        retryable: bool,
-    },
+    Failed(String, Advice),
     Unknown(String),
     /// It timed out, was killed, or ended without a result.
     Stopped(String),
     /// It was killed for no fault of its own, or its warden was.
     Lost(String),
+    /// It stopped short of its effect, since a person must be asked first.
+    Withheld(String),
+}
+
+impl Claim {
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Ok => "",
+            Self::Skip(reason)
+            | Self::Failed(reason, _)
+            | Self::Unknown(reason)
+            | Self::Stopped(reason)
+            | Self::Lost(reason)
+            | Self::Withheld(reason) => reason,
+        }
+    }
+
+    fn unstarted(reason: String) -> Self {
+        Self::Failed(reason, Advice { retryable: true, ..Advice::default() })
+    }
 }
 
 pub struct Executor<'a> {
@@ -64,6 +81,10 @@ pub struct Executor<'a> {
     pub was_stopped: bool,
     /// It tried to say what it spent, and that cannot be read.
     pub is_usage_garbled: bool,
+    /// It says that it may have spent more than it knows of.
+    pub is_usage_partial: bool,
+    /// What it found out about its tool, if that is news.
+    pub tool: Option<Event>,
     pub clearance: Clearance,
     pub connections: Vec<Connections>,
     pub redactor: Redactor,
@@ -91,6 +112,8 @@ impl<'a> Executor<'a> {
             key,
             was_stopped: false,
             is_usage_garbled: false,
+            is_usage_partial: false,
+            tool: None,
             clearance,
             connections,
             redactor,
@@ -115,13 +138,19 @@ impl<'a> Executor<'a> {
         self.redactor.redact(text.as_bytes())
     }
 
-    /// Runs the `run` block, or the outside connector.
+    /// Runs the `run` block, or the connector.
     pub fn connector(&mut self) -> (Claim, Run) {
         let (intent, mut run) = (&self.due.intent, Run::default());
-        let claim = match (&intent.manifest, &intent.contract.blocks.run) {
-            (Some(manifest), _) => self.outside(manifest, &mut run),
-            (None, Some(block)) => self.shell(block, &mut run),
-            (None, None) => Ok(Claim::Failed { reason: "there is nothing to run".into(), retryable: false }),
+        let claim = match (&intent.built_in, &intent.manifest, &intent.contract.blocks.run) {
+            (Some(with), ..) => self.built_in(with, &mut run),
+            (_, Some(manifest), _) => {
+                let request = self.request().map_err(io::Error::from);
+                request
+                    .and_then(|request| self.outside(manifest, &request))
+                    .map(|finished| self.claim(finished, &mut run))
+            }
+            (.., Some(block)) => self.shell(block, &mut run),
+            _ => Ok(Claim::Failed("there is nothing to run".into(), Advice::default())),
         };
         (claim.unwrap_or_else(|error| Claim::Lost(error.to_string())), run)
     }
@@ -142,50 +171,59 @@ impl<'a> Executor<'a> {
                 Claim::Skip("it had nothing to do".into())
             }
             Exit::Code(0) => Claim::Ok,
-            Exit::Code(_) => Claim::Failed { reason, retryable: false },
-            Exit::NotStarted(_) => Claim::Failed { reason, retryable: true },
+            Exit::Code(_) => Claim::Failed(reason, Advice::default()),
+            Exit::NotStarted(_) => Claim::unstarted(reason),
             Exit::Signal(_) | Exit::TimedOut(_) | Exit::OutOfMemory(_) => Claim::Stopped(reason),
             Exit::Stopped => Claim::Lost(reason),
         })
     }
 
-    fn outside(&mut self, manifest: &Manifest, run: &mut Run) -> io::Result<Claim> {
-        let (connectors, request) = (&self.layout().connectors, self.stage.beside("request.json"));
-        fs::write(&request, self.request()?)?;
+    pub(super) fn command(&self, manifest: &Manifest) -> Vec<String> {
         let place = |word: &String| {
-            word.strip_prefix("./").map_or(word.clone(), |file| connectors.join(file).display().to_string())
+            word.strip_prefix("./")
+                .map_or(word.clone(), |file| self.layout().connectors.join(file).display().to_string())
         };
-        let (command, reads) =
-            (manifest.command.iter().map(place).collect(), vec![connectors.clone(), request.clone()]);
-        let finished = self.launch(Role::Run, Program { command, reads, stdin: Some(request) })?;
+        manifest.command.iter().map(place).collect()
+    }
 
+    pub(super) fn outside(&mut self, manifest: &Manifest, request: &str) -> io::Result<Finished> {
+        let file = self.stage.beside("request.json");
+        fs::write(&file, format!("{request}\n"))?;
+        let (command, reads) = (self.command(manifest), vec![self.layout().connectors.clone(), file.clone()]);
+        self.launch(Role::Run, Program { command, reads, stdin: Some(file), is_built_in: false })
+    }
+
+    /// Reads the result of a connector.
+    pub(super) fn claim(&mut self, finished: Finished, run: &mut Run) -> Claim {
         let name = format!("the connector `{}`", self.due.intent.contract.connector);
         let reason = self.describe(&name, &finished);
         let reply = match (&finished.exit, Reply::parse(finished.reply.as_deref(), &self.redactor)) {
-            (Exit::NotStarted(_), _) => return Ok(Claim::Failed { reason, retryable: true }),
-            (Exit::Stopped, _) => return Ok(Claim::Lost(reason)),
+            (Exit::NotStarted(_), _) => return Claim::unstarted(reason),
+            (Exit::Stopped, _) => return Claim::Lost(reason),
             (Exit::Code(0), Ok(reply)) => reply,
             (Exit::Code(_), Ok(reply)) if matches!(reply.status, Status::Failed | Status::Unknown) => reply,
             (Exit::Code(0), Err(cause)) => {
                 self.log += &finished.reply.map(|stdout| format!("--- stdout\n{stdout}")).unwrap_or_default();
-                return Ok(Claim::Stopped(format!("{name} broke the protocol: {cause}")));
+                return Claim::Stopped(format!("{name} broke the protocol: {cause}"));
             }
-            _ => return Ok(Claim::Stopped(reason)),
+            _ => return Claim::Stopped(reason),
         };
+        let retryable = reply.retryable == Some(true);
+        let advice = Advice { retryable, is_permanent: reply.is_permanent(), not_before: reply.retry_after() };
         (run.usage, run.message) =
             (reply.usage(&self.redactor), reply.message.map(|message| clip(&self.redact(&message), 1000)));
         let says = |what| {
             format!("{name} {what}{}", run.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default())
         };
-        Ok(match reply.status {
+        match reply.status {
             Status::Ok => Claim::Ok,
             Status::Skip => Claim::Skip(says("had nothing to do")),
-            Status::Failed => Claim::Failed { reason: says("failed"), retryable: reply.retryable == Some(true) },
+            Status::Failed => Claim::Failed(says("failed"), advice),
             Status::Unknown => Claim::Unknown(says("cannot tell whether it worked")),
-        })
+        }
     }
 
-    fn request(&self) -> serde_json::Result<String> {
+    pub(super) fn request(&self) -> serde_json::Result<String> {
         let contract = &self.due.intent.contract;
         let outputs =
             contract.outputs.iter().map(|output| format!("{}{}", output.path, if output.tree { "/" } else { "" }));
@@ -201,7 +239,7 @@ impl<'a> Executor<'a> {
             outputs: outputs.collect(),
             budget: &self.clearance.allowance.budget,
         };
-        Ok(serde_json::to_string(&request)? + "\n")
+        serde_json::to_string(&request)
     }
 
     pub fn block(&mut self, role: Role, block: &Block) -> io::Result<Finished> {
@@ -214,7 +252,7 @@ impl<'a> Executor<'a> {
         let script = self.stage.beside(&format!("{role}.{extension}"));
         fs::write(&script, &block.code)?;
         let command = interpreter.iter().map(|word| (*word).to_owned()).chain([script.display().to_string()]);
-        let mut program = Program { command: command.collect(), reads: vec![script], stdin: None };
+        let mut program = Program { command: command.collect(), reads: vec![script], stdin: None, is_built_in: false };
         if block.language == Language::Node {
             // Without one, Node would look for a `package.json` in the folders above, where it may not read.
             let package = self.stage.beside("package.json");
@@ -231,12 +269,7 @@ impl<'a> Executor<'a> {
 
     /// How a process ended, with its last words.
     pub fn describe(&self, name: &str, finished: &Finished) -> String {
-        let mut lines = finished.log.lines().rev().map(str::trim).filter(|line| !line.is_empty());
-        // Node ends a stack trace with its version, far below the message.
-        let last = match lines.next() {
-            Some(line) if line.starts_with("Node.js v") => lines.find(|line| line.contains("Error")),
-            last => last,
-        };
+        let last = last_words(&finished.log);
         let refused = self.connections.iter().find(|made| made.outcome != Passage::Connected);
         let is_offline = |line: &str| {
             ["resolve host", "name resolution", "network is unreachable", "eai_again"]

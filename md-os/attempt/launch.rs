@@ -19,9 +19,12 @@ use super::execute::{Executor, Role};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+fn usual_path(layout: &Layout) -> String {
+    layout.tools.iter().map(|tool| format!("{}:", tool.display())).collect::<String>() + SYSTEM_PATH
+}
+
 pub fn search_path(layout: &Layout, intent: &Intent) -> String {
-    let usual = || layout.tools.iter().map(|tool| format!("{}:", tool.display())).collect::<String>() + SYSTEM_PATH;
-    intent.contract.env.get("PATH").cloned().unwrap_or_else(usual)
+    intent.contract.env.get("PATH").cloned().unwrap_or_else(|| usual_path(layout))
 }
 
 /// What differs between a block and a connector.
@@ -31,13 +34,15 @@ pub struct Program {
     pub reads: Vec<PathBuf>,
     /// The request, for one that replies.
     pub stdin: Option<PathBuf>,
+    /// It is mdos itself.
+    pub is_built_in: bool,
 }
 
 impl Executor<'_> {
     pub(super) fn launch(
         &mut self,
         role: Role,
-        Program { command, mut reads, stdin }: Program,
+        Program { command, mut reads, stdin, is_built_in }: Program,
     ) -> io::Result<Finished> {
         let (granted, budget) = (&self.clearance.granted, &self.clearance.allowance.budget);
         // Each role has a `HOME` of its own, so that the job cannot leave settings there for its verifier.
@@ -51,6 +56,8 @@ impl Executor<'_> {
         writes.iter().try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
 
         let mut env = self.environment();
+        // A variable such as `LD_PRELOAD` would let an intent put code of its own in the connector's place.
+        env.extend(self.due.intent.contract.env.clone().into_iter().filter(|_| !is_built_in));
         let mut paths = vec![
             ("HOME", home.clone()),
             ("TMPDIR", tmp.clone()),
@@ -65,6 +72,7 @@ impl Executor<'_> {
         env.extend(paths.into_iter().map(|(name, path)| (name.to_owned(), path.display().to_string())));
 
         let (mut grants, isolation) = self.confinement(role, reads, writes, tmp).unzip();
+        grants.iter_mut().for_each(|grants| grants.runs_mdos = is_built_in);
         let warden = self.wardens.get(isolation.unwrap_or(Isolation::None), &self.cycle.lock.jobs)?;
         let has_proxy = role != Role::Check && isolation == Some(Isolation::Full) && !granted.network.is_empty();
         let proxy = has_proxy.then(|| Proxy::open(warden, &granted.network)).transpose()?;
@@ -152,6 +160,7 @@ impl Executor<'_> {
                 scratch,
                 hosts: None,
                 open_network,
+                runs_mdos: false,
             },
             isolation,
         ))
@@ -162,7 +171,7 @@ impl Executor<'_> {
         let (intent, values) = (&self.due.intent, &self.due.values);
         let zone = intent.contract.timing.timezone.as_ref().unwrap_or(&self.cycle.setting.clock.zone);
         let variables = [
-            ("PATH", Some(search_path(self.layout(), intent))),
+            ("PATH", Some(usual_path(self.layout()))),
             ("LANG", Some("C.UTF-8".to_owned())),
             ("TZ", zone.iana_name().map(str::to_owned)),
             ("MDOS_DATE", Some(values.date.to_string())),
@@ -176,7 +185,7 @@ impl Executor<'_> {
             .params
             .iter()
             .map(|(name, value)| (format!("MDOS_PARAM_{}", name.to_uppercase()), value.to_string()));
-        variables.chain(params).chain(intent.contract.env.clone()).collect()
+        variables.chain(params).collect()
     }
 
     /// The job chose the names that it was refused.

@@ -1,12 +1,14 @@
 //! One attempt at an operation, from its stage to its last entry. Whoever asks, this is the only way anything runs.
 
 mod again;
+mod built_in;
 mod entries;
 mod execute;
 mod launch;
 mod read_back;
 mod secrets;
 mod stage;
+mod trial;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -29,10 +31,11 @@ use execute::{Claim, Executor, NOT_FOUND, Role};
 pub use launch::search_path;
 pub use secrets::fetch as fetch_secrets;
 pub use stage::Stage;
+pub use trial::trial;
 
 use crate::cycle::{Applicant, Cycle, Recorder, random};
 use crate::gate::Clearance;
-use crate::plan::{Due, Hold, Planner, Purpose, cut_short, retry_at};
+use crate::plan::{Advice, Due, Hold, Planner, Purpose, cut_short, retry_at};
 use crate::publish::is_line_of;
 use crate::resolve::{Resolved, resolve};
 use crate::{git, halt};
@@ -43,7 +46,7 @@ pub enum Made {
     Ran,
     /// It was held, or only counted.
     Nothing,
-    /// Its file, or a result that it takes, has changed since it was planned.
+    /// Its file, a result that it takes or the tool that it calls has changed since it was planned.
     Outdated,
 }
 
@@ -234,7 +237,7 @@ impl<'a> Attempt<'a> {
         usage::settle(
             &mut run,
             allowance,
-            matches!(claim, Claim::Stopped(_) | Claim::Lost(_)),
+            matches!(claim, Claim::Stopped(_) | Claim::Lost(_)) || executor.is_usage_partial,
             executor.is_usage_garbled,
         );
         let overrun = usage::overrun(&run, allowance);
@@ -245,26 +248,27 @@ impl<'a> Attempt<'a> {
             run: run.clone(),
             ..Ended::because(&started.intent, clip(&executor.redact(&reason), 2000))
         };
-        let bad = |reason, retryable| Ended {
-            retryable,
-            retry_at: retry_at(started, retryable, attempts, self.cycle.setting.clock.now()),
+        let bad = |reason, advice: Advice| Ended {
+            retryable: advice.retryable,
+            retry_at: retry_at(started, advice, attempts, self.cycle.setting.clock.now()),
             ..ended(reason)
         };
         let cut_short = |reason| cut_short(started, ended(reason), self.cycle.recorder().is_cancelled(self.due));
         let verified = overrun.clone().filter(|_| matches!(claim, Claim::Ok)).map_or(verified, Err);
         match (claim, verified) {
             (_, Err(reason)) if executor.was_stopped => cut_short(reason),
-            (_, Err(reason)) => Event::Unverified(bad(reason, false)),
+            (_, Err(reason)) => Event::Unverified(bad(reason, Advice::default())),
             (Claim::Ok, Ok(verified)) => {
                 Event::Committed(self.committed(started, replaces, verified, run.clone(), &executor.stage.work()))
             }
+            (Claim::Withheld(reason), _) => Event::Interrupted(ended(reason)),
             (Claim::Skip(reason), _) => Event::Skipped(ended(reason)),
-            (Claim::Failed { reason, retryable }, _) => {
-                Event::Failed(bad(overrun.map_or(reason.clone(), |overrun| format!("{reason}; {overrun}")), retryable))
+            (Claim::Failed(reason, advice), _) => {
+                Event::Failed(bad(overrun.map_or(reason.clone(), |overrun| format!("{reason}; {overrun}")), advice))
             }
             (Claim::Unknown(reason), _) if started.reconciles && !started.is_safe_to_repeat() => cut_short(reason),
             (Claim::Unknown(reason), _) => Event::Unknown(ended(reason)),
-            (Claim::Stopped(reason), _) if started.is_safe_to_repeat() => Event::Failed(bad(reason, false)),
+            (Claim::Stopped(reason), _) if started.is_safe_to_repeat() => Event::Failed(bad(reason, Advice::default())),
             (Claim::Stopped(reason) | Claim::Lost(reason), _) => cut_short(reason),
         }
     }
@@ -276,6 +280,8 @@ impl<'a> Attempt<'a> {
         is_quiet: bool,
     ) -> io::Result<Made> {
         let event = self.conclude(&mut executor, &started, &replaces);
+        let is_withheld = matches!(executor.tool, Some(Event::ToolChanged(_)));
+        executor.tool.take().map(|event| self.cycle.recorder().note(event)).transpose()?;
         if is_quiet && self.count_if_same(&event)? {
             return Ok(Made::Nothing);
         } else if is_quiet {
@@ -288,7 +294,7 @@ impl<'a> Attempt<'a> {
             event
         };
         self.cycle.record_durably(&self.due.operation, event.clone())?;
-        deliver(self.cycle, self.due, &event)
+        if is_withheld { Ok(Made::Outdated) } else { deliver(self.cycle, self.due, &event) }
     }
 }
 

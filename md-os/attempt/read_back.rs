@@ -12,6 +12,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::size;
 use mdos_ledger::{Digest, WorkPath, disk};
 use mdos_workspace::budget::Limit;
+use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::intent::Output;
 use walkdir::WalkDir;
 
@@ -48,6 +49,13 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
     let bytes = made.iter().map(|made| made.bytes).sum();
     if let Some(allowed) = executor.clearance.allowance.budget.whole(Limit::Output).filter(|allowed| bytes > *allowed) {
         return Err(format!("its outputs have {}, and `budget.output` allows {}", size(bytes), size(allowed)));
+    }
+    // An agent that was to edit a file may have left it as it was.
+    let is_untouched = |made: &Made| executor.stage.inputs.get(&made.path) == Some(&made.sha256);
+    let is_agent =
+        matches!(due.intent.built_in.as_deref(), Some(BuiltIn::Agent(_))) && due.occasion.cause != Cause::Accept;
+    if is_agent && contract.blocks.verify.is_none() && made.iter().all(is_untouched) {
+        return Err("the agent changed none of its outputs; if that can be right, add a `verify` block".into());
     }
     if let Some(block) = &contract.blocks.verify {
         let inputs = executor

@@ -89,6 +89,9 @@ fn describe(entry: &Entry, zone: &TimeZone) -> String {
         Event::Repaired(repaired) => repaired.cause.clone(),
         Event::TakenOver(taken) => format!("from {}", taken.from),
         Event::Collected(collected) => count(collected.objects.len(), "object"),
+        Event::ToolPinned(seen) | Event::ToolChanged(seen) => {
+            format!("{} of {}, as {}", seen.tool, seen.server, seen.sha256.short())
+        }
         Event::Doubted(doubted) => doubted.reason.clone(),
         Event::Undoing(undoing) => count(undoing.files.len(), "file"),
         Event::Undone(undone) => undone.summary(),

@@ -2,6 +2,7 @@
 
 mod agenda;
 mod check;
+mod connectors;
 mod decide;
 mod explain;
 mod export;
@@ -30,7 +31,7 @@ use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
 use mdos_workspace::glob::composed;
 use mdos_workspace::layout;
 
-use crate::cli::{Cli, Command, Import, Replay, Verify};
+use crate::cli::{Cli, Command, Connectors, Import, Replay, Verify};
 use crate::cycle::Setting;
 use crate::exit::{Exit, usage};
 use crate::lock::Lock;
@@ -45,6 +46,8 @@ pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::New { name } => new::new(&open()?, &name, json),
         Command::Check { file, at } => check::check(&Setting::new(&open()?, at.now, None), file.as_deref(), json),
         Command::Import(Import::Crontab { file }) => import::crontab(&open()?, &file, json),
+        Command::Connectors { action: Some(Connectors::Test(asked)) } => connectors::test(&open()?, &asked, json),
+        Command::Connectors { .. } => connectors::list(&open()?, json),
         Command::Accept { path, signing } => request::accept(&open()?, &path, &signing, json),
         Command::Approve(arguments) => decide::approve(&open()?, &arguments, json),
         Command::Reject(arguments) => decide::reject(&open()?, &arguments, json),

@@ -208,7 +208,7 @@ pub(super) fn left_for_runner(state: &State) -> Option<String> {
     runner::other(state).map(|other| format!("the runner `{other}` takes this in once `ledger/inbox/` has reached it"))
 }
 
-fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
+pub(super) fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
     let mut pairs = BTreeMap::new();
     for word in words {
         let (name, value) =

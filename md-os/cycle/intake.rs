@@ -29,7 +29,7 @@ pub fn scan_and_take_in(
     let known: BTreeSet<_> =
         recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
     let mut workspace =
-        scan(layout, &setting.root.settings.ignore, setting.clock.local().date(), &|digest| known.contains(&digest));
+        scan(layout, &setting.root.settings, setting.clock.local().date(), &|digest| known.contains(&digest));
     let (unsettled, has_unsettled_intent) = unsettled(setting, &workspace, &recorder.state);
     recorder.linked.clone_from(&workspace.linked);
     let asking = workspace.agenda.items.iter().filter(|item| item.asks());

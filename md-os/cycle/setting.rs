@@ -52,7 +52,12 @@ impl<'a> Setting<'a> {
             stillness: None,
             takes_over: false,
             sharing: None,
-            gate: Gate { layout, secrets: &root.settings.secrets, guarded: layout.guarded() },
+            gate: Gate {
+                layout,
+                secrets: &root.settings.secrets,
+                models: &root.settings.models,
+                guarded: layout.guarded(),
+            },
             means: OnceLock::new(),
         }
     }

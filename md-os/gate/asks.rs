@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mdos_ledger::WorkPath;
-use mdos_ledger::event::Basis;
+use mdos_ledger::event::{Basis, ToolSeen};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::Author;
+use mdos_ledger::{Endpoint, WorkPath};
 use mdos_workspace::agenda::Signature;
+use mdos_workspace::built_in::BuiltIn;
+use mdos_workspace::intent::Needs;
 use mdos_workspace::policy::{Capability, Decision, Request, Row};
 
 use super::Case;
@@ -42,6 +44,14 @@ impl<'a> Case<'a> {
         self.state.maker_of(&item.note).or_else(|| self.state.proposals.author_of_item(&item.note, call, line).cloned())
     }
 
+    /// To ask a configured model is not to act on the world. `http` and `mcp` could do more at its address.
+    fn acts(&self) -> bool {
+        let is_model = |host: &Endpoint| self.gate.models.values().any(|model| model.url.endpoint() == *host);
+        let may_ask = !matches!(self.due.intent.built_in.as_deref(), Some(BuiltIn::Http(_) | BuiltIn::Mcp(_)));
+        let network = self.needs.network.iter().filter(|host| !(may_ask && is_model(host))).cloned().collect();
+        Needs { network, ..self.needs.clone() }.acts()
+    }
+
     /// The rows for `inferred` join `verdicts`. An error is a denial.
     pub(super) fn asks(
         &self,
@@ -49,7 +59,7 @@ impl<'a> Case<'a> {
         sources: &BTreeSet<(WorkPath, Basis)>,
     ) -> Result<Asks, String> {
         let (intent, mut asks) = (&self.due.intent, Asks::new());
-        let acts = self.needs.acts();
+        let acts = self.acts();
         let rules = self.rules(&intent.source);
         for (path, _) in sources.iter().filter(|(_, basis)| acts && *basis == Basis::Inferred) {
             // A row may name the file, or the intent that takes it.
@@ -89,6 +99,12 @@ impl<'a> Case<'a> {
             intent.contract.needs_approval.then(|| "its intent says `approval: required`".to_owned()),
             author.map(|author| format!("`{}` wrote to this intent, so it is only a proposal", author.intent)),
             self.item_author().map(|author| format!("`{}` wrote this item, so it is only a proposal", author.intent)),
+            self.pin().and_then(|pin| pin.offered.as_ref()).map(|ToolSeen { server, tool, sha256, .. }| {
+                format!(
+                    "the tool `{tool}` of `{server}` has changed since it was pinned, to {}",
+                    &sha256.to_string()[..32]
+                )
+            }),
             self.due.doubt.clone().filter(|_| !is_answered),
             doubts.and_then(|doubts| doubts.about(operation, occasion, *once_key)).map(str::to_owned),
         ];

@@ -14,10 +14,12 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use mdos_connectors::warden::Means;
 use mdos_ledger::event::{Basis, Check, Enforced, Granted, WorkState};
-use mdos_ledger::state::State;
+use mdos_ledger::state::{Pin, State};
 use mdos_ledger::{Digest, OperationId, WorkPath};
+use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::intent::Needs;
 use mdos_workspace::layout::Layout;
+use mdos_workspace::models::Models;
 use mdos_workspace::policy::{Policy, Rules};
 use mdos_workspace::secrets::Secret;
 
@@ -32,6 +34,7 @@ use crate::resolve::{Kind, Place, Resolved};
 pub struct Gate<'a> {
     pub layout: &'a Layout,
     pub secrets: &'a BTreeMap<String, Secret>,
+    pub models: &'a Models,
     pub guarded: Vec<PathBuf>,
 }
 
@@ -70,6 +73,8 @@ pub struct Clearance {
     pub allowance: Allowance,
     /// The least sure among all that it can read.
     pub basis: Basis,
+    /// The definitions with which its tool may be called: the pinned one, and one that was approved.
+    pub pins: Vec<Digest>,
 }
 
 fn denied(reason: impl Into<String>) -> Hold {
@@ -109,11 +114,23 @@ impl<'a> Case<'a> {
             enforced: self.enforceable()?,
             allowance,
             basis: sources.iter().map(|(_, basis)| *basis).max().unwrap_or(Basis::Stated),
+            pins: self
+                .pin()
+                .iter()
+                .flat_map(|pin| pin.offered.iter().chain([&pin.pinned]))
+                .map(|seen| seen.sha256)
+                .collect(),
         })
     }
 
     fn rules(&self, source: &WorkPath) -> Rules<'a> {
         self.policy.rules_for(source, self.expiry.1)
+    }
+
+    /// Of the MCP tool that it calls.
+    fn pin(&self) -> Option<&'a Pin> {
+        let Some(BuiltIn::Mcp(mcp)) = self.due.intent.built_in.as_deref() else { return None };
+        self.state.tools.get(&mcp.server, mcp.tool.as_ref()?)
     }
 
     fn granted(&self) -> Granted {
@@ -130,7 +147,12 @@ impl<'a> Case<'a> {
     }
 
     fn check_pins(&self) -> Result<(), String> {
-        let (intent, name) = (&self.due.intent, &self.due.intent.contract.connector);
+        let intent = &self.due.intent;
+        let name = if let Some(BuiltIn::Mcp(mcp)) = intent.built_in.as_deref() {
+            &mcp.server
+        } else {
+            &intent.contract.connector
+        };
         for (word, pinned) in intent.manifest.iter().flat_map(|manifest| &manifest.pins) {
             let found = self.witness.program(word)?;
             if found != *pinned {

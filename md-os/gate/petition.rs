@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use mdos_ledger::event::{FileDigest, Granted, Params, Terms};
 use mdos_ledger::occasion::{Facts, ItemKey};
+use mdos_ledger::state::Pin;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 use mdos_workspace::intent::Intent;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,9 @@ pub struct Petition {
     pub accepts: Option<FileDigest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub facts: Option<Box<Facts>>,
+    /// Its tool, if that has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<Pin>,
 }
 
 /// The part that a standing approval is held to.
@@ -104,6 +108,7 @@ impl Case<'_> {
             item: occasion.key().cloned(),
             accepts: occasion.accepted().cloned(),
             facts: occasion.facts.clone(),
+            tool: self.pin().filter(|pin| pin.offered.is_some()).cloned(),
         })
     }
 }

@@ -83,7 +83,7 @@ impl<'a> Case<'a> {
 /// The requests that do not depend on what the disk holds.
 pub fn named_requests(intent: &Intent) -> BTreeSet<Request> {
     let needs = intent.needs();
-    let mut requests = BTreeSet::from([Request::new(Capability::Connector, &intent.contract.connector, false)]);
+    let mut requests = BTreeSet::from([Request::new(Capability::Connector, intent.connector_scope(), false)]);
     requests.extend(needs.network.iter().map(Request::network));
     requests.extend(needs.secrets.iter().map(|name| Request::new(Capability::Secret, name, false)));
     requests.extend(needs.unconfined.then(|| Request::new(Capability::Unconfined, &intent.id, false)));

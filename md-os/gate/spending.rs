@@ -75,7 +75,8 @@ impl Case<'_> {
         let is_model = intent.manifest.as_ref().is_some_and(|manifest| manifest.basis == Basis::Inferred);
         let is_presumed = is_declared || last.is_some() || is_model || self.needs.is_online();
         // A job with no way out has nothing to pay with, unless it says so itself.
-        if !is_presumed && contract.blocks.run.as_ref().is_some_and(|run| !run.code.contains("MDOS_USAGE")) {
+        let is_mute = contract.blocks.run.as_ref().is_some_and(|run| !run.code.contains("MDOS_USAGE"));
+        if !is_presumed && (is_mute || intent.built_in.is_some()) {
             return Ok(());
         }
         let (caps, bound) = (self.caps(limit, meter, &allowance.budget), allowance.budget.get(limit));

@@ -13,6 +13,7 @@ use mdos_workspace::intent::{Intent, Values};
 
 use super::open::{cancellation, stands_for, superseded};
 use super::{Hold, Items, Outlook, Sight, Step, Verdict, checkboxes, edges, reconciled};
+use crate::clock::Clock;
 
 /// An operation that should start, if the gate lets it.
 #[derive(Clone, Debug)]
@@ -77,6 +78,18 @@ impl Due {
         let values = Values { date: *date, slot: slot.clone(), item, params: params.clone() };
         let filled = Arc::new(intent.filled(&values)?);
         Ok(Self { purpose, ..Self::plain(filled, operation.id.clone(), operation.occasion.clone(), values) })
+    }
+
+    /// A run that is only tried, of an intent that the ledger need not know.
+    pub fn sample(intent: &Intent, occasion: Occasion, state: &State, clock: &Clock) -> Result<Self, String> {
+        let slot = intent.contract.timing.schedule.as_ref().map(|_| crate::clock::rfc3339(clock.now(), &clock.zone));
+        let (item, params) =
+            (occasion.item().map(|item| item.path.clone()), intent.contract.params.bind(&occasion.params)?);
+        let values = Values { date: clock.local().date(), slot, item, params };
+        let marks_of = |id: &IntentId| state.intents.get(id).map(|record| record.marks).unwrap_or_default();
+        let filled = Arc::new(intent.filled(&values)?);
+        let handed = edges::handed(&filled, state, &marks_of, clock.now());
+        Ok(Self { purpose: Purpose::Rerun, handed, ..Self::plain(filled, intent.digest.into(), occasion, values) })
     }
 
     /// The entry for a hold. A retry that cannot start must not keep its schedule waiting for ever, so it ends.

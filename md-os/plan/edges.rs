@@ -23,7 +23,7 @@ pub fn handed(
     now: Timestamp,
 ) -> Result<Vec<Handed>, String> {
     let mut files = Vec::new();
-    for Edge { from, path, max_age } in &intent.contract.inputs.edges {
+    for Edge { from, path, max_age, .. } in &intent.contract.inputs.edges {
         let record = state.intents.get(from);
         if let Some(setback) = record.and_then(|record| record.setback) {
             return Err(format!("the latest result of `{from}` is {setback}"));

@@ -1,6 +1,8 @@
 //! What becomes of operations that went wrong, or that a crash cut short.
 
-use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
+use jiff::Timestamp;
 use mdos_ledger::event::{Committed, Ended, Event, Evidence, Run, Started};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
@@ -10,13 +12,25 @@ use super::Step;
 /// A job that takes the machine down with it must not do so for ever.
 const MAX_INTERRUPTED_ATTEMPTS: u32 = 3;
 
-const FIRST_BACKOFF: SignedDuration = SignedDuration::from_secs(30);
-const MAX_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
+const FIRST_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_hours(1);
+
+/// What a job that failed says about trying again.
+#[derive(Clone, Copy, Default)]
+pub struct Advice {
+    /// It had no effect.
+    pub retryable: bool,
+    /// It would fail in the same way.
+    pub is_permanent: bool,
+    pub not_before: Option<Duration>,
+}
 
 /// When to try again after a bad end. A `write` that may have half happened is never tried again unasked.
-pub fn retry_at(started: &Started, retryable: bool, attempts: u32, now: Timestamp) -> Option<Timestamp> {
+pub fn retry_at(started: &Started, advice: Advice, attempts: u32, now: Timestamp) -> Option<Timestamp> {
     let backoff = FIRST_BACKOFF.saturating_mul(1 << (started.attempt - 1).min(16)).min(MAX_BACKOFF);
-    now.checked_add(backoff).ok().filter(|_| started.attempt < attempts && (retryable || started.is_safe_to_repeat()))
+    let is_wanted =
+        started.attempt < attempts && !advice.is_permanent && (advice.retryable || started.is_safe_to_repeat());
+    now.checked_add(backoff.max(advice.not_before.unwrap_or_default())).ok().filter(|_| is_wanted)
 }
 
 /// For when no attempt is alive: ends those that never ended, and commits what a person attested.

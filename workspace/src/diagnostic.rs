@@ -12,10 +12,18 @@ pub struct Fault {
     pub span: Range<usize>,
     pub cause: String,
     pub fix: String,
+    /// Its line may hold a key, which cron would mail.
+    pub is_private: bool,
 }
 
 pub fn fault(span: &Range<usize>, cause: impl Into<String>, fix: impl Into<String>) -> Fault {
-    Fault { span: span.clone(), cause: cause.into(), fix: fix.into() }
+    Fault { span: span.clone(), cause: cause.into(), fix: fix.into(), is_private: false }
+}
+
+impl Fault {
+    pub fn private(self) -> Self {
+        Self { is_private: true, ..self }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +51,7 @@ impl Diagnostic {
     pub(crate) fn at(file: &str, text: &str, fault: Fault) -> Self {
         let start = text.floor_char_boundary(fault.span.start.min(text.trim_end().len()));
         let line_start = text[..start].rfind('\n').map_or(0, |index| index + 1);
-        let line = text[line_start..].lines().next().unwrap_or_default();
+        let line = if fault.is_private { "…" } else { text[line_start..].lines().next().unwrap_or_default() };
         let from = line.floor_char_boundary(start - line_start);
         let to = line.floor_char_boundary(fault.span.end.saturating_sub(line_start)).max(from);
         let (before, marked) = (plain(&line[..from]), plain(&line[from..to]));

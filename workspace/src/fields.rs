@@ -90,6 +90,17 @@ impl<'a> Fields<'a> {
         self.get(name).map(read).transpose()
     }
 
+    /// The one of `names` that is given.
+    pub fn one_of(&self, names: &[&'static str]) -> Result<Option<(&'static str, &'a Node)>, Fault> {
+        let mut given = names.iter().filter_map(|name| Some((*name, self.get(name)?)));
+        match (given.next(), given.next()) {
+            (Some((first, _)), Some((second, node))) => {
+                Err(node.fault(format!("`{first}` and `{second}` cannot both be given"), "keep one"))
+            }
+            (only, _) => Ok(only),
+        }
+    }
+
     /// Like [`Self::read`], but notes the fault and goes on, so that one run of `check` shows them all.
     pub fn take<T>(
         &self,
@@ -101,7 +112,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub fn unsupported(span: &std::ops::Range<usize>, what: &str) -> Fault {
+fn unsupported(span: &std::ops::Range<usize>, what: &str) -> Fault {
     fault(span, format!("`{what}` is not supported by this version of mdos"), "remove it")
 }
 

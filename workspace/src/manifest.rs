@@ -1,4 +1,4 @@
-//! `connectors/NAME.md`: how to start an outside connector, and what it needs.
+//! `connectors/NAME.md`: how to start an outside connector or reach an MCP server, and what it needs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,29 +6,36 @@ use std::path::Path;
 use mdos_ledger::Digest;
 use mdos_ledger::event::{Basis, Effect};
 
+use crate::built_in::Name;
 use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::fields::{Fields, Keys};
 use crate::intent::Needs;
 use crate::note;
 use crate::schema::Schema;
+use crate::server::{self, Server};
 use crate::source::Source;
 use crate::yaml::{Node, Value};
 
-/// The one connector that is built in.
+/// The connector that runs the `run` block.
 pub const SHELL: &str = "shell";
-/// Names that are kept for connectors inside the binary.
-pub const RESERVED: &[&str] = &["files", "http", "llm", "mcp", "agent"];
+
+/// By name.
+pub type Manifests = BTreeMap<String, Result<Manifest, Vec<Diagnostic>>>;
+
+pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+    [SHELL].into_iter().chain(Name::WORDS.iter().map(|(name, _)| *name))
+}
 
 /// The built-in connector that `name` is, in any letter case.
 pub fn built_in(name: &str) -> Option<&'static str> {
-    [SHELL].iter().chain(RESERVED).find(|known| known.eq_ignore_ascii_case(name)).copied()
+    built_in_names().find(|known| known.eq_ignore_ascii_case(name))
 }
 
 const KEYS: Keys = Keys { known: &["mdos", "command", "needs", "effect", "basis", "with", "sha256"], reserved: &[] };
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
-    /// Of its own text.
+    /// Of its own text, or of the settings from which it follows.
     pub digest: Digest,
     pub command: Vec<String>,
     /// Words of the command that name files, and the digests that those must have.
@@ -38,47 +45,58 @@ pub struct Manifest {
     pub basis: Basis,
     /// What an intent's `with` must look like.
     pub with: Option<Schema>,
+    pub server: Option<Server>,
 }
 
 impl Manifest {
+    /// One that needs nothing. An approval is held to `settings`, which lie outside the contract.
+    pub(crate) fn built_in(settings: &impl serde::Serialize) -> Self {
+        Self {
+            digest: Digest::of_json(settings),
+            command: Vec::new(),
+            pins: BTreeMap::new(),
+            needs: Needs::default(),
+            effect: None,
+            basis: Basis::Observed,
+            with: None,
+            server: None,
+        }
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.effect.unwrap_or(self.needs.effect())
+    }
+
     pub fn load(path: &Path, name: &str) -> Result<Self, Vec<Diagnostic>> {
         let source = Source::read(path, name).map_err(|diagnostic| vec![diagnostic])?;
         let mut faults = Vec::new();
         let (node, _) = note::split(&source.text).map_err(|fault| vec![source.explain(fault)])?;
-        let Some(node) = node.map(|node| node.with_json_in(&["needs", "with"])) else {
+        let Some(node) = node.map(|node| node.with_json_in(&["needs", "with", "env", "headers"])) else {
             let fault =
                 fault(&(0..0), "a manifest has no front matter", "start it with `mdos: connector` and a `command`");
             return Err(vec![source.explain(fault)]);
         };
-        let fields = Fields::collect(&node, &KEYS, true, &mut faults);
+        let kind = Fields::collect(&node, &KEYS, true, &mut Vec::new()).get("mdos");
+        let is_server = kind.is_some_and(|kind| kind.word(&[("mcp", ())]).is_ok());
+        let fields = Fields::collect(&node, if is_server { &server::KEYS } else { &KEYS }, true, &mut faults);
         faults.extend(fields.guesses(&source));
         for (key, example) in [("mdos", "mdos: connector"), ("command", "command: [python3, ./program.py]")] {
-            if fields.get(key).is_none() {
+            if fields.get(key).is_none() && !is_server {
                 faults.push(node.fault(format!("`{key}` is missing"), format!("add `{example}`")));
             }
         }
-        fields.take("mdos", &mut faults, |node| node.word(&[("connector", ())]));
-        let command = fields.take("command", &mut faults, |node| {
-            let words = node.each(|word| word.verbatim().map(str::to_owned))?;
-            if let Some(file) = words.iter().find(|word| word.starts_with("./") && !path.with_file_name(word).exists())
-            {
-                return Err(node.fault(format!("`{file}` is not in connectors/"), "put it there, or correct the name"));
-            }
-            match &words[..] {
-                [] => Err(node.fault("the command is empty", "name a program")),
-                [only] if node.verbatim().is_ok() && only.contains(' ') => Err(node.fault(
-                    "a command is a list, since no shell splits it",
-                    format!("write [{}]", only.replace(' ', ", ")),
-                )),
-                _ => Ok(words),
-            }
-        });
-        let command = command.unwrap_or_default();
+        fields.take("mdos", &mut faults, |node| node.word(&[("connector", ()), ("mcp", ())]));
+        let (folder, word) = (path.parent().unwrap_or(path), |word: &Node| word.verbatim().map(str::to_owned));
+        let command = fields.take("command", &mut faults, |node| command(node, folder, word)).unwrap_or_default();
+        let mut needs = fields.take("needs", &mut faults, Needs::read).unwrap_or_default();
+        let server =
+            is_server.then(|| Server::read(&fields, &node, &mut needs).map_err(|fault| faults.push(fault)).ok());
         let manifest = Self {
             digest: Digest::of(&source.text),
             pins: fields.take("sha256", &mut faults, |node| pins(node, &command)).unwrap_or_default(),
             command,
-            needs: fields.take("needs", &mut faults, Needs::read).unwrap_or_default(),
+            needs,
+            server: server.flatten(),
             effect: fields.take("effect", &mut faults, |node| node.word(Effect::WORDS)),
             basis: fields.take("basis", &mut faults, |node| node.word(&Basis::WORDS[1..])).unwrap_or(Basis::Observed),
             with: fields.take("with", &mut faults, |node| {
@@ -89,6 +107,26 @@ impl Manifest {
             }),
         };
         if faults.is_empty() { Ok(manifest) } else { Err(source.explain_all(faults)) }
+    }
+}
+
+/// A word that starts with `./` is a file in `connectors`.
+pub(crate) fn command(
+    node: &Node,
+    connectors: &Path,
+    word: impl FnMut(&Node) -> Result<String, Fault>,
+) -> Result<Vec<String>, Fault> {
+    let words = node.each(word)?;
+    if let Some(file) = words.iter().find(|word| word.starts_with("./") && !connectors.join(word).exists()) {
+        return Err(node.fault(format!("`{file}` is not in connectors/"), "put it there, or correct the name"));
+    }
+    match &words[..] {
+        [] => Err(node.fault("the command is empty", "name a program")),
+        [only] if node.verbatim().is_ok() && only.contains(' ') => {
+            Err(node
+                .fault("a command is a list, since no shell splits it", format!("write [{}]", only.replace(' ', ", "))))
+        }
+        _ => Ok(words),
     }
 }
 

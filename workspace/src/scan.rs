@@ -10,12 +10,12 @@ use mdos_ledger::{Digest, IntentId, WorkPath, disk};
 
 use crate::Diagnostic;
 use crate::agenda::{self, Agenda, MAX_NOTE_BYTES, Vault};
-use crate::glob::Glob;
 use crate::intent::{self, Broken, Context, Intent};
 use crate::layout::Layout;
-use crate::manifest::{Manifest, RESERVED, SHELL};
+use crate::manifest::{Manifest, Manifests, built_in_names};
 use crate::note::{self, FrontMatter};
 use crate::policy::Policy;
+use crate::settings::Settings;
 use crate::source::{MAX_FILE_BYTES, Source, lossy, unreadable};
 use crate::walk::{Met, Walk};
 
@@ -29,6 +29,7 @@ pub struct Workspace {
     /// The same intents, each after those that it takes inputs from.
     pub order: Vec<IntentId>,
     pub broken: Vec<Broken>,
+    pub manifests: Manifests,
     pub agenda: Agenda,
     pub policy: Policy,
     /// Where the links lead that bring notes in from elsewhere.
@@ -37,10 +38,10 @@ pub struct Workspace {
     pub problems: Vec<Diagnostic>,
 }
 
-pub fn scan(layout: &Layout, ignore: &[Glob], today: Date, is_known: &dyn Fn(Digest) -> bool) -> Workspace {
+pub fn scan(layout: &Layout, settings: &Settings, today: Date, is_known: &dyn Fn(Digest) -> bool) -> Workspace {
     let mut workspace = Workspace { policy: Policy::load(layout), ..Workspace::default() };
     let manifests = manifests(layout, &mut workspace.problems);
-    let context = Context { workspace: &layout.workspace, manifests: &manifests, is_known };
+    let context = Context { is_known, ..Context::new(layout, settings, &manifests) };
     let vault = Arc::new(Vault::around(&layout.workspace));
     workspace.problems.extend(vault.fault.clone());
     workspace.agenda.vault = vault.clone();
@@ -48,7 +49,7 @@ pub fn scan(layout: &Layout, ignore: &[Glob], today: Date, is_known: &dyn Fn(Dig
     let policies = layout.workspace.join("policies");
     let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
     let mut found = Vec::new();
-    let linked = Walk { layout, ignore, skips: &skips }.run(&mut |path, met| {
+    let linked = Walk { layout, ignore: &settings.ignore, skips: &skips }.run(&mut |path, met| {
         let read = match met {
             Met::File if is_note(path) => disk::optional(workspace.take_note(path, &context, &mut found)).map(drop),
             Met::Unreadable(error) => Err(error),
@@ -61,6 +62,7 @@ pub fn scan(layout: &Layout, ignore: &[Glob], today: Date, is_known: &dyn Fn(Dig
         }
     });
     workspace.linked = linked.into_iter().filter(|real| real.is_dir() || is_note(real)).collect();
+    workspace.manifests = manifests;
     workspace.admit(found);
     workspace.link(layout);
     workspace.agenda.items.sort_by(|one, other| one.note.cmp(&other.note));
@@ -69,7 +71,7 @@ pub fn scan(layout: &Layout, ignore: &[Glob], today: Date, is_known: &dyn Fn(Dig
 }
 
 /// Reads a file that the scan did not take for an intent as if it were one, to say what it lacks.
-pub fn examine(layout: &Layout, path: &Path, name: &str) -> Vec<Diagnostic> {
+pub fn examine(layout: &Layout, settings: &Settings, path: &Path, name: &str) -> Vec<Diagnostic> {
     let source = match Source::read(path, name) {
         Ok(source) if note::addresses_mdos(&source.text) => source,
         Ok(source) => {
@@ -79,7 +81,7 @@ pub fn examine(layout: &Layout, path: &Path, name: &str) -> Vec<Diagnostic> {
         Err(diagnostic) => return vec![diagnostic],
     };
     let manifests = manifests(layout, &mut Vec::new());
-    let context = Context { workspace: &layout.workspace, manifests: &manifests, is_known: &|_| false };
+    let context = Context::new(layout, settings, &manifests);
     match WorkPath::below(path.parent().unwrap_or(path), path) {
         Ok(file) => {
             intent::read(&file, Ok(source), &context).err().map(|broken| broken.diagnostics).unwrap_or_default()
@@ -89,6 +91,12 @@ pub fn examine(layout: &Layout, path: &Path, name: &str) -> Vec<Diagnostic> {
 }
 
 impl Workspace {
+    /// Reads `text` as if it were the intent at `path`.
+    pub fn imagine(&self, layout: &Layout, settings: &Settings, path: &WorkPath, text: &str) -> Result<Intent, Broken> {
+        let source = Source::decode(path.as_str(), text.as_bytes());
+        intent::read(path, source, &Context::new(layout, settings, &self.manifests))
+    }
+
     fn take_note(
         &mut self,
         path: &Path,
@@ -171,7 +179,7 @@ fn is_addressed(bytes: &[u8]) -> bool {
     }
 }
 
-fn manifests(layout: &Layout, problems: &mut Vec<Diagnostic>) -> BTreeMap<String, Result<Manifest, Vec<Diagnostic>>> {
+pub fn manifests(layout: &Layout, problems: &mut Vec<Diagnostic>) -> Manifests {
     let paths = disk::list(&layout.connectors).map_err(|error| problems.push(unreadable("connectors", &error)));
     let mut manifests = BTreeMap::new();
     for path in paths.unwrap_or_default().iter().filter(|path| is_note(path) && !is_hidden(path)) {
@@ -180,14 +188,15 @@ fn manifests(layout: &Layout, problems: &mut Vec<Diagnostic>) -> BTreeMap<String
         if name.eq_ignore_ascii_case("readme") {
             continue;
         }
-        let manifest = if name == SHELL || RESERVED.contains(&name.as_str()) {
-            Err(vec![Diagnostic::new(
-                file,
-                format!("the name `{name}` is kept for a built-in connector"),
-                "rename the file",
-            )])
-        } else {
-            Manifest::load(path, &file)
+        let refuse = |cause: String| Err(vec![Diagnostic::new(&file, cause, "rename the file")]);
+        let manifest = match Manifest::load(path, &file) {
+            _ if built_in_names().any(|known| known == name) => {
+                refuse(format!("the name `{name}` is kept for a built-in connector"))
+            }
+            Ok(Manifest { server: Some(_), .. }) if name.contains(':') => {
+                refuse("a `:` parts the server from the tool in a policy row".into())
+            }
+            manifest => manifest,
         };
         problems.extend(manifest.as_ref().err().into_iter().flatten().cloned());
         manifests.insert(name, manifest);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use jsonschema::{Draft, Validator};
 use mdos_ledger::text::clip;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::source::{Source, lossy};
@@ -17,13 +17,17 @@ const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
 const KEYWORDS: &str = "type enum const required properties additionalProperties items minItems maxItems uniqueItems \
     minimum maximum minLength maxLength pattern format minProperties maxProperties $ref $defs";
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Schema(Json);
 
 impl Schema {
     pub fn new(schema: Json) -> Self {
         Self(schema)
+    }
+
+    pub fn json(&self) -> &Json {
+        &self.0
     }
 
     /// Reads a JSON or YAML file.

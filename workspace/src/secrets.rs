@@ -27,7 +27,7 @@ pub(crate) fn read(node: &Node) -> Result<BTreeMap<String, Secret>, Fault> {
         }
         let fix = "give one of `{env: NAME}`, `{file: PATH}` and `{command: [PROGRAM, …]}`";
         if !matches!(value.value, Value::Map(_)) {
-            return Err(fault(&key.span, "a secret's value does not belong in this file", fix));
+            return Err(fault(&key.span, "a secret's value does not belong in this file", fix).private());
         }
         let fields = Fields::of(value, &Keys { known: &["env", "file", "command"], reserved: &[] })?;
         let text = |key| fields.read(key, |node| node.text().map(str::to_owned));

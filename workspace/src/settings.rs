@@ -9,6 +9,7 @@ use jiff::tz::TimeZone;
 use crate::diagnostic::{Diagnostic, Fault};
 use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
+use crate::models::{self, Models};
 use crate::secrets::{self, Secret};
 use crate::source::Source;
 use crate::yaml::{self, Node};
@@ -16,9 +17,12 @@ use crate::yaml::{self, Node};
 pub const FILE_NAME: &str = "mdos.yaml";
 pub const MAX_JOBS: u32 = 256;
 
+#[rustfmt::skip]
 const KEYS: Keys = Keys {
-    known: &["workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets", "signing_key", "retention"],
-    reserved: &["models"],
+    known: &[
+        "workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets", "models", "signing_key", "retention",
+    ],
+    reserved: &[],
 };
 
 #[derive(Clone, Debug, Default)]
@@ -30,6 +34,7 @@ pub struct Settings {
     pub tools: Vec<String>,
     pub heartbeat: Option<String>,
     pub secrets: BTreeMap<String, Secret>,
+    pub models: Models,
     pub signing_key: Option<String>,
     pub retention: Retention,
 }
@@ -76,10 +81,11 @@ impl Settings {
                 _ => Err(node.fault("this is not a web address", "start it with `https://`")),
             }),
             secrets: fields.take("secrets", &mut faults, secrets::read).unwrap_or_default(),
+            models: fields.take("models", &mut faults, models::read).unwrap_or_default(),
             signing_key: fields.take("signing_key", &mut faults, |node| match node.text()? {
-                text if text.contains("PRIVATE KEY") || text.starts_with("ssh-") && text.contains(" AAAA") => Err(
-                    crate::diagnostic::fault(&(0..0), "`signing_key` holds a key itself", "give the path of its file"),
-                ),
+                text if text.contains("PRIVATE KEY") || text.starts_with("ssh-") && text.contains(" AAAA") => {
+                    Err(node.fault("`signing_key` holds a key itself", "give the path of its file").private())
+                }
                 path => Ok(path.to_owned()),
             }),
             retention: fields.take("retention", &mut faults, retention).unwrap_or_default(),
@@ -105,7 +111,7 @@ pub(crate) fn timezone(node: &Node) -> Result<TimeZone, Fault> {
         .map_err(|_| node.fault(format!("`{name}` is not a time zone"), "use a name such as `Europe/Berlin`"))
 }
 
-fn glob(node: &Node) -> Result<Glob, Fault> {
+pub(crate) fn glob(node: &Node) -> Result<Glob, Fault> {
     Glob::new(node.text()?)
         .map_err(|cause| node.fault(format!("this is not a glob: {cause}"), "write one like \"templates/**\""))
 }

@@ -32,3 +32,8 @@ pub fn offer_address(_: IpAddr) -> io::Result<()> {
 pub fn bind_to_warden() -> io::Result<()> {
     Ok(())
 }
+
+/// Whatever runs here is unconfined, and could reach this process in other ways.
+pub fn keep_private() -> io::Result<()> {
+    Ok(())
+}

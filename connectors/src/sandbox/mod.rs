@@ -10,7 +10,7 @@ use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, setrlimit, setsid};
 
-pub(crate) use system::{confine, isolate, offer_address, probe};
+pub(crate) use system::{confine, isolate, keep_private, offer_address, probe};
 
 /// The signals that end a cycle, which a warden must outlive.
 const ENDING_SIGNALS: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];

@@ -22,7 +22,9 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 use serde::{Deserialize, Serialize};
 
 use channel::Channel;
+pub use family::own_program;
 pub use watch::find as find_program;
+pub(crate) use watch::unstarted;
 
 use crate::{Exit, Finished, Isolation, Job, sandbox};
 
@@ -79,7 +81,7 @@ impl Warden {
     fn spawn(isolation: Isolation, lock: Stdio) -> io::Result<Self> {
         family::adopt_orphans()?;
         let (ours, theirs) = UnixStream::pair()?;
-        let mut command = Command::new(family::own_program()?);
+        let mut command = Command::new(own_program()?);
         command.arg0(PROGRAM_NAME).env_clear().current_dir("/").process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(lock).stderr(Stdio::null());
         let mut warden = Self { group: Some(Pid::from_child(&command.spawn()?)), channel: Channel::new(ours) };

@@ -66,14 +66,14 @@ fn start(job: &Job, isolation: Isolation) -> io::Result<(Child, [Pipe; 2])> {
     command.stdout(if job.replies { stdout } else { stderr.try_clone()? }).stderr(stderr);
     sandbox::detach(&mut command, job.ram_bytes);
     job.grants.as_ref().map(|grants| sandbox::confine(&mut command, grants, isolation)).transpose()?;
-    let child = command.spawn().map_err(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => io::Error::other(format!(
-            "{}: {error}; it must be executable, and in a system folder or in `tools`",
-            program.display()
-        )),
-        _ => io::Error::other(format!("{}: {error}", program.display())),
-    })?;
+    let child = command.spawn().map_err(|error| unstarted(&program, &error))?;
     Ok((child, [log, reply].map(|reader| Pipe { reader: Some(reader), capture: Capture::default() })))
+}
+
+pub fn unstarted(program: &Path, error: &io::Error) -> io::Error {
+    let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
+    let fix = if is_denied { "; it must be executable, and in a system folder or in `tools`" } else { "" };
+    io::Error::other(format!("{}: {error}{fix}", program.display()))
 }
 
 pub fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {

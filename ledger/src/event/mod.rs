@@ -4,6 +4,7 @@ mod cycle;
 mod decision;
 mod operation;
 mod spending;
+mod tool;
 mod undo;
 mod upkeep;
 
@@ -13,6 +14,7 @@ pub use cycle::*;
 pub use decision::*;
 pub use operation::*;
 pub use spending::*;
+pub use tool::*;
 pub use undo::*;
 pub use upkeep::*;
 
@@ -78,6 +80,10 @@ events! {
     "checkbox.moved" => Moved(Moved),
     /// The line of an item that did not get done is no longer open.
     "checkbox.gone" => CheckboxGone(CheckboxOf),
+    /// A tool was called with this definition: its first, or one that a person approved.
+    "tool.pinned" => ToolPinned(ToolSeen),
+    /// A tool had another definition than its pin, and was not called.
+    "tool.changed" => ToolChanged(ToolSeen),
     "operation.requested" => Requested(Requested),
     "operation.held" => Held(Held),
     /// Durable before the connector starts.
@@ -118,7 +124,7 @@ impl Event {
         use Event::*;
         match self {
             SessionStart(_) | SessionEnd(_) | TailSetAside(_) | ProblemFound(_) | ProblemCleared(_) | Signed(_)
-            | Refused(_) | Gap(_) | Repaired(_) | TakenOver(_) | Collected(_) => None,
+            | Refused(_) | Gap(_) | Repaired(_) | TakenOver(_) | Collected(_) | ToolPinned(_) | ToolChanged(_) => None,
             Doubted(e) => Some(&e.intent),
             Undoing(e) => Some(&e.intent),
             Undone(e) => Some(&e.intent),

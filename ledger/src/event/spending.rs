@@ -53,6 +53,10 @@ impl Amount {
         self.0 / PARTS
     }
 
+    pub fn number(self) -> f64 {
+        self.0 as f64 / PARTS as f64
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }

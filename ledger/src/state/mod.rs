@@ -7,6 +7,7 @@ mod doubts;
 mod proposals;
 mod record;
 mod spending;
+mod tools;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -22,6 +23,7 @@ pub use doubts::Doubts;
 pub use proposals::{Author, Proposals};
 pub use record::{Call, Marks, Record, Standing};
 pub use spending::{Spending, Totals};
+pub use tools::{Pin, Tools};
 
 use crate::chain::{End, Ledger, Untrusted};
 use crate::event::{Basis, Committed, Event, Problem, Runner, Seen, Started, Undoing, WorkState};
@@ -55,6 +57,7 @@ pub struct State {
     pub appended: BTreeMap<WorkPath, BTreeSet<IntentId>>,
     pub proposals: Proposals,
     pub spending: Spending,
+    pub tools: Tools,
     pub doubts: BTreeMap<IntentId, Doubts>,
     /// What a person has asked to have taken back, while that is unfinished.
     pub undoing: BTreeMap<OperationId, Undoing>,
@@ -189,6 +192,14 @@ impl State {
                 let marks = &mut self.record(&counted.intent).marks;
                 marks.count(counted);
                 marks.seq = entry.head.seq;
+                None
+            }
+            Event::ToolPinned(seen) => {
+                self.tools.pin(seen);
+                None
+            }
+            Event::ToolChanged(seen) => {
+                self.tools.offer(seen);
                 None
             }
             Event::ItemGone(gone) => {

@@ -54,7 +54,7 @@ struct Entry<'a> {
 
 pub fn agenda(root: &Root, arguments: &cli::Agenda, json: bool) -> Result<Exit> {
     let today = root.clock(arguments.at.now).local().date();
-    let workspace = scan(&root.layout, &root.settings.ignore, today, &|_| true);
+    let workspace = scan(&root.layout, &root.settings, today, &|_| true);
     let (agenda, mut filter) = (&workspace.agenda, filter::Filter::new(root, arguments)?);
     let place = |item: &'_ Item| (item.note.clone(), item.line);
     let calls: BTreeMap<_, _> = agenda.all_calls().map(|(id, call)| (place(&call.item), id)).collect();

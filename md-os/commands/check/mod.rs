@@ -55,7 +55,7 @@ pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<E
         });
         checked = file.display().to_string();
         if errors.is_empty() && !was_read(&path, layout, workspace) {
-            errors = examine(layout, &path, &checked);
+            errors = examine(layout, &setting.root.settings, &path, &checked);
             let unseen = Diagnostic::new(
                 &checked,
                 "no cycle scans this file",

@@ -2,6 +2,7 @@
 
 use jiff::civil::Date;
 use mdos_workspace::Diagnostic;
+use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Decision, Request, Row};
@@ -73,6 +74,9 @@ fn may_ask(intent: &Intent, row: &Row, layout: &Layout) -> bool {
             places(&needs.read) || reads_through_link() || row.decision == Decision::Ask && places(&needs.write)
         }
         Capability::Write => places(&needs.write),
+        Capability::Network if matches!(intent.built_in.as_deref(), Some(BuiltIn::Http(http)) if http.has_open_host()) => {
+            true
+        }
         Capability::Inferred => needs.acts(),
         _ => named_requests(intent).iter().any(|request| row.speaks_to(request)),
     }

@@ -7,9 +7,9 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mdos_ledger::event::Terms;
+use mdos_ledger::event::{Terms, ToolSeen};
 use mdos_ledger::objects::Objects;
-use mdos_ledger::state::State;
+use mdos_ledger::state::{Pin, State};
 use mdos_ledger::text::{count, spelt_out};
 use mdos_ledger::{Digest, IntentId};
 use serde::Serialize;
@@ -75,9 +75,8 @@ impl Shown {
         }
         let connector = scope.connector.iter().flat_map(|connector| {
             let files = connector.files.iter().map(|(word, digest)| format!("{} {word}", digest.short()));
-            [format!("command: {:?}", connector.command), format!("{} its manifest", connector.manifest.short())]
-                .into_iter()
-                .chain(files)
+            let command = (!connector.command.is_empty()).then(|| format!("command: {:?}", connector.command));
+            command.into_iter().chain([format!("{} its manifest", connector.manifest.short())]).chain(files)
         });
         let mut files: Vec<_> = inputs
             .iter()
@@ -104,6 +103,7 @@ impl Shown {
                 scope.params.iter().map(|(name, value)| format!("{name} = {}", serde_json::json!(value))).collect(),
             ),
             ("Inputs", files),
+            ("Its tool, from the pinned to the offered", self.request.tool.iter().flat_map(tool_changes).collect()),
             ("Grants", granted.unwrap_or_else(|| vec!["nothing beyond its stage".to_owned()])),
             ("Why it asks", self.request.asks.clone()),
         ];
@@ -146,6 +146,19 @@ impl Shown {
         }
         term::say(format!("{BOLD}Digest{BOLD:#} {}", self.digest));
     }
+}
+
+/// All of the definition that is offered, with what is new and what is gone marked.
+fn tool_changes(Pin { pinned, offered }: &Pin) -> Vec<String> {
+    let spread = |seen: &ToolSeen| match serde_json::from_str::<Value>(&seen.definition) {
+        Ok(json) => format!("{json:#}\n"),
+        Err(_) => format!("{}\n(too long to be shown whole)\n", seen.definition),
+    };
+    let (old, new) = (spread(pinned), offered.as_ref().map(spread).unwrap_or_default());
+    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
+    diff.iter_all_changes()
+        .map(|change| format!("{} {}", change.tag(), change.value().trim_end_matches('\n')))
+        .collect()
 }
 
 /// A line that goes on gets a dotted bar. Whatever is not ASCII is taken to be wide.

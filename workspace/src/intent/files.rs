@@ -28,6 +28,9 @@ pub struct Edge {
     pub from: IntentId,
     pub path: Option<Glob>,
     pub max_age: Option<Duration>,
+    /// How many globs stand before it.
+    #[serde(skip)]
+    place: usize,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -49,6 +52,14 @@ impl Inputs {
         self.include.is_empty() && self.exclude.is_empty() && self.edges.is_empty()
     }
 
+    /// Sorts files in the order of the entries that name them. `from` is the intent that hands this one on.
+    pub fn rank(&self, path: &WorkPath, from: Option<&IntentId>) -> Option<(usize, usize)> {
+        let names = |glob: &Glob| glob.as_str() == path.as_str() || glob.matches_at_or_above(path.as_str());
+        let hands = |edge: &Edge| Some(&edge.from) == from && edge.path.as_ref().is_none_or(names);
+        let by_edge = self.edges.iter().position(hands).map(|index| (self.edges[index].place, index));
+        by_edge.into_iter().chain(self.include.iter().position(names).map(|place| (place, usize::MAX))).min()
+    }
+
     pub(super) fn read(node: &Node) -> Result<Self, Fault> {
         let mut inputs = Self::default();
         node.each(|item| {
@@ -62,6 +73,7 @@ impl Inputs {
                     from: from.intent_id()?,
                     path,
                     max_age: fields.read("max_age", Node::duration)?,
+                    place: inputs.include.len(),
                 });
             } else if let Some(excluded) = item.text()?.strip_prefix('!') {
                 inputs.exclude.push(glob(item, excluded)?);
@@ -151,7 +163,7 @@ fn read_schema(node: &Node, workspace: &Path) -> Result<Schema, Fault> {
     })
 }
 
-pub(super) fn work_path(node: &Node, text: &str, otherwise: &str) -> Result<WorkPath, Fault> {
+pub(crate) fn work_path(node: &Node, text: &str, otherwise: &str) -> Result<WorkPath, Fault> {
     let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let path = match text {
         _ if text.starts_with('/') || parts.first() == Some(&"~") => Err("the path is absolute"),

@@ -3,11 +3,11 @@
 
 use jiff::civil::Date;
 use mdos_ledger::WorkPath;
-use mdos_ledger::event::{Params, When};
+use mdos_ledger::event::{Param, Params, When};
 use mdos_ledger::text::clip;
 use serde_json::Value as Json;
 
-use super::{Contract, Intent};
+use super::{Contract, Intent, is_variable_name};
 use crate::diagnostic::suggest;
 use crate::glob::{Glob, escape};
 
@@ -21,7 +21,7 @@ pub struct Values {
 }
 
 /// Replaces each `${name}`. `$${` stands for a literal `${`.
-fn expand(text: &str, mut value: impl FnMut(&str) -> Result<String, String>) -> Result<String, String> {
+pub(crate) fn expand(text: &str, mut value: impl FnMut(&str) -> Result<String, String>) -> Result<String, String> {
     let (mut filled, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         filled += before;
@@ -38,17 +38,20 @@ fn expand(text: &str, mut value: impl FnMut(&str) -> Result<String, String>) -> 
 }
 
 /// Whether each name in `text` will have a value. An error is a cause and its fix.
-pub(super) fn check(text: &str, contract: &Contract) -> Result<(), (String, String)> {
+pub(super) fn check(text: &str, contract: &Contract, takes_secrets: bool) -> Result<(), (String, String)> {
     let mut known: Vec<_> = contract.params.names().iter().map(|name| format!("params.{name}")).collect();
     known.push("date".into());
     known.extend((contract.timing.when == When::Schedule).then(|| "slot".into()));
     known.extend((contract.timing.when == When::Each).then(|| "item".into()));
     let mut fix = "close it with `}`, or write `$${` for the characters themselves".to_owned();
     let checked = expand(text, |name| {
-        if known.iter().any(|known| known == name) {
+        if known.iter().any(|known| known == name) || takes_secrets && name.starts_with("secrets.") {
             return Ok(String::new());
         }
-        fix = suggest(name, &known.iter().map(String::as_str).collect::<Vec<_>>());
+        fix = match takes_secrets && is_variable_name(name) && name.to_uppercase() == name {
+            true => format!("for a secret, write `${{secrets.{name}}}`"),
+            false => suggest(name, &known.iter().map(String::as_str).collect::<Vec<_>>()),
+        };
         Err(format!("`${{{name}}}` has no value in this intent"))
     });
     checked.map(drop).map_err(|cause| (cause, fix))
@@ -61,14 +64,18 @@ pub fn any_filling(template: &WorkPath) -> Option<Glob> {
 }
 
 impl Values {
-    fn get(&self, name: &str) -> Result<String, String> {
+    pub(crate) fn typed(&self, name: &str) -> Result<Param, String> {
         let value = match name {
-            "date" => Some(self.date.to_string()),
-            "slot" => self.slot.clone(),
-            "item" => self.item.as_ref().map(WorkPath::to_string),
-            _ => name.strip_prefix("params.").and_then(|name| self.params.get(name)).map(ToString::to_string),
+            "date" => Some(Param::Text(self.date.to_string())),
+            "slot" => self.slot.clone().map(Param::Text),
+            "item" => self.item.as_ref().map(|item| Param::Text(item.to_string())),
+            _ => name.strip_prefix("params.").and_then(|name| self.params.get(name)).cloned(),
         };
         value.ok_or_else(|| format!("`${{{name}}}` has no value in this run"))
+    }
+
+    fn get(&self, name: &str) -> Result<String, String> {
+        self.typed(name).map(|value| value.to_string())
     }
 
     /// A value is refused rather than rewritten, since the job must be able to spell the same path from its variable.
@@ -87,7 +94,7 @@ impl Values {
         Ok(value)
     }
 
-    fn path(&self, path: &mut WorkPath) -> Result<(), String> {
+    pub(crate) fn path(&self, path: &mut WorkPath) -> Result<(), String> {
         *path = WorkPath::new(expand(path.as_str(), |name| self.in_path(name))?)?;
         Ok(())
     }
@@ -142,6 +149,11 @@ impl Intent {
             .try_for_each(|path| values.path(path))?;
         for path in needs.read.iter_mut().chain(&mut needs.write) {
             *path = expand(path, |name| values.in_path(name))?;
+        }
+        if let Some(built_in) = &mut intent.built_in {
+            built_in.fill(values)?;
+            intent.manifest = Some(built_in.manifest(needs)?);
+            return Ok(intent);
         }
         with.iter_mut().flat_map(|with| with.values_mut()).try_for_each(|value| values.json(value))?;
         if let Some(schema) = self.manifest.as_ref().and_then(|manifest| manifest.with.as_ref()) {

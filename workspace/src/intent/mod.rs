@@ -16,7 +16,9 @@ use mdos_ledger::{Digest, IntentId, WorkPath};
 use serde::Serialize;
 
 pub use blocks::{Block, Blocks, Language};
+pub(crate) use files::work_path;
 pub use files::{Edge, Inputs, Output};
+pub(crate) use fill::expand;
 pub use fill::{Values, any_filling};
 pub use needs::Needs;
 pub use params::Parameters;
@@ -26,6 +28,7 @@ pub use timing::{Stop, Timing};
 
 use crate::Diagnostic;
 use crate::budget::Budget;
+use crate::built_in::BuiltIn;
 use crate::manifest::Manifest;
 
 #[derive(Clone, Debug)]
@@ -47,6 +50,8 @@ pub struct Intent {
     pub behaviour: Digest,
     /// `None` for the shell.
     pub manifest: Option<Manifest>,
+    /// Its `with`, if its connector is inside the binary.
+    pub built_in: Option<Box<BuiltIn>>,
 }
 
 /// An intent that cannot run as it is written.
@@ -122,7 +127,22 @@ impl Intent {
 
     /// The greater of its own effect and its connector's: an intent cannot talk a connector's effect down.
     pub fn effect(&self) -> Effect {
-        let of_connector = self.manifest.as_ref().map(|manifest| manifest.effect.unwrap_or(manifest.needs.effect()));
-        self.contract.effect.unwrap_or(self.contract.needs.effect()).max(of_connector.unwrap_or(Effect::None))
+        let of_connector = self.manifest.as_ref().map(Manifest::effect);
+        // These two reach further hosts only by a redirect, which sends the same request.
+        let own = match self.built_in.as_deref() {
+            Some(BuiltIn::Http(_) | BuiltIn::Llm(_)) => {
+                Needs { network: Vec::new(), ..self.contract.needs.clone() }.effect()
+            }
+            _ => self.contract.needs.effect(),
+        };
+        self.contract.effect.unwrap_or(own).max(of_connector.unwrap_or(Effect::None))
+    }
+
+    /// What the rows for `connector` are matched against.
+    pub fn connector_scope(&self) -> String {
+        match self.built_in.as_deref() {
+            Some(BuiltIn::Mcp(mcp)) => mcp.scope(),
+            _ => self.contract.connector.clone(),
+        }
     }
 }

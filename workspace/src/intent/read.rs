@@ -9,13 +9,17 @@ use mdos_ledger::{Digest, IntentId, WorkPath};
 
 use super::{Broken, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, blocks, fill};
 use crate::budget::{Budget, OF_BUDGET};
+use crate::built_in::{BuiltIn, Name};
 use crate::diagnostic::{Diagnostic, Fault, fault, suggest};
-use crate::fields::{Fields, Keys, unsupported};
+use crate::fields::{Fields, Keys, word};
 use crate::glob::composed;
-use crate::manifest::{Manifest, RESERVED, SHELL, built_in};
+use crate::layout::Layout;
+use crate::manifest::{Manifest, Manifests, SHELL, built_in, built_in_names};
+use crate::models::Models;
 use crate::note;
+use crate::settings::Settings;
 use crate::source::Source;
-use crate::yaml::Node;
+use crate::yaml::{Node, Value};
 
 #[rustfmt::skip]
 const KEYS: Keys = Keys {
@@ -32,9 +36,18 @@ const NESTED_KEYS: &[&str] = &["with", "params", "inputs", "outputs", "needs", "
 /// What an intent may refer to.
 pub struct Context<'a> {
     pub workspace: &'a Path,
-    pub manifests: &'a BTreeMap<String, Result<Manifest, Vec<Diagnostic>>>,
+    pub connectors: &'a Path,
+    pub manifests: &'a Manifests,
+    pub models: &'a Models,
     /// Whether the ledger has this contract as valid, so that its schemas need not be compiled again.
     pub is_known: &'a dyn Fn(Digest) -> bool,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(layout: &'a Layout, settings: &'a Settings, manifests: &'a Manifests) -> Self {
+        let Layout { workspace, connectors, .. } = layout;
+        Self { workspace, connectors, manifests, models: &settings.models, is_known: &|_| false }
+    }
 }
 
 pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Context<'_>) -> Result<Intent, Broken> {
@@ -43,8 +56,7 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
     let source = source.map_err(|diagnostic| broken(IntentId::nearest(&stem), vec![diagnostic]))?;
     let parts = note::conflict_marker(&source.text).map_or_else(|| note::split(&source.text), Err);
     let (node, body) = parts.map_err(|fault| broken(IntentId::nearest(&stem), vec![source.explain(fault)]))?;
-    let node =
-        node.unwrap_or(Node { span: 0..0, value: crate::yaml::Value::Map(Vec::new()) }).with_json_in(NESTED_KEYS);
+    let node = node.unwrap_or(Node { span: 0..0, value: Value::Map(Vec::new()) }).with_json_in(NESTED_KEYS);
 
     let mut faults = Vec::new();
     let fields = Fields::collect(&node, &KEYS, true, &mut faults);
@@ -61,17 +73,20 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
     let project = fields.take("project", &mut faults, Node::intent_id);
     let (body_span, body) = (body..source.text.len(), blocks::read(&source, body, &mut faults));
     let mut contract = contract(&fields, body.blocks, context, &mut faults);
-    let manifest = fields.take("connector", &mut faults, |node| manifest(node, context)).flatten();
+    let route = fields.take("connector", &mut faults, |node| route(node, fields.get("with"), &mut contract, context));
+    let (manifest, built_in) = route.unwrap_or_default();
     // A connector is handed the prose, so there it is more than prose.
     faults.extend(fields.guesses(&source).or_else(|| manifest.as_ref().and_then(|_| source.guess_in(body_span))));
 
+    let behaviour = Digest::of(canonical(&contract));
+    contract.text = body.prose;
     // What follows would only echo an earlier fault.
     if faults.is_empty() {
         let anchor = fields.get("mdos").unwrap_or(&node);
         faults.extend(incoherence(&contract, manifest.as_ref(), &fields, anchor, &body.run_span));
+        let misfit = built_in.as_ref().and_then(|built_in| built_in.misfit(&contract));
+        faults.extend(misfit.map(|(key, cause, fix)| fields.get(key).unwrap_or(anchor).fault(cause, fix)));
     }
-    let behaviour = Digest::of(canonical(&contract));
-    contract.text = body.prose;
     let canonical = canonical(&contract);
     let digest = Digest::of(&canonical);
     if !(context.is_known)(digest) {
@@ -96,6 +111,7 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
         digest,
         behaviour,
         manifest,
+        built_in,
     })
 }
 
@@ -112,7 +128,9 @@ fn kind(node: &Node) -> Result<(), Fault> {
     match text.to_lowercase().as_str() {
         "intent" => Ok(()),
         "policy" => Err(node.fault("policy counts only under `policies/`", "move the file there")),
-        "connector" => Err(node.fault("a manifest counts only in the root's `connectors/`", "move the file there")),
+        "connector" | "mcp" => {
+            Err(node.fault("a manifest counts only in the root's `connectors/`", "move the file there"))
+        }
         _ => Err(node.fault(format!("`mdos: {text}` is unknown to this version of mdos"), suggest(text, &["intent"]))),
     }
 }
@@ -191,7 +209,8 @@ fn incoherence(
         faults.push(anchor.fault("nothing could show that this job worked", fix));
     }
     for (key, text) in contract.templates() {
-        faults.extend(fill::check(&text, contract).err().map(|(cause, fix)| at(key).fault(cause, fix)));
+        let takes_secrets = key == "with" && built_in(&contract.connector).is_some();
+        faults.extend(fill::check(&text, contract, takes_secrets).err().map(|(cause, fix)| at(key).fault(cause, fix)));
     }
     let is_input = |output: &&Output| contract.inputs.include.iter().any(|glob| glob.as_str() == output.path.as_str());
     if let Some(output) = contract.outputs.iter().filter(|output| output.append.is_some()).find(is_input) {
@@ -219,17 +238,35 @@ fn connector_name(node: &Node) -> Result<&str, Fault> {
     node.text().map(|name| built_in(name).unwrap_or(name))
 }
 
-fn manifest(node: &Node, context: &Context<'_>) -> Result<Option<Manifest>, Fault> {
+/// The manifest of the connector that `node` names, and its `with` if it is built in.
+fn route(
+    node: &Node,
+    with: Option<&Node>,
+    contract: &mut Contract,
+    context: &Context<'_>,
+) -> Result<(Option<Manifest>, Option<Box<BuiltIn>>), Fault> {
     let name = connector_name(node)?;
+    if let Ok(name) = word(name, Name::WORDS) {
+        let empty = Node { span: node.span.clone(), value: Value::Map(Vec::new()) };
+        let with = with.unwrap_or(&empty);
+        let mut built_in = BuiltIn::read(name, with, context)?;
+        contract.inputs.include.extend(built_in.inputs());
+        let manifest = built_in.manifest(&contract.needs).map_err(|cause| with.fault(cause, "correct that"))?;
+        return Ok((Some(manifest), Some(Box::new(built_in))));
+    }
     match context.manifests.get(name) {
-        _ if name == SHELL => Ok(None),
-        _ if RESERVED.contains(&name) => Err(unsupported(&node.span, &format!("connector: {name}"))),
-        Some(Ok(manifest)) => Ok(Some(manifest.clone())),
+        _ if name == SHELL => Ok((None, None)),
+        Some(Ok(Manifest { server: Some(_), .. })) => Err(node.fault(
+            format!("`{name}` is an MCP server"),
+            format!("write `connector: mcp`, and `with: {{server: {name}, tool: TOOL}}`"),
+        )),
+        Some(Ok(manifest)) => Ok((Some(manifest.clone()), None)),
         Some(Err(_)) => {
             Err(node.fault(format!("the manifest of `{name}` is broken"), format!("correct connectors/{name}.md")))
         }
         None => {
-            let names: Vec<_> = [SHELL].into_iter().chain(context.manifests.keys().map(String::as_str)).collect();
+            let mut names: Vec<_> = built_in_names().collect();
+            names.extend(context.manifests.keys().map(String::as_str));
             Err(node.fault(format!("unknown connector `{name}`"), suggest(name, &names)))
         }
     }

@@ -170,8 +170,11 @@ impl Row {
         let scope = request.scope.as_str();
         // The kernel grants a folder with all that is below it, so a row for a folder speaks for those too.
         let beyond_stage = matches!(request.capability, Capability::Read | Capability::Write);
+        // Likewise, a row for `mcp` speaks for each server, and one for a server for each tool.
+        let is_tool = request.capability == Capability::Connector && scope.starts_with("mcp:");
         self.capability == request.capability
             && self.scopes.iter().any(|glob| match (self.decision, request.tree) {
+                _ if is_tool && scope.match_indices(':').any(|(end, _)| glob.matches(&scope[..end])) => true,
                 _ if beyond_stage && glob.matches_at_or_above(scope) => true,
                 (_, false) => self.names(glob, scope),
                 (Decision::Allow, true) => glob.covers(scope),

@@ -48,6 +48,9 @@ pub fn ruleset(grants: &Grants, is_isolated: bool) -> io::Result<OwnedFd> {
     for sink in SINKS {
         rules.allow_around(Path::new(sink), write, &[]);
     }
+    if grants.runs_mdos {
+        rules.allow_file(rustix::fs::open("/proc/self/exe", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, read)?;
+    }
     if is_isolated {
         rules.allow_around(Path::new("/proc"), read, &[]);
     }
@@ -87,6 +90,10 @@ impl Rules {
     /// The gate saw a resolved path, so a link in it now was put there since, and is not followed.
     fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> io::Result<()> {
         let file = openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        self.allow_file(file, access)
+    }
+
+    fn allow_file(&mut self, file: OwnedFd, access: BitFlags<AccessFs>) -> io::Result<()> {
         // On a file, the crate drops the rights that only a folder can have.
         (&mut self.0).add_rule(PathBeneath::new(file, access)).map(drop).map_err(io::Error::other)
     }

@@ -12,7 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use mdos_ledger::event::Enforced;
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
 
 pub use namespaces::{isolate, offer_address};
@@ -56,6 +56,11 @@ pub fn bind_to_warden() -> io::Result<()> {
     let marked = unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) };
     // A kernel without the call has no Landlock either, and so runs only what is unconfined.
     checked(marked).map(drop).or_else(|error| if landlock_abi().is_ok() { Err(error) } else { Ok(()) })
+}
+
+/// Keeps the children of this process, which share its sandbox, out of its memory and its descriptors.
+pub fn keep_private() -> io::Result<()> {
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
 /// Makes `command` start confined, or not at all.

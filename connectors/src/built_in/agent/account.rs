@@ -1,0 +1,162 @@
+//! What an agent says of its own run: its last message, its error and what it spent.
+
+use std::collections::BTreeMap;
+
+use mdos_ledger::disk;
+use mdos_ledger::event::Usage;
+use mdos_workspace::built_in::Secrets;
+use mdos_workspace::built_in::agent::Preset;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Number, Value as Json};
+
+use crate::built_in::llm::anthropic;
+use crate::{Redactor, protocol};
+
+#[derive(Default)]
+pub struct Account {
+    pub reply: Option<String>,
+    pub error: Option<String>,
+    pub usage: Usage,
+}
+
+#[derive(Deserialize)]
+struct Complaint {
+    message: String,
+}
+
+/// A preset whose account cannot be read is taken for any other agent, and its outputs decide.
+pub fn read(preset: Option<Preset>, printed: &str, complained: &str, secrets: &Secrets) -> Account {
+    let account = preset.and_then(|preset| match preset {
+        Preset::Claude => claude(printed),
+        Preset::Codex => codex(printed),
+        Preset::Gemini => gemini(printed).or_else(|| gemini(complained)),
+    });
+    let mut account = account.unwrap_or_else(|| any(printed, secrets));
+    account.reply = account.reply.map(|reply| reply.trim().to_owned()).filter(|reply| !reply.is_empty());
+    account
+}
+
+/// The JSON values of that form which start a line, last first. Programs print warnings round them.
+fn values<T: DeserializeOwned>(printed: &str) -> impl Iterator<Item = T> {
+    let starts =
+        printed.rmatch_indices(['{', '[']).map(|(at, _)| at).filter(|at| *at == 0 || printed[..*at].ends_with('\n'));
+    starts.filter_map(|at| serde_json::Deserializer::from_str(&printed[at..]).into_iter().next()?.ok())
+}
+
+fn usage(tokens: Option<(u64, u64)>, calls: Option<u64>, cost: Option<f64>) -> Usage {
+    let (input, output) = tokens.unzip();
+    let counts = [("input_tokens", input), ("output_tokens", output), ("calls", calls)]
+        .map(|(name, count)| (name, count.map(Number::from)));
+    let cost = ("cost", cost.filter(|cost| *cost >= 0.0).and_then(Number::from_f64));
+    counts.into_iter().chain([cost]).filter_map(|(name, figure)| Some((name.to_owned(), figure?))).collect()
+}
+
+fn sum(all: impl Iterator<Item = (u64, u64)>) -> Option<(u64, u64)> {
+    all.reduce(|one, other| (one.0.saturating_add(other.0), one.1.saturating_add(other.1)))
+}
+
+fn claude(printed: &str) -> Option<Account> {
+    #[derive(Deserialize)]
+    struct Ending {
+        subtype: Option<String>,
+        #[serde(default)]
+        is_error: bool,
+        result: Option<String>,
+        num_turns: Option<u64>,
+        total_cost_usd: Option<f64>,
+        usage: Option<anthropic::Usage>,
+    }
+    // With `--verbose` it prints a list of all its messages.
+    let messages =
+        values::<Json>(printed).map(|value| value.as_array().and_then(|all| all.last()).cloned().unwrap_or(value));
+    let ending: Ending = serde_json::from_value({ messages }.find(|message| message["type"] == "result")?).ok()?;
+    let subtype = ending.subtype.filter(|subtype| subtype != "success");
+    Some(Account {
+        error: (ending.is_error || subtype.is_some()).then(|| ending.result.clone().or(subtype).unwrap_or_default()),
+        usage: usage(ending.usage.as_ref().map(anthropic::Usage::tokens), ending.num_turns, ending.total_cost_usd),
+        reply: ending.result,
+    })
+}
+
+fn codex(printed: &str) -> Option<Account> {
+    #[derive(Deserialize)]
+    #[serde(tag = "type")]
+    enum Event {
+        #[serde(rename = "turn.completed")]
+        Completed { usage: Tokens },
+        #[serde(rename = "turn.failed")]
+        Failed { error: Complaint },
+        #[serde(rename = "item.completed")]
+        Item { item: Item },
+    }
+    #[derive(Deserialize)]
+    struct Tokens {
+        input_tokens: u64,
+        output_tokens: u64,
+    }
+    #[derive(Deserialize)]
+    #[serde(tag = "type", rename_all = "snake_case")]
+    enum Item {
+        AgentMessage { text: String },
+    }
+    let (mut account, mut turns) = (None::<Account>, Vec::new());
+    for event in values(printed) {
+        let Account { reply, error, .. } = account.get_or_insert_default();
+        match event {
+            Event::Completed { usage } => turns.push((usage.input_tokens, usage.output_tokens)),
+            Event::Failed { error: complaint } => drop(error.get_or_insert(complaint.message)),
+            Event::Item { item: Item::AgentMessage { text } } => drop(reply.get_or_insert(text)),
+        }
+    }
+    Some(Account { usage: usage(sum(turns.into_iter()), None, None), ..account? })
+}
+
+fn gemini(printed: &str) -> Option<Account> {
+    #[derive(Deserialize)]
+    struct Output {
+        response: Option<String>,
+        error: Option<Complaint>,
+        stats: Option<Stats>,
+    }
+    #[derive(Deserialize)]
+    struct Stats {
+        models: BTreeMap<String, Model>,
+    }
+    #[derive(Deserialize)]
+    struct Model {
+        api: Option<Requests>,
+        tokens: Tokens,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Requests {
+        total_requests: u64,
+    }
+    #[derive(Deserialize)]
+    struct Tokens {
+        prompt: u64,
+        total: u64,
+    }
+    let Output { response, error, stats } =
+        values::<Output>(printed).find(|output| output.response.is_some() || output.error.is_some())?;
+    let models = stats.map(|stats| stats.models).unwrap_or_default();
+    let tokens =
+        sum(models.values().map(|model| (model.tokens.prompt, model.tokens.total.saturating_sub(model.tokens.prompt))));
+    let calls =
+        models.values().filter_map(|model| Some(model.api.as_ref()?.total_requests)).reduce(u64::saturating_add);
+    Some(Account { reply: response, error: error.map(|error| error.message), usage: usage(tokens, calls, None) })
+}
+
+/// Its usage is in `$MDOS_USAGE`, as a block's is, or is the `usage` of the last JSON object that it printed.
+fn any(printed: &str, secrets: &Secrets) -> Account {
+    #[derive(Deserialize)]
+    struct Reporting {
+        usage: Json,
+    }
+    let in_file = std::env::var_os("MDOS_USAGE").and_then(|path| disk::read(path.as_ref(), 1 << 16).ok());
+    let bytes = in_file.or_else(|| values::<Reporting>(printed).next().map(|last| last.usage.to_string().into_bytes()));
+    let usage =
+        bytes.zip(Redactor::new(secrets).ok()).and_then(|(bytes, redactor)| protocol::parse_usage(&bytes, &redactor));
+    Account { reply: Some(printed.to_owned()), error: None, usage: usage.unwrap_or_default() }
+}

@@ -1,0 +1,43 @@
+//! What a child of a connector prints.
+
+use std::collections::VecDeque;
+use std::io::{Read, Write};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+/// The end of it, where an agent gives its account.
+const MAX_KEPT_BYTES: usize = 16 << 20;
+/// A process that the child left behind may hold the pipe open for ever.
+const DRAIN_TIME: Duration = Duration::from_millis(500);
+
+pub struct Chatter {
+    kept: Arc<Mutex<VecDeque<u8>>>,
+    /// Its sender is dropped at the end of the pipe.
+    ended: Receiver<()>,
+}
+
+impl Chatter {
+    /// Passes it on to the log as it comes, so that a child which is killed leaves one too.
+    pub fn relay(pipe: Option<impl Read + Send + 'static>) -> Self {
+        let (kept, (open, ended)) = (Arc::new(Mutex::new(VecDeque::new())), mpsc::channel::<()>());
+        let (keeping, mut pipe, mut buffer) = (kept.clone(), pipe, vec![0; 1 << 16]);
+        std::thread::spawn(move || {
+            while let Some(Ok(length @ 1..)) = pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
+                let _ = std::io::stderr().write_all(&buffer[..length]);
+                let mut kept = keeping.lock().unwrap_or_else(PoisonError::into_inner);
+                kept.extend(&buffer[..length]);
+                let excess = kept.len().saturating_sub(MAX_KEPT_BYTES);
+                kept.drain(..excess);
+            }
+            drop(open);
+        });
+        Self { kept, ended }
+    }
+
+    /// For when the child has ended.
+    pub fn text(&self) -> String {
+        let _ = self.ended.recv_timeout(DRAIN_TIME);
+        String::from_utf8_lossy(self.kept.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous()).into_owned()
+    }
+}

@@ -1,0 +1,137 @@
+//! `connector: http`
+
+use std::fs::File;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use mdos_ledger::{disk, text};
+use mdos_workspace::built_in::http::{Body, Http};
+use mdos_workspace::built_in::{Address, Secrets, Text, percent_encoded};
+
+use super::task::{Work, ending, locate, read};
+use super::{Ended, Findings};
+use crate::Redactor;
+use crate::failure::Failure;
+use crate::web::{self, Payload, Request, Risk};
+
+const JSON: &str = "application/json";
+const FORM: &str = "application/x-www-form-urlencoded";
+const MAX_BUNDLE_BYTES: u64 = 4 << 20;
+
+pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
+    let tls = match &with.ca {
+        Some(path) => web::trust(&read(path, MAX_BUNDLE_BYTES)?)
+            .ok_or_else(|| Failure::lasting(format!("`{path}` holds no certificate in PEM form")))?,
+        None => web::system_trust(),
+    };
+    let (allowed, expects) = (&work.task.allowed, |status| with.expect.iter().any(|range| range.contains(&status)));
+    let (max_bytes, limit) = match allowed.output_bytes {
+        Some(bytes) if bytes < with.max_bytes => (bytes, "`budget.output`"),
+        _ => (with.max_bytes, "`max_size`"),
+    };
+    let client = work.client(tls, allowed.calls)?;
+    let ended = client.exchange(request(with, work)?, &expects, |mut answer| {
+        let Some(output) = work.task.outputs.first() else { return Ok(Some(answer.summary())) };
+        let mut file =
+            File::create(&output.path).map_err(|error| disk::failed("write", output.path.as_ref(), &error))?;
+        let bytes = answer.copy(&mut file, max_bytes, limit)?;
+        Ok(Some(format!("{}, with {}", answer.summary(), text::size(bytes))))
+    });
+    // A run that reports a figure is always recorded, which a frequent poll has no use for.
+    findings.count("calls", allowed.calls.map(|_| client.calls.get()));
+    ended
+}
+
+pub(super) fn address(url: &Text, secrets: &Secrets) -> Result<Address, Failure> {
+    let (url, _) = url.url(secrets).map_err(Failure::lasting)?;
+    Address::parse(&url).map_err(|cause| Failure::lasting(format!("its `url` cannot be used: {cause}")))
+}
+
+pub(super) fn named(pairs: &[(String, Text)], secrets: &Secrets) -> Vec<(String, String)> {
+    pairs.iter().map(|(name, value)| (name.clone(), value.plain(secrets))).collect()
+}
+
+fn form(pairs: &[(String, Text)], secrets: &Secrets) -> String {
+    let field = |(name, value): (String, String)| format!("{}={}", percent_encoded(&name), percent_encoded(&value));
+    named(pairs, secrets).into_iter().map(field).collect::<Vec<_>>().join("&")
+}
+
+fn request(with: &Http, work: &Work) -> Result<Request, Failure> {
+    let secrets = &work.secrets;
+    let mut address = address(&with.url, secrets)?;
+    if !with.query.is_empty() {
+        address.target +=
+            &format!("{}{}", if address.target.contains('?') { '&' } else { '?' }, form(&with.query, secrets));
+    }
+    let mut request = Request {
+        method: with.method.clone(),
+        address,
+        headers: named(&with.headers, secrets),
+        body: None,
+        has_secret_body: false,
+        risk: match (with.is_safe(), work.task.is_repeatable) {
+            (true, _) => Risk::None,
+            (false, true) => Risk::Idempotent,
+            (false, false) => Risk::Once,
+        },
+        timeout: Some(with.timeout),
+        retries: with.retries,
+        redirects: with.redirects,
+    };
+    request.offer("Idempotency-Key", &work.task.idempotency_key);
+    if let Some((user, password)) = &with.basic_auth {
+        let both = format!("{}:{}", user.plain(secrets), password.plain(secrets));
+        request.offer("Authorization", format!("Basic {}", STANDARD.encode(both)));
+    }
+    let (content_type, text) = match &with.body {
+        None => return Ok(request),
+        Some(Body::File(file)) => {
+            let path = locate(file)?;
+            request.offer("Content-Type", type_of(&ending(&path)));
+            return Ok(Request { body: Some(Payload::File(path)), ..request });
+        }
+        Some(Body::Json(data)) => (JSON, data.json(secrets).to_string()),
+        Some(Body::Form(fields)) => (FORM, form(fields, secrets)),
+        Some(Body::Text(text)) => {
+            let is_json = text.opening().trim_start().starts_with('{')
+                || serde_json::from_str::<Vec<serde_json::Value>>(&text.encoded(secrets, |_| "0".into())).is_ok();
+            let usual = if is_json { JSON } else { type_of("txt") };
+            let declared = request.header("content-type").unwrap_or(usual).to_lowercase();
+            (usual, text.encoded(secrets, |value| escaped(value, &declared)))
+        }
+    };
+    request.offer("Content-Type", content_type);
+    let has_secret_body = Redactor::new(secrets)?.redact(text.as_bytes()) != text;
+    Ok(Request { body: Some(Payload::Bytes(text.into_bytes())), has_secret_body, ..request })
+}
+
+/// A value, such that it stays text in a body of that type.
+fn escaped(value: &str, content_type: &str) -> String {
+    if content_type.contains("json") {
+        let quoted = serde_json::json!(value).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    } else if content_type.contains("xml") || content_type.contains("html") {
+        super::prompt::escaped(value)
+    } else if content_type.contains(FORM) {
+        percent_encoded(value)
+    } else {
+        value.to_owned()
+    }
+}
+
+fn type_of(ending: &str) -> &'static str {
+    match ending {
+        "json" => JSON,
+        "ndjson" | "jsonl" => "application/x-ndjson",
+        "txt" => "text/plain; charset=utf-8",
+        "md" => "text/markdown; charset=utf-8",
+        "csv" => "text/csv",
+        "html" => "text/html",
+        "ics" => "text/calendar",
+        "xml" => "application/xml",
+        "pdf" => "application/pdf",
+        "png" => "image/png",
+        "jpg" | "jpeg" => "image/jpeg",
+        _ => "application/octet-stream",
+    }
+}

@@ -1,0 +1,95 @@
+//! Anthropic's Messages API.
+
+use mdos_workspace::models::Model;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::chat::{End, Question, Said, endpoint, parse};
+use super::form::{all_parts, is_of_type};
+use crate::web::Request;
+
+pub const PATH: &str = "/messages";
+const VERSION: &str = "2023-06-01";
+/// What its structured output can enforce. mdos checks the rest afterwards.
+const KEYWORDS: &str = "type properties required items enum const anyOf allOf $defs definitions $ref description title";
+
+#[derive(Deserialize)]
+struct Message {
+    content: Vec<Block>,
+    stop_reason: Option<String>,
+    usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Block {
+    Text {
+        text: String,
+    },
+    #[serde(other)]
+    Other,
+}
+
+/// Claude Code reports in this form too.
+#[derive(Deserialize)]
+pub struct Usage {
+    input_tokens: u64,
+    cache_creation_input_tokens: Option<u64>,
+    cache_read_input_tokens: Option<u64>,
+    output_tokens: u64,
+}
+
+impl Usage {
+    /// In and out.
+    pub fn tokens(&self) -> (u64, u64) {
+        let cached = [self.cache_creation_input_tokens, self.cache_read_input_tokens];
+        (cached.into_iter().flatten().fold(self.input_tokens, u64::saturating_add), self.output_tokens)
+    }
+}
+
+pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<u64>) -> Request {
+    let mut body = Json::from(model.options.clone());
+    (body["model"], body["max_tokens"]) = (model.model.as_str().into(), max_tokens.into());
+    body["messages"] = question.messages().collect();
+    if let Some(system) = &question.system {
+        body["system"] = system.as_str().into();
+    }
+    if let Some(schema) = question.schema.as_ref().and_then(narrowed) {
+        let mut config = body["output_config"].as_object().cloned().unwrap_or_default();
+        config.insert("format".into(), json!({"type": "json_schema", "schema": schema}));
+        body["output_config"] = config.into();
+    }
+    let mut request = Request::json(endpoint(&model.url, PATH), &body);
+    request.offer("anthropic-version", VERSION);
+    key.inspect(|key| request.offer("x-api-key", *key));
+    request
+}
+
+/// The API takes only closed objects. `None` if closing one would rule out what the schema asks for.
+fn narrowed(schema: &Json) -> Option<Json> {
+    let mut schema = schema.clone();
+    let fits = all_parts(&mut schema, &mut |part| {
+        part.retain(|key, _| KEYWORDS.split(' ').any(|known| known == key));
+        if !is_of_type(part, "object") {
+            return ["type", "enum", "const", "anyOf", "allOf", "$ref"].iter().any(|key| part.contains_key(*key));
+        }
+        part.insert("additionalProperties".into(), false.into());
+        let mut required = part.get("required").and_then(Json::as_array).into_iter().flatten().filter_map(Json::as_str);
+        part.get("properties").is_some_and(|properties| required.all(|name| properties.get(name).is_some()))
+    });
+    fits.then_some(schema)
+}
+
+pub fn said(body: &[u8]) -> Result<Said, String> {
+    let Message { content, stop_reason, usage } = parse(body)?;
+    let texts =
+        content.into_iter().filter_map(|block| if let Block::Text { text } = block { Some(text) } else { None });
+    let text: String = texts.collect();
+    let end = match stop_reason.as_deref() {
+        Some("end_turn" | "stop_sequence") => End::Whole,
+        Some("max_tokens" | "model_context_window_exceeded") => End::CutOff,
+        Some("refusal") => End::Refused(if text.is_empty() { "it gave no reason".into() } else { text.clone() }),
+        other => End::Other(other.unwrap_or("no reason").into()),
+    };
+    Ok(Said { text, end, tokens: usage.as_ref().map(Usage::tokens) })
+}

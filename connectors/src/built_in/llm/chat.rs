@@ -1,0 +1,206 @@
+//! The requests of one attempt to one model, held to its budget.
+
+use mdos_workspace::built_in::Address;
+use mdos_workspace::built_in::llm::Llm;
+use mdos_workspace::models::Api;
+use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
+
+use super::{anthropic, openai};
+use crate::built_in::{Allowed, Findings};
+use crate::failure::{Failure, Retry};
+use crate::web::{Client, Request};
+
+const MAX_ANSWER_BYTES: u64 = 16 << 20;
+/// A guess for English, until the server has counted.
+const BYTES_PER_TOKEN: usize = 4;
+/// A budget may be far larger than what a model can write at once, and a server refuses to be asked for more.
+const USUAL_MAX_TOKENS: u64 = 8192;
+
+pub struct Question {
+    pub system: Option<String>,
+    pub turns: Vec<Turn>,
+    pub schema: Option<Json>,
+}
+
+pub enum Turn {
+    User(String),
+    Model(String),
+}
+
+pub struct Said {
+    pub text: String,
+    pub end: End,
+    /// In and out.
+    pub tokens: Option<(u64, u64)>,
+}
+
+pub enum End {
+    Whole,
+    CutOff,
+    Refused(String),
+    /// By the API's word for it.
+    Other(String),
+}
+
+pub struct Chat<'a> {
+    with: &'a Llm,
+    key: Option<&'a String>,
+    client: Client,
+    allowed: &'a Allowed,
+    /// In and out, as far as the server has said.
+    tokens: (u64, u64),
+    /// The same, with a guess for each answer that did not say.
+    reckoned: (u64, u64),
+    /// The bytes and the tokens of the talk so far, at its last count.
+    counted: (usize, u64),
+    is_partial: bool,
+}
+
+impl Question {
+    pub fn messages(&self) -> impl Iterator<Item = Json> {
+        self.turns.iter().map(|turn| match turn {
+            Turn::User(text) => json!({"role": "user", "content": text}),
+            Turn::Model(text) => json!({"role": "assistant", "content": text}),
+        })
+    }
+
+    fn bytes(&self) -> usize {
+        let turns = self.turns.iter().map(|(Turn::User(text) | Turn::Model(text))| text);
+        turns.chain(&self.system).map(String::len).sum()
+    }
+}
+
+/// `base`, led on to `path`. People give it with and without the `/v1`.
+pub fn endpoint(base: &Address, path: &str) -> Address {
+    let mut address = base.clone();
+    let (start, query) = base.target.split_at(base.target.find('?').unwrap_or(base.target.len()));
+    let start = start.trim_end_matches('/');
+    let start = start.strip_suffix(path).unwrap_or(start);
+    let lacks_version = start.is_empty() || path == anthropic::PATH && !start.ends_with("/v1");
+    address.target = format!("{start}{}{path}{query}", if lacks_version { "/v1" } else { "" });
+    address
+}
+
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
+    // Some gateways send an error with the status 200.
+    let complaint = || Some(serde_json::from_slice::<Json>(body).ok()?.pointer("/error/message")?.as_str()?.to_owned());
+    serde_json::from_slice(body).map_err(|error| complaint().unwrap_or_else(|| error.to_string()))
+}
+
+impl<'a> Chat<'a> {
+    pub fn new(with: &'a Llm, key: Option<&'a String>, client: Client, allowed: &'a Allowed) -> Self {
+        Self { with, key, client, allowed, tokens: (0, 0), reckoned: (0, 0), counted: (0, 0), is_partial: false }
+    }
+
+    fn length(&self, question: &Question) -> u64 {
+        self.counted.1.saturating_add((question.bytes().saturating_sub(self.counted.0) / BYTES_PER_TOKEN) as u64)
+    }
+
+    fn cost(&self, (input, output): (u64, u64)) -> Option<f64> {
+        self.with
+            .model
+            .price
+            .map(|price| (input as f64 * price.input.number() + output as f64 * price.output.number()) / 1e6)
+    }
+
+    /// How long the answer may be, and the key that says so. An error is the key that leaves no room for one.
+    pub fn room(&self, question: &Question) -> Result<Option<(u64, &'static str)>, &'static str> {
+        let (input, output) = (self.reckoned.0.saturating_add(self.length(question)), self.reckoned.1);
+        let by_tokens = self.allowed.tokens.map(|tokens| tokens.saturating_sub(input.saturating_add(output)));
+        let by_cost = self.allowed.cost.zip(self.cost((input, output)).zip(self.cost((0, 1))));
+        let by_cost = by_cost.filter(|(cost, (spent, each))| *each > 0.0 || *spent > cost.number());
+        let by_cost = by_cost.map(|(cost, (spent, each))| ((cost.number() - spent) / each) as u64);
+        let is_bounded = by_tokens.or(by_cost).is_some() || self.with.model.api == Api::Anthropic;
+        let limits = [
+            (self.with.max_tokens.or(is_bounded.then_some(USUAL_MAX_TOKENS)), "`max_tokens`"),
+            (by_tokens, "`budget.tokens`"),
+            (by_cost, "`budget.cost`"),
+            ((!self.client.has_calls_left()).then_some(0), "`budget.calls`"),
+        ];
+        match limits.into_iter().filter_map(|(tokens, key)| Some((tokens?, key))).min() {
+            Some((0, key)) => Err(key),
+            room => Ok(room),
+        }
+    }
+
+    /// The text of a whole answer.
+    pub fn ask(&mut self, question: &mut Question) -> Result<String, Failure> {
+        let length = self.length(question);
+        let no_room = |key| format!("{key} leaves no room for an answer to a prompt of about {length} tokens");
+        let room = self.room(question).map_err(|key| Failure::lasting(no_room(key)))?;
+        let said = match self.send(question, room) {
+            // The prompt has the schema too, and the rounds that follow hold the model to it.
+            Err(failure) if question.schema.is_some() && refuses_schema(&failure) => {
+                eprintln!("{}; asking without structured output", failure.cause);
+                question.schema = None;
+                self.send(question, room)
+            }
+            said => said,
+        };
+        let Said { text, end, tokens } = said?;
+        let (input, output) = tokens.unwrap_or((length, (text.len() / BYTES_PER_TOKEN) as u64));
+        let add = |sum: &mut (u64, u64)| *sum = (sum.0.saturating_add(input), sum.1.saturating_add(output));
+        add(&mut self.reckoned);
+        tokens.inspect(|_| add(&mut self.tokens));
+        self.is_partial |= tokens.is_none();
+        self.counted = (question.bytes() + text.len(), input.saturating_add(output));
+        match (end, without_thoughts(&text)) {
+            (End::Whole, "") => Err(Failure::passing("the model's answer is empty")),
+            (End::Whole, text) => Ok(text.to_owned()),
+            (End::CutOff, _) => Err(Failure::lasting(match room.filter(|(most, _)| output >= *most) {
+                Some((most, key)) => format!("the model's answer was cut off at {most} tokens; raise {key}"),
+                None => {
+                    "the model's answer was cut off at its limit of length; ask for less, or give it less".to_owned()
+                }
+            })),
+            (End::Refused(words), _) => Err(Failure::lasting(format!("the model refused: {words}"))),
+            (End::Other(word), _) => {
+                Err(Failure::passing(format!("the model's answer is not whole: it ended with `{word}`")))
+            }
+        }
+    }
+
+    fn send(&mut self, question: &Question, room: Option<(u64, &str)>) -> Result<Said, Failure> {
+        let (model, most) = (&self.with.model, room.map(|(tokens, _)| tokens));
+        let request = match model.api {
+            Api::OpenAi => openai::request(model, self.key, question, most),
+            Api::Anthropic => anthropic::request(model, self.key, question, most),
+        };
+        let read = if model.api == Api::OpenAi { openai::said } else { anthropic::said };
+        let request = Request { timeout: self.with.timeout, retries: self.with.retries, ..request };
+        self.client.exchange(request, &|status| status == 200, |mut answer| {
+            let mut body = Vec::new();
+            let said = answer.copy(&mut body, MAX_ANSWER_BYTES, "the limit for a model").and_then(|_| {
+                read(&body)
+                    .map_err(|cause| Failure::passing(format!("the answer of {} is malformed: {cause}", answer.origin)))
+            });
+            self.is_partial |= said.is_err();
+            said
+        })
+    }
+
+    pub fn report(&self, findings: &mut Findings) {
+        findings.is_usage_partial = self.is_partial || self.client.has_lost.get();
+        findings.count("calls", Some(self.client.calls.get()));
+        // With no count at all, a figure would be taken for one that the server gave.
+        if self.tokens != (0, 0) || !findings.is_usage_partial {
+            findings.count("input_tokens", Some(self.tokens.0));
+            findings.count("output_tokens", Some(self.tokens.1));
+            findings.count("cost", self.cost(self.tokens));
+        }
+    }
+}
+
+fn refuses_schema(failure: &Failure) -> bool {
+    let words = ["response_format", "output_config", "schema", "grammar"];
+    failure.retry == Retry::Useless && words.iter().any(|word| failure.cause.to_lowercase().contains(word))
+}
+
+/// Some servers leave a model's reasoning in front of its answer.
+fn without_thoughts(text: &str) -> &str {
+    match text.trim_start().strip_prefix("<think>") {
+        Some(rest) => rest.split_once("</think>").map_or("", |(_, answer)| answer.trim()),
+        None => text.trim_start_matches('\n').trim_end(),
+    }
+}

@@ -1,0 +1,152 @@
+//! From an output and its schema to what a model is asked for, and from its answer to the file.
+
+use mdos_ledger::WorkPath;
+use mdos_workspace::schema::Compiled;
+use serde_json::{Map, Value as Json, json};
+
+use crate::built_in::Wanted;
+use crate::built_in::task::with_newline;
+use crate::failure::Failure;
+
+pub struct Form {
+    path: WorkPath,
+    shape: Shape,
+    schema: Option<(Json, Compiled)>,
+}
+
+/// Structured output is always one object, so anything else travels inside one.
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Text,
+    Json,
+    /// As `value`.
+    Wrapped,
+    /// As `items`.
+    Lines,
+    /// As `front_matter` and `body`.
+    Note,
+}
+
+impl Form {
+    pub fn of(output: &Wanted) -> Result<Self, Failure> {
+        let schema =
+            output.schema.as_ref().map(|schema| schema.compile().map(|compiled| (schema.json().clone(), compiled)));
+        let schema = schema.transpose().map_err(Failure::lasting)?;
+        let shape = match (&*output.ending(), &schema) {
+            ("ndjson" | "jsonl", _) => Shape::Lines,
+            ("md" | "markdown", Some(_)) => Shape::Note,
+            ("json", None) => Shape::Json,
+            (_, None) => Shape::Text,
+            (_, Some((schema, _))) if schema.as_object().is_some_and(|top| is_of_type(top, "object")) => Shape::Json,
+            _ => Shape::Wrapped,
+        };
+        Ok(Self { path: output.path.clone(), shape, schema })
+    }
+
+    /// The schema of the answer.
+    pub fn schema(&self) -> Option<Json> {
+        let mut inner = self.schema.as_ref()?.0.clone();
+        let mut take = |key: &'static str| Some((key, inner.as_object_mut()?.remove(key)?));
+        // References lead from the top, wherever they stand.
+        let (_, shared) = ([take("$schema"), take("$id")], [take("$defs"), take("definitions")]);
+        let closed = |properties: Json| {
+            let required: Vec<_> = properties.as_object().into_iter().flat_map(Map::keys).collect();
+            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+        };
+        let mut outer = match self.shape {
+            Shape::Text | Shape::Json => inner,
+            Shape::Wrapped => closed(json!({"value": inner})),
+            Shape::Lines => closed(json!({"items": {"type": "array", "items": inner}})),
+            Shape::Note => closed(json!({"front_matter": inner, "body": {"type": "string"}})),
+        };
+        shared.into_iter().flatten().for_each(|(key, definitions)| outer[key] = definitions);
+        Some(outer)
+    }
+
+    /// What follows the prompt. Not every server shows the model the schema that it enforces.
+    pub fn instruction(&self) -> String {
+        match (self.schema(), self.shape) {
+            (Some(schema), _) => {
+                format!("\n\nAnswer with one JSON object alone, which fits this JSON Schema:\n{schema}")
+            }
+            (None, Shape::Lines) => "\n\nAnswer with JSON alone, one value on each line.".to_owned(),
+            (None, Shape::Json) => "\n\nAnswer with JSON alone.".to_owned(),
+            (None, _) => String::new(),
+        }
+    }
+
+    /// The content of the output, or what is wrong with the answer.
+    pub fn file(&self, answer: &str) -> Result<String, String> {
+        if self.shape == Shape::Text {
+            return Ok(with_newline(answer.to_owned()));
+        }
+        let answer = unfenced(answer);
+        // A server that enforces nothing may be given what the prose asked for, without the wrapping.
+        if self.shape == Shape::Note && answer.starts_with("---") {
+            return self.checked(with_newline(answer.to_owned()));
+        }
+        let values = serde_json::Deserializer::from_str(answer).into_iter().collect::<Result<Vec<Json>, _>>();
+        let values = values.map_err(|error| format!("it is not JSON: {error}"))?;
+        let inside = |value: &Json, key| value.as_object().filter(|all| all.len() == 1)?.get(key).cloned();
+        self.checked(match (self.shape, &values[..]) {
+            (Shape::Lines, values) => {
+                let listed = if let [only] = values { inside(only, "items").or(Some(only.clone())) } else { None };
+                listed
+                    .as_ref()
+                    .and_then(Json::as_array)
+                    .map_or(values, Vec::as_slice)
+                    .iter()
+                    .map(|line| format!("{line}\n"))
+                    .collect()
+            }
+            (Shape::Json, [_]) => format!("{answer}\n"),
+            (Shape::Wrapped, [only]) => format!("{:#}\n", inside(only, "value").as_ref().unwrap_or(only)),
+            (Shape::Note, [only]) => note(only).ok_or("it needs an object as `front_matter`, and text as `body`")?,
+            _ => return Err("it is not one JSON value".into()),
+        })
+    }
+
+    fn checked(&self, file: String) -> Result<String, String> {
+        let checked = self.schema.as_ref().map(|(_, schema)| schema.check_file(self.path.as_ref(), file.as_bytes()));
+        checked.transpose().map(|_| file)
+    }
+}
+
+/// JSON is YAML, and keeps each value text.
+fn note(answer: &Json) -> Option<String> {
+    let key = |name: &String| match name.chars().all(|c| c.is_alphanumeric() || c == '_') && !name.is_empty() {
+        true => name.clone(),
+        false => json!(name).to_string(),
+    };
+    let lines = answer["front_matter"].as_object()?.iter().map(|(name, value)| format!("{}: {value}\n", key(name)));
+    Some(format!("---\n{}---\n{}", lines.collect::<String>(), with_newline(answer["body"].as_str()?.to_owned())))
+}
+
+/// Models put a code fence round their JSON, and often a sentence before it.
+fn unfenced(answer: &str) -> &str {
+    let answer = answer.trim();
+    let fenced = || Some(answer.split_once("```")?.1.split_once('\n')?.1.rsplit_once("```")?.0.trim());
+    if answer.starts_with(['{', '[', '"', '-']) { answer } else { fenced().unwrap_or(answer) }
+}
+
+pub fn is_of_type(part: &Map<String, Json>, name: &str) -> bool {
+    match part.get("type") {
+        Some(Json::Array(names)) => names.contains(&json!(name)),
+        Some(only) => only == name,
+        None => name == "object" && (part.contains_key("properties") || part.contains_key("required")),
+    }
+}
+
+/// Whether `holds` is true of a schema and of each within it.
+pub fn all_parts(schema: &mut Json, holds: &mut dyn FnMut(&mut Map<String, Json>) -> bool) -> bool {
+    let Some(part) = schema.as_object_mut() else { return false };
+    holds(part)
+        && part.iter_mut().all(|(key, value)| match (key.as_str(), value) {
+            ("properties" | "$defs" | "definitions", Json::Object(all)) => {
+                all.values_mut().all(|one| all_parts(one, holds))
+            }
+            ("anyOf" | "allOf", Json::Array(all)) => all.iter_mut().all(|one| all_parts(one, holds)),
+            ("items", one) => all_parts(one, holds),
+            _ => true,
+        })
+}

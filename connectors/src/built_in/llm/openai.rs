@@ -1,0 +1,82 @@
+//! OpenAI's Chat Completions, which Ollama, llama.cpp and most gateways speak too.
+
+use mdos_workspace::models::Model;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::chat::{End, Question, Said, endpoint, parse};
+use super::form::all_parts;
+use crate::web::Request;
+
+/// What `strict` can enforce. With any other keyword, it makes the request an error.
+const STRICT_KEYWORDS: &str = "type properties required additionalProperties items enum const anyOf $defs $ref \
+    description title pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minItems maxItems";
+
+#[derive(Deserialize)]
+struct Completion {
+    choices: Vec<Choice>,
+    usage: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    message: Message,
+    finish_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    content: Option<String>,
+    refusal: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Usage {
+    prompt_tokens: Option<u64>,
+    completion_tokens: Option<u64>,
+}
+
+pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<u64>) -> Request {
+    let system = question.system.iter().map(|text| json!({"role": "system", "content": text}));
+    let mut body = Json::from(model.options.clone());
+    (body["model"], body["stream"]) = (model.model.as_str().into(), false.into());
+    body["messages"] = system.chain(question.messages()).collect();
+    if let Some(tokens) = max_tokens {
+        // OpenAI's newer models refuse the older name, and some other servers pass over the newer one.
+        let is_makers =
+            [".openai.com", ".openai.azure.com"].iter().any(|end| model.url.endpoint().host().ends_with(end));
+        body[if is_makers { "max_completion_tokens" } else { "max_tokens" }] = tokens.into();
+    }
+    if let Some(schema) = &question.schema {
+        let format = json!({"name": "output", "schema": schema, "strict": is_strict(schema)});
+        body["response_format"] = json!({"type": "json_schema", "json_schema": format});
+    }
+    let mut request = Request::json(endpoint(&model.url, "/chat/completions"), &body);
+    key.inspect(|key| request.offer("Authorization", format!("Bearer {key}")));
+    request
+}
+
+fn is_strict(schema: &Json) -> bool {
+    all_parts(&mut schema.clone(), &mut |part| {
+        let is_required =
+            |name: &String| part.get("required").and_then(Json::as_array).is_some_and(|all| all.contains(&json!(name)));
+        let is_closed = part.get("additionalProperties") == Some(&json!(false))
+            && part.get("properties").and_then(Json::as_object).is_some_and(|all| all.keys().all(is_required));
+        part.keys().all(|key| STRICT_KEYWORDS.split(' ').any(|known| known == key))
+            && (is_closed || !super::form::is_of_type(part, "object"))
+    })
+}
+
+pub fn said(body: &[u8]) -> Result<Said, String> {
+    let Completion { choices, usage } = parse(body)?;
+    let Choice { message, finish_reason } = choices.into_iter().next().ok_or("it has no `choices`")?;
+    let end = match (message.refusal.filter(|words| !words.is_empty()), finish_reason.as_deref()) {
+        (Some(words), _) => End::Refused(words),
+        (_, Some("stop" | "eos")) => End::Whole,
+        (_, Some("length")) => End::CutOff,
+        (_, Some("content_filter")) => End::Refused("a content filter stopped it".into()),
+        (_, other) => End::Other(other.unwrap_or("no reason").into()),
+    };
+    let tokens = usage.and_then(|usage| usage.prompt_tokens.zip(usage.completion_tokens));
+    Ok(Said { text: message.content.unwrap_or_default(), end, tokens })
+}

@@ -1,0 +1,62 @@
+//! From the result of a tool to the output.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+
+use crate::built_in::task::{with_newline, write};
+use crate::built_in::{Ended, Wanted};
+use crate::failure::{Failure, Harm};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    content: Option<Vec<Block>>,
+    structured_content: Option<Json>,
+    is_error: Option<bool>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Block {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(flatten)]
+    rest: Map<String, Json>,
+}
+
+impl Block {
+    /// A member of its own, or of the resource in it.
+    fn member(&self, own: &str, embedded: &str) -> Option<&str> {
+        self.rest.get(own).or_else(|| self.rest.get("resource")?.get(embedded))?.as_str()
+    }
+}
+
+pub(super) fn deliver(tool: &str, outcome: Outcome, output: Option<&Wanted>) -> Ended {
+    let Outcome { content, structured_content, is_error } = outcome;
+    if content.is_none() && structured_content.is_none() && is_error != Some(true) {
+        return Err(Failure::lost(format!("the answer to `{tool}` is malformed: it has no content")));
+    }
+    let blocks = content.unwrap_or_default();
+    let texts = blocks.iter().filter_map(|block| block.member("text", "text").or(block.member("uri", "")));
+    let text = texts.collect::<Vec<_>>().join("\n");
+    // From here on the tool has run.
+    let spoilt = |cause: String| Failure::lasting(cause).with(Harm::Partial);
+    if is_error == Some(true) {
+        return Err(spoilt(format!("`{tool}` says that it failed: {text}")));
+    }
+    let Some(output) = output else { return Ok(Some(text).filter(|text| !text.is_empty())) };
+    let binary: Vec<_> = blocks.iter().filter_map(|block| block.member("data", "blob")).collect();
+    let is_json = serde_json::from_str::<Json>(&text).is_ok();
+    let bytes = match (&*output.ending(), structured_content, &binary[..]) {
+        ("json", Some(structured), _) => format!("{structured:#}\n").into_bytes(),
+        ("json", None, _) if !is_json => format!("{:#}\n", serde_json::json!({"content": blocks})).into_bytes(),
+        (_, Some(structured), []) if text.is_empty() => format!("{structured:#}\n").into_bytes(),
+        (_, _, []) => with_newline(text).into_bytes(),
+        ("json" | "md" | "txt", ..) if !text.is_empty() => with_newline(text).into_bytes(),
+        (_, _, [only]) => STANDARD.decode(only).map_err(|_| spoilt(format!("the data from `{tool}` is not base64")))?,
+        _ => return Err(spoilt(format!("`{tool}` gave several files; an output that ends in `.json` holds them all"))),
+    };
+    write(&output.path, bytes).map_err(|error| spoilt(error.to_string()))?;
+    Ok(None)
+}

@@ -1,0 +1,161 @@
+//! JSON-RPC with one MCP server, in whichever era of the protocol it speaks.
+//!
+//! Up to 2025-11-25 a session opens with `initialize`. From 2026-07-28 there is none, and each request says who asks.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value as Json, json};
+
+use crate::failure::{Failure, Harm};
+use crate::web::Risk;
+
+/// Newest first. Tools are listed and called alike in all of them.
+const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+const STATELESS: &str = "2026-07-28";
+const METHOD_NOT_FOUND: i64 = -32601;
+/// The codes with which a request is turned down before any tool runs.
+const UNTAKEN: [i64; 7] = [-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022];
+
+/// A way to a server.
+pub trait Link {
+    /// The answer, unless it is a notification.
+    fn send(&mut self, message: &Outgoing<'_>) -> Result<Option<Incoming>, Failure>;
+}
+
+pub struct Outgoing<'a> {
+    pub json: Json,
+    /// `None` until it is agreed.
+    pub version: Option<&'static str>,
+    pub risk: Risk,
+    /// For a call: the schema of its arguments, and its idempotency key.
+    pub call: Option<(Option<&'a Json>, &'a str)>,
+}
+
+#[derive(Deserialize)]
+pub struct Incoming {
+    #[serde(rename = "jsonrpc")]
+    _version: String,
+    id: Option<Json>,
+    method: Option<String>,
+    result: Option<Json>,
+    error: Option<Refusal>,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    code: i64,
+    message: String,
+}
+
+pub struct Session<'a> {
+    link: Box<dyn Link + 'a>,
+    version: Option<&'static str>,
+    last_id: u64,
+}
+
+impl Outgoing<'_> {
+    pub fn is_stateless(&self) -> bool {
+        self.version == Some(STATELESS)
+    }
+
+    pub fn awaits_answer(&self) -> bool {
+        self.json.get("id").is_some() && self.json.get("method").is_some()
+    }
+}
+
+impl Incoming {
+    /// An error for a request that could not be read has no id.
+    pub fn answers(&self, asked: &Outgoing<'_>) -> bool {
+        self.method.is_none() && self.id.as_ref().map_or(self.error.is_some(), |id| *id == asked.json["id"])
+    }
+
+    /// What to say, if it is the server that asks. mdos offers no sampling, no roots and no person to ask.
+    pub fn reply(&self) -> Option<Json> {
+        let (id, method) = self.id.as_ref().zip(self.method.as_deref())?;
+        Some(match method {
+            "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
+            _ => json!({"jsonrpc": "2.0", "id": id, "error": {"code": METHOD_NOT_FOUND, "message": "not offered"}}),
+        })
+    }
+}
+
+fn client() -> Json {
+    json!({"name": "mdos", "version": env!("CARGO_PKG_VERSION")})
+}
+
+impl<'a> Session<'a> {
+    pub fn open(link: Box<dyn Link + 'a>) -> Result<Self, Failure> {
+        let mut session = Self { link, version: None, last_id: 0 };
+        let hello = json!({"protocolVersion": WITH_HANDSHAKE[0], "capabilities": {}, "clientInfo": client()});
+        // The handshake goes first, since an older server may answer anything else with silence.
+        let result = match session.request("initialize", hello, Risk::None, None)? {
+            Ok(result) => result,
+            Err(Refusal { code, message }) => {
+                eprintln!("the server refuses `initialize` ({code}: {message}), so mdos speaks {STATELESS}");
+                return Ok(Self { version: Some(STATELESS), ..session });
+            }
+        };
+        let version = &result["protocolVersion"];
+        let known = WITH_HANDSHAKE.into_iter().find(|known| version == known);
+        session.version =
+            Some(known.ok_or_else(|| Failure::lasting(format!("mdos does not speak MCP version {version}")))?);
+        let json = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
+        session.link.send(&Outgoing { json, version: session.version, risk: Risk::None, call: None })?;
+        Ok(session)
+    }
+
+    /// For a request that changes nothing.
+    pub fn ask<T: DeserializeOwned>(&mut self, method: &str, params: Json) -> Result<T, Failure> {
+        let answer = self.request(method, params, Risk::None, None)?;
+        read(method, answer)
+    }
+
+    pub fn call<T: DeserializeOwned>(
+        &mut self,
+        tool: &str,
+        arguments: Map<String, Json>,
+        schema: Option<&Json>,
+        risk: Risk,
+        key: &str,
+    ) -> Result<T, Failure> {
+        let answer =
+            self.request("tools/call", json!({"name": tool, "arguments": arguments}), risk, Some((schema, key)))?;
+        read(tool, answer)
+    }
+
+    fn request(
+        &mut self,
+        method: &str,
+        mut params: Json,
+        risk: Risk,
+        call: Option<(Option<&Json>, &str)>,
+    ) -> Result<Result<Json, Refusal>, Failure> {
+        if self.version == Some(STATELESS) {
+            params["_meta"] = json!({
+                "io.modelcontextprotocol/protocolVersion": STATELESS,
+                "io.modelcontextprotocol/clientInfo": client(),
+                "io.modelcontextprotocol/clientCapabilities": {},
+            });
+        }
+        self.last_id += 1;
+        let json = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
+        match self.link.send(&Outgoing { json, version: self.version, risk, call })? {
+            Some(Incoming { error: Some(refusal), .. }) => Ok(Err(refusal)),
+            Some(Incoming { result: Some(result), .. }) => Ok(Ok(result)),
+            _ => Err(Failure::lost(format!("the server's answer to `{method}` has no result"))),
+        }
+    }
+}
+
+fn read<T: DeserializeOwned>(asked: &str, answer: Result<Json, Refusal>) -> Result<T, Failure> {
+    let result = answer.map_err(|Refusal { code, message }| {
+        let cause = format!("the server refuses `{asked}` with the code {code}: {message}");
+        if UNTAKEN.contains(&code) { Failure::lasting(cause) } else { Failure::passing(cause).with(Harm::Partial) }
+    })?;
+    if result.get("resultType").is_some_and(|kind| kind != "complete") {
+        let cause = format!("`{asked}` wants more input, and nobody is there to give it");
+        return Err(Failure::lasting(cause).with(Harm::Partial));
+    }
+    serde_json::from_value(result)
+        .map_err(|error| Failure::lost(format!("the answer to `{asked}` is malformed: {error}")))
+}

@@ -1,0 +1,130 @@
+//! An MCP server that is a child of the connector, and so inside its sandbox.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use mdos_ledger::text;
+use mdos_workspace::built_in::Text;
+use serde_json::Value as Json;
+
+use super::MAX_MESSAGE_BYTES;
+use super::session::{Incoming, Link, Outgoing};
+use crate::built_in::child::Chatter;
+use crate::built_in::http::named;
+use crate::built_in::task::{Work, unstarted};
+use crate::failure::Failure;
+
+/// For a server to put its files in order once its input has ended.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Server {
+    child: Child,
+    /// Both pipes have threads, so that a server which neither reads nor writes cannot outlast a timeout.
+    input: Option<Sender<String>>,
+    output: Receiver<Result<Incoming, Failure>>,
+    stderr: Chatter,
+    timeout: Option<Duration>,
+    deadline: Instant,
+}
+
+impl Server {
+    pub fn start(env: &[(String, Text)], timeout: Option<Duration>, work: &Work) -> Result<Self, Failure> {
+        let mut command = work.command(None)?;
+        command.envs(named(env, &work.secrets)).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(|error| unstarted(&command, error))?;
+        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), Chatter::relay(child.stderr.take()));
+        let ((input, lines), (heard, output)) = (mpsc::channel::<String>(), mpsc::sync_channel(0));
+        std::thread::spawn(move || {
+            stdin.map(|mut stdin| lines.iter().try_for_each(|line| stdin.write_all(line.as_bytes())))
+        });
+        std::thread::spawn(move || {
+            stdout.map(|stdout| messages(stdout).try_for_each(|message| heard.send(message).ok()))
+        });
+        Ok(Self { child, input: Some(input), output, stderr, timeout, deadline: work.deadline })
+    }
+
+    /// One that has stopped reading is found out by its silence or its end.
+    fn write(&self, json: &Json) {
+        let _ = self.input.as_ref().map(|input| input.send(format!("{json}\n")));
+    }
+
+    fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    fn ended(&mut self) -> Failure {
+        let last = crate::last_words(&self.stderr.text()).map(|line| format!(": {line}")).unwrap_or_default();
+        let status = self.child.try_wait().ok().flatten().map(|status| format!(" ({status})")).unwrap_or_default();
+        Failure::lost(format!("the server ended without an answer{status}{last}"))
+    }
+}
+
+/// Whatever else it prints, such as a banner, goes to the log.
+fn messages(stdout: impl Read) -> impl Iterator<Item = Result<Incoming, Failure>> {
+    let mut stdout = BufReader::new(stdout);
+    std::iter::from_fn(move || {
+        loop {
+            let mut line = Vec::new();
+            match stdout.by_ref().take(MAX_MESSAGE_BYTES + 1).read_until(b'\n', &mut line).ok()? as u64 {
+                0 => return None,
+                length if length > MAX_MESSAGE_BYTES => {
+                    let cause = format!("a message of the server is larger than {}", text::size(MAX_MESSAGE_BYTES));
+                    return Some(Err(Failure { retry: crate::failure::Retry::Useless, ..Failure::lost(cause) }));
+                }
+                _ => {}
+            }
+            // A banner may lack the end of its line.
+            let start = line.iter().position(|byte| *byte == b'{').unwrap_or_default();
+            let message = serde_json::from_slice(&line[start..]).ok();
+            let stray = String::from_utf8_lossy(if message.is_some() { &line[..start] } else { &line });
+            if !stray.trim().is_empty() {
+                eprintln!("the server printed: {}", stray.trim_end());
+            }
+            if message.is_some() {
+                return message.map(Ok);
+            }
+        }
+    })
+}
+
+impl Link for Server {
+    fn send(&mut self, message: &Outgoing<'_>) -> Result<Option<Incoming>, Failure> {
+        self.write(&message.json);
+        let began = Instant::now();
+        let deadline = self.timeout.map_or(self.deadline, |timeout| self.deadline.min(began + timeout));
+        while message.awaits_answer() {
+            // A process that it left behind may hold the pipe open.
+            let has_ended = self.has_ended();
+            match self.output.recv_timeout(Duration::from_millis(100)) {
+                Ok(heard) => match heard? {
+                    incoming if incoming.answers(message) => return Ok(Some(incoming)),
+                    incoming => incoming.reply().iter().for_each(|reply| self.write(reply)),
+                },
+                Err(RecvTimeoutError::Timeout) if !has_ended => {}
+                Err(_) => return Err(self.ended()),
+            }
+            if Instant::now() >= deadline {
+                let time = text::duration(deadline.saturating_duration_since(began).as_millis() as u64);
+                return Err(Failure::lost(format!("the server gave no answer within {time}")));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Drop for Server {
+    /// The warden ends whatever is left.
+    fn drop(&mut self) {
+        self.input = None;
+        let deadline = self.deadline.min(Instant::now() + GRACE);
+        while !self.has_ended() && Instant::now() < deadline {
+            let _ = self.output.recv_timeout(Duration::ZERO);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        if self.has_ended() {
+            self.stderr.text();
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! What a built-in connector is told, and its way to the stage and the network.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use mdos_ledger::event::{Amount, Basis, Params};
+use mdos_ledger::{Digest, Endpoint, WorkPath, disk, text};
+use mdos_workspace::built_in::{BuiltIn, Named, Secrets};
+use mdos_workspace::document;
+use mdos_workspace::schema::Schema;
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
+use crate::web::{Bounds, Client};
+
+/// It passes between two processes of one binary, so it is no part of the protocol.
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub with: BuiltIn,
+    pub prose: String,
+    pub idempotency_key: String,
+    /// Its effect is no `write`, or is idempotent.
+    pub is_repeatable: bool,
+    pub params: Params,
+    /// In the order in which the intent names them.
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Wanted>,
+    pub allowed: Allowed,
+    /// `None` on the open network.
+    pub hosts: Option<Vec<Endpoint>>,
+    /// The variables that are secrets.
+    pub secrets: Vec<String>,
+    /// The server or the agent to start.
+    pub command: Vec<String>,
+    /// The intent's `env`. It is for an agent alone, since a variable can load code into a program.
+    pub env: BTreeMap<String, String>,
+    /// The definitions with which the tool may be called. Any, if it is not pinned yet.
+    pub pins: Vec<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Input {
+    pub path: WorkPath,
+    pub basis: Basis,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Wanted {
+    pub path: WorkPath,
+    pub tree: bool,
+    pub schema: Option<Schema>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Allowed {
+    pub time: Duration,
+    pub output_bytes: Option<u64>,
+    pub tokens: Option<u64>,
+    pub calls: Option<u64>,
+    pub cost: Option<Amount>,
+}
+
+/// A task that has begun.
+pub(super) struct Work {
+    pub task: Task,
+    pub secrets: Secrets,
+    /// A little before the warden's, so that there is time to say what went wrong.
+    pub deadline: Instant,
+}
+
+impl Work {
+    pub fn new(task: Task) -> Self {
+        let secrets = task.secrets.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect();
+        let time = task.allowed.time;
+        Self { task, secrets, deadline: Instant::now() + time - (time / 4).min(Duration::from_secs(1)) }
+    }
+
+    /// `calls` bounds its requests.
+    pub fn client(&self, tls: ureq::tls::TlsConfig, calls: Option<u64>) -> Result<Client, Failure> {
+        Client::new(Bounds { hosts: self.task.hosts.clone(), deadline: self.deadline, calls }, tls)
+    }
+
+    /// The task's command, ready to start.
+    pub fn command(&self, search_path: Option<&String>) -> Result<Command, Failure> {
+        let (name, arguments) = self.task.command.split_first().ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
+        let search_path = search_path.cloned().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
+        let mut command = Command::new(crate::warden::find_program(name, &search_path)?);
+        command.args(arguments);
+        Ok(command)
+    }
+
+    /// `date`, `slot` and `item`, where it has them.
+    pub fn values(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let value = |name: &str| std::env::var(format!("MDOS_{}", name.to_uppercase())).ok();
+        ["date", "slot", "item"].into_iter().filter_map(move |name| Some((name, value(name)?)))
+    }
+
+    /// The facts that a handler is called with, as JSON.
+    pub fn event(&self) -> Option<String> {
+        std::fs::read_to_string(std::env::var_os("MDOS_EVENT")?).ok()
+    }
+
+    /// The text of each input, or `None` for one that is not text.
+    pub fn texts(&self, max_bytes: u64) -> Result<Vec<(&Input, Option<String>)>, Failure> {
+        let sizes = self.task.inputs.iter().filter_map(|input| input.path.as_ref().metadata().ok());
+        if sizes.map(|metadata| metadata.len()).sum::<u64>() > max_bytes {
+            return Err(Failure::lasting(format!("its inputs are larger than {}", text::size(max_bytes))));
+        }
+        self.task.inputs.iter().map(|input| Ok((input, document::text(&read(&input.path, max_bytes)?)))).collect()
+    }
+}
+
+impl Wanted {
+    pub fn ending(&self) -> String {
+        ending(&self.path)
+    }
+}
+
+/// In lower case, without the dot.
+pub(super) fn ending(path: impl AsRef<std::path::Path>) -> String {
+    path.as_ref().extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+pub(super) fn locate(file: &Named) -> Result<PathBuf, Failure> {
+    match file {
+        Named::Input(path) => Ok(path.as_ref().to_owned()),
+        Named::Event => std::env::var_os("MDOS_EVENT")
+            .map(PathBuf::from)
+            .ok_or_else(|| Failure::lasting("there is no `$MDOS_EVENT`, since this run is not a handler's")),
+    }
+}
+
+pub(super) fn read(path: impl AsRef<std::path::Path>, max_bytes: u64) -> io::Result<Vec<u8>> {
+    disk::read(path.as_ref(), max_bytes).map_err(|error| disk::failed("read", path.as_ref(), &error))
+}
+
+pub(super) fn write(path: &WorkPath, content: impl AsRef<[u8]>) -> io::Result<()> {
+    std::fs::write(path, content).map_err(|error| disk::failed("write", path.as_ref(), &error))
+}
+
+/// A text file ends its last line.
+pub(super) fn with_newline(mut text: String) -> String {
+    text.extend((!text.is_empty() && !text.ends_with('\n')).then_some('\n'));
+    text
+}
+
+/// For a child that could not be started, and so has done nothing.
+pub(super) fn unstarted(command: &Command, error: io::Error) -> Failure {
+    Failure::lasting(crate::warden::unstarted(command.get_program().as_ref(), &error))
+}

@@ -1,0 +1,133 @@
+//! What a server answered, and what its status says about trying again.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use mdos_ledger::text;
+use serde_json::Value as Json;
+use ureq::http::Response;
+use ureq::{Body, Error};
+
+use crate::failure::{Failure, Harm, Retry};
+
+const MAX_COMPLAINT_BYTES: u64 = 64 << 10;
+
+pub struct Answer {
+    response: Response<Body>,
+    pub origin: String,
+    time: Duration,
+}
+
+/// For a request that has left.
+pub(super) fn lost(origin: &str, error: &Error, time: Duration) -> Failure {
+    Failure::lost(match error {
+        Error::Timeout(_) => {
+            format!("{origin} gave no whole answer within {}", text::duration(time.as_millis() as u64))
+        }
+        Error::Io(error) => format!("the connection to {origin} was cut: {error}"),
+        _ => format!("the answer of {origin} is malformed: {error}"),
+    })
+}
+
+impl Answer {
+    pub(super) fn new(response: Response<Body>, origin: String, time: Duration) -> Self {
+        Self { response, origin, time }
+    }
+
+    pub fn status(&self) -> u16 {
+        self.response.status().as_u16()
+    }
+
+    pub fn header(&self, name: &str) -> Option<String> {
+        self.response.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_owned())
+    }
+
+    pub(super) fn location(&self) -> Option<String> {
+        self.header("location").filter(|_| matches!(self.status(), 301..=303 | 307 | 308))
+    }
+
+    /// As in "https://example.org answered 404 Not Found".
+    pub fn summary(&self) -> String {
+        let phrase = self.response.status().canonical_reason().unwrap_or_default();
+        format!("{} answered {} {phrase}", self.origin, self.status()).trim_end().to_owned()
+    }
+
+    /// `limit` says in words where `max_bytes` comes from.
+    pub fn copy(&mut self, to: &mut impl Write, max_bytes: u64, limit: &str) -> Result<u64, Failure> {
+        let (origin, time) = (self.origin.clone(), self.time);
+        let too_large = || {
+            let cause = format!("the answer of {origin} is larger than {} ({limit})", text::size(max_bytes));
+            Failure::lasting(cause).with(Harm::Partial)
+        };
+        if self.response.body().content_length() > Some(max_bytes) {
+            return Err(too_large());
+        }
+        let (mut body, mut length) = (self.reader(), 0);
+        loop {
+            let part = body.fill_buf().map_err(|error| lost(&origin, &error.into(), time))?;
+            length += part.len() as u64;
+            match part.len() {
+                0 => return Ok(length),
+                _ if length > max_bytes => return Err(too_large()),
+                taken => {
+                    to.write_all(part).map_err(|error| Failure::from(error).with(Harm::Partial))?;
+                    body.consume(taken);
+                }
+            }
+        }
+    }
+
+    pub fn reader(&mut self) -> impl BufRead + '_ {
+        BufReader::with_capacity(1 << 16, self.response.body_mut().as_reader())
+    }
+
+    pub fn cut(&self, error: io::Error) -> Failure {
+        lost(&self.origin, &error.into(), self.time)
+    }
+
+    /// The start of a body that says what went wrong.
+    pub fn complaint(&mut self) -> String {
+        let mut bytes = Vec::new();
+        // Its status is the news, so as much of it as arrives will do.
+        let _ = self.reader().take(MAX_COMPLAINT_BYTES).read_to_end(&mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// For a status that was not expected.
+    pub fn refusal(mut self) -> Failure {
+        let body = self.complaint();
+        self.refusal_with(&body)
+    }
+
+    pub fn refusal_with(&self, body: &str) -> Failure {
+        let (json, asked) = (serde_json::from_str::<Json>(body).unwrap_or_default(), self.retry_after());
+        let (retry, harm) = match self.status() {
+            // OpenAI's API says 429 for an account that is out of credit, too.
+            429 if json["error"]["code"] == "insufficient_quota" => (Retry::Useless, Harm::None),
+            408 | 425 | 429 => (Retry::Helps(asked), Harm::None),
+            503 if asked.is_some() => (Retry::Helps(asked), Harm::None),
+            // A gateway has lost the answer, and knows no more than we do.
+            502 | 504 | 520 | 524 => (Retry::Helps(asked), Harm::Unknown),
+            status if status < 500 || matches!(status, 501 | 505) => (Retry::Useless, Harm::Partial),
+            _ => (Retry::Helps(asked), Harm::Partial),
+        };
+        let words = ["/error/message", "/error", "/message"].iter().find_map(|place| json.pointer(place)?.as_str());
+        let words = words.unwrap_or(body).split_whitespace().collect::<Vec<_>>().join(" ");
+        let wait = asked.map(|asked| format!(", and asks for a wait of {}", text::duration(asked.as_millis() as u64)));
+        let colon = if words.is_empty() { "" } else { ": " };
+        Failure { cause: format!("{}{}{colon}{words}", self.summary(), wait.unwrap_or_default()), retry, harm }
+    }
+
+    /// Seconds, or a date on the server's own clock.
+    fn retry_after(&self) -> Option<Duration> {
+        let parser = DateTimeParser::new().relaxed_weekday(true);
+        let (text, date) = (self.header("retry-after")?, |text: String| parser.parse_timestamp(text).ok());
+        let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0).or_else(|| {
+            let now = self.header("date").and_then(date).unwrap_or_else(Timestamp::now);
+            Some(date(text)?.duration_since(now).as_secs_f64().max(0.0))
+        });
+        seconds.and_then(crate::protocol::wait)
+    }
+}

@@ -1,0 +1,23 @@
+//! Whose certificates are believed.
+
+use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
+
+/// Where Debian, Fedora and Alpine keep what the machine's owner trusts.
+const BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+
+fn config(roots: RootCerts) -> TlsConfig {
+    TlsConfig::builder().root_certs(roots).build()
+}
+
+/// `None` if `pem` holds no certificate.
+pub fn trust(pem: &[u8]) -> Option<TlsConfig> {
+    let certificate = |item| if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None };
+    let certificates: Vec<Certificate<'static>> = parse_pem(pem).filter_map(certificate).collect();
+    (!certificates.is_empty()).then(|| config(RootCerts::new_with_certs(&certificates)))
+}
+
+/// The machine's bundle, or else Mozilla's, which is inside the binary.
+pub fn system_trust() -> TlsConfig {
+    BUNDLES.iter().find_map(|path| trust(&std::fs::read(path).ok()?)).unwrap_or_else(|| config(RootCerts::WebPki))
+}

@@ -1,0 +1,35 @@
+//! The definition that each MCP tool is held to.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::ToolSeen;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tools(BTreeMap<(String, String), Pin>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pin {
+    pub pinned: ToolSeen,
+    /// What the server offered instead. Until a person approves that, the tool is not called.
+    pub offered: Option<ToolSeen>,
+}
+
+impl Tools {
+    pub fn get(&self, server: &str, tool: &str) -> Option<&Pin> {
+        self.0.get(&(server.to_owned(), tool.to_owned()))
+    }
+
+    pub fn of<'a>(&'a self, server: &'a str) -> impl Iterator<Item = &'a Pin> {
+        self.0.values().filter(move |pin| pin.pinned.server == server)
+    }
+
+    pub(super) fn pin(&mut self, seen: &ToolSeen) {
+        self.0.insert((seen.server.clone(), seen.tool.clone()), Pin { pinned: seen.clone(), offered: None });
+    }
+
+    pub(super) fn offer(&mut self, seen: &ToolSeen) {
+        self.0.entry((seen.server.clone(), seen.tool.clone())).and_modify(|pin| pin.offered = Some(seen.clone()));
+    }
+}

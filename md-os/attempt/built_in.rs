@@ -1,0 +1,79 @@
+//! Runs a connector that is inside the binary, and keeps what it found out.
+
+use std::collections::BTreeMap;
+use std::{fs, io};
+
+use mdos_connectors::built_in::{self, Allowed, Findings, Input, Task, Wanted};
+use mdos_connectors::warden::own_program;
+use mdos_ledger::event::{Basis, Effect, Event, Run, ToolSeen};
+use mdos_workspace::budget::Limit;
+use mdos_workspace::built_in::BuiltIn;
+use mdos_workspace::intent::Output;
+
+use super::execute::{Claim, Executor, Role};
+use super::launch::Program;
+
+impl Executor<'_> {
+    pub(super) fn built_in(&mut self, with: &BuiltIn, run: &mut Run) -> io::Result<Claim> {
+        let (task, request) = (self.task(with), self.stage.beside("request.json"));
+        fs::write(&request, serde_json::to_string(&task)?)?;
+        let connectors =
+            Some(self.layout().connectors.clone()).filter(|folder| !task.command.is_empty() && folder.is_dir());
+        let reads = connectors.into_iter().chain([request.clone()]).collect();
+        let command = vec![own_program()?.display().to_string(), built_in::ARGUMENT.to_owned()];
+        let finished = self.launch(Role::Run, Program { command, reads, stdin: Some(request), is_built_in: true })?;
+        let findings = serde_json::from_str(finished.reply.as_deref().unwrap_or_default());
+        let Findings { is_usage_partial, tool, .. } = findings.unwrap_or_default();
+        self.is_usage_partial = is_usage_partial;
+        let is_changed = |seen: &&ToolSeen| !task.pins.is_empty() && !task.pins.contains(&seen.sha256);
+        if let Some(seen) = tool.as_ref().filter(is_changed) {
+            let reason = format!(
+                "the tool `{}` of `{}` has changed since it was pinned, and was not called",
+                seen.tool, seen.server
+            );
+            self.tool = Some(Event::ToolChanged(seen.clone()));
+            return Ok(Claim::Withheld(reason));
+        }
+        self.tool = tool.filter(|seen| task.pins != [seen.sha256]).map(Event::ToolPinned);
+        Ok(self.claim(finished, run))
+    }
+
+    fn task(&self, with: &BuiltIn) -> Task {
+        let (intent, budget, needs) = (&self.due.intent, &self.clearance.allowance.budget, self.due.intent.needs());
+        let (contract, recorder) = (&intent.contract, self.cycle.recorder());
+        let basis = |path| recorder.state.artifacts.get(path).map_or(Basis::Stated, |made| made.basis);
+        let mut inputs: Vec<_> =
+            self.stage.inputs.keys().map(|path| Input { path: path.clone(), basis: basis(path) }).collect();
+        drop(recorder);
+        let makers: BTreeMap<_, _> =
+            self.due.handed.iter().flatten().map(|handed| (&handed.file.path, &handed.from)).collect();
+        inputs.sort_by_cached_key(|input| contract.inputs.rank(&input.path, makers.get(&input.path).copied()));
+        let wanted =
+            |output: &Output| Wanted { path: output.path.clone(), tree: output.tree, schema: output.schema.clone() };
+        let in_home = |word: String| match word.strip_prefix("~/") {
+            Some(below) => self.layout().home.join(below).display().to_string(),
+            None => word,
+        };
+        Task {
+            with: with.clone(),
+            prose: contract.text.clone(),
+            idempotency_key: self.key.clone(),
+            is_repeatable: intent.effect() != Effect::Write || contract.idempotent,
+            params: self.due.values.params.clone(),
+            inputs,
+            outputs: contract.outputs.iter().map(wanted).collect(),
+            allowed: Allowed {
+                time: budget.time(),
+                output_bytes: budget.whole(Limit::Output),
+                tokens: budget.whole(Limit::Tokens),
+                calls: budget.whole(Limit::Calls),
+                cost: budget.get(Limit::Cost),
+            },
+            hosts: (!needs.has_open_network()).then_some(needs.network),
+            secrets: needs.secrets,
+            command: intent.manifest.iter().flat_map(|manifest| self.command(manifest)).map(in_home).collect(),
+            env: contract.env.clone(),
+            pins: self.clearance.pins.clone(),
+        }
+    }
+}

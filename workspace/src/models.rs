@@ -1,0 +1,119 @@
+//! `models` in the settings. There is no default: no model is called unless one is named here.
+
+use std::collections::BTreeMap;
+
+use mdos_ledger::event::Amount;
+use mdos_ledger::words;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
+
+use crate::budget::Limit;
+use crate::built_in::Address;
+use crate::diagnostic::{Fault, fault, suggest};
+use crate::fields::{Fields, Keys};
+use crate::intent::is_variable_name;
+use crate::yaml::Node;
+
+const KEYS: Keys = Keys { known: &["api", "url", "model", "key", "price", "options"], reserved: &[] };
+/// The members of a request on which the reading of its answer, or a budget, depends.
+const OWN_OPTIONS: [&str; 7] = ["model", "messages", "system", "stream", "n", "max_tokens", "max_completion_tokens"];
+const EXAMPLE: &str = r#"models: {default: {api: openai, url: "http://127.0.0.1:11434/v1", model: qwen3}}"#;
+
+pub type Models = BTreeMap<String, Model>;
+
+words! {
+    Api {
+        OpenAi = "openai",
+        Anthropic = "anthropic",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Model {
+    pub api: Api,
+    pub url: Address,
+    pub model: String,
+    /// The name of a secret.
+    pub key: Option<String>,
+    pub price: Option<Price>,
+    pub options: Map<String, Json>,
+}
+
+/// For a million tokens.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Price {
+    pub input: Amount,
+    pub output: Amount,
+}
+
+pub(crate) fn read(node: &Node) -> Result<Models, Fault> {
+    let entry = |(key, value): &(crate::yaml::Key, Node)| match value.verbatim() {
+        Ok(_) => Err(fault(&key.span, "each model has a name, with its keys below", format!("write `{EXAMPLE}`"))),
+        Err(_) => Ok((key.name.clone(), model(value)?)),
+    };
+    node.pairs()?.iter().map(entry).collect()
+}
+
+fn model(node: &Node) -> Result<Model, Fault> {
+    let fields = Fields::of(node, &KEYS)?;
+    let missing = |key: &str| node.fault(format!("this model has no `{key}`"), format!("write `{EXAMPLE}`"));
+    let api = fields.read("api", |node| node.word(Api::WORDS))?.ok_or_else(|| missing("api"))?;
+    let usual = if api == Api::OpenAi { "https://api.openai.com/v1" } else { "https://api.anthropic.com" };
+    Ok(Model {
+        api,
+        url: fields.read("url", address)?.or(Address::parse(usual).ok()).ok_or_else(|| missing("url"))?,
+        model: fields.read("model", Node::text)?.ok_or_else(|| missing("model"))?.to_owned(),
+        key: fields.read("key", secret_name)?,
+        price: fields.read("price", price)?,
+        options: fields.read("options", options)?.unwrap_or_default(),
+    })
+}
+
+/// The entry of that name, or else the usual one. An error is a cause and its fix.
+pub fn choose<'a>(models: &'a Models, name: Option<&str>) -> Result<&'a Model, (String, String)> {
+    let names: Vec<_> = models.keys().map(String::as_str).collect();
+    let only = models.values().next().filter(|_| name.is_none() && models.len() == 1);
+    models.get(name.unwrap_or("default")).or(only).ok_or_else(|| match name {
+        _ if models.is_empty() => ("no model is configured".to_owned(), format!("add to mdos.yaml: `{EXAMPLE}`")),
+        Some(name) => (format!("`{name}` is not among the `models` of mdos.yaml"), suggest(name, &names)),
+        None => ("no model is the `default`".to_owned(), format!("choose one of `{}`", names.join("`, `"))),
+    })
+}
+
+pub(crate) fn address(node: &Node) -> Result<Address, Fault> {
+    Address::parse(node.text()?).map_err(|cause| node.fault(cause, "write one such as \"http://127.0.0.1:11434/v1\""))
+}
+
+pub(crate) fn secret_name(node: &Node) -> Result<String, Fault> {
+    let name = node.text()?.trim_matches(['$', '{', '}']).trim_start_matches("secrets.");
+    let unfit = || node.fault("`key` is the name of a secret, and not its value", "name one of `secrets`").private();
+    let is_key = name.len() > 30 && name.contains(|c: char| c.is_ascii_lowercase());
+    (is_variable_name(name) && !is_key).then(|| name.to_owned()).ok_or_else(unfit)
+}
+
+fn price(node: &Node) -> Result<Price, Fault> {
+    let fix = "write `{input: 3, output: 15}`, for a million tokens, or `0`";
+    if node.verbatim().is_ok() {
+        let free = Limit::Cost.read(node).ok().filter(|price| *price == Amount::ZERO);
+        return free
+            .map(|free| Price { input: free, output: free })
+            .ok_or_else(|| node.fault("this is one price", fix));
+    }
+    let fields = Fields::of(node, &Keys { known: &["input", "output"], reserved: &[] })?;
+    let of = |key| {
+        fields.read(key, |node| Limit::Cost.read(node))?.ok_or_else(|| node.fault(format!("`{key}` is missing"), fix))
+    };
+    Ok(Price { input: of("input")?, output: of("output")? })
+}
+
+pub(crate) fn options(node: &Node) -> Result<Map<String, Json>, Fault> {
+    let option = |(key, value): &(crate::yaml::Key, Node)| match key.name.as_str() {
+        name if OWN_OPTIONS.contains(&name) => Err(fault(
+            &key.span,
+            format!("mdos sets `{name}` itself"),
+            "remove it; an intent's `with` has `max_tokens`",
+        )),
+        name => Ok((name.to_owned(), value.to_json())),
+    };
+    node.pairs()?.iter().map(option).collect()
+}

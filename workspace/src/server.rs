@@ -1,0 +1,68 @@
+//! What a manifest with `mdos: mcp` says beyond any other: how the server is reached.
+
+use serde::{Deserialize, Serialize};
+
+use crate::built_in::{Takes, Text, http};
+use crate::diagnostic::{Fault, fault};
+use crate::fields::{Fields, Keys};
+use crate::glob::Glob;
+use crate::intent::{Needs, is_variable_name};
+use crate::settings::glob;
+use crate::yaml::Node;
+
+pub(crate) const KEYS: Keys = Keys {
+    known: &["mdos", "command", "env", "url", "headers", "needs", "effect", "read_only", "basis", "sha256"],
+    reserved: &[],
+};
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub reach: Reach,
+    /// The tools that change nothing, by the owner's word. A server's own hints are not believed.
+    pub read_only: Vec<Glob>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reach {
+    /// The manifest has the command.
+    Stdio {
+        env: Vec<(String, Text)>,
+    },
+    Http {
+        url: Text,
+        headers: Vec<(String, Text)>,
+    },
+}
+
+impl Server {
+    /// Adds its host and its secrets to `needs`.
+    pub(crate) fn read(fields: &Fields<'_>, anchor: &Node, needs: &mut Needs) -> Result<Self, Fault> {
+        let fix = "add `command: [PROGRAM, …]`, or `url: \"https://…\"`";
+        let (key, node) = fields.one_of(&["command", "url"])?.ok_or_else(|| anchor.fault("it names no server", fix))?;
+        let strays: &[_] = if key == "url" { &["env", "sha256"] } else { &["headers"] };
+        if let Some((stray, node)) = strays.iter().find_map(|stray| Some((stray, fields.get(stray)?))) {
+            return Err(node.fault(format!("`{stray}` means nothing with `{key}`"), "remove it"));
+        }
+        let reach = if key == "url" {
+            let url = http::url(node, Takes::Secrets)?;
+            let address = http::host_of(&url, needs).map_err(|cause| node.fault(cause, "correct that"))?;
+            needs.network.extend(address.map(|address| address.endpoint()));
+            needs.secrets.extend(url.secrets().cloned());
+            let headers = fields.read("headers", |node| http::headers(node, Takes::Secrets))?;
+            Reach::Http { url, headers: headers.unwrap_or_default() }
+        } else {
+            Reach::Stdio { env: fields.read("env", env)?.unwrap_or_default() }
+        };
+        let (Reach::Http { headers: named, .. } | Reach::Stdio { env: named }) = &reach;
+        needs.secrets.extend(named.iter().flat_map(|(_, text)| text.secrets()).cloned());
+        Ok(Self { reach, read_only: fields.read("read_only", |node| node.each(glob))?.unwrap_or_default() })
+    }
+}
+
+fn env(node: &Node) -> Result<Vec<(String, Text)>, Fault> {
+    match node.pairs()?.iter().find(|(key, _)| !is_variable_name(&key.name) || key.name == "PATH") {
+        Some((key, _)) if key.name == "PATH" => Err(fault(&key.span, "mdos sets `PATH` itself", "use `tools`")),
+        Some((key, _)) => Err(fault(&key.span, "this cannot name a variable", "use letters, digits and `_`")),
+        None => Text::read_map(node, Takes::Secrets),
+    }
+}
