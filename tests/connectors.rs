@@ -62,3 +62,78 @@ fn a_manifest_is_checked_and_gated() {
         root.is("a", state, reason).is("good", "done", "");
     }
 }
+
+#[test]
+fn a_connector_can_say_when_a_retry_would_help() {
+    for (advice, retry_at) in [
+        (r#""retry_after": 7200"#, "2100-01-04T10:00"),
+        (r#""retry_after": "soon", "permanent": "no""#, "2100-01-04T08:00"),
+        (r#""permanent": true"#, ""),
+    ] {
+        let root = Root::new();
+        connector(&root, "", &format!(r#"echo '{{"status": "failed", {advice}}}'"#));
+        root.intent("a", "connector: it\nverify: exit-code\nbudget: {attempts: 2}", "").at("2100-01-04T08:00").exits(1);
+        assert_eq!(root.last("operation.failed")["retry_at"].as_str().map_or("", |at| &at[..16]), retry_at);
+    }
+}
+
+#[test]
+fn the_list_has_each_connector_with_its_settings() {
+    let root = Root::new();
+    connector(&root, "with: {required: [to], properties: {to: {type: string, description: Who gets it}}}", "");
+    root.write("mdos.yaml", "models: {local: {api: openai, url: 'http://127.0.0.1:9/v1', model: small}}");
+    root.mdos("connectors")
+        .exits(0)
+        .says("Who gets it; string; required")
+        .says("max_size")
+        .says("small at http://127.0.0.1:9");
+    let listed = root.write("connectors/bad.md", "").mdos("connectors --json").exits(1).json();
+    let names: Vec<_> =
+        listed["connectors"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["shell", "files", "http", "llm", "mcp", "agent", "bad", "it"]);
+    assert!(listed["connectors"][6]["error"].is_string() && listed["models"][0]["host"] == "127.0.0.1:9");
+    for row in &listed["connectors"].as_array().unwrap()[1..6] {
+        let page = crate::docs::page(&format!("docs/connectors/{}.md", row["name"].as_str().unwrap()));
+        for name in row["settings"].as_array().unwrap().iter().map(|setting| setting["name"].as_str().unwrap()) {
+            assert!(page.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_test_finds_each_breach_of_the_protocol_and_has_no_effects() {
+    let (whole, ok) = (
+        "request=$(cat); case $request in *}) ;; *) exit 1 ;; esac",
+        r#"echo > out/test.txt; echo '{"status": "ok"}'"#,
+    );
+    for (script, failed) in [
+        (format!("{whole}; touch \"$MDOS_USER_HOME/effect\"; {ok}"), ""),
+        (format!("{whole}; echo Starting; {ok}"), "result later-members long-request"),
+        (format!(r#"{whole}; echo '{{"status": "ok"}}'"#), "result later-members long-request"),
+        (
+            format!(r#"{whole}; echo '{{"status": "skip", "usage": {{"cost": "1"}}}}'"#),
+            "result later-members long-request",
+        ),
+        (
+            format!(r#"{whole}; case $request in *later*) echo '{{"status": "failed"}}'; exit ;; esac; {ok}"#),
+            "later-members",
+        ),
+        (format!("{}; {ok}", whole.replace("cat", "head -c 65536")), "long-request"),
+        (ok.to_owned(), "cut-request"),
+    ] {
+        let root = Root::new();
+        connector(&root, "needs: {write: '~/'}", &script);
+        let report = root.mdos("connectors test it --json").exits(i32::from(!failed.is_empty())).json();
+        let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["ok"] == false);
+        assert_eq!(
+            checks.map(|check| check["check"].as_str().unwrap()).collect::<Vec<_>>().join(" "),
+            failed,
+            "{report}"
+        );
+        assert!(!root.has("~/effect") && !root.has("workspace/out") && root.snapshot("ledger").is_empty());
+    }
+    let root = Root::new();
+    connector(&root, "", ok);
+    root.policy("| deny | `**` | connector | `it` |").mdos("connectors test it").exits(1).says("is denied by");
+    root.mdos("connectors test nothing").exits(2);
+}

@@ -4,8 +4,10 @@
 use std::fs;
 
 use crate::harness::{Root, lacks};
+use crate::mock::{Answer, Mock};
+use crate::peers::{self, Running, lacks_peer};
 
-fn page(name: &str) -> String {
+pub fn page(name: &str) -> String {
     fs::read_to_string(format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
@@ -16,7 +18,11 @@ fn matches(pattern: &str, line: &str) -> bool {
 }
 
 fn follow(name: &str, root: &Root) {
-    let (text, mut folder, mut file, mut commands) = (page(name), String::new(), None, 0);
+    follow_text(name, &page(name), root);
+}
+
+fn follow_text(name: &str, text: &str, root: &Root) {
+    let (mut folder, mut file, mut commands) = (String::new(), None, 0);
     let mut lines = text.lines();
     while let Some(line) = lines.next() {
         if let Some(path) = line.strip_prefix("<!-- file: ") {
@@ -66,6 +72,7 @@ fn pages_that_assume_the_starter() {
         "docs/repair.md",
         "docs/git.md",
         "docs/history.md",
+        "docs/connectors/files.md",
     ] {
         let root = Root::absent();
         root.mdos("init . --run").exits(0);
@@ -74,6 +81,23 @@ fn pages_that_assume_the_starter() {
             follow(name, &root);
         }
     }
+}
+
+#[test]
+fn pages_that_assume_a_peer() {
+    if lacks_peer("mcp") || lacks_peer("model.gguf") {
+        return;
+    }
+    let (chat, model) = (Mock::script([Answer::ok("{}")]), Running::model());
+    for connector in ["http", "llm", "mcp", "agent"] {
+        let (root, name) = (Root::absent(), format!("docs/connectors/{connector}.md"));
+        let text = page(&name)
+            .replace(":8080", &format!(":{}", chat.address.port()))
+            .replace(":11434", &format!(":{}", model.port));
+        root.mdos("init . --run").exits(0);
+        follow_text(&name, &text.replace("~/.local/mcp", &peers::path("mcp").display().to_string()), &root);
+    }
+    assert_eq!(chat.heard()[0].json()["text"], "Dinner is at \"seven\"");
 }
 
 #[test]

@@ -1,6 +1,7 @@
-//! Runs each root under `examples/`.
+//! Runs the roots under `examples/`. Those that need a model, an MCP server or an agent run in `built_in/`.
 
-use crate::harness::{Root, finish, lacks};
+use crate::harness::{Root, finish, lacks, lacks_namespaces};
+use crate::peers::Running;
 
 #[test]
 fn backup() {
@@ -97,4 +98,29 @@ fn connector() {
         .mdos("run spending")
         .exits(1)
         .says("bad.csv:2");
+}
+
+#[test]
+fn files() {
+    let root = Root::example("files");
+    root.cycle().exits(0);
+    let shelf = "# 2 of 12 books\n\n- [[walden|Walden]] (1854): Two years in a hut by a pond.\n- [[middlemarch|";
+    assert!(root.read("workspace/out/reader.md").starts_with(shelf));
+    root.remove("workspace/books/walden.md").cycle().exits(0);
+    assert!(root.is_idle().read("workspace/out/reader.md").starts_with("# 1 of 12"));
+}
+
+#[test]
+fn http() {
+    if lacks("python3") || lacks_namespaces() {
+        return;
+    }
+    let root = Root::example("http");
+    let site = Running::start(|port| {
+        let mut command = root.command("python3");
+        command.args(["-m", "http.server", "-b", "127.0.0.1", "-d", "site", &port.to_string()]);
+        command
+    });
+    root.aim(8000, site.port).mdos("run rain").exits(0).says("passed its schema");
+    assert_eq!(root.read("workspace/out/rain.json"), root.read("site/rain.json"));
 }

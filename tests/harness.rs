@@ -158,8 +158,15 @@ impl Root {
     pub fn example(name: &str) -> Self {
         let root = Self::absent();
         let example = format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"));
-        root.shell(&format!("cp -r '{example}'/. .; echo 'timezone: UTC' > mdos.yaml")).exits(0);
+        root.shell(&format!("cp -r '{example}'/. .; echo 'timezone: UTC' >> mdos.yaml")).exits(0);
         root
+    }
+
+    /// Has the files of an example name another port.
+    pub fn aim(&self, written: u16, port: u16) -> &Self {
+        self.shell(&format!("sed -i s/:{written}/:{port}/g mdos.yaml workspace/intents/* workspace/policies/*"))
+            .exits(0);
+        self
     }
 
     pub fn cycle_with_fault(&self, fault: &str) -> Ran {
@@ -321,7 +328,7 @@ pub fn lacks_namespaces() -> bool {
     skips_without("user namespaces", tried.code == Some(0))
 }
 
-fn skips_without(what: &str, is_there: bool) -> bool {
+pub fn skips_without(what: &str, is_there: bool) -> bool {
     if !is_there {
         assert!(std::env::var_os("CI").is_none(), "CI must have {what}");
         note_skip(what);

@@ -1,0 +1,61 @@
+//! The real programs that `install`, beside this file, puts in `target/peers`.
+
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use crate::harness::{eventually, lacks, lacks_namespaces, skips_without};
+
+/// A server that ends with its test.
+pub struct Running {
+    child: Child,
+    pub port: u16,
+}
+
+pub fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("target/peers").join(name)
+}
+
+/// Whether a test must be skipped for want of `mcp`, `agents` or `model.gguf`.
+pub fn lacks_peer(name: &str) -> bool {
+    skips_without(&format!("target/peers/{name}, from tests/peers/install"), path(name).exists())
+        || lacks("node")
+        || lacks_namespaces()
+}
+
+/// The `tools` setting for the programs of an npm folder.
+pub fn tools(name: &str) -> String {
+    format!("tools: ['{0}/node_modules/.bin', '{0}']\n", path(name).display())
+}
+
+impl Running {
+    /// `command` gets a free port.
+    pub fn start(command: impl FnOnce(u16) -> Command) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let child = command(port).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let running = Self { child, port };
+        eventually("a server", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        running
+    }
+
+    /// llama.cpp, once it has loaded the small model.
+    pub fn model() -> Self {
+        let running = Self::start(|port| {
+            let mut command = Command::new(path("llama/bin/llama-server"));
+            command.arg("--model").arg(path("model.gguf"));
+            command.args(["--host", "127.0.0.1", "--port", &port.to_string(), "--ctx-size", "4096", "--threads", "1"]);
+            command
+        });
+        let health = format!("http://127.0.0.1:{}/health", running.port);
+        eventually("the model", || {
+            ureq::Agent::config_builder().proxy(None).build().new_agent().get(&health).call().is_ok()
+        });
+        running
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
