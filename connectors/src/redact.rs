@@ -40,7 +40,7 @@ fn forms(value: &str) -> BTreeSet<String> {
         .map(|unit| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") });
     let (in_ascii, hex) =
         (in_ascii.collect::<String>(), value.bytes().map(|byte| format!("{byte:02x}")).collect::<String>());
-    forms.extend([in_ascii.replace('/', "\\/"), in_ascii, hex.to_uppercase(), hex]);
+    forms.extend([in_ascii.replace('/', "\\/"), in_ascii, hex.to_uppercase(), hex, mdos_ledger::text::entities(value)]);
     // Within longer base64, as in `Authorization: Basic`, it may start at any of three offsets.
     for (offset, engine) in (0..3).flat_map(|offset| [(offset, STANDARD_NO_PAD), (offset, URL_SAFE_NO_PAD)]) {
         let encoded = engine.encode([&[0; 2][..offset], value.as_bytes()].concat());

@@ -62,3 +62,9 @@ pub fn spelt_out(text: &str) -> String {
     let is_seen = |c: char| matches!(c, '\t' | '\\' | '\'' | '"') || c.escape_debug().len() == 1 && !is_blank(c);
     text.chars().map(|c| if is_seen(c) { c.to_string() } else { c.escape_unicode().to_string() }).collect()
 }
+
+/// `text` for XML or HTML, between tags or in an attribute.
+pub fn entities(text: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    entities.iter().fold(text.to_owned(), |text, (c, entity)| text.replace(*c, entity))
+}

@@ -50,8 +50,9 @@ impl Executor<'_> {
         inputs.sort_by_cached_key(|input| contract.inputs.rank(&input.path, makers.get(&input.path).copied()));
         let wanted =
             |output: &Output| Wanted { path: output.path.clone(), tree: output.tree, schema: output.schema.clone() };
-        let in_home = |word: String| match word.strip_prefix("~/") {
+        let place = |word: String| match word.strip_prefix("~/") {
             Some(below) => self.layout().home.join(below).display().to_string(),
+            None if word == "$MDOS_STAGE" => self.stage.work().display().to_string(),
             None => word,
         };
         Task {
@@ -71,7 +72,7 @@ impl Executor<'_> {
             },
             hosts: (!needs.has_open_network()).then_some(needs.network),
             secrets: needs.secrets,
-            command: intent.manifest.iter().flat_map(|manifest| self.command(manifest)).map(in_home).collect(),
+            command: intent.manifest.iter().flat_map(|manifest| self.command(manifest)).map(place).collect(),
             env: contract.env.clone(),
             pins: self.clearance.pins.clone(),
         }

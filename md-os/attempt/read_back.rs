@@ -50,11 +50,8 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
     if let Some(allowed) = executor.clearance.allowance.budget.whole(Limit::Output).filter(|allowed| bytes > *allowed) {
         return Err(format!("its outputs have {}, and `budget.output` allows {}", size(bytes), size(allowed)));
     }
-    // An agent that was to edit a file may have left it as it was.
-    let is_untouched = |made: &Made| executor.stage.inputs.get(&made.path) == Some(&made.sha256);
-    let is_agent =
-        matches!(due.intent.built_in.as_deref(), Some(BuiltIn::Agent(_))) && due.occasion.cause != Cause::Accept;
-    if is_agent && contract.blocks.verify.is_none() && made.iter().all(is_untouched) {
+    if contract.blocks.verify.is_none() && due.occasion.cause != Cause::Accept && has_only_talked(executor, due, &made)
+    {
         return Err("the agent changed none of its outputs; if that can be right, add a `verify` block".into());
     }
     if let Some(block) = &contract.blocks.verify {
@@ -89,6 +86,14 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
         made,
         evidence: evidence.into_iter().filter_map(|(evidence, held)| held.then_some(evidence)).collect(),
     })
+}
+
+/// An agent that was to edit a file may have left it as it was. Its reply counts only where nothing else is wanted.
+fn has_only_talked(executor: &Executor<'_>, due: &Due, made: &[Made]) -> bool {
+    let Some(BuiltIn::Agent(agent)) = due.intent.built_in.as_deref() else { return false };
+    let is_reply = |path: &WorkPath| agent.reply.as_ref() == Some(path);
+    let is_work = |made: &Made| !is_reply(&made.path) && executor.stage.inputs.get(&made.path) != Some(&made.sha256);
+    !made.iter().any(is_work) && !due.intent.contract.outputs.iter().all(|output| is_reply(&output.path))
 }
 
 pub(super) fn read(work: &Path, output: &Output, redactor: &Redactor, made: &mut Vec<Made>) -> Result<(), String> {

@@ -53,10 +53,11 @@ pub fn trial(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> Result<Vec<
     let resolved = resolve(due, layout);
     let attempt = Attempt { cycle, due, resolved: &resolved };
     for (check, vary, judge) in TRIALS {
-        let clearance = attempt.gate(None, &cycle.recorder()).map_err(|hold| hold.reason)?;
-        if clearance.approval.is_some() {
-            return Err("it runs only on an approval".to_owned());
-        }
+        let clearance = match attempt.gate(None, &cycle.recorder()) {
+            Ok(clearance) if clearance.approval.is_none() => clearance,
+            Err(hold) if hold.petition.is_none() => return Err(hold.reason),
+            _ => return Err(format!("{} runs only on an approval", due.intent.source)),
+        };
         let stage = Stage::build(layout, due, &resolved.inputs).map_err(|error| error.to_string())?;
         let mut executor = Executor::new(&attempt, stage, clearance, wardens, (1, "0".repeat(32)));
         let finished = run(&mut executor, vary).map_err(|error| error.to_string())?;
@@ -90,7 +91,7 @@ fn keeps_its_word(executor: &mut Executor<'_>, finished: Finished) -> Result<Str
         }
         Claim::Stopped(reason) | Claim::Lost(reason) => return Err(reason),
         Claim::Failed(reason, _) if said.is_null() => return Err(reason),
-        other => other.reason().to_owned(),
+        other => format!("its result is sound, but no output was tried: {}", other.reason()),
     };
     match said.get("usage").filter(|usage| !usage.is_null()) {
         Some(usage) if protocol::parse_usage(usage.to_string().as_bytes(), &executor.redactor).is_none() => {

@@ -59,10 +59,23 @@ fn the_verifier_decides_and_never_the_agent() {
 }
 
 #[test]
+fn its_reply_is_no_work() {
+    for (outputs, state) in [("[out/a, out/reply]", "unverified"), ("out/", "unverified"), ("out/reply", "done")] {
+        let root = Root::new();
+        let keys = format!(
+            "connector: agent\nwith: {{command: [echo, done], reply: out/reply}}\ninputs: out/a\noutputs: {outputs}"
+        );
+        root.write("workspace/out/a", "").intent("a", &keys, "Fix it.").cycle();
+        root.is("a", state, "");
+    }
+}
+
+#[test]
 fn a_long_prompt_arrives_whole_on_stdin_and_usage_is_read_back() {
     let prose = "wörd ".repeat(40 << 10) + "end";
     let script = r#"cat > out/a; echo "$SET" >> out/a; sleep 600 &
-        yes chatter | head -c 3M; echo; echo '{"usage": {"input_tokens": 5, "output_tokens": 2, "cost": 0.25}}'"#;
+        yes chatter | head -c 3M; echo; echo '{"usage": {"input_tokens": 5, "output_tokens": 2, "cost": 0.25}}'
+        echo '[1] finished'; yes '{"a":' | head -n 2000"#;
     let root = running(script, "params: {who: string}\nenv: {SET: by the intent}\ninputs: in\noutputs: out/a", &prose);
     root.write("workspace/in", "").mdos("run a who=$(Ann)").exits(0);
     let (prompt, committed) = (root.read("workspace/out/a"), root.last("operation.committed"));

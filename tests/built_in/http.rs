@@ -218,6 +218,28 @@ fn the_host_that_a_caller_or_a_secret_gives_is_gated() {
 }
 
 #[test]
+fn only_a_whole_and_plain_answer_takes_the_place_of_a_file() {
+    if lacks_namespaces() {
+        return;
+    }
+    let root = online("");
+    root.shell("printf unpacked | gzip > packed").exits(0);
+    let packed = std::fs::read(root.path("packed")).unwrap();
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: {}\r\n\r\n", packed.len());
+    let answers = [Answer::cut(), Answer::Bytes([head.as_bytes(), &packed].concat()), Answer::status(304, "")];
+    let mock = Mock::script([&answers[..], &[Answer::with(200, "Content-Encoding: br\r\n", "?")]].concat());
+    let root = calling(&mock, "{url: URL, method: PUT, file: out/a, expect: [200, 304]}", "idempotent: true");
+    root.write("workspace/out/a", "mine").cycle().exits(0);
+    root.mdos("run a").exits(0).says("idle");
+    root.mdos("run a").exits(1).says("packed with `br`");
+    assert_eq!((&*mock.heard()[1].body, &*root.read("workspace/out/a")), ("mine", "unpacked"));
+
+    let echo = Mock::serve(|heard, _| Answer::status(400, &heard.body));
+    let root = calling(&echo, "{url: URL, body: '<a>${secrets.KEY}</a>', headers: {Content-Type: text/xml}}", "");
+    root.write("~/key", "<hunter2&hunter2>").cycle().exits(1).says("<a>[secret KEY]</a>");
+}
+
+#[test]
 fn a_handler_posts_its_event() {
     if lacks_namespaces() {
         return;

@@ -136,6 +136,18 @@ fn a_banner_is_logged_and_skipped_and_the_server_is_reaped() {
 }
 
 #[test]
+fn neither_an_input_nor_a_stray_error_passes_for_the_server() {
+    let root = online("");
+    let stray = r#"echo '{"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "what?"}}'"#;
+    scripted(&root, &format!(r#"test ! -e settings.sh && test -e "$1/settings.sh" || exit; {stray}; {ANSWERS}"#));
+    root.write("connectors/it.md", root.read("connectors/it.md").replace("./it.sh", "./it.sh, $MDOS_STAGE"));
+    root.write("workspace/settings.sh", "").call("a", "tool: t", "inputs: settings.sh").cycle().exits(0);
+
+    scripted(&root, r#"answer '{"content": [{"type": "image", "data": "AA=="}]}'"#);
+    root.call("b.md", "tool: t", "").cycle().exits(1).says("gave no text");
+}
+
+#[test]
 fn a_tool_that_changed_since_it_was_pinned_is_held() {
     let root = online("");
     scripted(&root, ANSWERS);
@@ -177,6 +189,8 @@ fn policy_speaks_for_all_servers_one_server_or_one_tool() {
         ("allow mcp:it:read", "read:all", "denied"),
         ("allow mcp:other, shell", "read_file", "denied"),
         ("allow *; deny mcp:it:write*", "write/all", "denied"),
+        ("allow *; deny mcp:it:admin/*", "admin/delete", "denied"),
+        ("allow mcp:it:(list)", "", "awaiting_approval"),
         ("allow *; deny {mcp,agent}", "read_file", "denied"),
     ] {
         let row = |row: &str| {
@@ -239,7 +253,7 @@ fn faults_over_http_never_repeat_a_call_that_may_have_happened() {
     for (answer, calls, state, reason) in [
         (Answer::with(429, "Retry-After: 0\r\n", ""), 3, "failed", "a retry can help"),
         (Answer::status(500, ""), 1, "failed", "half happened"),
-        (Answer::ok(unfit), 1, "failed", "bad arguments (a retry will not help)"),
+        (Answer::ok(unfit), 1, "failed", "bad arguments (a retry will not help); it may have half happened"),
         (Answer::Stall, 1, "unknown", "no whole answer"),
         (Answer::cut(), 1, "unknown", "was cut"),
         (Answer::events(&[]), 1, "unknown", "ended without an answer"),

@@ -66,7 +66,11 @@ fn gemini(heard: &Heard) -> Answer {
 }
 
 fn with_preset(preset: &str, model: &str, mock: &Mock) -> Root {
-    let root = online(&peers::tools("agents"));
+    let root = online(&format!(
+        "{}models: {{gateway: {{api: openai, url: '{}', model: m}}}}",
+        peers::tools("agents"),
+        mock.url()
+    ));
     let with = format!("{{preset: {preset}, model: {model}, key: KEY, url: '{}', reply: out/reply.md}}", mock.url());
     let keys = format!("connector: agent\nwith: {with}\noutputs: [out/a, out/reply.md]\nbudget: {{time: 2m, cost: 1}}");
     root.intent("a", &keys, &format!("Make the file. {}The end.", "word ".repeat(40 << 10)));

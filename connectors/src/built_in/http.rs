@@ -10,8 +10,7 @@ use mdos_workspace::built_in::{Address, Secrets, Text, percent_encoded};
 
 use super::task::{Work, ending, locate, read};
 use super::{Ended, Findings};
-use crate::Redactor;
-use crate::failure::Failure;
+use crate::failure::{Failure, Harm};
 use crate::web::{self, Payload, Request, Risk};
 
 const JSON: &str = "application/json";
@@ -31,10 +30,16 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
     };
     let client = work.client(tls, allowed.calls)?;
     let ended = client.exchange(request(with, work)?, &expects, |mut answer| {
-        let Some(output) = work.task.outputs.first() else { return Ok(Some(answer.summary())) };
-        let mut file =
-            File::create(&output.path).map_err(|error| disk::failed("write", output.path.as_ref(), &error))?;
-        let bytes = answer.copy(&mut file, max_bytes, limit)?;
+        findings.is_idle = answer.status() == 304;
+        let Some(output) = work.task.outputs.first().filter(|_| !findings.is_idle) else {
+            return Ok(Some(answer.summary()));
+        };
+        // The output may also be the body of the next try.
+        let draft = std::env::temp_dir().join("answer");
+        let bytes = answer.copy(&mut File::create(&draft)?, max_bytes, limit)?;
+        let placed =
+            std::fs::rename(draft, &output.path).map_err(|error| disk::failed("write", output.path.as_ref(), &error));
+        placed.map_err(|error| Failure::from(error).with(Harm::Partial))?;
         Ok(Some(format!("{}, with {}", answer.summary(), text::size(bytes))))
     });
     // A run that reports a figure is always recorded, which a frequent poll has no use for.
@@ -68,7 +73,7 @@ fn request(with: &Http, work: &Work) -> Result<Request, Failure> {
         address,
         headers: named(&with.headers, secrets),
         body: None,
-        has_secret_body: false,
+        has_secret_body: with.body.as_ref().is_some_and(Body::has_secret),
         risk: match (with.is_safe(), work.task.is_repeatable) {
             (true, _) => Risk::None,
             (false, true) => Risk::Idempotent,
@@ -101,8 +106,7 @@ fn request(with: &Http, work: &Work) -> Result<Request, Failure> {
         }
     };
     request.offer("Content-Type", content_type);
-    let has_secret_body = Redactor::new(secrets)?.redact(text.as_bytes()) != text;
-    Ok(Request { body: Some(Payload::Bytes(text.into_bytes())), has_secret_body, ..request })
+    Ok(Request { body: Some(Payload::Bytes(text.into_bytes())), ..request })
 }
 
 /// A value, such that it stays text in a body of that type.
@@ -111,7 +115,7 @@ fn escaped(value: &str, content_type: &str) -> String {
         let quoted = serde_json::json!(value).to_string();
         quoted[1..quoted.len() - 1].to_owned()
     } else if content_type.contains("xml") || content_type.contains("html") {
-        super::prompt::escaped(value)
+        text::entities(value)
     } else if content_type.contains(FORM) {
         percent_encoded(value)
     } else {

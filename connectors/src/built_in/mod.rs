@@ -35,6 +35,9 @@ pub struct Findings {
     /// It may have spent more than `usage` says.
     pub is_usage_partial: bool,
     pub tool: Option<ToolSeen>,
+    /// It had nothing to do.
+    #[serde(skip)]
+    is_idle: bool,
 }
 
 impl Findings {
@@ -60,7 +63,8 @@ pub fn serve() -> io::Result<()> {
     let mut result = json!(findings);
     let Failure { cause, retry, harm } = match ended {
         Ok(message) => {
-            (result["status"], result["message"]) = ("ok".into(), json!(message.as_deref().map(tell)));
+            (result["status"], result["message"]) =
+                (if findings.is_idle { "skip" } else { "ok" }.into(), json!(message.as_deref().map(tell)));
             return writeln!(io::stdout(), "{result}");
         }
         Err(failure) => failure,

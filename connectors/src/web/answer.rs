@@ -64,6 +64,15 @@ impl Answer {
         if self.response.body().content_length() > Some(max_bytes) {
             return Err(too_large());
         }
+        // ureq unpacks gzip, which is all that it asks for, and then takes this header away.
+        if let Some(coding) = self
+            .header("content-encoding")
+            .filter(|coding| matches!(&*coding.to_lowercase(), "br" | "compress" | "deflate" | "zstd"))
+        {
+            return Err(
+                Failure::lasting(format!("the answer of {origin} is packed with `{coding}`")).with(Harm::Partial)
+            );
+        }
         let (mut body, mut length) = (self.reader(), 0);
         loop {
             let part = body.fill_buf().map_err(|error| lost(&origin, &error.into(), time))?;

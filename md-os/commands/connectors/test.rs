@@ -80,7 +80,7 @@ fn sample(setting: &Setting<'_>, rehearsal: &Rehearsal, asked: &ConnectorTest) -
         }
     };
     let contract = &mut intent.contract;
-    (contract.needs, contract.needs_approval) = (Needs::default(), false);
+    contract.needs = Needs::default();
     contract.budget.0.insert(Limit::Time, Amount::whole(contract.budget.time().min(TIME).as_millis() as u64));
     intent.manifest.iter_mut().for_each(|manifest| manifest.needs = Needs::default());
     let mut params = pairs(&asked.params)?;

@@ -40,6 +40,8 @@ pub struct Agent {
     pub key: Option<String>,
     pub url: Option<Address>,
     pub reply: Option<WorkPath>,
+    /// Its `url` is that of no configured model, so who knows what can be done there.
+    has_strange_url: bool,
 }
 
 impl Preset {
@@ -69,13 +71,16 @@ impl Agent {
         if let Some((key, node)) = stray.filter(|_| preset.is_none()) {
             return Err(node.fault(format!("`{key}` means nothing without `preset`"), "use `args`, `env` and `needs`"));
         }
+        let url = fields.read("url", models::address)?;
+        let is_model = |url: &Address| context.models.values().any(|model| model.url.shares_origin(url));
         Ok(Self {
+            has_strange_url: url.as_ref().is_some_and(|url| !is_model(url)),
             preset,
             command,
             args: fields.read("args", |node| node.each(fixed))?.unwrap_or_default(),
             model: fields.read("model", fixed)?,
             key: fields.read("key", models::secret_name)?,
-            url: fields.read("url", models::address)?,
+            url,
             reply: fields.read("reply", path)?,
         })
     }
@@ -83,7 +88,8 @@ impl Agent {
     /// All that it changes is in its stage, unless the intent needs more.
     pub(super) fn manifest(&self) -> Manifest {
         let api = self.url.clone().or_else(|| Address::parse(self.preset?.api()).ok());
-        let (effect, command) = (api.as_ref().map(|_| Effect::Read), self.command.clone());
+        let (effect, command) =
+            (api.as_ref().filter(|_| !self.has_strange_url).map(|_| Effect::Read), self.command.clone());
         let mut manifest = Manifest { effect, command, basis: Basis::Inferred, ..Manifest::built_in(&()) };
         manifest.needs.network.extend(api.map(|api| api.endpoint()));
         manifest.needs.secrets.extend(self.key.clone());

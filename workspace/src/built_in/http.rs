@@ -62,6 +62,17 @@ pub enum Body {
     File(Named),
 }
 
+impl Body {
+    pub fn has_secret(&self) -> bool {
+        match self {
+            Self::Text(text) => text.has_secret(),
+            Self::Json(data) => data.has_secret(),
+            Self::Form(fields) => fields.iter().any(|(_, text)| text.has_secret()),
+            Self::File(_) => false,
+        }
+    }
+}
+
 impl Http {
     pub(super) fn read(with: &Node) -> Result<Self, Fault> {
         let fields = Fields::of(with, &KEYS)?;

@@ -13,6 +13,9 @@ use crate::manifest::Manifest;
 use crate::server::Reach;
 use crate::yaml::Node;
 
+/// In the place of a tool, for the list of them all.
+const LISTING: &str = "(list)";
+
 settings! {
     "server" => "The NAME of a `connectors/NAME.md` that says `mdos: mcp`",
     "tool" => "The tool to call. Without one, the output lists the server's tools",
@@ -81,7 +84,7 @@ impl Mcp {
 
     /// What policy rows are matched against. No name can pass for two parts of it, nor for a path.
     pub fn scope(&self) -> String {
-        format!("mcp:{}:{}", self.server, self.tool.as_deref().map_or("(list)".to_owned(), percent_encoded))
+        format!("mcp:{}:{}", self.server, self.tool.as_deref().map_or(LISTING.to_owned(), percent_encoded))
     }
 
     pub(super) fn parts(&mut self) -> Parts<'_> {
@@ -92,6 +95,15 @@ impl Mcp {
     pub(super) fn manifest(&self) -> Manifest {
         self.manifest.as_deref().cloned().unwrap_or_else(|| Manifest::built_in(&()))
     }
+}
+
+/// The scope of a policy row, with the name of a tool in it spelt as a request spells that.
+pub(crate) fn row_scope(scope: &str) -> String {
+    let Some((server, tool)) = scope.strip_prefix("mcp:").and_then(|rest| rest.split_once(':')) else {
+        return scope.to_owned();
+    };
+    let spell = |c: char| if "*?[]{},!\\".contains(c) { c.to_string() } else { percent_encoded(&c.to_string()) };
+    format!("mcp:{server}:{}", if tool == LISTING { tool.to_owned() } else { tool.chars().map(spell).collect() })
 }
 
 pub(super) fn misfit(contract: &Contract) -> Option<Misfit> {

@@ -113,6 +113,10 @@ impl Text {
         self.0.iter().filter_map(|piece| if let Piece::Secret(name) = piece { Some(name) } else { None })
     }
 
+    pub fn has_secret(&self) -> bool {
+        self.secrets().next().is_some()
+    }
+
     /// With each value and secret put through `encode`.
     pub fn encoded(&self, secrets: &Secrets, encode: impl Fn(&str) -> String) -> String {
         let part = |piece: &Piece| match piece {
@@ -189,6 +193,10 @@ impl Data {
             Self::List(items) => items.iter_mut().flat_map(Self::texts).collect(),
             Self::Map(pairs) => pairs.iter_mut().flat_map(|(_, value)| value.texts()).collect(),
         }
+    }
+
+    pub fn has_secret(&self) -> bool {
+        self.clone().texts().iter().any(|text| text.has_secret())
     }
 
     /// A parameter that stands alone keeps its type.

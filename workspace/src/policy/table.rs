@@ -9,6 +9,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use super::request::network_glob;
 use super::{Capability, Decision, Front, Row};
+use crate::built_in::mcp;
 use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::fields::word;
 use crate::glob::{Glob, escape};
@@ -186,7 +187,7 @@ fn row(columns: &[Column], cells: &[Cell], place: String, layout: &Layout) -> Re
             Ok(vec![joined(&layout.place(literal), rest)?])
         }
         Capability::Network => Ok(vec![network_glob(text)?]),
-        Capability::Connector => Ok(vec![Glob::new(built_in(text).unwrap_or(text))?]),
+        Capability::Connector => Ok(vec![Glob::new(&mcp::row_scope(built_in(text).unwrap_or(text)))?]),
         _ => Ok(vec![Glob::new(text)?]),
     })?;
     let list = |column| split_list(&cell(column).text).join(", ");

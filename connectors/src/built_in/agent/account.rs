@@ -37,11 +37,16 @@ pub fn read(preset: Option<Preset>, printed: &str, complained: &str, secrets: &S
     account
 }
 
-/// The JSON values of that form which start a line, last first. Programs print warnings round them.
-fn values<T: DeserializeOwned>(printed: &str) -> impl Iterator<Item = T> {
+/// The JSON values that start a line, last first. Programs print warnings round them.
+fn values(printed: &str) -> impl Iterator<Item = Json> {
     let starts =
         printed.rmatch_indices(['{', '[']).map(|(at, _)| at).filter(|at| *at == 0 || printed[..*at].ends_with('\n'));
-    starts.filter_map(|at| serde_json::Deserializer::from_str(&printed[at..]).into_iter().next()?.ok())
+    // Only so does the parser bound the nesting, and with it how often one byte is read.
+    starts.filter_map(|at| serde_json::Deserializer::from_str(&printed[at..]).into_iter::<Json>().next()?.ok())
+}
+
+fn objects<T: DeserializeOwned>(printed: &str) -> impl Iterator<Item = T> {
+    values(printed).filter(Json::is_object).filter_map(|object| serde_json::from_value(object).ok())
 }
 
 fn usage(tokens: Option<(u64, u64)>, calls: Option<u64>, cost: Option<f64>) -> Usage {
@@ -68,8 +73,7 @@ fn claude(printed: &str) -> Option<Account> {
         usage: Option<anthropic::Usage>,
     }
     // With `--verbose` it prints a list of all its messages.
-    let messages =
-        values::<Json>(printed).map(|value| value.as_array().and_then(|all| all.last()).cloned().unwrap_or(value));
+    let messages = values(printed).map(|value| value.as_array().and_then(|all| all.last()).cloned().unwrap_or(value));
     let ending: Ending = serde_json::from_value({ messages }.find(|message| message["type"] == "result")?).ok()?;
     let subtype = ending.subtype.filter(|subtype| subtype != "success");
     Some(Account {
@@ -101,7 +105,7 @@ fn codex(printed: &str) -> Option<Account> {
         AgentMessage { text: String },
     }
     let (mut account, mut turns) = (None::<Account>, Vec::new());
-    for event in values(printed) {
+    for event in objects(printed) {
         let Account { reply, error, .. } = account.get_or_insert_default();
         match event {
             Event::Completed { usage } => turns.push((usage.input_tokens, usage.output_tokens)),
@@ -139,7 +143,7 @@ fn gemini(printed: &str) -> Option<Account> {
         total: u64,
     }
     let Output { response, error, stats } =
-        values::<Output>(printed).find(|output| output.response.is_some() || output.error.is_some())?;
+        objects::<Output>(printed).find(|output| output.response.is_some() || output.error.is_some())?;
     let models = stats.map(|stats| stats.models).unwrap_or_default();
     let tokens =
         sum(models.values().map(|model| (model.tokens.prompt, model.tokens.total.saturating_sub(model.tokens.prompt))));
@@ -155,7 +159,8 @@ fn any(printed: &str, secrets: &Secrets) -> Account {
         usage: Json,
     }
     let in_file = std::env::var_os("MDOS_USAGE").and_then(|path| disk::read(path.as_ref(), 1 << 16).ok());
-    let bytes = in_file.or_else(|| values::<Reporting>(printed).next().map(|last| last.usage.to_string().into_bytes()));
+    let bytes =
+        in_file.or_else(|| objects::<Reporting>(printed).next().map(|last| last.usage.to_string().into_bytes()));
     let usage =
         bytes.zip(Redactor::new(secrets).ok()).and_then(|(bytes, redactor)| protocol::parse_usage(&bytes, &redactor));
     Account { reply: Some(printed.to_owned()), error: None, usage: usage.unwrap_or_default() }

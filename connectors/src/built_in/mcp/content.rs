@@ -38,8 +38,9 @@ pub(super) fn deliver(tool: &str, outcome: Outcome, output: Option<&Wanted>) -> 
         return Err(Failure::lost(format!("the answer to `{tool}` is malformed: it has no content")));
     }
     let blocks = content.unwrap_or_default();
-    let texts = blocks.iter().filter_map(|block| block.member("text", "text").or(block.member("uri", "")));
-    let text = texts.collect::<Vec<_>>().join("\n");
+    let texts: Vec<_> =
+        blocks.iter().filter_map(|block| block.member("text", "text").or(block.member("uri", ""))).collect();
+    let text = texts.join("\n");
     // From here on the tool has run.
     let spoilt = |cause: String| Failure::lasting(cause).with(Harm::Partial);
     if is_error == Some(true) {
@@ -51,9 +52,11 @@ pub(super) fn deliver(tool: &str, outcome: Outcome, output: Option<&Wanted>) -> 
     let bytes = match (&*output.ending(), structured_content, &binary[..]) {
         ("json", Some(structured), _) => format!("{structured:#}\n").into_bytes(),
         ("json", None, _) if !is_json => format!("{:#}\n", serde_json::json!({"content": blocks})).into_bytes(),
-        (_, Some(structured), []) if text.is_empty() => format!("{structured:#}\n").into_bytes(),
-        (_, _, []) => with_newline(text).into_bytes(),
-        ("json" | "md" | "txt", ..) if !text.is_empty() => with_newline(text).into_bytes(),
+        (_, Some(structured), []) if texts.is_empty() => format!("{structured:#}\n").into_bytes(),
+        (_, _, []) | ("json" | "md" | "txt", ..) if texts.is_empty() => {
+            return Err(spoilt(format!("`{tool}` gave no text")));
+        }
+        (_, _, []) | ("json" | "md" | "txt", ..) => with_newline(text).into_bytes(),
         (_, _, [only]) => STANDARD.decode(only).map_err(|_| spoilt(format!("the data from `{tool}` is not base64")))?,
         _ => return Err(spoilt(format!("`{tool}` gave several files; an output that ends in `.json` holds them all"))),
     };

@@ -47,7 +47,7 @@ pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
     let arguments = arguments(with, work)?;
     let link: Box<dyn Link> = match &with.reach {
         Reach::Stdio { env } => Box::new(stdio::Server::start(env, with.timeout, work)?),
-        Reach::Http { url, headers } => Box::new(remote::Server::new(url, headers, with.timeout, work)?),
+        Reach::Http { url, headers } => Box::new(remote::Server::new(url, headers, with, work)?),
     };
     let harmless = |failure: Failure| failure.with(Harm::None);
     let mut session = Session::open(link).map_err(harmless)?;
@@ -81,17 +81,19 @@ fn arguments(with: &Mcp, work: &Work) -> Result<Map<String, Json>, Failure> {
     Ok(arguments)
 }
 
-fn tools(session: &mut Session<'_>) -> Result<Vec<Tool>, Failure> {
-    let (mut all, mut params) = (Vec::new(), json!({}));
+fn tools(session: &mut Session) -> Result<Vec<Tool>, Failure> {
+    let (mut all, mut params, mut bytes) = (Vec::new(), json!({}), 0);
     for _ in 0..MAX_PAGES {
         let Page { tools, next_cursor } = session.ask("tools/list", params)?;
+        bytes += json!(tools).to_string().len() as u64;
         all.extend(tools);
         match next_cursor.filter(|cursor| !cursor.is_empty()) {
+            Some(_) if bytes > MAX_MESSAGE_BYTES => break,
             Some(cursor) => params = json!({"cursor": cursor}),
             None => return Ok(all),
         }
     }
-    Err(Failure::lasting(format!("the server's list of tools has more than {MAX_PAGES} pages")))
+    Err(Failure::lasting(format!("the server's list of tools goes on past {MAX_PAGES} pages or 32 MiB")))
 }
 
 fn unknown(with: &Mcp, name: &str, tools: &[Tool]) -> Failure {

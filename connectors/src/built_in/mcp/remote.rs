@@ -6,22 +6,25 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use mdos_ledger::text;
-use mdos_workspace::built_in::{Address, Secrets, Text};
+use mdos_workspace::built_in::mcp::Mcp;
+use mdos_workspace::built_in::{Address, Text};
 use serde_json::Value as Json;
 
 use super::MAX_MESSAGE_BYTES;
 use super::session::{Incoming, Link, Outgoing};
-use crate::Redactor;
 use crate::built_in::http::{address, named};
 use crate::built_in::task::Work;
 use crate::failure::{Failure, Retry};
 use crate::web::{self, Answer, Client, Request, Risk};
 
-pub struct Server<'a> {
+/// Before a stream is taken up again, whatever the server asks for.
+const LEAST_PAUSE: Duration = Duration::from_millis(250);
+
+pub struct Server {
     client: Client,
     address: Address,
     headers: Vec<(String, String)>,
-    secrets: &'a Secrets,
+    has_secret_arguments: bool,
     timeout: Option<Duration>,
     deadline: Instant,
     session: Option<String>,
@@ -34,19 +37,14 @@ struct Cursor {
     pause: Duration,
 }
 
-impl<'a> Server<'a> {
-    pub fn new(
-        url: &Text,
-        headers: &[(String, Text)],
-        timeout: Option<Duration>,
-        work: &'a Work,
-    ) -> Result<Self, Failure> {
+impl Server {
+    pub fn new(url: &Text, headers: &[(String, Text)], with: &Mcp, work: &Work) -> Result<Self, Failure> {
         Ok(Self {
             client: work.client(web::system_trust(), None)?,
             address: address(url, &work.secrets)?,
             headers: named(headers, &work.secrets),
-            secrets: &work.secrets,
-            timeout,
+            has_secret_arguments: with.arguments.has_secret(),
+            timeout: with.timeout,
             deadline: work.deadline,
             session: None,
             version: None,
@@ -134,12 +132,11 @@ impl<'a> Server<'a> {
     }
 }
 
-impl Link for Server<'_> {
+impl Link for Server {
     fn send(&mut self, message: &Outgoing<'_>) -> Result<Option<Incoming>, Failure> {
         self.version = message.version;
-        let (mut request, body) =
-            (Request { risk: message.risk, ..self.post(&message.json) }, message.json.to_string());
-        request.has_secret_body = Redactor::new(self.secrets)?.redact(body.as_bytes()) != body;
+        let has_secret_body = self.has_secret_arguments && message.call.is_some();
+        let mut request = Request { risk: message.risk, has_secret_body, ..self.post(&message.json) };
         message.call.inspect(|(_, key)| request.offer("Idempotency-Key", *key));
         request.headers.extend(message.is_stateless().then(|| mirrored(message)).into_iter().flatten());
         if !message.awaits_answer() {
@@ -157,7 +154,7 @@ impl Link for Server<'_> {
             if deadline.saturating_duration_since(Instant::now()) <= cursor.pause {
                 return Err(Failure::lost(format!("{} gave no answer in time", self.address.origin())));
             }
-            std::thread::sleep(cursor.pause);
+            std::thread::sleep(cursor.pause.max(LEAST_PAUSE));
             let mut request = Request { risk: Risk::None, ..self.bare("GET") };
             request.offer("Last-Event-ID", cursor.last_event.clone().unwrap_or_default());
             let resumed = self
@@ -170,7 +167,7 @@ impl Link for Server<'_> {
     }
 }
 
-impl Drop for Server<'_> {
+impl Drop for Server {
     /// A session that cannot be ended expires by itself.
     fn drop(&mut self) {
         if self.session.is_some() {

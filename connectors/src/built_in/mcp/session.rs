@@ -13,8 +13,8 @@ use crate::web::Risk;
 const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 const STATELESS: &str = "2026-07-28";
 const METHOD_NOT_FOUND: i64 = -32601;
-/// The codes with which a request is turned down before any tool runs.
-const UNTAKEN: [i64; 7] = [-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022];
+/// The codes for a request that is wrong in itself. A tool may have run before it gives one.
+const UNFIT: [i64; 7] = [-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022];
 
 /// A way to a server.
 pub trait Link {
@@ -47,10 +47,12 @@ struct Refusal {
     message: String,
 }
 
-pub struct Session<'a> {
-    link: Box<dyn Link + 'a>,
+pub struct Session {
+    link: Box<dyn Link>,
     version: Option<&'static str>,
     last_id: u64,
+    /// Why the handshake failed, until the server has answered without one.
+    snub: Option<Refusal>,
 }
 
 impl Outgoing<'_> {
@@ -64,9 +66,10 @@ impl Outgoing<'_> {
 }
 
 impl Incoming {
-    /// An error for a request that could not be read has no id.
+    /// An error for a request that could not be read has no id. During a call it may be about anything else.
     pub fn answers(&self, asked: &Outgoing<'_>) -> bool {
-        self.method.is_none() && self.id.as_ref().map_or(self.error.is_some(), |id| *id == asked.json["id"])
+        let is_blind_refusal = self.error.is_some() && asked.call.is_none();
+        self.method.is_none() && self.id.as_ref().map_or(is_blind_refusal, |id| *id == asked.json["id"])
     }
 
     /// What to say, if it is the server that asks. mdos offers no sampling, no roots and no person to ask.
@@ -83,17 +86,14 @@ fn client() -> Json {
     json!({"name": "mdos", "version": env!("CARGO_PKG_VERSION")})
 }
 
-impl<'a> Session<'a> {
-    pub fn open(link: Box<dyn Link + 'a>) -> Result<Self, Failure> {
-        let mut session = Self { link, version: None, last_id: 0 };
+impl Session {
+    pub fn open(link: Box<dyn Link>) -> Result<Self, Failure> {
+        let mut session = Self { link, version: None, last_id: 0, snub: None };
         let hello = json!({"protocolVersion": WITH_HANDSHAKE[0], "capabilities": {}, "clientInfo": client()});
         // The handshake goes first, since an older server may answer anything else with silence.
         let result = match session.request("initialize", hello, Risk::None, None)? {
             Ok(result) => result,
-            Err(Refusal { code, message }) => {
-                eprintln!("the server refuses `initialize` ({code}: {message}), so mdos speaks {STATELESS}");
-                return Ok(Self { version: Some(STATELESS), ..session });
-            }
+            Err(snub) => return Ok(Self { version: Some(STATELESS), snub: Some(snub), ..session }),
         };
         let version = &result["protocolVersion"];
         let known = WITH_HANDSHAKE.into_iter().find(|known| version == known);
@@ -106,8 +106,10 @@ impl<'a> Session<'a> {
 
     /// For a request that changes nothing.
     pub fn ask<T: DeserializeOwned>(&mut self, method: &str, params: Json) -> Result<T, Failure> {
-        let answer = self.request(method, params, Risk::None, None)?;
-        read(method, answer)
+        match (self.request(method, params, Risk::None, None), self.snub.take()) {
+            (Ok(Err(_)) | Err(_), Some(snub)) if !UNFIT.contains(&snub.code) => read("initialize", Err(snub)),
+            (answer, _) => read(method, answer?),
+        }
     }
 
     pub fn call<T: DeserializeOwned>(
@@ -150,7 +152,7 @@ impl<'a> Session<'a> {
 fn read<T: DeserializeOwned>(asked: &str, answer: Result<Json, Refusal>) -> Result<T, Failure> {
     let result = answer.map_err(|Refusal { code, message }| {
         let cause = format!("the server refuses `{asked}` with the code {code}: {message}");
-        if UNTAKEN.contains(&code) { Failure::lasting(cause) } else { Failure::passing(cause).with(Harm::Partial) }
+        if UNFIT.contains(&code) { Failure::lasting(cause) } else { Failure::passing(cause) }.with(Harm::Partial)
     })?;
     if result.get("resultType").is_some_and(|kind| kind != "complete") {
         let cause = format!("`{asked}` wants more input, and nobody is there to give it");

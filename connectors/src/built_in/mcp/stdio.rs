@@ -31,7 +31,10 @@ pub struct Server {
 
 impl Server {
     pub fn start(env: &[(String, Text)], timeout: Option<Duration>, work: &Work) -> Result<Self, Failure> {
-        let mut command = work.command(None)?;
+        // In the stage, an input could pass for one of its modules or its settings, and run with its grants.
+        let (mut command, folder) = (work.command(None)?, std::env::temp_dir().join("server"));
+        std::fs::create_dir(&folder)?;
+        command.current_dir(folder);
         command.envs(named(env, &work.secrets)).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| unstarted(&command, error))?;
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), Chatter::relay(child.stderr.take()));
@@ -106,6 +109,10 @@ impl Link for Server {
                 Err(_) => return Err(self.ended()),
             }
             if Instant::now() >= deadline {
+                let params = serde_json::json!({"requestId": message.json["id"]});
+                self.write(
+                    &serde_json::json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}),
+                );
                 let time = text::duration(deadline.saturating_duration_since(began).as_millis() as u64);
                 return Err(Failure::lost(format!("the server gave no answer within {time}")));
             }
