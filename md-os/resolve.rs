@@ -7,6 +7,7 @@ use mdos_ledger::event::Check;
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::shell_word;
 use mdos_ledger::{Digest, WorkPath};
+use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::glob::{Glob, escape};
 use mdos_workspace::intent::{Inputs, Intent, Output};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
@@ -57,7 +58,10 @@ pub fn resolve_given<'a>(due: &Due, layout: &Layout, inputs: impl Iterator<Item 
 
 pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
     let contract = &due.intent.contract;
-    let mut resolved = Resolved::matching(&contract.inputs, &contract.outputs, layout).with_places(&due.intent, layout);
+    // An agent is there to edit a tree, and read-back finds out one that has left it as it was.
+    let is_agent = matches!(due.intent.built_in.as_deref(), Some(BuiltIn::Agent(_)));
+    let unstaged: Vec<_> = contract.outputs.iter().filter(|output| !(is_agent && output.tree)).cloned().collect();
+    let mut resolved = Resolved::matching(&contract.inputs, &unstaged, layout).with_places(&due.intent, layout);
     let handed = due.handed.as_deref().map_err(|reason| resolved.unsound = Some(reason.clone())).unwrap_or_default();
     let handed = handed.iter().filter(|handed| handed.is_current || layout.workspace.join(&handed.file.path).exists());
     for (file, from) in

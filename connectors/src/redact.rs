@@ -52,6 +52,19 @@ fn forms(value: &str) -> BTreeSet<String> {
             line.trim_end_matches('=').split_once(['=', ':']).map_or((line, 12), |(_, setting)| (setting.trim(), 20));
         forms.extend((part.len() >= least && !part.contains(' ')).then(|| part.to_owned()));
     }
+    // A webhook's address is secret for the parts that cannot be guessed, and its server may echo those alone.
+    let target = value.strip_prefix("http").and_then(|rest| rest.split_once("://")?.1.split_once('/'));
+    let is_random = |part: &&str| {
+        let has = |kind: fn(&u8) -> bool| part.as_bytes().iter().any(kind);
+        part.len() >= 16 && (has(u8::is_ascii_digit) || has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase))
+    };
+    forms.extend(
+        target
+            .into_iter()
+            .flat_map(|(_, target)| target.split(['/', '?', '&', '=']))
+            .filter(is_random)
+            .map(str::to_owned),
+    );
     forms.retain(|form| form.len() >= MIN_PIECE_BYTES);
     forms.extend([value.to_owned(), value.trim().to_owned()].into_iter().filter(|form| !form.is_empty()));
     forms

@@ -41,7 +41,7 @@ impl Executor<'_> {
     fn task(&self, with: &BuiltIn) -> Task {
         let (intent, budget, needs) = (&self.due.intent, &self.clearance.allowance.budget, self.due.intent.needs());
         let (contract, recorder) = (&intent.contract, self.cycle.recorder());
-        let basis = |path| recorder.state.artifacts.get(path).map_or(Basis::Stated, |made| made.basis);
+        let basis = |path| recorder.state.basis_of(path).unwrap_or(Basis::Stated);
         let mut inputs: Vec<_> =
             self.stage.inputs.keys().map(|path| Input { path: path.clone(), basis: basis(path) }).collect();
         drop(recorder);
@@ -61,6 +61,7 @@ impl Executor<'_> {
             idempotency_key: self.key.clone(),
             is_repeatable: intent.effect() != Effect::Write || contract.idempotent,
             params: self.due.values.params.clone(),
+            lacks_inputs: inputs.is_empty() && contract.inputs.include.iter().any(|glob| !glob.is_literal()),
             inputs,
             outputs: contract.outputs.iter().map(wanted).collect(),
             allowed: Allowed {

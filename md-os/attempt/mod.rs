@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use mdos_connectors::Exit;
 use mdos_connectors::warden::Wardens;
-use mdos_ledger::event::{Check, Ended, Event, Run, Started, WorkState};
+use mdos_ledger::event::{Check, Ended, Event, Meter, Run, Started, Sureness, WorkState};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::Operation;
 use mdos_ledger::text::clip;
@@ -240,6 +240,8 @@ impl<'a> Attempt<'a> {
             matches!(claim, Claim::Stopped(_) | Claim::Lost(_)) || executor.is_usage_partial,
             executor.is_usage_garbled,
         );
+        let counted = run.spent.iter_mut().filter(|(meter, _)| matches!(meter, Meter::Tokens | Meter::Cost));
+        counted.filter(|_| executor.is_usage_partial).for_each(|(_, spent)| spent.how = Sureness::Estimated);
         let overrun = usage::overrun(&run, allowance);
 
         let attempts =

@@ -22,20 +22,25 @@ pub type Asks = BTreeMap<String, String>;
 impl<'a> Case<'a> {
     /// What jobs made among all that it can read or was handed, however it gets at that.
     pub(super) fn sources(&self) -> BTreeSet<(WorkPath, Basis)> {
-        let (workspace, artifacts) = (&self.gate.layout.workspace, &self.state.artifacts);
+        let (workspace, state) = (&self.gate.layout.workspace, self.state);
         let by_link = self.resolved.inputs.values().filter_map(|real| WorkPath::below(workspace, real).ok());
-        let staged =
-            self.resolved.inputs.keys().cloned().chain(by_link).filter_map(|path| artifacts.get_key_value(&path));
+        let staged = self
+            .resolved
+            .inputs
+            .keys()
+            .cloned()
+            .chain(by_link)
+            .filter_map(|path| state.basis_of(&path).map(|basis| (path, basis)));
         let places = self
             .resolved
             .read
             .iter()
             .filter(|place| place.path.starts_with(workspace) || workspace.starts_with(&place.path));
         let read =
-            places.flat_map(|place| artifacts.iter().filter(|(path, _)| workspace.join(path).starts_with(&place.path)));
+            places.flat_map(|place| state.bases().filter(|(path, _)| workspace.join(path).starts_with(&place.path)));
         let passed =
             self.due.item.as_ref().zip(self.item_author()).map(|(item, author)| (item.note.clone(), author.basis));
-        staged.chain(read).map(|(path, made)| (path.clone(), made.basis)).chain(passed).collect()
+        staged.chain(read.map(|(path, basis)| (path.clone(), basis))).chain(passed).collect()
     }
 
     fn item_author(&self) -> Option<Author> {

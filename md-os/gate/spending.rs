@@ -93,7 +93,9 @@ impl Case<'_> {
                 )));
             } else if needed > Amount::ZERO && spent.plus(needed) > total || bound.is_none() && spent >= total {
                 let hint = if self.state.spending.on(self.today).estimated {
-                    format!("; a job that has no `budget.{limit}` and reports none is taken to spend it all")
+                    format!(
+                        "; a job that has no `budget.{limit}` and reports none is taken to spend it all, so give a free one `{limit}: 0`"
+                    )
                 } else {
                     String::new()
                 };

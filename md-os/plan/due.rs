@@ -75,7 +75,8 @@ impl Due {
         let started = operation.started.as_ref().filter(|started| started.contract == intent.digest);
         let Started { date, slot, params, occasion, .. } = &**started.ok_or("its intent has been edited since")?;
         let item = occasion.item().map(|item| item.path.clone());
-        let values = Values { date: *date, slot: slot.clone(), item, params: params.clone() };
+        let values =
+            Values { date: *date, slot: slot.clone(), item, params: params.clone(), facts: occasion.facts.clone() };
         let filled = Arc::new(intent.filled(&values)?);
         Ok(Self { purpose, ..Self::plain(filled, operation.id.clone(), operation.occasion.clone(), values) })
     }
@@ -85,7 +86,7 @@ impl Due {
         let slot = intent.contract.timing.schedule.as_ref().map(|_| crate::clock::rfc3339(clock.now(), &clock.zone));
         let (item, params) =
             (occasion.item().map(|item| item.path.clone()), intent.contract.params.bind(&occasion.params)?);
-        let values = Values { date: clock.local().date(), slot, item, params };
+        let values = Values { date: clock.local().date(), slot, item, params, facts: None };
         let marks_of = |id: &IntentId| state.intents.get(id).map(|record| record.marks).unwrap_or_default();
         let filled = Arc::new(intent.filled(&values)?);
         let handed = edges::handed(&filled, state, &marks_of, clock.now());
@@ -269,7 +270,7 @@ impl Planner<'_> {
     pub fn unfilled(&self) -> Option<Due> {
         let occasion = Occasion::from(Cause::Request);
         let date = self.outlook.zone().to_datetime(self.outlook.now).date();
-        let values = Values { date, slot: None, item: None, params: BTreeMap::new() };
+        let values = Values { date, slot: None, item: None, params: BTreeMap::new(), facts: None };
         let (intent, operation) =
             (Arc::new(self.intent.filled(&values).ok()?), next_id(&self.intent.id, self.outlook.record, &occasion));
         Some(Due::plain(intent, operation, occasion, values))
@@ -332,6 +333,7 @@ impl Planner<'_> {
                 .or(earlier)
                 .map_or_else(|| slot.map(|slot| crate::clock::rfc3339(slot, zone)), |started| started.slot.clone()),
             item: occasion.item().map(|item| item.path.clone()),
+            facts: occasion.facts.clone(),
             params: maker.map_or_else(|| contract.params.bind(&occasion.params), |maker| Ok(maker.params.clone()))?,
         })
     }

@@ -27,6 +27,7 @@ fn the_verifier_decides_and_never_the_agent() {
     for (script, keys, body, state, reason) in [
         ("echo fixed > out/a; echo I could not", "outputs: out/a", &*fixed, "done", ""),
         ("echo broken > out/a; echo all tests pass", "outputs: out/a", &fixed, "unverified", "verify block"),
+        ("grep as out/a && echo fixed > out/a", "inputs: 'out/*'\noutputs: out/", "Fix it.", "done", ""),
         ("echo done", "inputs: out/a\noutputs: out/a", "Fix it.", "unverified", "changed none of its outputs"),
         (
             r#"echo '{"status": "skip"}'; touch "$MDOS_SKIP""#,

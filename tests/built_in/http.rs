@@ -115,6 +115,7 @@ fn errors_say_whether_a_retry_can_help() {
         (busy, "POST", 2, "waiting", "503"),
         (Answer::Stall, "GET", 2, "waiting", "no whole answer within 1 s"),
         (Answer::cut(), "GET", 2, "waiting", "was cut"),
+        (Answer::status(206, "x"), "GET", 1, "failed", "only a part"),
         (Answer::Flood, "GET", 1, "failed", "larger than 1 KiB (`max_size`)"),
         (Answer::ok("x".repeat(1025)), "POST", 1, "failed", "half happened"),
     ] {
@@ -202,7 +203,7 @@ fn the_host_that_a_caller_or_a_secret_gives_is_gated() {
     if lacks_namespaces() {
         return;
     }
-    let mock = Mock::script([Answer::ok("")]);
+    let mock = Mock::serve(|heard, turn| Answer::status(if turn == 0 { 200 } else { 404 }, &heard.line));
     let root = calling(&mock, "{url: '${params.url}'}", "params: {url: string}");
     root.mdos(&format!("run a url={}/x?y=1", mock.url())).exits(0);
     root.mdos("run a url=http://127.0.0.2:9/").exits(1).says("no policy row allows network `127.0.0.2:9`");
@@ -212,9 +213,12 @@ fn the_host_that_a_caller_or_a_secret_gives_is_gated() {
 
     calling(&mock, "{url: '${secrets.KEY}'}", "").is("a", "invalid", "`needs.network` must name it");
     let root = calling(&mock, "{url: '${secrets.KEY}', json: 1}", "needs: {network: 127.0.0.1}");
-    root.write("~/key", format!("{}/hook/hunter2", mock.url())).cycle().exits(0);
+    root.write("~/key", format!("{}/hook/hunter2hunter2hunter2", mock.url()))
+        .cycle()
+        .exits(1)
+        .says("/hook/[secret KEY]");
     root.hides_the_secret();
-    assert_eq!(mock.lines(), ["GET /x?y=1", "POST /hook/hunter2"]);
+    assert_eq!(mock.lines(), ["GET /x?y=1", "POST /hook/hunter2hunter2hunter2"]);
 }
 
 #[test]
@@ -234,6 +238,10 @@ fn only_a_whole_and_plain_answer_takes_the_place_of_a_file() {
     root.mdos("run a").exits(1).says("packed with `br`");
     assert_eq!((&*mock.heard()[1].body, &*root.read("workspace/out/a")), ("mine", "unpacked"));
 
+    let page = Mock::script([Answer::ok("<html>Sign in")]);
+    root.intent("b", &format!("connector: http\nwith: {{url: '{}'}}\noutputs: out/b.json", page.url()), "");
+    root.cycle().exits(1).says("a body that is not JSON");
+
     let echo = Mock::serve(|heard, _| Answer::status(400, &heard.body));
     let root = calling(&echo, "{url: URL, body: '<a>${secrets.KEY}</a>', headers: {Content-Type: text/xml}}", "");
     root.write("~/key", "<hunter2&hunter2>").cycle().exits(1).says("<a>[secret KEY]</a>");
@@ -248,6 +256,10 @@ fn a_handler_posts_its_event() {
     let root = calling(&mock, "{url: URL, file: $MDOS_EVENT}", "when: manual");
     root.job("bad", "verify: exit-code\non_failure: a", "false").cycle().exits(1);
     assert_eq!(mock.heard()[0].json()["intent"], "bad");
+
+    let root = calling(&mock, "{url: URL, json: {text: '${event.intent}: ${event.reason}'}}", "when: manual");
+    root.job("bad", "verify: exit-code\non_failure: a", "false").cycle().exits(1);
+    assert_eq!(mock.heard()[1].json()["text"], "bad: the run block exited with 1");
 }
 
 #[test]
@@ -300,6 +312,7 @@ fn its_settings_are_checked_before_anything_runs() {
         ("{url: 'https://example.org', json: 1, form: {}}", "cannot both be given"),
         ("{url: 'https://example.org', headers: {Host: a}}", "sets `Host` itself"),
         ("{url: 'https://example.org', headers: {A: '${TOKEN}'}}", "write `${secrets.TOKEN}`"),
+        ("{url: 'https://example.org', headers: {A: Bearer $TOKEN}}", "letter for letter"),
         ("{url: 'https://example.org', expect: 2x0}", "not a status"),
         ("{url: 'https://example.org', timeout: 30}", "has no unit"),
         ("{url: 'https://example.org', header: {}}", "did you mean `headers`?"),

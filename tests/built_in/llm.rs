@@ -129,6 +129,9 @@ fn an_answer_becomes_the_kind_of_file_that_its_output_is() {
     let tagged = "{$defs: {t: {type: string}}, required: [t], properties: {t: {$ref: '#/$defs/t'}}}";
     for (name, schema, answer, file) in [
         ("a.md", "", "<think>hm</think>\n\n# Title", "# Title\n"),
+        ("a.md", "", "hm\n</think>\n```markdown\n# Title\n```", "# Title\n"),
+        ("a.md", "", "```sh\nls\n```", "```sh\nls\n```\n"),
+        ("a.csv", "", "```csv\na,b\n```", "a,b\n"),
         ("a.json", "", "[1]", "[1]\n"),
         ("a.json", "{type: array}", r#"{"value": [1]}"#, "[\n  1\n]\n"),
         ("a.json", "{type: array}", "[]", "[]\n"),
@@ -266,6 +269,35 @@ fn one_model_may_read_what_another_inferred_but_an_approval_is_for_one_model() {
     assert!(mock.heard()[1].body.contains(r#"basis=\"inferred\""#));
     root.write("mdos.yaml", root.read("mdos.yaml").replace("model: m", "model: other")).cycle().exits(0);
     root.is("d", "awaiting_approval", "differs");
+}
+
+#[test]
+fn a_file_that_only_a_model_has_added_to_is_inferred() {
+    if lacks_namespaces() {
+        return;
+    }
+    let mock = Mock::script([said("openai", "text", "stop")]);
+    let root = asking("openai", &mock, "{path: out/log.md, mode: append}", "when: manual");
+    root.intent(
+        "b",
+        &format!("when: manual\nconnector: http\nwith: {{url: '{}', file: out/log.md}}\nverify: exit-code", mock.url()),
+        "",
+    );
+    root.shell("mdos run a; mdos run a; mdos run b").exits(0).says("what a model inferred");
+    root.shell("mdos reject b; echo mine >> workspace/out/log.md; mdos run a; mdos run b").exits(0);
+    root.is("b", "done", "");
+}
+
+#[test]
+fn a_model_is_not_asked_about_nothing_and_its_server_may_want_the_newer_name() {
+    if lacks_namespaces() {
+        return;
+    }
+    let mock = Mock::script([error("openai", 400, "", "max_completion_tokens"), said("openai", "text", "stop")]);
+    let root = asking("openai", &mock, "out/a", "inputs: 'notes/*'\nwith: {max_tokens: 9}");
+    root.cycle().exits(0).says("no file matches");
+    root.write("workspace/notes/a", "").mdos("run a").exits(0);
+    assert_eq!((mock.heard().len(), &mock.heard()[1].json()["max_completion_tokens"]), (2, &json!(9)));
 }
 
 #[test]

@@ -76,7 +76,9 @@ fn render(template: &Template, work: &Work, output: &Wanted) -> Result<String, F
         let (path, stem) = (input.path.as_str(), input.path.as_ref().file_stem().and_then(|stem| stem.to_str()));
         let parsed = text.as_deref().map(|text| document::parse(path, text)).transpose().map_err(Failure::lasting)?;
         let (data, body) = parsed.unzip();
-        let file = Value::from(Serde(json!({"path": path, "name": stem, "text": text, "body": body, "data": data})));
+        let mut file = json!({"path": path, "name": stem, "text": text, "body": body, "data": data});
+        file.as_object_mut().into_iter().for_each(|members| members.retain(|_, value| !value.is_null()));
+        let file = Value::from(Serde(file));
         inputs.push(file.clone());
         files.insert(path.to_owned(), file);
         texts.extend(text.map(|text| (path.to_owned(), text)));

@@ -1,6 +1,7 @@
 //! `connector: http`
 
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -37,6 +38,12 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
         // The output may also be the body of the next try.
         let draft = std::env::temp_dir().join("answer");
         let bytes = answer.copy(&mut File::create(&draft)?, max_bytes, limit)?;
+        let has_all = answer.status() != 206 || with.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("range"));
+        let owes_json = output.ending() == "json" && output.schema.is_none() && answer.status() < 300 && bytes > 0;
+        if !has_all || owes_json && !is_json(&draft)? {
+            let what = if has_all { "is not JSON" } else { "is only a part" };
+            return Err(Failure::lasting(format!("{}, with a body that {what}", answer.summary())).with(Harm::Partial));
+        }
         let placed =
             std::fs::rename(draft, &output.path).map_err(|error| disk::failed("write", output.path.as_ref(), &error));
         placed.map_err(|error| Failure::from(error).with(Harm::Partial))?;
@@ -45,6 +52,13 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
     // A run that reports a figure is always recorded, which a frequent poll has no use for.
     findings.count("calls", allowed.calls.map(|_| client.calls.get()));
     ended
+}
+
+fn is_json(path: &std::path::Path) -> std::io::Result<bool> {
+    let mut file = BufReader::new(File::open(path)?);
+    let mark = if file.fill_buf()?.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    file.consume(mark);
+    Ok(serde_json::from_reader::<_, serde::de::IgnoredAny>(file).is_ok())
 }
 
 pub(super) fn address(url: &Text, secrets: &Secrets) -> Result<Address, Failure> {

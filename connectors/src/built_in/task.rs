@@ -27,6 +27,8 @@ pub struct Task {
     pub params: Params,
     /// In the order in which the intent names them.
     pub inputs: Vec<Input>,
+    /// It has globs, and no input at all.
+    pub lacks_inputs: bool,
     pub outputs: Vec<Wanted>,
     pub allowed: Allowed,
     /// `None` on the open network.

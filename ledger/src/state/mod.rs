@@ -26,7 +26,7 @@ pub use spending::{Spending, Totals};
 pub use tools::{Pin, Tools};
 
 use crate::chain::{End, Ledger, Untrusted};
-use crate::event::{Basis, Committed, Event, Problem, Runner, Seen, Started, Undoing, WorkState};
+use crate::event::{Appended, Basis, Committed, Event, Problem, Runner, Seen, Started, Undoing, WorkState};
 use crate::line::{Entry, Head};
 use crate::occasion::{Alert, Cause};
 use crate::operation::{Operation, Phase};
@@ -55,6 +55,8 @@ pub struct State {
     pub artifacts: BTreeMap<WorkPath, Provenance>,
     /// The notes to which an intent has added text.
     pub appended: BTreeMap<WorkPath, BTreeSet<IntentId>>,
+    /// The files among those in which no person had written at the last addition, with their digest and basis then.
+    unowned: BTreeMap<WorkPath, (Digest, Basis)>,
     pub proposals: Proposals,
     pub spending: Spending,
     pub tools: Tools,
@@ -265,6 +267,17 @@ impl State {
         Offset::from_seconds(self.utc_offset).unwrap_or(Offset::UTC).to_datetime(timestamp)
     }
 
+    /// Of each file that jobs have made.
+    pub fn bases(&self) -> impl Iterator<Item = (&WorkPath, Basis)> {
+        let unowned = self.unowned.iter().map(|(path, (_, basis))| (path, *basis));
+        self.artifacts.iter().map(|(path, made)| (path, made.basis)).chain(unowned)
+    }
+
+    /// `None` for a person's file.
+    pub fn basis_of(&self, path: &WorkPath) -> Option<Basis> {
+        self.artifacts.get(path).map(|made| made.basis).max(self.unowned.get(path).map(|(_, basis)| *basis))
+    }
+
     /// The job that wrote the file at `path`, unless a person has accepted it since.
     pub fn maker_of(&self, path: &WorkPath) -> Option<Author> {
         let made = self.artifacts.get(path).filter(|made| made.basis != Basis::Stated)?;
@@ -359,6 +372,13 @@ impl State {
                         .for_each(|owner| owner.calls.retain(|call| call.facts.first.seq != facts.first.seq));
                 }
             }
+            Event::Appended(Appended { path, edit: Some(edit), .. }) => {
+                let (before, added) =
+                    (self.unowned.remove(path), operation.artifacts().find(|made| made.path == *path));
+                let before = before.filter(|(digest, _)| *digest == edit.before).map(|(_, basis)| basis);
+                let basis = added.filter(|_| before.is_some() || edit.before == Digest::of("")).map(|made| made.basis);
+                self.unowned.extend(basis.and(basis.max(before)).map(|basis| (path.clone(), (edit.after, basis))));
+            }
             Event::Resolved(resolved) => drop(self.requests.insert(resolved.request.clone())),
             Event::Committed(committed) => self.note_provenance(&operation, committed),
             // A basis stays with its file, and so does being a proposal.
@@ -413,6 +433,7 @@ impl State {
             if artifact.append.is_some() {
                 self.appended.entry(path).or_default().insert(intent);
             } else {
+                self.unowned.remove(&path);
                 let (sha256, basis, at) = (artifact.sha256, artifact.basis, operation.updated);
                 self.artifacts.insert(
                     path,

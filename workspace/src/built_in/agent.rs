@@ -4,7 +4,7 @@ use mdos_ledger::event::{Basis, Effect};
 use mdos_ledger::{WorkPath, words};
 use serde::{Deserialize, Serialize};
 
-use super::llm::lacks_prompt;
+use super::llm::{lacks_prompt, refuse_prompt};
 use super::{Address, Misfit, fixed, path};
 use crate::diagnostic::Fault;
 use crate::fields::Fields;
@@ -61,6 +61,7 @@ impl Preset {
 
 impl Agent {
     pub(super) fn read(with: &Node, context: &Context<'_>) -> Result<Self, Fault> {
+        refuse_prompt(with)?;
         let fields = Fields::of(with, &KEYS)?;
         let preset = fields.read("preset", Preset::read)?;
         // A value in a command could become an option, or code for `sh -c`. It arrives as a variable instead.

@@ -59,7 +59,9 @@ impl Files {
                 return Err(node.fault("`template` is the path of a file", "write the template itself under `text`"));
             }
             (Action::Render, Some(("template", node))) => Self::Render(Template::File(path(node)?)),
-            (Action::Render, Some((_, node))) => Self::Render(Template::Inline(fixed(node)?)),
+            (Action::Render, Some((_, node))) => Self::Render(Template::Inline(
+                fixed(node).map_err(|fault| node.fault(fault.cause, "in a template, write a value as `{{ date }}`"))?,
+            )),
             (Action::Render, None) => return Err(with.fault("there is nothing to render", "add `template` or `text`")),
         })
     }

@@ -11,7 +11,7 @@ use super::{Address, Data, Named, Parts, Secrets, Takes, Text, fixed, path, time
 use crate::budget::Limit;
 use crate::diagnostic::{Fault, fault, nearest};
 use crate::fields::{Fields, Keys};
-use crate::intent::Needs;
+use crate::intent::{Needs, is_variable_name};
 use crate::manifest::Manifest;
 use crate::yaml::{Node, Value};
 
@@ -80,6 +80,9 @@ impl Http {
             ("form", _) => Text::read_map(node, Takes::Both).map(Body::Form),
             ("file", _) => Named::read(node).map(Body::File),
             ("body", Value::Scalar { .. }) => Text::read(node, Takes::Both).map(Body::Text),
+            (_, Value::Scalar { text, .. }) if text.trim_start().starts_with("{\"") => {
+                Text::read(node, Takes::Both).map(Body::Text)
+            }
             _ => Data::read(node, Takes::Both).map(Body::Json),
         });
         let body = body.transpose()?;
@@ -186,8 +189,13 @@ fn method(node: &Node, has_body: bool) -> Result<String, Fault> {
 }
 
 pub(crate) fn headers(node: &Node, takes: Takes) -> Result<Vec<(String, Text)>, Fault> {
-    for (key, _) in node.pairs()? {
-        if !is_token(&key.name) {
+    for (key, value) in node.pairs()? {
+        let last = value.verbatim().unwrap_or_default().split(' ').next_back().unwrap_or_default();
+        if value.verbatim().is_ok_and(|text| text.contains("{{"))
+            || last.strip_prefix('$').is_some_and(|name| is_variable_name(name) && name.len() > 2)
+        {
+            return Err(value.fault("this would be sent letter for letter", "for a secret, write `${secrets.NAME}`"));
+        } else if !is_token(&key.name) {
             return Err(fault(&key.span, "this cannot name a header", "use letters, digits and `-`"));
         } else if OWN_HEADERS.contains(&&*key.name.to_lowercase()) {
             return Err(fault(&key.span, format!("mdos sets `{}` itself", key.name), "remove it"));

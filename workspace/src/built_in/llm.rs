@@ -37,6 +37,7 @@ pub struct Llm {
 
 impl Llm {
     pub(super) fn read(with: &Node, context: &Context<'_>) -> Result<Self, Fault> {
+        refuse_prompt(with)?;
         let fields = Fields::of(with, &KEYS)?;
         let model = models::choose(context.models, fields.read("model", Node::text)?);
         let mut model = model.map_err(|(cause, fix)| fields.get("model").unwrap_or(with).fault(cause, fix))?.clone();
@@ -75,4 +76,9 @@ pub(super) fn misfit(contract: &Contract) -> Option<Misfit> {
 pub(super) fn lacks_prompt(contract: &Contract) -> Option<Misfit> {
     let cause = || "the prose is the prompt, and there is none".to_owned();
     contract.text.is_empty().then(|| ("connector", cause(), "write what is wanted below the front matter"))
+}
+
+pub(super) fn refuse_prompt(with: &Node) -> Result<(), Fault> {
+    let given = with.pairs()?.iter().find(|(key, _)| key.name.eq_ignore_ascii_case("prompt"));
+    given.map_or(Ok(()), |(_, node)| Err(node.fault("the prose is the prompt", "write this below the front matter")))
 }

@@ -17,6 +17,7 @@ pub mod llm;
 pub mod mcp;
 mod text;
 
+use mdos_ledger::event::When;
 use mdos_ledger::{WorkPath, words};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,7 @@ pub use address::Address;
 pub use text::{Data, Secrets, Text, percent_encoded};
 pub(crate) use text::{Takes, fixed};
 
+use crate::budget::Limit;
 use crate::diagnostic::Fault;
 use crate::glob::{Glob, escape};
 use crate::intent::{Context, Contract, Needs, Values, work_path};
@@ -141,6 +143,29 @@ impl BuiltIn {
         needs.secrets.retain(|name| !own.secrets.contains(name));
         needs.network.retain(|endpoint| !own.network.iter().any(|granted| granted.admits(endpoint)));
         Ok(manifest)
+    }
+
+    /// What is valid, and probably not what was meant: a cause and its fix.
+    pub(crate) fn doubt(&self, contract: &Contract) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Llm(_) | Self::Agent(_) if contract.text.contains("${params.") => Some((
+                "nothing is filled into the prose",
+                "call the parameter by its name, which the model is shown with its value",
+            )),
+            Self::Llm(llm) if llm.model.price.is_none() && contract.budget.get(Limit::Cost).is_some() => {
+                Some(("`budget.cost` cannot stop a model that has no `price`", "give it one in mdos.yaml"))
+            }
+            Self::Http(http)
+                if http.body.is_none()
+                    && !http.is_safe()
+                    && contract.timing.when != When::Changed
+                    && !contract.inputs.is_empty()
+                    && http.ca.is_none() =>
+            {
+                Some(("its inputs are not sent", "name the body with `file`"))
+            }
+            _ => None,
+        }
     }
 
     pub(crate) fn misfit(&self, contract: &Contract) -> Option<Misfit> {

@@ -4,6 +4,7 @@
 use jiff::civil::Date;
 use mdos_ledger::WorkPath;
 use mdos_ledger::event::{Param, Params, When};
+use mdos_ledger::occasion::Facts;
 use mdos_ledger::text::clip;
 use serde_json::Value as Json;
 
@@ -18,6 +19,8 @@ pub struct Values {
     pub slot: Option<String>,
     pub item: Option<WorkPath>,
     pub params: Params,
+    /// For a handler.
+    pub facts: Option<Box<Facts>>,
 }
 
 /// Replaces each `${name}`. `$${` stands for a literal `${`.
@@ -38,17 +41,19 @@ pub(crate) fn expand(text: &str, mut value: impl FnMut(&str) -> Result<String, S
 }
 
 /// Whether each name in `text` will have a value. An error is a cause and its fix.
-pub(super) fn check(text: &str, contract: &Contract, takes_secrets: bool) -> Result<(), (String, String)> {
+pub(super) fn check(text: &str, contract: &Contract, is_built_in_with: bool) -> Result<(), (String, String)> {
     let mut known: Vec<_> = contract.params.names().iter().map(|name| format!("params.{name}")).collect();
     known.push("date".into());
     known.extend((contract.timing.when == When::Schedule).then(|| "slot".into()));
     known.extend((contract.timing.when == When::Each).then(|| "item".into()));
+    let facts = ["event", "intent", "source", "operation", "state", "reason"].map(|name| format!("event.{name}"));
+    known.extend(facts.into_iter().filter(|_| is_built_in_with));
     let mut fix = "close it with `}`, or write `$${` for the characters themselves".to_owned();
     let checked = expand(text, |name| {
-        if known.iter().any(|known| known == name) || takes_secrets && name.starts_with("secrets.") {
+        if known.iter().any(|known| known == name) || is_built_in_with && name.starts_with("secrets.") {
             return Ok(String::new());
         }
-        fix = match takes_secrets && is_variable_name(name) && name.to_uppercase() == name {
+        fix = match is_built_in_with && is_variable_name(name) && name.to_uppercase() == name {
             true => format!("for a secret, write `${{secrets.{name}}}`"),
             false => suggest(name, &known.iter().map(String::as_str).collect::<Vec<_>>()),
         };
@@ -69,6 +74,9 @@ impl Values {
             "date" => Some(Param::Text(self.date.to_string())),
             "slot" => self.slot.clone().map(Param::Text),
             "item" => self.item.as_ref().map(|item| Param::Text(item.to_string())),
+            _ if name.starts_with("event.") => self.facts.as_ref().map(|facts| {
+                Param::Text(serde_json::json!(facts)[&name["event.".len()..]].as_str().unwrap_or_default().to_owned())
+            }),
             _ => name.strip_prefix("params.").and_then(|name| self.params.get(name)).cloned(),
         };
         value.ok_or_else(|| format!("`${{{name}}}` has no value in this run"))

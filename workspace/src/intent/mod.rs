@@ -111,7 +111,9 @@ impl Intent {
             )
         });
         let schedule = self.contract.timing.schedule.as_ref().and_then(|schedule| schedule.doubt());
-        doubts.chain(schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix))).collect()
+        let with = self.built_in.as_ref().and_then(|built_in| built_in.doubt(&self.contract));
+        let with = with.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix));
+        doubts.chain(schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix))).chain(with).collect()
     }
 
     pub fn script(&self) -> Option<Digest> {

@@ -209,8 +209,9 @@ fn incoherence(
         faults.push(anchor.fault("nothing could show that this job worked", fix));
     }
     for (key, text) in contract.templates() {
-        let takes_secrets = key == "with" && built_in(&contract.connector).is_some();
-        faults.extend(fill::check(&text, contract, takes_secrets).err().map(|(cause, fix)| at(key).fault(cause, fix)));
+        let is_built_in_with = key == "with" && built_in(&contract.connector).is_some();
+        faults
+            .extend(fill::check(&text, contract, is_built_in_with).err().map(|(cause, fix)| at(key).fault(cause, fix)));
     }
     let is_input = |output: &&Output| contract.inputs.include.iter().any(|glob| glob.as_str() == output.path.as_str());
     if let Some(output) = contract.outputs.iter().filter(|output| output.append.is_some()).find(is_input) {

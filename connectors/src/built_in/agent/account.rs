@@ -25,14 +25,14 @@ struct Complaint {
     message: String,
 }
 
-/// A preset whose account cannot be read is taken for any other agent, and its outputs decide.
+/// A preset whose account cannot be read has no reply, and its other outputs decide.
 pub fn read(preset: Option<Preset>, printed: &str, complained: &str, secrets: &Secrets) -> Account {
     let account = preset.and_then(|preset| match preset {
         Preset::Claude => claude(printed),
         Preset::Codex => codex(printed),
         Preset::Gemini => gemini(printed).or_else(|| gemini(complained)),
     });
-    let mut account = account.unwrap_or_else(|| any(printed, secrets));
+    let mut account = account.or_else(|| preset.is_none().then(|| any(printed, secrets))).unwrap_or_default();
     account.reply = account.reply.map(|reply| reply.trim().to_owned()).filter(|reply| !reply.is_empty());
     account
 }
@@ -68,6 +68,7 @@ fn claude(printed: &str) -> Option<Account> {
         #[serde(default)]
         is_error: bool,
         result: Option<String>,
+        stop_reason: Option<String>,
         num_turns: Option<u64>,
         total_cost_usd: Option<f64>,
         usage: Option<anthropic::Usage>,
@@ -76,8 +77,10 @@ fn claude(printed: &str) -> Option<Account> {
     let messages = values(printed).map(|value| value.as_array().and_then(|all| all.last()).cloned().unwrap_or(value));
     let ending: Ending = serde_json::from_value({ messages }.find(|message| message["type"] == "result")?).ok()?;
     let subtype = ending.subtype.filter(|subtype| subtype != "success");
+    let broken_off = ending.stop_reason.filter(|reason| matches!(&**reason, "max_tokens" | "refusal"));
+    let error = (ending.is_error || subtype.is_some()).then(|| ending.result.clone().or(subtype).unwrap_or_default());
     Some(Account {
-        error: (ending.is_error || subtype.is_some()).then(|| ending.result.clone().or(subtype).unwrap_or_default()),
+        error: error.or(broken_off.map(|reason| format!("its answer ended with `{reason}`"))),
         usage: usage(ending.usage.as_ref().map(anthropic::Usage::tokens), ending.num_turns, ending.total_cost_usd),
         reply: ending.result,
     })

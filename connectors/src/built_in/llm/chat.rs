@@ -55,6 +55,7 @@ pub struct Chat<'a> {
     /// The bytes and the tokens of the talk so far, at its last count.
     counted: (usize, u64),
     is_partial: bool,
+    length_key: &'static str,
 }
 
 impl Question {
@@ -90,7 +91,17 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
 
 impl<'a> Chat<'a> {
     pub fn new(with: &'a Llm, key: Option<&'a String>, client: Client, allowed: &'a Allowed) -> Self {
-        Self { with, key, client, allowed, tokens: (0, 0), reckoned: (0, 0), counted: (0, 0), is_partial: false }
+        Self {
+            with,
+            key,
+            client,
+            allowed,
+            tokens: (0, 0),
+            reckoned: (0, 0),
+            counted: (0, 0),
+            is_partial: false,
+            length_key: openai::length_key(&with.model),
+        }
     }
 
     fn length(&self, question: &Question) -> u64 {
@@ -129,16 +140,24 @@ impl<'a> Chat<'a> {
         let length = self.length(question);
         let no_room = |key| format!("{key} leaves no room for an answer to a prompt of about {length} tokens");
         let room = self.room(question).map_err(|key| Failure::lasting(no_room(key)))?;
-        let said = match self.send(question, room) {
-            // The prompt has the schema too, and the rounds that follow hold the model to it.
-            Err(failure) if question.schema.is_some() && refuses_schema(&failure) => {
-                eprintln!("{}; asking without structured output", failure.cause);
+        let Said { text, end, tokens } = loop {
+            let failure = match self.send(question, room) {
+                Ok(said) => break said,
+                Err(failure) => failure,
+            };
+            let names = |words: &[&str]| {
+                failure.retry == Retry::Useless && words.iter().any(|word| failure.cause.to_lowercase().contains(word))
+            };
+            if self.length_key == openai::OLDER_LENGTH_KEY && names(&[openai::LENGTH_KEY]) {
+                self.length_key = openai::LENGTH_KEY;
+            } else if question.schema.is_some() && names(&["response_format", "output_config", "schema", "grammar"]) {
+                // The prompt has the schema too, and the rounds that follow hold the model to it.
                 question.schema = None;
-                self.send(question, room)
+            } else {
+                return Err(failure);
             }
-            said => said,
+            eprintln!("{}; asking in another way", failure.cause);
         };
-        let Said { text, end, tokens } = said?;
         let (input, output) = tokens.unwrap_or((length, (text.len() / BYTES_PER_TOKEN) as u64));
         let add = |sum: &mut (u64, u64)| *sum = (sum.0.saturating_add(input), sum.1.saturating_add(output));
         add(&mut self.reckoned);
@@ -164,7 +183,7 @@ impl<'a> Chat<'a> {
     fn send(&mut self, question: &Question, room: Option<(u64, &str)>) -> Result<Said, Failure> {
         let (model, most) = (&self.with.model, room.map(|(tokens, _)| tokens));
         let request = match model.api {
-            Api::OpenAi => openai::request(model, self.key, question, most),
+            Api::OpenAi => openai::request(model, self.key, question, most.map(|most| (self.length_key, most))),
             Api::Anthropic => anthropic::request(model, self.key, question, most),
         };
         let read = if model.api == Api::OpenAi { openai::said } else { anthropic::said };
@@ -192,15 +211,11 @@ impl<'a> Chat<'a> {
     }
 }
 
-fn refuses_schema(failure: &Failure) -> bool {
-    let words = ["response_format", "output_config", "schema", "grammar"];
-    failure.retry == Retry::Useless && words.iter().any(|word| failure.cause.to_lowercase().contains(word))
-}
-
 /// Some servers leave a model's reasoning in front of its answer.
 fn without_thoughts(text: &str) -> &str {
     match text.trim_start().strip_prefix("<think>") {
         Some(rest) => rest.split_once("</think>").map_or("", |(_, answer)| answer.trim()),
-        None => text.trim_start_matches('\n').trim_end(),
+        // A chat template may have opened the block in the prompt.
+        None => text.split_once("\n</think>\n").map_or(text, |(_, answer)| answer).trim_start_matches('\n').trim_end(),
     }
 }

@@ -78,7 +78,12 @@ impl Form {
     /// The content of the output, or what is wrong with the answer.
     pub fn file(&self, answer: &str) -> Result<String, String> {
         if self.shape == Shape::Text {
-            return Ok(with_newline(answer.to_owned()));
+            // In a note, a fence round anything but Markdown is part of the text.
+            let is_note = mdos_workspace::scan::is_note(self.path.as_ref());
+            let inside = answer.strip_prefix("```").and_then(|rest| rest.strip_suffix("\n```")?.split_once('\n'));
+            let is_wrapping =
+                |(info, text): &(&str, &str)| matches!(*info, "md" | "markdown") || !is_note && !text.contains("```");
+            return Ok(with_newline(inside.filter(is_wrapping).map_or(answer, |(_, text)| text).to_owned()));
         }
         let answer = unfenced(answer);
         // A server that enforces nothing may be given what the prose asked for, without the wrapping.

@@ -22,6 +22,10 @@ const MAX_INPUT_BYTES: u64 = 16 << 20;
 pub(super) fn run(with: &Llm, work: &Work, findings: &mut Findings) -> Ended {
     let output = work.task.outputs.first().ok_or_else(|| Failure::lasting("there is no output"))?;
     let (form, key) = (Form::of(output)?, with.model.key.as_ref().and_then(|name| work.secrets.get(name)));
+    findings.is_idle = work.task.lacks_inputs;
+    if findings.is_idle {
+        return Ok(Some("no file matches its `inputs`".into()));
+    }
     let question = Question {
         system: with.system.as_ref().map(|system| system.plain(&work.secrets)),
         turns: vec![Turn::User(prompt(work, &form)?)],

@@ -8,6 +8,8 @@ use super::chat::{End, Question, Said, endpoint, parse};
 use super::form::all_parts;
 use crate::web::Request;
 
+pub const LENGTH_KEY: &str = "max_completion_tokens";
+pub const OLDER_LENGTH_KEY: &str = "max_tokens";
 /// What `strict` can enforce. With any other keyword, it makes the request an error.
 const STRICT_KEYWORDS: &str = "type properties required additionalProperties items enum const anyOf $defs $ref \
     description title pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minItems maxItems";
@@ -36,17 +38,18 @@ struct Usage {
     completion_tokens: Option<u64>,
 }
 
-pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<u64>) -> Request {
+/// OpenAI's newer models refuse the older name, and some other servers pass over the newer one.
+pub fn length_key(model: &Model) -> &'static str {
+    let is_makers = [".openai.com", ".openai.azure.com"].iter().any(|end| model.url.endpoint().host().ends_with(end));
+    if is_makers { LENGTH_KEY } else { OLDER_LENGTH_KEY }
+}
+
+pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<(&str, u64)>) -> Request {
     let system = question.system.iter().map(|text| json!({"role": "system", "content": text}));
     let mut body = Json::from(model.options.clone());
     (body["model"], body["stream"]) = (model.model.as_str().into(), false.into());
     body["messages"] = system.chain(question.messages()).collect();
-    if let Some(tokens) = max_tokens {
-        // OpenAI's newer models refuse the older name, and some other servers pass over the newer one.
-        let is_makers =
-            [".openai.com", ".openai.azure.com"].iter().any(|end| model.url.endpoint().host().ends_with(end));
-        body[if is_makers { "max_completion_tokens" } else { "max_tokens" }] = tokens.into();
-    }
+    max_tokens.into_iter().for_each(|(key, tokens)| body[key] = tokens.into());
     if let Some(schema) = &question.schema {
         let format = json!({"name": "output", "schema": schema, "strict": is_strict(schema)});
         body["response_format"] = json!({"type": "json_schema", "json_schema": format});

@@ -62,9 +62,12 @@ pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
     if !work.task.pins.is_empty() && !work.task.pins.contains(&seen.sha256) {
         return Err(Failure::lasting("the tool has changed since it was pinned"));
     }
+    let held = || output.and_then(|output| Digest::of_file(output.path.as_ref()).ok());
+    let before = held();
     let risk = if work.task.is_repeatable { Risk::Idempotent } else { Risk::Once };
     let result = session.call(name, arguments, tool.definition.get("inputSchema"), risk, &work.task.idempotency_key)?;
-    content::deliver(name, result, output)
+    // A tool that has written the output itself answers only that it has.
+    content::deliver(name, result, output.filter(|_| held() == before))
 }
 
 fn arguments(with: &Mcp, work: &Work) -> Result<Map<String, Json>, Failure> {

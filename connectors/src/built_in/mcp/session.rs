@@ -152,7 +152,12 @@ impl Session {
 fn read<T: DeserializeOwned>(asked: &str, answer: Result<Json, Refusal>) -> Result<T, Failure> {
     let result = answer.map_err(|Refusal { code, message }| {
         let cause = format!("the server refuses `{asked}` with the code {code}: {message}");
-        if UNFIT.contains(&code) { Failure::lasting(cause) } else { Failure::passing(cause) }.with(Harm::Partial)
+        match code {
+            // The SDKs' codes for a closed connection and a timeout, which a server in front of another passes on.
+            -32001..=-32000 => Failure::lost(cause),
+            _ if UNFIT.contains(&code) => Failure::lasting(cause).with(Harm::Partial),
+            _ => Failure::passing(cause).with(Harm::Partial),
+        }
     })?;
     if result.get("resultType").is_some_and(|kind| kind != "complete") {
         let cause = format!("`{asked}` wants more input, and nobody is there to give it");
