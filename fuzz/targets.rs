@@ -9,7 +9,7 @@ use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::agenda::{self, Item, Vault};
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Policy, Request};
-use mdos_workspace::scan::{Workspace, scan};
+use mdos_workspace::scan::{Known, Workspace, scan};
 use mdos_workspace::schedule::Slots;
 use mdos_workspace::settings::Settings;
 use tempfile::TempDir;
@@ -39,7 +39,8 @@ impl Default for Scratch {
 impl Scratch {
     fn scan(&self, note: &str, bytes: &[u8]) -> Workspace {
         fs::write(self.layout.workspace.join(note), bytes).unwrap();
-        let workspace = scan(&self.layout, &Settings::default(), TODAY, &|_| false);
+        let workspace =
+            scan(&self.layout, &Settings::default(), TODAY, &Known { has_contract: &|_| false, ..Known::GLANCE });
         let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
         let invalid = workspace.agenda.invalid.iter().map(|invalid| &invalid.diagnostic);
         for diagnostic in broken.chain(invalid).chain(&workspace.problems) {

@@ -1,5 +1,6 @@
 //! mdos: scan, resolve, gate, execute, read back and verify, commit, publish, build reports.
 
+mod agents;
 mod attempt;
 mod bundle;
 mod cli;

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use mdos_ledger::event::Check;
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::shell_word;
 use mdos_ledger::{Digest, WorkPath};
+use mdos_workspace::agents::PERSONA;
 use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::glob::{Glob, escape};
 use mdos_workspace::intent::{Inputs, Intent, Output};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
+use mdos_workspace::pack::Pack;
 use mdos_workspace::scan::is_hidden;
 use walkdir::{DirEntry, WalkDir};
 
@@ -34,6 +37,8 @@ pub struct Resolved {
     pub linked_output: Option<(WorkPath, WorkPath)>,
     pub read: Vec<Place>,
     pub write: Vec<Place>,
+    /// Made by the first look of the gate, so that each later one is at the same text.
+    pub pack: OnceLock<Arc<Pack>>,
 }
 
 /// A path of `needs`, resolved.
@@ -79,6 +84,9 @@ pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
         resolved.expected.insert(file.path.clone(), file.sha256);
         resolved.inputs.insert(file.path.clone(), real);
     }
+    let persona =
+        WorkPath::new(PERSONA).ok().filter(|path| due.intent.calls_model() && layout.workspace.join(path).is_file());
+    resolved.inputs.extend(persona.map(|path| (path, follow_links(&layout.workspace.join(PERSONA)))));
     // The file to accept is not this run's to make, and may be all that there is of a cursor.
     if due.occasion.cause == Cause::Accept {
         resolved.inputs.retain(|path, _| !contract.outputs.iter().any(|output| output.holds(path)));

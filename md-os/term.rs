@@ -24,6 +24,11 @@ pub fn say(line: impl Display) {
     let _ = writeln!(anstream::stdout(), "{line}");
 }
 
+/// Text of several lines, in which nothing can steer a terminal.
+pub fn lines(text: &str) {
+    text.lines().for_each(|line| say(line.split('\t').map(plain).collect::<Vec<_>>().join("\t")));
+}
+
 pub fn complain(line: impl Display) {
     let _ = writeln!(anstream::stderr(), "{line}");
 }

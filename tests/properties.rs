@@ -19,7 +19,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use crate::harness::{HEADER, Root, USUAL_ROWS};
 use crate::ledger::JOURNAL;
 
-fn for_all<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
+pub fn for_all<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
     let config =
         ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() };
     let passes = |value| {
@@ -29,7 +29,7 @@ fn for_all<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
     TestRunner::new(config).run(&strategy, passes).unwrap();
 }
 
-fn layout(root: &Root) -> Layout {
+pub fn layout(root: &Root) -> Layout {
     Layout::new(&root.path(""), &Settings::default())
 }
 
@@ -55,7 +55,12 @@ fn mangled_files_are_explained_and_never_panic() {
             }
             root.write(name, text);
         }
-        let workspace = scan(&layout(&root), &Settings::default(), jiff::civil::date(2027, 1, 4), &|_| true);
+        let workspace = scan(
+            &layout(&root),
+            &Settings::default(),
+            jiff::civil::date(2027, 1, 4),
+            &mdos_workspace::scan::Known::GLANCE,
+        );
         for diagnostic in workspace.broken.iter().flat_map(|broken| &broken.diagnostics).chain(&workspace.policy.faults)
         {
             assert!(diagnostic.excerpt.is_some() && diagnostic.render().contains("help"));

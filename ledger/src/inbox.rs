@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Ledger;
-use crate::event::{FileDigest, Grant};
+use crate::event::{Drafted, FileDigest, Grant, Memo, Packed};
 use crate::line::{Head, VERSION};
 use crate::occasion::Checkbox;
-use crate::{Digest, IntentId, OperationId, disk};
+use crate::{AgentName, Digest, IntentId, MemoId, OperationId, disk};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 
@@ -41,6 +41,8 @@ pub enum Action {
         /// The agenda item to run, and then tick.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         checkbox: Option<Box<Checkbox>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        agent: Option<AgentName>,
     },
     Accept(FileDigest),
     Resolve {
@@ -68,12 +70,26 @@ pub enum Action {
     Undo {
         operation: OperationId,
     },
+    Remember(Memo),
+    Retire(MemoId),
+    Pack(Packed),
+    Propose(Drafted),
+    Adopt(FileDigest),
+}
+
+impl Action {
+    /// It is done once the ledger has it.
+    pub fn runs_nothing(&self) -> bool {
+        use Action::*;
+        matches!(self, Resolve { .. } | Undo { .. } | Remember(_) | Retire(_) | Pack(_) | Propose(_) | Adopt(_))
+    }
 }
 
 impl Request {
-    /// Anyone may ask for a run, since the gate decides on that.
+    /// Anyone may ask for a run, since the gate decides on that; and what only adds to the record decides nothing.
     pub fn is_decision(&self) -> bool {
-        !matches!(self.action, Action::Run { .. })
+        use Action::*;
+        !matches!(self.action, Run { .. } | Remember(_) | Retire(_) | Pack(_) | Propose(_))
     }
 
     /// The text of its file, which is what gets signed.

@@ -25,4 +25,4 @@ mod words;
 
 pub use digest::{Digest, Hashing};
 pub use endpoint::{Endpoint, split_port};
-pub use names::{IntentId, OperationId, SessionId, WorkPath};
+pub use names::{AgentName, IntentId, MemoId, OperationId, SessionId, WorkPath};

@@ -58,6 +58,15 @@ checked_name!(
     WorkPath, check_path
 );
 
+checked_name!(
+    /// What follows `agent:` in the source of a policy row.
+    AgentName, check_agent
+);
+checked_name!(
+    /// One entry of the memory.
+    MemoId, check_token
+);
+
 const MAX_ID_BYTES: usize = 240;
 const MAX_PATH_BYTES: usize = 2048;
 
@@ -74,6 +83,15 @@ fn check_intent(text: &str) -> Result<(), &'static str> {
 fn check_token(text: &str) -> Result<(), &'static str> {
     let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     if plain && (1..=64).contains(&text.len()) { Ok(()) } else { Err("an id is 1 to 64 letters, digits and hyphens") }
+}
+
+fn check_agent(text: &str) -> Result<(), &'static str> {
+    let plain = text.chars().all(|c| c.is_alphanumeric() || "-_ ".contains(c)) && text.trim() == text;
+    if plain && (1..=100).contains(&text.len()) {
+        Ok(())
+    } else {
+        Err("an agent's name is 1 to 100 bytes of letters, digits, spaces, `-` and `_`")
+    }
 }
 
 fn check_path(text: &str) -> Result<(), &'static str> {
@@ -103,6 +121,26 @@ impl IntentId {
 impl From<Digest> for OperationId {
     fn from(digest: Digest) -> Self {
         Self(digest.short())
+    }
+}
+
+impl From<Digest> for MemoId {
+    fn from(digest: Digest) -> Self {
+        Self(digest.short())
+    }
+}
+
+impl AgentName {
+    pub const PREFIX: &str = "agent:";
+
+    /// The agent that answers unless another is named.
+    pub fn usual() -> Self {
+        Self("default".into())
+    }
+
+    /// What policy rows know it as.
+    pub fn source(&self) -> WorkPath {
+        WorkPath(format!("{}{self}", Self::PREFIX))
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{FileDigest, WorkState};
-use crate::{Digest, IntentId, OperationId, WorkPath, words};
+use crate::{AgentName, Digest, IntentId, OperationId, WorkPath, words};
 
 words! {
     Cause {
@@ -55,11 +55,14 @@ pub struct Occasion {
     /// The agenda item that it is for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkbox: Option<Box<Checkbox>>,
+    /// Who made the request, unless a person did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentName>,
 }
 
 impl From<Cause> for Occasion {
     fn from(cause: Cause) -> Self {
-        Self { cause, params: BTreeMap::new(), slot: None, file: None, facts: None, checkbox: None }
+        Self { cause, params: BTreeMap::new(), slot: None, file: None, facts: None, checkbox: None, agent: None }
     }
 }
 

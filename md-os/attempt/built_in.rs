@@ -3,28 +3,39 @@
 use std::collections::BTreeMap;
 use std::{fs, io};
 
-use mdos_connectors::built_in::{self, Allowed, Findings, Input, Task, Wanted};
+use mdos_connectors::built_in::{self, Allowed, Findings, Input, Question, Task, Wanted};
 use mdos_connectors::warden::own_program;
 use mdos_ledger::event::{Basis, Effect, Event, Run, ToolSeen};
+use mdos_workspace::agents::PERSONA;
 use mdos_workspace::budget::Limit;
 use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::intent::Output;
 
 use super::execute::{Claim, Executor, Role};
 use super::launch::Program;
+use super::usage::Reporting;
+use crate::plan::Purpose;
 
 impl Executor<'_> {
-    pub(super) fn built_in(&mut self, with: &BuiltIn, run: &mut Run) -> io::Result<Claim> {
-        let (task, request) = (self.task(with), self.stage.beside("request.json"));
+    pub(super) fn built_in(
+        &mut self,
+        with: &BuiltIn,
+        question: Option<Question>,
+        run: &mut Run,
+    ) -> io::Result<(Claim, Findings)> {
+        let (task, request) = (Task { question, ..self.task(with) }, self.stage.beside("request.json"));
         fs::write(&request, serde_json::to_string(&task)?)?;
         let connectors =
             Some(self.layout().connectors.clone()).filter(|folder| !task.command.is_empty() && folder.is_dir());
         let reads = connectors.into_iter().chain([request.clone()]).collect();
         let command = vec![own_program()?.display().to_string(), built_in::ARGUMENT.to_owned()];
         let finished = self.launch(Role::Run, Program { command, reads, stdin: Some(request), is_built_in: true })?;
-        let findings = serde_json::from_str(finished.reply.as_deref().unwrap_or_default());
-        let Findings { is_usage_partial, tool, .. } = findings.unwrap_or_default();
-        self.is_usage_partial = is_usage_partial;
+        let said = serde_json::from_str::<Findings>(finished.reply.as_deref().unwrap_or_default());
+        let mut findings = said.unwrap_or_default();
+        let tool = findings.tool.take();
+        if findings.is_usage_partial {
+            self.reporting = Reporting::Partial;
+        }
         let is_changed = |seen: &&ToolSeen| !task.pins.is_empty() && !task.pins.contains(&seen.sha256);
         if let Some(seen) = tool.as_ref().filter(is_changed) {
             let reason = format!(
@@ -32,10 +43,10 @@ impl Executor<'_> {
                 seen.tool, seen.server
             );
             self.tool = Some(Event::ToolChanged(seen.clone()));
-            return Ok(Claim::Withheld(reason));
+            return Ok((Claim::Withheld(reason), findings));
         }
         self.tool = tool.filter(|seen| task.pins != [seen.sha256]).map(Event::ToolPinned);
-        Ok(self.claim(finished, run))
+        Ok((self.claim(finished, run), findings))
     }
 
     fn task(&self, with: &BuiltIn) -> Task {
@@ -48,6 +59,11 @@ impl Executor<'_> {
         let makers: BTreeMap<_, _> =
             self.due.handed.iter().flatten().map(|handed| (&handed.file.path, &handed.from)).collect();
         inputs.sort_by_cached_key(|input| contract.inputs.rank(&input.path, makers.get(&input.path).copied()));
+        // The inputs of a conversation are all personas.
+        let is_persona = |input: &mut Input| {
+            intent.calls_model() && input.path.as_str() == PERSONA || self.due.purpose == Purpose::Talk
+        };
+        let personas = inputs.extract_if(.., is_persona).map(|input| input.path).collect();
         let wanted =
             |output: &Output| Wanted { path: output.path.clone(), tree: output.tree, schema: output.schema.clone() };
         let place = |word: String| match word.strip_prefix("~/") {
@@ -57,11 +73,16 @@ impl Executor<'_> {
         };
         Task {
             with: with.clone(),
+            personas,
+            context: self.clearance.shown.pack.as_ref().map(|pack| pack.text.clone()),
+            question: None,
             prose: contract.text.clone(),
             idempotency_key: self.key.clone(),
             is_repeatable: intent.effect() != Effect::Write || contract.idempotent,
             params: self.due.values.params.clone(),
-            lacks_inputs: inputs.is_empty() && contract.inputs.include.iter().any(|glob| !glob.is_literal()),
+            lacks_inputs: inputs.is_empty()
+                && contract.context.is_none()
+                && contract.inputs.include.iter().any(|glob| !glob.is_literal()),
             inputs,
             outputs: contract.outputs.iter().map(wanted).collect(),
             allowed: Allowed {

@@ -57,6 +57,8 @@ impl Attempt<'_> {
             idempotent: intent.contract.idempotent,
             reconciles: intent.contract.blocks.reconcile.is_some(),
             inputs: Inputs { count: staged.len(), digest, basis: clearance.basis, files, list: None },
+            context: clearance.shown.context(),
+            memory_sha256: clearance.shown.memory_sha256(),
             allowed_by: clearance.allowed_by.clone(),
             approval: clearance.approval.clone(),
             granted: clearance.granted.clone(),
@@ -87,11 +89,10 @@ impl Attempt<'_> {
         work: &std::path::Path,
     ) -> Committed {
         let (intent, recorder) = (&self.due.intent, self.cycle.recorder());
-        let basis = match (self.due.occasion.accepted(), &intent.manifest) {
-            (Some(_), _) => Basis::Stated,
-            (None, manifest) => {
-                manifest.as_ref().map_or(Basis::Observed, |manifest| manifest.basis).max(started.inputs.basis)
-            }
+        let basis = if self.due.occasion.accepted().is_some() {
+            Basis::Stated
+        } else {
+            intent.basis().max(started.inputs.basis)
         };
         let artifact = |Made { path, sha256, bytes, executable }| {
             let append = intent

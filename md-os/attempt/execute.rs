@@ -7,7 +7,7 @@ use std::{fs, io};
 use mdos_connectors::protocol::{self, Reply, Status};
 use mdos_connectors::warden::Wardens;
 use mdos_connectors::{Exit, Finished, Redactor, last_words};
-use mdos_ledger::event::{Connections, Event, Passage, Run};
+use mdos_ledger::event::{Connections, Event, Memo, Passage, Run};
 use mdos_ledger::text::clip;
 use mdos_ledger::{disk, words};
 use mdos_workspace::intent::{Block, Language};
@@ -15,6 +15,7 @@ use mdos_workspace::layout::Layout;
 use mdos_workspace::manifest::Manifest;
 
 use super::launch::{Program, search_path};
+use super::usage::Reporting;
 use super::{Attempt, Stage};
 use crate::cycle::Cycle;
 use crate::gate::Clearance;
@@ -79,10 +80,9 @@ pub struct Executor<'a> {
     pub key: String,
     /// A block was killed because mdos was told to stop, or a person cancelled it.
     pub was_stopped: bool,
-    /// It tried to say what it spent, and that cannot be read.
-    pub is_usage_garbled: bool,
-    /// It says that it may have spent more than it knows of.
-    pub is_usage_partial: bool,
+    pub reporting: Reporting,
+    /// What it has written to the memory, once that is read back.
+    pub memos: Vec<Memo>,
     /// What it found out about its tool, if that is news.
     pub tool: Option<Event>,
     pub clearance: Clearance,
@@ -111,8 +111,8 @@ impl<'a> Executor<'a> {
             attempt,
             key,
             was_stopped: false,
-            is_usage_garbled: false,
-            is_usage_partial: false,
+            reporting: Reporting::Whole,
+            memos: Vec::new(),
             tool: None,
             clearance,
             connections,
@@ -142,7 +142,7 @@ impl<'a> Executor<'a> {
     pub fn connector(&mut self) -> (Claim, Run) {
         let (intent, mut run) = (&self.due.intent, Run::default());
         let claim = match (&intent.built_in, &intent.manifest, &intent.contract.blocks.run) {
-            (Some(with), ..) => self.built_in(with, &mut run),
+            (Some(with), ..) => self.built_in(with, None, &mut run).map(|(claim, _)| claim),
             (_, Some(manifest), _) => {
                 let request = self.request().map_err(io::Error::from);
                 request
@@ -163,8 +163,9 @@ impl<'a> Executor<'a> {
         let usage = usage.map(|bytes| protocol::parse_usage(&bytes, &self.redactor));
         if usage == Some(None) {
             self.log += "--- mdos\n$MDOS_USAGE is not one JSON object of numbers, so what was reserved stands\n";
+            self.reporting = Reporting::Garbled;
         }
-        (self.is_usage_garbled, run.usage) = (usage == Some(None), usage.flatten().unwrap_or_default());
+        run.usage = usage.flatten().unwrap_or_default();
         let reason = self.describe("the run block", &finished);
         Ok(match finished.exit {
             Exit::Code(0) if self.signal("skip").symlink_metadata().is_ok() => {

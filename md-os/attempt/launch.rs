@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use mdos_connectors::proxy::Proxy;
 use mdos_connectors::{Exit, Finished, Grants, Isolation, Job};
-use mdos_ledger::event::Connections;
+use mdos_ledger::event::{Access, Connections};
 use mdos_ledger::text::clip;
 use mdos_workspace::budget::Limit;
 use mdos_workspace::intent::Intent;
@@ -64,10 +64,22 @@ impl Executor<'_> {
             ("MDOS_SKIP", self.signal("skip")),
             ("MDOS_USAGE", self.signal("usage")),
         ];
-        if let Some(facts) = &self.due.occasion.facts {
-            fs::write(self.stage.beside("event.json"), serde_json::to_string(facts)? + "\n")?;
-            paths.push(("MDOS_EVENT", self.stage.beside("event.json")));
-            reads.push(self.stage.beside("event.json"));
+        paths.extend(granted.memory.contains(&Access::Write).then(|| ("MDOS_REMEMBER", self.signal("remember"))));
+        let (shown, facts) = (
+            &self.clearance.shown,
+            self.due.occasion.facts.as_ref().map(|facts| format!("{}\n", serde_json::json!(facts))),
+        );
+        let files = [
+            ("MDOS_EVENT", "event.json", facts.as_deref()),
+            ("MDOS_CONTEXT", "context.txt", shown.pack.as_ref().map(|pack| pack.text.as_str())),
+            ("MDOS_MEMORY", "memory.ndjson", shown.memory.as_ref().map(|(lines, _)| lines.as_str())),
+        ];
+        for (variable, file, text) in
+            files.into_iter().filter_map(|(variable, name, text)| Some((variable, self.stage.beside(name), text?)))
+        {
+            fs::write(&file, text)?;
+            reads.push(file.clone());
+            paths.push((variable, file));
         }
         env.extend(paths.into_iter().map(|(name, path)| (name.to_owned(), path.display().to_string())));
 

@@ -5,9 +5,11 @@ mod built_in;
 mod entries;
 mod execute;
 mod launch;
+mod memory;
 mod read_back;
 mod secrets;
 mod stage;
+mod talk;
 mod trial;
 mod usage;
 
@@ -17,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use mdos_connectors::Exit;
 use mdos_connectors::warden::Wardens;
-use mdos_ledger::event::{Check, Ended, Event, Meter, Run, Started, Sureness, WorkState};
+use mdos_ledger::event::{Check, Ended, Event, Remembered, Run, Started, WorkState};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::Operation;
 use mdos_ledger::text::clip;
@@ -31,6 +33,7 @@ use execute::{Claim, Executor, NOT_FOUND, Role};
 pub use launch::search_path;
 pub use secrets::fetch as fetch_secrets;
 pub use stage::Stage;
+pub use talk::{Line, connect};
 pub use trial::trial;
 
 use crate::cycle::{Applicant, Cycle, Recorder, random};
@@ -234,14 +237,7 @@ impl<'a> Attempt<'a> {
         (run.duration_ms, run.log) = (Some(clock.elapsed().as_millis() as u64), executor.log_name());
         run.connections = std::mem::take(&mut executor.connections);
         let allowance = &executor.clearance.allowance;
-        usage::settle(
-            &mut run,
-            allowance,
-            matches!(claim, Claim::Stopped(_) | Claim::Lost(_)) || executor.is_usage_partial,
-            executor.is_usage_garbled,
-        );
-        let counted = run.spent.iter_mut().filter(|(meter, _)| matches!(meter, Meter::Tokens | Meter::Cost));
-        counted.filter(|_| executor.is_usage_partial).for_each(|(_, spent)| spent.how = Sureness::Estimated);
+        usage::settle(&mut run, allowance, matches!(claim, Claim::Stopped(_) | Claim::Lost(_)), executor.reporting);
         let overrun = usage::overrun(&run, allowance);
 
         let attempts =
@@ -284,7 +280,7 @@ impl<'a> Attempt<'a> {
         let event = self.conclude(&mut executor, &started, &replaces);
         let is_withheld = matches!(executor.tool, Some(Event::ToolChanged(_)));
         executor.tool.take().map(|event| self.cycle.recorder().note(event)).transpose()?;
-        if is_quiet && self.count_if_same(&event)? {
+        if is_quiet && executor.memos.is_empty() && self.count_if_same(&event)? {
             return Ok(Made::Nothing);
         } else if is_quiet {
             self.record_start(started, &mut self.cycle.recorder())?;
@@ -295,6 +291,9 @@ impl<'a> Attempt<'a> {
         } else {
             event
         };
+        let memos = executor.memos.drain(..).filter(|_| matches!(event, Event::Committed(_)));
+        let memos = memos.map(|memo| Event::Remembered(Remembered { memo, intent: Some(self.due.intent.id.clone()) }));
+        self.cycle.recorder().record(memos.map(|written| (self.due.operation.clone(), written)))?;
         self.cycle.record_durably(&self.due.operation, event.clone())?;
         if is_withheld { Ok(Made::Outdated) } else { deliver(self.cycle, self.due, &event) }
     }

@@ -76,6 +76,7 @@ pub fn verify(executor: &mut Executor<'_>, due: &Due) -> Result<Verified, String
             return Err(format!("the verify block changed `{}`", changed.path));
         }
     }
+    executor.memos = super::memory::read(executor)?;
     let evidence = [
         (Evidence::Outputs, !made.is_empty()),
         (Evidence::Schema, contract.outputs.iter().any(|output| output.schema.is_some())),

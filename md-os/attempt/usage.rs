@@ -5,15 +5,29 @@ use mdos_workspace::budget::Limit;
 
 use crate::gate::Allowance;
 
+/// How far a job's own figures can be taken.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Reporting {
+    #[default]
+    Whole,
+    /// It says that it may have spent more than it knows of.
+    Partial,
+    /// It tried to say what it spent, and that cannot be read.
+    Garbled,
+}
+
 /// Fills in `run.spent`. A figure that is not a plain amount counts as none. What a job said before it was cut
 /// short may not be all.
-pub fn settle(run: &mut Run, allowance: &Allowance, is_cut_short: bool, is_garbled: bool) {
+pub fn settle(run: &mut Run, allowance: &Allowance, is_cut_short: bool, reporting: Reporting) {
+    let (is_garbled, is_partial) = (reporting == Reporting::Garbled, reporting == Reporting::Partial);
+    let is_cut_short = is_cut_short || is_partial;
     let said = |name: &str| Amount::try_from(run.usage.get(name)?.as_f64()?).ok();
     let in_parts = ["input_tokens", "output_tokens"].into_iter().filter_map(said).reduce(Amount::plus);
     for (_, meter) in Limit::METERED {
-        let reported = said(&meter.to_string())
-            .or(in_parts.filter(|_| meter == Meter::Tokens))
-            .map(|amount| Spent { amount, how: Sureness::Reported });
+        let reported = said(&meter.to_string()).or(in_parts.filter(|_| meter == Meter::Tokens)).map(|amount| Spent {
+            amount,
+            how: if is_partial && meter != Meter::Calls { Sureness::Estimated } else { Sureness::Reported },
+        });
         let reserved = allowance
             .reserved
             .get(&meter)

@@ -6,10 +6,10 @@ use anyhow::Result;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
-use mdos_ledger::event::{Appended, Approved, CheckboxOf, Event, FileOf, Moved, Ticked};
+use mdos_ledger::event::{Appended, Approved, CheckboxOf, Event, FileOf, Interpreted, Moved, Reading, Ticked};
 use mdos_ledger::line::Entry;
 use mdos_ledger::operation::evidence;
-use mdos_ledger::text::{count, plain};
+use mdos_ledger::text::{clip, count, plain};
 
 use crate::cli::Log;
 use crate::exit::{Exit, usage};
@@ -77,7 +77,10 @@ fn describe(entry: &Entry, zone: &TimeZone) -> String {
         Event::SessionEnd(_) | Event::Gap(_) | Event::IntentRemoved(_) | Event::Withdrawn(_) | Event::Cancelling(_) => {
             String::new()
         }
-        Event::Requested(requested) => requested.occasion.cause.to_string(),
+        Event::Requested(requested) => {
+            requested.occasion.cause.to_string()
+                + &requested.occasion.agent.as_ref().map(|agent| format!(" by {}", agent.source())).unwrap_or_default()
+        }
         Event::IntentOverdue(overdue) => overdue.reason.clone(),
         Event::Missed(missed) => {
             format!("{}, from {} to {}", count(missed.count as usize, "slot"), missed.first, missed.last)
@@ -92,6 +95,25 @@ fn describe(entry: &Entry, zone: &TimeZone) -> String {
         Event::ToolPinned(seen) | Event::ToolChanged(seen) => {
             format!("{} of {}, as {}", seen.tool, seen.server, seen.sha256.short())
         }
+        Event::Remembered(written) => format!("{} {}", written.memo.id, clip(&written.memo.text, 200)),
+        Event::Retired(retired) => retired.id.to_string(),
+        Event::Packed(packed) => {
+            format!("{} for {}, {}", packed.sha256.short(), packed.reader, count(packed.parts.len(), "part"))
+        }
+        Event::Asked(asked) => format!("to {}: {}", asked.agent, clip(&asked.text, 200)),
+        Event::Replied(replied) => format!(
+            "{}: {}",
+            count(replied.tool_calls.len(), "tool call"),
+            clip(replied.reason.as_ref().unwrap_or(&replied.text), 200)
+        ),
+        Event::Interpreted(Interpreted { phrase, reading, .. }) => match reading {
+            Reading::Chosen { intent, .. } => format!("{}: `{intent}`", clip(phrase, 200)),
+            Reading::None { reason } | Reading::Failed { reason } | Reading::Refused { reason } => {
+                format!("{}: {reason}", clip(phrase, 200))
+            }
+        },
+        Event::Drafted(drafted) => format!("{} by {}", drafted.file.path, drafted.agent),
+        Event::Adopted(file) => file.path.to_string(),
         Event::Doubted(doubted) => doubted.reason.clone(),
         Event::Undoing(undoing) => count(undoing.files.len(), "file"),
         Event::Undone(undone) => undone.summary(),

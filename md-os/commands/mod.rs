@@ -1,8 +1,10 @@
 //! A file for each command.
 
 mod agenda;
+mod ask;
 mod check;
 mod connectors;
+mod context;
 mod decide;
 mod explain;
 mod export;
@@ -10,6 +12,8 @@ mod gc;
 mod import;
 mod init;
 mod log;
+mod mcp;
+mod memory;
 mod new;
 mod post;
 mod repair;
@@ -31,7 +35,7 @@ use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
 use mdos_workspace::glob::composed;
 use mdos_workspace::layout;
 
-use crate::cli::{Cli, Command, Connectors, Import, Replay, Verify};
+use crate::cli::{Cli, Command, Connectors, Import, Other, Replay, Verify};
 use crate::cycle::Setting;
 use crate::exit::{Exit, usage};
 use crate::lock::Lock;
@@ -44,8 +48,16 @@ pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
     match command {
         Command::Init(arguments) => init::init(root.as_deref(), &arguments, json),
         Command::New { name } => new::new(&open()?, &name, json),
+        Command::Check { file: Some(file), .. } if import::is_contract(&file) => {
+            check::contract(&import::locate(&file, bare().ok().as_ref()), &file, json)
+        }
         Command::Check { file, at } => check::check(&Setting::new(&open()?, at.now, None), file.as_deref(), json),
-        Command::Import(Import::Crontab { file }) => import::crontab(&open()?, &file, json),
+        Command::Import(Import { other: Some(Other::Crontab { file }), .. }) => import::crontab(&open()?, &file, json),
+        Command::Import(Import { file, .. }) => import::foreign(&open()?, &file.unwrap_or_default(), json),
+        Command::Ask(arguments) => ask::ask(&open()?, &arguments, json),
+        Command::Memory { action, now } => memory::memory(&open()?, action, now, json),
+        Command::Context(arguments) => context::context(&open()?, &arguments, json),
+        Command::Mcp { agent } => mcp::serve(&root::find(root.clone())?, &agent),
         Command::Connectors { action: Some(Connectors::Test(asked)) } => connectors::test(&open()?, &asked, json),
         Command::Connectors { .. } => connectors::list(&open()?, json),
         Command::Accept { path, signing } => request::accept(&open()?, &path, &signing, json),

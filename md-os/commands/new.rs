@@ -3,7 +3,7 @@
 use anyhow::Result;
 use mdos_ledger::text::{plain, shell_word};
 use mdos_ledger::{IntentId, WorkPath};
-use mdos_workspace::scan::{is_note, scan};
+use mdos_workspace::scan::{Known, is_note, scan};
 use serde_json::json;
 
 use super::init::write_new;
@@ -23,7 +23,7 @@ pub fn new(root: &Root, name: &str, json: bool) -> Result<Exit> {
     if path.starts_with(&root.layout.policies) {
         return Err(refuse("policies/ holds only policy"));
     }
-    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &|_| true);
+    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::GLANCE);
     let broken = workspace.broken.iter().find(|broken| broken.id == id).map(|broken| &broken.source);
     let taken = workspace.intents.get(&id).map(|intent| &intent.source).or(broken);
     // The name lands in YAML, in a path and in a script, so only its plain characters go into the template.

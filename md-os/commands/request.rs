@@ -38,7 +38,7 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
             let operation = post::request(
                 root,
                 recorder.durable_head,
-                Action::Run { intent: intent.clone(), params, item: None, checkbox },
+                Action::Run { intent: intent.clone(), params, item: None, checkbox, agent: None },
             )?;
             return see_through(&setting, &recorder.state, intent, operation, json);
         }
@@ -81,7 +81,7 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
         None => post::request(
             root,
             recorder.durable_head,
-            Action::Run { intent: id.clone(), params, item, checkbox: None },
+            Action::Run { intent: id.clone(), params, item, checkbox: None, agent: None },
         )?,
     };
     see_through(&setting, &recorder.state, id, operation, json)
@@ -122,6 +122,18 @@ fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Re
 
 pub fn accept(root: &Root, path: &Path, signing: &Signing, json: bool) -> Result<Exit> {
     let (file, (state, _)) = (workspace_file(root, path)?, State::load(&root.layout.ledger)?);
+    if state.drafts.contains_key(&file.path) && !state.artifacts.contains_key(&file.path) {
+        let (intent, request) = (
+            state.intents.iter().find(|(_, record)| record.source() == Some(&file.path)),
+            post::decision(root, &state, state.head, Action::Adopt(file.clone()), signing)?,
+        );
+        let standing = match post::see_taken(root, &state, &request)? {
+            Some(reason) => Standing::bare(WorkState::Waiting, &reason),
+            None => Standing::bare(WorkState::Done, &format!("accepted {} as a person's", file.path)),
+        };
+        let stem = IntentId::nearest(&file.path.as_ref().file_stem().unwrap_or_default().to_string_lossy());
+        return Ok(answer(intent.map_or(&stem, |(id, _)| id), &standing, json, true));
+    }
     let made = state
         .artifacts
         .get(&file.path)
@@ -151,7 +163,6 @@ fn see_through(
     operation: OperationId,
     json: bool,
 ) -> Result<Exit> {
-    let (root, mut told) = (setting.root, false);
     if let Some(reason) = left_for_runner(state) {
         return Ok(answer(
             id,
@@ -161,37 +172,7 @@ fn see_through(
         ));
     }
     halt::listen(|| ())?;
-    let result = loop {
-        let mut seen = head_mark(root);
-        let summary = cycle::run(setting, !json)?;
-        if let Some(summary) = &summary {
-            report_setbacks(summary);
-            told |= summary.outcomes.iter().any(|outcome| outcome.operation.as_ref() == Some(&operation));
-        }
-        let mut result = follow(root, &operation)?;
-        // Another cycle has it. Reading the ledger again is worth it only once its head has moved.
-        while summary.is_none()
-            && !result.as_ref().is_some_and(has_answer)
-            && Lock::is_held(&root.layout)
-            && !halt::is_asked()
-        {
-            std::thread::sleep(POLL);
-            if seen != head_mark(root) {
-                seen = head_mark(root);
-                result = follow(root, &operation)?;
-            }
-        }
-        match result {
-            Some(result) if has_answer(&result) || summary.is_some() && !halt::is_asked() => break result,
-            _ if halt::is_asked() => {
-                bail!("stopped waiting; the request stands, unless `mdos cancel {operation}` ends it")
-            }
-            None if summary.is_some() => {
-                bail!("the request was not taken in; `mdos check` says why")
-            }
-            _ => std::thread::sleep(POLL),
-        }
-    };
+    let (result, told) = await_answer(setting, &operation, !json)?;
     let exit = answer(id, &(&result).into(), json, !told);
     Ok(
         if result.is_cancelled && result.committed().is_none() || result.is_unpublished() || result.retry_at().is_some()
@@ -201,6 +182,40 @@ fn see_through(
             exit
         },
     )
+}
+
+/// Also returns whether a cycle of this process had news of it.
+pub(super) fn await_answer(setting: &Setting<'_>, operation: &OperationId, tell: bool) -> Result<(Operation, bool)> {
+    let (root, mut told) = (setting.root, false);
+    loop {
+        let mut seen = head_mark(root);
+        let summary = cycle::run(setting, tell)?;
+        if let Some(summary) = &summary {
+            report_setbacks(summary);
+            told |= summary.outcomes.iter().any(|outcome| outcome.operation.as_ref() == Some(operation));
+        }
+        let mut result = follow(root, operation)?;
+        // Another cycle has it. Reading the ledger again is worth it only once its head has moved.
+        while summary.is_none()
+            && !result.as_ref().is_some_and(has_answer)
+            && Lock::is_held(&root.layout)
+            && !halt::is_asked()
+        {
+            std::thread::sleep(POLL);
+            if seen != head_mark(root) {
+                seen = head_mark(root);
+                result = follow(root, operation)?;
+            }
+        }
+        match result {
+            Some(result) if has_answer(&result) || summary.is_some() && !halt::is_asked() => return Ok((result, told)),
+            _ if halt::is_asked() => {
+                bail!("stopped waiting; the request stands, unless `mdos cancel {operation}` ends it")
+            }
+            None if summary.is_some() => bail!("the request was not taken in; `mdos check` says why"),
+            _ => std::thread::sleep(POLL),
+        }
+    }
 }
 
 /// What to tell a person whose request only another machine can take in.

@@ -6,14 +6,15 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use mdos_connectors::warden::Wardens;
-use mdos_ledger::IntentId;
 use mdos_ledger::state::Outcome;
+use mdos_ledger::{IntentId, OperationId};
 
 use super::Cycle;
 use super::queue::Queue;
 use super::survey::{Progress, Survey};
 use crate::attempt::{self, Made};
 use crate::lock::Bell;
+use crate::plan::Due;
 use crate::{halt, heartbeat, term};
 
 /// How often a busy cycle listens for the bell.
@@ -23,6 +24,8 @@ struct Dispatcher<'a> {
     cycle: &'a Cycle<'a>,
     survey: Survey,
     queue: Queue,
+    /// See [`Setting::only`](super::Setting::only).
+    only: Option<&'a OperationId>,
     /// Whether something has run since the last scan, which may have changed the workspace.
     is_stale: bool,
 }
@@ -30,9 +33,12 @@ struct Dispatcher<'a> {
 impl Dispatcher<'_> {
     fn advance(&mut self, ended: Option<&IntentId>) -> io::Result<()> {
         let mut recorder = self.cycle.recorder();
+        let asked =
+            recorder.state.open_operations().find(|open| Some(&open.id) == self.only).map(|open| open.intent.clone());
         // Planning can itself end an operation, and so owe a handler a call.
-        loop {
-            let progress = Progress { busy: &self.queue.busy(), ended, is_spent: &|due| self.queue.is_spent(due) };
+        while self.only.is_none() || asked.is_some() {
+            let is_spent = |due: &Due| self.queue.is_spent(due) || self.only.is_some_and(|only| *only != due.operation);
+            let progress = Progress { busy: &self.queue.busy(), ended, only: asked.as_ref(), is_spent: &is_spent };
             let ready = self.survey.advance(self.cycle.setting, &mut recorder, &progress)?;
             self.queue.extend(ready);
             if !recorder.state.owes_calls() {
@@ -62,19 +68,25 @@ impl Dispatcher<'_> {
 
     /// The address to ping, if the policy could be read.
     fn heartbeat(&self) -> Option<String> {
-        let is_sound =
-            self.survey.workspace.policy.faults.is_empty() && self.cycle.setting.root.layout.workspace.is_dir();
+        let is_sound = self.only.is_none()
+            && self.survey.workspace.policy.faults.is_empty()
+            && self.cycle.setting.root.layout.workspace.is_dir();
         self.cycle.setting.root.settings.heartbeat.clone().filter(|_| is_sound)
     }
 }
 
 /// Returns the heartbeat that the cycle has earned.
-pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) -> io::Result<Option<String>> {
+pub fn until_idle(
+    cycle: &Cycle<'_>,
+    tell: bool,
+    only: Option<&OperationId>,
+    outcomes: &mut Vec<Outcome>,
+) -> io::Result<Option<String>> {
     let (bell, line) = (Bell::of(&cycle.setting.root.layout), term::Progress::new(tell));
     // A ring from before this cycle is answered by its first scan, and the time in it is not this cycle's.
     bell.answer();
     let survey = Survey::take(cycle.setting, &mut cycle.recorder(), &Default::default(), None)?;
-    let mut dispatcher = Dispatcher { cycle, survey, queue: Queue::default(), is_stale: false };
+    let mut dispatcher = Dispatcher { cycle, survey, queue: Queue::default(), only, is_stale: false };
     dispatcher.begin()?;
 
     let ((finished, results), mut wardens) = (mpsc::channel(), Vec::<Wardens>::new());
@@ -83,7 +95,7 @@ pub fn until_idle(cycle: &Cycle<'_>, tell: bool, outcomes: &mut Vec<Outcome>) ->
             if halt::is_asked() {
                 dispatcher.queue.reset(false);
             } else if let Some(ring) = bell.answer() {
-                ring.now.map(|now| cycle.recorder().set_clock(now)).transpose()?;
+                ring.now.filter(|_| only.is_none()).map(|now| cycle.recorder().set_clock(now)).transpose()?;
                 dispatcher.rescan(true)?;
                 // This scan stands in for a cycle, and a monitor must not take a long job for a dead mdos.
                 dispatcher.heartbeat().map(|url| scope.spawn(move || heartbeat::ping(&url)));

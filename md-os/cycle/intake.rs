@@ -12,10 +12,21 @@ use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::Signature;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::Policy;
-use mdos_workspace::scan::{Workspace, scan};
+use mdos_workspace::scan::{Known, Workspace, scan};
 
 use super::{Recorder, Setting};
 use crate::{git, plan};
+
+/// Scans, and keeps what the gate needs of that. It records nothing.
+pub fn look(setting: &Setting<'_>, recorder: &mut Recorder) -> Workspace {
+    let contracts: BTreeSet<_> =
+        recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
+    let known = Known { has_contract: &|digest| contracts.contains(&digest), readings: &recorder.state.readings };
+    let workspace = scan(&setting.root.layout, &setting.root.settings, setting.clock.local().date(), &known);
+    recorder.linked.clone_from(&workspace.linked);
+    recorder.agents.clone_from(&workspace.agents);
+    workspace
+}
 
 /// Returns the workspace, and those of its intents and notes in which someone may still be typing.
 pub fn scan_and_take_in(
@@ -26,12 +37,8 @@ pub fn scan_and_take_in(
     let layout = &setting.root.layout;
     // The inbox is read first, so that the scan has seen whatever a request names.
     let letters = Inbox::of(&layout.ledger).letters()?;
-    let known: BTreeSet<_> =
-        recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
-    let mut workspace =
-        scan(layout, &setting.root.settings, setting.clock.local().date(), &|digest| known.contains(&digest));
+    let mut workspace = look(setting, recorder);
     let (unsettled, has_unsettled_intent) = unsettled(setting, &workspace, &recorder.state);
-    recorder.linked.clone_from(&workspace.linked);
     let asking = workspace.agenda.items.iter().filter(|item| item.asks());
     recorder.known_lines = asking.map(|item| Signature::of(&item.fields).line).collect();
 

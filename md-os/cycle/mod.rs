@@ -18,12 +18,13 @@ use std::sync::{Mutex, MutexGuard};
 use anyhow::Result;
 use mdos_ledger::checkpoint::Checkpoint;
 use mdos_ledger::event::{Appended, Committed, Event};
-use mdos_ledger::inbox::{Action, Inbox};
+use mdos_ledger::inbox::Inbox;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::{Outcome, State};
 use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::policy::Policy;
+use mdos_workspace::scan::Workspace;
 
 pub use opening::NewSettings;
 pub use recorder::{Recorder, random, session_start};
@@ -33,7 +34,7 @@ pub use undoing::past;
 
 use crate::attempt::Stage;
 use crate::lock::{Bell, Lock};
-use crate::{git, halt, heartbeat, publish, report, signing};
+use crate::{agents, git, halt, heartbeat, publish, report, signing};
 
 /// What happened.
 #[derive(Default)]
@@ -87,12 +88,29 @@ pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
 pub fn settle(setting: &Setting<'_>, lock: &Lock, also: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<Summary> {
     let (layout, cycle, mut summary) = (&setting.root.layout, Cycle::open(setting, lock)?, Summary::default());
     let mut letters = Inbox::of(&layout.ledger).letters()?;
-    let runs_nothing = |action: &Action| matches!(action, Action::Resolve { .. } | Action::Undo { .. });
-    letters.retain(|letter| letter.request.as_ref().is_ok_and(|request| runs_nothing(&request.action)));
+    letters.retain(|letter| letter.request.as_ref().is_ok_and(|request| request.action.runs_nothing()));
     intake::take_in(layout, letters, &Policy::load(layout), &mut cycle.recorder())?;
     cycle.catch_up()?;
     also(&mut cycle.recorder())?;
     cycle.close(&mut summary).map(|()| summary)
+}
+
+/// Brings the ledger up to date, and then lends `work` a session of its own. No job runs unless that asks for it.
+pub fn attend<T>(
+    setting: &Setting<'_>,
+    lock: &Lock,
+    work: impl FnOnce(&Cycle<'_>) -> Result<T>,
+) -> Result<(T, Summary)> {
+    let (cycle, mut summary) = (Cycle::open(setting, lock)?, Summary::default());
+    cycle.catch_up()?;
+    Stage::clear_all(&setting.root.layout);
+    let mut recorder = cycle.recorder();
+    intake::scan_and_take_in(setting, &mut recorder, &BTreeSet::new())?;
+    recorder.end_session()?;
+    summary.outcomes = std::mem::take(&mut recorder.outcomes);
+    drop(recorder);
+    let result = work(&cycle);
+    cycle.close(&mut summary).and(result).map(|result| (result, summary))
 }
 
 fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<Option<String>> {
@@ -103,7 +121,10 @@ fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summ
     news.into_iter().flatten().try_for_each(|event| cycle.recorder().note(event))?;
     cycle.catch_up()?;
     Stage::clear_all(layout);
-    let heartbeat = dispatch::until_idle(&cycle, tell, &mut summary.outcomes)?;
+    if let Some(agent) = setting.root.settings.resolve_items.as_ref().filter(|_| setting.only.is_none()) {
+        agents::interpret(&cycle, agent)?;
+    }
+    let heartbeat = dispatch::until_idle(&cycle, tell, setting.only.as_ref(), &mut summary.outcomes)?;
     cycle.close(summary)?;
     summary.setbacks.extend(shared.map(git::Shared::finish).transpose()?.into_iter().flatten());
     Ok(heartbeat)
@@ -127,6 +148,16 @@ impl<'a> Cycle<'a> {
     /// For what runs without leaving an entry.
     pub fn unrecorded(setting: &'a Setting<'a>, lock: &'a Lock, recorder: Recorder) -> Self {
         Self { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default(), checkpoint: None }
+    }
+
+    /// The workspace as it is now.
+    pub fn look(&self) -> Workspace {
+        intake::look(self.setting, &mut self.recorder())
+    }
+
+    /// Runs an operation that is queued, and no other.
+    pub fn run_only(&self, operation: &OperationId) -> io::Result<()> {
+        dispatch::until_idle(self, false, Some(operation), &mut Vec::new()).map(drop)
     }
 
     /// Finishes what the ledger has promised the workspace.

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use mdos_ledger::event::{Event, SessionEnd, SessionStart};
+use mdos_ledger::event::{Amounts, Event, SessionEnd, SessionStart};
 use mdos_ledger::journal::Journal;
 use mdos_ledger::line::{Entry, Head};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Outcome, State};
-use mdos_ledger::{Digest, IntentId, OperationId, SessionId};
+use mdos_ledger::{AgentName, Digest, IntentId, OperationId, SessionId};
+use mdos_workspace::agents::Agents;
 use mdos_workspace::intent::Intent;
 
 use super::Setting;
@@ -34,6 +35,9 @@ pub struct Recorder {
     pub known_lines: BTreeSet<Digest>,
     /// Where the links of that scan lead, which is workspace too.
     pub linked: BTreeSet<PathBuf>,
+    pub agents: Agents,
+    /// What each conversation that is under way has spent so far, which the ledger learns at its end.
+    pub talks: Vec<(AgentName, Amounts)>,
     journal: Option<Journal>,
     objects: Objects,
     clock: Clock,
@@ -56,6 +60,7 @@ pub fn session_start(clock: &Clock) -> Event {
         timezone: clock.zone.iana_name().map_or_else(|| now.strftime("UTC%:z").to_string(), str::to_owned),
         utc_offset: now.offset().seconds(),
         now_given: clock.given().is_some(),
+        reports: mdos_reports::EDITION,
     })
 }
 
@@ -71,6 +76,8 @@ impl Recorder {
             kept_waiting: BTreeMap::new(),
             known_lines: BTreeSet::new(),
             linked: BTreeSet::new(),
+            agents: Agents::default(),
+            talks: Vec::new(),
             journal,
             objects: Objects::of(&setting.root.layout.ledger),
             clock,
@@ -140,10 +147,17 @@ impl Recorder {
 
     /// What follows is a new session, whose first entry says that its time was given.
     pub fn set_clock(&mut self, now: Timestamp) -> io::Result<()> {
-        self.close()?;
-        self.session = None;
-        self.clock.set(now);
-        Ok(())
+        self.end_session().map(|()| self.clock.set(now))
+    }
+
+    /// What follows is a new session.
+    pub fn end_session(&mut self) -> io::Result<()> {
+        self.close().map(|()| self.session = None)
+    }
+
+    /// The `trace_id` of the session's own entries. It begins one if need be.
+    pub fn trace(&mut self) -> io::Result<OperationId> {
+        self.session().map(Into::into)
     }
 
     #[track_caller]

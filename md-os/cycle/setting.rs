@@ -7,10 +7,13 @@ use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use mdos_connectors::warden::{self, Means};
-use mdos_ledger::{Digest, WorkPath};
+use mdos_ledger::state::State;
+use mdos_ledger::{Digest, OperationId, WorkPath};
+use mdos_workspace::pack::Library;
 use mdos_workspace::policy::Policy;
 
 use super::Recorder;
+use crate::agents::Shown;
 use crate::attempt::search_path;
 use crate::clock::Clock;
 use crate::gate::{Case, Clearance, Gate, Witness};
@@ -29,6 +32,8 @@ pub struct Setting<'a> {
     /// This runner is to go on from a ledger that another wrote.
     pub takes_over: bool,
     pub sharing: Option<Sharing>,
+    /// The one operation to run. All other work is left to the next cycle.
+    pub only: Option<OperationId>,
     gate: Gate<'a>,
     means: OnceLock<Result<Means, String>>,
 }
@@ -52,6 +57,7 @@ impl<'a> Setting<'a> {
             stillness: None,
             takes_over: false,
             sharing: None,
+            only: None,
             gate: Gate {
                 layout,
                 secrets: &root.settings.secrets,
@@ -77,6 +83,9 @@ impl<'a> Setting<'a> {
             policy,
             state: &known.state,
             linked: &known.linked,
+            agents: &known.agents,
+            talks: &known.talks,
+            shown: Shown::to(applicant, policy, self, &known.state),
             witness: &Disk { setting: self, applicant },
             today: known.today(),
             expiry: self.clock.expiry(),
@@ -84,7 +93,11 @@ impl<'a> Setting<'a> {
         case.decide()
     }
 
-    pub(super) fn is_settling(&self, path: &WorkPath) -> bool {
+    pub fn library<'s>(&'s self, state: &'s State) -> Library<'s> {
+        Library { layout: &self.root.layout, settings: &self.root.settings, state, now: self.clock.now() }
+    }
+
+    pub fn is_settling(&self, path: &WorkPath) -> bool {
         self.stillness.is_some_and(|stillness| stillness.is_settling(&self.root.layout.workspace.join(path)))
     }
 

@@ -45,6 +45,8 @@ pub struct Progress<'a> {
     pub busy: &'a BTreeSet<IntentId>,
     /// The intent that has just ended, if only what depends on that is to be planned.
     pub ended: Option<&'a IntentId>,
+    /// The one intent that is to be planned, if not all are.
+    pub only: Option<&'a IntentId>,
     /// Whether this cycle has had its go at an operation.
     pub is_spent: &'a dyn Fn(&Due) -> bool,
 }
@@ -75,8 +77,11 @@ pub fn rehearse_from(setting: &Setting<'_>, state: State, is_running: bool) -> R
     let running = recorder.state.open_operations().filter(|open| open.phase == Phase::Running);
     let busy = running.map(|open| open.intent.clone()).collect();
     let mut survey = Survey::take(setting, &mut recorder, &busy, None)?;
-    let mut ready =
-        survey.advance(setting, &mut recorder, &Progress { busy: &busy, ended: None, is_spent: &|_| false })?;
+    let mut ready = survey.advance(
+        setting,
+        &mut recorder,
+        &Progress { busy: &busy, ended: None, only: None, is_spent: &|_| false },
+    )?;
     ready.retain(|due| due.purpose == Purpose::Run);
     Ok(Rehearsal { survey, recorder, ready })
 }
@@ -120,12 +125,9 @@ impl Survey {
         recorder.record(stranded)?;
 
         let (mut ready, mut pending) = (Vec::new(), BTreeSet::new());
-        let intents = self
-            .workspace
-            .order
-            .iter()
-            .map(|id| &self.workspace.intents[id])
-            .filter(|intent| !self.unsettled.contains(&intent.source));
+        let intents = self.workspace.order.iter().map(|id| &self.workspace.intents[id]).filter(|intent| {
+            !self.unsettled.contains(&intent.source) && progress.only.is_none_or(|only| *only == intent.id)
+        });
         // The producers that an end frees go after their consumers, which a slow and frequent one would otherwise
         // starve. Listeners go last, to hear of all that this pass finds.
         let takes_from = |consumer: &IntentId, producer: &IntentId| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mdos_ledger::event::{Basis, ToolSeen};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::Author;
-use mdos_ledger::{Endpoint, WorkPath};
+use mdos_ledger::{AgentName, Endpoint, WorkPath};
 use mdos_workspace::agenda::Signature;
 use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::intent::Needs;
@@ -40,7 +40,15 @@ impl<'a> Case<'a> {
             places.flat_map(|place| state.bases().filter(|(path, _)| workspace.join(path).starts_with(&place.path)));
         let passed =
             self.due.item.as_ref().zip(self.item_author()).map(|(item, author)| (item.note.clone(), author.basis));
-        staged.chain(read.map(|(path, basis)| (path.clone(), basis))).chain(passed).collect()
+        let Due { occasion, item, intent, .. } = self.due;
+        let chooser = occasion
+            .agent
+            .as_ref()
+            .map(AgentName::source)
+            .or_else(|| item.as_ref().filter(|item| item.is_interpreted(intent)).map(|item| item.note.clone()));
+        let chosen = chooser.filter(|_| !occasion.params.is_empty()).map(|chooser| (chooser, Basis::Inferred));
+        let files = staged.chain(read.map(|(path, basis)| (path.clone(), basis)));
+        files.chain(passed).chain(chosen).chain(self.shown.sources()).collect()
     }
 
     fn item_author(&self) -> Option<Author> {
@@ -97,10 +105,26 @@ impl<'a> Case<'a> {
                 .find_map(|mark| self.state.proposals.author_of_intent(mark).cloned())
         });
         // To ask for a run is answer enough to a doubt, unless only certain people may answer.
-        let is_answered = self.due.occasion.cause == Cause::Request && self.policy.front.approvers.is_none();
+        let is_answered = self.due.occasion.cause == Cause::Request
+            && self.due.occasion.agent.is_none()
+            && self.policy.front.approvers.is_none();
         let Due { operation, occasion, once_key, purpose, .. } = self.due;
         let doubts = self.state.doubts.get(&intent.id).filter(|_| *purpose == Purpose::Run);
+        // Only a person can say that what may have half happened is to be repeated.
+        let history =
+            self.state.intents.get(&intent.id).into_iter().flat_map(|record| &record.history).map(|(_, past)| past);
+        let alike = history
+            .filter(|_| occasion.agent.is_some())
+            .find(|past| past.started.as_ref().is_some_and(|started| started.params == self.due.values.params));
         let others = [
+            alike
+                .filter(|past| past.may_have_half_happened())
+                .map(|past| format!("operation {} tried this, and it may have half happened", past.id)),
+            self.due
+                .item
+                .as_ref()
+                .filter(|item| item.is_interpreted(intent))
+                .map(|_| "a model chose this intent for the item, so it is only a proposal".to_owned()),
             intent.contract.needs_approval.then(|| "its intent says `approval: required`".to_owned()),
             author.map(|author| format!("`{}` wrote to this intent, so it is only a proposal", author.intent)),
             self.item_author().map(|author| format!("`{}` wrote this item, so it is only a proposal", author.intent)),

@@ -13,9 +13,10 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use mdos_connectors::warden::Means;
-use mdos_ledger::event::{Basis, Check, Enforced, Granted, WorkState};
+use mdos_ledger::event::{Amounts, Basis, Check, Enforced, Granted, WorkState};
 use mdos_ledger::state::{Pin, State};
-use mdos_ledger::{Digest, OperationId, WorkPath};
+use mdos_ledger::{AgentName, Digest, OperationId, WorkPath};
+use mdos_workspace::agents::{Agents, Authority};
 use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::intent::Needs;
 use mdos_workspace::layout::Layout;
@@ -27,7 +28,8 @@ pub use petition::Petition;
 pub use rows::named_requests;
 pub use spending::Allowance;
 
-use crate::plan::{Due, Hold};
+use crate::agents::{self, Shown};
+use crate::plan::{Due, Hold, Purpose};
 use crate::resolve::{Kind, Place, Resolved};
 
 /// What the gate knows of the root.
@@ -58,6 +60,10 @@ pub struct Case<'a> {
     pub state: &'a State,
     /// Where the workspace's links lead.
     pub linked: &'a BTreeSet<PathBuf>,
+    pub agents: &'a Agents,
+    /// What the conversations under way have spent.
+    pub talks: &'a [(AgentName, Amounts)],
+    pub shown: Shown,
     pub witness: &'a dyn Witness,
     /// The day on which it would be counted.
     pub today: Date,
@@ -75,6 +81,7 @@ pub struct Clearance {
     pub basis: Basis,
     /// The definitions with which its tool may be called: the pinned one, and one that was approved.
     pub pins: Vec<Digest>,
+    pub shown: Shown,
 }
 
 fn denied(reason: impl Into<String>) -> Hold {
@@ -87,7 +94,8 @@ impl<'a> Case<'a> {
             return Err(denied(format!("policy cannot be read in full, so everything is denied: {fault}")));
         }
         self.forbidden().map_or(Ok(()), |reason| Err(denied(reason)))?;
-        let mut verdicts = self.verdicts().map_err(denied)?;
+        let authority = self.authority().map_err(denied)?;
+        let mut verdicts = self.verdicts(authority.as_ref()).map_err(denied)?;
         let (budget, sources) = (self.budget().map_err(denied)?, self.sources());
         let asks = self.asks(&mut verdicts, &sources).map_err(denied)?;
         self.check_pins().map_err(denied)?;
@@ -98,7 +106,7 @@ impl<'a> Case<'a> {
         self.resolved.obstacle().map_or(Ok(()), Err)?;
         // A request can be answered tonight, though the day's total is used up.
         let approval = self.approval(&asks)?;
-        let allowance = self.allowance(budget)?;
+        let allowance = self.allowance(budget, authority.as_ref())?;
         let used: BTreeSet<_> = verdicts.iter().map(|(_, row)| &row.place).collect();
         Ok(Clearance {
             allowed_by: self
@@ -110,6 +118,7 @@ impl<'a> Case<'a> {
                 .cloned()
                 .collect(),
             approval,
+            shown: self.shown.clone(),
             granted: self.granted(),
             enforced: self.enforceable()?,
             allowance,
@@ -127,6 +136,13 @@ impl<'a> Case<'a> {
         self.policy.rules_for(source, self.expiry.1)
     }
 
+    /// Of the agent that asks. What has run can be looked into whatever has become of that.
+    fn authority(&self) -> Result<Option<Authority<'a>>, String> {
+        let agent =
+            self.due.occasion.agent.as_ref().filter(|_| matches!(self.due.purpose, Purpose::Run | Purpose::Talk));
+        agent.map(|name| agents::authority(self.agents, self.state, name, self.expiry.1)).transpose()
+    }
+
     /// Of the MCP tool that it calls.
     fn pin(&self) -> Option<&'a Pin> {
         let Some(BuiltIn::Mcp(mcp)) = self.due.intent.built_in.as_deref() else { return None };
@@ -135,12 +151,13 @@ impl<'a> Case<'a> {
 
     fn granted(&self) -> Granted {
         let paths = |places: &[Place]| places.iter().map(|place| place.path.display().to_string()).collect();
-        let Needs { network, secrets, home, unconfined, .. } = self.needs.clone();
+        let Needs { network, secrets, memory, home, unconfined, .. } = self.needs.clone();
         Granted {
             read: paths(&self.resolved.read),
             write: paths(&self.resolved.write),
             network,
             secrets,
+            memory,
             home,
             unconfined,
         }

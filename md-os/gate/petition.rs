@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use mdos_ledger::event::{FileDigest, Granted, Params, Terms};
+use mdos_ledger::event::{FileDigest, Granted, Packed, Params, Terms};
 use mdos_ledger::occasion::{Facts, ItemKey};
 use mdos_ledger::state::Pin;
-use mdos_ledger::{Digest, IntentId, WorkPath};
+use mdos_ledger::{AgentName, Digest, IntentId, WorkPath};
 use mdos_workspace::intent::Intent;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,12 @@ pub struct Petition {
     /// Its tool, if that has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<Pin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Packed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_sha256: Option<Digest>,
 }
 
 /// The part that a standing approval is held to.
@@ -108,6 +114,9 @@ impl Case<'_> {
             item: occasion.key().cloned(),
             accepts: occasion.accepted().cloned(),
             facts: occasion.facts.clone(),
+            agent: occasion.agent.clone(),
+            context: self.shown.context(),
+            memory_sha256: self.shown.memory_sha256(),
             tool: self.pin().filter(|pin| pin.offered.is_some()).cloned(),
         })
     }

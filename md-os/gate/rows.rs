@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use mdos_ledger::WorkPath;
+use mdos_ledger::event::{Access, Shelf};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::count;
+use mdos_ledger::{AgentName, WorkPath};
+use mdos_workspace::agents::Authority;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::policy::{Capability, Decision, Request, Row};
 
 use super::Case;
-use crate::plan::Due;
+use crate::plan::{Due, Purpose};
 use crate::resolve::{Kind, Place};
 
 /// How many of the rows that an intent lacks one message prints.
@@ -17,8 +19,21 @@ const MAX_SUGGESTED_ROWS: usize = 4;
 
 impl<'a> Case<'a> {
     /// Each request with the row that allows it or asks about it; or why the operation is denied.
-    pub(super) fn verdicts(&self) -> Result<Vec<(Request, &'a Row)>, String> {
-        let (due, rules) = (self.due, self.rules(&self.due.intent.source));
+    pub(super) fn verdicts(&self, agent: Option<&Authority<'_>>) -> Result<Vec<(Request, &'a Row)>, String> {
+        let lineage: Vec<_> = agent.iter().flat_map(|agent| &agent.lineage).map(AgentName::source).collect();
+        if self.due.purpose != Purpose::Talk {
+            return self.verdicts_for(&self.due.intent.source, lineage.into_iter().chain(caller(self.due)));
+        }
+        let each = lineage.iter().map(|source| self.verdicts_for(source, std::iter::empty()));
+        each.collect::<Result<Vec<_>, _>>().map(|verdicts| verdicts.concat())
+    }
+
+    fn verdicts_for(
+        &self,
+        source: &WorkPath,
+        callers: impl Iterator<Item = WorkPath>,
+    ) -> Result<Vec<(Request, &'a Row)>, String> {
+        let (due, rules) = (self.due, self.rules(source));
         let ruled = |request: Request| (rules.decide(&request), request);
         let mut verdicts: Vec<_> = self.requests().into_iter().map(ruled).collect();
         // What can be written can be read, so a row that keeps a place from being read holds against writers too.
@@ -30,7 +45,7 @@ impl<'a> Case<'a> {
             peeks.chain(moved).map(ruled).filter(|(row, _)| row.is_some_and(|row| row.decision != Decision::Allow)),
         );
         // A caller needs leave to call, and lends nothing.
-        if let Some(caller) = caller(due) {
+        for caller in callers {
             let call = Request::new(Capability::Run, &due.intent.id, false);
             let lacking = || {
                 format!(
@@ -49,7 +64,7 @@ impl<'a> Case<'a> {
             unmatched if unmatched.is_empty() => {
                 Ok(verdicts.into_iter().filter_map(|(row, request)| Some((request, row?))).collect())
             }
-            unmatched => Err(lacking(&due.intent, &unmatched)),
+            unmatched => Err(lacking(&due.intent, source, &unmatched)),
         }
     }
 
@@ -63,6 +78,15 @@ impl<'a> Case<'a> {
         requests.extend(resolved.inputs.values().map(|real| match real.strip_prefix(workspace) {
             Ok(inside) => Request::new(Capability::Input, inside.display(), false),
             Err(_) => Request::new(Capability::Read, real.display(), false),
+        }));
+        let mut readable = resolved.inputs.values().chain(resolved.read.iter().map(|place| &place.path));
+        if !self.state.memory.is_empty() && readable.any(|place| self.gate.layout.shows_memory(place)) {
+            requests.insert(Request::new(Capability::Memory, Access::Read, false));
+        }
+        // A row may have changed since the pack was made.
+        requests.extend(self.shown.parts().map(|part| match part.from {
+            Shelf::Memory => Request::new(Capability::Memory, Access::Read, false),
+            _ => Request::new(Capability::Input, &part.source, false),
         }));
         let outputs = intent.contract.outputs.iter();
         requests.extend(outputs.map(|output| Request::new(Capability::Output, &output.path, output.tree)));
@@ -86,6 +110,7 @@ pub fn named_requests(intent: &Intent) -> BTreeSet<Request> {
     let mut requests = BTreeSet::from([Request::new(Capability::Connector, intent.connector_scope(), false)]);
     requests.extend(needs.network.iter().map(Request::network));
     requests.extend(needs.secrets.iter().map(|name| Request::new(Capability::Secret, name, false)));
+    requests.extend(needs.memory.iter().map(|access| Request::new(Capability::Memory, access, false)));
     requests.extend(needs.unconfined.then(|| Request::new(Capability::Unconfined, &intent.id, false)));
     requests
 }
@@ -113,7 +138,7 @@ pub(super) fn cite(row: &Row) -> String {
 }
 
 /// Names what no row speaks to, with rows to paste. A thousand notes get one row for each glob, not a thousand.
-fn lacking(intent: &Intent, unmatched: &[&Request]) -> String {
+fn lacking(intent: &Intent, source: &WorkPath, unmatched: &[&Request]) -> String {
     let mut rows = Vec::new();
     for request in unmatched {
         let glob = intent
@@ -122,7 +147,7 @@ fn lacking(intent: &Intent, unmatched: &[&Request]) -> String {
             .include
             .iter()
             .find(|glob| request.capability == Capability::Input && glob.matches(&request.scope));
-        let row = request.allowing_row(&intent.source, glob);
+        let row = request.allowing_row(source, glob);
         if !rows.contains(&row) && rows.len() < MAX_SUGGESTED_ROWS {
             rows.push(row);
         }

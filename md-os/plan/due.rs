@@ -7,7 +7,7 @@ use mdos_ledger::event::{Check, CheckboxOf, Ended, Event, FileOf, Missed, Starte
 use mdos_ledger::occasion::{Cause, ItemKey, Occasion};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Marks, Record, State};
-use mdos_ledger::{Digest, IntentId, OperationId};
+use mdos_ledger::{AgentName, Digest, IntentId, OperationId};
 use mdos_workspace::agenda::{Call, Item};
 use mdos_workspace::intent::{Intent, Values};
 
@@ -48,6 +48,8 @@ pub enum Purpose {
     Reconcile,
     /// To see whether it gives the same bytes again. Nothing is kept.
     Rerun,
+    /// To call the model of an agent. That is no operation: its entries are those of a conversation.
+    Talk,
 }
 
 impl Due {
@@ -79,6 +81,13 @@ impl Due {
             Values { date: *date, slot: slot.clone(), item, params: params.clone(), facts: occasion.facts.clone() };
         let filled = Arc::new(intent.filled(&values)?);
         Ok(Self { purpose, ..Self::plain(filled, operation.id.clone(), operation.occasion.clone(), values) })
+    }
+
+    pub fn talk(intent: Intent, agent: &AgentName, id: OperationId, clock: &Clock) -> Self {
+        let values =
+            Values { date: clock.local().date(), slot: None, item: None, params: BTreeMap::new(), facts: None };
+        let occasion = Occasion { agent: Some(agent.clone()), ..Cause::Request.into() };
+        Self { purpose: Purpose::Talk, ..Self::plain(Arc::new(intent), id, occasion, values) }
     }
 
     /// A run that is only tried, of an intent that the ledger need not know.

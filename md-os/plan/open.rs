@@ -56,6 +56,7 @@ pub fn superseded(open: &Operation, record: &Record) -> Option<&'static str> {
             && mine.key() == theirs.key()
             && (mine.key().is_some() || (&mine.params, &mine.file) == (&theirs.params, &theirs.file))
             && caller(open) == caller(later)
+            && mine.agent == theirs.agent
     };
     let is_waiting = matches!(open.phase, Phase::Held(_)) && open.started.is_none() || open.retry_at().is_some();
     let is_done_meanwhile = open.occasion.key().is_some_and(|key| {

@@ -1,6 +1,8 @@
 //! What a request from the inbox, or the call of a handler, adds to the ledger.
 
-use mdos_ledger::event::{Event, Evidence, Refused, Requested, Resolved, Signed, Undoing, WorkState};
+use mdos_ledger::event::{
+    Event, Evidence, Refused, Remembered, Requested, Resolved, Retired, Signed, Undoing, WorkState,
+};
 use mdos_ledger::inbox::{Action, Letter, Request};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::state::{Call, State};
@@ -40,7 +42,13 @@ pub fn take_in(letter: &Letter, front: &Front, state: &State, past: Option<&Past
 
 fn steps(request: &Request, state: &State, past: Option<&Past>) -> Result<Vec<Step>, String> {
     let deciding = |intent| Deciding { request, intent, state };
+    let alone = |event| Ok(vec![(request.id.clone(), event)]);
     match &request.action {
+        Action::Remember(memo) => alone(Event::Remembered(Remembered { memo: memo.clone(), intent: None })),
+        Action::Retire(id) => alone(Event::Retired(Retired { id: id.clone() })),
+        Action::Pack(packed) => alone(Event::Packed(packed.clone())),
+        Action::Propose(drafted) => alone(Event::Drafted(drafted.clone())),
+        Action::Adopt(file) => alone(Event::Adopted(file.clone())),
         Action::Approve { intent, operation, grant } => Ok(deciding(intent).approve(operation, grant)),
         Action::Reject { intent, operation, digest, reason } => Ok(deciding(intent).reject(operation, *digest, reason)),
         Action::Cancel { intent, operation } => Ok(deciding(intent).cancel(operation)),
@@ -49,13 +57,14 @@ fn steps(request: &Request, state: &State, past: Option<&Past>) -> Result<Vec<St
         Action::Run { intent, .. } if state.intents.get(intent).is_none_or(|record| record.removed) => {
             Err(format!("it asks for `{intent}`, and there is no such intent"))
         }
-        Action::Run { intent, params, item, checkbox } => Ok(vec![requested(
+        Action::Run { intent, params, item, checkbox, agent } => Ok(vec![requested(
             &request.id,
             intent,
             Occasion {
                 params: params.clone(),
                 file: item.clone(),
                 checkbox: checkbox.clone(),
+                agent: agent.clone(),
                 ..Cause::Request.into()
             },
         )]),
@@ -98,6 +107,6 @@ pub fn calls(state: &State) -> Vec<Step> {
     calls.map(|call| requested(&call.operation, &call.handler, occasion(call))).collect()
 }
 
-fn requested(operation: &OperationId, intent: &IntentId, occasion: Occasion) -> Step {
+pub fn requested(operation: &OperationId, intent: &IntentId, occasion: Occasion) -> Step {
     (operation.clone(), Event::Requested(Requested { intent: intent.clone(), occasion }))
 }

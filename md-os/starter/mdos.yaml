@@ -5,4 +5,5 @@
 # jobs: 4
 # ignore: ["templates/**"]
 # tools: [~/.local/bin]
+# models: {default: {api: openai, url: "http://127.0.0.1:11434/v1", model: qwen3}}
 # signing_key: ~/.config/mdos/key

@@ -41,6 +41,15 @@ pub fn page(state: &State) -> String {
     let projects = if projects.is_empty() { String::new() } else { format!(" Projects: {}.", projects.join(", ")) };
     page.block(format!("The [graph](graph.md) shows how they depend on each other.{projects}"));
 
+    let memory = state.memory.at(state.time);
+    if !memory.is_empty() {
+        let disputed = memory.iter().filter(|entry| entry.conflict).count();
+        page.block(format!(
+            "Entries in the [memory](memory.md): {}, of which {disputed} are in conflict.",
+            memory.len()
+        ));
+    }
+
     if !state.days.is_empty() {
         page.block("## Journal");
         let days = state.days.iter().rev().take(MAX_DAYS);

@@ -1,10 +1,12 @@
 //! The reports: a pure function of the folded ledger, so that they can always be made again, byte for byte.
 
+mod boot;
 mod front;
 mod graph;
 mod intent;
 mod journal;
 mod markdown;
+mod memory;
 mod project;
 mod summary;
 
@@ -17,13 +19,17 @@ pub const SUMMARY: &str = "state.json";
 /// The folders in which every file is a report.
 pub const FOLDERS: [&str; 3] = ["intents", "journal", "projects"];
 
+/// The set of reports that a session of this version asks for.
+pub const EDITION: u32 = 1;
+
+pub use boot::{Brief, Briefing};
 pub use summary::head_of;
 
 /// Whether a path under `reports/`, given in its parts, is one that a report can have.
 pub fn is_report(parts: &[&str]) -> bool {
     match parts {
         [folder, name] => FOLDERS.contains(folder) && name.ends_with(".md"),
-        _ => matches!(parts, ["README.md" | "graph.md" | SUMMARY]),
+        _ => matches!(parts, ["README.md" | "graph.md" | "memory.md" | "boot.md" | SUMMARY]),
     }
 }
 
@@ -42,6 +48,10 @@ pub fn render(state: &State) -> BTreeMap<String, String> {
                 .map(|(name, members)| (format!("projects/{name}.md"), project::page(name, members))),
         );
         pages.insert("graph.md".to_owned(), graph::page(state));
+        if state.reports >= 1 {
+            pages.insert("memory.md".to_owned(), memory::page(state));
+            pages.insert("boot.md".to_owned(), Briefing::of(state).page());
+        }
         pages.insert(SUMMARY.to_owned(), summary::page(state));
     }
     pages

@@ -74,6 +74,14 @@ impl Budget {
         self.whole(Limit::Time).map_or(USUAL_TIME, Duration::from_millis)
     }
 
+    pub fn narrow(&mut self, limit: Limit, most: Amount) {
+        self.0.entry(limit).and_modify(|own| *own = most.min(*own)).or_insert(most);
+    }
+
+    pub fn narrow_to(&mut self, other: &Self) {
+        other.0.iter().for_each(|(limit, most)| self.narrow(*limit, *most));
+    }
+
     /// Takes a ceiling for a key that is not set, where that is lower than the default.
     pub fn lower_to(&mut self, limit: Limit, ceiling: Amount) {
         let usual = match limit {

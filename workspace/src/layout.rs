@@ -64,6 +64,13 @@ impl Layout {
         [&self.ledger.folder, &self.reports, &self.connectors, &self.local].iter().any(|own| *own == path)
     }
 
+    /// Whether to read a resolved path is to read the memory.
+    pub fn shows_memory(&self, place: &Path) -> bool {
+        let pages = ["memory.md", "boot.md"].map(|page| self.reports.join(page));
+        let is_journal = place.parent() == Some(&self.ledger.folder) && place.to_string_lossy().contains(".ndjson");
+        is_journal || pages.iter().chain([&self.ledger.folder]).any(|own| own.starts_with(place))
+    }
+
     /// The `HOME`s that last, one for each intent.
     pub fn homes(&self) -> PathBuf {
         self.local.join("homes")

@@ -1,6 +1,7 @@
 //! Reads what people write (settings, intents, checkboxes, policies and manifests) into types, or says exactly what is wrong.
 
 pub mod agenda;
+pub mod agents;
 pub mod append;
 pub mod budget;
 pub mod built_in;
@@ -10,14 +11,18 @@ mod diagnostic;
 pub mod document;
 mod encoding;
 mod fields;
+pub mod foreign;
 pub mod glob;
 mod graph;
 pub mod intent;
 pub mod keys;
+pub mod labelled;
 pub mod layout;
 pub mod manifest;
+pub mod memory;
 pub mod models;
 mod note;
+pub mod pack;
 pub mod policy;
 pub mod scan;
 pub mod schedule;
@@ -30,4 +35,4 @@ pub mod walk;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, nearest};
-pub use fields::duration;
+pub use fields::{duration, word};

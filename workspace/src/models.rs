@@ -46,6 +46,12 @@ pub struct Price {
     pub output: Amount,
 }
 
+impl Model {
+    pub fn is_free(&self) -> bool {
+        self.price.is_some_and(|price| price.input.plus(price.output) == Amount::ZERO)
+    }
+}
+
 pub(crate) fn read(node: &Node) -> Result<Models, Fault> {
     let entry = |(key, value): &(crate::yaml::Key, Node)| match value.verbatim() {
         Ok(_) => Err(fault(&key.span, "each model has a name, with its keys below", format!("write `{EXAMPLE}`"))),

@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::civil::Date;
+use mdos_ledger::event::Reading;
+use mdos_ledger::state::Readings;
 use mdos_ledger::{Digest, IntentId, WorkPath, disk};
 
 use crate::Diagnostic;
 use crate::agenda::{self, Agenda, MAX_NOTE_BYTES, Vault};
+use crate::agents::{self, Agents};
 use crate::intent::{self, Broken, Context, Intent};
 use crate::layout::Layout;
 use crate::manifest::{Manifest, Manifests, built_in_names};
@@ -31,6 +34,7 @@ pub struct Workspace {
     pub broken: Vec<Broken>,
     pub manifests: Manifests,
     pub agenda: Agenda,
+    pub agents: Agents,
     pub policy: Policy,
     /// Where the links lead that bring notes in from elsewhere.
     pub linked: BTreeSet<PathBuf>,
@@ -38,10 +42,22 @@ pub struct Workspace {
     pub problems: Vec<Diagnostic>,
 }
 
-pub fn scan(layout: &Layout, settings: &Settings, today: Date, is_known: &dyn Fn(Digest) -> bool) -> Workspace {
+/// What the ledger knows.
+pub struct Known<'a> {
+    /// Whether it has this contract as valid, so that its schemas need not be compiled again.
+    pub has_contract: &'a dyn Fn(Digest) -> bool,
+    pub readings: &'a Readings,
+}
+
+impl Known<'_> {
+    /// For a look that runs nothing, and so needs no schema checked.
+    pub const GLANCE: Known<'static> = Known { has_contract: &|_| true, readings: &Readings::new() };
+}
+
+pub fn scan(layout: &Layout, settings: &Settings, today: Date, known: &Known<'_>) -> Workspace {
     let mut workspace = Workspace { policy: Policy::load(layout), ..Workspace::default() };
     let manifests = manifests(layout, &mut workspace.problems);
-    let context = Context { is_known, ..Context::new(layout, settings, &manifests) };
+    let context = Context { is_known: known.has_contract, ..Context::new(layout, settings, &manifests) };
     let vault = Arc::new(Vault::around(&layout.workspace));
     workspace.problems.extend(vault.fault.clone());
     workspace.agenda.vault = vault.clone();
@@ -63,10 +79,19 @@ pub fn scan(layout: &Layout, settings: &Settings, today: Date, is_known: &dyn Fn
     });
     workspace.linked = linked.into_iter().filter(|real| real.is_dir() || is_note(real)).collect();
     workspace.manifests = manifests;
+    workspace.problems.extend(workspace.agents.loops());
+    let readings = Some(known.readings).filter(|_| settings.resolve_items.is_some()).unwrap_or(Known::GLANCE.readings);
     workspace.admit(found);
+    for (phrase, interpretation) in readings {
+        if let Reading::Chosen { intent, params } = &interpretation.reading
+            && let Some(intent) = workspace.intents.get_mut(intent)
+        {
+            Arc::make_mut(intent).readings.insert(phrase.clone(), params.clone());
+        }
+    }
     workspace.link(layout);
     workspace.agenda.items.sort_by(|one, other| one.note.cmp(&other.note));
-    workspace.agenda.link(&workspace.intents, &workspace.broken, today);
+    workspace.agenda.link(&workspace.intents, &workspace.broken, readings, today);
     workspace
 }
 
@@ -125,7 +150,12 @@ impl Workspace {
                 let misread = agenda::misread(&note, &bytes, &items, &self.agenda.vault)
                     .filter(|_| !self.agenda.vault.seems_template(&name));
                 self.problems.extend(misread.map(|(cause, fix)| Diagnostic::new(&note, cause, fix)));
-                found.extend(is_intent.then(|| intent::read(&note, Source::limited(&name, &bytes), context)));
+                match is_intent.then(|| Source::limited(&name, &bytes)) {
+                    Some(Ok(source)) if agents::is_descriptor(&source.text) => {
+                        self.problems.extend(self.agents.add(&note, &source, context.models))
+                    }
+                    source => found.extend(source.map(|source| intent::read(&note, source, context))),
+                }
                 self.agenda.items.extend(items.into_iter().map(Arc::new));
                 return Ok(());
             }
@@ -169,7 +199,8 @@ impl Intent {
     }
 }
 
-fn is_addressed(bytes: &[u8]) -> bool {
+/// Whether a note is an intent or a descriptor.
+pub fn is_addressed(bytes: &[u8]) -> bool {
     let start = |length: usize| lossy(&bytes[..length.min(bytes.len())]).0;
     match start(PEEK_BYTES) {
         text if bytes.len() > PEEK_BYTES && matches!(note::front_matter(&text), FrontMatter::Unclosed(_)) => {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use mdos_ledger::AgentName;
 
 use crate::diagnostic::{Diagnostic, Fault};
 use crate::fields::{Fields, Keys};
@@ -20,7 +21,8 @@ pub const MAX_JOBS: u32 = 256;
 #[rustfmt::skip]
 const KEYS: Keys = Keys {
     known: &[
-        "workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets", "models", "signing_key", "retention",
+        "workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets", "models", "resolve_items",
+        "signing_key", "retention",
     ],
     reserved: &[],
 };
@@ -35,6 +37,8 @@ pub struct Settings {
     pub heartbeat: Option<String>,
     pub secrets: BTreeMap<String, Secret>,
     pub models: Models,
+    /// The agent that is asked what a `#mdos` item means, if no phrase fits it.
+    pub resolve_items: Option<AgentName>,
     pub signing_key: Option<String>,
     pub retention: Retention,
 }
@@ -82,6 +86,12 @@ impl Settings {
             }),
             secrets: fields.take("secrets", &mut faults, secrets::read).unwrap_or_default(),
             models: fields.take("models", &mut faults, models::read).unwrap_or_default(),
+            resolve_items: fields
+                .take("resolve_items", &mut faults, |node| match node.boolean() {
+                    Ok(is_on) => Ok(is_on.then(AgentName::usual)),
+                    Err(_) => crate::agents::name(node).map(Some),
+                })
+                .flatten(),
             signing_key: fields.take("signing_key", &mut faults, |node| match node.text()? {
                 text if text.contains("PRIVATE KEY") || text.starts_with("ssh-") && text.contains(" AAAA") => {
                     Err(node.fault("`signing_key` holds a key itself", "give the path of its file").private())

@@ -19,6 +19,8 @@ use mdos_workspace::built_in::BuiltIn;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use llm::question::{Question, Said, Tool, ToolUse, Turn};
+pub use mcp::session::{STATELESS, WITH_HANDSHAKE};
 use task::Work;
 pub use task::{Allowed, Input, Task, Wanted};
 
@@ -35,6 +37,10 @@ pub struct Findings {
     /// It may have spent more than `usage` says.
     pub is_usage_partial: bool,
     pub tool: Option<ToolSeen>,
+    /// The answer to a question.
+    pub said: Option<Said>,
+    /// The tokens that it spent, with a guess for what the server did not count.
+    pub reckoned: u64,
     /// It had nothing to do.
     #[serde(skip)]
     is_idle: bool,

@@ -13,6 +13,7 @@ use mdos_workspace::document;
 use mdos_workspace::schema::Schema;
 use serde::{Deserialize, Serialize};
 
+use super::Question;
 use crate::failure::Failure;
 use crate::web::{Bounds, Client};
 
@@ -27,6 +28,11 @@ pub struct Task {
     pub params: Params,
     /// In the order in which the intent names them.
     pub inputs: Vec<Input>,
+    pub personas: Vec<WorkPath>,
+    /// The text of its pack.
+    pub context: Option<String>,
+    /// One turn of a conversation, in place of the prose and the output.
+    pub question: Option<Question>,
     /// It has globs, and no input at all.
     pub lacks_inputs: bool,
     pub outputs: Vec<Wanted>,

@@ -17,6 +17,9 @@ pub struct SessionStart {
     /// Seconds east of UTC. Reports use it, so that their bytes do not depend on a machine's zone database.
     pub utc_offset: i32,
     pub now_given: bool,
+    /// From 1 on there are `memory.md` and `boot.md`. A ledger without it keeps the reports that it had.
+    #[serde(default)]
+    pub reports: u32,
 }
 
 /// Who writes the journal.

@@ -1,7 +1,9 @@
 //! What can happen. These types are the ledger's payloads, so a released name or meaning never changes.
 
+mod agent;
 mod cycle;
 mod decision;
+mod memory;
 mod operation;
 mod spending;
 mod tool;
@@ -10,8 +12,10 @@ mod upkeep;
 
 use serde::Serialize;
 
+pub use agent::*;
 pub use cycle::*;
 pub use decision::*;
+pub use memory::*;
 pub use operation::*;
 pub use spending::*;
 pub use tool::*;
@@ -109,6 +113,17 @@ events! {
     "operation.resolved" => Resolved(Resolved),
     /// A person has asked for its end.
     "operation.cancelling" => Cancelling(Decided),
+    "memory.written" => Remembered(Remembered),
+    "memory.retired" => Retired(Retired),
+    /// For a reader outside any operation or conversation.
+    "context.packed" => Packed(Packed),
+    /// Durable before a model is called.
+    "user.message" => Asked(Box<Asked>),
+    "agent.reply" => Replied(Replied),
+    "item.resolved" => Interpreted(Interpreted),
+    "proposal.written" => Drafted(Drafted),
+    /// A person has made an agent's proposal their own.
+    "proposal.accepted" => Adopted(FileDigest),
     "approval.granted" => Approved(Approved),
     "approval.rejected" => Rejected(Rejected),
     /// None of an intent's approvals counts any more.
@@ -124,7 +139,9 @@ impl Event {
         use Event::*;
         match self {
             SessionStart(_) | SessionEnd(_) | TailSetAside(_) | ProblemFound(_) | ProblemCleared(_) | Signed(_)
-            | Refused(_) | Gap(_) | Repaired(_) | TakenOver(_) | Collected(_) | ToolPinned(_) | ToolChanged(_) => None,
+            | Refused(_) | Gap(_) | Repaired(_) | TakenOver(_) | Collected(_) | ToolPinned(_) | ToolChanged(_)
+            | Retired(_) | Packed(_) | Asked(_) | Replied(_) | Interpreted(_) | Drafted(_) | Adopted(_) => None,
+            Remembered(e) => e.intent.as_ref(),
             Doubted(e) => Some(&e.intent),
             Undoing(e) => Some(&e.intent),
             Undone(e) => Some(&e.intent),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Basis, Check, Effect, Evidence, Meter, Passage, Spent, Terms, WorkState};
+use super::{Access, Amounts, Basis, Check, Effect, Evidence, Meter, Packed, Passage, Spent, Terms, WorkState};
 use crate::occasion::{Cause, Checkbox, Occasion};
 use crate::{Digest, Endpoint, IntentId, OperationId, WorkPath};
 
@@ -82,6 +82,11 @@ pub struct Started {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reconciles: bool,
     pub inputs: Inputs,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Packed>,
+    /// Of `$MDOS_MEMORY`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_sha256: Option<Digest>,
     /// The policy rows that allowed it, each as `file:line`.
     pub allowed_by: Vec<String>,
     /// The request that approved it.
@@ -104,6 +109,8 @@ pub struct Granted {
     /// By name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub memory: Vec<Access>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub home: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -118,6 +125,7 @@ impl Granted {
         list.extend(self.write.iter().map(|path| format!("write {path}")));
         list.extend(self.network.iter().map(|endpoint| format!("network {endpoint}")));
         list.extend(self.secrets.iter().map(|name| format!("secret {name}")));
+        list.extend(self.memory.iter().map(|access| format!("memory {access}")));
         list.extend(self.home.then(|| "a HOME that lasts".to_owned()));
         list
     }

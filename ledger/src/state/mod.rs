@@ -1,9 +1,11 @@
 //! The one fold. A live cycle, `status` and `replay` all learn what is so by applying entries to a [`State`].
 
+mod agents;
 mod approvals;
 mod checkboxes;
 mod decisions;
 mod doubts;
+mod memory;
 mod proposals;
 mod record;
 mod spending;
@@ -17,9 +19,11 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::Offset;
 
+pub use agents::{Interpretation, Readings};
 pub use approvals::{Approval, Approvals};
 pub use checkboxes::{Checkboxes, Debt, Tick};
 pub use doubts::Doubts;
+pub use memory::{Kept, Memory, Recalled};
 pub use proposals::{Author, Proposals};
 pub use record::{Call, Marks, Record, Standing};
 pub use spending::{Spending, Totals};
@@ -31,7 +35,7 @@ use crate::line::{Entry, Head};
 use crate::occasion::{Alert, Cause};
 use crate::operation::{Operation, Phase};
 use crate::text::count;
-use crate::{Digest, IntentId, OperationId, WorkPath};
+use crate::{AgentName, Digest, IntentId, OperationId, WorkPath};
 
 /// How many of the latest alerts a `when: attention` intent can be told of.
 const MAX_ALERTS: usize = 100;
@@ -60,6 +64,12 @@ pub struct State {
     pub proposals: Proposals,
     pub spending: Spending,
     pub tools: Tools,
+    pub memory: Memory,
+    pub readings: Readings,
+    /// The intents that agents have proposed, and that no person has accepted.
+    pub drafts: BTreeMap<WorkPath, AgentName>,
+    /// The newest set of reports that a session has asked for.
+    pub reports: u32,
     pub doubts: BTreeMap<IntentId, Doubts>,
     /// What a person has asked to have taken back, while that is unfinished.
     pub undoing: BTreeMap<OperationId, Undoing>,
@@ -150,6 +160,8 @@ impl State {
             Event::SessionStart(session) => {
                 (self.timezone, self.utc_offset) = (session.timezone.clone(), session.utc_offset);
                 (self.session_seq, self.runner) = (entry.head.seq, Some(session.runner.clone()));
+                self.reports = self.reports.max(session.reports);
+                self.spending.end_talks();
                 None
             }
             Event::TailSetAside(tail) => {
@@ -248,6 +260,14 @@ impl State {
             | Event::Doubted(_)
             | Event::Undoing(_)
             | Event::Undone(_)) => self.take_upkeep(entry, event),
+            event @ (Event::Remembered(_)
+            | Event::Retired(_)
+            | Event::Packed(_)
+            | Event::Asked(_)
+            | Event::Replied(_)
+            | Event::Interpreted(_)
+            | Event::Drafted(_)
+            | Event::Adopted(_)) => self.take_agents(entry, event),
             event => self.advance(entry, event, at),
         }?;
         if outcome.operation.is_none() && outcome.needs_person {
@@ -270,18 +290,26 @@ impl State {
     /// Of each file that jobs have made.
     pub fn bases(&self) -> impl Iterator<Item = (&WorkPath, Basis)> {
         let unowned = self.unowned.iter().map(|(path, (_, basis))| (path, *basis));
-        self.artifacts.iter().map(|(path, made)| (path, made.basis)).chain(unowned)
+        self.artifacts
+            .iter()
+            .map(|(path, made)| (path, made.basis))
+            .chain(unowned)
+            .chain(self.drafts.keys().map(|path| (path, Basis::Inferred)))
     }
 
     /// `None` for a person's file.
     pub fn basis_of(&self, path: &WorkPath) -> Option<Basis> {
-        self.artifacts.get(path).map(|made| made.basis).max(self.unowned.get(path).map(|(_, basis)| *basis))
+        let made = self.artifacts.get(path).map(|made| made.basis).max(self.drafts.get(path).map(|_| Basis::Inferred));
+        made.max(self.unowned.get(path).map(|(_, basis)| *basis))
     }
 
-    /// The job that wrote the file at `path`, unless a person has accepted it since.
+    /// The job or the agent that wrote the file at `path`, unless a person has accepted it since.
     pub fn maker_of(&self, path: &WorkPath) -> Option<Author> {
-        let made = self.artifacts.get(path).filter(|made| made.basis != Basis::Stated)?;
-        Some(Author { intent: made.intent.clone(), basis: made.basis })
+        let made = self.artifacts.get(path).filter(|made| made.basis != Basis::Stated);
+        let drafted = || {
+            Some(Author { intent: IntentId::nearest(self.drafts.get(path)?.source().as_str()), basis: Basis::Inferred })
+        };
+        made.map(|made| Author { intent: made.intent.clone(), basis: made.basis }).or_else(drafted)
     }
 
     /// That, or one that added to it.
@@ -296,6 +324,12 @@ impl State {
 
     pub fn open_operation(&self, intent: &IntentId, id: &OperationId) -> Option<&Operation> {
         self.intents.get(intent)?.open.iter().find(|open| open.id == *id)
+    }
+
+    /// One that is open, or among the latest of its intent.
+    pub fn recent_operation(&self, id: &OperationId) -> Option<&Operation> {
+        let finished = self.intents.values().flat_map(|record| record.history.iter().map(|(_, operation)| operation));
+        self.open_operations().chain(finished).find(|known| known.id == *id)
     }
 
     pub fn open_operations(&self) -> impl Iterator<Item = &Operation> {
@@ -351,6 +385,7 @@ impl State {
         let asked_before =
             self.open_operation(intent, &entry.trace).filter(|open| open.terms().is_some()).map(Operation::bare_reason);
         let operation = self.record(intent).advance(entry, event, intent, at);
+        self.memory.settle(&entry.trace, matches!(event, Event::Committed(_)));
         if let Some(run) =
             operation.run().or(if let Event::Interrupted(ended) = event { Some(&ended.run) } else { None })
         {

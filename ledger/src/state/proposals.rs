@@ -24,7 +24,7 @@ impl Proposals {
     pub(super) fn note(&mut self, artifact: &Artifact, intent: &IntentId) {
         let author = Author { intent: intent.clone(), basis: artifact.basis };
         if artifact.basis == Basis::Stated {
-            self.intents.retain(|_, (path, _)| *path != artifact.path);
+            self.adopt(&artifact.path);
         }
         for proposed in &artifact.proposes {
             let place = (artifact.path.clone(), proposed.call);
@@ -36,6 +36,10 @@ impl Proposals {
                 self.anywhere.extend(proposed.line.map(|line| (line, author.clone())));
             }
         }
+    }
+
+    pub(super) fn adopt(&mut self, file: &WorkPath) {
+        self.intents.retain(|_, (path, _)| path != file);
     }
 
     pub(super) fn note_intent(&mut self, mark: Digest, source: &WorkPath, author: Author) {

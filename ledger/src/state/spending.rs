@@ -6,13 +6,15 @@ use std::collections::BTreeMap;
 use jiff::civil::Date;
 use serde::Serialize;
 
-use crate::event::{Amount, Amounts, Meter, Run, Started, Sureness};
+use crate::event::{Amount, Amounts, Asked, Meter, Run, Started, Sureness};
 use crate::occasion::Cause;
-use crate::{IntentId, OperationId};
+use crate::{AgentName, IntentId, OperationId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Spending {
     days: BTreeMap<Date, Totals>,
+    /// The share of each agent: its conversations, and the operations that it asked for.
+    agents: BTreeMap<(AgentName, Date), Totals>,
     costs: BTreeMap<(IntentId, Date), Amount>,
     /// What each intent last said that it spent.
     reported: BTreeMap<IntentId, Amounts>,
@@ -31,7 +33,9 @@ pub struct Totals {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Reservation {
-    intent: IntentId,
+    /// `None` for a conversation.
+    intent: Option<IntentId>,
+    agent: Option<AgentName>,
     day: Date,
     amounts: Amounts,
 }
@@ -39,6 +43,10 @@ struct Reservation {
 impl Spending {
     pub fn on(&self, day: Date) -> Totals {
         self.days.get(&day).copied().unwrap_or_default()
+    }
+
+    pub fn of_agent(&self, agent: &AgentName, day: Date) -> Totals {
+        self.agents.get(&(agent.clone(), day)).copied().unwrap_or_default()
     }
 
     pub fn cost_of(&self, intent: &IntentId, day: Date) -> Amount {
@@ -49,34 +57,55 @@ impl Spending {
         self.reported.get(intent)?.get(&meter).copied()
     }
 
-    /// What the attempts that are running have set aside.
-    pub fn reserved(&self, meter: Meter, day: Date) -> Amount {
-        let amounts = self.running.values().filter(|held| held.day == day).filter_map(|held| held.amounts.get(&meter));
-        amounts.copied().fold(Amount::ZERO, Amount::plus)
+    /// What the running attempts have set aside, of those whose agent `counts`. A conversation is left out: it waits
+    /// for its tools, which must not wait for it.
+    pub fn reserved(&self, meter: Meter, day: Date, counts: impl Fn(Option<&AgentName>) -> bool) -> Amount {
+        let running = self
+            .running
+            .values()
+            .filter(|held| held.day == day && held.intent.is_some() && counts(held.agent.as_ref()));
+        running.filter_map(|held| held.amounts.get(&meter)).copied().fold(Amount::ZERO, Amount::plus)
+    }
+
+    fn count(&mut self, agent: Option<&AgentName>, day: Date, add: impl Fn(&mut Totals)) {
+        add(self.days.entry(day).or_default());
+        agent.into_iter().for_each(|agent| add(self.agents.entry((agent.clone(), day)).or_default()));
     }
 
     pub(super) fn start(&mut self, operation: &OperationId, started: &Started, day: Date) {
-        self.days.entry(day).or_default().runs += u64::from(started.occasion.cause != Cause::Accept);
-        self.running.insert(
-            operation.clone(),
-            Reservation { intent: started.intent.clone(), day, amounts: started.reserved.clone() },
-        );
+        let (intent, agent) = (Some(started.intent.clone()), started.occasion.agent.clone());
+        self.count(agent.as_ref(), day, |totals| totals.runs += u64::from(started.occasion.cause != Cause::Accept));
+        self.running.insert(operation.clone(), Reservation { intent, agent, day, amounts: started.reserved.clone() });
+    }
+
+    pub(super) fn start_talk(&mut self, trace: &OperationId, asked: &Asked, day: Date) {
+        let (agent, amounts) = (Some(asked.agent.clone()), asked.reserved.clone());
+        self.running.insert(trace.clone(), Reservation { intent: None, agent, day, amounts });
+    }
+
+    /// No conversation outlives its session.
+    pub(super) fn end_talks(&mut self) {
+        let cut_off: Vec<_> =
+            self.running.iter().filter(|(_, held)| held.intent.is_none()).map(|(id, _)| id.clone()).collect();
+        cut_off.iter().for_each(|trace| self.settle(trace, &Run::default()));
     }
 
     /// An end that no attempt reported, as after a crash, has no figures. The reservation then stands.
     pub(super) fn settle(&mut self, operation: &OperationId, run: &Run) {
-        let Some(Reservation { intent, day, amounts }) = self.running.remove(operation) else { return };
-        let totals = self.days.entry(day).or_default();
-        for (meter, total) in [(Meter::Tokens, &mut totals.tokens), (Meter::Cost, &mut totals.cost)] {
+        let Some(Reservation { intent, agent, day, amounts }) = self.running.remove(operation) else { return };
+        for meter in [Meter::Tokens, Meter::Cost] {
             let unsettled =
                 amounts.get(&meter).filter(|_| run.duration_ms.is_none()).map(|amount| (*amount, Sureness::Estimated));
             let Some((amount, how)) = run.spent.get(&meter).map(|spent| (spent.amount, spent.how)).or(unsettled) else {
                 continue;
             };
-            *total = total.plus(amount);
-            if how == Sureness::Estimated {
-                totals.estimated = true;
-            } else {
+            self.count(agent.as_ref(), day, |totals| {
+                let total = if meter == Meter::Cost { &mut totals.cost } else { &mut totals.tokens };
+                *total = total.plus(amount);
+                totals.estimated |= how == Sureness::Estimated;
+            });
+            let Some(intent) = &intent else { continue };
+            if how != Sureness::Estimated {
                 self.reported.entry(intent.clone()).or_default().insert(meter, amount);
             }
             if meter == Meter::Cost {
@@ -91,6 +120,12 @@ impl Spending {
         self.costs.extend(moved.into_iter().map(|((_, day), cost)| ((new.clone(), day), cost)));
         let reported = self.reported.remove(old);
         self.reported.extend(reported.map(|amounts| (new.clone(), amounts)));
+    }
+}
+
+impl Totals {
+    pub fn of(self, meter: Meter) -> Amount {
+        if meter == Meter::Cost { self.cost } else { self.tokens }
     }
 }
 

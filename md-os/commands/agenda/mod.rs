@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use jiff::civil::{Date, Time};
+use mdos_ledger::state::State;
 use mdos_ledger::{IntentId, WorkPath, words};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::{Field, Item, Priority};
-use mdos_workspace::scan::scan;
+use mdos_workspace::scan::{Known, Workspace, scan};
 use serde::Serialize;
 use serde_json::json;
 
@@ -29,7 +30,7 @@ words! {
 }
 
 #[derive(Serialize)]
-struct Entry<'a> {
+pub(super) struct Entry<'a> {
     source: &'a WorkPath,
     line: usize,
     status: char,
@@ -46,7 +47,7 @@ struct Entry<'a> {
     tags: &'a [String],
     id: Option<&'a str>,
     depends_on: &'a [String],
-    error: Option<String>,
+    pub error: Option<String>,
     /// The day that put it in its group.
     #[serde(skip)]
     day: Option<Date>,
@@ -54,17 +55,50 @@ struct Entry<'a> {
 
 pub fn agenda(root: &Root, arguments: &cli::Agenda, json: bool) -> Result<Exit> {
     let today = root.clock(arguments.at.now).local().date();
-    let workspace = scan(&root.layout, &root.settings, today, &|_| true);
-    let (agenda, mut filter) = (&workspace.agenda, filter::Filter::new(root, arguments)?);
+    // Only the ledger knows what a model took an item to mean.
+    let state = root.settings.resolve_items.as_ref().map(|_| State::load(&root.layout.ledger)).transpose()?;
+    let known = state.as_ref().map_or(Known::GLANCE, |(state, _)| Known { readings: &state.readings, ..Known::GLANCE });
+    let (workspace, mut filter) =
+        (scan(&root.layout, &root.settings, today, &known), filter::Filter::new(root, arguments)?);
+    let (entries, errors) = entries(&workspace, today, &mut |item, project| {
+        (item.is_open || arguments.all) && filter.admits(item, project)
+    });
+
+    // A list that lacks a note must say so.
+    let notes: BTreeSet<_> = workspace
+        .problems
+        .iter()
+        .filter(|problem| !problem.file.starts_with("connectors/"))
+        .map(Diagnostic::to_string)
+        .collect();
+    if json {
+        let unread = workspace.problems.iter().map(Finding::warning);
+        term::json(
+            &json!({"items": entries, "diagnostics": errors.iter().map(Finding::error).chain(unread).collect::<Vec<_>>()}),
+        );
+    } else {
+        print::print(&entries, today);
+        notes.iter().for_each(|problem| term::warn(problem));
+    }
+    Ok(Exit::Fine)
+}
+
+/// The items that it `admits`, given each with its project, in order; and what is wrong with those that are open.
+pub(super) fn entries<'a>(
+    workspace: &'a Workspace,
+    today: Date,
+    admits: &mut dyn FnMut(&Item, Option<&IntentId>) -> bool,
+) -> (Vec<Entry<'a>>, Vec<Diagnostic>) {
+    let agenda = &workspace.agenda;
     let place = |item: &'_ Item| (item.note.clone(), item.line);
     let calls: BTreeMap<_, _> = agenda.all_calls().map(|(id, call)| (place(&call.item), id)).collect();
     let invalid: BTreeMap<_, _> = agenda.invalid.iter().map(|invalid| (place(&invalid.item), invalid)).collect();
 
     let (mut entries, mut errors) = (Vec::new(), Vec::<Diagnostic>::new());
-    for item in agenda.items.iter().filter(|item| item.is_open || arguments.all) {
+    for item in &agenda.items {
         let (called, invalid) = (calls.get(&place(item)).copied(), invalid.get(&place(item)));
         let intent = called.or(invalid.and_then(|invalid| invalid.intent.as_ref()));
-        if !filter.admits(item, intent.and_then(|id| workspace.intents.get(id)?.project.as_ref())) {
+        if !admits(item, intent.and_then(|id| workspace.intents.get(id)?.project.as_ref())) {
             continue;
         }
         let (fields, error) =
@@ -93,24 +127,7 @@ pub fn agenda(root: &Root, arguments: &cli::Agenda, json: bool) -> Result<Exit> 
         errors.extend(error.filter(|_| item.is_open));
     }
     entries.sort_by_key(|entry| (entry.group, entry.priority.unwrap_or(Priority::Normal), entry.day, entry.at));
-
-    // A list that lacks a note must say so.
-    let notes: BTreeSet<_> = workspace
-        .problems
-        .iter()
-        .filter(|problem| !problem.file.starts_with("connectors/"))
-        .map(Diagnostic::to_string)
-        .collect();
-    if json {
-        let unread = workspace.problems.iter().map(Finding::warning);
-        term::json(
-            &json!({"items": entries, "diagnostics": errors.iter().map(Finding::error).chain(unread).collect::<Vec<_>>()}),
-        );
-    } else {
-        print::print(&entries, today);
-        notes.iter().for_each(|problem| term::warn(problem));
-    }
-    Ok(Exit::Fine)
+    (entries, errors)
 }
 
 fn group(item: &Item, today: Date) -> (Group, Option<Date>) {

@@ -1,5 +1,6 @@
 //! `mdos check`
 
+mod contract;
 mod rows;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,8 @@ use mdos_workspace::policy::{Capability, Request};
 use mdos_workspace::scan::{Workspace, examine};
 use mdos_workspace::{Diagnostic, settings};
 use serde_json::json;
+
+pub use contract::contract;
 
 use super::status;
 use crate::cycle::{self, Rehearsal, Setting};
@@ -31,7 +34,7 @@ pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<E
     // While the policy is broken, every intent would only repeat that.
     if workspace.policy.faults.is_empty() {
         held_back(setting, &rehearsal, &rows, &mut errors, &mut warnings);
-        warnings.extend(rows::warnings(workspace, layout, setting.clock.expiry().1));
+        warnings.extend(rows::warnings(workspace, setting.root, setting.clock.expiry().1));
     }
 
     let mut checked = format!(
@@ -110,6 +113,7 @@ fn was_read(path: &Path, layout: &Layout, workspace: &Workspace) -> bool {
         || path.parent() == Some(&layout.connectors)
         || workspace.policy.files.iter().any(|file| file == path)
         || workspace.intents.values().any(|intent| follow_links(&layout.workspace.join(&intent.source)) == path)
+        || workspace.agents.descriptors().any(|agent| follow_links(&layout.workspace.join(&agent.file.path)) == path)
         || workspace.agenda.items.iter().any(|item| layout.workspace.join(&item.note) == path)
 }
 

@@ -1,17 +1,20 @@
 //! Policy rows that do nothing: expired, overruled, or for what nobody asks.
 
 use jiff::civil::Date;
+use mdos_ledger::AgentName;
 use mdos_workspace::Diagnostic;
 use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::layout::Layout;
+use mdos_workspace::models::Model;
 use mdos_workspace::policy::{Capability, Decision, Request, Row};
 use mdos_workspace::scan::Workspace;
 
 use crate::gate::named_requests;
 use crate::resolve::Resolved;
+use crate::root::Root;
 
-pub fn warnings(workspace: &Workspace, layout: &Layout, today: Date) -> Vec<Diagnostic> {
+pub fn warnings(workspace: &Workspace, root: &Root, today: Date) -> Vec<Diagnostic> {
     let rows = &workspace.policy.rows;
     let restrictions: Vec<_> = rows
         .iter()
@@ -28,7 +31,7 @@ pub fn warnings(workspace: &Workspace, layout: &Layout, today: Date) -> Vec<Diag
                 format!("this row is shadowed by the `{}` at {}", stronger.decision, stronger.place),
                 "delete one of the two",
             )
-        } else if may_be_unused(row) && !is_used(row, workspace, layout) {
+        } else if may_be_unused(row) && !is_used(row, workspace, &root.layout) && !serves_agents(row, workspace, root) {
             ("this row is unused, as nothing asks for what it names".to_owned(), "correct it, or delete it")
         } else {
             return None;
@@ -41,6 +44,19 @@ pub fn warnings(workspace: &Workspace, layout: &Layout, today: Date) -> Vec<Diag
         Diagnostic::new("policies", "no key is in every list of `approvers`, so nobody can decide", "add one to all")
     }));
     warnings
+}
+
+/// Any name can be given to `--agent`, so a row for agents alone may always be of use.
+fn serves_agents(row: &Row, workspace: &Workspace, root: &Root) -> bool {
+    let mut names = workspace.agents.descriptors().map(|agent| agent.name.clone()).chain([AgentName::usual()]);
+    let of_model = |model: &Model| {
+        let key = model.key.iter().map(|key| Request::new(Capability::Secret, key, false));
+        let requests = [Request::new(Capability::Connector, "llm", false), Request::network(&model.url.endpoint())];
+        row.capability == Capability::Input || key.chain(requests).any(|request| row.speaks_to(&request))
+    };
+    row.is_for_agents_alone()
+        || names.any(|name| row.is_for(&name.source()))
+            && (row.capability == Capability::Memory || root.settings.models.values().any(of_model))
 }
 
 /// It errs towards yes: files come and go, and so do checkboxes.
@@ -65,7 +81,8 @@ fn may_ask(intent: &Intent, row: &Row, layout: &Layout) -> bool {
         { real }.any(|real| row.speaks_to(&Request::new(Capability::Read, real.display(), false)))
     };
     match row.capability {
-        Capability::Input => has_inputs || !needs.read.is_empty(),
+        Capability::Input => has_inputs || !needs.read.is_empty() || contract.context.is_some() || intent.calls_model(),
+        Capability::Memory if contract.context.is_some() || !needs.read.is_empty() => true,
         Capability::Output => {
             contract.timing.move_to.is_some()
                 || contract.outputs.iter().any(|output| names(output.path.as_str(), output.path.to_string()))

@@ -90,6 +90,12 @@ impl Shown {
             }),
         );
         let caller = self.request.item.iter().map(|item| format!("a checkbox in {}", item.note));
+        let caller = caller.chain(self.request.agent.iter().map(|agent| format!("the agent {agent}")));
+        files.extend(self.request.memory_sha256.map(|digest| format!("{} the memory", digest.short())));
+        if let Some(pack) = &self.request.context {
+            files.push(format!("{} its context, from:", pack.sha256.short()));
+            files.extend(pack.parts.iter().map(|part| format!("  {part} ({})", part.basis)));
+        }
         let granted = Some(self.request.granted.list()).filter(|list| !list.is_empty());
         let others = [
             ("Contract", keys.iter().map(|(key, value)| format!("{key}: {value}")).collect()),

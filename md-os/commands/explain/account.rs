@@ -1,6 +1,6 @@
 //! The five answers of `explain`, worked out from an operation's entries.
 
-use mdos_ledger::event::{Artifact, Check, Enforced, Evidence, Granted, Inputs, Params, Run, WorkState};
+use mdos_ledger::event::{Artifact, Check, Enforced, Evidence, Granted, Inputs, Packed, Params, Run, WorkState};
 use mdos_ledger::line::Head;
 use mdos_ledger::occasion::Occasion;
 use mdos_ledger::operation::{Operation, Phase, evidence};
@@ -71,6 +71,7 @@ pub struct Outcome {
 pub struct Proof {
     pub kinds: Vec<Evidence>,
     pub inputs: Option<Inputs>,
+    pub context: Option<Packed>,
     pub artifacts: Vec<Artifact>,
     pub allowed_by: Vec<String>,
     pub granted: Option<Granted>,
@@ -188,6 +189,7 @@ impl Account {
         let evidence = Proof {
             kinds: committed.map(|committed| committed.evidence.clone()).unwrap_or_default(),
             inputs: started.map(|started| started.inputs.clone()),
+            context: started.and_then(|started| started.context.clone()),
             artifacts: committed.map(|committed| committed.artifacts.clone()).unwrap_or_default(),
             allowed_by: started.map(|started| started.allowed_by.clone()).unwrap_or_default(),
             granted: started.map(|started| started.granted.clone()),

@@ -23,6 +23,18 @@ use crate::term::{self, BOLD, DIM, GREEN, RED};
 const MAX_LINES: usize = 12;
 
 pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
+    let (account, is_outdated) = account(root, id)?;
+    if json {
+        term::json(&account)
+    } else {
+        print(root, &account);
+        print_request(&account, is_outdated)
+    }
+    Ok(Exit::Fine)
+}
+
+/// With whether things have changed since the request that it shows.
+pub(super) fn account(root: &Root, id: &str) -> Result<(Account, bool)> {
     let mut setting = Setting::new(root, None, None);
     let mut rehearsal = cycle::rehearse(&setting)?;
     // As of now, what a cycle with a later `--now` has asked would not be due at all.
@@ -56,13 +68,14 @@ pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
     let (recorded, entries) =
         wanted.as_ref().map(|wanted| Operation::load(ledger, wanted)).transpose()?.unwrap_or_default();
     // The rehearsal knows more than the ledger, such as that a crash has cut the operation short.
-    let finished = state.intents.values().flat_map(|record| record.history.iter().map(|(_, operation)| operation));
-    let rehearsed = state.open_operations().chain(finished).find(|known| Some(&known.id) == wanted.as_ref());
+    let rehearsed = wanted.as_ref().and_then(|wanted| state.recent_operation(wanted));
     let operation = rehearsed.or(recorded.as_ref());
     let (intent, standing) = match (intent.zip(standing), operation) {
         (Some(found), _) => found,
         (None, Some(operation)) => (operation.intent.clone(), Standing::from(operation)),
-        (None, None) => return find_intent(state, id).map(|_| Exit::Usage),
+        (None, None) => {
+            return Err(find_intent(state, id).err().unwrap_or_else(|| anyhow::anyhow!("`{id}` has no standing")));
+        }
     };
 
     let (started, current) =
@@ -84,14 +97,7 @@ pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
     let asked = recorded.as_ref().and_then(Operation::terms).filter(|_| standing.state == WorkState::AwaitingApproval);
     let pending = asked.map(|terms| Shown::load(root, state, &meant.id, terms)).transpose()?;
     let is_outdated = asked.is_some() && asked != operation.and_then(Operation::terms);
-    let account = Account { pending, ..Account::new(meant, standing, operation, cleared, entries) };
-    if json {
-        term::json(&account)
-    } else {
-        print(root, &account);
-        print_request(&account, is_outdated)
-    }
-    Ok(Exit::Fine)
+    Ok((Account { pending, ..Account::new(meant, standing, operation, cleared, entries) }, is_outdated))
 }
 
 /// The prose as it was when the operation ran.
@@ -122,6 +128,7 @@ fn print(root: &Root, Account { intent, request, execution, operation, evidence,
             .map(|slot| slot.to_string())
             .or(occasion.file.as_ref().map(|file| file.path.to_string()))
             .or(occasion.checkbox.as_ref().map(|item| format!("{}:{} ({})", item.key.note, item.line, item.text)))
+            .or(occasion.agent.as_ref().map(|agent| format!("by {}", agent.source())))
             .or(caller);
         format!("cause: {} {}", occasion.cause, about.unwrap_or_default()).trim_end().to_owned()
     }));
@@ -153,6 +160,13 @@ fn print(root: &Root, Account { intent, request, execution, operation, evidence,
             format!("{} ({} bytes, {}, sha256 {})", made.path, made.bytes, made.basis, made.sha256.short())
         }),
     );
+    indented(evidence.context.iter().map(|pack| {
+        format!(
+            "it was shown the context {}, of {}",
+            pack.sha256.short(),
+            mdos_ledger::text::count(pack.parts.len(), "part")
+        )
+    }));
     indented(evidence.run.traffic().into_iter().chain(evidence.run.expenses()));
     let entries: Vec<_> = evidence.entries.iter().map(|entry| entry.seq.to_string()).collect();
     indented([if entries.is_empty() {

@@ -125,6 +125,8 @@ fn compare(
         return Err("it can have effects outside its stage".to_owned());
     } else if operation.occasion.cause == Cause::Accept {
         return Err("a person made it".to_owned());
+    } else if started.context.is_some() || started.memory_sha256.is_some() {
+        return Err("the context or the memory that it was shown is not kept".to_owned());
     } else if !intent.enabled {
         return Err("its intent is paused".to_owned());
     }

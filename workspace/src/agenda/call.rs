@@ -26,7 +26,11 @@ impl Item {
     pub fn values_for(&self, intent: &Intent) -> Option<Given> {
         let mut given = match &self.fields.run {
             Some(name) => (composed(name).to_lowercase() == intent.id.as_str().to_lowercase()).then(Given::new)?,
-            None if self.fields.is_opted_in() => intent.contract.handles.values(&self.fields.phrase)?,
+            None if self.fields.is_opted_in() => intent
+                .contract
+                .handles
+                .values(&self.fields.phrase)
+                .or_else(|| intent.readings.get(&self.fields.phrase).cloned())?,
             None => return None,
         };
         for (key, value, _) in &self.fields.inline {
@@ -35,6 +39,11 @@ impl Item {
             }
         }
         Some(given)
+    }
+
+    /// Whether it calls `intent` only because a model has read it so.
+    pub fn is_interpreted(&self, intent: &Intent) -> bool {
+        self.fields.run.is_none() && intent.contract.handles.values(&self.fields.phrase).is_none()
     }
 
     /// Why it must not run, though it calls `intent`.

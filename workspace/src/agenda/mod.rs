@@ -15,7 +15,9 @@ use std::sync::Arc;
 
 use jiff::civil::Date;
 use mdos_ledger::IntentId;
+use mdos_ledger::event::Reading;
 use mdos_ledger::occasion::{Checkbox, ItemKey};
+use mdos_ledger::state::Readings;
 
 pub use call::{Given, identity};
 pub use fields::{Fields, Priority};
@@ -41,6 +43,8 @@ pub struct Agenda {
     pub calls: BTreeMap<IntentId, Vec<Call>>,
     /// Open items that opt in, and cannot run as they are written.
     pub invalid: Vec<Invalid>,
+    /// Those of them that no phrase fits.
+    pub riddles: Vec<Arc<Item>>,
     lines: BTreeMap<(IntentId, ItemKey), Lines>,
     /// For each `🆔`, a line that has it: an open one, if any is.
     ids: BTreeMap<String, Arc<Item>>,
@@ -105,10 +109,12 @@ impl Agenda {
     }
 
     /// Works out what each item calls.
-    pub(crate) fn link(&mut self, intents: &Intents, broken: &[Broken], today: Date) {
+    pub(crate) fn link(&mut self, intents: &Intents, broken: &[Broken], readings: &Readings, today: Date) {
         let by_name = intents.values().map(|intent| (Some(intent.id.as_str().to_lowercase()), intent));
-        let by_phrase =
-            intents.values().filter(|intent| !intent.contract.handles.is_empty()).map(|intent| (None, intent));
+        let by_phrase = intents
+            .values()
+            .filter(|intent| !intent.contract.handles.is_empty() || !intent.readings.is_empty())
+            .map(|intent| (None, intent));
         let mut callable = BTreeMap::<_, Vec<_>>::new();
         by_name.chain(by_phrase).for_each(|(name, intent)| callable.entry(name).or_default().push(intent));
 
@@ -140,12 +146,18 @@ impl Agenda {
             {
                 matches = vec![matches.swap_remove(exact)];
             }
+            if matches.iter().any(|(intent, _)| !item.is_interpreted(intent)) {
+                matches.retain(|(intent, _)| !item.is_interpreted(intent));
+            }
             let stray = item.fields.after_ids.as_ref().filter(|word| self.ids.contains_key(*word));
             let stray = stray.map(|id| {
                 fault(&(0..item.text.len()), format!("it does not wait for `{id}`"), "put a comma before that id")
             });
             let unclear = item.fields.error.clone().or(item.fields.doubt.clone()).or(stray);
-            let (intent, diagnostic) = match &matches[..] {
+            let is_riddle = unclear.is_none()
+                && item.fields.run.is_none()
+                && matches.iter().all(|(intent, _)| item.is_interpreted(intent));
+            let (intent, mut diagnostic) = match &matches[..] {
                 [(intent, given)] => match unclear.or_else(|| item.flaw(intent, given, today)) {
                     Some(fault) => (Some(intent.id.clone()), item.explain(fault)),
                     None => {
@@ -155,6 +167,12 @@ impl Agenda {
                 },
                 _ => unmatched(item, &matches, intents, broken),
             };
+            if let Some(Reading::None { reason } | Reading::Failed { reason } | Reading::Refused { reason }) =
+                readings.get(&item.fields.phrase).filter(|_| is_riddle).map(|known| &known.reading)
+            {
+                diagnostic.cause += &format!(", and no model has resolved it ({reason})");
+            }
+            self.riddles.extend(is_riddle.then(|| item.clone()));
             self.invalid.push(Invalid { item: item.clone(), intent, diagnostic });
         }
         sound.into_iter().for_each(|((intent, key), item, given)| self.admit(intent, key, item, given));

@@ -138,6 +138,7 @@ impl Contract {
         texts.extend(self.needs.read.iter().chain(&self.needs.write).map(|path| ("needs", path.clone())));
         texts.extend(self.timing.move_to.iter().map(|path| ("move_to", path.to_string())));
         texts.extend(self.with.iter().map(|with| ("with", serde_json::json!(with).to_string())));
+        texts.extend(self.context.iter().flat_map(|wish| &wish.query).map(|query| ("context", query.clone())));
         texts.retain(|(_, text)| text.contains("${"));
         texts
     }
@@ -147,7 +148,7 @@ impl Intent {
     /// The intent as one operation sees it. Its digests stay those of what was written.
     pub fn filled(&self, values: &Values) -> Result<Self, String> {
         let mut intent = self.clone();
-        let Contract { inputs, outputs, needs, timing, with, .. } = &mut intent.contract;
+        let Contract { inputs, outputs, needs, timing, with, context, .. } = &mut intent.contract;
         let edges = inputs.edges.iter_mut().flat_map(|edge| &mut edge.path);
         inputs.include.iter_mut().chain(&mut inputs.exclude).chain(edges).try_for_each(|glob| values.glob(glob))?;
         outputs
@@ -157,6 +158,9 @@ impl Intent {
             .try_for_each(|path| values.path(path))?;
         for path in needs.read.iter_mut().chain(&mut needs.write) {
             *path = expand(path, |name| values.in_path(name))?;
+        }
+        for query in context.iter_mut().flat_map(|wish| &mut wish.query) {
+            *query = expand(query, |name| values.get(name))?;
         }
         if let Some(built_in) = &mut intent.built_in {
             built_in.fill(values)?;

@@ -11,7 +11,7 @@ mod timing;
 
 use std::collections::BTreeMap;
 
-use mdos_ledger::event::Effect;
+use mdos_ledger::event::{Basis, Effect};
 use mdos_ledger::{Digest, IntentId, WorkPath};
 use serde::Serialize;
 
@@ -27,9 +27,11 @@ pub(crate) use read::{Context, is_variable_name, read};
 pub use timing::{Stop, Timing};
 
 use crate::Diagnostic;
+use crate::agenda::Given;
 use crate::budget::Budget;
 use crate::built_in::BuiltIn;
 use crate::manifest::Manifest;
+use crate::pack::Wish;
 
 #[derive(Clone, Debug)]
 pub struct Intent {
@@ -52,6 +54,8 @@ pub struct Intent {
     pub manifest: Option<Manifest>,
     /// Its `with`, if its connector is inside the binary.
     pub built_in: Option<Box<BuiltIn>>,
+    /// The phrases that a model has read as calls of it, with their parameters.
+    pub readings: BTreeMap<String, Given>,
 }
 
 /// An intent that cannot run as it is written.
@@ -94,6 +98,8 @@ pub struct Contract {
     pub trust_exit_code: bool,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<Wish>,
     #[serde(flatten)]
     pub blocks: Blocks,
 }
@@ -138,6 +144,15 @@ impl Intent {
             _ => self.contract.needs.effect(),
         };
         self.contract.effect.unwrap_or(own).max(of_connector.unwrap_or(Effect::None))
+    }
+
+    /// Of what it makes, if it reads nothing less sure.
+    pub fn basis(&self) -> Basis {
+        self.manifest.as_ref().map_or(Basis::Observed, |manifest| manifest.basis)
+    }
+
+    pub fn calls_model(&self) -> bool {
+        matches!(self.built_in.as_deref(), Some(BuiltIn::Llm(_) | BuiltIn::Agent(_)))
     }
 
     /// What the rows for `connector` are matched against.

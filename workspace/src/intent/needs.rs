@@ -1,7 +1,7 @@
 //! `needs`: what lies beyond the stage, as it was written.
 
 use mdos_ledger::Endpoint;
-use mdos_ledger::event::Effect;
+use mdos_ledger::event::{Access, Effect};
 use serde::Serialize;
 
 use crate::diagnostic::Fault;
@@ -9,7 +9,7 @@ use crate::fields::{Fields, Keys};
 use crate::yaml::Node;
 
 const KEYS: Keys =
-    Keys { known: &["read", "write", "network", "secrets", "home", "unconfined"], reserved: &["memory"] };
+    Keys { known: &["read", "write", "network", "secrets", "memory", "home", "unconfined"], reserved: &[] };
 /// The proxy holds up to eight sockets for each.
 const MAX_HOSTS: usize = 50;
 
@@ -23,6 +23,8 @@ pub struct Needs {
     pub network: Vec<Endpoint>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub memory: Vec<Access>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub home: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -60,6 +62,7 @@ impl Needs {
         self.write.extend_from_slice(&other.write);
         self.network.extend_from_slice(&other.network);
         self.secrets.extend_from_slice(&other.secrets);
+        self.memory.extend_from_slice(&other.memory);
         self.home |= other.home;
         self.unconfined |= other.unconfined;
     }
@@ -81,6 +84,7 @@ impl Needs {
             secrets: fields
                 .read("secrets", |node| node.each(|name| name.text().map(str::to_owned)))?
                 .unwrap_or_default(),
+            memory: fields.read("memory", memory)?.unwrap_or_default(),
             home: flag("home")?,
             unconfined: flag("unconfined")?,
         })
@@ -91,6 +95,13 @@ fn host(node: &Node) -> Result<Endpoint, Fault> {
     let endpoint =
         if node.boolean().is_ok() { Err("`network` is a list of hosts") } else { Endpoint::new(node.text()?) };
     endpoint.map_err(|cause| node.fault(cause, "write `example.org`, `example.org:443`, or \"*\" for the open network"))
+}
+
+fn memory(node: &Node) -> Result<Vec<Access>, Fault> {
+    match node.boolean() {
+        Ok(is_on) => Ok(if is_on { vec![Access::Read, Access::Write] } else { Vec::new() }),
+        Err(_) => node.each(|access| access.word(Access::WORDS)),
+    }
 }
 
 fn plain_path(node: &Node) -> Result<String, Fault> {

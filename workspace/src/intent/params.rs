@@ -6,6 +6,7 @@ use mdos_ledger::event::{Param, Params};
 use mdos_ledger::text::clip;
 use mdos_ledger::words;
 use serde::Serialize;
+use serde_json::{Value as Json, json};
 
 use super::Phrases;
 use crate::diagnostic::{Fault, fault, suggest};
@@ -44,6 +45,8 @@ struct Parameter {
     /// `enum`, `pattern`, `minimum` and `maximum`, which mean what they do in JSON Schema.
     #[serde(skip_serializing_if = "Option::is_none")]
     limits: Option<Schema>,
+    #[serde(skip)]
+    description: Option<String>,
 }
 
 impl Parameters {
@@ -53,6 +56,20 @@ impl Parameters {
 
     pub fn names(&self) -> Vec<&str> {
         self.0.keys().map(String::as_str).collect()
+    }
+
+    /// As a JSON Schema, for a model.
+    pub fn schema(&self) -> Json {
+        let property = |parameter: &Parameter| {
+            let mut schema = parameter.limits.as_ref().map_or_else(|| json!({}), |limits| limits.json().clone());
+            schema["type"] = json!(parameter.kind);
+            parameter.description.iter().for_each(|text| schema["description"] = json!(text));
+            parameter.default.iter().for_each(|value| schema["default"] = json!(value));
+            schema
+        };
+        let properties: Json = self.0.iter().map(|(name, parameter)| (name.clone(), property(parameter))).collect();
+        let required = self.0.iter().filter(|(_, parameter)| parameter.required && parameter.default.is_none());
+        json!({"type": "object", "properties": properties, "required": required.map(|(name, _)| name).collect::<Vec<_>>()})
     }
 
     /// Gives each value its type, and fills in the defaults.
@@ -92,6 +109,7 @@ impl Parameters {
                 required,
                 default: None,
                 limits: None,
+                description: None,
             });
             if self.0.len() > MAX_PARAMETERS {
                 return Err(("there are more than 100 parameters".into(), "use fewer names".into()));
@@ -120,12 +138,13 @@ impl Parameters {
 
 impl Parameter {
     fn read(node: &Node) -> Result<Self, Fault> {
-        let mut parameter = Self { kind: Kind::String, required: true, default: None, limits: None };
+        let mut parameter = Self { kind: Kind::String, required: true, default: None, limits: None, description: None };
         if matches!(node.value, Value::Scalar { .. }) && !node.is_null() {
             return Ok(Self { kind: node.word(Kind::WORDS)?, ..parameter });
         }
         let fields = Fields::of(node, &KEYS)?;
         parameter.kind = fields.read("type", |node| node.word(Kind::WORDS))?.unwrap_or(Kind::String);
+        parameter.description = fields.get("description").and_then(|node| node.text().ok()).map(str::to_owned);
         parameter.required = fields.read("required", Node::boolean)?.unwrap_or(true);
         let value = |parameter: &Self, node: &Node| {
             parameter
@@ -134,7 +153,7 @@ impl Parameter {
         };
         let mut limits = serde_json::Map::new();
         if let Some(choices) = fields.read("enum", |node| node.each(|choice| value(&parameter, choice)))? {
-            limits.insert("enum".into(), serde_json::json!(choices));
+            limits.insert("enum".into(), json!(choices));
         }
         let numeric = matches!(parameter.kind, Kind::Integer | Kind::Number);
         for (key, applies) in [("pattern", parameter.kind == Kind::String), ("minimum", numeric), ("maximum", numeric)]
@@ -173,7 +192,7 @@ impl Parameter {
         };
         let value = value.ok_or_else(|| format!("`{}` is not of type {}", clip(text, 64), self.kind))?;
         if let Some(limits) = &self.limits {
-            limits.compile()?.check(&serde_json::json!(value))?;
+            limits.compile()?.check(&json!(value))?;
         }
         Ok(value)
     }

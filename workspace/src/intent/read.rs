@@ -17,6 +17,7 @@ use crate::layout::Layout;
 use crate::manifest::{Manifest, Manifests, SHELL, built_in, built_in_names};
 use crate::models::Models;
 use crate::note;
+use crate::pack::Wish;
 use crate::settings::Settings;
 use crate::source::Source;
 use crate::yaml::{Node, Value};
@@ -26,12 +27,12 @@ const KEYS: Keys = Keys {
     known: &[
         "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
         "budget", "verify", "enabled", "env", "schedule", "timezone", "catch_up", "each", "move_to", "once_per", "stop",
-        "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles", "approval",
+        "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles", "approval", "context",
     ],
-    reserved: &["context", "runs_on"],
+    reserved: &["runs_on"],
 };
 
-const NESTED_KEYS: &[&str] = &["with", "params", "inputs", "outputs", "needs", "budget", "env", "stop"];
+const NESTED_KEYS: &[&str] = &["with", "params", "inputs", "outputs", "needs", "budget", "env", "stop", "context"];
 
 /// What an intent may refer to.
 pub struct Context<'a> {
@@ -112,6 +113,7 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
         behaviour,
         manifest,
         built_in,
+        readings: BTreeMap::new(),
     })
 }
 
@@ -127,11 +129,15 @@ fn kind(node: &Node) -> Result<(), Fault> {
         node.text().map_err(|_| node.fault("`mdos` needs a value", "write `mdos: intent`, with a plain space"))?;
     match text.to_lowercase().as_str() {
         "intent" => Ok(()),
+        "agent" => {
+            Err(node.fault("this is an agent's descriptor, which counts only in the workspace", "move it there"))
+        }
         "policy" => Err(node.fault("policy counts only under `policies/`", "move the file there")),
         "connector" | "mcp" => {
             Err(node.fault("a manifest counts only in the root's `connectors/`", "move the file there"))
         }
-        _ => Err(node.fault(format!("`mdos: {text}` is unknown to this version of mdos"), suggest(text, &["intent"]))),
+        _ => Err(node
+            .fault(format!("`mdos: {text}` is unknown to this version of mdos"), suggest(text, &["intent", "agent"]))),
     }
 }
 
@@ -166,6 +172,7 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
             .unwrap_or_default(),
         trust_exit_code: fields.take("verify", faults, |node| node.word(&[("exit-code", true)])).unwrap_or_default(),
         env: fields.take("env", faults, env).unwrap_or_default(),
+        context: fields.take("context", faults, Wish::read).flatten(),
         blocks,
     }
 }

@@ -1,6 +1,7 @@
 //! Policy: the rows under `policies/`, and what they say to a request.
 
 mod front;
+mod reader;
 mod request;
 mod table;
 
@@ -8,10 +9,11 @@ use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
-use mdos_ledger::{WorkPath, words};
+use mdos_ledger::{AgentName, WorkPath, words};
 use walkdir::WalkDir;
 
 pub use front::Front;
+pub use reader::Reader;
 pub use request::Request;
 
 use crate::Diagnostic;
@@ -130,6 +132,10 @@ impl<'a> Rules<'a> {
     }
 }
 
+fn names_agents(glob: &Glob) -> bool {
+    glob.as_str().starts_with(AgentName::PREFIX) && !is_note(glob.as_str().as_ref())
+}
+
 impl Row {
     pub fn remark(&self, cause: String, fix: &str) -> Diagnostic {
         let (file, line) = self.place.rsplit_once(':').unwrap_or_default();
@@ -138,7 +144,14 @@ impl Row {
     }
 
     pub fn is_for(&self, source: &WorkPath) -> bool {
-        self.sources.iter().any(|glob| self.names(glob, source.as_str()))
+        // A note cannot get an agent's rows by its name.
+        let is_open =
+            |glob: &&Glob| !names_agents(glob) || !is_note(source.as_ref()) || self.decision != Decision::Allow;
+        self.sources.iter().filter(is_open).any(|glob| self.names(glob, source.as_str()))
+    }
+
+    pub fn is_for_agents_alone(&self) -> bool {
+        self.sources.iter().all(names_agents)
     }
 
     /// Whether it overrules `other` wherever and for as long as that speaks. It errs towards no.

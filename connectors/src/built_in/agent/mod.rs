@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::process::Stdio;
 
 use mdos_workspace::built_in::agent::Agent;
+use mdos_workspace::labelled::{Part, labelled};
 
 use account::Account;
 
@@ -22,7 +23,8 @@ const MAX_NAMED_INPUTS: usize = 200;
 pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
     // A file, so that an agent which never reads its prompt blocks nobody.
     let prompt_file = std::env::temp_dir().join("prompt.md");
-    fs::write(&prompt_file, prompt(with, work))?;
+    let persona = prompt::standing_orders(work, None)?.map(|text| text + "\n\n").unwrap_or_default();
+    fs::write(&prompt_file, persona + &prompt(with, work))?;
     let mut command = work.command(work.task.env.get("PATH"))?;
     with.preset.map(|preset| presets::configure(&mut command, preset, with, work)).transpose()?;
     command.args(&with.args).envs(&work.task.env).stdin(File::open(prompt_file)?);
@@ -58,9 +60,7 @@ fn prompt(with: &Agent, work: &Work) -> String {
     let mut names: String =
         task.inputs.iter().take(MAX_NAMED_INPUTS).map(|input| format!("{} ({})\n", input.path, input.basis)).collect();
     names.extend((task.inputs.len() > MAX_NAMED_INPUTS).then_some("and more\n"));
-    parts.extend(
-        (!names.is_empty()).then(|| prompt::Part { labels: vec![("value", "input files".into())], text: names }),
-    );
+    parts.extend((!names.is_empty()).then(|| Part::new("value", "input files", names)));
     let mut text = format!("{}\n\nNobody is there to answer questions. Work in the current folder.\n", task.prose);
     for output in task.outputs.iter().filter(|output| Some(&output.path) != with.reply.as_ref()) {
         let (kind, path) =
@@ -68,5 +68,5 @@ fn prompt(with: &Agent, work: &Work) -> String {
         let schema = output.schema.as_ref().map(|schema| format!(", which must fit the JSON Schema {}", schema.json()));
         text += &format!("Write {kind} {path}{}.\n", schema.unwrap_or_default());
     }
-    format!("{text}No other file there is kept.\n\n{}", prompt::labelled(parts))
+    format!("{text}No other file there is kept.\n\n{}{}", labelled(&parts), task.context.as_deref().unwrap_or_default())
 }

@@ -4,8 +4,9 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Question, Said, endpoint, parse};
+use super::chat::{End, Heard, endpoint, parse};
 use super::form::{all_parts, is_of_type};
+use super::question::{Question, Said, ToolUse};
 use crate::web::Request;
 
 pub const PATH: &str = "/messages";
@@ -15,7 +16,7 @@ const KEYWORDS: &str = "type properties required items enum const anyOf allOf $d
 
 #[derive(Deserialize)]
 struct Message {
-    content: Vec<Block>,
+    content: Vec<Json>,
     stop_reason: Option<String>,
     usage: Option<Usage>,
 }
@@ -25,6 +26,11 @@ struct Message {
 enum Block {
     Text {
         text: String,
+    },
+    ToolUse {
+        id: String,
+        name: String,
+        input: Json,
     },
     #[serde(other)]
     Other,
@@ -50,7 +56,16 @@ impl Usage {
 pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<u64>) -> Request {
     let mut body = Json::from(model.options.clone());
     (body["model"], body["max_tokens"]) = (model.model.as_str().into(), max_tokens.into());
-    body["messages"] = question.messages().collect();
+    let result = |(id, text): &(String, String)| json!({"type": "tool_result", "tool_use_id": id, "content": text});
+    let results =
+        |all: &[(String, String)]| vec![json!({"role": "user", "content": all.iter().map(result).collect::<Json>()})];
+    body["messages"] = question.messages(results).collect();
+    if !question.tools.is_empty() {
+        let tools = question.tools.iter();
+        body["tools"] = tools
+            .map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema}))
+            .collect();
+    }
     if let Some(system) = &question.system {
         body["system"] = system.as_str().into();
     }
@@ -80,16 +95,22 @@ fn narrowed(schema: &Json) -> Option<Json> {
     fits.then_some(schema)
 }
 
-pub fn said(body: &[u8]) -> Result<Said, String> {
-    let Message { content, stop_reason, usage } = parse(body)?;
-    let texts =
-        content.into_iter().filter_map(|block| if let Block::Text { text } = block { Some(text) } else { None });
-    let text: String = texts.collect();
+pub fn heard(body: &[u8]) -> Result<Heard, String> {
+    let (Message { content, stop_reason, usage }, mut text, mut uses) = (parse(body)?, String::new(), Vec::new());
+    for block in &content {
+        match Block::deserialize(block).map_err(|error| error.to_string())? {
+            Block::Text { text: part } => text += &part,
+            Block::ToolUse { id, name, input } => uses.push(ToolUse { id, name, arguments: input }),
+            Block::Other => {}
+        }
+    }
     let end = match stop_reason.as_deref() {
         Some("end_turn" | "stop_sequence") => End::Whole,
+        Some("tool_use") if !uses.is_empty() => End::Whole,
         Some("max_tokens" | "model_context_window_exceeded") => End::CutOff,
         Some("refusal") => End::Refused(if text.is_empty() { "it gave no reason".into() } else { text.clone() }),
         other => End::Other(other.unwrap_or("no reason").into()),
     };
-    Ok(Said { text, end, tokens: usage.as_ref().map(Usage::tokens) })
+    let message = json!({"role": "assistant", "content": if uses.is_empty() { json!(text) } else { json!(content) }});
+    Ok(Heard { said: Said { text, uses, message }, end, tokens: usage.as_ref().map(Usage::tokens) })
 }

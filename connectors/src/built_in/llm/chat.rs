@@ -4,8 +4,9 @@ use mdos_workspace::built_in::Address;
 use mdos_workspace::built_in::llm::Llm;
 use mdos_workspace::models::Api;
 use serde::de::DeserializeOwned;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
+use super::question::{Question, Said};
 use super::{anthropic, openai};
 use crate::built_in::{Allowed, Findings};
 use crate::failure::{Failure, Retry};
@@ -17,19 +18,8 @@ const BYTES_PER_TOKEN: usize = 4;
 /// A budget may be far larger than what a model can write at once, and a server refuses to be asked for more.
 const USUAL_MAX_TOKENS: u64 = 8192;
 
-pub struct Question {
-    pub system: Option<String>,
-    pub turns: Vec<Turn>,
-    pub schema: Option<Json>,
-}
-
-pub enum Turn {
-    User(String),
-    Model(String),
-}
-
-pub struct Said {
-    pub text: String,
+pub struct Heard {
+    pub said: Said,
     pub end: End,
     /// In and out.
     pub tokens: Option<(u64, u64)>,
@@ -56,20 +46,6 @@ pub struct Chat<'a> {
     counted: (usize, u64),
     is_partial: bool,
     length_key: &'static str,
-}
-
-impl Question {
-    pub fn messages(&self) -> impl Iterator<Item = Json> {
-        self.turns.iter().map(|turn| match turn {
-            Turn::User(text) => json!({"role": "user", "content": text}),
-            Turn::Model(text) => json!({"role": "assistant", "content": text}),
-        })
-    }
-
-    fn bytes(&self) -> usize {
-        let turns = self.turns.iter().map(|(Turn::User(text) | Turn::Model(text))| text);
-        turns.chain(&self.system).map(String::len).sum()
-    }
 }
 
 /// `base`, led on to `path`. People give it with and without the `/v1`.
@@ -135,12 +111,12 @@ impl<'a> Chat<'a> {
         }
     }
 
-    /// The text of a whole answer.
-    pub fn ask(&mut self, question: &mut Question) -> Result<String, Failure> {
+    /// A whole answer.
+    pub fn ask(&mut self, question: &mut Question) -> Result<Said, Failure> {
         let length = self.length(question);
         let no_room = |key| format!("{key} leaves no room for an answer to a prompt of about {length} tokens");
         let room = self.room(question).map_err(|key| Failure::lasting(no_room(key)))?;
-        let Said { text, end, tokens } = loop {
+        let Heard { said, end, tokens } = loop {
             let failure = match self.send(question, room) {
                 Ok(said) => break said,
                 Err(failure) => failure,
@@ -153,20 +129,25 @@ impl<'a> Chat<'a> {
             } else if question.schema.is_some() && names(&["response_format", "output_config", "schema", "grammar"]) {
                 // The prompt has the schema too, and the rounds that follow hold the model to it.
                 question.schema = None;
+            } else if !question.tools.is_empty() && question.turns.len() == 1 && failure.cause.contains("support tools")
+            {
+                // Ollama says so of a model that knows of none.
+                question.tools.clear();
             } else {
                 return Err(failure);
             }
             eprintln!("{}; asking in another way", failure.cause);
         };
-        let (input, output) = tokens.unwrap_or((length, (text.len() / BYTES_PER_TOKEN) as u64));
+        let bytes = said.message.to_string().len();
+        let (input, output) = tokens.unwrap_or((length, (bytes / BYTES_PER_TOKEN) as u64));
         let add = |sum: &mut (u64, u64)| *sum = (sum.0.saturating_add(input), sum.1.saturating_add(output));
         add(&mut self.reckoned);
         tokens.inspect(|_| add(&mut self.tokens));
         self.is_partial |= tokens.is_none();
-        self.counted = (question.bytes() + text.len(), input.saturating_add(output));
-        match (end, without_thoughts(&text)) {
-            (End::Whole, "") => Err(Failure::passing("the model's answer is empty")),
-            (End::Whole, text) => Ok(text.to_owned()),
+        self.counted = (question.bytes() + bytes, input.saturating_add(output));
+        match (end, without_thoughts(&said.text)) {
+            (End::Whole, "") if said.uses.is_empty() => Err(Failure::passing("the model's answer is empty")),
+            (End::Whole, text) => Ok(Said { text: text.to_owned(), ..said }),
             (End::CutOff, _) => Err(Failure::lasting(match room.filter(|(most, _)| output >= *most) {
                 Some((most, key)) => format!("the model's answer was cut off at {most} tokens; raise {key}"),
                 None => {
@@ -180,13 +161,13 @@ impl<'a> Chat<'a> {
         }
     }
 
-    fn send(&mut self, question: &Question, room: Option<(u64, &str)>) -> Result<Said, Failure> {
+    fn send(&mut self, question: &Question, room: Option<(u64, &str)>) -> Result<Heard, Failure> {
         let (model, most) = (&self.with.model, room.map(|(tokens, _)| tokens));
         let request = match model.api {
             Api::OpenAi => openai::request(model, self.key, question, most.map(|most| (self.length_key, most))),
             Api::Anthropic => anthropic::request(model, self.key, question, most),
         };
-        let read = if model.api == Api::OpenAi { openai::said } else { anthropic::said };
+        let read = if model.api == Api::OpenAi { openai::heard } else { anthropic::heard };
         let request = Request { timeout: self.with.timeout, retries: self.with.retries, ..request };
         self.client.exchange(request, &|status| status == 200, |mut answer| {
             let mut body = Vec::new();
@@ -201,6 +182,7 @@ impl<'a> Chat<'a> {
 
     pub fn report(&self, findings: &mut Findings) {
         findings.is_usage_partial = self.is_partial || self.client.has_lost.get();
+        findings.reckoned = self.reckoned.0.saturating_add(self.reckoned.1);
         findings.count("calls", Some(self.client.calls.get()));
         // With no count at all, a figure would be taken for one that the server gave.
         if self.tokens != (0, 0) || !findings.is_usage_partial {

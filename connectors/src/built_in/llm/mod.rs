@@ -4,13 +4,16 @@ pub(super) mod anthropic;
 mod chat;
 mod form;
 mod openai;
+pub(super) mod question;
 
 use mdos_workspace::built_in::llm::Llm;
+use mdos_workspace::labelled::{Part, labelled};
 
-use chat::{Chat, Question, Turn};
+use chat::Chat;
 use form::Form;
+use question::{Question, Said, Turn};
 
-use super::prompt::{self, Part};
+use super::prompt;
 use super::task::{Work, write};
 use super::{Ended, Findings};
 use crate::failure::Failure;
@@ -20,23 +23,34 @@ use crate::web;
 const MAX_INPUT_BYTES: u64 = 16 << 20;
 
 pub(super) fn run(with: &Llm, work: &Work, findings: &mut Findings) -> Ended {
-    let output = work.task.outputs.first().ok_or_else(|| Failure::lasting("there is no output"))?;
-    let (form, key) = (Form::of(output)?, with.model.key.as_ref().and_then(|name| work.secrets.get(name)));
     findings.is_idle = work.task.lacks_inputs;
     if findings.is_idle {
         return Ok(Some("no file matches its `inputs`".into()));
     }
+    let client = work.client(web::system_trust(), work.task.allowed.calls)?;
+    let mut chat =
+        Chat::new(with, with.model.key.as_ref().and_then(|name| work.secrets.get(name)), client, &work.task.allowed);
+    let ended = match work.task.question.clone() {
+        Some(mut question) => {
+            question.system = prompt::standing_orders(work, question.system)?;
+            chat.ask(&mut question).map(|said| findings.said = Some(said))
+        }
+        None => make_output(with, work, &mut chat),
+    };
+    chat.report(findings);
+    ended.map(|()| Some(format!("answered by {}", with.model.model)))
+}
+
+fn make_output(with: &Llm, work: &Work, chat: &mut Chat<'_>) -> Result<(), Failure> {
+    let output = work.task.outputs.first().ok_or_else(|| Failure::lasting("there is no output"))?;
+    let form = Form::of(output)?;
     let question = Question {
-        system: with.system.as_ref().map(|system| system.plain(&work.secrets)),
+        system: prompt::standing_orders(work, with.system.as_ref().map(|system| system.plain(&work.secrets)))?,
         turns: vec![Turn::User(prompt(work, &form)?)],
         schema: form.schema(),
+        tools: Vec::new(),
     };
-    let client = work.client(web::system_trust(), work.task.allowed.calls)?;
-    let mut chat = Chat::new(with, key, client, &work.task.allowed);
-    let answer = converse(&mut chat, question, &form, with.repairs);
-    chat.report(findings);
-    write(&output.path, answer?)?;
-    Ok(Some(format!("answered by {}", with.model.model)))
+    Ok(write(&output.path, converse(chat, question, &form, with.repairs)?)?)
 }
 
 fn prompt(work: &Work, form: &Form) -> Result<String, Failure> {
@@ -47,19 +61,23 @@ fn prompt(work: &Work, form: &Form) -> Result<String, Failure> {
         parts.push(Part { labels, text: text.ok_or_else(|| Failure::lasting(cause()))? });
     }
     // Models follow best what comes after a long text.
-    Ok(format!("{}\n{}{}", prompt::labelled(parts), work.task.prose, form.instruction()))
+    let context = work.task.context.as_deref().unwrap_or_default();
+    Ok(format!("{context}{}\n{}{}", labelled(&parts), work.task.prose, form.instruction()))
 }
 
 fn converse(chat: &mut Chat<'_>, mut question: Question, form: &Form, mut repairs: u32) -> Result<String, Failure> {
     loop {
-        let answer = chat.ask(&mut question)?;
+        let Said { text: answer, uses, message } = chat.ask(&mut question)?;
+        if !uses.is_empty() {
+            return Err(Failure::passing("the model's answer is not whole: it wants a tool, and was offered none"));
+        }
         let fault = match form.file(&answer) {
             Ok(file) => return Ok(file),
             Err(fault) => fault,
         };
         eprintln!("this answer cannot be used: {fault}\n{answer}");
         let again = format!("That answer cannot be used: {fault}\nAnswer again, with the whole corrected JSON alone.");
-        question.turns.extend([Turn::Model(answer), Turn::User(again)]);
+        question.turns.extend([Turn::Model(message), Turn::User(again)]);
         if let Some(limit) = if repairs == 0 { Some("`repairs`") } else { chat.room(&question).err() } {
             let cause =
                 format!("the model's answer does not fit its output, and {limit} allows no further round: {fault}");

@@ -4,8 +4,9 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Question, Said, endpoint, parse};
+use super::chat::{End, Heard, endpoint, parse};
 use super::form::all_parts;
+use super::question::{Question, Said, ToolUse};
 use crate::web::Request;
 
 pub const LENGTH_KEY: &str = "max_completion_tokens";
@@ -22,7 +23,7 @@ struct Completion {
 
 #[derive(Deserialize)]
 struct Choice {
-    message: Message,
+    message: Json,
     finish_reason: Option<String>,
 }
 
@@ -30,6 +31,22 @@ struct Choice {
 struct Message {
     content: Option<String>,
     refusal: Option<String>,
+    tool_calls: Option<Vec<Call>>,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    #[serde(default)]
+    id: String,
+    function: Function,
+}
+
+#[derive(Deserialize)]
+struct Function {
+    name: String,
+    /// JSON in a string, though some servers leave out the string.
+    #[serde(default)]
+    arguments: Json,
 }
 
 #[derive(Deserialize)]
@@ -48,7 +65,15 @@ pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tok
     let system = question.system.iter().map(|text| json!({"role": "system", "content": text}));
     let mut body = Json::from(model.options.clone());
     (body["model"], body["stream"]) = (model.model.as_str().into(), false.into());
-    body["messages"] = system.chain(question.messages()).collect();
+    let result = |(id, text): &(String, String)| json!({"role": "tool", "tool_call_id": id, "content": text});
+    body["messages"] = system.chain(question.messages(|all| all.iter().map(result).collect())).collect();
+    if !question.tools.is_empty() {
+        let functions = question
+            .tools
+            .iter()
+            .map(|tool| json!({"name": tool.name, "description": tool.description, "parameters": tool.schema}));
+        body["tools"] = functions.map(|function| json!({"type": "function", "function": function})).collect();
+    }
     max_tokens.into_iter().for_each(|(key, tokens)| body[key] = tokens.into());
     if let Some(schema) = &question.schema {
         let format = json!({"name": "output", "schema": schema, "strict": is_strict(schema)});
@@ -70,16 +95,29 @@ fn is_strict(schema: &Json) -> bool {
     })
 }
 
-pub fn said(body: &[u8]) -> Result<Said, String> {
+pub fn heard(body: &[u8]) -> Result<Heard, String> {
     let Completion { choices, usage } = parse(body)?;
-    let Choice { message, finish_reason } = choices.into_iter().next().ok_or("it has no `choices`")?;
-    let end = match (message.refusal.filter(|words| !words.is_empty()), finish_reason.as_deref()) {
+    let Choice { mut message, finish_reason } = choices.into_iter().next().ok_or("it has no `choices`")?;
+    let Message { content, refusal, tool_calls } = Message::deserialize(&message).map_err(|error| error.to_string())?;
+    let used = |Call { id, function: Function { name, arguments } }| {
+        let parsed = arguments
+            .as_str()
+            .and_then(|text| serde_json::from_str(if text.trim().is_empty() { "{}" } else { text }).ok());
+        ToolUse { id, name, arguments: parsed.unwrap_or(arguments) }
+    };
+    let uses: Vec<_> = tool_calls.into_iter().flatten().map(used).collect();
+    let end = match (refusal.filter(|words| !words.is_empty()), finish_reason.as_deref()) {
         (Some(words), _) => End::Refused(words),
         (_, Some("stop" | "eos")) => End::Whole,
+        (_, Some("tool_calls")) if !uses.is_empty() => End::Whole,
         (_, Some("length")) => End::CutOff,
         (_, Some("content_filter")) => End::Refused("a content filter stopped it".into()),
         (_, other) => End::Other(other.unwrap_or("no reason").into()),
     };
+    if uses.is_empty() || !message.is_object() {
+        message = json!({"content": content});
+    }
+    message["role"] = "assistant".into();
     let tokens = usage.and_then(|usage| usage.prompt_tokens.zip(usage.completion_tokens));
-    Ok(Said { text: message.content.unwrap_or_default(), end, tokens })
+    Ok(Heard { said: Said { text: content.unwrap_or_default(), uses, message }, end, tokens })
 }

@@ -2,7 +2,7 @@
 
 mod content;
 mod remote;
-mod session;
+pub(super) mod session;
 mod stdio;
 
 use mdos_ledger::Digest;

@@ -10,8 +10,8 @@ use crate::failure::{Failure, Harm};
 use crate::web::Risk;
 
 /// Newest first. Tools are listed and called alike in all of them.
-const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
-const STATELESS: &str = "2026-07-28";
+pub const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+pub const STATELESS: &str = "2026-07-28";
 const METHOD_NOT_FOUND: i64 = -32601;
 /// The codes for a request that is wrong in itself. A tool may have run before it gives one.
 const UNFIT: [i64; 7] = [-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022];

@@ -1,9 +1,12 @@
 //! The command line.
 
+pub mod agents;
+
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use jiff::Timestamp;
+use mdos_ledger::AgentName;
 use mdos_workspace::settings::MAX_JOBS;
 
 const EXIT_CODES: &str = "\
@@ -38,13 +41,12 @@ pub enum Command {
     },
     /// Say what is wrong with settings, policy, connectors and intents; runs nothing
     Check {
-        /// Report on this file only
+        /// Report on this file only; one that ends in .json is checked as a hello.task/v1 contract, and needs no root
         file: Option<PathBuf>,
         #[command(flatten)]
         at: At,
     },
-    /// Turn another tool's jobs into intents, switched off
-    #[command(subcommand)]
+    /// Turn a hello.task/v1 contract, an MD-OS program or a crontab into intents, switched off
     Import(Import),
     /// List the connectors with their settings, and the models; or test an outside connector
     Connectors {
@@ -93,7 +95,7 @@ pub enum Command {
     },
     /// Say how an `unknown` operation went
     Resolve(Resolve),
-    /// Put a hand-edited artifact through its producer's verifiers, and commit it as yours
+    /// Put a hand-edited artifact through its producer's verifiers, and commit it as yours; or adopt an agent's proposal
     Accept {
         /// The file
         path: PathBuf,
@@ -126,10 +128,37 @@ pub enum Command {
     Gc(Gc),
     /// Mend a ledger that is refused: keep every byte, and hold what might run twice
     Repair(Repair),
+    /// Ask an agent, which answers from its persona, memory and notes, and may run what policy lets it
+    Ask(agents::Ask),
+    /// List, add, search and retire what is remembered
+    Memory {
+        #[command(subcommand)]
+        action: Option<agents::Memory>,
+        /// Look as of this time (RFC 3339)
+        #[arg(long, value_name = "TIME", value_parser = crate::clock::parse_now, global = true)]
+        now: Option<Timestamp>,
+    },
+    /// Print what memory, notes and artifacts have on a subject, within a budget
+    Context(agents::Context),
+    /// Serve this root to an agent, as an MCP server on stdio
+    Mcp {
+        /// Whose policy rows hold
+        #[arg(long, value_name = "NAME", value_parser = agents::name)]
+        agent: AgentName,
+    },
+}
+
+#[derive(Args)]
+#[command(arg_required_else_help = true)]
+pub struct Import {
+    /// A contract (.json) or a program (.md)
+    pub file: Option<PathBuf>,
+    #[command(subcommand)]
+    pub other: Option<Other>,
 }
 
 #[derive(Subcommand)]
-pub enum Import {
+pub enum Other {
     /// Write an intent for each line of a crontab
     Crontab {
         /// The crontab, or - for standard input

@@ -1,0 +1,87 @@
+//! What agents are asked, answer and propose.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Amounts, FileDigest, Packed, Run, WorkState};
+use crate::{AgentName, Digest, IntentId, OperationId, WorkPath};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Asked {
+    pub agent: AgentName,
+    pub text: String,
+    pub model: String,
+    /// Of the text of each descriptor that bounds it, its own first.
+    pub descriptors: Vec<FileDigest>,
+    pub persona: Vec<FileDigest>,
+    pub context: Option<Packed>,
+    pub tools: Vec<String>,
+    /// The conversation that delegated this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<OperationId>,
+    pub allowed_by: Vec<String>,
+    pub reserved: Amounts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replied {
+    pub agent: AgentName,
+    /// `done` or `failed`. It says that the answer is whole, and not that it is right.
+    pub state: WorkState,
+    pub text: String,
+    pub reason: Option<String>,
+    pub tool_calls: Vec<ToolCall>,
+    #[serde(flatten)]
+    pub run: Run,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub name: String,
+    /// As the model gave them.
+    pub arguments: serde_json::Value,
+    /// The `trace_id` of the operation, or of the conversation that it delegated.
+    pub operation: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+}
+
+/// What a model takes a `#mdos` item to mean.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interpreted {
+    pub note: WorkPath,
+    pub phrase: String,
+    /// Of the intents that it could choose from.
+    pub offer: Digest,
+    #[serde(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum Reading {
+    Chosen {
+        intent: IntentId,
+        params: BTreeMap<String, String>,
+    },
+    /// No intent fits.
+    None {
+        reason: String,
+    },
+    /// The model was asked, and gave no answer.
+    Failed {
+        reason: String,
+    },
+    /// The gate did not let it be asked.
+    Refused {
+        reason: String,
+    },
+}
+
+/// Durable before the file is written.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drafted {
+    pub agent: AgentName,
+    pub file: FileDigest,
+}

@@ -1,0 +1,96 @@
+//! What is remembered, and what a reader was shown.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Basis;
+use crate::{Digest, IntentId, MemoId, words};
+
+words! {
+    Tier {
+        /// In every pack.
+        Core = "core",
+        /// In a pack that it matches.
+        Recall = "recall",
+        /// The same, behind what is current.
+        Archive = "archive",
+    }
+}
+
+words! {
+    /// The scopes of the capability `memory`.
+    Access {
+        Read = "read",
+        Write = "write",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Memo {
+    /// It follows from the key, the text and the source, so that to say a thing again adds nothing.
+    pub id: MemoId,
+    pub key: Option<String>,
+    pub text: String,
+    pub tier: Tier,
+    /// `person`, `ask`, `agent:NAME` or the path of an intent.
+    pub source: String,
+    pub basis: Basis,
+    pub expires: Option<Timestamp>,
+    /// It takes the place of what its source has said under its key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replace: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Remembered {
+    #[serde(flatten)]
+    pub memo: Memo,
+    /// An operation's entry counts once the commit that follows it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intent: Option<IntentId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retired {
+    pub id: MemoId,
+}
+
+/// A context pack. Its text is not kept, so that the ledger holds no copy of the notes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Packed {
+    pub sha256: Digest,
+    pub reader: String,
+    pub query: String,
+    pub tokens: u64,
+    pub parts: Vec<Excerpt>,
+    pub left_out: usize,
+}
+
+words! {
+    Shelf {
+        Memory = "memory",
+        Notes = "notes",
+        Artifacts = "artifacts",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub from: Shelf,
+    /// A workspace path, or the id of an entry of the memory.
+    pub source: String,
+    /// The first and the last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lines: Option<(usize, usize)>,
+    pub basis: Basis,
+}
+
+impl std::fmt::Display for Excerpt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.lines {
+            Some((first, last)) => write!(f, "{}:{first}-{last}", self.source),
+            None if self.from == Shelf::Memory => write!(f, "memory {}", self.source),
+            None => f.write_str(&self.source),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Agents: the notes that say `mdos: agent`, and what each may do once all that it answers to is counted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::civil::Date;
+use mdos_ledger::event::FileDigest;
+use mdos_ledger::{AgentName, Digest, WorkPath};
+
+use crate::budget::{Budget, Limit, OF_DAY};
+use crate::diagnostic::{Diagnostic, Fault};
+use crate::fields::{Fields, Keys, unlinked};
+use crate::glob::composed;
+use crate::intent::work_path;
+use crate::models::{self, Models};
+use crate::note;
+use crate::source::Source;
+use crate::yaml::Node;
+
+/// An input of every model call, if it is there.
+pub const PERSONA: &str = "persona.md";
+
+const KEYS: Keys = Keys {
+    known: &["mdos", "version", "name", "persona", "model", "budget", "daily", "enabled", "until", "parent"],
+    reserved: &[],
+};
+const OF_TALK: Keys = Keys { known: &["time", "tokens", "calls", "cost", "daily_cost"], reserved: &[] };
+const MAX_DEPTH: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Descriptor {
+    pub name: AgentName,
+    pub file: FileDigest,
+    pub persona: Option<WorkPath>,
+    /// Its prose, and a persona that is written in place.
+    pub text: String,
+    pub model: Option<String>,
+    /// For one conversation.
+    pub budget: Budget,
+    pub daily: Budget,
+    pub enabled: bool,
+    /// The last day on which it acts.
+    pub until: Option<Date>,
+    /// The agent that delegates to it.
+    pub parent: Option<AgentName>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Agents {
+    sound: BTreeMap<AgentName, Descriptor>,
+    /// Each descriptor that cannot be used, by its name if that can be told.
+    broken: Vec<(Option<AgentName>, Diagnostic)>,
+}
+
+/// An agent, with all that it answers to.
+pub struct Authority<'a> {
+    /// Itself first. It has only what the rows grant to each of them.
+    pub lineage: Vec<AgentName>,
+    pub descriptors: Vec<&'a Descriptor>,
+}
+
+/// Whether a note that is addressed to mdos is a descriptor, even one whose YAML is broken.
+pub(crate) fn is_descriptor(text: &str) -> bool {
+    let is_agent = |value: &str| {
+        value.split('#').next().unwrap_or_default().trim().trim_matches(['"', '\'']).eq_ignore_ascii_case("agent")
+    };
+    let says_so = |line: &str| {
+        line.split_once(':').is_some_and(|(key, value)| key.trim().eq_ignore_ascii_case("mdos") && is_agent(value))
+    };
+    match note::split(text) {
+        Ok((Some(node), _)) => Fields::collect(&node, &KEYS, true, &mut Vec::new())
+            .get("mdos")
+            .and_then(|kind| kind.text().ok())
+            .is_some_and(is_agent),
+        _ => text.lines().take_while(|line| !line.starts_with("```")).any(says_so),
+    }
+}
+
+pub(crate) fn name(node: &Node) -> Result<AgentName, Fault> {
+    let text = composed(unlinked(node.text()?).trim_start_matches(AgentName::PREFIX));
+    AgentName::new(text).map_err(|cause| node.fault(cause, "choose another"))
+}
+
+impl Descriptor {
+    fn read(path: &WorkPath, source: &Source, models: &Models) -> Result<Self, (Option<AgentName>, Vec<Diagnostic>)> {
+        let parts = note::conflict_marker(&source.text).map_or_else(|| note::split(&source.text), Err);
+        let (node, body) = parts.map_err(|fault| (None, vec![source.explain(fault)]))?;
+        let Some(node) = node.map(|node| node.with_json_in(&["budget", "daily"])) else {
+            return Err((None, Vec::new()));
+        };
+        let mut faults = Vec::new();
+        let fields = Fields::collect(&node, &KEYS, true, &mut faults);
+        faults.extend(fields.guesses(source).or_else(|| source.guess_in(body..source.text.len())));
+        // With a key misspelt, it may be meant for any agent.
+        let is_named = faults.is_empty() || fields.get("name").is_some();
+        let stem = composed(path.as_ref().file_stem().and_then(|stem| stem.to_str()).unwrap_or_default());
+        let own = fields
+            .get("name")
+            .map_or_else(|| AgentName::new(stem).map_err(|cause| node.fault(cause, "give it a `name`")), name);
+        let own = own.map_err(|fault| (None, vec![source.explain(fault)]))?;
+        fields.take("version", &mut faults, |node| node.word(&[("1", ())]));
+        let is_path =
+            |node: &&Node| node.text().is_ok_and(|text| crate::scan::is_note(text.as_ref()) && !text.contains('\n'));
+        let inline = fields
+            .get("persona")
+            .filter(|node| !is_path(node))
+            .map(Node::text)
+            .transpose()
+            .map_err(|fault| faults.push(fault));
+        let (mut budget, mut daily) = (
+            fields.take("budget", &mut faults, |node| Budget::read(node, &OF_TALK)).unwrap_or_default(),
+            fields.take("daily", &mut faults, |node| Budget::read(node, &OF_DAY)).unwrap_or_default(),
+        );
+        budget.0.remove(&Limit::DailyCost).into_iter().for_each(|cost| daily.narrow(Limit::Cost, cost));
+        let descriptor = Self {
+            name: own.clone(),
+            file: FileDigest { path: path.clone(), sha256: Digest::of(&source.text) },
+            persona: fields
+                .take("persona", &mut faults, |node| {
+                    is_path(&node).then(|| work_path(node, node.text()?, "keep it there")).transpose()
+                })
+                .flatten(),
+            text: format!("{}\n\n{}", inline.ok().flatten().unwrap_or_default(), &source.text[body..])
+                .trim()
+                .to_owned(),
+            model: fields.take("model", &mut faults, |node| {
+                let chosen = models::choose(models, Some(node.text()?));
+                chosen.map_err(|(cause, fix)| node.fault(cause, fix)).and_then(|_| node.text().map(str::to_owned))
+            }),
+            budget,
+            daily,
+            enabled: fields.take("enabled", &mut faults, Node::boolean).unwrap_or(true),
+            until: fields.take("until", &mut faults, Node::date),
+            parent: fields.take("parent", &mut faults, name),
+        };
+        if faults.is_empty() { Ok(descriptor) } else { Err((is_named.then_some(own), source.explain_all(faults))) }
+    }
+}
+
+impl Agents {
+    /// Returns what is wrong with it.
+    pub(crate) fn add(&mut self, path: &WorkPath, source: &Source, models: &Models) -> Vec<Diagnostic> {
+        let (name, faults) = match Descriptor::read(path, source, models) {
+            Err(broken) => broken,
+            Ok(descriptor) => match self.sound.get(&descriptor.name) {
+                None => {
+                    self.sound.insert(descriptor.name.clone(), descriptor);
+                    return Vec::new();
+                }
+                Some(other) => {
+                    let cause = format!("the name `{}` is also that of {}", other.name, other.file.path);
+                    (Some(descriptor.name), vec![Diagnostic::new(path, cause, "rename one, or give it another `name`")])
+                }
+            },
+        };
+        self.broken.extend(faults.first().map(|first| (name, first.clone())));
+        faults
+    }
+
+    /// The faults that lie between descriptors.
+    pub(crate) fn loops(&self) -> impl Iterator<Item = Diagnostic> {
+        let looping = self.sound.values().filter(|descriptor| self.lineage(&descriptor.name).count() > MAX_DEPTH);
+        let cause = || format!("its parents form a loop, or a line of more than {MAX_DEPTH}");
+        looping.map(move |descriptor| Diagnostic::new(&descriptor.file.path, cause(), "remove one `parent`"))
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = &Descriptor> {
+        self.sound.values()
+    }
+
+    fn lineage<'a>(&'a self, name: &'a AgentName) -> impl Iterator<Item = &'a AgentName> {
+        std::iter::successors(Some(name), |name| self.sound.get(name)?.parent.as_ref()).take(MAX_DEPTH + 1)
+    }
+
+    /// An agent and all that it delegates to, whose spending is its own.
+    pub fn family<'a>(&'a self, head: &'a AgentName) -> BTreeSet<&'a AgentName> {
+        self.sound.keys().filter(|name| self.lineage(name).any(|above| above == head)).chain([head]).collect()
+    }
+
+    /// An agent needs no descriptor. An error says why it cannot act on `today`.
+    pub fn authority(&self, name: &AgentName, today: Date) -> Result<Authority<'_>, String> {
+        let lineage: Vec<_> = self.lineage(name).cloned().collect();
+        for name in &lineage {
+            // A descriptor that cannot be read may be the one that pauses it.
+            let is_about = |named: &Option<AgentName>| {
+                named.as_ref().map_or(!self.sound.contains_key(name), |named| named == name)
+            };
+            let cause = match (self.broken.iter().find(|(named, _)| is_about(named)), self.sound.get(name)) {
+                (Some((_, fault)), _) => format!("cannot act while a descriptor is broken: {fault}"),
+                _ if lineage.len() > MAX_DEPTH => "has parents that form a loop; remove one `parent`".to_owned(),
+                (_, Some(Descriptor { enabled: false, file, .. })) => {
+                    format!("is paused; remove `enabled: false` from {}", file.path)
+                }
+                (_, Some(Descriptor { until: Some(until), file, .. })) if *until < today => {
+                    format!("expired after {until}; give it a later `until` in {}", file.path)
+                }
+                _ => continue,
+            };
+            return Err(format!("the agent `{name}` {cause}"));
+        }
+        Ok(Authority { descriptors: lineage.iter().filter_map(|name| self.sound.get(name)).collect(), lineage })
+    }
+}
+
+impl Authority<'_> {
+    pub fn name(&self) -> &AgentName {
+        &self.lineage[0]
+    }
+
+    /// Its own descriptor.
+    pub fn own(&self) -> Option<&Descriptor> {
+        self.descriptors.first().copied()
+    }
+
+    /// For one conversation: the least that any of them allows.
+    pub fn budget(&self) -> Budget {
+        let mut least = Budget::default();
+        self.descriptors.iter().for_each(|descriptor| least.narrow_to(&descriptor.budget));
+        least
+    }
+}

@@ -1,0 +1,248 @@
+//! Context packs: what a reader is shown of memory, notes and artifacts. The same state always gives the same bytes.
+
+mod rank;
+mod shelves;
+mod words;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use mdos_ledger::event::{Access, Basis, Excerpt, Packed, Shelf, Tier};
+use mdos_ledger::state::{Recalled, State};
+use mdos_ledger::text::{clip, count, plain};
+use mdos_ledger::{Digest, WorkPath};
+use serde::Serialize;
+
+use rank::Ranking;
+use words::tokens;
+
+use crate::budget::Limit;
+use crate::diagnostic::Fault;
+use crate::fields::{Fields, Keys};
+use crate::labelled::{Part, labelled, tag};
+use crate::layout::Layout;
+use crate::policy::Reader;
+use crate::settings::Settings;
+use crate::yaml::{Node, Value};
+
+pub const USUAL_TOKENS: u64 = 2000;
+/// The least holds the labels of one part.
+pub const BUDGETS: std::ops::RangeInclusive<u64> = 100..=1_000_000;
+/// Of the latest entries of `recall`, which a conversation gets whether or not they match.
+const LATEST: usize = 3;
+const MAX_LEFT_OUT: usize = 100;
+
+/// An intent's `context`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Wish {
+    /// `None` for the prose.
+    pub query: Option<String>,
+    pub budget: u64,
+    pub from: Vec<Shelf>,
+}
+
+/// Where packs come from.
+pub struct Library<'a> {
+    pub layout: &'a Layout,
+    pub settings: &'a Settings,
+    pub state: &'a State,
+    pub now: Timestamp,
+}
+
+/// What a pack is for.
+pub struct Order<'a> {
+    pub query: &'a str,
+    pub budget: u64,
+    pub from: &'a [Shelf],
+    /// Files that the reader has anyway, or is about to replace.
+    pub omits: &'a dyn Fn(&WorkPath) -> bool,
+    /// A question may lean on the one before.
+    pub is_conversation: bool,
+}
+
+#[derive(Debug)]
+pub struct Pack {
+    pub text: String,
+    pub record: Packed,
+    /// The text of each of `record.parts`.
+    pub texts: Vec<String>,
+    /// The first of `record.left_out`.
+    pub left_out: Vec<LeftOut>,
+    /// How many files the policy keeps from the reader, whatever the query. Not even their names are given.
+    pub withheld: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LeftOut {
+    pub source: String,
+    pub reason: &'static str,
+}
+
+#[derive(Clone)]
+struct Candidate {
+    excerpt: Excerpt,
+    part: Part,
+    tier: Option<Tier>,
+}
+
+pub fn all_shelves() -> Vec<Shelf> {
+    Shelf::WORDS.iter().map(|(_, shelf)| *shelf).collect()
+}
+
+impl Wish {
+    pub(crate) fn read(node: &Node) -> Result<Option<Self>, Fault> {
+        let usual = Self { query: None, budget: USUAL_TOKENS, from: all_shelves() };
+        if !matches!(node.value, Value::Map(_)) {
+            let query = || Ok(Some(Self { query: Some(node.each(Node::text)?.join(" ")), ..usual.clone() }));
+            return node.boolean().map_or_else(|_| query(), |is_on| Ok(is_on.then(|| usual.clone())));
+        }
+        let fields = Fields::of(node, &Keys { known: &["query", "budget", "from"], reserved: &[] })?;
+        let budget = fields.read("budget", |node| {
+            let budget = Some(Limit::Tokens.read(node)?.floor()).filter(|budget| BUDGETS.contains(budget));
+            budget.ok_or_else(|| node.fault("this is not a number of tokens in range", "give one from 100 to 1m"))
+        })?;
+        Ok(Some(Self {
+            query: fields.read("query", Node::text)?.map(str::to_owned),
+            budget: budget.unwrap_or(usual.budget),
+            from: fields.read("from", |node| node.each(|shelf| shelf.word(Shelf::WORDS)))?.unwrap_or(usual.from),
+        }))
+    }
+}
+
+impl Candidate {
+    fn of_memory(Recalled { kept, conflict }: &Recalled<'_>) -> Self {
+        let (memo, mut part) = (&kept.memo, Part::new("memory", &kept.memo.id, &kept.memo.text));
+        part.labels.extend([
+            ("tier", memo.tier.to_string()),
+            ("source", memo.source.clone()),
+            ("basis", memo.basis.to_string()),
+        ]);
+        part.labels.push(("written", kept.written.strftime("%Y-%m-%d").to_string()));
+        part.labels.extend(
+            memo.key.clone().map(|key| ("key", key)).into_iter().chain(conflict.then(|| ("conflict", "true".into()))),
+        );
+        let excerpt = Excerpt { from: Shelf::Memory, source: memo.id.to_string(), lines: None, basis: memo.basis };
+        Self { excerpt, part, tier: Some(memo.tier) }
+    }
+
+    fn of_file(excerpt: Excerpt, text: &str) -> Self {
+        let mut part = Part::new("source", &excerpt, text);
+        part.labels.push(("basis", excerpt.basis.to_string()));
+        Self { excerpt, part, tier: None }
+    }
+}
+
+fn weight(tier: Option<Tier>) -> f64 {
+    if tier == Some(Tier::Archive) { 0.5 } else { 1.0 }
+}
+
+fn rank_memory<'a, T>(ranking: &mut Ranking<T>, memory: &[Recalled<'a>], item: impl Fn(&Recalled<'a>) -> T) {
+    for entry in memory {
+        ranking.add(&[entry.kept.memo.key.as_deref().unwrap_or_default(), &entry.kept.memo.text], || item(entry));
+    }
+}
+
+/// The entries that match, the best first.
+pub fn search<'a>(memory: &[Recalled<'a>], query: &str) -> Vec<Recalled<'a>> {
+    let mut ranking = Ranking::new(query);
+    rank_memory(&mut ranking, memory, |entry| *entry);
+    ranking.best(|entry| weight(Some(entry.kept.memo.tier)))
+}
+
+impl Library<'_> {
+    pub fn pack(&self, reader: &Reader<'_>, order: &Order<'_>) -> Pack {
+        let has_memory = order.from.contains(&Shelf::Memory) && reader.may_use_memory(Access::Read);
+        let (memory, mut ranking) =
+            (if has_memory { self.state.memory.at(self.now) } else { Vec::new() }, Ranking::new(order.query));
+        rank_memory(&mut ranking, &memory, Candidate::of_memory);
+        let wanted = |shelf, path: &WorkPath| order.from.contains(&shelf) && !(order.omits)(path);
+        let unread = self.read(reader, &wanted, |excerpt, text| {
+            let name = excerpt.source.rsplit_once('.').map_or(&*excerpt.source, |(name, _)| name);
+            ranking.add(&[name, text], || Candidate::of_file(excerpt.clone(), text));
+        });
+
+        let of_tier = |tier| memory.iter().filter(move |entry| entry.kept.memo.tier == tier).map(Candidate::of_memory);
+        let (mut core, mut choice): (Vec<_>, _) = (of_tier(Tier::Core).collect(), Choice::default());
+        core.sort_by_key(|candidate| candidate.excerpt.basis != Basis::Stated);
+        // What always goes in gets half at first, so that it cannot crowd out what was asked for.
+        let room =
+            order.budget.saturating_sub(tokens(&labelled(&[])) + tokens(&footer(&[], usize::MAX, unread.withheld)));
+        let room = room - room / 20;
+        let latest = of_tier(Tier::Recall).take(if order.is_conversation { LATEST } else { 0 });
+        let always: Vec<_> = core.into_iter().chain(latest).collect();
+        for candidate in &always {
+            choice.take(candidate, room / 2);
+        }
+        let mut left_out = Vec::new();
+        for mut candidate in ranking.best(|candidate| weight(candidate.tier)).into_iter().chain(always) {
+            // The best match is cut rather than left out.
+            while left_out.is_empty()
+                && choice.parts.is_empty()
+                && candidate.tier.is_none()
+                && !choice.take(&candidate, room)
+            {
+                let text = &mut candidate.part.text;
+                if text.len() < 40 {
+                    break;
+                }
+                *text = clip(text, text.len() * 3 / 4);
+            }
+            if !choice.take(&candidate, room) && choice.refused.insert(candidate.excerpt.to_string()) {
+                left_out.push(LeftOut { source: candidate.excerpt.to_string(), reason: "budget" });
+            }
+        }
+        left_out
+            .extend(unread.unreadable.iter().map(|path| LeftOut { source: path.to_string(), reason: "unreadable" }));
+        choice.into_pack(left_out, unread.withheld, reader, order)
+    }
+}
+
+#[derive(Default)]
+struct Choice {
+    parts: Vec<Candidate>,
+    taken: BTreeSet<(String, Digest)>,
+    refused: BTreeSet<String>,
+    tokens: u64,
+}
+
+impl Choice {
+    /// Whether it is in the pack afterwards.
+    fn take(&mut self, candidate: &Candidate, room: u64) -> bool {
+        let (name, cost) = (
+            (candidate.excerpt.to_string(), Digest::of(&candidate.part.text)),
+            tokens(&candidate.part.between(&tag(&[]))),
+        );
+        if self.tokens + cost <= room && self.taken.insert(name.clone()) {
+            self.tokens += cost;
+            self.parts.push(candidate.clone());
+        }
+        self.taken.contains(&name)
+    }
+
+    fn into_pack(self, mut left_out: Vec<LeftOut>, withheld: usize, reader: &Reader<'_>, order: &Order<'_>) -> Pack {
+        let (excerpts, parts): (Vec<_>, Vec<_>) =
+            self.parts.into_iter().map(|chosen| (chosen.excerpt, chosen.part)).unzip();
+        let (body, all) = (labelled(&parts), left_out.len());
+        left_out.truncate(MAX_LEFT_OUT);
+        let room = order.budget.saturating_sub(tokens(&body));
+        let mut footers = (0..=left_out.len().min(20)).rev().map(|named| footer(&left_out[..named], all, withheld));
+        let text = body + &footers.find(|footer| tokens(footer) <= room).unwrap_or_default();
+        let record = Packed {
+            sha256: Digest::of(&text),
+            reader: reader.name.clone(),
+            query: clip(order.query, 200),
+            tokens: tokens(&text),
+            parts: excerpts,
+            left_out: all,
+        };
+        Pack { text, record, texts: parts.into_iter().map(|part| part.text).collect(), left_out, withheld }
+    }
+}
+
+fn footer(named: &[LeftOut], all: usize, withheld: usize) -> String {
+    // A file's name is data too, and here it stands outside the tags.
+    let names: String = named.iter().map(|left| format!(" {}", serde_json::json!(plain(&left.source)))).collect();
+    let parts = (all > 0).then(|| format!("Left out: {}{names}\n", count(all, "part")));
+    let files = (withheld > 0).then(|| format!("Withheld by policy: {}\n", count(withheld, "file")));
+    parts.into_iter().chain(files).collect()
+}

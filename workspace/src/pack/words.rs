@@ -1,0 +1,73 @@
+//! Cuts text into the terms by which it is found.
+
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+/// In a question they would match nearly every note.
+const FILLERS: &str = "a about an and are as at be by can could did do does for from had has have how i in is it its me \
+    my of on or our please s should t tell that the their there this to was we were what when where which who why will \
+    with would you your";
+
+/// Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: no space ends a word, or none ends its particles.
+fn is_unspaced(c: char) -> bool {
+    matches!(c as u32, 0xe00..=0xeff | 0x1000..=0x109f | 0x1780..=0x17ff | 0x3005 | 0x3040..=0x30ff | 0x3400..=0x9fff | 0xac00..=0xd7af | 0x20000..=0x323af)
+}
+
+/// In lower case and one form, without the accents that people leave out when they type.
+fn folded(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    text.nfkd().filter(|c| !('\u{300}'..='\u{36f}').contains(c)).nfc().flat_map(char::to_lowercase).collect()
+}
+
+/// An English word without its commonest endings.
+fn stem(word: &str) -> &str {
+    let cut = |word, ending| str::strip_suffix(word, ending).filter(|rest: &&str| rest.len() >= 3 && rest.is_ascii());
+    let word = cut(word, "s").filter(|rest| !rest.ends_with('s')).unwrap_or(word);
+    let word = ["ing", "ed", "ie", "e", "y"].into_iter().find_map(|ending| cut(word, ending)).unwrap_or(word);
+    match word.as_bytes() {
+        [_, _, .., before, last] if before == last && last.is_ascii_lowercase() => &word[..word.len() - 1],
+        _ => word,
+    }
+}
+
+/// Visits each word, and in a script without spaces each character and each pair of them.
+fn each_word(text: &str, mut visit: impl FnMut(&str)) {
+    for run in folded(text).split(|c: char| !c.is_alphanumeric() && !is_combining_mark(c)) {
+        let (mut word, mut last) = (0, None);
+        for (at, c) in run.char_indices().filter(|(_, c)| is_unspaced(*c)) {
+            let end = at + c.len_utf8();
+            match last.filter(|_| word == at) {
+                Some(before) => visit(&run[before..end]),
+                None if word < at => visit(&run[word..at]),
+                None => {}
+            }
+            visit(&run[at..end]);
+            (word, last) = (end, Some(at));
+        }
+        if word < run.len() {
+            visit(&run[word..]);
+        }
+    }
+}
+
+pub fn each_term(text: &str, mut visit: impl FnMut(&str)) {
+    each_word(text, |word| visit(stem(word)));
+}
+
+/// The terms of a query, without its fillers unless it has nothing else.
+pub fn sought(query: &str) -> Vec<String> {
+    let (mut telling, mut fillers) = (Vec::new(), Vec::new());
+    each_word(query, |word| {
+        if FILLERS.split(' ').any(|filler| filler == word) { &mut fillers } else { &mut telling }
+            .push(stem(word).to_owned())
+    });
+    if telling.is_empty() { fillers } else { telling }
+}
+
+/// About what a model counts: four letters of ASCII, or one of any other script.
+pub fn tokens(text: &str) -> u64 {
+    let ascii = text.bytes().filter(u8::is_ascii).count();
+    (ascii.div_ceil(4) + text.chars().count() - ascii) as u64
+}

@@ -1,0 +1,103 @@
+//! What the rows let someone see and ask for, outside the gate of an operation.
+
+use std::path::Path;
+
+use jiff::civil::Date;
+use mdos_ledger::event::Access;
+use mdos_ledger::{IntentId, WorkPath};
+
+use super::{Capability, Decision, Policy, Request, Row, Rules};
+use crate::agents::Authority;
+use crate::layout::{Layout, resolve};
+
+pub struct Reader<'a> {
+    /// `person`, `agent:NAME` or the path of an intent.
+    pub name: String,
+    /// Each must agree.
+    rules: Vec<Rules<'a>>,
+    /// What holds where no row speaks.
+    usual: Decision,
+    policy: &'a Policy,
+    layout: &'a Layout,
+}
+
+impl<'a> Reader<'a> {
+    pub fn intent(source: &WorkPath, policy: &'a Policy, layout: &'a Layout, today: Date) -> Self {
+        Self {
+            name: source.to_string(),
+            rules: vec![policy.rules_for(source, today)],
+            usual: Decision::Deny,
+            policy,
+            layout,
+        }
+    }
+
+    pub fn agent(authority: &Authority<'_>, policy: &'a Policy, layout: &'a Layout, today: Date) -> Self {
+        let rules = authority.lineage.iter().map(|name| policy.rules_for(&name.source(), today)).collect();
+        Self { rules, ..Self::intent(&authority.name().source(), policy, layout, today) }
+    }
+
+    /// A person needs no row. But a pack is made to be handed to a model, so what is kept from jobs stays out.
+    pub fn person(policy: &'a Policy, layout: &'a Layout, today: Date) -> Self {
+        let holds = |row: &&Row| !row.is_for_agents_alone() && row.until.is_none_or(|until| today <= until);
+        let rules = vec![Rules(policy.rows.iter().filter(holds).collect())];
+        Self { name: "person".into(), rules, usual: Decision::Allow, policy, layout }
+    }
+
+    pub fn decide(&self, request: &Request) -> Decision {
+        self.decide_else(request, self.usual)
+    }
+
+    fn decide_else(&self, request: &Request, usual: Decision) -> Decision {
+        let decisions = self.rules.iter().map(|rules| rules.decide(request).map_or(usual, |row| row.decision));
+        decisions.max().filter(|_| self.policy.faults.is_empty()).unwrap_or(Decision::Deny)
+    }
+
+    /// `Ok`, or which row is wanting.
+    pub fn demand(&self, request: &Request) -> Result<(), String> {
+        let source = WorkPath::new(&*self.name).map_err(str::to_owned)?;
+        match self.rules.iter().filter_map(|rules| rules.decide(request)).find(|row| row.decision != Decision::Allow) {
+            _ if self.decide(request) == Decision::Allow => Ok(()),
+            _ if !self.policy.faults.is_empty() => Err("policy cannot be read in full, so everything is denied".into()),
+            Some(row) => Err(format!("{request} is not allowed to {source}, says {}", row.place)),
+            None => Err(format!(
+                "no policy row allows {source}{} {request}; add to a table under policies/: {}",
+                if self.rules.len() > 1 { " and each of its parents" } else { "" },
+                request.allowing_row(&source, None)
+            )),
+        }
+    }
+
+    pub fn may_use_memory(&self, access: Access) -> bool {
+        self.decide(&Request::new(Capability::Memory, access, false)) == Decision::Allow
+    }
+
+    /// If need be with a person's approval.
+    pub fn may_run(&self, intent: &IntentId) -> bool {
+        self.decide(&Request::new(Capability::Run, intent, false)) != Decision::Deny
+    }
+
+    /// A link is judged both by its name and by where it leads.
+    pub fn sees(&self, path: &WorkPath) -> bool {
+        self.decide(&Request::new(Capability::Input, path, false)) == Decision::Allow
+            && self.sees_place(&resolve(&self.layout.workspace.join(path)), false)
+    }
+
+    /// For a resolved path, which with `tree` is a folder.
+    pub fn sees_place(&self, real: &Path, tree: bool) -> bool {
+        let mut private = self.layout.secret_files.iter().map(|(_, file)| file).chain(&self.policy.own_keys);
+        let allows = |request| self.decide(&request) == Decision::Allow;
+        !private.any(|file| file.starts_with(real))
+            && (!self.layout.shows_memory(real) || self.may_use_memory(Access::Read))
+            && match real.strip_prefix(&self.layout.workspace) {
+                Ok(inside) => allows(Request::new(Capability::Input, inside.display(), tree)),
+                Err(_) if self.layout.workspace.starts_with(real) => false,
+                Err(_) => allows(Request::new(Capability::Read, real.display(), tree)),
+            }
+    }
+
+    /// Whether a row keeps the file from it. The file of an intent that it may run needs no row to be described.
+    pub fn is_kept_from(&self, path: &WorkPath) -> bool {
+        self.decide_else(&Request::new(Capability::Input, path, false), Decision::Allow) != Decision::Allow
+    }
+}
