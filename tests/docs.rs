@@ -73,6 +73,9 @@ fn pages_that_assume_the_starter() {
         "docs/git.md",
         "docs/history.md",
         "docs/connectors/files.md",
+        "docs/memory.md",
+        "docs/mcp-server.md",
+        "docs/importing.md",
     ] {
         let root = Root::absent();
         root.mdos("init . --run").exits(0);
@@ -89,11 +92,13 @@ fn pages_that_assume_a_peer() {
         return;
     }
     let (chat, model) = (Mock::script([Answer::ok("{}")]), Running::model());
-    for connector in ["http", "llm", "mcp", "agent"] {
-        let (root, name) = (Root::absent(), format!("docs/connectors/{connector}.md"));
+    for name in ["connectors/http", "connectors/llm", "connectors/mcp", "connectors/agent", "agents"] {
+        let (root, name) = (Root::absent(), format!("docs/{name}.md"));
         let text = page(&name)
             .replace(":8080", &format!(":{}", chat.address.port()))
             .replace(":11434", &format!(":{}", model.port));
+        let brief = format!("price: 0, options: {{{}}}", peers::ONE_SENTENCE);
+        let text = if name == "docs/agents.md" { text.replace("price: 0", &brief) } else { text };
         root.mdos("init . --run").exits(0);
         follow_text(&name, &text.replace("~/.local/mcp", &peers::path("mcp").display().to_string()), &root);
     }

@@ -1,6 +1,7 @@
 //! Drives the real binary in scratch roots.
 
 mod agenda;
+mod agents;
 mod alerts;
 mod appending;
 mod approvals;
@@ -14,6 +15,7 @@ mod crashes;
 mod crontab;
 mod docs;
 mod examples;
+mod foreign;
 mod gc;
 mod git;
 mod harness;

@@ -3,7 +3,7 @@
 mod agent;
 mod files;
 mod http;
-mod llm;
+pub mod llm;
 mod mcp;
 mod presets;
 

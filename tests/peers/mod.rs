@@ -6,6 +6,9 @@ use std::process::{Child, Command, Stdio};
 
 use crate::harness::{eventually, lacks, lacks_namespaces, skips_without};
 
+/// The `options` without which the small model may talk until its context is full.
+pub const ONE_SENTENCE: &str = "temperature: 0, stop: ['.']";
+
 /// A server that ends with its test.
 pub struct Running {
     child: Child,
