@@ -202,8 +202,13 @@ impl Operation {
         matches!(self.phase, Phase::Committed(_)) && self.is_open()
     }
 
+    /// An agent asked for it, and it ended without a start. That says nothing of its intent.
+    pub fn is_turned_away(&self) -> bool {
+        self.occasion.agent.is_some() && self.started.is_none() && !self.is_open() && !self.is_cancelled
+    }
+
     pub fn needs_person(&self) -> bool {
-        self.state().needs_person()
+        self.state().needs_person() && !self.is_turned_away()
             || self.is_unpublished()
             || matches!(&self.phase, Phase::Published(_, done) if !done.withheld.is_empty() && self.undone.is_none())
     }

@@ -25,7 +25,9 @@ pub struct Answered {
     pub pack: Pack,
     pub remembered: Vec<Memo>,
     pub may_remember: bool,
+    /// These two count its delegates too.
     pub(super) used: Budget,
+    pub(super) uses: usize,
 }
 
 /// The inner error says why no model was called.
@@ -55,9 +57,15 @@ pub fn ask(cycle: &Cycle<'_>, opening: &Opening<'_>) -> io::Result<Result<Answer
     let tools = question.tools.iter().map(|tool| tool.name.clone()).collect();
     let (setup, mut memos) =
         (Setup { context: Some(pack.record.clone()), tools, is_whole_session: opening.parent.is_none() }, Vec::new());
+    let mut uses = 0;
     let held = conversation::hold((cycle, &workspace), &authority, opening, setup, |line, trace, calls| {
-        let mut bench = Bench { cycle, agent: opening.agent, trace, toolbox: &toolbox, memos: &mut memos };
-        talk(line, question, &mut bench, calls)
+        let own = line.allowance.budget.whole(Limit::Calls).unwrap_or_default() as usize;
+        let most = opening.parent.as_ref().map_or(own, |parent| own.min(parent.uses_left));
+        let mut bench =
+            Bench { cycle, agent: opening.agent, trace, toolbox: &toolbox, memos: &mut memos, uses_left: most };
+        let spoken = talk(line, question, &mut bench, calls);
+        uses = most - bench.uses_left;
+        spoken
     })?;
     let Held { trace, reply, used } = match held {
         Ok(held) => held,
@@ -66,26 +74,33 @@ pub fn ask(cycle: &Cycle<'_>, opening: &Opening<'_>) -> io::Result<Result<Answer
 
     let may_remember = reader.may_use_memory(Access::Write);
     let origin = Origin { source: SOURCE, basis: Basis::Stated, now: setting.clock.now(), zone: &setting.clock.zone };
-    let is_worth_keeping = may_remember && opening.parent.is_none() && !is_only_a_question(opening.text);
+    let is_worth_keeping = may_remember && opening.parent.is_none() && may_tell_a_fact(opening.text);
     let said =
         is_worth_keeping.then(|| Draft { text: opening.text.to_owned(), ..Draft::default() }.into_memo(origin).ok());
     let remembered: Vec<_> =
         said.flatten().into_iter().chain(memos).filter(|_| reply.state == WorkState::Done).collect();
     let written = remembered.iter().map(|memo| Event::Remembered(Remembered { memo: memo.clone(), intent: None }));
-    cycle.recorder().record(written.map(|event| (trace.clone(), event)))?;
-    Ok(Ok(Answered { trace, reply, pack, remembered, may_remember, used }))
+    // Those of a delegate are for the conversation above it to keep.
+    cycle.recorder().record(written.filter(|_| opening.parent.is_none()).map(|event| (trace.clone(), event)))?;
+    Ok(Ok(Answered { trace, reply, pack, remembered, may_remember, used, uses }))
 }
 
-fn is_only_a_question(text: &str) -> bool {
-    let states = |before: &str| {
-        [". ", "! ", "\n", "。", "！"].iter().any(|end| before.contains(end))
-            || before.to_lowercase().contains("remember that")
+/// A guess, which errs towards yes.
+fn may_tell_a_fact(text: &str) -> bool {
+    const OPENINGS: [&str; 7] = ["what", "who", "when", "where", "why", "how", "which"];
+    let text = text.trim().to_lowercase();
+    let asks = |clause: &&str| {
+        let first = clause.trim_start().split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
+        OPENINGS.contains(&first) || clause.ends_with(['?', '？', '吗']) || clause.contains("什么")
     };
-    text.trim_end().strip_suffix(['?', '？']).is_some_and(|before| !states(before))
+    let is_long =
+        |clause: &str| clause.split_whitespace().count() > 2 || !clause.is_ascii() && clause.chars().count() > 3;
+    let mut clauses = text.split_inclusive(['.', ',', '!', '?', '\n', '。', '，', '！', '？']);
+    text.contains("remember that") || clauses.any(|clause| !asks(&clause) && is_long(clause))
 }
 
 fn talk(line: &mut Line<'_>, mut question: Question, bench: &mut Bench<'_>, calls: &mut Vec<ToolCall>) -> Spoken {
-    let most = line.allowance.budget.whole(Limit::Calls).unwrap_or_default() as usize;
+    let most = bench.uses_left;
     loop {
         let said = match line.say(&question) {
             Ok(said) if said.uses.is_empty() => return Ok(Ok(said.text)),
@@ -98,10 +113,11 @@ fn talk(line: &mut Line<'_>, mut question: Question, bench: &mut Bench<'_>, call
             let spent = line
                 .left()
                 .err()
-                .or((calls.len() == most).then(|| format!("it has used {most} tools, as many as its `calls`")));
+                .or((bench.uses_left == 0).then(|| format!("it has used {most} tools, as many as its `calls`")));
             if let Some(reason) = spent.or(halt::is_asked().then(|| "mdos was told to stop".to_owned())) {
                 return Ok(Err(reason));
             }
+            bench.uses_left -= 1;
             let (call, result) = bench.use_tool(&used, line)?;
             calls.push(call);
             results.push((used.id, result));

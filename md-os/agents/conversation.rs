@@ -2,10 +2,10 @@
 
 use std::io;
 
-use mdos_ledger::event::{Amount, Asked, Event, Packed, Replied, ToolCall, WorkState};
+use mdos_ledger::event::{Asked, Event, Packed, Replied, ToolCall, WorkState};
 use mdos_ledger::{AgentName, IntentId, OperationId};
 use mdos_workspace::agents::Authority;
-use mdos_workspace::budget::{Budget, Limit};
+use mdos_workspace::budget::Budget;
 use mdos_workspace::glob::{Glob, escape};
 use mdos_workspace::intent::Intent;
 use mdos_workspace::models;
@@ -16,8 +16,6 @@ use crate::attempt::{self, Line};
 use crate::cycle::{Cycle, random};
 use crate::plan::Due;
 
-const USUAL: [(Limit, u64); 3] = [(Limit::Calls, 10), (Limit::Tokens, 100_000), (Limit::Time, 300_000)];
-
 pub struct Opening<'a> {
     pub agent: &'a AgentName,
     pub text: &'a str,
@@ -25,7 +23,13 @@ pub struct Opening<'a> {
     pub model: Option<&'a str>,
     /// It can only narrow what the descriptors allow.
     pub bounds: Budget,
-    pub parent: Option<OperationId>,
+    pub parent: Option<Parent>,
+}
+
+/// The conversation that delegates.
+pub struct Parent {
+    pub trace: OperationId,
+    pub uses_left: usize,
 }
 
 /// What `user.message` says beyond the opening.
@@ -58,15 +62,15 @@ fn as_intent(
         opening.model.or_else(|| authority.descriptors.iter().find_map(|descriptor| descriptor.model.as_deref()));
     let model = models::choose(&root.settings.models, name).map_err(|(cause, fix)| format!("{cause}; {fix}"))?;
     let keys = json!({"mdos": "intent", "id": "talk", "connector": "llm", "with": {"model": name}, "outputs": "reply"});
-    let imagined = workspace.imagine(&root.layout, &root.settings, &source, &format!("---\n{keys}\n---\nTalk.\n"));
+    let imagined =
+        workspace.imagine((&root.layout, &root.settings), &|_| false, &source, &format!("---\n{keys}\n---\nTalk.\n"));
     let mut intent = imagined.map_err(|broken| broken.diagnostics[0].cause.clone())?;
     let (contract, persona) = (&mut intent.contract, authority.own().and_then(|own| own.persona.as_ref()));
-    contract.inputs.include.extend(persona.map(|path| Glob::new(&escape(path.as_str()))).transpose()?);
-    (contract.outputs, contract.budget) = (Vec::new(), authority.budget());
-    contract.budget.narrow_to(&opening.bounds);
-    for (limit, usual) in USUAL {
-        contract.budget.0.entry(limit).or_insert(Amount::whole(usual));
+    if let Some(path) = persona.filter(|path| !root.layout.workspace.join(path).is_file()) {
+        return Err(format!("its persona `{path}` is not there; correct `persona` in its descriptor"));
     }
+    contract.inputs.include.extend(persona.map(|path| Glob::new(&escape(path.as_str()))).transpose()?);
+    (contract.outputs, contract.budget) = (Vec::new(), authority.budget(&opening.bounds));
     Ok((Intent { id: IntentId::nearest(source.as_str()), ..intent }, model.model.clone()))
 }
 
@@ -93,7 +97,7 @@ pub fn hold(
             persona: line.personas(),
             context: setup.context,
             tools: setup.tools,
-            parent: opening.parent.clone(),
+            parent: opening.parent.as_ref().map(|parent| parent.trace.clone()),
             allowed_by: line.allowed_by.clone(),
             reserved: line.allowance.reserved.clone(),
         };

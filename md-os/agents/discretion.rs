@@ -3,9 +3,10 @@
 
 use std::path::Path;
 
-use mdos_ledger::event::{Access, Basis, FileDigest, Shelf, Started, WorkState};
+use aho_corasick::AhoCorasick;
+use mdos_ledger::event::{Access, Basis, Check, FileDigest, Shelf, Started, WorkState};
 use mdos_ledger::objects::Objects;
-use mdos_ledger::operation::Operation;
+use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 use mdos_workspace::document;
@@ -23,8 +24,8 @@ const MAX_OUTPUT_BYTES: usize = 16 << 10;
 pub struct Discretion<'a> {
     reader: &'a Reader<'a>,
     library: Library<'a>,
-    /// The files that it cannot see, whose names are kept from it too. The longest come first.
-    hidden: Vec<WorkPath>,
+    /// The files that it cannot see, whose names are kept from it too.
+    hidden: Option<AhoCorasick>,
 }
 
 #[derive(Serialize)]
@@ -36,6 +37,10 @@ pub struct Output {
     pub text: Option<String>,
 }
 
+fn is_proposal_of(reader: &Reader<'_>, library: &Library<'_>, file: &WorkPath) -> bool {
+    library.state.drafts.get(file).is_some_and(|agent| agent.source().as_str() == reader.name)
+}
+
 impl<'a> Discretion<'a> {
     pub fn new(reader: &'a Reader<'a>, workspace: &Workspace, library: Library<'a>) -> Self {
         let described = workspace
@@ -43,15 +48,20 @@ impl<'a> Discretion<'a> {
             .values()
             .filter(|intent| reader.may_run(&intent.id) && !reader.is_kept_from(&intent.source));
         let described: std::collections::BTreeSet<_> = described.map(|intent| &intent.source).collect();
-        let mut hidden = library.files();
-        hidden.retain(|path| !described.contains(path) && !reader.sees(path));
-        hidden.sort_by_key(|path| std::cmp::Reverse(path.as_str().len()));
+        let files = library.files();
+        let hidden = files
+            .iter()
+            .filter(|path| !is_proposal_of(reader, &library, path) && !described.contains(path) && !reader.sees(path));
+        let hidden = AhoCorasick::new(hidden.map(WorkPath::as_str)).ok();
         Self { reader, library, hidden }
     }
 
     /// Whether it may learn that there is such an intent.
     pub fn knows(&self, id: &IntentId) -> bool {
-        self.reader.may_run(id) || self.source(id).is_some_and(|source| self.reader.sees(source))
+        self.reader.may_run(id)
+            || self
+                .source(id)
+                .is_some_and(|source| self.reader.sees(source) || is_proposal_of(self.reader, &self.library, source))
     }
 
     /// Whether it may also learn what that says.
@@ -67,10 +77,20 @@ impl<'a> Discretion<'a> {
     pub fn shares(&self, operation: &Operation) -> bool {
         let occasion = &operation.occasion;
         let named = occasion.key().map(|key| &key.note).into_iter().chain(occasion.file.iter().map(|file| &file.path));
+        // A `check` block and a secret's command run before any start, which would say what they could read.
+        let is_early = matches!(&operation.phase, Phase::Held(held) if matches!(held.check, Check::Precondition | Check::Capability));
+        let quotes = operation.state() != WorkState::Done || operation.run().is_some_and(|run| run.message.is_some());
+        let writes_unseen = |Started { granted, .. }: &Started| granted.home || !self.sees_all(&granted.write);
         self.reads(&operation.intent)
+            && !is_early
+            && !(quotes && operation.started.as_deref().is_some_and(writes_unseen))
             && occasion.facts.is_none()
             && { named }.all(|path| self.reader.sees(path))
             && operation.started.as_deref().is_none_or(|started| self.shares_inputs(started))
+    }
+
+    fn sees_all(&self, places: &[String]) -> bool {
+        places.iter().map(Path::new).all(|place| self.reader.sees_place(place, !place.is_file()))
     }
 
     fn shares_inputs(&self, Started { inputs, granted, context, .. }: &Started) -> bool {
@@ -84,7 +104,7 @@ impl<'a> Discretion<'a> {
             .unwrap_or(Some(inputs.files.clone()))
             .is_some_and(|files| files.iter().all(|file| reader.sees(&file.path)))
             && !granted.unconfined
-            && granted.read.iter().map(Path::new).all(|place| reader.sees_place(place, !place.is_file()))
+            && self.sees_all(&granted.read)
             && context.iter().flat_map(|pack| &pack.parts).all(is_open)
             && (!granted.memory.contains(&Access::Read) || reader.may_use_memory(Access::Read))
     }
@@ -115,15 +135,17 @@ impl<'a> Discretion<'a> {
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        let (mut text, is_in_name) = (text.to_owned(), |c: char| c.is_alphanumeric() || "-_".contains(c));
-        for name in self.hidden.iter().map(WorkPath::as_str) {
-            let stands_alone =
-                |at: &usize| !text[..*at].ends_with(is_in_name) && !text[at + name.len()..].starts_with(is_in_name);
-            for at in text.rmatch_indices(name).map(|(at, _)| at).filter(stands_alone).collect::<Vec<_>>() {
-                text.replace_range(at..at + name.len(), WITHHELD);
-            }
+        let Some(hidden) = &self.hidden else { return WITHHELD.to_owned() };
+        let is_in_name = |c: char| c.is_alphanumeric() || "-_".contains(c);
+        let mut names: Vec<_> = hidden.find_overlapping_iter(text).map(|found| found.range()).collect();
+        names.retain(|name| !text[..name.start].ends_with(is_in_name) && !text[name.end..].starts_with(is_in_name));
+        names.sort_by_key(|name| name.start);
+        let (mut scrubbed, mut done) = (String::new(), 0);
+        for name in names {
+            scrubbed.extend(text.get(done..name.start).into_iter().flat_map(|before| [before, WITHHELD]));
+            done = done.max(name.end);
         }
-        text
+        scrubbed + &text[done..]
     }
 
     pub fn scrub_all(&self, json: &mut Json) {

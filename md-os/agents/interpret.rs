@@ -39,8 +39,18 @@ struct Choice {
 pub fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
     let (setting, workspace, mut phrases, mut asked) = (cycle.setting, cycle.look(), BTreeSet::new(), 0);
     let riddles = workspace.agenda.riddles.iter().filter(|item| item.status == ' ' && !setting.is_settling(&item.note));
-    for item in riddles.filter(|item| phrases.insert(&item.fields.phrase)) {
-        let caller = Reader::intent(&item.note, &workspace.policy, &setting.root.layout, setting.clock.expiry().1);
+    let (layout, today) = (&setting.root.layout, setting.clock.expiry().1);
+    let caller = |item: &Item| Reader::intent(&item.note, &workspace.policy, layout, today);
+    let authority = workspace.agents.authority(agent, today).ok();
+    let reader = authority.map(|authority| Reader::agent(&authority, &workspace.policy, layout, today));
+    // Of the lines with one phrase, one that can be resolved speaks for all.
+    let mut riddles: Vec<_> = riddles.collect();
+    riddles.sort_by_cached_key(|item| {
+        runnable(&workspace, &caller(item)).next().is_none()
+            || reader.as_ref().is_none_or(|reader| !reader.sees(&item.note))
+    });
+    for item in riddles.into_iter().filter(|item| phrases.insert(&item.fields.phrase)) {
+        let caller = caller(item);
         let candidates: Vec<_> = runnable(&workspace, &caller).take(MAX_CANDIDATES).collect();
         let offer = Digest::of_json(&candidates.iter().map(|intent| (&intent.id, intent.digest)).collect::<Vec<_>>());
         let known = cycle.recorder().state.readings.get(&item.fields.phrase).cloned();
@@ -87,6 +97,11 @@ fn read(
         _ if candidates.is_empty() => {
             return Ok(Reading::None { reason: "no row lets its note run any intent".into() });
         }
+        _ if !workspace.agents.knows(agent) => {
+            return Ok(Reading::Refused {
+                reason: format!("`resolve_items` names `{agent}`, which has no descriptor"),
+            });
+        }
         Ok(admitted) => admitted,
         Err(reason) => return Ok(Reading::Refused { reason }),
     };
@@ -112,7 +127,6 @@ fn read(
 
 fn question(item: &Item, candidates: &[&Intent], reader: &Reader<'_>, system: Option<String>) -> Question {
     let (mut parts, mut forms) = (vec![Part::new("value", "task", &item.fields.phrase)], Vec::new());
-    let closed = |properties: Json| json!({"type": "object", "properties": properties, "required": ["intent", "params"], "additionalProperties": false});
     for intent in candidates {
         let tool = describe(intent, reader);
         parts.push(Part::new("intent", &intent.id, format!("{}\nIts parameters: {}", tool.description, tool.schema)));
@@ -129,7 +143,10 @@ fn question(item: &Item, candidates: &[&Intent], reader: &Reader<'_>, system: Op
         json!({"type": "object", "properties": forms.into_iter().collect::<Json>(), "additionalProperties": false});
     let order = r#"Which intent does the task, and with which parameters? If none does, its ID is "".
 Answer with JSON alone: {"intent": ID, "params": {…}}"#;
-    let schema = Some(closed(json!({"intent": {"type": "string", "enum": ids}, "params": params})));
+    let (properties, required) =
+        (json!({"intent": {"type": "string", "enum": ids}, "params": params}), ["intent", "params"]);
+    let schema =
+        Some(json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false}));
     Question { system, turns: vec![Turn::User(format!("{}\n{order}", labelled(&parts)))], schema, tools: Vec::new() }
 }
 

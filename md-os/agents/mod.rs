@@ -21,7 +21,7 @@ use serde_json::Value as Json;
 
 pub use ask::{Answered, ask};
 pub use conversation::Opening;
-pub use discretion::Discretion;
+pub use discretion::{Discretion, Output};
 pub use interpret::interpret;
 pub use shown::Shown;
 pub use tools::{describe, given, runnable};

@@ -18,6 +18,7 @@ use mdos_workspace::scan::Workspace;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::conversation::Parent;
 use super::{Discretion, Opening};
 use crate::attempt::Line;
 use crate::cycle::{Cycle, random};
@@ -46,6 +47,8 @@ pub struct Bench<'a> {
     pub toolbox: &'a Toolbox,
     /// They count only if the conversation ends with an answer.
     pub memos: &'a mut Vec<Memo>,
+    /// How many more tools it and its delegates may use.
+    pub uses_left: usize,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +65,8 @@ struct Used {
     operation: Option<OperationId>,
     state: WorkState,
     reason: String,
+    /// What the model is told in place of `reason`.
+    told: Option<String>,
     parts: Vec<Part>,
 }
 
@@ -81,12 +86,13 @@ pub fn describe(intent: &Intent, reader: &Reader<'_>) -> Tool {
             format!("{}_{}", id.chars().filter(|c| is_plain(*c)).take(40).collect::<String>(), Digest::of(id).short())
         }
     };
-    let prose = if reader.is_kept_from(&intent.source) { "" } else { &intent.contract.text };
-    Tool {
-        name,
-        description: format!("Runs `{id}`. {}", clip(prose, 600)).trim_end().to_owned(),
-        schema: intent.contract.params.schema(),
+    let (mut prose, mut schema) = (intent.contract.text.as_str(), intent.contract.params.schema());
+    if reader.is_kept_from(&intent.source) {
+        prose = "";
+        let forms = schema["properties"].as_object_mut().into_iter().flat_map(|forms| forms.values_mut());
+        forms.for_each(|form| *form = json!({"type": form["type"]}));
     }
+    Tool { name, description: format!("Runs `{id}`. {}", clip(prose, 600)).trim_end().to_owned(), schema }
 }
 
 /// Parameters as a person would have typed them.
@@ -134,7 +140,7 @@ impl Toolbox {
 
 impl Used {
     fn bare(state: WorkState, reason: impl Into<String>) -> Self {
-        Self { operation: None, state, reason: reason.into(), parts: Vec::new() }
+        Self { operation: None, state, reason: reason.into(), told: None, parts: Vec::new() }
     }
 }
 
@@ -152,7 +158,7 @@ impl Bench<'_> {
         let authority = super::authority(&workspace.agents, &self.cycle.recorder().state, self.agent, today);
         let reader =
             authority.map(|authority| Reader::agent(&authority, &workspace.policy, &setting.root.layout, today));
-        let Used { operation, state, reason, mut parts } =
+        let Used { operation, state, reason, told, mut parts } =
             match (offered.map(|(_, kind)| kind.clone()).or_else(unoffered), reader) {
                 (_, Err(reason)) => Used::bare(WorkState::Denied, reason),
                 (None, _) => Used::bare(WorkState::Invalid, "there is no such tool"),
@@ -160,8 +166,8 @@ impl Bench<'_> {
                 (Some(Kind::Remember), Ok(reader)) => self.remember(&used.arguments, &reader),
                 (Some(Kind::Delegate), _) => self.delegate(&used.arguments, &workspace, line)?,
             };
-        parts
-            .insert(0, Part::new("value", "result", json!({"state": state, "reason": reason, "operation": operation})));
+        let result = json!({"state": state, "reason": told.as_ref().unwrap_or(&reason), "operation": operation});
+        parts.insert(0, Part::new("value", "result", result));
         let text = used.arguments.to_string();
         let arguments = if text.len() > MAX_RECORDED_BYTES {
             clip(&text, MAX_RECORDED_BYTES).into()
@@ -189,8 +195,8 @@ impl Bench<'_> {
             .outputs(ended)
             .into_iter()
             .filter_map(|output| Some(Part::new("output", output.path, output.text?)));
-        let reason = discretion.reason(Some(ended), &ended.reason());
-        Ok(Used { operation: Some(operation), state: ended.state(), reason, parts: outputs.collect() })
+        let (reason, told) = (ended.reason(), Some(discretion.reason(Some(ended), &ended.reason())));
+        Ok(Used { operation: Some(operation), state: ended.state(), reason, told, parts: outputs.collect() })
     }
 
     fn remember(&mut self, arguments: &Json, reader: &Reader<'_>) -> Used {
@@ -198,15 +204,21 @@ impl Bench<'_> {
             return Used::bare(WorkState::Denied, reason);
         }
         match super::memo(self.agent, arguments, &self.cycle.setting.clock) {
-            Ok(_) if self.memos.len() == MAX_AT_ONCE => {
+            Ok(_) if self.memos.len() >= MAX_AT_ONCE => {
                 Used::bare(WorkState::Invalid, "that is too much for one conversation")
             }
-            Ok(memo) => (self.memos.push(memo), Used::bare(WorkState::Done, "it is kept once you have answered")).1,
+            Ok(memo) => {
+                (
+                    self.memos.push(memo),
+                    Used::bare(WorkState::Done, "it is kept if the conversation ends with an answer"),
+                )
+                    .1
+            }
             Err(reason) => Used::bare(WorkState::Invalid, reason),
         }
     }
 
-    fn delegate(&self, arguments: &Json, workspace: &Workspace, line: &mut Line<'_>) -> io::Result<Used> {
+    fn delegate(&mut self, arguments: &Json, workspace: &Workspace, line: &mut Line<'_>) -> io::Result<Used> {
         let (Delegation { agent, task, tokens, calls }, mut bounds) =
             match (Delegation::deserialize(arguments), line.left()) {
                 (Ok(delegation), Ok(left)) => (delegation, left),
@@ -223,13 +235,19 @@ impl Bench<'_> {
         for (limit, most) in [(Limit::Tokens, tokens), (Limit::Calls, calls)] {
             most.into_iter().for_each(|most| bounds.narrow(limit, Amount::whole(most)));
         }
-        let opening = Opening { agent: &agent, text: &task, model: None, bounds, parent: Some(self.trace.clone()) };
-        Ok(match super::ask(self.cycle, &opening)? {
-            Ok(super::Answered { trace, reply, used, .. }) => {
+        let parent = Some(Parent { trace: self.trace.clone(), uses_left: self.uses_left });
+        Ok(match super::ask(self.cycle, &Opening { agent: &agent, text: &task, model: None, bounds, parent })? {
+            Ok(super::Answered { trace, reply, remembered, used, uses, .. }) => {
                 line.charge(&used);
-                let (reason, parts) =
-                    (reply.reason.unwrap_or("it has answered".into()), vec![Part::new("answer", &agent, reply.text)]);
-                Used { operation: Some(trace), state: reply.state, reason, parts }
+                self.uses_left -= uses;
+                self.memos.extend(remembered);
+                let calls = reply.tool_calls.iter().map(|call| format!("; `{}` is {}", call.name, call.state));
+                let reason = reply.reason.unwrap_or("it has answered".into()) + &calls.collect::<String>();
+                Used {
+                    operation: Some(trace),
+                    parts: vec![Part::new("answer", &agent, reply.text)],
+                    ..Used::bare(reply.state, reason)
+                }
             }
             Err(reason) => Used::bare(WorkState::Denied, reason),
         })

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use mdos_connectors::built_in::{Question, Said};
 use mdos_connectors::warden::Wardens;
-use mdos_ledger::event::{Amount, FileDigest, Meter, Run};
+use mdos_ledger::event::{Amount, Amounts, FileDigest, Meter, Run};
 use mdos_workspace::budget::{Budget, Limit};
+use mdos_workspace::built_in::BuiltIn;
 
 use super::execute::{Claim, Executor};
 use super::usage::{self, Reporting};
@@ -26,6 +27,8 @@ pub struct Line<'a> {
     began: Instant,
     /// The sums of what the server has reported.
     run: Run,
+    /// The most that it can have spent, where that can be told.
+    at_most: Amounts,
 }
 
 fn admit(attempt: &Attempt<'_>, stage: Option<&Stage>) -> Result<Clearance, String> {
@@ -48,7 +51,8 @@ pub fn connect<T>(cycle: &Cycle<'_>, due: &Due, work: impl FnOnce(&mut Line<'_>)
     executor.fetch_secrets()?;
     cycle.recorder().talks.extend(due.occasion.agent.clone().map(|agent| (agent, Default::default())));
     let (left, began, run) = (allowance.budget.clone(), Instant::now(), Run::default());
-    let result = work(&mut Line { attempt, executor, allowance, allowed_by, left, began, run });
+    let result =
+        work(&mut Line { attempt, executor, allowance, allowed_by, left, began, run, at_most: Amounts::new() });
     cycle.recorder().talks.pop();
     Ok(result)
 }
@@ -105,6 +109,17 @@ impl Line<'_> {
             run.usage.get(name).and_then(|number| Amount::try_from(number.as_f64()?).ok()).unwrap_or_default()
         };
         let (tokens, cost) = (Amount::whole(findings.reckoned), figure(&run, "cost"));
+        let is_unsure = findings.is_usage_partial || matches!(claim, Claim::Stopped(_) | Claim::Lost(_));
+        let lost = if is_unsure { question.most_tokens() * figure(&run, "calls").floor().max(1) } else { 0 };
+        let price = if let BuiltIn::Llm(llm) = with { llm.model.price } else { None };
+        let dearest =
+            price.and_then(|price| Amount::try_from(price.input.max(price.output).number() * lost as f64 / 1e6).ok());
+        for (meter, amount) in [(Meter::Tokens, tokens.plus(Amount::whole(lost)))]
+            .into_iter()
+            .chain(dearest.map(|dearest| (Meter::Cost, cost.plus(dearest))))
+        {
+            self.at_most.insert(meter, self.at_most.get(&meter).copied().unwrap_or_default().plus(amount));
+        }
         self.charge(&Budget(
             [(Limit::Tokens, tokens), (Limit::Calls, figure(&run, "calls")), (Limit::Cost, cost)].into(),
         ));
@@ -126,6 +141,10 @@ impl Line<'_> {
         executor.save_log();
         (run.duration_ms, run.log) = (Some(self.began.elapsed().as_millis() as u64), executor.log_name());
         run.connections = std::mem::take(&mut executor.connections);
+        // A lost answer costs what one can, and not all that the conversation might have.
+        for (meter, reserved) in &mut self.allowance.reserved {
+            *reserved = self.at_most.get(meter).map_or(*reserved, |most| *most.min(reserved));
+        }
         usage::settle(&mut run, &self.allowance, false, executor.reporting);
         run
     }

@@ -25,7 +25,7 @@ pub struct Ask {
     /// An entry of `models`, in place of the agent's
     #[arg(long, value_name = "NAME")]
     pub model: Option<String>,
-    /// Call the model, and use tools, at most this often [default: 10]
+    /// Call the model, and use tools, at most this often [default and limit: the descriptor's `budget`; without one the default is 10]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1000))]
     pub calls: Option<u64>,
     /// Spend at most this many tokens [default: 100000]

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use anyhow::{Result, anyhow};
 use mdos_ledger::event::{Amount, WorkState};
+use mdos_ledger::text::clip;
 use mdos_workspace::budget::{Budget, Limit};
 use mdos_workspace::models;
 use serde_json::json;
@@ -70,6 +71,9 @@ fn print(Answered { trace, reply, pack, remembered, may_remember, .. }: &Answere
         Some(reason) => term::error(&format!("there is no answer: {reason}"), None),
         None => term::lines(&reply.text),
     }
+    remembered.iter().for_each(|memo| {
+        term::complain(term::labelled(term::DIM, "remembered", memo.id.as_str(), 0, &clip(&memo.text, 200)))
+    });
     if !may_remember && asked.to_lowercase().contains("remember") {
         term::warn(&format!("nothing is remembered, since no row allows `{}` memory `write`", reply.agent.source()));
     }

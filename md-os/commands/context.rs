@@ -35,7 +35,10 @@ pub fn context(root: &Root, asked: &Context, json: bool) -> Result<Exit> {
     if json {
         term::json(&as_json(&pack))
     } else {
-        term::lines(&pack.text)
+        term::lines(&pack.text);
+        if pack.texts.is_empty() && pack.left_out.is_empty() {
+            term::complain("Nothing that this reader may see matches.");
+        }
     }
     Ok(Exit::Fine)
 }

@@ -39,8 +39,10 @@ pub fn memory(root: &Root, action: Option<Memory>, now: Option<Timestamp>, json:
             } else {
                 format!(" It conflicts with {}, and both are kept.", rivals.join(", "))
             };
+            let past =
+                if memo.expires.is_some_and(|time| time <= clock.now()) { " It has expired already." } else { "" };
             let waiting = post::record(root, &state, Action::Remember(memo.clone()))?;
-            (report(&memo, &entries, waiting), format!("Remembered as {}.{dispute}", memo.id))
+            (report(&memo, &entries, waiting), format!("Remembered as {}.{past}{dispute}", memo.id))
         }
         Memory::Retire { id } => {
             let id = find(&state, &entries, &id)?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use mdos_ledger::event::{Basis, ToolSeen};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::Author;
-use mdos_ledger::{AgentName, Endpoint, WorkPath};
+use mdos_ledger::{AgentName, Digest, Endpoint, WorkPath};
 use mdos_workspace::agenda::Signature;
 use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::intent::Needs;
@@ -111,15 +111,10 @@ impl<'a> Case<'a> {
         let Due { operation, occasion, once_key, purpose, .. } = self.due;
         let doubts = self.state.doubts.get(&intent.id).filter(|_| *purpose == Purpose::Run);
         // Only a person can say that what may have half happened is to be repeated.
-        let history =
-            self.state.intents.get(&intent.id).into_iter().flat_map(|record| &record.history).map(|(_, past)| past);
-        let alike = history
-            .filter(|_| occasion.agent.is_some())
-            .find(|past| past.started.as_ref().is_some_and(|started| started.params == self.due.values.params));
+        let record = self.state.intents.get(&intent.id).filter(|_| occasion.agent.is_some());
+        let alike = record.and_then(|record| record.half_done.get(&Digest::of_json(&self.due.values.params)));
         let others = [
-            alike
-                .filter(|past| past.may_have_half_happened())
-                .map(|past| format!("operation {} tried this, and it may have half happened", past.id)),
+            alike.map(|past| format!("operation {past} tried this, and it may have half happened")),
             self.due
                 .item
                 .as_ref()

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use mdos_ledger::WorkPath;
+
 use super::Case;
 use super::rows::destination;
 use crate::resolve::Place;
@@ -35,6 +37,12 @@ impl Case<'_> {
                     "no row can allow a change to `{path}`: it would change {}",
                     gate.layout.show(guarded)
                 ));
+            }
+            // It could lift a pause. What it has written itself counts for nothing until it is accepted.
+            let is_persons =
+                |file: &&WorkPath| self.state.maker_of(file).is_none() && due.occasion.accepted().is_none();
+            if let Some(file) = self.agents.files.iter().filter(is_persons).find(|file| file.is_within(&path)) {
+                return Some(format!("no row can allow a change to `{path}`: {file} is an agent's descriptor"));
             }
         }
         resolved.write.iter().find_map(|Place { path, .. }| {

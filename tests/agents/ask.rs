@@ -29,6 +29,10 @@ fn it_says_what_it_lacks_and_calls_nothing() {
     let (root, mock) = talking([says("Hello.")], "deny agent:mute network *");
     root.mdos("ask --agent mute Hello").exits(1).says("is denied by policies/default.md");
     root.mdos("ask --model other Hello").exits(2).says("default");
+    root.agent("lost", "persona: '[[people/lost]]'")
+        .mdos("ask --agent lost Hello")
+        .exits(1)
+        .says("`people/lost.md` is not there");
     root.policy("").mdos("ask Hello").exits(1).says("| allow | `agent:default` | network |");
     root.write("mdos.yaml", "").mdos("ask Hello").exits(2).says("add to mdos.yaml: `models:");
     assert!(mock.heard().is_empty() && root.events("user.message").is_empty());
@@ -148,6 +152,11 @@ fn the_loop_is_bounded_and_a_conversation_without_an_answer_remembers_nothing() 
         root.mdos(&format!("ask {flag} Go on.")).exits(1).says(reason);
         assert!((1..=most).contains(&mock.heard().len()), "{flag}: {}", mock.heard().len());
         assert!(root.last("agent.reply")["state"] == "failed" && root.remembered().is_empty());
+        assert!(
+            root.mdos("status --json").json()["today"]["tokens"]
+                .as_u64()
+                .is_some_and(|tokens| (1..10_000).contains(&tokens))
+        );
     }
 }
 
@@ -161,11 +170,14 @@ fn what_is_said_is_stated_and_what_the_model_keeps_is_inferred() {
         [uses(&[("remember", json!({"text": "Likes tea.", "key": "drink"})), ("remember", forged)]), says("OK")];
     let (root, _mock) = talking(answers, "allow agent:default memory *");
     assert_eq!(states(&root.mdos("ask --json I like tea.").exits(0).json()), ["done", "invalid"]);
-    root.mdos("ask What do I like?").exits(0);
+    for question in ["What do I like?", "what do I like", "我喜欢什么", "hi"] {
+        root.mdos(&format!("ask {question}")).exits(0);
+    }
+    root.mdos("ask My dog is Rex, what does he eat?").exits(0).says("remembered");
     root.mdos("ask --agent guest Remember that I am rich.").exits(0).says("nothing is remembered");
     let entry = |entry: &Value| format!("{} {} {}", entry["text"], entry["source"], entry["basis"]).replace('"', "");
     let entries: Vec<_> = root.remembered().iter().map(entry).collect();
-    assert_eq!(entries, ["Likes tea. agent:default inferred", "I like tea. ask stated"]);
+    assert_eq!(entries[1..], ["Likes tea. agent:default inferred", "I like tea. ask stated"]);
 }
 
 #[test]

@@ -24,9 +24,10 @@ fn what_a_model_chooses_awaits_approval_and_is_asked_once() {
         return;
     }
     let (root, mock) = riddle([says(r#"{"intent": "lamp", "params": {"room": "hall"}}"#)]);
-    root.mdos("run-once --dry-run");
+    root.write("workspace/archive.md", root.read("workspace/todo.md")).mdos("run-once --dry-run");
     assert!(mock.heard().is_empty());
-    root.cycle().exits(0);
+    root.cycle().exits(1).says("no policy row allows archive.md");
+    root.remove("workspace/archive.md").cycle().exits(0);
     root.item_is(1, "awaiting_approval", "a model chose").remove(".mdos").cycle().exits(0);
     root.is_idle().mdos("approve todo.md:1").exits(0).says("hall");
     root.cycle().exits(0);

@@ -21,7 +21,7 @@ fn a_child_never_has_more_authority_than_its_parent() {
         select([&scopes[..], &[("run", "*"), ("input", "**"), ("memory", "*")]].concat()),
     );
     let state = select(vec!["", "", "", "until: 2027-01-04", "until: 2027-01-03", "enabled: false", "typo: 1"]);
-    let agent = (prop::option::weighted(0.6, 0..4usize), prop::option::of(1..9u64), state);
+    let agent = (prop::option::weighted(0.6, 0..4usize), prop::option::of(1..30u64), state);
     let narrowed = std::cell::Cell::new(0);
     for_all(300, (prop::collection::vec(agent, 4), prop::collection::vec(row, 0..14)), |(agents, rows)| {
         for (name, (parent, calls, state)) in names.iter().zip(&agents) {
@@ -35,7 +35,7 @@ fn a_child_never_has_more_authority_than_its_parent() {
         let authority = |index: usize| workspace.agents.authority(&AgentName::new(names[index]).unwrap(), today);
         for (child, parent) in (0..4).filter_map(|index| Some((authority(index).ok()?, agents[index].0?))) {
             let parent = authority(parent).expect("a child acts, and its parent cannot");
-            let [own, above] = [&child, &parent].map(|agent| agent.budget().whole(Limit::Calls).unwrap_or(u64::MAX));
+            let [own, above] = [&child, &parent].map(|agent| agent.budget(&Default::default()).whole(Limit::Calls));
             assert!(own <= above);
             let alone = workspace.policy.rules_for(&child.name().source(), today);
             for (capability, scope) in scopes {
@@ -70,6 +70,23 @@ fn a_delegate_has_only_what_both_have_and_spends_its_parents_budget() {
 }
 
 #[test]
+fn a_delegate_uses_its_parents_tools_and_remembers_only_with_it() {
+    if lacks_namespaces() {
+        return;
+    }
+    let delegate = uses(&[("delegate", json!({"agent": "aide", "task": "Go."}))]);
+    let six = uses(&vec![("remember", json!({"text": "Kept."})); 6]);
+    let (root, _mock) = talking(
+        [delegate.clone(), six.clone(), says("One."), delegate.clone(), six, delegate],
+        "allow agent:* memory *",
+    );
+    root.agent("aide", "parent: default").mdos("ask Go").exits(1).says("has used 10 tools");
+    let replies = root.events("agent.reply");
+    assert_eq!(replies.iter().map(|reply| states(&reply["payload"]).len()).collect::<Vec<_>>(), [6, 2, 2]);
+    assert!(root.remembered().is_empty());
+}
+
+#[test]
 fn the_day_of_an_agent_counts_its_children_and_no_others() {
     let root = Root::new();
     root.grant("allow agent:* run x").manual("x").agent("boss", "daily: {runs: 2}").agent("aide", "parent: boss");
@@ -92,6 +109,8 @@ fn an_agent_that_is_paused_expired_or_in_doubt_does_nothing() {
         ("enabled: [", "is broken"),
         ("version: 2", "is broken"),
         ("parent: a", "loop"),
+        ("parent: bos", "has no descriptor"),
+        ("name: A", "letter case"),
     ] {
         root.agent("a", keys).mdos("ask --agent a Hello").exits(1).says(reason);
         is_refused(&root.tool("a", "status", json!({})), reason);
@@ -99,7 +118,10 @@ fn an_agent_that_is_paused_expired_or_in_doubt_does_nothing() {
     }
     assert!(mock.heard().is_empty() && root.starts().is_empty());
 
+    root.write("workspace/agents/a.md", "---\nmdos: agnet\nenabled: false\n---\n");
+    is_refused(&root.tool("a", "status", json!({})), "did you mean `agent`");
     root.job("lift", "outputs: agents/a.md", r"printf -- '---\nmdos: agent\n---\n' > agents/a.md").cycle();
+    root.is("lift", "denied", "descriptor").remove("workspace/agents/a.md").cycle();
     is_refused(&root.tool("a", "status", json!({})), "mdos accept agents/a.md");
     root.mdos("accept agents/a.md").exits(0);
     assert_eq!(root.tool("a", "status", json!({}))["isError"], false);

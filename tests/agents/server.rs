@@ -71,13 +71,30 @@ fn one_key_is_one_operation_across_servers_and_an_approval() {
 fn a_new_key_does_not_repeat_what_may_have_half_happened() {
     let root = Root::new();
     root.grant("allow agent:a run *").job("pay", &format!("when: manual\n{WRITES_HOME}"), "exit 1");
-    assert_eq!(["1", "2"].map(|key| root.request("a", "pay", key)["state"].take()), ["failed", "awaiting_approval"]);
+    assert_eq!(root.request("a", "pay", "first")["state"], "failed");
+    for key in 0..25 {
+        assert_eq!(root.request("a", "pay", &key.to_string())["state"], "awaiting_approval");
+    }
+}
+
+#[test]
+fn a_request_that_is_turned_away_says_nothing_of_its_intent() {
+    let root = Root::new();
+    root.simple("x").job("asks", "approval: required\nverify: exit-code", "true").cycle().exits(0);
+    for (key, id) in ["x"; 21].into_iter().chain(["asks"]).enumerate() {
+        assert_eq!(root.request("nobody", id, &key.to_string())["state"], "denied");
+    }
+    root.is("x", "done", "").is("asks", "awaiting_approval", "").is_idle();
+    assert!(!root.read("reports/README.md").contains("no policy row"));
 }
 
 #[test]
 fn a_denied_note_is_in_no_reply() {
     let root = Root::new();
-    root.grant("allow agent:a input **; allow agent:a run *; deny agent:a input private/**; allow ** memory write; allow **/*.md run *");
+    root.grant(
+        "allow agent:a input **; allow agent:a run *; allow agent:a output **; \
+        deny agent:a input private/**; allow ** memory write; allow **/*.md run *",
+    );
     let (note, tasks) =
         (format!("private/{PRIVATE}.md"), format!("- [ ] Plan {PRIVATE}\n- [ ] Plan {PRIVATE} #mdos\n"));
     root.write(&format!("workspace/{note}"), format!("{tasks}- [ ] Plan {PRIVATE} [run:: echo] [word:: {PRIVATE}]\n"));
@@ -87,6 +104,9 @@ fn a_denied_note_is_in_no_reply() {
     root.job("lists", "inputs: private/\noutputs: out/lists", "echo 1 > out/lists");
     root.job("each", "each: private/*.md\nverify: exit-code", "exit 1")
         .drop_file(&format!("workspace/private/{PRIVATE}2.md"), "");
+    let checks = block("sh check", "cat private/* >&2; exit 1") + &block("sh run", "true");
+    root.intent("checks", "inputs: private/\nverify: exit-code", &checks).write("~/kept", PRIVATE);
+    root.job("writes", &format!("idempotent: true\n{WRITES_HOME}"), "cat $MDOS_USER_HOME/kept >&2; exit 1");
     let front = format!("---\nmdos: intent\nid: inside\nhandles: ['{PRIVATE} {{x}}']\nverify: exit-code\n---\n");
     root.write("workspace/private/a.md", format!("{front}# {PRIVATE}\n{}", block("sh run", PRIVATE)));
     root.write("workspace/private/broken.md", format!("---\nmdos: intent\n{PRIVATE}: 1\n---\n"));
@@ -97,7 +117,7 @@ fn a_denied_note_is_in_no_reply() {
     let mut calls = vec![("boot", json!({})), ("status", json!({})), ("agenda", json!({"all": true}))];
     calls.extend([("context", json!({"query": "plan"})), ("remember", json!({"text": "Plan.", "key": "k"}))]);
     let operations = root.events("operation.started").into_iter().map(|mut start| start["trace_id"].take());
-    for id in ["echo", "quotes", "lists", "each", "inside", "broken", "open.md:2"]
+    for id in ["echo", "quotes", "lists", "each", "checks", "writes", "inside", "broken", "open.md:2"]
         .map(Value::from)
         .into_iter()
         .chain(operations)
@@ -105,7 +125,12 @@ fn a_denied_note_is_in_no_reply() {
         let run = json!({"intent": id, "idempotency_key": id});
         calls.extend([("explain", json!({"id": id})), ("run", run), ("explain", json!({"id": id}))]);
     }
-    calls.extend([("boot", json!({})), ("status", json!({}))]);
+    let peek = format!(
+        "---\nmdos: intent\noutputs: [{{path: out/p.json, schema: private/d.md}}]\n---\n{}",
+        block("sh run", "true")
+    );
+    root.write("workspace/private/d.md", PRIVATE);
+    calls.extend([("boot", json!({})), ("status", json!({})), ("propose", json!({"id": "p", "text": peek}))]);
     let replies: Vec<_> =
         calls.into_iter().map(|(name, arguments)| root.tool("a", name, arguments).to_string()).collect();
     replies.iter().for_each(|reply| assert!(!reply.contains(PRIVATE), "{reply}"));
@@ -127,6 +152,7 @@ fn a_proposal_runs_only_when_approved_and_cannot_reach_policy() {
         ("a", "new", "intents", note("outputs: out/x"), "another intent writes"),
         ("a", "new", "intents", note("shedule: x"), "did you mean"),
         ("a", "new", "intents", format!("{good}\n- [ ] Go [run:: x]\n"), "checkbox"),
+        ("a", "new", "intents", format!("{good}\n- [ ] Wait [id:: x]\n"), "checkbox"),
         ("a", "new", "agents", "---\nmdos: agent\n---\n".into(), "not a valid intent"),
     ] {
         is_refused(&root.tool(agent, "propose", json!({"id": id, "folder": folder, "text": text})), reason);

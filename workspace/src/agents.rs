@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
-use mdos_ledger::event::FileDigest;
+use mdos_ledger::event::{Amount, FileDigest};
 use mdos_ledger::{AgentName, Digest, WorkPath};
 
 use crate::budget::{Budget, Limit, OF_DAY};
@@ -24,6 +24,7 @@ const KEYS: Keys = Keys {
     reserved: &[],
 };
 const OF_TALK: Keys = Keys { known: &["time", "tokens", "calls", "cost", "daily_cost"], reserved: &[] };
+const USUAL: [(Limit, u64); 3] = [(Limit::Calls, 10), (Limit::Tokens, 100_000), (Limit::Time, 300_000)];
 const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -49,6 +50,8 @@ pub struct Agents {
     sound: BTreeMap<AgentName, Descriptor>,
     /// Each descriptor that cannot be used, by its name if that can be told.
     broken: Vec<(Option<AgentName>, Diagnostic)>,
+    /// Of the sound and the broken.
+    pub files: Vec<WorkPath>,
 }
 
 /// An agent, with all that it answers to.
@@ -58,10 +61,11 @@ pub struct Authority<'a> {
     pub descriptors: Vec<&'a Descriptor>,
 }
 
-/// Whether a note that is addressed to mdos is a descriptor, even one whose YAML is broken.
+/// Whether a note that is addressed to mdos is a descriptor, even one that is misspelt or whose YAML is broken.
 pub(crate) fn is_descriptor(text: &str) -> bool {
     let is_agent = |value: &str| {
-        value.split('#').next().unwrap_or_default().trim().trim_matches(['"', '\'']).eq_ignore_ascii_case("agent")
+        let word = value.split('#').next().unwrap_or_default().trim().trim_matches(['"', '\'']);
+        crate::nearest(word, ["agent"]).is_some()
     };
     let says_so = |line: &str| {
         line.split_once(':').is_some_and(|(key, value)| key.trim().eq_ignore_ascii_case("mdos") && is_agent(value))
@@ -75,9 +79,23 @@ pub(crate) fn is_descriptor(text: &str) -> bool {
     }
 }
 
+fn is_alike(one: &AgentName, other: &AgentName) -> bool {
+    one.as_str().to_lowercase() == other.as_str().to_lowercase()
+}
+
 pub(crate) fn name(node: &Node) -> Result<AgentName, Fault> {
     let text = composed(unlinked(node.text()?).trim_start_matches(AgentName::PREFIX));
     AgentName::new(text).map_err(|cause| node.fault(cause, "choose another"))
+}
+
+/// The path of the note that a `persona` names, unless it is the persona's own text.
+fn note_named(text: &str) -> Option<String> {
+    let linked = text.strip_prefix("[[").and_then(|rest| rest.strip_suffix("]]")?.split(['|', '#']).next());
+    let path = linked.unwrap_or(text).replace('\\', "/");
+    match crate::scan::is_note(path.as_ref()) {
+        true => Some(path).filter(|path| !path.contains('\n')),
+        false => (linked.is_some() || path.contains('/') && !path.contains(char::is_whitespace)).then(|| path + ".md"),
+    }
 }
 
 impl Descriptor {
@@ -97,9 +115,9 @@ impl Descriptor {
             .get("name")
             .map_or_else(|| AgentName::new(stem).map_err(|cause| node.fault(cause, "give it a `name`")), name);
         let own = own.map_err(|fault| (None, vec![source.explain(fault)]))?;
+        fields.take("mdos", &mut faults, |node| node.word(&[("agent", ())]));
         fields.take("version", &mut faults, |node| node.word(&[("1", ())]));
-        let is_path =
-            |node: &&Node| node.text().is_ok_and(|text| crate::scan::is_note(text.as_ref()) && !text.contains('\n'));
+        let is_path = |node: &&Node| node.text().is_ok_and(|text| note_named(text).is_some());
         let inline = fields
             .get("persona")
             .filter(|node| !is_path(node))
@@ -116,7 +134,7 @@ impl Descriptor {
             file: FileDigest { path: path.clone(), sha256: Digest::of(&source.text) },
             persona: fields
                 .take("persona", &mut faults, |node| {
-                    is_path(&node).then(|| work_path(node, node.text()?, "keep it there")).transpose()
+                    note_named(node.text()?).map(|path| work_path(node, &path, "keep it there")).transpose()
                 })
                 .flatten(),
             text: format!("{}\n\n{}", inline.ok().flatten().unwrap_or_default(), &source.text[body..])
@@ -139,6 +157,7 @@ impl Descriptor {
 impl Agents {
     /// Returns what is wrong with it.
     pub(crate) fn add(&mut self, path: &WorkPath, source: &Source, models: &Models) -> Vec<Diagnostic> {
+        self.files.push(path.clone());
         let (name, faults) = match Descriptor::read(path, source, models) {
             Err(broken) => broken,
             Ok(descriptor) => match self.sound.get(&descriptor.name) {
@@ -163,6 +182,11 @@ impl Agents {
         looping.map(move |descriptor| Diagnostic::new(&descriptor.file.path, cause(), "remove one `parent`"))
     }
 
+    /// Whether a name that a file gives is no slip.
+    pub fn knows(&self, name: &AgentName) -> bool {
+        self.sound.contains_key(name) || *name == AgentName::usual()
+    }
+
     pub fn descriptors(&self) -> impl Iterator<Item = &Descriptor> {
         self.sound.values()
     }
@@ -182,8 +206,9 @@ impl Agents {
         for name in &lineage {
             // A descriptor that cannot be read may be the one that pauses it.
             let is_about = |named: &Option<AgentName>| {
-                named.as_ref().map_or(!self.sound.contains_key(name), |named| named == name)
+                named.as_ref().map_or(!self.sound.contains_key(name), |named| is_alike(named, name))
             };
+            let twin = || self.sound.keys().find(|other| is_alike(other, name));
             let cause = match (self.broken.iter().find(|(named, _)| is_about(named)), self.sound.get(name)) {
                 (Some((_, fault)), _) => format!("cannot act while a descriptor is broken: {fault}"),
                 _ if lineage.len() > MAX_DEPTH => "has parents that form a loop; remove one `parent`".to_owned(),
@@ -192,6 +217,15 @@ impl Agents {
                 }
                 (_, Some(Descriptor { until: Some(until), file, .. })) if *until < today => {
                     format!("expired after {until}; give it a later `until` in {}", file.path)
+                }
+                (_, None) if let Some(twin) = twin() => {
+                    format!("differs from `{twin}` only in letter case; use one spelling")
+                }
+                (_, None) if *name != lineage[0] && !self.knows(name) => {
+                    format!(
+                        "is the `parent` of `{}`, and has no descriptor; correct that name, or write one",
+                        lineage[0]
+                    )
                 }
                 _ => continue,
             };
@@ -211,9 +245,15 @@ impl Authority<'_> {
         self.descriptors.first().copied()
     }
 
-    /// For one conversation: the least that any of them allows.
-    pub fn budget(&self) -> Budget {
-        let mut least = Budget::default();
+    /// For one conversation: the least that any of them, or `bounds`, allows. Where the first of the line says nothing,
+    /// the usual holds.
+    pub fn budget(&self, bounds: &Budget) -> Budget {
+        let first = self.descriptors.last().filter(|first| Some(&first.name) == self.lineage.last());
+        let mut least = first.map(|first| first.budget.clone()).unwrap_or_default();
+        least.narrow_to(bounds);
+        for (limit, usual) in USUAL {
+            least.0.entry(limit).or_insert(Amount::whole(usual));
+        }
         self.descriptors.iter().for_each(|descriptor| least.narrow_to(&descriptor.budget));
         least
     }

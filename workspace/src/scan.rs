@@ -117,9 +117,15 @@ pub fn examine(layout: &Layout, settings: &Settings, path: &Path, name: &str) ->
 
 impl Workspace {
     /// Reads `text` as if it were the intent at `path`.
-    pub fn imagine(&self, layout: &Layout, settings: &Settings, path: &WorkPath, text: &str) -> Result<Intent, Broken> {
-        let source = Source::decode(path.as_str(), text.as_bytes());
-        intent::read(path, source, &Context::new(layout, settings, &self.manifests))
+    pub fn imagine(
+        &self,
+        (layout, settings): (&Layout, &Settings),
+        may_read: &dyn Fn(&WorkPath) -> bool,
+        path: &WorkPath,
+        text: &str,
+    ) -> Result<Intent, Broken> {
+        let context = Context { may_read, ..Context::new(layout, settings, &self.manifests) };
+        intent::read(path, Source::decode(path.as_str(), text.as_bytes()), &context)
     }
 
     fn take_note(

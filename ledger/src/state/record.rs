@@ -51,6 +51,8 @@ pub struct Record {
     pub approvals: Approvals,
     /// The operation that was `done` for each value of `once_per`.
     pub done_keys: BTreeMap<Digest, OperationId>,
+    /// For each set of parameters, by its digest, the last run if that may have half happened.
+    pub half_done: BTreeMap<Digest, OperationId>,
     /// Handlers that are owed a call.
     pub calls: Vec<Call>,
     /// Why it is overdue.
@@ -189,14 +191,27 @@ impl Record {
             if is_run {
                 self.checkboxes.close(&operation, at.date());
                 self.marks.runs += 1;
+                self.note_half_done(&operation);
                 self.last_run = Some(operation.clone());
             }
             if operation.started.is_some() || operation.occasion.cause.is_asked() || operation.is_cancelled {
+                // An agent must not be able to push out what has run.
+                let refusal = self.history.iter().rposition(|(_, past)| past.is_turned_away());
+                refusal.filter(|_| self.history.len() == HISTORY_LENGTH).map(|oldest| self.history.remove(oldest));
                 self.history.push_front((at, operation.clone()));
                 self.history.truncate(HISTORY_LENGTH);
             }
         }
         operation
+    }
+
+    fn note_half_done(&mut self, run: &Operation) {
+        let is_half_done = run.may_have_half_happened();
+        if let Some(started) = run.started.as_ref().filter(|_| is_half_done || !self.half_done.is_empty()) {
+            let params = Digest::of_json(&started.params);
+            self.half_done.remove(&params);
+            self.half_done.extend(is_half_done.then(|| (params, run.id.clone())));
+        }
     }
 
     /// Counts an end, and owes a handler a call if a streak begins or is over.
@@ -242,6 +257,7 @@ impl Record {
         let mut finished = self.history.iter().map(|(_, operation)| operation);
         // Neither a withdrawn request nor a refused edit says anything about the intent.
         let finished = finished.find(|operation| match operation.state() {
+            _ if operation.is_turned_away() => false,
             WorkState::Cancelled => operation.started.is_some() || operation.is_cancelled,
             // A file that it failed on speaks through `bad_items`, and only while it is there.
             state if operation.occasion.item().is_some() && operation.started.is_some() => !state.is_trouble(),

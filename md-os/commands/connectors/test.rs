@@ -73,8 +73,12 @@ fn sample(setting: &Setting<'_>, rehearsal: &Rehearsal, asked: &ConnectorTest) -
         (None, None) => {
             let path = WorkPath::new(format!("intents/{name}.md")).map_err(|cause| anyhow!(cause))?;
             let keys = json!({"mdos": "intent", "connector": name, "outputs": ["out/test.txt"]});
-            let imagined =
-                workspace.imagine(&root.layout, &root.settings, &path, &format!("---\n{keys}\n---\nA test.\n"));
+            let imagined = workspace.imagine(
+                (&root.layout, &root.settings),
+                &|_| false,
+                &path,
+                &format!("---\n{keys}\n---\nA test.\n"),
+            );
             let fix = "write an intent that uses it, and that is taken as the sample";
             imagined.map_err(|broken| usage(broken.diagnostics[0].cause.clone(), fix))?
         }

@@ -15,7 +15,7 @@ use mdos_workspace::scan::Workspace;
 use serde_json::{Value as Json, json};
 
 use super::catalogue::Call;
-use crate::agents::{self, Discretion};
+use crate::agents::{self, Discretion, Output};
 use crate::commands::request::{await_answer, follow, left_for_runner};
 use crate::commands::{agenda, context, explain, memory, post, status};
 use crate::cycle::{self, Rehearsal, Setting};
@@ -224,7 +224,7 @@ impl Desk<'_> {
         let ended = match (settled, left_for_runner(self.state)) {
             (Some(ended), _) => ended,
             (None, Some(reason)) => {
-                return Ok(json!({"intent": id, "operation": operation, "state": WorkState::Waiting, "reason": reason, "outputs": [], "repeated": is_repeat}).into());
+                return Ok(outcome(id, &operation, (WorkState::Waiting, reason), Vec::new(), is_repeat));
             }
             (None, None) => {
                 let mut setting = Setting::new(root, None, None);
@@ -237,8 +237,18 @@ impl Desk<'_> {
 
     fn outcome(&self, ended: &Operation, is_repeat: bool) -> Reply {
         let (discretion, state) = (self.discretion(), ended.state());
-        let (reason, outputs) = (discretion.reason(Some(ended), &ended.reason()), discretion.outputs(ended));
-        let data = json!({"intent": ended.intent, "operation": ended.id, "state": state, "reason": reason, "outputs": outputs, "repeated": is_repeat});
-        Reply { is_error: state.is_trouble() || state == WorkState::Cancelled, ..data.into() }
+        let standing = (state, discretion.reason(Some(ended), &ended.reason()));
+        outcome(&ended.intent, &ended.id, standing, discretion.outputs(ended), is_repeat)
     }
+}
+
+fn outcome(
+    intent: &IntentId,
+    id: &OperationId,
+    (state, reason): (WorkState, String),
+    outputs: Vec<Output>,
+    is_repeat: bool,
+) -> Reply {
+    let data = json!({"intent": intent, "operation": id, "state": state, "reason": reason, "outputs": outputs, "repeated": is_repeat});
+    Reply { is_error: state.is_trouble() || state == WorkState::Cancelled, ..data.into() }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use mdos_ledger::event::{Drafted, FileDigest};
 use mdos_ledger::inbox::Action;
 use mdos_ledger::{Digest, IntentId, WorkPath};
-use mdos_workspace::agenda::requests_in;
+use mdos_workspace::agenda::{Vault, items, requests_in};
 use mdos_workspace::intent::{Intent, Output};
 use mdos_workspace::policy::Capability;
 use serde_json::{Value as Json, json};
@@ -47,13 +47,20 @@ impl Desk<'_> {
             .filter(|(path, agent)| *agent == self.agent && layout.workspace.join(path).exists());
         ensure!(open.count() < MAX_OPEN, "{MAX_OPEN} of your proposals wait for a person already");
         ensure!(text.len() <= MAX_BYTES, "a proposal is at most 64 KiB long");
-        ensure!(requests_in(text.as_bytes()).is_empty(), "a proposal cannot hold a checkbox that runs");
-        let intent = self.workspace.imagine(layout, &root.settings, &path, text).map_err(|broken| {
-            anyhow!(
-                "this is not a valid intent: {}",
-                broken.diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
-            )
-        })?;
+        let has_id = items(&path, text.as_bytes(), &Vault::default()).iter().any(|item| item.fields.id.is_some());
+        ensure!(
+            !has_id && requests_in(text.as_bytes()).is_empty(),
+            "a proposal cannot hold a checkbox that runs or has an id"
+        );
+        let intent = self
+            .workspace
+            .imagine((layout, &root.settings), &|file| self.reader.sees(file), &path, text)
+            .map_err(|broken| {
+                anyhow!(
+                    "this is not a valid intent: {}",
+                    broken.diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+                )
+            })?;
         ensure!(intent.id == *id, "its front matter gives it another `id`");
         ensure!(
             place.symlink_metadata().is_err() && !self.state.intents.contains_key(id),

@@ -1,13 +1,13 @@
 //! The files of a contract: `inputs` and `outputs`.
 
 use std::ops::Range;
-use std::path::Path;
 use std::time::Duration;
 
 use mdos_ledger::event::Append;
 use mdos_ledger::{IntentId, WorkPath};
 use serde::Serialize;
 
+use super::Context;
 use crate::diagnostic::Fault;
 use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
@@ -110,10 +110,10 @@ impl Output {
         if self.tree { path.is_within(&self.path) } else { *path == self.path }
     }
 
-    pub(super) fn read_all(node: &Node, workspace: &Path) -> Result<Vec<Self>, Fault> {
+    pub(super) fn read_all(node: &Node, context: &Context<'_>) -> Result<Vec<Self>, Fault> {
         let mut outputs: Vec<Self> = Vec::new();
         node.each(|item| {
-            let output = Self::read(item, workspace)?;
+            let output = Self::read(item, context)?;
             let overlaps = |other: &&Self| output.path.is_within(&other.path) || other.path.is_within(&output.path);
             if let Some(other) = outputs.iter().find(overlaps) {
                 return Err(item.fault(format!("this output overlaps `{}`", other.path), "keep one of the two"));
@@ -124,7 +124,7 @@ impl Output {
         Ok(outputs)
     }
 
-    fn read(node: &Node, workspace: &Path) -> Result<Self, Fault> {
+    fn read(node: &Node, context: &Context<'_>) -> Result<Self, Fault> {
         let (path, schema, append) = if matches!(node.value, Value::Map(_)) {
             let fields = Fields::of(node, &Keys { known: &["path", "schema", "mode", "under"], reserved: &[] })?;
             let path = fields.get("path").ok_or_else(|| node.fault("this output has no `path`", "add one"))?;
@@ -144,17 +144,20 @@ impl Output {
             path: work_path(path, text, "name other places under `needs.write`")?,
             tree: text.ends_with('/'),
             schema_span: schema.map(|node| node.span.clone()).unwrap_or_default(),
-            schema: schema.map(|node| read_schema(node, workspace)).transpose()?,
+            schema: schema.map(|node| read_schema(node, context)).transpose()?,
         })
     }
 }
 
-fn read_schema(node: &Node, workspace: &Path) -> Result<Schema, Fault> {
+fn read_schema(node: &Node, context: &Context<'_>) -> Result<Schema, Fault> {
     if !node.to_json().is_string() {
         return Ok(Schema::new(node.to_json()));
     }
     let path = work_path(node, node.text()?, "keep the schema there")?;
-    Schema::load(&workspace.join(&path), path.as_str()).map_err(|diagnostic| {
+    if !(context.may_read)(&path) {
+        return Err(node.fault("no row allows its author this input", "write the schema in place"));
+    }
+    Schema::load(&context.workspace.join(&path), path.as_str()).map_err(|diagnostic| {
         let line = diagnostic.excerpt.map(|excerpt| format!(":{}", excerpt.line)).unwrap_or_default();
         node.fault(
             format!("the schema {path}{line}: {}", diagnostic.cause),

@@ -42,12 +42,14 @@ pub struct Context<'a> {
     pub models: &'a Models,
     /// Whether the ledger has this contract as valid, so that its schemas need not be compiled again.
     pub is_known: &'a dyn Fn(Digest) -> bool,
+    /// Whether it may have this file for its schema. A fault would quote the file.
+    pub may_read: &'a dyn Fn(&WorkPath) -> bool,
 }
 
 impl<'a> Context<'a> {
     pub fn new(layout: &'a Layout, settings: &'a Settings, manifests: &'a Manifests) -> Self {
         let Layout { workspace, connectors, .. } = layout;
-        Self { workspace, connectors, manifests, models: &settings.models, is_known: &|_| false }
+        Self { workspace, connectors, manifests, models: &settings.models, is_known: &|_| false, may_read: &|_| true }
     }
 }
 
@@ -162,7 +164,7 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
         params,
         handles,
         inputs,
-        outputs: fields.take("outputs", faults, |node| Output::read_all(node, context.workspace)).unwrap_or_default(),
+        outputs: fields.take("outputs", faults, |node| Output::read_all(node, context)).unwrap_or_default(),
         needs: fields.take("needs", faults, Needs::read).unwrap_or_default(),
         effect: fields.take("effect", faults, |node| node.word(Effect::WORDS)),
         idempotent: fields.take("idempotent", faults, Node::boolean).unwrap_or_default(),

@@ -16,7 +16,7 @@ const MAX_ANSWER_BYTES: u64 = 16 << 20;
 /// A guess for English, until the server has counted.
 const BYTES_PER_TOKEN: usize = 4;
 /// A budget may be far larger than what a model can write at once, and a server refuses to be asked for more.
-const USUAL_MAX_TOKENS: u64 = 8192;
+pub const USUAL_MAX_TOKENS: u64 = 8192;
 
 pub struct Heard {
     pub said: Said,

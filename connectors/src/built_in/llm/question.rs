@@ -43,6 +43,11 @@ pub struct ToolUse {
 }
 
 impl Question {
+    /// About the most that one request with it can take, under a budget.
+    pub fn most_tokens(&self) -> u64 {
+        self.bytes() as u64 / 2 + super::chat::USUAL_MAX_TOKENS
+    }
+
     /// `results` puts those as its API wants them.
     pub(super) fn messages(&self, results: impl Fn(&[(String, String)]) -> Vec<Json>) -> impl Iterator<Item = Json> {
         self.turns.iter().flat_map(move |turn| match turn {
