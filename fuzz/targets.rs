@@ -8,8 +8,9 @@ use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::agenda::{self, Item, Vault};
 use mdos_workspace::layout::Layout;
+use mdos_workspace::listing::{Bearing, bearing};
 use mdos_workspace::policy::{Capability, Policy, Request};
-use mdos_workspace::scan::{Known, Workspace, scan};
+use mdos_workspace::scan::{Known, Workspace, is_addressed, scan};
 use mdos_workspace::schedule::Slots;
 use mdos_workspace::settings::Settings;
 use tempfile::TempDir;
@@ -112,6 +113,10 @@ fn agenda(scratch: &Scratch, bytes: &[u8]) {
     fs::write(scratch.layout.workspace.join("job.md"), called).unwrap();
     scratch.scan("note.md", bytes);
     let (note, vault) = (WorkPath::new("note.md").unwrap(), Vault::default());
+    // A cycle does not read a note that has no bearing.
+    let has = |is_so: fn(&Item) -> bool| agenda::items(&note, bytes, &vault).iter().any(is_so);
+    assert!(bearing(bytes) == Bearing::Work || !has(|item| item.fields.is_opted_in()) && !is_addressed(bytes));
+    assert!(bearing(bytes) != Bearing::None || !has(|item| item.fields.id.is_some()));
     let runnable =
         |item: &Item| item.asks() && item.status == ' ' && item.error().is_none() && item.fields.doubt.is_none();
     let closed = |bytes| agenda::items(&note, bytes, &vault).iter().filter(|item| !item.is_open).count();

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use mdos_ledger::disk;
+use mdos_ledger::{cache, disk};
 use mdos_workspace::layout::Layout;
 
 pub struct Lock {
@@ -34,6 +34,7 @@ impl Lock {
     fn after_jobs(layout: &Layout, cycle: File) -> io::Result<Self> {
         let jobs = open(layout, "jobs")?;
         jobs.lock()?;
+        layout.ledger.cache.keep(cache::Keeping::Always);
         Ok(Self { _cycle: cycle, jobs })
     }
 
@@ -46,14 +47,8 @@ impl Lock {
 
 fn open(layout: &Layout, name: &str) -> io::Result<File> {
     let path = layout.local.join(name);
-    let open = || {
-        if !layout.local.is_dir() {
-            fs::create_dir_all(&layout.local)?;
-            fs::write(layout.local.join(".gitignore"), "*\n")?;
-        }
-        File::options().append(true).create(true).open(&path)
-    };
-    open().map_err(|error| disk::failed("open", &path, &error))
+    let opened = cache::make_local(&layout.local).and_then(|()| File::options().append(true).create(true).open(&path));
+    opened.map_err(|error| disk::failed("open", &path, &error))
 }
 
 /// How one process asks the running cycle to scan again.

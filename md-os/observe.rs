@@ -1,4 +1,4 @@
-//! Looks at the disk for the triggers that depend on it. They go by content, never by modification time.
+//! Looks at the disk for the triggers that depend on it. They go by content, so a touch is no change.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -28,7 +28,7 @@ fn inputs(planner: &Planner<'_>, layout: &Layout) -> Option<Digest> {
     let probe = planner.probe().ok()?;
     let resolved = Some(resolve::resolve(&probe, layout)).filter(|resolved| resolved.obstacle().is_none())?;
     let hash = |(path, real): (&WorkPath, &std::path::PathBuf)| {
-        Some((path.clone(), resolved.expected.get(path).copied().or_else(|| Digest::of_file(real).ok())?))
+        Some((path.clone(), resolved.expected.get(path).copied().or_else(|| layout.files.digest(real).ok())?))
     };
     Some(fingerprint(&resolved.inputs.iter().map(hash).collect::<Option<_>>()?, &probe.intent, planner.state))
 }
@@ -68,8 +68,10 @@ fn items(planner: &Planner<'_>, layout: &Layout) -> Sight {
     {
         if is_still(&real) {
             // A file that cannot be read is an item all the same, so that its operation says so.
-            sight.items.push(FileDigest { sha256: Digest::of_file(&real).unwrap_or_default(), path });
+            sight.items.push(FileDigest { sha256: layout.files.digest(&real).unwrap_or_default(), path });
         } else {
+            // No stamp will show that it has come to rest.
+            layout.files.take_witnesses();
             sight.unsettled.insert(path);
         }
     }

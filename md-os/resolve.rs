@@ -68,13 +68,14 @@ pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
     let unstaged: Vec<_> = contract.outputs.iter().filter(|output| !(is_agent && output.tree)).cloned().collect();
     let mut resolved = Resolved::matching(&contract.inputs, &unstaged, layout).with_places(&due.intent, layout);
     let handed = due.handed.as_deref().map_err(|reason| resolved.unsound = Some(reason.clone())).unwrap_or_default();
+    handed.iter().for_each(|handed| layout.files.witness(&layout.workspace.join(&handed.file.path)));
     let handed = handed.iter().filter(|handed| handed.is_current || layout.workspace.join(&handed.file.path).exists());
     for (file, from) in
         handed.map(|handed| (&handed.file, Some(&handed.from))).chain(due.occasion.item().map(|item| (item, None)))
     {
         let real = follow_links(&layout.workspace.join(&file.path));
         // An item was hashed when it was found, and is compared again as it is copied.
-        if let Some(from) = from.filter(|_| !file.sha256.is_of(&real)) {
+        if let Some(from) = from.filter(|_| layout.files.digest(&real).ok() != Some(file.sha256)) {
             let (path, word) = (&file.path, shell_word(file.path.as_str()));
             resolved.unsound.get_or_insert_with(|| match real.exists() {
                 true => format!("`{path}` was edited since it was verified; undo that, or run `mdos accept {word}`"),
@@ -84,6 +85,7 @@ pub fn resolve(due: &Due, layout: &Layout) -> Resolved {
         resolved.expected.insert(file.path.clone(), file.sha256);
         resolved.inputs.insert(file.path.clone(), real);
     }
+    due.intent.calls_model().then(|| layout.files.witness(&layout.workspace.join(PERSONA)));
     let persona =
         WorkPath::new(PERSONA).ok().filter(|path| due.intent.calls_model() && layout.workspace.join(path).is_file());
     resolved.inputs.extend(persona.map(|path| (path, follow_links(&layout.workspace.join(PERSONA)))));
@@ -100,6 +102,17 @@ pub fn link_on_the_way(base: &Path, path: &WorkPath) -> Option<WorkPath> {
     ends.map(|end| &path.as_str()[..end])
         .find(|part| base.join(part).is_symlink())
         .and_then(|part| WorkPath::new(part).ok())
+}
+
+/// `folder` is the last one that was resolved, and where it leads.
+fn real_path(entry: &DirEntry, folder: &mut (PathBuf, PathBuf)) -> PathBuf {
+    let Some(parent) = entry.path().parent().filter(|_| entry.depth() > 0 && !entry.path_is_symlink()) else {
+        return follow_links(entry.path());
+    };
+    if folder.0 != parent {
+        *folder = (parent.to_owned(), follow_links(parent));
+    }
+    folder.1.join(entry.file_name())
 }
 
 impl Resolved {
@@ -145,6 +158,7 @@ impl Resolved {
 
     fn expand(&mut self, glob: &Glob, inputs: &Inputs, outputs: &[Output], layout: &Layout) -> Result<(), String> {
         let workspace = &layout.workspace;
+        (!glob.is_literal()).then(|| layout.files.witness(&workspace.join(glob.as_str())));
         // `[draft] plan.md` is more likely a name than a pattern, if there is such a file.
         let exact =
             (!glob.is_literal() && workspace.join(glob.as_str()).exists()).then(|| Glob::new(&escape(glob.as_str())));
@@ -169,8 +183,13 @@ impl Resolved {
         };
         let is_own_output = |path: &WorkPath| outputs.iter().any(|output| output.holds(path));
 
-        let mut found = false;
+        let (mut found, mut folder) = (false, (PathBuf::new(), PathBuf::new()));
+        [&start, &workspace.join(prefix)].into_iter().for_each(|path| layout.files.witness(path));
         for entry in WalkDir::new(&start).follow_links(true).into_iter().filter_entry(wanted) {
+            entry
+                .as_ref()
+                .map_or_else(walkdir::Error::path, |entry| Some(entry.path()))
+                .inspect(|path| layout.files.witness(path));
             let entry = match entry {
                 Ok(entry) if entry.file_type().is_file() => entry,
                 Err(error)
@@ -190,7 +209,7 @@ impl Resolved {
             found = true;
             // Staged by accident, last time's output would pass for this time's.
             if !is_own_output(&path) || named && matches(path.as_str()) && glob.matches(path.as_str()) {
-                self.inputs.insert(path, follow_links(entry.path()));
+                self.inputs.insert(path, real_path(&entry, &mut folder));
             }
             if self.inputs.len() > MAX_INPUTS {
                 return Err(format!("it has more than {MAX_INPUTS} inputs; reach a tree that large with `needs.read`"));

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use mdos_ledger::cache::Look;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::settings::{FILE_NAME, Settings};
 
@@ -14,6 +15,8 @@ use crate::exit::{BadSettings, usage};
 pub struct Root {
     pub layout: Layout,
     pub settings: Settings,
+    /// From before anything was read.
+    pub look: Look,
 }
 
 /// `-C DIR`, else `MDOS_ROOT`, else the nearest folder upward that has the settings file.
@@ -37,14 +40,14 @@ pub fn find(given: Option<PathBuf>) -> Result<PathBuf> {
 impl Root {
     pub fn open(folder: &Path) -> Result<Self> {
         ensure!(folder.to_str().is_some(), "the path of the root is not UTF-8; rename {}", folder.display());
-        let settings = Settings::load(folder).map_err(BadSettings)?;
-        Ok(Self { layout: Layout::new(folder, &settings), settings })
+        let (look, settings) = (Look::now(), Settings::load(folder).map_err(BadSettings)?);
+        Ok(Self { layout: Layout::new(folder, &settings), settings, look })
     }
 
     /// For what needs only the ledger: an audit must not depend on the settings being sound.
     pub fn bare(folder: &Path) -> Self {
-        let settings = Settings::load(folder).unwrap_or_default();
-        Self { layout: Layout::new(folder, &settings), settings }
+        let (look, settings) = (Look::now(), Settings::load(folder).unwrap_or_default());
+        Self { layout: Layout::new(folder, &settings), settings, look }
     }
 
     pub fn clock(&self, now: Option<Timestamp>) -> Clock {

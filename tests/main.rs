@@ -8,6 +8,7 @@ mod approvals;
 mod auditing;
 mod budgets;
 mod built_in;
+mod caches;
 mod checkboxes;
 mod commands;
 mod connectors;

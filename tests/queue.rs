@@ -56,3 +56,62 @@ fn a_slot_is_not_late_for_the_time_that_it_queued() {
     finish(cycle).exits(0);
     assert_eq!(root.starts(), "a b c");
 }
+
+#[test]
+fn a_long_queue_keeps_to_its_workers_and_no_job_finds_what_another_left() {
+    let (root, traces) = (
+        Root::new(),
+        [
+            r#"mkdir -p "$HOME/.config" in/deep "$MDOS_SKIP.d"; touch "$TMPDIR/a" junk"#,
+            r#"chmod 777 out "$HOME""#,
+            "true",
+        ],
+    );
+    let look = r#"{ find . "$HOME" "$TMPDIR" "${MDOS_SKIP%/*}" -printf '%m %y %P\n' | sort; }"#;
+    for n in 0..45 {
+        let inputs = if n % 2 == 0 { "inputs: in/a" } else { "" };
+        root.job(
+            &format!("j{n}"),
+            &format!("{inputs}\noutputs: out/{n}"),
+            &format!("seen=$({look}); echo \"$seen\" > out/{n}; {}", traces[n % 3]),
+        );
+    }
+    root.write("workspace/in/a", "").mdos("run-once --jobs 2").exits(0);
+    (2..45).for_each(|n| {
+        assert_eq!(root.read(&format!("workspace/out/{n}")), root.read(&format!("workspace/out/{}", n % 2)), "{n}")
+    });
+    let (journal, mut open) = (root.read(crate::ledger::JOURNAL), 0);
+    for line in journal.lines() {
+        open += i32::from(line.contains("operation.started")) - i32::from(line.contains("operation.committed"));
+        assert!(open <= 2);
+    }
+    assert!(root.read("ledger/HEAD").starts_with(&format!("{} ", journal.lines().count())));
+    assert!(root.path(".mdos/stages").read_dir().unwrap().next().is_none());
+    root.is_idle();
+}
+
+#[test]
+fn a_retry_in_a_long_queue_has_a_stage_of_its_own() {
+    let root = Root::new();
+    let once = r#"[ -e "$MDOS_USER_HOME/failed" ] || { touch "$MDOS_USER_HOME/failed"; exit 1; }"#;
+    let keys =
+        "priority: 9\ninputs: secret\noutputs: out/a\nidempotent: true\nbudget: {attempts: 2}\nneeds: {write: ['~/']}";
+    root.job("a", keys, &format!("{once}; {PAUSE}; cp secret out/a")).write("workspace/secret", "mine");
+    for n in 0..80 {
+        root.job(&format!("j{n}"), &format!("outputs: out/{n}"), &format!("ls > out/{n}; sleep 0.05"));
+    }
+    let cycle = root.spawn("run-once --jobs 3 --now 2027-01-04T12:00:00Z");
+    eventually("the failure", || {
+        root.events("operation.failed").len() == 1 && root.events("operation.published").len() > 3
+    });
+    let stages = || root.path(".mdos/stages").read_dir().unwrap().flatten().map(|stage| stage.file_name());
+    let name = root.events("operation.failed")[0]["trace_id"].take();
+    assert!(stages().all(|stage| stage.to_str() != name.as_str()));
+    root.at("2027-01-04T13:00");
+    root.wait_for("~/begun");
+    eventually("the others", || root.events("operation.published").len() == 80);
+    root.write("~/go", "");
+    finish(cycle);
+    assert_eq!(root.read("workspace/out/a"), "mine");
+    (0..80).for_each(|n| assert_eq!(root.read(&format!("workspace/out/{n}")), "out\n"));
+}

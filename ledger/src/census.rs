@@ -1,12 +1,12 @@
 //! Which objects the entries name, and which of those may ever be removed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 
 use jiff::Timestamp;
 
 use crate::event::{Artifact, Basis, Event, Published};
-use crate::line::Entry;
+use crate::line::{Entry, Skim};
 use crate::objects::{MAX_KEPT_BYTES, Objects};
 use crate::{Digest, OperationId};
 
@@ -99,11 +99,28 @@ impl Census {
         displaced.chain(withheld).collect()
     }
 
+    /// Whether a line could name an object that is not `present`. A census of only such lines misses none that is missing.
+    pub fn may_miss(skim: &Skim<'_>, present: &HashSet<Digest>) -> bool {
+        let from = |text: &[u8]| memchr::memmem::find(skim.payload, text).map(|at| &skim.payload[at..]);
+        let names = match skim.event_type {
+            b"operation.started" => from(br#""list""#),
+            b"operation.published" if !skim.payload.ends_with(br#""withheld":[]}"#) => return true,
+            b"ledger.repaired" | b"objects.collected" => return true,
+            b"session.start" | b"session.end" | b"operation.requested" => None,
+            _ => Some(skim.payload),
+        };
+        let mut quotes =
+            names.into_iter().flat_map(|text| memchr::memchr_iter(b'"', text).map(move |at| &text[at + 1..]));
+        let digest = |text: &[u8]| Digest::from_hex(text.get(..65)?.strip_suffix(b"\"")?);
+        quotes.any(|text| digest(text).is_some_and(|digest| !present.contains(&digest)))
+    }
+
     /// Reads every object. Returns how many there are, and what is wrong.
     pub fn check(&self, objects: &Objects) -> io::Result<(usize, Vec<Defect>)> {
         let present = objects.list()?;
-        let all: BTreeSet<_> = present.iter().chain(self.named.keys()).copied().collect();
-        let defects = all.into_iter().filter(|object| !objects.holds(*object)).map(|object| Defect {
+        let all = Vec::from_iter(present.iter().chain(self.named.keys()).copied().collect::<BTreeSet<_>>());
+        let damaged = crate::parallel::map(&all, |object| (!objects.holds(*object)).then_some(*object));
+        let defects = damaged.into_iter().flatten().map(|object| Defect {
             object,
             is_missing: !present.contains(&object),
             seq: self.named.get(&object).map(|naming| naming.seq),

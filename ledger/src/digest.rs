@@ -8,11 +8,14 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest([u8; 32]);
 
+crate::stow!(Digest(0));
+
 impl Digest {
+    pub const ZERO: Self = Self([0; 32]);
+
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self::of_parts(&[bytes.as_ref()])
     }
@@ -40,15 +43,39 @@ impl Digest {
         Self::of_file(path).is_ok_and(|held| held == self)
     }
 
+    /// Without branches or tables, so that the compiler does many digits at once.
+    pub fn hex(&self) -> [u8; 64] {
+        let mut digits = [0; 64];
+        for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(self.0) {
+            *pair = [byte >> 4, byte & 15].map(|half| half + b'0' + u8::from(half > 9) * (b'a' - b'0' - 10));
+        }
+        digits
+    }
+
+    /// Upper case is refused so that a digest has one spelling, and no byte of a line can change unnoticed.
+    pub fn from_hex(digits: &[u8]) -> Option<Self> {
+        let (digits, mut bytes) = (<&[u8; 64]>::try_from(digits).ok()?, [0; 32]);
+        for (byte, pair) in bytes.iter_mut().zip(digits.as_chunks::<2>().0) {
+            let [high, low] = pair.map(|digit| (digit & 15) + (digit >> 6) * 9);
+            *byte = high << 4 | low;
+        }
+        Some(Self(bytes)).filter(|digest| digest.hex() == *digits)
+    }
+
+    /// The first eight bytes.
+    pub(crate) fn number(&self) -> u64 {
+        u64::from_le_bytes(self.0.as_chunks().0[0])
+    }
+
     /// Enough digits to tell digests apart by eye.
     pub fn short(&self) -> String {
-        hex::encode(&self.0[..6])
+        String::from_utf8_lossy(&self.hex()[..12]).into_owned()
     }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
+        f.write_str(str::from_utf8(&self.hex()).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -62,26 +89,31 @@ impl FromStr for Digest {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut bytes = [0; 32];
-        // Upper case is refused so that a digest has one spelling, and no byte of a line can change unnoticed.
-        if text.bytes().any(|byte| byte.is_ascii_uppercase()) || hex::decode_to_slice(text, &mut bytes).is_err() {
-            return Err("a digest is 64 lower-case hex digits");
+        Self::from_hex(text.as_bytes()).ok_or("a digest is 64 lower-case hex digits")
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Hex;
+        impl serde::de::Visitor<'_> for Hex {
+            type Value = Digest;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Digest, E> {
+                text.parse().map_err(E::custom)
+            }
         }
-        Ok(Self(bytes))
-    }
-}
-
-impl TryFrom<String> for Digest {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Digest> for String {
-    fn from(digest: Digest) -> Self {
-        digest.to_string()
+        deserializer.deserialize_str(Hex)
     }
 }
 

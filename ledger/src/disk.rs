@@ -92,6 +92,10 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Opens a regular file for reading. A FIFO or a device is refused without waiting on it.
 pub fn open(path: &Path) -> io::Result<File> {
+    open_with_metadata(path).map(|(file, _)| file)
+}
+
+pub fn open_with_metadata(path: &Path) -> io::Result<(File, fs::Metadata)> {
     regular(OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?)
 }
 
@@ -103,17 +107,17 @@ pub fn open_resolved(path: &Path) -> io::Result<File> {
     // Elsewhere no job is confined, so there is nothing for such a link to get round.
     #[cfg(not(target_os = "linux"))]
     let opened = rustix::fs::open(path, flags | OFlags::NOFOLLOW, mode);
-    regular(opened?.into())
+    regular(opened?.into()).map(|(file, _)| file)
 }
 
-fn regular(file: File) -> io::Result<File> {
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+fn regular(file: File) -> io::Result<(File, fs::Metadata)> {
+    let metadata = file.metadata()?;
+    if metadata.is_file() { Ok((file, metadata)) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 /// Reads a regular file of at most `max_bytes`.
 pub fn read(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
-    let file = open(path)?;
-    let length = file.metadata()?.len();
+    let (file, length) = open_with_metadata(path).map(|(file, metadata)| (file, metadata.len()))?;
     within(length, max_bytes)?;
     let mut bytes = Vec::with_capacity(length as usize);
     file.take(max_bytes).read_to_end(&mut bytes)?;
@@ -129,7 +133,7 @@ pub fn within(length: u64, max_bytes: u64) -> io::Result<()> {
 pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = optional(fs::read_dir(folder)).map_err(|error| failed("list", folder, &error))?;
     let mut paths = entries.into_iter().flatten().map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.sort();
+    paths.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
     Ok(paths)
 }
 

@@ -8,11 +8,13 @@ use jiff::Timestamp;
 use crate::chain::{End, Ledger, Tail};
 use crate::disk::{self, Appender};
 use crate::event::{Event, TailSetAside};
-use crate::line::{self, Entry, MAX_LINE_BYTES};
+use crate::line::{self, Entry, Head, MAX_LINE_BYTES};
 use crate::objects::Objects;
 use crate::segment;
 use crate::starts::Starts;
 use crate::{OperationId, SessionId};
+
+const MAX_LAG: u64 = 200;
 
 pub struct Journal {
     ledger: Ledger,
@@ -21,6 +23,12 @@ pub struct Journal {
     file: Option<Appender>,
     /// After a failed write or sync nobody knows what the file holds, so nothing more is added to it.
     failure: Option<String>,
+    /// The last entry that is known to be durable.
+    synced: Head,
+    /// Whether `HEAD` may lag by a few entries, as it does after a power cut. To move it costs more than the sync.
+    pub is_hurried: bool,
+    /// `HEAD` does not have a start that is not safe to repeat, whose loss must always be noticed.
+    is_mark_owed: bool,
 }
 
 impl Journal {
@@ -30,7 +38,8 @@ impl Journal {
         if end.file.as_deref().is_some_and(segment::is_packed) {
             (end.file, end.bytes, end.marked_bytes, end.tail) = (None, 0, 0, Tail::Clean);
         }
-        let mut journal = Self { ledger, end, file: None, failure: None };
+        let mut journal =
+            Self { ledger, synced: end.marked, end, file: None, failure: None, is_hurried: false, is_mark_owed: false };
         let torn = journal.set_aside_tail()?;
         let (path, End { bytes, marked_bytes, .. }) = (journal.path(), &journal.end);
         // After a failed sync Linux still shows the bytes, and calls them clean. Only writing them again saves them.
@@ -67,7 +76,8 @@ impl Journal {
     ) -> io::Result<Entry> {
         self.guarded(|journal| {
             let mut text = line::seal(journal.end.head, at, session, trace, event)?;
-            let entry = line::unseal(journal.end.head, text.as_bytes()).map_err(io::Error::other)?;
+            let entry = line::skim(journal.end.head, text.as_bytes()).and_then(|skim| skim.entry());
+            let entry = entry.ok_or_else(|| io::Error::other("an entry does not read back"))?;
             text.push('\n');
             if text.len() >= MAX_LINE_BYTES {
                 return Err(io::Error::other("an entry is too long for the ledger"));
@@ -79,6 +89,7 @@ impl Journal {
             journal.write(text.as_bytes())?;
             journal.end.head = entry.head;
             if matches!(event, Event::Started(started) if !started.is_safe_to_repeat()) {
+                journal.is_mark_owed = true;
                 let _ = Starts::of(&journal.ledger).add(&text);
             }
             Ok(entry)
@@ -88,7 +99,9 @@ impl Journal {
     /// Makes every entry durable, and only then moves the marks, so that they never lead.
     #[track_caller]
     pub fn sync(&mut self) -> io::Result<()> {
-        if self.failure.is_none() && (self.end.marked == self.end.head || disk::omits_sync()) {
+        let may_lag = self.is_hurried && !self.is_mark_owed && self.end.head.seq - self.end.marked.seq < MAX_LAG;
+        let done = if may_lag { self.synced } else { self.end.marked };
+        if self.failure.is_none() && (done == self.end.head || disk::omits_sync()) {
             return Ok(());
         }
         self.guarded(|journal| {
@@ -99,14 +112,17 @@ impl Journal {
                 return Err(io::Error::other(format!("another program changed {} during the cycle", path.display())));
             }
             journal.file()?.sync()?;
-            disk::replace(&journal.ledger.head_file(), format!("{}\n", journal.end.head).as_bytes())?;
-            journal.end.marked = journal.end.head;
+            journal.synced = journal.end.head;
+            if !may_lag {
+                disk::replace(&journal.ledger.head_file(), format!("{}\n", journal.end.head).as_bytes())?;
+                (journal.end.marked, journal.is_mark_owed) = (journal.end.head, false);
+            }
             journal.remember_head()
         })
     }
 
     pub fn remember_head(&self) -> io::Result<()> {
-        self.ledger.remember(self.end.marked)
+        self.ledger.remember(self.synced)
     }
 
     fn guarded<T>(&mut self, action: impl FnOnce(&mut Self) -> io::Result<T>) -> io::Result<T> {

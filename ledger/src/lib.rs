@@ -1,5 +1,6 @@
 //! The only truth: a hash-chained journal, the objects that it names, and the state that folds from it.
 
+pub mod cache;
 pub mod census;
 pub mod chain;
 pub mod checkpoint;
@@ -16,6 +17,7 @@ mod names;
 pub mod objects;
 pub mod occasion;
 pub mod operation;
+pub mod parallel;
 pub mod repair;
 pub mod segment;
 pub mod starts;

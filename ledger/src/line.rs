@@ -23,6 +23,12 @@ pub struct Head {
     pub hash: Digest,
 }
 
+crate::stow!(Head { seq, hash });
+
+impl Head {
+    pub const NONE: Self = Self { seq: 0, hash: Digest::ZERO };
+}
+
 impl fmt::Display for Head {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.seq, self.hash)
@@ -130,6 +136,57 @@ pub fn without_ending(text: &[u8]) -> &[u8] {
 
 pub(crate) fn is_conflict_marker(line: &[u8]) -> bool {
     ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|marker| line.starts_with(marker.as_bytes()))
+}
+
+/// A line that is sealed and linked, and whose payload nobody has parsed.
+pub struct Skim<'a> {
+    pub head: Head,
+    timestamp: &'a [u8],
+    pub event_type: &'a [u8],
+    session: &'a [u8],
+    pub trace: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+/// Reads a line that follows `prev`, if it has the very form that mdos writes. Any other is for [`unseal`] to judge.
+pub fn skim(prev: Head, line: &[u8]) -> Option<Skim<'_>> {
+    let (body, seal) = line.split_at_checked(line.len().checked_sub(SEAL_BYTES)?)?;
+    let rest = body.strip_suffix(b"\"")?.strip_suffix(&prev.hash.hex())?.strip_suffix(br#","prev":""#)?;
+    let mut rest = rest.strip_prefix(br#"{"v":1,"seq":"#).filter(|rest| !rest.starts_with(b"0"))?;
+    let digits = rest.split_off(..rest.iter().take(19).take_while(|digit| digit.is_ascii_digit()).count())?;
+    let seq = digits.iter().fold(0, |seq, digit| seq * 10 + u64::from(digit - b'0'));
+    let mut text = |opening: &[u8]| {
+        rest = rest.strip_prefix(opening)?;
+        rest.split_off(..memchr::memchr2(b'"', b'\\', rest)?)
+    };
+    let (timestamp, event_type) = (text(br#","timestamp":""#)?, text(br#"","event_type":""#)?);
+    let (session, trace) = (text(br#"","source":"mdos","session_id":""#)?, text(br#"","trace_id":""#)?);
+    let (payload, hash) = (rest.strip_prefix(br#"","payload":"#)?, Digest::of_parts(&[body, b"}"]));
+    let is_sealed = seal.strip_prefix(SEAL_OPENING.as_bytes())?.strip_suffix(b"\"}")? == hash.hex();
+    (is_sealed && seq == prev.seq + 1).then_some(Skim {
+        head: Head { seq, hash },
+        timestamp,
+        event_type,
+        session,
+        trace,
+        payload,
+    })
+}
+
+impl Skim<'_> {
+    /// `None` if it is flawed, or of a type that this version does not know.
+    pub fn entry(&self) -> Option<Entry> {
+        let text = |bytes| str::from_utf8(bytes).ok();
+        let event = Event::parse(text(self.event_type)?, text(self.payload)?).ok()??;
+        Some(Entry {
+            head: self.head,
+            timestamp: text(self.timestamp)?.parse().ok()?,
+            event_type: event.event_type().into(),
+            session: SessionId::new(text(self.session)?).ok()?,
+            trace: OperationId::new(text(self.trace)?).ok()?,
+            event: Some(event),
+        })
+    }
 }
 
 /// Reads a line, without its ending, that must follow `prev`.

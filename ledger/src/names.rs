@@ -33,6 +33,8 @@ macro_rules! checked_name {
             }
         }
 
+        crate::stow!($name(0));
+
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(&self.0)

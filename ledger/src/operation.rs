@@ -49,15 +49,20 @@ pub enum Phase {
     Ended(WorkState, Ended),
 }
 
+crate::stow!(Operation { id, intent, occasion, started, appended, phase, is_cancelled, undone, head, updated });
+crate::stow! {
+    enum Phase {
+        Queued(why), Held(held), Running, Reconciling(end), Attested, Committed(commit), Published(commit, more), Ended(state, end)
+    }
+}
+
 impl Operation {
     /// Any operation, however old, with the place of each of its entries.
     pub fn load(ledger: &Ledger, id: &OperationId) -> Result<(Option<Self>, Vec<Head>), Untrusted> {
         let (mut found, mut entries) = (None, Vec::new());
-        ledger.read(|entry, _| {
-            if let Some(intent) =
-                entry.event.as_ref().and_then(Event::intent).filter(|_| entry.trace == *id && !entry.is_of_session())
-            {
-                found.get_or_insert_with(|| Self::new(&entry, intent)).apply(&entry);
+        ledger.read_trace(id, |entry| {
+            if let Some(intent) = entry.event.as_ref().and_then(Event::intent).filter(|_| !entry.is_of_session()) {
+                found.get_or_insert_with(|| Self::new(entry, intent)).apply(entry);
                 entries.push(entry.head);
             }
         })?;

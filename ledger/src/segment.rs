@@ -1,6 +1,6 @@
 //! The files of the journal. Each is `SEQ.ndjson`, after its first entry, or once `gc` has packed it `SEQ.ndjson.gz`.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
@@ -10,7 +10,7 @@ use crate::disk;
 use crate::line::MAX_LINE_BYTES;
 
 /// Git stores a changed file again in full until it repacks, and hosts stop showing diffs of large ones.
-const ROLL_OVER_BYTES: u64 = 1 << 20;
+pub(crate) const ROLL_OVER_BYTES: u64 = 1 << 20;
 /// For reading one whole. It leaves room for both sides of a conflict, and for files that a person has joined.
 pub const MAX_BYTES: u64 = 32 * MAX_LINE_BYTES as u64;
 
@@ -43,16 +43,20 @@ pub fn packed(path: &Path) -> PathBuf {
 pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = disk::list(folder)?;
     files.retain(|file| is_segment(file));
-    files.dedup_by(|next, file| *next == packed(file));
+    files.dedup_by(|next, file| is_packed(next) && *next == packed(file));
     Ok(files)
 }
 
 /// Readers take no lock, so a file may have been packed since it was listed.
-pub fn open(path: &Path) -> io::Result<impl BufRead + use<>> {
+pub fn open_at(path: &Path, offset: u64) -> io::Result<impl BufRead + use<>> {
+    let unpacked = |file| {
+        let mut reader = MultiGzDecoder::new(file);
+        io::copy(&mut reader.by_ref().take(offset), &mut io::sink()).map(|_| Box::new(reader))
+    };
     let reader: Box<dyn Read> = match disk::open(path) {
-        Ok(file) if is_packed(path) => Box::new(MultiGzDecoder::new(file)),
-        Ok(file) => Box::new(file),
-        Err(error) => Box::new(MultiGzDecoder::new(disk::open(&packed(path)).map_err(|_| error)?)),
+        Ok(file) if is_packed(path) => unpacked(file)?,
+        Ok(mut file) => file.seek(SeekFrom::Start(offset)).map(|_| Box::new(file))?,
+        Err(error) => unpacked(disk::open(&packed(path)).map_err(|_| error)?)?,
     };
     Ok(BufReader::with_capacity(1 << 16, reader))
 }

@@ -14,6 +14,8 @@ macro_rules! words {
             pub const WORDS: &[(&str, Self)] = &[$(($word, Self::$variant)),*];
         }
 
+        $crate::stow!(enum $name { $($variant),* });
+
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(match self {

@@ -40,7 +40,7 @@ fn staged<T>(
     let copy_of =
         |file: &FileDigest| Ok((file.path.clone(), find(layout, started, file).ok_or_else(|| changed(file))?));
     let copies = files.iter().map(copy_of).collect::<Result<_, String>>()?;
-    let stage = Stage::build(layout, due, &copies).map_err(|error| error.to_string())?;
+    let stage = Stage::build(cycle, due, &copies).map_err(|error| error.to_string())?;
     if let Some(file) = files.iter().find(|file| stage.inputs.get(&file.path) != Some(&file.sha256)) {
         return Err(changed(file));
     }

@@ -8,6 +8,7 @@ mod launch;
 mod memory;
 mod read_back;
 mod secrets;
+mod spares;
 mod stage;
 mod talk;
 mod trial;
@@ -32,6 +33,7 @@ pub use again::rerun;
 use execute::{Claim, Executor, NOT_FOUND, Role};
 pub use launch::search_path;
 pub use secrets::fetch as fetch_secrets;
+pub use spares::Spares;
 pub use stage::Stage;
 pub use talk::{Line, connect};
 pub use trial::trial;
@@ -53,8 +55,8 @@ pub enum Made {
     Outdated,
 }
 
-/// An error is one of the ledger's, and ends the cycle.
-pub fn make(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<Made> {
+/// `release` is called once only the disk is waited for. An error is one of the ledger's, and ends the cycle.
+pub fn make(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens, release: &dyn Fn(&mut Wardens)) -> io::Result<Made> {
     let layout = &cycle.setting.root.layout;
     if due.purpose == Purpose::Reconcile {
         return again::reconcile(cycle, due, wardens);
@@ -76,7 +78,7 @@ pub fn make(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<M
     let numbering = attempt.numbering()?;
     let hold = match attempt.prepare(wardens, numbering) {
         Ok(mut prepared) => match attempt.start(&mut prepared.executor)? {
-            Start::Made(started, is_quiet) => return attempt.run(prepared, *started, is_quiet),
+            Start::Made(started, is_quiet) => return attempt.run(prepared, *started, is_quiet, release),
             Start::Held(hold) => hold,
             Start::Dropped => return Ok(Made::Nothing),
         },
@@ -141,7 +143,7 @@ impl<'a> Attempt<'a> {
         let unready = |error: io::Error| Hold::new(WorkState::Failed, Check::State, error.to_string());
         let clearance = self.gate(None, &self.cycle.recorder())?;
         let replaces = read_back::standing_outputs(&layout.workspace, &intent.contract.outputs).map_err(unready)?;
-        let stage = Stage::build(layout, self.due, &self.resolved.inputs).map_err(unready)?;
+        let stage = Stage::build(self.cycle, self.due, &self.resolved.inputs).map_err(unready)?;
         let moved_on = |path: &WorkPath| Hold::waiting(Check::State, format!("`{path}` changed just before the start"));
         if let Some((path, _)) =
             self.resolved.expected.iter().find(|(path, digest)| stage.inputs.get(path) != Some(digest))
@@ -276,6 +278,7 @@ impl<'a> Attempt<'a> {
         Prepared { mut executor, replaces }: Prepared<'_>,
         started: Started,
         is_quiet: bool,
+        release: &dyn Fn(&mut Wardens),
     ) -> io::Result<Made> {
         let event = self.conclude(&mut executor, &started, &replaces);
         let is_withheld = matches!(executor.tool, Some(Event::ToolChanged(_)));
@@ -295,7 +298,12 @@ impl<'a> Attempt<'a> {
         let memos = memos.map(|memo| Event::Remembered(Remembered { memo, intent: Some(self.due.intent.id.clone()) }));
         self.cycle.recorder().record(memos.map(|written| (self.due.operation.clone(), written)))?;
         self.cycle.record_durably(&self.due.operation, event.clone())?;
-        if is_withheld { Ok(Made::Outdated) } else { deliver(self.cycle, self.due, &event) }
+        release(executor.wardens);
+        let made = if is_withheld { Made::Outdated } else { deliver(self.cycle, self.due, &event)? };
+        if self.cycle.recorder().is_hurried() {
+            self.cycle.spares.keep(executor.stage);
+        }
+        Ok(made)
     }
 }
 

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use mdos_ledger::{Digest, Hashing, WorkPath, disk};
 use mdos_workspace::layout::Layout;
 
+use super::spares::make_stages;
+use crate::cycle::Cycle;
 use crate::plan::Due;
 use crate::resolve::link_on_the_way;
 
@@ -16,14 +18,24 @@ pub struct Stage {
     pub folder: PathBuf,
     /// The digest of each copy as it was made.
     pub inputs: BTreeMap<WorkPath, Digest>,
+    /// How many attempts have had its folders before.
+    pub(super) uses: u32,
 }
 
 impl Stage {
-    pub fn build(layout: &Layout, due: &Due, inputs: &BTreeMap<WorkPath, PathBuf>) -> io::Result<Self> {
-        let mut stage =
-            Self { folder: layout.local.join("stages").join(due.operation.as_str()), inputs: BTreeMap::new() };
-        let work = stage.work();
+    pub fn build(cycle: &Cycle<'_>, due: &Due, inputs: &BTreeMap<WorkPath, PathBuf>) -> io::Result<Self> {
+        let stages = cycle.setting.root.layout.local.join("stages");
+        if !stages.is_dir() {
+            make_stages(&stages).map_err(|error| disk::failed("make", &stages, &error))?;
+        }
+        let mut stage = Self { folder: stages.join(due.operation.as_str()), inputs: BTreeMap::new(), uses: 0 };
+        let (work, outputs) = (stage.work(), &due.intent.contract.outputs);
         remove_tree(&stage.folder);
+        let is_needed = |folder: &Path| {
+            let is_above = |path: &WorkPath| path.as_ref().starts_with(folder) && path.as_ref() != folder;
+            inputs.keys().chain(outputs.iter().map(|output| &output.path)).any(is_above)
+        };
+        cycle.spares.lend(&mut stage, is_needed);
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -34,7 +46,7 @@ impl Stage {
                 copy(real, &work.join(path)).map_err(|error| disk::failed("copy the input", path.as_ref(), &error))?;
             stage.inputs.insert(path.clone(), digest);
         }
-        for output in &due.intent.contract.outputs {
+        for output in outputs {
             let path = work.join(&output.path);
             let made = fs::create_dir_all(path.parent().filter(|_| !output.tree).unwrap_or(&path));
             made.map_err(|error| disk::failed("make the folder of", output.path.as_ref(), &error))?;
@@ -100,7 +112,7 @@ fn copy(real: &Path, to: &Path) -> io::Result<Digest> {
 }
 
 /// A job may leave folders that nobody may write, as Go's module cache does, or a tree deeper than any stack or path.
-fn remove_tree(top: &Path) {
+pub(super) fn remove_tree(top: &Path) {
     const MAX_PATH_BYTES: usize = 2048;
     let (mut folders, mut next) = (vec![top.to_owned()], 0);
     while let Some(folder) = folders.get(next).cloned() {

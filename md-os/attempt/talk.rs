@@ -45,7 +45,7 @@ pub fn connect<T>(cycle: &Cycle<'_>, due: &Due, work: impl FnOnce(&mut Line<'_>)
     let (resolved, mut wardens) = (resolve(due, &cycle.setting.root.layout), Wardens::default());
     let attempt = Attempt { cycle, due, resolved: &resolved };
     let clearance = admit(&attempt, None)?;
-    let stage = Stage::build(&cycle.setting.root.layout, due, &resolved.inputs).map_err(|error| error.to_string())?;
+    let stage = Stage::build(cycle, due, &resolved.inputs).map_err(|error| error.to_string())?;
     let (allowance, allowed_by) = (clearance.allowance.clone(), clearance.allowed_by.clone());
     let mut executor = Executor::new(&attempt, stage, clearance, &mut wardens, (1, due.operation.to_string()));
     executor.fetch_secrets()?;

@@ -58,7 +58,7 @@ pub fn trial(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> Result<Vec<
             Err(hold) if hold.petition.is_none() => return Err(hold.reason),
             _ => return Err(format!("{} runs only on an approval", due.intent.source)),
         };
-        let stage = Stage::build(layout, due, &resolved.inputs).map_err(|error| error.to_string())?;
+        let stage = Stage::build(cycle, due, &resolved.inputs).map_err(|error| error.to_string())?;
         let mut executor = Executor::new(&attempt, stage, clearance, wardens, (1, "0".repeat(32)));
         let finished = run(&mut executor, vary).map_err(|error| error.to_string())?;
         let status = Reply::parse(finished.reply.as_deref(), &executor.redactor).ok().map(|reply| reply.status);

@@ -33,7 +33,7 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool, js
     let end = layout.ledger.read(|entry, line| {
         if entry.trace == operation.id && !matches!(entry.event, Some(Event::Approved(_) | Event::Signed(_))) {
             // A cycle may have taken it further since it was found.
-            operation.apply(&entry);
+            operation.apply(entry);
             entries.push(entry.head);
             lines.extend([line, b"\n"].concat());
         }

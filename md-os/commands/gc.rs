@@ -70,7 +70,7 @@ impl Garbage {
             time.checked_add(arguments.older_than.unwrap_or(period)).is_ok_and(|end| end <= now)
         };
         let (objects, mut census, needed) = (Objects::of(ledger), Census::default(), needed(state));
-        ledger.read(|entry, _| census.apply(&entry))?;
+        ledger.read(|entry, _| census.apply(entry))?;
         // An object that no entry names may be a person's save that a crash kept from being recorded, so it stays.
         let expired = census
             .named
@@ -92,7 +92,7 @@ impl Garbage {
 
         let files = segment::list(&ledger.folder)?;
         let ended = |next: &PathBuf| {
-            let first = segment::open(next).ok()?.split(b'\n').next()?.ok()?;
+            let first = segment::open_at(next, 0).ok()?.split(b'\n').next()?.ok()?;
             Some(line::unseal_alone(line::without_ending(&first)).ok()?.0.timestamp)
         };
         let is_due = |[file, next]: &&[PathBuf; 2]| {

@@ -9,6 +9,7 @@ use jiff::{Span, Timestamp};
 use mdos_ledger::event::{Appended, Approved, CheckboxOf, Event, FileOf, Interpreted, Moved, Reading, Ticked};
 use mdos_ledger::line::Entry;
 use mdos_ledger::operation::evidence;
+use mdos_ledger::state::State;
 use mdos_ledger::text::{clip, count, plain};
 
 use crate::cli::Log;
@@ -38,16 +39,16 @@ pub fn log(root: &Root, filter: &Log, json: bool) -> Result<Exit> {
     };
 
     // Nothing is printed from a ledger that turns out to be broken further down.
-    root.layout.ledger.read(|_, _| ())?;
+    State::load(&root.layout.ledger)?;
     let (mut out, mut separator) = (BufWriter::new(anstream::stdout().lock()), "");
     let _ = write!(out, "{}", if json { "{\"entries\": [" } else { "" });
     root.layout.ledger.read(|entry, line| {
-        let _ = match (wanted(&entry), json) {
+        let _ = match (wanted(entry), json) {
             (false, _) => Ok(()),
             (true, true) => {
                 write!(out, "{}\n{}", std::mem::replace(&mut separator, ","), String::from_utf8_lossy(line))
             }
-            (true, false) => writeln!(out, "{}", describe(&entry, &zone)),
+            (true, false) => writeln!(out, "{}", describe(entry, &zone)),
         };
     })?;
     let _ = write!(out, "{}", if json { "\n]}\n" } else { "" });

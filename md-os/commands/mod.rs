@@ -51,7 +51,7 @@ pub fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Check { file: Some(file), .. } if import::is_contract(&file) => {
             check::contract(&import::locate(&file, bare().ok().as_ref()), &file, json)
         }
-        Command::Check { file, at } => check::check(&Setting::new(&open()?, at.now, None), file.as_deref(), json),
+        Command::Check { file, at } => check::check(&open()?, at.now, file.as_deref(), json),
         Command::Import(Import { other: Some(Other::Crontab { file }), .. }) => import::crontab(&open()?, &file, json),
         Command::Import(Import { file, .. }) => import::foreign(&open()?, &file.unwrap_or_default(), json),
         Command::Ask(arguments) => ask::ask(&open()?, &arguments, json),

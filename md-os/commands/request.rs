@@ -236,7 +236,8 @@ pub(super) fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
 }
 
 fn head_mark(root: &Root) -> Vec<u8> {
-    disk::read(&root.layout.ledger.head_file(), 1024).unwrap_or_default()
+    let ledger = &root.layout.ledger;
+    [&ledger.head_file(), &ledger.last_seen].map(|mark| disk::read(mark, 1024).unwrap_or_default()).concat()
 }
 
 pub(super) fn follow(root: &Root, operation: &OperationId) -> Result<Option<Operation>> {

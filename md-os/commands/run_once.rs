@@ -1,6 +1,7 @@
 //! `mdos run-once`
 
 use anyhow::Result;
+use mdos_ledger::cache::Keeping;
 use mdos_ledger::event::WorkState;
 use serde_json::json;
 
@@ -46,6 +47,7 @@ pub fn report_setbacks(summary: &Summary) {
 }
 
 fn dry_run(setting: &Setting<'_>, json: bool) -> Result<Exit> {
+    setting.root.layout.ledger.cache.keep(Keeping::Never);
     let rehearsal = cycle::rehearse(setting)?;
     let cycle::Rehearsal { survey, recorder, ready } = &rehearsal;
     let other_runner = runner::check(&setting.root.layout, &recorder.state).err().filter(|_| !setting.takes_over);

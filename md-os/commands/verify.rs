@@ -1,14 +1,17 @@
 //! `mdos verify`
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use mdos_ledger::census::{Census, Defect};
-use mdos_ledger::chain::{Tail, Untrusted};
+use mdos_ledger::chain::{End, Ledger, Sieve, Tail, Untrusted};
 use mdos_ledger::event::Event;
+use mdos_ledger::line::Skim;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::text::{count, plain};
 use mdos_workspace::keys;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::exit::{Exit, usage};
@@ -32,23 +35,44 @@ fn fingerprint(key: Option<&Path>) -> Result<Option<String>> {
     key.map(|key| keys::in_file(key).ok_or_else(|| unusable(key))).transpose()
 }
 
-pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
-    let (layout, key, mut census, mut repairs) = (&root.layout, fingerprint(key)?, Census::default(), Vec::new());
-    // Until a running cycle ends, its entries are not signed.
-    let _lock = (key.is_some() && Lock::is_held(layout)).then(|| super::wait_for_lock(root)).transpose()?;
-    let end = layout.ledger.read(|entry, _| {
-        census.apply(&entry);
-        if let Some(Event::Repaired(repaired)) = entry.event {
+fn take_census(ledger: &Ledger, sieve: &Sieve<'_>) -> Result<(End, Census, Vec<Repair>), Untrusted> {
+    let (mut census, mut repairs) = (Census::default(), Vec::new());
+    let end = ledger.sift(sieve, |entry, _| {
+        census.apply(entry);
+        if let Some(Event::Repaired(repaired)) = &entry.event {
             repairs.push(Repair { seq: entry.head.seq, incomplete: repaired.incomplete });
         }
     })?;
+    Ok((end, census, repairs))
+}
+
+/// It hashes every byte, and trusts no cache.
+pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
+    let (layout, key) = (&root.layout, fingerprint(key)?);
+    // Until a running cycle ends, its entries are not signed.
+    let _lock = (key.is_some() && Lock::is_held(layout)).then(|| super::wait_for_lock(root)).transpose()?;
+    let (present, has_parsed) = (Objects::of(&layout.ledger).list()?.into_iter().collect(), AtomicBool::new(false));
+    let wants = |skim: &Skim<'_>, is_in_last_file| match skim.event_type {
+        _ if is_in_last_file || serde_json::from_slice::<IgnoredAny>(skim.payload).is_err() => true,
+        _ if Census::may_miss(skim, &present) => {
+            has_parsed.fetch_or(skim.event_type == b"operation.committed", Ordering::Relaxed);
+            true
+        }
+        // The census keeps a commit until it has seen this.
+        event_type => event_type == b"operation.published" && has_parsed.load(Ordering::Relaxed),
+    };
+    let (end, census, repairs) = take_census(&layout.ledger, &Sieve { wants: &wants, ..Sieve::ALL })?;
     let signed = end.checkpoint.as_ref().map(|checkpoint| (checkpoint.head, signing::signer(checkpoint)));
     let doubted = |refusal: Untrusted| refusal.with_way_out("ask the owner, and compare with a copy that you trust");
     match key.as_deref().or(signed.as_ref().filter(|(_, signer)| signer.is_none()).map(|_| "")) {
         Some(key) => signing::check(layout, &end, key).map_err(doubted)?,
         None => signing::vouch(layout, &end)?,
     }
-    let (objects, defects) = census.check(&Objects::of(&layout.ledger))?;
+    let (objects, defects) = match census.check(&Objects::of(&layout.ledger))? {
+        sound if sound.1.is_empty() => sound,
+        // Only all entries tell which object is missed by right, and which entry names it.
+        _ => take_census(&layout.ledger, &Sieve::ALL)?.1.check(&Objects::of(&layout.ledger))?,
+    };
     if let Some(first) = defects.first() {
         for other in defects.iter().skip(1).take(MAX_LISTED_DEFECTS) {
             term::complain(format!("{}: {}", Objects::name(other.object), describe(other)));

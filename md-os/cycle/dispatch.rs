@@ -9,9 +9,9 @@ use mdos_connectors::warden::Wardens;
 use mdos_ledger::state::Outcome;
 use mdos_ledger::{IntentId, OperationId};
 
-use super::Cycle;
 use super::queue::Queue;
-use super::survey::{Progress, Survey};
+use super::survey::{self, Progress, Survey};
+use super::{Cycle, Recorder};
 use crate::attempt::{self, Made};
 use crate::lock::Bell;
 use crate::plan::Due;
@@ -30,23 +30,59 @@ struct Dispatcher<'a> {
     is_stale: bool,
 }
 
+enum News {
+    /// The end of an attempt is in the ledger, and its warden is free.
+    Ended(IntentId, Wardens),
+    Finished(Box<Due>, Wardens, io::Result<Made>),
+}
+
+fn announce(recorder: &mut Recorder) -> io::Result<()> {
+    recorder.hurry(false);
+    // No promise rests on this sync, but whoever waits for a request looks for its answer when `HEAD` moves.
+    recorder.sync()
+}
+
 impl Dispatcher<'_> {
     fn advance(&mut self, ended: Option<&IntentId>) -> io::Result<()> {
-        let mut recorder = self.cycle.recorder();
-        let asked =
-            recorder.state.open_operations().find(|open| Some(&open.id) == self.only).map(|open| open.intent.clone());
+        let (mut recorder, only) = (self.cycle.recorder(), self.only);
+        let asked = only.map(|only| recorder.state.open_operations().filter(|open| open.id == *only));
+        let asked: Option<Vec<_>> = asked.map(|open| open.map(|open| open.intent.clone()).collect());
         // Planning can itself end an operation, and so owe a handler a call.
-        while self.only.is_none() || asked.is_some() {
-            let is_spent = |due: &Due| self.queue.is_spent(due) || self.only.is_some_and(|only| *only != due.operation);
-            let progress = Progress { busy: &self.queue.busy(), ended, only: asked.as_ref(), is_spent: &is_spent };
+        while asked.as_ref().is_none_or(|asked| !asked.is_empty()) {
+            let affected =
+                ended.filter(|_| only.is_none()).and_then(|ended| self.survey.affected_by(ended, &recorder.state));
+            let busy = match &affected {
+                Some(affected) => affected.iter().filter(|id| self.queue.is_busy(id)).cloned().collect(),
+                None => survey::tidy(&mut recorder).map(|()| self.queue.busy())?,
+            };
+            let is_spent = |due: &Due| self.queue.is_spent(due) || only.is_some_and(|only| *only != due.operation);
+            let progress =
+                Progress { busy: &busy, ended, only: asked.as_deref().or(affected.as_deref()), is_spent: &is_spent };
+            let before = recorder.state.head;
             let ready = self.survey.advance(self.cycle.setting, &mut recorder, &progress)?;
             self.queue.extend(ready);
-            if !recorder.state.owes_calls() {
+            if before == recorder.state.head || !recorder.state.owes_calls() {
                 break;
             }
         }
-        // No promise rests on this sync, but whoever waits for a request looks for its answer when `HEAD` moves.
-        recorder.sync()
+        // In a hurry, the next start syncs all this.
+        if ended.is_some() && recorder.is_hurried() { Ok(()) } else { announce(&mut recorder) }
+    }
+
+    fn finish(&mut self, due: &Due, made: Made) -> io::Result<()> {
+        let intent = &due.intent.id;
+        self.queue.finish(intent);
+        if made == Made::Outdated {
+            self.queue.forget(due);
+            return self.rescan(false);
+        }
+        self.is_stale |= made == Made::Ran;
+        // Between files or checkboxes, only a handler can have become due.
+        if !self.queue.is_waiting(intent) || self.cycle.recorder().state.owes_calls() {
+            self.advance(Some(intent))
+        } else {
+            Ok(())
+        }
     }
 
     fn rescan(&mut self, is_later: bool) -> io::Result<()> {
@@ -75,13 +111,13 @@ impl Dispatcher<'_> {
     }
 }
 
-/// Returns the heartbeat that the cycle has earned.
+/// Returns the heartbeat that the cycle has earned, and its last survey.
 pub fn until_idle(
     cycle: &Cycle<'_>,
     tell: bool,
     only: Option<&OperationId>,
     outcomes: &mut Vec<Outcome>,
-) -> io::Result<Option<String>> {
+) -> io::Result<(Option<String>, Survey)> {
     let (bell, line) = (Bell::of(&cycle.setting.root.layout), term::Progress::new(tell));
     // A ring from before this cycle is answered by its first scan, and the time in it is not this cycle's.
     bell.answer();
@@ -104,11 +140,19 @@ pub fn until_idle(
             }
             while let Some(due) = dispatcher.queue.start_next(cycle.setting.jobs) {
                 let (finished, mut warden) = (finished.clone(), wardens.pop().unwrap_or_default());
+                let is_hurried = dispatcher.queue.is_long();
+                cycle.recorder().hurry(is_hurried);
                 scope.spawn(move || {
+                    // While it waits for the disk, the cores can do the next job. One job at a time means that strictly.
+                    let release = |warden: &mut Wardens| {
+                        if is_hurried && cycle.setting.jobs > 1 {
+                            let _ = finished.send(News::Ended(due.intent.id.clone(), std::mem::take(warden)));
+                        }
+                    };
                     // A worker that ended without a word would leave the cycle waiting, with the lock, for ever.
-                    let result = catch_unwind(AssertUnwindSafe(|| attempt::make(cycle, &due, &mut warden)))
+                    let result = catch_unwind(AssertUnwindSafe(|| attempt::make(cycle, &due, &mut warden, &release)))
                         .unwrap_or_else(|_| Err(io::Error::other("a worker met a bug in mdos")));
-                    let _ = finished.send((due, warden, result));
+                    let _ = finished.send(News::Finished(Box::new(due), warden, result));
                 });
             }
             for outcome in std::mem::take(&mut cycle.recorder().outcomes) {
@@ -126,24 +170,19 @@ pub fn until_idle(
                 continue;
             }
             line.show(|| dispatcher.queue.describe());
-            if let Ok((due, warden, result)) = results.recv_timeout(TICK) {
-                let intent = &due.intent.id;
-                dispatcher.queue.finish(intent);
-                wardens.push(warden);
-                match result? {
-                    Made::Outdated => {
-                        dispatcher.queue.forget(&due);
-                        dispatcher.rescan(false)?;
-                    }
-                    made => {
-                        dispatcher.is_stale |= made == Made::Ran;
-                        // Between files or checkboxes, only a handler can have become due.
-                        if !dispatcher.queue.is_waiting(intent) || cycle.recorder().state.owes_calls() {
-                            dispatcher.advance(Some(intent))?;
-                        }
-                    }
+            match results.recv_timeout(TICK) {
+                Ok(News::Ended(intent, warden)) => {
+                    dispatcher.queue.release(&intent);
+                    wardens.push(warden);
                 }
+                Ok(News::Finished(due, warden, result)) => {
+                    wardens.extend(Some(warden).filter(|warden| !warden.is_empty()));
+                    dispatcher.finish(&due, result?)?;
+                }
+                Err(_) if cycle.recorder().is_hurried() => announce(&mut cycle.recorder())?,
+                Err(_) => {}
             }
         }
     })
+    .map(|heartbeat| (heartbeat, dispatcher.survey))
 }

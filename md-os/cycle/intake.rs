@@ -7,12 +7,12 @@ use mdos_ledger::event::{Event, Invalid, Seen};
 use mdos_ledger::inbox::{Action, Inbox, Letter, Request};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Record, State};
-use mdos_ledger::{IntentId, WorkPath};
+use mdos_ledger::{IntentId, WorkPath, parallel};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::Signature;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::Policy;
-use mdos_workspace::scan::{Known, Workspace, scan};
+use mdos_workspace::scan::{Known, Workspace, scan_listed};
 
 use super::{Recorder, Setting};
 use crate::{git, plan};
@@ -22,7 +22,8 @@ pub fn look(setting: &Setting<'_>, recorder: &mut Recorder) -> Workspace {
     let contracts: BTreeSet<_> =
         recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
     let known = Known { has_contract: &|digest| contracts.contains(&digest), readings: &recorder.state.readings };
-    let workspace = scan(&setting.root.layout, &setting.root.settings, setting.clock.local().date(), &known);
+    let workspace =
+        scan_listed(setting.list(), &setting.root.layout, &setting.root.settings, setting.clock.local().date(), &known);
     recorder.linked.clone_from(&workspace.linked);
     recorder.agents.clone_from(&workspace.agents);
     workspace
@@ -47,7 +48,18 @@ pub fn scan_and_take_in(
         let (cause, fix) = ("the workspace is not there", "mount it, or correct `workspace`");
         workspace.problems.push(Diagnostic::new(layout.show(&layout.workspace), cause, fix));
     } else {
-        for event in plan::changes(&workspace, &recorder.state, busy) {
+        let changes = plan::changes(&workspace, &recorder.state, busy);
+        // Side by side, since each waits for the disk.
+        let store = |event: &Event| match event {
+            Event::IntentSeen(seen) if !unsettled.contains(&seen.source) => {
+                Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical).map(drop)
+            }
+            _ => Ok(()),
+        };
+        if recorder.is_live() {
+            parallel::map_waiting(&changes, store).into_iter().collect::<io::Result<()>>()?;
+        }
+        for event in changes {
             let source = match &event {
                 Event::IntentSeen(Seen { source, .. }) | Event::IntentInvalid(Invalid { source, .. }) => Some(source),
                 _ => event.intent().and_then(|id| recorder.state.intents.get(id)?.source()),
@@ -56,9 +68,6 @@ pub fn scan_and_take_in(
                 continue;
             }
             if let Event::IntentSeen(seen) = &event {
-                if recorder.is_live() {
-                    Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical)?;
-                }
                 // Counted runs belong to the name and the schedule that they ran under.
                 recorder.flush_tally(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
             }

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod intake;
+mod lull;
 mod opening;
 mod queue;
 mod recorder;
@@ -26,13 +27,14 @@ use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::Workspace;
 
+use lull::Lull;
 pub use opening::NewSettings;
 pub use recorder::{Recorder, random, session_start};
 pub use setting::{Applicant, Setting};
-pub use survey::{Rehearsal, rehearse, rehearse_from};
+pub use survey::{Rehearsal, glance, rehearse, rehearse_from};
 pub use undoing::past;
 
-use crate::attempt::Stage;
+use crate::attempt::{Spares, Stage};
 use crate::lock::{Bell, Lock};
 use crate::{agents, git, halt, heartbeat, publish, report, signing};
 
@@ -54,6 +56,7 @@ impl Summary {
 pub struct Cycle<'a> {
     pub setting: &'a Setting<'a>,
     pub lock: &'a Lock,
+    pub spares: Spares,
     recorder: Mutex<Recorder>,
     /// Also held while publishing, so that two operations never interleave their exchanges.
     setbacks: Mutex<BTreeSet<String>>,
@@ -115,6 +118,12 @@ pub fn attend<T>(
 
 fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<Option<String>> {
     let layout = &setting.root.layout;
+    if Lull::suits(setting) {
+        if Lull::lasts(setting) {
+            return Ok(setting.root.settings.heartbeat.clone());
+        }
+        layout.files.call_witnesses();
+    }
     let shared = setting.sharing.map(|sharing| opening::share(setting, lock, sharing)).transpose()?;
     let cycle = Cycle::open(setting, lock)?;
     let news = shared.as_ref().map(|shared| shared.news(&cycle.recorder().state));
@@ -124,8 +133,13 @@ fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summ
     if let Some(agent) = setting.root.settings.resolve_items.as_ref().filter(|_| setting.only.is_none()) {
         agents::interpret(&cycle, agent)?;
     }
-    let heartbeat = dispatch::until_idle(&cycle, tell, setting.only.as_ref(), &mut summary.outcomes)?;
+    let (heartbeat, survey) = dispatch::until_idle(&cycle, tell, setting.only.as_ref(), &mut summary.outcomes)?;
+    let lull = Lull::after(setting, &survey, &cycle.recorder());
     cycle.close(summary)?;
+    lull.iter().filter(|_| summary.setbacks.is_empty() && !halt::is_asked()).for_each(|lull| lull.store(layout));
+    if setting.only.is_none() {
+        layout.files.store_digests();
+    }
     summary.setbacks.extend(shared.map(git::Shared::finish).transpose()?.into_iter().flatten());
     Ok(heartbeat)
 }
@@ -147,7 +161,14 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<'a> Cycle<'a> {
     /// For what runs without leaving an entry.
     pub fn unrecorded(setting: &'a Setting<'a>, lock: &'a Lock, recorder: Recorder) -> Self {
-        Self { setting, lock, recorder: Mutex::new(recorder), setbacks: Mutex::default(), checkpoint: None }
+        Self {
+            setting,
+            lock,
+            spares: Spares::default(),
+            recorder: Mutex::new(recorder),
+            setbacks: Mutex::default(),
+            checkpoint: None,
+        }
     }
 
     /// The workspace as it is now.
@@ -178,7 +199,7 @@ impl<'a> Cycle<'a> {
         if unpublished(&recorder.state).is_empty() {
             Objects::of(&layout.ledger).clear_pending()?;
         }
-        Ok(report::refresh(layout, &recorder.state)?)
+        report::refresh(layout, &recorder.state)
     }
 
     pub fn recorder(&self) -> MutexGuard<'_, Recorder> {

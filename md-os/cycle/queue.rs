@@ -21,10 +21,14 @@ const MAX_OVERTAKINGS: u32 = 3;
 const MAX_CHANGE_RUNS: u32 = 3;
 /// A file that changes between each scan and start must not keep the cycle going.
 const MAX_FALSE_STARTS: u32 = 5;
+/// From this length on, what each operation costs beyond its job begins to show.
+const LONG: usize = 16;
 
 #[derive(Default)]
 pub struct Queue {
     waiting: BTreeMap<IntentId, VecDeque<Due>>,
+    /// The same intents, in the order in which they are to start.
+    order: BTreeSet<(Rank, IntentId)>,
     running: BTreeMap<IntentId, Running>,
     scans_waited: BTreeMap<IntentId, u32>,
     /// An operation that does not end, as when its `check` says no, is tried once for each text of its intent.
@@ -35,9 +39,14 @@ pub struct Queue {
     successors: BTreeSet<(IntentId, ItemKey)>,
 }
 
+/// Whether it is starved, is asked for, its intent's priority, and its item's.
+type Rank = (Reverse<(Option<u32>, bool, i64)>, Priority);
+
 struct Running {
     since: Instant,
     is_short: bool,
+    /// Its end is in the ledger, and only its publishing is left.
+    has_ended: bool,
 }
 
 fn is_short(due: &Due) -> bool {
@@ -55,6 +64,14 @@ impl Queue {
 
     pub fn waiting(&self) -> impl Iterator<Item = &IntentId> {
         self.waiting.keys()
+    }
+
+    pub fn is_busy(&self, intent: &IntentId) -> bool {
+        self.is_waiting(intent) || self.running.contains_key(intent)
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.waiting.len() >= LONG || self.waiting.values().any(|queue| queue.len() >= LONG)
     }
 
     pub fn is_waiting(&self, intent: &IntentId) -> bool {
@@ -77,33 +94,46 @@ impl Queue {
         for intent in std::mem::take(&mut self.waiting).into_keys().filter(|_| is_later) {
             *self.scans_waited.entry(intent).or_default() += 1;
         }
+        self.order.clear();
         if is_later {
             (self.tried, self.change_runs, self.successors) = Default::default();
         }
     }
 
     pub fn extend(&mut self, ready: Vec<Due>) {
-        ready.into_iter().for_each(|due| self.waiting.entry(due.intent.id.clone()).or_default().push_back(due));
+        for due in ready {
+            let id = due.intent.id.clone();
+            if !self.waiting.contains_key(&id) {
+                self.order.insert((self.rank(&due), id.clone()));
+            }
+            self.waiting.entry(id).or_default().push_back(due);
+        }
+    }
+
+    fn rank(&self, due: &Due) -> Rank {
+        let starved = self.scans_waited.get(&due.intent.id).copied().filter(|scans| *scans >= MAX_OVERTAKINGS);
+        let urgency = due.item.as_ref().and_then(|item| item.fields.priority).unwrap_or(Priority::Normal);
+        (Reverse((starved, due.occasion.cause.is_asked(), due.intent.priority.into())), urgency)
     }
 
     /// An intent never overlaps itself.
     pub fn start_next(&mut self, jobs: usize) -> Option<Due> {
-        let is_full = self.running.len() >= jobs;
-        if is_full && self.running.values().any(|running| running.is_short || running.since.elapsed() < PATIENCE) {
+        let at_work = || self.running.values().filter(|running| !running.has_ended);
+        let is_full = at_work().count() >= jobs;
+        let is_soon_free = || at_work().any(|running| running.is_short || running.since.elapsed() < PATIENCE);
+        if is_full && is_soon_free() || self.running.len() > 2 * jobs {
             return None;
         }
-        let heads =
-            self.waiting.iter().filter(|(id, _)| !self.running.contains_key(id)).filter_map(|(_, queue)| queue.front());
-        let rank = |due: &&Due| {
-            let starved = self.scans_waited.get(&due.intent.id).copied().filter(|scans| *scans >= MAX_OVERTAKINGS);
-            let urgency = due.item.as_ref().and_then(|item| item.fields.priority).unwrap_or(Priority::Normal);
-            (Reverse((starved, due.occasion.cause.is_asked(), due.intent.priority)), urgency)
-        };
-        let id = heads.filter(|due| !is_full || is_short(due)).min_by_key(rank)?.intent.id.clone();
+        let may_start =
+            |id| !self.running.contains_key(id) && (!is_full || self.waiting[id].front().is_some_and(is_short));
+        let (_, id) = self.order.take(&self.order.iter().find(|(_, id)| may_start(id))?.clone())?;
         let mut queue = self.waiting.remove(&id)?;
         let due = queue.pop_front()?;
-        self.waiting.extend((!queue.is_empty()).then(|| (id.clone(), queue)));
         self.scans_waited.remove(&id);
+        if let Some(next) = queue.front() {
+            self.order.insert((self.rank(next), id.clone()));
+            self.waiting.insert(id.clone(), queue);
+        }
         self.tried.extend((due.purpose == Purpose::Run).then(|| (due.operation.clone(), due.intent.source_digest)));
         self.successors.extend(due.successor.clone().map(|key| (id.clone(), key)));
         match due.occasion.cause {
@@ -112,7 +142,7 @@ impl Queue {
             Cause::Slot | Cause::Checkbox | Cause::Request | Cause::Accept => self.change_runs.clear(),
             _ => {}
         }
-        self.running.insert(id, Running { since: Instant::now(), is_short: is_short(&due) });
+        self.running.insert(id, Running { since: Instant::now(), is_short: is_short(&due), has_ended: false });
         Some(due)
     }
 
@@ -123,6 +153,11 @@ impl Queue {
         if *false_starts <= MAX_FALSE_STARTS {
             self.tried.remove(&(due.operation.clone(), due.intent.source_digest));
         }
+    }
+
+    /// Another can start in its place.
+    pub fn release(&mut self, intent: &IntentId) {
+        self.running.get_mut(intent).into_iter().for_each(|running| running.has_ended = true);
     }
 
     pub fn finish(&mut self, intent: &IntentId) {

@@ -27,7 +27,6 @@ pub struct Recorder {
     pub outcomes: Vec<Outcome>,
     /// The head that was read from the disk, before anything was added or rehearsed.
     pub durable_head: Head,
-    pub durable_time: Timestamp,
     pub tallies: Tallies,
     /// Intents that an earlier scan of this cycle left waiting, and its time.
     pub kept_waiting: BTreeMap<IntentId, Timestamp>,
@@ -69,7 +68,6 @@ impl Recorder {
         let (tallies, clock) = (Tallies::load(&setting.root.layout), setting.clock.clone());
         Self {
             durable_head: state.head,
-            durable_time: state.time,
             state,
             outcomes: Vec::new(),
             tallies,
@@ -83,6 +81,15 @@ impl Recorder {
             clock,
             session: None,
         }
+    }
+
+    /// See [`Journal::is_hurried`].
+    pub fn hurry(&mut self, is_hurried: bool) {
+        self.journal.iter_mut().for_each(|journal| journal.is_hurried = is_hurried);
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.journal.as_ref().is_some_and(|journal| journal.is_hurried)
     }
 
     pub fn is_live(&self) -> bool {
@@ -167,6 +174,7 @@ impl Recorder {
     }
 
     pub fn close(&mut self) -> io::Result<()> {
+        self.hurry(false);
         if self.session.is_some() {
             self.note(Event::SessionEnd(SessionEnd {}))?;
             self.sync()?;

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use jiff::Timestamp;
 use mdos_connectors::warden::{self, Means};
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, OperationId, WorkPath};
+use mdos_workspace::listing::{Listing, Reach};
 use mdos_workspace::pack::Library;
 use mdos_workspace::policy::Policy;
 
-use super::Recorder;
+use super::{Recorder, locked};
 use crate::agents::Shown;
 use crate::attempt::search_path;
 use crate::clock::Clock;
@@ -34,6 +35,11 @@ pub struct Setting<'a> {
     pub sharing: Option<Sharing>,
     /// The one operation to run. All other work is left to the next cycle.
     pub only: Option<OperationId>,
+    /// The intent or the operation for whose sake a rehearsal is made, if not for all.
+    pub focus: Option<String>,
+    pub reach: Reach,
+    /// Taken while the ledger was being read, for the first scan.
+    pub(super) listed: Mutex<Option<Listing>>,
     gate: Gate<'a>,
     means: OnceLock<Result<Means, String>>,
 }
@@ -49,15 +55,18 @@ pub struct Applicant<'a> {
 
 impl<'a> Setting<'a> {
     pub fn new(root: &'a Root, now: Option<Timestamp>, jobs: Option<u32>) -> Self {
-        let (cores, layout) = (|| std::thread::available_parallelism().map_or(1, usize::from), &root.layout);
+        let layout = &root.layout;
         Self {
             root,
             clock: root.clock(now),
-            jobs: jobs.or(root.settings.jobs).map_or_else(cores, |jobs| jobs as usize),
+            jobs: jobs.or(root.settings.jobs).map_or_else(mdos_ledger::parallel::cores, |jobs| jobs as usize),
             stillness: None,
             takes_over: false,
             sharing: None,
             only: None,
+            focus: None,
+            reach: Reach::Work,
+            listed: Mutex::default(),
             gate: Gate {
                 layout,
                 secrets: &root.settings.secrets,
@@ -66,6 +75,15 @@ impl<'a> Setting<'a> {
             },
             means: OnceLock::new(),
         }
+    }
+
+    pub fn reaching(self, reach: Reach) -> Self {
+        Self { reach, ..self }
+    }
+
+    pub(super) fn list(&self) -> Listing {
+        let listed = locked(&self.listed).take();
+        listed.unwrap_or_else(|| Listing::take(&self.root.layout, &self.root.settings, self.reach))
     }
 
     /// What this machine can enforce. Finding out starts a process, so an idle cycle does not ask.
@@ -131,7 +149,11 @@ impl Disk<'_> {
 impl Witness for Disk<'_> {
     fn inputs(&self) -> Result<BTreeMap<WorkPath, Digest>, String> {
         let hash = |(path, real): (&WorkPath, &PathBuf)| {
-            Digest::of_file(real)
+            self.setting
+                .root
+                .layout
+                .files
+                .digest(real)
                 .map(|digest| (path.clone(), digest))
                 .map_err(|error| format!("the input `{path}` cannot be read: {error}"))
         };

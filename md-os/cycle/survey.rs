@@ -11,12 +11,12 @@ use jiff::civil::Date;
 use mdos_ledger::event::{Event, Overdue, When};
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
-use mdos_ledger::{IntentId, WorkPath};
+use mdos_ledger::{IntentId, OperationId, WorkPath};
 use mdos_workspace::intent::Intent;
 use mdos_workspace::scan::Workspace;
 
 use super::intake::scan_and_take_in;
-use super::{Applicant, Recorder, Setting};
+use super::{Applicant, Recorder, Setting, locked};
 use crate::lock::Lock;
 use crate::observe::observe;
 use crate::plan::{self, Due, Hold, Items, Plan, Planner, Purpose};
@@ -33,6 +33,10 @@ pub struct Survey {
     pub deferred: BTreeMap<IntentId, IntentId>,
     /// The files in which someone may still be typing.
     pub unsettled: BTreeSet<WorkPath>,
+    /// The intents at either end of an edge.
+    joined: BTreeSet<IntentId>,
+    /// Those under `when: attention`.
+    listeners: Vec<IntentId>,
     /// The last entry before the scan.
     seq: u64,
     is_any_restless: bool,
@@ -45,8 +49,8 @@ pub struct Progress<'a> {
     pub busy: &'a BTreeSet<IntentId>,
     /// The intent that has just ended, if only what depends on that is to be planned.
     pub ended: Option<&'a IntentId>,
-    /// The one intent that is to be planned, if not all are.
-    pub only: Option<&'a IntentId>,
+    /// The intents that are to be planned, if not all are. No edge joins them.
+    pub only: Option<&'a [IntentId]>,
     /// Whether this cycle has had its go at an operation.
     pub is_spent: &'a dyn Fn(&Due) -> bool,
 }
@@ -60,15 +64,29 @@ pub struct Rehearsal {
 }
 
 pub fn rehearse(setting: &Setting<'_>) -> Result<Rehearsal> {
-    let layout = &setting.root.layout;
-    // Asked on both sides of the reading, since a cycle may start or end in between.
-    let was_running = Lock::is_held(layout);
-    let state = State::load(&layout.ledger)?.0;
-    let is_running = was_running || Lock::is_held(layout) || runner::other(&state).is_some();
+    let (state, is_running) = glance(setting)?;
     rehearse_from(setting, state, is_running)
 }
 
-/// `is_running` says that attempts which have not ended may be alive.
+/// The state, and whether attempts that have not ended may be alive.
+pub fn glance(setting: &Setting<'_>) -> Result<(State, bool)> {
+    let layout = &setting.root.layout;
+    // Asked on both sides of the reading, since a cycle may start or end in between.
+    let was_running = Lock::is_held(layout);
+    let list = || *locked(&setting.listed) = Some(setting.list());
+    let state = std::thread::scope(|scope| (scope.spawn(list), State::load(&layout.ledger)).1)?.0;
+    let is_running = was_running || Lock::is_held(layout) || runner::other(&state).is_some();
+    Ok((state, is_running))
+}
+
+/// Queues the calls of handlers, and ends what waits for an intent that cannot be used.
+pub(super) fn tidy(recorder: &mut Recorder) -> io::Result<()> {
+    recorder.record(plan::calls(&recorder.state))?;
+    let unusable = recorder.state.intents.iter().filter(|(_, record)| record.removed || record.invalid.is_some());
+    let stranded: Vec<_> = unusable.flat_map(|(id, record)| plan::stranded(id, record, &recorder.state)).collect();
+    recorder.record(stranded)
+}
+
 pub fn rehearse_from(setting: &Setting<'_>, state: State, is_running: bool) -> Result<Rehearsal> {
     let mut recorder = Recorder::new(state, None, setting);
     if !is_running {
@@ -77,10 +95,12 @@ pub fn rehearse_from(setting: &Setting<'_>, state: State, is_running: bool) -> R
     let running = recorder.state.open_operations().filter(|open| open.phase == Phase::Running);
     let busy = running.map(|open| open.intent.clone()).collect();
     let mut survey = Survey::take(setting, &mut recorder, &busy, None)?;
+    tidy(&mut recorder)?;
+    let only = setting.focus.as_ref().and_then(|id| survey.alone(id, &recorder.state));
     let mut ready = survey.advance(
         setting,
         &mut recorder,
-        &Progress { busy: &busy, ended: None, only: None, is_spent: &|_| false },
+        &Progress { busy: &busy, ended: None, only: only.as_deref(), is_spent: &|_| false },
     )?;
     ready.retain(|due| due.purpose == Purpose::Run);
     Ok(Rehearsal { survey, recorder, ready })
@@ -99,7 +119,23 @@ impl Survey {
         let now = now.unwrap_or_else(|| setting.clock.now());
         let (is_any_restless, today) =
             (setting.stillness.is_some_and(Stillness::has_restless_note), setting.clock.zone.to_datetime(now).date());
-        Ok(Self { workspace, now, deferred: BTreeMap::new(), unsettled, seq, is_any_restless, today })
+        let intents = || workspace.order.iter().map(|id| &workspace.intents[id]);
+        let edges =
+            intents().flat_map(|intent| intent.contract.inputs.edges.iter().map(|edge| [&intent.id, &edge.from]));
+        let joined = edges.flatten().cloned().collect();
+        let listeners = intents().filter(|intent| intent.contract.timing.when == When::Attention);
+        let listeners = listeners.map(|intent| intent.id.clone()).collect();
+        Ok(Self {
+            workspace,
+            now,
+            deferred: BTreeMap::new(),
+            unsettled,
+            joined,
+            listeners,
+            seq,
+            is_any_restless,
+            today,
+        })
     }
 
     pub fn items(&self) -> Items<'_> {
@@ -112,6 +148,29 @@ impl Survey {
         }
     }
 
+    /// The only intents whose plans the end of this one can change, if that is plain. To plan all after each of a
+    /// thousand ends would cost more than the jobs.
+    pub(super) fn affected_by(&self, ended: &IntentId, state: &State) -> Option<Vec<IntentId>> {
+        let affected: Vec<_> =
+            [ended].into_iter().chain(self.listeners.iter().filter(|id| *id != ended)).cloned().collect();
+        let is_alone =
+            |id| !self.joined.contains(id) && state.intents.get(id).is_some_and(|record| record.calls.is_empty());
+        (self.workspace.intents.contains_key(ended) && affected.iter().all(is_alone)).then_some(affected)
+    }
+
+    /// The intent that an id is of, if no other's plan bears on its own. An old operation needs none planned.
+    fn alone(&self, id: &str, state: &State) -> Option<Vec<IntentId>> {
+        let named = IntentId::new(id).ok().filter(|id| state.intents.contains_key(id));
+        let intent = match named {
+            None => state.recent_operation(&OperationId::new(id).ok()?).map(|operation| operation.intent.clone()),
+            named => named,
+        };
+        intent
+            .iter()
+            .all(|id| !self.joined.contains(id) && !self.listeners.contains(id))
+            .then(|| Vec::from_iter(intent))
+    }
+
     /// Plans each intent after its producers, records the holds, and returns what may start.
     pub(super) fn advance(
         &mut self,
@@ -119,15 +178,10 @@ impl Survey {
         recorder: &mut Recorder,
         progress: &Progress<'_>,
     ) -> io::Result<Vec<Due>> {
-        recorder.record(plan::calls(&recorder.state))?;
-        let unusable = recorder.state.intents.iter().filter(|(_, record)| record.removed || record.invalid.is_some());
-        let stranded: Vec<_> = unusable.flat_map(|(id, record)| plan::stranded(id, record, &recorder.state)).collect();
-        recorder.record(stranded)?;
-
         let (mut ready, mut pending) = (Vec::new(), BTreeSet::new());
-        let intents = self.workspace.order.iter().map(|id| &self.workspace.intents[id]).filter(|intent| {
-            !self.unsettled.contains(&intent.source) && progress.only.is_none_or(|only| *only == intent.id)
-        });
+        let intents =
+            progress.only.unwrap_or(&self.workspace.order).iter().filter_map(|id| self.workspace.intents.get(id));
+        let intents = intents.filter(|intent| !self.unsettled.contains(&intent.source));
         // The producers that an end frees go after their consumers, which a slow and frequent one would otherwise
         // starve. Listeners go last, to hear of all that this pass finds.
         let takes_from = |consumer: &IntentId, producer: &IntentId| {
@@ -191,6 +245,8 @@ impl Survey {
 
         let mut cleared = Vec::<Due>::new();
         for due in due.into_iter().filter(|due| !(progress.is_spent)(due)) {
+            // What becomes of it depends on more than was witnessed.
+            layout.files.take_witnesses();
             // One at a time, each planned knowing how the last one ended. Only files and checkboxes queue together.
             if cleared
                 .first()

@@ -22,9 +22,13 @@ pub struct Tallies {
     by_intent: BTreeMap<IntentId, Tally>,
 }
 
+pub(super) fn path(layout: &Layout) -> PathBuf {
+    layout.local.join("counts.json")
+}
+
 impl Tallies {
     pub fn load(layout: &Layout) -> Self {
-        let path = layout.local.join("counts.json");
+        let path = path(layout);
         let by_intent = disk::read(&path, 64 << 20).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         Self { path, by_intent: by_intent.unwrap_or_default() }
     }

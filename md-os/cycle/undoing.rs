@@ -17,9 +17,9 @@ pub fn past(ledger: &Ledger, id: &OperationId) -> Result<Option<Past>, Untrusted
     let (found, mut bases) = (Operation::load(ledger, id)?.0, BTreeMap::new());
     let Some(operation) = found else { return Ok(None) };
     ledger.read(|entry, _| {
-        if let Some(Event::Committed(earlier)) = entry.event.filter(|_| entry.head.seq < operation.head.seq) {
-            let replacing = earlier.artifacts.into_iter().filter(|made| entry.trace != *id && made.append.is_none());
-            bases.extend(replacing.map(|made| (made.path, made.basis)));
+        if let Some(Event::Committed(earlier)) = entry.event.as_ref().filter(|_| entry.head.seq < operation.head.seq) {
+            let replacing = earlier.artifacts.iter().filter(|made| entry.trace != *id && made.append.is_none());
+            bases.extend(replacing.map(|made| (made.path.clone(), made.basis)));
         }
     })?;
     Ok(Some(Past { operation, bases }))

@@ -5,40 +5,43 @@ use std::path::{Path, PathBuf};
 
 use mdos_ledger::event::{Appended, Basis, Before, Edit, Event, FileDigest, Reversal, Ticked};
 use mdos_ledger::line::Entry;
-use mdos_ledger::{Digest, OperationId, WorkPath};
+use mdos_ledger::{Digest, OperationId, WorkPath, stow};
 use mdos_workspace::layout::resolve;
 
 use super::Repository;
 
 /// Some bytes at a path.
-type Version = (PathBuf, Digest);
+type Version<Place = PathBuf> = (Place, Digest);
 
+/// What the ledger says.
 #[derive(Default)]
-pub struct Authorship {
-    workspace: PathBuf,
-    written: BTreeSet<Version>,
-    removed: BTreeSet<Version>,
-    /// What each tick, added text or move was made from.
-    derived: BTreeMap<Version, Version>,
+pub struct History {
+    written: BTreeSet<Version<WorkPath>>,
+    removed: BTreeSet<Version<WorkPath>>,
+    /// What each move was made from.
+    moves: BTreeMap<Version<WorkPath>, WorkPath>,
+    /// For each note, what each tick or added text was made from.
+    edits: BTreeMap<WorkPath, BTreeMap<Digest, Digest>>,
     moving: BTreeMap<OperationId, FileDigest>,
 }
 
-impl Authorship {
-    pub fn of(workspace: &Path) -> Self {
-        Self { workspace: workspace.to_owned(), ..Self::default() }
-    }
+stow!(History { written, removed, moves, edits, moving });
 
-    fn version(&self, path: &WorkPath, digest: Digest) -> Version {
-        (self.workspace.join(path), digest)
-    }
+/// That, with its paths as the disk has them now.
+pub struct Authorship {
+    written: BTreeSet<Version>,
+    removed: BTreeSet<Version>,
+    derived: BTreeMap<Version, Version>,
+}
 
+impl History {
     pub fn apply(&mut self, entry: &Entry) {
         match &entry.event {
             Some(Event::Committed(committed)) => {
                 for made in
                     committed.artifacts.iter().filter(|made| made.append.is_none() && made.basis != Basis::Stated)
                 {
-                    self.written.insert(self.version(&made.path, made.sha256));
+                    self.written.insert((made.path.clone(), made.sha256));
                 }
                 self.moving.extend(committed.moves.as_ref().map(|moves| (entry.trace.clone(), moves.file.clone())));
             }
@@ -55,23 +58,36 @@ impl Authorship {
     }
 
     fn edited(&mut self, note: &WorkPath, Edit { before, after }: Edit) {
-        // A note that is a link was changed where it really is.
-        let real = resolve(&self.workspace.join(note));
-        self.derived.insert((real.clone(), after), (real, before));
+        self.edits.entry(note.clone()).or_default().insert(after, before);
     }
 
     fn moved(&mut self, from: &WorkPath, to: &WorkPath, digest: Digest) {
-        self.removed.insert(self.version(from, digest));
-        self.derived.insert(self.version(to, digest), self.version(from, digest));
+        self.removed.insert((from.clone(), digest));
+        self.moves.insert((to.clone(), digest), from.clone());
     }
 
     fn reverted(&mut self, Reversal { path, sha256, before }: &Reversal) {
         match before {
-            Before::Absent => drop(self.removed.insert(self.version(path, *sha256))),
+            Before::Absent => drop(self.removed.insert((path.clone(), *sha256))),
             Before::Place(from) => self.moved(path, from, *sha256),
             // Earlier bytes are known already if they were mdos's own.
             Before::Bytes { .. } | Before::Shorter => {}
         }
+    }
+}
+
+impl Authorship {
+    pub fn of(history: History, workspace: &Path) -> Self {
+        let placed = |(path, digest): Version<WorkPath>| (workspace.join(path), digest);
+        let moves =
+            history.moves.into_iter().map(|((to, digest), from)| (placed((to, digest)), placed((from, digest))));
+        let edits = history.edits.into_iter().flat_map(|(note, edits)| {
+            // A note that is a link was changed where it really is.
+            let real = resolve(&workspace.join(note));
+            edits.into_iter().map(move |(after, before)| ((real.clone(), after), (real.clone(), before)))
+        });
+        let [written, removed] = [history.written, history.removed].map(|all| all.into_iter().map(placed).collect());
+        Self { written, removed, derived: moves.chain(edits).collect() }
     }
 
     /// Whether mdos alone made all the difference between the last commit and the file as it is.

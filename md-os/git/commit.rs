@@ -12,7 +12,7 @@ use mdos_ledger::{disk, segment};
 use mdos_workspace::layout::Layout;
 
 use super::Repository;
-use super::authorship::Authorship;
+use super::authorship::{Authorship, History};
 use crate::runner;
 
 const MAX_LISTED_OUTCOMES: usize = 50;
@@ -33,11 +33,17 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
     let committed = repository.committed(&layout.ledger.head_file());
     let since =
         committed.and_then(|text| String::from_utf8(text).ok()?.parse().ok()).or_else(|| last_trailer(repository));
-    let (mut state, mut outcomes, mut authorship) = (State::default(), Vec::new(), Authorship::of(&layout.workspace));
-    layout.ledger.read(|entry, _| {
-        authorship.apply(&entry);
-        outcomes.extend(state.apply(&entry).filter(|_| entry.head.seq > since.unwrap_or_default().seq));
-    })?;
+    let (since, mut outcomes) = (since.unwrap_or(Head::NONE).seq, Vec::new());
+    let ((state, history), _) =
+        layout.ledger.fold("commit", since, |(state, history): &mut (State, History), entry| {
+            if entry.head.seq == 1 {
+                outcomes.clear();
+            }
+            history.apply(entry);
+            outcomes.extend(state.apply(entry).filter(|_| entry.head.seq > since));
+            state.shed_days();
+        })?;
+    let authorship = Authorship::of(history, &layout.workspace);
     // The rest may be the runner's, and have come by a sync tool.
     changes.retain(|path, _| runner::other(&state).is_none() || path.starts_with(layout.ledger.folder.join("inbox")));
     changes.retain(|path, change| {

@@ -47,6 +47,6 @@ pub fn check_at_rest(layout: &Layout) -> Result<()> {
     let Some(found) = unfinished(layout) else { return Ok(()) };
     check_no_rebase(layout)?;
     // A conflict in the ledger has a way out of its own.
-    layout.ledger.read(|_, _| ())?;
+    layout.ledger.check()?;
     refuse(found)
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use mdos_ledger::event::{Check, CheckboxOf, Ended, Event, FileOf, Missed, Started, When, WorkState};
 use mdos_ledger::occasion::{Cause, ItemKey, Occasion};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Marks, Record, State};
 use mdos_ledger::{AgentName, Digest, IntentId, OperationId};
 use mdos_workspace::agenda::{Call, Item};
-use mdos_workspace::intent::{Intent, Values};
+use mdos_workspace::intent::{Edge, Intent, Values};
 
 use super::open::{cancellation, stands_for, superseded};
 use super::{Hold, Items, Outlook, Sight, Step, Verdict, checkboxes, edges, reconciled};
@@ -261,6 +262,24 @@ impl Planner<'_> {
             }
         }
         candidates
+    }
+
+    /// The first time at which its plan could differ though nothing else has changed, the turn of a day aside.
+    pub fn next_change(&self, items: &Items<'_>) -> Option<Timestamp> {
+        let Self { outlook, intent, .. } = self;
+        let (contract, ages) = (&intent.contract, |edge: &Edge| edge.max_age.is_some());
+        let has_slot = || contract.templates().iter().any(|(_, text)| text.contains("${slot"));
+        let drifts = contract.timing.when == When::Changed && (contract.inputs.edges.iter().any(ages) || has_slot());
+        let times = outlook.next_runs().chain(self.item_times(items)).chain(outlook.deadline());
+        times.chain(drifts.then_some(outlook.now)).min()
+    }
+
+    /// When its agenda items fall due.
+    pub fn item_times<'s>(&'s self, items: &'s Items<'_>) -> impl Iterator<Item = Timestamp> {
+        items.calls(&self.intent.id).iter().filter_map(|call| match self.outlook.verdict(call, items) {
+            Verdict::Later(_, time) => time,
+            _ => None,
+        })
     }
 
     /// The operation for an agenda item, were it due.

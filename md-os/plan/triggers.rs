@@ -178,15 +178,20 @@ impl<'a> Outlook<'a> {
 
     /// Why it newly needs a person, if it has not been `done` for too long.
     pub fn newly_overdue(&self) -> Option<String> {
+        let limit =
+            self.intent.contract.timing.overdue.filter(|_| self.deadline().is_some_and(|time| self.now > time))?;
+        Some(format!("overdue: it has not been done for {}", duration(limit.as_millis() as u64)))
+    }
+
+    /// After this it is overdue, unless it is so already.
+    pub fn deadline(&self) -> Option<Timestamp> {
         let limit = self
             .intent
             .contract
             .timing
             .overdue
             .filter(|_| self.is_active_or_failing() && self.record.overdue.is_none())?;
-        let since = self.marks.last_done.unwrap_or_default().max(self.record.enabled_at);
-        let is_overdue = since.checked_add(limit).is_ok_and(|deadline| self.now > deadline);
-        is_overdue.then(|| format!("overdue: it has not been done for {}", duration(limit.as_millis() as u64)))
+        self.marks.last_done.unwrap_or_default().max(self.record.enabled_at).checked_add(limit).ok()
     }
 
     /// One that has run its course is not overdue. One that stopped for failing is.

@@ -6,7 +6,7 @@ use mdos_ledger::event::When;
 
 use super::BEAT;
 use crate::cycle::{Setting, Summary, rehearse};
-use crate::plan::{Planner, Verdict};
+use crate::plan::Planner;
 use crate::stillness::QUIET;
 
 /// A network file system announces no change, so the workspace is scanned this often whatever happens.
@@ -24,16 +24,12 @@ pub fn next(setting: &Setting<'_>, ended: Option<&Summary>) -> Result<Timestamp>
         || !setting.root.layout.workspace.is_dir()
         || rehearsal.recorder.state.open_operations().next().is_some();
     let mut times = vec![now + LONGEST_REST];
-    let mut look = |Planner { outlook, .. }: &Planner<'_>| {
+    let mut look = |planner @ Planner { outlook, .. }: &Planner<'_>| {
         let timing = &outlook.intent.contract.timing;
         beats |= outlook.is_active() && (timing.overdue.is_some() || matches!(timing.when, When::Changed | When::Each));
         // A slot that came due as the cycle ended has no entry yet.
         times.extend(outlook.next_runs().filter(|time| *time > now - QUIET).map(|time| time.max(now)));
-        for call in survey.items().calls(&outlook.intent.id) {
-            if let Verdict::Later(_, time) = outlook.verdict(call, &survey.items()) {
-                times.extend(time);
-            }
-        }
+        times.extend(planner.item_times(&survey.items()));
     };
     for id in &survey.workspace.order {
         rehearsal.with_planner(id, &mut look);

@@ -50,9 +50,9 @@ pub fn page(state: &State) -> String {
         ));
     }
 
-    if !state.days.is_empty() {
+    if !state.days.all.is_empty() {
         page.block("## Journal");
-        let days = state.days.iter().rev().take(MAX_DAYS);
+        let days = state.days.all.iter().rev().take(MAX_DAYS);
         page.table(
             ["Day", "Outcomes"],
             days.map(|(date, day)| [format!("[{date}](journal/{date}.md)"), tally(day)]),

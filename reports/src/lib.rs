@@ -23,6 +23,7 @@ pub const FOLDERS: [&str; 3] = ["intents", "journal", "projects"];
 pub const EDITION: u32 = 1;
 
 pub use boot::{Brief, Briefing};
+pub use journal::page as day_page;
 pub use summary::head_of;
 
 /// Whether a path under `reports/`, given in its parts, is one that a report can have.
@@ -33,15 +34,18 @@ pub fn is_report(parts: &[&str]) -> bool {
     }
 }
 
-/// Each report by its path under `reports/`. An empty ledger has none.
+pub fn day_name(date: jiff::civil::Date) -> String {
+    format!("journal/{date}.md")
+}
+
+/// Each report by its path under `reports/`, but for the days that have shed outcomes. An empty ledger has none.
 pub fn render(state: &State) -> BTreeMap<String, String> {
     let mut pages = BTreeMap::new();
     if state.head.seq > 0 {
         pages.insert("README.md".to_owned(), front::page(state));
         pages.extend(state.intents.iter().map(|(id, record)| (format!("intents/{id}.md"), intent::page(id, record))));
-        pages.extend(
-            state.days.iter().map(|(date, day)| (format!("journal/{date}.md"), journal::page(*date, day, state))),
-        );
+        let whole = state.days.all.iter().filter(|(_, day)| day.shed == 0);
+        pages.extend(whole.map(|(date, day)| (day_name(*date), day_page(*date, day, state))));
         pages.extend(
             project::all(state)
                 .iter()

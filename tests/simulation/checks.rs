@@ -36,7 +36,7 @@ pub fn ending(story: &Story, rig: &Rig, world: &World) -> Result<Vec<Repaired>> 
     let (state, outcomes, repairs) = Default::default();
     let has_promised_line = world.promised_line.is_empty();
     let mut ending = Ending { world, tree, state, outcomes, has_promised_line, repairs };
-    ending.verify(&Ledger { folder: rig.root.path("ledger"), last_seen: rig.root.path(".mdos/head") })?;
+    ending.verify(&Ledger::new(rig.root.path("ledger"), &rig.root.path(".mdos")))?;
     ending.nothing_acknowledged_is_lost()?;
     ending.no_effect_happened_twice()?;
     ending.no_edit_is_gone()?;
@@ -60,14 +60,14 @@ impl Ending<'_> {
     fn verify(&mut self, ledger: &Ledger) -> Result<()> {
         let (mut census, mut commits) = (Census::default(), Vec::new());
         ledger.read(|entry, line| {
-            census.apply(&entry);
-            self.outcomes.extend(self.state.apply(&entry).map(|told| format!("{} {}", told.state, told.subject)));
+            census.apply(entry);
+            self.outcomes.extend(self.state.apply(entry).map(|told| format!("{} {}", told.state, told.subject)));
             self.has_promised_line |= line == self.world.promised_line.trim_ascii_end();
-            match entry.event {
-                Some(Event::Repaired(repaired)) => self.repairs.push(repaired),
+            match &entry.event {
+                Some(Event::Repaired(repaired)) => self.repairs.push(repaired.clone()),
                 Some(Event::Ticked(Ticked { edit: None, .. })) => self.outcomes.extend(["ticked by hand".into()]),
                 Some(Event::Undone(undone)) => self.outcomes.extend([format!("undone {}", undone.intent)]),
-                Some(Event::Committed(_)) => commits.push(entry.trace),
+                Some(Event::Committed(_)) => commits.push(entry.trace.clone()),
                 _ => {}
             }
         })?;

@@ -67,6 +67,10 @@ pub(crate) fn is_descriptor(text: &str) -> bool {
         let word = value.split('#').next().unwrap_or_default().trim().trim_matches(['"', '\'']);
         crate::nearest(word, ["agent"]).is_some()
     };
+    // Most are intents that say so plainly, and need not be parsed twice.
+    if text.lines().skip(1).take_while(|line| *line != "---").any(|line| line == "mdos: intent") {
+        return false;
+    }
     let says_so = |line: &str| {
         line.split_once(':').is_some_and(|(key, value)| key.trim().eq_ignore_ascii_case("mdos") && is_agent(value))
     };

@@ -1,9 +1,11 @@
 //! Where things are. Every path here is absolute and has its links resolved, so that paths can be compared.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use mdos_ledger::chain::Ledger;
 
+use crate::files::Files;
 use crate::secrets::Secret;
 use crate::settings::{self, Settings};
 
@@ -17,6 +19,7 @@ pub struct Layout {
     /// `.mdos/`
     pub local: PathBuf,
     pub ledger: Ledger,
+    pub files: Arc<Files>,
     pub home: PathBuf,
     pub tools: Vec<PathBuf>,
     pub signing_key: Option<PathBuf>,
@@ -30,13 +33,14 @@ impl Layout {
         let home = resolve(&std::env::home_dir().unwrap_or_else(|| "/nonexistent".into()));
         let place = |text: &str| resolve(&expand(text, root, &home));
         let (workspace, local) = (place(settings.workspace.as_deref().unwrap_or("workspace")), place(".mdos"));
-        let signing_key = settings.signing_key.as_deref().map(place);
+        let (ledger, signing_key) = (Ledger::new(place("ledger"), &local), settings.signing_key.as_deref().map(place));
         Self {
             root: root.to_owned(),
             policies: resolve(&workspace.join("policies")),
             connectors: place("connectors"),
             reports: place("reports"),
-            ledger: Ledger { folder: place("ledger"), last_seen: local.join("head") },
+            files: Arc::new(Files::new(&ledger.cache)),
+            ledger,
             tools: settings.tools.iter().map(|tool| place(tool)).collect(),
             secret_files: settings
                 .secrets

@@ -8,19 +8,19 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use mdos_ledger::event::Reading;
 use mdos_ledger::state::Readings;
-use mdos_ledger::{Digest, IntentId, WorkPath, disk};
+use mdos_ledger::{Digest, IntentId, WorkPath, disk, parallel};
 
 use crate::Diagnostic;
 use crate::agenda::{self, Agenda, MAX_NOTE_BYTES, Vault};
 use crate::agents::{self, Agents};
 use crate::intent::{self, Broken, Context, Intent};
 use crate::layout::Layout;
+use crate::listing::{Bearing, Listing, Note, Reach};
 use crate::manifest::{Manifest, Manifests, built_in_names};
 use crate::note::{self, FrontMatter};
 use crate::policy::Policy;
 use crate::settings::Settings;
 use crate::source::{MAX_FILE_BYTES, Source, lossy, unreadable};
-use crate::walk::{Met, Walk};
 
 /// Most notes show within this many bytes that they are no intent.
 const PEEK_BYTES: usize = 4096;
@@ -40,12 +40,23 @@ pub struct Workspace {
     pub linked: BTreeSet<PathBuf>,
     /// Other files that cannot be used.
     pub problems: Vec<Diagnostic>,
+    /// See [`Listing::signature`].
+    pub signature: Option<Digest>,
+}
+
+/// What one note holds.
+#[derive(Default)]
+struct Content {
+    problems: Vec<Diagnostic>,
+    items: Vec<agenda::Item>,
+    intent: Option<Result<Intent, Broken>>,
+    descriptor: Option<(WorkPath, Source)>,
 }
 
 /// What the ledger knows.
 pub struct Known<'a> {
     /// Whether it has this contract as valid, so that its schemas need not be compiled again.
-    pub has_contract: &'a dyn Fn(Digest) -> bool,
+    pub has_contract: &'a (dyn Fn(Digest) -> bool + Sync),
     pub readings: &'a Readings,
 }
 
@@ -55,29 +66,32 @@ impl Known<'_> {
 }
 
 pub fn scan(layout: &Layout, settings: &Settings, today: Date, known: &Known<'_>) -> Workspace {
+    scan_listed(Listing::take(layout, settings, Reach::Work), layout, settings, today, known)
+}
+
+pub fn scan_listed(
+    listing: Listing,
+    layout: &Layout,
+    settings: &Settings,
+    today: Date,
+    known: &Known<'_>,
+) -> Workspace {
     let mut workspace = Workspace { policy: Policy::load(layout), ..Workspace::default() };
     let manifests = manifests(layout, &mut workspace.problems);
-    let context = Context { is_known: known.has_contract, ..Context::new(layout, settings, &manifests) };
-    let vault = Arc::new(Vault::around(&layout.workspace));
-    workspace.problems.extend(vault.fault.clone());
-    workspace.agenda.vault = vault.clone();
-
-    let policies = layout.workspace.join("policies");
-    let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
-    let mut found = Vec::new();
-    let linked = Walk { layout, ignore: &settings.ignore, skips: &skips }.run(&mut |path, met| {
-        let read = match met {
-            Met::File if is_note(path) => disk::optional(workspace.take_note(path, &context, &mut found)).map(drop),
-            Met::Unreadable(error) => Err(error),
-            _ => Ok(()),
-        };
-        if let Err(error) = read {
-            let below = path.strip_prefix(&layout.workspace).ok().filter(|below| *below != Path::new(""));
-            workspace.problems.push(unreadable(&below.unwrap_or(path).to_string_lossy(), &error));
-            workspace.agenda.is_partial = true;
-        }
-    });
-    workspace.linked = linked.into_iter().filter(|real| real.is_dir() || is_note(real)).collect();
+    let witness = |schema: &WorkPath| (layout.files.witness(&layout.workspace.join(schema)), true).1;
+    let context =
+        Context { is_known: known.has_contract, may_read: &witness, ..Context::new(layout, settings, &manifests) };
+    workspace.signature = listing.signature();
+    workspace.problems.extend(listing.vault.fault.clone());
+    workspace.agenda.vault = Arc::new(listing.vault);
+    listing.unreadable.iter().for_each(|(path, error)| workspace.miss(path, error, &context));
+    let (work, ids): (Vec<_>, Vec<_>) = listing.notes.into_iter().partition(|note| note.bearing == Bearing::Work);
+    let found = workspace.take_notes(&work, &context);
+    let waits = |fields: &agenda::Fields| !fields.depends_on.is_empty() || fields.after_ids.is_some();
+    if workspace.agenda.items.iter().any(|item| item.asks() && waits(&item.fields)) {
+        workspace.take_notes(&ids, &context);
+    }
+    workspace.linked = listing.linked.into_iter().filter(|real| real.is_dir() || is_note(real)).collect();
     workspace.manifests = manifests;
     workspace.problems.extend(workspace.agents.loops());
     let readings = Some(known.readings).filter(|_| settings.resolve_items.is_some()).unwrap_or(Known::GLANCE.readings);
@@ -120,7 +134,7 @@ impl Workspace {
     pub fn imagine(
         &self,
         (layout, settings): (&Layout, &Settings),
-        may_read: &dyn Fn(&WorkPath) -> bool,
+        may_read: &(dyn Fn(&WorkPath) -> bool + Sync),
         path: &WorkPath,
         text: &str,
     ) -> Result<Intent, Broken> {
@@ -128,48 +142,26 @@ impl Workspace {
         intent::read(path, Source::decode(path.as_str(), text.as_bytes()), &context)
     }
 
-    fn take_note(
-        &mut self,
-        path: &Path,
-        context: &Context<'_>,
-        found: &mut Vec<Result<Intent, Broken>>,
-    ) -> io::Result<()> {
-        let mut bytes = disk::read(path, MAX_NOTE_BYTES)?;
-        // UTF-16 without its mark is read only far enough to tell whether it must be reported.
-        let is_unmarked = bytes.starts_with(b"\0") || bytes.get(1) == Some(&0);
-        if is_unmarked {
-            bytes.retain(|byte| *byte != 0);
+    fn miss(&mut self, path: &Path, error: &io::Error, context: &Context<'_>) {
+        let below = path.strip_prefix(context.workspace).ok().filter(|below| *below != Path::new(""));
+        self.problems.push(unreadable(&below.unwrap_or(path).to_string_lossy(), error));
+        self.agenda.is_partial = true;
+    }
+
+    /// Returns the intents among them.
+    fn take_notes(&mut self, notes: &[Note], context: &Context<'_>) -> Vec<Result<Intent, Broken>> {
+        let (vault, mut found) = (self.agenda.vault.clone(), Vec::new());
+        for (note, read) in notes.iter().zip(parallel::map(notes, |note| Content::read(&note.path, &vault, context))) {
+            let read = disk::optional(read).inspect_err(|error| self.miss(&note.path, error, context));
+            let Content { problems, items, intent, descriptor } = read.ok().flatten().unwrap_or_default();
+            self.problems.extend(problems);
+            self.problems.extend(
+                descriptor.into_iter().flat_map(|(path, source)| self.agents.add(&path, &source, context.models)),
+            );
+            self.agenda.items.extend(items.into_iter().map(Arc::new));
+            found.extend(intent);
         }
-        let name = path.strip_prefix(context.workspace).unwrap_or(path).to_string_lossy();
-        let (is_intent, note) = (is_addressed(&bytes), WorkPath::below(context.workspace, path));
-        let items = match note.clone().or_else(|_| WorkPath::new("?")) {
-            Ok(note) if !self.agenda.vault.seems_template(&name) => agenda::items(&note, &bytes, &self.agenda.vault),
-            _ => Vec::new(),
-        };
-        let (cause, fix) = match note {
-            Err(cause) => (cause, "rename it"),
-            _ if is_conflict_copy(path) => {
-                ("this is a sync tool's conflict copy, so nothing in it runs", "merge it, then delete it")
-            }
-            _ if is_unmarked => ("the file is not UTF-8 text", "save it as UTF-8"),
-            Ok(note) => {
-                let misread = agenda::misread(&note, &bytes, &items, &self.agenda.vault)
-                    .filter(|_| !self.agenda.vault.seems_template(&name));
-                self.problems.extend(misread.map(|(cause, fix)| Diagnostic::new(&note, cause, fix)));
-                match is_intent.then(|| Source::limited(&name, &bytes)) {
-                    Some(Ok(source)) if agents::is_descriptor(&source.text) => {
-                        self.problems.extend(self.agents.add(&note, &source, context.models))
-                    }
-                    source => found.extend(source.map(|source| intent::read(&note, source, context))),
-                }
-                self.agenda.items.extend(items.into_iter().map(Arc::new));
-                return Ok(());
-            }
-        };
-        if is_intent || items.iter().any(agenda::Item::asks) {
-            self.problems.push(Diagnostic::new(name, cause, fix));
-        }
-        Ok(())
+        found
     }
 
     /// Sorts intents into sound and broken. All that share an id are broken.
@@ -194,6 +186,45 @@ impl Workspace {
                 }
             }
         }
+    }
+}
+
+impl Content {
+    fn read(path: &Path, vault: &Vault, context: &Context<'_>) -> io::Result<Self> {
+        let (mut bytes, mut content) = (disk::read(path, MAX_NOTE_BYTES)?, Self::default());
+        // UTF-16 without its mark is read only far enough to tell whether it must be reported.
+        let is_unmarked = bytes.starts_with(b"\0") || bytes.get(1) == Some(&0);
+        if is_unmarked {
+            bytes.retain(|byte| *byte != 0);
+        }
+        let name = path.strip_prefix(context.workspace).unwrap_or(path).to_string_lossy();
+        let (is_intent, note) = (is_addressed(&bytes), WorkPath::below(context.workspace, path));
+        let items = match note.clone().or_else(|_| WorkPath::new("?")) {
+            Ok(note) if !vault.seems_template(&name) => agenda::items(&note, &bytes, vault),
+            _ => Vec::new(),
+        };
+        let (cause, fix) = match note {
+            Err(cause) => (cause, "rename it"),
+            _ if is_conflict_copy(path) => {
+                ("this is a sync tool's conflict copy, so nothing in it runs", "merge it, then delete it")
+            }
+            _ if is_unmarked => ("the file is not UTF-8 text", "save it as UTF-8"),
+            Ok(note) => {
+                let misread = agenda::misread(&note, &bytes, &items, vault).filter(|_| !vault.seems_template(&name));
+                content.problems.extend(misread.map(|(cause, fix)| Diagnostic::new(&note, cause, fix)));
+                match is_intent.then(|| Source::limited(&name, &bytes)) {
+                    Some(Ok(source)) if agents::is_descriptor(&source.text) => {
+                        content.descriptor = Some((note, source))
+                    }
+                    source => content.intent = source.map(|source| intent::read(&note, source, context)),
+                }
+                return Ok(Self { items, ..content });
+            }
+        };
+        if is_intent || items.iter().any(agenda::Item::asks) {
+            content.problems.push(Diagnostic::new(name, cause, fix));
+        }
+        Ok(content)
     }
 }
 

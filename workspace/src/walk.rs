@@ -2,7 +2,7 @@
 //! otherwise, and only once, so that no note is seen under two names and no loop is entered.
 
 use std::collections::BTreeSet;
-use std::fs::FileType;
+use std::fs::DirEntry;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -14,12 +14,22 @@ pub struct Walk<'a> {
     pub layout: &'a Layout,
     pub ignore: &'a [Glob],
     /// Further paths to pass over.
-    pub skips: &'a dyn Fn(&Path) -> bool,
+    pub skips: &'a (dyn Fn(&Path) -> bool + Sync),
 }
 
 pub enum Met {
     Folder,
     File,
+    Unreadable(io::Error),
+}
+
+/// The same, for one who would spread the files over threads.
+pub enum Reached {
+    Folder,
+    /// Those of a folder, in no order, and with those that are to be passed over.
+    Files(Vec<DirEntry>),
+    /// A link to a file.
+    Linked,
     Unreadable(io::Error),
 }
 
@@ -40,11 +50,25 @@ impl Walk<'_> {
     }
 
     pub fn run_from(&self, top: &Path, visit: &mut dyn FnMut(&Path, Met)) -> BTreeSet<PathBuf> {
+        self.explore(top, &mut |path, reached| match reached {
+            Reached::Folder => visit(path, Met::Folder),
+            Reached::Linked => visit(path, Met::File),
+            Reached::Unreadable(error) => visit(path, Met::Unreadable(error)),
+            Reached::Files(files) => {
+                let mut paths: Vec<_> =
+                    files.iter().map(DirEntry::path).filter(|path| !self.passes_over(path)).collect();
+                paths.sort_unstable_by(by_name);
+                paths.iter().for_each(|path| visit(path, Met::File));
+            }
+        })
+    }
+
+    pub fn explore(&self, top: &Path, visit: &mut dyn FnMut(&Path, Reached)) -> BTreeSet<PathBuf> {
         let (mut links, mut followed) = (Vec::new(), BTreeSet::<PathBuf>::new());
         if top.is_symlink() {
             links.push(top.to_owned());
         } else {
-            self.descend(top, &mut links, &|_| false, visit);
+            self.descend(top, &mut links, None, visit);
         }
         let mut pending = std::collections::VecDeque::from(links);
         while let Some(link) = pending.pop_front() {
@@ -53,9 +77,9 @@ impl Walk<'_> {
             if real.is_dir() {
                 let is_seen =
                     |path: &Path| path.strip_prefix(&link).is_ok_and(|below| followed.contains(&real.join(below)));
-                self.descend(&link, &mut links, &is_seen, visit);
+                self.descend(&link, &mut links, Some(&is_seen), visit);
             } else if real.is_file() {
-                visit(&link, Met::File);
+                visit(&link, Reached::Linked);
             }
             pending.extend(links);
             followed.insert(real);
@@ -81,41 +105,47 @@ impl Walk<'_> {
         &self,
         top: &Path,
         links: &mut Vec<PathBuf>,
-        is_seen: &dyn Fn(&Path) -> bool,
-        visit: &mut dyn FnMut(&Path, Met),
+        is_seen: Option<&dyn Fn(&Path) -> bool>,
+        visit: &mut dyn FnMut(&Path, Reached),
     ) {
         let mut folders = vec![top.to_owned()];
         while let Some(folder) = folders.pop() {
-            visit(&folder, Met::Folder);
-            let entries = match entries(&folder) {
+            visit(&folder, Reached::Folder);
+            let (mut files, mut others) = match entries(&folder) {
                 Ok(entries) => entries,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 Err(error) => {
-                    visit(&folder, Met::Unreadable(error));
+                    visit(&folder, Reached::Unreadable(error));
                     continue;
                 }
             };
-            let first = folders.len();
-            for (path, kind) in entries.into_iter().filter(|(path, _)| !self.passes_over(path) && !is_seen(path)) {
-                match kind {
-                    _ if kind.is_dir() => folders.push(path),
-                    _ if kind.is_symlink() => links.push(path),
-                    _ if kind.is_file() => visit(&path, Met::File),
-                    _ => {}
-                }
-            }
-            folders[first..].reverse();
+            files.retain(|file| is_seen.is_none_or(|is_seen| !is_seen(&file.path())));
+            visit(&folder, Reached::Files(files));
+            others.retain(|(path, _)| !self.passes_over(path) && is_seen.is_none_or(|is_seen| !is_seen(path)));
+            others.sort_unstable_by(|one, other| by_name(&one.0, &other.0));
+            links.extend(others.extract_if(.., |(_, is_link)| *is_link).map(|(path, _)| path));
+            folders.extend(others.into_iter().rev().map(|(path, _)| path));
         }
     }
 }
 
-/// In name order. One that vanishes meanwhile is left out.
-fn entries(folder: &Path) -> io::Result<Vec<(PathBuf, FileType)>> {
-    let mut entries = Vec::new();
+fn by_name(one: &impl AsRef<Path>, other: &impl AsRef<Path>) -> std::cmp::Ordering {
+    one.as_ref().as_os_str().cmp(other.as_ref().as_os_str())
+}
+
+/// The files, and the folders and links, each of those with whether it is a link.
+type Entries = (Vec<DirEntry>, Vec<(PathBuf, bool)>);
+
+/// One that vanishes meanwhile is left out.
+fn entries(folder: &Path) -> io::Result<Entries> {
+    let (mut files, mut others) = Entries::default();
     for entry in std::fs::read_dir(folder)? {
         let entry = entry?;
-        entries.extend(mdos_ledger::disk::optional(entry.file_type())?.map(|kind| (entry.path(), kind)));
+        match mdos_ledger::disk::optional(entry.file_type())? {
+            Some(kind) if kind.is_file() => files.push(entry),
+            Some(kind) if kind.is_dir() || kind.is_symlink() => others.push((entry.path(), kind.is_symlink())),
+            _ => {}
+        }
     }
-    entries.sort_by(|one, other| one.0.as_os_str().cmp(other.0.as_os_str()));
-    Ok(entries)
+    Ok((files, others))
 }

@@ -61,6 +61,10 @@ pub fn probe() -> Result<Means, String> {
 pub struct Wardens(BTreeMap<Isolation, Warden>);
 
 impl Wardens {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// A warden keeps `lock` open, so whoever gets that lock next knows that no job is left alive.
     pub fn get(&mut self, isolation: Isolation, lock: &File) -> io::Result<&mut Warden> {
         self.0.retain(|_, warden| warden.group.is_some());

@@ -6,6 +6,7 @@ mod decision;
 mod memory;
 mod operation;
 mod spending;
+mod stowed;
 mod tool;
 mod undo;
 mod upkeep;

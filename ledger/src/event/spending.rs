@@ -34,6 +34,8 @@ words! {
 #[serde(try_from = "f64", into = "serde_json::Number")]
 pub struct Amount(u64);
 
+crate::stow!(Amount(0));
+
 pub type Amounts = BTreeMap<Meter, Amount>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

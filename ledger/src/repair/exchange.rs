@@ -100,7 +100,7 @@ impl<'a> Exchange<'a> {
         self.first = self.head.seq + 1;
         let path = if plain.exists() { plain.clone() } else { segment::packed(&plain) };
         let mut held = Vec::new();
-        let read = segment::open(&path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut held));
+        let read = segment::open_at(&path, 0).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut held));
         if read.is_ok() && held == text && segment::is_full(text.len() as u64) {
             self.staying.insert(self.name(&path)?);
             return Ok(());

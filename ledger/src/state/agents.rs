@@ -23,6 +23,8 @@ pub struct Interpretation {
     pub failures: u32,
 }
 
+crate::stow!(Interpretation { reading, at, answered, failures });
+
 impl State {
     pub(super) fn take_agents(&mut self, entry: &Entry, event: &Event) -> Option<Outcome> {
         let (at, is_request) = (self.local(entry.timestamp), !entry.is_of_session());
@@ -52,7 +54,7 @@ impl State {
         }
         // What came through the inbox has the id of its request for its trace.
         if is_request && event.intent().is_none() {
-            self.requests.insert(entry.trace.clone());
+            self.requests.insert(&entry.trace);
         }
         None
     }

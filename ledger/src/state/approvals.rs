@@ -29,6 +29,9 @@ pub struct Approval {
     pub signer: Option<String>,
 }
 
+crate::stow!(Approvals { granted, rejected, last, settled, withdrawn });
+crate::stow!(Approval { request, operation, is_used, grant, signer });
+
 impl Approval {
     /// The further attempts of the operation that used it are covered too.
     pub fn covers(&self, terms: &Terms, operation: &OperationId) -> bool {

@@ -39,6 +39,10 @@ pub struct Tick {
     pub seq: u64,
 }
 
+crate::stow!(Checkboxes { unticked, ticked, resting, doubtful });
+crate::stow!(Debt { operation, checkbox, day });
+crate::stow!(Tick { operation, closed, seq });
+
 impl Checkboxes {
     /// The debts for one set of parameters and date, in any note.
     pub fn unticked_anywhere(&self, what: Digest) -> impl Iterator<Item = &Debt> {

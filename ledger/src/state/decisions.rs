@@ -51,7 +51,7 @@ impl State {
             ),
             _ => return None,
         };
-        self.requests.insert(request.clone());
+        self.requests.insert(request);
         told
     }
 }

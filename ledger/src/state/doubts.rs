@@ -22,6 +22,9 @@ struct Doubt {
     reason: String,
 }
 
+crate::stow!(Doubts { work, contract });
+crate::stow!(Doubt { until, reason });
+
 /// By what an operation is known again, since its id follows from a past that has changed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Work {
@@ -31,6 +34,16 @@ enum Work {
     Value(Digest),
     Operation(OperationId),
 }
+
+crate::stow!(
+    enum Work {
+        Trigger(cause),
+        File(path, bytes),
+        Line(what),
+        Value(key),
+        Operation(id),
+    }
+);
 
 fn names(operation: Option<&OperationId>, occasion: &Occasion, once_key: Option<Digest>) -> impl Iterator<Item = Work> {
     let by_occasion = match (occasion.key(), occasion.item()) {

@@ -26,6 +26,9 @@ pub struct Kept {
     seq: u64,
 }
 
+crate::stow!(Memory { kept, by_key, pending });
+crate::stow!(Kept { memo, written, seq });
+
 /// An entry as it stands at some time.
 #[derive(Clone, Copy, Serialize)]
 pub struct Recalled<'a> {

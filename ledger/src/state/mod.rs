@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod checkboxes;
+mod days;
 mod decisions;
 mod doubts;
 mod memory;
@@ -16,12 +17,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use jiff::civil::{Date, DateTime};
+use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 pub use agents::{Interpretation, Readings};
 pub use approvals::{Approval, Approvals};
 pub use checkboxes::{Checkboxes, Debt, Tick};
+pub use days::{Day, Days, Outcome, Subject};
 pub use doubts::Doubts;
 pub use memory::{Kept, Memory, Recalled};
 pub use proposals::{Author, Proposals};
@@ -39,8 +41,6 @@ use crate::{AgentName, Digest, IntentId, OperationId, WorkPath};
 
 /// How many of the latest alerts a `when: attention` intent can be told of.
 const MAX_ALERTS: usize = 100;
-/// How many outcomes of one day are remembered one by one. The rest are counted.
-const DAY_LENGTH: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -84,8 +84,8 @@ pub struct State {
     /// The entry of the latest repair.
     repair_seq: u64,
     /// Every request that was taken in, and every call of a handler.
-    pub requests: BTreeSet<OperationId>,
-    pub days: BTreeMap<Date, Day>,
+    pub requests: Requests,
+    pub days: Days,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,36 +101,27 @@ pub struct Provenance {
     pub started: Arc<Started>,
 }
 
+/// Each takes eight bytes, of its hash.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Day {
-    pub timezone: String,
-    pub outcomes: Vec<Outcome>,
-    pub counts: BTreeMap<WorkState, usize>,
-}
+pub struct Requests(BTreeSet<u64>);
 
-/// Something that a person would want to be told.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outcome {
-    pub at: DateTime,
-    pub subject: Subject,
-    pub operation: Option<OperationId>,
-    pub state: WorkState,
-    pub reason: String,
-    pub needs_person: bool,
+crate::stow! {
+    State {
+        head, time, origin, runner, timezone, utc_offset, intents, problems, artifacts, appended, unowned, proposals,
+        spending, tools, memory, readings, drafts, reports, doubts, undoing, signer, last_tick, alerts, session_seq,
+        repair_seq, requests, days,
+    }
 }
+crate::stow!(Provenance { intent, sha256, basis, at, executable, left, started });
+crate::stow!(Requests(0));
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Subject {
-    Intent(IntentId),
-    File(String),
-}
+impl Requests {
+    pub fn contains(&self, id: &OperationId) -> bool {
+        self.0.contains(&Digest::of(id.as_str()).number())
+    }
 
-impl std::fmt::Display for Subject {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Intent(id) => id.fmt(f),
-            Self::File(file) => file.fmt(f),
-        }
+    fn insert(&mut self, id: &OperationId) {
+        self.0.insert(Digest::of(id.as_str()).number());
     }
 }
 
@@ -140,10 +131,12 @@ impl State {
         self.repair_seq > self.session_seq
     }
 
+    /// Older days may have only their counts. See [`Days`].
     pub fn load(ledger: &Ledger) -> Result<(Self, End), Untrusted> {
-        let mut state = Self::default();
-        let end = ledger.read(|entry, _| drop(state.apply(&entry)))?;
-        Ok((state, end))
+        ledger.fold("state", u64::MAX, |state: &mut Self, entry| {
+            state.apply(entry);
+            state.shed_days();
+        })
     }
 
     pub fn apply(&mut self, entry: &Entry) -> Option<Outcome> {
@@ -273,12 +266,7 @@ impl State {
         if outcome.operation.is_none() && outcome.needs_person {
             self.alert(&outcome);
         }
-        let day = self.days.entry(at.date()).or_default();
-        day.timezone.clone_from(&self.timezone);
-        *day.counts.entry(outcome.state).or_default() += 1;
-        if day.outcomes.len() < DAY_LENGTH {
-            day.outcomes.push(outcome.clone());
-        }
+        self.count_outcome(at.date(), &outcome);
         Some(outcome)
     }
 
@@ -344,6 +332,7 @@ impl State {
     fn see(&mut self, seen: &Seen, at: Timestamp) {
         if let Some((old, mut earlier)) = seen.renamed_from.as_ref().and_then(|old| self.intents.remove_entry(old)) {
             earlier.rename(&seen.intent);
+            self.days.strangers.insert(old.clone());
             self.spending.rename(&old, &seen.intent);
             let doubts = self.doubts.remove(&old);
             self.doubts.extend(doubts.map(|doubts| (seen.intent.clone(), doubts)));
@@ -399,7 +388,7 @@ impl State {
             // An input that changes while a request waits is no news.
             Event::Held(held) if asked_before.as_ref() == Some(&held.reason) => return None,
             Event::Requested(requested) => {
-                self.requests.insert(entry.trace.clone());
+                self.requests.insert(&entry.trace);
                 // A call is known by the entry that it tells of. Its id follows from a hash, which a repair may change.
                 if let Some(facts) = &requested.occasion.facts {
                     self.intents
@@ -414,7 +403,7 @@ impl State {
                 let basis = added.filter(|_| before.is_some() || edit.before == Digest::of("")).map(|made| made.basis);
                 self.unowned.extend(basis.and(basis.max(before)).map(|basis| (path.clone(), (edit.after, basis))));
             }
-            Event::Resolved(resolved) => drop(self.requests.insert(resolved.request.clone())),
+            Event::Resolved(resolved) => self.requests.insert(&resolved.request),
             Event::Committed(committed) => self.note_provenance(&operation, committed),
             // A basis stays with its file, and so does being a proposal.
             Event::Published(published) => {

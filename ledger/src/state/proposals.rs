@@ -19,6 +19,9 @@ pub struct Proposals {
     intents: BTreeMap<Digest, (WorkPath, Author)>,
 }
 
+crate::stow!(Author { intent, basis });
+crate::stow!(Proposals { in_note, anywhere, intents });
+
 impl Proposals {
     /// A person who accepts an artifact answers for all that is in it.
     pub(super) fn note(&mut self, artifact: &Artifact, intent: &IntentId) {

@@ -83,6 +83,15 @@ pub struct Call {
     pub facts: Facts,
 }
 
+crate::stow! {
+    Record {
+        since, seen, invalid, removed, enabled_at, scheduled_at, open, history, last_run, last_closed, marks, setback,
+        products, items, bad_items, checkboxes, approvals, done_keys, half_done, calls, overdue, attended, flagged,
+    }
+}
+crate::stow!(Marks { seq, runs, counted, streak, last_slot, last_done });
+crate::stow!(Call { operation, handler, facts });
+
 impl Marks {
     pub fn count(&mut self, counted: &Counted) {
         self.runs += counted.count;

@@ -40,6 +40,10 @@ struct Reservation {
     amounts: Amounts,
 }
 
+crate::stow!(Spending { days, agents, costs, reported, running });
+crate::stow!(Totals { runs, tokens, cost, estimated });
+crate::stow!(Reservation { intent, agent, day, amounts });
+
 impl Spending {
     pub fn on(&self, day: Date) -> Totals {
         self.days.get(&day).copied().unwrap_or_default()

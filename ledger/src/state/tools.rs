@@ -16,6 +16,9 @@ pub struct Pin {
     pub offered: Option<ToolSeen>,
 }
 
+crate::stow!(Tools(0));
+crate::stow!(Pin { pinned, offered });
+
 impl Tools {
     pub fn get(&self, server: &str, tool: &str) -> Option<&Pin> {
         self.0.get(&(server.to_owned(), tool.to_owned()))

@@ -25,7 +25,7 @@ impl State {
                 return None;
             }
             Event::Undoing(undoing) => {
-                self.requests.insert(undoing.request.clone());
+                self.requests.insert(&undoing.request);
                 self.undoing.insert(entry.trace.clone(), undoing.clone());
                 return None;
             }

@@ -11,7 +11,8 @@ use mdos_ledger::state::State;
 use mdos_ledger::{IntentId, WorkPath, words};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::{Field, Item, Priority};
-use mdos_workspace::scan::{Known, Workspace, scan};
+use mdos_workspace::listing::{Listing, Reach};
+use mdos_workspace::scan::{Known, Workspace, scan_listed};
 use serde::Serialize;
 use serde_json::json;
 
@@ -57,9 +58,11 @@ pub fn agenda(root: &Root, arguments: &cli::Agenda, json: bool) -> Result<Exit> 
     let today = root.clock(arguments.at.now).local().date();
     // Only the ledger knows what a model took an item to mean.
     let state = root.settings.resolve_items.as_ref().map(|_| State::load(&root.layout.ledger)).transpose()?;
-    let known = state.as_ref().map_or(Known::GLANCE, |(state, _)| Known { readings: &state.readings, ..Known::GLANCE });
+    let readings = state.as_ref().map_or(Known::GLANCE.readings, |(state, _)| &state.readings);
+    let known = Known { readings, ..Known::GLANCE };
+    let listing = Listing::take(&root.layout, &root.settings, Reach::All);
     let (workspace, mut filter) =
-        (scan(&root.layout, &root.settings, today, &known), filter::Filter::new(root, arguments)?);
+        (scan_listed(listing, &root.layout, &root.settings, today, &known), filter::Filter::new(root, arguments)?);
     let (entries, errors) = entries(&workspace, today, &mut |item, project| {
         (item.is_open || arguments.all) && filter.admits(item, project)
     });

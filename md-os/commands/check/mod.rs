@@ -10,6 +10,7 @@ use anyhow::Result;
 use mdos_ledger::event::{Enforced, When, WorkState};
 use mdos_ledger::text::{count, shell_word};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
+use mdos_workspace::listing::Reach;
 use mdos_workspace::policy::{Capability, Request};
 use mdos_workspace::scan::{Workspace, examine};
 use mdos_workspace::{Diagnostic, settings};
@@ -20,9 +21,11 @@ pub use contract::contract;
 use super::status;
 use crate::cycle::{self, Rehearsal, Setting};
 use crate::exit::{Exit, usage};
+use crate::root::Root;
 use crate::term::{self, Finding};
 
-pub fn check(setting: &Setting<'_>, file: Option<&Path>, json: bool) -> Result<Exit> {
+pub fn check(root: &Root, now: Option<jiff::Timestamp>, file: Option<&Path>, json: bool) -> Result<Exit> {
+    let setting = &Setting::new(root, now, None).reaching(Reach::All);
     let rehearsal = cycle::rehearse(setting)?;
     let (layout, workspace) = (&setting.root.layout, &rehearsal.survey.workspace);
     let mut rows = status::rows(setting, &rehearsal);

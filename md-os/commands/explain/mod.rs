@@ -36,12 +36,13 @@ pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
 /// With whether things have changed since the request that it shows.
 pub(super) fn account(root: &Root, id: &str) -> Result<(Account, bool)> {
     let mut setting = Setting::new(root, None, None);
-    let mut rehearsal = cycle::rehearse(&setting)?;
+    let (state, is_running) = cycle::glance(&setting)?;
     // As of now, what a cycle with a later `--now` has asked would not be due at all.
-    if rehearsal.recorder.durable_time > rehearsal.survey.now {
-        setting = Setting::new(root, Some(rehearsal.recorder.durable_time), None);
-        rehearsal = cycle::rehearse(&setting)?;
+    if state.time > setting.clock.now() {
+        setting.clock = root.clock(Some(state.time));
     }
+    setting.focus = Some(id.to_owned());
+    let rehearsal = cycle::rehearse_from(&setting, state, is_running)?;
     let cycle::Rehearsal { survey, recorder, ready } = &rehearsal;
     let (state, ledger) = (&recorder.state, &root.layout.ledger);
     let (intent, standing, cleared) = match find_intent(state, id) {
@@ -53,7 +54,7 @@ pub(super) fn account(root: &Root, id: &str) -> Result<(Account, bool)> {
             let is_named = |row: &status::Row| {
                 row.source.as_ref().zip(row.line).is_some_and(|(note, line)| is_place(id, note, line))
             };
-            match status::rows(&setting, &rehearsal).into_iter().find(is_named) {
+            match id.contains(':').then(|| status::rows(&setting, &rehearsal)).into_iter().flatten().find(is_named) {
                 Some(status::Row { intent: None, reason, .. }) => anyhow::bail!("{id}: {reason}"),
                 Some(status::Row { intent, operation, state, reason, source, line, .. }) => {
                     let mut items = ready.iter().filter_map(|due| due.item.as_ref());

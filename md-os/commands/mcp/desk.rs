@@ -9,6 +9,7 @@ use mdos_ledger::operation::Operation;
 use mdos_ledger::state::State;
 use mdos_ledger::{AgentName, Digest, IntentId, OperationId};
 use mdos_reports::Briefing;
+use mdos_workspace::listing::Reach;
 use mdos_workspace::pack;
 use mdos_workspace::policy::{Capability, Reader, Request};
 use mdos_workspace::scan::Workspace;
@@ -46,7 +47,11 @@ impl From<Json> for Reply {
 
 pub fn serve(folder: &Path, agent: &AgentName, call: Call) -> Result<Reply> {
     let root = Root::open(folder)?;
-    let setting = Setting::new(&root, None, None);
+    let setting = Setting::new(&root, None, None).reaching(if matches!(call, Call::Agenda { .. }) {
+        Reach::All
+    } else {
+        Reach::Work
+    });
     let (rehearsal, today) = (cycle::rehearse(&setting)?, setting.clock.expiry().1);
     let (workspace, state) = (&rehearsal.survey.workspace, &rehearsal.recorder.state);
     ensure!(

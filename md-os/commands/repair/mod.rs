@@ -58,7 +58,7 @@ pub fn repair(root: &Root, arguments: &Repair, json: bool) -> Result<Exit> {
     let was_begun = lock.is_some() && finish_exchange(&layout.ledger)?;
     let (mender, mut census) =
         (Mender { setting, arguments, history: History::of(&layout.ledger), lock }, Census::default());
-    let account = match layout.ledger.read(|entry, _| census.apply(&entry)) {
+    let account = match layout.ledger.read(|entry, _| census.apply(entry)) {
         Ok(_) if was_begun => {
             Account { is_exchanged: true, ..Account::remark("A repair that was cut short is finished.") }
         }
@@ -85,7 +85,7 @@ impl Mender<'_> {
         let ledger = &self.setting.root.layout.ledger;
         let (Some(seen), mut covering) = (ledger.seen(), None) else { return Ok(None) };
         let read = Ledger { last_seen: Default::default(), ..ledger.clone() }.read(|entry, _| {
-            if let Some(Event::Repaired(Repaired { former_heads, rehashed_from, .. })) = entry.event
+            if let Some(Event::Repaired(Repaired { former_heads, rehashed_from, .. })) = &entry.event
                 && (former_heads.contains(&seen)
                     || rehashed_from.is_some_and(|from| (from..entry.head.seq).contains(&seen.seq)))
             {
@@ -206,9 +206,10 @@ impl Mender<'_> {
     }
 
     fn conclude(&self) -> Result<()> {
-        let (layout, (state, _)) = (&self.setting.root.layout, State::load(&self.setting.root.layout.ledger)?);
+        let (layout, (state, shelf, _)) =
+            (&self.setting.root.layout, report::Shelf::fold(&self.setting.root.layout.ledger, None)?);
         Starts::of(&layout.ledger).clear();
-        report::rebuild(layout, &state)?;
+        report::rebuild(layout, &state, Some(&shelf))?;
         signing::seal(layout, state.head, None)
     }
 }

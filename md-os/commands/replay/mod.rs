@@ -17,6 +17,7 @@ pub use rerun::rerun;
 use super::{new_folder, wait_for_lock};
 use crate::exit::{Exit, usage};
 use crate::lock::Lock;
+use crate::report::Shelf;
 use crate::root::Root;
 use crate::{report, term};
 
@@ -24,11 +25,11 @@ pub fn replay(root: &Root, check: bool, restore: bool, json: bool) -> Result<Exi
     let layout = &root.layout;
     // A running cycle has yet to write its reports. Comparing alone takes no lock, so it works on a read-only copy.
     let _lock = (!check || Lock::is_held(layout)).then(|| wait_for_lock(root)).transpose()?;
-    let (state, _) = State::load(&layout.ledger)?;
+    let (state, shelf, _) = Shelf::fold(&layout.ledger, None)?;
     let differing = if check {
-        report::differences(layout, &state)?.into_keys().collect()
+        report::differences(layout, &state, &shelf)?
     } else {
-        report::rebuild(layout, &state)?
+        report::rebuild(layout, &state, Some(&shelf))?
     };
     let artifacts = if restore { Restored::of(layout, &state, check) } else { Restored::default() };
     let failed = check && !differing.is_empty();
@@ -58,12 +59,7 @@ pub fn replay(root: &Root, check: bool, restore: bool, json: bool) -> Result<Exi
 
 /// Writes the reports and the artifacts as they were at entry `to`.
 pub fn into(root: &Root, shown: &Path, to: Option<u64>, json: bool) -> Result<Exit> {
-    let mut state = State::default();
-    let end = root.layout.ledger.read(|entry, _| {
-        if to.is_none_or(|to| entry.head.seq <= to) {
-            state.apply(&entry);
-        }
-    })?;
+    let (state, shelf, end) = Shelf::fold(&root.layout.ledger, to)?;
     if let Some(to) = to.filter(|to| *to > end.head.seq) {
         return Err(usage(
             format!("there is no entry {to}"),
@@ -76,7 +72,8 @@ pub fn into(root: &Root, shown: &Path, to: Option<u64>, json: bool) -> Result<Ex
     }
     let folder = new_folder(root, shown)?;
     let past = Layout { workspace: folder.join("workspace"), reports: folder.join("reports"), ..root.layout.clone() };
-    let (reports, artifacts) = (report::rebuild(&past, &state)?, Restored::copies(&root.layout, &past, &state));
+    let (reports, artifacts) =
+        (report::rebuild(&past, &state, Some(&shelf))?, Restored::copies(&root.layout, &past, &state));
     if !json {
         let (reports, files) = (count(reports.len(), "report"), count(artifacts.restored.len(), "artifact"));
         term::say(plain(&format!(

@@ -83,14 +83,14 @@ pub fn rerun(root: &Root, ids: &[String], json: bool) -> Result<Exit> {
 fn makers(root: &Root, state: &State) -> Result<Vec<Operation>> {
     let mut latest = BTreeMap::new();
     root.layout.ledger.read(|entry, _| {
-        if let Some(Event::Committed(committed)) = entry.event {
-            latest.extend(committed.artifacts.into_iter().map(|made| (made.path, entry.trace.clone())));
+        if let Some(Event::Committed(committed)) = &entry.event {
+            latest.extend(committed.artifacts.iter().map(|made| (made.path.clone(), entry.trace.clone())));
         }
     })?;
     let (wanted, mut found): (BTreeSet<_>, _) = (latest.into_values().collect(), BTreeMap::new());
     root.layout.ledger.read(|entry, _| {
         if let Some(intent) = entry.event.as_ref().and_then(Event::intent).filter(|_| wanted.contains(&entry.trace)) {
-            found.entry(entry.trace.clone()).or_insert_with(|| Operation::new(&entry, intent)).apply(&entry);
+            found.entry(entry.trace.clone()).or_insert_with(|| Operation::new(entry, intent)).apply(entry);
         }
     })?;
     let mut operations: Vec<Operation> = found.into_values().collect();

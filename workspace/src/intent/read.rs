@@ -41,9 +41,9 @@ pub struct Context<'a> {
     pub manifests: &'a Manifests,
     pub models: &'a Models,
     /// Whether the ledger has this contract as valid, so that its schemas need not be compiled again.
-    pub is_known: &'a dyn Fn(Digest) -> bool,
+    pub is_known: &'a (dyn Fn(Digest) -> bool + Sync),
     /// Whether it may have this file for its schema. A fault would quote the file.
-    pub may_read: &'a dyn Fn(&WorkPath) -> bool,
+    pub may_read: &'a (dyn Fn(&WorkPath) -> bool + Sync),
 }
 
 impl<'a> Context<'a> {

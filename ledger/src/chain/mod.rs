@@ -1,12 +1,20 @@
 //! Reads the journal from its first line, and refuses it at the first that cannot be trusted.
 
-use std::fmt;
-use std::io::{self, BufRead, Read};
-use std::path::{Path, PathBuf};
+mod fold;
+mod piece;
+mod read;
+mod traces;
 
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+pub use piece::Sound;
+pub use read::Sieve;
+
+use crate::cache::Cache;
 use crate::checkpoint::{self, Checkpoint};
-use crate::line::{self, Entry, Flaw, Head, MAX_LINE_BYTES};
-use crate::{disk, segment};
+use crate::disk;
+use crate::line::{self, Flaw, Head};
 
 /// Where a ledger lives.
 #[derive(Clone, Debug)]
@@ -14,6 +22,7 @@ pub struct Ledger {
     pub folder: PathBuf,
     /// The last head seen on this machine. It is kept out of Git, so it shows a checkout of an older ledger.
     pub last_seen: PathBuf,
+    pub cache: Cache,
 }
 
 /// Why nothing may run.
@@ -99,6 +108,11 @@ pub enum Tail {
 }
 
 impl Ledger {
+    /// `local` is `.mdos/`.
+    pub fn new(folder: PathBuf, local: &Path) -> Self {
+        Self { folder, last_seen: local.join("head"), cache: Cache::new(local) }
+    }
+
     pub fn head_file(&self) -> PathBuf {
         self.folder.join("HEAD")
     }
@@ -145,79 +159,9 @@ impl Ledger {
         disk::overwrite(&self.last_seen, 0, mark.as_bytes())
     }
 
-    /// Checks every line and hands it to `visit`, with its text. This needs no lock: the marks are read before the
-    /// lines and never lead them, and a line that is being written looks like a torn one.
-    pub fn read(&self, mut visit: impl FnMut(Entry, &[u8])) -> Result<End, Untrusted> {
-        // Without a `last_seen` there is no folder to look for the mark in.
-        if self.last_seen.is_absolute() && self.repair_file().exists() {
-            let untrusted = Untrusted::new(&self.repair_file(), None, "a repair was cut short");
-            return Err(untrusted.with_way_out("run `mdos repair`, which finishes it"));
-        }
-        let seen = self.seen();
-        let mut end = End {
-            checkpoint: read_mark(&self.checkpoint_file(), Checkpoint::parse)?,
-            marked: read_mark(&self.head_file(), |text| text.parse().ok())?.unwrap_or_default(),
-            ..End::default()
-        };
-        let marks = [
-            (end.marked, self.head_file()),
-            (end.checkpoint.as_ref().map(|checkpoint| checkpoint.head).unwrap_or_default(), self.checkpoint_file()),
-            (seen.unwrap_or_default(), self.last_seen.clone()),
-        ];
-        let files = segment::list(&self.folder).map_err(|error| Untrusted::unreadable(&self.folder, &error))?;
-        let mut text = Vec::new();
-        for file in &files {
-            let unreadable = |error| Untrusted::unreadable(file, &error);
-            let mut reader = segment::open(file).map_err(unreadable)?;
-            let is_growing = Some(file) == files.last() && !segment::is_packed(file);
-            (end.file, end.bytes, end.marked_bytes, end.lines) = (Some(file.clone()), 0, 0, 0);
-            end.tail = Tail::Clean;
-            while end.tail == Tail::Clean {
-                text.clear();
-                if reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut text).map_err(unreadable)? == 0 {
-                    break;
-                }
-                let (line, ended) = (line::without_ending(&text), text.ends_with(b"\n"));
-                let may_be_torn = || {
-                    (!ended && text.len() < MAX_LINE_BYTES || text.contains(&0))
-                        && is_growing
-                        && marks.iter().all(|(mark, _)| mark.seq <= end.head.seq)
-                };
-                let entry = match line::unseal(end.head, line) {
-                    Ok(entry) => entry,
-                    Err(Flaw::Malformed(_) | Flaw::Changed) if may_be_torn() => {
-                        // Anything after an unended line is being written now, and is not there for this reader.
-                        if ended || text.len() >= MAX_LINE_BYTES {
-                            reader.take(segment::MAX_BYTES).read_to_end(&mut text).map_err(unreadable)?;
-                        }
-                        end.tail = Tail::Torn(std::mem::take(&mut text));
-                        break;
-                    }
-                    Err(flaw) => return Err(Untrusted::flawed(file, end.lines + 1, &flaw)),
-                };
-                end.head = entry.head;
-                end.bytes += text.len() as u64;
-                end.lines += 1;
-                if end.head.seq <= end.marked.seq {
-                    end.marked_bytes = end.bytes;
-                }
-                if let Some((_, kept_in)) = marks.iter().find(|(mark, _)| mark.seq == end.head.seq && *mark != end.head)
-                {
-                    let cause = format!("entry {} is not the one that {} names", end.head.seq, kept_in.display());
-                    return Err(self.rewound(kept_in, file, end.lines, cause));
-                }
-                visit(entry, line);
-                if !ended {
-                    end.tail = Tail::Unended;
-                }
-            }
-        }
-        if let Some((mark, kept_in)) = marks.iter().find(|(mark, _)| mark.seq > end.head.seq) {
-            let cause =
-                format!("it ends at entry {}, but {} names entry {}", end.head.seq, kept_in.display(), mark.seq);
-            return Err(self.rewound(kept_in, end.file.as_ref().unwrap_or(&self.folder), end.lines + 1, cause));
-        }
-        Ok(end)
+    /// What `HEAD` says, if anything.
+    pub fn marked(&self) -> Head {
+        read_mark(&self.head_file(), |text| text.parse().ok()).ok().flatten().unwrap_or_default()
     }
 
     fn rewound(&self, mark: &Path, file: &Path, line: u64, cause: String) -> Untrusted {

@@ -1,0 +1,136 @@
+//! What one command keeps in `.mdos/cache/` for the next. None of it is synced, and none is needed.
+//!
+//! A file counts only if it is whole, and was written in that very place, by this binary and user, since this boot. So
+//! neither a power cut, an upgrade, a copy nor a Git remote can pass one off.
+
+mod stamp;
+mod stow;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+pub use stamp::{Look, Stamp};
+pub use stow::{Stow, Unpacker};
+
+use crate::disk;
+
+/// It differs after each start of the machine.
+pub static BOOT: LazyLock<Option<Vec<u8>>> = LazyLock::new(|| fs::read("/proc/sys/kernel/random/boot_id").ok());
+
+/// Whether a command writes caches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Keeping {
+    Never,
+    /// A command that only looks leaves a root as it is, unless the next would have to wait as long.
+    #[default]
+    IfDear,
+    Always,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    folder: PathBuf,
+    keeping: Arc<Mutex<Keeping>>,
+}
+
+/// Makes `.mdos/`, which keeps itself out of Git.
+pub fn make_local(local: &Path) -> io::Result<()> {
+    if !local.is_dir() {
+        fs::create_dir_all(local)?;
+        fs::write(local.join(".gitignore"), "*\n")?;
+    }
+    Ok(())
+}
+
+/// Of `bytes` as they stand in `file`.
+pub(crate) fn checksum(file: &fs::Metadata, bytes: &[u8]) -> [u8; 4] {
+    static WRITER: LazyLock<Option<u64>> = LazyLock::new(|| {
+        let own = fs::metadata("/proc/self/exe").or_else(|_| std::env::current_exe()?.metadata()).ok()?;
+        Some(stamp::hash((
+            own.ino(),
+            own.len(),
+            own.mtime(),
+            own.mtime_nsec(),
+            &*BOOT,
+            rustix::process::geteuid().as_raw(),
+        )))
+    });
+    let mut sum = crc32fast::Hasher::new_with_initial(stamp::hash((*WRITER, file.ino())) as u32);
+    sum.update(bytes);
+    sum.finalize().to_le_bytes()
+}
+
+impl Cache {
+    pub fn new(local: &Path) -> Self {
+        Self { folder: local.join("cache"), keeping: Arc::default() }
+    }
+
+    pub fn keep(&self, keeping: Keeping) {
+        *self.keeping.lock().unwrap_or_else(PoisonError::into_inner) = keeping;
+    }
+
+    /// Whether a result that was or was not dear is to be stored.
+    pub fn keeps(&self, is_dear: bool) -> bool {
+        // What root left in a user's folder, that user could not replace.
+        let is_own = || {
+            let root = self.folder.ancestors().nth(2).and_then(|root| root.metadata().ok());
+            root.is_some_and(|root| root.uid() == rustix::process::geteuid().as_raw())
+        };
+        match *self.keeping.lock().unwrap_or_else(PoisonError::into_inner) {
+            Keeping::IfDear => is_dear && is_own(),
+            keeping => keeping == Keeping::Always,
+        }
+    }
+
+    pub fn load<T: Stow>(&self, name: &str) -> Option<T> {
+        self.load_sized(name).map(|(value, _)| value)
+    }
+
+    /// With its length in bytes.
+    pub fn load_sized<T: Stow>(&self, name: &str) -> Option<(T, usize)> {
+        let mut file = self.open(name)?;
+        let metadata = file.metadata().ok()?;
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(metadata.len() as usize).ok()?;
+        file.read_to_end(&mut bytes).ok()?;
+        let (body, _) = bytes.split_last_chunk().filter(|(body, sum)| **sum == checksum(&metadata, body))?;
+        Some((T::take(&mut Unpacker(body))?, body.len()))
+    }
+
+    /// A cache that cannot be written costs only time.
+    pub fn store(&self, name: &str, value: &impl Stow) {
+        let (mut bytes, path) = (Vec::new(), self.folder.join(name));
+        value.put(&mut bytes);
+        let write = || {
+            let draft = disk::draft_of(&path);
+            self.make()?;
+            disk::optional(fs::remove_file(&draft))?;
+            let mut file = File::create_new(&draft)?;
+            bytes.extend(checksum(&file.metadata()?, &bytes));
+            file.write_all(&bytes)?;
+            // A rename over a file would make ext4 write this one out at once.
+            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+            fs::rename(draft, &path)
+        };
+        let _ = { write }();
+    }
+
+    pub(crate) fn open(&self, name: &str) -> Option<File> {
+        disk::open(&self.folder.join(name)).ok()
+    }
+
+    /// For a file that is changed in place.
+    pub(crate) fn edit(&self, name: &str) -> Option<File> {
+        let flags = (rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK).bits() as i32;
+        let mut options = File::options();
+        std::os::unix::fs::OpenOptionsExt::custom_flags(options.write(true).create(true), flags);
+        self.make().and_then(|()| options.open(self.folder.join(name))).ok()
+    }
+
+    fn make(&self) -> io::Result<()> {
+        make_local(self.folder.parent().unwrap_or(&self.folder)).and_then(|()| fs::create_dir_all(&self.folder))
+    }
+}

@@ -1,0 +1,74 @@
+//! Tells that a file is as it was without reading it, as Git's index does.
+
+use std::fs::Metadata;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+const SECOND: i128 = 1_000_000_000;
+/// Files get their times from a clock that ticks at least every 10 ms.
+const TICK: i128 = SECOND / 40;
+/// FAT's ticks every 2 s.
+const COARSE_TICK: i128 = 2 * SECOND + TICK;
+
+/// Of a file's device, inode, size and both of its times. No program can set the time of the last change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Stamp(u64);
+
+crate::stow!(Stamp(0));
+
+/// A time before any of the files that it stamps were read.
+#[derive(Clone, Copy, Debug)]
+pub struct Look(i128);
+
+pub(super) fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+fn times(file: &Metadata) -> [i128; 2] {
+    [(file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec())]
+        .map(|(seconds, nanoseconds)| i128::from(seconds) * SECOND + i128::from(nanoseconds))
+}
+
+impl Stamp {
+    fn of(file: &Metadata) -> Self {
+        let [modified, changed] = times(file);
+        Self(hash([file.dev(), file.ino(), file.len(), modified as u64, changed as u64]))
+    }
+
+    /// However lately it has changed. `None` if there is no such file.
+    pub fn at(path: &Path) -> Option<Self> {
+        path.metadata().ok().map(|file| Self::of(&file))
+    }
+}
+
+impl Look {
+    pub fn now() -> Self {
+        Self(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i128))
+    }
+
+    /// `None` if the file changed so lately that another change could leave it the same times.
+    pub fn stamp(self, file: &Metadata) -> Option<Stamp> {
+        self.is_past(times(file)).then(|| Stamp::of(file))
+    }
+
+    /// For what a program may write through a mapping, as a database does. The kernel notes only the first such write
+    /// to a page until it has saved that, which takes up to 35 s. So this stamp changes once more, a minute later.
+    pub fn content_stamp(self, file: &Metadata) -> Option<Stamp> {
+        self.stamp(file).map(|stamp| Stamp(hash((stamp, times(file)[1] + 60 * SECOND < self.0))))
+    }
+
+    fn is_past(self, [modified, changed]: [i128; 2]) -> bool {
+        // Some file systems keep only the first. One far ahead was set by hand.
+        let latest = if modified > self.0 + 60 * SECOND { changed } else { modified.max(changed) };
+        latest + if latest % SECOND == 0 { COARSE_TICK } else { TICK } < self.0
+    }
+}
+
+#[test]
+fn a_file_gets_no_stamp_within_the_tick_of_its_last_change() {
+    let is_past = |changed, later| Look(changed + later).is_past([5 * SECOND, changed]);
+    assert_eq!([SECOND / 100, SECOND / 10].map(|later| is_past(100 * SECOND + 1, later)), [false, true]);
+    assert_eq!([2 * SECOND, 3 * SECOND].map(|later| is_past(100 * SECOND, later)), [false, true]);
+}

@@ -1,0 +1,189 @@
+//! Checks about a mebibyte of the journal: a usual file, or a part of a larger one. Pieces can be checked side by side.
+
+use std::io::{self, BufRead, Read};
+use std::path::{Path, PathBuf};
+
+use super::traces::Traces;
+use super::{Ledger, Sieve, Tail, Untrusted};
+use crate::cache::{Look, Stamp};
+use crate::line::{self, Entry, Flaw, Head, MAX_LINE_BYTES};
+use crate::segment;
+
+/// The lines of a file that begin between two offsets.
+pub(super) struct Piece<'a> {
+    pub file: &'a Path,
+    pub stamp: Option<Stamp>,
+    pub from: u64,
+    to: u64,
+    /// It may be torn, since a crash may have cut a write to this file short.
+    is_growing: bool,
+    /// Its entries fit in memory.
+    pub is_small: bool,
+}
+
+/// A piece that was found sound. It is so for as long as its file has that stamp.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sound {
+    pub(super) number: usize,
+    pub(super) place: (Stamp, u64),
+    pub(super) run: Run,
+}
+
+/// Sound lines in a row.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Run {
+    /// What the first follows.
+    pub start: Head,
+    pub head: Head,
+    pub bytes: u64,
+    pub lines: u64,
+}
+
+crate::stow!(Sound { number, place, run });
+crate::stow!(Run { start, head, bytes, lines });
+
+#[derive(Default)]
+pub(super) struct Checked {
+    pub run: Run,
+    /// Up to the entry that `HEAD` names.
+    pub marked_bytes: u64,
+    pub tail: Tail,
+    pub traces: Option<Traces>,
+}
+
+/// What holds for all pieces.
+pub(super) struct Checker<'a> {
+    pub ledger: &'a Ledger,
+    /// Entries that the chain must have, each with where it is kept. The first is that of `HEAD`.
+    pub marks: &'a [(Head, PathBuf)],
+    pub sieve: &'a Sieve<'a>,
+}
+
+impl Sound {
+    pub fn head(&self) -> Head {
+        self.run.head
+    }
+}
+
+impl<'a> Piece<'a> {
+    pub fn all(files: &'a [PathBuf]) -> Vec<Self> {
+        let (look, mut pieces) = (Look::now(), Vec::new());
+        for file in files {
+            let (stat, is_packed) = (file.metadata().ok(), segment::is_packed(file));
+            let length = stat.as_ref().map_or(0, |stat| stat.len()) / segment::ROLL_OVER_BYTES;
+            let count = if is_packed { 1 } else { length.max(1) };
+            pieces.extend((0..count).map(|index| Self {
+                file,
+                stamp: stat.as_ref().and_then(|stat| look.stamp(stat)),
+                from: index * segment::ROLL_OVER_BYTES,
+                to: if index + 1 == count { u64::MAX } else { (index + 1) * segment::ROLL_OVER_BYTES },
+                is_growing: !is_packed && files.last().is_some_and(|last| std::ptr::eq(last, file)),
+                is_small: !is_packed || length == 0,
+            }));
+        }
+        pieces
+    }
+
+    /// With the offset of its first line.
+    fn open(&self) -> io::Result<(impl BufRead + use<>, u64)> {
+        let Some(before) = self.from.checked_sub(1) else { return Ok((segment::open_at(self.file, 0)?, 0)) };
+        let mut reader = segment::open_at(self.file, before)?;
+        // A longer line is refused by the piece in which it begins.
+        let skipped = reader.by_ref().take(MAX_LINE_BYTES as u64).skip_until(b'\n')?;
+        Ok((reader, before + skipped as u64))
+    }
+
+    /// What its first line says that it follows.
+    pub fn claimed_start(&self) -> Option<Head> {
+        let mut text = Vec::new();
+        self.open().ok()?.0.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut text).ok()?;
+        let (entry, prev) = line::unseal_alone(line::without_ending(&text)).ok()?;
+        Some(Head { seq: entry.head.seq - 1, hash: prev })
+    }
+}
+
+impl Checker<'_> {
+    /// Whether a run can be passed over: it hides no mark.
+    pub fn agrees(&self, run: &Run) -> bool {
+        self.marks.iter().all(|(mark, _)| mark.seq <= run.start.seq || mark.seq > run.head.seq || *mark == run.head)
+    }
+
+    /// `lines_before` are those of its file.
+    pub fn check(
+        &self,
+        piece: &Piece<'_>,
+        (start, lines_before): (Head, u64),
+        visit: &mut dyn FnMut(Entry, &[u8]),
+    ) -> Result<Checked, Untrusted> {
+        let unreadable = |error| Untrusted::unreadable(piece.file, &error);
+        let ((mut reader, offset), mut text) = (piece.open().map_err(unreadable)?, Vec::new());
+        let traces = self.sieve.indexes.then(Traces::default);
+        let mut checked = Checked { run: Run { start, head: start, ..Run::default() }, traces, ..Checked::default() };
+        let (Checked { run, marked_bytes, tail, traces }, marks) = (&mut checked, self.marks);
+        while *tail == Tail::Clean && offset + run.bytes < piece.to {
+            text.clear();
+            if read_line(&mut reader, &mut text).map_err(unreadable)? == 0 {
+                break;
+            }
+            let (line, ended, number) =
+                (line::without_ending(&text), text.ends_with(b"\n"), lines_before + run.lines + 1);
+            let may_be_torn = || {
+                (!ended && text.len() < MAX_LINE_BYTES || text.contains(&0))
+                    && piece.is_growing
+                    && marks.iter().all(|(mark, _)| mark.seq <= run.head.seq)
+            };
+            let skim = line::skim(run.head, line);
+            let read = match &skim {
+                Some(skim) if !(self.sieve.wants)(skim, piece.is_growing) => Ok((skim.head, None)),
+                _ => skim
+                    .as_ref()
+                    .and_then(line::Skim::entry)
+                    .map_or_else(|| line::unseal(run.head, line), Ok)
+                    .map(|entry| (entry.head, Some(entry))),
+            };
+            let entry;
+            (run.head, entry) = match read {
+                Ok(read) => read,
+                Err(Flaw::Malformed(_) | Flaw::Changed) if may_be_torn() => {
+                    // Anything after an unended line is being written now, and is not there for this reader.
+                    if ended || text.len() >= MAX_LINE_BYTES {
+                        reader.take(segment::MAX_BYTES).read_to_end(&mut text).map_err(unreadable)?;
+                    }
+                    *tail = Tail::Torn(text);
+                    break;
+                }
+                Err(flaw) => return Err(Untrusted::flawed(piece.file, number, &flaw)),
+            };
+            (run.bytes, run.lines) = (run.bytes + text.len() as u64, run.lines + 1);
+            if run.head.seq <= marks[0].0.seq {
+                *marked_bytes = run.bytes;
+            }
+            if let Some((_, kept_in)) = marks.iter().find(|(mark, _)| mark.seq == run.head.seq && *mark != run.head) {
+                let cause = format!("entry {} is not the one that {} names", run.head.seq, kept_in.display());
+                return Err(self.ledger.rewound(kept_in, piece.file, number, cause));
+            }
+            let trace = entry.as_ref().map(|entry| entry.trace.as_str().as_bytes()).or(skim.map(|skim| skim.trace));
+            traces.iter_mut().zip(trace).for_each(|(traces, trace)| traces.insert(trace));
+            entry.into_iter().for_each(|entry| visit(entry, line));
+            if !ended {
+                *tail = Tail::Unended;
+            }
+        }
+        Ok(checked)
+    }
+}
+
+/// As `read_until`, with a limit and a faster search.
+fn read_line(reader: &mut impl BufRead, text: &mut Vec<u8>) -> io::Result<usize> {
+    while !text.ends_with(b"\n") {
+        let buffer = reader.fill_buf()?;
+        let buffer = &buffer[..buffer.len().min(MAX_LINE_BYTES - text.len())];
+        let length = memchr::memchr(b'\n', buffer).map_or(buffer.len(), |at| at + 1);
+        if length == 0 {
+            break;
+        }
+        text.extend_from_slice(&buffer[..length]);
+        reader.consume(length);
+    }
+    Ok(text.len())
+}

@@ -1,0 +1,197 @@
+//! Goes through the journal piece by piece: on all cores, in order, and past what is known to be sound.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+
+use super::piece::{Checked, Checker, Piece, Sound};
+use super::traces::Index;
+use super::{End, Ledger, Tail, Untrusted, read_mark};
+use crate::checkpoint::Checkpoint;
+use crate::line::{Entry, Head, Skim};
+use crate::{OperationId, segment};
+
+const NAME: &str = "chain";
+/// More would only wait for the one thread that takes their entries.
+const MAX_WORKERS: usize = 4;
+
+/// Which lines a reader needs as entries. The others are only checked against their hashes.
+pub struct Sieve<'a> {
+    /// It is also told whether the line is in the last file. A line in an unusual form is parsed unasked.
+    pub wants: &'a (dyn Fn(&Skim<'_>, bool) -> bool + Sync),
+    /// Pieces that have no such line, and need not be read while their files are unchanged.
+    pub known: &'a [Sound],
+    /// An entry that the chain must have.
+    pub through: Head,
+    /// Whether to store what is learnt of the pieces.
+    pub indexes: bool,
+}
+
+impl Sieve<'_> {
+    pub const ALL: Sieve<'static> = Sieve { wants: &|_, _| true, known: &[], through: Head::NONE, indexes: false };
+}
+
+/// A piece that a worker has checked, on the word of its first line.
+struct Ahead {
+    checked: Checked,
+    lines: Arc<Lines>,
+}
+
+#[derive(Default)]
+struct Lines {
+    entries: Vec<(Entry, Range<usize>)>,
+    text: Vec<u8>,
+}
+
+impl Ledger {
+    /// Checks every line and hands it to `visit`, with its text.
+    pub fn read(&self, visit: impl FnMut(&Entry, &[u8])) -> Result<End, Untrusted> {
+        self.sift(&Sieve::ALL, visit)
+    }
+
+    /// Checks the files that have changed since a cycle last did.
+    pub fn check(&self) -> Result<End, Untrusted> {
+        self.sift(&Sieve { wants: &|_, _| false, known: &self.sound_pieces(), ..Sieve::ALL }, |_, _| ())
+    }
+
+    pub fn goes_through(&self, through: Head) -> bool {
+        self.sift(&Sieve { wants: &|_, _| false, known: &self.sound_pieces(), through, indexes: false }, |_, _| ())
+            .is_ok()
+    }
+
+    /// Checks likewise, and visits the entries of one trace.
+    pub fn read_trace(&self, trace: &OperationId, mut visit: impl FnMut(&Entry)) -> Result<End, Untrusted> {
+        let (index, name) = (Index::open(&self.cache, false), trace.as_str().as_bytes());
+        let mut known = self.sound_pieces();
+        known.retain(|piece| index.rules_out(piece, name));
+        let sieve = Sieve { wants: &|skim, _| skim.trace == name, known: &known, ..Sieve::ALL };
+        self.sift(&sieve, |entry, _| Some(entry).into_iter().filter(|entry| entry.trace == *trace).for_each(&mut visit))
+    }
+
+    /// As an earlier reader found them.
+    pub fn sound_pieces(&self) -> Vec<Sound> {
+        self.cache.load(NAME).unwrap_or_default()
+    }
+
+    /// This needs no lock: the marks are read before the lines and never lead them, and a line that is being written
+    /// looks like a torn one.
+    pub fn sift(&self, sieve: &Sieve<'_>, mut visit: impl FnMut(&Entry, &[u8])) -> Result<End, Untrusted> {
+        let (mut end, marks) = self.marks(sieve.through)?;
+        let files = segment::list(&self.folder).map_err(|error| Untrusted::unreadable(&self.folder, &error))?;
+        let (pieces, checker) = (Piece::all(&files), Checker { ledger: self, marks: &marks, sieve });
+        let known: HashMap<_, _> = sieve.known.iter().map(|sound| (sound.place, sound.run)).collect();
+        let known = |piece: &Piece<'_>| known.get(&(piece.stamp?, piece.from)).filter(|run| checker.agrees(run));
+        let (mut sound, mut index) = (Vec::new(), None);
+        let is_for_worker = |piece: &&Piece<'_>| piece.is_small && known(piece).is_none();
+        let unread: Vec<_> = pieces.iter().filter(is_for_worker).collect();
+
+        std::thread::scope(|scope| {
+            let workers = if unread.len() > 2 { crate::parallel::cores().min(MAX_WORKERS) } else { 0 };
+            let start = |first| {
+                let ((done, results), share, checker) =
+                    (mpsc::sync_channel(1), unread.iter().skip(first).step_by(workers), &checker);
+                scope.spawn(move || checker.work_ahead(share, &done));
+                results
+            };
+            let results: Vec<_> = (0..workers).map(start).collect();
+            let mut turns = results.iter().cycle();
+            for (number, piece) in pieces.iter().enumerate() {
+                if piece.from == 0 {
+                    (end.bytes, end.marked_bytes, end.lines, end.tail) = (0, 0, 0, Tail::Clean);
+                } else if end.tail != Tail::Clean {
+                    // The file has ended. Only the last can be torn, and for another one this piece is empty.
+                    is_for_worker(&piece).then(|| turns.next().map(mpsc::Receiver::recv));
+                    continue;
+                }
+                let ahead = is_for_worker(&piece).then(|| turns.next()?.recv().ok()?).flatten();
+                let checked = match (known(piece), ahead) {
+                    (Some(&run), _) if run.start == end.head => {
+                        let marked_bytes = if run.head.seq <= end.marked.seq { run.bytes } else { 0 };
+                        Checked { run, marked_bytes, ..Checked::default() }
+                    }
+                    (_, Some(Ahead { checked, lines })) if checked.run.start == end.head => {
+                        lines.entries.iter().for_each(|(entry, line)| visit(entry, &lines.text[line.clone()]));
+                        checked
+                    }
+                    _ => checker.check(piece, (end.head, end.lines), &mut |entry, line| visit(&entry, line))?,
+                };
+                if let Some(stamp) = piece.stamp.filter(|_| sieve.indexes && checked.tail == Tail::Clean) {
+                    let piece = Sound { number, place: (stamp, piece.from), run: checked.run };
+                    if let Some(traces) = &checked.traces {
+                        index.get_or_insert_with(|| Index::open(&self.cache, true)).put(&piece, traces);
+                    }
+                    sound.push(piece);
+                }
+                end.extend(checked);
+            }
+            Ok(())
+        })?;
+        end.file = files.last().cloned();
+        if let Some((mark, kept_in)) = marks.iter().find(|(mark, _)| mark.seq > end.head.seq) {
+            let cause =
+                format!("it ends at entry {}, but {} names entry {}", end.head.seq, kept_in.display(), mark.seq);
+            return Err(self.rewound(kept_in, end.file.as_ref().unwrap_or(&self.folder), end.lines + 1, cause));
+        }
+        if index.is_some() && sound != self.sound_pieces() {
+            self.cache.store(NAME, &sound);
+        }
+        Ok(end)
+    }
+
+    /// The entries that the chain must have, each with where it is kept.
+    fn marks(&self, through: Head) -> Result<(End, [(Head, PathBuf); 4]), Untrusted> {
+        // Without a `last_seen` there is no folder to look for the mark in.
+        if self.last_seen.is_absolute() && self.repair_file().exists() {
+            let untrusted = Untrusted::new(&self.repair_file(), None, "a repair was cut short");
+            return Err(untrusted.with_way_out("run `mdos repair`, which finishes it"));
+        }
+        let seen = self.seen();
+        let end = End {
+            checkpoint: read_mark(&self.checkpoint_file(), Checkpoint::parse)?,
+            marked: read_mark(&self.head_file(), |text| text.parse().ok())?.unwrap_or_default(),
+            ..End::default()
+        };
+        let marks = [
+            (end.marked, self.head_file()),
+            (end.checkpoint.as_ref().map(|checkpoint| checkpoint.head).unwrap_or_default(), self.checkpoint_file()),
+            (seen.unwrap_or_default(), self.last_seen.clone()),
+            (through, "a cache".into()),
+        ];
+        Ok((end, marks))
+    }
+}
+
+impl End {
+    fn extend(&mut self, Checked { run, marked_bytes, tail, .. }: Checked) {
+        if marked_bytes > 0 {
+            self.marked_bytes = self.bytes + marked_bytes;
+        }
+        (self.head, self.bytes, self.lines, self.tail) =
+            (run.head, self.bytes + run.bytes, self.lines + run.lines, tail);
+    }
+}
+
+impl Checker<'_> {
+    /// Whatever is amiss is left to be found again in order, with its place.
+    fn work_ahead<'p>(&self, pieces: impl Iterator<Item = &'p &'p Piece<'p>>, done: &mpsc::SyncSender<Option<Ahead>>) {
+        // They come back to be freed here. Freed by another thread, each allocation would wait for a lock.
+        let mut lent = VecDeque::new();
+        for piece in pieces {
+            let spent = lent.pop_front_if(|lines| Arc::strong_count(lines) == 1).and_then(Arc::into_inner);
+            let Lines { mut entries, mut text } = spent.unwrap_or_default();
+            entries.clear();
+            text.clear();
+            let mut keep = |entry, line: &[u8]| {
+                entries.push((entry, text.len()..text.len() + line.len()));
+                text.extend_from_slice(line);
+            };
+            let checked = piece.claimed_start().and_then(|start| self.check(piece, (start, 0), &mut keep).ok());
+            let lines = Arc::new(Lines { entries, text });
+            lent.push_back(lines.clone());
+            if done.send(checked.map(|checked| Ahead { checked, lines })).is_err() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! A Bloom filter of the `trace_id`s in each piece of the journal, so that an old operation is found without a search.
+
+use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::os::unix::fs::FileExt;
+
+use super::Sound;
+use crate::cache::{Cache, Stow, checksum};
+
+const NAME: &str = "traces";
+/// A piece has about 500 traces, and is then read in vain once in 5,000 times.
+const BYTES: usize = 2048;
+/// The head of the piece, its filter, and their checksum.
+const SLOT_BYTES: usize = 40 + BYTES + 4;
+
+pub(super) struct Traces(Box<[u8; BYTES]>);
+
+impl Default for Traces {
+    fn default() -> Self {
+        Self(Box::new([0; BYTES]))
+    }
+}
+
+fn bits(trace: &[u8]) -> [(usize, u8); 4] {
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(trace);
+    [0, 16, 32, 48].map(|shift| (hash >> shift) as usize).map(|bit| (bit / 8 % BYTES, 1 << (bit % 8)))
+}
+
+impl Traces {
+    pub fn insert(&mut self, trace: &[u8]) {
+        bits(trace).into_iter().for_each(|(byte, bit)| self.0[byte] |= bit);
+    }
+}
+
+/// One slot for each piece, in their order.
+pub(super) struct Index(Option<(File, std::fs::Metadata)>);
+
+impl Index {
+    pub fn open(cache: &Cache, to_write: bool) -> Self {
+        let file = if to_write { cache.edit(NAME) } else { cache.open(NAME) };
+        Self(file.and_then(|file| file.metadata().ok().map(|metadata| (file, metadata))))
+    }
+
+    pub fn put(&self, piece: &Sound, traces: &Traces) {
+        let (Some((file, metadata)), mut slot) = (&self.0, Vec::with_capacity(SLOT_BYTES)) else { return };
+        piece.head().put(&mut slot);
+        slot.extend_from_slice(&traces.0[..]);
+        slot.extend(checksum(metadata, &slot));
+        let _ = file.write_all_at(&slot, (piece.number * SLOT_BYTES) as u64);
+    }
+
+    /// Whether the piece is known to have no entry with this trace.
+    pub fn rules_out(&self, piece: &Sound, trace: &[u8]) -> bool {
+        let (Some((file, metadata)), mut slot, mut head) = (&self.0, [0; SLOT_BYTES], Vec::new()) else { return false };
+        piece.head().put(&mut head);
+        file.read_exact_at(&mut slot, (piece.number * SLOT_BYTES) as u64).is_ok()
+            && slot.starts_with(&head)
+            && slot.ends_with(&checksum(metadata, &slot[..SLOT_BYTES - 4]))
+            && bits(trace).into_iter().any(|(byte, bit)| slot[head.len() + byte] & bit == 0)
+    }
+}

@@ -1,0 +1,105 @@
+//! The outcomes of each day. Only the journal's pages need them one by one, so a long history lets go of the older ones.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::civil::{Date, DateTime};
+
+use super::State;
+use crate::event::WorkState;
+use crate::{IntentId, OperationId};
+
+/// How many outcomes of one day are listed one by one. The rest are counted.
+const DAY_LENGTH: usize = 500;
+/// How many are in memory before those of other days than the latest are shed.
+const MAX_HELD: usize = 2 * DAY_LENGTH;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Days {
+    pub all: BTreeMap<Date, Day>,
+    /// The number of outcomes in `all`.
+    held: usize,
+    /// Ids that an outcome may name though no intent has them.
+    pub(super) strangers: BTreeSet<IntentId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Day {
+    pub timezone: String,
+    /// How many went before `outcomes`, and have been shed.
+    pub shed: usize,
+    pub outcomes: Vec<Outcome>,
+    pub counts: BTreeMap<WorkState, usize>,
+}
+
+/// Something that a person would want to be told.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub at: DateTime,
+    pub subject: Subject,
+    pub operation: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+    pub needs_person: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    Intent(IntentId),
+    File(String),
+}
+
+crate::stow!(Days { all, held, strangers });
+crate::stow!(Day { timezone, shed, outcomes, counts });
+crate::stow!(Outcome { at, subject, operation, state, reason, needs_person });
+crate::stow!(
+    enum Subject {
+        Intent(id),
+        File(name),
+    }
+);
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Intent(id) => id.fmt(f),
+            Self::File(file) => file.fmt(f),
+        }
+    }
+}
+
+impl State {
+    pub(super) fn count_outcome(&mut self, date: Date, outcome: &Outcome) {
+        let day = self.days.all.entry(date).or_default();
+        day.timezone.clone_from(&self.timezone);
+        *day.counts.entry(outcome.state).or_default() += 1;
+        if day.shed + day.outcomes.len() < DAY_LENGTH {
+            day.outcomes.push(outcome.clone());
+            self.days.held += 1;
+            if let Subject::Intent(id) = &outcome.subject
+                && !self.intents.contains_key(id)
+            {
+                self.days.strangers.insert(id.clone());
+            }
+        }
+    }
+
+    /// Returns what it has let go of, which is mostly nothing.
+    pub fn shed_days(&mut self) -> Vec<(Date, Vec<Outcome>)> {
+        let mut shed = Vec::new();
+        if self.days.held > MAX_HELD {
+            let latest = self.local(self.time).date();
+            for (date, day) in
+                self.days.all.iter_mut().filter(|(date, day)| **date != latest && !day.outcomes.is_empty())
+            {
+                (day.shed, self.days.held) = (day.shed + day.outcomes.len(), self.days.held - day.outcomes.len());
+                shed.push((*date, std::mem::take(&mut day.outcomes)));
+            }
+        }
+        shed
+    }
+
+    /// The ids that a page of the journal may name without a link.
+    pub fn unlinked(&self) -> impl Iterator<Item = &IntentId> {
+        self.days.strangers.iter().filter(|id| !self.intents.contains_key(id))
+    }
+}

@@ -1,0 +1,233 @@
+//! Finds the notes that a cycle has to read. Most hold nothing that could run, and are known by their stamps.
+
+use std::collections::BTreeSet;
+use std::fs::DirEntry;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
+
+use mdos_ledger::cache::{Look, Stamp};
+use mdos_ledger::{Digest, WorkPath, disk, parallel, stow};
+use memchr::memmem::Finder;
+
+use crate::agenda::{self, MAX_NOTE_BYTES, Vault};
+use crate::layout::Layout;
+use crate::scan::{is_addressed, is_note};
+use crate::settings::Settings;
+use crate::walk::{Reached, Walk};
+
+const NAME: &str = "notes";
+/// To read so many notes takes a time that a person notices.
+const DEAR_NOTES: usize = 5000;
+const BATCH: usize = 64;
+/// Each holds a folder open.
+const MAX_WAITING_BATCHES: usize = 32;
+
+/// What a note's bytes can mean to a cycle, wherever it stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Bearing {
+    None,
+    /// It has items on which others can depend.
+    Ids,
+    /// It is addressed to mdos, has items that opt in, or could not be read.
+    Work,
+}
+
+stow!(
+    enum Bearing {
+        None,
+        Ids,
+        Work,
+    }
+);
+
+/// Which notes are wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Those that bear on what runs.
+    Work,
+    /// All, for their plain checkboxes. Each is listed as if it bore work.
+    All,
+}
+
+pub struct Note {
+    pub path: PathBuf,
+    pub bearing: Bearing,
+    stamp: Option<Stamp>,
+    /// Of its folder, in the order of the walk.
+    number: usize,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub vault: Vault,
+    /// In the order of the walk.
+    pub notes: Vec<Note>,
+    pub unreadable: Vec<(PathBuf, io::Error)>,
+    /// Where the links that it followed lead.
+    pub linked: BTreeSet<PathBuf>,
+}
+
+/// One thread's share.
+struct Sorter<'a> {
+    walk: &'a Walk<'a>,
+    known: &'a [(Stamp, Bearing)],
+    look: Look,
+    reach: Reach,
+    notes: Vec<Note>,
+    stamps: Vec<(Stamp, Bearing)>,
+    read: usize,
+    bytes: Vec<u8>,
+}
+
+impl Listing {
+    pub fn take(layout: &Layout, settings: &Settings, reach: Reach) -> Self {
+        let (vault, policies) = (Vault::around(&layout.workspace), layout.workspace.join("policies"));
+        let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
+        let (walk, cache) = (Walk { layout, ignore: &settings.ignore, skips: &skips }, &layout.ledger.cache);
+        let known: Vec<_> = (reach == Reach::Work).then(|| cache.load(NAME)).flatten().unwrap_or_default();
+        let (look, mut listing) = (Look::now(), Self::default());
+        let new = || Sorter {
+            walk: &walk,
+            known: &known,
+            look,
+            reach,
+            notes: vec![],
+            stamps: vec![],
+            read: 0,
+            bytes: vec![],
+        };
+        let (queue, batches) = mpsc::sync_channel(MAX_WAITING_BATCHES);
+        let batches = Mutex::new(batches);
+        let next = || batches.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+        let drain = |mut sorter: Sorter<'_>| {
+            std::iter::from_fn(next).for_each(|batch| sorter.sort_batch(batch));
+            (sorter.notes, sorter.stamps, sorter.read)
+        };
+        let lead = || {
+            let (mut sorter, mut number) = (new(), 0);
+            listing.linked = walk.explore(&layout.workspace, &mut |path, reached| {
+                number += 1;
+                match reached {
+                    Reached::Folder => {}
+                    Reached::Unreadable(error) => listing.unreadable.push((path.to_owned(), error)),
+                    Reached::Linked if is_note(path) => sorter.sort(number, || path.metadata(), || path.to_owned()),
+                    Reached::Linked => {}
+                    Reached::Files(mut files) => {
+                        while !files.is_empty() {
+                            let batch = (number, files.split_off(files.len().saturating_sub(BATCH)));
+                            if let Err(mpsc::TrySendError::Full(batch)) = queue.try_send(batch) {
+                                sorter.sort_batch(batch);
+                            }
+                        }
+                    }
+                }
+            });
+            drop(queue);
+            drain(sorter)
+        };
+        let (mut stamps, mut read) = (Vec::new(), 0);
+        for (notes, own_stamps, own_read) in parallel::share(|| drain(new()), lead) {
+            listing.notes.extend(notes);
+            stamps.extend(own_stamps);
+            read += own_read;
+        }
+        listing.notes.sort_unstable_by(|one, other| {
+            (one.number, one.path.as_os_str()).cmp(&(other.number, other.path.as_os_str()))
+        });
+        // A stamp that is no longer met does no harm, so a few changes are not worth the writing.
+        if read > stamps.len() / 200 && cache.keeps(read >= DEAR_NOTES) {
+            stamps.sort_unstable();
+            cache.store(NAME, &stamps);
+        }
+        Self { vault, ..listing }
+    }
+
+    /// While this stays the same, a scan finds the same. `None` if a note has changed too lately to tell.
+    pub fn signature(&self) -> Option<Digest> {
+        let mut bytes = format!("{:?}{:?}{:?}", self.vault, self.linked, self.unreadable).into_bytes();
+        for note in &self.notes {
+            mdos_ledger::cache::Stow::put(&(note.path.clone(), note.stamp?), &mut bytes);
+        }
+        Some(Digest::of(bytes))
+    }
+}
+
+impl Sorter<'_> {
+    fn sort_batch(&mut self, (number, files): (usize, Vec<DirEntry>)) {
+        for file in files.iter().filter(|file| is_note(file.file_name().as_ref())) {
+            self.sort(number, || file.metadata(), || file.path());
+        }
+    }
+
+    fn sort(
+        &mut self,
+        number: usize,
+        metadata: impl Fn() -> io::Result<std::fs::Metadata>,
+        path: impl Fn() -> PathBuf,
+    ) {
+        let stamp = (!self.known.is_empty()).then(|| self.look.stamp(&metadata().ok()?)).flatten();
+        let known = stamp.and_then(|stamp| self.known.binary_search_by_key(&stamp, |(known, _)| *known).ok());
+        let known = known.map(|index| self.known[index]);
+        self.stamps.extend(known);
+        let Some(path) = known
+            .is_none_or(|(_, bearing)| bearing != Bearing::None)
+            .then(path)
+            .filter(|path| !self.walk.passes_over(path))
+        else {
+            return;
+        };
+        let (stamp, bearing) = match known {
+            Some((stamp, bearing)) => (Some(stamp), bearing),
+            None if self.reach == Reach::All => (None, Bearing::Work),
+            None => self.read(&path).unwrap_or((None, Bearing::Work)),
+        };
+        self.notes.extend((bearing != Bearing::None).then_some(Note { path, bearing, stamp, number }));
+    }
+
+    fn read(&mut self, path: &Path) -> io::Result<(Option<Stamp>, Bearing)> {
+        let (file, metadata) = disk::open_with_metadata(path)?;
+        disk::within(metadata.len(), MAX_NOTE_BYTES)?;
+        // What it has gained since is a change like any other that comes after the look.
+        self.bytes.resize(metadata.len() as usize, 0);
+        (&file).read_exact(&mut self.bytes)?;
+        let (stamp, bearing) = (self.look.stamp(&metadata), bearing(&self.bytes));
+        self.stamps.extend(stamp.map(|stamp| (stamp, bearing)));
+        self.read += usize::from(stamp.is_some());
+        Ok((stamp, bearing))
+    }
+}
+
+pub fn bearing(bytes: &[u8]) -> Bearing {
+    if bytes.iter().take(2).any(|byte| matches!(byte, 0 | 0xfe | 0xff)) {
+        return Bearing::Work;
+    } else if !has_a_sign(bytes) {
+        return Bearing::None;
+    }
+    let (Ok(note), vault) = (WorkPath::new("note"), Vault::default()) else { return Bearing::Work };
+    // A no-break space may hide an item that opts in, and that is reported.
+    let plain =
+        str::from_utf8(bytes).ok().filter(|text| text.contains('\u{a0}')).map(|text| text.replace('\u{a0}', " "));
+    let items = [bytes]
+        .into_iter()
+        .chain(plain.as_deref().map(str::as_bytes))
+        .flat_map(|text| agenda::items(&note, text, &vault));
+    let of_item = |item: agenda::Item| match item.fields.is_opted_in() {
+        true => Bearing::Work,
+        false => item.fields.id.map_or(Bearing::None, |_| Bearing::Ids),
+    };
+    if is_addressed(bytes) { Bearing::Work } else { items.map(of_item).max().unwrap_or(Bearing::None) }
+}
+
+/// Whether it has `mdos`, `🆔`, or a field that could be `run` or `id`. This is many times faster than to parse it.
+fn has_a_sign(bytes: &[u8]) -> bool {
+    static SIGNS: LazyLock<[Finder<'static>; 3]> = LazyLock::new(|| ["mdos", "🆔", "::"].map(Finder::new));
+    let ([name, id, field], lower) = (&*SIGNS, bytes.to_ascii_lowercase());
+    let is_key = |at: usize| {
+        let letters = lower[..at].iter().rev().take(200).filter(|byte| byte.is_ascii_lowercase());
+        let backwards: Vec<_> = letters.take(7).copied().collect();
+        let key = backwards.strip_prefix(b"etad").unwrap_or(&backwards);
+        key.starts_with(b"nur") || key.starts_with(b"di")
+    };
+    name.find(&lower).or_else(|| id.find(&lower)).is_some() || field.find_iter(&lower).any(is_key)
+}
