@@ -1,0 +1,177 @@
+"""Runs mdos and a peer in turn on each workload, and prints medians, ratios and peak memory."""
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import workloads
+
+
+@dataclass
+class Command:
+    folder: Path
+    words: list[str]
+    prepare: Callable[[], object] = lambda: None
+    is_silent: bool = False
+
+    def run(self, *wrapper: str) -> float:
+        self.prepare()
+        with tempfile.TemporaryFile() if self.is_silent else open("/dev/null", "wb") as output:
+            began = time.perf_counter()
+            subprocess.run([*wrapper, *self.words], cwd=self.folder, stdout=output, check=True)
+            seconds = time.perf_counter() - began
+            if self.is_silent and output.tell():
+                sys.exit(f"{self.words} had something to do")
+        return seconds
+
+    def peak_mib(self) -> float:
+        # A child of Python would inherit Python's own peak.
+        with tempfile.NamedTemporaryFile("r") as figure:
+            self.run("/usr/bin/time", "--format=%M", f"--output={figure.name}")
+            return int(figure.read()) / 1024
+
+
+@dataclass
+class Case:
+    name: str
+    mdos: Command
+    rounds: int
+    # Each peer with the target, which is the most that mdos may take of its time.
+    peers: dict[str, tuple[Command, float]]
+    most_mib: float | None = None
+
+
+def remove(*paths: Path) -> None:
+    for path in paths:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def vault(mdos: str, folder: Path, scale: float) -> list[Case]:
+    root, bare = folder / "vault", folder / "bare"
+    notes = root / "workspace/notes"
+    if not (root / "now").exists():
+        workloads.new_root(root)
+        workloads.notes(root, int(10_000 * scale))
+        workloads.vault_intents(root)
+        workloads.write(bare / "mdos.yaml", f"timezone: UTC\nworkspace: '{notes}'\n")
+        workloads.write(root / "now", workloads.history(Path(mdos), root, int(1_000_000 * scale)))
+    now = ["--now", (root / "now").read_text()]
+    journal = [str(path) for path in sorted(root.glob("ledger/*.ndjson"))]
+    oldest = workloads.first_operation(Path(journal[0]))
+
+    def edit() -> None:
+        with (notes / "0/note 1.md").open("a") as note:
+            note.write("One more line.\n")
+
+    idle = Command(root, [mdos, "run-once", *now], is_silent=True)
+    status, search = ["git", "status", "--porcelain"], ["rg", "-c", r"^\s*[-*+] \[.\] "]
+    first_scan = Command(bare, [mdos, "run-once"], lambda: remove(bare / ".mdos"), is_silent=True)
+    hash_all, parse_all = (
+        Command(root, ["openssl", "dgst", "-sha256", *journal]),
+        Command(root, ["jq", "-c", ".seq", *journal]),
+    )
+
+    def cold(word: str) -> Command:
+        return Command(root, [mdos, word], lambda: remove(root / ".mdos/cache", root / "reports"))
+
+    return [
+        Case("idle", idle, 21, {"git status": (Command(notes, status), 1.5)}, 40),
+        Case(
+            "edited", Command(root, idle.words, edit, True), 21, {"git status": (Command(notes, status, edit), 2)}, 40
+        ),
+        Case("status", Command(root, [mdos, "status", *now]), 21, {"idle": (idle, 2)}),
+        Case("explain", Command(root, [mdos, "explain", "job0"]), 21, {"idle": (idle, 2)}),
+        Case("explain-old", Command(root, [mdos, "explain", oldest]), 21, {"idle": (idle, 2)}),
+        Case("first-scan", first_scan, 11, {"rg": (Command(notes, search), 2)}),
+        Case("verify", cold("verify"), 5, {"openssl": (hash_all, 1.25)}),
+        Case("replay", cold("replay"), 3, {"jq": (parse_all, 1 / 3)}, 150),
+    ]
+
+
+def jobs(mdos: str, folder: Path, scale: float) -> list[Case]:
+    def both(name: str, words: list[str]) -> tuple[Command, Command]:
+        place = folder / "jobs" / name
+
+        # What is used goes aside, since some file systems make files slowly just after many were removed.
+        def renew() -> None:
+            if place.exists():
+                place.rename(tempfile.mkdtemp(dir=place.parent))
+            workloads.jobs(place, int(1000 * scale))
+            subprocess.run(["sync"], check=True)
+
+        return Command(place, words, renew), Command(place, words, lambda: None if place.exists() else renew())
+
+    own = both("mdos", [mdos, "run-once", "--jobs", "2"])
+    ninja, task = both("ninja", ["ninja", "-j2"]), both("task", ["task", "--silent", "--concurrency", "2"])
+    own[1].is_silent = True
+    return [
+        Case("jobs", own[0], 3, {"ninja": (ninja[0], 2.5), "Task": (task[0], 1)}),
+        Case("finished", own[1], 11, {"ninja": (ninja[1], 4), "Task": (task[1], 1)}),
+    ]
+
+
+def artifact(mdos: str, folder: Path, scale: float) -> list[Case]:
+    root = folder / "artifact"
+    workloads.new_root(root)
+    workloads.intent(root, "large", "outputs: [out/large]", f"head -c {int(5e9 * min(scale, 1))} /dev/zero > out/large")
+    made = [root / path for path in (".mdos", "ledger", "reports", "workspace/out")]
+    return [Case("artifact", Command(root, [mdos, "run-once"], lambda: remove(*made)), 0, {}, 64)]
+
+
+def measure(case: Case, with_peers: bool) -> bool:
+    """Prints its rows, and says whether it meets its targets."""
+    peers = case.peers if with_peers else {}
+    commands = [case.mdos, *(peer for peer, _ in peers.values())]
+    # One round fills the caches, and the second finds that the files have been still.
+    for command in commands if case.rounds > 5 else []:
+        replace(command, is_silent=False).run()
+        time.sleep(0.1)
+        command.run()
+    rounds = [[command.run() for command in commands] for _ in range(case.rounds)]
+    own, *others = [statistics.median(times) * 1000 for times in zip(*rounds)] or [0]
+    peak = case.mdos.peak_mib()
+    holds = peak <= (case.most_mib or peak)
+    print(f"{case.name:12} {f'{own:9.1f} ms' if own else '':12} {peak:6.1f} MiB{'' if holds else ' MISSED'}", end="")
+    for (name, (_, target)), other in zip(peers.items(), others):
+        print(f"   {name} {other:.1f} ms, {own / other:.2f}x of at most {target:.2f}x", end="")
+        print("" if own / other <= target else " MISSED", end="")
+        holds &= own / other <= target
+    print(flush=True)
+    return holds
+
+
+GROUPS = {
+    vault: ["idle", "edited", "status", "explain", "explain-old", "first-scan", "verify", "replay"],
+    jobs: ["jobs", "finished"],
+    artifact: ["artifact"],
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("benches/run", description=__doc__)
+    names = [name for group in GROUPS.values() for name in group]
+    parser.add_argument("cases", nargs="*", help=f"among {', '.join(names)}; by default all")
+    parser.add_argument("--mdos", required=True, type=Path, help="the binary")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the notes, the entries and the jobs")
+    parser.add_argument("--no-peers", action="store_true", help="measure only mdos")
+    parser.add_argument("--keep", type=Path, help="make the workloads in this folder, or use those that it has")
+    asked = parser.parse_args()
+    wanted, results = set(asked.cases or names), []
+    if not wanted <= set(names):
+        parser.error(f"there is no case {min(wanted - set(names))}")
+    # The usual place for scratch files may be in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+        for make in (make for make, group in GROUPS.items() if wanted & set(group)):
+            cases = make(str(asked.mdos.resolve()), (asked.keep or Path(scratch)).resolve(), asked.scale)
+            results += [measure(case, not asked.no_peers) for case in cases if case.name in wanted]
+    sys.exit(0 if all(results) else 1)
+
+
+main()
