@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mdos_ledger::event::{Basis, ToolSeen};
+use mdos_ledger::event::Basis;
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::Author;
 use mdos_ledger::{AgentName, Digest, Endpoint, WorkPath};
@@ -12,11 +12,11 @@ use mdos_workspace::intent::Needs;
 use mdos_workspace::policy::{Capability, Decision, Request, Row};
 
 use super::Case;
+use super::ask_reason::AskReason;
 use super::rows::cite;
-use crate::plan::{Due, Purpose};
+use crate::plan::{Doubt, Due, Purpose};
 
-/// Each cause as an approval knows it, and as a person is told it. The first leaves out line numbers and file names,
-/// which change while the cause does not.
+/// The message of each [`AskReason`], by its key.
 pub type Asks = BTreeMap<String, String>;
 
 impl<'a> Case<'a> {
@@ -71,7 +71,8 @@ impl<'a> Case<'a> {
         verdicts: &mut Vec<(Request, &'a Row)>,
         sources: &BTreeSet<(WorkPath, Basis)>,
     ) -> Result<Asks, String> {
-        let (intent, mut asks) = (&self.due.intent, Asks::new());
+        let intent = &self.due.intent;
+        let mut reasons = Vec::new();
         let acts = self.acts();
         let rules = self.rules(&intent.source);
         for (path, _) in sources.iter().filter(|(_, basis)| acts && *basis == Basis::Inferred) {
@@ -87,15 +88,11 @@ impl<'a> Case<'a> {
                     return Err(format!("acting on the inferred `{path}` is denied by {}", cite(row)));
                 }
                 Some((row, request)) => verdicts.push((request, row)),
-                None => {
-                    let cause = "it acts on the world with what a model inferred";
-                    asks.entry(cause.to_owned()).or_insert_with(|| format!("{cause}, in `{path}`"));
-                }
+                None => reasons.push(AskReason::ActsOnInferred(path)),
             }
         }
         for (request, row) in verdicts.iter().filter(|(_, row)| row.decision == Decision::Ask) {
-            asks.entry(format!("the row {}", row.rule))
-                .or_insert_with(|| format!("{request} needs a person's approval, says {}", cite(row)));
+            reasons.push(AskReason::Row { rule: &row.rule, request: request.to_string(), citation: cite(row) });
         }
         let author = self.state.author_of(&intent.source).or_else(|| {
             intent
@@ -113,26 +110,25 @@ impl<'a> Case<'a> {
         // Only a person can say that what may have half happened is to be repeated.
         let record = self.state.intents.get(&intent.id).filter(|_| occasion.agent.is_some());
         let alike = record.and_then(|record| record.half_done.get(&Digest::of_json(&self.due.values.params)));
+        let doubt = self.due.doubt.as_ref().filter(|_| !is_answered).map(|doubt| match doubt {
+            Doubt::Reopened(operation) => AskReason::LineReopened(operation),
+            Doubt::HalfHappened(operation) => AskReason::HalfHappened(operation),
+            Doubt::ClosedOn(day) => AskReason::LineClosedOn(*day),
+        });
         let others = [
-            alike.map(|past| format!("operation {past} tried this, and it may have half happened")),
-            self.due
-                .item
-                .as_ref()
-                .filter(|item| item.is_interpreted(intent))
-                .map(|_| "a model chose this intent for the item, so it is only a proposal".to_owned()),
-            intent.contract.needs_approval.then(|| "its intent says `approval: required`".to_owned()),
-            author.map(|author| format!("`{}` wrote to this intent, so it is only a proposal", author.intent)),
-            self.item_author().map(|author| format!("`{}` wrote this item, so it is only a proposal", author.intent)),
-            self.pin().and_then(|pin| pin.offered.as_ref()).map(|ToolSeen { server, tool, sha256, .. }| {
-                format!(
-                    "the tool `{tool}` of `{server}` has changed since it was pinned, to {}",
-                    &sha256.to_string()[..32]
-                )
-            }),
-            self.due.doubt.clone().filter(|_| !is_answered),
-            doubts.and_then(|doubts| doubts.about(operation, occasion, *once_key)).map(str::to_owned),
+            alike.map(AskReason::HalfHappened),
+            self.due.item.as_ref().filter(|item| item.is_interpreted(intent)).map(|_| AskReason::ChosenByModel),
+            intent.contract.needs_approval.then_some(AskReason::ApprovalRequired),
+            author.map(|author| AskReason::IntentWrittenBy(author.intent)),
+            self.item_author().map(|author| AskReason::ItemWrittenBy(author.intent)),
+            self.pin().and_then(|pin| pin.offered.as_ref()).map(AskReason::ToolChanged),
+            doubt,
+            doubts.and_then(|doubts| doubts.about(operation, occasion, *once_key)).map(AskReason::HeldByRepair),
         ];
-        asks.extend(others.into_iter().flatten().map(|cause| (cause.clone(), cause)));
+        let mut asks = Asks::new();
+        for reason in reasons.into_iter().chain(others.into_iter().flatten()) {
+            asks.entry(reason.key()).or_insert_with(|| reason.message());
+        }
         Ok(asks)
     }
 }

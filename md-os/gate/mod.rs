@@ -2,6 +2,7 @@
 
 mod admission;
 mod approval;
+mod ask_reason;
 mod asks;
 mod forbidden;
 mod petition;

@@ -44,6 +44,16 @@ pub enum Verdict<'a> {
     Unsettled,
 }
 
+/// Why an item may have run already.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doubt {
+    /// This operation has done it, and its line is open again.
+    Reopened(OperationId),
+    HalfHappened(OperationId),
+    /// Its line has a `✅` or `❌` date.
+    ClosedOn(Date),
+}
+
 pub fn occasion(call: &Call) -> Occasion {
     Occasion { params: call.given.clone(), checkbox: Some(Box::new(call.checkbox.clone())), ..Cause::Checkbox.into() }
 }
@@ -125,18 +135,15 @@ impl<'a> Outlook<'a> {
         }
     }
 
-    /// Why it may have run already.
-    pub fn doubt(&self, Call { item, checkbox, .. }: &Call) -> Option<String> {
+    pub fn doubt(&self, Call { item, checkbox, .. }: &Call) -> Option<Doubt> {
         let known = &self.record.checkboxes;
-        let reopened = known.ticked.get(&checkbox.key).filter(|tick| tick.closed > checkbox.closed);
-        let reopened =
-            reopened.map(|tick| format!("operation {} has done this, and its line is open again", tick.operation));
-        let halfway = known
-            .doubtful
-            .get(&checkbox.key.what)
-            .map(|operation| format!("operation {operation} tried this, and it may have half happened"));
-        let closed_on = item.fields.dates.range(Field::Done..=Field::Cancelled).next();
-        reopened.or(halfway).or(closed_on.map(|(_, day)| format!("its line says that it was closed on {day}")))
+        if let Some(tick) = known.ticked.get(&checkbox.key).filter(|tick| tick.closed > checkbox.closed) {
+            return Some(Doubt::Reopened(tick.operation.clone()));
+        }
+        if let Some(operation) = known.doubtful.get(&checkbox.key.what) {
+            return Some(Doubt::HalfHappened(operation.clone()));
+        }
+        item.fields.dates.range(Field::Done..=Field::Cancelled).next().map(|(_, day)| Doubt::ClosedOn(*day))
     }
 
     fn postponed(&self, Call { item, .. }: &Call, agenda: &Agenda) -> Option<Verdict<'a>> {

@@ -20,7 +20,7 @@ use mdos_ledger::state::State;
 use mdos_ledger::{IntentId, text::clip};
 
 pub use changes::{changes, problems};
-pub use checkboxes::{Items, Verdict};
+pub use checkboxes::{Doubt, Items, Verdict};
 pub use doubts::{Strays, blind_suspects, strays};
 pub use due::{Due, Plan, Planner, Purpose};
 pub use open::{is_abandoned, stranded};
