@@ -26,6 +26,7 @@ mod stillness;
 mod term;
 mod watch;
 mod worker;
+mod writers;
 
 use std::process::ExitCode;
 

@@ -149,6 +149,12 @@ impl Root {
         self
     }
 
+    /// Opens a file as a logger does, making it if need be.
+    pub fn hold_open(&self, name: &str) -> fs::File {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::File::options().append(true).create(true).open(self.path(name)).unwrap()
+    }
+
     /// The intent of each start, in order.
     pub fn starts(&self) -> String {
         let starts = self.events("operation.started");

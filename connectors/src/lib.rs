@@ -15,3 +15,4 @@ mod web;
 pub use capture::last_words;
 pub use job::{Exit, Finished, Grants, Isolation, Job};
 pub use redact::Redactor;
+pub use sandbox::has_writer;

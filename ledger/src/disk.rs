@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use rustix::fs::{CWD, OFlags, RenameFlags, XattrFlags, fgetxattr, flistxattr, fsetxattr, renameat_with};
 use rustix::io::Errno;
@@ -70,6 +71,23 @@ pub(crate) fn omits_sync() -> bool {
     return crate::faults::omits(std::panic::Location::caller());
     #[cfg(not(feature = "faults"))]
     false
+}
+
+/// Whether a test has mdos act as on NFS, which has neither an atomic exchange nor file leases.
+pub fn simulates_nfs() -> bool {
+    #[cfg(feature = "faults")]
+    return *crate::faults::SIMULATES_NFS;
+    #[cfg(not(feature = "faults"))]
+    false
+}
+
+/// How long to wait for a program that is writing a file. Under a simulation, that program has its turn in this call.
+pub fn patience(usual: Duration) -> Duration {
+    #[cfg(feature = "faults")]
+    if crate::faults::yields_to_writer() {
+        return Duration::ZERO;
+    }
+    usual
 }
 
 #[track_caller]
@@ -188,7 +206,11 @@ pub fn create(path: &Path, mode: Mode<'_>, mut content: impl Read) -> io::Result
             take_after(file, model)?;
         }
         if let Mode::Exactly(_) | Mode::Like(_) = mode {
-            file.set_permissions(fs::Permissions::from_mode(bits))?;
+            // exFAT and some mounts have no modes to set. The file was made with no more than these bits.
+            match file.set_permissions(fs::Permissions::from_mode(bits)) {
+                Err(error) if is_unsupported(&error) || error.kind() == ErrorKind::PermissionDenied => {}
+                other => other?,
+            }
         }
         io::copy(&mut content, file).map(drop)
     })?;
@@ -242,17 +264,35 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     Step::Rename(from.to_owned()).take(to, || fs::rename(from, to))
 }
 
+/// Whether the file system lacks what was asked of it. For a flag of `renameat2`, Linux says so with `EINVAL`.
+pub fn is_unsupported(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported)
+}
+
 /// Renames, or fails with `AlreadyExists` if `to` is taken.
 pub fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
-    Step::Rename(from.to_owned()).take(to, || match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // Network file systems lack the flag. A link also fails if the name is taken.
-        Err(Errno::INVAL) => fs::hard_link(from, to).and_then(|()| fs::remove_file(from)),
-        other => Ok(other?),
+    let rename = || io::Result::Ok(renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE)?);
+    Step::Rename(from.to_owned()).take(to, || match rename() {
+        Err(error) if is_unsupported(&error) => rename_new_without_flag(from, to),
+        other => other,
     })
 }
 
-/// Swaps two files in one step.
+/// A link also fails if the name is taken. Where there are no links either, a look has to do.
+fn rename_new_without_flag(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::hard_link(from, to) {
+        Ok(()) => fs::remove_file(from),
+        Err(error) if !is_unsupported(&error) && error.kind() != ErrorKind::PermissionDenied => Err(error),
+        Err(_) if to.symlink_metadata().is_ok() => Err(ErrorKind::AlreadyExists.into()),
+        Err(_) => fs::rename(from, to),
+    }
+}
+
+/// Swaps two files in one step, or fails with an error that [`is_unsupported`].
 pub fn exchange(one: &Path, other: &Path) -> io::Result<()> {
+    if simulates_nfs() {
+        return Err(ErrorKind::Unsupported.into());
+    }
     Step::Exchange(one.to_owned()).take(other, || Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?))
 }
 
@@ -268,7 +308,11 @@ pub fn remove(path: &Path) -> io::Result<()> {
 #[track_caller]
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    sync(folder, || File::open(folder)?.sync_all())
+    sync(folder, || match File::open(folder)?.sync_all() {
+        // Some network file systems cannot sync a folder, and leave names to their server.
+        Err(error) if is_unsupported(&error) => Ok(()),
+        other => other,
+    })
 }
 
 /// A file that grows at its end.

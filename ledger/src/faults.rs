@@ -6,7 +6,7 @@
 //!
 //! With `MDOS_TAPE`, each step is added to that file as a [`Taped`], and no sync reaches the real disk: the reader of
 //! the tape keeps track of what is durable. `MDOS_OMIT` names the `FILE:LINE` of a sync that is left out.
-//! `MDOS_SEGMENT_BYTES` makes the journal roll over sooner.
+//! `MDOS_SEGMENT_BYTES` makes the journal roll over sooner. `MDOS_NFS` takes away exchanges and file leases.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -46,6 +46,8 @@ static FAULT: LazyLock<Option<(String, u64)>> = LazyLock::new(|| {
 pub(crate) static SEGMENT_BYTES: LazyLock<Option<u64>> =
     LazyLock::new(|| std::env::var("MDOS_SEGMENT_BYTES").ok()?.parse().ok());
 
+pub(crate) static SIMULATES_NFS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("MDOS_NFS").is_some());
+
 static TAPE: LazyLock<Option<File>> =
     LazyLock::new(|| File::options().append(true).open(std::env::var_os("MDOS_TAPE")?).ok());
 
@@ -58,6 +60,12 @@ pub(crate) fn omits(site: &Location<'_>) -> bool {
     let is_omitted = std::env::var("MDOS_OMIT").is_ok_and(|omitted| omitted == site);
     let _ = tape(&Taped::Site(site));
     is_omitted
+}
+
+/// Under `stop:N` with a tape, the process also stops where it would wait for a writer. Returns whether it did.
+pub(crate) fn yields_to_writer() -> bool {
+    let is_watched = TAPE.is_some() && FAULT.as_ref().is_some_and(|(kind, _)| kind == "stop");
+    is_watched && signal_hook::low_level::raise(Signal::STOP.as_raw()).is_ok()
 }
 
 pub(crate) fn around(step: &Step, path: &Path, action: impl FnOnce() -> io::Result<()>) -> io::Result<()> {

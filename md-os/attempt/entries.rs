@@ -17,7 +17,7 @@ use mdos_workspace::scan::is_note;
 
 use super::execute::Executor;
 use super::read_back::{Made, Verified};
-use super::{Attempt, Baton};
+use super::{Attempt, Baton, Stage};
 use crate::cycle::Recorder;
 use crate::gate::Clearance;
 use crate::observe::fingerprint;
@@ -102,7 +102,7 @@ impl Attempt<'_> {
         replaces: &BTreeMap<WorkPath, Digest>,
         verified: Verified,
         run: Run,
-        work: &std::path::Path,
+        stage: &Stage,
     ) -> Committed {
         let (intent, recorder) = (&self.due.intent, self.cycle.recorder());
         let basis = if self.due.occasion.accepted().is_some() {
@@ -111,19 +111,30 @@ impl Attempt<'_> {
             intent.basis().max(started.inputs.basis)
         };
         let artifact = |Made { path, sha256, bytes, executable }| {
-            let append = intent
-                .contract
-                .outputs
-                .iter()
-                .find(|output| output.holds(&path))
-                .and_then(|output| output.append.clone());
+            let output = intent.contract.outputs.iter().find(|output| output.holds(&path));
+            let append = output.and_then(|output| output.append.clone());
             let replaces = replaces.get(&path).copied().filter(|_| append.is_none());
             // What a person has accepted is still their text.
             let last =
                 recorder.state.artifacts.get(&path).filter(|last| last.basis != Basis::Stated).map(|last| last.sha256);
             let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
-            let proposes = proposals(&work.join(&path), &recorder.known_lines, basis);
-            Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, append, proposes }
+            // A plain output says by name what it replaces, unless a glob of the inputs seemed to promise the job that file.
+            let is_unnamed =
+                output.is_some_and(|output| output.tree) || last.is_none() && intent.contract.inputs.cover(&path);
+            let spares_existing = replaces_edit && is_unnamed && !stage.inputs.contains_key(&path);
+            let proposes = proposals(&stage.work().join(&path), &recorder.known_lines, basis);
+            Artifact {
+                path,
+                sha256,
+                bytes,
+                basis,
+                executable,
+                replaces,
+                replaces_edit,
+                spares_existing,
+                append,
+                proposes,
+            }
         };
         let counts = |made: &Made| self.due.occasion.accepted().is_none_or(|file| file.path == made.path);
         let artifacts = verified.made.into_iter().filter(counts).map(artifact).collect();

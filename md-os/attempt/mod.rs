@@ -230,7 +230,7 @@ impl<'a> Attempt<'a> {
             (_, Err(reason)) if executor.was_stopped => cut_short(reason),
             (_, Err(reason)) => Event::Unverified(bad(reason, Advice::default())),
             (Claim::Ok, Ok(verified)) => {
-                Event::Committed(self.committed(started, replaces, verified, run.clone(), &executor.stage.work()))
+                Event::Committed(self.committed(started, replaces, verified, run.clone(), &executor.stage))
             }
             (Claim::Withheld(reason), _) => Event::Interrupted(ended(reason)),
             (Claim::Skip(reason), _) => Event::Skipped(ended(reason)),

@@ -16,6 +16,7 @@ use super::run_once::report_setbacks;
 use crate::cli::Init;
 use crate::cycle::{self, Setting, Summary};
 use crate::exit::{Exit, usage};
+use crate::publish::FileSystem;
 use crate::root::Root;
 use crate::term::{self, BOLD, Told};
 
@@ -91,6 +92,9 @@ pub fn init(base: Option<&Path>, arguments: &Init, json: bool) -> Result<Exit> {
             plain(&shown.to_string_lossy()),
             count(created.len(), "file")
         ));
+    }
+    if root.layout.workspace.is_dir() {
+        FileSystem::shortfalls(&FileSystem::probe(&root.layout.workspace)).iter().for_each(|lack| term::warn(lack));
     }
     arguments.run.then(|| crate::halt::listen(|| ())).transpose()?;
     let summary =

@@ -15,7 +15,7 @@ use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::{Known, Workspace, scan_listed};
 
 use super::{Recorder, Setting};
-use crate::{git, plan};
+use crate::{git, plan, publish};
 
 /// Scans, and keeps what the gate needs of that. It records nothing.
 pub fn look(setting: &Setting<'_>, recorder: &mut Recorder) -> Workspace {
@@ -75,6 +75,7 @@ pub fn scan_and_take_in(
         }
         let refused = take_in(layout, letters, &workspace.policy, recorder)?;
         workspace.problems.extend(refused);
+        workspace.problems.extend(publish::late_writes(layout));
     }
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
         // Only a cycle that syncs can tell whether that works again.

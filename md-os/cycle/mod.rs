@@ -19,7 +19,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 use mdos_ledger::checkpoint::Checkpoint;
-use mdos_ledger::event::{Appended, Committed, Event};
+use mdos_ledger::event::{Appended, Committed, Event, Problem};
 use mdos_ledger::inbox::Inbox;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::Phase;
@@ -233,12 +233,9 @@ impl<'a> Cycle<'a> {
         };
         let (layout, appending) =
             (&self.setting.root.layout, publish::Appending { already: &already, record: &record });
-        let paths = committed
-            .artifacts
-            .iter()
-            .map(|artifact| &artifact.path)
-            .chain(committed.moves.iter().map(|moves| &moves.file.path));
-        match self.setting.writing(paths, || publish::publish(layout, operation, committed, &appending)) {
+        let moved = committed.moves.iter().map(|moves| &moves.file.path);
+        let paths = || committed.artifacts.iter().map(|artifact| &artifact.path).chain(moved.clone());
+        match self.setting.writing(paths(), || publish::publish(layout, operation, committed, &appending)) {
             Ok(published) => {
                 if let Some((stillness, moved)) = self.setting.stillness.zip(published.moved_to.as_ref()) {
                     stillness.claim(layout.workspace.join(moved));
@@ -247,9 +244,31 @@ impl<'a> Cycle<'a> {
             }
             Err(error) => {
                 let intent = &committed.intent;
-                setbacks.insert(format!("`{intent}` is committed, and the next cycle will try to publish it: {error}"));
+                let reason = format!("`{intent}` is committed, and the next cycle will try to publish it: {error}");
+                self.record_obstacle(&mut setbacks, operation, paths().next(), reason)?;
             }
         }
         Ok(())
+    }
+
+    /// Says why the workspace could not be changed for an operation: in this cycle's errors, and once in the ledger, so
+    /// that it shows as needing a person until a scan finds the change made.
+    fn record_obstacle(
+        &self,
+        setbacks: &mut BTreeSet<String>,
+        operation: &OperationId,
+        file: Option<&WorkPath>,
+        reason: String,
+    ) -> io::Result<()> {
+        let file = file.map(WorkPath::to_string).unwrap_or_default();
+        let problem = Problem { file, reason: reason.clone(), item: None, operation: Some(operation.clone()) };
+        setbacks.insert(reason);
+        let mut recorder = self.recorder();
+        let earlier = recorder.state.problems.iter().find(|known| known.operation == problem.operation).cloned();
+        if earlier.as_ref() == Some(&problem) {
+            return Ok(());
+        }
+        let cleared = earlier.map(Event::ProblemCleared);
+        cleared.into_iter().chain([Event::ProblemFound(problem)]).try_for_each(|event| recorder.note(event))
     }
 }

@@ -28,8 +28,8 @@ impl Cycle<'_> {
         let record = |ticked| self.record_durably(&debt.operation, Event::Ticked(ticked));
         let tick = || Ticking::new(layout, &debt.operation, &key.note).run(intent, &debt, record);
         if let Err(error) = self.setting.writing([&key.note], tick) {
-            setbacks
-                .insert(format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note));
+            let reason = format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note);
+            self.record_obstacle(&mut setbacks, &debt.operation, Some(&key.note), reason)?;
         }
         // No promise rests on this sync, but it fails if that error was the journal's, and so ends the cycle.
         self.recorder().sync()

@@ -42,8 +42,13 @@ impl Cycle<'_> {
                     self.recorder().record([(operation.clone(), Event::Undone(undone))])?
                 }
                 Err(error) => {
-                    setbacks
-                        .insert(format!("operation {operation} is to be undone, and the next cycle will try: {error}"));
+                    let reason = format!("operation {operation} is to be undone, and the next cycle will try: {error}");
+                    self.record_obstacle(
+                        &mut setbacks,
+                        operation,
+                        undoing.files.first().map(|file| &file.path),
+                        reason,
+                    )?;
                 }
             }
         }

@@ -86,7 +86,7 @@ impl<'a> Shared<'a> {
         let blocked =
             pulls().find_map(|pulled| if let Pulled::Blocked(why) = pulled { Some(why.clone()) } else { None });
         let reason = blocked.or_else(|| Delay::of(self.layout).overdue());
-        let now = reason.map(|reason| Problem { file: PROBLEM_FILE.into(), reason, item: None });
+        let now = reason.map(|reason| Problem { file: PROBLEM_FILE.into(), reason, item: None, operation: None });
         let known = state.problems.iter().find(|problem| problem.file == PROBLEM_FILE);
         let is_unsure =
             known.is_some_and(|known| !Delay::is_reason(&known.reason)) && (pulls().count() == 0 || self.is_behind());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use mdos_ledger::event::{Event, Invalid, Problem, Removed, Seen};
 use mdos_ledger::state::{Record, State};
-use mdos_ledger::{Digest, IntentId};
+use mdos_ledger::{Digest, IntentId, OperationId};
 use mdos_workspace::intent::Intent;
 use mdos_workspace::scan::Workspace;
 use mdos_workspace::{Diagnostic, agenda};
@@ -104,8 +104,17 @@ fn describe(intent: &Intent) -> Seen {
 pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Problem) -> bool) -> Vec<Event> {
     let diagnostics = workspace.policy.faults.iter().chain(&workspace.problems);
     let firsts: BTreeMap<_, _> = diagnostics.rev().map(|diagnostic| (&diagnostic.file, diagnostic)).collect();
-    let problem = |found: &Diagnostic, item| Problem { file: found.file.clone(), reason: found.to_string(), item };
+    let problem = |found: &Diagnostic, item| Problem {
+        file: found.file.clone(),
+        reason: found.to_string(),
+        item,
+        operation: None,
+    };
     let mut now: BTreeSet<_> = firsts.into_values().map(|first| problem(first, None)).collect();
+
+    let is_obstacle =
+        |problem: &&Problem| problem.operation.as_ref().is_some_and(|id| is_undelivered(id, workspace, state));
+    now.extend(state.problems.iter().filter(is_obstacle).cloned());
 
     let known: BTreeMap<_, _> = state.problems.iter().filter_map(|known| Some((known.item?, known))).collect();
     let mut twins = BTreeMap::<_, u32>::new();
@@ -121,4 +130,15 @@ pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Pro
     cleared
         .chain(now.difference(&state.problems).filter(|new| !is_unsettled(new)).cloned().map(Event::ProblemFound))
         .collect()
+}
+
+/// Whether the workspace is still owed an operation's artifacts, its undo, or the tick of a line that is there.
+fn is_undelivered(operation: &OperationId, workspace: &Workspace, state: &State) -> bool {
+    let owes_tick = |(intent, record): (&IntentId, &Record)| {
+        let mut debts = record.checkboxes.unticked.iter();
+        debts.any(|(key, debt)| debt.operation == *operation && !workspace.agenda.lines(intent, key).open.is_empty())
+    };
+    state.open_operations().any(|open| open.id == *operation && open.is_unpublished())
+        || state.undoing.contains_key(operation)
+        || state.intents.iter().any(owes_tick)
 }

@@ -1,6 +1,9 @@
 //! Puts committed work into the workspace. Every step can be repeated, so after a crash the same code finishes.
 
 mod append;
+mod displaced;
+mod exchange;
+mod probe;
 mod replace;
 mod splice;
 mod tick;
@@ -14,11 +17,16 @@ use mdos_ledger::objects::Objects;
 use mdos_ledger::{Digest, OperationId, WorkPath, disk};
 use mdos_workspace::layout::Layout;
 
+pub use displaced::late_writes;
+pub use probe::FileSystem;
 use replace::Swap;
 pub use tick::{Ticking, is_line_of};
 pub use undo::undo;
 
 use crate::resolve::link_on_the_way;
+use crate::writers::require_closed;
+
+const MAX_NOTE_BYTES: u64 = 256 << 20;
 
 /// What the ledger knows, and must be told, of text that is appended.
 pub struct Appending<'a> {
@@ -40,10 +48,13 @@ pub fn publish(
         let mut swap = Swap::new(layout, artifact, &format!("{operation}-{index}"))?;
         let obstacle = if artifact.append.is_some() { append::run(&mut swap, appending)? } else { swap.run()? };
         let path = || artifact.path.clone();
-        published.displaced.extend(swap.displaced.into_iter().map(|sha256| FileDigest { path: path(), sha256 }));
+        published.displaced.extend(swap.displaced.iter().map(|&sha256| FileDigest { path: path(), sha256 }));
         if let Some(obstacle) = obstacle {
             objects.put(objects.open_artifact(artifact)?, artifact.sha256)?;
-            let reason = format!("{obstacle}; the job's version is {}", Objects::name(artifact.sha256));
+            let mut reason = format!("{obstacle}; the job's version is {}", Objects::name(artifact.sha256));
+            if let Some(save) = swap.displaced.iter().find(|held| Some(**held) != artifact.replaces) {
+                reason += &format!(", and an earlier save is kept as {}", Objects::name(*save));
+            }
             published.withheld.push(Withheld { path: path(), reason });
         }
     }
@@ -67,6 +78,7 @@ fn stand_in(path: &WorkPath, sha256: Digest, replaces: Option<Digest>) -> Artifa
         executable: false,
         replaces,
         replaces_edit: false,
+        spares_existing: false,
         append: None,
         proposes: Vec::new(),
     }
@@ -98,10 +110,15 @@ fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<Work
 /// Moves a file that has these bytes, never over other bytes. Says whether they are at `to`, now or since before a crash.
 fn move_file(layout: &Layout, from: &Path, to: &Path, bytes: Digest) -> io::Result<bool> {
     let is_there = || to.is_file() && bytes.is_of(to);
+    // A program that is still writing the file would add to it after it was filed as processed.
+    require_closed(from, from)?;
     if digest(from)? == Some(bytes) {
         disk::make_folder(&layout.workspace, to.parent().unwrap_or(to))?;
         match disk::rename_new(from, to) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists && is_there() => disk::rename(from, to)?,
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && is_there() => {
+                require_closed(to, to)?;
+                disk::rename(from, to)?
+            }
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
             other => other?,
         }
@@ -115,4 +132,13 @@ fn move_file(layout: &Layout, from: &Path, to: &Path, bytes: Digest) -> io::Resu
 
 fn digest(path: &Path) -> io::Result<Option<Digest>> {
     disk::optional(Digest::of_file(path)).map_err(|error| disk::failed("read", path, &error))
+}
+
+fn read_note(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    disk::optional(disk::read(path, MAX_NOTE_BYTES)).map_err(|error| disk::failed("read", path, &error))
+}
+
+fn append_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = disk::Appender::open(path)?;
+    file.append(bytes).and_then(|()| file.sync())
 }

@@ -10,10 +10,14 @@ use mdos_ledger::objects::{MAX_KEPT_BYTES, Objects, damaged};
 use mdos_ledger::{Digest, Hashing};
 use mdos_workspace::layout::Layout;
 
+use super::exchange::Pair;
 use super::splice::Splice;
-use super::{digest, place};
+use super::{digest, displaced, place};
+use crate::writers::{require_closed, require_saved};
 
 const EDITED: &str = "it was edited while the job ran, and the edit stays";
+const NOT_SHOWN: &str = "it is a person's file that the job was not shown, so it stays; \
+    to let the job replace it, name it in `inputs` or delete it";
 
 pub struct Swap<'a> {
     pub artifact: &'a Artifact,
@@ -42,11 +46,12 @@ impl<'a> Swap<'a> {
 
     /// Takes away the file that the artifact `replaces`, and puts nothing in its place. Says whether it is gone.
     pub fn clear_away(&mut self) -> io::Result<bool> {
-        if digest(&self.draft)?.is_none() && digest(&self.target)? == self.artifact.replaces {
+        require_saved(&self.target)?;
+        if self.draft_digest()?.is_none() && digest(&self.target)? == self.artifact.replaces {
             disk::rename_new(&self.target, &self.draft)?;
         }
         // A person may have saved between the look and the rename.
-        if digest(&self.draft)?.is_some_and(|held| Some(held) != self.artifact.replaces) && !self.target.exists() {
+        if self.draft_digest()?.is_some_and(|held| Some(held) != self.artifact.replaces) && !self.target.exists() {
             disk::rename_new(&self.draft, &self.target)?;
         }
         disk::optional(disk::sync_parent(&self.target))?;
@@ -55,29 +60,44 @@ impl<'a> Swap<'a> {
 
     /// Returns why the artifact stays out, if it does.
     pub fn run(&mut self) -> io::Result<Option<String>> {
+        if self.artifact.spares_existing {
+            return Ok(Some(NOT_SHOWN.into()));
+        }
         disk::make_folder(&self.layout.workspace, self.target.parent().unwrap_or(&self.target))?;
-        let held = digest(&self.target)?;
-        if held != Some(self.artifact.sha256) {
+        Pair { layout: self.layout, target: &self.target, draft: &self.draft }.recover(&mut self.displaced)?;
+        let mut is_placed = true;
+        if digest(&self.target)? != Some(self.artifact.sha256) {
             // After a crash, a draft may be half an artifact or a person's text. There is no telling, so it is kept.
             self.retire_draft()?;
-            if held.is_some() && held != self.artifact.replaces {
+            require_saved(&self.target)?;
+            if digest(&self.target)?.is_some_and(|held| Some(held) != self.artifact.replaces) {
                 return Ok(Some(EDITED.into()));
             }
             self.write_draft()?;
             match disk::rename_new(&self.draft, &self.target) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => disk::exchange(&self.draft, &self.target)?,
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => is_placed = self.exchange()?,
                 other => other?,
             }
         }
         // The look above and the exchange are two steps, and a person may have saved between them.
-        let edited =
-            digest(&self.draft)?.is_some_and(|old| Some(old) != self.artifact.replaces && old != self.artifact.sha256);
-        if edited {
-            disk::exchange(&self.draft, &self.target)?;
+        let has_displaced_edit =
+            self.draft_digest()?.is_some_and(|old| Some(old) != self.artifact.replaces && old != self.artifact.sha256);
+        if has_displaced_edit {
+            self.exchange()?;
         }
         disk::sync_parent(&self.target)?;
         self.retire_draft()?;
-        Ok(edited.then(|| EDITED.into()))
+        Ok((has_displaced_edit || !is_placed).then(|| EDITED.into()))
+    }
+
+    fn exchange(&mut self) -> io::Result<bool> {
+        Pair { layout: self.layout, target: &self.target, draft: &self.draft }.exchange(&mut self.displaced)
+    }
+
+    /// A program that opened the target before the exchange writes to the draft, so its bytes count only once it is done.
+    fn draft_digest(&self) -> io::Result<Option<Digest>> {
+        require_closed(&self.draft, &self.target)?;
+        digest(&self.draft)
     }
 
     fn write_draft(&self) -> io::Result<()> {
@@ -97,7 +117,7 @@ impl<'a> Swap<'a> {
 
     /// Removes the draft, once what it holds is safe among the objects.
     fn retire_draft(&mut self) -> io::Result<()> {
-        let Some(held) = digest(&self.draft)? else { return Ok(()) };
+        let Some(held) = self.draft_digest()? else { return Ok(()) };
         let is_earlier_artifact = Some(held) == self.artifact.replaces && !self.artifact.replaces_edit;
         if held != self.artifact.sha256 {
             if !is_earlier_artifact || self.draft.metadata()?.len() <= MAX_KEPT_BYTES {
@@ -105,7 +125,7 @@ impl<'a> Swap<'a> {
             }
             self.displaced.push(held);
         }
-        disk::remove(&self.draft)?;
+        displaced::discard(self.layout, &self.draft, held, &self.target)?;
         disk::sync_parent(&self.draft)
     }
 }

@@ -3,6 +3,8 @@
 //! The edited note is written as a draft and exchanged with the note. A plan beside the draft holds the digests of
 //! both. While the draft has the second, the exchange has not happened; otherwise it has, and the draft holds the old
 //! note. Both files stay until the ledger knows, so a crash at any point can be told from any other.
+//!
+//! Neither the note nor the draft is read while a program has it open for writing, since half a save could pass for all of it.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,7 +16,10 @@ use mdos_ledger::objects::Objects;
 use mdos_workspace::layout::Layout;
 use serde::{Deserialize, Serialize};
 
-const MAX_NOTE_BYTES: u64 = 256 << 20;
+use super::exchange::Pair;
+use super::{append_durably, displaced, read_note};
+use crate::writers::{Writers, require_closed, require_saved};
+
 /// How often to start again because the note was saved meanwhile.
 const MAX_TRIES: usize = 20;
 
@@ -49,18 +54,16 @@ impl Splice<'_> {
             if tries > MAX_TRIES {
                 return Err(io::Error::other(format!("{} keeps changing", self.target.display())));
             }
-            let old = read(self.target)?.unwrap_or_default();
+            require_saved(self.target)?;
+            let old = read_note(self.target)?.unwrap_or_default();
             let Some(new) = edit(&old) else { return Ok(false) };
             // If the note is deleted meanwhile, the next try finds that.
-            disk::optional(self.exchange(&old, &new, tries < MAX_TRIES / 2))?;
+            disk::optional(self.exchange(&old, &new, tries < MAX_TRIES / 2, &mut displaced))?;
         };
         record(made, displaced)?;
         // A program that opened the note just before the exchange may have written to the old file only now.
-        let last = read(self.draft)?.unwrap_or_default();
-        match last.strip_prefix(&seen[..]) {
-            Some([]) => {}
-            Some(late) => self.carry_over(late)?,
-            None => drop(Objects::of(&self.layout.ledger).put_bytes(&last)?),
+        if let Some(late @ [_, ..]) = self.read_draft()?.unwrap_or_default().strip_prefix(&seen[..]) {
+            append_durably(self.target, late)?;
         }
         self.clear().map(|()| true)
     }
@@ -75,10 +78,29 @@ impl Splice<'_> {
         if !self.is_begun() {
             return Ok(());
         }
+        let held = self.read_draft()?.unwrap_or_default();
+        let digest = Digest::of(&held);
+        if self.plan()?.is_some_and(|plan| digest != plan.old && digest != plan.new) {
+            Objects::of(&self.layout.ledger).put_bytes(&held)?;
+        }
         disk::remove(&self.plan_file())?;
         disk::sync_parent(self.draft)?;
-        disk::remove(self.draft)?;
+        displaced::discard(self.layout, self.draft, digest, self.target)?;
         disk::sync_parent(self.draft)
+    }
+
+    fn pair(&self) -> Pair<'_> {
+        Pair { layout: self.layout, target: self.target, draft: self.draft }
+    }
+
+    fn read_draft(&self) -> io::Result<Option<Vec<u8>>> {
+        require_closed(self.draft, self.target)?;
+        read_note(self.draft)
+    }
+
+    /// A plan that a crash has cut short counts as none.
+    fn plan(&self) -> io::Result<Option<Plan>> {
+        Ok(read_note(&self.plan_file())?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     fn plan_file(&self) -> PathBuf {
@@ -86,7 +108,7 @@ impl Splice<'_> {
     }
 
     /// A `cautious` try gives way to a save that came while the draft was being synced.
-    fn exchange(&self, old: &[u8], new: &[u8], cautious: bool) -> io::Result<()> {
+    fn exchange(&self, old: &[u8], new: &[u8], cautious: bool, lost: &mut Vec<Digest>) -> io::Result<()> {
         disk::make_folder(&self.layout.workspace, self.target.parent().unwrap_or(self.target))?;
         // With an empty note in its place, a new note is one more exchange.
         if old.is_empty() && !self.target.exists() {
@@ -96,47 +118,38 @@ impl Splice<'_> {
         let plan = Plan { old: Digest::of(old), old_bytes: old.len(), new: Digest::of(new) };
         disk::create(&self.plan_file(), Mode::Usual, &serde_json::to_vec(&plan)?[..])?;
         disk::sync_parent(self.draft)?;
-        if cautious && read(self.target)?.as_deref() != Some(old) {
+        if cautious && (Writers::of(self.target) == Writers::Some || read_note(self.target)?.as_deref() != Some(old)) {
             return Ok(());
         }
-        disk::exchange(self.draft, self.target)
+        self.pair().exchange(lost).map(drop)
     }
 
     /// The edit, if it is in the note. If the exchange displaced a save that the draft did not have, that is put
     /// right. `seen` is left with what the draft held.
     fn settle(&self, seen: &mut Vec<u8>, lost: &mut Vec<Digest>) -> io::Result<Option<Edit>> {
-        let Some(plan) = read(&self.plan_file())?.and_then(|bytes| serde_json::from_slice::<Plan>(&bytes).ok()) else {
-            return Ok(None);
-        };
+        let Some(plan) = self.plan()? else { return Ok(None) };
+        self.pair().recover(lost)?;
         disk::sync_parent(self.target)?;
-        let Some(displaced) = read(self.draft)?.filter(|held| Digest::of(held) != plan.new) else { return Ok(None) };
+        let Some(displaced) = self.read_draft()?.filter(|held| Digest::of(held) != plan.new) else { return Ok(None) };
         let made = Some(Edit { before: plan.old, after: plan.new });
         seen.clone_from(&displaced);
         if Digest::of(&displaced) == plan.old {
             return Ok(made);
         }
         let object = Objects::of(&self.layout.ledger).put_bytes(&displaced)?;
-        let note = read(self.target)?.unwrap_or_default();
+        require_saved(self.target)?;
+        let note = read_note(self.target)?.unwrap_or_default();
         match displaced.split_at_checked(plan.old_bytes).filter(|(start, _)| Digest::of(start) == plan.old) {
             // A person saved over it, or typed on at its end. Their version goes back, and the edit is made to that.
             grown if Digest::of(&note) == plan.new && grown.is_none_or(|(old, _)| !old.ends_with(b"\n")) => {
-                return disk::exchange(self.draft, self.target).and_then(|()| self.settle(seen, lost));
+                return self.pair().exchange(lost).and_then(|_| self.settle(seen, lost));
             }
             // Another program appended to the old file. Its lines are carried over.
-            Some((_, added)) if !note.ends_with(added) => self.carry_over(added)?,
+            Some((_, added)) if !note.ends_with(added) => append_durably(self.target, added)?,
             Some(_) => {}
             // Two saves crossed with the exchange, and only one can stand.
             None => lost.push(object),
         }
         Ok(made)
     }
-
-    fn carry_over(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut file = Appender::open(self.target)?;
-        file.append(bytes).and_then(|()| file.sync())
-    }
-}
-
-fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    disk::optional(disk::read(path, MAX_NOTE_BYTES)).map_err(|error| disk::failed("read", path, &error))
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use mdos_ledger::census::Census;
 use mdos_ledger::chain::Ledger;
 use mdos_ledger::disk::Step;
-use mdos_ledger::event::{Event, Repaired, Ticked, WorkState};
+use mdos_ledger::event::{Event, Problem, Repaired, Ticked, WorkState};
 use mdos_ledger::inbox::Request;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::segment;
@@ -15,7 +15,7 @@ use mdos_ledger::state::State;
 
 use super::disk::Tree;
 use super::rig::Rig;
-use super::stories::Story;
+use super::stories::{NFS, Story};
 use super::world::{Moment, World};
 
 /// The root after a recovery.
@@ -114,6 +114,11 @@ impl Ending<'_> {
         Ok(())
     }
 
+    /// Without leases, a late write goes to a displaced file, and a person must be told of that.
+    fn is_reported(&self, kept: &Path) -> bool {
+        self.state.problems.iter().any(|problem| Path::new("workspace").join(&problem.file) == kept)
+    }
+
     fn no_edit_is_gone(&self) -> Result<()> {
         for (path, typed) in &self.world.typed {
             let has_it =
@@ -121,7 +126,11 @@ impl Ending<'_> {
             let is_lasting = |place: &Path| place.extension().is_none_or(|ending| ending != "tmp");
             // What is typed in a note stays in the note. Other files can be moved, or be displaced into the objects.
             let is_note = path.extension().is_some_and(|ending| ending == "md");
-            let is_right = |place: &Path| if is_note { place == path } else { is_lasting(place) };
+            let is_right = |place: &Path| match place.extension() {
+                Some(ending) if ending == "kept" => self.is_reported(place) || !is_note,
+                _ if is_note => place == path,
+                _ => is_lasting(place),
+            };
             let is_kept = self.tree.iter().any(|(place, bytes)| is_right(place) && has_it(bytes));
             ensure!(is_kept, "`{typed}` is gone from {}", path.display());
         }
@@ -148,7 +157,9 @@ impl Ending<'_> {
         ensure!(self.state.intents.values().all(|record| record.checkboxes.unticked.is_empty()), "a tick is owed");
         ensure!(!self.is("ticked", "by hand"), "mdos does not know its own tick");
         ensure!(self.state.undoing.is_empty(), "an undo is unfinished");
-        ensure!(self.state.problems.is_empty(), "{:?}", self.state.problems);
+        let has_late_writer = story.name == NFS.name && self.world.has_had_open_writer;
+        let is_late_write = |problem: &Problem| has_late_writer && problem.file.ends_with(".kept");
+        ensure!(self.state.problems.iter().all(is_late_write), "{:?}", self.state.problems);
         let draft =
             self.tree.keys().find(|path| path.starts_with("workspace") && path.to_string_lossy().ends_with(".tmp"));
         // A kill may come between its removal and the sync, and a later power cut bring it back.

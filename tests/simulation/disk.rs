@@ -20,6 +20,8 @@ pub struct Disk {
     names: BTreeMap<PathBuf, Node>,
     durable_names: BTreeMap<PathBuf, Node>,
     unsynced: Vec<Naming>,
+    /// The file that a person's program has open, whatever its name is by now, and what it held if that has emptied it.
+    writer: Option<(usize, Option<Vec<u8>>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -221,6 +223,22 @@ impl Disk {
             }
         }
         self.keep(|_, naming| naming.changes.iter().any(|(other, _)| path.starts_with(other)));
+    }
+
+    pub fn begin_save(&mut self, path: &Path, truncates: bool) {
+        self.save(path, "", true);
+        let Node::File(file) = self.names[path] else { panic!("{} is a folder", path.display()) };
+        self.writer = Some((file, truncates.then(|| std::mem::take(&mut self.files[file]).bytes)));
+    }
+
+    pub fn finish_save(&mut self, text: &str) {
+        let (file, emptied) = self.writer.take().unwrap();
+        let mut bytes = std::mem::take(&mut self.files[file].bytes);
+        match emptied {
+            Some(old) => Write::At(0, [old, text.into()].concat(), false).apply(&mut bytes),
+            None => bytes.extend(text.as_bytes()),
+        }
+        self.files[file] = File { durable: bytes.clone(), bytes, unsynced: Vec::new() };
     }
 
     pub fn crash(&mut self, crash: Crash) {

@@ -107,7 +107,7 @@ fn at_random(seed: u64) {
         let places = recording.places();
         while recording.schedules.get() < each {
             let place = &places[dice.below(places.len())];
-            let (passage, cut) = match (dice.below(3), place.saves().get(dice.below(2))) {
+            let (passage, cut) = match (dice.below(3), place.saves().get(dice.below(4))) {
                 (0, _) => (None, recording.whole.any_cut(dice)),
                 (1, Some(save)) => {
                     let crossed = recording.with_fault(place.act, save)?;

@@ -78,7 +78,9 @@ fn openings() -> BTreeMap<String, Vec<(&'static Story, Opening)>> {
             [true].into_iter().chain(is_repeated.then_some(false)).map(move |first| Opening::Kill(site.clone(), first))
         });
         let places = recording.places().into_iter().filter(|place| place.is_exchange());
-        let saves = places.flat_map(|place| place.saves().into_iter().map(move |save| Opening::Fault(place.act, save)));
+        // The slow kinds of save reach no sync that the quick ones do not.
+        let saves =
+            places.flat_map(|place| place.saves().into_iter().take(2).map(move |save| Opening::Fault(place.act, save)));
         for opening in [Opening::Nothing].into_iter().chain(saves).chain(kills) {
             let passage = opening.play(&recording).unwrap();
             for site in sites(passage.as_ref().unwrap_or(&recording.whole)) {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Child;
 use std::time::UNIX_EPOCH;
 
 use mdos_ledger::disk::Step;
@@ -20,6 +21,8 @@ pub struct Rig {
     pub root: Root,
     /// The `FILE:LINE` of a sync that mdos is to leave out.
     pub omitted: String,
+    /// mdos has neither exchanges nor file leases.
+    pub is_on_nfs: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,8 +31,33 @@ pub enum Fault {
     None,
     /// A kind of `MDOS_FAULT`, and the step.
     Error(&'static str, usize),
-    /// A person saves this file just before the step, in place or by renaming.
-    Save(usize, PathBuf, bool),
+    /// A person's program begins to save this file just before the step.
+    Save(usize, PathBuf, Saving),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Saving {
+    InPlace,
+    ByRenaming,
+    /// It empties the file, and writes once mdos waits for it, as `cmd > note.md` does.
+    Slow,
+    /// It keeps the file open, and adds to it once mdos has ended.
+    HeldOpen,
+}
+
+/// A save that has opened its file, and has yet to write.
+struct Writer {
+    file: File,
+    bytes: Vec<u8>,
+    moment: Moment,
+}
+
+impl Writer {
+    fn finish(mut self, tape: &mut File) -> Moment {
+        self.file.write_all(&self.bytes).and_then(|()| self.file.set_modified(UNIX_EPOCH)).unwrap();
+        tape.write_all(b"saved\n").unwrap();
+        self.moment
+    }
 }
 
 pub struct Run {
@@ -85,19 +113,20 @@ impl Rig {
             Fault::Error(kind, step) => command.env("MDOS_FAULT", format!("{kind}:{step}")),
             Fault::Save(step, ..) => command.env("MDOS_FAULT", format!("stop:{step}")),
         };
-        let (child, mut saved) = (command.spawn().unwrap(), None);
-        if let Fault::Save(step, note, in_place) = fault {
-            let (pid, either) = (Pid::from_child(&child), WaitIdOptions::STOPPED | WaitIdOptions::EXITED);
-            waitid(WaitId::Pid(pid), either | WaitIdOptions::NOWAIT).unwrap();
-            saved = Some(self.save(note, &format!("typed before step {step}\n"), *in_place));
-            tape.write_all(b"saved\n").unwrap();
-            kill_process(pid, Signal::CONT).unwrap();
-        }
+        command.envs(self.is_on_nfs.then_some(("MDOS_NFS", "1")));
+        let child = command.spawn().unwrap();
+        let saves = match fault {
+            Fault::Save(step, note, saving) => {
+                self.save_during(&child, note, &format!("typed before step {step}\n"), *saving, &mut tape)
+            }
+            _ => Vec::new(),
+        };
+        let mut saves = saves.into_iter();
         let (ran, text) = (finish(child), fs::read_to_string(path).unwrap());
         let moment = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
             _ if line.starts_with('{') => Some(self.seam(serde_json::from_str(line).unwrap())),
             ["did", job, key] => Some(Moment::Effect(format!("{job} {key}"))),
-            ["saved"] => saved.clone(),
+            ["saved"] => saves.next(),
             [state @ ("done" | "unverified" | "unknown" | "failed" | "awaiting_approval"), intent, ..] => {
                 Some(Moment::Told(format!("{state} {intent}")))
             }
@@ -106,6 +135,42 @@ impl Rig {
         let mut moments: Vec<_> = text[start as usize..].lines().filter_map(moment).collect();
         moments.extend((matches!(ran.code, Some(0 | 1)) && !ran.stderr.contains("error")).then_some(Moment::Ended));
         Run { ran, moments }
+    }
+
+    /// mdos stops before the step of the save, and wherever it would wait for a writer. Returns once it has ended, with
+    /// a moment for each mark that this has left on the tape.
+    fn save_during(&self, mdos: &Child, note: &Path, text: &str, saving: Saving, tape: &mut File) -> Vec<Moment> {
+        let pid = Pid::from_child(mdos);
+        let stops = || {
+            let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(pid), options).unwrap().is_some_and(|status| status.stopped())
+        };
+        stops();
+        let (begun, mut writer) = match saving {
+            Saving::InPlace | Saving::ByRenaming => (self.save(note, text, saving == Saving::InPlace), None),
+            Saving::Slow | Saving::HeldOpen => {
+                let truncates = saving == Saving::Slow;
+                (Moment::Opened { path: note.to_owned(), truncates }, Some(self.open(note, text, truncates)))
+            }
+        };
+        tape.write_all(b"saved\n").unwrap();
+        let mut moments = vec![begun];
+        kill_process(pid, Signal::CONT).unwrap();
+        while stops() {
+            moments.extend(writer.take_if(|_| saving == Saving::Slow).map(|writer| writer.finish(tape)));
+            kill_process(pid, Signal::CONT).unwrap();
+        }
+        moments.extend(writer.map(|writer| writer.finish(tape)));
+        moments
+    }
+
+    fn open(&self, note: &Path, text: &str, truncates: bool) -> Writer {
+        let path = self.root.path("").join(note);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let rewritten = if truncates { fs::read(&path).unwrap_or_default() } else { Vec::new() };
+        let file = File::options().create(true).write(true).truncate(truncates).append(!truncates).open(path).unwrap();
+        let moment = Moment::Wrote { path: note.to_owned(), text: text.to_owned() };
+        Writer { file, bytes: [rewritten, text.into()].concat(), moment }
     }
 
     pub fn save(&self, note: &Path, text: &str, in_place: bool) -> Moment {

@@ -10,7 +10,7 @@ use mdos_ledger::event::Repaired;
 use super::checks;
 use super::dice::Dice;
 use super::disk::Crash;
-use super::rig::{Fault, Rig};
+use super::rig::{Fault, Rig, Saving};
 use super::stories::{Act, Story};
 use super::world::{Moment, World};
 
@@ -49,8 +49,9 @@ impl Place<'_> {
     }
 
     pub fn saves(&self) -> Vec<Fault> {
-        let both = |note: &Path| [true, false].map(|in_place| Fault::Save(self.number, note.to_owned(), in_place));
-        self.note.into_iter().flat_map(both).collect()
+        let ways = [Saving::InPlace, Saving::ByRenaming, Saving::Slow, Saving::HeldOpen];
+        let each_way = |note: &Path| ways.map(|saving| Fault::Save(self.number, note.to_owned(), saving));
+        self.note.into_iter().flat_map(each_way).collect()
     }
 }
 
@@ -62,7 +63,11 @@ impl Passage {
 
     /// Soon after a person's save, while mdos may not have dealt with it.
     pub fn cut_near_save(&self, dice: &mut Dice) -> usize {
-        let save = self.moments.iter().position(|moment| matches!(moment, Moment::Saved { .. })).unwrap();
+        let save = self
+            .moments
+            .iter()
+            .position(|moment| matches!(moment, Moment::Saved { .. } | Moment::Wrote { .. }))
+            .unwrap();
         self.moments.len().min(save + 1 + dice.below(30))
     }
 
@@ -144,5 +149,5 @@ impl Recording {
 }
 
 fn is_note(path: &Path) -> bool {
-    path.starts_with("workspace") && path.extension().is_none_or(|ending| ending != "tmp")
+    path.starts_with("workspace") && path.extension().is_none_or(|ending| ending != "tmp" && ending != "kept")
 }

@@ -138,7 +138,16 @@ pub const LEFTOVERS: Story = Story {
     due: &["log", "slow", "lost"],
 };
 
-pub const ALL: [&Story; 7] = [&CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
+/// Publishing takes three renames in place of an exchange, and cannot see writers.
+pub const NFS: Story = Story {
+    name: "nfs",
+    jobs: &["send", "log", "call"],
+    prelude: |_| (),
+    acts: &[Mdos("run-once")],
+    due: &["send", "log", "call"],
+};
+
+pub const ALL: [&Story; 8] = [&NFS, &CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
 
 /// It marks damaged bytes, which must be kept like a person's.
 const DAMAGED: &str = "typed into the ledger";
@@ -190,7 +199,7 @@ fn add(root: &Root, job: &str) {
 impl Story {
     /// A rig, and the world before the first act.
     pub fn begin(&self) -> (Rig, World) {
-        let rig = Rig { root: Root::new(), omitted: String::new() };
+        let rig = Rig { root: Root::new(), omitted: String::new(), is_on_nfs: self.name == NFS.name };
         let rows = "| allow | `**` | run | `*` |\n| allow | `**` | output | `log.md` |\n";
         rig.root.write("workspace/policies/more.md", format!("{HEADER}{rows}"));
         rig.root.write("mdos.yaml", "timezone: UTC\njobs: 1\n").write("~/tape", "").write(".mdos/lock", "");

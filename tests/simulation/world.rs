@@ -21,6 +21,15 @@ pub enum Moment {
         text: String,
         in_place: bool,
     },
+    /// The two halves of a save that takes its time.
+    Opened {
+        path: PathBuf,
+        truncates: bool,
+    },
+    Wrote {
+        path: PathBuf,
+        text: String,
+    },
     /// `STATE INTENT`
     Told(String),
     /// A command ended with no error.
@@ -41,6 +50,7 @@ pub struct World {
     pub has_rebooted: bool,
     pub crashes: usize,
     pub has_published_early: bool,
+    pub has_had_open_writer: bool,
 }
 
 impl Moment {
@@ -68,6 +78,14 @@ impl World {
                 Moment::Effect(effect) => world.effects.push(effect.clone()),
                 Moment::Saved { path, text, in_place } => {
                     world.disk.save(path, text, *in_place);
+                    world.typed.push((path.clone(), text.clone()));
+                }
+                Moment::Opened { path, truncates } => {
+                    world.disk.begin_save(path, *truncates);
+                    world.has_had_open_writer = true;
+                }
+                Moment::Wrote { path, text } => {
+                    world.disk.finish_save(text);
                     world.typed.push((path.clone(), text.clone()));
                 }
                 Moment::Told(outcome) => world.told.push(outcome.clone()),

@@ -37,3 +37,8 @@ pub fn bind_to_warden() -> io::Result<()> {
 pub fn keep_private() -> io::Result<()> {
     Ok(())
 }
+
+/// Only Linux has file leases.
+pub fn has_writer(_: &std::fs::File) -> Option<bool> {
+    None
+}

@@ -1,4 +1,4 @@
-//! All that the system is asked to enforce, and the only `unsafe` code.
+//! All that the system is asked to enforce or to reveal, and the only `unsafe` code.
 #![allow(unsafe_code)]
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
@@ -10,6 +10,7 @@ use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, setrlimit, setsid};
 
+pub use system::has_writer;
 pub(crate) use system::{confine, isolate, keep_private, offer_address, probe};
 
 /// The signals that end a cycle, which a warden must outlive.

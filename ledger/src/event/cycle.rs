@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{When, WorkState};
 use crate::occasion::{Checkbox, ItemKey};
 use crate::schema::{Day, Time};
-use crate::{Digest, IntentId, WorkPath};
+use crate::{Digest, IntentId, OperationId, WorkPath};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionStart {
@@ -58,6 +58,9 @@ pub struct Problem {
     /// For an agenda item: the digest of its text and its fault, which stays when lines are added above it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Digest>,
+    /// The operation whose publishing, tick or undo this file is in the way of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<OperationId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

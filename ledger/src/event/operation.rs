@@ -196,6 +196,9 @@ pub struct Artifact {
     pub replaces: Option<Digest>,
     /// What it replaces is not what mdos last put there.
     pub replaces_edit: bool,
+    /// The workspace has a person's file there that the job was not shown, so this is not published.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spares_existing: bool,
     /// It is text to add to the file, and replaces nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub append: Option<Append>,

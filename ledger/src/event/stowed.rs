@@ -28,7 +28,7 @@ stow!(Inputs { count, digest, basis, files, list });
 stow!(FileDigest { path, sha256 });
 stow!(Enforced { landlock_abi, seccomp, signals, namespaces });
 stow!(Committed { intent, evidence, artifacts, moves, run });
-stow!(Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, append, proposes });
+stow!(Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, spares_existing, append, proposes });
 stow!(Run { duration_ms, log, message, usage, spent, connections, worker });
 stow!(Spent { amount, how });
 stow!(Published { intent, displaced, withheld, moved_to });

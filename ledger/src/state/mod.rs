@@ -447,7 +447,7 @@ impl State {
 
     /// At the commit, since a crash may leave a file published and the entry for that unwritten.
     fn note_provenance(&mut self, operation: &Operation, committed: &Committed) {
-        for artifact in &committed.artifacts {
+        for artifact in committed.artifacts.iter().filter(|artifact| !artifact.spares_existing) {
             let accepted = self.artifacts.get(&artifact.path).filter(|_| operation.occasion.cause == Cause::Accept);
             let Some(started) = accepted.map(|made| &made.started).or(operation.started.as_ref()).cloned() else {
                 return;

@@ -186,7 +186,8 @@ impl Record {
                 }
                 if is_run {
                     (self.overdue, self.marks.last_done) = (None, Some(entry.timestamp));
-                    let replacing = committed.artifacts.iter().filter(|artifact| artifact.append.is_none());
+                    let replacing =
+                        committed.artifacts.iter().filter(|made| made.append.is_none() && !made.spares_existing);
                     self.products = replacing.map(|artifact| artifact.path.clone()).collect();
                     self.done_keys.extend(
                         operation.started.iter().filter_map(|started| Some((started.once_key?, operation.id.clone()))),

@@ -21,6 +21,7 @@ pub use contract::contract;
 use super::status;
 use crate::cycle::{self, Rehearsal, Setting};
 use crate::exit::{Exit, usage};
+use crate::publish::FileSystem;
 use crate::root::Root;
 use crate::term::{self, Finding};
 
@@ -71,10 +72,12 @@ pub fn check(root: &Root, now: Option<jiff::Timestamp>, file: Option<&Path>, jso
         }
     }
 
-    let (enforced, lacks) = machine(setting);
+    let (enforced, mut lacks) = machine(setting);
+    let file_system = layout.workspace.is_dir().then(|| FileSystem::probe(&layout.workspace));
+    lacks.extend(file_system.iter().flat_map(FileSystem::shortfalls));
     if json {
         let findings: Vec<_> = errors.iter().map(Finding::error).chain(warnings.iter().map(Finding::warning)).collect();
-        let machine = json!({"enforced": enforced, "lacks": lacks});
+        let machine = json!({"enforced": enforced, "lacks": lacks, "file_system": file_system.and_then(Result::ok)});
         term::json(&json!({"ok": errors.is_empty(), "diagnostics": findings, "work": rows, "machine": machine}));
     } else {
         let rendered = errors.iter().map(Diagnostic::render).chain(warnings.iter().map(Diagnostic::render_warning));

@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use mdos_ledger::event::Problem;
 use mdos_ledger::line::Head;
-use mdos_ledger::operation::Operation;
 use mdos_ledger::state::State;
 
 use crate::commands::status::{self, Row};
@@ -57,19 +56,9 @@ impl<'a> Scene<'a> {
         let of_items: std::collections::BTreeSet<_> =
             self.rows.iter().filter(|row| row.line.is_some()).filter_map(|row| row.operation.as_ref()).collect();
         let is_echo = |row: &Row| row.line.is_none() && row.operation.as_ref().is_some_and(|id| of_items.contains(id));
-        self.rows.iter().filter(|row| self.needs_person(row) && !is_echo(row)).collect()
-    }
-
-    /// That includes being overdue, and having an artifact that was withheld.
-    fn needs_person(&self, row: &Row) -> bool {
-        let record = row.intent.as_ref().filter(|_| row.line.is_none()).and_then(|id| self.state().intents.get(id));
-        let is_stuck = |latest: &Operation| {
-            latest.committed().is_some() && latest.needs_person() && !(self.is_cycling && latest.is_unpublished())
-        };
-        row.state.needs_person()
-            || record.is_some_and(|record| {
-                record.overdue.is_some() && record.standing().needs_person || record.latest().is_some_and(is_stuck)
-            })
+        let is_problem =
+            |row: &Row| row.operation.is_some() && self.problems().any(|found| found.operation == row.operation);
+        self.rows.iter().filter(|row| row.needs_person && !is_echo(row) && !is_problem(row)).collect()
     }
 
     pub fn urgent_count(&self) -> usize {

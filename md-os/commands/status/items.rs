@@ -20,6 +20,7 @@ pub fn rows(setting: &Setting<'_>, rehearsal: &Rehearsal) -> Vec<Row> {
         operation,
         state,
         reason,
+        needs_person: state.needs_person(),
         next_run,
         worker: None,
         upcoming: Vec::new(),

@@ -32,6 +32,8 @@ pub struct Row {
     pub operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
+    /// Beyond the states that always do, one that is overdue or has an artifact that is not in the workspace.
+    pub needs_person: bool,
     /// The first slot or retry that is still owed.
     pub next_run: Option<Timestamp>,
     /// Of its operation's latest attempt.
@@ -64,7 +66,8 @@ pub fn status(setting: &Setting<'_>, check: bool, json: bool) -> Result<Exit> {
             .and_then(|id| state.intents.get(id))
             .is_some_and(|record| record.overdue.is_some() && record.standing().needs_person)
     };
-    let in_trouble = rows.iter().any(|row| row.state.is_trouble() || is_overdue(row));
+    let in_trouble =
+        rows.iter().any(|row| row.needs_person && row.state != WorkState::AwaitingApproval || is_overdue(row));
     Ok(Exit::trouble_if(check && (is_stuck || in_trouble || !state.problems.is_empty())))
 }
 
@@ -111,7 +114,7 @@ pub fn print(rows: &[Row], state: &State) {
     for problem in other_problems(state) {
         term::say(term::row(WorkState::Invalid, &problem.file, width, &problem.reason));
     }
-    let (urgent, rest): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.state.needs_person());
+    let (urgent, rest): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.needs_person);
     for row in urgent.into_iter().chain(rest) {
         let next = row.upcoming.first().map(|time| format!("; next run {time}")).unwrap_or_default();
         let called = row.intent.as_ref().filter(|_| row.line.is_some() && row.state != WorkState::Invalid);
@@ -140,6 +143,7 @@ pub fn rows(setting: &Setting<'_>, rehearsal: &Rehearsal) -> Vec<Row> {
             operation,
             state,
             reason,
+            needs_person: state.needs_person(),
             next_run: times.first().copied(),
             worker: None,
             upcoming,
@@ -171,10 +175,16 @@ pub fn rows(setting: &Setting<'_>, rehearsal: &Rehearsal) -> Vec<Row> {
         let record = row.intent.as_ref().and_then(|id| state.intents.get(id));
         let mut known =
             record.into_iter().flat_map(|record| record.open.iter().chain(record.history.iter().map(|(_, past)| past)));
-        row.worker = known
-            .find(|known| Some(&known.id) == row.operation.as_ref())
-            .and_then(Operation::lease)
-            .map(|lease| lease.name.clone());
+        let operation = known.find(|known| Some(&known.id) == row.operation.as_ref());
+        row.worker = operation.and_then(Operation::lease).map(|lease| lease.name.clone());
+        if operation.is_some_and(Operation::is_unpublished) {
+            // A running cycle is about to publish it, unless that has failed already.
+            row.state = WorkState::Waiting;
+            row.needs_person = !is_cycling || state.problems.iter().any(|problem| problem.operation == row.operation);
+        } else if let Some(record) = record.filter(|_| row.line.is_none()) {
+            let is_withheld = operation.is_some_and(|done| done.committed().is_some() && done.needs_person());
+            row.needs_person |= is_withheld || record.overdue.is_some() && record.standing().needs_person;
+        }
     }
     rows
 }

@@ -174,3 +174,12 @@ pub(crate) fn work_path(node: &Node, text: &str, otherwise: &str) -> Result<Work
     };
     path.map_err(|cause| node.fault(cause, format!("give a path inside the workspace, and {otherwise}")))
 }
+
+impl Inputs {
+    /// Whether its paths and globs take in `path`, leaving aside the rule that they pass over the intent's own outputs.
+    pub fn cover(&self, path: &WorkPath) -> bool {
+        let is_named = |glob: &Glob| glob.is_literal() && glob.matches_at_or_above(path.as_str());
+        self.include.iter().any(|glob| is_named(glob) || glob.matches(path.as_str()))
+            && !self.exclude.iter().any(|glob| glob.matches_at_or_above(path.as_str()))
+    }
+}

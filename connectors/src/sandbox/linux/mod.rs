@@ -2,6 +2,7 @@
 //! allows them, namespaces for the network, other processes and the modes and times of files.
 
 mod files;
+mod leases;
 mod mounts;
 mod namespaces;
 mod syscalls;
@@ -16,6 +17,7 @@ use mdos_ledger::event::Enforced;
 use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
 
+pub use leases::has_writer;
 pub use namespaces::{isolate, offer_address};
 
 use crate::{Grants, Isolation};

@@ -1,0 +1,77 @@
+//! Gets rid of a file that publishing has displaced. A program that has it open would write to it unseen, so where
+//! leases cannot rule that out, the file itself is kept for a day, and each scan looks whether it has changed.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use jiff::{SignedDuration, Timestamp};
+use mdos_ledger::objects::MAX_KEPT_BYTES;
+use mdos_ledger::{Digest, disk};
+use mdos_workspace::Diagnostic;
+use mdos_workspace::layout::Layout;
+
+use crate::writers::Writers;
+
+/// In the workspace, since a file keeps its writers only through a rename within one file system.
+const FOLDER: &str = ".mdos-displaced";
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
+/// What is left of a name's 255 bytes beside the time and the digest.
+const MAX_NAME_BYTES: usize = 150;
+
+/// A file in [`FOLDER`], named `NANOSECONDS-DIGEST-NAME.kept`.
+struct Kept {
+    path: PathBuf,
+    since: Timestamp,
+    digest: Digest,
+    former_name: String,
+}
+
+impl Kept {
+    fn all(layout: &Layout) -> Vec<Self> {
+        let parse = |path: PathBuf| {
+            let mut parts = path.file_name()?.to_str()?.strip_suffix(".kept")?.splitn(3, '-');
+            let since = Timestamp::from_nanosecond(parts.next()?.parse().ok()?).ok()?;
+            let digest = parts.next()?.parse().ok()?;
+            let former_name = parts.next()?.to_owned();
+            Some(Self { path, since, digest, former_name })
+        };
+        disk::list(&layout.workspace.join(FOLDER)).unwrap_or_default().into_iter().filter_map(parse).collect()
+    }
+}
+
+/// `file` was at `former`, and had the bytes `digest` when it was last read. The caller syncs its folder.
+pub fn discard(layout: &Layout, file: &Path, digest: Digest, former: &Path) -> io::Result<()> {
+    if Writers::of(file) != Writers::Unknown || file.metadata()?.len() > MAX_KEPT_BYTES {
+        return disk::remove(file);
+    }
+    let now = Timestamp::now();
+    let is_spent = |kept: &Kept| now.duration_since(kept.since) > KEPT_FOR && kept.digest.is_of(&kept.path);
+    Kept::all(layout).into_iter().filter(is_spent).try_for_each(|kept| disk::remove(&kept.path))?;
+
+    let folder = layout.workspace.join(FOLDER);
+    let name = former.file_name().unwrap_or_default().to_string_lossy();
+    let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+    let kept = folder.join(format!("{}-{digest}-{name}.kept", now.as_nanosecond()));
+    disk::make_folder(&layout.workspace, &folder)?;
+    match disk::rename(file, &kept) {
+        // A note that is linked in from another file system cannot be kept here.
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => disk::remove(file),
+        // No promise rests on this sync where a rename is atomic, but without a journal the caller's could lose the file.
+        renamed => renamed.and_then(|()| disk::sync_parent(&kept)),
+    }
+}
+
+/// The kept files that a program has written to since they were displaced.
+pub fn late_writes(layout: &Layout) -> Vec<Diagnostic> {
+    layout.files.witness(&layout.workspace.join(FOLDER));
+    let mut found = Vec::new();
+    for Kept { path, digest, former_name, .. } in Kept::all(layout) {
+        layout.files.witness(&path);
+        if layout.files.digest(&path).is_ok_and(|now| now != digest) {
+            let file = path.strip_prefix(&layout.workspace).unwrap_or(&path).display();
+            let cause = format!("a program wrote to `{former_name}` after mdos had replaced it, and its text is here");
+            found.push(Diagnostic::new(file, cause, "copy what you need from this file, then delete it"));
+        }
+    }
+    found
+}

@@ -1,0 +1,110 @@
+//! Swaps a draft with its target. Without `RENAME_EXCHANGE` that takes three renames, none of which replaces a file:
+//! the target is set aside, the draft takes its place, and the old file takes the draft's. [`Pair::recover`] turns any
+//! state in between into "swapped" or "not swapped", so the callers need to know no other.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use mdos_ledger::objects::Objects;
+use mdos_ledger::{Digest, disk};
+use mdos_workspace::layout::Layout;
+use mdos_workspace::scan::is_note;
+
+use super::{append_durably, digest, displaced, read_note};
+use crate::writers::require_closed;
+
+/// How often a program may make the target anew while it is set aside.
+const MAX_TRIES: usize = 20;
+
+#[derive(Clone, Copy)]
+pub struct Pair<'a> {
+    pub layout: &'a Layout,
+    pub target: &'a Path,
+    pub draft: &'a Path,
+}
+
+impl Pair<'_> {
+    /// Returns whether they are swapped. They are not if a program made the target anew while it was set aside.
+    /// A version that could only be kept as an object is added to `lost`.
+    pub fn exchange(&self, lost: &mut Vec<Digest>) -> io::Result<bool> {
+        match disk::exchange(self.draft, self.target) {
+            Err(error) if disk::is_unsupported(&error) => {}
+            other => return other.map(|()| true),
+        }
+        disk::rename(self.target, &self.aside())?;
+        let placed = disk::rename_new(self.draft, self.target);
+        self.recover(lost)?;
+        match placed {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    /// Finishes three renames that have put the draft in place, and takes back any that have not.
+    pub fn recover(&self, lost: &mut Vec<Digest>) -> io::Result<()> {
+        let (aside, fragment) = (self.aside(), self.fragment());
+        for _ in 0..MAX_TRIES {
+            if !aside.exists() {
+                return self.carry_fragment_to(self.target);
+            } else if !self.draft.exists() {
+                disk::rename(&aside, self.draft)?;
+            } else if !self.target.exists() {
+                match disk::rename_new(&aside, self.target) {
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                    other => other?,
+                }
+            } else if digest(self.draft)? == digest(self.target)? {
+                // A rename that was made of a link and a removal was cut short between the two.
+                disk::remove(self.draft)?;
+            } else if self.is_fragment()? {
+                self.carry_fragment_to(&aside)?;
+                disk::rename(self.target, &fragment)?;
+            } else {
+                self.give_up_aside(lost)?;
+            }
+        }
+        Err(io::Error::other(format!("{} keeps changing", self.target.display())))
+    }
+
+    fn aside(&self) -> PathBuf {
+        self.draft.with_extension("aside.tmp")
+    }
+
+    fn fragment(&self) -> PathBuf {
+        self.draft.with_extension("fragment.tmp")
+    }
+
+    /// Whether the new target is text that `>>` meant to add to the note. A whole save begins as the note did.
+    fn is_fragment(&self) -> io::Result<bool> {
+        if !is_note(self.target) {
+            return Ok(false);
+        }
+        require_closed(self.target, self.target)?;
+        let old = read_note(&self.aside())?.unwrap_or_default();
+        let first_line = old.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        Ok(!read_note(self.target)?.unwrap_or_default().starts_with(first_line))
+    }
+
+    fn carry_fragment_to(&self, note: &Path) -> io::Result<()> {
+        let fragment = self.fragment();
+        if !fragment.exists() {
+            return Ok(());
+        }
+        require_closed(&fragment, self.target)?;
+        let text = read_note(&fragment)?.unwrap_or_default();
+        if !read_note(note)?.unwrap_or_default().ends_with(&text) {
+            append_durably(note, &text)?;
+        }
+        displaced::discard(self.layout, &fragment, Digest::of(&text), self.target)
+    }
+
+    /// A save has taken the place of the file that was set aside.
+    fn give_up_aside(&self, lost: &mut Vec<Digest>) -> io::Result<()> {
+        let aside = self.aside();
+        require_closed(&aside, self.target)?;
+        let Some(old) = digest(&aside)? else { return Ok(()) };
+        Objects::of(&self.layout.ledger).put(disk::open(&aside)?, old)?;
+        lost.push(old);
+        displaced::discard(self.layout, &aside, old, self.target)
+    }
+}

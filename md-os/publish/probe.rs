@@ -1,0 +1,51 @@
+//! Finds out, by trying, which of the things that publishing uses the workspace's file system has.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use mdos_ledger::disk;
+use serde::Serialize;
+
+use crate::writers::Writers;
+
+#[derive(Serialize)]
+pub struct FileSystem {
+    /// Two files can be swapped in one step.
+    exchange: bool,
+    /// The kernel says whether a program has a file open for writing.
+    leases: bool,
+}
+
+impl FileSystem {
+    /// It makes two hidden files in the workspace for a moment.
+    pub fn probe(workspace: &Path) -> io::Result<Self> {
+        let new_file = || tempfile::Builder::new().prefix(".mdos-probe-").suffix(".tmp").tempfile_in(workspace);
+        let one = new_file()?.into_temp_path();
+        let other = new_file()?.into_temp_path();
+        let exchange = match disk::exchange(&one, &other) {
+            Err(error) if disk::is_unsupported(&error) => false,
+            other => other.map(|()| true)?,
+        };
+        let writer = fs::File::options().append(true).open(&one)?;
+        let leases = Writers::of(&one) == Writers::Some;
+        drop(writer);
+        Ok(Self { exchange, leases })
+    }
+
+    /// What is weaker there, or why nothing can be published, in words.
+    pub fn shortfalls(probed: &io::Result<Self>) -> Vec<String> {
+        let found = match probed {
+            Ok(found) => found,
+            Err(error) => {
+                return vec![format!("Nothing can be published at the top of the workspace: {}.", error.kind())];
+            }
+        };
+        let no_exchange = "The workspace's file system cannot exchange two files in one step, \
+            so a file is missing for a moment while mdos replaces it.";
+        let no_leases = "The workspace's file system has no file leases, so mdos cannot see that a program is writing a file. \
+            It keeps what it replaces in .mdos-displaced/ for a day, and reports a late write.";
+        let lacks = [(found.exchange, no_exchange), (found.leases, no_leases)];
+        lacks.into_iter().filter(|(has, _)| !has).map(|(_, words)| words.to_owned()).collect()
+    }
+}
