@@ -15,6 +15,7 @@ mod heartbeat;
 mod lock;
 mod observe;
 mod plan;
+mod presence;
 mod publish;
 mod remote;
 mod report;

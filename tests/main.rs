@@ -1,5 +1,6 @@
 //! Drives the real binary in scratch roots.
 
+mod absence;
 mod agenda;
 mod agents;
 mod alerts;

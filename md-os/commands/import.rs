@@ -13,6 +13,7 @@ use serde_json::json;
 
 use super::init::write_new;
 use crate::exit::{Exit, usage};
+use crate::presence;
 use crate::root::Root;
 use crate::term::{self, Finding};
 
@@ -32,6 +33,7 @@ pub fn crontab(root: &Root, file: &Path, json: bool) -> Result<Exit> {
         return Err(usage(format!("{name} is larger than 1 MiB"), "split it"));
     }
     let import = crontab::import(&name, &bytes)?;
+    presence::require(root)?;
     let mut rows = Vec::new();
     for intent in &import.intents {
         let source = format!("intents/{}.md", intent.id);
@@ -91,6 +93,7 @@ pub fn foreign(root: &Root, file: &Path, json: bool) -> Result<Exit> {
         None => program::import(&name, &stem, &bytes)?,
     };
     let (id, source) = (&imported.id, format!("intents/{}.md", imported.id));
+    presence::require(root)?;
     let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::GLANCE);
     // A second file with its id would make a working intent invalid.
     if let Some(other) = workspace.intents.get(id).filter(|other| other.source.as_str() != source) {

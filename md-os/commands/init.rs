@@ -8,7 +8,6 @@ use mdos_ledger::disk::{self, Mode};
 use mdos_ledger::event::WorkState;
 use mdos_ledger::text::{count, plain, shell_word};
 use mdos_workspace::layout::{Layout, expand, resolve};
-use mdos_workspace::scan::is_hidden;
 use mdos_workspace::settings::{FILE_NAME, Settings};
 use serde_json::json;
 
@@ -16,6 +15,7 @@ use super::run_once::report_setbacks;
 use crate::cli::Init;
 use crate::cycle::{self, Setting, Summary};
 use crate::exit::{Exit, usage};
+use crate::presence::is_bare;
 use crate::publish::FileSystem;
 use crate::root::Root;
 use crate::term::{self, BOLD, Told};
@@ -122,10 +122,6 @@ fn starter(layout: &Layout) -> Vec<(&'static str, &'static str)> {
         .chain(INTENTS.into_iter().filter(|(_, output)| is_free(output)).map(|(file, _)| file))
         .chain([POLICY])
         .collect()
-}
-
-fn is_bare(folder: &Path) -> bool {
-    disk::list(folder).is_ok_and(|paths| paths.iter().all(|path| is_hidden(path)))
 }
 
 /// A path on the command line is from the current folder, and one in the settings is from the root.

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::init::write_new;
 use crate::exit::{Exit, usage};
 use crate::root::Root;
-use crate::term;
+use crate::{presence, term};
 
 const TEMPLATE: &str = include_str!("../starter/new.md");
 
@@ -23,6 +23,7 @@ pub fn new(root: &Root, name: &str, json: bool) -> Result<Exit> {
     if path.starts_with(&root.layout.policies) {
         return Err(refuse("policies/ holds only policy"));
     }
+    presence::require(root)?;
     let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::GLANCE);
     let broken = workspace.broken.iter().find(|broken| broken.id == id).map(|broken| &broken.source);
     let taken = workspace.intents.get(&id).map(|intent| &intent.source).or(broken);

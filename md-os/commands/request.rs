@@ -75,6 +75,9 @@ pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit>
 
 pub fn ask(setting: &Setting<'_>, id: &str, mut params: BTreeMap<String, String>) -> Result<Asked> {
     let (root, cycle::Rehearsal { survey, recorder, .. }) = (setting.root, cycle::rehearse(setting)?);
+    if let Some(absence) = survey.workspace.problems.first().filter(|_| survey.workspace.is_absent) {
+        return Err(absence.clone().into());
+    }
     let (id, record) = match find_intent(&recorder.state, id) {
         Ok(found) => found,
         Err(error) => {

@@ -111,9 +111,8 @@ impl Dispatcher<'_> {
 
     /// The address to ping, if the policy could be read.
     fn heartbeat(&self) -> Option<String> {
-        let is_sound = self.only.is_none()
-            && self.survey.workspace.policy.faults.is_empty()
-            && self.cycle.setting.root.layout.workspace.is_dir();
+        let is_sound =
+            self.only.is_none() && self.survey.workspace.policy.faults.is_empty() && !self.survey.workspace.is_absent;
         self.cycle.setting.root.settings.heartbeat.clone().filter(|_| is_sound)
     }
 }

@@ -15,7 +15,7 @@ use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::{Known, Workspace, scan_listed};
 
 use super::{Recorder, Setting};
-use crate::{git, plan, publish};
+use crate::{git, plan, presence, publish};
 
 /// Scans, and keeps what the gate needs of that. It records nothing.
 pub fn look(setting: &Setting<'_>, recorder: &mut Recorder) -> Workspace {
@@ -38,45 +38,49 @@ pub fn scan_and_take_in(
     let layout = &setting.root.layout;
     // The inbox is read first, so that the scan has seen whatever a request names.
     let letters = Inbox::of(&layout.ledger).letters()?;
+    // It is asked on both sides of the scan, since a mount may come or go in between.
+    let absence = presence::absence(layout, &recorder.state);
     let mut workspace = look(setting, recorder);
+    if let Some(absence) = absence.or_else(|| presence::absence(layout, &recorder.state)) {
+        return record_absence(setting, recorder, absence).map(|workspace| (workspace, BTreeSet::new()));
+    }
     let (unsettled, has_unsettled_intent) = unsettled(setting, &workspace, &recorder.state);
     let asking = workspace.agenda.items.iter().filter(|item| item.asks());
     recorder.known_lines = asking.map(|item| Signature::of(&item.fields).line).collect();
 
-    // An unmounted vault is not one whose intents were all deleted.
-    if !layout.workspace.is_dir() && recorder.state.intents.values().any(|record| !record.removed) {
-        let (cause, fix) = ("the workspace is not there", "mount it, or correct `workspace`");
-        workspace.problems.push(Diagnostic::new(layout.show(&layout.workspace), cause, fix));
-    } else {
-        let changes = plan::changes(&workspace, &recorder.state, busy);
-        // Side by side, since each waits for the disk.
-        let store = |event: &Event| match event {
-            Event::IntentSeen(seen) if !unsettled.contains(&seen.source) => {
-                Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical).map(drop)
-            }
-            _ => Ok(()),
-        };
-        if recorder.is_live() {
-            parallel::map_waiting(&changes, store).into_iter().collect::<io::Result<()>>()?;
+    let changes = plan::changes(&workspace, &recorder.state, busy);
+    // Side by side, since each waits for the disk.
+    let store = |event: &Event| match event {
+        Event::IntentSeen(seen) if !unsettled.contains(&seen.source) => {
+            Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical).map(drop)
         }
-        for event in changes {
-            let source = match &event {
-                Event::IntentSeen(Seen { source, .. }) | Event::IntentInvalid(Invalid { source, .. }) => Some(source),
-                _ => event.intent().and_then(|id| recorder.state.intents.get(id)?.source()),
-            };
-            if source.is_some_and(|source| unsettled.contains(source)) {
-                continue;
-            }
-            if let Event::IntentSeen(seen) = &event {
-                // Counted runs belong to the name and the schedule that they ran under.
-                recorder.flush_tally(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
-            }
-            recorder.note(event)?;
-        }
-        let refused = take_in(layout, letters, &workspace.policy, recorder)?;
-        workspace.problems.extend(refused);
-        workspace.problems.extend(publish::late_writes(layout));
+        _ => Ok(()),
+    };
+    if recorder.is_live() {
+        parallel::map_waiting(&changes, store).into_iter().collect::<io::Result<()>>()?;
     }
+    for event in changes {
+        let source = match &event {
+            Event::IntentSeen(Seen { source, .. }) | Event::IntentInvalid(Invalid { source, .. }) => Some(source),
+            _ => event.intent().and_then(|id| recorder.state.intents.get(id)?.source()),
+        };
+        if source.is_some_and(|source| unsettled.contains(source)) {
+            continue;
+        }
+        let removed = source.filter(|_| matches!(event, Event::IntentRemoved(_)));
+        if let Some(obstacle) = removed.and_then(|source| presence::out_of_reach(layout, source)) {
+            workspace.problems.extend((!workspace.problems.contains(&obstacle)).then_some(obstacle));
+            continue;
+        }
+        if let Event::IntentSeen(seen) = &event {
+            // Counted runs belong to the name and the schedule that they ran under.
+            recorder.flush_tally(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
+        }
+        recorder.note(event)?;
+    }
+    let refused = take_in(layout, letters, &workspace.policy, recorder)?;
+    workspace.problems.extend(refused);
+    workspace.problems.extend(publish::late_writes(layout));
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
         // Only a cycle that syncs can tell whether that works again.
         problem.file == git::PROBLEM_FILE
@@ -84,6 +88,16 @@ pub fn scan_and_take_in(
                 && (has_unsettled_intent || WorkPath::new(&problem.file).is_ok_and(|note| unsettled.contains(&note)))
     });
     problems.into_iter().try_for_each(|event| recorder.note(event)).map(|()| (workspace, unsettled))
+}
+
+/// Records that the workspace is absent, and nothing else. Returns one in which there is nothing to run.
+fn record_absence(setting: &Setting<'_>, recorder: &mut Recorder, mut absence: Diagnostic) -> io::Result<Workspace> {
+    // No job can run to raise an alarm, so the date makes this news again each day.
+    absence.cause = format!("on {}, {}", setting.clock.local().date(), absence.cause);
+    let workspace = Workspace { is_absent: true, problems: vec![absence], ..Workspace::default() };
+    let changes = plan::problems(&workspace, &recorder.state, |problem| problem.file != workspace.problems[0].file);
+    changes.into_iter().try_for_each(|event| recorder.note(event))?;
+    Ok(workspace)
 }
 
 /// The files that matter and are not at rest, and whether an intent is among them. Half an edit may hide an intent or

@@ -38,7 +38,7 @@ pub use undoing::past;
 use crate::attempt::{Spares, Stage};
 use crate::lock::{Bell, Lock};
 use crate::remote::Links;
-use crate::{agents, git, halt, heartbeat, publish, report, signing};
+use crate::{agents, git, halt, heartbeat, presence, publish, report, signing};
 
 /// What happened.
 #[derive(Default)]
@@ -219,8 +219,16 @@ impl<'a> Cycle<'a> {
         recorder.sync()
     }
 
+    /// A scan reports that. What is owed to the workspace waits until it is back.
+    fn lacks_workspace(&self) -> bool {
+        presence::absence(&self.setting.root.layout, &self.recorder().state).is_some()
+    }
+
     /// The commit must be durable already.
     pub fn publish(&self, operation: &OperationId, committed: &Committed) -> io::Result<()> {
+        if self.lacks_workspace() {
+            return Ok(());
+        }
         let mut setbacks = locked(&self.setbacks);
         let already =
             self.recorder().state.open_operation(&committed.intent, operation).map(|open| open.appended.clone());

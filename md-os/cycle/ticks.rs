@@ -23,7 +23,7 @@ impl Cycle<'_> {
             .get(&intent.id)
             .and_then(|record| record.checkboxes.unticked.get(key))
             .cloned();
-        let Some(debt) = debt else { return Ok(()) };
+        let Some(debt) = debt.filter(|_| !self.lacks_workspace()) else { return Ok(()) };
         self.clear_last_tick();
         let record = |ticked| self.record_durably(&debt.operation, Event::Ticked(ticked));
         let tick = || Ticking::new(layout, &debt.operation, &key.note).run(intent, &debt, record);

@@ -29,6 +29,9 @@ impl Cycle<'_> {
     /// Returns whether there was anything to take back. The requests must be durable already.
     pub(super) fn undo_asked(&self) -> io::Result<bool> {
         let (mut setbacks, asked) = (locked(&self.setbacks), self.recorder().state.undoing.clone());
+        if asked.is_empty() || self.lacks_workspace() {
+            return Ok(false);
+        }
         let mut is_changed = false;
         for (operation, undoing) in &asked {
             let places = undoing.files.iter().filter_map(|file| match &file.before {

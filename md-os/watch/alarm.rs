@@ -21,7 +21,6 @@ pub fn next(setting: &Setting<'_>, ended: Option<&Summary>) -> Result<Timestamp>
         || setting.root.settings.heartbeat.is_some()
         || !rehearsal.ready.is_empty()
         || !survey.workspace.problems.is_empty()
-        || !setting.root.layout.workspace.is_dir()
         || rehearsal.recorder.state.open_operations().next().is_some();
     let mut times = vec![now + LONGEST_REST];
     let mut look = |planner @ Planner { outlook, .. }: &Planner<'_>| {

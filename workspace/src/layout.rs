@@ -68,6 +68,12 @@ impl Layout {
         resolve(&expand(text, &self.workspace, &self.home))
     }
 
+    /// Whether a person has said where the workspace is, by the settings or by a link. If not, it may be yet to be made.
+    pub fn is_workspace_chosen(&self) -> bool {
+        let usual = self.root.join("workspace");
+        self.workspace != usual || usual.is_symlink()
+    }
+
     /// Whether `path` is a folder of mdos's own. Those are no part of a workspace that holds them.
     pub fn is_own(&self, path: &Path) -> bool {
         [&self.ledger.folder, &self.reports, &self.connectors, &self.local].iter().any(|own| *own == path)

@@ -38,6 +38,8 @@ pub struct Workspace {
     pub policy: Policy,
     /// Where the links lead that bring notes in from elsewhere.
     pub linked: BTreeSet<PathBuf>,
+    /// Its folder is missing or is not mounted, so it is empty here.
+    pub is_absent: bool,
     /// Other files that cannot be used.
     pub problems: Vec<Diagnostic>,
     /// See [`Listing::signature`].
@@ -82,6 +84,8 @@ pub fn scan_listed(
     let context =
         Context { is_known: known.has_contract, may_read: &witness, ..Context::new(layout, settings, &manifests) };
     workspace.signature = listing.signature();
+    let is_missing = layout.is_workspace_chosen() && !layout.workspace.is_dir();
+    workspace.problems.extend(is_missing.then(|| missing_workspace(layout)));
     workspace.problems.extend(listing.vault.fault.clone());
     workspace.agenda.vault = Arc::new(listing.vault);
     listing.unreadable.iter().for_each(|(path, error)| workspace.miss(path, error, &context));
@@ -107,6 +111,11 @@ pub fn scan_listed(
     workspace.agenda.items.sort_by(|one, other| one.note.cmp(&other.note));
     workspace.agenda.link(&workspace.intents, &workspace.broken, readings, today);
     workspace
+}
+
+pub fn missing_workspace(layout: &Layout) -> Diagnostic {
+    let fix = "mount it, or correct `workspace` in mdos.yaml";
+    Diagnostic::new(layout.show(&layout.workspace), "the workspace is not there", fix)
 }
 
 /// Reads a file that the scan did not take for an intent as if it were one, to say what it lacks.

@@ -12,7 +12,7 @@ use mdos_ledger::text::{count, shell_word};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::listing::Reach;
 use mdos_workspace::policy::{Capability, Request};
-use mdos_workspace::scan::{Workspace, examine};
+use mdos_workspace::scan::{Workspace, examine, missing_workspace};
 use mdos_workspace::{Diagnostic, settings};
 use serde_json::json;
 
@@ -34,6 +34,7 @@ pub fn check(root: &Root, now: Option<jiff::Timestamp>, file: Option<&Path>, jso
     let unusable = workspace.policy.faults.iter().chain(&workspace.problems).chain(broken);
     let mut errors: Vec<_> = unusable.cloned().collect();
     let mut warnings = Vec::new();
+    warnings.extend((!layout.workspace.is_dir() && !workspace.is_absent).then(|| missing_workspace(layout)));
     agenda(workspace, &rows, &mut errors, &mut warnings);
     // While the policy is broken, every intent would only repeat that.
     if workspace.policy.faults.is_empty() {

@@ -9,6 +9,7 @@ use mdos_ledger::objects::Objects;
 use mdos_ledger::state::State;
 use mdos_workspace::layout::Layout;
 
+use crate::presence;
 use crate::publish;
 
 const NOT_KEPT: &str = "its bytes are not among the objects; running its intent makes it anew";
@@ -27,6 +28,7 @@ impl Restored {
         let (unpublished, guarded): (BTreeSet<_>, _) = (unpublished.map(|made| &made.path).collect(), layout.guarded());
         let is_missing =
             |path: &WorkPath| layout.workspace.join(path).symlink_metadata().is_err() && !unpublished.contains(path);
+        let absence = presence::absence(layout, state);
         Self::each(state, is_missing, |file, executable| {
             // The ledger may have come from anywhere.
             let (path, target) = (&file.path, layout.workspace.join(&file.path));
@@ -34,6 +36,8 @@ impl Restored {
                 || path.as_str().to_lowercase().split('/').any(|part| part == ".git")
             {
                 Err("no artifact may be written there".to_owned())
+            } else if let Some(absence) = &absence {
+                Err(absence.to_string())
             } else if check {
                 Err("`mdos replay --restore` tries to bring it back".to_owned())
             } else {

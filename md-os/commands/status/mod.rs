@@ -33,6 +33,7 @@ pub struct Row {
     pub state: WorkState,
     pub reason: String,
     /// Beyond the states that always do, one that is overdue or has an artifact that is not in the workspace.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_person: bool,
     /// The first slot or retry that is still owed.
     pub next_run: Option<Timestamp>,
