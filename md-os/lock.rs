@@ -3,20 +3,54 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use jiff::Timestamp;
 use mdos_ledger::{cache, disk};
 use mdos_workspace::layout::Layout;
 
+use crate::{detached, halt, term};
+
 pub struct Lock {
     _cycle: File,
     /// Shared with the wardens, which outlive a killed cycle for as long as its jobs do.
     pub jobs: File,
+    /// It is last, so that it is dropped once both locks are released.
+    _hand_over: Option<HandOver>,
+}
+
+/// A `run-once` that finds the lock taken leaves its work to the holder. A holder that is no full cycle, such as `gc`,
+/// `ask` or an agent's `run`, starts one when it lets go.
+struct HandOver {
+    root: PathBuf,
+    bell: Bell,
+}
+
+impl HandOver {
+    fn of(layout: &Layout) -> Self {
+        Self { root: layout.root.clone(), bell: Bell::of(layout) }
+    }
+}
+
+impl Drop for HandOver {
+    fn drop(&mut self) {
+        if self.bell.wants_all_work()
+            && !halt::is_asked()
+            && let Err(error) = detached::start_cycle(&self.root, Stdio::null())
+        {
+            term::warn(&format!("due work is left to the next cycle, since none could be started: {error}"));
+        }
+    }
 }
 
 impl Lock {
-    /// `None` if a cycle is running.
+    /// `None` if another process has it.
     pub fn try_take(layout: &Layout) -> io::Result<Option<Self>> {
+        Ok(Self::try_take_for_all_work(layout)?.map(|lock| Self { _hand_over: Some(HandOver::of(layout)), ..lock }))
+    }
+
+    /// The same for a cycle that itself runs whatever is handed to it.
+    pub fn try_take_for_all_work(layout: &Layout) -> io::Result<Option<Self>> {
         cache::make_local(&layout.local).map_err(|error| disk::failed("make", &layout.local, &error))?;
         let lock = Self::try_take_in(&layout.local)?;
         Ok(lock.inspect(|_| layout.ledger.cache.keep(cache::Keeping::Always)))
@@ -37,13 +71,13 @@ impl Lock {
         let cycle = open(&layout.local, "lock")?;
         cycle.lock()?;
         layout.ledger.cache.keep(cache::Keeping::Always);
-        Self::after_jobs(&layout.local, cycle)
+        Self::after_jobs(&layout.local, cycle).map(|lock| Self { _hand_over: Some(HandOver::of(layout)), ..lock })
     }
 
     fn after_jobs(folder: &Path, cycle: File) -> io::Result<Self> {
         let jobs = open(folder, "jobs")?;
         jobs.lock()?;
-        Ok(Self { _cycle: cycle, jobs })
+        Ok(Self { _cycle: cycle, jobs, _hand_over: None })
     }
 
     /// Asks the lock of the jobs, since a glance at the other would turn a starting cycle away.
@@ -74,8 +108,29 @@ impl Bell {
         rung.map_err(|error| disk::failed("write", &self.0, &error))
     }
 
+    /// As a cycle rings that would have run all the work that is due.
+    pub fn ring_for_all_work(&self, now: Option<Timestamp>) -> io::Result<()> {
+        let mark = self.all_work_mark();
+        fs::write(&mark, "").map_err(|error| disk::failed("write", &mark, &error))?;
+        self.ring(now)
+    }
+
     pub fn is_ringing(&self) -> bool {
         self.0.is_file()
+    }
+
+    fn all_work_mark(&self) -> PathBuf {
+        self.0.with_extension("all")
+    }
+
+    fn wants_all_work(&self) -> bool {
+        self.all_work_mark().is_file()
+    }
+
+    /// For a cycle that runs all the work that its next scan finds.
+    pub fn answer_for_all_work(&self) -> Option<Ring> {
+        let was_wanted = fs::remove_file(self.all_work_mark()).is_ok();
+        self.answer().or(was_wanted.then_some(Ring { now: None }))
     }
 
     pub fn answer(&self) -> Option<Ring> {

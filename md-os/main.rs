@@ -7,6 +7,7 @@ mod cli;
 mod clock;
 mod commands;
 mod cycle;
+mod detached;
 mod exit;
 mod gate;
 mod git;

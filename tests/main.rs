@@ -30,6 +30,7 @@ mod kills;
 mod ledger;
 mod mock;
 mod network;
+mod news;
 mod peers;
 mod pipelines;
 mod policy;

@@ -238,6 +238,9 @@ pub struct RunOnce {
     /// While jobs run, scan again this often; for a timer that starts no second cycle
     #[arg(long, value_name = "TIME", value_parser = mdos_workspace::duration)]
     pub rescan: Option<std::time::Duration>,
+    /// mdos has started this cycle itself, and nobody reads its output
+    #[arg(long, hide = true)]
+    pub detached: bool,
 }
 
 #[derive(Args)]

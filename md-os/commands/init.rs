@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::run_once::report_setbacks;
 use crate::cli::Init;
-use crate::cycle::{self, Setting, Summary};
+use crate::cycle::{self, Audience, Setting, Summary};
 use crate::exit::{Exit, usage};
 use crate::presence::is_bare;
 use crate::publish::FileSystem;
@@ -97,8 +97,9 @@ pub fn init(base: Option<&Path>, arguments: &Init, json: bool) -> Result<Exit> {
         FileSystem::shortfalls(&FileSystem::probe(&root.layout.workspace)).iter().for_each(|lack| term::warn(lack));
     }
     arguments.run.then(|| crate::halt::listen(|| ())).transpose()?;
-    let summary =
-        if arguments.run { cycle::run(&Setting::new(&root, None, None), !json)? } else { None }.unwrap_or_default();
+    let mut setting = Setting::new(&root, None, None);
+    setting.audience = Audience::Operator;
+    let summary = if arguments.run { cycle::run(&setting, !json)? } else { None }.unwrap_or_default();
     report_setbacks(&summary);
     if json {
         let outcomes: Vec<_> = summary.outcomes.iter().map(Told::from).collect();

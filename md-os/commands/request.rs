@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::run_once::report_setbacks;
 use super::{find_intent, is_place, post};
 use crate::cli::Signing;
-use crate::cycle::{self, Setting};
+use crate::cycle::{self, Audience, Setting};
 use crate::exit::{Exit, usage};
 use crate::lock::Lock;
 use crate::root::Root;
@@ -65,7 +65,7 @@ impl Answer {
 pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit> {
     let setting = Setting::new(root, None, None);
     match ask(&setting, id, pairs(params)?)? {
-        Asked::Posted { intent, operation, state } => see_through(&setting, &state, &intent, operation, json),
+        Asked::Posted { intent, operation, state } => see_through(setting, &state, &intent, operation, json),
         Asked::Barred { intent, standing, faults } => {
             faults.iter().for_each(|fault| term::complain(fault.render()));
             Ok(Answer::new(&intent, &standing).tell(json, standing.state != WorkState::Invalid))
@@ -189,7 +189,7 @@ pub fn accept(root: &Root, path: &Path, signing: &Signing, json: bool) -> Result
         .get(&file.path)
         .ok_or_else(|| usage(format!("no intent made `{}`", file.path), "only an artifact can be accepted"))?;
     let operation = post::decision(root, &state, state.head, Action::Accept(file), signing)?;
-    see_through(&Setting::new(root, None, None), &state, &made.intent, operation, json)
+    see_through(Setting::new(root, None, None), &state, &made.intent, operation, json)
 }
 
 /// A file of the workspace, named from the current folder or from the workspace's top.
@@ -207,7 +207,7 @@ fn workspace_file(root: &Root, named: &Path) -> Result<FileDigest> {
 
 /// Runs a cycle, or waits for the one that is running, until the operation has an answer.
 fn see_through(
-    setting: &Setting<'_>,
+    mut setting: Setting<'_>,
     state: &State,
     id: &IntentId,
     operation: OperationId,
@@ -218,7 +218,8 @@ fn see_through(
         return Ok(Answer::new(id, &standing).tell(json, true));
     }
     halt::listen(|| ())?;
-    let (result, told) = await_answer(setting, &operation, !json)?;
+    setting.audience = Audience::Requester(operation.clone());
+    let (result, told) = await_answer(&setting, &operation, !json)?;
     if result.is_on_worker() {
         term::complain("note: it goes on there, but is not followed now; a later cycle takes it up");
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::status;
 use crate::cli::RunOnce;
-use crate::cycle::{self, Setting, Summary};
+use crate::cycle::{self, Audience, Setting, Summary};
 use crate::exit::Exit;
 use crate::git::Sharing;
 use crate::root::Root;
@@ -38,6 +38,7 @@ pub fn run_once(root: &Root, arguments: &RunOnce, json: bool) -> Result<Exit> {
 fn setting<'a>(root: &'a Root, arguments: &RunOnce) -> Setting<'a> {
     let mut setting = Setting::new(root, arguments.now, arguments.workers.jobs);
     (setting.takes_over, setting.rescan) = (arguments.take_over, arguments.rescan);
+    setting.audience = if arguments.detached { Audience::Nobody } else { Audience::Operator };
     setting.sharing = arguments.sync.then_some(Sharing::Sync).or(arguments.commit.then_some(Sharing::Commit));
     setting
 }

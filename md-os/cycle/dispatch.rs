@@ -126,10 +126,12 @@ pub fn until_idle(
 ) -> io::Result<(Option<String>, Survey)> {
     let (bell, line) = (Bell::of(&cycle.setting.root.layout), term::Progress::new(tell));
     // A ring from before this cycle is answered by its first scan, and the time in it is not this cycle's.
-    bell.answer();
+    let answer = || if only.is_none() { bell.answer_for_all_work() } else { bell.answer() };
+    answer();
     let survey = Survey::take(cycle.setting, &mut cycle.recorder(), &Default::default(), None)?;
     let mut dispatcher = Dispatcher { cycle, survey, queue: Queue::default(), only, is_stale: false };
     dispatcher.begin()?;
+    cycle.recorder().report_to(&cycle.setting.audience, |operation| dispatcher.queue.has(operation));
 
     let ((finished, results), mut wardens) = (mpsc::channel(), Vec::<Wardens>::new());
     let (mut scanned, mut batons) = (Instant::now(), Vec::new());
@@ -138,7 +140,7 @@ pub fn until_idle(
             let is_time = cycle.setting.rescan.is_some_and(|period| scanned.elapsed() >= period.max(TICK));
             if halt::is_asked() {
                 dispatcher.queue.reset(false);
-            } else if let Some(ring) = bell.answer().or(is_time.then_some(Ring { now: None })) {
+            } else if let Some(ring) = answer().or(is_time.then_some(Ring { now: None })) {
                 ring.now.filter(|_| only.is_none()).map(|now| cycle.recorder().set_clock(now)).transpose()?;
                 dispatcher.rescan(true)?;
                 scanned = Instant::now();

@@ -90,6 +90,7 @@ impl Lull {
         let is_settled = state.head == recorder.durable_head
             && state.problems.is_empty()
             && state.undoing.is_empty()
+            && state.unreported.is_empty()
             && state.intents.values().all(|record| record.open.is_empty() && record.checkboxes.unticked.is_empty());
         let notes = survey.workspace.signature.filter(|_| is_settled)?;
         let mut until =
@@ -125,7 +126,7 @@ impl Lull {
         let layout = &setting.root.layout;
         let Some(lull) = layout.ledger.cache.load::<Self>(NAME) else { return false };
         // As for any scan, whatever a ringer has done is done by now.
-        Bell::of(layout).answer();
+        Bell::of(layout).answer_for_all_work();
         let (now, look) = (setting.clock.now(), Look::now());
         let is_same = |(path, stamp): &(PathBuf, Option<Stamp>)| {
             path.metadata().map_or(stamp.is_none(), |found| stamp.is_some() && look.content_stamp(&found) == *stamp)

@@ -31,7 +31,7 @@ use mdos_workspace::scan::Workspace;
 use lull::Lull;
 pub use opening::NewSettings;
 pub use recorder::{Recorder, random, session_start};
-pub use setting::{Applicant, Setting};
+pub use setting::{Applicant, Audience, Setting};
 pub use survey::{Rehearsal, glance, rehearse, rehearse_from};
 pub use undoing::past;
 
@@ -73,13 +73,17 @@ pub struct Cycle<'a> {
 pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
     let layout = &setting.root.layout;
     let (bell, mut summary) = (Bell::of(layout), None);
-    let mut lock = Lock::try_take(layout)?;
-    if lock.is_none() {
-        bell.ring(setting.clock.given())?;
+    let try_lock = || if setting.only.is_none() { Lock::try_take_for_all_work(layout) } else { Lock::try_take(layout) };
+    let mut lock = try_lock()?;
+    match (&lock, &setting.only) {
+        (Some(_), _) => {}
+        (None, Some(_)) => bell.ring(setting.clock.given())?,
+        (None, None) => bell.ring_for_all_work(setting.clock.given())?,
     }
     // The holder looks at the bell after letting go, and the ringer tries the lock after ringing. So no ring is lost.
+    let mut has_rung = lock.is_none();
     while let Some(held) = match lock.take() {
-        None if bell.is_ringing() && !halt::is_asked() => Lock::try_take(layout)?,
+        None if (std::mem::take(&mut has_rung) || bell.is_ringing()) && !halt::is_asked() => try_lock()?,
         held => held,
     } {
         let heartbeat = run_locked(setting, &held, tell, summary.get_or_insert_default())?;

@@ -85,6 +85,11 @@ impl Queue {
         self.waiting.contains_key(intent)
     }
 
+    /// Whether an operation waits for its turn to run.
+    pub fn has(&self, operation: &OperationId) -> bool {
+        self.waiting.values().flatten().any(|due| due.operation == *operation && due.purpose == Purpose::Run)
+    }
+
     pub fn is_spent(&self, due: &Due) -> bool {
         // Asking how an attempt went is no further go at it, and ends in an entry or is left.
         if due.purpose != Purpose::Run {

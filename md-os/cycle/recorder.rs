@@ -7,17 +7,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use mdos_ledger::event::{Amounts, Event, SessionEnd, SessionStart};
+use mdos_ledger::event::{Amounts, Event, SessionEnd, SessionStart, WorkState};
 use mdos_ledger::journal::Journal;
 use mdos_ledger::line::{Entry, Head};
 use mdos_ledger::objects::Objects;
-use mdos_ledger::state::{Outcome, State};
+use mdos_ledger::state::{Outcome, State, Subject, Unreported};
 use mdos_ledger::{AgentName, Digest, IntentId, OperationId, SessionId};
 use mdos_workspace::agents::Agents;
 use mdos_workspace::intent::Intent;
 
-use super::Setting;
 use super::tallies::Tallies;
+use super::{Audience, Setting};
 use crate::clock::Clock;
 use crate::plan::{Due, Hold, Outlook, Planner, Step};
 
@@ -41,6 +41,10 @@ pub struct Recorder {
     pub in_hand: BTreeSet<OperationId>,
     /// How many attempts have left it to the next start to sync their end.
     pub unsynced_ends: usize,
+    /// Who has been told all that needed a person before `outcomes`.
+    audience: Audience,
+    /// What was unreported when the ledger was read.
+    backlog: Unreported,
     journal: Option<Journal>,
     objects: Objects,
     clock: Clock,
@@ -72,6 +76,7 @@ impl Recorder {
         let (tallies, clock) = (Tallies::load(&setting.root.layout), setting.clock.clone());
         Self {
             durable_head: state.head,
+            backlog: state.unreported.clone(),
             state,
             outcomes: Vec::new(),
             tallies,
@@ -82,6 +87,7 @@ impl Recorder {
             talks: Vec::new(),
             in_hand: BTreeSet::new(),
             unsynced_ends: 0,
+            audience: Audience::Nobody,
             journal,
             objects: Objects::of(&setting.root.layout.ledger),
             clock,
@@ -109,6 +115,45 @@ impl Recorder {
     /// The outcomes to tell. None is told while a power cut could take an end back.
     pub fn take_settled(&mut self) -> Vec<Outcome> {
         if self.unsynced_ends == 0 { std::mem::take(&mut self.outcomes) } else { Vec::new() }
+    }
+
+    /// From now on `audience` is told the outcomes. An operator is first told what earlier sessions left unreported,
+    /// less what `is_about_to_run` after all.
+    pub fn report_to(&mut self, audience: &Audience, is_about_to_run: impl Fn(&OperationId) -> bool) {
+        self.audience = audience.clone();
+        if *audience != Audience::Operator {
+            return;
+        }
+        let Unreported { outcomes, unlisted } = std::mem::take(&mut self.backlog);
+        // The scan may have found some of it mended. A full list may only have pushed it out.
+        let current = &self.state.unreported;
+        let is_current = |seq: &u64| current.unlisted > 0 || current.outcomes.iter().any(|(other, _)| other == seq);
+        let outcomes = outcomes.into_iter().filter(|(seq, _)| is_current(seq)).map(|(_, outcome)| outcome);
+        let mut backlog: Vec<_> =
+            outcomes.filter(|outcome| !outcome.operation.as_ref().is_some_and(&is_about_to_run)).collect();
+        if unlisted > 0 {
+            backlog.push(Outcome {
+                at: self.clock.local().datetime(),
+                subject: Subject::File("ledger".to_owned()),
+                operation: None,
+                state: WorkState::Waiting,
+                reason: format!("{unlisted} more needed a person, which `mdos status` and `mdos log` show"),
+                needs_person: true,
+            });
+        }
+        self.outcomes.splice(..0, backlog);
+    }
+
+    fn has_reported_all(&self) -> bool {
+        let unreported = &self.state.unreported;
+        match &self.audience {
+            Audience::Nobody => false,
+            Audience::Operator => self.outcomes.is_empty(),
+            Audience::Requester(operation) => {
+                let is_answer = |(_, outcome): &(u64, Outcome)| outcome.operation.as_ref() == Some(operation);
+                unreported.unlisted == 0 && unreported.outcomes.iter().all(is_answer)
+            }
+        }
     }
 
     /// Records an event that belongs to no operation.
@@ -190,8 +235,11 @@ impl Recorder {
 
     pub fn close(&mut self) -> io::Result<()> {
         self.hurry(false);
-        if self.session.is_some() {
-            self.note(Event::SessionEnd(SessionEnd {}))?;
+        let has_news = !self.state.unreported.is_empty();
+        let unreported = has_news && !self.has_reported_all();
+        // To have reported old news is worth a session by itself, or the next cycle would report it again.
+        if self.session.is_some() || has_news && !unreported {
+            self.note(Event::SessionEnd(SessionEnd { unreported }))?;
             self.sync()?;
         }
         self.journal.as_ref().map_or(Ok(()), Journal::remember_head)

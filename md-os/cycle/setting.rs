@@ -25,10 +25,23 @@ use crate::resolve::Resolved;
 use crate::root::Root;
 use crate::stillness::Stillness;
 
+/// Who reads what a command prints of its cycle.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Audience {
+    /// Nobody can be counted on to.
+    #[default]
+    Nobody,
+    /// A person who waits for this operation, and may overlook the rest.
+    Requester(OperationId),
+    /// Whoever reads the output of `run-once` or `watch`. They are also told what other commands have recorded.
+    Operator,
+}
+
 pub struct Setting<'a> {
     pub root: &'a Root,
     pub clock: Clock,
     pub jobs: usize,
+    pub audience: Audience,
     /// Under `watch`, which leaves alone what is still being typed.
     pub stillness: Option<&'a Stillness>,
     /// This runner is to go on from a ledger that another wrote.
@@ -63,6 +76,7 @@ impl<'a> Setting<'a> {
             root,
             clock: root.clock(now),
             jobs: jobs.or(root.settings.jobs).map_or_else(mdos_ledger::parallel::cores, |jobs| jobs as usize),
+            audience: Audience::Nobody,
             stillness: None,
             takes_over: false,
             sharing: None,

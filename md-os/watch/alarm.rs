@@ -21,6 +21,7 @@ pub fn next(setting: &Setting<'_>, ended: Option<&Summary>) -> Result<Timestamp>
         || setting.root.settings.heartbeat.is_some()
         || !rehearsal.ready.is_empty()
         || !survey.workspace.problems.is_empty()
+        || !rehearsal.recorder.state.unreported.is_empty()
         || rehearsal.recorder.state.open_operations().next().is_some();
     let mut times = vec![now + LONGEST_REST];
     let mut look = |planner @ Planner { outlook, .. }: &Planner<'_>| {

@@ -17,7 +17,7 @@ use mdos_workspace::scan::is_note;
 
 use changes::{Change, Changes};
 
-use crate::cycle::{self, Setting, Summary};
+use crate::cycle::{self, Audience, Setting, Summary};
 use crate::root::Root;
 use crate::stillness::{QUIET, Stillness};
 use crate::{exit, halt, term};
@@ -120,6 +120,7 @@ fn take(turn: Turn, folder: &Path, options: &Options<'_>, stillness: &Stillness)
     let root = Root::open(folder)?;
     let mut setting = Setting::new(&root, None, options.jobs);
     setting.stillness = Some(stillness);
+    setting.audience = Audience::Operator;
     let summary = if turn == Turn::Cycle { cycle::run(&setting, options.tell)? } else { None };
     summary.iter().for_each(options.report);
     alarm::next(&setting, summary.as_ref())

@@ -42,7 +42,11 @@ impl Runner {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SessionEnd {}
+pub struct SessionEnd {
+    /// It leaves news that needs a person for the next `run-once` or `watch` to report. Without this, all is reported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unreported: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TailSetAside {

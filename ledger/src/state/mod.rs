@@ -11,6 +11,7 @@ mod proposals;
 mod record;
 mod spending;
 mod tools;
+mod unreported;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -30,6 +31,7 @@ pub use proposals::{Author, Proposals};
 pub use record::{Call, Marks, Record, Standing, Wait};
 pub use spending::{Spending, Totals};
 pub use tools::{Pin, Tools};
+pub use unreported::Unreported;
 
 use crate::chain::{End, Ledger, Untrusted};
 use crate::event::{Appended, Basis, Committed, Event, Problem, Runner, Seen, Started, Undoing, WorkState};
@@ -86,6 +88,7 @@ pub struct State {
     /// Every request that was taken in, and every call of a handler.
     pub requests: Requests,
     pub days: Days,
+    pub unreported: Unreported,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,7 +112,7 @@ crate::stow! {
     State {
         head, time, origin, runner, timezone, utc_offset, intents, problems, artifacts, appended, unowned, proposals,
         spending, tools, memory, readings, drafts, reports, doubts, undoing, signer, last_tick, alerts, session_seq,
-        repair_seq, requests, days,
+        repair_seq, requests, days, unreported,
     }
 }
 crate::stow!(Provenance { intent, sha256, basis, at, executable, left, started });
@@ -144,6 +147,7 @@ impl State {
         if entry.head.seq == 1 {
             self.origin = entry.head.hash;
         }
+        self.unreported.forget_by(entry);
         let at = self.local(entry.timestamp);
         let note = |subject, state: WorkState, reason: &str| {
             let needs_person = state.needs_person();
@@ -267,6 +271,7 @@ impl State {
             self.alert(&outcome);
         }
         self.count_outcome(at.date(), &outcome);
+        self.unreported.add(entry.head.seq, &outcome);
         Some(outcome)
     }
 

@@ -17,6 +17,7 @@ use serde_json::{Value as Json, json};
 use catalogue::Call;
 use desk::Reply;
 
+use crate::detached;
 use crate::exit::Exit;
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
@@ -79,6 +80,8 @@ pub fn serve(root: &Path, agent: &AgentName) -> Result<Exit> {
         .iter()
         .for_each(send);
     }
+    // In a container, the end of this process would kill a cycle that was handed to it.
+    detached::wait_for_cycles();
     Ok(Exit::Fine)
 }
 

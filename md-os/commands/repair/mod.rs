@@ -164,7 +164,7 @@ impl Mender<'_> {
             let events =
                 opening.chain([Event::Repaired(repaired.clone())]).chain(held.iter().cloned().map(Event::Doubted));
             let mut steps: Vec<_> = events.map(|event| (session.into(), event)).chain(appended).collect();
-            steps.push((session.into(), Event::SessionEnd(SessionEnd {})));
+            steps.push((session.into(), Event::SessionEnd(SessionEnd { unreported: true })));
             exchange.commit(self.setting.clock.now(), session, &steps)?;
         }
         Ok(Account {

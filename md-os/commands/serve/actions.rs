@@ -1,8 +1,7 @@
 //! What the API does. Each decision is the command's own code, and so a file in the inbox.
 
 use std::collections::BTreeMap;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
 use mdos_ledger::event::{Param, WorkState};
@@ -20,7 +19,7 @@ use crate::commands::{settle, verify};
 use crate::cycle::Setting;
 use crate::exit::usage;
 use crate::root::Root;
-use crate::{git, runner};
+use crate::{detached, git, runner};
 
 pub enum Action<'a> {
     Approve(&'a str),
@@ -147,9 +146,5 @@ fn run(root: &Root, id: &str, Run { params }: Run) -> Result<Response> {
 fn start_cycle(root: &Root, state: &State) -> Result<()> {
     runner::check(&root.layout, state)?;
     git::check_at_rest(&root.layout)?;
-    let mut command = Command::new(mdos_connectors::warden::own_program()?);
-    command.arg0("mdos").arg("-C").arg(&root.layout.root).arg("run-once").stdin(Stdio::null()).stdout(Stdio::null());
-    let mut child = command.process_group(0).spawn().context("no cycle could be started")?;
-    std::thread::spawn(move || child.wait());
-    Ok(())
+    detached::start_cycle(&root.layout.root, Stdio::inherit()).context("no cycle could be started")
 }

@@ -1,0 +1,32 @@
+//! Starts a cycle in a process of its own, which outlives this one. Nobody reads its output, so the next `run-once` or
+//! `watch` reports its bad news.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+fn waiters() -> MutexGuard<'static, Vec<JoinHandle<()>>> {
+    static WAITERS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
+    WAITERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn start_cycle(root: &Path, stderr: Stdio) -> io::Result<()> {
+    let mut command = Command::new(mdos_connectors::warden::own_program()?);
+    command.arg0("mdos").arg("-C").arg(root).args(["run-once", "--detached"]);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr);
+    // In a group of its own, Ctrl-C for this process cuts none of its jobs short.
+    let mut child = command.process_group(0).spawn()?;
+    let mut waiters = waiters();
+    waiters.retain(|waiter| !waiter.is_finished());
+    waiters.push(std::thread::spawn(move || drop(child.wait())));
+    Ok(())
+}
+
+/// Returns once the cycles that this process has started have ended.
+pub fn wait_for_cycles() {
+    let started = std::mem::take(&mut *waiters());
+    started.into_iter().for_each(|waiter| drop(waiter.join()));
+}
