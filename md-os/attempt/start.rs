@@ -51,7 +51,10 @@ fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
     let mut lines = agenda::items(&key.note, &bytes, &Vault::around(&layout.workspace));
     lines.retain(|item| item.is_open && is_line_of(item, &due.intent, key));
     let may_go_on = |Planner { outlook, .. }: &Planner<'_>| {
+        // An item that went before it may be one that it is a copy of.
+        let doubt = due.occasion.checkbox.as_ref().and_then(|checkbox| outlook.doubt_about_item(planned, checkbox));
         outlook.may_go_on()
+            && (doubt.is_none() || due.doubt.is_some())
             && !outlook.record.open.iter().any(Operation::is_unpublished)
             && due.once_key.is_none_or(|key| !outlook.record.done_keys.contains_key(&key))
     };

@@ -94,7 +94,7 @@ pub fn init(base: Option<&Path>, arguments: &Init, json: bool) -> Result<Exit> {
         ));
     }
     if root.layout.workspace.is_dir() {
-        FileSystem::shortfalls(&FileSystem::probe(&root.layout.workspace)).iter().for_each(|lack| term::warn(lack));
+        FileSystem::shortfalls(&FileSystem::probe(&root.layout)).iter().for_each(|lack| term::warn(lack));
     }
     arguments.run.then(|| crate::halt::listen(|| ())).transpose()?;
     let mut setting = Setting::new(&root, None, None);

@@ -21,6 +21,9 @@ pub enum AskReason<'a> {
     HalfHappened(&'a OperationId),
     LineReopened(&'a OperationId),
     LineClosedOn(Date),
+    /// With the operation that ran the original, and its note.
+    LineCopied(&'a OperationId, &'a WorkPath),
+    IntentCopied(&'a WorkPath),
     /// With the reason that the repair recorded in the ledger.
     HeldByRepair(&'a str),
 }
@@ -45,6 +48,8 @@ impl AskReason<'_> {
             Self::HalfHappened(operation) => format!("operation {operation} tried this, and it may have half happened"),
             Self::LineReopened(operation) => format!("operation {operation} has done this, and its line is open again"),
             Self::LineClosedOn(day) => format!("its line says that it was closed on {day}"),
+            Self::LineCopied(..) => "its line may be a copy of one that has run".to_owned(),
+            Self::IntentCopied(_) => "its file may be a copy of another intent".to_owned(),
             Self::HeldByRepair(reason) => (*reason).to_owned(),
         }
     }
@@ -54,6 +59,10 @@ impl AskReason<'_> {
         match self {
             Self::ActsOnInferred(path) => format!("it acts on the world with what a model inferred, in `{path}`"),
             Self::Row { request, citation, .. } => format!("{request} needs a person's approval, says {citation}"),
+            Self::LineCopied(operation, note) => {
+                format!("operation {operation} has run the same line in `{note}`, so this may be a copy")
+            }
+            Self::IntentCopied(original) => format!("its file is named like a copy of `{original}`, and has never run"),
             _ => self.key(),
         }
     }

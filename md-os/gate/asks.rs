@@ -114,6 +114,8 @@ impl<'a> Case<'a> {
             Doubt::Reopened(operation) => AskReason::LineReopened(operation),
             Doubt::HalfHappened(operation) => AskReason::HalfHappened(operation),
             Doubt::ClosedOn(day) => AskReason::LineClosedOn(*day),
+            Doubt::CopiedLine(operation, note) => AskReason::LineCopied(operation, note),
+            Doubt::CopiedIntent(original) => AskReason::IntentCopied(original),
         });
         let others = [
             alike.map(AskReason::HalfHappened),

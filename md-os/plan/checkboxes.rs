@@ -9,7 +9,7 @@ use mdos_ledger::occasion::{Cause, Checkbox, ItemKey, Occasion};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::{Checkboxes, Debt, Tick};
 use mdos_ledger::{IntentId, OperationId, WorkPath};
-use mdos_workspace::agenda::{Agenda, Call, Field, Fields, Item, identity};
+use mdos_workspace::agenda::{Agenda, Call, Fields, Item, identity};
 
 use super::{Hold, Outlook};
 
@@ -42,16 +42,6 @@ pub enum Verdict<'a> {
     Marked,
     /// Nothing is decided about it in this scan.
     Unsettled,
-}
-
-/// Why an item may have run already.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Doubt {
-    /// This operation has done it, and its line is open again.
-    Reopened(OperationId),
-    HalfHappened(OperationId),
-    /// Its line has a `✅` or `❌` date.
-    ClosedOn(Date),
 }
 
 pub fn occasion(call: &Call) -> Occasion {
@@ -133,17 +123,6 @@ impl<'a> Outlook<'a> {
             self.stopped()
                 .map_or(Verdict::Due, |why| Verdict::Held(Hold::waiting(Check::State, format!("its intent is {why}"))))
         }
-    }
-
-    pub fn doubt(&self, Call { item, checkbox, .. }: &Call) -> Option<Doubt> {
-        let known = &self.record.checkboxes;
-        if let Some(tick) = known.ticked.get(&checkbox.key).filter(|tick| tick.closed > checkbox.closed) {
-            return Some(Doubt::Reopened(tick.operation.clone()));
-        }
-        if let Some(operation) = known.doubtful.get(&checkbox.key.what) {
-            return Some(Doubt::HalfHappened(operation.clone()));
-        }
-        item.fields.dates.range(Field::Done..=Field::Cancelled).next().map(|(_, day)| Doubt::ClosedOn(*day))
     }
 
     fn postponed(&self, Call { item, .. }: &Call, agenda: &Agenda) -> Option<Verdict<'a>> {

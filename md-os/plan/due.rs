@@ -32,7 +32,7 @@ pub struct Due {
     pub item: Option<Arc<Item>>,
     /// The item that ticking that will add.
     pub successor: Option<ItemKey>,
-    /// Why that item may have run already, so that a person must be asked.
+    /// Why it may have run already, so that a person must be asked.
     pub doubt: Option<Doubt>,
     /// What its `from` edges hand it, or why it has to wait.
     pub handed: Result<Vec<edges::Handed>, String>,
@@ -356,6 +356,7 @@ impl Planner<'_> {
             Arc::new(self.intent.filled(&values).map_err(invalid)?)
         };
         let key: Vec<_> = contract.timing.once_per.iter().map(|name| (name, values.params.get(name))).collect();
+        let of_item = call.and_then(|call| self.outlook.doubt_about_item(&call.item, &call.checkbox));
         Ok(Due {
             once_key: (!key.is_empty() && !is_accept).then(|| Digest::of_json(&key)),
             handed: edges::handed(&intent, self.state, self.marks_of, now),
@@ -364,7 +365,7 @@ impl Planner<'_> {
             has_filled_needs: templates
                 .iter()
                 .any(|(key, text)| *key == "needs" && text.replace("${params.", "").contains("${")),
-            doubt: call.and_then(|call| self.outlook.doubt(call)),
+            doubt: of_item.or_else(|| self.outlook.doubt_about_intent()),
             ..Due::plain(intent, operation.clone(), occasion.clone(), values)
         })
     }

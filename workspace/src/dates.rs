@@ -1,5 +1,7 @@
 //! Dates and times of day, as people type them. A spelling with two readings is refused, never guessed.
 
+use std::ops::Range;
+
 use jiff::civil::{Date, Time};
 
 const MONTHS: [&str; 12] = [
@@ -16,6 +18,8 @@ const MONTHS: [&str; 12] = [
     "november",
     "december",
 ];
+pub const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const MAX_DATE_BYTES: usize = 40;
 pub const FIX: &str = "write it as year, month, day: 2027-01-31";
 
 /// The index of the name of which `word` is at least `shortest` letters.
@@ -40,6 +44,47 @@ pub fn date(text: &str) -> Result<Date, String> {
 
 /// The date with which `text` begins, and its length. `None` if it does not begin with three parts of one.
 pub fn leading_date(text: &str) -> Option<(Result<Date, String>, usize)> {
+    let Readings { days, has_year, length } = readings(text)?;
+    let written = &text[..length];
+    let date = match days[..] {
+        [one, other] if one != other => Err(format!("`{written}` could be {one} or {other}")),
+        [date, ..] => Ok(date),
+        [] if !has_year => Err(format!("`{written}` has no year of four digits")),
+        [] => Err(format!("there is no such day as `{written}`")),
+    };
+    Some((date, length))
+}
+
+/// Each date anywhere in `text`, with its span. Of two readings it takes the later. It also knows the spellings of
+/// journal pages, `2027_03_01` and `2027年3月1日`.
+pub fn all_in(text: &str) -> Vec<(Date, Range<usize>)> {
+    // Each replacement has the same length, so that the spans fit `text`.
+    let plain = text.replace('_', "-").replace(['年', '月'], "—");
+    let (mut found, mut from) = (Vec::new(), 0);
+    let mut is_in_word = false;
+    for (at, c) in plain.char_indices() {
+        let starts_word = !std::mem::replace(&mut is_in_word, c.is_ascii_alphanumeric()) && is_in_word;
+        if starts_word
+            && at >= from
+            && let Some(Readings { days, length, .. }) =
+                readings(&plain[at..plain.floor_char_boundary(at + MAX_DATE_BYTES)])
+            && let Some(day) = days.into_iter().max()
+        {
+            from = at + length;
+            found.push((day, at..from));
+        }
+    }
+    found
+}
+
+/// The days that three numbers or words can mean.
+struct Readings {
+    days: Vec<Date>,
+    has_year: bool,
+    length: usize,
+}
+
+fn readings(text: &str) -> Option<Readings> {
     let is_gap = |c: char| c.is_whitespace() || "-/.,‐‑‒–—−".contains(c);
     let (mut parts, mut end) = ([""; 3], 0);
     for (index, part) in parts.iter_mut().enumerate() {
@@ -70,17 +115,11 @@ pub fn leading_date(text: &str) -> Option<(Result<Date, String>, usize)> {
         (Some(one), Some(other), Some(year)) => vec![(year, other, one), (year, one, other)],
         _ => return None,
     };
-    let mut dates = readings
+    let days = readings
         .into_iter()
         .filter(|(year, ..)| (1000..9000).contains(year))
         .filter_map(|(year, month, day)| Date::new(year as i16, month.try_into().ok()?, day.try_into().ok()?).ok());
-    let date = match (dates.next(), dates.next()) {
-        (Some(one), Some(other)) if one != other => Err(format!("`{written}` could be {one} or {other}")),
-        (Some(date), _) => Ok(date),
-        _ if first.len() < 4 && third.len() < 4 => Err(format!("`{written}` has no year of four digits")),
-        _ => Err(format!("there is no such day as `{written}`")),
-    };
-    Some((date, end))
+    Some(Readings { days: days.collect(), has_year: first.len() >= 4 || third.len() >= 4, length: end })
 }
 
 /// `14:30`, `9:05:30`, `2:30 pm` or `9am` at the start of `text`, and its length.

@@ -5,6 +5,7 @@ pub mod agents;
 pub mod append;
 pub mod budget;
 pub mod built_in;
+pub mod copies;
 pub mod crontab;
 pub mod dates;
 mod diagnostic;

@@ -205,18 +205,14 @@ pub fn bearing(bytes: &[u8]) -> Bearing {
         return Bearing::None;
     }
     let (Ok(note), vault) = (WorkPath::new("note"), Vault::default()) else { return Bearing::Work };
-    // A no-break space may hide an item that opts in, and that is reported.
-    let plain =
-        str::from_utf8(bytes).ok().filter(|text| text.contains('\u{a0}')).map(|text| text.replace('\u{a0}', " "));
-    let items = [bytes]
-        .into_iter()
-        .chain(plain.as_deref().map(str::as_bytes))
-        .flat_map(|text| agenda::items(&note, text, &vault));
+    let items = agenda::items(&note, bytes, &vault);
     let of_item = |item: agenda::Item| match item.fields.is_opted_in() {
         true => Bearing::Work,
         false => item.fields.id.map_or(Bearing::None, |_| Bearing::Ids),
     };
-    if is_addressed(bytes) { Bearing::Work } else { items.map(of_item).max().unwrap_or(Bearing::None) }
+    let of_items = items.into_iter().map(of_item).max().unwrap_or(Bearing::None);
+    let is_work = of_items == Bearing::Work || is_addressed(bytes) || !agenda::unread_requests(&note, bytes).is_empty();
+    if is_work { Bearing::Work } else { of_items }
 }
 
 /// Whether it has `mdos`, `🆔`, or a field that could be `run` or `id`. This is many times faster than to parse it.

@@ -13,6 +13,7 @@ use mdos_ledger::{Digest, IntentId, WorkPath, disk, parallel};
 use crate::Diagnostic;
 use crate::agenda::{self, Agenda, MAX_NOTE_BYTES, Vault};
 use crate::agents::{self, Agents};
+use crate::copies::{is_conflict_copy, possible_originals};
 use crate::intent::{self, Broken, Context, Intent};
 use crate::layout::Layout;
 use crate::listing::{Bearing, Listing, Note, Reach};
@@ -100,6 +101,7 @@ pub fn scan_listed(
     workspace.problems.extend(workspace.agents.loops());
     let readings = Some(known.readings).filter(|_| settings.resolve_items.is_some()).unwrap_or(Known::GLANCE.readings);
     workspace.admit(found);
+    workspace.mark_copies();
     for (phrase, interpretation) in readings {
         if let Reading::Chosen { intent, params } = &interpretation.reading
             && let Some(intent) = workspace.intents.get_mut(intent)
@@ -184,6 +186,20 @@ impl Workspace {
         found
     }
 
+    /// Finds the intents that are named as a copy of another. With any suffix but a usual one, it must behave alike too.
+    fn mark_copies(&mut self) {
+        let behaviours: BTreeMap<_, _> =
+            self.intents.values().map(|intent| (intent.source.to_string(), intent.behaviour)).collect();
+        for intent in self.intents.values_mut() {
+            let is_original = |(path, is_usual): &(String, bool)| {
+                behaviours.get(path).is_some_and(|behaviour| *is_usual || *behaviour == intent.behaviour)
+            };
+            if let Some((original, _)) = possible_originals(&intent.source).into_iter().find(is_original) {
+                Arc::make_mut(intent).copy_of = WorkPath::new(original).ok();
+            }
+        }
+    }
+
     /// Sorts intents into sound and broken. All that share an id are broken.
     fn admit(&mut self, found: Vec<Result<Intent, Broken>>) {
         let names = |one: &Result<Intent, Broken>| match one {
@@ -225,13 +241,14 @@ impl Content {
         };
         let (cause, fix) = match note {
             Err(cause) => (cause, "rename it"),
-            _ if is_conflict_copy(path) => {
+            _ if is_conflict_copy(Path::new(&*name)) => {
                 ("this is a sync tool's conflict copy, so nothing in it runs", "merge it, then delete it")
             }
             _ if is_unmarked => ("the file is not UTF-8 text", "save it as UTF-8"),
             Ok(note) => {
-                let misread = agenda::misread(&note, &bytes, &items, vault).filter(|_| !vault.seems_template(&name));
-                content.problems.extend(misread.map(|(cause, fix)| Diagnostic::new(&note, cause, fix)));
+                if !vault.seems_template(&name) {
+                    content.problems.extend(agenda::unread_requests(&note, &bytes));
+                }
                 match is_intent.then(|| Source::limited(&name, &bytes)) {
                     Some(Ok(source)) if agents::is_descriptor(&source.text) => {
                         content.descriptor = Some((note, source))
@@ -299,10 +316,4 @@ pub fn is_note(path: &Path) -> bool {
 
 pub fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-}
-
-/// The names that Syncthing, Dropbox, Nextcloud and Obsidian Sync give to the losing side of a conflict.
-pub fn is_conflict_copy(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.contains(".sync-conflict-") || name.split_once('(').is_some_and(|(_, rest)| rest.contains("conflicted copy"))
 }

@@ -6,6 +6,7 @@ use std::fs::DirEntry;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::copies::is_backup_folder;
 use crate::glob::Glob;
 use crate::layout::Layout;
 use crate::scan::is_hidden;
@@ -39,6 +40,7 @@ impl Walk<'_> {
         let name = || path.strip_prefix(&self.layout.workspace).unwrap_or(path).to_string_lossy();
         is_hidden(path)
             || path.ends_with("node_modules")
+            || is_backup_folder(path)
             || self.layout.is_own(path)
             || self.ignore.iter().any(|glob| glob.matches(&name()))
             || (self.skips)(path)

@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use crate::line::Entry;
 use crate::occasion::{Checkbox, ItemKey};
 use crate::operation::Operation;
-use crate::{Digest, OperationId};
+use crate::{Digest, OperationId, WorkPath};
 
 /// The items that have called one intent.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,16 +37,59 @@ pub struct Tick {
     pub closed: u32,
     /// A scan from before this entry may still show the line open.
     pub seq: u64,
+    /// See [`Checkbox`].
+    pub text: String,
+    pub also_in: Vec<WorkPath>,
+}
+
+/// A line that is done, whether or not it is ticked yet.
+pub struct DoneLine<'a> {
+    pub operation: &'a OperationId,
+    pub note: &'a WorkPath,
+    pub text: &'a str,
+    pub also_in: &'a [WorkPath],
 }
 
 crate::stow!(Checkboxes { unticked, ticked, resting, doubtful });
 crate::stow!(Debt { operation, checkbox, day });
-crate::stow!(Tick { operation, closed, seq });
+crate::stow!(Tick { operation, closed, seq, text, also_in });
 
 impl Checkboxes {
     /// The debts for one set of parameters and date, in any note.
     pub fn unticked_anywhere(&self, what: Digest) -> impl Iterator<Item = &Debt> {
         self.unticked.values().filter(move |debt| debt.checkbox.key.what == what)
+    }
+
+    /// The lines that are done with the same parameters and date as `key`, in any note.
+    pub fn done_alike<'a>(&'a self, key: &'a ItemKey) -> impl Iterator<Item = DoneLine<'a>> {
+        let is_alike = |(other, _): &(&ItemKey, &Tick)| other.what == key.what;
+        let ticked =
+            self.ticked.range(..key).rev().take_while(is_alike).chain(self.ticked.range(key..).take_while(is_alike));
+        let ticked = ticked.map(|(key, Tick { operation, text, also_in, .. })| DoneLine {
+            operation,
+            note: &key.note,
+            text,
+            also_in,
+        });
+        let unticked = self.unticked_anywhere(key.what).map(|Debt { operation, checkbox, .. }| DoneLine {
+            operation,
+            note: &checkbox.key.note,
+            text: &checkbox.text,
+            also_in: &checkbox.also_in,
+        });
+        ticked.chain(unticked)
+    }
+
+    /// The operation that has done a line with these words in this note, or may have half done it, whatever its key.
+    pub fn tried_as(&self, note: &WorkPath, text: &str) -> Option<&OperationId> {
+        let ticked = self.ticked.iter().map(|(key, tick)| (&key.note, &tick.text, &tick.operation));
+        let unticked = self.unticked.iter().map(|(key, debt)| (&key.note, &debt.checkbox.text, &debt.operation));
+        let half_done = self.resting.values().filter(|last| last.may_have_half_happened()).filter_map(|last| {
+            let checkbox = last.occasion.checkbox.as_ref()?;
+            Some((&checkbox.key.note, &checkbox.text, &last.id))
+        });
+        let mut all = ticked.chain(unticked).chain(half_done);
+        all.find(|(other, words, _)| *other == note && *words == text).map(|(.., operation)| operation)
     }
 
     pub(super) fn start(&mut self, operation: &Operation) {
@@ -69,8 +112,13 @@ impl Checkboxes {
 
     pub(super) fn tick(&mut self, checkbox: &Checkbox, entry: &Entry) {
         self.unticked.remove(&checkbox.key);
-        let tick =
-            Tick { operation: entry.trace.clone(), closed: checkbox.closed.saturating_add(1), seq: entry.head.seq };
+        let tick = Tick {
+            operation: entry.trace.clone(),
+            closed: checkbox.closed.saturating_add(1),
+            seq: entry.head.seq,
+            text: checkbox.text.clone(),
+            also_in: checkbox.also_in.clone(),
+        };
         self.ticked.insert(checkbox.key.clone(), tick);
     }
 

@@ -23,7 +23,7 @@ use jiff::tz::Offset;
 
 pub use agents::{Interpretation, Readings};
 pub use approvals::{Approval, Approvals};
-pub use checkboxes::{Checkboxes, Debt, Tick};
+pub use checkboxes::{Checkboxes, Debt, DoneLine, Tick};
 pub use days::{Day, Days, Outcome, Subject};
 pub use doubts::Doubts;
 pub use memory::{Kept, Memory, Recalled};

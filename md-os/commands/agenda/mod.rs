@@ -131,9 +131,9 @@ pub(super) fn entries<'a>(
             status: item.status,
             text: &fields.description,
             due: date(Field::Due),
-            scheduled: date(Field::Scheduled),
+            scheduled: date(Field::Scheduled).or(fields.not_before),
             start: date(Field::Start),
-            at: fields.at,
+            at: fields.at.max(fields.not_before_time),
             priority: fields.priority,
             runnable: called.is_some() && item.status == ' ',
             intent,
@@ -153,7 +153,8 @@ pub(super) fn entries<'a>(
 
 fn group(item: &Item, today: Date) -> (Group, Option<Date>) {
     let date = |field| item.fields.dates.get(&field).copied();
-    let (deadline, planned) = (date(Field::Due).or(date(Field::Scheduled)), item.fields.first_day());
+    let (deadline, planned) =
+        (date(Field::Due).or(date(Field::Scheduled)).or(item.fields.not_before), item.fields.first_day());
     match (deadline, planned) {
         (Some(deadline), _) if deadline < today => (Group::Overdue, Some(deadline)),
         (_, Some(planned)) if planned > today => (Group::Upcoming, Some(planned)),

@@ -74,7 +74,7 @@ pub fn check(root: &Root, now: Option<jiff::Timestamp>, file: Option<&Path>, jso
     }
 
     let (enforced, mut lacks) = machine(setting);
-    let file_system = layout.workspace.is_dir().then(|| FileSystem::probe(&layout.workspace));
+    let file_system = layout.workspace.is_dir().then(|| FileSystem::probe(layout));
     lacks.extend(file_system.iter().flat_map(FileSystem::shortfalls));
     if json {
         let findings: Vec<_> = errors.iter().map(Finding::error).chain(warnings.iter().map(Finding::warning)).collect();

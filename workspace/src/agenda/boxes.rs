@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use pulldown_cmark::{Event, Parser, Tag};
+use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 
 use super::comments::{self, fill, holds};
+use super::outline::is_list_item;
 use crate::note::{self, FrontMatter};
 
 /// What stands for each byte of inline code, and of a comment, in [`Found::visible`].
@@ -31,7 +32,7 @@ pub struct Found {
     /// It is on one side of an unfinished merge.
     pub is_contested: bool,
     pub may_be_hidden: bool,
-    /// The line below, masked like `visible`, if the item's text goes on there.
+    /// The lines below on which the item's text goes on, masked like `visible`.
     pub sequel: String,
 }
 
@@ -41,26 +42,48 @@ pub fn after_box(text: &str) -> Option<&str> {
     Some(&text[at + 1..])
 }
 
+/// A note's block structure. Both texts keep every offset of the note.
+pub struct Blocks {
+    markdown: String,
+    /// With inline code and comments masked.
+    pub visible: String,
+    items: Vec<Range<usize>>,
+    pub fenced_code: Vec<Range<usize>>,
+    pub indented_code: Vec<Range<usize>>,
+    pub html: Vec<Range<usize>>,
+    doubtful: Vec<Range<usize>>,
+}
+
+impl Blocks {
+    pub fn of(note: &str) -> Self {
+        let mut markdown = prepared(note);
+        let mut visible = markdown.clone();
+        let comments = comments::find(&mut markdown);
+        let [mut items, mut fenced_code, mut indented_code, mut html] = [const { Vec::new() }; 4];
+        let mut masks = Vec::new();
+        for (event, span) in Parser::new(&markdown).into_offset_iter() {
+            match event {
+                Event::Start(Tag::Item) => items.push(span),
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => fenced_code.push(span),
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)) => indented_code.push(span),
+                Event::Start(Tag::HtmlBlock) => html.push(span),
+                Event::Code(_) => masks.push((span, CODE)),
+                _ => {}
+            }
+        }
+        for (span, filler) in masks.into_iter().chain(comments.hidden.into_iter().map(|span| (span, COMMENT))) {
+            let is_inline = !note[span.clone()].contains(['\r', '\n']);
+            fill(&mut visible, span, if is_inline { filler } else { '\n' });
+        }
+        Self { markdown, visible, items, fenced_code, indented_code, html, doubtful: comments.doubtful }
+    }
+}
+
 pub fn find(note: &str) -> Vec<Found> {
     if after_box(note).is_none() {
         return Vec::new();
     }
-    let mut markdown = prepared(note);
-    let (mut visible, mut items) = (markdown.clone(), Vec::new());
-    let comments = comments::find(&mut markdown);
-    let mut masks = Vec::new();
-    for (event, span) in Parser::new(&markdown).into_offset_iter() {
-        match event {
-            Event::Start(Tag::Item) => items.push(span),
-            Event::Code(_) => masks.push((span, CODE)),
-            _ => {}
-        }
-    }
-    for (span, filler) in masks.into_iter().chain(comments.hidden.into_iter().map(|span| (span, COMMENT))) {
-        let is_inline = !note[span.clone()].contains(['\r', '\n']);
-        fill(&mut visible, span, if is_inline { filler } else { '\n' });
-    }
-
+    let Blocks { markdown, visible, items, doubtful, .. } = Blocks::of(note);
     let (mut found, mut is_contested) = (Vec::new(), false);
     let mut boxes = items.into_iter().filter_map(|item| Some((status(&markdown, item.start)?, item.end))).peekable();
     for (index, (start, line)) in note::lines(&markdown).enumerate() {
@@ -80,17 +103,18 @@ pub fn find(note: &str) -> Vec<Found> {
             is_cut_short: shown.len() < rest.len(),
             has_children: below.contains(|c: char| c != '>' && !c.is_whitespace()),
             is_contested,
-            may_be_hidden: holds(&comments.doubtful, end.saturating_sub(1)),
+            may_be_hidden: holds(&doubtful, end.saturating_sub(1)),
             sequel: sequel(visible.get(end..item_end).unwrap_or_default()),
         });
     }
     found
 }
 
+/// They end where a list or a code block begins.
 fn sequel(below: &str) -> String {
-    let line = below.split('\n').nth(1).unwrap_or_default().trim_start_matches([' ', '\t', '>']);
-    let is_list = line.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['-', '*', '+', '.', ')']);
-    if is_list { String::new() } else { line.trim_end().to_owned() }
+    let lines = below.split('\n').skip(1).map(|line| line.trim_start_matches([' ', '\t', '>']).trim_end());
+    let own = lines.take_while(|line| !is_list_item(line) && !line.starts_with("```") && !line.starts_with("~~~"));
+    own.collect::<Vec<_>>().join("\n")
 }
 
 /// The character in the box of the list item that starts at `at`.

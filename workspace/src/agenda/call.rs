@@ -1,12 +1,15 @@
 //! Which intent an item calls, with which values, and so which item it is.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use jiff::civil::Date;
 use mdos_ledger::Digest;
 
+use super::timing::{Mention, OWN_DATE, is_unread_date};
 use super::{Field, Fields, Item};
 use crate::diagnostic::{Fault, fault, nearest, suggest};
+use crate::fields::unlinked;
 use crate::glob::composed;
 use crate::intent::Intent;
 
@@ -80,13 +83,36 @@ impl Item {
             };
             return Some(fault(&whole, cause, fix));
         }
-        self.endless(today).map(|(cause, fix)| fault(&whole, cause, fix))
+        self.endless(today)
+            .map(|(cause, fix)| fault(&whole, cause, fix))
+            .or_else(|| self.unclear_date(intent, given, today))
+    }
+
+    /// A date that it would run before, unless that is a value for its intent.
+    fn unclear_date(&self, intent: &Intent, given: &Given, today: Date) -> Option<Fault> {
+        if self.fields.day().is_some() {
+            return None;
+        }
+        let (values, others): (Vec<_>, Vec<_>) =
+            self.fields.inline.iter().partition(|(key, ..)| parameter(intent, key).is_some());
+        if let Some((key, _, span)) = others.iter().find(|(key, value, _)| is_unread_date(key, value)) {
+            return Some(fault(span, format!("mdos cannot read the date in `{key}`"), OWN_DATE));
+        }
+        let is_value = |span: &Range<usize>| {
+            values.iter().any(|(.., field)| field.contains(&span.start))
+                || given.values().any(|value| unlinked(value) == &self.text[span.clone()])
+        };
+        let first_day = today.max(self.due_from(today).date());
+        let mut later = self.fields.mentions.iter().filter(|mention| mention.day > first_day);
+        let Mention { day, holder, span } = later.find(|mention| !mention.span.as_ref().is_some_and(is_value))?;
+        let cause = format!("{holder} has the date {day}, and mdos cannot tell whether it is to wait for that");
+        Some(fault(&span.clone().unwrap_or(0..self.text.len()), cause, OWN_DATE))
     }
 
     /// Why its rule cannot be followed.
     fn endless(&self, today: Date) -> Option<(&'static str, &'static str)> {
         let rule = self.fields.repeat.as_ref()?;
-        let Some(first_day) = self.fields.first_day() else {
+        let Some(first_day) = self.fields.day().and(self.fields.first_day()) else {
             return Some(("it repeats and has no date, so it would never stop running", "add a due date"));
         };
         let ticked = today.max(first_day);

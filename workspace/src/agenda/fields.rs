@@ -8,6 +8,7 @@ use mdos_ledger::words;
 
 use super::marks::{Field, Kind, Mark, is_gap, moment};
 use super::recurrence::Rule;
+use super::timing::Mention;
 use crate::dates::{self, leading_time};
 use crate::diagnostic::{Fault, fault};
 use crate::fields::{unlinked, word};
@@ -33,16 +34,29 @@ const SIGNS: [(&str, Priority); 6] = [
     ("none", Priority::Normal),
 ];
 
+#[derive(Clone, Debug)]
+pub struct Words {
+    pub description: String,
+    pub phrase: String,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Fields {
     /// The text without its fields, comments and block id.
     pub description: String,
     /// That, without `#mdos` and the tags at either end: what `handles` is matched against.
     pub phrase: String,
+    /// The same two with the marks of other plugins left in, if it has any. Entries of c9971ab know the item by these.
+    pub with_plugin_marks: Option<Words>,
     /// Without their `#`.
     pub tags: Vec<String>,
     pub dates: BTreeMap<Field, Date>,
     pub at: Option<Time>,
+    /// A further day and time before which it does not run. They are no part of what the item is.
+    pub not_before: Option<Date>,
+    pub not_before_time: Option<Time>,
+    /// Only of an item that opts in and has no date of its own.
+    pub mentions: Vec<Mention>,
     pub priority: Option<Priority>,
     pub repeat: Option<Rule>,
     pub id: Option<String>,
@@ -65,10 +79,15 @@ impl Fields {
         let (mut fields, mut given) = (Self::default(), BTreeMap::new());
         // What is cut from the description, and with `true` what is cut only from the phrase.
         let mut cuts = Vec::new();
+        let mut plugin_cuts = Vec::new();
         for mark in marks {
             let value = &text[mark.value.clone()];
             match (&mark.kind, mark.field(text)) {
                 (Kind::Tag, _) => fields.tags.push(value.to_owned()),
+                (Kind::Plugin(_), _) => {
+                    plugin_cuts.push((mark.span.clone(), false));
+                    continue;
+                }
                 (Kind::Unclosed, _) => {
                     fields.doubts(&mark.span, format!("the field `{value}` is never closed"), "add its bracket");
                     continue;
@@ -92,13 +111,21 @@ impl Fields {
             cuts.push((mark.span.clone(), mark.kind == Kind::Tag));
         }
         fields.describe(text, &cuts);
+        if !plugin_cuts.is_empty() {
+            let phrase = std::mem::take(&mut fields.phrase);
+            fields.with_plugin_marks = Some(Words { description: fields.description.clone(), phrase });
+            cuts.extend(plugin_cuts);
+            cuts.sort_by_key(|(span, _)| span.start);
+            fields.describe(text, &cuts);
+            fields.take_plugin_marks(text, marks);
+        }
         let (prose, whole) = (fields.description.clone(), 0..text.len());
         if prose.starts_with("~~") {
             fields.doubts(&whole, "it is struck out".into(), "mark it `[-]`, or remove the `~~`");
         } else if prose
-            .split('⏰')
+            .split(['⏰', '⏲'])
             .skip(1)
-            .any(|after| after.trim_start_matches(is_gap).starts_with(|c: char| c.is_ascii_digit()))
+            .any(|after| after.trim_start_matches(|c| is_gap(c) || c == '[').starts_with(|c: char| c.is_ascii_digit()))
         {
             fields.doubts(&whole, "a `⏰` time is not read".into(), "write `⏳ DATE` and `[at:: 14:30]`");
         }
@@ -115,7 +142,7 @@ impl Fields {
         fields.map(|(_, name, _)| unlinked(name)).chain(self.tags.iter().filter_map(|tag| tag.strip_prefix("project/")))
     }
 
-    fn doubts(&mut self, span: &Range<usize>, cause: String, fix: &str) {
+    pub(super) fn doubts(&mut self, span: &Range<usize>, cause: String, fix: &str) {
         self.doubt.get_or_insert_with(|| fault(span, cause, fix));
     }
 
@@ -232,7 +259,7 @@ impl Fields {
 
     /// The first day on which it may run.
     pub fn first_day(&self) -> Option<Date> {
-        self.day().max(self.dates.get(&Field::Start).copied())
+        self.day().max(self.dates.get(&Field::Start).copied()).max(self.not_before)
     }
 
     /// The dates of the line that follows this one when it is ticked on `today`. They keep their distances.

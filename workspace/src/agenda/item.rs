@@ -1,13 +1,17 @@
 //! One checkbox of a note.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use jiff::civil::{Date, DateTime};
+use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, WorkPath};
 
 use super::boxes::{self, Found};
 use super::fields::Fields;
 use super::marks::{Mark, marks};
+use super::outline::{self, Place};
+use super::timing::NoteName;
 use super::vault::Vault;
 use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::encoding::Decoded;
@@ -15,6 +19,7 @@ use crate::source::not_text;
 
 /// Its text goes into the ledger.
 const MAX_RUNNABLE_BYTES: usize = 16 << 10;
+const MAX_LABEL_BYTES: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -37,9 +42,20 @@ pub(super) fn placed<'a>(
     decoded: &'a Decoded<'_>,
     vault: &'a Vault,
 ) -> impl Iterator<Item = (Item, Found, Vec<Mark>)> + 'a {
-    boxes::find(&decoded.text).into_iter().map(move |found| {
+    let note_date = vault.date_of(note);
+    let has_template = decoded.text.contains("template:: ");
+    // Most notes have no item whose place matters.
+    let places = LazyCell::new(|| outline::places(&decoded.text));
+    boxes::find(&decoded.text).into_iter().filter_map(move |found| {
         let (text, marks) = (&decoded.text[found.text.clone()], marks(&found.visible));
         let (mut fields, whole) = (Fields::read(text, &marks), 0..text.len());
+        let place = if has_template || fields.is_opted_in() { places.get(&found.number).copied() } else { None };
+        let place: Place = place.unwrap_or_default();
+        if place.is_template {
+            return None;
+        }
+        let name = note.as_str().rsplit('/').next().unwrap_or_default();
+        fields.take_surroundings(&found, &marks, place, NoteName { name, date: note_date.as_ref() });
         let has_guess =
             |span: &Range<usize>| decoded.has_guess(&(found.text.start + span.start..found.text.start + span.end));
         let values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
@@ -75,22 +91,12 @@ pub(super) fn placed<'a>(
             fields,
             prefix: decoded.text[found.line.start..found.text.start].to_owned(),
         };
-        (item, found, marks)
+        Some((item, found, marks))
     })
 }
 
 pub fn items(note: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Item> {
     placed(note, &Decoded::new(bytes), vault).map(|(item, ..)| item).collect()
-}
-
-/// Why a note that seems to ask for more runs than its `found` items do is not read so: a cause and its fix.
-pub fn misread(note: &WorkPath, bytes: &[u8], found: &[Item], vault: &Vault) -> Option<(&'static str, &'static str)> {
-    let asking = |items: &[Item]| items.iter().filter(|item| item.asks()).count();
-    let text = std::str::from_utf8(bytes).ok().filter(|text| text.contains('\u{a0}'))?;
-    (asking(&items(note, text.replace('\u{a0}', " ").as_bytes(), vault)) > asking(found)).then_some((
-        "a no-break space stands before the box of an item, so Obsidian shows no checkbox",
-        "type a plain space there",
-    ))
 }
 
 /// Each line of `bytes` that would ask for a run if it stood in a list, and were not ticked or hidden.
@@ -119,21 +125,30 @@ impl Signature {
     pub fn of(fields: &Fields) -> Self {
         let values = fields.inline.iter().filter(|(key, ..)| super::Field::named(key).is_none());
         let values: std::collections::BTreeSet<_> = values.map(|(key, value, _)| (key.to_lowercase(), value)).collect();
-        let callee = fields.run.as_ref().unwrap_or(&fields.phrase).to_lowercase();
+        let phrase = fields.with_plugin_marks.as_ref().map_or(&fields.phrase, |words| &words.phrase);
+        let callee = fields.run.as_ref().unwrap_or(phrase).to_lowercase();
         let call = Digest::of_json(&(callee, values));
-        Self { call, line: Digest::of_json(&(call, &fields.phrase)) }
+        Self { call, line: Digest::of_json(&(call, phrase)) }
     }
 }
 
 impl Item {
     /// When it may run. One without a date is for `today`.
     pub fn due_from(&self, today: Date) -> DateTime {
-        self.fields.first_day().unwrap_or(today).to_datetime(self.fields.at.unwrap_or_default())
+        self.fields
+            .first_day()
+            .unwrap_or(today)
+            .to_datetime(self.fields.at.max(self.fields.not_before_time).unwrap_or_default())
     }
 
     /// What the ledger calls it.
     pub fn label(&self) -> String {
-        mdos_ledger::text::clip(&self.fields.description, 200)
+        clip(&self.fields.description, MAX_LABEL_BYTES)
+    }
+
+    /// What c9971ab called it, if that differs: it took the dates of other plugins for words.
+    pub fn former_label(&self) -> Option<String> {
+        self.fields.with_plugin_marks.as_ref().map(|words| clip(&words.description, MAX_LABEL_BYTES))
     }
 
     /// Whether it opts in and is not done.
@@ -153,7 +168,7 @@ impl Item {
     /// The span of `fault` is in `text`.
     pub(super) fn explain(&self, fault: Fault) -> Diagnostic {
         let span = self.prefix.len() + fault.span.start..self.prefix.len() + fault.span.end;
-        let line = mdos_ledger::text::clip(&(self.prefix.clone() + &self.text), MAX_RUNNABLE_BYTES);
+        let line = clip(&(self.prefix.clone() + &self.text), MAX_RUNNABLE_BYTES);
         Diagnostic::at(self.note.as_str(), &line, Fault { span, ..fault }).on_line(self.line)
     }
 }

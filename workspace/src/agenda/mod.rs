@@ -6,8 +6,13 @@ mod comments;
 mod fields;
 mod item;
 mod marks;
+mod note_date;
+mod outline;
+mod plugin_dates;
 mod recurrence;
 mod tick;
+mod timing;
+mod unread;
 mod vault;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,9 +26,11 @@ use mdos_ledger::state::Readings;
 
 pub use call::{Given, identity};
 pub use fields::{Fields, Priority};
-pub use item::{Item, Signature, items, misread, requests_in};
+pub use item::{Item, Signature, items, requests_in};
 pub use marks::Field;
+pub use note_date::is_named_for_a_day;
 pub use tick::tick;
+pub use unread::unread_requests;
 pub use vault::Vault;
 
 use crate::Diagnostic;
@@ -188,7 +195,9 @@ impl Agenda {
                 );
             }
             calls.sort_by_cached_key(|Call { item, .. }| {
-                (item.fields.priority.unwrap_or(Priority::Normal), item.due_from(today), item.note.clone(), item.line)
+                // Without its ending, a note's name sorts before those of its copies.
+                let name = item.note.as_str().rsplit_once('.').map(|(name, _)| name.to_owned());
+                (item.fields.priority.unwrap_or(Priority::Normal), item.due_from(today), name, item.line)
             });
         }
     }

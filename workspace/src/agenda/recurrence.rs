@@ -5,9 +5,8 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 
 use super::marks::is_gap;
-use crate::dates::{abbreviated, month};
+use crate::dates::{WEEKDAYS, abbreviated, month};
 
-const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MAX_INTERVAL: i32 = 1000;
 /// A rule that names no day in this many of its periods names none at all. A fifth Monday of February takes 40.
 const MAX_PERIODS: i32 = 100;

@@ -1,55 +1,70 @@
-//! What an Obsidian vault's own settings say about its notes.
+//! What the settings of an Obsidian vault or a Logseq graph say about its notes.
 
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use mdos_ledger::disk;
-use serde::Deserialize;
+use mdos_ledger::{WorkPath, disk};
+use serde_json::Value as Json;
 
+use super::note_date::{NoteDate, Rule};
 use crate::Diagnostic;
 use crate::glob::composed;
+use crate::scan::is_hidden;
 use crate::source::lossy;
 
 const MAX_SETTINGS_BYTES: u64 = 16 << 20;
-const FILES: [&str; 4] = [
-    "templates.json",
-    "daily-notes.json",
-    "plugins/templater-obsidian/data.json",
-    "plugins/obsidian-tasks-plugin/data.json",
+
+/// Where each plugin's settings name its templates: the plugin, the members for folders, and those for notes. In a
+/// member's path, `*` stands for each item or member, and `**` for any depth.
+const TEMPLATES: [(&str, &[&str], &[&str]); 15] = [
+    ("templates.json", &["folder"], &[]),
+    ("daily-notes.json", &[], &["template"]),
+    ("zk-prefixer.json", &[], &["template"]),
+    ("note-composer.json", &[], &["template"]),
+    (
+        "templater-obsidian",
+        &["templates_folder"],
+        &["*/*/template", "startup_templates/*", "enabled_templates_hotkeys/*"],
+    ),
+    ("periodic-notes", &[], &["*/template", "calendarSets/*/*/templatePath"]),
+    ("calendar", &[], &["weeklyNoteTemplate"]),
+    ("journals", &[], &["journals/*/templates/*"]),
+    (
+        "quickadd",
+        &["templateFolderPath", "templateFolderPaths/*", "ai/promptTemplatesFolderPath"],
+        &["**/templatePath", "**/createFileIfItDoesntExist/template"],
+    ),
+    ("obsidian-kanban", &[], &["new-note-template"]),
+    ("tasknotes", &[], &["taskCreationDefaults/bodyTemplate"]),
+    ("obsidian-book-search-plugin", &[], &["templateFile"]),
+    ("obsidian-zotero-desktop-connector", &[], &["exportFormats/*/templatePath"]),
+    ("obsidian-excalidraw-plugin", &[], &["templateFilePath"]),
+    (TASKS, &[], &[]),
 ];
+const TASKS: &str = "obsidian-tasks-plugin";
+/// These take an item in a daily note to be for that note's day.
+const DAY_PLANNERS: [&str; 5] =
+    ["obsidian-day-planner", "card-board", "obsidian-full-calendar", "review-obsidian", "task-board"];
+/// A settings folder can have any name that starts with a dot. It is known by having two of these.
+const SETTINGS_SIGNS: [&str; 6] =
+    ["app.json", "appearance.json", "core-plugins.json", "workspace.json", "templates.json", "daily-notes.json"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Vault {
     /// Folders and notes, in lower case.
     templates: Vec<PathBuf>,
+    /// Those of templates that the settings name as a link does, without a folder.
+    template_names: Vec<OsString>,
+    /// Each set of settings has a folder of templates.
     names_folder: bool,
     /// Custom status characters that Tasks is told are not open.
     closing: Vec<char>,
+    note_dates: Vec<Rule>,
+    /// The workspace, from the top of the vault.
+    prefix: PathBuf,
     /// While there is one, a template cannot be told from a note.
     pub fault: Option<Diagnostic>,
-}
-
-/// The members of [`FILES`] that matter here.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Saved {
-    folder: Option<String>,
-    template: Option<String>,
-    templates_folder: Option<String>,
-    #[serde(rename = "statusSettings")]
-    statuses: Statuses,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Statuses {
-    custom_statuses: Vec<Status>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    symbol: String,
-    r#type: String,
 }
 
 /// Vaults move between systems that differ on letter case and accents.
@@ -57,40 +72,126 @@ fn folded(path: &Path) -> PathBuf {
     composed(&path.to_string_lossy()).to_lowercase().into()
 }
 
+/// Each device may use another, so all of them count.
+fn settings_folders(top: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(top).into_iter().flatten().flatten();
+    let hidden = entries.filter(|entry| is_hidden(entry.file_name().as_ref())).map(|entry| entry.path());
+    let has_settings = |folder: &PathBuf| {
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".obsidian"))
+            || SETTINGS_SIGNS.iter().filter(|sign| folder.join(sign).is_file()).count() >= 2
+    };
+    // A folder that cannot be listed may still be entered.
+    let mut folders: Vec<_> =
+        hidden.chain([top.join(".obsidian")]).filter(|path| path.is_dir()).filter(has_settings).collect();
+    folders.sort();
+    folders.dedup();
+    folders
+}
+
+/// The texts that `path` leads to, less those that are empty.
+fn texts<'a>(value: &'a Json, path: &str) -> Vec<&'a str> {
+    let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+    let parts =
+        value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|all| all.values()));
+    match first {
+        "" => Vec::from_iter(value.as_str().map(|text| text.trim().trim_matches('/')).filter(|text| !text.is_empty())),
+        "*" => parts.flat_map(|part| texts(part, rest)).collect(),
+        "**" => texts(value, rest).into_iter().chain(parts.flat_map(|part| texts(part, path))).collect(),
+        name => texts(&value[name], rest),
+    }
+}
+
+fn owned(texts: Vec<&str>) -> Vec<String> {
+    texts.into_iter().map(str::to_owned).collect()
+}
+
 impl Vault {
     /// The workspace may be a folder within the vault.
     pub fn around(workspace: &Path) -> Self {
         let mut vault = Self::default();
-        let Some(top) = workspace.ancestors().find(|folder| folder.join(".obsidian").is_dir()) else { return vault };
-        for file in FILES {
-            let bytes = disk::optional(disk::read(&top.join(".obsidian").join(file), MAX_SETTINGS_BYTES));
-            let parse = |bytes: Vec<u8>| serde_json::from_str::<Saved>(&lossy(&bytes).0).map_err(std::io::Error::other);
-            let saved = bytes.and_then(|bytes| bytes.map(parse).transpose()).unwrap_or_else(|error| {
-                let cause = format!("it cannot be read, so no checkbox runs: {error}");
-                vault.fault = Some(Diagnostic::new(format!(".obsidian/{file}"), cause, "restore it, or delete it"));
-                None
-            });
-            let Some(Saved { folder, template, templates_folder, statuses }) = saved else { continue };
-            let place = |name: &str| {
-                Some(name.trim().trim_matches('/')).filter(|name| !name.is_empty()).map(|name| folded(&top.join(name)))
-            };
-            let folder = folder.filter(|_| file == FILES[0]).or(templates_folder).and_then(|name| place(&name));
-            vault.names_folder |= folder.is_some();
-            let note = template.and_then(|name| place(name.trim_end_matches(".md")));
-            vault.templates.extend(folder.into_iter().chain(note.map(|note| note.with_added_extension("md"))));
-            let closing = statuses
-                .custom_statuses
-                .iter()
-                .filter(|status| matches!(&*status.r#type, "DONE" | "CANCELLED" | "NON_TASK"));
-            vault
-                .closing
-                .extend(closing.filter_map(|status| status.symbol.chars().next()).filter(|symbol| *symbol != ' '));
+        for top in workspace.ancestors() {
+            let folders = settings_folders(top);
+            let is_logseq = top.join("logseq/config.edn").is_file();
+            if folders.is_empty() && !is_logseq {
+                continue;
+            }
+            vault.prefix = workspace.strip_prefix(top).unwrap_or(workspace).to_owned();
+            vault.note_dates.extend(is_logseq.then(|| Rule { folders: vec!["journals".into()], formats: Vec::new() }));
+            vault.names_folder = !folders.is_empty();
+            folders.iter().for_each(|folder| vault.add_settings(top, folder));
+            if !folders.is_empty() {
+                break;
+            }
         }
         vault
     }
 
+    fn add_settings(&mut self, top: &Path, settings: &Path) {
+        let mut names_folder = false;
+        let mut daily = Rule::default();
+        for (plugin, folders, notes) in TEMPLATES {
+            let Some(saved) = self.read(top, settings, plugin) else { continue };
+            for folder in folders.iter().flat_map(|member| texts(&saved, member)) {
+                names_folder |= matches!(plugin, "templates.json" | "templater-obsidian");
+                self.templates.push(folded(&top.join(folder)));
+            }
+            notes.iter().flat_map(|member| texts(&saved, member)).for_each(|note| self.add_template(top, note));
+            match plugin {
+                "daily-notes.json" => daily.formats.extend(owned(texts(&saved, "format"))),
+                "periodic-notes" => {
+                    let formats = ["daily/format", "calendarSets/*/day/format"];
+                    daily.formats.extend(formats.iter().flat_map(|member| owned(texts(&saved, member))));
+                }
+                TASKS => self.add_tasks_settings(&saved),
+                _ => {}
+            }
+        }
+        self.names_folder &= names_folder;
+        if DAY_PLANNERS.iter().any(|plugin| settings.join("plugins").join(plugin).is_dir()) {
+            self.note_dates.push(daily);
+        }
+    }
+
+    fn read(&mut self, top: &Path, settings: &Path, plugin: &str) -> Option<Json> {
+        let name = if plugin.ends_with(".json") { plugin.to_owned() } else { format!("plugins/{plugin}/data.json") };
+        let file = settings.join(name);
+        let parse = |bytes: Vec<u8>| serde_json::from_str(&lossy(&bytes).0).map_err(std::io::Error::other);
+        let saved =
+            disk::optional(disk::read(&file, MAX_SETTINGS_BYTES)).and_then(|bytes| bytes.map(parse).transpose());
+        saved.unwrap_or_else(|error| {
+            let cause = format!("it cannot be read, so no checkbox runs: {error}");
+            let name = file.strip_prefix(top).unwrap_or(&file).display();
+            self.fault = Some(Diagnostic::new(name, cause, "restore it, or delete it"));
+            None
+        })
+    }
+
+    fn add_template(&mut self, top: &Path, name: &str) {
+        let file = format!("{}.md", name.trim_end_matches(".md"));
+        if !file.contains('/') && !top.join(&file).exists() {
+            self.template_names.push(folded(file.as_ref()).into());
+        }
+        self.templates.push(folded(&top.join(file)));
+    }
+
+    fn add_tasks_settings(&mut self, saved: &Json) {
+        for status in saved["statusSettings"]["customStatuses"].as_array().into_iter().flatten() {
+            let closes = matches!(status["type"].as_str(), Some("DONE" | "CANCELLED" | "NON_TASK"));
+            let symbol = status["symbol"].as_str().and_then(|symbol| symbol.chars().next());
+            self.closing.extend(symbol.filter(|symbol| closes && *symbol != ' '));
+        }
+        if saved["useFilenameAsScheduledDate"] == true {
+            let folders = owned(texts(saved, "filenameAsDateFolders/*"));
+            self.note_dates.push(Rule { folders, formats: owned(texts(saved, "filenameAsScheduledDateFormat")) });
+        }
+    }
+
     pub fn is_template(&self, path: &Path) -> bool {
-        !self.templates.is_empty() && self.templates.contains(&folded(path))
+        if self.templates.is_empty() {
+            return false;
+        }
+        let path = folded(path);
+        self.templates.contains(&path) || self.template_names.iter().any(|name| path.file_name() == Some(name))
     }
 
     /// Where the settings name no folder, the usual one is taken at its word. `name` is the path in the workspace.
@@ -100,5 +201,9 @@ impl Vault {
 
     pub fn is_open(&self, status: char) -> bool {
         !matches!(status, 'x' | 'X' | '-') && !self.closing.contains(&status)
+    }
+
+    pub(super) fn date_of(&self, note: &WorkPath) -> Option<NoteDate> {
+        self.note_dates.iter().find_map(|rule| rule.date_of(&self.prefix.join(note).to_string_lossy()))
     }
 }

@@ -58,6 +58,8 @@ pub struct Intent {
     pub built_in: Option<Box<BuiltIn>>,
     /// The phrases that a model has read as calls of it, with their parameters.
     pub readings: BTreeMap<String, Given>,
+    /// The intent beside it of which its file may be a sync tool's or an editor's copy.
+    pub copy_of: Option<WorkPath>,
 }
 
 /// An intent that cannot run as it is written.

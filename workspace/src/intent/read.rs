@@ -116,6 +116,7 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
         manifest,
         built_in,
         readings: BTreeMap::new(),
+        copy_of: None,
     })
 }
 

@@ -8,9 +8,10 @@ use mdos_ledger::{WorkPath, disk};
 use super::Library;
 use crate::agenda::{MAX_NOTE_BYTES, Vault};
 use crate::agents::PERSONA;
+use crate::copies::is_conflict_copy;
 use crate::layout::resolve;
 use crate::policy::Reader;
-use crate::scan::{is_addressed, is_conflict_copy, is_note};
+use crate::scan::{is_addressed, is_note};
 use crate::walk::{Met, Walk};
 
 /// A passage ends at the first blank line past this, and in any case at twice as much.

@@ -22,7 +22,7 @@ use crate::Diagnostic;
 use crate::diagnostic::fault;
 use crate::glob::Glob;
 use crate::layout::{Layout, resolve};
-use crate::scan::{is_conflict_copy, is_hidden, is_note};
+use crate::scan::{is_hidden, is_note};
 use crate::source::{Source, unreadable};
 
 words! {
@@ -104,7 +104,7 @@ impl Policy {
     }
 
     fn add(&mut self, path: &Path, name: &str, layout: &Layout) {
-        if is_conflict_copy(path) {
+        if crate::copies::is_conflict_copy(Path::new(name)) {
             return self.faults.push(Diagnostic::new(
                 name,
                 "this is a sync tool's conflict copy",

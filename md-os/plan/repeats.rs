@@ -1,0 +1,64 @@
+//! Why work that is due may have run already, so that a person is asked first.
+
+use jiff::civil::Date;
+use mdos_ledger::event::Effect;
+use mdos_ledger::occasion::Checkbox;
+use mdos_ledger::state::DoneLine;
+use mdos_ledger::{OperationId, WorkPath};
+use mdos_workspace::agenda::{Field, Item, is_named_for_a_day};
+use mdos_workspace::copies::are_related;
+
+use super::Outlook;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doubt {
+    /// This operation has done it, and its line is open again.
+    Reopened(OperationId),
+    HalfHappened(OperationId),
+    /// Its line has a `✅` or `❌` date.
+    ClosedOn(Date),
+    /// This operation has run a line in this note of which it may be a copy.
+    CopiedLine(OperationId, WorkPath),
+    /// Its file is named as a copy of this one, and has never run.
+    CopiedIntent(WorkPath),
+}
+
+impl Outlook<'_> {
+    pub fn doubt_about_intent(&self) -> Option<Doubt> {
+        let is_new_write = self.intent.effect() == Effect::Write && self.record.last_run.is_none();
+        self.intent.copy_of.clone().filter(|_| is_new_write).map(Doubt::CopiedIntent)
+    }
+
+    pub fn doubt_about_item(&self, item: &Item, checkbox: &Checkbox) -> Option<Doubt> {
+        let (known, key) = (&self.record.checkboxes, &checkbox.key);
+        if let Some(tick) = known.ticked.get(key).filter(|tick| tick.closed > checkbox.closed) {
+            return Some(Doubt::Reopened(tick.operation.clone()));
+        }
+        if let Some(operation) = known.doubtful.get(&key.what) {
+            return Some(Doubt::HalfHappened(operation.clone()));
+        }
+        if let Some((_, day)) = item.fields.dates.range(Field::Done..=Field::Cancelled).next() {
+            return Some(Doubt::ClosedOn(*day));
+        }
+        if self.intent.effect() != Effect::Write {
+            return None;
+        }
+        if let Some(operation) = item.former_label().and_then(|label| known.tried_as(&key.note, &label)) {
+            return Some(Doubt::CopiedLine(operation.clone(), key.note.clone()));
+        }
+        let original = known.done_alike(key).find(|done| may_be_copy(item, checkbox, done))?;
+        Some(Doubt::CopiedLine(original.operation.clone(), original.note.clone()))
+    }
+}
+
+/// `done` has the same intent, parameters and date. Without a date, the same words are also how people ask again.
+fn may_be_copy(item: &Item, checkbox: &Checkbox, done: &DoneLine<'_>) -> bool {
+    let note = &checkbox.key.note;
+    // A rollover leaves a line open in two daily notes at once. Where each note gives its own day, they are two requests.
+    let was_rolled_over = || {
+        let was_open_too = done.also_in.contains(note) || done.also_in.len() == Checkbox::MAX_ALSO_IN;
+        was_open_too && item.fields.not_before.is_none() && is_named_for_a_day(note) && is_named_for_a_day(done.note)
+    };
+    done.text == checkbox.text
+        && (item.fields.day().is_some() || done.note != note && (are_related(note, done.note) || was_rolled_over()))
+}

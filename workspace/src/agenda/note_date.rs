@@ -1,0 +1,132 @@
+//! The day that a note's name gives to its items, where a plugin of the vault reads it so.
+
+use jiff::civil::Date;
+use mdos_ledger::WorkPath;
+
+use crate::dates;
+
+/// The tokens of Moment.js that name a day, longest first, as `strptime` spells them.
+const TOKENS: [(&str, &str); 11] = [
+    ("YYYY", "%Y"),
+    ("YY", "%y"),
+    ("MMMM", "%B"),
+    ("MMM", "%b"),
+    ("MM", "%m"),
+    ("M", "%m"),
+    ("DD", "%d"),
+    ("Do", "%d"),
+    ("D", "%d"),
+    ("dddd", "%A"),
+    ("ddd", "%a"),
+];
+
+/// One plugin's rule.
+#[derive(Clone, Debug, Default)]
+pub struct Rule {
+    /// From the top of the vault. With none, it holds everywhere.
+    pub folders: Vec<String>,
+    /// Moment.js formats, which are tried before the usual spellings.
+    pub formats: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NoteDate {
+    Day(Date),
+    /// The name may be a date in this format, which mdos cannot read.
+    Unreadable(String),
+}
+
+impl Rule {
+    /// `path` is from the top of the vault.
+    pub fn date_of(&self, path: &str) -> Option<NoteDate> {
+        let is_inside =
+            |folder: &String| path.strip_prefix(folder.trim_matches('/')).is_some_and(|rest| rest.starts_with('/'));
+        if !self.folders.is_empty() && !self.folders.iter().any(is_inside) {
+            return None;
+        }
+        let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem);
+        let name = stem.rsplit('/').next().unwrap_or(stem);
+        let by_format = self.formats.iter().find_map(|format| parse(stem, format));
+        by_format.or_else(|| in_name(name)).map(NoteDate::Day).or_else(|| {
+            let unknown = self.formats.iter().find(|format| translate(format).is_none())?;
+            name.contains(|c: char| c.is_ascii_digit()).then(|| NoteDate::Unreadable(unknown.clone()))
+        })
+    }
+}
+
+/// The first date in a file's name that starts with its year, or else the first eight digits, as Tasks reads those.
+pub fn in_name(name: &str) -> Option<Date> {
+    let starts_with_year = |at: usize| name[at..].bytes().take_while(u8::is_ascii_digit).count() == 4;
+    let spelt = dates::all_in(name).into_iter().find(|(_, span)| starts_with_year(span.start));
+    let digits = || name.as_bytes().windows(8).find(|part| part.iter().all(u8::is_ascii_digit));
+    spelt.map(|(day, _)| day).or_else(|| Date::strptime("%Y%m%d", digits()?).ok())
+}
+
+/// Whether it is a daily note, by any usual spelling.
+pub fn is_named_for_a_day(note: &WorkPath) -> bool {
+    let name = note.as_str().rsplit('/').next().unwrap_or_default();
+    in_name(name).is_some() || !dates::all_in(note.as_str()).is_empty()
+}
+
+/// Reads the end of a path. A format such as `YYYY/MM/DD` takes in folders too.
+fn parse(stem: &str, format: &str) -> Option<Date> {
+    let start = stem.rmatch_indices('/').nth(format.matches('/').count()).map_or(0, |(at, _)| at + 1);
+    let text = if format.contains("Do") { without_ordinals(&stem[start..]) } else { stem[start..].to_owned() };
+    let parsed = jiff::fmt::strtime::parse(translate(format)?, text).ok()?;
+    Date::new(parsed.year()?, parsed.month().unwrap_or(1), parsed.day().unwrap_or(1)).ok()
+}
+
+/// `None` if the format has another token, such as a week.
+fn translate(mut format: &str) -> Option<String> {
+    let mut translated = String::new();
+    while let Some(c) = format.chars().next() {
+        if let Some((literal, rest)) = format.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            translated += &literal.replace('%', "%%");
+            format = rest;
+        } else if let Some((token, directive)) = TOKENS.iter().find(|(token, _)| format.starts_with(token)) {
+            translated += directive;
+            format = &format[token.len()..];
+        } else if c.is_ascii_alphabetic() {
+            return None;
+        } else {
+            translated += &c.to_string().replace('%', "%%");
+            format = &format[c.len_utf8()..];
+        }
+    }
+    Some(translated)
+}
+
+fn without_ordinals(text: &str) -> String {
+    let without_suffix = |part| ["st", "nd", "rd", "th"].iter().find_map(|suffix| str::strip_prefix(part, suffix));
+    let mut parts = text.split_inclusive(|c: char| c.is_ascii_digit());
+    let first = parts.next().unwrap_or_default();
+    [first].into_iter().chain(parts.map(|part| without_suffix(part).unwrap_or(part))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_gives_its_day_by_a_format_or_by_the_usual_spellings() {
+        let march = Some(NoteDate::Day(jiff::civil::date(2027, 3, 1)));
+        for (path, format, expected) in [
+            ("d/2027-03-01.md", "YYYY", march.clone()),
+            ("d/Board 2027-03-01 and 2027-04-01.md", "YYYY", march.clone()),
+            ("d/x20270301123.md", "YYYY", march.clone()),
+            ("d/2027_03_01.md", "YYYY", march.clone()),
+            ("d/01.03.27.md", "DD.MM.YY", march.clone()),
+            ("d/03-01-2027.md", "MM-DD-YYYY", march.clone()),
+            ("d/Monday, March 1st 2027.md", "dddd, MMMM Do YYYY", march.clone()),
+            ("d/2027/Mar/100% 1.md", "YYYY/MMM/[100%] D", march.clone()),
+            ("d/2027-03.md", "YYYY-MM", march.clone()),
+            ("d/2027-W09.md", "gggg-[W]ww", Some(NoteDate::Unreadable("gggg-[W]ww".into()))),
+            ("d/Ideas.md", "gggg-[W]ww", None),
+            ("d/2027-02-30.md", "YYYY", None),
+            ("dd/2027-03-01.md", "YYYY", None),
+        ] {
+            let rule = Rule { folders: vec!["d".into()], formats: vec![format.into()] };
+            assert_eq!(rule.date_of(path), expected, "{path}");
+        }
+    }
+}

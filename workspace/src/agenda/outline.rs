@@ -1,0 +1,105 @@
+//! What an item's place in its note says about it: the front matter, and the headings and list items above it.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::Date;
+
+use super::marks::{Kind, marks};
+use super::plugin_dates::field_named;
+use crate::{dates, note};
+
+/// What holds for a list item and all below it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    /// It is part of a Logseq template.
+    pub is_template: bool,
+    pub is_on_board: bool,
+    /// It is in the archive of a Kanban board.
+    pub is_archived: bool,
+    /// The latest date that may be meant for it, and what has that date.
+    pub date: Option<(Date, &'static str)>,
+}
+
+/// The place of each list item, by the number of its line.
+pub fn places(text: &str) -> BTreeMap<usize, Place> {
+    let mut page = front_matter(text);
+    // Each is the level or the indentation of what is open, and the place within that.
+    let mut headings = Vec::<(usize, Place)>::new();
+    let mut items = Vec::<(usize, usize, Place)>::new();
+    let mut places = BTreeMap::new();
+    let mut is_after_rule = false;
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+        let content = line.trim_start_matches([' ', '\t', '>']);
+        if let Some((level, title)) = heading(line) {
+            if page.is_on_board && is_after_rule {
+                page.is_archived = true;
+                headings.clear();
+            }
+            headings.retain(|(above, _)| *above < level);
+            let mut place = headings.last().map_or(page, |(_, place)| *place);
+            place.date = place.date.max(date_alone(title).map(|day| (day, "its heading")));
+            headings.push((level, place));
+            items.clear();
+        } else if is_list_item(content) {
+            let indent = line[..line.len() - content.len()].replace('\t', "    ").len();
+            items.truncate(items.partition_point(|(above, ..)| *above < indent));
+            let within = items.last().map(|(.., place)| place).or(headings.last().map(|(_, place)| place));
+            let place = within.copied().unwrap_or(page);
+            places.insert(number, place);
+            items.push((indent, number, place));
+        }
+        is_after_rule = line.trim_end() == "***";
+
+        let is_template = content.trim_start_matches(['-', ' ']).starts_with("template:: ");
+        match items.last_mut() {
+            Some((_, own_line, place)) => {
+                place.is_template |= is_template;
+                place.date = place.date.max(marked_date(content).map(|day| (day, "the item that it is under")));
+                places.entry(*own_line).and_modify(|own: &mut Place| own.is_template |= is_template);
+            }
+            None => page.is_template |= is_template,
+        }
+    }
+    places
+}
+
+/// Dataview hands a note's properties down to its tasks.
+fn front_matter(text: &str) -> Place {
+    let mut place = Place::default();
+    let note::FrontMatter::Closed { yaml, .. } = note::front_matter(text) else { return place };
+    for (key, value) in text[yaml].lines().filter_map(|line| line.split_once(':')) {
+        place.is_on_board |= key == "kanban-plugin";
+        // `date` is the day of a meeting or of the note, and says nothing of its tasks.
+        if field_named(key).is_some() && !key.eq_ignore_ascii_case("date") {
+            let days = dates::all_in(value).into_iter().map(|(day, _)| (day, "its note's front matter"));
+            place.date = place.date.max(days.max());
+        }
+    }
+    place
+}
+
+fn heading(line: &str) -> Option<(usize, &str)> {
+    let title = line.trim_start_matches('#');
+    (title.len() < line.len() && title.starts_with(' ')).then_some((line.len() - title.len(), title))
+}
+
+pub fn is_list_item(content: &str) -> bool {
+    let after_number = content.trim_start_matches(|c: char| c.is_ascii_digit());
+    let markers: &[char] = if after_number.len() < content.len() { &['.', ')'] } else { &['-', '*', '+'] };
+    after_number.strip_prefix(markers).is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
+}
+
+/// The date of a title that has nothing else, but for the day of the week.
+fn date_alone(title: &str) -> Option<Date> {
+    let (day, span) = dates::all_in(title).into_iter().next()?;
+    let mut words = [&title[..span.start], &title[span.end..]]
+        .into_iter()
+        .flat_map(|rest| rest.split(|c: char| !c.is_alphabetic()));
+    words.all(|word| word.is_empty() || dates::abbreviated(word, &dates::WEEKDAYS, 2).is_some()).then_some(day)
+}
+
+/// A date in another plugin's mark. Tasks does not hand its own dates down to the items below.
+fn marked_date(line: &str) -> Option<Date> {
+    let values = marks(line).into_iter().filter(|mark| matches!(mark.kind, Kind::Plugin(_)));
+    values.flat_map(|mark| dates::all_in(&line[mark.value])).map(|(day, _)| day).max()
+}

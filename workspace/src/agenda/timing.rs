@@ -1,0 +1,179 @@
+//! The dates and times that an item has beyond the fields of Tasks and Dataview. Each is either honoured, or keeps the
+//! item from running early by making it invalid.
+
+use std::ops::Range;
+
+use jiff::civil::Date;
+
+use super::boxes::Found;
+use super::comments::fill;
+use super::fields::Fields;
+use super::marks::{Field, Kind, Mark, marks, moment};
+use super::note_date::{NoteDate, in_name};
+use super::outline::Place;
+use super::plugin_dates::{field_named, without_weekday};
+use crate::dates::{self, leading_time};
+
+pub const OWN_DATE: &str = "give it a date of its own, such as `⏳ 2027-01-31`";
+
+/// A date that may be when an item is for, or only something that it speaks of.
+#[derive(Clone, Debug)]
+pub struct Mention {
+    pub day: Date,
+    /// Where it stands, in words.
+    pub holder: &'static str,
+    /// In the item's text, if it is there.
+    pub span: Option<Range<usize>>,
+}
+
+impl Fields {
+    /// Takes the marks of other plugins in the item's own line. The first date is the item's, unless it has one already.
+    pub(super) fn take_plugin_marks(&mut self, text: &str, marks: &[Mark]) {
+        for mark in marks {
+            let Kind::Plugin(field) = mark.kind else { continue };
+            let day = self.read_mark(field, &text[mark.value.clone()], &text[mark.span.clone()], &mark.span);
+            if day.is_some() && self.repeat.is_some() {
+                let cause = format!("it repeats, and mdos would not move `{}` on", &text[mark.span.clone()]);
+                self.doubts(&mark.span, cause, "write that date as `📅 2027-01-31`");
+            }
+            match day {
+                Some(day) if self.day().is_none() => drop(self.dates.insert(field, day)),
+                day => self.not_before = self.not_before.max(day),
+            }
+        }
+    }
+
+    /// Returns the day of a mark, and takes its time.
+    fn read_mark(&mut self, field: Field, value: &str, written: &str, span: &Range<usize>) -> Option<Date> {
+        let value = without_weekday(value);
+        let read = match field {
+            Field::At => {
+                leading_time(&value).filter(|(_, length)| *length == value.len()).map(|(time, _)| (None, Some(time)))
+            }
+            _ => moment(&value)
+                .filter(|moment| moment.length == value.len())
+                .map(|moment| (Some(moment.date), moment.time)),
+        };
+        let read = read.ok_or_else(|| format!("mdos cannot read the date or time in `{written}`"));
+        match read.and_then(|(day, time)| Ok((day.transpose()?, time.transpose()?))) {
+            Ok((day, time)) => {
+                self.not_before_time = self.not_before_time.max(time);
+                day
+            }
+            Err(cause) => {
+                self.doubts(span, cause, "write `⏳ 2027-01-31`, with `[at:: 14:30]` or a `🔁` rule if it needs one");
+                None
+            }
+        }
+    }
+
+    /// Takes what stands around the fields: the prose, the lines below, the place in the note and the note's name.
+    pub(super) fn take_surroundings(&mut self, found: &Found, own_marks: &[Mark], place: Place, note: NoteName<'_>) {
+        let whole = 0..found.visible.len();
+        let prose = prose(&found.visible, own_marks);
+        for mark in marks(&found.sequel) {
+            if let Kind::Plugin(field) = mark.kind {
+                let day = self.read_mark(field, &found.sequel[mark.value], &found.sequel[mark.span], &whole);
+                self.not_before = self.not_before.max(day);
+            }
+        }
+        // Day Planner starts a line with its time, and Full Calendar has a field.
+        let named_time =
+            self.inline.iter().find(|(key, ..)| key.eq_ignore_ascii_case("startTime")).map(|(_, value, _)| &**value);
+        let time = named_time.unwrap_or(prose.trim_start_matches([' ', '[']));
+        let time = leading_time(time).and_then(|(time, _)| time.ok());
+        self.not_before_time = self.not_before_time.max(time);
+
+        if self.first_day().is_none() {
+            match note.date.cloned().or_else(|| time.and(in_name(note.name)).map(NoteDate::Day)) {
+                Some(NoteDate::Day(day)) => self.not_before = Some(day),
+                Some(NoteDate::Unreadable(format)) => self.doubts(
+                    &whole,
+                    format!("its note's name may be a date in the format `{format}`, which mdos cannot read"),
+                    OWN_DATE,
+                ),
+                None => {}
+            }
+        }
+        if !self.is_opted_in() {
+            return;
+        }
+        if place.is_archived {
+            self.doubts(&whole, "it is in the archive of its board".into(), "mark it `[-]`, or move it to a lane");
+        }
+        if let Some(span) = unread_mark(&prose, place.is_on_board) {
+            let cause = format!("`{}` looks like a date or a placeholder that mdos cannot read", &prose[span.clone()]);
+            self.doubts(&span, cause, "write a date as `⏳ 2027-01-31`, or put this in backticks");
+        }
+        if self.day().is_none() {
+            self.take_mentions(&prose, &found.sequel, place);
+        }
+    }
+
+    fn take_mentions(&mut self, prose: &str, below: &str, place: Place) {
+        let in_line =
+            dates::all_in(prose).into_iter().map(|(day, span)| Mention { day, holder: "its text", span: Some(span) });
+        let below_prose = self::prose(below, &marks(below));
+        let in_sequel = dates::all_in(&below_prose).into_iter().map(|(day, _)| (day, "a line below it"));
+        let elsewhere = in_sequel.chain(place.date).map(|(day, holder)| Mention { day, holder, span: None });
+        self.mentions = in_line.chain(elsewhere).collect();
+
+        // Logseq puts a block's properties on the lines below it.
+        let properties = below.lines().filter_map(|line| line.trim().split_once(":: "));
+        if let Some((key, _)) = { properties }.find(|(key, value)| is_unread_date(key, value)) {
+            self.doubts(&(0..prose.len()), format!("mdos cannot read the date in `{key}::` below it"), OWN_DATE);
+        }
+    }
+}
+
+/// What the name of an item's note can say.
+#[derive(Clone, Copy)]
+pub struct NoteName<'a> {
+    pub name: &'a str,
+    /// If a plugin of the vault takes dates from names.
+    pub date: Option<&'a NoteDate>,
+}
+
+/// Whether a field is named like a date, and has none that can be read.
+pub fn is_unread_date(key: &str, value: &str) -> bool {
+    field_named(key).is_some() && !value.is_empty() && dates::all_in(value).is_empty()
+}
+
+/// `text` with blanks for its addresses, and for each mark whose date has a known meaning.
+fn prose(text: &str, marks: &[Mark]) -> String {
+    let mut prose = text.to_owned();
+    let is_known =
+        |mark: &&Mark| mark.field(text).is_some() && !mark.value.is_empty() || matches!(mark.kind, Kind::Plugin(_));
+    marks.iter().filter(is_known).for_each(|mark| fill(&mut prose, mark.span.clone(), ' '));
+    let mut from = 0;
+    while let Some(start) = text[from..].find("://").map(|at| from + at) {
+        from = text[start..].find(char::is_whitespace).map_or(text.len(), |length| start + length);
+        let end = prose.floor_char_boundary(from);
+        fill(&mut prose, start..end, ' ');
+    }
+    prose
+}
+
+/// A template's placeholder, Todoist's `{{03-01}}`, a tag such as `#tomorrow`, or Kanban's braces after another trigger.
+fn unread_mark(prose: &str, is_on_board: bool) -> Option<Range<usize>> {
+    let mut at = 0;
+    for word in prose.split(' ') {
+        let lower = word.to_lowercase();
+        let after = |open: &str| lower.split_once(open).map(|(_, rest)| rest);
+        let is_digit = |c: char| c.is_ascii_digit();
+        let is_placeholder = |rest: &str| {
+            rest.starts_with(is_digit) || ["date", "time", "title"].iter().any(|name| rest.starts_with(name))
+        };
+        let is_unread = after("{{").is_some_and(is_placeholder)
+            || word.starts_with("<%")
+            || lower == "#tomorrow"
+            || is_on_board
+                && after("{").is_some()
+                && prose[at..].split('}').next().is_some_and(|inside| inside.contains(is_digit));
+        if is_unread {
+            return Some(at..at + word.len());
+        }
+        at += word.len() + 1;
+    }
+    None
+}
