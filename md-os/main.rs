@@ -1,6 +1,7 @@
 //! mdos: scan, resolve, gate, execute, read back and verify, commit, publish, build reports.
 
 mod agents;
+mod arrival;
 mod attempt;
 mod bundle;
 mod cli;

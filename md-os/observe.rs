@@ -1,20 +1,17 @@
 //! Looks at the disk for the triggers that depend on it. They go by content, so a touch is no change.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use mdos_ledger::event::{FileDigest, When};
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::intent::{Intent, any_filling};
 use mdos_workspace::layout::Layout;
 
+use crate::arrival::{Arrivals, has_unfinished_name};
 use crate::plan::{Planner, Sight};
 use crate::resolve::{self, Resolved};
-
-/// A file that was written more recently than this may not be whole yet.
-const STILL_FOR: SignedDuration = SignedDuration::from_secs(2);
 
 pub fn observe(planner: &Planner<'_>, layout: &Layout) -> Sight {
     match planner.intent.contract.timing.when {
@@ -48,31 +45,37 @@ fn is_own(path: &WorkPath, intent: &Intent, state: &State) -> bool {
 fn items(planner: &Planner<'_>, layout: &Layout) -> Sight {
     let (intent, timing) = (planner.intent, &planner.intent.contract.timing);
     // Files have real times, so a `--now` in the past cannot make them young.
-    let now = planner.outlook.now.max(Timestamp::now());
-    let is_still = |real: &Path| {
-        let modified = real
-            .metadata()
-            .and_then(|metadata| metadata.modified())
-            .ok()
-            .and_then(|time| Timestamp::try_from(time).ok());
-        modified.is_some_and(|modified| now.duration_since(modified).abs() >= STILL_FOR)
-    };
+    let mut arrivals = Arrivals::at(planner.outlook.now.max(Timestamp::now()));
     let moved = timing.move_to.as_ref().and_then(any_filling);
     let is_moved = |path: &WorkPath| {
         moved.as_ref().zip(path.as_str().rsplit_once('/')).is_some_and(|(moved, (folder, _))| moved.matches(folder))
     };
     let matching = Resolved::matching(&timing.each, &intent.contract.outputs, layout);
     let mut sight = Sight { fault: matching.unavailable, ..Sight::default() };
-    for (path, real) in
-        matching.inputs.into_iter().filter(|(path, _)| !is_moved(path) && !is_own(path, intent, planner.state))
-    {
-        if is_still(&real) {
+    for (path, real) in matching.inputs {
+        if is_moved(&path) || is_own(&path, intent, planner.state) || has_unfinished_name(&path, &timing.each.include) {
+            continue;
+        }
+        // A file that stays after its run need not be looked into in every cycle.
+        let through_with = || {
+            planner
+                .outlook
+                .record
+                .items
+                .range((path.clone(), Digest::default())..)
+                .take_while(|(done, _)| *done == path)
+        };
+        let digest = || layout.files.digest(&real).unwrap_or_default();
+        let unchanged =
+            through_with().next().map(|_| digest()).filter(|now| through_with().any(|(_, done)| done == now));
+        match unchanged.is_none().then(|| arrivals.unfinished(&real)).flatten() {
             // A file that cannot be read is an item all the same, so that its operation says so.
-            sight.items.push(FileDigest { sha256: layout.files.digest(&real).unwrap_or_default(), path });
-        } else {
-            // No stamp will show that it has come to rest.
-            layout.files.take_witnesses();
-            sight.unsettled.insert(path);
+            None => sight.items.push(FileDigest { sha256: unchanged.unwrap_or_else(digest), path }),
+            Some(why) => {
+                // No stamp will show that it has come to rest.
+                layout.files.take_witnesses();
+                sight.unsettled.insert(path, why);
+            }
         }
     }
     sight

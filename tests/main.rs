@@ -33,6 +33,7 @@ mod ledger;
 mod mock;
 mod network;
 mod news;
+mod partial;
 mod peers;
 mod pipelines;
 mod policy;

@@ -66,6 +66,15 @@ pub struct Finished {
     /// `None` if there was more than a result may hold.
     pub reply: Option<String>,
     pub log: String,
+    pub leftovers: Leftovers,
+}
+
+/// The processes that were still running when a job exited with 0, and were killed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Leftovers {
+    pub count: u32,
+    /// The name of one that was doing the job's own work, as after `&`. A daemon and a bare `sleep` do none.
+    pub at_work: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,7 +91,7 @@ pub enum Exit {
 
 impl Finished {
     pub fn bare(exit: Exit) -> Self {
-        Self { exit, reply: None, log: String::new() }
+        Self { exit, reply: None, log: String::new(), leftovers: Leftovers::default() }
     }
 }
 

@@ -13,6 +13,6 @@ pub mod warden;
 mod web;
 
 pub use capture::last_words;
-pub use job::{Exit, Finished, Grants, Isolation, Job};
+pub use job::{Exit, Finished, Grants, Isolation, Job, Leftovers};
 pub use redact::Redactor;
 pub use sandbox::has_writer;

@@ -363,7 +363,7 @@ fn edits(committed: &Committed, published: &Published) -> String {
 /// What a commit rests on, in words.
 pub fn evidence(committed: &Committed) -> String {
     let has = |evidence| committed.evidence.contains(&evidence);
-    match (has(Evidence::Schema), has(Evidence::VerifyBlock)) {
+    let evidence = match (has(Evidence::Schema), has(Evidence::VerifyBlock)) {
         (true, true) => "passed its schema and verify block",
         (true, false) => "passed its schema",
         (false, true) => "passed its verify block",
@@ -371,6 +371,10 @@ pub fn evidence(committed: &Committed) -> String {
         _ if has(Evidence::Reconcile) => "its reconcile block says that it happened",
         _ if has(Evidence::Person) => "on a person's word",
         _ => "exit-code only, with no other evidence",
+    };
+    match committed.run.killed_processes {
+        None => evidence.to_owned(),
+        Some(1) => format!("{evidence}; 1 running process was killed when it exited"),
+        Some(count) => format!("{evidence}; {count} running processes were killed when it exited"),
     }
-    .to_owned()
 }

@@ -95,6 +95,8 @@ pub struct Executor<'a> {
     pub key: String,
     /// A block was killed because mdos was told to stop, or a person cancelled it.
     pub was_stopped: bool,
+    /// A process that was still doing its work when it exited, by name.
+    pub unfinished: Option<String>,
     pub reporting: Reporting,
     /// What it has written to the memory, once that is read back.
     pub memos: Vec<Memo>,
@@ -128,6 +130,7 @@ impl<'a> Executor<'a> {
             attempt,
             key,
             was_stopped: false,
+            unfinished: None,
             reporting: Reporting::Whole,
             memos: Vec::new(),
             tool: None,
@@ -177,9 +180,10 @@ impl<'a> Executor<'a> {
             (Some(with), ..) => self.built_in(with, None, &mut run).map(|(claim, _)| claim),
             (_, Some(manifest), _) => {
                 let request = self.request().map_err(io::Error::from);
-                request
-                    .and_then(|request| self.outside(manifest, &request))
-                    .map(|finished| self.claim(finished, &mut run))
+                request.and_then(|request| self.outside(manifest, &request)).map(|finished| {
+                    self.note_leftovers(&finished, &mut run);
+                    self.claim(finished, &mut run)
+                })
             }
             (.., Some(block)) => self.shell(block, &mut run),
             _ => Ok(Claim::Failed("there is nothing to run".into(), Advice::default())),
@@ -187,8 +191,14 @@ impl<'a> Executor<'a> {
         (claim.unwrap_or_else(|error| Claim::Lost(error.to_string())), run)
     }
 
+    fn note_leftovers(&mut self, finished: &Finished, run: &mut Run) {
+        run.killed_processes = Some(finished.leftovers.count).filter(|count| *count > 0);
+        self.unfinished.clone_from(&finished.leftovers.at_work);
+    }
+
     fn shell(&mut self, block: &Block, run: &mut Run) -> io::Result<Claim> {
         let finished = self.block(Role::Run, block)?;
+        self.note_leftovers(&finished, run);
         let usage = Some(self.signal("usage"))
             .filter(|path| !path.is_symlink())
             .and_then(|path| disk::read(&path, 1 << 16).ok());

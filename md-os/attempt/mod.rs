@@ -138,6 +138,9 @@ impl<'a> Attempt<'a> {
         let (layout, intent) = (&self.cycle.setting.root.layout, &self.due.intent);
         let unready = |error: io::Error| Hold::new(WorkState::Failed, Check::State, error.to_string());
         let clearance = self.gate(None)?;
+        if let Some(path) = self.arriving_input() {
+            return Err(Hold::waiting(Check::Precondition, format!("a program is still writing the input `{path}`")));
+        }
         let replaces = read_back::standing_outputs(&layout.workspace, &intent.contract.outputs).map_err(unready)?;
         let stage = Stage::build(self.cycle, self.due, &self.resolved.inputs).map_err(unready)?;
         let moved_on = |path: &WorkPath| Hold::waiting(Check::State, format!("`{path}` changed just before the start"));

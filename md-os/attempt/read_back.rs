@@ -41,6 +41,14 @@ pub struct Verified {
 pub fn verify(executor: &mut Executor<'_>, block: Option<&Block>) -> Result<Verified, String> {
     let due = executor.due;
     let (contract, work) = (&due.intent.contract, executor.stage.work());
+    // An exit code, or a file that is merely there, does not show that work which was cut short is whole.
+    let has_schemas = !contract.outputs.is_empty() && contract.outputs.iter().all(|output| output.schema.is_some());
+    if let Some(name) = executor.unfinished.as_ref().filter(|_| contract.blocks.verify.is_none() && !has_schemas) {
+        return Err(format!(
+            "it exited with work still running, so its running processes were killed, `{name}` among them; \
+            end the script with `wait`, stop what it starts, or add a `verify` block"
+        ));
+    }
     let mut made = Vec::new();
     // Text that was appended long ago is not there to be accepted.
     for output in

@@ -3,10 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use mdos_ledger::disk;
 use mdos_ledger::event::{Check, Started};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::{WorkPath, disk};
 use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
 
 use super::execute::Executor;
@@ -14,7 +14,7 @@ use super::{Attempt, Made, Stage};
 use crate::cycle::{Cycle, random};
 use crate::plan::{Due, Hold, Planner};
 use crate::publish::is_line_of;
-use crate::{git, halt};
+use crate::{arrival, git, halt};
 
 pub(super) enum Start {
     /// With whether its entry waits for its end.
@@ -63,6 +63,19 @@ fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
 }
 
 impl Attempt<'_> {
+    /// An input that a program has not finished writing.
+    pub(super) fn arriving_input(&self) -> Option<&WorkPath> {
+        let recorder = self.cycle.recorder();
+        let open = recorder.state.open_operation(&self.due.intent.id, &self.due.operation);
+        let waited = open.map(|held| self.cycle.setting.clock.now().duration_since(held.updated)).unwrap_or_default();
+        drop(recorder);
+        // A log that is never closed must not keep a job that watches it waiting for ever.
+        let is_trigger = self.due.occasion.cause == Cause::Change && waited < arrival::LONGEST_WAIT;
+        let is_item = |path: &WorkPath| self.due.occasion.item().is_some_and(|item| item.path == *path);
+        let mut inputs = self.resolved.inputs.iter();
+        inputs.find(|(path, real)| arrival::is_input_arriving(real, is_trigger || is_item(path))).map(|(path, _)| path)
+    }
+
     /// The last look and the entry are one step, so that no two workers use one approval or the same part of a total.
     pub(super) fn start(&self, executor: &mut Executor<'_>, amend: impl Fn(&mut Started)) -> io::Result<Start> {
         let mut recorder = self.cycle.recorder();

@@ -1,6 +1,6 @@
 //! What an intent's own trigger makes due: a pure function of its contract, its record, what was observed, and now.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -14,6 +14,7 @@ use mdos_workspace::intent::Intent;
 use mdos_workspace::schedule::Slots;
 
 use super::Hold;
+use crate::arrival::Unfinished;
 
 /// Under `catch_up: none`, a slot is on time for this long. Cron starts a cycle some seconds into the minute, or the next.
 const GRACE_SECONDS: i64 = 120;
@@ -41,14 +42,14 @@ pub struct Sight {
     /// The files of its `each` that are still, by path.
     pub items: Vec<FileDigest>,
     /// Those that are there, and may still be being written.
-    pub unsettled: BTreeSet<WorkPath>,
+    pub unsettled: BTreeMap<WorkPath, Unfinished>,
     /// Why some could not be listed.
     pub fault: Option<String>,
 }
 
 impl Sight {
     pub fn is_unsure(&self, occasion: &Occasion) -> bool {
-        occasion.item().is_some_and(|item| self.unsettled.contains(&item.path))
+        occasion.item().is_some_and(|item| self.unsettled.contains_key(&item.path))
     }
 
     /// Whether the file of `occasion` is gone or changed.

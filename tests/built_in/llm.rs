@@ -325,3 +325,29 @@ fn no_model_is_called_unless_one_is_configured_and_allowed() {
     let ran = root.write("mdos.yaml", "models: {a: {api: openai, model: m, key: sk-hunter2}}").mdos("check").exits(1);
     assert!(ran.stderr.contains("the name of a secret") && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
 }
+
+#[test]
+fn a_prompt_that_the_server_has_cut_fails() {
+    if lacks_namespaces() {
+        return;
+    }
+    let english = "The quick brown fox jumps over the lazy dog. ".repeat(1000);
+    for (input, counted, state) in [
+        (&english, 4096, "failed"),
+        (&english, 2051, "failed"),
+        (&"敏捷的棕色狐狸跳过了懒狗。".repeat(2000), 4096, "failed"),
+        (&english, 10_050, "done"),
+        (&english, 0, "done"),
+        (&format!("|{}|\n", "-".repeat(79)).repeat(1000), 3100, "done"),
+    ] {
+        let message = json!({"role": "assistant", "content": "An answer."});
+        let usage = json!({"prompt_tokens": counted, "completion_tokens": 10});
+        let mock = Mock::script([Answer::ok(
+            json!({"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}),
+        )]);
+        let root = asking("openai", &mock, "out/a.md", "inputs: long.txt\nbudget: {attempts: 3}");
+        root.write("workspace/long.txt", input).cycle();
+        root.is("a", state, if state == "failed" { "context length" } else { "" });
+        assert_eq!((root.has("workspace/out/a.md"), mock.heard().len()), (state == "done", 1));
+    }
+}

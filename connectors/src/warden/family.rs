@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::process::{Child, ExitStatus};
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustix::io::Errno;
@@ -12,7 +13,10 @@ use rustix::process::{
     wait, waitpid,
 };
 
-use crate::Isolation;
+use crate::{Isolation, Leftovers};
+
+/// For what ends just after a job does, such as a `tee` that it writes to, or a server that it has killed.
+const GRACE: Duration = Duration::from_millis(500);
 
 /// This very binary, even if an upgrade has replaced its file.
 pub fn own_program() -> io::Result<PathBuf> {
@@ -36,9 +40,39 @@ pub fn end_signal(child: &Child) -> io::Result<Option<OwnedFd>> {
     Ok(Some(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?))
 }
 
+/// Ends every process of a job. Its first, `child`, is killed unless it `has_exited`.
+pub fn end_job(child: &mut Child, isolation: Isolation, has_exited: bool) -> io::Result<(ExitStatus, Leftovers)> {
+    let leader = Pid::from_child(child);
+    if !has_exited {
+        // The child is not reaped yet, so its id still names its group and no other.
+        let _ = kill_process_group(leader, Signal::KILL);
+    }
+    let status = child.wait();
+    let has_succeeded = has_exited && status.as_ref().is_ok_and(ExitStatus::success);
+    let leftovers = if has_succeeded { leftovers(leader) } else { Leftovers::default() };
+    end_descendants(isolation)?;
+    Ok((status?, leftovers))
+}
+
+/// What still runs once the work in the job's `session` has had a moment to end.
+fn leftovers(session: Pid) -> Leftovers {
+    let deadline = Instant::now() + GRACE;
+    while !matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {
+        let mut alive = descendants().unwrap_or_default();
+        alive.retain(|process| !process.is_zombie);
+        let is_at_work = |process: &&Ids| process.session == session.as_raw_pid() && process.name != "sleep";
+        let at_work = alive.iter().find(is_at_work).map(|process| process.name.clone());
+        if at_work.is_none() || Instant::now() >= deadline {
+            return Leftovers { count: alive.len() as u32, at_work };
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Leftovers::default()
+}
+
 /// Returns once this process has no child. Every descendant becomes its child in the end, so "no child" from the kernel
 /// is proof that none is alive.
-pub fn end_descendants(isolation: Isolation) -> io::Result<()> {
+fn end_descendants(isolation: Isolation) -> io::Result<()> {
     loop {
         match wait(WaitOptions::NOHANG) {
             Err(Errno::CHILD) => return Ok(()),
@@ -50,7 +84,7 @@ pub fn end_descendants(isolation: Isolation) -> io::Result<()> {
             Ok(None) => drop(kill_children(false)?),
             Err(error) => return Err(error.into()),
         }
-        std::thread::sleep(std::time::Duration::from_millis(1));
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
@@ -65,20 +99,26 @@ pub fn end_orphans() -> io::Result<()> {
     Ok(())
 }
 
+/// Parents come before their children.
+fn descendants() -> Option<Vec<Ids>> {
+    let mut children = BTreeMap::<i32, Vec<Ids>>::new();
+    let entries = fs::read_dir("/proc").ok()?.flatten().filter(|entry| !entry.path().is_symlink());
+    for ids in entries.filter_map(|entry| Ids::of(&entry.path())) {
+        children.entry(ids.parent).or_default().push(ids);
+    }
+    let mut found = children.remove(&(std::process::id() as i32))?;
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(&parent.process).unwrap_or_default());
+        next += 1;
+    }
+    Some(found)
+}
+
 /// The memory that the descendants of this process hold between them, counting shared pages once and files not at all.
 pub fn memory_bytes() -> Option<u64> {
-    let mut children = BTreeMap::<i32, Vec<i32>>::new();
-    for ids in fs::read_dir("/proc")
-        .ok()?
-        .flatten()
-        .filter(|entry| !entry.path().is_symlink())
-        .filter_map(|entry| Ids::of(&entry.path()))
-    {
-        children.entry(ids.parent).or_default().push(ids.process);
-    }
-    let (mut pending, mut kilobytes) = (children.remove(&(std::process::id() as i32))?, 0);
-    while let Some(process) = pending.pop() {
-        pending.extend(children.remove(&process).unwrap_or_default());
+    let mut kilobytes = 0;
+    for Ids { process, .. } in descendants()? {
         // A process can hide its shares, and then all that it has mapped counts.
         let read = |name| fs::read(format!("/proc/{process}/{name}"));
         let figures = read("smaps_rollup").or_else(|_| read("status")).unwrap_or_default();
@@ -123,6 +163,8 @@ struct Ids {
     parent: i32,
     group: i32,
     session: i32,
+    name: String,
+    is_zombie: bool,
 }
 
 impl Ids {
@@ -130,8 +172,18 @@ impl Ids {
         let stat = fs::read(folder.join("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
         // The name in the second field is the job's to choose, so the others are counted from its last bracket.
-        let mut after_name = stat.rsplit(')').next()?.split_whitespace().skip(1);
-        let mut next = || after_name.next()?.parse().ok();
-        Some(Self { process: stat.split(' ').next()?.parse().ok()?, parent: next()?, group: next()?, session: next()? })
+        let (start, rest) = stat.rsplit_once(')')?;
+        let (process, name) = start.split_once(" (")?;
+        let mut fields = rest.split_whitespace();
+        let is_zombie = matches!(fields.next()?, "Z" | "X");
+        let mut next = || fields.next()?.parse().ok();
+        Some(Self {
+            process: process.parse().ok()?,
+            parent: next()?,
+            group: next()?,
+            session: next()?,
+            name: name.to_owned(),
+            is_zombie,
+        })
     }
 }

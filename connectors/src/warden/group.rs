@@ -3,7 +3,11 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::{Isolation, Leftovers};
 
 pub fn own_program() -> io::Result<PathBuf> {
     std::env::current_exe()
@@ -22,9 +26,11 @@ pub fn end_signal(_: &Child) -> io::Result<Option<OwnedFd>> {
     Ok(None)
 }
 
-/// The watcher has ended the job's group. What left that group is out of reach.
-pub fn end_descendants(_: crate::Isolation) -> io::Result<()> {
-    Ok(())
+/// What has left the job's group is out of reach, and there is no telling what was still running.
+pub fn end_job(child: &mut Child, _: Isolation, _: bool) -> io::Result<(ExitStatus, Leftovers)> {
+    // The child is not reaped yet, so its id still names its group and no other.
+    let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
+    Ok((child.wait()?, Leftovers::default()))
 }
 
 pub fn end_orphans() -> io::Result<()> {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::family;
 use crate::capture::Capture;
@@ -33,11 +33,8 @@ pub fn run(job: &Job, isolation: Isolation, cycle: BorrowedFd<'_>) -> io::Result
         Err(error) => return Ok(Finished::bare(Exit::NotStarted(error.to_string()))),
     };
     let cut_short = watch(&child, &mut pipes, job, cycle);
-    // The child is not reaped yet, so its id still names its group and no other.
-    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-    let status = child.wait();
-    family::end_descendants(isolation)?;
-    let (cut_short, status) = (cut_short?, status?);
+    let ended = family::end_job(&mut child, isolation, matches!(cut_short, Ok(None)));
+    let (cut_short, (status, leftovers)) = (cut_short?, ended?);
 
     // An unconfined job may have handed a pipe to a process that lives on, so only what is there now is read.
     for pipe in &mut pipes {
@@ -47,7 +44,8 @@ pub fn run(job: &Job, isolation: Isolation, cycle: BorrowedFd<'_>) -> io::Result
     let [log, reply] = pipes.map(|pipe| pipe.capture);
     let exit = cut_short
         .unwrap_or_else(|| status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code));
-    Ok(Finished { exit, reply: reply.is_whole().then(|| reply.into_text(&redactor)), log: log.into_text(&redactor) })
+    let reply = reply.is_whole().then(|| reply.into_text(&redactor));
+    Ok(Finished { exit, reply, log: log.into_text(&redactor), leftovers })
 }
 
 fn start(job: &Job, isolation: Isolation) -> io::Result<(Child, [Pipe; 2])> {

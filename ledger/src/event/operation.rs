@@ -249,6 +249,9 @@ pub struct Run {
     pub connections: Vec<Connections>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerName>,
+    /// How many of its processes were still running when it exited with 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub killed_processes: Option<u32>,
 }
 
 impl Run {

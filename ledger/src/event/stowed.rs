@@ -29,7 +29,7 @@ stow!(FileDigest { path, sha256 });
 stow!(Enforced { landlock_abi, seccomp, signals, namespaces });
 stow!(Committed { intent, evidence, artifacts, moves, run });
 stow!(Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit, spares_existing, append, proposes });
-stow!(Run { duration_ms, log, message, usage, spent, connections, worker });
+stow!(Run { duration_ms, log, message, usage, spent, connections, worker, killed_processes });
 stow!(Spent { amount, how });
 stow!(Published { intent, displaced, withheld, moved_to });
 stow!(Ended { intent, reason, retryable, retry_at, not_before, run });

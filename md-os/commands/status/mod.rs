@@ -17,6 +17,7 @@ use serde_json::json;
 use crate::cycle::{self, Rehearsal, Setting};
 use crate::exit::Exit;
 use crate::lock::Lock;
+use crate::observe::observe;
 use crate::plan::Planner;
 use crate::remote::{Roster, roster};
 use crate::term;
@@ -250,5 +251,12 @@ pub fn standing(
     };
     let why_not = rehearsal.with_planner(id, why_not).flatten();
     standing.reason.extend(why_not.map(|why| format!("; {why}")));
+    if when == Some(When::Each) {
+        let arriving =
+            rehearsal.with_planner(id, |planner| observe(planner, &setting.root.layout).unsettled.pop_first());
+        standing
+            .reason
+            .extend(arriving.flatten().map(|(path, why)| format!("; `{path}` waits, since {}", why.describe())));
+    }
     standing
 }

@@ -15,6 +15,8 @@ use crate::web::{Client, Request};
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
 /// A guess for English, until the server has counted.
 const BYTES_PER_TOKEN: usize = 4;
+/// No server cuts a shorter prompt.
+const LEAST_CONTEXT_TOKENS: u64 = 500;
 /// A budget may be far larger than what a model can write at once, and a server refuses to be asked for more.
 pub const USUAL_MAX_TOKENS: u64 = 8192;
 
@@ -145,6 +147,7 @@ impl<'a> Chat<'a> {
         tokens.inspect(|_| add(&mut self.tokens));
         self.is_partial |= tokens.is_none();
         self.counted = (question.bytes() + bytes, input.saturating_add(output));
+        tokens.map(|(counted, _)| check_prompt_is_whole(question, counted)).transpose()?;
         match (end, without_thoughts(&said.text)) {
             (End::Whole, "") if said.uses.is_empty() => Err(Failure::passing("the model's answer is empty")),
             (End::Whole, text) => Ok(Said { text: text.to_owned(), ..said }),
@@ -191,6 +194,19 @@ impl<'a> Chat<'a> {
             findings.count("cost", self.cost(self.tokens));
         }
     }
+}
+
+/// Ollama cuts a prompt that is longer than its context length, and answers as if it had read it all. Only its count shows it.
+fn check_prompt_is_whole(question: &Question, counted: u64) -> Result<(), Failure> {
+    let least = question.least_tokens();
+    // A server that counts nothing says 0.
+    if counted == 0 || least < LEAST_CONTEXT_TOKENS || counted >= least - least / 10 {
+        return Ok(());
+    }
+    Err(Failure::lasting(format!(
+        "the server read only {counted} tokens of a prompt of at least {least}, so it has cut the prompt to its context length; \
+        raise that (for Ollama, `OLLAMA_CONTEXT_LENGTH`), or give it less"
+    )))
 }
 
 /// Some servers leave a model's reasoning in front of its answer.

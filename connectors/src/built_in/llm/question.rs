@@ -57,6 +57,16 @@ impl Question {
         })
     }
 
+    /// Fewer tokens than any model makes of it. What the model has said is left out, since servers may drop that.
+    pub(super) fn least_tokens(&self) -> u64 {
+        let turns = self.turns.iter().map(|turn| match turn {
+            Turn::User(text) => least_tokens(text),
+            Turn::Model(_) => 0,
+            Turn::Results(all) => all.iter().map(|(_, text)| least_tokens(text)).sum(),
+        });
+        turns.chain(self.system.as_deref().map(least_tokens)).sum()
+    }
+
     pub(super) fn bytes(&self) -> usize {
         let turns = self.turns.iter().map(|turn| match turn {
             Turn::User(text) => text.len(),
@@ -66,4 +76,12 @@ impl Question {
         let tools = self.tools.iter().map(|tool| json!(tool).to_string().len());
         turns.chain(tools).chain(self.system.iter().map(String::len)).sum()
     }
+}
+
+/// One for each word or number, and more for one too long to be a token, such as a sentence in Chinese.
+fn least_tokens(text: &str) -> u64 {
+    const LONG_TOKEN_BYTES: usize = 12;
+    let words = text.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation());
+    let words = words.filter(|word| word.contains(char::is_alphanumeric));
+    words.map(|word| (word.len() / LONG_TOKEN_BYTES).max(1) as u64).sum()
 }
