@@ -275,12 +275,16 @@ impl<'a> Cycle<'a> {
         let file = file.map(WorkPath::to_string).unwrap_or_default();
         let problem = Problem { file, reason: reason.clone(), item: None, operation: Some(operation.clone()) };
         setbacks.insert(reason);
-        let mut recorder = self.recorder();
-        let earlier = recorder.state.problems.iter().find(|known| known.operation == problem.operation).cloned();
-        if earlier.as_ref() == Some(&problem) {
-            return Ok(());
+        if !self.recorder().state.problems.contains(&problem) {
+            self.clear_obstacle(operation)?;
+            self.recorder().note(Event::ProblemFound(problem))?;
         }
-        let cleared = earlier.map(Event::ProblemCleared);
-        cleared.into_iter().chain([Event::ProblemFound(problem)]).try_for_each(|event| recorder.note(event))
+        Ok(())
+    }
+
+    fn clear_obstacle(&self, operation: &OperationId) -> io::Result<()> {
+        let mut recorder = self.recorder();
+        let obstacle = recorder.state.problems.iter().find(|known| known.operation.as_ref() == Some(operation)).cloned();
+        obstacle.map_or(Ok(()), |obstacle| recorder.note(Event::ProblemCleared(obstacle)))
     }
 }

@@ -43,14 +43,15 @@ impl Cycle<'_> {
         }
     }
 
-    /// Returns whether a note may have changed. The `busy` intents tick their own.
+    /// Returns whether it has ticked any. The `busy` intents tick their own.
     pub(super) fn tick_found(&self, survey: &Survey, busy: &BTreeSet<IntentId>) -> io::Result<bool> {
         let (layout, items) = (&self.setting.root.layout, survey.items());
-        let before = self.recorder().state.head;
+        let debts = || self.recorder().state.intents.values().map(|record| record.checkboxes.unticked.len()).sum::<usize>();
+        let debts_before = debts();
         for intent in survey.workspace.intents.values().filter(|intent| !busy.contains(&intent.id)) {
             let recorder = self.recorder();
             let Some(known) = recorder.state.intents.get(&intent.id).map(|record| &record.checkboxes) else { continue };
-            let (mut moves, mut owed) = (Vec::new(), Vec::new());
+            let (mut moves, mut owed, mut gone) = (Vec::new(), Vec::new(), Vec::new());
             for (key, debt) in known.unticked.iter().filter(|(key, _)| !items.unsettled.contains(&key.note)) {
                 if items.shows(&intent.id, debt) || Ticking::new(layout, &debt.operation, &key.note).splice().is_begun()
                 {
@@ -61,12 +62,15 @@ impl Cycle<'_> {
                     let moved = Moved { intent: intent.id.clone(), from: key.clone(), to: call.checkbox.clone() };
                     moves.push((debt.operation.clone(), Event::Moved(moved)));
                     owed.push(call.checkbox.key.clone());
+                } else {
+                    gone.push(debt.operation.clone());
                 }
             }
             drop(recorder);
+            gone.iter().try_for_each(|operation| self.clear_obstacle(operation))?;
             moves.into_iter().try_for_each(|(operation, moved)| self.record_durably(&operation, moved))?;
             owed.iter().try_for_each(|key| self.tick(intent, key))?;
         }
-        Ok(self.recorder().state.head != before)
+        Ok(debts() < debts_before)
     }
 }

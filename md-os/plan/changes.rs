@@ -113,7 +113,7 @@ pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Pro
     let mut now: BTreeSet<_> = firsts.into_values().map(|first| problem(first, None)).collect();
 
     let is_obstacle =
-        |problem: &&Problem| problem.operation.as_ref().is_some_and(|id| is_undelivered(id, workspace, state));
+        |problem: &&Problem| problem.operation.as_ref().is_some_and(|id| is_undelivered(id, state));
     now.extend(state.problems.iter().filter(is_obstacle).cloned());
 
     let known: BTreeMap<_, _> = state.problems.iter().filter_map(|known| Some((known.item?, known))).collect();
@@ -132,13 +132,10 @@ pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Pro
         .collect()
 }
 
-/// Whether the workspace is still owed an operation's artifacts, its undo, or the tick of a line that is there.
-fn is_undelivered(operation: &OperationId, workspace: &Workspace, state: &State) -> bool {
-    let owes_tick = |(intent, record): (&IntentId, &Record)| {
-        let mut debts = record.checkboxes.unticked.iter();
-        debts.any(|(key, debt)| debt.operation == *operation && !workspace.agenda.lines(intent, key).open.is_empty())
-    };
+/// Whether the workspace is still owed an operation's artifacts, its undo or its tick.
+fn is_undelivered(operation: &OperationId, state: &State) -> bool {
+    let mut debts = state.intents.values().flat_map(|record| record.checkboxes.unticked.values());
     state.open_operations().any(|open| open.id == *operation && open.is_unpublished())
         || state.undoing.contains_key(operation)
-        || state.intents.iter().any(owes_tick)
+        || debts.any(|debt| debt.operation == *operation)
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Child;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use mdos_ledger::disk::Step;
 use mdos_ledger::faults::Taped;
@@ -142,8 +142,16 @@ impl Rig {
     fn save_during(&self, mdos: &Child, note: &Path, text: &str, saving: Saving, tape: &mut File) -> Vec<Moment> {
         let pid = Pid::from_child(mdos);
         let stops = || {
-            let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-            waitid(WaitId::Pid(pid), options).unwrap().is_some_and(|status| status.stopped())
+            let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
+            let deadline = Instant::now() + Duration::from_secs(60);
+            while Instant::now() < deadline {
+                match waitid(WaitId::Pid(pid), options).unwrap() {
+                    Some(status) => return status.stopped(),
+                    None => std::thread::sleep(Duration::from_millis(1)),
+                }
+            }
+            kill_process(pid, Signal::KILL).unwrap();
+            panic!("mdos neither stopped nor ended, with {saving:?} of {}", note.display());
         };
         stops();
         let (begun, mut writer) = match saving {
