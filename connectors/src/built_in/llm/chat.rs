@@ -15,8 +15,8 @@ use crate::web::{Client, Request};
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
 /// A guess for English, until the server has counted.
 const BYTES_PER_TOKEN: usize = 4;
-/// No server cuts a shorter prompt.
-const LEAST_CONTEXT_TOKENS: u64 = 500;
+/// No context is shorter. A server that reports less has counted nothing, or only what its cache lacked.
+const LEAST_CONTEXT_TOKENS: u64 = 250;
 /// A budget may be far larger than what a model can write at once, and a server refuses to be asked for more.
 pub const USUAL_MAX_TOKENS: u64 = 8192;
 
@@ -199,8 +199,7 @@ impl<'a> Chat<'a> {
 /// Ollama cuts a prompt that is longer than its context length, and answers as if it had read it all. Only its count shows it.
 fn check_prompt_is_whole(question: &Question, counted: u64) -> Result<(), Failure> {
     let least = question.least_tokens();
-    // A server that counts nothing says 0.
-    if counted == 0 || least < LEAST_CONTEXT_TOKENS || counted >= least - least / 10 {
+    if counted < LEAST_CONTEXT_TOKENS || counted >= least - least / 10 {
         return Ok(());
     }
     Err(Failure::lasting(format!(
