@@ -287,11 +287,18 @@ fn stands(row: &Value, state: &str, reason: &str) {
     );
 }
 
-/// Outside test data, if it lies beside the repository.
+/// Outside test data, if it lies beside the repository. In CI, that folder must have it.
 pub fn corpus(name: &str) -> Option<Vec<Value>> {
-    let path = format!("{}/../shared/corpus/{name}", env!("CARGO_MANIFEST_DIR"));
-    let bytes = fs::read(path).inspect_err(|_| note_skip(&format!("../shared/corpus/{name}"))).ok()?;
-    Some(serde_json::from_slice(&bytes).unwrap())
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
+    match fs::read(folder.join("corpus").join(name)) {
+        Ok(bytes) => Some(serde_json::from_slice(&bytes).ok().filter(|cases: &Vec<_>| !cases.is_empty()).expect(name)),
+        Err(error) => {
+            let is_required = std::env::var_os("CI").is_some() && folder.symlink_metadata().is_ok();
+            assert!(!is_required, "CI must be able to read ../shared/corpus/{name}: {error}");
+            note_skip(&format!("../shared/corpus/{name}"));
+            None
+        }
+    }
 }
 
 /// A hang must fail one test, and not hold up the suite.

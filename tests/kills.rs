@@ -95,7 +95,7 @@ fn a_few_kills() {
 }
 
 #[test]
-#[ignore = "it takes a minute, and .ci/run runs it"]
+#[ignore = "it takes a minute, and .ci/full runs it"]
 fn five_hundred_kills() {
     kill_at_random(500);
 }

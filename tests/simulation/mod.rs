@@ -59,7 +59,7 @@ fn crash_and_maybe_again(recording: &Recording, passage: &Passage, cut: usize, d
 }
 
 #[test]
-#[ignore = "it takes minutes, and .ci/run runs it"]
+#[ignore = "it takes minutes, and .ci/full runs it"]
 fn a_crash_at_each_step_and_again_during_recovery() {
     let schedules = simulate("crashes", 1, |recording, dice| {
         let whole = &recording.whole;
@@ -69,7 +69,7 @@ fn a_crash_at_each_step_and_again_during_recovery() {
 }
 
 #[test]
-#[ignore = "it takes minutes, and .ci/run runs it"]
+#[ignore = "it takes minutes, and .ci/full runs it"]
 fn an_error_at_each_step() {
     let schedules = simulate("errors", 2, |recording, dice| {
         for place in recording.places() {
@@ -86,7 +86,7 @@ fn an_error_at_each_step() {
 }
 
 #[test]
-#[ignore = "it takes minutes, and .ci/run runs it"]
+#[ignore = "it takes minutes, and .ci/full runs it"]
 fn a_person_saves_at_each_step() {
     simulate("saves", 3, |recording, dice| {
         for place in recording.places() {

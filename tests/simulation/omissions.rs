@@ -133,7 +133,7 @@ fn place(site: &str) -> (&str, usize) {
 }
 
 #[test]
-#[ignore = "it takes minutes, and .ci/run runs it"]
+#[ignore = "it takes minutes, and .ci/full runs it"]
 fn each_sync_is_needed() {
     if lacks("ssh-keygen") {
         return;

@@ -142,7 +142,8 @@ impl Rig {
     fn save_during(&self, mdos: &Child, note: &Path, text: &str, saving: Saving, tape: &mut File) -> Vec<Moment> {
         let pid = Pid::from_child(mdos);
         let stops = || {
-            let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
+            let options =
+                WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
             let deadline = Instant::now() + Duration::from_secs(60);
             while Instant::now() < deadline {
                 match waitid(WaitId::Pid(pid), options).unwrap() {
