@@ -101,7 +101,9 @@ impl Arrivals {
             _ if still_for < USUAL_WAIT => Some(Unfinished::Recent),
             _ if self.has_part_file(file) => Some(Unfinished::HasPartFile),
             // An empty file with a bare name is a signal, as from `touch`.
-            _ if still_for < UNSURE_WAIT && metadata.len() == 0 && file.extension().is_some() => Some(Unfinished::Empty),
+            _ if still_for < UNSURE_WAIT && metadata.len() == 0 && file.extension().is_some() => {
+                Some(Unfinished::Empty)
+            }
             _ if still_for < LONGEST_WAIT && lacks_end(file, metadata.len()) => Some(Unfinished::LacksEnd),
             _ => None,
         }

@@ -9,8 +9,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// A monitor that is down is no fault of any job, so this only warns.
 pub fn ping(url: &str) {
     // No proxy from the environment, which differs between cron and a terminal.
-    let agent =
-        ureq::Agent::config_builder().timeout_global(Some(TIMEOUT)).proxy(None).max_redirects(3).build().new_agent();
+    let config = ureq::Agent::config_builder().proxy(None).tls_config(mdos_connectors::system_trust());
+    let agent = config.timeout_global(Some(TIMEOUT)).max_redirects(3).build().new_agent();
     if let Err(error) = agent.get(url).call() {
         // The address is often the monitor's only password, and cron mails this.
         let cause = mdos_ledger::text::plain(&error.to_string().replace(url, "the address"));

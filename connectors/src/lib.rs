@@ -16,3 +16,4 @@ pub use capture::last_words;
 pub use job::{Exit, Finished, Grants, Isolation, Job, Leftovers};
 pub use redact::Redactor;
 pub use sandbox::has_writer;
+pub use web::system_trust;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -174,6 +175,10 @@ pub fn skim(prev: Head, line: &[u8]) -> Option<Skim<'_>> {
 }
 
 impl Skim<'_> {
+    pub fn has_json_payload(&self) -> bool {
+        serde_json::from_slice::<IgnoredAny>(self.payload).is_ok()
+    }
+
     /// `None` if it is flawed, or of a type that this version does not know.
     pub fn entry(&self) -> Option<Entry> {
         let text = |bytes| str::from_utf8(bytes).ok();

@@ -12,7 +12,6 @@ use mdos_ledger::objects::Objects;
 use mdos_ledger::text::{count, plain};
 use mdos_workspace::keys;
 use serde::Serialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::exit::{Exit, usage};
@@ -78,7 +77,7 @@ pub fn examine(root: &Root, key: Option<&Path>) -> Result<Verified> {
     let _lock = (key.is_some() && Lock::is_held(layout)).then(|| super::wait_for_lock(root)).transpose()?;
     let (present, has_parsed) = (Objects::of(&layout.ledger).list()?.into_iter().collect(), AtomicBool::new(false));
     let wants = |skim: &Skim<'_>, is_in_last_file| match skim.event_type {
-        _ if is_in_last_file || serde_json::from_slice::<IgnoredAny>(skim.payload).is_err() => true,
+        _ if is_in_last_file || !skim.has_json_payload() => true,
         _ if Census::may_miss(skim, &present) => {
             has_parsed.fetch_or(skim.event_type == b"operation.committed", Ordering::Relaxed);
             true

@@ -284,7 +284,8 @@ impl<'a> Cycle<'a> {
 
     fn clear_obstacle(&self, operation: &OperationId) -> io::Result<()> {
         let mut recorder = self.recorder();
-        let obstacle = recorder.state.problems.iter().find(|known| known.operation.as_ref() == Some(operation)).cloned();
+        let obstacle =
+            recorder.state.problems.iter().find(|known| known.operation.as_ref() == Some(operation)).cloned();
         obstacle.map_or(Ok(()), |obstacle| recorder.note(Event::ProblemCleared(obstacle)))
     }
 }

@@ -46,7 +46,8 @@ impl Cycle<'_> {
     /// Returns whether it has ticked any. The `busy` intents tick their own.
     pub(super) fn tick_found(&self, survey: &Survey, busy: &BTreeSet<IntentId>) -> io::Result<bool> {
         let (layout, items) = (&self.setting.root.layout, survey.items());
-        let debts = || self.recorder().state.intents.values().map(|record| record.checkboxes.unticked.len()).sum::<usize>();
+        let debts =
+            || self.recorder().state.intents.values().map(|record| record.checkboxes.unticked.len()).sum::<usize>();
         let debts_before = debts();
         for intent in survey.workspace.intents.values().filter(|intent| !busy.contains(&intent.id)) {
             let recorder = self.recorder();

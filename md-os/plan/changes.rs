@@ -112,8 +112,7 @@ pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Pro
     };
     let mut now: BTreeSet<_> = firsts.into_values().map(|first| problem(first, None)).collect();
 
-    let is_obstacle =
-        |problem: &&Problem| problem.operation.as_ref().is_some_and(|id| is_undelivered(id, state));
+    let is_obstacle = |problem: &&Problem| problem.operation.as_ref().is_some_and(|id| is_undelivered(id, state));
     now.extend(state.problems.iter().filter(is_obstacle).cloned());
 
     let known: BTreeMap<_, _> = state.problems.iter().filter_map(|known| Some((known.item?, known))).collect();

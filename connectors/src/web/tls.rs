@@ -1,5 +1,7 @@
 //! Whose certificates are believed.
 
+use std::sync::Arc;
+
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 
 /// Where Debian, Fedora and Alpine keep what the machine's owner trusts.
@@ -7,7 +9,9 @@ const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
 fn config(roots: RootCerts) -> TlsConfig {
-    TlsConfig::builder().root_certs(roots).build()
+    #[expect(deprecated, reason = "it lacks post-quantum key exchange; docs/architecture.md says why it is used")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(roots).build()
 }
 
 /// `None` if `pem` holds no certificate.

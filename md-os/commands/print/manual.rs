@@ -50,7 +50,8 @@ pub fn reference() -> File {
             about.trim_end_matches('.')
         );
         let is_own = |argument: &&Arg| index == 0 || !matches!(argument.get_id().as_str(), "help" | "root" | "json");
-        let rows: String = command.get_arguments().filter(is_own).filter(|argument| !argument.is_hide_set()).map(row).collect();
+        let rows: String =
+            command.get_arguments().filter(is_own).filter(|argument| !argument.is_hide_set()).map(row).collect();
         if !rows.is_empty() {
             text += &format!("\n| Argument | Meaning |\n|---|---|\n{rows}");
         }
