@@ -28,7 +28,7 @@ fn no_template_that_a_plugins_settings_name_runs() {
             "periodic-notes",
             json!({"daily": {"template": "Meta/Day.md", "folder": "daily"}, "weekly": {"template": "Meta/Week"}}),
         ),
-        ("calendar", json!({"weeklyNoteTemplate": "Calendar week"})),
+        ("calendar", json!({"weeklyNoteTemplate": "Meta/Calendar week"})),
         ("journals", json!({"journals": {"work": {"templates": ["Meta/Journal.md"]}}})),
         (
             "templater-obsidian",
@@ -61,13 +61,26 @@ fn no_template_that_a_plugins_settings_name_runs() {
         root.write(&format!("workspace/Meta/{name}.md"), LINE);
     }
     root.write("workspace/pages/blocks.md", format!("- Day\n  template:: day\n\t- Morning\n\t\t{LINE}- Other\n"));
-    root.write("workspace/pages/page.md", format!("template:: page\n\n{LINE}"));
+    root.write("workspace/logseq/config.edn", "{}")
+        .write("workspace/pages/page.md", format!("template:: page\n\n{LINE}"));
     let before = root.snapshot("workspace");
     root.cycle().exits(0);
     assert!(root.starts().is_empty() && root.snapshot("workspace") == before);
     root.write("workspace/daily/a.md", LINE).write("workspace/Meta/Day/b.md", LINE).cycle().exits(0);
     root.write("workspace/pages/blocks.md", root.read("workspace/pages/blocks.md") + "\t" + LINE).cycle().exits(0);
     assert_eq!(root.starts(), "send send send");
+}
+
+#[test]
+fn what_may_be_a_template_is_invalid() {
+    let root = sending();
+    root.write("workspace/.obsidian/daily-notes.json", r#"{"template": "Day"}"#).write("workspace/Meta/Day.md", LINE);
+    root.write("workspace/n.md", format!("- Day\n  template:: day\n\t{LINE}")).simple("Day");
+    root.cycle()
+        .exits(1)
+        .says("Meta/Day.md:1: its note has the name of a template")
+        .says("n.md:3: it is under a block");
+    assert_eq!(root.starts(), "Day");
 }
 
 #[test]
@@ -105,7 +118,13 @@ fn of_a_note_and_its_copy_that_arrive_together_the_note_runs() {
 
 #[test]
 fn a_line_that_was_rolled_over_runs_once() {
-    for line in [LINE, DATED, "- [ ] Invite [run:: send] @{2020-01-01}\n"] {
+    let others = [
+        "Invite [run:: send] @{2020-01-01}",
+        "Invite [run:: send]\n  SCHEDULED: <2020-01-01 Wed>",
+        "09:00 Invite [run:: send]",
+    ];
+    let others = others.map(|text| format!("- [ ] {text}\n"));
+    for line in [LINE, DATED].into_iter().chain(others.iter().map(String::as_str)) {
         let root = sending();
         for day in 1..=3 {
             root.write(&format!("workspace/daily/2020-01-0{day}.md"), line);
@@ -131,10 +150,24 @@ fn what_is_no_copy_or_is_harmless_runs() {
     // A daily template brings the same line each day.
     for day in 1..=2 {
         let note = format!("{LINE}- [ ] [run:: look] 📅 2020-01-01\n");
-        root.write(&format!("workspace/2020-01-0{day}.md"), note).cycle().exits(0);
+        root.write(&format!("workspace/Daily 2020-01-0{day}.md"), note).cycle().exits(0);
     }
     root.write("workspace/a.md", DATED).write("workspace/b.md", DATED.replace("Invite", "Invite Ann")).cycle().exits(0);
     assert_eq!((root.events("operation.started").len(), asking(&root).len()), (6, 0));
+}
+
+#[test]
+fn daily_notes_that_were_made_ahead_each_run_on_their_day() {
+    let root = sending();
+    root.write(
+        "workspace/.obsidian/plugins/obsidian-tasks-plugin/data.json",
+        r#"{"useFilenameAsScheduledDate": true}"#,
+    );
+    root.write("workspace/2100-01-01.md", LINE).write("workspace/2100-01-02.md", LINE);
+    for (day, starts) in [("2100-01-01T09:00", "send"), ("2100-01-02T09:00", "send send")] {
+        root.at(day).exits(0);
+        assert_eq!(root.starts(), starts);
+    }
 }
 
 #[test]

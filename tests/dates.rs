@@ -66,6 +66,10 @@ fn so_are_their_times() {
         "- [ ] RUN (@2100-03-01 14:30)",
         "- [ ] RUN @ 2100-03-01T14:30",
         "- [ ] 14:30 - 15:00 Call RUN ⏳ 2100-03-01",
+        "- [ ] #task **14:30** Call RUN 📅 2100-03-01",
+        "- [ ] 14.30 - 15.00 Call RUN 📅 2100-03-01",
+        "- [ ] Call RUN [reminder:: 2100-03-01T14:30] 📅 2100-03-01",
+        "- [ ] Card @{2100-03-01} @@{14:30}\n\t- [ ] RUN",
         "- [ ] [14:30] Call RUN 📅 2100-03-01",
         "- [ ] Call RUN [startTime:: 14:30] 📅 2100-03-01",
         "- [ ] Call RUN\n  SCHEDULED: <2100-03-01 Mon 14:30>",
@@ -98,6 +102,12 @@ fn a_date_that_cannot_be_read_or_may_be_meant_makes_an_item_invalid() {
         "- [ ] RUN <% tp.date.now() %>",
         "- [ ] RUN [[2100-03-01]]",
         "- [ ] RUN [[Mar 1st, 2100]]",
+        "- [ ] RUN [[2100-W10]]",
+        "- [ ] RUN [[21000301]]",
+        "- [ ] RUN @03/01",
+        "- [ ] RUN [startTime:: 1800]",
+        "- [ ] RUN\n  ⏰ 18:00",
+        "## 2100-03-01\n```sh\n# a comment\n```\n- [ ] RUN",
         "- [ ] RUN [[2100_03_01]]",
         "- [ ] RUN 2100年3月1日",
         "- [ ] RUN on 01/03/2100",
@@ -121,6 +131,8 @@ fn a_date_that_cannot_be_read_or_may_be_meant_makes_an_item_invalid() {
 fn what_only_looks_like_a_date_holds_nothing() {
     let texts = [
         "- [ ] Ask @alice and (@bob) about >100 at t:shirts or me@2100.example RUN",
+        "- [ ] See HEAD@{1}, (@3blue1brown), node >18.2.0, @next/font and https://example.org/@2100-03-01/a RUN",
+        "template:: [[Meeting]]\n\n- [ ] RUN",
         "- [ ] Sum up [[2020-01-01]] RUN",
         "- [ ] Book for 2100-03-01 RUN ⏳ 2020-01-01",
         "- [ ] Read https://example.org/2100/03/01/post and `2100-03-01` RUN",
@@ -135,6 +147,13 @@ fn what_only_looks_like_a_date_holds_nothing() {
     let root = with_notes(&texts);
     root.callable("b", "handles: 'Book {day}'").at("2100-01-01T00:00").exits(0);
     assert_eq!((runs(&root), root.read("~/b")), (texts.len(), "DAY=today's\nDAY=2100-03-01\n".into()));
+}
+
+#[test]
+fn a_mark_within_a_phrase_stays_in_its_value() {
+    let root = with_notes(&["- [ ] Send lunch @ 11am #mdos\n- [ ] Send bills date:2020-01-01 to Bob #mdos"]);
+    root.callable("b", "handles: 'Send {what}'").at("2100-01-01T12:00").exits(0);
+    assert_eq!(root.read("~/b"), "WHAT=bills date:2020-01-01 to Bob\nWHAT=lunch @ 11am\n");
 }
 
 #[test]

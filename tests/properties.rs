@@ -344,6 +344,56 @@ fn any_item_of_any_note_can_be_ticked_and_leaves_the_others() {
 }
 
 #[test]
+fn an_item_with_a_later_date_in_any_plugins_form_is_never_due_now() {
+    let forms = vec![
+        "@{~}",
+        "@[[~]]",
+        "(@~)",
+        "@due(~)",
+        "@~",
+        ">~",
+        "due:~",
+        "[[~]]",
+        "#~",
+        "!{~}",
+        "~",
+        "\n  SCHEDULED: <~ Mon>",
+    ];
+    let days = vec!["2100-03-01", "2100/3/1", "01.03.2100", "1 Mar 2100", "March 1st, 2100", "2100_03_01"];
+    let long = "写".repeat(70);
+    let noise = [
+        "a",
+        "é",
+        &long,
+        "@today<!--",
+        "-->",
+        "`x`",
+        "@{",
+        "}",
+        "(@",
+        "@@{9}",
+        "t:",
+        "{",
+        "[[",
+        "12:30",
+        "#a",
+        "://",
+        "@",
+    ];
+    let noise = || prop::collection::vec(select(noise.map(str::to_owned).to_vec()), 0..4);
+    let (path, today) = (WorkPath::new("n.md").unwrap(), jiff::civil::date(2027, 1, 5));
+    for_all(3000, (select(forms), select(days), noise(), any::<bool>()), |(form, day, noise, is_spaced)| {
+        let date = form.replace('~', day);
+        let noise = noise.join(if is_spaced { " " } else { "" });
+        let note = format!("- [ ] [run:: a] {date} {noise}\n");
+        let found = items(&path, note.as_bytes(), &Vault::default());
+        let [Item { fields, .. }] = &found[..] else { panic!("{note}") };
+        let is_held = fields.first_day() > Some(today) || fields.mentions.iter().any(|mention| mention.day > today);
+        assert!(is_held || fields.doubt.is_some(), "{note}");
+    });
+}
+
+#[test]
 fn no_caller_lends_its_grants() {
     let needs = [
         ("connector", "shell"),

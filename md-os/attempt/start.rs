@@ -7,7 +7,7 @@ use mdos_ledger::event::{Check, Started};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::{WorkPath, disk};
-use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
+use mdos_workspace::agenda::{self, MAX_NOTE_BYTES};
 
 use super::execute::Executor;
 use super::{Attempt, Made, Stage};
@@ -44,15 +44,17 @@ pub(super) fn is_overtaken(cycle: &Cycle<'_>, due: &Due) -> Option<Made> {
 
 /// Whether an agenda item is as it was planned: in its note, and after the items that went before it.
 fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
-    let (layout, Some(planned), Some(key)) = (&cycle.setting.root.layout, &due.item, due.occasion.key()) else {
+    let (layout, Some(planned), Some(checkbox)) = (&cycle.setting.root.layout, &due.item, &due.occasion.checkbox)
+    else {
         return false;
     };
-    let bytes = disk::read(&layout.workspace.join(&key.note), MAX_NOTE_BYTES).unwrap_or_default();
-    let mut lines = agenda::items(&key.note, &bytes, &Vault::around(&layout.workspace));
-    lines.retain(|item| item.is_open && is_line_of(item, &due.intent, key));
+    let bytes = disk::read(&layout.workspace.join(&checkbox.key.note), MAX_NOTE_BYTES).unwrap_or_default();
+    let vault = cycle.recorder().vault.clone();
+    let mut lines = agenda::items(&checkbox.key.note, &bytes, &vault);
+    lines.retain(|item| item.is_open && is_line_of(item, &due.intent, checkbox));
     let may_go_on = |Planner { outlook, .. }: &Planner<'_>| {
         // An item that went before it may be one that it is a copy of.
-        let doubt = due.occasion.checkbox.as_ref().and_then(|checkbox| outlook.doubt_about_item(planned, checkbox));
+        let doubt = outlook.doubt_about_item(planned, checkbox);
         outlook.may_go_on()
             && (doubt.is_none() || due.doubt.is_some())
             && !outlook.record.open.iter().any(Operation::is_unpublished)

@@ -1,5 +1,6 @@
 //! Brings the ledger up to date with the workspace and the inbox.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::io;
 
@@ -21,11 +22,19 @@ use crate::{git, plan, presence, publish};
 pub fn look(setting: &Setting<'_>, recorder: &mut Recorder) -> Workspace {
     let contracts: BTreeSet<_> =
         recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
-    let known = Known { has_contract: &|digest| contracts.contains(&digest), readings: &recorder.state.readings };
+    let labels =
+        LazyCell::new(|| recorder.state.intents.values().flat_map(Record::item_labels).collect::<BTreeSet<_>>());
+    let known = Known {
+        has_contract: &|digest| contracts.contains(&digest),
+        has_label: &|label| labels.contains(label),
+        readings: &recorder.state.readings,
+    };
     let workspace =
         scan_listed(setting.list(), &setting.root.layout, &setting.root.settings, setting.clock.local().date(), &known);
+    drop(labels);
     recorder.linked.clone_from(&workspace.linked);
     recorder.agents.clone_from(&workspace.agents);
+    recorder.vault.clone_from(&workspace.agenda.vault);
     workspace
 }
 

@@ -13,6 +13,7 @@ use mdos_ledger::line::{Entry, Head};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Outcome, State, Subject, Unreported};
 use mdos_ledger::{AgentName, Digest, IntentId, OperationId, SessionId};
+use mdos_workspace::agenda::Vault;
 use mdos_workspace::agents::Agents;
 use mdos_workspace::intent::Intent;
 
@@ -35,6 +36,8 @@ pub struct Recorder {
     /// Where the links of that scan lead, which is workspace too.
     pub linked: BTreeSet<PathBuf>,
     pub agents: Agents,
+    /// The vault's settings, as that scan read them.
+    pub vault: Arc<Vault>,
     /// What each conversation that is under way has spent so far, which the ledger learns at its end.
     pub talks: Vec<(AgentName, Amounts)>,
     /// The operations that a thread of this cycle is busy with.
@@ -84,6 +87,7 @@ impl Recorder {
             known_lines: BTreeSet::new(),
             linked: BTreeSet::new(),
             agents: Agents::default(),
+            vault: Arc::default(),
             talks: Vec::new(),
             in_hand: BTreeSet::new(),
             unsynced_ends: 0,

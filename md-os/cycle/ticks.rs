@@ -26,7 +26,8 @@ impl Cycle<'_> {
         let Some(debt) = debt.filter(|_| !self.lacks_workspace()) else { return Ok(()) };
         self.clear_last_tick();
         let record = |ticked| self.record_durably(&debt.operation, Event::Ticked(ticked));
-        let tick = || Ticking::new(layout, &debt.operation, &key.note).run(intent, &debt, record);
+        let vault = self.recorder().vault.clone();
+        let tick = || Ticking::new(layout, &debt.operation, &key.note).run(intent, &debt, &vault, record);
         if let Err(error) = self.setting.writing([&key.note], tick) {
             let reason = format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note);
             self.record_obstacle(&mut setbacks, &debt.operation, Some(&key.note), reason)?;

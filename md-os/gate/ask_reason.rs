@@ -21,10 +21,10 @@ pub enum AskReason<'a> {
     HalfHappened(&'a OperationId),
     LineReopened(&'a OperationId),
     LineClosedOn(Date),
-    /// With the operation that ran the original, and its note.
+    /// This operation ran the original, in this note.
     LineCopied(&'a OperationId, &'a WorkPath),
     IntentCopied(&'a WorkPath),
-    /// With the reason that the repair recorded in the ledger.
+    /// A repair holds it, and has recorded this reason in the ledger.
     HeldByRepair(&'a str),
 }
 

@@ -14,7 +14,7 @@ use mdos_workspace::policy::{Capability, Decision, Request, Row};
 use super::Case;
 use super::ask_reason::AskReason;
 use super::rows::cite;
-use crate::plan::{Doubt, Due, Purpose};
+use crate::plan::{Due, PossibleRepeat, Purpose};
 
 /// The message of each [`AskReason`], by its key.
 pub type Asks = BTreeMap<String, String>;
@@ -111,11 +111,11 @@ impl<'a> Case<'a> {
         let record = self.state.intents.get(&intent.id).filter(|_| occasion.agent.is_some());
         let alike = record.and_then(|record| record.half_done.get(&Digest::of_json(&self.due.values.params)));
         let doubt = self.due.doubt.as_ref().filter(|_| !is_answered).map(|doubt| match doubt {
-            Doubt::Reopened(operation) => AskReason::LineReopened(operation),
-            Doubt::HalfHappened(operation) => AskReason::HalfHappened(operation),
-            Doubt::ClosedOn(day) => AskReason::LineClosedOn(*day),
-            Doubt::CopiedLine(operation, note) => AskReason::LineCopied(operation, note),
-            Doubt::CopiedIntent(original) => AskReason::IntentCopied(original),
+            PossibleRepeat::Reopened(operation) => AskReason::LineReopened(operation),
+            PossibleRepeat::HalfHappened(operation) => AskReason::HalfHappened(operation),
+            PossibleRepeat::ClosedOn(day) => AskReason::LineClosedOn(*day),
+            PossibleRepeat::CopiedLine(operation, note) => AskReason::LineCopied(operation, note),
+            PossibleRepeat::CopiedIntent(original) => AskReason::IntentCopied(original),
         });
         let others = [
             alike.map(AskReason::HalfHappened),

@@ -13,7 +13,7 @@ use mdos_workspace::agenda::{Call, Item};
 use mdos_workspace::intent::{Edge, Intent, Values};
 
 use super::open::{cancellation, stands_for, superseded};
-use super::{Doubt, Hold, Items, Outlook, Sight, Step, Verdict, checkboxes, edges, reconciled};
+use super::{Hold, Items, Outlook, PossibleRepeat, Sight, Step, Verdict, checkboxes, edges, reconciled};
 use crate::clock::Clock;
 
 /// An operation that should start, if the gate lets it.
@@ -33,7 +33,7 @@ pub struct Due {
     /// The item that ticking that will add.
     pub successor: Option<ItemKey>,
     /// Why it may have run already, so that a person must be asked.
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<PossibleRepeat>,
     /// What its `from` edges hand it, or why it has to wait.
     pub handed: Result<Vec<edges::Handed>, String>,
     /// Slots that it passes over, recorded when it starts: while it is held, they must not be news in every cycle.

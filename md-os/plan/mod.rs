@@ -26,7 +26,7 @@ pub use doubts::{Strays, blind_suspects, strays};
 pub use due::{Due, Plan, Planner, Purpose};
 pub use open::{is_abandoned, stranded};
 pub use recovery::{Advice, cut_short, reconciled, recovery, repeated, retry_at};
-pub use repeats::Doubt;
+pub use repeats::PossibleRepeat;
 pub use requests::{calls, requested, take_in};
 pub use triggers::{Outlook, Sight};
 pub use undo::Past;

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use mdos_ledger::event::Ticked;
-use mdos_ledger::occasion::ItemKey;
+use mdos_ledger::occasion::Checkbox;
 use mdos_ledger::state::Debt;
 use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::agenda::{self, Item, Vault, identity};
@@ -21,9 +21,11 @@ pub struct Ticking<'a> {
     draft: PathBuf,
 }
 
-/// Whether `item` is a line of the item that has `key`.
-pub fn is_line_of(item: &Item, intent: &Intent, key: &ItemKey) -> bool {
-    item.values_for(intent).is_some_and(|given| identity(&given, &item.fields) == key.what)
+/// Whether `item` is a line of the item that the ledger knows as `checkbox`.
+pub fn is_line_of(item: &Item, intent: &Intent, checkbox: &Checkbox) -> bool {
+    let former = item.as_formerly_read().filter(|former| former.label() == checkbox.text);
+    let item = former.as_ref().unwrap_or(item);
+    item.values_for(intent).is_some_and(|given| identity(&given, &item.fields) == checkbox.key.what)
 }
 
 impl<'a> Ticking<'a> {
@@ -37,11 +39,17 @@ impl<'a> Ticking<'a> {
     }
 
     /// Calls `record` once the line is ticked, whether by this or by a person. If it is not there, nothing is written.
-    pub fn run(&self, intent: &Intent, debt: &Debt, record: impl Fn(Ticked) -> io::Result<()>) -> io::Result<()> {
-        let (vault, ItemKey { note, .. }) = (Vault::around(&self.layout.workspace), &debt.checkbox.key);
+    pub fn run(
+        &self,
+        intent: &Intent,
+        debt: &Debt,
+        vault: &Vault,
+        record: impl Fn(Ticked) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let note = &debt.checkbox.key.note;
         let (checkbox, mut by_hand) = (RefCell::new(debt.checkbox.clone()), false);
         let mut choose = |items: &[Item]| {
-            let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &debt.checkbox.key));
+            let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &debt.checkbox));
             let (open, closed): (Vec<_>, Vec<_>) = lines.partition(|&index| items[index].is_open);
             by_hand = closed.len() > debt.checkbox.closed as usize;
             // Of a line and the copy that was made of it meanwhile, the one that ran is the more like it.
@@ -57,7 +65,7 @@ impl<'a> Ticking<'a> {
             record(Ticked { intent: intent.id.clone(), checkbox: checkbox.borrow().clone(), displaced, edit })
         };
         let is_ticked = self.splice().run(
-            |old| agenda::tick(note, old, &vault, debt.day, &mut choose),
+            |old| agenda::tick(note, old, vault, debt.day, &mut choose),
             |edit, displaced| record(Some(edit), displaced),
         )?;
         if by_hand && !is_ticked { record(None, Vec::new()) } else { Ok(()) }

@@ -59,7 +59,7 @@ fn each_request_of_c9971ab_keeps_its_digest() {
     let is_waiting =
         |operation: &&String| as_runner(&root, &format!("explain {operation} --json")).json()["pending"].is_object();
     let waiting: Vec<_> = frozen.keys().filter(is_waiting).collect();
-    assert_eq!(waiting.len(), 9);
+    assert_eq!(waiting.len(), 10);
     for operation in &waiting {
         as_runner(&root, &format!("approve {operation} --digest {}", frozen[*operation])).exits(0);
     }
@@ -70,6 +70,7 @@ fn each_request_of_c9971ab_keeps_its_digest() {
         let start = starts.iter().find(|start| start["trace_id"] == **operation);
         assert!(start.is_some_and(|start| start["payload"]["approval"].is_string()), "{operation} did not start");
     }
+    assert!(root.read("workspace/board.md").starts_with("- [x] Card"));
 }
 
 #[test]

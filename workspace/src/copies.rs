@@ -4,6 +4,8 @@ use std::path::Path;
 
 use mdos_ledger::WorkPath;
 
+use crate::agenda::day_in_path;
+
 /// Folders that hold only backups, versions or deleted files. Hidden ones are passed over anyway.
 const BACKUP_FOLDERS: [&str; 10] = [
     "logseq/bak",
@@ -76,26 +78,23 @@ pub fn possible_originals(note: &WorkPath) -> Vec<(String, bool)> {
     let (stem, extension) = note.as_str().rsplit_once('.').unwrap_or((note.as_str(), ""));
     let name_start = stem.rfind('/').map_or(0, |slash| slash + 1);
     let ends = stem.match_indices([' ', '-', '_', '.', '(']).map(|(at, _)| at).filter(|at| *at > name_start);
+    let is_counter = |text: &str| text.len() <= 3 && text.chars().all(|c| c.is_ascii_digit());
     let original = |end: usize| {
         let suffix = stem[end..].to_lowercase().replace("another copy", "").replace("copy", "");
-        let is_usual =
-            stem[end..].starts_with([' ', '(']) && suffix.chars().all(|c| c.is_ascii_digit() || " ()-".contains(c));
+        let is_usual = stem[end..].starts_with([' ', '(']) && is_counter(suffix.trim_matches([' ', '(', ')', '-']));
         (format!("{}.{extension}", &stem[..end]), is_usual)
     };
     ends.map(original).collect()
 }
 
-/// Whether one note's name is that of a copy of the other, beside it or in another folder, or both are named as copies of a third.
+/// Whether one note has the name of the other or of a copy of it, in any folder. Notes for different days never do.
 pub fn are_related(one: &WorkPath, other: &WorkPath) -> bool {
-    let names = |note: &WorkPath, only_usual: bool| {
-        let originals = possible_originals(note).into_iter().filter(|(_, is_usual)| *is_usual || !only_usual);
-        let paths = originals.map(|(path, _)| path).chain([note.to_string()]);
-        paths.filter_map(|path| path.rsplit('/').next().map(str::to_owned)).collect::<Vec<_>>()
+    let is_copy_of = |copy: &WorkPath, original: &WorkPath| {
+        let mut paths = possible_originals(copy).into_iter().map(|(path, _)| path).chain([copy.to_string()]);
+        paths.any(|path| Path::new(&path).file_name() == original.as_ref().file_name())
     };
-    let is_copy_of =
-        |copy, original: &WorkPath| names(copy, false).iter().any(|name| original.as_ref().ends_with(name));
-    let others = names(other, true);
-    is_copy_of(one, other) || is_copy_of(other, one) || names(one, true).iter().any(|name| others.contains(name))
+    let are_other_days = day_in_path(one).zip(day_in_path(other)).is_some_and(|(one, other)| one != other);
+    !are_other_days && (is_copy_of(one, other) || is_copy_of(other, one))
 }
 
 #[cfg(test)]
@@ -142,7 +141,7 @@ mod tests {
         ] {
             assert!(related(copy, "d/a.md") && related("d/a.md", copy), "{copy}");
         }
-        assert!(related("a 2.md", "a (3).md"));
+        assert!(!related("Week 1.md", "Week 2.md") && !related("2027/01/04.md", "2027/02/04.md"));
         assert!(!related("ab.md", "a.md") && !related("2027-01-04.md", "2027-01-05.md"));
     }
 }

@@ -61,9 +61,11 @@ pub fn all_in(text: &str) -> Vec<(Date, Range<usize>)> {
     // Each replacement has the same length, so that the spans fit `text`.
     let plain = text.replace('_', "-").replace(['年', '月'], "—");
     let (mut found, mut from) = (Vec::new(), 0);
-    let mut is_in_word = false;
+    let mut previous = ' ';
     for (at, c) in plain.char_indices() {
-        let starts_word = !std::mem::replace(&mut is_in_word, c.is_ascii_alphanumeric()) && is_in_word;
+        let before = std::mem::replace(&mut previous, c);
+        let starts_word = c.is_ascii_digit() && !before.is_ascii_digit()
+            || c.is_ascii_alphabetic() && !before.is_ascii_alphanumeric();
         if starts_word
             && at >= from
             && let Some(Readings { days, length, .. }) =

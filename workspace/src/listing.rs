@@ -211,7 +211,8 @@ pub fn bearing(bytes: &[u8]) -> Bearing {
         false => item.fields.id.map_or(Bearing::None, |_| Bearing::Ids),
     };
     let of_items = items.into_iter().map(of_item).max().unwrap_or(Bearing::None);
-    let is_work = of_items == Bearing::Work || is_addressed(bytes) || !agenda::unread_requests(&note, bytes).is_empty();
+    let is_work =
+        of_items == Bearing::Work || is_addressed(bytes) || !agenda::unread_requests(&note, bytes, &vault).is_empty();
     if is_work { Bearing::Work } else { of_items }
 }
 

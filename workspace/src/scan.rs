@@ -60,12 +60,15 @@ struct Content {
 pub struct Known<'a> {
     /// Whether it has this contract as valid, so that its schemas need not be compiled again.
     pub has_contract: &'a (dyn Fn(Digest) -> bool + Sync),
+    /// Whether it has an agenda item with this label.
+    pub has_label: &'a dyn Fn(&str) -> bool,
     pub readings: &'a Readings,
 }
 
 impl Known<'_> {
     /// For a look that runs nothing, and so needs no schema checked.
-    pub const GLANCE: Known<'static> = Known { has_contract: &|_| true, readings: &Readings::new() };
+    pub const GLANCE: Known<'static> =
+        Known { has_contract: &|_| true, has_label: &|_| false, readings: &Readings::new() };
 }
 
 pub fn scan(layout: &Layout, settings: &Settings, today: Date, known: &Known<'_>) -> Workspace {
@@ -111,6 +114,7 @@ pub fn scan_listed(
     }
     workspace.link(layout);
     workspace.agenda.items.sort_by(|one, other| one.note.cmp(&other.note));
+    workspace.agenda.keep_former_identities(known.has_label);
     workspace.agenda.link(&workspace.intents, &workspace.broken, readings, today);
     workspace
 }
@@ -247,7 +251,7 @@ impl Content {
             _ if is_unmarked => ("the file is not UTF-8 text", "save it as UTF-8"),
             Ok(note) => {
                 if !vault.seems_template(&name) {
-                    content.problems.extend(agenda::unread_requests(&note, &bytes));
+                    content.problems.extend(agenda::unread_requests(&note, &bytes, vault));
                 }
                 match is_intent.then(|| Source::limited(&name, &bytes)) {
                     Some(Ok(source)) if agents::is_descriptor(&source.text) => {

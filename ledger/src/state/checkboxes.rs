@@ -37,7 +37,9 @@ pub struct Tick {
     pub closed: u32,
     /// A scan from before this entry may still show the line open.
     pub seq: u64,
-    /// See [`Checkbox`].
+    /// The day on which it was done.
+    pub day: Date,
+    /// These two are those of its [`Checkbox`].
     pub text: String,
     pub also_in: Vec<WorkPath>,
 }
@@ -46,13 +48,14 @@ pub struct Tick {
 pub struct DoneLine<'a> {
     pub operation: &'a OperationId,
     pub note: &'a WorkPath,
+    pub day: Date,
     pub text: &'a str,
     pub also_in: &'a [WorkPath],
 }
 
 crate::stow!(Checkboxes { unticked, ticked, resting, doubtful });
 crate::stow!(Debt { operation, checkbox, day });
-crate::stow!(Tick { operation, closed, seq, text, also_in });
+crate::stow!(Tick { operation, closed, seq, day, text, also_in });
 
 impl Checkboxes {
     /// The debts for one set of parameters and date, in any note.
@@ -65,31 +68,21 @@ impl Checkboxes {
         let is_alike = |(other, _): &(&ItemKey, &Tick)| other.what == key.what;
         let ticked =
             self.ticked.range(..key).rev().take_while(is_alike).chain(self.ticked.range(key..).take_while(is_alike));
-        let ticked = ticked.map(|(key, Tick { operation, text, also_in, .. })| DoneLine {
-            operation,
+        let ticked = ticked.map(|(key, tick)| DoneLine {
+            operation: &tick.operation,
             note: &key.note,
-            text,
-            also_in,
+            day: tick.day,
+            text: &tick.text,
+            also_in: &tick.also_in,
         });
-        let unticked = self.unticked_anywhere(key.what).map(|Debt { operation, checkbox, .. }| DoneLine {
-            operation,
-            note: &checkbox.key.note,
-            text: &checkbox.text,
-            also_in: &checkbox.also_in,
+        let unticked = self.unticked_anywhere(key.what).map(|debt| DoneLine {
+            operation: &debt.operation,
+            note: &debt.checkbox.key.note,
+            day: debt.day,
+            text: &debt.checkbox.text,
+            also_in: &debt.checkbox.also_in,
         });
         ticked.chain(unticked)
-    }
-
-    /// The operation that has done a line with these words in this note, or may have half done it, whatever its key.
-    pub fn tried_as(&self, note: &WorkPath, text: &str) -> Option<&OperationId> {
-        let ticked = self.ticked.iter().map(|(key, tick)| (&key.note, &tick.text, &tick.operation));
-        let unticked = self.unticked.iter().map(|(key, debt)| (&key.note, &debt.checkbox.text, &debt.operation));
-        let half_done = self.resting.values().filter(|last| last.may_have_half_happened()).filter_map(|last| {
-            let checkbox = last.occasion.checkbox.as_ref()?;
-            Some((&checkbox.key.note, &checkbox.text, &last.id))
-        });
-        let mut all = ticked.chain(unticked).chain(half_done);
-        all.find(|(other, words, _)| *other == note && *words == text).map(|(.., operation)| operation)
     }
 
     pub(super) fn start(&mut self, operation: &Operation) {
@@ -110,12 +103,13 @@ impl Checkboxes {
         }
     }
 
-    pub(super) fn tick(&mut self, checkbox: &Checkbox, entry: &Entry) {
-        self.unticked.remove(&checkbox.key);
+    pub(super) fn tick(&mut self, checkbox: &Checkbox, entry: &Entry, today: Date) {
+        let debt = self.unticked.remove(&checkbox.key);
         let tick = Tick {
             operation: entry.trace.clone(),
             closed: checkbox.closed.saturating_add(1),
             seq: entry.head.seq,
+            day: debt.map_or(today, |debt| debt.day),
             text: checkbox.text.clone(),
             also_in: checkbox.also_in.clone(),
         };

@@ -218,7 +218,7 @@ impl State {
                 None
             }
             Event::Ticked(ticked) => {
-                self.record(&ticked.intent).checkboxes.tick(&ticked.checkbox, entry);
+                self.record(&ticked.intent).checkboxes.tick(&ticked.checkbox, entry, at.date());
                 self.last_tick = Some((entry.trace.clone(), ticked.checkbox.key.note.clone()));
                 let reason = format!(
                     "a save crossed with a tick, and is kept as {}",

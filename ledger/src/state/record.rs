@@ -305,6 +305,15 @@ impl Record {
         open.chain(self.checkboxes.resting.values()).filter(|operation| operation.needs_person())
     }
 
+    /// The labels of all its agenda items that are open, or have run.
+    pub fn item_labels(&self) -> impl Iterator<Item = &str> {
+        let Checkboxes { unticked, ticked, resting, .. } = &self.checkboxes;
+        let lines =
+            self.open.iter().chain(resting.values()).filter_map(|operation| operation.occasion.checkbox.as_deref());
+        let lines = lines.chain(unticked.values().map(|debt| &debt.checkbox)).map(|checkbox| &*checkbox.text);
+        lines.chain(ticked.values().map(|tick| &*tick.text))
+    }
+
     pub fn source(&self) -> Option<&WorkPath> {
         self.invalid.as_ref().map(|invalid| &invalid.source).or(self.seen.as_ref().map(|seen| &seen.source))
     }

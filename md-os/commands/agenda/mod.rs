@@ -131,7 +131,7 @@ pub(super) fn entries<'a>(
             status: item.status,
             text: &fields.description,
             due: date(Field::Due),
-            scheduled: date(Field::Scheduled).or(fields.not_before),
+            scheduled: date(Field::Scheduled).or(fields.not_before).or(fields.note_day),
             start: date(Field::Start),
             at: fields.at.max(fields.not_before_time),
             priority: fields.priority,
@@ -153,8 +153,10 @@ pub(super) fn entries<'a>(
 
 fn group(item: &Item, today: Date) -> (Group, Option<Date>) {
     let date = |field| item.fields.dates.get(&field).copied();
-    let (deadline, planned) =
-        (date(Field::Due).or(date(Field::Scheduled)).or(item.fields.not_before), item.fields.first_day());
+    let (deadline, planned) = (
+        date(Field::Due).or(date(Field::Scheduled)).or(item.fields.not_before).or(item.fields.note_day),
+        item.fields.first_day(),
+    );
     match (deadline, planned) {
         (Some(deadline), _) if deadline < today => (Group::Overdue, Some(deadline)),
         (_, Some(planned)) if planned > today => (Group::Upcoming, Some(planned)),

@@ -77,6 +77,12 @@ impl Blocks {
         }
         Self { markdown, visible, items, fenced_code, indented_code, html, doubtful: comments.doubtful }
     }
+
+    /// The note with blanks for its front matter, its longer comments and its fenced code.
+    pub fn without_fenced_code(mut self) -> String {
+        self.fenced_code.into_iter().for_each(|span| fill(&mut self.markdown, span, ' '));
+        self.markdown
+    }
 }
 
 pub fn find(note: &str) -> Vec<Found> {
@@ -110,7 +116,7 @@ pub fn find(note: &str) -> Vec<Found> {
     found
 }
 
-/// They end where a list or a code block begins.
+/// An item's own lines end where a list or a code block begins.
 fn sequel(below: &str) -> String {
     let lines = below.split('\n').skip(1).map(|line| line.trim_start_matches([' ', '\t', '>']).trim_end());
     let own = lines.take_while(|line| !is_list_item(line) && !line.starts_with("```") && !line.starts_with("~~~"));

@@ -7,6 +7,7 @@ use jiff::civil::{Date, Time};
 use mdos_ledger::words;
 
 use super::marks::{Field, Kind, Mark, is_gap, moment};
+use super::plugin_dates::is_bare_time;
 use super::recurrence::Rule;
 use super::timing::Mention;
 use crate::dates::{self, leading_time};
@@ -34,10 +35,12 @@ const SIGNS: [(&str, Priority); 6] = [
     ("none", Priority::Normal),
 ];
 
+/// An item as release c9971ab read it, which took the marks of other plugins for words.
 #[derive(Clone, Debug)]
-pub struct Words {
+pub struct Former {
     pub description: String,
     pub phrase: String,
+    pub dates: BTreeMap<Field, Date>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -46,8 +49,8 @@ pub struct Fields {
     pub description: String,
     /// That, without `#mdos` and the tags at either end: what `handles` is matched against.
     pub phrase: String,
-    /// The same two with the marks of other plugins left in, if it has any. Entries of c9971ab know the item by these.
-    pub with_plugin_marks: Option<Words>,
+    /// Set if its line has the marks of other plugins.
+    pub former: Option<Former>,
     /// Without their `#`.
     pub tags: Vec<String>,
     pub dates: BTreeMap<Field, Date>,
@@ -55,7 +58,9 @@ pub struct Fields {
     /// A further day and time before which it does not run. They are no part of what the item is.
     pub not_before: Option<Date>,
     pub not_before_time: Option<Time>,
-    /// Only of an item that opts in and has no date of its own.
+    /// The day that its note's name gives it, if it has no other.
+    pub note_day: Option<Date>,
+    /// The dates that may be meant for it. Only an item that opts in and has no date of its own has any.
     pub mentions: Vec<Mention>,
     pub priority: Option<Priority>,
     pub repeat: Option<Rule>,
@@ -74,6 +79,12 @@ pub struct Fields {
     pub doubt: Option<Fault>,
 }
 
+/// Whether a time follows the alarm clock of Reminder or of a Todoist plugin.
+pub(super) fn has_alarm(text: &str) -> bool {
+    let mut values = text.split(['⏰', '⏲']).skip(1).map(|after| after.trim_start_matches(|c| is_gap(c) || c == '['));
+    values.any(|value| value.starts_with(|c: char| c.is_ascii_digit()))
+}
+
 impl Fields {
     pub fn read(text: &str, marks: &[Mark]) -> Self {
         let (mut fields, mut given) = (Self::default(), BTreeMap::new());
@@ -85,7 +96,7 @@ impl Fields {
             match (&mark.kind, mark.field(text)) {
                 (Kind::Tag, _) => fields.tags.push(value.to_owned()),
                 (Kind::Plugin(_), _) => {
-                    plugin_cuts.push((mark.span.clone(), false));
+                    plugin_cuts.extend((!is_bare_time(text, mark)).then(|| mark.span.clone()));
                     continue;
                 }
                 (Kind::Unclosed, _) => {
@@ -112,21 +123,13 @@ impl Fields {
         }
         fields.describe(text, &cuts);
         if !plugin_cuts.is_empty() {
-            let phrase = std::mem::take(&mut fields.phrase);
-            fields.with_plugin_marks = Some(Words { description: fields.description.clone(), phrase });
-            cuts.extend(plugin_cuts);
-            cuts.sort_by_key(|(span, _)| span.start);
-            fields.describe(text, &cuts);
-            fields.take_plugin_marks(text, marks);
+            fields.cut_plugin_marks(text, &cuts, &plugin_cuts);
         }
+        fields.take_plugin_marks(text, marks);
         let (prose, whole) = (fields.description.clone(), 0..text.len());
         if prose.starts_with("~~") {
             fields.doubts(&whole, "it is struck out".into(), "mark it `[-]`, or remove the `~~`");
-        } else if prose
-            .split(['⏰', '⏲'])
-            .skip(1)
-            .any(|after| after.trim_start_matches(|c| is_gap(c) || c == '[').starts_with(|c: char| c.is_ascii_digit()))
-        {
+        } else if has_alarm(&prose) {
             fields.doubts(&whole, "a `⏰` time is not read".into(), "write `⏳ DATE` and `[at:: 14:30]`");
         }
         fields
@@ -211,6 +214,22 @@ impl Fields {
         }
     }
 
+    /// They leave the phrase only at its ends, as tags do, since in its middle they may be part of a value.
+    fn cut_plugin_marks(&mut self, text: &str, cuts: &[(Range<usize>, bool)], marks: &[Range<usize>]) {
+        let phrase = std::mem::take(&mut self.phrase);
+        self.former = Some(Former { description: self.description.clone(), phrase, dates: self.dates.clone() });
+        let with_marks = |are_like_tags| {
+            let mut all: Vec<_> =
+                marks.iter().map(|span| (span.clone(), are_like_tags)).chain(cuts.iter().cloned()).collect();
+            all.sort_by_key(|(span, _)| span.start);
+            all
+        };
+        self.describe(text, &with_marks(true));
+        let phrase = std::mem::take(&mut self.phrase);
+        self.describe(text, &with_marks(false));
+        self.phrase = phrase;
+    }
+
     fn describe(&mut self, text: &str, cuts: &[(Range<usize>, bool)]) {
         // Runs of prose, and tags, in order.
         let (mut parts, mut from) = (Vec::new(), 0);
@@ -259,7 +278,7 @@ impl Fields {
 
     /// The first day on which it may run.
     pub fn first_day(&self) -> Option<Date> {
-        self.day().max(self.dates.get(&Field::Start).copied()).max(self.not_before)
+        self.day().max(self.dates.get(&Field::Start).copied()).max(self.not_before).or(self.note_day)
     }
 
     /// The dates of the line that follows this one when it is ticked on `today`. They keep their distances.

@@ -8,7 +8,7 @@ use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, WorkPath};
 
 use super::boxes::{self, Found};
-use super::fields::Fields;
+use super::fields::{Fields, Former};
 use super::marks::{Mark, marks};
 use super::outline::{self, Place};
 use super::timing::NoteName;
@@ -43,7 +43,7 @@ pub(super) fn placed<'a>(
     vault: &'a Vault,
 ) -> impl Iterator<Item = (Item, Found, Vec<Mark>)> + 'a {
     let note_date = vault.date_of(note);
-    let has_template = decoded.text.contains("template:: ");
+    let has_template = vault.is_logseq && decoded.text.contains("template:: ");
     // Most notes have no item whose place matters.
     let places = LazyCell::new(|| outline::places(&decoded.text));
     boxes::find(&decoded.text).into_iter().filter_map(move |found| {
@@ -51,11 +51,12 @@ pub(super) fn placed<'a>(
         let (mut fields, whole) = (Fields::read(text, &marks), 0..text.len());
         let place = if has_template || fields.is_opted_in() { places.get(&found.number).copied() } else { None };
         let place: Place = place.unwrap_or_default();
-        if place.is_template {
+        if place.is_template && vault.is_logseq {
             return None;
         }
         let name = note.as_str().rsplit('/').next().unwrap_or_default();
-        fields.take_surroundings(&found, &marks, place, NoteName { name, date: note_date.as_ref() });
+        let note_name = NoteName { name, may_be_template: vault.has_template_named(name), date: note_date.as_ref() };
+        fields.take_surroundings(&found, &marks, place, note_name);
         let has_guess =
             |span: &Range<usize>| decoded.has_guess(&(found.text.start + span.start..found.text.start + span.end));
         let values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
@@ -125,7 +126,8 @@ impl Signature {
     pub fn of(fields: &Fields) -> Self {
         let values = fields.inline.iter().filter(|(key, ..)| super::Field::named(key).is_none());
         let values: std::collections::BTreeSet<_> = values.map(|(key, value, _)| (key.to_lowercase(), value)).collect();
-        let phrase = fields.with_plugin_marks.as_ref().map_or(&fields.phrase, |words| &words.phrase);
+        // The ledger may have these digests from release c9971ab.
+        let phrase = fields.former.as_ref().map_or(&fields.phrase, |former| &former.phrase);
         let callee = fields.run.as_ref().unwrap_or(phrase).to_lowercase();
         let call = Digest::of_json(&(callee, values));
         Self { call, line: Digest::of_json(&(call, phrase)) }
@@ -146,9 +148,11 @@ impl Item {
         clip(&self.fields.description, MAX_LABEL_BYTES)
     }
 
-    /// What c9971ab called it, if that differs: it took the dates of other plugins for words.
-    pub fn former_label(&self) -> Option<String> {
-        self.fields.with_plugin_marks.as_ref().map(|words| clip(&words.description, MAX_LABEL_BYTES))
+    /// The item with the label and the identity that release c9971ab gave it, if those differ. It still waits for its date.
+    pub fn as_formerly_read(&self) -> Option<Self> {
+        let Former { description, phrase, dates } = self.fields.former.clone()?;
+        let fields = Fields { description, phrase, dates, not_before: self.fields.first_day(), ..self.fields.clone() };
+        Some(Self { fields, ..self.clone() })
     }
 
     /// Whether it opts in and is not done.

@@ -100,9 +100,7 @@ pub fn marks(text: &str) -> Vec<Mark> {
         let (rest, next) = (&text[at..], at + c.len_utf8());
         let whole = |kind, end| Mark { kind, span: at..end, value: next..end };
         let starts_word = || text[..at].chars().next_back().is_none_or(|before| is_gap(before) || before == COMMENT);
-        let may_be_plugins = c == '@' || c == '(' || starts_word() && (c == '>' || c.is_ascii_alphabetic());
-        let is_in_word = c == '@' && text[..at].ends_with(char::is_alphanumeric) && !rest.starts_with("@{");
-        let of_plugin = (may_be_plugins && !is_in_word).then(|| plugin_dates::mark(text, at)).flatten();
+        let of_plugin = (c.is_ascii_alphabetic() || "@(>".contains(c)).then(|| plugin_dates::mark(text, at)).flatten();
         let mark = match c {
             _ if of_plugin.is_some() => of_plugin,
             '\\' if text[next..].starts_with(|c: char| c.is_ascii_punctuation()) => {

@@ -28,7 +28,7 @@ pub use call::{Given, identity};
 pub use fields::{Fields, Priority};
 pub use item::{Item, Signature, items, requests_in};
 pub use marks::Field;
-pub use note_date::is_named_for_a_day;
+pub use note_date::day_in_path;
 pub use tick::tick;
 pub use unread::unread_requests;
 pub use vault::Vault;
@@ -113,6 +113,15 @@ impl Agenda {
             }
         }
         blockers.into_iter().filter(|(_, count)| *count > 0).map(|(id, _)| id).collect()
+    }
+
+    /// An item that the ledger knows by its former label keeps that identity, and with it its approval, its tick and its past.
+    pub(crate) fn keep_former_identities(&mut self, is_known: &dyn Fn(&str) -> bool) {
+        for item in self.items.iter_mut().filter(|item| item.fields.is_opted_in()) {
+            if let Some(former) = item.as_formerly_read().filter(|former| is_known(&former.label())) {
+                *item = Arc::new(former);
+            }
+        }
     }
 
     /// Works out what each item calls.

@@ -22,7 +22,7 @@ const TOKENS: [(&str, &str); 11] = [
 
 /// One plugin's rule.
 #[derive(Clone, Debug, Default)]
-pub struct Rule {
+pub struct NameRule {
     /// From the top of the vault. With none, it holds everywhere.
     pub folders: Vec<String>,
     /// Moment.js formats, which are tried before the usual spellings.
@@ -36,7 +36,7 @@ pub enum NoteDate {
     Unreadable(String),
 }
 
-impl Rule {
+impl NameRule {
     /// `path` is from the top of the vault.
     pub fn date_of(&self, path: &str) -> Option<NoteDate> {
         let is_inside =
@@ -48,8 +48,9 @@ impl Rule {
         let name = stem.rsplit('/').next().unwrap_or(stem);
         let by_format = self.formats.iter().find_map(|format| parse(stem, format));
         by_format.or_else(|| in_name(name)).map(NoteDate::Day).or_else(|| {
-            let unknown = self.formats.iter().find(|format| translate(format).is_none())?;
-            name.contains(|c: char| c.is_ascii_digit()).then(|| NoteDate::Unreadable(unknown.clone()))
+            let unknown = self.formats.iter().find(|format| !is_readable(format))?;
+            let has_year = stem.split(|c: char| !c.is_ascii_digit()).any(|number| matches!(number.len(), 2 | 4));
+            (has_year && name.contains(|c: char| c.is_ascii_digit())).then(|| NoteDate::Unreadable(unknown.clone()))
         })
     }
 }
@@ -62,10 +63,10 @@ pub fn in_name(name: &str) -> Option<Date> {
     spelt.map(|(day, _)| day).or_else(|| Date::strptime("%Y%m%d", digits()?).ok())
 }
 
-/// Whether it is a daily note, by any usual spelling.
-pub fn is_named_for_a_day(note: &WorkPath) -> bool {
+/// The day that a daily note is for, by any usual spelling in its name or its folders.
+pub fn day_in_path(note: &WorkPath) -> Option<Date> {
     let name = note.as_str().rsplit('/').next().unwrap_or_default();
-    in_name(name).is_some() || !dates::all_in(note.as_str()).is_empty()
+    in_name(name).or_else(|| dates::all_in(note.as_str()).pop().map(|(day, _)| day))
 }
 
 /// Reads the end of a path. A format such as `YYYY/MM/DD` takes in folders too.
@@ -74,6 +75,10 @@ fn parse(stem: &str, format: &str) -> Option<Date> {
     let text = if format.contains("Do") { without_ordinals(&stem[start..]) } else { stem[start..].to_owned() };
     let parsed = jiff::fmt::strtime::parse(translate(format)?, text).ok()?;
     Date::new(parsed.year()?, parsed.month().unwrap_or(1), parsed.day().unwrap_or(1)).ok()
+}
+
+pub fn is_readable(format: &str) -> bool {
+    translate(format).is_some()
 }
 
 /// `None` if the format has another token, such as a week.
@@ -113,6 +118,7 @@ mod tests {
         for (path, format, expected) in [
             ("d/2027-03-01.md", "YYYY", march.clone()),
             ("d/Board 2027-03-01 and 2027-04-01.md", "YYYY", march.clone()),
+            ("d/Daily2027-03-01.md", "YYYY", march.clone()),
             ("d/x20270301123.md", "YYYY", march.clone()),
             ("d/2027_03_01.md", "YYYY", march.clone()),
             ("d/01.03.27.md", "DD.MM.YY", march.clone()),
@@ -125,7 +131,7 @@ mod tests {
             ("d/2027-02-30.md", "YYYY", None),
             ("dd/2027-03-01.md", "YYYY", None),
         ] {
-            let rule = Rule { folders: vec!["d".into()], formats: vec![format.into()] };
+            let rule = NameRule { folders: vec!["d".into()], formats: vec![format.into()] };
             assert_eq!(rule.date_of(path), expected, "{path}");
         }
     }

@@ -2,27 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use jiff::civil::Date;
+use jiff::civil::{Date, Time};
 
-use super::marks::{Kind, marks};
+use super::boxes::Blocks;
+use super::marks::{Field, Kind, marks};
 use super::plugin_dates::field_named;
 use crate::{dates, note};
 
 /// What holds for a list item and all below it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Place {
-    /// It is part of a Logseq template.
+    /// In a Logseq graph it would be part of a template: its page, its own block or one above it has `template::`.
     pub is_template: bool,
+    /// It is a block above it that has that.
+    pub is_under_template: bool,
     pub is_on_board: bool,
     /// It is in the archive of a Kanban board.
     pub is_archived: bool,
     /// The latest date that may be meant for it, and what has that date.
     pub date: Option<(Date, &'static str)>,
+    /// The time of a card that it is under.
+    pub time: Option<Time>,
 }
 
 /// The place of each list item, by the number of its line.
 pub fn places(text: &str) -> BTreeMap<usize, Place> {
     let mut page = front_matter(text);
+    let text = Blocks::of(text).without_fenced_code();
     // Each is the level or the indentation of what is open, and the place within that.
     let mut headings = Vec::<(usize, Place)>::new();
     let mut items = Vec::<(usize, usize, Place)>::new();
@@ -54,7 +60,8 @@ pub fn places(text: &str) -> BTreeMap<usize, Place> {
         match items.last_mut() {
             Some((_, own_line, place)) => {
                 place.is_template |= is_template;
-                place.date = place.date.max(marked_date(content).map(|day| (day, "the item that it is under")));
+                place.is_under_template |= is_template;
+                place.take_marks(content);
                 places.entry(*own_line).and_modify(|own: &mut Place| own.is_template |= is_template);
             }
             None => page.is_template |= is_template,
@@ -98,8 +105,21 @@ fn date_alone(title: &str) -> Option<Date> {
     words.all(|word| word.is_empty() || dates::abbreviated(word, &dates::WEEKDAYS, 2).is_some()).then_some(day)
 }
 
-/// A date in another plugin's mark. Tasks does not hand its own dates down to the items below.
-fn marked_date(line: &str) -> Option<Date> {
-    let values = marks(line).into_iter().filter(|mark| matches!(mark.kind, Kind::Plugin(_)));
-    values.flat_map(|mark| dates::all_in(&line[mark.value])).map(|(day, _)| day).max()
+impl Place {
+    /// Takes the marks of other plugins in a line of a list item. Tasks does not hand its own dates down to the items below.
+    fn take_marks(&mut self, line: &str) {
+        for mark in marks(line) {
+            let value = &line[mark.value];
+            match mark.kind {
+                Kind::Plugin(Field::At) if line[mark.span].starts_with("@@") => {
+                    self.time = self.time.max(dates::leading_time(value).and_then(|(time, _)| time.ok()));
+                }
+                Kind::Plugin(_) => {
+                    let days = dates::all_in(value).into_iter().map(|(day, _)| (day, "the item that it is under"));
+                    self.date = self.date.max(days.max());
+                }
+                _ => {}
+            }
+        }
+    }
 }

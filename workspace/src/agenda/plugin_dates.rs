@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::boxes::{CODE, COMMENT};
 use super::marks::{Field, Kind, Mark, is_gap, moment};
 use crate::dates::{self, WEEKDAYS, abbreviated, leading_time};
 
@@ -24,17 +25,32 @@ const NAMES: [(&str, Field); 14] = [
 ];
 const RELATIVE_DAYS: [&str; 6] = ["today", "tonight", "tomorrow", "next", "someday", "later"];
 /// A closing bracket is sought no further, which keeps the cost linear.
-const MAX_MARK_BYTES: usize = 200;
+pub const MAX_MARK_BYTES: usize = 200;
 
 pub fn field_named(name: &str) -> Option<Field> {
     NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, field)| *field)
 }
 
-/// The mark that begins at `at`, which is the start of a word.
+/// The mark that begins at `at`, if one does.
 pub fn mark(text: &str, at: usize) -> Option<Mark> {
     let rest = &text[at..text.floor_char_boundary(at + MAX_MARK_BYTES)];
+    let starts_word = text[..at].chars().next_back().is_none_or(|before| is_gap(before) || before == COMMENT);
+    // Kanban and Reminder need no space before their marks, but `HEAD@{1}` is no date.
+    let is_joined = || (rest.starts_with("@{") || rest.starts_with("@@{") || rest.starts_with("(@")) && !is_index(rest);
+    if !starts_word && !is_joined() {
+        return None;
+    }
     let (field, value, length) = bracketed(rest).or_else(|| prefixed(rest))?;
     Some(Mark { kind: Kind::Plugin(field), span: at..at + length, value: at + value.start..at + value.end })
+}
+
+fn is_index(text: &str) -> bool {
+    text.strip_prefix("@{").is_some_and(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('}'))
+}
+
+/// Whether a mark is only `@` and a time, which is how people also write "at".
+pub fn is_bare_time(text: &str, mark: &Mark) -> bool {
+    mark.kind == Kind::Plugin(Field::At) && !text[mark.span.clone()].starts_with("@@")
 }
 
 /// The field, the span of its value, and the length of the whole mark.
@@ -80,28 +96,45 @@ fn prefixed(text: &str) -> Option<Parts> {
     };
     let rest = &text[start..];
     let whole = |field, length| (field, start..start + length, start + length);
-    if let Some(moment) = moment(rest) {
+    // `>18.2.0` is a version.
+    if let Some(moment) = moment(rest).filter(|moment| has_year(&rest[..moment.length])) {
         return Some(whole(field, moment.length));
     }
     if let Some((_, length)) = leading_time(rest).filter(|_| text.starts_with('@')) {
         return Some(whole(Field::At, length));
     }
     // `>100` and `@alice` are prose. A word that can only be a day is a mark whose value cannot be read.
-    let word = rest.split(is_gap).next().unwrap_or_default();
-    let is_after_name = !text.starts_with(['@', '>']);
-    let is_day = is_day_in_words(rest) && !text.starts_with("@ ") || is_after_name && is_meant_as_date(rest);
+    let word = rest.split(|c| is_gap(c) || c == CODE || c == COMMENT).next().unwrap_or_default();
+    let is_day = match &text[..start] {
+        "@ " => false,
+        "@" => is_day_in_words(rest) || is_meant_as_date(rest) && word.contains('/'),
+        ">" => is_day_in_words(rest),
+        _ => is_meant_as_date(rest),
+    };
     is_day.then(|| whole(field, word.len()))
 }
 
-fn is_meant_as_date(text: &str) -> bool {
-    text.trim_start_matches(['[', '+']).starts_with(|c: char| c.is_ascii_digit()) || is_day_in_words(text)
+fn has_year(text: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() >= 4)
 }
 
-/// `tomorrow`, `Friday` or `Mar 1`. Short forms such as `sat` or `may` alone could be people.
+/// `03/01`, `1 Mar`, `20270301`, `+3d`, or a day in words.
+fn is_meant_as_date(text: &str) -> bool {
+    let text = text.trim_start_matches('[');
+    let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let is_numeric = match text.len() - rest.len() {
+        0 => rest.strip_prefix('+').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())),
+        digits => digits == 8 || rest.starts_with(['-', '/', '.', ':', ' ', '_', '年']),
+    };
+    is_numeric || is_day_in_words(text)
+}
+
+/// `tomorrow`, `Friday` or `Mar 1`. Short forms such as `sat` or `may` alone could be people, and `@next/font` is a package.
 fn is_day_in_words(text: &str) -> bool {
     let text = text.trim_start_matches('[');
     let (word, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_alphabetic).count());
-    RELATIVE_DAYS.iter().chain(&WEEKDAYS).any(|day| day.eq_ignore_ascii_case(word))
+    let is_whole_word = !rest.starts_with(|c: char| c.is_ascii_digit() || "/_-".contains(c));
+    is_whole_word && RELATIVE_DAYS.iter().chain(&WEEKDAYS).any(|day| day.eq_ignore_ascii_case(word))
         || dates::month(word).is_some() && rest.trim_start().starts_with(|c: char| c.is_ascii_digit())
 }
 

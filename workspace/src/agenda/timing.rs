@@ -3,15 +3,15 @@
 
 use std::ops::Range;
 
-use jiff::civil::Date;
+use jiff::civil::{Date, ISOWeekDate, Time, Weekday};
 
 use super::boxes::Found;
 use super::comments::fill;
-use super::fields::Fields;
+use super::fields::{Fields, has_alarm};
 use super::marks::{Field, Kind, Mark, marks, moment};
 use super::note_date::{NoteDate, in_name};
 use super::outline::Place;
-use super::plugin_dates::{field_named, without_weekday};
+use super::plugin_dates::{MAX_MARK_BYTES, field_named, without_weekday};
 use crate::dates::{self, leading_time};
 
 pub const OWN_DATE: &str = "give it a date of its own, such as `⏳ 2027-01-31`";
@@ -77,16 +77,15 @@ impl Fields {
                 self.not_before = self.not_before.max(day);
             }
         }
-        // Day Planner starts a line with its time, and Full Calendar has a field.
-        let named_time =
-            self.inline.iter().find(|(key, ..)| key.eq_ignore_ascii_case("startTime")).map(|(_, value, _)| &**value);
-        let time = named_time.unwrap_or(prose.trim_start_matches([' ', '[']));
-        let time = leading_time(time).and_then(|(time, _)| time.ok());
-        self.not_before_time = self.not_before_time.max(time);
+        if has_alarm(&found.sequel) {
+            self.doubts(&whole, "a `⏰` time is not read".into(), "write `⏳ DATE` and `[at:: 14:30]`");
+        }
+        let time = opening_time(&prose).max(self.time_in_fields());
+        self.not_before_time = self.not_before_time.max(time).max(place.time.filter(|_| self.day().is_none()));
 
         if self.first_day().is_none() {
             match note.date.cloned().or_else(|| time.and(in_name(note.name)).map(NoteDate::Day)) {
-                Some(NoteDate::Day(day)) => self.not_before = Some(day),
+                Some(NoteDate::Day(day)) => self.note_day = Some(day),
                 Some(NoteDate::Unreadable(format)) => self.doubts(
                     &whole,
                     format!("its note's name may be a date in the format `{format}`, which mdos cannot read"),
@@ -97,6 +96,14 @@ impl Fields {
         }
         if !self.is_opted_in() {
             return;
+        }
+        if place.is_under_template {
+            let fix = "move it out of that block, or mark it `[-]`";
+            self.doubts(&whole, "it is under a block with `template::`, which Logseq takes for a template".into(), fix);
+        }
+        if note.may_be_template {
+            let fix = "name the template with its folder in the plugin's settings";
+            self.doubts(&whole, "its note has the name of a template in the vault's settings".into(), fix);
         }
         if place.is_archived {
             self.doubts(&whole, "it is in the archive of its board".into(), "mark it `[-]`, or move it to a lane");
@@ -110,9 +117,26 @@ impl Fields {
         }
     }
 
+    /// The time of Full Calendar's `startTime`, or of Reminder's `reminder`.
+    fn time_in_fields(&mut self) -> Option<Time> {
+        let named = |name: &str| self.inline.iter().find(|(key, ..)| key.eq_ignore_ascii_case(name)).cloned();
+        let reminder = named("reminder").and_then(|(_, value, _)| moment(&value)?.time?.ok());
+        let start = named("startTime").and_then(|(_, value, span)| {
+            let time = leading_time(&value).and_then(|(time, _)| time.ok());
+            if time.is_none() {
+                self.doubts(&span, format!("mdos cannot read the time `{value}`"), "write it as 14:30");
+            }
+            time
+        });
+        reminder.max(start)
+    }
+
     fn take_mentions(&mut self, prose: &str, below: &str, place: Place) {
-        let in_line =
-            dates::all_in(prose).into_iter().map(|(day, span)| Mention { day, holder: "its text", span: Some(span) });
+        let in_line = dates::all_in(prose).into_iter().chain(periods_linked(prose)).map(|(day, span)| Mention {
+            day,
+            holder: "its text",
+            span: Some(span),
+        });
         let below_prose = self::prose(below, &marks(below));
         let in_sequel = dates::all_in(&below_prose).into_iter().map(|(day, _)| (day, "a line below it"));
         let elsewhere = in_sequel.chain(place.date).map(|(day, holder)| Mention { day, holder, span: None });
@@ -126,11 +150,52 @@ impl Fields {
     }
 }
 
+/// Day Planner starts a line with its time, as `18:00` or `18.00 - 19.00`. Tags and emphasis may come before it.
+fn opening_time(prose: &str) -> Option<Time> {
+    let words: Vec<_> = prose.split_whitespace().skip_while(|word| word.starts_with('#')).take(3).collect();
+    let opening = words.join(" ");
+    let opening = opening.trim_start_matches(['[', '*', '_', '=']);
+    let read = |text: &str| leading_time(text).and_then(|(time, _)| time.ok());
+    read(opening).or_else(|| {
+        let dotted = opening.replace('.', ":");
+        let (start, end) = dotted.split_once(['-', '–'])?;
+        read(end.trim()).and(read(start.trim())).filter(|_| start.trim().len() <= "18:00".len())
+    })
+}
+
+/// The first day of each linked note of a day, a week, a month or a quarter: `[[20270301]]`, `[[2027-W09]]`, `[[2027-03]]`, `[[2027-Q1]]`.
+fn periods_linked(prose: &str) -> impl Iterator<Item = (Date, Range<usize>)> {
+    let first_day = |name: &str| match name.split_once('-') {
+        None => Date::strptime("%Y%m%d", name).ok().filter(|_| name.len() == 8),
+        Some((year, period)) => {
+            let year = year.parse().ok().filter(|_| year.len() == 4)?;
+            match (period.strip_prefix('W'), period.strip_prefix('Q')) {
+                (Some(week), _) => {
+                    ISOWeekDate::new(year, week.parse().ok()?, Weekday::Monday).ok().map(ISOWeekDate::date)
+                }
+                (_, Some(quarter)) => {
+                    Date::new(year, quarter.parse::<i8>().ok()?.checked_mul(3)?.checked_sub(2)?, 1).ok()
+                }
+                _ => Date::new(year, period.parse().ok()?, 1).ok(),
+            }
+        }
+    };
+    prose.match_indices("[[").filter_map(move |(at, open)| {
+        let start = at + open.len();
+        let length = prose[start..].bytes().take_while(|byte| byte.is_ascii_digit() || b"-WQ".contains(byte)).count();
+        let span = start..start + length;
+        first_day(&prose[span.clone()])
+            .filter(|_| prose[span.end..].starts_with([']', '|', '#']))
+            .map(|day| (day, span))
+    })
+}
+
 /// What the name of an item's note can say.
 #[derive(Clone, Copy)]
 pub struct NoteName<'a> {
     pub name: &'a str,
-    /// If a plugin of the vault takes dates from names.
+    pub may_be_template: bool,
+    /// The day that a plugin of the vault takes from the name.
     pub date: Option<&'a NoteDate>,
 }
 
@@ -169,7 +234,10 @@ fn unread_mark(prose: &str, is_on_board: bool) -> Option<Range<usize>> {
             || lower == "#tomorrow"
             || is_on_board
                 && after("{").is_some()
-                && prose[at..].split('}').next().is_some_and(|inside| inside.contains(is_digit));
+                && prose[at..prose.floor_char_boundary(at + MAX_MARK_BYTES)]
+                    .split('}')
+                    .next()
+                    .is_some_and(|inside| inside.contains(is_digit));
         if is_unread {
             return Some(at..at + word.len());
         }

@@ -8,16 +8,18 @@ use super::boxes::{self, Blocks};
 use super::comments::holds;
 use super::fields::Fields;
 use super::marks::marks;
+use super::outline::places;
+use super::vault::Vault;
 use crate::diagnostic::{Diagnostic, fault};
 use crate::encoding::Decoded;
 use crate::note;
 
-const LOGSEQ_MARKERS: [&str; 4] = ["TODO ", "LATER ", "NOW ", "DOING "];
+const LOGSEQ_MARKERS: [&str; 5] = ["TODO ", "LATER ", "NOW ", "DOING ", "WAITING "];
 /// A note with more is no list of requests, and one message has said all that there is to say.
 const MAX_REPORTED: usize = 20;
 
 /// What a line that was meant as an open item has in place of `- [ ] `.
-enum Start {
+enum LineStart {
     Sound,
     NoBreakSpace,
     Misspelt,
@@ -25,10 +27,11 @@ enum Start {
 }
 
 /// A line in fenced code, a comment or front matter is hidden on purpose, and is not reported.
-pub fn unread_requests(name: &WorkPath, bytes: &[u8]) -> Vec<Diagnostic> {
+pub fn unread_requests(name: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Diagnostic> {
     let text = Decoded::new(bytes).text;
     let found = LazyCell::new(|| boxes::find(&text).into_iter().map(|found| found.line).collect::<Vec<_>>());
     let blocks = LazyCell::new(|| Blocks::of(&text));
+    let places = LazyCell::new(|| places(&text));
     let mut diagnostics = Vec::new();
     for (index, (at, line)) in note::lines(&text).enumerate() {
         let end = at + line.trim_end().len();
@@ -36,24 +39,27 @@ pub fn unread_requests(name: &WorkPath, bytes: &[u8]) -> Vec<Diagnostic> {
             continue;
         }
         let Some(start) = request(&blocks.visible[at..end]) else { continue };
+        if vault.is_logseq && places.get(&(index + 1)).is_some_and(|place| place.is_template) {
+            continue;
+        }
         let (cause, fix) = match start {
-            Start::NoBreakSpace => (
+            LineStart::NoBreakSpace => (
                 "a no-break space stands before the box of an item, so Obsidian shows no checkbox",
                 "type a plain space there",
             ),
-            Start::Misspelt => {
+            LineStart::Misspelt => {
                 ("this line is no checkbox, so it does not run", "start it with `- [ ] `, with all three spaces")
             }
-            Start::Logseq => ("this line is no checkbox, so it does not run", "write `[ ]` in place of its marker"),
-            Start::Sound if holds(&blocks.indented_code, end - 1) => (
+            LineStart::Logseq => ("this line is no checkbox, so it does not run", "write `[ ]` in place of its marker"),
+            LineStart::Sound if holds(&blocks.indented_code, end - 1) => (
                 "this line is indented with no list item above it, so Markdown reads it as code and it does not run",
                 "remove the indentation; or fence it with ``` if it is an example",
             ),
-            Start::Sound if holds(&blocks.html, end - 1) => (
+            LineStart::Sound if holds(&blocks.html, end - 1) => (
                 "this line is inside an HTML block, so it does not run",
                 "put a blank line above it; or fence it with ``` if it is an example",
             ),
-            Start::Sound => (
+            LineStart::Sound => (
                 "Markdown reads this line as more of the text above it, so it does not run",
                 "remove its indentation, or put a blank line above it",
             ),
@@ -68,7 +74,7 @@ pub fn unread_requests(name: &WorkPath, bytes: &[u8]) -> Vec<Diagnostic> {
 }
 
 /// How a line starts, if it looks like an open item that opts in.
-fn request(line: &str) -> Option<Start> {
+fn request(line: &str) -> Option<LineStart> {
     let content = line.trim_start_matches(|c: char| c == '>' || c.is_whitespace());
     let after_marker =
         content.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix(['-', '*', '+', '.', ')', '–', '—', '•']);
@@ -76,15 +82,15 @@ fn request(line: &str) -> Option<Start> {
     let read = |rest: &str| Fields::read(rest, &marks(rest));
     if let Some(rest) = LOGSEQ_MARKERS.iter().find_map(|marker| boxed.strip_prefix(marker)) {
         // `#mdos` alone may only be what the task is about.
-        return (after_marker.is_some() && read(rest).run.is_some()).then_some(Start::Logseq);
+        return (after_marker.is_some() && read(rest).run.is_some()).then_some(LineStart::Logseq);
     }
     let rest = boxed.strip_prefix('[')?.trim_start().strip_prefix(']')?;
     let start = &line[..line.len() - rest.len()];
     let is_spaced =
         start.ends_with(" [ ]") && start.contains(['-', '*', '+', '.', ')']) && rest.starts_with(char::is_whitespace);
     read(rest).is_opted_in().then_some(match after_marker {
-        _ if start.contains('\u{a0}') => Start::NoBreakSpace,
-        Some(_) if is_spaced => Start::Sound,
-        _ => Start::Misspelt,
+        _ if start.contains('\u{a0}') => LineStart::NoBreakSpace,
+        Some(_) if is_spaced => LineStart::Sound,
+        _ => LineStart::Misspelt,
     })
 }

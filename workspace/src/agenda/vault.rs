@@ -1,13 +1,12 @@
 //! What the settings of an Obsidian vault or a Logseq graph say about its notes.
 
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use mdos_ledger::{WorkPath, disk};
 use serde_json::Value as Json;
 
-use super::note_date::{NoteDate, Rule};
+use super::note_date::{NameRule, NoteDate, is_readable};
 use crate::Diagnostic;
 use crate::glob::composed;
 use crate::scan::is_hidden;
@@ -17,7 +16,7 @@ const MAX_SETTINGS_BYTES: u64 = 16 << 20;
 
 /// Where each plugin's settings name its templates: the plugin, the members for folders, and those for notes. In a
 /// member's path, `*` stands for each item or member, and `**` for any depth.
-const TEMPLATES: [(&str, &[&str], &[&str]); 15] = [
+const TEMPLATES: [(&str, &[&str], &[&str]); 14] = [
     ("templates.json", &["folder"], &[]),
     ("daily-notes.json", &[], &["template"]),
     ("zk-prefixer.json", &[], &["template"]),
@@ -40,9 +39,7 @@ const TEMPLATES: [(&str, &[&str], &[&str]); 15] = [
     ("obsidian-book-search-plugin", &[], &["templateFile"]),
     ("obsidian-zotero-desktop-connector", &[], &["exportFormats/*/templatePath"]),
     ("obsidian-excalidraw-plugin", &[], &["templateFilePath"]),
-    (TASKS, &[], &[]),
 ];
-const TASKS: &str = "obsidian-tasks-plugin";
 /// These take an item in a daily note to be for that note's day.
 const DAY_PLANNERS: [&str; 5] =
     ["obsidian-day-planner", "card-board", "obsidian-full-calendar", "review-obsidian", "task-board"];
@@ -54,13 +51,14 @@ const SETTINGS_SIGNS: [&str; 6] =
 pub struct Vault {
     /// Folders and notes, in lower case.
     templates: Vec<PathBuf>,
-    /// Those of templates that the settings name as a link does, without a folder.
-    template_names: Vec<OsString>,
+    /// The file names of templates that the settings name as a link does, without the folder that they are in.
+    template_names: Vec<String>,
+    pub(super) is_logseq: bool,
     /// Each set of settings has a folder of templates.
     names_folder: bool,
     /// Custom status characters that Tasks is told are not open.
     closing: Vec<char>,
-    note_dates: Vec<Rule>,
+    note_dates: Vec<NameRule>,
     /// The workspace, from the top of the vault.
     prefix: PathBuf,
     /// While there is one, a template cannot be told from a note.
@@ -111,12 +109,15 @@ impl Vault {
         let mut vault = Self::default();
         for top in workspace.ancestors() {
             let folders = settings_folders(top);
-            let is_logseq = top.join("logseq/config.edn").is_file();
+            let is_logseq = ["config.edn", "bak"].iter().any(|sign| top.join("logseq").join(sign).exists());
             if folders.is_empty() && !is_logseq {
                 continue;
             }
+            vault.is_logseq |= is_logseq;
             vault.prefix = workspace.strip_prefix(top).unwrap_or(workspace).to_owned();
-            vault.note_dates.extend(is_logseq.then(|| Rule { folders: vec!["journals".into()], formats: Vec::new() }));
+            vault
+                .note_dates
+                .extend(is_logseq.then(|| NameRule { folders: vec!["journals".into()], formats: Vec::new() }));
             vault.names_folder = !folders.is_empty();
             folders.iter().for_each(|folder| vault.add_settings(top, folder));
             if !folders.is_empty() {
@@ -128,7 +129,7 @@ impl Vault {
 
     fn add_settings(&mut self, top: &Path, settings: &Path) {
         let mut names_folder = false;
-        let mut daily = Rule::default();
+        let mut daily = NameRule::default();
         for (plugin, folders, notes) in TEMPLATES {
             let Some(saved) = self.read(top, settings, plugin) else { continue };
             for folder in folders.iter().flat_map(|member| texts(&saved, member)) {
@@ -142,12 +143,16 @@ impl Vault {
                     let formats = ["daily/format", "calendarSets/*/day/format"];
                     daily.formats.extend(formats.iter().flat_map(|member| owned(texts(&saved, member))));
                 }
-                TASKS => self.add_tasks_settings(&saved),
                 _ => {}
             }
         }
         self.names_folder &= names_folder;
+        if let Some(saved) = self.read(top, settings, "obsidian-tasks-plugin") {
+            self.add_tasks_settings(&saved);
+        }
         if DAY_PLANNERS.iter().any(|plugin| settings.join("plugins").join(plugin).is_dir()) {
+            // Notes of any name stand beside daily notes, so a name that cannot be read is not taken for a day.
+            daily.formats.retain(|format| is_readable(format));
             self.note_dates.push(daily);
         }
     }
@@ -169,7 +174,7 @@ impl Vault {
     fn add_template(&mut self, top: &Path, name: &str) {
         let file = format!("{}.md", name.trim_end_matches(".md"));
         if !file.contains('/') && !top.join(&file).exists() {
-            self.template_names.push(folded(file.as_ref()).into());
+            self.template_names.push(file.clone());
         }
         self.templates.push(folded(&top.join(file)));
     }
@@ -182,16 +187,16 @@ impl Vault {
         }
         if saved["useFilenameAsScheduledDate"] == true {
             let folders = owned(texts(saved, "filenameAsDateFolders/*"));
-            self.note_dates.push(Rule { folders, formats: owned(texts(saved, "filenameAsScheduledDateFormat")) });
+            self.note_dates.push(NameRule { folders, formats: owned(texts(saved, "filenameAsScheduledDateFormat")) });
         }
     }
 
     pub fn is_template(&self, path: &Path) -> bool {
-        if self.templates.is_empty() {
-            return false;
-        }
-        let path = folded(path);
-        self.templates.contains(&path) || self.template_names.iter().any(|name| path.file_name() == Some(name))
+        !self.templates.is_empty() && self.templates.contains(&folded(path))
+    }
+
+    pub(super) fn has_template_named(&self, file_name: &str) -> bool {
+        self.template_names.iter().any(|name| name == file_name)
     }
 
     /// Where the settings name no folder, the usual one is taken at its word. `name` is the path in the workspace.
