@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::{WorkPath, disk};
 use mdos_workspace::glob::Glob;
 
+use crate::plan::Unfinished;
 use crate::writers::{Writers, wait_until_closed};
 
 /// How long a file must have been still.
@@ -41,28 +42,6 @@ const FORMATS: [(&[u8], &[u8], u64); 4] = [
     (b"\xff\xd8\xff", b"\xff\xd9", 1024),
     (b"PK\x03\x04", b"PK\x05\x06", 22 + 0xffff),
 ];
-
-/// Why a file is taken to be unfinished.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unfinished {
-    Recent,
-    Open,
-    Empty,
-    LacksEnd,
-    HasPartFile,
-}
-
-impl Unfinished {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Recent => "it was written just now",
-            Self::Open => "a program has it open for writing",
-            Self::Empty => "it is new and empty",
-            Self::LacksEnd => "it lacks the end of its format",
-            Self::HasPartFile => "an unfinished download of it stands beside it",
-        }
-    }
-}
 
 /// Whether a name, or that of a folder above it, is one that lasts only while a file arrives. A glob that spells out
 /// the ending asks for such files.

@@ -8,14 +8,26 @@ use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
+use serde::{Deserialize, Serialize};
+
+/// The flags of a `run-once` that has handed its work over.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct CycleFlags {
+    pub commit: bool,
+    pub sync: bool,
+    pub jobs: Option<usize>,
+}
+
 fn waiters() -> MutexGuard<'static, Vec<JoinHandle<()>>> {
     static WAITERS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
     WAITERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn start_cycle(root: &Path, stderr: Stdio) -> io::Result<()> {
+pub fn start_cycle(root: &Path, flags: CycleFlags, stderr: Stdio) -> io::Result<()> {
     let mut command = Command::new(mdos_connectors::warden::own_program()?);
     command.arg0("mdos").arg("-C").arg(root).args(["run-once", "--detached"]);
+    command.args(flags.commit.then_some("--commit")).args(flags.sync.then_some("--sync"));
+    command.args(flags.jobs.map(|jobs| format!("--jobs={jobs}")));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr);
     // In a group of its own, Ctrl-C for this process cuts none of its jobs short.
     let mut child = command.process_group(0).spawn()?;

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use mdos_ledger::{cache, disk};
 use mdos_workspace::layout::Layout;
 
-use crate::{detached, halt, term};
+use crate::detached::{self, CycleFlags};
+use crate::{halt, term};
 
 pub struct Lock {
     _cycle: File,
@@ -34,9 +35,9 @@ impl HandOver {
 
 impl Drop for HandOver {
     fn drop(&mut self) {
-        if self.bell.wants_all_work()
+        if let Some(flags) = self.bell.wanted_cycle()
             && !halt::is_asked()
-            && let Err(error) = detached::start_cycle(&self.root, Stdio::null())
+            && let Err(error) = detached::start_cycle(&self.root, flags, Stdio::null())
         {
             term::warn(&format!("due work is left to the next cycle, since none could be started: {error}"));
         }
@@ -108,10 +109,10 @@ impl Bell {
         rung.map_err(|error| disk::failed("write", &self.0, &error))
     }
 
-    /// As a cycle rings that would have run all the work that is due.
-    pub fn ring_for_all_work(&self, now: Option<Timestamp>) -> io::Result<()> {
+    /// Also asks the holder of the lock to see that all due work runs, in a cycle with these flags.
+    pub fn ring_for_all_work(&self, now: Option<Timestamp>, flags: CycleFlags) -> io::Result<()> {
         let mark = self.all_work_mark();
-        fs::write(&mark, "").map_err(|error| disk::failed("write", &mark, &error))?;
+        fs::write(&mark, serde_json::to_vec(&flags)?).map_err(|error| disk::failed("write", &mark, &error))?;
         self.ring(now)
     }
 
@@ -123,8 +124,9 @@ impl Bell {
         self.0.with_extension("all")
     }
 
-    fn wants_all_work(&self) -> bool {
-        self.all_work_mark().is_file()
+    fn wanted_cycle(&self) -> Option<CycleFlags> {
+        let bytes = fs::read(self.all_work_mark()).ok()?;
+        Some(serde_json::from_slice(&bytes).unwrap_or_default())
     }
 
     /// For a cycle that runs all the work that its next scan finds.

@@ -10,7 +10,7 @@ use mdos_workspace::intent::{Intent, any_filling};
 use mdos_workspace::layout::Layout;
 
 use crate::arrival::{Arrivals, has_unfinished_name};
-use crate::plan::{Planner, Sight};
+use crate::plan::{Planner, Sight, Unfinished};
 use crate::resolve::{self, Resolved};
 
 pub fn observe(planner: &Planner<'_>, layout: &Layout) -> Sight {
@@ -53,7 +53,11 @@ fn items(planner: &Planner<'_>, layout: &Layout) -> Sight {
     let matching = Resolved::matching(&timing.each, &intent.contract.outputs, layout);
     let mut sight = Sight { fault: matching.unavailable, ..Sight::default() };
     for (path, real) in matching.inputs {
-        if is_moved(&path) || is_own(&path, intent, planner.state) || has_unfinished_name(&path, &timing.each.include) {
+        if is_moved(&path) || is_own(&path, intent, planner.state) {
+            continue;
+        }
+        if has_unfinished_name(&path, &timing.each.include) {
+            sight.unsettled.insert(path, Unfinished::TemporaryName);
             continue;
         }
         // A file that stays after its run need not be looked into in every cycle.

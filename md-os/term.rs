@@ -75,7 +75,11 @@ pub fn labelled(style: Style, label: impl Display, subject: &str, width: usize, 
 }
 
 pub fn outcome(outcome: &Outcome) {
-    say(row(outcome.state, &outcome.subject.to_string(), 0, &outcome.reason));
+    say(outcome_line(outcome));
+}
+
+pub fn outcome_line(outcome: &Outcome) -> String {
+    row(outcome.state, &outcome.subject.to_string(), 0, &outcome.reason)
 }
 
 /// A line on the terminal that is redrawn while jobs run.

@@ -90,7 +90,7 @@ fn intents_behind_a_link_that_leads_nowhere_are_not_removed() {
 fn intents_can_be_removed_on_purpose() {
     let root = Root::new();
     root.simple("a").simple("b").cycle().exits(0);
-    root.remove("workspace/intents").remove("workspace/out").cycle().exits(0);
+    root.remove("workspace/intents").remove("workspace/out").cycle().exits(0).says("all 2 intents are gone");
     assert_eq!(root.is_idle().events("intent.removed").len(), 2);
     root.mdos("status --check").exits(0);
 }

@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::crashes::kill_while_running;
-use crate::harness::{PAUSE, Root, WRITES_HOME, eventually, finish};
+use crate::harness::{PAUSE, Root, WRITES_HOME, eventually, finish, lacks};
 use crate::serve::Served;
 
 const AGENT_ROWS: &str = "| allow | `**` | run | `*` |\n| allow | `**` | memory | `read`, `write` |";
@@ -121,4 +121,19 @@ fn so_is_work_that_is_handed_to_a_command_which_runs_no_cycle() {
     in_stage("touch go");
     finish(rerun).exits(0);
     root.wait_for("workspace/out/due").mdos("replay --check").exits(0);
+}
+
+#[test]
+fn work_that_is_handed_over_keeps_its_flags() {
+    if lacks("git") {
+        return;
+    }
+    let root = Root::in_git();
+    root.policy(AGENT_ROWS).job("slow", &format!("when: manual\n{WRITES_HOME}"), PAUSE);
+    with_call(&root, "run", json!({"intent": "slow", "idempotency_key": "k"}));
+    let server = root.command("sh").args(["-c", MCP]).spawn().unwrap();
+    root.wait_for("~/begun").simple("due").mdos("run-once --commit").exits(0);
+    root.write("~/go", "");
+    finish(server).exits(0);
+    root.shell("git ls-files --error-unmatch workspace/out/due").exits(0);
 }

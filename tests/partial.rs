@@ -62,7 +62,7 @@ fn the_files_of_an_unfinished_download_are_left_alone() {
         root.drop_file(&format!("workspace/inbox/{name}"), "half");
     }
     root.drop_file("workspace/inbox/d.pdf", "").cycle().exits(0);
-    assert_eq!(root.starts(), "");
+    assert_eq!(root.is("a", "idle", "`inbox/a.pdf.crdownload` waits, since its name").starts(), "");
     root.remove("workspace/inbox/c.iso.aria2").cycle().exits(0).says("inbox/c.iso");
     root.job("b", "each: 'inbox/*.crdownload'\nverify: exit-code", "true").cycle().exits(0).says("a.pdf.crdownload");
     assert_eq!(root.starts(), "a b");
@@ -109,6 +109,8 @@ fn work_that_is_left_running_is_not_done_without_evidence() {
     let server = block("sh run", "(sleep 60; true) & echo whole > out/c");
     root.intent("verified", "outputs: out/c", &(server + &block("sh verify", "grep -q whole out/c")));
     root.job("daemon", "verify: exit-code", "setsid sh -c 'sleep 60; true' & sleep 0.2");
+    root.job("detached", "outputs: out/d", "setsid sh -c 'sleep 60; echo late' > out/d & sleep 0.2");
+    root.job("logged", "verify: exit-code", "exec > >(tee log); sleep 60 &");
     root.job("waits", "verify: exit-code", "(sleep 0.1; true) & wait");
     root.job("stops", "verify: exit-code", "sleep 60 & kill $!; wait $! || true");
     root.cycle().exits(1);
@@ -122,6 +124,7 @@ fn work_that_is_left_running_is_not_done_without_evidence() {
         "done",
         "2 running processes were killed",
     );
+    root.is("detached", "unverified", "running processes were killed").is("logged", "done", "killed");
     assert!(!root.has("workspace/out/b"));
     for id in ["waits", "stops"] {
         assert_eq!(root.row(id)["reason"], "exit-code only, with no other evidence");

@@ -132,3 +132,22 @@ fn a_tree_replaces_its_own_files_and_those_that_it_was_shown() {
     root.write("workspace/out/J/own", "edited").mdos("run a").says("out/J/own was not published");
     assert_eq!(root.read("workspace/out/J/own"), "edited");
 }
+
+#[test]
+fn a_tree_replaces_its_own_file_that_an_undo_has_put_back() {
+    let root = Root::new();
+    root.job("a", "outputs: out/J/", "echo $MDOS_IDEMPOTENCY_KEY > out/J/own").cycle().exits(0);
+    let first = root.read("workspace/out/J/own");
+    root.shell("mdos run a; mdos undo a").exits(0);
+    assert_eq!(root.read("workspace/out/J/own"), first);
+    root.mdos("run a").exits(0);
+    assert_ne!(root.read("workspace/out/J/own"), first);
+}
+
+#[test]
+fn a_request_whose_result_is_not_published_is_not_answered_with_done() {
+    let root = Root::new();
+    let _logger = appending(&root).write("~/go", "").hold_open(LOG);
+    let ran = root.mdos("run a").exits(1).says("waiting  a");
+    assert_eq!(format!("{}{}", ran.stdout, ran.stderr).matches("open for writing").count(), 1);
+}

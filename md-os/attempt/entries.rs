@@ -121,7 +121,12 @@ impl Attempt<'_> {
             // A plain output says by name what it replaces, unless a glob of the inputs seemed to promise the job that file.
             let is_unnamed =
                 output.is_some_and(|output| output.tree) || last.is_none() && intent.contract.inputs.cover(&path);
-            let spares_existing = replaces_edit && is_unnamed && !stage.inputs.contains_key(&path);
+            let is_restored = recorder
+                .state
+                .artifacts
+                .get(&path)
+                .is_some_and(|last| last.is_earlier_artifact && last.left == replaces);
+            let spares_existing = replaces_edit && is_unnamed && !is_restored && !stage.inputs.contains_key(&path);
             let proposes = proposals(&stage.work().join(&path), &recorder.known_lines, basis);
             Artifact {
                 path,

@@ -223,7 +223,11 @@ fn see_through(
     if result.is_on_worker() {
         term::complain("note: it goes on there, but is not followed now; a later cycle takes it up");
     }
-    let exit = Answer::new(id, &(&result).into()).tell(json, !told);
+    let mut standing = Standing::from(&result);
+    if result.is_unpublished() {
+        standing.state = WorkState::Waiting;
+    }
+    let exit = Answer::new(id, &standing).tell(json, !told);
     Ok(
         if result.is_cancelled && result.committed().is_none()
             || result.is_unpublished()

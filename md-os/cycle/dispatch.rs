@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use mdos_connectors::warden::Wardens;
-use mdos_ledger::state::Outcome;
+use mdos_ledger::state::{Outcome, State};
 use mdos_ledger::{IntentId, OperationId};
 
 use super::queue::Queue;
@@ -40,6 +40,10 @@ fn announce(recorder: &mut Recorder) -> io::Result<()> {
     recorder.hurry(false);
     // No promise rests on this sync, but whoever waits for a request looks for its answer when `HEAD` moves.
     recorder.sync()
+}
+
+fn is_obstacle(state: &State, outcome: &Outcome) -> bool {
+    state.problems.iter().any(|problem| problem.operation.is_some() && problem.reason == outcome.reason)
 }
 
 impl Dispatcher<'_> {
@@ -170,8 +174,10 @@ pub fn until_idle(
                     let _ = finished.send(News::Finished(Box::new(due), warden, result));
                 });
             }
-            for outcome in cycle.recorder().take_settled() {
-                if tell {
+            let settled = cycle.recorder().take_settled();
+            for outcome in settled {
+                // An obstacle to publishing is printed as an error when the cycle ends.
+                if tell && !is_obstacle(&cycle.recorder().state, &outcome) {
                     line.clear();
                     term::outcome(&outcome);
                 }

@@ -16,7 +16,7 @@ use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::{Known, Workspace, scan_listed};
 
 use super::{Recorder, Setting};
-use crate::{git, plan, presence, publish};
+use crate::{git, plan, presence, publish, term};
 
 /// Scans, and keeps what the gate needs of that. It records nothing.
 pub fn look(setting: &Setting<'_>, recorder: &mut Recorder) -> Workspace {
@@ -68,6 +68,7 @@ pub fn scan_and_take_in(
     if recorder.is_live() {
         parallel::map_waiting(&changes, store).into_iter().collect::<io::Result<()>>()?;
     }
+    let mut removed_intents = Vec::new();
     for event in changes {
         let source = match &event {
             Event::IntentSeen(Seen { source, .. }) | Event::IntentInvalid(Invalid { source, .. }) => Some(source),
@@ -81,11 +82,21 @@ pub fn scan_and_take_in(
             workspace.problems.extend((!workspace.problems.contains(&obstacle)).then_some(obstacle));
             continue;
         }
+        if let Event::IntentRemoved(removed) = &event {
+            removed_intents.push(removed.intent.clone());
+        }
         if let Event::IntentSeen(seen) = &event {
             // Counted runs belong to the name and the schedule that they ran under.
             recorder.flush_tally(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
         }
         recorder.note(event)?;
+    }
+    // A sync that empties intents/ looks like a removal on purpose, and no job is left to raise an alarm.
+    if recorder.is_live() && removed_intents.len() > 1 && workspace.intents.is_empty() && workspace.broken.is_empty() {
+        let count = removed_intents.len();
+        term::warn(&format!(
+            "all {count} intents are gone from the workspace, so nothing will run until they are back"
+        ));
     }
     let refused = take_in(layout, letters, &workspace.policy, recorder)?;
     workspace.problems.extend(refused);

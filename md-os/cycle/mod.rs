@@ -36,9 +36,10 @@ pub use survey::{Rehearsal, glance, rehearse, rehearse_from};
 pub use undoing::past;
 
 use crate::attempt::{Spares, Stage};
+use crate::detached::CycleFlags;
 use crate::lock::{Bell, Lock};
 use crate::remote::Links;
-use crate::{agents, git, halt, heartbeat, presence, publish, report, signing};
+use crate::{agents, git, halt, heartbeat, presence, publish, report, signing, term};
 
 /// What happened.
 #[derive(Default)]
@@ -78,7 +79,14 @@ pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
     match (&lock, &setting.only) {
         (Some(_), _) => {}
         (None, Some(_)) => bell.ring(setting.clock.given())?,
-        (None, None) => bell.ring_for_all_work(setting.clock.given())?,
+        (None, None) => {
+            let flags = CycleFlags {
+                commit: matches!(setting.sharing, Some(git::Sharing::Commit)),
+                sync: matches!(setting.sharing, Some(git::Sharing::Sync)),
+                jobs: Some(setting.jobs),
+            };
+            bell.ring_for_all_work(setting.clock.given(), flags)?
+        }
     }
     // The holder looks at the bell after letting go, and the ringer tries the lock after ringing. So no ring is lost.
     let mut has_rung = lock.is_none();
@@ -86,7 +94,12 @@ pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
         None if (std::mem::take(&mut has_rung) || bell.is_ringing()) && !halt::is_asked() => try_lock()?,
         held => held,
     } {
-        let heartbeat = run_locked(setting, &held, tell, summary.get_or_insert_default())?;
+        let summary: &mut Summary = summary.get_or_insert_default();
+        let heartbeat = run_locked(setting, &held, tell, summary).inspect_err(|_| {
+            // The ledger may count these as reported, and the error takes the place of the JSON that would list them.
+            let untold = summary.outcomes.iter().filter(|outcome| !tell && outcome.needs_person);
+            untold.for_each(|outcome| term::complain(term::outcome_line(outcome)));
+        })?;
         // A slow monitor must not keep the next cycle out.
         drop(held);
         heartbeat.iter().for_each(|url| heartbeat::ping(url));
@@ -223,7 +236,7 @@ impl<'a> Cycle<'a> {
         recorder.sync()
     }
 
-    /// A scan reports that. What is owed to the workspace waits until it is back.
+    /// While the workspace is absent, nothing is published, ticked or undone. The scan reports the absence.
     fn lacks_workspace(&self) -> bool {
         presence::absence(&self.setting.root.layout, &self.recorder().state).is_some()
     }

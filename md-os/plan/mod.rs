@@ -28,7 +28,7 @@ pub use open::{is_abandoned, stranded};
 pub use recovery::{Advice, cut_short, reconciled, recovery, repeated, retry_at};
 pub use repeats::PossibleRepeat;
 pub use requests::{calls, requested, take_in};
-pub use triggers::{Outlook, Sight};
+pub use triggers::{Outlook, Sight, Unfinished};
 pub use undo::Past;
 
 use crate::gate::Petition;

@@ -14,7 +14,6 @@ use mdos_workspace::intent::Intent;
 use mdos_workspace::schedule::Slots;
 
 use super::Hold;
-use crate::arrival::Unfinished;
 
 /// Under `catch_up: none`, a slot is on time for this long. Cron starts a cycle some seconds into the minute, or the next.
 const GRACE_SECONDS: i64 = 120;
@@ -45,6 +44,30 @@ pub struct Sight {
     pub unsettled: BTreeMap<WorkPath, Unfinished>,
     /// Why some could not be listed.
     pub fault: Option<String>,
+}
+
+/// Why a file is taken to be unfinished.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unfinished {
+    Recent,
+    Open,
+    Empty,
+    LacksEnd,
+    HasPartFile,
+    TemporaryName,
+}
+
+impl Unfinished {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Recent => "it was written just now",
+            Self::Open => "a program has it open for writing",
+            Self::Empty => "it is new and empty",
+            Self::LacksEnd => "it lacks the end of its format",
+            Self::HasPartFile => "an unfinished download of it stands beside it",
+            Self::TemporaryName => "its name is that of a temporary file",
+        }
+    }
 }
 
 impl Sight {

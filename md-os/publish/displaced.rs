@@ -41,8 +41,10 @@ impl Kept {
 
 /// `file` was at `former`, and had the bytes `digest` when it was last read. The caller syncs its folder.
 pub fn discard(layout: &Layout, file: &Path, digest: Digest, former: &Path) -> io::Result<()> {
-    if Writers::of(file) != Writers::Unknown || file.metadata()?.len() > MAX_KEPT_BYTES {
-        return disk::remove(file);
+    match Writers::of(file) {
+        Writers::None => return disk::remove(file),
+        Writers::Unknown if file.metadata()?.len() > MAX_KEPT_BYTES => return disk::remove(file),
+        Writers::Unknown | Writers::Some => {}
     }
     let now = Timestamp::now();
     let is_spent = |kept: &Kept| now.duration_since(kept.since) > KEPT_FOR && kept.digest.is_of(&kept.path);

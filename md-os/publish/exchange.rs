@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::{Digest, disk};
 use mdos_workspace::layout::Layout;
-use mdos_workspace::scan::is_note;
 
 use super::{append_durably, digest, displaced, read_note};
 use crate::writers::require_closed;
@@ -21,6 +20,8 @@ pub struct Pair<'a> {
     pub layout: &'a Layout,
     pub target: &'a Path,
     pub draft: &'a Path,
+    /// The target is a note or a log, to which a program may append.
+    pub is_text: bool,
 }
 
 impl Pair<'_> {
@@ -74,15 +75,15 @@ impl Pair<'_> {
         self.draft.with_extension("fragment.tmp")
     }
 
-    /// Whether the new target is text that `>>` meant to add to the note. A whole save begins as the note did.
+    /// Whether the new target is text that `>>` meant to add to the old one.
     fn is_fragment(&self) -> io::Result<bool> {
-        if !is_note(self.target) {
+        if !self.is_text {
             return Ok(false);
         }
         require_closed(self.target, self.target)?;
         let old = read_note(&self.aside())?.unwrap_or_default();
-        let first_line = old.split(|byte| *byte == b'\n').next().unwrap_or_default();
-        Ok(!read_note(self.target)?.unwrap_or_default().starts_with(first_line))
+        let new = read_note(self.target)?.unwrap_or_default();
+        Ok(!is_whole_save(&old, &new))
     }
 
     fn carry_fragment_to(&self, note: &Path) -> io::Result<()> {
@@ -106,5 +107,33 @@ impl Pair<'_> {
         Objects::of(&self.layout.ledger).put(disk::open(&aside)?, old)?;
         lost.push(old);
         displaced::discard(self.layout, &aside, old, self.target)
+    }
+}
+
+/// A guess, which errs towards joining the two texts, since that loses nothing. A whole save starts with the same line
+/// as the old text, and is at least half as long.
+fn is_whole_save(old: &[u8], new: &[u8]) -> bool {
+    fn first_line(text: &[u8]) -> Option<&[u8]> {
+        text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).find(|line| !line.is_empty())
+    }
+    first_line(old).is_some() && first_line(old) == first_line(new) && new.len() >= old.len() / 2
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_whole_save;
+
+    #[test]
+    fn only_a_text_like_the_old_one_passes_for_a_whole_save() {
+        for (old, new, expected) in [
+            ("# Log\na\n", "# Log\na\nb\n", true),
+            ("\n# Log\r\na\r\n", "# Log\nb\n", true),
+            ("# Log\na\n", "b\n", false),
+            ("\n# Log\na\n", "\nan appended line\n", false),
+            ("ping\nping\nping\n", "ping\n", false),
+            ("", "", false),
+        ] {
+            assert_eq!(is_whole_save(old.as_bytes(), new.as_bytes()), expected, "{old:?}, {new:?}");
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use mdos_ledger::disk;
 use mdos_workspace::layout::Layout;
+use rustix::fs::{Access, access};
 use serde::Serialize;
 
 use crate::writers::Writers;
@@ -22,9 +23,11 @@ pub struct FileSystem {
 impl FileSystem {
     /// It makes two hidden files for a moment: in the root if that is on the same file system, so that the vault is left alone.
     pub fn probe(layout: &Layout) -> io::Result<Self> {
-        rustix::fs::access(&layout.workspace, rustix::fs::Access::WRITE_OK)?;
+        access(&layout.workspace, Access::WRITE_OK)?;
         let device = layout.workspace.metadata()?.dev();
-        let is_alike = |folder: &&PathBuf| folder.metadata().is_ok_and(|found| found.dev() == device);
+        let is_alike = |folder: &&PathBuf| {
+            folder.metadata().is_ok_and(|found| found.dev() == device) && access(*folder, Access::WRITE_OK).is_ok()
+        };
         let folder = [&layout.local, &layout.root].into_iter().find(is_alike).unwrap_or(&layout.workspace);
         let new_file = || tempfile::Builder::new().prefix(".mdos-probe-").suffix(".tmp").tempfile_in(folder);
         let one = new_file()?.into_temp_path();

@@ -9,6 +9,7 @@ use mdos_ledger::event::Artifact;
 use mdos_ledger::objects::{MAX_KEPT_BYTES, Objects, damaged};
 use mdos_ledger::{Digest, Hashing};
 use mdos_workspace::layout::Layout;
+use mdos_workspace::scan::is_note;
 
 use super::exchange::Pair;
 use super::splice::Splice;
@@ -64,7 +65,8 @@ impl<'a> Swap<'a> {
             return Ok(Some(NOT_SHOWN.into()));
         }
         disk::make_folder(&self.layout.workspace, self.target.parent().unwrap_or(&self.target))?;
-        Pair { layout: self.layout, target: &self.target, draft: &self.draft }.recover(&mut self.displaced)?;
+        Pair { layout: self.layout, target: &self.target, draft: &self.draft, is_text: is_note(&self.target) }
+            .recover(&mut self.displaced)?;
         let mut is_placed = true;
         if digest(&self.target)? != Some(self.artifact.sha256) {
             // After a crash, a draft may be half an artifact or a person's text. There is no telling, so it is kept.
@@ -91,7 +93,8 @@ impl<'a> Swap<'a> {
     }
 
     fn exchange(&mut self) -> io::Result<bool> {
-        Pair { layout: self.layout, target: &self.target, draft: &self.draft }.exchange(&mut self.displaced)
+        Pair { layout: self.layout, target: &self.target, draft: &self.draft, is_text: is_note(&self.target) }
+            .exchange(&mut self.displaced)
     }
 
     /// A program that opened the target before the exchange writes to the draft, so its bytes count only once it is done.

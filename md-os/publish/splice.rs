@@ -90,7 +90,7 @@ impl Splice<'_> {
     }
 
     fn pair(&self) -> Pair<'_> {
-        Pair { layout: self.layout, target: self.target, draft: self.draft }
+        Pair { layout: self.layout, target: self.target, draft: self.draft, is_text: true }
     }
 
     fn read_draft(&self) -> io::Result<Option<Vec<u8>>> {

@@ -1,6 +1,6 @@
 //! The processes of a job on Linux: how to find them all, weigh them and end them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus};
@@ -41,7 +41,12 @@ pub fn end_signal(child: &Child) -> io::Result<Option<OwnedFd>> {
 }
 
 /// Ends every process of a job. Its first, `child`, is killed unless it `has_exited`.
-pub fn end_job(child: &mut Child, isolation: Isolation, has_exited: bool) -> io::Result<(ExitStatus, Leftovers)> {
+pub fn end_job(
+    child: &mut Child,
+    folder: &Path,
+    isolation: Isolation,
+    has_exited: bool,
+) -> io::Result<(ExitStatus, Leftovers)> {
     let leader = Pid::from_child(child);
     if !has_exited {
         // The child is not reaped yet, so its id still names its group and no other.
@@ -49,25 +54,37 @@ pub fn end_job(child: &mut Child, isolation: Isolation, has_exited: bool) -> io:
     }
     let status = child.wait();
     let has_succeeded = has_exited && status.as_ref().is_ok_and(ExitStatus::success);
-    let leftovers = if has_succeeded { leftovers(leader) } else { Leftovers::default() };
+    let leftovers = if has_succeeded { leftovers(leader, folder) } else { Leftovers::default() };
     end_descendants(isolation)?;
     Ok((status?, leftovers))
 }
 
-/// What still runs once the work in the job's `session` has had a moment to end.
-fn leftovers(session: Pid) -> Leftovers {
+/// What still runs once the job's work has had a moment to end. Work is whatever is in the job's `session`, apart from
+/// `sleep`, and whatever writes to a file in its `folder`.
+fn leftovers(session: Pid, folder: &Path) -> Leftovers {
     let deadline = Instant::now() + GRACE;
+    let mut killed = BTreeSet::new();
     while !matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {
         let mut alive = descendants().unwrap_or_default();
         alive.retain(|process| !process.is_zombie);
-        let is_at_work = |process: &&Ids| process.session == session.as_raw_pid() && process.name != "sleep";
-        let at_work = alive.iter().find(is_at_work).map(|process| process.name.clone());
-        if at_work.is_none() || Instant::now() >= deadline {
-            return Leftovers { count: alive.len() as u32, at_work };
+        let is_work = |process: &&Ids| {
+            process.session == session.as_raw_pid() && process.name != "sleep" || process.writes_in(folder)
+        };
+        let (work, others): (Vec<_>, Vec<_>) = alive.iter().partition(is_work);
+        if work.is_empty() || Instant::now() >= deadline {
+            killed.extend(alive.iter().map(|process| process.process));
+            return Leftovers { count: killed.len() as u32, at_work: work.first().map(|process| process.name.clone()) };
+        }
+        // An orphan that is no work may hold the pipe to a `tee`, which ends only once that is closed.
+        for orphan in others.into_iter().filter(|other| other.parent == std::process::id() as i32) {
+            if let Some(pid) = Pid::from_raw(orphan.process) {
+                let _ = kill_process(pid, Signal::KILL);
+                killed.insert(orphan.process);
+            }
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    Leftovers::default()
+    Leftovers { count: killed.len() as u32, at_work: None }
 }
 
 /// Returns once this process has no child. Every descendant becomes its child in the end, so "no child" from the kernel
@@ -168,6 +185,15 @@ struct Ids {
 }
 
 impl Ids {
+    fn writes_in(&self, folder: &Path) -> bool {
+        // The mode of a descriptor's link is the mode in which it was opened.
+        let is_writing = |descriptor: fs::DirEntry| {
+            descriptor.metadata().is_ok_and(|link| !link.permissions().readonly())
+                && fs::read_link(descriptor.path()).is_ok_and(|file| file.starts_with(folder))
+        };
+        fs::read_dir(format!("/proc/{}/fd", self.process)).is_ok_and(|open| open.flatten().any(is_writing))
+    }
+
     fn of(folder: &Path) -> Option<Self> {
         let stat = fs::read(folder.join("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);

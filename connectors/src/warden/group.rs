@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -27,7 +27,7 @@ pub fn end_signal(_: &Child) -> io::Result<Option<OwnedFd>> {
 }
 
 /// What has left the job's group is out of reach, and there is no telling what was still running.
-pub fn end_job(child: &mut Child, _: Isolation, _: bool) -> io::Result<(ExitStatus, Leftovers)> {
+pub fn end_job(child: &mut Child, _: &Path, _: Isolation, _: bool) -> io::Result<(ExitStatus, Leftovers)> {
     // The child is not reaped yet, so its id still names its group and no other.
     let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
     Ok((child.wait()?, Leftovers::default()))

@@ -33,7 +33,7 @@ pub fn run(job: &Job, isolation: Isolation, cycle: BorrowedFd<'_>) -> io::Result
         Err(error) => return Ok(Finished::bare(Exit::NotStarted(error.to_string()))),
     };
     let cut_short = watch(&child, &mut pipes, job, cycle);
-    let ended = family::end_job(&mut child, isolation, matches!(cut_short, Ok(None)));
+    let ended = family::end_job(&mut child, &job.folder, isolation, matches!(cut_short, Ok(None)));
     let (cut_short, (status, leftovers)) = (cut_short?, ended?);
 
     // An unconfined job may have handed a pipe to a process that lives on, so only what is there now is read.

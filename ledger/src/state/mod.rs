@@ -100,6 +100,8 @@ pub struct Provenance {
     pub executable: bool,
     /// What mdos has left there since, if it has undone the file or moved it away. Else the same as `sha256`.
     pub left: Option<Digest>,
+    /// An undo has put an earlier job's bytes there, and not a person's.
+    pub is_earlier_artifact: bool,
     /// The attempt that made it, whose values `accept` verifies with.
     pub started: Arc<Started>,
 }
@@ -115,7 +117,7 @@ crate::stow! {
         repair_seq, requests, days, unreported,
     }
 }
-crate::stow!(Provenance { intent, sha256, basis, at, executable, left, started });
+crate::stow!(Provenance { intent, sha256, basis, at, executable, left, is_earlier_artifact, started });
 crate::stow!(Requests(0));
 
 impl Requests {
@@ -473,6 +475,7 @@ impl State {
                         at,
                         executable: artifact.executable,
                         left: Some(sha256),
+                        is_earlier_artifact: false,
                         started,
                     },
                 );

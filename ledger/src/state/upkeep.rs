@@ -1,7 +1,7 @@
 //! The part of the fold that takes in repairs, take-overs and what a person has undone.
 
 use super::{Outcome, State, Subject};
-use crate::event::{Before, Event, Undone, WorkState};
+use crate::event::{Basis, Before, Event, Undone, WorkState};
 use crate::line::Entry;
 
 impl State {
@@ -45,7 +45,9 @@ impl State {
             let Some(made) = self.artifacts.get_mut(&reversal.path) else { continue };
             made.left = None;
             if let Before::Bytes { sha256, basis } = reversal.before {
-                (made.left, made.basis) = (Some(sha256), made.basis.max(basis));
+                made.left = Some(sha256);
+                made.basis = made.basis.max(basis);
+                made.is_earlier_artifact = basis != Basis::Stated;
             }
         }
         for record in self.intents.values_mut() {

@@ -146,5 +146,6 @@ fn run(root: &Root, id: &str, Run { params }: Run) -> Result<Response> {
 fn start_cycle(root: &Root, state: &State) -> Result<()> {
     runner::check(&root.layout, state)?;
     git::check_at_rest(&root.layout)?;
-    detached::start_cycle(&root.layout.root, Stdio::inherit()).context("no cycle could be started")
+    detached::start_cycle(&root.layout.root, detached::CycleFlags::default(), Stdio::inherit())
+        .context("no cycle could be started")
 }
