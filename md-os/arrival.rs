@@ -128,9 +128,10 @@ fn lacks_end(path: &Path, length: u64) -> bool {
 pub fn is_input_arriving(file: &Path, is_trigger: bool) -> bool {
     let is_recent =
         |time: Option<Timestamp>| time.is_some_and(|time| Timestamp::now().duration_since(time) < LONGEST_WAIT);
-    let may_be_arriving = |found: Metadata| {
+    let may_be_arriving = |found: &Metadata| {
         let is_new = is_recent(found.created().ok().and_then(|time| time.try_into().ok()));
         is_recent(Timestamp::from_second(found.ctime()).ok()) && (is_trigger || is_new || found.len() == 0)
     };
-    file.metadata().is_ok_and(may_be_arriving) && !wait_until_closed(file)
+    let Some(found) = file.metadata().ok().filter(may_be_arriving) else { return false };
+    !wait_until_closed(file) || found.len() == 0 && Arrivals::at(Timestamp::now()).has_part_file(file)
 }

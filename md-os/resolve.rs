@@ -192,6 +192,13 @@ impl Resolved {
             let excluded = inputs.exclude.iter().any(|excluded| excluded.matches_at_or_above(&path));
             !unasked && !excluded && (matches(&path) || entry.file_type().is_dir() && glob.reaches_into(&path))
         };
+        // Its disk may not be mounted, and the job would then work on a part of its inputs.
+        let is_dangling_input = |link: &Path| {
+            let path = relative(link);
+            let is_excluded = inputs.exclude.iter().any(|excluded| excluded.matches_at_or_above(&path));
+            let is_dangling = link.metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+            link.is_symlink() && is_dangling && matches(&path) && !is_excluded && !is_hidden(link)
+        };
         let is_own_output = |path: &WorkPath| outputs.iter().any(|output| output.holds(path));
 
         let (mut found, mut folder) = (false, (PathBuf::new(), PathBuf::new()));
@@ -209,7 +216,12 @@ impl Resolved {
                     self.refuse(format!("its inputs cannot be listed: {error}"));
                     continue;
                 }
-                // Folders, FIFOs, loops of links and links to nowhere are no inputs.
+                Err(error) if !named && error.path().is_some_and(is_dangling_input) => {
+                    let link = error.path().map(relative).unwrap_or_default();
+                    self.refuse(format!("the input `{link}` is a link that leads nowhere; mend it, or remove it"));
+                    continue;
+                }
+                // Folders, FIFOs and loops of links are no inputs.
                 _ => continue,
             };
             let named_badly = |cause| format!("the input {}: {cause}; rename it", relative(entry.path()));

@@ -110,7 +110,7 @@ fn work_that_is_left_running_is_not_done_without_evidence() {
     root.intent("verified", "outputs: out/c", &(server + &block("sh verify", "grep -q whole out/c")));
     root.job("daemon", "verify: exit-code", "setsid sh -c 'sleep 60; true' & sleep 0.2");
     root.job("detached", "outputs: out/d", "setsid sh -c 'sleep 60; echo late' > out/d & sleep 0.2");
-    root.job("logged", "verify: exit-code", "exec > >(tee log); sleep 60 &");
+    root.intent("logged", "verify: exit-code", &block("bash run", "exec > >(tee log); sleep 60 &"));
     root.job("waits", "verify: exit-code", "(sleep 0.1; true) & wait");
     root.job("stops", "verify: exit-code", "sleep 60 & kill $!; wait $! || true");
     root.cycle().exits(1);
@@ -129,4 +129,35 @@ fn work_that_is_left_running_is_not_done_without_evidence() {
     for id in ["waits", "stops"] {
         assert_eq!(root.row(id)["reason"], "exit-code only, with no other evidence");
     }
+}
+
+#[test]
+fn nothing_starts_from_a_half_saved_item_intent_or_policy() {
+    for (file, rest, state) in [
+        ("n.md", " 📅 2100-01-01\n", "idle"),
+        ("intents/a.md", "\n```sh check\nfalse\n```\n", "waiting"),
+        ("policies/saved.md", "| deny | `**` | connector | `*` |\n", "denied"),
+    ] {
+        let root = Root::new();
+        let table = "---\nmdos: policy\n---\n| Decision | Source | Capability | Scope |\n|---|---|---|---|\n";
+        root.callable("a", "").write("workspace/n.md", "- [ ] [run:: a]");
+        root.write("workspace/policies/saved.md", format!("{table}| allow | `n.md` | run | `a` |\n"));
+        let mut save = root.hold_open(&format!("workspace/{file}"));
+        root.cycle().exits(0).says("a program is still writing").says(file);
+        save.write_all(rest.as_bytes()).unwrap();
+        drop(save);
+        root.cycle();
+        assert_eq!((root.starts(), root.row("a")["state"].clone()), (String::new(), state.into()), "{file}");
+    }
+}
+
+#[test]
+fn a_job_waits_for_an_input_that_is_visibly_not_there_yet() {
+    let root = Root::new();
+    root.job("a", "inputs: 'in/*.csv'\noutputs: out/a", "cat in/* > out/a").write("workspace/in/a.csv", "1\n");
+    root.link("workspace/in/b.csv", "unmounted").cycle().exits(0).says("`in/b.csv` is a link that leads nowhere");
+    root.remove("workspace/in/b.csv").write("workspace/in/b.csv", "").write("workspace/in/b.csv.part", "2");
+    root.cycle().exits(0).says("still writing the input `in/b.csv`");
+    root.remove("workspace/in/b.csv.part").write("workspace/in/b.csv", "2\n").cycle().exits(0);
+    assert_eq!((root.starts(), root.read("workspace/out/a")), ("a".into(), "1\n2\n".into()));
 }

@@ -54,8 +54,12 @@ fn an_append_waits_for_a_note_that_stays_open_and_a_person_is_told() {
 #[test]
 fn a_tick_waits_for_a_note_that_is_held_open() {
     let root = Root::new();
-    let mut editor = root.callable("a", "").write("workspace/n.md", "- [ ] [run:: a]\n").hold_open("workspace/n.md");
-    root.cycle().exits(1).says("n.md open for writing");
+    root.job("a", "when: manual\nverify: exit-code\nneeds: {write: ['~/']}", PAUSE)
+        .policy("| allow | `**` | run | `*` |");
+    let cycle = root.write("workspace/n.md", "- [ ] [run:: a]\n").spawn("run-once");
+    let mut editor = root.wait_for("~/begun").hold_open("workspace/n.md");
+    root.write("~/go", "");
+    finish(cycle).exits(1).says("n.md open for writing");
     root.mdos("status --check").exits(1);
     editor.write_all(b"\ntyped\n").unwrap();
     drop(editor);

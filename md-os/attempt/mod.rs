@@ -39,7 +39,7 @@ pub use remote::{Assignment, stop_abandoned};
 pub use secrets::{fetch as fetch_secrets, value as fetch_secret};
 pub use spares::Spares;
 pub use stage::{Stage, remove_tree};
-use start::{Start, is_overtaken};
+use start::{Start, half_saved_source, is_overtaken};
 pub use talk::{Line, connect};
 pub use trial::trial;
 pub use usage::Reporting;
@@ -67,6 +67,10 @@ pub fn make(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens, mut relay: Rela
         Purpose::Reconcile => return again::reconcile(cycle, due, wardens),
         Purpose::Follow => return remote::take_up(cycle, due, wardens),
         _ => {}
+    }
+    if let Some(file) = half_saved_source(cycle, due) {
+        let hold = Hold::waiting(Check::Precondition, format!("a program is still writing {file}"));
+        return cycle.recorder().hold(due, hold).map(|()| Made::Nothing);
     }
     if let Some(made) = is_overtaken(cycle, due) {
         return Ok(made);

@@ -8,6 +8,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::{WorkPath, disk};
 use mdos_workspace::agenda::{self, MAX_NOTE_BYTES};
+use mdos_workspace::policy::Policy;
 
 use super::execute::Executor;
 use super::{Attempt, Made, Stage};
@@ -64,15 +65,27 @@ fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
         && cycle.recorder().with_planner(&due.intent, cycle.setting.clock.now(), may_go_on) == Some(true)
 }
 
+/// A log that is never closed must not keep a job waiting for ever.
+fn may_wait_for_writers(cycle: &Cycle<'_>, due: &Due) -> bool {
+    let recorder = cycle.recorder();
+    let open = recorder.state.open_operation(&due.intent.id, &due.operation);
+    open.is_none_or(|held| cycle.setting.clock.now().duration_since(held.updated) < arrival::LONGEST_WAIT)
+}
+
+/// The intent's file, the item's note or a policy file, if a program is still saving it. The half that is there may lack
+/// a `verify` block, a date or a `deny` row.
+pub(super) fn half_saved_source(cycle: &Cycle<'_>, due: &Due) -> Option<String> {
+    let layout = &cycle.setting.root.layout;
+    let may_wait = may_wait_for_writers(cycle, due);
+    let notes = [&due.intent.source].into_iter().chain(due.occasion.key().map(|key| &key.note));
+    let mut files = notes.map(|note| layout.workspace.join(note)).chain(Policy::load(layout).files);
+    files.find(|file| arrival::is_input_arriving(file, may_wait)).map(|file| layout.show(&file))
+}
+
 impl Attempt<'_> {
     /// An input that a program has not finished writing.
     pub(super) fn arriving_input(&self) -> Option<&WorkPath> {
-        let recorder = self.cycle.recorder();
-        let open = recorder.state.open_operation(&self.due.intent.id, &self.due.operation);
-        let waited = open.map(|held| self.cycle.setting.clock.now().duration_since(held.updated)).unwrap_or_default();
-        drop(recorder);
-        // A log that is never closed must not keep a job that watches it waiting for ever.
-        let is_trigger = self.due.occasion.cause == Cause::Change && waited < arrival::LONGEST_WAIT;
+        let is_trigger = self.due.occasion.cause == Cause::Change && may_wait_for_writers(self.cycle, self.due);
         let is_item = |path: &WorkPath| self.due.occasion.item().is_some_and(|item| item.path == *path);
         let mut inputs = self.resolved.inputs.iter();
         inputs.find(|(path, real)| arrival::is_input_arriving(real, is_trigger || is_item(path))).map(|(path, _)| path)

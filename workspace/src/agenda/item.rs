@@ -11,6 +11,7 @@ use super::boxes::{self, Found};
 use super::fields::{Fields, Former};
 use super::marks::{Mark, marks};
 use super::outline::{self, Place};
+use super::plugin_dates::is_meant_as_date;
 use super::timing::NoteName;
 use super::vault::Vault;
 use crate::diagnostic::{Diagnostic, Fault, fault};
@@ -60,6 +61,8 @@ pub(super) fn placed<'a>(
         let has_guess =
             |span: &Range<usize>| decoded.has_guess(&(found.text.start + span.start..found.text.start + span.end));
         let values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
+        let has_value =
+            |mark: &Mark| !mark.value.is_empty() || is_meant_as_date(found.sequel[mark.span.end..].trim_start());
         let doubt = if found.is_contested {
             Some(fault(&whole, "it is between Git conflict markers", "finish the merge, and remove the markers"))
         } else if found.may_be_hidden {
@@ -70,7 +73,7 @@ pub(super) fn placed<'a>(
             ))
         } else if super::marks::marks(&found.sequel)
             .iter()
-            .any(|mark| mark.field(&found.sequel).is_some() && !mark.value.is_empty())
+            .any(|mark| mark.field(&found.sequel).is_some() && has_value(mark))
         {
             Some(fault(&whole, "it has a field on its next line, where none is read", "put the item on one line"))
         } else if fields.repeat.is_some() && found.visible.replace("\\%%", "").contains("%%") {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::civil::{Date, Time};
 
 use super::boxes::Blocks;
-use super::marks::{Field, Kind, marks};
+use super::marks::{Field, Kind, marks, moment};
 use super::plugin_dates::field_named;
 use crate::{dates, note};
 
@@ -80,6 +80,8 @@ fn front_matter(text: &str) -> Place {
         if field_named(key).is_some() && !key.eq_ignore_ascii_case("date") {
             let days = dates::all_in(value).into_iter().map(|(day, _)| (day, "its note's front matter"));
             place.date = place.date.max(days.max());
+            let time = moment(value.trim().trim_matches(['"', '\''])).and_then(|moment| moment.time?.ok());
+            place.time = place.time.max(time);
         }
     }
     place

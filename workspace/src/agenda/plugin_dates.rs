@@ -119,7 +119,7 @@ fn has_year(text: &str) -> bool {
 }
 
 /// `03/01`, `1 Mar`, `20270301`, `+3d`, or a day in words.
-fn is_meant_as_date(text: &str) -> bool {
+pub fn is_meant_as_date(text: &str) -> bool {
     let text = text.trim_start_matches('[');
     let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
     let is_numeric = match text.len() - rest.len() {

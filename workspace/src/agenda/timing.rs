@@ -120,7 +120,8 @@ impl Fields {
     /// The time of Full Calendar's `startTime`, or of Reminder's `reminder`.
     fn time_in_fields(&mut self) -> Option<Time> {
         let named = |name: &str| self.inline.iter().find(|(key, ..)| key.eq_ignore_ascii_case(name)).cloned();
-        let reminder = named("reminder").and_then(|(_, value, _)| moment(&value)?.time?.ok());
+        let reminder =
+            named("reminder").or_else(|| named("remind")).and_then(|(_, value, _)| moment(&value)?.time?.ok());
         let start = named("startTime").and_then(|(_, value, span)| {
             let time = leading_time(&value).and_then(|(time, _)| time.ok());
             if time.is_none() {

@@ -166,7 +166,8 @@ impl Vault {
         saved.unwrap_or_else(|error| {
             let cause = format!("it cannot be read, so no checkbox runs: {error}");
             let name = file.strip_prefix(top).unwrap_or(&file).display();
-            self.fault = Some(Diagnostic::new(name, cause, "restore it, or delete it"));
+            self.fault =
+                Some(Diagnostic::new(name, cause, "restore it, or save the plugin's settings again in Obsidian"));
             None
         })
     }
