@@ -31,7 +31,8 @@ pub struct Scratch {
 impl Default for Scratch {
     fn default() -> Self {
         let folder = TempDir::new().unwrap();
-        let layout = Layout::new(&folder.path().canonicalize().unwrap(), &Settings::default());
+        let layout =
+            Layout::new(&folder.path().canonicalize().unwrap(), &Settings::default(), mdos_connectors::built_in::ALL);
         [&layout.policies, &layout.ledger.folder].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
         Self { layout, _folder: folder }
     }
@@ -83,7 +84,7 @@ fn intent(scratch: &Scratch, bytes: &[u8]) {
     assert!(workspace.intents.len() + workspace.broken.len() <= 1);
     for intent in workspace.intents.values() {
         assert_eq!(Digest::of(&intent.canonical), intent.digest);
-        intent.doubts().iter().for_each(|doubt| assert!(!doubt.render().is_empty()));
+        intent.warnings().iter().for_each(|doubt| assert!(!doubt.render().is_empty()));
         if let Some(schedule) = &intent.contract.timing.schedule {
             let slots = Slots { schedule, zone: &TimeZone::UTC, origin: "2027-01-04T07:00:00Z".parse().unwrap() };
             assert!(slots.after(None).take(3).is_sorted_by(|one, next| one < next));

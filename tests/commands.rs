@@ -83,7 +83,7 @@ fn status_rows_have_the_documented_members() {
     let outcome = root.simple("a").mdos("run-once --json").exits(0).json()["outcomes"][0].clone();
     let expected = json!({
         "intent": "a", "source": "intents/a.md", "operation": outcome["operation"], "state": "done",
-        "reason": outcome["reason"], "next_run": null,
+        "reason": outcome["reason"], "code": "verified", "next_run": null,
     });
     assert_eq!(root.row("a"), expected);
 }

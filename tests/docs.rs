@@ -70,6 +70,7 @@ fn pages_that_assume_the_starter() {
         "docs/dates.md",
         "docs/approvals.md",
         "docs/budgets.md",
+        "docs/codes.md",
         "docs/crashes.md",
         "docs/repair.md",
         "docs/git.md",

@@ -65,7 +65,7 @@ fn schema(name: &str) -> Compiled {
     Schema::new(Root::absent().mdos(&format!("print schema {name}")).exits(0).json()).compile().unwrap()
 }
 
-fn check_note(schema: &Compiled, text: &str) -> Result<(), String> {
+fn check_note(schema: &Compiled, text: &str) -> Result<(), mdos_workspace::schema::SchemaError> {
     schema.check_file("note.md".as_ref(), text.as_bytes())
 }
 

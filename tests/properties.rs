@@ -30,7 +30,7 @@ pub fn for_all<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
 }
 
 pub fn layout(root: &Root) -> Layout {
-    Layout::new(&root.path(""), &Settings::default())
+    Layout::new(&root.path(""), &Settings::default(), mdos_connectors::built_in::ALL)
 }
 
 #[test]

@@ -64,15 +64,27 @@ pub(crate) fn wait(seconds: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds.min(MAX_WAIT.as_secs_f64())).ok()
 }
 
+/// How a connector's standard output breaks the protocol.
+#[derive(Debug, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("it printed more than 1 MiB on stdout, where only the result belongs")]
+    TooLong,
+    #[error(r#"it printed no result, such as {{"status": "ok"}}"#)]
+    Empty,
+    #[error("stdout is not one JSON result (logs belong on stderr)")]
+    NotJson,
+    #[error("its result is not valid: {0}")]
+    Invalid(String),
+}
+
 impl Reply {
-    pub fn parse(stdout: Option<&str>, redactor: &Redactor) -> Result<Self, String> {
+    pub fn parse(stdout: Option<&str>, redactor: &Redactor) -> Result<Self, ProtocolError> {
         match stdout.map(str::trim) {
-            None => Err("it printed more than 1 MiB on stdout, where only the result belongs".into()),
-            Some("") => Err(r#"it printed no result, such as {"status": "ok"}"#.into()),
-            Some(text) if !text.starts_with('{') => Err("stdout is not one JSON result (logs belong on stderr)".into()),
-            Some(text) => serde_json::from_str(text).map_err(|error| {
-                format!("its result is not valid: {}", clip(&redactor.redact(error.to_string().as_bytes()), 200))
-            }),
+            None => Err(ProtocolError::TooLong),
+            Some("") => Err(ProtocolError::Empty),
+            Some(text) if !text.starts_with('{') => Err(ProtocolError::NotJson),
+            Some(text) => serde_json::from_str(text)
+                .map_err(|error| ProtocolError::Invalid(clip(&redactor.redact(error.to_string().as_bytes()), 200))),
         }
     }
 

@@ -90,6 +90,24 @@ pub fn patience(usual: Duration) -> Duration {
     usual
 }
 
+/// From how many waiting operations on a cycle uses group commit. A simulation lowers it, to get there with few jobs.
+pub fn long_queue(usual: usize) -> usize {
+    #[cfg(feature = "faults")]
+    if let Some(length) = *crate::faults::LONG_QUEUE {
+        return length;
+    }
+    usual
+}
+
+/// How long an end waits for the next start to share its sync. A simulation is slow, and must get to see them share it.
+pub fn group_commit_wait(usual: Duration) -> Duration {
+    #[cfg(feature = "faults")]
+    if crate::faults::LONG_QUEUE.is_some() {
+        return Duration::from_millis(50);
+    }
+    usual
+}
+
 #[track_caller]
 fn sync(path: &Path, action: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     if omits_sync() { Ok(()) } else { Step::Sync.take(path, action) }

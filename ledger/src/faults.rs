@@ -7,6 +7,7 @@
 //! With `MDOS_TAPE`, each step is added to that file as a [`Taped`], and no sync reaches the real disk: the reader of
 //! the tape keeps track of what is durable. `MDOS_OMIT` names the `FILE:LINE` of a sync that is left out.
 //! `MDOS_SEGMENT_BYTES` makes the journal roll over sooner. `MDOS_NFS` takes away exchanges and file leases.
+//! `MDOS_LONG_QUEUE` is the number of waiting operations from which a cycle uses group commit.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -47,6 +48,9 @@ pub(crate) static SEGMENT_BYTES: LazyLock<Option<u64>> =
     LazyLock::new(|| std::env::var("MDOS_SEGMENT_BYTES").ok()?.parse().ok());
 
 pub(crate) static SIMULATES_NFS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("MDOS_NFS").is_some());
+
+pub(crate) static LONG_QUEUE: LazyLock<Option<usize>> =
+    LazyLock::new(|| std::env::var("MDOS_LONG_QUEUE").ok()?.parse().ok());
 
 static TAPE: LazyLock<Option<File>> =
     LazyLock::new(|| File::options().append(true).open(std::env::var_os("MDOS_TAPE")?).ok());

@@ -102,10 +102,18 @@ impl Request {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum UnreadableRequest {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("it has format version {0}")]
+    Version(u64),
+}
+
 /// A file in the inbox.
 pub struct Letter {
     pub path: PathBuf,
-    pub request: Result<Request, String>,
+    pub request: Result<Request, UnreadableRequest>,
     /// Its text and the signature that lies beside it, if one does.
     pub signed: Option<(String, String)>,
 }
@@ -151,7 +159,10 @@ impl<'a> Inbox<'a> {
                 continue;
             }
             let Some(bytes) = disk::optional(disk::read(&path, MAX_REQUEST_BYTES)).transpose() else { continue };
-            let request = bytes.as_ref().map_err(ToString::to_string).and_then(|bytes| parse(bytes));
+            let request = bytes
+                .as_ref()
+                .map_err(|error| UnreadableRequest::Malformed(error.to_string()))
+                .and_then(|bytes| parse(bytes));
             let text = |bytes: io::Result<Vec<u8>>| String::from_utf8(bytes.ok()?).ok();
             let signed = text(bytes).zip(text(disk::read(&signature_of(&path), MAX_REQUEST_BYTES)));
             letters.push(Letter { path, request, signed });
@@ -160,7 +171,8 @@ impl<'a> Inbox<'a> {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Request, String> {
-    let request: Request = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-    if request.v == VERSION { Ok(request) } else { Err(format!("it has format version {}", request.v)) }
+fn parse(bytes: &[u8]) -> Result<Request, UnreadableRequest> {
+    let request: Request =
+        serde_json::from_slice(bytes).map_err(|error| UnreadableRequest::Malformed(error.to_string()))?;
+    if request.v == VERSION { Ok(request) } else { Err(UnreadableRequest::Version(request.v)) }
 }

@@ -26,7 +26,7 @@ pub struct Journal {
     /// The last entry that is known to be durable.
     synced: Head,
     /// Whether `HEAD` may lag by a few entries, as it does after a power cut. To move it costs more than the sync.
-    pub is_hurried: bool,
+    pub is_group_commit: bool,
     /// `HEAD` does not have a start that is not safe to repeat, whose loss must always be noticed.
     is_mark_owed: bool,
 }
@@ -38,8 +38,15 @@ impl Journal {
         if end.file.as_deref().is_some_and(segment::is_packed) {
             (end.file, end.bytes, end.marked_bytes, end.tail) = (None, 0, 0, Tail::Clean);
         }
-        let mut journal =
-            Self { ledger, synced: end.marked, end, file: None, failure: None, is_hurried: false, is_mark_owed: false };
+        let mut journal = Self {
+            ledger,
+            synced: end.marked,
+            end,
+            file: None,
+            failure: None,
+            is_group_commit: false,
+            is_mark_owed: false,
+        };
         let torn = journal.set_aside_tail()?;
         let (path, End { bytes, marked_bytes, .. }) = (journal.path(), &journal.end);
         // After a failed sync Linux still shows the bytes, and calls them clean. Only writing them again saves them.
@@ -99,7 +106,7 @@ impl Journal {
     /// Makes every entry durable, and only then moves the marks, so that they never lead.
     #[track_caller]
     pub fn sync(&mut self) -> io::Result<()> {
-        let may_lag = self.is_hurried && !self.is_mark_owed && self.end.head.seq - self.end.marked.seq < MAX_LAG;
+        let may_lag = self.is_group_commit && !self.is_mark_owed && self.end.head.seq - self.end.marked.seq < MAX_LAG;
         let done = if may_lag { self.synced } else { self.end.marked };
         if self.failure.is_none() && (done == self.end.head || disk::omits_sync()) {
             return Ok(());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{FileDigest, WorkState};
 use crate::schema::Time;
-use crate::{AgentName, Digest, IntentId, OperationId, WorkPath, words};
+use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath, words};
 
 words! {
     Cause {
@@ -140,4 +140,7 @@ pub struct Alert {
     pub operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
+    #[serde(default, skip_serializing_if = "Code::is_unspecified")]
+    #[schemars(with = "String")]
+    pub code: Code,
 }

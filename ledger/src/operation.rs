@@ -13,7 +13,7 @@ use crate::line::{Entry, Head};
 use crate::objects::Objects;
 use crate::occasion::{Cause, Occasion};
 use crate::text::{count, shell_word, wait_until};
-use crate::{IntentId, OperationId, WorkPath};
+use crate::{Code, IntentId, OperationId, Reason, WorkPath};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Operation {
@@ -38,7 +38,7 @@ pub struct Operation {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     /// Asked for, interrupted, or found not to have happened: its next attempt is due.
-    Queued(String),
+    Queued(Reason),
     Held(Held),
     Running,
     /// It is unknown, and its `reconcile` block is still to be asked.
@@ -80,7 +80,7 @@ impl Operation {
             started: None,
             is_cancelled: false,
             undone: None,
-            phase: Phase::Queued(String::new()),
+            phase: Phase::Queued(Reason::default()),
             head: entry.head,
             updated: entry.timestamp,
         }
@@ -91,7 +91,7 @@ impl Operation {
         self.phase = match event {
             Event::Requested(requested) => {
                 self.occasion = requested.occasion.clone();
-                Phase::Queued("requested".into())
+                Phase::Queued(Reason::new(Code::Requested, "requested"))
             }
             Event::Held(held) => {
                 (self.occasion.cause, self.occasion.file) = (held.cause, held.file.clone());
@@ -124,11 +124,12 @@ impl Operation {
             Event::Unverified(ended) => Phase::Ended(WorkState::Unverified, ended.clone()),
             Event::Unknown(ended) => Phase::Ended(WorkState::Unknown, ended.clone()),
             Event::Cancelled(ended) => Phase::Ended(WorkState::Cancelled, ended.clone()),
-            Event::Interrupted(ended) => Phase::Queued(ended.reason.clone()),
+            Event::Interrupted(ended) => Phase::Queued(Reason::new(ended.code, &ended.reason)),
             Event::Resolved(resolved) if resolved.happened => Phase::Attested,
             Event::Resolved(_) => {
                 self.is_cancelled = false;
-                Phase::Queued("a person says that it did not happen, so the next cycle runs it again".into())
+                let text = "a person says that it did not happen, so the next cycle runs it again";
+                Phase::Queued(Reason::new(Code::NotHappened, text))
             }
             _ => return,
         };
@@ -234,6 +235,33 @@ impl Operation {
             || matches!(&self.phase, Phase::Published(_, done) if !done.withheld.is_empty() && self.undone.is_none())
     }
 
+    /// The code that goes with [`Self::reason`].
+    pub fn code(&self) -> Code {
+        match &self.phase {
+            _ if self.undone.is_some() => Code::Undone,
+            Phase::Queued(reason) => reason.code,
+            Phase::Held(held) if held.state == WorkState::AwaitingApproval => Code::ApprovalNeeded,
+            Phase::Held(held) => held.code,
+            Phase::Running => Code::Running,
+            Phase::Attested => Code::Attested,
+            Phase::Committed(_) if self.is_open() => Code::Unpublished,
+            Phase::Committed(_) => Code::Verified,
+            Phase::Published(_, published) => published.withheld.first().map_or(Code::Verified, |file| file.code),
+            Phase::Reconciling(ended) | Phase::Ended(_, ended) => ended.code,
+        }
+    }
+
+    /// The end of [`Self::reason`] that says what a person can do.
+    pub fn fix(&self) -> Option<String> {
+        match &self.phase {
+            Phase::Held(held) => held.fix.clone(),
+            Phase::Ended(WorkState::Unknown, _) => {
+                Some(format!("find out, then run `mdos resolve {} --happened` or `--not-happened`", self.id))
+            }
+            _ => None,
+        }
+    }
+
     /// Why it is in its state, in one line.
     pub fn reason(&self) -> String {
         match (self.occasion.item(), &self.occasion.checkbox) {
@@ -256,7 +284,7 @@ impl Operation {
             return undone.summary();
         }
         match &self.phase {
-            Phase::Queued(reason) => reason.clone(),
+            Phase::Queued(reason) => reason.text.clone(),
             Phase::Held(held) if held.closed => format!("the request was dropped: {}", held.reason),
             Phase::Held(held) => held.reason.clone(),
             Phase::Running => format!("attempt {}", self.attempts()),
@@ -280,12 +308,7 @@ impl Operation {
             Phase::Ended(_, ended @ Ended { retry_at: Some(at), .. }) => {
                 format!("{}; attempt {} is due at {at:.0}", ended.reason, self.attempts() + 1)
             }
-            Phase::Ended(WorkState::Unknown, ended) => {
-                format!(
-                    "{}; find out, then run `mdos resolve {} --happened` or `--not-happened`",
-                    ended.reason, self.id
-                )
-            }
+            Phase::Ended(WorkState::Unknown, ended) => format!("{}; {}", ended.reason, self.fix().unwrap_or_default()),
             Phase::Ended(_, ended) => {
                 let parts = [Some(ended.reason.clone()), self.way_to_repeat(), ended.not_before.map(wait_until)];
                 parts.into_iter().flatten().collect::<Vec<_>>().join("; ")

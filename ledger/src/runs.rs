@@ -11,7 +11,7 @@ use crate::line::{Entry, Skim};
 use crate::operation::{evidence, made};
 use crate::state::Record;
 use crate::text::count;
-use crate::{IntentId, OperationId, WorkerName};
+use crate::{Code, IntentId, OperationId, WorkerName};
 
 #[derive(Serialize)]
 pub struct Page {
@@ -29,6 +29,7 @@ pub struct Ending {
     pub operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
+    pub code: Code,
     pub duration_ms: Option<u64>,
     pub tokens: Option<Amount>,
     pub cost: Option<Amount>,
@@ -38,19 +39,24 @@ pub struct Ending {
 impl Ending {
     fn of(entry: &Entry) -> Option<Self> {
         let (event, mut operation, unmeasured) = (entry.event.as_ref()?, Some(entry.trace.clone()), Run::default());
-        let (state, reason, run) = match event {
-            Event::Committed(commit) => (WorkState::Done, made(commit) + &evidence(commit), &commit.run),
-            Event::Skipped(end) => (WorkState::Idle, end.reason.clone(), &end.run),
-            Event::Failed(end) => (WorkState::Failed, end.reason.clone(), &end.run),
-            Event::Unverified(end) => (WorkState::Unverified, end.reason.clone(), &end.run),
-            Event::Unknown(end) => (WorkState::Unknown, end.reason.clone(), &end.run),
-            Event::Interrupted(end) => (WorkState::Waiting, end.reason.clone(), &end.run),
+        let (state, code, reason, run) = match event {
+            Event::Committed(commit) => {
+                (WorkState::Done, Code::Verified, made(commit) + &evidence(commit), &commit.run)
+            }
+            Event::Skipped(end) => (WorkState::Idle, end.code, end.reason.clone(), &end.run),
+            Event::Failed(end) => (WorkState::Failed, end.code, end.reason.clone(), &end.run),
+            Event::Unverified(end) => (WorkState::Unverified, end.code, end.reason.clone(), &end.run),
+            Event::Unknown(end) => (WorkState::Unknown, end.code, end.reason.clone(), &end.run),
+            Event::Interrupted(end) => (WorkState::Waiting, end.code, end.reason.clone(), &end.run),
             // Without a duration it never started.
-            Event::Cancelled(end) => (WorkState::Cancelled, end.run.duration_ms.map(|_| end.reason.clone())?, &end.run),
+            Event::Cancelled(end) => {
+                (WorkState::Cancelled, end.code, end.run.duration_ms.map(|_| end.reason.clone())?, &end.run)
+            }
             Event::Counted(counted) => {
                 operation = None;
                 let runs = count(counted.count as usize, "more run");
-                (counted.state, format!("{runs} on {} ended as the last did", counted.day), &unmeasured)
+                let code = if counted.state == WorkState::Done { Code::Verified } else { Code::Repeated };
+                (counted.state, code, format!("{runs} on {} ended as the last did", counted.day), &unmeasured)
             }
             _ => return None,
         };
@@ -62,6 +68,7 @@ impl Ending {
             operation,
             state,
             reason,
+            code,
             duration_ms: run.duration_ms,
             tokens: spent(Meter::Tokens),
             cost: spent(Meter::Cost),

@@ -1,8 +1,7 @@
 //! One question to an agent: persona, memory, model, ledger, memory update.
 
-use std::io;
-
 use mdos_connectors::built_in::{Question, Turn};
+use mdos_decide::gate::agent_authority;
 use mdos_ledger::OperationId;
 use mdos_ledger::event::{Access, Basis, Event, Memo, Remembered, Replied, ToolCall, WorkState};
 use mdos_workspace::budget::{Budget, Limit};
@@ -10,16 +9,17 @@ use mdos_workspace::memory::{Draft, Origin};
 use mdos_workspace::pack::{self, Order, Pack};
 use mdos_workspace::policy::Reader;
 
-use super::conversation::{self, Held, Opening, Setup, Spoken};
-use super::tools::{Bench, Toolbox};
-use crate::attempt::Line;
+use super::Prompt;
+use super::conversation::{self, Finished, Recorded, Setup};
+use super::session::{ModelError, ModelSession};
+use super::tools::{ToolHandler, Toolbox};
 use crate::cycle::Cycle;
-use crate::halt;
+use crate::root::shutdown;
 
 /// The source of an entry that holds what a person said.
 const SOURCE: &str = "ask";
 
-pub struct Answered {
+pub struct Answer {
     pub trace: OperationId,
     pub reply: Replied,
     pub pack: Pack,
@@ -31,58 +31,58 @@ pub struct Answered {
 }
 
 /// The inner error says why no model was called.
-pub fn ask(cycle: &Cycle<'_>, opening: &Opening<'_>) -> io::Result<Result<Answered, String>> {
-    let (setting, workspace, today) = (cycle.setting, cycle.look(), cycle.setting.clock.expiry().1);
-    let authority = match super::authority(&workspace.agents, &cycle.recorder().state, opening.agent, today) {
+pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
+    let (context, workspace, today) = (cycle.context, cycle.read_workspace(), cycle.context.clock.expiry().day);
+    let authority = match agent_authority(&workspace.agents, &cycle.recorder().state, prompt.agent, today) {
         Ok(authority) => authority,
-        Err(reason) => return Ok(Err(reason)),
+        Err(error) => return Ok(Err(error.into())),
     };
-    let reader = Reader::agent(&authority, &workspace.policy, &setting.root.layout, today);
+    let reader = Reader::agent(&authority, &workspace.policy, &context.root.layout, today);
     let persona = authority.own().and_then(|own| own.persona.as_ref());
     let (from, omits) = (pack::all_shelves(), |path: &_| Some(path) == persona);
     let order =
-        Order { query: opening.text, budget: pack::USUAL_TOKENS, from: &from, omits: &omits, is_conversation: true };
-    let pack = setting.library(&cycle.recorder().state).pack(&reader, &order);
-    let toolbox = Toolbox::of(&workspace, &reader, opening.agent, today);
+        Order { query: prompt.text, budget: pack::USUAL_TOKENS, from: &from, omits: &omits, is_conversation: true };
+    let pack = context.library(&cycle.recorder().state).pack(&reader, &order);
+    let toolbox = Toolbox::of(&workspace, &reader, prompt.agent, today);
 
-    let time = setting.clock.local().strftime("%A, %Y-%m-%d %H:%M").to_string();
+    let time = context.clock.local().strftime("%A, %Y-%m-%d %H:%M").to_string();
     let own = authority.own().map(|own| format!("{}\n\n", own.text)).unwrap_or_default();
-    let context = if pack.record.parts.is_empty() { String::new() } else { format!("{}\n", pack.text) };
+    let excerpts = if pack.record.parts.is_empty() { String::new() } else { format!("{}\n", pack.text) };
     let question = Question {
         system: Some(format!("{own}It is {time}.").trim_start().to_owned()),
-        turns: vec![Turn::User(context + opening.text)],
+        turns: vec![Turn::User(excerpts + prompt.text)],
         schema: None,
         tools: toolbox.tools.iter().map(|(tool, _)| tool.clone()).collect(),
     };
     let tools = question.tools.iter().map(|tool| tool.name.clone()).collect();
     let (setup, mut memos) =
-        (Setup { context: Some(pack.record.clone()), tools, is_whole_session: opening.parent.is_none() }, Vec::new());
+        (Setup { context: Some(pack.record.clone()), tools, is_whole_session: prompt.parent.is_none() }, Vec::new());
     let mut uses = 0;
-    let held = conversation::hold((cycle, &workspace), &authority, opening, setup, |line, trace, calls| {
-        let own = line.allowance.budget.whole(Limit::Calls).unwrap_or_default() as usize;
-        let most = opening.parent.as_ref().map_or(own, |parent| own.min(parent.uses_left));
-        let mut bench =
-            Bench { cycle, agent: opening.agent, trace, toolbox: &toolbox, memos: &mut memos, uses_left: most };
-        let spoken = talk(line, question, &mut bench, calls);
-        uses = most - bench.uses_left;
+    let held = conversation::run(cycle, &authority, prompt, setup, |session, trace, calls| {
+        let own = session.allowance.budget.whole(Limit::Calls).unwrap_or_default() as usize;
+        let most = prompt.parent.as_ref().map_or(own, |parent| own.min(parent.uses_left));
+        let mut handler =
+            ToolHandler { cycle, agent: prompt.agent, trace, toolbox: &toolbox, memos: &mut memos, uses_left: most };
+        let spoken = talk(session, question, &mut handler, calls);
+        uses = most - handler.uses_left;
         spoken
     })?;
-    let Held { trace, reply, used } = match held {
+    let Finished { trace, reply, used } = match held {
         Ok(held) => held,
-        Err(reason) => return Ok(Err(reason)),
+        Err(error) => return Ok(Err(error)),
     };
 
     let may_remember = reader.may_use_memory(Access::Write);
-    let origin = Origin { source: SOURCE, basis: Basis::Stated, now: setting.clock.now(), zone: &setting.clock.zone };
-    let is_worth_keeping = may_remember && opening.parent.is_none() && may_tell_a_fact(opening.text);
+    let origin = Origin { source: SOURCE, basis: Basis::Stated, now: context.clock.now(), zone: &context.clock.zone };
+    let is_worth_keeping = may_remember && prompt.parent.is_none() && may_tell_a_fact(prompt.text);
     let said =
-        is_worth_keeping.then(|| Draft { text: opening.text.to_owned(), ..Draft::default() }.into_memo(origin).ok());
+        is_worth_keeping.then(|| Draft { text: prompt.text.to_owned(), ..Draft::default() }.into_memo(origin).ok());
     let remembered: Vec<_> =
         said.flatten().into_iter().chain(memos).filter(|_| reply.state == WorkState::Done).collect();
     let written = remembered.iter().map(|memo| Event::Remembered(Remembered { memo: memo.clone(), intent: None }));
     // Those of a delegate are for the conversation above it to keep.
-    cycle.recorder().record(written.filter(|_| opening.parent.is_none()).map(|event| (trace.clone(), event)))?;
-    Ok(Ok(Answered { trace, reply, pack, remembered, may_remember, used, uses }))
+    cycle.recorder().record(written.filter(|_| prompt.parent.is_none()).map(|event| (trace.clone(), event)))?;
+    Ok(Ok(Answer { trace, reply, pack, remembered, may_remember, used, uses }))
 }
 
 /// A guess, which errs towards yes.
@@ -99,31 +99,36 @@ fn may_tell_a_fact(text: &str) -> bool {
     text.contains("remember that") || clauses.any(|clause| !asks(&clause) && is_long(clause))
 }
 
-fn talk(line: &mut Line<'_>, mut question: Question, bench: &mut Bench<'_>, calls: &mut Vec<ToolCall>) -> Spoken {
-    let most = bench.uses_left;
+fn talk(
+    session: &mut ModelSession<'_>,
+    mut question: Question,
+    handler: &mut ToolHandler<'_>,
+    calls: &mut Vec<ToolCall>,
+) -> Recorded<String> {
+    let most = handler.uses_left;
     loop {
-        let said = match line.say(&question) {
+        let said = match session.send(&question) {
             Ok(said) if said.uses.is_empty() => return Ok(Ok(said.text)),
             Ok(said) => said,
-            Err(reason) => return Ok(Err(reason)),
+            Err(error) => return Ok(Err(error)),
         };
         let mut results = Vec::new();
         for used in said.uses {
             // A tool is not run if the model could never be told what came of it.
-            let spent = line
-                .left()
-                .err()
-                .or((bench.uses_left == 0).then(|| format!("it has used {most} tools, as many as its `calls`")));
-            if let Some(reason) = spent.or(halt::is_asked().then(|| "mdos was told to stop".to_owned())) {
-                return Ok(Err(reason));
+            if let Err(error) = session.left() {
+                return Ok(Err(error));
+            } else if handler.uses_left == 0 {
+                return Ok(Err(ModelError::TooManyTools(most)));
+            } else if shutdown::is_requested() {
+                return Ok(Err(ModelError::Stopped));
             }
-            bench.uses_left -= 1;
-            let (call, result) = bench.use_tool(&used, line)?;
+            handler.uses_left -= 1;
+            let (call, result) = handler.use_tool(&used, session)?;
             calls.push(call);
             results.push((used.id, result));
         }
         question.turns.extend([Turn::Model(said.message), Turn::Results(results)]);
         // A person may have paused the agent meanwhile.
-        bench.cycle.look();
+        handler.cycle.read_workspace();
     }
 }

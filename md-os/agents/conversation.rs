@@ -2,21 +2,24 @@
 
 use std::io;
 
+use mdos_connectors::built_in::Connector;
+use mdos_connectors::built_in::llm::Llm;
+use mdos_connectors::warden::Wardens;
+use mdos_decide::plan::Due;
 use mdos_ledger::event::{Asked, Event, Packed, Replied, ToolCall, WorkState};
-use mdos_ledger::{AgentName, IntentId, OperationId};
+use mdos_ledger::{AgentName, Code, IntentId, OperationId};
 use mdos_workspace::agents::Authority;
 use mdos_workspace::budget::Budget;
+use mdos_workspace::built_in::BuiltIn;
 use mdos_workspace::glob::{Glob, escape};
-use mdos_workspace::intent::Intent;
+use mdos_workspace::intent::{Contract, Intent};
 use mdos_workspace::models;
-use mdos_workspace::scan::Workspace;
-use serde_json::json;
 
-use crate::attempt::{self, Line};
-use crate::cycle::{Cycle, random};
-use crate::plan::Due;
+use super::session::{ModelError, ModelSession};
+use crate::cycle::Cycle;
+use crate::root::{Root, random};
 
-pub struct Opening<'a> {
+pub struct Prompt<'a> {
     pub agent: &'a AgentName,
     pub text: &'a str,
     /// In place of the agent's.
@@ -32,7 +35,7 @@ pub struct Parent {
     pub uses_left: usize,
 }
 
-/// What `user.message` says beyond the opening.
+/// What `user.message` says beyond the prompt.
 pub struct Setup {
     pub context: Option<Packed>,
     pub tools: Vec<String>,
@@ -40,77 +43,80 @@ pub struct Setup {
     pub is_whole_session: bool,
 }
 
-pub struct Held {
+pub struct Finished {
     pub trace: OperationId,
     pub reply: Replied,
     /// With what its delegates spent.
     pub used: Budget,
 }
 
-/// The text of the answer, or why there is none. The outer error is one of the ledger's.
-pub type Spoken = io::Result<Result<String, String>>;
+/// The outer error is one of the ledger's, and ends the command.
+pub type Recorded<T> = io::Result<Result<T, ModelError>>;
 
-/// What the gate judges: a call of the model, with the agent for its source and the personas for its inputs.
-fn as_intent(
-    cycle: &Cycle<'_>,
-    workspace: &Workspace,
-    authority: &Authority<'_>,
-    opening: &Opening<'_>,
-) -> Result<(Intent, String), String> {
-    let (root, source) = (cycle.setting.root, authority.name().source());
-    let name =
-        opening.model.or_else(|| authority.descriptors.iter().find_map(|descriptor| descriptor.model.as_deref()));
-    let model = models::choose(&root.settings.models, name).map_err(|(cause, fix)| format!("{cause}; {fix}"))?;
-    let keys = json!({"mdos": "intent", "id": "talk", "connector": "llm", "with": {"model": name}, "outputs": "reply"});
-    let imagined =
-        workspace.imagine((&root.layout, &root.settings), &|_| false, &source, &format!("---\n{keys}\n---\nTalk.\n"));
-    let mut intent = imagined.map_err(|broken| broken.diagnostics[0].cause.clone())?;
-    let (contract, persona) = (&mut intent.contract, authority.own().and_then(|own| own.persona.as_ref()));
-    if let Some(path) = persona.filter(|path| !root.layout.workspace.join(path).is_file()) {
-        return Err(format!("its persona `{path}` is not there; correct `persona` in its descriptor"));
+/// What the gate judges: a call of the model, with the agent for its source and its persona for an input.
+fn model_call(root: &Root, authority: &Authority<'_>, prompt: &Prompt<'_>) -> Result<Intent, ModelError> {
+    let source = authority.name().source();
+    let name = prompt.model.or_else(|| authority.descriptors.iter().find_map(|descriptor| descriptor.model.as_deref()));
+    let model = models::choose(&root.settings.models, name).map_err(ModelError::NoModel)?;
+    let mut contract = Contract::new(Llm::NAME, "");
+    contract.budget = authority.budget(&prompt.bounds);
+    if let Some(persona) = authority.own().and_then(|own| own.persona.as_ref()) {
+        let glob = Glob::new(&escape(persona.as_str())).ok().filter(|_| root.layout.workspace.join(persona).is_file());
+        contract.inputs.include.push(glob.ok_or_else(|| ModelError::PersonaMissing(persona.clone()))?);
     }
-    contract.inputs.include.extend(persona.map(|path| Glob::new(&escape(path.as_str()))).transpose()?);
-    (contract.outputs, contract.budget) = (Vec::new(), authority.budget(&opening.bounds));
-    Ok((Intent { id: IntentId::nearest(source.as_str()), ..intent }, model.model.clone()))
+    let mut llm: Box<dyn BuiltIn> = Box::new(Llm::new(model.clone()));
+    let manifest = llm.full_manifest(&contract.needs).map_err(|error| ModelError::Failed(error.to_string()))?;
+    Ok(Intent::new(IntentId::nearest(source.as_str()), source, contract, manifest, Some(llm)))
 }
 
-/// The inner error says why no model was called, and nothing was recorded.
-pub fn hold(
-    (cycle, workspace): (&Cycle<'_>, &Workspace),
+/// `talk` returns the text of the answer. An inner error from this function means that no model was called, and nothing
+/// was recorded.
+pub fn run(
+    cycle: &Cycle<'_>,
     authority: &Authority<'_>,
-    opening: &Opening<'_>,
+    prompt: &Prompt<'_>,
     setup: Setup,
-    talk: impl FnOnce(&mut Line<'_>, &OperationId, &mut Vec<ToolCall>) -> Spoken,
-) -> io::Result<Result<Held, String>> {
-    let (intent, model) = match as_intent(cycle, workspace, authority, opening) {
-        Ok(found) => found,
-        Err(reason) => return Ok(Err(reason)),
+    talk: impl FnOnce(&mut ModelSession<'_>, &OperationId, &mut Vec<ToolCall>) -> Recorded<String>,
+) -> Recorded<Finished> {
+    let intent = match model_call(cycle.context.root, authority, prompt) {
+        Ok(intent) => intent,
+        Err(error) => return Ok(Err(error)),
     };
-    let due = Due::talk(intent, opening.agent, random()?.into(), &cycle.setting.clock);
-    let held = attempt::connect(cycle, &due, |line| {
-        let trace = if setup.is_whole_session { cycle.recorder().trace()? } else { due.operation.clone() };
-        let asked = Asked {
-            agent: opening.agent.clone(),
-            text: opening.text.to_owned(),
-            model,
-            descriptors: authority.descriptors.iter().map(|descriptor| descriptor.file.clone()).collect(),
-            persona: line.personas(),
-            context: setup.context,
-            tools: setup.tools,
-            parent: opening.parent.as_ref().map(|parent| parent.trace.clone()),
-            allowed_by: line.allowed_by.clone(),
-            reserved: line.allowance.reserved.clone(),
-        };
-        // No promise rests on this sync, but a power cut should not hide from the day's total what a model was paid.
-        cycle.record_durably(&trace, Event::Asked(Box::new(asked)))?;
-        let mut tool_calls = Vec::new();
-        let (state, text, reason) = match talk(line, &trace, &mut tool_calls)? {
-            Ok(text) => (WorkState::Done, text, None),
-            Err(reason) => (WorkState::Failed, String::new(), Some(reason)),
-        };
-        let reply = Replied { agent: opening.agent.clone(), state, text, reason, tool_calls, run: line.hang_up() };
-        cycle.recorder().record([(trace.clone(), Event::Replied(reply.clone()))])?;
-        Ok(Held { trace, reply, used: line.used() })
-    });
-    held.map_or_else(|reason| Ok(Err(reason)), |held: io::Result<Held>| held.map(Ok))
+    let model = intent.profile().model.map(|model| model.model.clone()).unwrap_or_default();
+    let due = Due::conversation(intent, prompt.agent, random()?.into(), &cycle.context.clock.local());
+    let mut wardens = Wardens::default();
+    let mut session = match ModelSession::open(cycle, &due, prompt.agent, &mut wardens) {
+        Ok(session) => session,
+        Err(error) => return Ok(Err(error)),
+    };
+    let trace = if setup.is_whole_session { cycle.recorder().trace()? } else { due.operation.clone() };
+    let asked = Asked {
+        agent: prompt.agent.clone(),
+        text: prompt.text.to_owned(),
+        model,
+        descriptors: authority.descriptors.iter().map(|descriptor| descriptor.file.clone()).collect(),
+        persona: session.personas(),
+        context: setup.context,
+        tools: setup.tools,
+        parent: prompt.parent.as_ref().map(|parent| parent.trace.clone()),
+        allowed_by: session.allowed_by.clone(),
+        reserved: session.allowance.reserved.clone(),
+    };
+    // No promise rests on this sync, but a power cut should not hide from the day's total what a model was paid.
+    cycle.record_durably(&trace, Event::Asked(Box::new(asked)))?;
+
+    let mut tool_calls = Vec::new();
+    let answer = talk(&mut session, &trace, &mut tool_calls)?;
+    let failure = answer.as_ref().err().map(ModelError::reason);
+    let reply = Replied {
+        agent: prompt.agent.clone(),
+        state: if answer.is_ok() { WorkState::Done } else { WorkState::Failed },
+        text: answer.unwrap_or_default(),
+        code: failure.as_ref().map_or(Code::Answered, |reason| reason.code),
+        reason: failure.map(|reason| reason.text),
+        tool_calls,
+        run: session.close(),
+    };
+    cycle.recorder().record([(trace.clone(), Event::Replied(reply.clone()))])?;
+    Ok(Ok(Finished { trace, reply, used: session.used() }))
 }

@@ -5,22 +5,23 @@ use std::io;
 
 use jiff::SignedDuration;
 use mdos_connectors::built_in::{Question, Turn};
+use mdos_decide::gate::agent_authority;
 use mdos_ledger::event::{Amount, Event, Interpreted, Reading};
 use mdos_ledger::text::clip;
-use mdos_ledger::{AgentName, Digest};
+use mdos_ledger::{AgentName, Digest, IntentId};
 use mdos_workspace::agenda::Item;
 use mdos_workspace::budget::{Budget, Limit};
-use mdos_workspace::intent::Intent;
+use mdos_workspace::intent::{BindError, Intent};
 use mdos_workspace::labelled::{Part, labelled};
 use mdos_workspace::policy::{Capability, Reader, Request};
 use mdos_workspace::scan::Workspace;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::conversation::{self, Opening, Setup};
-use super::tools::{describe, given, runnable};
-use crate::cycle::Cycle;
-use crate::halt;
+use super::conversation::{self, Setup};
+use super::{BadCall, Prompt, as_tool, params_from_json, runnable_intents};
+use crate::cycle::{Cycle, ItemInterpreter};
+use crate::root::shutdown;
 
 /// The jobs of a cycle wait for these.
 const MAX_AT_ONCE: usize = 5;
@@ -36,31 +37,52 @@ struct Choice {
     params: Json,
 }
 
-pub fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
-    let (setting, workspace, mut phrases, mut asked) = (cycle.setting, cycle.look(), BTreeSet::new(), 0);
-    let riddles = workspace.agenda.riddles.iter().filter(|item| item.status == ' ' && !setting.is_settling(&item.note));
-    let (layout, today) = (&setting.root.layout, setting.clock.expiry().1);
+pub struct Interpreter;
+
+impl ItemInterpreter for Interpreter {
+    fn interpret(&self, cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
+        interpret(cycle, agent)
+    }
+}
+
+/// Why a model's answer names no intent.
+#[derive(Debug, thiserror::Error)]
+enum NoChoice {
+    #[error("the model's answer is not the JSON that was asked for")]
+    NotJson,
+    #[error("the model finds no intent that fits")]
+    NoneFits,
+    #[error(transparent)]
+    BadCall(#[from] BadCall),
+    #[error("the model chose `{0}`, but {1}")]
+    BadParams(IntentId, BindError),
+}
+
+fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
+    let (context, workspace, mut phrases, mut asked) = (cycle.context, cycle.read_workspace(), BTreeSet::new(), 0);
+    let riddles = workspace.agenda.riddles.iter().filter(|item| item.status == ' ' && !context.is_settling(&item.note));
+    let (layout, today) = (&context.root.layout, context.clock.expiry().day);
     let caller = |item: &Item| Reader::intent(&item.note, &workspace.policy, layout, today);
     let authority = workspace.agents.authority(agent, today).ok();
     let reader = authority.map(|authority| Reader::agent(&authority, &workspace.policy, layout, today));
     // Of the lines with one phrase, one that can be resolved speaks for all.
     let mut riddles: Vec<_> = riddles.collect();
     riddles.sort_by_cached_key(|item| {
-        runnable(&workspace, &caller(item)).next().is_none()
+        runnable_intents(&workspace, &caller(item)).next().is_none()
             || reader.as_ref().is_none_or(|reader| !reader.sees(&item.note))
     });
     for item in riddles.into_iter().filter(|item| phrases.insert(&item.fields.phrase)) {
         let caller = caller(item);
-        let candidates: Vec<_> = runnable(&workspace, &caller).take(MAX_CANDIDATES).collect();
+        let candidates: Vec<_> = runnable_intents(&workspace, &caller).take(MAX_CANDIDATES).collect();
         let offer = Digest::of_json(&candidates.iter().map(|intent| (&intent.id, intent.digest)).collect::<Vec<_>>());
         let known = cycle.recorder().state.readings.get(&item.fields.phrase).cloned();
         let rests = known.as_ref().is_some_and(|known| {
             let pause = PATIENCE.saturating_mul(1 << known.failures.saturating_sub(1).min(20));
             known.answered.contains(&offer)
                 || matches!(known.reading, Reading::Failed { .. })
-                    && setting.clock.now().duration_since(known.at) < pause
+                    && context.clock.now().duration_since(known.at) < pause
         });
-        if rests || asked == MAX_AT_ONCE || halt::is_asked() || !workspace.policy.faults.is_empty() {
+        if rests || asked == MAX_AT_ONCE || shutdown::is_requested() || !workspace.policy.faults.is_empty() {
             continue;
         }
         let reading = read(cycle, &workspace, agent, item, &candidates)?;
@@ -84,43 +106,40 @@ fn read(
     item: &Item,
     candidates: &[&Intent],
 ) -> io::Result<Reading> {
-    let (layout, today) = (&cycle.setting.root.layout, cycle.setting.clock.expiry().1);
-    let admitted = super::authority(&workspace.agents, &cycle.recorder().state, agent, today).and_then(|authority| {
-        let reader = Reader::agent(&authority, &workspace.policy, layout, today);
-        reader.demand(&Request::new(Capability::Input, &item.note, false))?;
-        reader
-            .sees(&item.note)
-            .then_some((authority, reader))
-            .ok_or_else(|| format!("`{agent}` may not see where the note leads"))
-    });
-    let (authority, reader) = match admitted {
-        _ if candidates.is_empty() => {
-            return Ok(Reading::None { reason: "no row lets its note run any intent".into() });
-        }
-        _ if !workspace.agents.knows(agent) => {
-            return Ok(Reading::Refused {
-                reason: format!("`resolve_items` names `{agent}`, which has no descriptor"),
-            });
-        }
-        Ok(admitted) => admitted,
-        Err(reason) => return Ok(Reading::Refused { reason }),
+    let (layout, today) = (&cycle.context.root.layout, cycle.context.clock.expiry().day);
+    if candidates.is_empty() {
+        return Ok(Reading::None { reason: "no row lets its note run any intent".into() });
+    }
+    let refused = |cause: &dyn std::fmt::Display| Ok(Reading::Refused { reason: cause.to_string() });
+    if !workspace.agents.knows(agent) {
+        return refused(&format!("`resolve_items` names `{agent}`, which has no descriptor"));
+    }
+    let authority = match agent_authority(&workspace.agents, &cycle.recorder().state, agent, today) {
+        Ok(authority) => authority,
+        Err(error) => return refused(&error),
     };
+    let reader = Reader::agent(&authority, &workspace.policy, layout, today);
+    if let Err(error) = reader.require(&Request::new(Capability::Input, &item.note, false)) {
+        return refused(&error);
+    } else if !reader.sees(&item.note) {
+        return refused(&format!("`{agent}` may not see where the note leads"));
+    }
     let bounds = Budget([(Limit::Time, Amount::whole(TIME_MS))].into());
-    let opening = Opening { agent, text: &item.fields.phrase, model: None, bounds, parent: None };
+    let prompt = Prompt { agent, text: &item.fields.phrase, model: None, bounds, parent: None };
     let setup = Setup {
         context: None,
         tools: candidates.iter().map(|intent| intent.id.to_string()).collect(),
         is_whole_session: false,
     };
     let question = question(item, candidates, &reader, authority.own().map(|own| own.text.clone()));
-    let held = conversation::hold((cycle, workspace), &authority, &opening, setup, |line, _, _| {
-        Ok(line.say(&question).map(|said| said.text))
+    let held = conversation::run(cycle, &authority, &prompt, setup, |session, _, _| {
+        Ok(session.send(&question).map(|said| said.text))
     })?;
     Ok(match held.map(|held| (held.reply.reason, held.reply.text)) {
-        Err(reason) => Reading::Refused { reason },
+        Err(error) => Reading::Refused { reason: error.to_string() },
         Ok((Some(reason), _)) => Reading::Failed { reason: clip(&reason, 300) },
         Ok((None, text)) => {
-            choice(&text, candidates).unwrap_or_else(|reason| Reading::None { reason: clip(&reason, 300) })
+            choice(&text, candidates).unwrap_or_else(|error| Reading::None { reason: clip(&error.to_string(), 300) })
         }
     })
 }
@@ -128,7 +147,7 @@ fn read(
 fn question(item: &Item, candidates: &[&Intent], reader: &Reader<'_>, system: Option<String>) -> Question {
     let (mut parts, mut forms) = (vec![Part::new("value", "task", &item.fields.phrase)], Vec::new());
     for intent in candidates {
-        let tool = describe(intent, reader);
+        let tool = as_tool(intent, reader);
         parts.push(Part::new("intent", &intent.id, format!("{}\nIts parameters: {}", tool.description, tool.schema)));
         forms.extend(
             tool.schema["properties"]
@@ -150,15 +169,15 @@ Answer with JSON alone: {"intent": ID, "params": {…}}"#;
     Question { system, turns: vec![Turn::User(format!("{}\n{order}", labelled(&parts)))], schema, tools: Vec::new() }
 }
 
-fn choice(text: &str, candidates: &[&Intent]) -> Result<Reading, String> {
+fn choice(text: &str, candidates: &[&Intent]) -> Result<Reading, NoChoice> {
     let object =
         text.find('{').and_then(|start| serde_json::Deserializer::from_str(&text[start..]).into_iter().next()?.ok());
-    let Choice { intent, params } = object.ok_or("the model's answer is not the JSON that was asked for")?;
+    let Choice { intent, params } = object.ok_or(NoChoice::NotJson)?;
     let chosen = candidates.iter().find(|candidate| Some(candidate.id.as_str()) == intent.as_deref());
-    let chosen = chosen.ok_or("the model finds no intent that fits")?;
+    let chosen = chosen.ok_or(NoChoice::NoneFits)?;
     // One schema has the parameters of all the candidates.
-    let (mut params, names) = (given(&params)?, chosen.contract.params.names());
+    let (mut params, names) = (params_from_json(&params)?, chosen.contract.params.names());
     params.retain(|name, _| names.contains(&name.as_str()));
-    chosen.contract.params.bind(&params).map_err(|cause| format!("the model chose `{}`, but {cause}", chosen.id))?;
+    chosen.contract.params.bind(&params).map_err(|cause| NoChoice::BadParams(chosen.id.clone(), cause))?;
     Ok(Reading::Chosen { intent: chosen.id.clone(), params })
 }

@@ -2,69 +2,66 @@
 
 mod ask;
 mod conversation;
-mod discretion;
 mod interpret;
-mod shown;
+mod session;
 mod tools;
+mod visibility;
 
-use jiff::civil::Date;
 use mdos_ledger::event::{Basis, Memo};
-use mdos_ledger::state::State;
-use mdos_ledger::text::shell_word;
+use mdos_ledger::text::clip;
 use mdos_ledger::{AgentName, IntentId};
 use mdos_workspace::agenda::Given;
-use mdos_workspace::agents::{Agents, Authority};
-use mdos_workspace::memory::{Draft, Origin};
-use mdos_workspace::policy::{Capability, Reader, Request};
+use mdos_workspace::intent::BindError;
+use mdos_workspace::memory::{Draft, MemoError, Origin};
+use mdos_workspace::policy::{Capability, NotAllowed, Reader, Request};
 use mdos_workspace::scan::Workspace;
 use serde_json::Value as Json;
 
-pub use ask::{Answered, ask};
-pub use conversation::Opening;
-pub use discretion::{Discretion, Output};
-pub use interpret::interpret;
-pub use shown::Shown;
-pub use tools::{describe, given, runnable};
+pub use ask::{Answer, ask};
+pub use conversation::Prompt;
+pub use interpret::Interpreter;
+pub use tools::{as_tool, params_from_json, runnable_intents};
+pub use visibility::{VisibilityFilter, VisibleOutput};
 
-use crate::clock::Clock;
+use crate::root::Clock;
 
-/// An error says why it cannot act.
-pub fn authority<'a>(
-    agents: &'a Agents,
-    state: &State,
-    name: &AgentName,
-    today: Date,
-) -> Result<Authority<'a>, String> {
-    let authority = agents.authority(name, today)?;
-    // A job could otherwise lift a pause or a budget.
-    match authority
-        .descriptors
-        .iter()
-        .find_map(|descriptor| Some((&descriptor.file.path, state.author_of(&descriptor.file.path)?)))
-    {
-        Some((path, author)) => Err(format!(
-            "`{}` wrote to the descriptor {path}, so it is only a proposal; read it, and run `mdos accept {}`",
-            author.intent,
-            shell_word(path.as_str())
-        )),
-        None => Ok(authority),
-    }
+/// Why an agent's request to run an intent is not made.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadCall {
+    #[error("there is no valid intent `{0}`")]
+    NoIntent(IntentId),
+    #[error("the parameters are not one JSON object")]
+    NotAnObject,
+    #[error("the parameter `{}` is not a single value", clip(.0, 64))]
+    NotAValue(String),
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    NotAllowed(#[from] NotAllowed),
 }
 
-/// The parameters of an agent's request. One that it may not make is left for the gate to deny, and tells it nothing.
-pub fn request(workspace: &Workspace, reader: &Reader<'_>, id: &IntentId, arguments: &Json) -> Result<Given, String> {
-    let intent = workspace.intents.get(id).ok_or_else(|| format!("there is no valid intent `{id}`"))?;
-    match given(arguments).and_then(|given| intent.contract.params.bind(&given).map(|_| given)) {
-        Err(_) if !reader.may_run(id) => {
-            reader.demand(&Request::new(Capability::Run, id, false)).map(|()| Given::new())
-        }
-        bound => bound,
+/// The parameters of an agent's request. If it may not make that request, errors in them would tell it about the intent,
+/// so it gets the denial instead.
+pub fn bind_params(
+    workspace: &Workspace,
+    reader: &Reader<'_>,
+    id: &IntentId,
+    arguments: &Json,
+) -> Result<Given, BadCall> {
+    let intent = workspace.intents.get(id).ok_or_else(|| BadCall::NoIntent(id.clone()))?;
+    let bound = params_from_json(arguments).and_then(|given| {
+        intent.contract.params.bind(&given)?;
+        Ok(given)
+    });
+    if bound.is_err() && !reader.may_run(id) {
+        reader.require(&Request::new(Capability::Run, id, false))?;
     }
+    bound
 }
 
 /// What an agent asks to have remembered. It has no say in the source or the basis.
-pub fn memo(agent: &AgentName, arguments: &Json, clock: &Clock) -> Result<Memo, String> {
-    let draft: Draft = serde_json::from_value(arguments.clone()).map_err(|error| error.to_string())?;
+pub fn memo(agent: &AgentName, arguments: &Json, clock: &Clock) -> Result<Memo, MemoError> {
+    let draft: Draft = serde_json::from_value(arguments.clone())?;
     draft.into_memo(Origin {
         source: agent.source().as_str(),
         basis: Basis::Inferred,

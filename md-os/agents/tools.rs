@@ -4,43 +4,45 @@ use std::io;
 
 use jiff::civil::Date;
 use mdos_connectors::built_in::{Tool, ToolUse};
+use mdos_decide::gate::agent_authority;
+use mdos_decide::plan;
 use mdos_ledger::event::{Access, Amount, Memo, ToolCall, When, WorkState};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::text::clip;
-use mdos_ledger::{AgentName, Digest, IntentId, OperationId};
+use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, Reason};
 use mdos_workspace::agenda::Given;
 use mdos_workspace::budget::Limit;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::labelled::{Part, labelled};
 use mdos_workspace::memory::{Draft, MAX_AT_ONCE};
-use mdos_workspace::policy::{Capability, Reader, Request};
+use mdos_workspace::policy::{Capability, NotAllowed, Reader, Request};
 use mdos_workspace::scan::Workspace;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::conversation::Parent;
-use super::{Discretion, Opening};
-use crate::attempt::Line;
-use crate::cycle::{Cycle, random};
-use crate::plan;
+use super::session::ModelSession;
+use super::{BadCall, Prompt, VisibilityFilter};
+use crate::cycle::Cycle;
+use crate::root::random;
 
 /// The APIs take 128 at most.
 const MAX_INTENTS: usize = 120;
 const MAX_RECORDED_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
-pub enum Kind {
+pub enum ToolKind {
     Run(IntentId),
     Remember,
     Delegate,
 }
 
 pub struct Toolbox {
-    pub tools: Vec<(Tool, Kind)>,
+    pub tools: Vec<(Tool, ToolKind)>,
 }
 
 /// What the tools of one conversation work with.
-pub struct Bench<'a> {
+pub struct ToolHandler<'a> {
     pub cycle: &'a Cycle<'a>,
     pub agent: &'a AgentName,
     pub trace: &'a OperationId,
@@ -61,23 +63,23 @@ struct Delegation {
 }
 
 /// What came of one use.
-struct Used {
+struct ToolResult {
     operation: Option<OperationId>,
     state: WorkState,
-    reason: String,
+    reason: Reason,
     /// What the model is told in place of `reason`.
     told: Option<String>,
     parts: Vec<Part>,
 }
 
 /// The intents that `reader` may run and can call without a file.
-pub fn runnable<'a>(workspace: &'a Workspace, reader: &'a Reader<'_>) -> impl Iterator<Item = &'a Intent> {
+pub fn runnable_intents<'a>(workspace: &'a Workspace, reader: &'a Reader<'_>) -> impl Iterator<Item = &'a Intent> {
     let intents = workspace.intents.values().map(|intent| &**intent);
     intents.filter(|intent| intent.enabled && intent.contract.timing.when != When::Each && reader.may_run(&intent.id))
 }
 
 /// An intent as a tool. Its words are left out if a row keeps its file from `reader`.
-pub fn describe(intent: &Intent, reader: &Reader<'_>) -> Tool {
+pub fn as_tool(intent: &Intent, reader: &Reader<'_>) -> Tool {
     let id = intent.id.as_str();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     let name = match id.len() <= 64 && id.chars().all(is_plain) && !matches!(id, "remember" | "delegate") {
@@ -96,28 +98,28 @@ pub fn describe(intent: &Intent, reader: &Reader<'_>) -> Tool {
 }
 
 /// Parameters as a person would have typed them.
-pub fn given(arguments: &Json) -> Result<Given, String> {
+pub fn params_from_json(arguments: &Json) -> Result<Given, BadCall> {
     let typed = |(name, value): (&String, &Json)| match value {
         Json::Null => None,
         Json::String(text) => Some(Ok((name.clone(), text.clone()))),
         Json::Bool(_) | Json::Number(_) => Some(Ok((name.clone(), value.to_string()))),
-        _ => Some(Err(format!("the parameter `{}` is not a single value", clip(name, 64)))),
+        _ => Some(Err(BadCall::NotAValue(name.clone()))),
     };
     match arguments {
         Json::Null => Ok(Given::new()),
         Json::Object(members) => members.iter().filter_map(typed).collect(),
-        _ => Err("the parameters are not one JSON object".into()),
+        _ => Err(BadCall::NotAnObject),
     }
 }
 
 impl Toolbox {
     pub fn of(workspace: &Workspace, reader: &Reader<'_>, agent: &AgentName, today: Date) -> Self {
-        let intents = runnable(workspace, reader).take(MAX_INTENTS);
+        let intents = runnable_intents(workspace, reader).take(MAX_INTENTS);
         let mut tools: Vec<_> =
-            intents.map(|intent| (describe(intent, reader), Kind::Run(intent.id.clone()))).collect();
+            intents.map(|intent| (as_tool(intent, reader), ToolKind::Run(intent.id.clone()))).collect();
         if reader.may_use_memory(Access::Write) {
             let description = "Keeps one fact for later conversations.".to_owned();
-            tools.push((Tool { name: "remember".into(), description, schema: Draft::schema() }, Kind::Remember));
+            tools.push((Tool { name: "remember".into(), description, schema: Draft::schema() }, ToolKind::Remember));
         }
         let children = workspace.agents.descriptors().filter(|child| child.parent.as_ref() == Some(agent));
         let children: Vec<_> = children
@@ -132,41 +134,41 @@ impl Toolbox {
             let schema = json!({"type": "object", "properties": properties, "required": ["agent", "task"]});
             let description =
                 "Hands a task to another agent, which can do no more than you, and gives its answer.".to_owned();
-            tools.push((Tool { name: "delegate".into(), description, schema }, Kind::Delegate));
+            tools.push((Tool { name: "delegate".into(), description, schema }, ToolKind::Delegate));
         }
         Self { tools }
     }
 }
 
-impl Used {
-    fn bare(state: WorkState, reason: impl Into<String>) -> Self {
-        Self { operation: None, state, reason: reason.into(), told: None, parts: Vec::new() }
+impl ToolResult {
+    fn bare(state: WorkState, code: Code, reason: impl ToString) -> Self {
+        Self { operation: None, state, reason: Reason::new(code, reason), told: None, parts: Vec::new() }
     }
 }
 
-impl Bench<'_> {
+impl ToolHandler<'_> {
     /// The record of the use, and what the model is told.
-    pub fn use_tool(&mut self, used: &ToolUse, line: &mut Line<'_>) -> io::Result<(ToolCall, String)> {
-        let (setting, workspace) = (self.cycle.setting, self.cycle.look());
+    pub fn use_tool(&mut self, used: &ToolUse, session: &mut ModelSession<'_>) -> io::Result<(ToolCall, String)> {
+        let (context, workspace) = (self.cycle.context, self.cycle.read_workspace());
         let (today, offered) =
-            (setting.clock.expiry().1, self.toolbox.tools.iter().find(|(tool, _)| tool.name == used.name));
+            (context.clock.expiry().day, self.toolbox.tools.iter().find(|(tool, _)| tool.name == used.name));
         // An intent that was not offered goes to the gate too, so that the ledger has the attempt and its denial.
         let unoffered = || match workspace.intents.keys().find(|id| id.as_str() == used.name) {
-            Some(id) => Some(Kind::Run(id.clone())),
-            None => (used.name == "remember").then_some(Kind::Remember),
+            Some(id) => Some(ToolKind::Run(id.clone())),
+            None => (used.name == "remember").then_some(ToolKind::Remember),
         };
-        let authority = super::authority(&workspace.agents, &self.cycle.recorder().state, self.agent, today);
+        let authority = agent_authority(&workspace.agents, &self.cycle.recorder().state, self.agent, today);
         let reader =
-            authority.map(|authority| Reader::agent(&authority, &workspace.policy, &setting.root.layout, today));
-        let Used { operation, state, reason, told, mut parts } =
+            authority.map(|authority| Reader::agent(&authority, &workspace.policy, &context.root.layout, today));
+        let ToolResult { operation, state, reason, told, mut parts } =
             match (offered.map(|(_, kind)| kind.clone()).or_else(unoffered), reader) {
-                (_, Err(reason)) => Used::bare(WorkState::Denied, reason),
-                (None, _) => Used::bare(WorkState::Invalid, "there is no such tool"),
-                (Some(Kind::Run(id)), Ok(reader)) => self.run(&id, &used.arguments, &workspace, &reader)?,
-                (Some(Kind::Remember), Ok(reader)) => self.remember(&used.arguments, &reader),
-                (Some(Kind::Delegate), _) => self.delegate(&used.arguments, &workspace, line)?,
+                (_, Err(error)) => ToolResult::bare(WorkState::Denied, Code::AgentCannotAct, error),
+                (None, _) => ToolResult::bare(WorkState::Invalid, Code::BadValues, "there is no such tool"),
+                (Some(ToolKind::Run(id)), Ok(reader)) => self.run(&id, &used.arguments, &workspace, &reader)?,
+                (Some(ToolKind::Remember), Ok(reader)) => self.remember(&used.arguments, &reader),
+                (Some(ToolKind::Delegate), _) => self.delegate(&used.arguments, &workspace, session)?,
             };
-        let result = json!({"state": state, "reason": told.as_ref().unwrap_or(&reason), "operation": operation});
+        let result = json!({"state": state, "reason": told.as_ref().unwrap_or(&reason.text), "operation": operation});
         parts.insert(0, Part::new("value", "result", result));
         let text = used.arguments.to_string();
         let arguments = if text.len() > MAX_RECORDED_BYTES {
@@ -174,13 +176,29 @@ impl Bench<'_> {
         } else {
             used.arguments.clone()
         };
-        Ok((ToolCall { name: clip(&used.name, 100), arguments, operation, state, reason }, labelled(&parts)))
+        Ok((
+            ToolCall {
+                name: clip(&used.name, 100),
+                arguments,
+                operation,
+                state,
+                reason: reason.text,
+                code: reason.code,
+            },
+            labelled(&parts),
+        ))
     }
 
-    fn run(&self, id: &IntentId, arguments: &Json, workspace: &Workspace, reader: &Reader<'_>) -> io::Result<Used> {
-        let params = match super::request(workspace, reader, id, arguments) {
+    fn run(
+        &self,
+        id: &IntentId,
+        arguments: &Json,
+        workspace: &Workspace,
+        reader: &Reader<'_>,
+    ) -> io::Result<ToolResult> {
+        let params = match super::bind_params(workspace, reader, id, arguments) {
             Ok(params) => params,
-            Err(reason) => return Ok(Used::bare(WorkState::Invalid, reason)),
+            Err(error) => return Ok(ToolResult::bare(WorkState::Invalid, Code::BadValues, error)),
         };
         let (operation, occasion) =
             (random()?.into(), Occasion { params, agent: Some(self.agent.clone()), ..Cause::Request.into() });
@@ -188,47 +206,52 @@ impl Bench<'_> {
         self.cycle.run_only(&operation)?;
         let recorder = self.cycle.recorder();
         let Some(ended) = recorder.state.recent_operation(&operation) else {
-            return Ok(Used { operation: Some(operation), ..Used::bare(WorkState::Waiting, "it has not ended") });
+            return Ok(ToolResult {
+                operation: Some(operation),
+                ..ToolResult::bare(WorkState::Waiting, Code::Running, "it has not ended")
+            });
         };
-        let discretion = Discretion::new(reader, workspace, self.cycle.setting.library(&recorder.state));
-        let outputs = discretion
-            .outputs(ended)
-            .into_iter()
-            .filter_map(|output| Some(Part::new("output", output.path, output.text?)));
-        let (reason, told) = (ended.reason(), Some(discretion.reason(Some(ended), &ended.reason())));
-        Ok(Used { operation: Some(operation), state: ended.state(), reason, told, parts: outputs.collect() })
+        let filter = VisibilityFilter::new(reader, workspace, self.cycle.context.library(&recorder.state));
+        let outputs =
+            filter.outputs(ended).into_iter().filter_map(|output| Some(Part::new("output", output.path, output.text?)));
+        let reason = Reason::new(ended.code(), ended.reason());
+        let told = Some(filter.reason(Some(ended), &reason.text));
+        Ok(ToolResult { operation: Some(operation), state: ended.state(), reason, told, parts: outputs.collect() })
     }
 
-    fn remember(&mut self, arguments: &Json, reader: &Reader<'_>) -> Used {
-        if let Err(reason) = reader.demand(&Request::new(Capability::Memory, Access::Write, false)) {
-            return Used::bare(WorkState::Denied, reason);
+    fn remember(&mut self, arguments: &Json, reader: &Reader<'_>) -> ToolResult {
+        if let Err(error) = reader.require(&Request::new(Capability::Memory, Access::Write, false)) {
+            return ToolResult::bare(WorkState::Denied, denial_code(&error), error);
         }
-        match super::memo(self.agent, arguments, &self.cycle.setting.clock) {
+        match super::memo(self.agent, arguments, &self.cycle.context.clock) {
             Ok(_) if self.memos.len() >= MAX_AT_ONCE => {
-                Used::bare(WorkState::Invalid, "that is too much for one conversation")
+                ToolResult::bare(WorkState::Invalid, Code::MemoryRefused, "that is too much for one conversation")
             }
             Ok(memo) => {
-                (
-                    self.memos.push(memo),
-                    Used::bare(WorkState::Done, "it is kept if the conversation ends with an answer"),
-                )
-                    .1
+                self.memos.push(memo);
+                ToolResult::bare(WorkState::Done, Code::Answered, "it is kept if the conversation ends with an answer")
             }
-            Err(reason) => Used::bare(WorkState::Invalid, reason),
+            Err(error) => ToolResult::bare(WorkState::Invalid, Code::MemoryRefused, error),
         }
     }
 
-    fn delegate(&mut self, arguments: &Json, workspace: &Workspace, line: &mut Line<'_>) -> io::Result<Used> {
+    fn delegate(
+        &mut self,
+        arguments: &Json,
+        workspace: &Workspace,
+        session: &mut ModelSession<'_>,
+    ) -> io::Result<ToolResult> {
         let (Delegation { agent, task, tokens, calls }, mut bounds) =
-            match (Delegation::deserialize(arguments), line.left()) {
+            match (Delegation::deserialize(arguments), session.left()) {
                 (Ok(delegation), Ok(left)) => (delegation, left),
-                (Err(error), _) => return Ok(Used::bare(WorkState::Invalid, error.to_string())),
-                (_, Err(reason)) => return Ok(Used::bare(WorkState::Waiting, reason)),
+                (Err(error), _) => return Ok(ToolResult::bare(WorkState::Invalid, Code::BadValues, error)),
+                (_, Err(error)) => return Ok(ToolResult::bare(WorkState::Waiting, error.reason().code, error)),
             };
         if !workspace.agents.descriptors().any(|child| child.name == agent && child.parent.as_ref() == Some(self.agent))
         {
-            return Ok(Used::bare(
+            return Ok(ToolResult::bare(
                 WorkState::Denied,
+                Code::AgentCannotAct,
                 format!("`{agent}` does not have `{}` for its `parent`", self.agent),
             ));
         }
@@ -236,20 +259,28 @@ impl Bench<'_> {
             most.into_iter().for_each(|most| bounds.narrow(limit, Amount::whole(most)));
         }
         let parent = Some(Parent { trace: self.trace.clone(), uses_left: self.uses_left });
-        Ok(match super::ask(self.cycle, &Opening { agent: &agent, text: &task, model: None, bounds, parent })? {
-            Ok(super::Answered { trace, reply, remembered, used, uses, .. }) => {
-                line.charge(&used);
+        Ok(match super::ask(self.cycle, &Prompt { agent: &agent, text: &task, model: None, bounds, parent })? {
+            Ok(super::Answer { trace, reply, remembered, used, uses, .. }) => {
+                session.charge(&used);
                 self.uses_left -= uses;
                 self.memos.extend(remembered);
                 let calls = reply.tool_calls.iter().map(|call| format!("; `{}` is {}", call.name, call.state));
                 let reason = reply.reason.unwrap_or("it has answered".into()) + &calls.collect::<String>();
-                Used {
+                ToolResult {
                     operation: Some(trace),
                     parts: vec![Part::new("answer", &agent, reply.text)],
-                    ..Used::bare(reply.state, reason)
+                    ..ToolResult::bare(reply.state, reply.code, reason)
                 }
             }
-            Err(reason) => Used::bare(WorkState::Denied, reason),
+            Err(error) => ToolResult::bare(WorkState::Denied, error.reason().code, error),
         })
+    }
+}
+
+fn denial_code(error: &NotAllowed) -> Code {
+    match error {
+        NotAllowed::PolicyUnreadable => Code::PolicyUnreadable,
+        NotAllowed::ByRow { .. } => Code::DeniedByRow,
+        NotAllowed::NoRow { .. } => Code::NoPolicyRow,
     }
 }

@@ -1,210 +1,269 @@
 //! The second half of a cycle: starts what is ready, up to `jobs` at once, until a scan finds nothing more.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use mdos_connectors::warden::Wardens;
-use mdos_ledger::state::{Outcome, State};
-use mdos_ledger::{IntentId, OperationId};
+use mdos_decide::plan::{Due, is_abandoned};
+use mdos_ledger::state::Outcome;
+use mdos_ledger::{Code, IntentId, OperationId};
 
+use super::attempt::{self, HandOff, Slot};
 use super::queue::Queue;
-use super::survey::{self, Progress, Survey};
-use super::{Cycle, Recorder};
-use crate::attempt::{self, Baton, Made, Relay};
-use crate::lock::{Bell, Ring};
-use crate::plan::Due;
-use crate::{halt, heartbeat, term};
+use super::scan::{Pass, Scan, record_calls_and_stranded};
+use super::{AttemptResult, Cycle, Progress, Recorder, heartbeat, locked};
+use crate::root::{Rescan, RescanSignal, shutdown};
 
-/// How often a busy cycle listens for the bell.
+/// How often a busy cycle checks for a rescan signal.
 const TICK: Duration = Duration::from_millis(100);
 
 struct Dispatcher<'a> {
     cycle: &'a Cycle<'a>,
-    survey: Survey,
+    scan: Scan,
     queue: Queue,
-    /// See [`Setting::only`](super::Setting::only).
+    /// See [`CycleOptions::only`](super::CycleOptions::only).
     only: Option<&'a OperationId>,
     /// Whether something has run since the last scan, which may have changed the workspace.
     is_stale: bool,
 }
 
-enum News {
-    /// An attempt has only the disk left to wait for, and its warden is free.
-    Ended(IntentId, Wardens, Baton),
-    Finished(Box<Due>, Wardens, io::Result<Made>),
+/// What the thread of an attempt tells the dispatcher.
+enum Message {
+    /// The job is over and only its sync is left, so another attempt can take its slot and its supervisors.
+    SlotFree(IntentId, Wardens, HandOff),
+    Finished(Box<Due>, Wardens, io::Result<AttemptResult>),
 }
 
-fn announce(recorder: &mut Recorder) -> io::Result<()> {
-    recorder.hurry(false);
+/// Returns the last scan.
+pub(super) fn until_idle(
+    cycle: &Cycle<'_>,
+    only: Option<&OperationId>,
+    progress: Option<&dyn Progress>,
+    outcomes: &mut Vec<Outcome>,
+) -> io::Result<Scan> {
+    let root = cycle.context.root;
+    let options = cycle.options;
+    let signal = RescanSignal::of(&root.layout);
+    let take_signal = || if only.is_none() { signal.take_for_all_work() } else { signal.take() };
+    // The first scan answers any signal from before this cycle, and the time in that signal is not this cycle's.
+    take_signal();
+    let scan = cycle.scan(&BTreeSet::new(), None)?;
+    let mut dispatcher = Dispatcher { cycle, scan, queue: Queue::default(), only, is_stale: false };
+    dispatcher.after_scan()?;
+    dispatcher.report_backlog();
+
+    let (sender, messages) = mpsc::channel();
+    let mut idle_wardens = Vec::<Wardens>::new();
+    let mut hand_offs = Vec::new();
+    let mut scanned_at = Instant::now();
+    std::thread::scope(|scope| {
+        loop {
+            let is_time = options.rescan.is_some_and(|period| scanned_at.elapsed() >= period.max(TICK));
+            if shutdown::is_requested() {
+                dispatcher.queue.reset(false);
+            } else if let Some(rescan) = take_signal().or(is_time.then(Rescan::default)) {
+                if let Some(now) = rescan.now.filter(|_| only.is_none()) {
+                    cycle.recorder().set_clock(now)?;
+                }
+                dispatcher.rescan(true)?;
+                scanned_at = Instant::now();
+                // This scan stands in for a cycle, and a monitor must not take a long job for a dead mdos.
+                if let Some(url) = dispatcher.scan.heartbeat(root).filter(|_| only.is_none()) {
+                    scope.spawn(move || heartbeat::ping(root, &url));
+                }
+            } else if dispatcher.is_stale && dispatcher.queue.is_empty() {
+                dispatcher.rescan(false)?;
+            }
+
+            while let Some(due) = dispatcher.queue.start_next(options.jobs) {
+                let is_group_commit = dispatcher.queue.is_long();
+                cycle.recorder().set_group_commit(is_group_commit);
+                locked(&cycle.active).insert(due.operation.clone());
+                let thread = AttemptThread {
+                    wardens: idle_wardens.pop().unwrap_or_default(),
+                    predecessor: hand_offs.pop_if(|_| due.pool().is_none()),
+                    // `jobs: 1` promises that no two attempts overlap at all.
+                    frees_slot_early: is_group_commit && options.jobs > 1,
+                    sender: sender.clone(),
+                    due,
+                };
+                scope.spawn(move || thread.run(cycle));
+            }
+
+            let durable = cycle.recorder().reporter.take_durable();
+            for outcome in durable {
+                // An obstacle to publishing is shown as an error when the cycle ends.
+                if let Some(progress) = progress.filter(|_| outcome.code != Code::PublishBlocked) {
+                    progress.outcome(&outcome);
+                }
+                outcomes.push(outcome);
+            }
+            if dispatcher.queue.is_empty() && (!dispatcher.is_stale || shutdown::is_requested()) {
+                progress.inspect(|progress| progress.idle());
+                return io::Result::Ok(());
+            } else if dispatcher.queue.is_empty() {
+                continue;
+            }
+            progress.inspect(|progress| progress.busy(&|| dispatcher.queue.activity()));
+            match messages.recv_timeout(TICK) {
+                Ok(Message::SlotFree(intent, wardens, hand_off)) => {
+                    hand_offs.push(hand_off);
+                    dispatcher.queue.release(&intent);
+                    idle_wardens.push(wardens);
+                }
+                Ok(Message::Finished(due, wardens, result)) => {
+                    idle_wardens.extend(Some(wardens).filter(|wardens| !wardens.is_empty()));
+                    dispatcher.finish(&due, result?)?;
+                }
+                Err(_) if cycle.recorder().is_group_commit() => move_head(&mut cycle.recorder())?,
+                Err(_) => {}
+            }
+        }
+    })?;
+    Ok(dispatcher.scan)
+}
+
+/// Leaves group commit, so that `HEAD` names the last entry.
+fn move_head(recorder: &mut Recorder) -> io::Result<()> {
+    recorder.set_group_commit(false);
     // No promise rests on this sync, but whoever waits for a request looks for its answer when `HEAD` moves.
     recorder.sync()
 }
 
-fn is_obstacle(state: &State, outcome: &Outcome) -> bool {
-    state.problems.iter().any(|problem| problem.operation.is_some() && problem.reason == outcome.reason)
+struct AttemptThread {
+    due: Due,
+    wardens: Wardens,
+    predecessor: Option<HandOff>,
+    frees_slot_early: bool,
+    sender: mpsc::Sender<Message>,
+}
+
+impl AttemptThread {
+    fn run(self, cycle: &Cycle<'_>) {
+        let Self { due, mut wardens, predecessor, frees_slot_early, sender } = self;
+        let free_slot = |wardens: &mut Wardens| {
+            let (kept, passed) = frees_slot_early.then(HandOff::pair)?;
+            let _ = sender.send(Message::SlotFree(due.intent.id.clone(), std::mem::take(wardens), passed));
+            Some(kept)
+        };
+        let slot = Slot { predecessor, free: &free_slot };
+        // A thread that ended without a message would leave the cycle waiting, with the lock, for ever.
+        let result = catch_unwind(AssertUnwindSafe(|| attempt::run(cycle, &due, &mut wardens, slot)))
+            .unwrap_or_else(|_| Err(io::Error::other("a worker met a bug in mdos")));
+        let _ = sender.send(Message::Finished(Box::new(due), wardens, result));
+    }
 }
 
 impl Dispatcher<'_> {
-    fn advance(&mut self, ended: Option<&IntentId>) -> io::Result<()> {
-        let (mut recorder, only) = (self.cycle.recorder(), self.only);
-        let asked = only.map(|only| recorder.state.open_operations().filter(|open| open.id == *only));
-        let asked: Option<Vec<_>> = asked.map(|open| open.map(|open| open.intent.clone()).collect());
+    /// Queues what is ready. With `ended`, only the intents that its end can affect are planned.
+    fn plan(&mut self, ended: Option<&IntentId>) -> io::Result<()> {
+        let Self { cycle, only, .. } = *self;
+        let intents_of = |only: &OperationId| {
+            let recorder = cycle.recorder();
+            recorder
+                .state
+                .open_operations()
+                .filter(|open| open.id == *only)
+                .map(|open| open.intent.clone())
+                .collect::<Vec<_>>()
+        };
+        let requested = only.map(intents_of);
+        let conversations = cycle.conversations().clone();
         // Planning can itself end an operation, and so owe a handler a call.
-        while asked.as_ref().is_none_or(|asked| !asked.is_empty()) {
+        while requested.as_ref().is_none_or(|requested| !requested.is_empty()) {
+            let mut recorder = cycle.recorder();
             let affected =
-                ended.filter(|_| only.is_none()).and_then(|ended| self.survey.affected_by(ended, &recorder.state));
+                ended.filter(|_| only.is_none()).and_then(|ended| self.scan.affected_by(ended, &recorder.state));
             let busy = match &affected {
                 Some(affected) => affected.iter().filter(|id| self.queue.is_busy(id)).cloned().collect(),
-                None => {
-                    let busy = self.queue.busy();
-                    survey::tidy(&mut recorder, &busy).map(|()| busy)?
-                }
+                None => self.queue.busy(),
             };
-            let is_spent = |due: &Due| self.queue.is_spent(due) || only.is_some_and(|only| *only != due.operation);
-            let progress =
-                Progress { busy: &busy, ended, only: asked.as_deref().or(affected.as_deref()), is_spent: &is_spent };
-            let before = recorder.state.head;
-            let ready = self.survey.advance(self.cycle.setting, &mut recorder, &progress)?;
+            if affected.is_none() {
+                record_calls_and_stranded(&mut recorder, &busy)?;
+            }
+            let head_before = recorder.state.head;
+            drop(recorder);
+            let ready = self.scan.plan(&Pass {
+                context: cycle.context,
+                recorder: &cycle.recorder,
+                conversations: &conversations,
+                busy: &busy,
+                ended,
+                only: requested.as_deref().or(affected.as_deref()),
+                was_tried: &|due| self.queue.was_tried(due) || only.is_some_and(|only| *only != due.operation),
+            })?;
             self.queue.extend(ready);
-            if before == recorder.state.head || !recorder.state.owes_calls() {
+            let recorder = cycle.recorder();
+            if recorder.state.head == head_before || !recorder.state.owes_calls() {
                 break;
             }
         }
-        // In a hurry, the next start syncs all this.
-        if ended.is_some() && recorder.is_hurried() { Ok(()) } else { announce(&mut recorder) }
+        let mut recorder = cycle.recorder();
+        // Under group commit, the next start syncs all this.
+        if ended.is_some() && recorder.is_group_commit() { Ok(()) } else { move_head(&mut recorder) }
     }
 
-    fn finish(&mut self, due: &Due, made: Made) -> io::Result<()> {
+    fn finish(&mut self, due: &Due, result: AttemptResult) -> io::Result<()> {
         let intent = &due.intent.id;
         self.queue.finish(intent);
-        self.cycle.recorder().in_hand.remove(&due.operation);
-        if made == Made::Left {
-            self.queue.leave(due);
-        } else if made == Made::Outdated {
-            self.queue.forget(due);
-            return self.rescan(false);
+        locked(&self.cycle.active).remove(&due.operation);
+        match result {
+            AttemptResult::Ran => self.is_stale = true,
+            AttemptResult::Nothing => {}
+            AttemptResult::LeftOnWorker => self.queue.leave(due),
+            AttemptResult::Outdated => {
+                self.queue.forget(due);
+                return self.rescan(false);
+            }
         }
-        self.is_stale |= made == Made::Ran;
         // Between files or checkboxes, only a handler can have become due.
         if !self.queue.is_waiting(intent) || self.cycle.recorder().state.owes_calls() {
-            self.advance(Some(intent))
+            self.plan(Some(intent))
         } else {
             Ok(())
         }
     }
 
+    /// `is_later` says that time has passed, so that what was tried may be tried again.
     fn rescan(&mut self, is_later: bool) -> io::Result<()> {
-        let mut recorder = self.cycle.recorder();
-        let since = |id: &IntentId| (id.clone(), recorder.kept_waiting.get(id).copied().unwrap_or(self.survey.now));
-        recorder.kept_waiting = self.queue.waiting().chain(self.survey.deferred.keys()).map(since).collect();
-        drop(recorder);
+        let since = |id: &IntentId| (id.clone(), self.scan.waiting_since.get(id).copied().unwrap_or(self.scan.now));
+        let waiting_since = self.queue.waiting().chain(self.scan.deferred.keys()).map(since).collect();
         self.queue.reset(is_later);
-        let now = (!is_later).then_some(self.survey.now);
-        self.survey = Survey::take(self.cycle.setting, &mut self.cycle.recorder(), &self.queue.busy(), now)?;
-        self.begin()
+        self.scan = self.cycle.scan(&self.queue.busy(), (!is_later).then_some(self.scan.now))?;
+        self.scan.waiting_since = waiting_since;
+        self.after_scan()
     }
 
-    /// What follows each scan. A tick may free the items that depend on it, so another scan follows that.
-    fn begin(&mut self) -> io::Result<()> {
-        attempt::stop_abandoned(self.cycle);
-        self.is_stale = self.cycle.undo_asked()? | self.cycle.tick_found(&self.survey, &self.queue.busy())?;
-        self.advance(None)
+    /// A tick may free the items that depend on it, so another scan follows each tick.
+    fn after_scan(&mut self) -> io::Result<()> {
+        self.stop_abandoned();
+        let has_undone = self.cycle.undo_requested()?;
+        let has_ticked = self.cycle.tick_found(&self.scan, &self.queue.busy())?;
+        self.is_stale = has_undone || has_ticked;
+        self.plan(None)
     }
 
-    /// The address to ping, if the policy could be read.
-    fn heartbeat(&self) -> Option<String> {
-        let is_sound =
-            self.only.is_none() && self.survey.workspace.policy.faults.is_empty() && !self.survey.workspace.is_absent;
-        self.cycle.setting.root.settings.heartbeat.clone().filter(|_| is_sound)
+    /// Tells the workers whose attempts are about to be given up, because their intents cannot be used.
+    fn stop_abandoned(&self) {
+        let active = locked(&self.cycle.active).clone();
+        let recorder = self.cycle.recorder();
+        let abandoned = recorder
+            .state
+            .intents
+            .values()
+            .flat_map(|record| record.open.iter().filter(|open| is_abandoned(record, open)));
+        let leases: Vec<_> =
+            abandoned.filter(|open| !active.contains(&open.id)).filter_map(|open| open.lease().cloned()).collect();
+        drop(recorder);
+        leases.iter().for_each(|lease| self.cycle.options.remote.stop(self.cycle.context.root, lease));
     }
-}
 
-/// Returns the heartbeat that the cycle has earned, and its last survey.
-pub fn until_idle(
-    cycle: &Cycle<'_>,
-    tell: bool,
-    only: Option<&OperationId>,
-    outcomes: &mut Vec<Outcome>,
-) -> io::Result<(Option<String>, Survey)> {
-    let (bell, line) = (Bell::of(&cycle.setting.root.layout), term::Progress::new(tell));
-    // A ring from before this cycle is answered by its first scan, and the time in it is not this cycle's.
-    let answer = || if only.is_none() { bell.answer_for_all_work() } else { bell.answer() };
-    answer();
-    let survey = Survey::take(cycle.setting, &mut cycle.recorder(), &Default::default(), None)?;
-    let mut dispatcher = Dispatcher { cycle, survey, queue: Queue::default(), only, is_stale: false };
-    dispatcher.begin()?;
-    cycle.recorder().report_to(&cycle.setting.audience, |operation| dispatcher.queue.has(operation));
-
-    let ((finished, results), mut wardens) = (mpsc::channel(), Vec::<Wardens>::new());
-    let (mut scanned, mut batons) = (Instant::now(), Vec::new());
-    std::thread::scope(|scope| {
-        loop {
-            let is_time = cycle.setting.rescan.is_some_and(|period| scanned.elapsed() >= period.max(TICK));
-            if halt::is_asked() {
-                dispatcher.queue.reset(false);
-            } else if let Some(ring) = answer().or(is_time.then_some(Ring { now: None })) {
-                ring.now.filter(|_| only.is_none()).map(|now| cycle.recorder().set_clock(now)).transpose()?;
-                dispatcher.rescan(true)?;
-                scanned = Instant::now();
-                // This scan stands in for a cycle, and a monitor must not take a long job for a dead mdos.
-                dispatcher.heartbeat().map(|url| scope.spawn(move || heartbeat::ping(&url)));
-            } else if dispatcher.is_stale && dispatcher.queue.is_empty() {
-                dispatcher.rescan(false)?;
-            }
-            while let Some(due) = dispatcher.queue.start_next(cycle.setting.jobs) {
-                let (finished, mut warden) = (finished.clone(), wardens.pop().unwrap_or_default());
-                let before = batons.pop_if(|_| due.pool().is_none());
-                let is_hurried = dispatcher.queue.is_long();
-                cycle.recorder().hurry(is_hurried);
-                cycle.recorder().in_hand.insert(due.operation.clone());
-                scope.spawn(move || {
-                    // While it waits for the disk, the cores can do the next job. One job at a time means that strictly.
-                    let release = |warden: &mut Wardens| {
-                        (is_hurried && cycle.setting.jobs > 1).then(Baton::pair).map(|(kept, passed)| {
-                            let _ = finished.send(News::Ended(due.intent.id.clone(), std::mem::take(warden), passed));
-                            kept
-                        })
-                    };
-                    let relay = Relay { before, release: &release };
-                    // A worker that ended without a word would leave the cycle waiting, with the lock, for ever.
-                    let result = catch_unwind(AssertUnwindSafe(|| attempt::make(cycle, &due, &mut warden, relay)))
-                        .unwrap_or_else(|_| Err(io::Error::other("a worker met a bug in mdos")));
-                    let _ = finished.send(News::Finished(Box::new(due), warden, result));
-                });
-            }
-            let settled = cycle.recorder().take_settled();
-            for outcome in settled {
-                // An obstacle to publishing is printed as an error when the cycle ends.
-                if tell && !is_obstacle(&cycle.recorder().state, &outcome) {
-                    line.clear();
-                    term::outcome(&outcome);
-                }
-                outcomes.push(outcome);
-            }
-            if dispatcher.queue.is_empty() && (!dispatcher.is_stale || halt::is_asked()) {
-                line.clear();
-                return Ok(dispatcher.heartbeat());
-            }
-            if dispatcher.queue.is_empty() {
-                continue;
-            }
-            line.show(|| dispatcher.queue.describe());
-            match results.recv_timeout(TICK) {
-                Ok(News::Ended(intent, warden, baton)) => {
-                    batons.push(baton);
-                    dispatcher.queue.release(&intent);
-                    wardens.push(warden);
-                }
-                Ok(News::Finished(due, warden, result)) => {
-                    wardens.extend(Some(warden).filter(|warden| !warden.is_empty()));
-                    dispatcher.finish(&due, result?)?;
-                }
-                Err(_) if cycle.recorder().is_hurried() => announce(&mut cycle.recorder())?,
-                Err(_) => {}
-            }
-        }
-    })
-    .map(|heartbeat| (heartbeat, dispatcher.survey))
+    fn report_backlog(&self) {
+        let Recorder { reporter, state, .. } = &mut *self.cycle.recorder();
+        let now = self.cycle.context.clock.local().datetime();
+        reporter.report_to(&self.cycle.options.audience, &state.unreported, now, |operation| self.queue.has(operation));
+    }
 }

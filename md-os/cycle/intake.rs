@@ -4,59 +4,54 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::io;
 
-use mdos_ledger::event::{Event, Invalid, Seen};
+use mdos_decide::plan;
+use mdos_ledger::event::{Event, Invalid, Problem, Seen};
 use mdos_ledger::inbox::{Action, Inbox, Letter, Request};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Record, State};
 use mdos_ledger::{IntentId, WorkPath, parallel};
 use mdos_workspace::Diagnostic;
-use mdos_workspace::agenda::Signature;
 use mdos_workspace::layout::Layout;
+use mdos_workspace::listing::Listing;
 use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::{Known, Workspace, scan_listed};
 
-use super::{Recorder, Setting};
-use crate::{git, plan, presence, publish, term};
+use super::Recorder;
+use crate::observe::{RunContext, presence};
+use crate::publish;
 
-/// Scans, and keeps what the gate needs of that. It records nothing.
-pub fn look(setting: &Setting<'_>, recorder: &mut Recorder) -> Workspace {
+pub(super) fn read_workspace(context: &RunContext<'_>, listing: Listing, state: &State) -> Workspace {
     let contracts: BTreeSet<_> =
-        recorder.state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
-    let labels =
-        LazyCell::new(|| recorder.state.intents.values().flat_map(Record::item_labels).collect::<BTreeSet<_>>());
+        state.intents.values().filter_map(|record| Some(record.seen.as_ref()?.contract)).collect();
+    let labels = LazyCell::new(|| state.intents.values().flat_map(Record::item_labels).collect::<BTreeSet<_>>());
     let known = Known {
         has_contract: &|digest| contracts.contains(&digest),
         has_label: &|label| labels.contains(label),
-        readings: &recorder.state.readings,
+        readings: &state.readings,
     };
-    let workspace =
-        scan_listed(setting.list(), &setting.root.layout, &setting.root.settings, setting.clock.local().date(), &known);
-    drop(labels);
-    recorder.linked.clone_from(&workspace.linked);
-    recorder.agents.clone_from(&workspace.agents);
-    recorder.vault.clone_from(&workspace.agenda.vault);
+    let root = context.root;
+    let workspace = scan_listed(listing, &root.layout, &root.settings, context.clock.local().date(), &known);
+    workspace.schema_files.iter().for_each(|schema| context.dependencies.add(&root.layout.workspace.join(schema)));
     workspace
 }
 
 /// Returns the workspace, and those of its intents and notes in which someone may still be typing.
-pub fn scan_and_take_in(
-    setting: &Setting<'_>,
+pub(super) fn scan_and_take_in(
+    context: &RunContext<'_>,
+    list: impl FnOnce() -> Listing,
     recorder: &mut Recorder,
     busy: &BTreeSet<IntentId>,
 ) -> io::Result<(Workspace, BTreeSet<WorkPath>)> {
-    let layout = &setting.root.layout;
+    let layout = &context.root.layout;
     // The inbox is read first, so that the scan has seen whatever a request names.
     let letters = Inbox::of(&layout.ledger).letters()?;
     // It is asked on both sides of the scan, since a mount may come or go in between.
     let absence = presence::absence(layout, &recorder.state);
-    let mut workspace = look(setting, recorder);
+    let mut workspace = read_workspace(context, list(), &recorder.state);
     if let Some(absence) = absence.or_else(|| presence::absence(layout, &recorder.state)) {
-        return record_absence(setting, recorder, absence).map(|workspace| (workspace, BTreeSet::new()));
+        return record_absence(context, recorder, absence).map(|workspace| (workspace, BTreeSet::new()));
     }
-    let (unsettled, has_unsettled_intent) = unsettled(setting, &workspace, &recorder.state);
-    let asking = workspace.agenda.items.iter().filter(|item| item.asks());
-    recorder.known_lines = asking.map(|item| Signature::of(&item.fields).line).collect();
-
+    let (unsettled, has_unsettled_intent) = unsettled(context, &workspace, &recorder.state);
     let changes = plan::changes(&workspace, &recorder.state, busy);
     // Side by side, since each waits for the disk.
     let store = |event: &Event| match event {
@@ -87,23 +82,23 @@ pub fn scan_and_take_in(
         }
         if let Event::IntentSeen(seen) = &event {
             // Counted runs belong to the name and the schedule that they ran under.
-            recorder.flush_tally(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
+            recorder.flush_counted_runs(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
         }
         recorder.note(event)?;
     }
     // A sync that empties intents/ looks like a removal on purpose, and no job is left to raise an alarm.
     if recorder.is_live() && removed_intents.len() > 1 && workspace.intents.is_empty() && workspace.broken.is_empty() {
         let count = removed_intents.len();
-        term::warn(&format!(
-            "all {count} intents are gone from the workspace, so nothing will run until they are back"
-        ));
+        context
+            .root
+            .warn(&format!("all {count} intents are gone from the workspace, so nothing will run until they are back"));
     }
-    let refused = take_in(layout, letters, &workspace.policy, recorder)?;
+    let refused = take_in_requests(layout, letters, &workspace.policy, recorder)?;
     workspace.problems.extend(refused);
-    workspace.problems.extend(publish::late_writes(layout));
+    workspace.problems.extend(publish::late_writes(context));
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
         // Only a cycle that syncs can tell whether that works again.
-        problem.file == git::PROBLEM_FILE
+        problem.file == Problem::GIT
             || problem.item.is_some()
                 && (has_unsettled_intent || WorkPath::new(&problem.file).is_ok_and(|note| unsettled.contains(&note)))
     });
@@ -111,9 +106,9 @@ pub fn scan_and_take_in(
 }
 
 /// Records that the workspace is absent, and nothing else. Returns one in which there is nothing to run.
-fn record_absence(setting: &Setting<'_>, recorder: &mut Recorder, mut absence: Diagnostic) -> io::Result<Workspace> {
+fn record_absence(context: &RunContext<'_>, recorder: &mut Recorder, mut absence: Diagnostic) -> io::Result<Workspace> {
     // No job can run to raise an alarm, so the date makes this news again each day.
-    absence.cause = format!("on {}, {}", setting.clock.local().date(), absence.cause);
+    absence.cause = format!("on {}, {}", context.clock.local().date(), absence.cause);
     let workspace = Workspace { is_absent: true, problems: vec![absence], ..Workspace::default() };
     let changes = plan::problems(&workspace, &recorder.state, |problem| problem.file != workspace.problems[0].file);
     changes.into_iter().try_for_each(|event| recorder.note(event))?;
@@ -122,8 +117,8 @@ fn record_absence(setting: &Setting<'_>, recorder: &mut Recorder, mut absence: D
 
 /// The files that matter and are not at rest, and whether an intent is among them. Half an edit may hide an intent or
 /// an item, so those that the ledger knows count too.
-fn unsettled(setting: &Setting<'_>, workspace: &Workspace, state: &State) -> (BTreeSet<WorkPath>, bool) {
-    if setting.stillness.is_none() {
+fn unsettled(context: &RunContext<'_>, workspace: &Workspace, state: &State) -> (BTreeSet<WorkPath>, bool) {
+    if context.debouncer.is_none() {
         return Default::default();
     }
     let intents = workspace
@@ -140,14 +135,14 @@ fn unsettled(setting: &Setting<'_>, workspace: &Workspace, state: &State) -> (BT
         notes.chain(state.intents.values().flat_map(|record| record.checkboxes.unticked.keys()).map(|key| &key.note));
     let notes = notes.chain(operations.filter_map(|operation| Some(&operation.occasion.key()?.note)));
     let settling = |paths: BTreeSet<&WorkPath>| {
-        paths.into_iter().filter(|path| setting.is_settling(path)).cloned().collect::<BTreeSet<_>>()
+        paths.into_iter().filter(|path| context.is_settling(path)).cloned().collect::<BTreeSet<_>>()
     };
     let (intents, notes) = (settling(intents.collect()), settling(notes.collect()));
     (&intents | &notes, !intents.is_empty())
 }
 
 /// Returns the letters that are refused. The others leave the inbox once the ledger holds them.
-pub(super) fn take_in(
+pub(super) fn take_in_requests(
     layout: &Layout,
     letters: Vec<Letter>,
     policy: &Policy,
@@ -160,7 +155,7 @@ pub(super) fn take_in(
             continue;
         }
         let past = match &letter.request {
-            Ok(Request { action: Action::Undo { operation }, .. }) => super::past(&layout.ledger, operation),
+            Ok(Request { action: Action::Undo { operation }, .. }) => super::undo::load_past(&layout.ledger, operation),
             _ => Ok(None),
         };
         match plan::take_in(&letter, &policy.front, &recorder.state, past.map_err(io::Error::other)?.as_ref()) {

@@ -1,230 +1,218 @@
 //! One cycle, from taking the lock to building the reports.
 
+mod attempt;
+mod counted_runs;
 mod dispatch;
+mod dry_run;
+mod heartbeat;
+mod idle_cache;
 mod intake;
-mod lull;
 mod opening;
+mod options;
+mod publishing;
 mod queue;
 mod recorder;
-mod setting;
-mod survey;
-mod tallies;
+mod reporter;
+mod scan;
 mod ticks;
-mod undoing;
+mod undo;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
+use jiff::Timestamp;
+use mdos_decide::gate::{Clearance, Conversation};
+use mdos_decide::hold::Hold;
+use mdos_decide::paths::{FileDigests, Resolved};
+use mdos_decide::plan::{Due, Purpose};
 use mdos_ledger::checkpoint::Checkpoint;
-use mdos_ledger::event::{Appended, Committed, Event, Problem};
+use mdos_ledger::event::Event;
 use mdos_ledger::inbox::Inbox;
 use mdos_ledger::objects::Objects;
-use mdos_ledger::operation::Phase;
-use mdos_ledger::state::{Outcome, State};
-use mdos_ledger::{OperationId, WorkPath};
+use mdos_ledger::state::Outcome;
+use mdos_ledger::{IntentId, OperationId};
+use mdos_workspace::listing::{Listing, Reach};
 use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::Workspace;
 
-use lull::Lull;
+pub use attempt::{Attempt, AttemptResult, Start, is_overtaken, next_attempt_id};
+pub use dry_run::{DryRun, Snapshot};
+use idle_cache::IdleCache;
 pub use opening::NewSettings;
-pub use recorder::{Recorder, random, session_start};
-pub use setting::{Applicant, Audience, Setting};
-pub use survey::{Rehearsal, glance, rehearse, rehearse_from};
-pub use undoing::past;
+pub use options::{Activity, Audience, CycleOptions, ItemInterpreter, Progress, RemoteRunner};
+pub use recorder::{Recorder, session_start};
+use scan::Scan;
 
-use crate::attempt::{Spares, Stage};
-use crate::detached::CycleFlags;
-use crate::lock::{Bell, Lock};
-use crate::remote::Links;
-use crate::{agents, git, halt, heartbeat, presence, publish, report, signing, term};
+use crate::execute::{Gatekeeper, Host};
+use crate::git;
+use crate::observe::{Gate, RunContext, ScanFacts};
+use crate::publish::reports;
+use crate::root::detached::CycleFlags;
+use crate::root::{Lock, Notice, RescanSignal, Root, shutdown, signing};
 
-/// What happened.
+/// What happened in a cycle.
 #[derive(Default)]
 pub struct Summary {
     pub outcomes: Vec<Outcome>,
-    /// What is left for the next cycle to try again, and why.
-    pub setbacks: BTreeSet<String>,
+    /// What has failed and is left for the next cycle to try again.
+    pub errors: BTreeSet<String>,
 }
 
 impl Summary {
     pub fn has_trouble(&self) -> bool {
-        !self.setbacks.is_empty() || self.outcomes.iter().any(|outcome| outcome.state.is_trouble())
+        !self.errors.is_empty() || self.outcomes.iter().any(|outcome| outcome.state.is_trouble())
+    }
+
+    pub fn notify_errors(&self, root: &Root) {
+        self.errors.iter().for_each(|error| (root.notify)(Notice::Error(error)));
+    }
+
+    /// For a command that does not show the outcomes. No later cycle will, since the ledger counts them as reported.
+    pub fn notify_urgent(&self, root: &Root) {
+        self.outcomes
+            .iter()
+            .filter(|outcome| outcome.needs_person)
+            .for_each(|outcome| (root.notify)(Notice::Outcome(outcome)));
     }
 }
 
-/// What the workers of a cycle share.
+/// What the threads of a cycle share.
 pub struct Cycle<'a> {
-    pub setting: &'a Setting<'a>,
-    pub lock: &'a Lock,
-    pub spares: Spares,
-    pub stages: PathBuf,
-    pub links: Links,
+    pub context: &'a RunContext<'a>,
+    pub host: Host<'a>,
+    options: &'a CycleOptions,
     recorder: Mutex<Recorder>,
-    /// Also held while publishing, so that two operations never interleave their exchanges.
-    setbacks: Mutex<BTreeSet<String>>,
-    /// As it was found.
+    scan_facts: Mutex<Arc<ScanFacts>>,
+    /// The innermost comes last.
+    conversations: Mutex<Vec<Conversation>>,
+    /// The operations that a thread of this cycle is working on.
+    active: Mutex<BTreeSet<OperationId>>,
+    /// See [`Summary::errors`]. It is also held while publishing, so that two operations never interleave their exchanges.
+    errors: Mutex<BTreeSet<String>>,
+    /// The checkpoint that was on disk when the cycle started.
     checkpoint: Option<Checkpoint>,
 }
 
-/// Runs a cycle, or if one is running asks it to scan again and returns `None`. With `tell`, outcomes are printed as
-/// they come.
-pub fn run(setting: &Setting<'_>, tell: bool) -> Result<Option<Summary>> {
-    let layout = &setting.root.layout;
-    let (bell, mut summary) = (Bell::of(layout), None);
-    let try_lock = || if setting.only.is_none() { Lock::try_take_for_all_work(layout) } else { Lock::try_take(layout) };
+/// Runs a cycle. If one is running already, asks that to scan again and returns `None`.
+pub fn run(context: &RunContext<'_>, options: &CycleOptions) -> Result<Option<Summary>> {
+    let root = context.root;
+    let signal = RescanSignal::of(&root.layout);
+    let try_lock =
+        || if options.only.is_none() { Lock::try_take_for_all_work(&root.layout) } else { Lock::try_take(root) };
     let mut lock = try_lock()?;
-    match (&lock, &setting.only) {
-        (Some(_), _) => {}
-        (None, Some(_)) => bell.ring(setting.clock.given())?,
-        (None, None) => {
-            let flags = CycleFlags {
-                commit: matches!(setting.sharing, Some(git::Sharing::Commit)),
-                sync: matches!(setting.sharing, Some(git::Sharing::Sync)),
-                jobs: Some(setting.jobs),
-            };
-            bell.ring_for_all_work(setting.clock.given(), flags)?
-        }
+    if lock.is_none() && options.only.is_some() {
+        signal.send(context.clock.given())?;
+    } else if lock.is_none() {
+        let flags = CycleFlags {
+            commit: options.sharing == Some(git::Sharing::Commit),
+            sync: options.sharing == Some(git::Sharing::Sync),
+            jobs: Some(options.jobs),
+        };
+        signal.send_for_all_work(context.clock.given(), flags)?;
     }
-    // The holder looks at the bell after letting go, and the ringer tries the lock after ringing. So no ring is lost.
-    let mut has_rung = lock.is_none();
-    while let Some(held) = match lock.take() {
-        None if (std::mem::take(&mut has_rung) || bell.is_ringing()) && !halt::is_asked() => try_lock()?,
-        held => held,
-    } {
-        let summary: &mut Summary = summary.get_or_insert_default();
-        let heartbeat = run_locked(setting, &held, tell, summary).inspect_err(|_| {
-            // The ledger may count these as reported, and the error takes the place of the JSON that would list them.
-            let untold = summary.outcomes.iter().filter(|outcome| !tell && outcome.needs_person);
-            untold.for_each(|outcome| term::complain(term::outcome_line(outcome)));
+    // The holder checks for a signal after it lets go, and the sender tries the lock after it signals. So none is lost.
+    let mut has_signalled = lock.is_none();
+    let mut summary: Option<Summary> = None;
+    loop {
+        if lock.is_none() && (has_signalled || signal.is_pending()) && !shutdown::is_requested() {
+            lock = try_lock()?;
+        }
+        has_signalled = false;
+        let Some(held) = lock.take() else { return Ok(summary) };
+        let summary = summary.get_or_insert_default();
+        let heartbeat = run_locked(context, options, &held, summary).inspect_err(|_| {
+            // The error takes the place of the JSON that would list the outcomes.
+            if options.progress.is_none() {
+                summary.notify_urgent(root);
+            }
         })?;
         // A slow monitor must not keep the next cycle out.
         drop(held);
-        heartbeat.iter().for_each(|url| heartbeat::ping(url));
+        heartbeat.iter().for_each(|url| heartbeat::ping(root, url));
     }
-    Ok(summary)
 }
 
-/// Recovers, takes in what needs no job to run, and lets `also` add entries. What else a scan
-/// would find is left for a cycle to tell.
-pub fn settle(setting: &Setting<'_>, lock: &Lock, also: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<Summary> {
-    let (layout, cycle, mut summary) = (&setting.root.layout, Cycle::open(setting, lock)?, Summary::default());
+/// Recovers from a crash, takes in the requests that need no job, and lets `also` add entries. It does not scan.
+pub fn run_without_jobs(
+    context: &RunContext<'_>,
+    options: &CycleOptions,
+    lock: &Lock,
+    also: impl FnOnce(&mut Recorder) -> Result<()>,
+) -> Result<Summary> {
+    let layout = &context.root.layout;
+    let cycle = Cycle::open(context, options, lock)?;
     let mut letters = Inbox::of(&layout.ledger).letters()?;
     letters.retain(|letter| letter.request.as_ref().is_ok_and(|request| request.action.runs_nothing()));
-    intake::take_in(layout, letters, &Policy::load(layout), &mut cycle.recorder())?;
+    intake::take_in_requests(layout, letters, &Policy::load(layout), &mut cycle.recorder())?;
     cycle.catch_up()?;
     also(&mut cycle.recorder())?;
+    let mut summary = Summary::default();
     cycle.close(&mut summary).map(|()| summary)
 }
 
-/// Brings the ledger up to date, and then lends `work` a session of its own. No job runs unless that asks for it.
-pub fn attend<T>(
-    setting: &Setting<'_>,
+/// Brings the ledger up to date, and then calls `work` in a session of its own. Only the jobs that it asks for run.
+pub fn with_session<T>(
+    context: &RunContext<'_>,
+    options: &CycleOptions,
     lock: &Lock,
     work: impl FnOnce(&Cycle<'_>) -> Result<T>,
 ) -> Result<(T, Summary)> {
-    let (cycle, mut summary) = (Cycle::open(setting, lock)?, Summary::default());
+    let cycle = Cycle::open(context, options, lock)?;
     cycle.catch_up()?;
-    Stage::clear_all(&setting.root.layout);
-    let mut recorder = cycle.recorder();
-    intake::scan_and_take_in(setting, &mut recorder, &BTreeSet::new())?;
-    recorder.end_session()?;
-    summary.outcomes = std::mem::take(&mut recorder.outcomes);
-    drop(recorder);
+    cycle.host.stages.clear();
+    cycle.scan(&BTreeSet::new(), None)?;
+    cycle.recorder().end_session()?;
+    let mut summary = Summary { outcomes: cycle.recorder().reporter.take_durable(), ..Summary::default() };
     let result = work(&cycle);
     cycle.close(&mut summary).and(result).map(|result| (result, summary))
 }
 
-fn run_locked(setting: &Setting<'_>, lock: &Lock, tell: bool, summary: &mut Summary) -> Result<Option<String>> {
-    let layout = &setting.root.layout;
-    if Lull::suits(setting) {
-        if Lull::lasts(setting) {
-            return Ok(setting.root.settings.heartbeat.clone());
+/// Returns the address of the heartbeat, if the cycle has earned one.
+fn run_locked(
+    context: &RunContext<'_>,
+    options: &CycleOptions,
+    lock: &Lock,
+    summary: &mut Summary,
+) -> Result<Option<String>> {
+    let root = context.root;
+    if IdleCache::applies_to(context, options) {
+        if IdleCache::is_still_valid(context) {
+            return Ok(root.settings.heartbeat.clone());
         }
-        layout.files.call_witnesses();
+        context.dependencies.start_recording();
     }
-    let shared = setting.sharing.map(|sharing| opening::share(setting, lock, sharing)).transpose()?;
-    let cycle = Cycle::open(setting, lock)?;
-    let news = shared.as_ref().map(|shared| shared.news(&cycle.recorder().state));
-    news.into_iter().flatten().try_for_each(|event| cycle.recorder().note(event))?;
+    let git = options.sharing.map(|sharing| opening::begin_git(root, lock, sharing, options.takes_over)).transpose()?;
+    let cycle = Cycle::open(context, options, lock)?;
+    if let Some(git) = &git {
+        let events = git.problem_events(&cycle.recorder().state);
+        events.into_iter().try_for_each(|event| cycle.recorder().note(event))?;
+    }
     cycle.catch_up()?;
-    Stage::clear_all(layout);
-    if let Some(agent) = setting.root.settings.resolve_items.as_ref().filter(|_| setting.only.is_none()) {
-        agents::interpret(&cycle, agent)?;
+    cycle.host.stages.clear();
+    if let Some(agent) = root.settings.resolve_items.as_ref().filter(|_| options.only.is_none()) {
+        options.interpreter.interpret(&cycle, agent)?;
     }
-    let (heartbeat, survey) = dispatch::until_idle(&cycle, tell, setting.only.as_ref(), &mut summary.outcomes)?;
-    let lull = Lull::after(setting, &survey, &cycle.recorder());
+    let last_scan =
+        dispatch::until_idle(&cycle, options.only.as_ref(), options.progress.as_deref(), &mut summary.outcomes)?;
+    let idle_cache = IdleCache::after(context, &last_scan, &cycle.recorder());
     cycle.close(summary)?;
-    lull.iter().filter(|_| summary.setbacks.is_empty() && !halt::is_asked()).for_each(|lull| lull.store(layout));
-    if setting.only.is_none() {
-        layout.files.store_digests();
+    if let Some(idle_cache) = idle_cache.filter(|_| summary.errors.is_empty() && !shutdown::is_requested()) {
+        idle_cache.store(&root.layout);
     }
-    summary.setbacks.extend(shared.map(git::Shared::finish).transpose()?.into_iter().flatten());
-    Ok(heartbeat)
-}
-
-fn unpublished(state: &State) -> Vec<(OperationId, Committed)> {
-    let committed = state.open_operations().filter_map(|operation| match &operation.phase {
-        Phase::Committed(committed) => {
-            Some((operation.id.clone(), Committed { intent: operation.intent.clone(), ..committed.clone() }))
-        }
-        _ => None,
-    });
-    committed.collect()
+    if options.only.is_none() {
+        context.digests.store();
+    }
+    summary.errors.extend(git.map(git::GitSession::finish).transpose()?.into_iter().flatten());
+    Ok(last_scan.heartbeat(root).filter(|_| options.only.is_none()))
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("a worker panicked, and what it left cannot be trusted")
+    mutex.lock().expect("a thread panicked, and what it left cannot be trusted")
 }
 
-impl<'a> Cycle<'a> {
-    /// For what runs without leaving an entry.
-    pub fn unrecorded(setting: &'a Setting<'a>, lock: &'a Lock, recorder: Recorder) -> Self {
-        Self {
-            setting,
-            lock,
-            spares: Spares::default(),
-            stages: setting.root.layout.local.join("stages"),
-            links: Links::default(),
-            recorder: Mutex::new(recorder),
-            setbacks: Mutex::default(),
-            checkpoint: None,
-        }
-    }
-
-    /// The workspace as it is now.
-    pub fn look(&self) -> Workspace {
-        intake::look(self.setting, &mut self.recorder())
-    }
-
-    /// Runs an operation that is queued, and no other.
-    pub fn run_only(&self, operation: &OperationId) -> io::Result<()> {
-        dispatch::until_idle(self, false, Some(operation), &mut Vec::new()).map(drop)
-    }
-
-    /// Finishes what the ledger has promised the workspace.
-    fn catch_up(&self) -> io::Result<()> {
-        self.clear_last_tick();
-        let unpublished = unpublished(&self.recorder().state);
-        unpublished.iter().try_for_each(|(operation, committed)| self.publish(operation, committed))?;
-        self.undo_asked().map(drop)
-    }
-
-    fn close(self, summary: &mut Summary) -> Result<()> {
-        let (layout, mut recorder) = (&self.setting.root.layout, self.recorder());
-        recorder.close()?;
-        summary.setbacks.append(&mut locked(&self.setbacks));
-        if let Err(error) = signing::seal(layout, recorder.state.head, self.checkpoint.as_ref()) {
-            summary.setbacks.insert(format!("the ledger is not signed, and the next cycle will try: {error:#}"));
-        }
-        if unpublished(&recorder.state).is_empty() {
-            Objects::of(&layout.ledger).clear_pending()?;
-        }
-        report::refresh(layout, &recorder.state)
-    }
-
+impl Cycle<'_> {
     pub fn recorder(&self) -> MutexGuard<'_, Recorder> {
         locked(&self.recorder)
     }
@@ -236,69 +224,95 @@ impl<'a> Cycle<'a> {
         recorder.sync()
     }
 
-    /// While the workspace is absent, nothing is published, ticked or undone. The scan reports the absence.
-    fn lacks_workspace(&self) -> bool {
-        presence::absence(&self.setting.root.layout, &self.recorder().state).is_some()
+    /// Records why an operation does not start.
+    pub fn hold(&self, due: &Due, hold: &Hold) -> io::Result<AttemptResult> {
+        self.recorder().hold(due, hold).map(|()| AttemptResult::Nothing)
     }
 
-    /// The commit must be durable already.
-    pub fn publish(&self, operation: &OperationId, committed: &Committed) -> io::Result<()> {
-        if self.lacks_workspace() {
-            return Ok(());
-        }
-        let mut setbacks = locked(&self.setbacks);
-        let already =
-            self.recorder().state.open_operation(&committed.intent, operation).map(|open| open.appended.clone());
-        let already = already.unwrap_or_default();
-        let record = |path: &WorkPath, edit| {
-            self.record_durably(
-                operation,
-                Event::Appended(Appended { intent: committed.intent.clone(), path: path.clone(), edit: Some(edit) }),
-            )
-        };
-        let (layout, appending) =
-            (&self.setting.root.layout, publish::Appending { already: &already, record: &record });
-        let moved = committed.moves.iter().map(|moves| &moves.file.path);
-        let paths = || committed.artifacts.iter().map(|artifact| &artifact.path).chain(moved.clone());
-        match self.setting.writing(paths(), || publish::publish(layout, operation, committed, &appending)) {
-            Ok(published) => {
-                if let Some((stillness, moved)) = self.setting.stillness.zip(published.moved_to.as_ref()) {
-                    stillness.claim(layout.workspace.join(moved));
-                }
-                self.recorder().record([(operation.clone(), Event::Published(published))])?
-            }
-            Err(error) => {
-                let intent = &committed.intent;
-                let reason = format!("`{intent}` is committed, and the next cycle will try to publish it: {error}");
-                self.record_obstacle(&mut setbacks, operation, paths().next(), reason)?;
-            }
-        }
-        Ok(())
+    pub fn is_cancelled(&self, due: &Due) -> bool {
+        self.recorder().is_cancelled(due)
     }
 
-    /// Says why the workspace could not be changed for an operation: in this cycle's errors, and once in the ledger, so
-    /// that it shows as needing a person until a scan finds the change made.
-    fn record_obstacle(
+    /// The conversations that are under way, for the gate to count against the day's totals.
+    pub fn conversations(&self) -> MutexGuard<'_, Vec<Conversation>> {
+        locked(&self.conversations)
+    }
+
+    /// Reads the workspace as it is now, and records nothing.
+    pub fn read_workspace(&self) -> Workspace {
+        let workspace = intake::read_workspace(self.context, list(self.context), &self.recorder().state);
+        *locked(&self.scan_facts) = Arc::new(ScanFacts::of(&workspace));
+        workspace
+    }
+
+    /// Runs an operation that is queued, and no other.
+    pub fn run_only(&self, operation: &OperationId) -> io::Result<()> {
+        dispatch::until_idle(self, Some(operation), None, &mut Vec::new()).map(drop)
+    }
+
+    /// `now` is the time of an earlier scan, if no time is to have passed since.
+    fn scan(&self, busy: &BTreeSet<IntentId>, now: Option<Timestamp>) -> io::Result<Scan> {
+        let scan = Scan::take(self.context, || list(self.context), &mut self.recorder(), busy, now)?;
+        if !scan.workspace.is_absent {
+            *locked(&self.scan_facts) = scan.facts.clone();
+        }
+        Ok(scan)
+    }
+
+    fn scan_facts(&self) -> Arc<ScanFacts> {
+        locked(&self.scan_facts).clone()
+    }
+
+    /// Asks the gate, and returns with the recorder still locked.
+    fn gate(
         &self,
-        setbacks: &mut BTreeSet<String>,
-        operation: &OperationId,
-        file: Option<&WorkPath>,
-        reason: String,
-    ) -> io::Result<()> {
-        let file = file.map(WorkPath::to_string).unwrap_or_default();
-        let problem = Problem { file, reason: reason.clone(), item: None, operation: Some(operation.clone()) };
-        setbacks.insert(reason);
-        if !self.recorder().state.problems.contains(&problem) {
-            self.clear_obstacle(operation)?;
-            self.recorder().note(Event::ProblemFound(problem))?;
-        }
-        Ok(())
+        due: &Due,
+        resolved: &Resolved,
+        staged: Option<&FileDigests>,
+    ) -> (Result<Clearance, Hold>, MutexGuard<'_, Recorder>) {
+        // The policy is read again, since a row may have changed while this operation waited its turn.
+        let policy = Policy::load(&self.context.root.layout);
+        let conversations = self.conversations().clone();
+        let gate = Gate {
+            context: self.context,
+            due,
+            resolved,
+            staged,
+            policy: &policy,
+            scan: &self.scan_facts(),
+            conversations: &conversations,
+        };
+        gate.decide(|| self.recorder())
     }
 
-    fn clear_obstacle(&self, operation: &OperationId) -> io::Result<()> {
+    fn close(self, summary: &mut Summary) -> Result<()> {
+        let layout = &self.context.root.layout;
         let mut recorder = self.recorder();
-        let obstacle =
-            recorder.state.problems.iter().find(|known| known.operation.as_ref() == Some(operation)).cloned();
-        obstacle.map_or(Ok(()), |obstacle| recorder.note(Event::ProblemCleared(obstacle)))
+        recorder.close()?;
+        summary.errors.append(&mut locked(&self.errors));
+        if let Err(error) = signing::sign_checkpoint(layout, recorder.state.head, self.checkpoint.as_ref()) {
+            summary.errors.insert(format!("the ledger is not signed, and the next cycle will try: {error:#}"));
+        }
+        if publishing::unpublished(&recorder.state).is_empty() {
+            Objects::of(&layout.ledger).clear_pending()?;
+        }
+        reports::refresh(layout, &recorder.state)
     }
+}
+
+impl Gatekeeper for Cycle<'_> {
+    fn clear(&self, due: &Due, resolved: &Resolved, staged: Option<&FileDigests>) -> Result<Clearance, Hold> {
+        let (verdict, _recorder) = self.gate(due, resolved, staged);
+        verdict
+    }
+
+    /// A cancelled attempt must still be reconciled.
+    fn must_stop(&self, due: &Due) -> bool {
+        due.purpose != Purpose::Reconcile && self.is_cancelled(due)
+    }
+}
+
+/// Lists the notes that can hold work.
+fn list(context: &RunContext<'_>) -> Listing {
+    Listing::take(&context.root.layout, &context.root.settings, Reach::Work)
 }

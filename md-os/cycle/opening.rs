@@ -1,47 +1,59 @@
 //! Whether this process may write the journal, and what it must do first.
 
+use std::sync::Mutex;
+
 use anyhow::{Result, ensure};
+use mdos_decide::plan;
 use mdos_ledger::Digest;
 use mdos_ledger::event::{Event, TakenOver};
 use mdos_ledger::journal::Journal;
 use mdos_ledger::state::State;
 use mdos_workspace::settings;
 
-use super::{Cycle, Recorder, Setting};
-use crate::lock::Lock;
-use crate::{git, plan, runner, signing};
+use super::{Cycle, CycleOptions, Recorder};
+use crate::execute::Host;
+use crate::git;
+use crate::observe::RunContext;
+use crate::root::{Lock, Root, machine, signing};
 
 #[derive(Debug, thiserror::Error)]
 #[error("a pull has changed the settings, so this cycle has not run")]
 pub struct NewSettings;
 
 /// Pulls, if that is asked for, and says whether the cycle can go on from what came.
-pub(super) fn share<'a>(setting: &Setting<'a>, lock: &'a Lock, sharing: git::Sharing) -> Result<git::Shared<'a>> {
-    let layout = &setting.root.layout;
+pub(super) fn begin_git<'a>(
+    root: &'a Root,
+    lock: &'a Lock,
+    sharing: git::Sharing,
+    takes_over: bool,
+) -> Result<git::GitSession<'a>> {
+    let layout = &root.layout;
     let settings = || Digest::of_file(&layout.root.join(settings::FILE_NAME)).ok();
-    let (before, shared) = (settings(), git::Shared::begin(layout, lock, sharing)?);
-    ensure!(settings() == before, NewSettings);
-    let Err(refusal) = runner::check(layout, &State::load(&layout.ledger)?.0) else { return Ok(shared) };
-    if !setting.takes_over {
+    let settings_before = settings();
+    let git = git::GitSession::begin(root, lock, sharing)?;
+    ensure!(settings() == settings_before, NewSettings);
+    let Err(refusal) = machine::check_is_runner(layout, &State::load(&layout.ledger)?.0) else { return Ok(git) };
+    if !takes_over {
         // What a person has decided here still has to reach the runner.
-        shared.finish()?;
+        git.finish()?;
         return Err(refusal.into());
     }
-    ensure!(!shared.is_behind(), refusal.with_way_out("take over once a pull has brought all that it wrote"));
-    Ok(shared)
+    ensure!(!git.is_behind(), refusal.with_way_out("take over once a pull has brought all that it wrote"));
+    Ok(git)
 }
 
 impl<'a> Cycle<'a> {
-    /// Reads the ledger, and ends what the last cycle left unended.
-    pub(super) fn open(setting: &'a Setting<'a>, lock: &'a Lock) -> Result<Self> {
-        let layout = &setting.root.layout;
-        git::check_at_rest(layout)?;
+    /// Reads the ledger, and ends the attempts that a crash cut short.
+    pub(super) fn open(context: &'a RunContext<'a>, options: &'a CycleOptions, lock: &'a Lock) -> Result<Self> {
+        let layout = &context.root.layout;
+        git::check_nothing_unfinished(layout)?;
         let (state, end) = State::load(&layout.ledger)?;
-        let taken_over = match runner::check(layout, &state).and_then(|()| signing::vouch(layout, &end)) {
-            Ok(()) => None,
-            Err(refusal) if !setting.takes_over => return Err(refusal.into()),
-            Err(_) => state.runner.as_ref().map(|from| Event::TakenOver(TakenOver { from: from.name.clone() })),
-        };
+        let taken_over =
+            match machine::check_is_runner(layout, &state).and_then(|()| signing::check_is_own_chain(layout, &end)) {
+                Ok(()) => None,
+                Err(refusal) if !options.takes_over => return Err(refusal.into()),
+                Err(_) => state.runner.as_ref().map(|from| Event::TakenOver(TakenOver { from: from.name.clone() })),
+            };
         // After a power cut, this is what shows that the unsigned entries are its own. And the list of a repair,
         // whose removal may not be durable yet, must not come back once the ledger has grown.
         if layout.signing_key.is_some() || state.is_newly_repaired() {
@@ -49,11 +61,21 @@ impl<'a> Cycle<'a> {
         }
         let checkpoint = end.checkpoint.clone();
         let (journal, torn) = Journal::resume(layout.ledger.clone(), end)?;
-        let mut recorder = Recorder::new(state, Some(journal), setting);
+        let mut recorder = Recorder::new(state, Some(journal), context);
         torn.into_iter().chain(taken_over).try_for_each(|event| recorder.note(event))?;
         recorder.record(plan::recovery(&recorder.state))?;
         // The cycle is about to act on what the last one wrote, and that may have been killed before its sync.
         recorder.sync()?;
-        Ok(Self { checkpoint, ..Self::unrecorded(setting, lock, recorder) })
+        Ok(Self {
+            context,
+            host: Host::new(context, lock),
+            options,
+            recorder: Mutex::new(recorder),
+            scan_facts: Mutex::default(),
+            conversations: Mutex::default(),
+            active: Mutex::default(),
+            errors: Mutex::default(),
+            checkpoint,
+        })
     }
 }

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use mdos_decide::plan::{Due, Purpose};
 use mdos_ledger::occasion::{Cause, ItemKey};
-use mdos_ledger::{Digest, IntentId, OperationId, PoolName};
-
+use mdos_ledger::{Digest, IntentId, OperationId, PoolName, disk};
 use mdos_workspace::agenda::Priority;
 
-use crate::plan::{Due, Purpose};
+use super::Activity;
 
 /// A budget up to this is short, and has a worker kept for it.
 const SHORT_BUDGET: Duration = Duration::from_secs(60);
@@ -78,7 +78,8 @@ impl Queue {
     }
 
     pub fn is_long(&self) -> bool {
-        self.waiting.len() >= LONG || self.waiting.values().any(|queue| queue.len() >= LONG)
+        let long = disk::long_queue(LONG);
+        self.waiting.len() >= long || self.waiting.values().any(|queue| queue.len() >= long)
     }
 
     pub fn is_waiting(&self, intent: &IntentId) -> bool {
@@ -90,7 +91,7 @@ impl Queue {
         self.waiting.values().flatten().any(|due| due.operation == *operation && due.purpose == Purpose::Run)
     }
 
-    pub fn is_spent(&self, due: &Due) -> bool {
+    pub fn was_tried(&self, due: &Due) -> bool {
         // Asking how an attempt went is no further go at it, and ends in an entry or is left.
         if due.purpose != Purpose::Run {
             return self.left.contains(&due.operation);
@@ -108,7 +109,10 @@ impl Queue {
         }
         self.order.clear();
         if is_later {
-            (self.tried, self.left, self.change_runs, self.successors) = Default::default();
+            self.tried.clear();
+            self.left.clear();
+            self.change_runs.clear();
+            self.successors.clear();
         }
     }
 
@@ -191,17 +195,10 @@ impl Queue {
         self.running.remove(intent);
     }
 
-    pub fn describe(&self) -> String {
-        let running: Vec<_> = self
-            .running
-            .iter()
-            .map(|(id, running)| format!("{id} ({} s)", running.since.elapsed().as_secs()))
-            .collect();
-        format!(
-            "{:>17}  {}; {} queued",
-            "running",
-            running.join(", "),
-            self.waiting.values().map(VecDeque::len).sum::<usize>()
-        )
+    pub fn activity(&self) -> Activity {
+        Activity {
+            running: self.running.iter().map(|(id, running)| (id.clone(), running.since.elapsed())).collect(),
+            queued: self.waiting.values().map(VecDeque::len).sum(),
+        }
     }
 }

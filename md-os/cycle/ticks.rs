@@ -8,14 +8,14 @@ use mdos_ledger::event::{Event, Moved};
 use mdos_ledger::occasion::ItemKey;
 use mdos_workspace::intent::Intent;
 
-use super::survey::Survey;
+use super::scan::Scan;
 use super::{Cycle, locked};
 use crate::publish::Ticking;
 
 impl Cycle<'_> {
     /// Does nothing unless the item is done and its work is published.
     pub fn tick(&self, intent: &Intent, key: &ItemKey) -> io::Result<()> {
-        let (layout, mut setbacks) = (&self.setting.root.layout, locked(&self.setbacks));
+        let (layout, mut errors) = (&self.context.root.layout, locked(&self.errors));
         let debt = self
             .recorder()
             .state
@@ -26,11 +26,11 @@ impl Cycle<'_> {
         let Some(debt) = debt.filter(|_| !self.lacks_workspace()) else { return Ok(()) };
         self.clear_last_tick();
         let record = |ticked| self.record_durably(&debt.operation, Event::Ticked(ticked));
-        let vault = self.recorder().vault.clone();
+        let vault = self.scan_facts().vault.clone();
         let tick = || Ticking::new(layout, &debt.operation, &key.note).run(intent, &debt, &vault, record);
-        if let Err(error) = self.setting.writing([&key.note], tick) {
+        if let Err(error) = self.context.writing([&key.note], tick) {
             let reason = format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note);
-            self.record_obstacle(&mut setbacks, &debt.operation, Some(&key.note), reason)?;
+            self.record_obstacle(&mut errors, &debt.operation, Some(&key.note), reason)?;
         }
         // No promise rests on this sync, but it fails if that error was the journal's, and so ends the cycle.
         self.recorder().sync()
@@ -40,17 +40,17 @@ impl Cycle<'_> {
     pub(super) fn clear_last_tick(&self) {
         if let Some((operation, note)) = &self.recorder().state.last_tick {
             // Drafts that cannot be removed harm nothing.
-            let _ = Ticking::new(&self.setting.root.layout, operation, note).splice().clear();
+            let _ = Ticking::new(&self.context.root.layout, operation, note).splice().clear();
         }
     }
 
     /// Returns whether it has ticked any. The `busy` intents tick their own.
-    pub(super) fn tick_found(&self, survey: &Survey, busy: &BTreeSet<IntentId>) -> io::Result<bool> {
-        let (layout, items) = (&self.setting.root.layout, survey.items());
+    pub(super) fn tick_found(&self, scan: &Scan, busy: &BTreeSet<IntentId>) -> io::Result<bool> {
+        let (layout, items) = (&self.context.root.layout, scan.agenda());
         let debts =
             || self.recorder().state.intents.values().map(|record| record.checkboxes.unticked.len()).sum::<usize>();
         let debts_before = debts();
-        for intent in survey.workspace.intents.values().filter(|intent| !busy.contains(&intent.id)) {
+        for intent in scan.workspace.intents.values().filter(|intent| !busy.contains(&intent.id)) {
             let recorder = self.recorder();
             let Some(known) = recorder.state.intents.get(&intent.id).map(|record| &record.checkboxes) else { continue };
             let (mut moves, mut owed, mut gone) = (Vec::new(), Vec::new(), Vec::new());

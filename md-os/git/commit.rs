@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use mdos_ledger::event::WorkState;
 use mdos_ledger::line::Head;
 use mdos_ledger::state::{Outcome, State};
 use mdos_ledger::text::{clip, plain};
-use mdos_ledger::{disk, segment};
+use mdos_ledger::{Code, disk, segment};
 use mdos_workspace::layout::Layout;
 
 use super::Repository;
 use super::authorship::{Authorship, History};
-use crate::runner;
+use crate::root::machine;
 
 const MAX_LISTED_OUTCOMES: usize = 50;
 
@@ -45,14 +44,16 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
         })?;
     let authorship = Authorship::of(history, &layout.workspace);
     // The rest may be the runner's, and have come by a sync tool.
-    changes.retain(|path, _| runner::other(&state).is_none() || path.starts_with(layout.ledger.folder.join("inbox")));
+    changes.retain(|path, _| {
+        machine::other_runner(&state).is_none() || path.starts_with(layout.ledger.folder.join("inbox"))
+    });
     changes.retain(|path, change| {
         is_record(path, layout) || !change.is_staged_otherwise && authorship.is_own(path, repository)
     });
     if changes.is_empty() {
         return Ok(());
     }
-    ensure!(repository.git("symbolic-ref").with(["-q", "HEAD"]).holds(), "no branch is checked out");
+    ensure!(repository.git("symbolic-ref").with(["-q", "HEAD"]).succeeds(), "no branch is checked out");
     let untracked: Vec<_> = changes.iter().filter(|(_, change)| change.is_untracked).map(|(path, _)| path).collect();
     if !untracked.is_empty() {
         repository
@@ -62,13 +63,13 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
             .bytes()?;
     }
     let commit =
-        repository.git_as_somebody("commit").with(["--quiet", "--only", "-m", &message(&outcomes, state.head)]);
-    let said = commit.for_paths(repository, changes.keys()).run()?;
+        repository.git_with_identity("commit").with(["--quiet", "--only", "-m", &message(&outcomes, state.head)]);
+    let output = commit.for_paths(repository, changes.keys()).run()?;
     // A change of line endings alone is one that Git first lists, and then finds empty.
     let is_empty = ["nothing to commit", "nothing added to commit", "no changes added to commit"]
         .iter()
-        .any(|words| String::from_utf8_lossy(&said.stdout).contains(words));
-    ensure!(said.code == Some(0) || is_empty, "`git commit` failed: {}", said.complaint);
+        .any(|words| String::from_utf8_lossy(&output.stdout).contains(words));
+    ensure!(output.code == Some(0) || is_empty, "`git commit` failed: {}", output.error_line);
     Ok(())
 }
 
@@ -123,10 +124,19 @@ fn last_trailer(repository: &Repository) -> Option<Head> {
     log.line().ok()?.parse().ok()
 }
 
-/// `idle` says nothing of an undo or a repair, and its reason does.
+/// The state `idle` would say nothing of an undo or a repair, so those are named by their code.
 fn name(outcome: &Outcome) -> String {
-    let lead = outcome.reason.split([':', ';']).next().filter(|_| outcome.state == WorkState::Idle);
-    lead.map_or(format!("{} {}", outcome.subject, outcome.state), |lead| format!("{} ({lead})", outcome.subject))
+    let event = match outcome.code {
+        Code::Undone => "undone",
+        Code::Repaired => "it was repaired",
+        Code::TakenOver => "taken over",
+        Code::SlotsMissed => "runs were missed",
+        Code::ApprovalsWithdrawn => "its approvals are withdrawn",
+        Code::ItemMoved => "an item has moved",
+        Code::NothingToDo => "nothing to do",
+        _ => return format!("{} {}", outcome.subject, outcome.state),
+    };
+    format!("{} ({event})", outcome.subject)
 }
 
 fn message(outcomes: &[Outcome], head: Head) -> String {

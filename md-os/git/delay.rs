@@ -8,8 +8,6 @@ use mdos_ledger::disk;
 use mdos_workspace::layout::Layout;
 
 const PATIENCE: Duration = Duration::from_hours(24);
-const LEAD: &str = "for more than a day, ";
-
 /// A file with the first cause, and that time.
 pub struct Delay(PathBuf);
 
@@ -29,10 +27,6 @@ impl Delay {
 
     pub fn overdue(&self) -> Option<String> {
         self.0.metadata().ok()?.modified().ok()?.elapsed().ok().filter(|age| *age > PATIENCE)?;
-        Some(format!("{LEAD}{}", String::from_utf8_lossy(&disk::read(&self.0, 1 << 16).ok()?)))
-    }
-
-    pub fn is_reason(reason: &str) -> bool {
-        reason.starts_with(LEAD)
+        Some(format!("for more than a day, {}", String::from_utf8_lossy(&disk::read(&self.0, 1 << 16).ok()?)))
     }
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use mdos_ledger::text::{clip, duration};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::halt;
+use crate::root::shutdown;
 
 /// A hook may think for a while.
 const LOCAL_SILENCE: Duration = Duration::from_secs(120);
@@ -35,11 +35,11 @@ pub struct Git {
     input: Vec<u8>,
 }
 
-pub struct Said {
+pub struct GitOutput {
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
     /// The line of its standard error that tells most.
-    pub complaint: String,
+    pub error_line: String,
 }
 
 impl Repository {
@@ -60,10 +60,10 @@ impl Repository {
     }
 
     /// For a command that makes a commit. A server often has no name set up, and mdos then gives its own.
-    pub fn git_as_somebody(&self, verb: &'static str) -> Git {
+    pub fn git_with_identity(&self, verb: &'static str) -> Git {
         let mut git = self.git(verb);
         for role in ["AUTHOR", "COMMITTER"] {
-            if !self.git("var").with([format!("GIT_{role}_IDENT")]).holds() {
+            if !self.git("var").with([format!("GIT_{role}_IDENT")]).succeeds() {
                 git.command.env(format!("GIT_{role}_NAME"), "mdos").env(format!("GIT_{role}_EMAIL"), "mdos@localhost");
             }
         }
@@ -103,7 +103,7 @@ impl Git {
         self.with(["--pathspec-from-file=-", "--pathspec-file-nul"])
     }
 
-    pub fn holds(self) -> bool {
+    pub fn succeeds(self) -> bool {
         self.bytes().is_ok()
     }
 
@@ -112,17 +112,21 @@ impl Git {
     }
 
     pub fn bytes(self) -> Result<Vec<u8>> {
-        let (verb, said) = (self.verb, self.run()?);
-        if said.code == Some(0) { Ok(said.stdout) } else { Err(anyhow!("`git {verb}` failed: {}", said.complaint)) }
+        let (verb, output) = (self.verb, self.run()?);
+        if output.code == Some(0) {
+            Ok(output.stdout)
+        } else {
+            Err(anyhow!("`git {verb}` failed: {}", output.error_line))
+        }
     }
 
-    pub fn run(mut self) -> Result<Said> {
+    pub fn run(mut self) -> Result<GitOutput> {
         let mut child =
             self.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context("cannot start `git`")?;
         let (stdin, (sender, chunks)) = (child.stdin.take(), mpsc::channel::<(usize, Vec<u8>)>());
         std::thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(&self.input)));
-        relay(child.stdout.take(), 0, sender.clone());
-        relay(child.stderr.take(), 1, sender);
+        forward(child.stdout.take(), 0, sender.clone());
+        forward(child.stderr.take(), 1, sender);
         let is_remote = matches!(self.verb, "fetch" | "push");
         let patience = if is_remote { REMOTE_SILENCE } else { LOCAL_SILENCE };
         let (mut streams, began, mut heard) = ([Vec::new(), Vec::new()], Instant::now(), Instant::now());
@@ -140,7 +144,7 @@ impl Git {
             } else if received == Err(RecvTimeoutError::Disconnected) {
                 std::thread::sleep(Duration::from_micros(200));
             }
-            if heard.elapsed() > patience || began.elapsed() > LONGEST || is_remote && halt::is_asked() {
+            if heard.elapsed() > patience || began.elapsed() > LONGEST || is_remote && shutdown::is_requested() {
                 // On this signal Git removes its lock files. One that was stopped at a prompt must wake to get it.
                 let group = Pid::from_child(&child);
                 let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process_group(group, signal));
@@ -156,12 +160,12 @@ impl Git {
         };
         let telling =
             lines().find_map(|line| ["fatal: ", "error: ", "! "].iter().find_map(|mark| line.strip_prefix(mark)));
-        let complaint = clip(telling.or(lines().next_back()).unwrap_or("it gave no reason"), 300);
-        Ok(Said { code: status.code(), stdout, complaint })
+        let error_line = clip(telling.or(lines().next_back()).unwrap_or("it gave no reason"), 300);
+        Ok(GitOutput { code: status.code(), stdout, error_line })
     }
 }
 
-fn relay(mut pipe: Option<impl Read + Send + 'static>, stream: usize, chunks: mpsc::Sender<(usize, Vec<u8>)>) {
+fn forward(mut pipe: Option<impl Read + Send + 'static>, stream: usize, chunks: mpsc::Sender<(usize, Vec<u8>)>) {
     std::thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
         while let Some(Ok(count @ 1..)) = pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {

@@ -6,7 +6,7 @@ use mdos_ledger::text::clip;
 use mdos_workspace::layout::Layout;
 
 use super::Repository;
-use crate::lock::Lock;
+use crate::root::Lock;
 
 pub enum Pulled {
     Done,
@@ -43,11 +43,11 @@ fn upstream(repository: &Repository) -> Option<Upstream> {
 }
 
 fn contains(repository: &Repository, commit: &str, ancestor: &str) -> bool {
-    repository.git("merge-base").with(["--is-ancestor", ancestor, commit]).holds()
+    repository.git("merge-base").with(["--is-ancestor", ancestor, commit]).succeeds()
 }
 
 fn exists(repository: &Repository, commit: &str) -> bool {
-    repository.git("rev-parse").with(["-q", "--verify", commit]).holds()
+    repository.git("rev-parse").with(["-q", "--verify", commit]).succeeds()
 }
 
 /// An error means that the remote's ledger has gone its own way.
@@ -89,16 +89,16 @@ fn merge(repository: &Repository, fetched: &str, lock: &Lock) -> Result<Pulled> 
         let tree = match (tried.code, &words[..]) {
             (Some(0), [tree, ..]) => tree,
             (Some(1), [_, files @ ..]) => return blocked(&format!("both sides changed {}", files.join(", "))),
-            _ => return blocked(&format!("`git merge-tree`, which needs Git 2.38, says: {}", tried.complaint)),
+            _ => return blocked(&format!("`git merge-tree`, which needs Git 2.38, says: {}", tried.error_line)),
         };
         let message = format!("mdos: merge {name}");
         target = repository
-            .git_as_somebody("commit-tree")
+            .git_with_identity("commit-tree")
             .with([tree, "-p", &ours, "-p", fetched, "-m", &message])
             .line()?;
     }
     // This refuses to write over anything that is not committed, and leaves all else that is staged as it is.
-    let mut forward = repository.git_as_somebody("merge").with([
+    let mut forward = repository.git_with_identity("merge").with([
         "--quiet",
         "--ff-only",
         "--no-autostash",
@@ -108,11 +108,11 @@ fn merge(repository: &Repository, fetched: &str, lock: &Lock) -> Result<Pulled> 
     // If mdos is killed now, the next cycle waits for Git as it would for a job.
     forward.command.stdin(lock.jobs.try_clone()?);
     match forward.run()? {
-        said if said.code == Some(0) => Ok(Pulled::Done),
-        said if said.complaint.contains("would be overwritten") => {
+        output if output.code == Some(0) => Ok(Pulled::Done),
+        output if output.error_line.contains("would be overwritten") => {
             blocked("it changes files whose edits here are not committed")
         }
-        said => bail!("`git merge` failed: {}", said.complaint),
+        output => bail!("`git merge` failed: {}", output.error_line),
     }
 }
 

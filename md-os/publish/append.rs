@@ -9,10 +9,11 @@ use mdos_workspace::agenda::{Item, Signature, Vault, items, requests_in};
 use mdos_workspace::append::splice;
 
 use super::Appending;
+use super::obstacle::Obstacle;
 use super::replace::Swap;
 
 /// Returns why the text stays out, if it does.
-pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<String>> {
+pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<Obstacle>> {
     let (artifact, note) = (swap.artifact, swap.splice());
     if artifact.bytes == 0 || appending.already.contains(&artifact.path) {
         return note.clear().map(|()| None);
@@ -24,7 +25,7 @@ pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<
             true => Err("it would bring a checkbox out of a comment or a code block, and that would run"),
             false => Ok(new),
         });
-        new.map_err(|cause| obstacle = Some(cause.to_owned())).ok()
+        new.map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok()
     };
     let mut crossed = Vec::new();
     note.run(edit, |made, displaced| {

@@ -10,7 +10,8 @@ use mdos_ledger::{Digest, disk};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::layout::Layout;
 
-use crate::writers::Writers;
+use crate::observe::RunContext;
+use crate::observe::writers::Writers;
 
 /// In the workspace, since a file keeps its writers only through a rename within one file system.
 const FOLDER: &str = ".mdos-displaced";
@@ -64,12 +65,13 @@ pub fn discard(layout: &Layout, file: &Path, digest: Digest, former: &Path) -> i
 }
 
 /// The kept files that a program has written to since they were displaced.
-pub fn late_writes(layout: &Layout) -> Vec<Diagnostic> {
-    layout.files.witness(&layout.workspace.join(FOLDER));
+pub fn late_writes(context: &RunContext<'_>) -> Vec<Diagnostic> {
+    let layout = &context.root.layout;
+    context.dependencies.add(&layout.workspace.join(FOLDER));
     let mut found = Vec::new();
     for Kept { path, digest, former_name, .. } in Kept::all(layout) {
-        layout.files.witness(&path);
-        if layout.files.digest(&path).is_ok_and(|now| now != digest) {
+        context.dependencies.add(&path);
+        if context.digests.of(&path).is_ok_and(|now| now != digest) {
             let file = path.strip_prefix(&layout.workspace).unwrap_or(&path).display();
             let cause = format!("a program wrote to `{former_name}` after mdos had replaced it, and its text is here");
             found.push(Diagnostic::new(file, cause, "copy what you need from this file, then delete it"));

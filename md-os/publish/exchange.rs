@@ -10,7 +10,7 @@ use mdos_ledger::{Digest, disk};
 use mdos_workspace::layout::Layout;
 
 use super::{append_durably, digest, displaced, read_note};
-use crate::writers::require_closed;
+use crate::observe::writers::require_closed;
 
 /// How often a program may make the target anew while it is set aside.
 const MAX_TRIES: usize = 20;

@@ -3,8 +3,10 @@
 mod append;
 mod displaced;
 mod exchange;
+mod obstacle;
 mod probe;
 mod replace;
+pub mod reports;
 mod splice;
 mod tick;
 mod undo;
@@ -23,8 +25,8 @@ use replace::Swap;
 pub use tick::{Ticking, is_line_of};
 pub use undo::undo;
 
-use crate::resolve::link_on_the_way;
-use crate::writers::require_closed;
+use crate::observe::link_on_the_way;
+use crate::observe::writers::require_closed;
 
 const MAX_NOTE_BYTES: u64 = 256 << 20;
 
@@ -55,7 +57,7 @@ pub fn publish(
             if let Some(save) = swap.displaced.iter().find(|held| Some(**held) != artifact.replaces) {
                 reason += &format!(", and an earlier save is kept as {}", Objects::name(*save));
             }
-            published.withheld.push(Withheld { path: path(), reason });
+            published.withheld.push(Withheld { path: path(), reason, code: obstacle.code() });
         }
     }
     published.moved_to = committed.moves.as_ref().map(|moves| relocate(layout, moves)).transpose()?.flatten();
@@ -64,12 +66,12 @@ pub fn publish(
 
 /// Brings back an artifact that is missing, never over a file. Says whether it is in place.
 pub fn restore(layout: &Layout, file: &FileDigest, executable: bool) -> io::Result<bool> {
-    let artifact = Artifact { executable, ..stand_in(&file.path, file.sha256, None) };
+    let artifact = Artifact { executable, ..object_as_artifact(&file.path, file.sha256, None) };
     Swap::new(layout, &artifact, &format!("restore-{}", file.sha256.short()))?.run().map(|obstacle| obstacle.is_none())
 }
 
-/// Lets an object that no job has just made go the way of an artifact.
-fn stand_in(path: &WorkPath, sha256: Digest, replaces: Option<Digest>) -> Artifact {
+/// Lets a stored object be published by the same code as an artifact.
+fn object_as_artifact(path: &WorkPath, sha256: Digest, replaces: Option<Digest>) -> Artifact {
     Artifact {
         path: path.clone(),
         sha256,

@@ -1,16 +1,15 @@
 //! Finds out, by trying, which of the things that publishing uses the workspace's file system has.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use mdos_ledger::disk;
 use mdos_workspace::layout::Layout;
 use rustix::fs::{Access, access};
 use serde::Serialize;
 
-use crate::writers::Writers;
+use crate::observe::writers::Writers;
 
 #[derive(Serialize)]
 pub struct FileSystem {

@@ -12,13 +12,10 @@ use mdos_workspace::layout::Layout;
 use mdos_workspace::scan::is_note;
 
 use super::exchange::Pair;
+use super::obstacle::Obstacle;
 use super::splice::Splice;
 use super::{digest, displaced, place};
-use crate::writers::{require_closed, require_saved};
-
-const EDITED: &str = "it was edited while the job ran, and the edit stays";
-const NOT_SHOWN: &str = "it is a person's file that the job was not shown, so it stays; \
-    to let the job replace it, name it in `inputs` or delete it";
+use crate::observe::writers::{require_closed, require_saved};
 
 pub struct Swap<'a> {
     pub artifact: &'a Artifact,
@@ -60,9 +57,9 @@ impl<'a> Swap<'a> {
     }
 
     /// Returns why the artifact stays out, if it does.
-    pub fn run(&mut self) -> io::Result<Option<String>> {
+    pub fn run(&mut self) -> io::Result<Option<Obstacle>> {
         if self.artifact.spares_existing {
-            return Ok(Some(NOT_SHOWN.into()));
+            return Ok(Some(Obstacle::NotShown));
         }
         disk::make_folder(&self.layout.workspace, self.target.parent().unwrap_or(&self.target))?;
         Pair { layout: self.layout, target: &self.target, draft: &self.draft, is_text: is_note(&self.target) }
@@ -73,7 +70,7 @@ impl<'a> Swap<'a> {
             self.retire_draft()?;
             require_saved(&self.target)?;
             if digest(&self.target)?.is_some_and(|held| Some(held) != self.artifact.replaces) {
-                return Ok(Some(EDITED.into()));
+                return Ok(Some(Obstacle::Edited));
             }
             self.write_draft()?;
             match disk::rename_new(&self.draft, &self.target) {
@@ -89,7 +86,7 @@ impl<'a> Swap<'a> {
         }
         disk::sync_parent(&self.target)?;
         self.retire_draft()?;
-        Ok((has_displaced_edit || !is_placed).then(|| EDITED.into()))
+        Ok((has_displaced_edit || !is_placed).then_some(Obstacle::Edited))
     }
 
     fn exchange(&mut self) -> io::Result<bool> {

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::exchange::Pair;
 use super::{append_durably, displaced, read_note};
-use crate::writers::{Writers, require_closed, require_saved};
+use crate::observe::writers::{Writers, require_closed, require_saved};
 
 /// How often to start again because the note was saved meanwhile.
 const MAX_TRIES: usize = 20;

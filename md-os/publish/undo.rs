@@ -4,13 +4,12 @@ use std::io;
 
 use mdos_ledger::event::{Before, FileDigest, Reversal, Undoing, Undone, Withheld};
 use mdos_ledger::objects::Objects;
-use mdos_ledger::{Digest, OperationId};
+use mdos_ledger::{Digest, OperationId, Reason};
 use mdos_workspace::append::unsplice;
 use mdos_workspace::layout::Layout;
 
-use super::{Swap, move_file, stand_in};
-
-const CHANGED: &str = "it has changed since";
+use super::obstacle::Obstacle;
+use super::{Swap, move_file, object_as_artifact};
 
 /// Every step can be repeated. An error leaves it unfinished, for the next cycle.
 pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::Result<Undone> {
@@ -20,7 +19,7 @@ pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::
         let (mut crossed, path) = (Vec::new(), || file.path.clone());
         match revert(layout, file, &format!("{operation}-undo-{index}"), &mut crossed)? {
             None => undone.reverted.push(file.clone()),
-            Some(reason) => undone.left.push(Withheld { path: path(), reason: reason.to_owned() }),
+            Some(obstacle) => undone.left.push(Withheld::new(&file.path, Reason::new(obstacle.code(), obstacle))),
         }
         crossed.retain(|held| *held != file.sha256);
         undone.displaced.extend(crossed.into_iter().map(|sha256| FileDigest { path: path(), sha256 }));
@@ -29,27 +28,27 @@ pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::
 }
 
 /// Returns why the file stays as it is, if it does.
-fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest>) -> io::Result<Option<&'static str>> {
+fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest>) -> io::Result<Option<Obstacle>> {
     let objects = Objects::of(&layout.ledger);
     let wanted = if let Before::Bytes { sha256, .. } = file.before { sha256 } else { Digest::default() };
-    let artifact = stand_in(&file.path, wanted, Some(file.sha256));
-    let Ok(mut swap) = Swap::new(layout, &artifact, name) else { return Ok(Some(CHANGED)) };
+    let artifact = object_as_artifact(&file.path, wanted, Some(file.sha256));
+    let Ok(mut swap) = Swap::new(layout, &artifact, name) else { return Ok(Some(Obstacle::ChangedSince)) };
     let (is_back, why_not) = match &file.before {
-        Before::Absent => (swap.clear_away()?, CHANGED),
-        Before::Bytes { .. } if !objects.holds(wanted) => (false, "its earlier bytes are not among the objects"),
-        Before::Bytes { .. } => (swap.run()?.is_none(), CHANGED),
-        Before::Shorter if !objects.holds(file.sha256) => (false, "the text that was added is not among the objects"),
+        Before::Absent => (swap.clear_away()?, Obstacle::ChangedSince),
+        Before::Bytes { .. } if !objects.holds(wanted) => (false, Obstacle::EarlierBytesMissing),
+        Before::Bytes { .. } => (swap.run()?.is_none(), Obstacle::ChangedSince),
+        Before::Shorter if !objects.holds(file.sha256) => (false, Obstacle::AddedTextMissing),
         Before::Shorter => {
             let text = objects.read(file.sha256)?;
             let keep = |_, saves: Vec<_>| {
                 *crossed = saves;
                 Ok(())
             };
-            (swap.splice().run(|old| unsplice(old, &text), keep)?, "the text that was added is not there exactly once")
+            (swap.splice().run(|old| unsplice(old, &text), keep)?, Obstacle::AddedTextChanged)
         }
         Before::Place(from) => {
             let is_back = move_file(layout, &swap.target, &layout.workspace.join(from), file.sha256)?;
-            (is_back, "it has changed since, or its old place is taken")
+            (is_back, Obstacle::CannotMoveBack)
         }
     };
     crossed.append(&mut swap.displaced);

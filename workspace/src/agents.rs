@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use mdos_ledger::event::{Amount, FileDigest};
-use mdos_ledger::{AgentName, Digest, WorkPath};
+use mdos_ledger::text::shell_word;
+use mdos_ledger::{AgentName, Digest, IntentId, WorkPath};
 
 use crate::budget::{Budget, Limit, OF_DAY};
 use crate::diagnostic::{Diagnostic, Fault};
@@ -144,7 +145,7 @@ impl Descriptor {
                 .to_owned(),
             model: fields.take("model", &mut faults, |node| {
                 let chosen = models::choose(models, Some(node.text()?));
-                chosen.map_err(|(cause, fix)| node.fault(cause, fix)).and_then(|_| node.text().map(str::to_owned))
+                chosen.map_err(|error| error.at(&node.span)).and_then(|_| node.text().map(str::to_owned))
             }),
             budget,
             daily,
@@ -202,8 +203,8 @@ impl Agents {
         self.sound.keys().filter(|name| self.lineage(name).any(|above| above == head)).chain([head]).collect()
     }
 
-    /// An agent needs no descriptor. An error says why it cannot act on `today`.
-    pub fn authority(&self, name: &AgentName, today: Date) -> Result<Authority<'_>, String> {
+    /// Whether an agent can act on `today`, and under which descriptors. An agent needs no descriptor of its own.
+    pub fn authority(&self, name: &AgentName, today: Date) -> Result<Authority<'_>, CannotAct> {
         let lineage: Vec<_> = self.lineage(name).cloned().collect();
         for name in &lineage {
             // A descriptor that cannot be read may be the one that pauses it.
@@ -211,30 +212,50 @@ impl Agents {
                 named.as_ref().map_or(!self.sound.contains_key(name), |named| is_alike(named, name))
             };
             let twin = || self.sound.keys().find(|other| is_alike(other, name));
-            let cause = match (self.broken.iter().find(|(named, _)| is_about(named)), self.sound.get(name)) {
-                (Some((_, fault)), _) => format!("cannot act while a descriptor is broken: {fault}"),
-                _ if lineage.len() > MAX_DEPTH => "has parents that form a loop; remove one `parent`".to_owned(),
+            let agent = name.clone();
+            return Err(match (self.broken.iter().find(|(named, _)| is_about(named)), self.sound.get(name)) {
+                (Some((_, fault)), _) => CannotAct::BrokenDescriptor { agent, fault: Box::new(fault.clone()) },
+                _ if lineage.len() > MAX_DEPTH => CannotAct::ParentLoop(agent),
                 (_, Some(Descriptor { enabled: false, file, .. })) => {
-                    format!("is paused; remove `enabled: false` from {}", file.path)
+                    CannotAct::Paused { agent, file: file.path.clone() }
                 }
                 (_, Some(Descriptor { until: Some(until), file, .. })) if *until < today => {
-                    format!("expired after {until}; give it a later `until` in {}", file.path)
+                    CannotAct::Expired { agent, until: *until, file: file.path.clone() }
                 }
-                (_, None) if let Some(twin) = twin() => {
-                    format!("differs from `{twin}` only in letter case; use one spelling")
-                }
+                (_, None) if let Some(twin) = twin() => CannotAct::LetterCase { agent, twin: twin.clone() },
                 (_, None) if *name != lineage[0] && !self.knows(name) => {
-                    format!(
-                        "is the `parent` of `{}`, and has no descriptor; correct that name, or write one",
-                        lineage[0]
-                    )
+                    CannotAct::UnknownParent { parent: agent, child: lineage[0].clone() }
                 }
                 _ => continue,
-            };
-            return Err(format!("the agent `{name}` {cause}"));
+            });
         }
         Ok(Authority { descriptors: lineage.iter().filter_map(|name| self.sound.get(name)).collect(), lineage })
     }
+}
+
+/// Why an agent cannot act at all.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum CannotAct {
+    #[error("the agent `{agent}` cannot act while a descriptor is broken: {fault}")]
+    BrokenDescriptor { agent: AgentName, fault: Box<Diagnostic> },
+    #[error("the agent `{0}` has parents that form a loop; remove one `parent`")]
+    ParentLoop(AgentName),
+    #[error("the agent `{agent}` is paused; remove `enabled: false` from {file}")]
+    Paused { agent: AgentName, file: WorkPath },
+    #[error("the agent `{agent}` expired after {until}; give it a later `until` in {file}")]
+    Expired { agent: AgentName, until: Date, file: WorkPath },
+    #[error("the agent `{agent}` differs from `{twin}` only in letter case; use one spelling")]
+    LetterCase { agent: AgentName, twin: AgentName },
+    #[error(
+        "the agent `{parent}` is the `parent` of `{child}`, and has no descriptor; correct that name, or write one"
+    )]
+    UnknownParent { parent: AgentName, child: AgentName },
+    /// A job could otherwise lift a pause or a budget.
+    #[error(
+        "`{author}` wrote to the descriptor {file}, so it is only a proposal; read it, and run `mdos accept {}`",
+        shell_word(file.as_str())
+    )]
+    WrittenByJob { author: IntentId, file: WorkPath },
 }
 
 impl Authority<'_> {

@@ -105,7 +105,7 @@ impl Limit {
         }
     }
 
-    pub(crate) fn read(self, node: &Node) -> Result<Amount, Fault> {
+    pub fn read(self, node: &Node) -> Result<Amount, Fault> {
         #[rustfmt::skip]
         const SIZES: [(&str, f64); 15] = [
             ("", 1.0), ("b", 1.0), ("bytes", 1.0),

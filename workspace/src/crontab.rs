@@ -106,7 +106,8 @@ impl Context {
         for _ in 0..if content.starts_with('@') { 1 } else { 5 } {
             rest = rest.trim_start_matches(|c: char| !c.is_whitespace()).trim_start();
         }
-        let schedule = Schedule::parse(&content[..content.len() - rest.len()])?;
+        let schedule =
+            Schedule::parse(&content[..content.len() - rest.len()]).map_err(|error| (error.cause, error.fix))?;
         let (command, stdin) = split_percent(rest);
         let Some(program) = command.split_whitespace().next() else {
             return Err(("it has no command".into(), "add one".into()));

@@ -22,6 +22,27 @@ pub const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "
 const MAX_DATE_BYTES: usize = 40;
 pub const FIX: &str = "write it as year, month, day: 2027-01-31";
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum DateError {
+    #[error("`{0}` is not a date")]
+    NotADate(String),
+    #[error("`{0}` is not a whole date")]
+    Incomplete(String),
+    #[error("`{written}` could be {one} or {other}")]
+    Ambiguous { written: String, one: Date, other: Date },
+    #[error("`{0}` has no year of four digits")]
+    NoYear(String),
+    #[error("there is no such day as `{0}`")]
+    NoSuchDay(String),
+    #[error("there is no such time as `{0}`")]
+    NoSuchTime(String),
+    #[error("times are in the root's zone, and take no offset")]
+    HasOffset,
+    /// The mark of another plugin, as it was written.
+    #[error("mdos cannot read the date or time in `{0}`")]
+    UnreadableMark(String),
+}
+
 /// The index of the name of which `word` is at least `shortest` letters.
 pub fn abbreviated(word: &str, names: &[&str], shortest: usize) -> Option<usize> {
     let word = word.to_lowercase();
@@ -33,24 +54,24 @@ pub fn month(word: &str) -> Option<i8> {
 }
 
 /// A whole text that is a date. A property editor may have added a time, which is dropped.
-pub fn date(text: &str) -> Result<Date, String> {
+pub fn date(text: &str) -> Result<Date, DateError> {
     let text = text.trim().trim_start_matches("[[").trim_end_matches("]]");
     let is_time = |rest: &str| rest.is_empty() || leading_time(&rest[rest.ceil_char_boundary(1)..]).is_some();
     match leading_date(text) {
         Some((date, length)) if is_time(&text[length..]) => date,
-        _ => text.parse().map_err(|_| format!("`{text}` is not a date")),
+        _ => text.parse().map_err(|_| DateError::NotADate(text.to_owned())),
     }
 }
 
 /// The date with which `text` begins, and its length. `None` if it does not begin with three parts of one.
-pub fn leading_date(text: &str) -> Option<(Result<Date, String>, usize)> {
+pub fn leading_date(text: &str) -> Option<(Result<Date, DateError>, usize)> {
     let Readings { days, has_year, length } = readings(text)?;
-    let written = &text[..length];
+    let written = text[..length].to_owned();
     let date = match days[..] {
-        [one, other] if one != other => Err(format!("`{written}` could be {one} or {other}")),
+        [one, other] if one != other => Err(DateError::Ambiguous { written, one, other }),
         [date, ..] => Ok(date),
-        [] if !has_year => Err(format!("`{written}` has no year of four digits")),
-        [] => Err(format!("there is no such day as `{written}`")),
+        [] if !has_year => Err(DateError::NoYear(written)),
+        [] => Err(DateError::NoSuchDay(written)),
     };
     Some((date, length))
 }
@@ -125,7 +146,7 @@ fn readings(text: &str) -> Option<Readings> {
 }
 
 /// `14:30`, `9:05:30`, `2:30 pm` or `9am` at the start of `text`, and its length.
-pub fn leading_time(text: &str) -> Option<(Result<Time, String>, usize)> {
+pub fn leading_time(text: &str) -> Option<(Result<Time, DateError>, usize)> {
     let digits = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == ':');
     let clock = text[..text.len() - digits.len()].trim_end_matches(':');
     let suffix = text[clock.len()..].trim_start();
@@ -143,5 +164,5 @@ pub fn leading_time(text: &str) -> Option<(Result<Time, String>, usize)> {
         }
         _ => None,
     };
-    Some((time.ok_or_else(|| format!("there is no such time as `{}`", &text[..end])), end))
+    Some((time.ok_or_else(|| DateError::NoSuchTime(text[..end].to_owned())), end))
 }

@@ -16,8 +16,26 @@ pub struct Fault {
     pub is_private: bool,
 }
 
-pub fn fault(span: &Range<usize>, cause: impl Into<String>, fix: impl Into<String>) -> Fault {
-    Fault { span: span.clone(), cause: cause.into(), fix: fix.into(), is_private: false }
+pub fn fault(span: &Range<usize>, cause: impl ToString, fix: impl ToString) -> Fault {
+    Fault { span: span.clone(), cause: cause.to_string(), fix: fix.to_string(), is_private: false }
+}
+
+/// What is wrong with a value and how to correct it, before the value's place in a file is known.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{cause}; {fix}")]
+pub struct ValueError {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl ValueError {
+    pub fn new(cause: impl ToString, fix: impl ToString) -> Self {
+        Self { cause: cause.to_string(), fix: fix.to_string() }
+    }
+
+    pub fn at(self, span: &Range<usize>) -> Fault {
+        fault(span, self.cause, self.fix)
+    }
 }
 
 impl Fault {
@@ -44,8 +62,13 @@ pub struct Excerpt {
 }
 
 impl Diagnostic {
-    pub fn new(file: impl ToString, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { file: file.to_string(), excerpt: None, cause: clip(&cause.into(), 600), fix: clip(&fix.into(), 600) }
+    pub fn new(file: impl ToString, cause: impl ToString, fix: impl ToString) -> Self {
+        Self {
+            file: file.to_string(),
+            excerpt: None,
+            cause: clip(&cause.to_string(), 600),
+            fix: clip(&fix.to_string(), 600),
+        }
     }
 
     pub(crate) fn at(file: &str, text: &str, fault: Fault) -> Self {
@@ -68,6 +91,11 @@ impl Diagnostic {
     pub(crate) fn on_line(mut self, line: usize) -> Self {
         self.excerpt.iter_mut().for_each(|excerpt| excerpt.line = line);
         self
+    }
+
+    /// `FILE` or `FILE:LINE`.
+    pub fn place(&self) -> String {
+        self.excerpt.as_ref().map_or(self.file.clone(), |excerpt| format!("{}:{}", self.file, excerpt.line))
     }
 
     /// As a compiler would put it: the excerpt, a caret, the cause and the fix. It has colour, for a stream to strip.
@@ -97,8 +125,7 @@ impl Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.excerpt.as_ref().map(|excerpt| format!(":{}", excerpt.line)).unwrap_or_default();
-        write!(f, "{}{line}: {}; {}", self.file, self.cause, self.fix)
+        write!(f, "{}: {}; {}", self.place(), self.cause, self.fix)
     }
 }
 

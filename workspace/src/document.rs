@@ -5,22 +5,33 @@ use std::path::Path;
 use serde_json::Value as Json;
 
 use crate::source::{Source, lossy};
-use crate::{note, yaml};
+use crate::{Diagnostic, note, yaml};
 
 /// `None` if it is not text.
 pub fn text(bytes: &[u8]) -> Option<String> {
     Some(lossy(bytes).0).filter(|text| !text.contains('\0'))
 }
 
-/// What a file holds, by its ending, and for a note the text after its front matter. An error names file and line.
-pub fn parse<'a>(name: &str, text: &'a str) -> Result<(Json, &'a str), String> {
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("{file}:{line}: this is not JSON: {error}")]
+    Json { file: String, line: usize, error: serde_json::Error },
+    #[error("{0}")]
+    Yaml(Diagnostic),
+}
+
+/// The data in a file, by its ending, and for a note the text after its front matter.
+pub fn parse<'a>(name: &str, text: &'a str) -> Result<(Json, &'a str), ParseError> {
     let explain = |fault| match Source::decode(name, text.as_bytes()) {
-        Ok(source) => source.explain(fault).to_string(),
-        Err(diagnostic) => diagnostic.to_string(),
+        Ok(source) => ParseError::Yaml(source.explain(fault)),
+        Err(diagnostic) => ParseError::Yaml(diagnostic),
     };
-    let json = |(before, part): (usize, &str)| {
-        let place = |error: &serde_json::Error| format!("{name}:{}", before + error.line());
-        serde_json::from_str::<Json>(part).map_err(|error| format!("{}: this is not JSON: {error}", place(&error)))
+    let json = |(lines_before, part): (usize, &str)| {
+        serde_json::from_str::<Json>(part).map_err(|error| ParseError::Json {
+            file: name.to_owned(),
+            line: lines_before + error.line(),
+            error,
+        })
     };
     let data = match &*Path::new(name).extension().unwrap_or_default().to_string_lossy().to_lowercase() {
         "json" => json((0, text))?,

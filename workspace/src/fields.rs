@@ -12,6 +12,7 @@ use crate::yaml::{Key, Node, Value};
 /// Keys that editors add to any note.
 pub const EDITOR_KEYS: &[&str] = &["title", "tags", "aliases", "cssclasses", "created", "updated", "modified"];
 const MAX_LIST_LENGTH: usize = 1000;
+const MAX_DAYS: u64 = 3660;
 
 /// The keys that a map may have.
 pub struct Keys {
@@ -110,14 +111,24 @@ pub fn unlinked(text: &str) -> &str {
     target.rsplit('/').next().unwrap_or_default().trim().trim_end_matches(".md")
 }
 
+/// A word that is none of the expected ones. It is displayed as advice, such as "did you mean `write`?".
+#[derive(Debug, thiserror::Error)]
+#[error("{suggestion}")]
+pub struct UnknownWord {
+    suggestion: String,
+}
+
 /// The value that `text` names, in any letter case.
-pub fn word<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
+pub fn word<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, UnknownWord> {
     let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim())).map(|(_, value)| *value);
-    found.ok_or_else(|| suggest(text.trim(), &words.iter().map(|(word, _)| *word).collect::<Vec<_>>()))
+    found.ok_or_else(|| {
+        let expected: Vec<_> = words.iter().map(|(word, _)| *word).collect();
+        UnknownWord { suggestion: suggest(text.trim(), &expected) }
+    })
 }
 
 impl Node {
-    pub fn fault(&self, cause: impl Into<String>, fix: impl Into<String>) -> Fault {
+    pub fn fault(&self, cause: impl ToString, fix: impl ToString) -> Fault {
         fault(&self.span, cause, fix)
     }
 
@@ -198,10 +209,19 @@ impl Node {
     }
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
-    const MAX_DAYS: u64 = 3660;
+#[derive(Debug, thiserror::Error)]
+pub enum DurationError {
+    #[error("`{0}` has no unit")]
+    NoUnit(String),
+    #[error("`{0}` is not between 1 ms and {MAX_DAYS} days")]
+    OutOfRange(String),
+    #[error("`{0}` is not a length of time")]
+    Unreadable(String),
+}
+
+pub fn duration(text: &str) -> Result<Duration, DurationError> {
     if text.parse::<f64>().is_ok() {
-        return Err(format!("`{text}` has no unit"));
+        return Err(DurationError::NoUnit(text.to_owned()));
     }
     let words =
         text.split_whitespace().map(|word| word.trim_end_matches('.').to_lowercase()).filter(|word| word != "and");
@@ -209,7 +229,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     let length = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
     match length.and_then(|length| Duration::try_from(length).ok()) {
         Some(length) if length.as_millis() > 0 && length.as_secs() <= MAX_DAYS * 86_400 => Ok(length),
-        Some(_) => Err(format!("`{text}` is not between 1 ms and {MAX_DAYS} days")),
-        None => Err(format!("`{text}` is not a length of time")),
+        Some(_) => Err(DurationError::OutOfRange(text.to_owned())),
+        None => Err(DurationError::Unreadable(text.to_owned())),
     }
 }

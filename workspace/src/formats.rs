@@ -4,21 +4,21 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::built_in::Name;
+use crate::built_in::Definition;
 use crate::fields::EDITOR_KEYS;
 use crate::yaml;
 
 const DEFINITIONS: &str = include_str!("formats.yaml");
 
 /// `name` is that of a definition in `formats.yaml`.
-pub fn schema(name: &str) -> Json {
+pub fn schema(name: &str, built_ins: &[Definition]) -> Json {
     let all = yaml::parse(DEFINITIONS, 0..DEFINITIONS.len()).map(|node| node.to_json()).unwrap_or_default();
     let mut schema = all[name].clone();
     if name != "settings" {
         schema["patternProperties"] = json!({format!("^(x-.*|{})$", EDITOR_KEYS.join("|")): true});
     }
     if name == "intent" {
-        schema["allOf"] = Name::WORDS.iter().map(|(word, connector)| settings_of(word, *connector)).collect();
+        schema["allOf"] = built_ins.iter().map(settings_of).collect();
     }
     let mut used = BTreeSet::new();
     references(&schema, &all, &mut used);
@@ -52,11 +52,10 @@ fn allow_blanks(schema: &mut Json) {
     }
 }
 
-fn settings_of(word: &str, connector: Name) -> Json {
-    let keys: Json =
-        connector.settings().iter().map(|(key, meaning)| (*key, json!({"description": meaning}))).collect();
+fn settings_of(connector: &Definition) -> Json {
+    let keys: Json = connector.settings.iter().map(|(key, meaning)| (*key, json!({"description": meaning}))).collect();
     json!({
-        "if": {"properties": {"connector": {"const": word}}, "required": ["connector"]},
+        "if": {"properties": {"connector": {"const": connector.name}}, "required": ["connector"]},
         "then": {"properties": {"with": {"properties": keys, "additionalProperties": false}}},
     })
 }
@@ -92,7 +91,7 @@ mod tests {
             ("settings", "/$defs/worker", workers::OF_WORKER.known),
             ("settings", "/$defs/model", models::KEYS.known),
         ] {
-            let schema = schema(name);
+            let schema = schema(name, &[]);
             let keys = schema.pointer(place).unwrap()["properties"].as_object().unwrap().keys().map(String::as_str);
             assert_eq!(BTreeSet::from_iter(keys), BTreeSet::from_iter(known.iter().copied()), "{name}{place}");
         }

@@ -27,6 +27,19 @@ enum Part {
     AnyDepth,
 }
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum GlobError {
+    #[error("a glob is at most {MAX_GLOB_BYTES} bytes long")]
+    TooLong,
+    #[error("it contains `..`")]
+    ParentFolder,
+    #[error("{0}")]
+    Syntax(globset::ErrorKind),
+    /// The text is not fit for the place where it stands, such as a policy row.
+    #[error("{0}")]
+    Unfit(&'static str),
+}
+
 /// Accents compare alike whether a file system composed them or not.
 pub fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.nfc().collect::<String>().into() }
@@ -43,20 +56,20 @@ pub fn escape(text: &str) -> String {
 
 impl Glob {
     /// A trailing `/` means all that is in the folder.
-    pub fn new(text: &str) -> Result<Self, String> {
+    pub fn new(text: &str) -> Result<Self, GlobError> {
         if text.len() > MAX_GLOB_BYTES {
-            return Err(format!("a glob is at most {MAX_GLOB_BYTES} bytes long"));
+            return Err(GlobError::TooLong);
         }
         let mut parts = Vec::new();
         for part in composed(text).split('/').filter(|part| !matches!(*part, "" | ".")) {
             parts.push(match part {
                 "**" => Part::AnyDepth,
-                ".." => return Err("it contains `..`".into()),
+                ".." => return Err(GlobError::ParentFolder),
                 _ if is_plain(part) => Part::Literal(part.to_owned()),
                 _ if part.strip_prefix('*').is_some_and(is_plain) => Part::Suffix(part[1..].to_owned()),
                 _ => {
                     let glob = GlobBuilder::new(part).backslash_escape(true).empty_alternates(true).build();
-                    Part::Pattern(glob.map_err(|error| error.kind().to_string())?.compile_matcher())
+                    Part::Pattern(glob.map_err(|error| GlobError::Syntax(error.kind().clone()))?.compile_matcher())
                 }
             });
         }

@@ -1,12 +1,11 @@
 //! Where things are. Every path here is absolute and has its links resolved, so that paths can be compared.
 
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
 use mdos_ledger::chain::Ledger;
 use mdos_ledger::disk;
 
-use crate::files::Files;
+use crate::built_in::Definition;
 use crate::settings::{self, Settings};
 use crate::workers::Nats;
 
@@ -20,7 +19,8 @@ pub struct Layout {
     /// `.mdos/`
     pub local: PathBuf,
     pub ledger: Ledger,
-    pub files: Arc<Files>,
+    /// The connectors that are inside the binary, and not in the folder `connectors`.
+    pub built_ins: &'static [Definition],
     pub home: PathBuf,
     pub tools: Vec<PathBuf>,
     pub signing_key: Option<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(root: &Path, settings: &Settings) -> Self {
+    pub fn new(root: &Path, settings: &Settings, built_ins: &'static [Definition]) -> Self {
         // Under `env -i` this asks the user database, so `~` is the same there as in a terminal.
         let home = resolve(&std::env::home_dir().unwrap_or_else(|| "/nonexistent".into()));
         let place = |text: &str| resolve(&expand(text, root, &home));
@@ -40,7 +40,7 @@ impl Layout {
             policies: resolve(&workspace.join("policies")),
             connectors: place("connectors"),
             reports: place("reports"),
-            files: Arc::new(Files::new(&ledger.cache)),
+            built_ins,
             ledger,
             tools: settings.tools.iter().map(|tool| place(tool)).collect(),
             secret_files: settings

@@ -12,7 +12,6 @@ mod diagnostic;
 pub mod document;
 mod encoding;
 mod fields;
-pub mod files;
 pub mod foreign;
 pub mod formats;
 pub mod glob;
@@ -39,5 +38,5 @@ pub mod walk;
 pub mod workers;
 mod yaml;
 
-pub use diagnostic::{Diagnostic, nearest};
+pub use diagnostic::{Diagnostic, ValueError, nearest};
 pub use fields::{duration, word};

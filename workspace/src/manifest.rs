@@ -6,7 +6,7 @@ use std::path::Path;
 use mdos_ledger::Digest;
 use mdos_ledger::event::{Basis, Effect};
 
-use crate::built_in::Name;
+use crate::built_in::Definition;
 use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::fields::{Fields, Keys};
 use crate::intent::Needs;
@@ -22,13 +22,13 @@ pub const SHELL: &str = "shell";
 /// By name.
 pub type Manifests = BTreeMap<String, Result<Manifest, Vec<Diagnostic>>>;
 
-pub fn built_in_names() -> impl Iterator<Item = &'static str> {
-    [SHELL].into_iter().chain(Name::WORDS.iter().map(|(name, _)| *name))
+pub fn built_in_names(built_ins: &[Definition]) -> impl Iterator<Item = &'static str> {
+    [SHELL].into_iter().chain(built_ins.iter().map(|definition| definition.name))
 }
 
 /// The built-in connector that `name` is, in any letter case.
-pub fn built_in(name: &str) -> Option<&'static str> {
-    built_in_names().find(|known| known.eq_ignore_ascii_case(name))
+pub fn built_in_name(built_ins: &[Definition], name: &str) -> Option<&'static str> {
+    built_in_names(built_ins).find(|known| known.eq_ignore_ascii_case(name))
 }
 
 pub(crate) const KEYS: Keys = Keys { known: &["mdos", "command", "needs", "effect", "basis", "with", "sha256"] };
@@ -49,15 +49,15 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// One that needs nothing. An approval is held to `settings`, which lie outside the contract.
-    pub(crate) fn built_in(settings: &impl serde::Serialize) -> Self {
+    /// The manifest from which a built-in connector starts: it is granted nothing, and nothing that it makes is trusted.
+    pub fn strictest() -> Self {
         Self {
-            digest: Digest::of_json(settings),
+            digest: Digest::of_json(&()),
             command: Vec::new(),
             pins: BTreeMap::new(),
             needs: Needs::default(),
-            effect: None,
-            basis: Basis::Observed,
+            effect: Some(Effect::Write),
+            basis: Basis::Inferred,
             with: None,
             server: None,
         }
@@ -111,7 +111,7 @@ impl Manifest {
 }
 
 /// A word that starts with `./` is a file in `connectors`.
-pub(crate) fn command(
+pub fn command(
     node: &Node,
     connectors: &Path,
     word: impl FnMut(&Node) -> Result<String, Fault>,

@@ -7,7 +7,7 @@ use mdos_ledger::event::{Basis, Memo, Tier};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::fields::{duration, word};
+use crate::fields::{UnknownWord, duration, word};
 use crate::glob::composed;
 
 pub const MAX_TEXT_BYTES: usize = 8 << 10;
@@ -35,6 +35,20 @@ pub struct Origin<'a> {
     pub zone: &'a TimeZone,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum MemoError {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("an entry has 1 byte to 8 KiB of text, and a key of at most 200 bytes; keep more in a note")]
+    Length,
+    #[error("`replace` means nothing without a `key`")]
+    ReplaceWithoutKey,
+    #[error("unknown tier; {0}")]
+    Tier(UnknownWord),
+    #[error("`{0}` is no time to expire; write one such as `30d` or `2027-01-31`")]
+    Expiry(String),
+}
+
 impl Draft {
     /// For a model.
     pub fn schema() -> Json {
@@ -52,9 +66,9 @@ impl Draft {
     }
 
     /// Each line is an object, or else the text alone.
-    pub fn read_lines(text: &str) -> impl Iterator<Item = (usize, Result<Self, String>)> {
+    pub fn read_lines(text: &str) -> impl Iterator<Item = (usize, Result<Self, MemoError>)> {
         let read = |line: &str| match line.starts_with('{') {
-            true => serde_json::from_str(line).map_err(|error| error.to_string()),
+            true => serde_json::from_str(line).map_err(MemoError::Json),
             false => Ok(Self { text: line.to_owned(), ..Self::default() }),
         };
         (1..)
@@ -63,18 +77,16 @@ impl Draft {
             .map(move |(number, line)| (number, read(line)))
     }
 
-    pub fn into_memo(self, Origin { source, basis, now, zone }: Origin<'_>) -> Result<Memo, String> {
+    pub fn into_memo(self, Origin { source, basis, now, zone }: Origin<'_>) -> Result<Memo, MemoError> {
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let (text, replace) = (composed(self.text.trim()).into_owned(), self.replace == Some(true));
         let key = given(self.key).map(|key| composed(key.trim()).to_lowercase());
         if text.is_empty() || text.len() > MAX_TEXT_BYTES || key.as_ref().is_some_and(|key| key.len() > MAX_KEY_BYTES) {
-            return Err(
-                "an entry has 1 byte to 8 KiB of text, and a key of at most 200 bytes; keep more in a note".into()
-            );
+            return Err(MemoError::Length);
         } else if replace && key.is_none() {
-            return Err("`replace` means nothing without a `key`".into());
+            return Err(MemoError::ReplaceWithoutKey);
         }
-        let tier = given(self.tier).map(|tier| word(&tier, Tier::WORDS).map_err(|fix| format!("unknown tier; {fix}")));
+        let tier = given(self.tier).map(|tier| word(&tier, Tier::WORDS).map_err(MemoError::Tier));
         Ok(Memo {
             id: Digest::of_json(&(&key, &text, source)).into(),
             tier: tier.transpose()?.unwrap_or(Tier::Recall),
@@ -88,11 +100,8 @@ impl Draft {
     }
 }
 
-fn expiry(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, String> {
+fn expiry(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, MemoError> {
     let after_day = || zone.to_timestamp(crate::dates::date(text).ok()?.tomorrow().ok()?.into()).ok();
     let found = text.parse().ok().or_else(after_day).or_else(|| now.checked_add(duration(text).ok()?).ok());
-    let unfit = || {
-        format!("`{}` is no time to expire; write one such as `30d` or `2027-01-31`", mdos_ledger::text::clip(text, 64))
-    };
-    found.ok_or_else(unfit)
+    found.ok_or_else(|| MemoError::Expiry(mdos_ledger::text::clip(text, 64)))
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::budget::Limit;
 use crate::built_in::Address;
-use crate::diagnostic::{Fault, fault, suggest};
+use crate::diagnostic::{Fault, ValueError, fault, suggest};
 use crate::fields::{Fields, Keys};
 use crate::intent::is_variable_name;
 use crate::yaml::Node;
@@ -75,22 +75,28 @@ fn model(node: &Node) -> Result<Model, Fault> {
     })
 }
 
-/// The entry of that name, or else the usual one. An error is a cause and its fix.
-pub fn choose<'a>(models: &'a Models, name: Option<&str>) -> Result<&'a Model, (String, String)> {
+/// The entry of that name, or else the usual one.
+pub fn choose<'a>(models: &'a Models, name: Option<&str>) -> Result<&'a Model, ValueError> {
     let names: Vec<_> = models.keys().map(String::as_str).collect();
     let only = models.values().next().filter(|_| name.is_none() && models.len() == 1);
     models.get(name.unwrap_or("default")).or(only).ok_or_else(|| match name {
-        _ if models.is_empty() => ("no model is configured".to_owned(), format!("add to mdos.yaml: `{EXAMPLE}`")),
-        Some(name) => (format!("`{name}` is not among the `models` of mdos.yaml"), suggest(name, &names)),
-        None => ("no model is the `default`".to_owned(), format!("choose one of `{}`", names.join("`, `"))),
+        _ if models.is_empty() => {
+            ValueError::new("no model is configured".to_owned(), format!("add to mdos.yaml: `{EXAMPLE}`"))
+        }
+        Some(name) => {
+            ValueError::new(format!("`{name}` is not among the `models` of mdos.yaml"), suggest(name, &names))
+        }
+        None => {
+            ValueError::new("no model is the `default`".to_owned(), format!("choose one of `{}`", names.join("`, `")))
+        }
     })
 }
 
-pub(crate) fn address(node: &Node) -> Result<Address, Fault> {
+pub fn address(node: &Node) -> Result<Address, Fault> {
     Address::parse(node.text()?).map_err(|cause| node.fault(cause, "write one such as \"http://127.0.0.1:11434/v1\""))
 }
 
-pub(crate) fn secret_name(node: &Node) -> Result<String, Fault> {
+pub fn secret_name(node: &Node) -> Result<String, Fault> {
     let name = node.text()?.trim_matches(['$', '{', '}']).trim_start_matches("secrets.");
     let unfit = || node.fault("`key` is the name of a secret, and not its value", "name one of `secrets`").private();
     let is_key = name.len() > 30 && name.contains(|c: char| c.is_ascii_lowercase());
@@ -112,7 +118,7 @@ fn price(node: &Node) -> Result<Price, Fault> {
     Ok(Price { input: of("input")?, output: of("output")? })
 }
 
-pub(crate) fn options(node: &Node) -> Result<Map<String, Json>, Fault> {
+pub fn options(node: &Node) -> Result<Map<String, Json>, Fault> {
     let option = |(key, value): &(crate::yaml::Key, Node)| match key.name.as_str() {
         name if OWN_OPTIONS.contains(&name) => Err(fault(
             &key.span,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::civil::Date;
 use mdos_ledger::event::Reading;
@@ -39,6 +39,8 @@ pub struct Workspace {
     pub policy: Policy,
     /// Where the links lead that bring notes in from elsewhere.
     pub linked: BTreeSet<PathBuf>,
+    /// The files that intents name as schemas, whether or not they exist.
+    pub schema_files: Vec<WorkPath>,
     /// Its folder is missing or is not mounted, so it is empty here.
     pub is_absent: bool,
     /// Other files that cannot be used.
@@ -84,9 +86,13 @@ pub fn scan_listed(
 ) -> Workspace {
     let mut workspace = Workspace { policy: Policy::load(layout), ..Workspace::default() };
     let manifests = manifests(layout, &mut workspace.problems);
-    let witness = |schema: &WorkPath| (layout.files.witness(&layout.workspace.join(schema)), true).1;
+    let schema_files = Mutex::new(Vec::new());
+    let note_schema = |schema: &WorkPath| {
+        schema_files.lock().unwrap_or_else(PoisonError::into_inner).push(schema.clone());
+        true
+    };
     let context =
-        Context { is_known: known.has_contract, may_read: &witness, ..Context::new(layout, settings, &manifests) };
+        Context { is_known: known.has_contract, may_read: &note_schema, ..Context::new(layout, settings, &manifests) };
     workspace.signature = listing.signature();
     let is_missing = layout.is_workspace_chosen() && !layout.workspace.is_dir();
     workspace.problems.extend(is_missing.then(|| missing_workspace(layout)));
@@ -101,6 +107,7 @@ pub fn scan_listed(
     }
     workspace.linked = listing.linked.into_iter().filter(|real| real.is_dir() || is_note(real)).collect();
     workspace.manifests = manifests;
+    workspace.schema_files = schema_files.into_inner().unwrap_or_else(PoisonError::into_inner);
     workspace.problems.extend(workspace.agents.loops());
     let readings = Some(known.readings).filter(|_| settings.resolve_items.is_some()).unwrap_or(Known::GLANCE.readings);
     workspace.admit(found);
@@ -144,30 +151,7 @@ pub fn examine(layout: &Layout, settings: &Settings, path: &Path, name: &str) ->
     }
 }
 
-/// `may_read` is asked about each file that the intent names as a schema.
-pub fn read_text(
-    path: &WorkPath,
-    text: &str,
-    (layout, settings): (&Layout, &Settings),
-    manifests: &Manifests,
-    may_read: &(dyn Fn(&WorkPath) -> bool + Sync),
-) -> Result<Intent, Broken> {
-    let context = Context { may_read, ..Context::new(layout, settings, manifests) };
-    intent::read(path, Source::decode(path.as_str(), text.as_bytes()), &context)
-}
-
 impl Workspace {
-    /// Reads `text` as if it were the intent at `path`.
-    pub fn imagine(
-        &self,
-        (layout, settings): (&Layout, &Settings),
-        may_read: &(dyn Fn(&WorkPath) -> bool + Sync),
-        path: &WorkPath,
-        text: &str,
-    ) -> Result<Intent, Broken> {
-        read_text(path, text, (layout, settings), &self.manifests, may_read)
-    }
-
     fn miss(&mut self, path: &Path, error: &io::Error, context: &Context<'_>) {
         let below = path.strip_prefix(context.workspace).ok().filter(|below| *below != Path::new(""));
         self.problems.push(unreadable(&below.unwrap_or(path).to_string_lossy(), error));
@@ -299,7 +283,7 @@ pub fn manifests(layout: &Layout, problems: &mut Vec<Diagnostic>) -> Manifests {
         }
         let refuse = |cause: String| Err(vec![Diagnostic::new(&file, cause, "rename the file")]);
         let manifest = match Manifest::load(path, &file) {
-            _ if built_in_names().any(|known| known == name) => {
+            _ if built_in_names(layout.built_ins).any(|known| known == name) => {
                 refuse(format!("the name `{name}` is kept for a built-in connector"))
             }
             Ok(Manifest { server: Some(_), .. }) if name.contains(':') => {

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ToSpan};
 use serde::Serialize;
 
-use crate::diagnostic::suggest;
+use crate::diagnostic::{ValueError, suggest};
 use crate::fields::duration;
 
 const NICKNAMES: [(&str, &str); 7] = [
@@ -54,27 +54,23 @@ pub struct Slots<'a> {
 }
 
 impl Schedule {
-    /// An error is a cause and its fix.
-    pub fn parse(text: &str) -> Result<Self, (String, String)> {
+    pub fn parse(text: &str) -> Result<Self, ValueError> {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
         let fix = r#"write five cron fields such as "0 7 * * 1-5", or "@daily", or `every 15m`"#;
         let rule = if let Some(length) = text.strip_prefix("every ").or(text.strip_prefix("@every ")) {
             match duration(length).or_else(|cause| duration(&format!("1 {length}")).map_err(|_| cause)) {
                 Ok(period) if period.subsec_nanos() == 0 => Rule::Every(period),
-                Ok(_) => return Err(("a period is a whole number of seconds".into(), fix.into())),
-                Err(cause) => return Err((cause, fix.into())),
+                Ok(_) => return Err(ValueError::new("a period is a whole number of seconds", fix)),
+                Err(cause) => return Err(ValueError::new(cause, fix)),
             }
         } else if text.starts_with('@') {
-            let unknown = || {
-                (
-                    format!("`{text}` is not a schedule that mdos can keep"),
-                    suggest(&text, &NICKNAMES.map(|(name, _)| name)),
-                )
+            let Some((_, fields)) = NICKNAMES.iter().find(|(name, _)| *name == text) else {
+                let cause = format!("`{text}` is not a schedule that mdos can keep");
+                return Err(ValueError::new(cause, suggest(&text, &NICKNAMES.map(|(name, _)| name))));
             };
-            let (_, fields) = NICKNAMES.iter().find(|(name, _)| *name == text).ok_or_else(unknown)?;
-            cron(fields).map_err(|cause| (cause, fix.into()))?
+            cron(fields).map_err(|cause| ValueError::new(cause, fix))?
         } else {
-            cron(&text).map_err(|cause| (format!("`{text}` is not a schedule: {cause}"), fix.into()))?
+            cron(&text).map_err(|cause| ValueError::new(format!("`{text}` is not a schedule: {cause}"), fix))?
         };
         Ok(Self { text, rule })
     }
@@ -101,14 +97,26 @@ impl Schedule {
     }
 }
 
-fn cron(text: &str) -> Result<Rule, String> {
+#[derive(Debug, thiserror::Error)]
+enum CronError {
+    #[error("it has {}", mdos_ledger::text::count(*.0, "field"))]
+    FieldCount(usize),
+    #[error("`L`, `W`, `#`, `?` and `+` are not part of cron")]
+    Extension,
+    #[error("`{field}` does not fit {range}, in ranges that rise")]
+    OutOfRange { field: String, range: &'static str },
+    #[error(transparent)]
+    Other(croner::errors::CronError),
+}
+
+fn cron(text: &str) -> Result<Rule, CronError> {
     let fields: Vec<_> = text.split(' ').collect();
     let [minute, hour, day, _, weekday] = fields[..] else {
-        return Err(format!("it has {}", mdos_ledger::text::count(fields.len(), "field")));
+        return Err(CronError::FieldCount(fields.len()));
     };
     let is_extension = |word: &str| word.ends_with(['l', 'w']) && word != "jul";
     if text.contains(['#', '?', '+']) || text.split([' ', ',', '-', '/']).any(is_extension) {
-        return Err("`L`, `W`, `#`, `?` and `+` are not part of cron".into());
+        return Err(CronError::Extension);
     }
     // Vixie cron looks only at the first character of a field, both for the days and at a change of the clocks.
     let either_day = !day.starts_with('*') && !weekday.starts_with('*');
@@ -124,8 +132,9 @@ fn cron(text: &str) -> Result<Rule, String> {
         let alone =
             |at: usize| (0..5).map(|index| if index == at { fields[at] } else { "*" }).collect::<Vec<_>>().join(" ");
         let wrong = (0..5).find(|at| parser.parse(&alone(*at)).is_err());
-        wrong.map_or(error.to_string(), |at| {
-            format!("`{}` does not fit {}, in ranges that rise", fields[at], FIELDS[at])
+        wrong.map_or(CronError::Other(error), |at| CronError::OutOfRange {
+            field: fields[at].to_owned(),
+            range: FIELDS[at],
         })
     })?;
 

@@ -59,13 +59,32 @@ impl Schema {
     }
 
     /// The first compile costs about 10 ms, so it waits until a schema is new or needed.
-    pub fn compile(&self) -> Result<Compiled, String> {
+    pub fn compile(&self) -> Result<Compiled, SchemaError> {
         if self.0.as_object().is_some_and(|schema| schema.is_empty()) {
-            return Err("it is empty, so anything would pass".into());
+            return Err(SchemaError::Empty);
         }
         let options = jsonschema::options().with_draft(Draft::Draft202012).offline();
         options.build(&self.0).map(Compiled).map_err(|error| describe(&error))
     }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SchemaError {
+    #[error("it is empty, so anything would pass")]
+    Empty,
+    /// A value breaks the schema, or a schema breaks the rules for schemas. `place` is a JSON pointer.
+    #[error("{}{message}", if place.is_empty() { String::new() } else { format!("at {place}: ") })]
+    Violation { place: String, message: String },
+    #[error("a schema can check at most 64 MiB at once")]
+    TooLarge,
+    #[error("it is not JSON: {0}")]
+    NotJson(String),
+    #[error("it has no front matter")]
+    NoFrontMatter,
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("line {0}: {1}")]
+    InLine(usize, Box<Self>),
 }
 
 pub struct Compiled(Validator);
@@ -76,47 +95,44 @@ impl Compiled {
         jsonschema::options().offline().build(schema).ok().map(Self)
     }
 
-    pub fn check(&self, value: &Json) -> Result<(), String> {
+    pub fn check(&self, value: &Json) -> Result<(), SchemaError> {
         self.0.validate(value).map_err(|error| describe(&error))
     }
 
     /// Checks each line of an NDJSON file, the front matter of a note, or else the file as JSON.
-    pub fn check_file(&self, name: &Path, file: impl Read) -> Result<(), String> {
+    pub fn check_file(&self, name: &Path, file: impl Read) -> Result<(), SchemaError> {
         let extension = name.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let by_line = matches!(extension.as_str(), "ndjson" | "jsonl");
         let mut reader = BufReader::new(file);
         for line in 1.. {
             let (mut bytes, mut limited) = (Vec::new(), reader.by_ref().take(MAX_DOCUMENT_BYTES + 1));
             let read = if by_line { limited.read_until(b'\n', &mut bytes) } else { limited.read_to_end(&mut bytes) };
-            match read.map_err(|error| error.to_string())? as u64 {
-                length if length > MAX_DOCUMENT_BYTES => return Err("a schema can check at most 64 MiB at once".into()),
+            match read.map_err(|error| SchemaError::Unreadable(error.to_string()))? as u64 {
+                length if length > MAX_DOCUMENT_BYTES => return Err(SchemaError::TooLarge),
                 _ if crate::scan::is_note(name) => return self.check_front_matter(&bytes),
                 _ if !by_line => return self.check_json(&bytes),
                 0 => break,
                 _ if bytes.trim_ascii().is_empty() => {}
-                _ => self.check_json(&bytes).map_err(|cause| format!("line {line}: {cause}"))?,
+                _ => self.check_json(&bytes).map_err(|cause| SchemaError::InLine(line, Box::new(cause)))?,
             }
         }
         Ok(())
     }
 
-    fn check_json(&self, bytes: &[u8]) -> Result<(), String> {
+    fn check_json(&self, bytes: &[u8]) -> Result<(), SchemaError> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        self.check(&serde_json::from_slice(bytes).map_err(|error| format!("it is not JSON: {error}"))?)
+        self.check(&serde_json::from_slice(bytes).map_err(|error| SchemaError::NotJson(error.to_string()))?)
     }
 
-    fn check_front_matter(&self, bytes: &[u8]) -> Result<(), String> {
-        let (node, _) = note::split(&lossy(bytes).0).map_err(|fault| fault.cause)?;
-        self.check(&node.ok_or("it has no front matter")?.to_json())
+    fn check_front_matter(&self, bytes: &[u8]) -> Result<(), SchemaError> {
+        let (node, _) = note::split(&lossy(bytes).0).map_err(|fault| SchemaError::Unreadable(fault.cause))?;
+        self.check(&node.ok_or(SchemaError::NoFrontMatter)?.to_json())
     }
 }
 
-fn describe(error: &jsonschema::ValidationError<'_>) -> String {
+fn describe(error: &jsonschema::ValidationError<'_>) -> SchemaError {
     // The offending value is part of the message, and may be the whole document.
     let message = error.to_string();
     let message = if message.len() > 300 { clip(&error.masked().to_string(), 300) } else { message };
-    match error.instance_path().as_str() {
-        "" => message,
-        place => format!("at {}: {message}", clip(place, 200)),
-    }
+    SchemaError::Violation { place: clip(error.instance_path().as_str(), 200), message }
 }

@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::built_in::{Takes, Text, http};
+use crate::built_in::{Takes, Text, percent_encoded, web};
 use crate::diagnostic::{Fault, fault};
 use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
 use crate::intent::{Needs, is_variable_name};
 use crate::settings::glob;
 use crate::yaml::Node;
+
+/// In the place of a tool, for the list of them all.
+const LISTING: &str = "(list)";
 
 pub(crate) const KEYS: Keys =
     Keys { known: &["mdos", "command", "env", "url", "headers", "needs", "effect", "read_only", "basis", "sha256"] };
@@ -42,11 +45,11 @@ impl Server {
             return Err(node.fault(format!("`{stray}` means nothing with `{key}`"), "remove it"));
         }
         let reach = if key == "url" {
-            let url = http::url(node, Takes::Secrets)?;
-            let address = http::host_of(&url, needs).map_err(|cause| node.fault(cause, "correct that"))?;
+            let url = web::url(node, Takes::Secrets)?;
+            let address = web::host_of(&url, needs).map_err(|cause| node.fault(cause, "correct that"))?;
             needs.network.extend(address.map(|address| address.endpoint()));
             needs.secrets.extend(url.secrets().cloned());
-            let headers = fields.read("headers", |node| http::headers(node, Takes::Secrets))?;
+            let headers = fields.read("headers", |node| web::headers(node, Takes::Secrets))?;
             Reach::Http { url, headers: headers.unwrap_or_default() }
         } else {
             Reach::Stdio { env: fields.read("env", env)?.unwrap_or_default() }
@@ -63,4 +66,18 @@ fn env(node: &Node) -> Result<Vec<(String, Text)>, Fault> {
         Some((key, _)) => Err(fault(&key.span, "this cannot name a variable", "use letters, digits and `_`")),
         None => Text::read_map(node, Takes::Secrets),
     }
+}
+
+/// What `connector` rows are matched against for a tool. No name can pass for two parts of it, nor for a path.
+pub fn tool_scope(server: &str, tool: Option<&str>) -> String {
+    format!("mcp:{server}:{}", tool.map_or(LISTING.to_owned(), percent_encoded))
+}
+
+/// The scope of a policy row, with the name of a tool in it spelt as a request spells that.
+pub(crate) fn row_scope(scope: &str) -> String {
+    let Some((server, tool)) = scope.strip_prefix("mcp:").and_then(|rest| rest.split_once(':')) else {
+        return scope.to_owned();
+    };
+    let spell = |c: char| if "*?[]{},!\\".contains(c) { c.to_string() } else { percent_encoded(&c.to_string()) };
+    format!("mcp:{server}:{}", if tool == LISTING { tool.to_owned() } else { tool.chars().map(spell).collect() })
 }

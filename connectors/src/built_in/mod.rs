@@ -1,12 +1,33 @@
 //! The connectors inside the binary. Each runs as a process of its own, in the same sandbox as any other, and answers
 //! in the same protocol. Only its request differs: a [`Task`], with its settings typed.
 
-mod agent;
+/// Declares the keys of a connector's `with` as `KEYS`, and with what `mdos connectors` says of each as `SETTINGS`.
+macro_rules! settings {
+    ($($key:literal => $meaning:literal,)*) => {
+        const KEYS: mdos_workspace::built_in::Keys = mdos_workspace::built_in::Keys { known: &[$($key),*] };
+        const SETTINGS: &[(&str, &str)] = &[$(($key, $meaning)),*];
+    };
+}
+
+/// Declares each folder as a module, and lists its connector in [`ALL`].
+macro_rules! register {
+    ($($folder:ident::$connector:ident,)*) => {
+        $(pub mod $folder;)*
+
+        pub const ALL: &[Definition] = &[$(definition::<$folder::$connector>()),*];
+        const RUNNERS: &[fn(&Work, &mut Findings) -> Ended] = &[$(run::<$folder::$connector>),*];
+    };
+}
+
+register! {
+    files::Files,
+    http::Http,
+    llm::Llm,
+    mcp::Mcp,
+    agent::Agent,
+}
+
 mod child;
-mod files;
-mod http;
-mod llm;
-mod mcp;
 mod prompt;
 mod task;
 
@@ -15,7 +36,9 @@ use std::time::Duration;
 
 use mdos_ledger::event::{ToolSeen, Usage};
 use mdos_ledger::text::clip;
-use mdos_workspace::built_in::BuiltIn;
+use mdos_workspace::built_in::{BuiltIn, Definition, Fault, Node};
+use mdos_workspace::intent::Context;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -29,6 +52,32 @@ use crate::failure::{Failure, Harm, Retry};
 
 /// The argument with which the binary must call [`serve`].
 pub const ARGUMENT: &str = "--as-built-in-connector";
+
+/// A built-in connector. The type holds its settings, and [`BuiltIn`] is what it declares to the gate.
+pub trait Connector: BuiltIn + Clone + Serialize + DeserializeOwned + 'static {
+    const NAME: &str;
+    const SUMMARY: &str;
+    const SETTINGS: &[(&str, &str)];
+
+    /// Reads an intent's `with`, during a scan.
+    fn read(with: &Node, context: &Context<'_>) -> Result<Self, Fault>;
+
+    /// Does the work, inside the sandbox, with the stage as the current folder.
+    fn run(&self, work: &Work, findings: &mut Findings) -> Ended;
+}
+
+const fn definition<T: Connector>() -> Definition {
+    Definition {
+        name: T::NAME,
+        summary: T::SUMMARY,
+        settings: T::SETTINGS,
+        read: |with, context| Ok(Box::new(T::read(with, context)?)),
+    }
+}
+
+fn run<T: Connector>(work: &Work, findings: &mut Findings) -> Ended {
+    T::deserialize(&work.task.with).map_err(Failure::lasting)?.run(work, findings)
+}
 
 /// What a built-in connector learns on the way, however it ends. It adds to the result of the protocol.
 #[derive(Default, Serialize, Deserialize)]
@@ -56,13 +105,8 @@ impl Findings {
 pub fn serve() -> io::Result<()> {
     crate::sandbox::keep_private()?;
     let (work, mut findings) = (Work::new(serde_json::from_reader(io::stdin().lock())?), Findings::default());
-    let ended = match &work.task.with {
-        BuiltIn::Files(with) => files::run(with, &work),
-        BuiltIn::Http(with) => http::run(with, &work, &mut findings),
-        BuiltIn::Llm(with) => llm::run(with, &work, &mut findings),
-        BuiltIn::Mcp(with) => mcp::run(with, &work, &mut findings),
-        BuiltIn::Agent(with) => agent::run(with, &work, &mut findings),
-    };
+    let index = ALL.iter().position(|definition| definition.name == work.task.connector);
+    let ended = RUNNERS[index.ok_or(io::ErrorKind::InvalidInput)?](&work, &mut findings);
     // Cut first, half a secret would not be recognised.
     let redactor = Redactor::new(&work.secrets)?;
     let tell = |text: &str| clip(&redactor.redact(text.as_bytes()), 700);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use mdos_ledger::event::{Amount, Basis, Params};
 use mdos_ledger::{Digest, Endpoint, WorkPath, disk, text};
-use mdos_workspace::built_in::{BuiltIn, Named, Secrets};
+use mdos_workspace::built_in::{NamedFile, Secrets};
 use mdos_workspace::document;
 use mdos_workspace::schema::Schema;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,9 @@ use crate::web::{Bounds, Client};
 /// It passes between two processes of one binary, so it is no part of the protocol.
 #[derive(Serialize, Deserialize)]
 pub struct Task {
-    pub with: BuiltIn,
+    pub connector: String,
+    /// The connector's own type, as JSON.
+    pub with: serde_json::Value,
     pub prose: String,
     pub idempotency_key: String,
     /// Its effect is no `write`, or is idempotent.
@@ -72,7 +74,7 @@ pub struct Allowed {
 }
 
 /// A task that has begun.
-pub(super) struct Work {
+pub struct Work {
     pub task: Task,
     pub secrets: Secrets,
     /// A little before the warden's, so that there is time to say what went wrong.
@@ -132,10 +134,10 @@ pub(super) fn ending(path: impl AsRef<std::path::Path>) -> String {
     path.as_ref().extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-pub(super) fn locate(file: &Named) -> Result<PathBuf, Failure> {
+pub(super) fn locate(file: &NamedFile) -> Result<PathBuf, Failure> {
     match file {
-        Named::Input(path) => Ok(path.as_ref().to_owned()),
-        Named::Event => std::env::var_os("MDOS_EVENT")
+        NamedFile::Input(path) => Ok(path.as_ref().to_owned()),
+        NamedFile::Event => std::env::var_os("MDOS_EVENT")
             .map(PathBuf::from)
             .ok_or_else(|| Failure::lasting("there is no `$MDOS_EVENT`, since this run is not a handler's")),
     }

@@ -6,14 +6,15 @@ use std::process::Command;
 
 use mdos_ledger::event::Enforced;
 
+use crate::warden::NoSandbox;
 use crate::{Grants, Isolation};
 
 fn cause() -> String {
     format!("mdos has no sandbox for {}", std::env::consts::OS)
 }
 
-pub fn probe() -> Result<Enforced, String> {
-    Err(cause())
+pub fn probe() -> Result<Enforced, NoSandbox> {
+    Err(NoSandbox::Other(cause()))
 }
 
 pub fn confine(_: &mut Command, _: &Grants, _: Isolation) -> io::Result<()> {

@@ -40,17 +40,33 @@ enum Order {
 }
 
 /// What this machine can enforce.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Means {
     pub enforced: Enforced,
     /// Why it has no namespaces.
     pub shortfall: Option<String>,
 }
 
-/// An error says why no job can be confined here. Only trying shows whether namespaces are allowed.
-pub fn probe() -> Result<Means, String> {
+/// Why no job can be confined on this machine.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NoSandbox {
+    #[error("this kernel offers no Landlock ({0}), which needs Linux 5.13 or later with `landlock` in `lsm=`")]
+    Landlock(String),
+    #[error("this kernel offers no seccomp")]
+    Seccomp,
+    #[error("{0}")]
+    Other(String),
+}
+
+/// What a supervisor answers if it cannot set itself up.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
+struct SetupError(String);
+
+/// Starts a process, since only trying shows whether namespaces are allowed.
+pub fn probe() -> Result<Means, NoSandbox> {
     let basic = sandbox::probe()?;
-    family::probe().map_err(|error| error.to_string())?;
+    family::probe().map_err(|error| NoSandbox::Other(error.to_string()))?;
     let shortfall = Warden::spawn(Isolation::Full, Stdio::null()).err().map(|error| error.to_string());
     let namespaces = shortfall.is_none();
     Ok(Means { enforced: Enforced { namespaces, signals: basic.signals || namespaces, ..basic }, shortfall })
@@ -92,7 +108,7 @@ impl Warden {
         // The command holds the other end, which would hide a warden's death.
         drop(command);
         warden.channel.send(&isolation)?;
-        let ready: Result<(), String> = warden.channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let ready: Result<(), SetupError> = warden.channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
         ready.map(|()| warden).map_err(io::Error::other)
     }
 

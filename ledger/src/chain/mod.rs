@@ -38,14 +38,19 @@ pub struct Untrusted {
 
 impl fmt::Display for Untrusted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        write!(f, "{}: {}{line}: {}", self.verdict, self.file.display(), self.cause)
+        write!(f, "{}: {}", self.verdict, self.finding())
     }
 }
 
 const REPAIR: &str = "run `mdos repair`, which keeps every byte, and holds for a person whatever might run twice";
 
 impl Untrusted {
+    /// The file, the line and the cause.
+    pub fn finding(&self) -> String {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        format!("{}{line}: {}", self.file.display(), self.cause)
+    }
+
     pub fn new(file: &Path, line: Option<u64>, cause: impl ToString) -> Self {
         let verdict = "the ledger cannot be trusted";
         Self {

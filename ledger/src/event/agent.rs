@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Amounts, FileDigest, Packed, Run, WorkState};
-use crate::{AgentName, Digest, IntentId, OperationId, WorkPath};
+use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Asked {
@@ -32,6 +32,9 @@ pub struct Replied {
     pub state: WorkState,
     pub text: String,
     pub reason: Option<String>,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub code: Code,
     pub tool_calls: Vec<ToolCall>,
     #[serde(flatten)]
     pub run: Run,
@@ -46,6 +49,9 @@ pub struct ToolCall {
     pub operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub code: Code,
 }
 
 /// What a model takes a `#mdos` item to mean.

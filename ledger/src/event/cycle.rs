@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{When, WorkState};
 use crate::occasion::{Checkbox, ItemKey};
 use crate::schema::{Day, Time};
-use crate::{Digest, IntentId, OperationId, WorkPath};
+use crate::{Code, Digest, IntentId, OperationId, WorkPath};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionStart {
@@ -59,12 +59,35 @@ pub struct TailSetAside {
 pub struct Problem {
     pub file: String,
     pub reason: String,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub code: Code,
     /// For an agenda item: the digest of its text and its fault, which stays when lines are added above it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Digest>,
     /// The operation whose publishing, tick or undo this file is in the way of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<OperationId>,
+}
+
+impl Problem {
+    /// The `file` of a problem with syncing.
+    pub const GIT: &str = ".git";
+
+    /// Gives an entry of the first release, which recorded no codes, the code that a scan would give it today.
+    pub(crate) fn with_code(&self) -> Self {
+        let code = match self.code {
+            Code::Unspecified if self.item.is_some() => Code::ItemInvalid,
+            // That release marked a delay in no other way, and its wording cannot change any more.
+            Code::Unspecified if self.file == Self::GIT && self.reason.starts_with("for more than a day, ") => {
+                Code::SyncDelayed
+            }
+            Code::Unspecified if self.file == Self::GIT => Code::SyncBlocked,
+            Code::Unspecified => Code::FileUnusable,
+            recorded => recorded,
+        };
+        Self { code, ..self.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::Time;
-use crate::{Digest, IntentId, OperationId};
+use crate::{Code, Digest, IntentId, OperationId};
 
 /// What an approval is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,4 +70,7 @@ pub struct Signed {
 pub struct Refused {
     pub request: OperationId,
     pub reason: String,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub code: Code,
 }

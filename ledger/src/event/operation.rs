@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Access, Amounts, Basis, Check, Effect, Evidence, Lease, Meter, Packed, Passage, Spent, Terms, WorkState};
 use crate::occasion::{Cause, Checkbox, Occasion};
 use crate::schema::{Day, Time};
-use crate::{Digest, Endpoint, IntentId, OperationId, WorkPath, WorkerName};
+use crate::{Code, Digest, Endpoint, IntentId, OperationId, Reason, WorkPath, WorkerName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
@@ -50,6 +50,12 @@ pub struct Held {
     pub checkbox: Option<Box<Checkbox>>,
     pub check: Check,
     pub reason: String,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub code: Code,
+    /// The end of `reason` that says what to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
     /// What a person is asked to approve.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terms: Option<Terms>,
@@ -314,12 +320,18 @@ pub struct Published {
 pub struct Withheld {
     pub path: WorkPath,
     pub reason: String,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub code: Code,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ended {
     pub intent: IntentId,
     pub reason: String,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub code: Code,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retryable: bool,
     /// The operation is not over: its next attempt is due then.
@@ -336,8 +348,21 @@ pub struct Ended {
 
 impl Ended {
     /// An end that no attempt reported.
-    pub fn because(intent: &IntentId, reason: impl Into<String>) -> Self {
-        let (intent, reason) = (intent.clone(), reason.into());
-        Self { intent, reason, retryable: false, retry_at: None, not_before: None, run: Run::default() }
+    pub fn because(intent: &IntentId, Reason { code, text }: Reason) -> Self {
+        Self {
+            intent: intent.clone(),
+            reason: text,
+            code,
+            retryable: false,
+            retry_at: None,
+            not_before: None,
+            run: Run::default(),
+        }
+    }
+}
+
+impl Withheld {
+    pub fn new(path: &WorkPath, Reason { code, text }: Reason) -> Self {
+        Self { path: path.clone(), reason: text, code }
     }
 }

@@ -32,4 +32,4 @@ stow!(Artifact { path, sha256, bytes, basis, executable, replaces, replaces_edit
 stow!(Run { duration_ms, log, message, usage, spent, connections, worker, killed_processes });
 stow!(Spent { amount, how });
 stow!(Published { intent, displaced, withheld, moved_to });
-stow!(Ended { intent, reason, retryable, retry_at, not_before, run });
+stow!(Ended { intent, reason, code, retryable, retry_at, not_before, run });

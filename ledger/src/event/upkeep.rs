@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::line::Head;
 use crate::occasion::Occasion;
-use crate::{Digest, IntentId, OperationId};
+use crate::{Code, Digest, IntentId, OperationId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TakenOver {
@@ -64,6 +64,9 @@ pub struct Doubted {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contract: Option<Digest>,
     pub reason: String,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub code: Code,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -47,6 +47,7 @@ impl State {
                     operation: None,
                     state: replied.state,
                     reason: replied.reason.clone().unwrap_or_else(answered),
+                    code: replied.code,
                     needs_person: false,
                 });
             }

@@ -6,7 +6,7 @@ use jiff::civil::{Date, DateTime};
 
 use super::State;
 use crate::event::WorkState;
-use crate::{IntentId, OperationId};
+use crate::{Code, IntentId, OperationId};
 
 /// How many outcomes of one day are listed one by one. The rest are counted.
 const DAY_LENGTH: usize = 500;
@@ -39,6 +39,7 @@ pub struct Outcome {
     pub operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
+    pub code: Code,
     pub needs_person: bool,
 }
 
@@ -50,7 +51,7 @@ pub enum Subject {
 
 crate::stow!(Days { all, held, strangers });
 crate::stow!(Day { timezone, shed, outcomes, counts });
-crate::stow!(Outcome { at, subject, operation, state, reason, needs_person });
+crate::stow!(Outcome { at, subject, operation, state, reason, code, needs_person });
 crate::stow!(
     enum Subject {
         Intent(id),

@@ -4,10 +4,11 @@ use super::State;
 use crate::event::{Event, WorkState};
 use crate::line::Entry;
 use crate::occasion::Cause;
+use crate::{Code, Reason};
 
 impl State {
     /// Returns what a person would want to be told of it.
-    pub(super) fn take_decision(&mut self, entry: &Entry, event: &Event) -> Option<(WorkState, String)> {
+    pub(super) fn take_decision(&mut self, entry: &Entry, event: &Event) -> Option<(WorkState, Reason)> {
         let (request, told) = match event {
             Event::Signed(signed) => {
                 self.signer = Some((signed.request.clone(), signed.key.clone()));
@@ -23,7 +24,10 @@ impl State {
                 self.record(&approved.intent).approvals.grant(approved, &entry.trace, signer);
                 (
                     &approved.request,
-                    Some((WorkState::Waiting, format!("approved{} {reach} {until}", by.unwrap_or_default()))),
+                    Some((
+                        WorkState::Waiting,
+                        Reason::new(Code::Approved, format!("approved{} {reach} {until}", by.unwrap_or_default())),
+                    )),
                 )
             }
             Event::Rejected(rejected) => {
@@ -37,7 +41,10 @@ impl State {
             }
             Event::Withdrawn(withdrawn) => {
                 self.record(&withdrawn.intent).approvals.withdraw(entry.head.seq);
-                (&withdrawn.request, Some((WorkState::Idle, "its approvals are withdrawn".to_owned())))
+                (
+                    &withdrawn.request,
+                    Some((WorkState::Idle, Reason::new(Code::ApprovalsWithdrawn, "its approvals are withdrawn"))),
+                )
             }
             Event::Cancelling(cancelling) => {
                 self.record(&cancelling.intent).approvals.cancel(&entry.trace);
@@ -47,7 +54,10 @@ impl State {
             }
             Event::Refused(refused) => (
                 &refused.request,
-                Some((WorkState::Cancelled, format!("a decision does not count: {}", refused.reason))),
+                Some((
+                    WorkState::Cancelled,
+                    Reason::new(Code::DecisionRefused, format!("a decision does not count: {}", refused.reason)),
+                )),
             ),
             _ => return None,
         };

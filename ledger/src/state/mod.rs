@@ -10,6 +10,7 @@ mod memory;
 mod proposals;
 mod record;
 mod spending;
+mod status;
 mod tools;
 mod unreported;
 mod upkeep;
@@ -28,8 +29,9 @@ pub use days::{Day, Days, Outcome, Subject};
 pub use doubts::Doubts;
 pub use memory::{Kept, Memory, Recalled};
 pub use proposals::{Author, Proposals};
-pub use record::{Call, Marks, Record, Standing, Wait};
+pub use record::{Call, Marks, Record, Wait};
 pub use spending::{Spending, Totals};
+pub use status::Standing;
 pub use tools::{Pin, Tools};
 pub use unreported::Unreported;
 
@@ -39,7 +41,7 @@ use crate::line::{Entry, Head};
 use crate::occasion::{Alert, Cause};
 use crate::operation::{Operation, Phase};
 use crate::text::count;
-use crate::{AgentName, Digest, IntentId, OperationId, WorkPath};
+use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
 
 /// How many of the latest alerts a `when: attention` intent can be told of.
 const MAX_ALERTS: usize = 100;
@@ -144,6 +146,9 @@ impl State {
         })
     }
 
+    /// Folds one entry, and returns what a person would want to be told of it. The match has no catch-all arm, so a new
+    /// type of event does not compile until it is handled here.
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn apply(&mut self, entry: &Entry) -> Option<Outcome> {
         (self.head, self.time) = (entry.head, entry.timestamp);
         if entry.head.seq == 1 {
@@ -151,9 +156,9 @@ impl State {
         }
         self.unreported.forget_by(entry);
         let at = self.local(entry.timestamp);
-        let note = |subject, state: WorkState, reason: &str| {
+        let note = |subject, state: WorkState, code, reason: &str| {
             let needs_person = state.needs_person();
-            Some(Outcome { at, subject, operation: None, state, reason: reason.to_owned(), needs_person })
+            Some(Outcome { at, subject, operation: None, state, reason: reason.to_owned(), code, needs_person })
         };
         let outcome = match entry.event.as_ref()? {
             Event::SessionStart(session) => {
@@ -165,14 +170,14 @@ impl State {
             }
             Event::TailSetAside(tail) => {
                 let reason = format!("a torn last line was set aside as object {}", tail.object.short());
-                note(Subject::File(format!("ledger/{}", tail.file)), WorkState::Idle, &reason)
+                note(Subject::File(format!("ledger/{}", tail.file)), WorkState::Idle, Code::Repaired, &reason)
             }
             Event::ProblemFound(problem) => {
-                self.problems.insert(problem.clone());
-                note(Subject::File(problem.file.clone()), WorkState::Invalid, &problem.reason)
+                self.problems.insert(problem.with_code());
+                note(Subject::File(problem.file.clone()), WorkState::Invalid, problem.with_code().code, &problem.reason)
             }
             Event::ProblemCleared(problem) => {
-                self.problems.remove(problem);
+                self.problems.remove(&problem.with_code());
                 None
             }
             Event::IntentSeen(seen) => {
@@ -182,7 +187,7 @@ impl State {
             Event::IntentInvalid(invalid) => {
                 let record = self.record(&invalid.intent);
                 (record.invalid, record.removed) = (Some(invalid.clone()), false);
-                note(Subject::Intent(invalid.intent.clone()), WorkState::Invalid, &invalid.reason)
+                note(Subject::Intent(invalid.intent.clone()), WorkState::Invalid, Code::IntentInvalid, &invalid.reason)
             }
             Event::IntentRemoved(removed) => {
                 let record = self.record(&removed.intent);
@@ -191,7 +196,8 @@ impl State {
             }
             Event::IntentOverdue(overdue) => {
                 self.record(&overdue.intent).overdue = Some(overdue.reason.clone());
-                let outcome = note(Subject::Intent(overdue.intent.clone()), WorkState::Waiting, &overdue.reason);
+                let outcome =
+                    note(Subject::Intent(overdue.intent.clone()), WorkState::Waiting, Code::Overdue, &overdue.reason);
                 outcome.map(|outcome| Outcome { needs_person: true, ..outcome })
             }
             Event::Missed(missed) => {
@@ -199,7 +205,7 @@ impl State {
                 (marks.last_slot, marks.seq) = (marks.last_slot.max(Some(missed.last)), entry.head.seq);
                 let from = self.local(missed.first).strftime("%Y-%m-%d %H:%M");
                 let reason = format!("missed {}, from {from}", count(missed.count as usize, "slot"));
-                note(Subject::Intent(missed.intent.clone()), WorkState::Idle, &reason)
+                note(Subject::Intent(missed.intent.clone()), WorkState::Idle, Code::SlotsMissed, &reason)
             }
             Event::Counted(counted) => {
                 let marks = &mut self.record(&counted.intent).marks;
@@ -226,8 +232,13 @@ impl State {
                     "a save crossed with a tick, and is kept as {}",
                     crate::objects::Objects::name(*ticked.displaced.first()?)
                 );
-                note(Subject::File(ticked.checkbox.key.note.to_string()), WorkState::Waiting, &reason)
-                    .map(|outcome| Outcome { needs_person: true, ..outcome })
+                note(
+                    Subject::File(ticked.checkbox.key.note.to_string()),
+                    WorkState::Waiting,
+                    Code::SaveCrossed,
+                    &reason,
+                )
+                .map(|outcome| Outcome { needs_person: true, ..outcome })
             }
             Event::Moved(moved) => {
                 self.record(&moved.intent).checkboxes.follow(&moved.from, &moved.to);
@@ -235,7 +246,7 @@ impl State {
                     "{}:{}: it is done already, and was moved here from {}",
                     moved.to.key.note, moved.to.line, moved.from.note
                 );
-                note(Subject::Intent(moved.intent.clone()), WorkState::Idle, &reason)
+                note(Subject::Intent(moved.intent.clone()), WorkState::Idle, Code::ItemMoved, &reason)
             }
             Event::CheckboxGone(gone) => {
                 self.record(&gone.intent).checkboxes.resting.remove(&gone.checkbox.key);
@@ -251,7 +262,8 @@ impl State {
                 note(
                     event.intent().cloned().map_or(Subject::File("ledger/inbox".into()), Subject::Intent),
                     state,
-                    &reason,
+                    reason.code,
+                    &reason.text,
                 )
             }
             event @ (Event::TakenOver(_)
@@ -267,7 +279,21 @@ impl State {
             | Event::Interpreted(_)
             | Event::Drafted(_)
             | Event::Adopted(_)) => self.take_agents(entry, event),
-            event => self.advance(entry, event, at),
+            event @ (Event::Requested(_)
+            | Event::Held(_)
+            | Event::Started(_)
+            | Event::Committed(_)
+            | Event::Appended(_)
+            | Event::Published(_)
+            | Event::Skipped(_)
+            | Event::Failed(_)
+            | Event::Unverified(_)
+            | Event::Unknown(_)
+            | Event::Cancelled(_)
+            | Event::Interrupted(_)
+            | Event::Reconciling(_)
+            | Event::Resolved(_)) => self.advance(entry, event, at),
+            Event::SessionEnd(_) | Event::Gap(_) | Event::Collected(_) => None,
         }?;
         if outcome.operation.is_none() && outcome.needs_person {
             self.alert(&outcome);
@@ -438,6 +464,7 @@ impl State {
             operation: Some(operation.id.clone()),
             state,
             reason: operation.reason(),
+            code: operation.code(),
             needs_person,
         };
         let flagged = &mut self.record(intent).flagged;
@@ -493,7 +520,7 @@ impl State {
         if self.alerts.len() == MAX_ALERTS {
             self.alerts.pop_front();
         }
-        let Outcome { operation, state, reason, .. } = outcome.clone();
-        self.alerts.push_back(Alert { seq: self.head.seq, intent, source, operation, state, reason });
+        let Outcome { operation, state, reason, code, .. } = outcome.clone();
+        self.alerts.push_back(Alert { seq: self.head.seq, intent, source, operation, state, reason, code });
     }
 }

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 
-use super::{Approvals, Checkboxes};
+use super::{Approvals, Checkboxes, Standing};
 use crate::event::{Counted, Event, Held, Invalid, Seen, WorkState};
 use crate::line::Entry;
 use crate::occasion::{Alert, Cause, Facts, Signal};
 use crate::operation::{Operation, Phase};
 use crate::text::count;
-use crate::{Digest, IntentId, OperationId, WorkPath};
+use crate::{Code, Digest, IntentId, OperationId, WorkPath};
 
 /// How many finished operations an intent remembers. The journal has the rest.
 const HISTORY_LENGTH: usize = 20;
@@ -267,6 +267,7 @@ impl Record {
                 operation: Some(operation.id.clone()),
                 state: operation.state(),
                 reason: if bad { operation.reason() } else { "it works again".to_owned() },
+                code: operation.code(),
             };
             let facts = Facts { event, first, more: Vec::new(), depth };
             self.calls.push(Call { operation: Digest::of(operation.head.to_string()).into(), handler, facts });
@@ -325,12 +326,14 @@ impl Record {
             (_, Some(operation)) if matches!(operation.state(), WorkState::Unknown | WorkState::Running) => {
                 operation.into()
             }
-            (Some(invalid), _) => return Standing::bare(WorkState::Invalid, &invalid.reason),
-            _ if self.removed => return Standing::bare(WorkState::Idle, "its file is gone"),
+            (Some(invalid), _) => return Standing::bare(WorkState::Invalid, Code::IntentInvalid, &invalid.reason),
+            _ if self.removed => return Standing::bare(WorkState::Idle, Code::IntentGone, "its file is gone"),
             (None, Some(operation)) if !paused || operation.state() == WorkState::Done => operation.into(),
-            _ if paused => return Standing::bare(WorkState::Idle, "paused by `enabled: false`"),
-            _ if self.last_run.is_some() => Standing::bare(WorkState::Idle, "there is nothing to do"),
-            _ => Standing::bare(WorkState::Idle, "it has not run yet"),
+            _ if paused => return Standing::bare(WorkState::Idle, Code::Paused, "paused by `enabled: false`"),
+            _ if self.last_run.is_some() => {
+                Standing::bare(WorkState::Idle, Code::NothingToDo, "there is nothing to do")
+            }
+            _ => Standing::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
         };
         if self.bad_items.len() > 1 {
             standing.reason += &format!("; it failed on {}", count(self.bad_items.len(), "file"));
@@ -339,33 +342,12 @@ impl Record {
             if standing.state == WorkState::Idle {
                 standing.state = WorkState::Waiting;
             }
-            (standing.reason, standing.needs_person) = (format!("{overdue}; {}", standing.reason), true);
+            standing.reason = format!("{overdue}; {}", standing.reason);
+            standing.needs_person = true;
+            if !standing.state.needs_person() {
+                standing.code = Code::Overdue;
+            }
         }
         standing
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Standing {
-    pub operation: Option<OperationId>,
-    pub state: WorkState,
-    pub reason: String,
-    pub needs_person: bool,
-}
-
-impl Standing {
-    pub fn bare(state: WorkState, reason: &str) -> Self {
-        Self { operation: None, state, reason: reason.to_owned(), needs_person: state.needs_person() }
-    }
-}
-
-impl From<&Operation> for Standing {
-    fn from(operation: &Operation) -> Self {
-        Self {
-            operation: Some(operation.id.clone()),
-            state: operation.state(),
-            reason: operation.reason(),
-            needs_person: operation.needs_person(),
-        }
     }
 }

@@ -1,16 +1,17 @@
 //! The part of the fold that takes in repairs, take-overs and what a person has undone.
 
 use super::{Outcome, State, Subject};
+use crate::Code;
 use crate::event::{Basis, Before, Event, Undone, WorkState};
 use crate::line::Entry;
 
 impl State {
     pub(super) fn take_upkeep(&mut self, entry: &Entry, event: &Event) -> Option<Outcome> {
         let ledger = || Subject::File("ledger".into());
-        let (subject, state, reason) = match event {
+        let (subject, code, reason) = match event {
             Event::TakenOver(taken) => {
                 let runner = self.runner.as_ref().map_or("", |runner| &runner.name);
-                (ledger(), WorkState::Idle, format!("`{runner}` took over from `{}`", taken.from))
+                (ledger(), Code::TakenOver, format!("`{runner}` took over from `{}`", taken.from))
             }
             Event::Repaired(repaired) => {
                 self.repair_seq = entry.head.seq;
@@ -18,7 +19,7 @@ impl State {
                 for record in self.intents.values_mut().filter(|_| repaired.leaves_doubt()) {
                     record.approvals.withdraw(entry.head.seq);
                 }
-                (ledger(), WorkState::Idle, format!("it was repaired: {}", repaired.cause))
+                (ledger(), Code::Repaired, format!("it was repaired: {}", repaired.cause))
             }
             Event::Doubted(doubted) => {
                 self.doubts.entry(doubted.intent.clone()).or_default().add(doubted);
@@ -31,12 +32,20 @@ impl State {
             }
             Event::Undone(undone) => {
                 self.undo(entry, undone);
-                (Subject::Intent(undone.intent.clone()), WorkState::Idle, undone.summary())
+                (Subject::Intent(undone.intent.clone()), Code::Undone, undone.summary())
             }
             _ => return None,
         };
         let operation = (!entry.is_of_session()).then(|| entry.trace.clone());
-        Some(Outcome { at: self.local(entry.timestamp), subject, operation, state, reason, needs_person: false })
+        Some(Outcome {
+            at: self.local(entry.timestamp),
+            subject,
+            operation,
+            state: WorkState::Idle,
+            reason,
+            code,
+            needs_person: false,
+        })
     }
 
     fn undo(&mut self, entry: &Entry, undone: &Undone) {

@@ -11,7 +11,7 @@ use super::{Field, Fields, Item};
 use crate::diagnostic::{Fault, fault, nearest, suggest};
 use crate::fields::unlinked;
 use crate::glob::composed;
-use crate::intent::Intent;
+use crate::intent::{BindError, Intent};
 
 /// Fields that only sort items, whatever they call.
 const LABELS: [&str; 2] = ["project", "tags"];
@@ -73,15 +73,13 @@ impl Item {
         if let Some(name) = known().find(|name| seems_field(&self.fields.description, name)) {
             return Some(fault(&whole, format!("`{name}` is not written as a field"), format!("write `[{name}:: …]`")));
         }
-        if let Err(cause) = intent.contract.params.bind(given) {
-            let (cause, fix) = match cause
-                .split_once("; pass `")
-                .zip(unset.iter().find(|name| cause.contains(&format!("`{name}`"))))
-            {
-                Some(((cause, _), name)) => (cause.to_owned(), format!("add `[{name}:: …]`")),
-                None => (cause, format!("see `params` in {}", intent.source)),
-            };
-            return Some(fault(&whole, cause, fix));
+        if let Err(error) = intent.contract.params.bind(given) {
+            return Some(match error {
+                BindError::Missing { name, .. } => {
+                    fault(&whole, format!("the parameter `{name}` is missing"), format!("add `[{name}:: …]`"))
+                }
+                error => fault(&whole, error, format!("see `params` in {}", intent.source)),
+            });
         }
         self.endless(today)
             .map(|(cause, fix)| fault(&whole, cause, fix))

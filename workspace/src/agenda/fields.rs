@@ -10,6 +10,7 @@ use super::marks::{Field, Kind, Mark, is_gap, moment};
 use super::plugin_dates::is_bare_time;
 use super::recurrence::Rule;
 use super::timing::Mention;
+use crate::ValueError;
 use crate::dates::{self, leading_time};
 use crate::diagnostic::{Fault, fault};
 use crate::fields::{unlinked, word};
@@ -128,9 +129,9 @@ impl Fields {
         fields.take_plugin_marks(text, marks);
         let (prose, whole) = (fields.description.clone(), 0..text.len());
         if prose.starts_with("~~") {
-            fields.doubts(&whole, "it is struck out".into(), "mark it `[-]`, or remove the `~~`");
+            fields.doubts(&whole, "it is struck out", "mark it `[-]`, or remove the `~~`");
         } else if has_alarm(&prose) {
-            fields.doubts(&whole, "a `⏰` time is not read".into(), "write `⏳ DATE` and `[at:: 14:30]`");
+            fields.doubts(&whole, "a `⏰` time is not read", "write `⏳ DATE` and `[at:: 14:30]`");
         }
         fields
     }
@@ -145,15 +146,15 @@ impl Fields {
         fields.map(|(_, name, _)| unlinked(name)).chain(self.tags.iter().filter_map(|tag| tag.strip_prefix("project/")))
     }
 
-    pub(super) fn doubts(&mut self, span: &Range<usize>, cause: String, fix: &str) {
+    pub(super) fn doubts(&mut self, span: &Range<usize>, cause: impl ToString, fix: &str) {
         self.doubt.get_or_insert_with(|| fault(span, cause, fix));
     }
 
     /// Whether the value was one.
     fn take(&mut self, field: Field, value: &str, mark: &Mark) -> bool {
         let unclear = |fix: String| match value {
-            "" => (format!("the `{field}` field has no value that mdos can read"), fix),
-            _ => (format!("`{value}` is not a value for `{field}`"), fix),
+            "" => ValueError::new(format!("the `{field}` field has no value that mdos can read"), fix),
+            _ => ValueError::new(format!("`{value}` is not a value for `{field}`"), fix),
         };
         let has_year = value.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() >= 4);
         let is_decoration = matches!(mark.kind, Kind::Emoji(_)) && !has_year;
@@ -168,18 +169,18 @@ impl Fields {
             Field::Priority => word(value, &SIGNS)
                 .or_else(|_| word(value, Priority::WORDS))
                 .map(|priority| self.priority = Some(priority))
-                .map_err(unclear),
+                .map_err(|unknown| unclear(unknown.to_string())),
             Field::Repeat => Rule::parse(value).map(|rule| self.repeat = Some(rule)),
-            Field::OnCompletion => {
-                word(value, &[("keep", false), ("delete", true)]).map(|deletes| self.deletes = deletes).map_err(unclear)
-            }
+            Field::OnCompletion => word(value, &[("keep", false), ("delete", true)])
+                .map(|deletes| self.deletes = deletes)
+                .map_err(|unknown| unclear(unknown.to_string())),
             Field::Id | Field::DependsOn if value.is_empty() => Err(unclear("give an id, or remove it".into())),
             _ => {
                 self.take_name(field, value);
                 Ok(())
             }
         };
-        taken.map_err(|(cause, fix)| self.doubts(&mark.span, cause, &fix)).is_ok()
+        taken.map_err(|error| self.doubts(&mark.span, error.cause, &error.fix)).is_ok()
     }
 
     fn take_name(&mut self, field: Field, value: &str) {
@@ -204,10 +205,10 @@ impl Fields {
         Some(())
     }
 
-    fn take_time(&mut self, time: Result<Time, String>, span: &Range<usize>) {
+    fn take_time(&mut self, time: Result<Time, crate::dates::DateError>, span: &Range<usize>) {
         match time {
             Ok(time) if self.at.replace(time).is_some_and(|before| before != time) => {
-                self.doubts(span, "it has two times of day".into(), "keep one")
+                self.doubts(span, "it has two times of day", "keep one")
             }
             Ok(_) => {}
             Err(cause) => drop(self.error.get_or_insert_with(|| fault(span, cause, "write it as 14:30"))),

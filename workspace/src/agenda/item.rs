@@ -168,7 +168,7 @@ impl Item {
         self.fields.error.clone().map(|fault| self.explain(fault))
     }
 
-    pub fn remark(&self, cause: impl Into<String>, fix: impl Into<String>) -> Diagnostic {
+    pub fn remark(&self, cause: impl ToString, fix: impl ToString) -> Diagnostic {
         self.explain(fault(&(0..self.text.len()), cause, fix))
     }
 

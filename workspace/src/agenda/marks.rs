@@ -6,7 +6,7 @@ use mdos_ledger::words;
 
 use super::boxes::COMMENT;
 use super::plugin_dates;
-use crate::dates::{leading_date, leading_time};
+use crate::dates::{DateError, leading_date, leading_time};
 
 words! {
     /// By their Dataview names.
@@ -200,9 +200,9 @@ fn after_emoji(text: &str, sign: Range<usize>, field: Field) -> Mark {
 
 /// A date, perhaps as a link to its daily note, and perhaps with a time.
 pub struct Moment {
-    pub date: Result<jiff::civil::Date, String>,
+    pub date: Result<jiff::civil::Date, DateError>,
     pub date_span: Range<usize>,
-    pub time: Option<Result<jiff::civil::Time, String>>,
+    pub time: Option<Result<jiff::civil::Time, DateError>>,
     pub length: usize,
 }
 
@@ -212,7 +212,7 @@ pub fn moment(text: &str) -> Option<Moment> {
         // Half a date is no prose either.
         let word = &text[start..skip(text, start, |c| c.is_ascii_alphanumeric() || c == '-')];
         let has_year = word.split_once('-').is_some_and(|(year, _)| year.len() == 4 && year.parse::<u16>().is_ok());
-        has_year.then(|| (Err(format!("`{word}` is not a whole date")), word.len()))
+        has_year.then(|| (Err(DateError::Incomplete(word.to_owned())), word.len()))
     })?;
     let end = start + length + if start > 0 && text[start + length..].starts_with("]]") { 2 } else { 0 };
     let clock = if text[end..].starts_with('T') { end + 1 } else { skip(text, end, is_gap) };
@@ -224,11 +224,7 @@ pub fn moment(text: &str) -> Option<Moment> {
             let is_zoned = clock == end + 1
                 && text[end..].starts_with('T')
                 && text[clock + length..zone].contains(['Z', '+', '-']);
-            if is_zoned {
-                (Err("times are in the root's zone, and take no offset".to_owned()), zone - clock)
-            } else {
-                (time, length)
-            }
+            if is_zoned { (Err(DateError::HasOffset), zone - clock) } else { (time, length) }
         })
         .unzip();
     Some(Moment {

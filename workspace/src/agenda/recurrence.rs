@@ -5,6 +5,7 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 
 use super::marks::is_gap;
+use crate::ValueError;
 use crate::dates::{WEEKDAYS, abbreviated, month};
 
 const MAX_INTERVAL: i32 = 1000;
@@ -42,13 +43,12 @@ fn ordinal(word: &str) -> Option<i16> {
 }
 
 impl Rule {
-    /// An error is a cause and its fix.
-    pub fn parse(text: &str) -> Result<Self, (String, String)> {
+    pub fn parse(text: &str) -> Result<Self, ValueError> {
         let lower = text.to_lowercase();
         let words: Vec<_> = lower.split(|c| is_gap(c) || c == ',').filter(|word| !word.is_empty()).collect();
         Self::of(&words).ok_or_else(|| {
             let fix = "write one such as `every 2 weeks on Monday` or `every month on the last when done`";
-            (format!("the rule `{text}` is not understood"), fix.to_owned())
+            ValueError::new(format!("the rule `{text}` is not understood"), fix)
         })
     }
 

@@ -12,7 +12,7 @@ use super::marks::{Field, Kind, Mark, marks, moment};
 use super::note_date::{NoteDate, in_name};
 use super::outline::Place;
 use super::plugin_dates::{MAX_MARK_BYTES, field_named, without_weekday};
-use crate::dates::{self, leading_time};
+use crate::dates::{self, DateError, leading_time};
 
 pub const OWN_DATE: &str = "give it a date of its own, such as `⏳ 2027-01-31`";
 
@@ -54,7 +54,7 @@ impl Fields {
                 .filter(|moment| moment.length == value.len())
                 .map(|moment| (Some(moment.date), moment.time)),
         };
-        let read = read.ok_or_else(|| format!("mdos cannot read the date or time in `{written}`"));
+        let read = read.ok_or_else(|| DateError::UnreadableMark(written.to_owned()));
         match read.and_then(|(day, time)| Ok((day.transpose()?, time.transpose()?))) {
             Ok((day, time)) => {
                 self.not_before_time = self.not_before_time.max(time);
@@ -78,7 +78,7 @@ impl Fields {
             }
         }
         if has_alarm(&found.sequel) {
-            self.doubts(&whole, "a `⏰` time is not read".into(), "write `⏳ DATE` and `[at:: 14:30]`");
+            self.doubts(&whole, "a `⏰` time is not read", "write `⏳ DATE` and `[at:: 14:30]`");
         }
         let time = opening_time(&prose).max(self.time_in_fields());
         self.not_before_time = self.not_before_time.max(time).max(place.time.filter(|_| self.day().is_none()));
@@ -99,14 +99,14 @@ impl Fields {
         }
         if place.is_under_template {
             let fix = "move it out of that block, or mark it `[-]`";
-            self.doubts(&whole, "it is under a block with `template::`, which Logseq takes for a template".into(), fix);
+            self.doubts(&whole, "it is under a block with `template::`, which Logseq takes for a template", fix);
         }
         if note.may_be_template {
             let fix = "name the template with its folder in the plugin's settings";
-            self.doubts(&whole, "its note has the name of a template in the vault's settings".into(), fix);
+            self.doubts(&whole, "its note has the name of a template in the vault's settings", fix);
         }
         if place.is_archived {
-            self.doubts(&whole, "it is in the archive of its board".into(), "mark it `[-]`, or move it to a lane");
+            self.doubts(&whole, "it is in the archive of its board", "mark it `[-]`, or move it to a lane");
         }
         if let Some(span) = unread_mark(&prose, place.is_on_board) {
             let cause = format!("`{}` looks like a date or a placeholder that mdos cannot read", &prose[span.clone()]);

@@ -7,8 +7,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::UrlError;
 use crate::diagnostic::Fault;
-use crate::intent::{Values, expand, is_variable_name};
+use crate::intent::{FillError, Values, expand, is_variable_name};
 use crate::yaml::{Node, Value};
 
 /// All but what RFC 3986 calls unreserved.
@@ -33,7 +34,7 @@ enum Piece {
 
 /// What a text may have filled in.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Takes {
+pub enum Takes {
     Nothing,
     Values,
     Secrets,
@@ -45,12 +46,12 @@ pub fn percent_encoded(text: &str) -> String {
 }
 
 /// A text that is the same in every operation.
-pub(crate) fn fixed(node: &Node) -> Result<String, Fault> {
+pub fn fixed(node: &Node) -> Result<String, Fault> {
     Text::read(node, Takes::Nothing).map(|text| text.opening().to_owned())
 }
 
 impl Text {
-    pub(crate) fn read(node: &Node, takes: Takes) -> Result<Self, Fault> {
+    pub fn read(node: &Node, takes: Takes) -> Result<Self, Fault> {
         // The parser gives a missing value as `~`, with nothing to point at.
         let (written, mut names) = (if node.span.is_empty() { "" } else { node.verbatim()? }, Vec::new());
         let mark = |name: &str| {
@@ -79,7 +80,7 @@ impl Text {
     }
 
     /// Each key of a map, with its text.
-    pub(crate) fn read_map(node: &Node, takes: Takes) -> Result<Vec<(String, Self)>, Fault> {
+    pub fn read_map(node: &Node, takes: Takes) -> Result<Vec<(String, Self)>, Fault> {
         let mut all = Vec::new();
         for (key, value) in node.pairs()? {
             all.extend(value.each(|one| Ok((key.name.clone(), Self::read(one, takes)?)))?);
@@ -87,7 +88,7 @@ impl Text {
         Ok(all)
     }
 
-    pub(super) fn fill(&mut self, values: &Values) -> Result<(), String> {
+    pub(super) fn fill(&mut self, values: &Values) -> Result<(), FillError> {
         for piece in &mut self.0 {
             if let Piece::Open(name) = piece {
                 *piece = Piece::Value(values.typed(name)?);
@@ -134,7 +135,7 @@ impl Text {
 
     /// As a web address, up to the first piece that is not known; and whether that is all of it. A value at the very
     /// start is an address itself. Any other cannot leave its place.
-    pub fn url(&self, secrets: &Secrets) -> Result<(String, bool), String> {
+    pub fn url(&self, secrets: &Secrets) -> Result<(String, bool), UrlError> {
         let mut url = String::new();
         for piece in &self.0 {
             let (text, is_secret) = match piece {
@@ -151,7 +152,7 @@ impl Text {
                 _ if url.is_empty() => text.trim().to_owned(),
                 (true, true) => utf8_percent_encode(&text, RESERVED_IN_SECRET_PATH).to_string(),
                 (true, false) if matches!(&*text, "" | "." | "..") => {
-                    return Err(format!("`{text}` cannot be part of the path of a `url`"));
+                    return Err(UrlError::NotAPathPart(text));
                 }
                 _ => percent_encoded(&text),
             };
@@ -170,7 +171,7 @@ pub enum Data {
 }
 
 impl Data {
-    pub(crate) fn read(node: &Node, takes: Takes) -> Result<Self, Fault> {
+    pub fn read(node: &Node, takes: Takes) -> Result<Self, Fault> {
         Ok(match &node.value {
             Value::List(items) => {
                 Self::List(items.iter().map(|item| Self::read(item, takes)).collect::<Result<_, _>>()?)
@@ -186,7 +187,7 @@ impl Data {
         })
     }
 
-    pub(super) fn texts(&mut self) -> Vec<&mut Text> {
+    pub fn texts(&mut self) -> Vec<&mut Text> {
         match self {
             Self::Plain(_) => Vec::new(),
             Self::Text(text) => vec![text],

@@ -8,9 +8,11 @@ use mdos_ledger::occasion::Facts;
 use mdos_ledger::text::clip;
 use serde_json::Value as Json;
 
-use super::{Contract, Intent, is_variable_name};
-use crate::diagnostic::suggest;
-use crate::glob::{Glob, escape};
+use super::{BindError, Contract, Intent, is_variable_name};
+use crate::built_in::UrlError;
+use crate::diagnostic::{ValueError, suggest};
+use crate::glob::{Glob, GlobError, escape};
+use crate::schema::SchemaError;
 
 /// What one operation fills in, and gives its blocks as variables.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -23,8 +25,34 @@ pub struct Values {
     pub facts: Option<Box<Facts>>,
 }
 
+/// Why the values of a run cannot be filled into a contract.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum FillError {
+    #[error(transparent)]
+    Params(#[from] BindError),
+    #[error("a `${{` is never closed")]
+    Unclosed,
+    #[error("`${{{0}}}` has no value in this run")]
+    NoValue(String),
+    #[error(
+        "`{value}` cannot be part of a path: `${{{name}}}` must not be empty, start with `.` or `~`, or have a slash"
+    )]
+    NotAPathPart { name: String, value: String },
+    #[error("{0}")]
+    Path(&'static str),
+    #[error(transparent)]
+    Glob(#[from] GlobError),
+    #[error(transparent)]
+    Url(#[from] UrlError),
+    #[error("`with` does not suit `{connector}`: {cause}")]
+    Settings { connector: String, cause: SchemaError },
+}
+
 /// Replaces each `${name}`. `$${` stands for a literal `${`.
-pub(crate) fn expand(text: &str, mut value: impl FnMut(&str) -> Result<String, String>) -> Result<String, String> {
+pub(crate) fn expand(
+    text: &str,
+    mut value: impl FnMut(&str) -> Result<String, FillError>,
+) -> Result<String, FillError> {
     let (mut filled, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         filled += before;
@@ -32,7 +60,7 @@ pub(crate) fn expand(text: &str, mut value: impl FnMut(&str) -> Result<String, S
             filled.push('{');
             after
         } else {
-            let (name, after) = after.split_once('}').ok_or("a `${` is never closed")?;
+            let (name, after) = after.split_once('}').ok_or(FillError::Unclosed)?;
             filled += &value(name)?;
             after
         };
@@ -40,26 +68,29 @@ pub(crate) fn expand(text: &str, mut value: impl FnMut(&str) -> Result<String, S
     Ok(filled + rest)
 }
 
-/// Whether each name in `text` will have a value. An error is a cause and its fix.
-pub(super) fn check(text: &str, contract: &Contract, is_built_in_with: bool) -> Result<(), (String, String)> {
+/// Whether each name in `text` will have a value.
+pub(super) fn check(text: &str, contract: &Contract, is_built_in_with: bool) -> Result<(), ValueError> {
     let mut known: Vec<_> = contract.params.names().iter().map(|name| format!("params.{name}")).collect();
     known.push("date".into());
     known.extend((contract.timing.when == When::Schedule).then(|| "slot".into()));
     known.extend((contract.timing.when == When::Each).then(|| "item".into()));
     let facts = ["event", "intent", "source", "operation", "state", "reason"].map(|name| format!("event.{name}"));
     known.extend(facts.into_iter().filter(|_| is_built_in_with));
-    let mut fix = "close it with `}`, or write `$${` for the characters themselves".to_owned();
     let checked = expand(text, |name| {
-        if known.iter().any(|known| known == name) || is_built_in_with && name.starts_with("secrets.") {
-            return Ok(String::new());
-        }
-        fix = match is_built_in_with && is_variable_name(name) && name.to_uppercase() == name {
-            true => format!("for a secret, write `${{secrets.{name}}}`"),
-            false => suggest(name, &known.iter().map(String::as_str).collect::<Vec<_>>()),
-        };
-        Err(format!("`${{{name}}}` has no value in this intent"))
+        let is_known = known.iter().any(|known| known == name) || is_built_in_with && name.starts_with("secrets.");
+        if is_known { Ok(String::new()) } else { Err(FillError::NoValue(name.to_owned())) }
     });
-    checked.map(drop).map_err(|cause| (cause, fix))
+    match checked {
+        Ok(_) => Ok(()),
+        Err(FillError::NoValue(name)) => {
+            let fix = match is_built_in_with && is_variable_name(&name) && name.to_uppercase() == name {
+                true => format!("for a secret, write `${{secrets.{name}}}`"),
+                false => suggest(&name, &known.iter().map(String::as_str).collect::<Vec<_>>()),
+            };
+            Err(ValueError::new(format!("`${{{name}}}` has no value in this intent"), fix))
+        }
+        Err(error) => Err(ValueError::new(error, "close it with `}`, or write `$${` for the characters themselves")),
+    }
 }
 
 /// A glob for every path that `template` can become.
@@ -69,7 +100,12 @@ pub fn any_filling(template: &WorkPath) -> Option<Glob> {
 }
 
 impl Values {
-    pub(crate) fn typed(&self, name: &str) -> Result<Param, String> {
+    /// For a run that has no slot, file or parameters.
+    pub fn on(date: Date) -> Self {
+        Self { date, slot: None, item: None, params: Params::new(), facts: None }
+    }
+
+    pub(crate) fn typed(&self, name: &str) -> Result<Param, FillError> {
         let value = match name {
             "date" => Some(Param::Text(self.date.to_string())),
             "slot" => self.slot.clone().map(Param::Text),
@@ -79,42 +115,39 @@ impl Values {
             }),
             _ => name.strip_prefix("params.").and_then(|name| self.params.get(name)).cloned(),
         };
-        value.ok_or_else(|| format!("`${{{name}}}` has no value in this run"))
+        value.ok_or_else(|| FillError::NoValue(name.to_owned()))
     }
 
-    fn get(&self, name: &str) -> Result<String, String> {
+    fn get(&self, name: &str) -> Result<String, FillError> {
         self.typed(name).map(|value| value.to_string())
     }
 
     /// A value is refused rather than rewritten, since the job must be able to spell the same path from its variable.
-    fn in_path(&self, name: &str) -> Result<String, String> {
+    fn in_path(&self, name: &str) -> Result<String, FillError> {
         let value = self.get(name)?;
         let strays = value.is_empty()
             || value.starts_with(['.', '~'])
             || value.contains(['/', '\\'])
             || value.contains(char::is_control);
         if strays && name != "item" {
-            let value = clip(&value, 64);
-            return Err(format!(
-                "`{value}` cannot be part of a path: `${{{name}}}` must not be empty, start with `.` or `~`, or have a slash"
-            ));
+            return Err(FillError::NotAPathPart { name: name.to_owned(), value: clip(&value, 64) });
         }
         Ok(value)
     }
 
-    pub(crate) fn path(&self, path: &mut WorkPath) -> Result<(), String> {
-        *path = WorkPath::new(expand(path.as_str(), |name| self.in_path(name))?)?;
+    pub(crate) fn path(&self, path: &mut WorkPath) -> Result<(), FillError> {
+        *path = WorkPath::new(expand(path.as_str(), |name| self.in_path(name))?).map_err(FillError::Path)?;
         Ok(())
     }
 
-    fn glob(&self, glob: &mut Glob) -> Result<(), String> {
+    fn glob(&self, glob: &mut Glob) -> Result<(), FillError> {
         if glob.as_str().contains("${") {
             *glob = Glob::new(&expand(glob.as_str(), |name| self.in_path(name).map(|value| escape(&value)))?)?;
         }
         Ok(())
     }
 
-    fn json(&self, json: &mut Json) -> Result<(), String> {
+    fn json(&self, json: &mut Json) -> Result<(), FillError> {
         match json {
             Json::String(text) => expand(text, |name| self.get(name)).map(|filled| *text = filled),
             Json::Array(items) => items.iter_mut().try_for_each(|item| self.json(item)),
@@ -146,7 +179,7 @@ impl Contract {
 
 impl Intent {
     /// The intent as one operation sees it. Its digests stay those of what was written.
-    pub fn filled(&self, values: &Values) -> Result<Self, String> {
+    pub fn filled(&self, values: &Values) -> Result<Self, FillError> {
         let mut intent = self.clone();
         let Contract { inputs, outputs, needs, timing, with, context, .. } = &mut intent.contract;
         let edges = inputs.edges.iter_mut().flat_map(|edge| &mut edge.path);
@@ -164,13 +197,13 @@ impl Intent {
         }
         if let Some(built_in) = &mut intent.built_in {
             built_in.fill(values)?;
-            intent.manifest = Some(built_in.manifest(needs)?);
+            intent.manifest = Some(built_in.full_manifest(needs)?);
             return Ok(intent);
         }
         with.iter_mut().flat_map(|with| with.values_mut()).try_for_each(|value| values.json(value))?;
         if let Some(schema) = self.manifest.as_ref().and_then(|manifest| manifest.with.as_ref()) {
-            let checked = schema.compile()?.check(&with.clone().unwrap_or_default().into());
-            checked.map_err(|cause| format!("`with` does not suit `{}`: {cause}", self.contract.connector))?;
+            let checked = schema.compile().and_then(|schema| schema.check(&with.clone().unwrap_or_default().into()));
+            checked.map_err(|cause| FillError::Settings { connector: self.contract.connector.clone(), cause })?;
         }
         Ok(intent)
     }

@@ -1,6 +1,7 @@
 //! An intent: prose that says what is meant, and a contract that says what may be done about it.
 
 mod blocks;
+mod construct;
 mod files;
 mod fill;
 mod needs;
@@ -19,11 +20,12 @@ pub use blocks::{Block, Blocks, Language};
 pub(crate) use files::work_path;
 pub use files::{Edge, Inputs, Output};
 pub(crate) use fill::expand;
-pub use fill::{Values, any_filling};
+pub use fill::{FillError, Values, any_filling};
 pub use needs::Needs;
-pub use params::Parameters;
+pub use params::{BindError, Parameters};
 pub use phrases::Phrases;
-pub(crate) use read::{Context, is_variable_name, read};
+pub use read::{Context, read_text};
+pub(crate) use read::{is_variable_name, read};
 pub use timing::{Stop, Timing};
 #[cfg(test)]
 pub(crate) use {needs::KEYS as OF_NEEDS, params::KEYS as OF_PARAMETER, read::KEYS};
@@ -31,7 +33,7 @@ pub(crate) use {needs::KEYS as OF_NEEDS, params::KEYS as OF_PARAMETER, read::KEY
 use crate::Diagnostic;
 use crate::agenda::Given;
 use crate::budget::Budget;
-use crate::built_in::BuiltIn;
+use crate::built_in::{BuiltIn, Profile};
 use crate::manifest::Manifest;
 use crate::pack::Wish;
 
@@ -55,7 +57,7 @@ pub struct Intent {
     /// `None` for the shell.
     pub manifest: Option<Manifest>,
     /// Its `with`, if its connector is inside the binary.
-    pub built_in: Option<Box<BuiltIn>>,
+    pub built_in: Option<Box<dyn BuiltIn>>,
     /// The phrases that a model has read as calls of it, with their parameters.
     pub readings: BTreeMap<String, Given>,
     /// The intent beside it of which its file may be a sync tool's or an editor's copy.
@@ -112,7 +114,7 @@ pub struct Contract {
 
 impl Intent {
     /// What is valid, and probably not what was meant.
-    pub fn doubts(&self) -> Vec<Diagnostic> {
+    pub fn warnings(&self) -> Vec<Diagnostic> {
         let slips =
             self.contract.outputs.iter().filter_map(|output| Some((&output.path, output.schema.as_ref()?.slip()?)));
         let doubts = slips.map(|(path, (key, meant))| {
@@ -123,8 +125,8 @@ impl Intent {
             )
         });
         let schedule = self.contract.timing.schedule.as_ref().and_then(|schedule| schedule.doubt());
-        let with = self.built_in.as_ref().and_then(|built_in| built_in.doubt(&self.contract));
-        let with = with.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix));
+        let with = self.built_in.as_ref().and_then(|built_in| built_in.warning(&self.contract));
+        let with = with.map(|warning| Diagnostic::new(&self.source, warning.cause, warning.fix));
         doubts.chain(schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix))).chain(with).collect()
     }
 
@@ -142,12 +144,9 @@ impl Intent {
     /// The greater of its own effect and its connector's: an intent cannot talk a connector's effect down.
     pub fn effect(&self) -> Effect {
         let of_connector = self.manifest.as_ref().map(Manifest::effect);
-        // These two reach further hosts only by a redirect, which sends the same request.
-        let own = match self.built_in.as_deref() {
-            Some(BuiltIn::Http(_) | BuiltIn::Llm(_)) => {
-                Needs { network: Vec::new(), ..self.contract.needs.clone() }.effect()
-            }
-            _ => self.contract.needs.effect(),
+        let own = match self.profile().uses_listed_hosts_for_redirects {
+            true => Needs { network: Vec::new(), ..self.contract.needs.clone() }.effect(),
+            false => self.contract.needs.effect(),
         };
         self.contract.effect.unwrap_or(own).max(of_connector.unwrap_or(Effect::None))
     }
@@ -157,15 +156,16 @@ impl Intent {
         self.manifest.as_ref().map_or(Basis::Observed, |manifest| manifest.basis)
     }
 
-    pub fn calls_model(&self) -> bool {
-        matches!(self.built_in.as_deref(), Some(BuiltIn::Llm(_) | BuiltIn::Agent(_)))
+    /// What its connector declares. A script or an outside connector is judged by the `needs` that a person wrote for it.
+    pub fn profile(&self) -> Profile<'_> {
+        match &self.built_in {
+            Some(built_in) => built_in.profile(),
+            None => Profile { only_asks_models: true, ..Profile::default() },
+        }
     }
 
     /// What the rows for `connector` are matched against.
     pub fn connector_scope(&self) -> String {
-        match self.built_in.as_deref() {
-            Some(BuiltIn::Mcp(mcp)) => mcp.scope(),
-            _ => self.contract.connector.clone(),
-        }
+        self.profile().scope.unwrap_or_else(|| self.contract.connector.clone())
     }
 }

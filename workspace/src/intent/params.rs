@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::Phrases;
-use crate::diagnostic::{Fault, fault, suggest};
+use crate::diagnostic::{Fault, ValueError, fault, suggest};
 use crate::fields::{Fields, Keys, word};
-use crate::schema::Schema;
+use crate::schema::{Schema, SchemaError};
 use crate::yaml::{Node, Value};
 
 /// A value travels in an environment variable, and Linux refuses one over 128 KiB.
@@ -45,6 +45,27 @@ struct Parameter {
     limits: Option<Schema>,
     #[serde(skip)]
     description: Option<String>,
+}
+
+/// Why the values that a caller gives do not fit an intent's parameters.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum BindError {
+    #[error("unknown parameter `{name}`; {suggestion}")]
+    Unknown { name: String, suggestion: String },
+    #[error("the parameter `{name}` is missing; pass `{name}=…` ({kind})")]
+    Missing { name: String, kind: Kind },
+    #[error("the parameter `{name}`: {cause}")]
+    Invalid { name: String, cause: ParamError },
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ParamError {
+    #[error("a value is at most 64 KiB long, with no NUL character")]
+    NotPassable,
+    #[error("`{value}` is not of type {kind}")]
+    WrongType { value: String, kind: Kind },
+    #[error(transparent)]
+    OutOfBounds(#[from] SchemaError),
 }
 
 /// A parameter, as a form asks for it.
@@ -96,19 +117,21 @@ impl Parameters {
     }
 
     /// Gives each value its type, and fills in the defaults.
-    pub fn bind(&self, given: &BTreeMap<String, String>) -> Result<Params, String> {
+    pub fn bind(&self, given: &BTreeMap<String, String>) -> Result<Params, BindError> {
         let names = self.names();
         if let Some(name) = given.keys().find(|name| !self.0.contains_key(*name)) {
-            return Err(format!("unknown parameter `{}`; {}", clip(name, 64), suggest(name, &names)));
+            return Err(BindError::Unknown { name: clip(name, 64), suggestion: suggest(name, &names) });
         }
         let mut params = Params::new();
         for (name, parameter) in &self.0 {
             let value = match (given.get(name), &parameter.default) {
-                (Some(text), _) => parameter.parse(text).map_err(|cause| format!("the parameter `{name}`: {cause}"))?,
+                (Some(text), _) => {
+                    parameter.parse(text).map_err(|cause| BindError::Invalid { name: name.clone(), cause })?
+                }
                 (None, Some(default)) => default.clone(),
                 (None, None) if !parameter.required => continue,
                 (None, None) => {
-                    return Err(format!("the parameter `{name}` is missing; pass `{name}=…` ({})", parameter.kind));
+                    return Err(BindError::Missing { name: name.clone(), kind: parameter.kind });
                 }
             };
             params.insert(name.clone(), value);
@@ -116,8 +139,8 @@ impl Parameters {
         Ok(params)
     }
 
-    /// A name in a phrase needs no declaring: it is then text. An error is a cause and its fix.
-    pub(super) fn adopt(&mut self, handles: &Phrases) -> Result<(), (String, String)> {
+    /// A name in a phrase needs no declaring: it is then text.
+    pub(super) fn adopt(&mut self, handles: &Phrases) -> Result<(), ValueError> {
         let names = handles.names();
         let unused: Vec<_> = self.0.keys().filter(|known| !names.contains_key(known)).cloned().collect();
         for (name, required) in names {
@@ -125,7 +148,10 @@ impl Parameters {
             let meant =
                 clashing.map(String::as_str).or_else(|| crate::nearest(name, unused.iter().map(String::as_str)));
             if let Some(meant) = meant.filter(|_| !self.0.contains_key(name)) {
-                return Err((format!("there is no parameter `{name}`"), format!("did you mean `{meant}`?")));
+                return Err(ValueError::new(
+                    format!("there is no parameter `{name}`"),
+                    format!("did you mean `{meant}`?"),
+                ));
             }
             self.0.entry(name.clone()).or_insert(Parameter {
                 kind: Kind::String,
@@ -135,7 +161,7 @@ impl Parameters {
                 description: None,
             });
             if self.0.len() > MAX_PARAMETERS {
-                return Err(("there are more than 100 parameters".into(), "use fewer names".into()));
+                return Err(ValueError::new("there are more than 100 parameters", "use fewer names"));
             }
         }
         Ok(())
@@ -201,9 +227,9 @@ impl Parameter {
         Ok(parameter)
     }
 
-    fn parse(&self, text: &str) -> Result<Param, String> {
+    fn parse(&self, text: &str) -> Result<Param, ParamError> {
         if text.len() > MAX_VALUE_BYTES || text.contains('\0') {
-            return Err("a value is at most 64 KiB long, with no NUL character".into());
+            return Err(ParamError::NotPassable);
         }
         let value = match self.kind {
             Kind::String => Some(Param::Text(text.to_owned())),
@@ -213,7 +239,7 @@ impl Parameter {
                 word(text, &[("true", true), ("false", false), ("yes", true), ("no", false)]).ok().map(Param::Boolean)
             }
         };
-        let value = value.ok_or_else(|| format!("`{}` is not of type {}", clip(text, 64), self.kind))?;
+        let value = value.ok_or_else(|| ParamError::WrongType { value: clip(text, 64), kind: self.kind })?;
         if let Some(limits) = &self.limits {
             limits.compile()?.check(&json!(value))?;
         }

@@ -7,14 +7,14 @@ use mdos_ledger::event::{Effect, When};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 
-use super::{Broken, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, blocks, fill};
+use super::{BindError, Broken, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, blocks, fill};
 use crate::budget::{Budget, OF_BUDGET};
-use crate::built_in::{BuiltIn, Name};
+use crate::built_in::{BuiltIn, Definition};
 use crate::diagnostic::{Diagnostic, Fault, fault, suggest};
-use crate::fields::{Fields, Keys, word};
+use crate::fields::{Fields, Keys};
 use crate::glob::composed;
 use crate::layout::Layout;
-use crate::manifest::{Manifest, Manifests, SHELL, built_in, built_in_names};
+use crate::manifest::{Manifest, Manifests, SHELL, built_in_name, built_in_names};
 use crate::models::Models;
 use crate::note;
 use crate::pack::Wish;
@@ -38,6 +38,7 @@ const NESTED_KEYS: &[&str] = &["with", "params", "inputs", "outputs", "needs", "
 pub struct Context<'a> {
     pub workspace: &'a Path,
     pub connectors: &'a Path,
+    pub built_ins: &'static [Definition],
     pub manifests: &'a Manifests,
     pub models: &'a Models,
     /// Whether the ledger has this contract as valid, so that its schemas need not be compiled again.
@@ -49,11 +50,28 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(layout: &'a Layout, settings: &'a Settings, manifests: &'a Manifests) -> Self {
         let Layout { workspace, connectors, .. } = layout;
-        Self { workspace, connectors, manifests, models: &settings.models, is_known: &|_| false, may_read: &|_| true }
+        Self {
+            workspace,
+            connectors,
+            built_ins: layout.built_ins,
+            manifests,
+            models: &settings.models,
+            is_known: &|_| false,
+            may_read: &|_| true,
+        }
     }
 }
 
-pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Context<'_>) -> Result<Intent, Broken> {
+/// Reads `text` as if it were the file at `path`.
+pub fn read_text(path: &WorkPath, text: &str, context: &Context<'_>) -> Result<Intent, Broken> {
+    read(path, Source::decode(path.as_str(), text.as_bytes()), context)
+}
+
+pub(crate) fn read(
+    path: &WorkPath,
+    source: Result<Source, Diagnostic>,
+    context: &Context<'_>,
+) -> Result<Intent, Broken> {
     let stem = composed(path.as_ref().file_stem().and_then(|stem| stem.to_str()).unwrap_or_default());
     let broken = |id, diagnostics| Broken { id, source: path.clone(), diagnostics };
     let source = source.map_err(|diagnostic| broken(IntentId::nearest(&stem), vec![diagnostic]))?;
@@ -86,9 +104,9 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
     // What follows would only echo an earlier fault.
     if faults.is_empty() {
         let anchor = fields.get("mdos").unwrap_or(&node);
-        faults.extend(incoherence(&contract, manifest.as_ref(), &fields, anchor, &body.run_span));
-        let misfit = built_in.as_ref().and_then(|built_in| built_in.misfit(&contract));
-        faults.extend(misfit.map(|(key, cause, fix)| fields.get(key).unwrap_or(anchor).fault(cause, fix)));
+        faults.extend(incoherence(&contract, manifest.as_ref(), built_in.is_some(), &fields, anchor, &body.run_span));
+        let mismatch = built_in.as_ref().and_then(|built_in| built_in.mismatch(&contract));
+        faults.extend(mismatch.map(|mismatch| mismatch.error.at(&fields.get(mismatch.key).unwrap_or(anchor).span)));
     }
     let canonical = canonical(&contract);
     let digest = Digest::of(&canonical);
@@ -121,7 +139,7 @@ pub fn read(path: &WorkPath, source: Result<Source, Diagnostic>, context: &Conte
 }
 
 /// Compact JSON with sorted keys. RFC 8785 would round large integers, and give two contracts one digest.
-fn canonical(contract: &Contract) -> Vec<u8> {
+pub(super) fn canonical(contract: &Contract) -> Vec<u8> {
     let mut json = serde_json::json!(contract);
     json.sort_all_objects();
     json.to_string().into_bytes()
@@ -148,7 +166,7 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
     let mut params = fields.take("params", faults, Parameters::read).unwrap_or_default();
     let handles = fields.take("handles", faults, |node| {
         let handles = Phrases::read(node)?;
-        params.adopt(&handles).map_err(|(cause, fix)| node.fault(cause, fix)).map(|()| handles)
+        params.adopt(&handles).map_err(|error| error.at(&node.span)).map(|()| handles)
     });
     let handles = handles.unwrap_or_default();
     let inputs = fields.take("inputs", faults, Inputs::read).unwrap_or_default();
@@ -160,7 +178,11 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
     Contract {
         text: String::new(),
         timing: Timing::read(fields, usual, &params, faults),
-        connector: fields.get("connector").and_then(|node| connector_name(node).ok()).unwrap_or(SHELL).to_owned(),
+        connector: fields
+            .get("connector")
+            .and_then(|node| connector_name(node, context).ok())
+            .unwrap_or(SHELL)
+            .to_owned(),
         with: fields.take("with", faults, with),
         params,
         handles,
@@ -185,6 +207,7 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
 fn incoherence(
     contract: &Contract,
     manifest: Option<&Manifest>,
+    is_built_in: bool,
     fields: &Fields<'_>,
     anchor: &Node,
     run: &std::ops::Range<usize>,
@@ -220,9 +243,8 @@ fn incoherence(
         faults.push(anchor.fault("nothing could show that this job worked", fix));
     }
     for (key, text) in contract.templates() {
-        let is_built_in_with = key == "with" && built_in(&contract.connector).is_some();
-        faults
-            .extend(fill::check(&text, contract, is_built_in_with).err().map(|(cause, fix)| at(key).fault(cause, fix)));
+        let is_built_in_with = key == "with" && (is_built_in || contract.connector == SHELL);
+        faults.extend(fill::check(&text, contract, is_built_in_with).err().map(|error| error.at(&at(key).span)));
     }
     let is_inside = |path: &&String| !path.starts_with(['/', '~']);
     if let Some(path) = contract.needs.read.iter().find(is_inside).filter(|_| contract.runs_on.is_some()) {
@@ -239,9 +261,9 @@ fn incoherence(
         faults.push(at("inputs").fault(cause, "keep what the job must remember in a cursor file"));
     }
     if contract.timing.when != When::Manual
-        && let Err(cause) = contract.params.bind(&BTreeMap::new())
+        && let Err(BindError::Missing { name, .. }) = contract.params.bind(&BTreeMap::new())
     {
-        let cause = cause.split(';').next().unwrap_or_default();
+        let cause = format!("the parameter `{name}` is missing");
         faults.push(
             at("when")
                 .fault(format!("nobody calls this intent, so {cause}"), "give it a `default`, or use `when: manual`"),
@@ -255,8 +277,8 @@ fn priority(node: &Node) -> Result<i32, Fault> {
     node.text()?.parse().or_else(|_| node.word(&words))
 }
 
-fn connector_name(node: &Node) -> Result<&str, Fault> {
-    node.text().map(|name| built_in(name).unwrap_or(name))
+fn connector_name<'a>(node: &'a Node, context: &Context<'_>) -> Result<&'a str, Fault> {
+    node.text().map(|name| built_in_name(context.built_ins, name).unwrap_or(name))
 }
 
 /// The manifest of the connector that `node` names, and its `with` if it is built in.
@@ -265,15 +287,15 @@ fn route(
     with: Option<&Node>,
     contract: &mut Contract,
     context: &Context<'_>,
-) -> Result<(Option<Manifest>, Option<Box<BuiltIn>>), Fault> {
-    let name = connector_name(node)?;
-    if let Ok(name) = word(name, Name::WORDS) {
+) -> Result<(Option<Manifest>, Option<Box<dyn BuiltIn>>), Fault> {
+    let name = connector_name(node, context)?;
+    if let Some(definition) = context.built_ins.iter().find(|definition| definition.name == name) {
         let empty = Node { span: node.span.clone(), value: Value::Map(Vec::new()) };
         let with = with.unwrap_or(&empty);
-        let mut built_in = BuiltIn::read(name, with, context)?;
+        let mut built_in = (definition.read)(with, context)?;
         contract.inputs.include.extend(built_in.inputs());
-        let manifest = built_in.manifest(&contract.needs).map_err(|cause| with.fault(cause, "correct that"))?;
-        return Ok((Some(manifest), Some(Box::new(built_in))));
+        let manifest = built_in.full_manifest(&contract.needs).map_err(|cause| with.fault(cause, "correct that"))?;
+        return Ok((Some(manifest), Some(built_in)));
     }
     match context.manifests.get(name) {
         _ if name == SHELL => Ok((None, None)),
@@ -286,7 +308,7 @@ fn route(
             Err(node.fault(format!("the manifest of `{name}` is broken"), format!("correct connectors/{name}.md")))
         }
         None => {
-            let mut names: Vec<_> = built_in_names().collect();
+            let mut names: Vec<_> = built_in_names(context.built_ins).collect();
             names.extend(context.manifests.keys().map(String::as_str));
             Err(node.fault(format!("unknown connector `{name}`"), suggest(name, &names)))
         }

@@ -70,9 +70,8 @@ impl Timing {
                 node.fault(format!("`{key}` means nothing without `{needed}`"), "add that, or remove this")
             }));
         }
-        let schedule = fields.take("schedule", faults, |node| {
-            Schedule::parse(node.text()?).map_err(|(cause, fix)| node.fault(cause, fix))
-        });
+        let schedule =
+            fields.take("schedule", faults, |node| Schedule::parse(node.text()?).map_err(|error| error.at(&node.span)));
         let each = fields.take("each", faults, |node| match Inputs::read(node)? {
             each if each.include.is_empty() || !each.edges.is_empty() => {
                 Err(node.fault("`each` takes globs", "write one such as \"inbox/*.csv\""))

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use mdos_ledger::event::{Access, Basis, Excerpt, Packed, Shelf, Tier};
 use mdos_ledger::state::{Recalled, State};
 use mdos_ledger::text::{clip, count, plain};
-use mdos_ledger::{Digest, WorkPath};
+use mdos_ledger::{Code, Digest, WorkPath};
 use serde::Serialize;
 
 use rank::Ranking;
@@ -83,6 +83,7 @@ pub struct Withheld {
 pub struct LeftOut {
     pub source: String,
     pub reason: &'static str,
+    pub code: Code,
 }
 
 #[derive(Clone)]
@@ -196,11 +197,18 @@ impl Library<'_> {
                 *text = clip(text, text.len() * 3 / 4);
             }
             if !choice.take(&candidate, room) && choice.refused.insert(candidate.excerpt.to_string()) {
-                left_out.push(LeftOut { source: candidate.excerpt.to_string(), reason: "budget" });
+                left_out.push(LeftOut {
+                    source: candidate.excerpt.to_string(),
+                    reason: "budget",
+                    code: Code::OverBudget,
+                });
             }
         }
-        left_out
-            .extend(unread.unreadable.iter().map(|path| LeftOut { source: path.to_string(), reason: "unreadable" }));
+        left_out.extend(unread.unreadable.iter().map(|path| LeftOut {
+            source: path.to_string(),
+            reason: "unreadable",
+            code: Code::InputUnreadable,
+        }));
         choice.into_pack(left_out, withheld, reader, order)
     }
 }

@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 pub use front::Front;
 #[cfg(test)]
 pub(crate) use front::KEYS;
-pub use reader::Reader;
+pub use reader::{NotAllowed, Reader};
 pub use request::Request;
 
 use crate::Diagnostic;
@@ -111,7 +111,18 @@ impl Policy {
                 "merge it, then delete it",
             ));
         }
-        match Source::read(path, name).map(|source| table::read(&source, layout, &mut self.front)) {
+        self.add_source(Source::read(path, name), layout);
+    }
+
+    /// The policy that one file with this text would give.
+    pub fn parse(name: &str, text: &str, layout: &Layout) -> Self {
+        let mut policy = Self::default();
+        policy.add_source(Source::decode(name, text.as_bytes()), layout);
+        policy
+    }
+
+    fn add_source(&mut self, source: Result<Source, Diagnostic>, layout: &Layout) {
+        match source.map(|source| table::read(&source, layout, &mut self.front)) {
             Ok(Ok(rows)) => self.rows.extend(rows),
             Ok(Err(diagnostics)) => self.faults.extend(diagnostics),
             Err(diagnostic) => self.faults.push(diagnostic),

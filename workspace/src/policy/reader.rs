@@ -21,6 +21,19 @@ pub struct Reader<'a> {
     layout: &'a Layout,
 }
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NotAllowed {
+    #[error("policy cannot be read in full, so everything is denied")]
+    PolicyUnreadable,
+    #[error("{request} is not allowed to {viewer}, says {place}")]
+    ByRow { request: Request, viewer: String, place: String },
+    #[error(
+        "no policy row allows {viewer}{} {request}; add to a table under policies/: {row}",
+        if *has_parents { " and each of its parents" } else { "" }
+    )]
+    NoRow { request: Request, viewer: String, has_parents: bool, row: String },
+}
+
 impl<'a> Reader<'a> {
     pub fn intent(source: &WorkPath, policy: &'a Policy, layout: &'a Layout, today: Date) -> Self {
         Self {
@@ -53,19 +66,23 @@ impl<'a> Reader<'a> {
         decisions.max().filter(|_| self.policy.faults.is_empty()).unwrap_or(Decision::Deny)
     }
 
-    /// `Ok`, or which row is wanting.
-    pub fn demand(&self, request: &Request) -> Result<(), String> {
-        let source = WorkPath::new(&*self.name).map_err(str::to_owned)?;
-        match self.rules.iter().filter_map(|rules| rules.decide(request)).find(|row| row.decision != Decision::Allow) {
-            _ if self.decide(request) == Decision::Allow => Ok(()),
-            _ if !self.policy.faults.is_empty() => Err("policy cannot be read in full, so everything is denied".into()),
-            Some(row) => Err(format!("{request} is not allowed to {source}, says {}", row.place)),
-            None => Err(format!(
-                "no policy row allows {source}{} {request}; add to a table under policies/: {}",
-                if self.rules.len() > 1 { " and each of its parents" } else { "" },
-                request.allowing_row(&source, None)
-            )),
+    pub fn require(&self, request: &Request) -> Result<(), NotAllowed> {
+        if self.decide(request) == Decision::Allow {
+            return Ok(());
+        } else if !self.policy.faults.is_empty() {
+            return Err(NotAllowed::PolicyUnreadable);
         }
+        let mut rows = self.rules.iter().filter_map(|rules| rules.decide(request));
+        let viewer = self.name.clone();
+        Err(match rows.find(|row| row.decision != Decision::Allow) {
+            Some(row) => NotAllowed::ByRow { request: request.clone(), viewer, place: row.place.clone() },
+            None => NotAllowed::NoRow {
+                request: request.clone(),
+                has_parents: self.rules.len() > 1,
+                row: WorkPath::new(&*viewer).map(|source| request.allowing_row(&source, None)).unwrap_or_default(),
+                viewer,
+            },
+        })
     }
 
     pub fn may_use_memory(&self, access: Access) -> bool {

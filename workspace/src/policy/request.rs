@@ -5,7 +5,7 @@ use std::fmt;
 use mdos_ledger::{Endpoint, WorkPath, split_port};
 
 use super::Capability;
-use crate::glob::{Glob, escape};
+use crate::glob::{Glob, GlobError, escape};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
@@ -17,13 +17,13 @@ pub struct Request {
 }
 
 /// A host is a folder of ports, and the open network a folder of hosts. So what holds for folders holds for those.
-pub(super) fn network_glob(text: &str) -> Result<Glob, String> {
+pub(super) fn network_glob(text: &str) -> Result<Glob, GlobError> {
     let plain = Endpoint::new(text).map(|endpoint| Request::network(&endpoint));
     let (host, port) = split_port(text);
     match plain {
         _ if matches!(text, "*" | "**" | "*:*") => Glob::new("**"),
         Ok(Request { scope, tree, .. }) => Glob::new(&format!("{scope}{}", if tree { "/**" } else { "" })),
-        Err(cause) if text.contains('/') || !text.contains(['*', '?', '[', '{']) => Err(cause.into()),
+        Err(cause) if text.contains('/') || !text.contains(['*', '?', '[', '{']) => Err(GlobError::Unfit(cause)),
         Err(_) => Glob::new(&format!(
             "{}/{}",
             host.trim_end_matches('.').to_lowercase(),

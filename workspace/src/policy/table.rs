@@ -9,12 +9,12 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use super::request::network_glob;
 use super::{Capability, Decision, Front, Row};
-use crate::built_in::mcp;
 use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::fields::word;
-use crate::glob::{Glob, escape};
+use crate::glob::{Glob, GlobError, escape};
 use crate::layout::Layout;
-use crate::manifest::built_in;
+use crate::manifest::built_in_name;
+use crate::server::row_scope;
 use crate::source::Source;
 use crate::{dates, note};
 
@@ -187,7 +187,9 @@ fn row(columns: &[Column], cells: &[Cell], place: String, layout: &Layout) -> Re
             Ok(vec![joined(&layout.place(literal), rest)?])
         }
         Capability::Network => Ok(vec![network_glob(text)?]),
-        Capability::Connector => Ok(vec![Glob::new(&mcp::row_scope(built_in(text).unwrap_or(text)))?]),
+        Capability::Connector => {
+            Ok(vec![Glob::new(&row_scope(built_in_name(layout.built_ins, text).unwrap_or(text)))?])
+        }
         _ => Ok(vec![Glob::new(text)?]),
     })?;
     let list = |column| split_list(&cell(column).text).join(", ");
@@ -196,18 +198,18 @@ fn row(columns: &[Column], cells: &[Cell], place: String, layout: &Layout) -> Re
     Ok(Row { decision, sources, capability, scopes, until, rule, why: cell(Column::Why).text.trim().to_owned(), place })
 }
 
-fn joined(folder: &Path, rest: &str) -> Result<Glob, String> {
+fn joined(folder: &Path, rest: &str) -> Result<Glob, GlobError> {
     let folder = escape(&folder.to_string_lossy());
     Glob::new(&if rest.is_empty() { folder } else { format!("{folder}/{rest}") })
 }
 
 /// A restriction on a link also holds for what the link leads to.
-fn in_workspace(text: &str, layout: &Layout, restricts: bool) -> Result<Vec<Glob>, String> {
+fn in_workspace(text: &str, layout: &Layout, restricts: bool) -> Result<Vec<Glob>, GlobError> {
     if text.starts_with('/') || text.starts_with("~/") {
-        return Err("it must be a path from the top of the workspace, with no leading `/` or `~`".into());
+        return Err(GlobError::Unfit("it must be a path from the top of the workspace, with no leading `/` or `~`"));
     }
     if text.starts_with("workspace/") && !layout.workspace.join("workspace").exists() {
-        return Err("paths start inside the workspace, so `workspace/` must be left out".into());
+        return Err(GlobError::Unfit("paths start inside the workspace, so `workspace/` must be left out"));
     }
     let mut globs = vec![Glob::new(text)?];
     let (literal, rest) = Glob::split_literal(text);
@@ -233,7 +235,7 @@ impl Cell {
             .map_err(|fix| fault(&self.span, format!("unknown {what} `{}`", self.text.trim()), fix))
     }
 
-    fn globs(&self, what: &str, parse: impl Fn(&str) -> Result<Vec<Glob>, String>) -> Result<Vec<Glob>, Fault> {
+    fn globs(&self, what: &str, parse: impl Fn(&str) -> Result<Vec<Glob>, GlobError>) -> Result<Vec<Glob>, Fault> {
         let items = split_list(&self.text);
         let refuse = |cause: String, fix| Err(fault(&self.span, cause, fix));
         if self.emphasised || self.marked_up {

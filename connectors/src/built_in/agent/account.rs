@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::Preset;
 use mdos_ledger::disk;
 use mdos_ledger::event::Usage;
 use mdos_workspace::built_in::Secrets;
-use mdos_workspace::built_in::agent::Preset;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Number, Value as Json};

@@ -1,72 +1,146 @@
-//! `connector: agent`: runs an agent's own program in the stage. What it says is kept, and proves nothing.
+//! `connector: agent`: its settings, and what it declares to the gate.
 
 mod account;
 mod presets;
+mod run;
 
-use std::fs::{self, File};
-use std::process::Stdio;
+use mdos_ledger::event::Effect;
+use mdos_ledger::{WorkPath, words};
+use mdos_workspace::built_in::{
+    Address, BuiltIn, Fault, Fields, Mismatch, Node, Profile, Templates, UrlError, fixed, lacks_prompt, path,
+    refuse_prompt, unfilled_prose,
+};
+use mdos_workspace::intent::{Context, Contract, Needs};
+use mdos_workspace::manifest::{self, Manifest};
+use mdos_workspace::{ValueError, models};
+use serde::{Deserialize, Serialize};
 
-use mdos_workspace::built_in::agent::Agent;
-use mdos_workspace::labelled::{Part, labelled};
+use super::{Connector, Ended, Findings, Work};
 
-use account::Account;
+settings! {
+    "preset" => "`claude`, `codex` or `gemini`",
+    "command" => "Any other agent, as a list; with a preset, the program in place of the usual one",
+    "args" => "Further arguments",
+    "model" => "For a preset: the model, by its maker's name for it",
+    "key" => "For a preset: the secret that holds the API key",
+    "url" => "For a preset: the API, in place of its maker's",
+    "reply" => "The output that gets the agent's last message",
+}
 
-use super::child::Chatter;
-use super::task::{Work, unstarted, with_newline, write};
-use super::{Ended, Findings, prompt};
-use crate::failure::{Failure, Harm};
-use crate::last_words;
+words! {
+    Preset {
+        Claude = "claude",
+        Codex = "codex",
+        Gemini = "gemini",
+    }
+}
 
-/// It can list the rest itself.
-const MAX_NAMED_INPUTS: usize = 200;
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Agent {
+    pub preset: Option<Preset>,
+    command: Vec<String>,
+    pub args: Vec<String>,
+    pub model: Option<String>,
+    pub key: Option<String>,
+    pub url: Option<Address>,
+    pub reply: Option<WorkPath>,
+    /// Its `url` is that of no configured model, so who knows what can be done there.
+    has_strange_url: bool,
+}
 
-pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
-    // A file, so that an agent which never reads its prompt blocks nobody.
-    let prompt_file = std::env::temp_dir().join("prompt.md");
-    let persona = prompt::standing_orders(work, None)?.map(|text| text + "\n\n").unwrap_or_default();
-    fs::write(&prompt_file, persona + &prompt(with, work))?;
-    let mut command = work.command(work.task.env.get("PATH"))?;
-    with.preset.map(|preset| presets::configure(&mut command, preset, with, work)).transpose()?;
-    command.args(&with.args).envs(&work.task.env).stdin(File::open(prompt_file)?);
-    let started = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = started.map_err(|error| unstarted(&command, error))?;
-    let (stdout, stderr) = (Chatter::relay(child.stdout.take()), Chatter::relay(child.stderr.take()));
-    let status = child.wait().map_err(Failure::lost)?;
+impl Preset {
+    fn read(node: &Node) -> Result<Self, Fault> {
+        let products = [("claude-code", Self::Claude), ("codex-cli", Self::Codex), ("gemini-cli", Self::Gemini)];
+        node.word(&products).or_else(|_| node.word(Self::WORDS))
+    }
 
-    let (printed, complained) = (stdout.text(), stderr.text());
-    let Account { reply, error, usage } = account::read(with.preset, &printed, &complained, &work.secrets);
-    let last_words =
-        last_words(&complained).or(last_words(&printed)).map(|line| format!(": {line}")).unwrap_or_default();
-    (findings.is_usage_partial, findings.usage) = (usage.is_empty() || status.code().is_none(), usage);
-    let name = with.preset.map_or("the agent".to_owned(), |preset| format!("`{preset}`"));
-    match (status.code(), error) {
-        (None, _) => Err(Failure::lost(format!("{name} was killed ({status}){last_words}"))),
-        (_, Some(error)) => Err(Failure::passing(format!("{name} says that it failed: {error}")).with(Harm::Partial)),
-        (Some(0), None) => {
-            // An agent that said nothing has left no reply, which read-back then misses.
-            if let Some((path, reply)) = with.reply.as_ref().zip(reply.clone()) {
-                write(path, with_newline(reply)).map_err(|error| Failure::from(error).with(Harm::Partial))?;
-            }
-            Ok(reply.filter(|_| with.reply.is_none()))
-        }
-        (Some(code), None) => {
-            Err(Failure::passing(format!("{name} exited with {code}{last_words}")).with(Harm::Partial))
+    fn api(self) -> &'static str {
+        match self {
+            Self::Claude => "https://api.anthropic.com",
+            Self::Codex => "https://api.openai.com",
+            Self::Gemini => "https://generativelanguage.googleapis.com",
         }
     }
 }
 
-fn prompt(with: &Agent, work: &Work) -> String {
-    let (task, mut parts) = (&work.task, prompt::values(work));
-    let mut names: String =
-        task.inputs.iter().take(MAX_NAMED_INPUTS).map(|input| format!("{} ({})\n", input.path, input.basis)).collect();
-    names.extend((task.inputs.len() > MAX_NAMED_INPUTS).then_some("and more\n"));
-    parts.extend((!names.is_empty()).then(|| Part::new("value", "input files", names)));
-    let mut text = format!("{}\n\nNobody is there to answer questions. Work in the current folder.\n", task.prose);
-    for output in task.outputs.iter().filter(|output| Some(&output.path) != with.reply.as_ref()) {
-        let (kind, path) =
-            (if output.tree { "files in the folder" } else { "the file" }, serde_json::json!(output.path));
-        let schema = output.schema.as_ref().map(|schema| format!(", which must fit the JSON Schema {}", schema.json()));
-        text += &format!("Write {kind} {path}{}.\n", schema.unwrap_or_default());
+impl Connector for Agent {
+    const NAME: &str = "agent";
+    const SUMMARY: &str = "Runs a coding agent in the stage";
+    const SETTINGS: &[(&str, &str)] = SETTINGS;
+
+    fn run(&self, work: &Work, findings: &mut Findings) -> Ended {
+        run::run(self, work, findings)
     }
-    format!("{text}No other file there is kept.\n\n{}{}", labelled(&parts), task.context.as_deref().unwrap_or_default())
+
+    fn read(with: &Node, context: &Context<'_>) -> Result<Self, Fault> {
+        refuse_prompt(with)?;
+        let fields = Fields::of(with, &KEYS)?;
+        let preset = fields.read("preset", Preset::read)?;
+        // A value in a command could become an option, or code for `sh -c`. It arrives as a variable instead.
+        let command = fields.read("command", |node| manifest::command(node, context.connectors, fixed))?;
+        let command = command.or(preset.map(|preset| vec![preset.to_string()]));
+        let command = command.ok_or_else(|| with.fault("`agent` needs a program", "add `with: {preset: claude}`"))?;
+        let stray = ["model", "key", "url"].into_iter().find_map(|key| Some((key, fields.get(key)?)));
+        if let Some((key, node)) = stray.filter(|_| preset.is_none()) {
+            return Err(node.fault(format!("`{key}` means nothing without `preset`"), "use `args`, `env` and `needs`"));
+        }
+        let url = fields.read("url", models::address)?;
+        let is_model = |url: &Address| context.models.values().any(|model| model.url.shares_origin(url));
+        Ok(Self {
+            has_strange_url: url.as_ref().is_some_and(|url| !is_model(url)),
+            preset,
+            command,
+            args: fields.read("args", |node| node.each(fixed))?.unwrap_or_default(),
+            model: fields.read("model", fixed)?,
+            key: fields.read("key", models::secret_name)?,
+            url,
+            reply: fields.read("reply", path)?,
+        })
+    }
+}
+
+impl BuiltIn for Agent {
+    fn profile(&self) -> Profile<'_> {
+        Profile {
+            only_asks_models: true,
+            calls_model: true,
+            edits_outputs: true,
+            reply: self.reply.as_ref(),
+            ..Profile::default()
+        }
+    }
+
+    fn templates(&mut self) -> Templates<'_> {
+        Templates { other_paths: self.reply.iter_mut().collect(), ..Templates::default() }
+    }
+
+    fn warning(&self, contract: &Contract) -> Option<ValueError> {
+        unfilled_prose(contract)
+    }
+
+    /// All that it changes is in its stage, unless the intent needs more.
+    fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
+        let api = self.url.clone().or_else(|| Address::parse(self.preset?.api()).ok());
+        let (effect, command) =
+            (api.as_ref().filter(|_| !self.has_strange_url).map(|_| Effect::Read), self.command.clone());
+        let mut manifest = Manifest { effect, command, ..Manifest::strictest() };
+        manifest.needs.network.extend(api.map(|api| api.endpoint()));
+        manifest.needs.secrets.extend(self.key.clone());
+        Ok(manifest)
+    }
+
+    fn mismatch(&self, contract: &Contract) -> Option<Mismatch> {
+        let is_output = |reply: &&WorkPath| contract.outputs.iter().any(|output| output.holds(reply));
+        if contract.outputs.is_empty() && contract.blocks.verify.is_none() && contract.trust_exit_code {
+            Some(Mismatch::new(
+                "verify",
+                "an agent's word is no evidence",
+                "declare `outputs`, or add a `verify` block",
+            ))
+        } else if let Some(reply) = self.reply.as_ref().filter(|reply| !is_output(reply)) {
+            Some(Mismatch::new("with", format!("the reply `{reply}` is not an output"), "add it to `outputs`"))
+        } else {
+            lacks_prompt(contract)
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, io};
 
-use mdos_workspace::built_in::agent::{Agent, Preset};
+use super::{Agent, Preset};
 use serde_json::json;
 
 use crate::built_in::task::Work;

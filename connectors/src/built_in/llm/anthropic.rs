@@ -4,7 +4,7 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Heard, endpoint, parse};
+use super::chat::{End, Heard, Malformed, endpoint, parse};
 use super::form::{all_parts, is_of_type};
 use super::question::{Question, Said, ToolUse};
 use crate::web::Request;
@@ -95,10 +95,10 @@ fn narrowed(schema: &Json) -> Option<Json> {
     fits.then_some(schema)
 }
 
-pub fn heard(body: &[u8]) -> Result<Heard, String> {
+pub fn heard(body: &[u8]) -> Result<Heard, Malformed> {
     let (Message { content, stop_reason, usage }, mut text, mut uses) = (parse(body)?, String::new(), Vec::new());
     for block in &content {
-        match Block::deserialize(block).map_err(|error| error.to_string())? {
+        match Block::deserialize(block).map_err(Malformed::Json)? {
             Block::Text { text: part } => text += &part,
             Block::ToolUse { id, name, input } => uses.push(ToolUse { id, name, arguments: input }),
             Block::Other => {}

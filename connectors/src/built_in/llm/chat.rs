@@ -1,7 +1,7 @@
 //! The requests of one attempt to one model, held to its budget.
 
+use super::Llm;
 use mdos_workspace::built_in::Address;
-use mdos_workspace::built_in::llm::Llm;
 use mdos_workspace::models::Api;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -61,10 +61,22 @@ pub fn endpoint(base: &Address, path: &str) -> Address {
     address
 }
 
-pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
+/// Why the body of an answer cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum Malformed {
+    #[error(transparent)]
+    Json(serde_json::Error),
+    /// The message of an error object.
+    #[error("{0}")]
+    ServerError(String),
+    #[error("it has no `choices`")]
+    NoChoices,
+}
+
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Malformed> {
     // Some gateways send an error with the status 200.
     let complaint = || Some(serde_json::from_slice::<Json>(body).ok()?.pointer("/error/message")?.as_str()?.to_owned());
-    serde_json::from_slice(body).map_err(|error| complaint().unwrap_or_else(|| error.to_string()))
+    serde_json::from_slice(body).map_err(|error| complaint().map_or(Malformed::Json(error), Malformed::ServerError))
 }
 
 impl<'a> Chat<'a> {

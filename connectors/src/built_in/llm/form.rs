@@ -1,7 +1,7 @@
 //! From an output and its schema to what a model is asked for, and from its answer to the file.
 
 use mdos_ledger::WorkPath;
-use mdos_workspace::schema::Compiled;
+use mdos_workspace::schema::{Compiled, SchemaError};
 use serde_json::{Map, Value as Json, json};
 
 use crate::built_in::Wanted;
@@ -25,6 +25,19 @@ enum Shape {
     Lines,
     /// As `front_matter` and `body`.
     Note,
+}
+
+/// Why an answer cannot become the output. The model is told this, so that it can try again.
+#[derive(Debug, thiserror::Error)]
+pub enum UnfitAnswer {
+    #[error("it is not JSON: {0}")]
+    NotJson(#[from] serde_json::Error),
+    #[error("it is not one JSON value")]
+    NotOneValue,
+    #[error("it needs an object as `front_matter`, and text as `body`")]
+    NotANote,
+    #[error(transparent)]
+    Schema(#[from] SchemaError),
 }
 
 impl Form {
@@ -76,7 +89,7 @@ impl Form {
     }
 
     /// The content of the output, or what is wrong with the answer.
-    pub fn file(&self, answer: &str) -> Result<String, String> {
+    pub fn file(&self, answer: &str) -> Result<String, UnfitAnswer> {
         if self.shape == Shape::Text {
             // In a note, a fence round anything but Markdown is part of the text.
             let is_note = mdos_workspace::scan::is_note(self.path.as_ref());
@@ -91,7 +104,7 @@ impl Form {
             return self.checked(with_newline(answer.to_owned()));
         }
         let values = serde_json::Deserializer::from_str(answer).into_iter().collect::<Result<Vec<Json>, _>>();
-        let values = values.map_err(|error| format!("it is not JSON: {error}"))?;
+        let values = values?;
         let inside = |value: &Json, key| value.as_object().filter(|all| all.len() == 1)?.get(key).cloned();
         self.checked(match (self.shape, &values[..]) {
             (Shape::Lines, values) => {
@@ -106,14 +119,15 @@ impl Form {
             }
             (Shape::Json, [_]) => format!("{answer}\n"),
             (Shape::Wrapped, [only]) => format!("{:#}\n", inside(only, "value").as_ref().unwrap_or(only)),
-            (Shape::Note, [only]) => note(only).ok_or("it needs an object as `front_matter`, and text as `body`")?,
-            _ => return Err("it is not one JSON value".into()),
+            (Shape::Note, [only]) => note(only).ok_or(UnfitAnswer::NotANote)?,
+            _ => return Err(UnfitAnswer::NotOneValue),
         })
     }
 
-    fn checked(&self, file: String) -> Result<String, String> {
+    fn checked(&self, file: String) -> Result<String, UnfitAnswer> {
         let checked = self.schema.as_ref().map(|(_, schema)| schema.check_file(self.path.as_ref(), file.as_bytes()));
-        checked.transpose().map(|_| file)
+        checked.transpose()?;
+        Ok(file)
     }
 }
 

@@ -1,88 +1,126 @@
-//! `connector: llm`: one answer, and further rounds for as long as it breaks its schema.
+//! `connector: llm`: its settings, and what it declares to the gate.
 
 pub(super) mod anthropic;
 mod chat;
 mod form;
 mod openai;
 pub(super) mod question;
+mod run;
 
-use mdos_workspace::built_in::llm::Llm;
-use mdos_workspace::labelled::{Part, labelled};
+use std::time::Duration;
 
-use chat::Chat;
-use form::Form;
-use question::{Question, Said, Turn};
+use mdos_ledger::Digest;
+use mdos_ledger::event::Effect;
+use mdos_workspace::ValueError;
+use mdos_workspace::budget::Limit;
+use mdos_workspace::built_in::{
+    BuiltIn, Fault, Fields, Mismatch, Node, Profile, Takes, Templates, Text, UrlError, lacks_prompt, one_file_at_most,
+    refuse_prompt, small_count, unfilled_prose,
+};
+use mdos_workspace::intent::{Context, Contract, Needs};
+use mdos_workspace::manifest::Manifest;
+use mdos_workspace::models::{self, Model};
+use serde::{Deserialize, Serialize};
 
-use super::prompt;
-use super::task::{Work, write};
-use super::{Ended, Findings};
-use crate::failure::Failure;
-use crate::web;
+use super::{Connector, Ended, Findings, Work};
 
-/// Four times what the largest contexts hold.
-const MAX_INPUT_BYTES: u64 = 16 << 20;
+/// For `repairs` and `retries`.
+const USUAL_TRIES: u32 = 2;
 
-pub(super) fn run(with: &Llm, work: &Work, findings: &mut Findings) -> Ended {
-    findings.is_idle = work.task.lacks_inputs;
-    if findings.is_idle {
-        return Ok(Some("no file matches its `inputs`".into()));
+settings! {
+    "model" => "An entry of `models` in mdos.yaml. Default: `default`, or the only one",
+    "system" => "Standing instructions, before the prompt",
+    "max_tokens" => "The longest answer",
+    "temperature" => "From 0 to 2. Default: the model's own",
+    "options" => "Further members of the request, over those of the model",
+    "repairs" => "Further rounds for an answer that breaks the schema. Default: 2",
+    "retries" => "Further tries of a request that met a passing fault. Default: 2",
+    "timeout" => "For one request. Default: the rest of `budget.time`",
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Llm {
+    pub model: Model,
+    pub system: Option<Text>,
+    pub max_tokens: Option<u64>,
+    pub repairs: u32,
+    pub retries: u32,
+    pub timeout: Option<Duration>,
+}
+
+impl Llm {
+    /// With the default for every other setting.
+    pub fn new(model: Model) -> Self {
+        Self { model, system: None, max_tokens: None, repairs: USUAL_TRIES, retries: USUAL_TRIES, timeout: None }
     }
-    let client = work.client(web::system_trust(), work.task.allowed.calls)?;
-    let mut chat =
-        Chat::new(with, with.model.key.as_ref().and_then(|name| work.secrets.get(name)), client, &work.task.allowed);
-    let ended = match work.task.question.clone() {
-        Some(mut question) => {
-            question.system = prompt::standing_orders(work, question.system)?;
-            chat.ask(&mut question).map(|said| findings.said = Some(said))
-        }
-        None => make_output(with, work, &mut chat),
-    };
-    chat.report(findings);
-    ended.map(|()| Some(format!("answered by {}", with.model.model)))
 }
 
-fn make_output(with: &Llm, work: &Work, chat: &mut Chat<'_>) -> Result<(), Failure> {
-    let output = work.task.outputs.first().ok_or_else(|| Failure::lasting("there is no output"))?;
-    let form = Form::of(output)?;
-    let question = Question {
-        system: prompt::standing_orders(work, with.system.as_ref().map(|system| system.plain(&work.secrets)))?,
-        turns: vec![Turn::User(prompt(work, &form)?)],
-        schema: form.schema(),
-        tools: Vec::new(),
-    };
-    Ok(write(&output.path, converse(chat, question, &form, with.repairs)?)?)
-}
+impl Connector for Llm {
+    const NAME: &str = "llm";
+    const SUMMARY: &str = "Asks a model, with the prose as the prompt";
+    const SETTINGS: &[(&str, &str)] = SETTINGS;
 
-fn prompt(work: &Work, form: &Form) -> Result<String, Failure> {
-    let mut parts = prompt::values(work);
-    for (input, text) in work.texts(MAX_INPUT_BYTES)? {
-        let cause = || format!("the input `{}` is not text; leave it out, or convert it first", input.path);
-        let labels = vec![("input", input.path.to_string()), ("basis", input.basis.to_string())];
-        parts.push(Part { labels, text: text.ok_or_else(|| Failure::lasting(cause()))? });
+    fn run(&self, work: &Work, findings: &mut Findings) -> Ended {
+        run::run(self, work, findings)
     }
-    // Models follow best what comes after a long text.
-    let context = work.task.context.as_deref().unwrap_or_default();
-    Ok(format!("{context}{}\n{}{}", labelled(&parts), work.task.prose, form.instruction()))
+
+    fn read(with: &Node, context: &Context<'_>) -> Result<Self, Fault> {
+        refuse_prompt(with)?;
+        let fields = Fields::of(with, &KEYS)?;
+        let model = models::choose(context.models, fields.read("model", Node::text)?);
+        let mut model = model.map_err(|error| error.at(&fields.get("model").unwrap_or(with).span))?.clone();
+        model.options.extend(fields.read("options", models::options)?.unwrap_or_default());
+        let temperature = fields.read("temperature", |node| {
+            let number = node.text()?.parse::<f64>().ok().filter(|number| (0.0..=2.0).contains(number));
+            number.ok_or_else(|| node.fault("this is not a temperature", "give a number from 0 to 2"))
+        })?;
+        model.options.extend(temperature.map(|number| ("temperature".to_owned(), number.into())));
+        Ok(Self {
+            model,
+            system: fields.read("system", |node| Text::read(node, Takes::Values))?,
+            max_tokens: fields.read("max_tokens", |node| Limit::Tokens.read(node))?.map(|tokens| tokens.floor()),
+            repairs: fields.read("repairs", small_count)?.unwrap_or(USUAL_TRIES),
+            retries: fields.read("retries", small_count)?.unwrap_or(USUAL_TRIES),
+            timeout: fields.read("timeout", Node::duration)?,
+        })
+    }
 }
 
-fn converse(chat: &mut Chat<'_>, mut question: Question, form: &Form, mut repairs: u32) -> Result<String, Failure> {
-    loop {
-        let Said { text: answer, uses, message } = chat.ask(&mut question)?;
-        if !uses.is_empty() {
-            return Err(Failure::passing("the model's answer is not whole: it wants a tool, and was offered none"));
+impl BuiltIn for Llm {
+    /// The model's entry lies outside the contract, so its digest here is what holds an approval to it.
+    fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
+        let mut manifest =
+            Manifest { digest: Digest::of_json(&self.model), effect: Some(Effect::Read), ..Manifest::strictest() };
+        manifest.needs.network.push(self.model.url.endpoint());
+        manifest.needs.secrets.extend(self.model.key.clone());
+        Ok(manifest)
+    }
+
+    fn profile(&self) -> Profile<'_> {
+        Profile {
+            only_asks_models: true,
+            uses_listed_hosts_for_redirects: true,
+            calls_model: true,
+            model: Some(&self.model),
+            ..Profile::default()
         }
-        let fault = match form.file(&answer) {
-            Ok(file) => return Ok(file),
-            Err(fault) => fault,
-        };
-        eprintln!("this answer cannot be used: {fault}\n{answer}");
-        let again = format!("That answer cannot be used: {fault}\nAnswer again, with the whole corrected JSON alone.");
-        question.turns.extend([Turn::Model(message), Turn::User(again)]);
-        if let Some(limit) = if repairs == 0 { Some("`repairs`") } else { chat.room(&question).err() } {
-            let cause =
-                format!("the model's answer does not fit its output, and {limit} allows no further round: {fault}");
-            return Err(Failure::passing(cause));
+    }
+
+    fn templates(&mut self) -> Templates<'_> {
+        Templates { texts: self.system.iter_mut().collect(), ..Templates::default() }
+    }
+
+    fn mismatch(&self, contract: &Contract) -> Option<Mismatch> {
+        match &contract.outputs[..] {
+            [] => Some(Mismatch::new("connector", "the model's answer has nowhere to go", "name one of `outputs`")),
+            _ => one_file_at_most(contract, "the model's answer").or_else(|| lacks_prompt(contract)),
         }
-        repairs -= 1;
+    }
+
+    fn warning(&self, contract: &Contract) -> Option<ValueError> {
+        let is_unpriced = self.model.price.is_none() && contract.budget.get(Limit::Cost).is_some();
+        let unpriced =
+            || ValueError::new("`budget.cost` cannot stop a model that has no `price`", "give it one in mdos.yaml");
+        unfilled_prose(contract).or_else(|| is_unpriced.then(unpriced))
     }
 }

@@ -4,7 +4,7 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Heard, endpoint, parse};
+use super::chat::{End, Heard, Malformed, endpoint, parse};
 use super::form::all_parts;
 use super::question::{Question, Said, ToolUse};
 use crate::web::Request;
@@ -95,10 +95,10 @@ fn is_strict(schema: &Json) -> bool {
     })
 }
 
-pub fn heard(body: &[u8]) -> Result<Heard, String> {
+pub fn heard(body: &[u8]) -> Result<Heard, Malformed> {
     let Completion { choices, usage } = parse(body)?;
-    let Choice { mut message, finish_reason } = choices.into_iter().next().ok_or("it has no `choices`")?;
-    let Message { content, refusal, tool_calls } = Message::deserialize(&message).map_err(|error| error.to_string())?;
+    let Choice { mut message, finish_reason } = choices.into_iter().next().ok_or(Malformed::NoChoices)?;
+    let Message { content, refusal, tool_calls } = Message::deserialize(&message).map_err(Malformed::Json)?;
     let used = |Call { id, function: Function { name, arguments } }| {
         let parsed = arguments
             .as_str()

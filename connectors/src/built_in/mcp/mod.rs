@@ -1,124 +1,129 @@
-//! `connector: mcp`: finds one tool, holds it to its pin, calls it, and writes its result.
+//! `connector: mcp`: its settings, and what it declares to the gate.
 
 mod content;
 mod remote;
+mod run;
 pub(super) mod session;
 mod stdio;
 
-use mdos_ledger::Digest;
-use mdos_ledger::event::ToolSeen;
-use mdos_ledger::text::clip;
-use mdos_workspace::built_in::mcp::Mcp;
-use mdos_workspace::server::Reach;
-use mdos_workspace::{document, nearest};
-use serde::Deserialize;
-use serde_json::{Map, Value as Json, json};
+use std::time::Duration;
 
-use session::{Link, Session};
+use mdos_ledger::event::Effect;
+use mdos_workspace::built_in::{
+    BuiltIn, Data, Fault, Fields, Mismatch, NamedFile, Node, Profile, Takes, Templates, UrlError, fixed,
+    one_file_at_most, suggest,
+};
+use mdos_workspace::intent::{Context, Contract, Needs};
+use mdos_workspace::manifest::Manifest;
+use mdos_workspace::server::{Reach, tool_scope};
+use serde::{Deserialize, Serialize};
 
-use super::task::{Work, locate, read, write};
-use super::{Ended, Findings};
-use crate::failure::{Failure, Harm};
-use crate::web::Risk;
+use super::{Connector, Ended, Findings, Work};
 
 /// For one message, in either direction.
 const MAX_MESSAGE_BYTES: u64 = 32 << 20;
-const MAX_PAGES: usize = 1000;
-/// The digest covers all of a definition. This much of it is kept for a person to read.
-const MAX_SHOWN_BYTES: usize = 32 << 10;
-/// What a caller, or a model, goes by.
-const PINNED: [&str; 5] = ["title", "description", "inputSchema", "outputSchema", "annotations"];
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page {
-    tools: Vec<Tool>,
-    next_cursor: Option<String>,
+settings! {
+    "server" => "The NAME of a `connectors/NAME.md` that says `mdos: mcp`",
+    "tool" => "The tool to call. Without one, the output lists the server's tools",
+    "arguments" => "Names and values",
+    "file" => "A workspace file with a JSON object of arguments, under those of `arguments`",
+    "timeout" => "For each answer of the server. Default: the rest of `budget.time`",
 }
 
-#[derive(Deserialize, serde::Serialize)]
-struct Tool {
-    name: String,
-    #[serde(flatten)]
-    definition: Map<String, Json>,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mcp {
+    pub server: String,
+    pub reach: Reach,
+    pub tool: Option<String>,
+    pub arguments: Data,
+    pub file: Option<NamedFile>,
+    pub timeout: Option<Duration>,
+    /// The server's, with the effect of this tool. The process that calls it has no use for that.
+    #[serde(skip)]
+    manifest: Option<Box<Manifest>>,
 }
 
-pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
-    let arguments = arguments(with, work)?;
-    let link: Box<dyn Link> = match &with.reach {
-        Reach::Stdio { env } => Box::new(stdio::Server::start(env, with.timeout, work)?),
-        Reach::Http { url, headers } => Box::new(remote::Server::new(url, headers, with, work)?),
-    };
-    let harmless = |failure: Failure| failure.with(Harm::None);
-    let mut session = Session::open(link).map_err(harmless)?;
-    let (tools, output) = (tools(&mut session).map_err(harmless)?, work.task.outputs.first());
-    let Some(name) = &with.tool else {
-        let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
-        output.map(|output| write(&output.path, format!("{:#}\n", json!(tools)))).transpose()?;
-        return Ok(Some(format!("`{}` has the tools {}", with.server, names.join(", "))));
-    };
-    let tool = tools.iter().find(|tool| tool.name == *name).ok_or_else(|| unknown(with, name, &tools))?;
-    let seen = findings.tool.insert(seen(with, tool));
-    if !work.task.pins.is_empty() && !work.task.pins.contains(&seen.sha256) {
-        return Err(Failure::lasting("the tool has changed since it was pinned"));
+impl Connector for Mcp {
+    const NAME: &str = "mcp";
+    const SUMMARY: &str = "Calls a tool of an MCP server";
+    const SETTINGS: &[(&str, &str)] = SETTINGS;
+
+    fn run(&self, work: &Work, findings: &mut Findings) -> Ended {
+        run::run(self, work, findings)
     }
-    if work.task.allowed.calls == Some(0) {
-        return Err(Failure::lasting("`budget.calls` allows no call"));
+
+    fn read(with: &Node, context: &Context<'_>) -> Result<Self, Fault> {
+        let fields = Fields::of(with, &KEYS)?;
+        let node = fields.get("server");
+        let node = node.ok_or_else(|| with.fault("`mcp` needs a server", "add `with: {server: NAME, tool: TOOL}`"))?;
+        let name = node.text()?;
+        let (manifest, server) = match context.manifests.get(name) {
+            Some(Ok(manifest @ Manifest { server: Some(server), .. })) => (manifest, server),
+            Some(Err(_)) => {
+                return Err(
+                    node.fault(format!("the server `{name}` is broken"), format!("correct connectors/{name}.md"))
+                );
+            }
+            _ => {
+                let is_server = |manifest: &Manifest| manifest.server.is_some();
+                let servers = context.manifests.iter().filter(|(_, manifest)| manifest.as_ref().is_ok_and(is_server));
+                let fix = match servers.map(|(name, _)| name.as_str()).collect::<Vec<_>>() {
+                    names if names.is_empty() => format!("declare it in connectors/{name}.md, with `mdos: mcp`"),
+                    names => suggest(name, &names),
+                };
+                return Err(node.fault(format!("unknown server `{name}`"), fix));
+            }
+        };
+        let tool =
+            fields.read("tool", |node| node.text().and_then(|_| fixed(node)))?.map(|tool| tool.trim().to_owned());
+        if let Some(node) = fields.get("arguments").or(fields.get("file")).filter(|_| tool.is_none()) {
+            return Err(node.fault("these are arguments for no tool", "add `tool`"));
+        }
+        // A server may keep all that it is told in a `HOME` that lasts.
+        let effect =
+            manifest.effect.or(manifest.needs.home.then_some(Effect::Write)).unwrap_or(manifest.needs.effect());
+        let only_reads = tool.as_ref().is_none_or(|tool| server.read_only.iter().any(|glob| glob.matches(tool)));
+        let effect = Some(if only_reads { effect.min(Effect::Read) } else { effect });
+        let arguments = fields.read("arguments", |node| node.pairs().and_then(|_| Data::read(node, Takes::Both)))?;
+        Ok(Self {
+            server: name.to_owned(),
+            reach: server.reach.clone(),
+            tool,
+            arguments: arguments.unwrap_or(Data::Map(Vec::new())),
+            file: fields.read("file", NamedFile::read)?,
+            timeout: fields.read("timeout", Node::duration)?,
+            manifest: Some(Box::new(Manifest { effect, server: None, ..manifest.clone() })),
+        })
     }
-    let held = || output.and_then(|output| Digest::of_file(output.path.as_ref()).ok());
-    let before = held();
-    let risk = if work.task.is_repeatable { Risk::Idempotent } else { Risk::Once };
-    let result: content::Outcome =
-        session.call(name, arguments, tool.definition.get("inputSchema"), risk, &work.task.idempotency_key)?;
-    result.honours(name, tool.definition.get("outputSchema"))?;
-    // A tool that has written the output itself answers only that it has.
-    content::deliver(name, result, output.filter(|_| held() == before))
 }
 
-fn arguments(with: &Mcp, work: &Work) -> Result<Map<String, Json>, Failure> {
-    let mut arguments = Map::new();
-    if let Some(file) = &with.file {
-        let path = locate(file)?;
-        let (name, text) = (path.display().to_string(), document::text(&read(&path, MAX_MESSAGE_BYTES)?));
-        match document::parse(&name, &text.unwrap_or_default()).map_err(Failure::lasting)?.0 {
-            Json::Object(all) => arguments = all,
-            _ => return Err(Failure::lasting(format!("`{name}` is not a JSON or YAML file with one object"))),
+impl BuiltIn for Mcp {
+    fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
+        Ok(self.manifest.as_deref().cloned().unwrap_or_else(Manifest::strictest))
+    }
+
+    fn profile(&self) -> Profile<'_> {
+        let tool = self.tool.as_deref();
+        Profile {
+            is_free_offline: true,
+            server: Some(&self.server),
+            tool,
+            scope: Some(tool_scope(&self.server, tool)),
+            ..Profile::default()
         }
     }
-    arguments.extend(with.arguments.json(&work.secrets).as_object().cloned().unwrap_or_default());
-    Ok(arguments)
-}
 
-fn tools(session: &mut Session) -> Result<Vec<Tool>, Failure> {
-    let (mut all, mut params, mut bytes) = (Vec::new(), json!({}), 0);
-    for _ in 0..MAX_PAGES {
-        let Page { tools, next_cursor } = session.ask("tools/list", params)?;
-        bytes += json!(tools).to_string().len() as u64;
-        all.extend(tools);
-        match next_cursor.filter(|cursor| !cursor.is_empty()) {
-            Some(_) if bytes > MAX_MESSAGE_BYTES => break,
-            Some(cursor) => params = json!({"cursor": cursor}),
-            None => return Ok(all),
-        }
+    fn templates(&mut self) -> Templates<'_> {
+        let inputs = self.file.iter_mut().filter_map(NamedFile::input).collect();
+        Templates { texts: self.arguments.texts(), inputs, ..Templates::default() }
     }
-    Err(Failure::lasting(format!("the server's list of tools goes on past {MAX_PAGES} pages or 32 MiB")))
-}
 
-fn unknown(with: &Mcp, name: &str, tools: &[Tool]) -> Failure {
-    let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
-    let fix = nearest(name, names.iter().copied())
-        .map_or_else(|| format!("it has: {}", names.join(", ")), |near| format!("did you mean `{near}`?"));
-    Failure::lasting(format!("`{}` has no tool `{name}`; {fix}", with.server))
-}
-
-fn seen(with: &Mcp, tool: &Tool) -> ToolSeen {
-    let pinned = tool.definition.iter().filter(|(key, _)| PINNED.contains(&key.as_str()));
-    let mut definition: Json = pinned.map(|(key, value)| (key.clone(), value.clone())).collect();
-    definition.sort_all_objects();
-    ToolSeen {
-        server: with.server.clone(),
-        tool: tool.name.clone(),
-        sha256: Digest::of_json(&definition),
-        definition: clip(&definition.to_string(), MAX_SHOWN_BYTES),
+    fn mismatch(&self, contract: &Contract) -> Option<Mismatch> {
+        if contract.env.contains_key("PATH") {
+            let cause = "an intent cannot choose where a server's program is sought";
+            return Some(Mismatch::new("env", cause, "use `tools` in mdos.yaml"));
+        }
+        one_file_at_most(contract, "the tool's result")
     }
 }

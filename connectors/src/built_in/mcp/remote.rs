@@ -3,16 +3,16 @@
 use std::io::{BufRead, Read};
 use std::time::{Duration, Instant};
 
+use super::Mcp;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use mdos_ledger::text;
-use mdos_workspace::built_in::mcp::Mcp;
 use mdos_workspace::built_in::{Address, Text};
 use serde_json::Value as Json;
 
 use super::MAX_MESSAGE_BYTES;
 use super::session::{Incoming, Link, Outgoing};
-use crate::built_in::http::{address, named};
+use crate::built_in::http::run::{address, named};
 use crate::built_in::task::Work;
 use crate::failure::{Failure, Retry};
 use crate::web::{self, Answer, Client, Request, Risk};

@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 use super::MAX_MESSAGE_BYTES;
 use super::session::{Incoming, Link, Outgoing};
 use crate::built_in::child::Chatter;
-use crate::built_in::http::named;
+use crate::built_in::http::run::named;
 use crate::built_in::task::{Work, unstarted};
 use crate::failure::Failure;
 

@@ -20,6 +20,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabiliti
 pub use leases::has_writer;
 pub use namespaces::{isolate, offer_address};
 
+use crate::warden::NoSandbox;
 use crate::{Grants, Isolation};
 
 /// The Landlock ABI that first keeps signals inside the sandbox.
@@ -40,13 +41,11 @@ fn landlock_abi() -> io::Result<u32> {
 }
 
 /// What this kernel can enforce without namespaces, or why it cannot confine a job at all.
-pub fn probe() -> Result<Enforced, String> {
-    let landlock_abi = landlock_abi().map_err(|cause| {
-        format!("this kernel offers no Landlock ({cause}), which needs Linux 5.13 or later with `landlock` in `lsm=`")
-    })?;
+pub fn probe() -> Result<Enforced, NoSandbox> {
+    let landlock_abi = landlock_abi().map_err(|cause| NoSandbox::Landlock(cause.to_string()))?;
     // SAFETY: this option takes no arguments, and only returns a number.
     if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } < 0 {
-        return Err("this kernel offers no seccomp".into());
+        return Err(NoSandbox::Seccomp);
     }
     Ok(Enforced { landlock_abi, seccomp: true, signals: landlock_abi >= ABI_SIGNALS, namespaces: false })
 }

@@ -1,0 +1,69 @@
+//! `connector: agent`: runs an agent's own program in the stage. What it says is kept, and proves nothing.
+
+use std::fs::{self, File};
+use std::process::Stdio;
+
+use super::Agent;
+use mdos_workspace::labelled::{Part, labelled};
+
+use super::account::Account;
+
+use crate::built_in::child::Chatter;
+use crate::built_in::task::{Work, unstarted, with_newline, write};
+use crate::built_in::{Ended, Findings, prompt};
+use crate::failure::{Failure, Harm};
+use crate::last_words;
+
+/// It can list the rest itself.
+const MAX_NAMED_INPUTS: usize = 200;
+
+pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
+    // A file, so that an agent which never reads its prompt blocks nobody.
+    let prompt_file = std::env::temp_dir().join("prompt.md");
+    let persona = prompt::standing_orders(work, None)?.map(|text| text + "\n\n").unwrap_or_default();
+    fs::write(&prompt_file, persona + &prompt(with, work))?;
+    let mut command = work.command(work.task.env.get("PATH"))?;
+    with.preset.map(|preset| super::presets::configure(&mut command, preset, with, work)).transpose()?;
+    command.args(&with.args).envs(&work.task.env).stdin(File::open(prompt_file)?);
+    let started = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = started.map_err(|error| unstarted(&command, error))?;
+    let (stdout, stderr) = (Chatter::relay(child.stdout.take()), Chatter::relay(child.stderr.take()));
+    let status = child.wait().map_err(Failure::lost)?;
+
+    let (printed, complained) = (stdout.text(), stderr.text());
+    let Account { reply, error, usage } = super::account::read(with.preset, &printed, &complained, &work.secrets);
+    let last_words =
+        last_words(&complained).or(last_words(&printed)).map(|line| format!(": {line}")).unwrap_or_default();
+    (findings.is_usage_partial, findings.usage) = (usage.is_empty() || status.code().is_none(), usage);
+    let name = with.preset.map_or("the agent".to_owned(), |preset| format!("`{preset}`"));
+    match (status.code(), error) {
+        (None, _) => Err(Failure::lost(format!("{name} was killed ({status}){last_words}"))),
+        (_, Some(error)) => Err(Failure::passing(format!("{name} says that it failed: {error}")).with(Harm::Partial)),
+        (Some(0), None) => {
+            // An agent that said nothing has left no reply, which read-back then misses.
+            if let Some((path, reply)) = with.reply.as_ref().zip(reply.clone()) {
+                write(path, with_newline(reply)).map_err(|error| Failure::from(error).with(Harm::Partial))?;
+            }
+            Ok(reply.filter(|_| with.reply.is_none()))
+        }
+        (Some(code), None) => {
+            Err(Failure::passing(format!("{name} exited with {code}{last_words}")).with(Harm::Partial))
+        }
+    }
+}
+
+fn prompt(with: &Agent, work: &Work) -> String {
+    let (task, mut parts) = (&work.task, prompt::values(work));
+    let mut names: String =
+        task.inputs.iter().take(MAX_NAMED_INPUTS).map(|input| format!("{} ({})\n", input.path, input.basis)).collect();
+    names.extend((task.inputs.len() > MAX_NAMED_INPUTS).then_some("and more\n"));
+    parts.extend((!names.is_empty()).then(|| Part::new("value", "input files", names)));
+    let mut text = format!("{}\n\nNobody is there to answer questions. Work in the current folder.\n", task.prose);
+    for output in task.outputs.iter().filter(|output| Some(&output.path) != with.reply.as_ref()) {
+        let (kind, path) =
+            (if output.tree { "files in the folder" } else { "the file" }, serde_json::json!(output.path));
+        let schema = output.schema.as_ref().map(|schema| format!(", which must fit the JSON Schema {}", schema.json()));
+        text += &format!("Write {kind} {path}{}.\n", schema.unwrap_or_default());
+    }
+    format!("{text}No other file there is kept.\n\n{}{}", labelled(&parts), task.context.as_deref().unwrap_or_default())
+}

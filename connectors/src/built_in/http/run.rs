@@ -1,0 +1,155 @@
+//! `connector: http`
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use super::{Body, Http};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use mdos_ledger::{disk, text};
+use mdos_workspace::built_in::{Address, Secrets, Text, UrlError, percent_encoded};
+
+use crate::built_in::task::{Work, ending, locate, read};
+use crate::built_in::{Ended, Findings};
+use crate::failure::{Failure, Harm};
+use crate::web::{self, Payload, Request, Risk};
+
+const JSON: &str = "application/json";
+const FORM: &str = "application/x-www-form-urlencoded";
+const MAX_BUNDLE_BYTES: u64 = 4 << 20;
+
+pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
+    let tls = match &with.ca {
+        Some(path) => web::trust(&read(path, MAX_BUNDLE_BYTES)?)
+            .ok_or_else(|| Failure::lasting(format!("`{path}` holds no certificate in PEM form")))?,
+        None => web::system_trust(),
+    };
+    let (allowed, expects) = (&work.task.allowed, |status| with.expect.iter().any(|range| range.contains(&status)));
+    let (max_bytes, limit) = match allowed.output_bytes {
+        Some(bytes) if bytes < with.max_bytes => (bytes, "`budget.output`"),
+        _ => (with.max_bytes, "`max_size`"),
+    };
+    let client = work.client(tls, allowed.calls)?;
+    let ended = client.exchange(request(with, work)?, &expects, |mut answer| {
+        findings.is_idle = answer.status() == 304;
+        let Some(output) = work.task.outputs.first().filter(|_| !findings.is_idle) else {
+            return Ok(Some(answer.summary()));
+        };
+        // The output may also be the body of the next try.
+        let draft = std::env::temp_dir().join("answer");
+        let bytes = answer.copy(&mut File::create(&draft)?, max_bytes, limit)?;
+        let has_all = answer.status() != 206 || with.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("range"));
+        let owes_json = output.ending() == "json" && output.schema.is_none() && answer.status() < 300 && bytes > 0;
+        if !has_all || owes_json && !is_json(&draft)? {
+            let what = if has_all { "is not JSON" } else { "is only a part" };
+            return Err(Failure::lasting(format!("{}, with a body that {what}", answer.summary())).with(Harm::Partial));
+        }
+        let placed =
+            std::fs::rename(draft, &output.path).map_err(|error| disk::failed("write", output.path.as_ref(), &error));
+        placed.map_err(|error| Failure::from(error).with(Harm::Partial))?;
+        Ok(Some(format!("{}, with {}", answer.summary(), text::size(bytes))))
+    });
+    // A run that reports a figure is always recorded, which a frequent poll has no use for.
+    findings.count("calls", allowed.calls.map(|_| client.calls.get()));
+    ended
+}
+
+fn is_json(path: &std::path::Path) -> std::io::Result<bool> {
+    let mut file = BufReader::new(File::open(path)?);
+    let mark = if file.fill_buf()?.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    file.consume(mark);
+    Ok(serde_json::from_reader::<_, serde::de::IgnoredAny>(file).is_ok())
+}
+
+pub(in crate::built_in) fn address(url: &Text, secrets: &Secrets) -> Result<Address, Failure> {
+    let (url, _) = url.url(secrets).map_err(Failure::lasting)?;
+    Address::parse(&url).map_err(|cause| Failure::lasting(UrlError::Invalid(cause)))
+}
+
+pub(in crate::built_in) fn named(pairs: &[(String, Text)], secrets: &Secrets) -> Vec<(String, String)> {
+    pairs.iter().map(|(name, value)| (name.clone(), value.plain(secrets))).collect()
+}
+
+fn form(pairs: &[(String, Text)], secrets: &Secrets) -> String {
+    let field = |(name, value): (String, String)| format!("{}={}", percent_encoded(&name), percent_encoded(&value));
+    named(pairs, secrets).into_iter().map(field).collect::<Vec<_>>().join("&")
+}
+
+fn request(with: &Http, work: &Work) -> Result<Request, Failure> {
+    let secrets = &work.secrets;
+    let mut address = address(&with.url, secrets)?;
+    if !with.query.is_empty() {
+        address.target +=
+            &format!("{}{}", if address.target.contains('?') { '&' } else { '?' }, form(&with.query, secrets));
+    }
+    let mut request = Request {
+        method: with.method.clone(),
+        address,
+        headers: named(&with.headers, secrets),
+        body: None,
+        has_secret_body: with.body.as_ref().is_some_and(Body::has_secret),
+        risk: match (with.is_safe(), work.task.is_repeatable) {
+            (true, _) => Risk::None,
+            (false, true) => Risk::Idempotent,
+            (false, false) => Risk::Once,
+        },
+        timeout: Some(with.timeout),
+        retries: with.retries,
+        redirects: with.redirects,
+    };
+    request.offer("Idempotency-Key", &work.task.idempotency_key);
+    if let Some((user, password)) = &with.basic_auth {
+        let both = format!("{}:{}", user.plain(secrets), password.plain(secrets));
+        request.offer("Authorization", format!("Basic {}", STANDARD.encode(both)));
+    }
+    let (content_type, text) = match &with.body {
+        None => return Ok(request),
+        Some(Body::File(file)) => {
+            let path = locate(file)?;
+            request.offer("Content-Type", type_of(&ending(&path)));
+            return Ok(Request { body: Some(Payload::File(path)), ..request });
+        }
+        Some(Body::Json(data)) => (JSON, data.json(secrets).to_string()),
+        Some(Body::Form(fields)) => (FORM, form(fields, secrets)),
+        Some(Body::Text(text)) => {
+            let is_json = text.opening().trim_start().starts_with('{')
+                || serde_json::from_str::<Vec<serde_json::Value>>(&text.encoded(secrets, |_| "0".into())).is_ok();
+            let usual = if is_json { JSON } else { type_of("txt") };
+            let declared = request.header("content-type").unwrap_or(usual).to_lowercase();
+            (usual, text.encoded(secrets, |value| escaped(value, &declared)))
+        }
+    };
+    request.offer("Content-Type", content_type);
+    Ok(Request { body: Some(Payload::Bytes(text.into_bytes())), ..request })
+}
+
+/// A value, such that it stays text in a body of that type.
+fn escaped(value: &str, content_type: &str) -> String {
+    if content_type.contains("json") {
+        let quoted = serde_json::json!(value).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    } else if content_type.contains("xml") || content_type.contains("html") {
+        text::entities(value)
+    } else if content_type.contains(FORM) {
+        percent_encoded(value)
+    } else {
+        value.to_owned()
+    }
+}
+
+fn type_of(ending: &str) -> &'static str {
+    match ending {
+        "json" => JSON,
+        "ndjson" | "jsonl" => "application/x-ndjson",
+        "txt" => "text/plain; charset=utf-8",
+        "md" => "text/markdown; charset=utf-8",
+        "csv" => "text/csv",
+        "html" => "text/html",
+        "ics" => "text/calendar",
+        "xml" => "application/xml",
+        "pdf" => "application/pdf",
+        "png" => "image/png",
+        "jpg" | "jpeg" => "image/jpeg",
+        _ => "application/octet-stream",
+    }
+}

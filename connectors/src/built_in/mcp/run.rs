@@ -1,0 +1,117 @@
+//! `connector: mcp`: finds one tool, holds it to its pin, calls it, and writes its result.
+
+use super::{MAX_MESSAGE_BYTES, Mcp};
+use mdos_ledger::Digest;
+use mdos_ledger::event::ToolSeen;
+use mdos_ledger::text::clip;
+use mdos_workspace::server::Reach;
+use mdos_workspace::{document, nearest};
+use serde::Deserialize;
+use serde_json::{Map, Value as Json, json};
+
+use super::session::{Link, Session};
+
+use crate::built_in::task::{Work, locate, read, write};
+use crate::built_in::{Ended, Findings};
+use crate::failure::{Failure, Harm};
+use crate::web::Risk;
+
+const MAX_PAGES: usize = 1000;
+/// The digest covers all of a definition. This much of it is kept for a person to read.
+const MAX_SHOWN_BYTES: usize = 32 << 10;
+/// What a caller, or a model, goes by.
+const PINNED: [&str; 5] = ["title", "description", "inputSchema", "outputSchema", "annotations"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    tools: Vec<Tool>,
+    next_cursor: Option<String>,
+}
+
+#[derive(Deserialize, serde::Serialize)]
+struct Tool {
+    name: String,
+    #[serde(flatten)]
+    definition: Map<String, Json>,
+}
+
+pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
+    let arguments = arguments(with, work)?;
+    let link: Box<dyn Link> = match &with.reach {
+        Reach::Stdio { env } => Box::new(super::stdio::Server::start(env, with.timeout, work)?),
+        Reach::Http { url, headers } => Box::new(super::remote::Server::new(url, headers, with, work)?),
+    };
+    let harmless = |failure: Failure| failure.with(Harm::None);
+    let mut session = Session::open(link).map_err(harmless)?;
+    let (tools, output) = (tools(&mut session).map_err(harmless)?, work.task.outputs.first());
+    let Some(name) = &with.tool else {
+        let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+        output.map(|output| write(&output.path, format!("{:#}\n", json!(tools)))).transpose()?;
+        return Ok(Some(format!("`{}` has the tools {}", with.server, names.join(", "))));
+    };
+    let tool = tools.iter().find(|tool| tool.name == *name).ok_or_else(|| unknown(with, name, &tools))?;
+    let seen = findings.tool.insert(seen(with, tool));
+    if !work.task.pins.is_empty() && !work.task.pins.contains(&seen.sha256) {
+        return Err(Failure::lasting("the tool has changed since it was pinned"));
+    }
+    if work.task.allowed.calls == Some(0) {
+        return Err(Failure::lasting("`budget.calls` allows no call"));
+    }
+    let held = || output.and_then(|output| Digest::of_file(output.path.as_ref()).ok());
+    let before = held();
+    let risk = if work.task.is_repeatable { Risk::Idempotent } else { Risk::Once };
+    let result: super::content::Outcome =
+        session.call(name, arguments, tool.definition.get("inputSchema"), risk, &work.task.idempotency_key)?;
+    result.honours(name, tool.definition.get("outputSchema"))?;
+    // A tool that has written the output itself answers only that it has.
+    super::content::deliver(name, result, output.filter(|_| held() == before))
+}
+
+fn arguments(with: &Mcp, work: &Work) -> Result<Map<String, Json>, Failure> {
+    let mut arguments = Map::new();
+    if let Some(file) = &with.file {
+        let path = locate(file)?;
+        let (name, text) = (path.display().to_string(), document::text(&read(&path, MAX_MESSAGE_BYTES)?));
+        match document::parse(&name, &text.unwrap_or_default()).map_err(Failure::lasting)?.0 {
+            Json::Object(all) => arguments = all,
+            _ => return Err(Failure::lasting(format!("`{name}` is not a JSON or YAML file with one object"))),
+        }
+    }
+    arguments.extend(with.arguments.json(&work.secrets).as_object().cloned().unwrap_or_default());
+    Ok(arguments)
+}
+
+fn tools(session: &mut Session) -> Result<Vec<Tool>, Failure> {
+    let (mut all, mut params, mut bytes) = (Vec::new(), json!({}), 0);
+    for _ in 0..MAX_PAGES {
+        let Page { tools, next_cursor } = session.ask("tools/list", params)?;
+        bytes += json!(tools).to_string().len() as u64;
+        all.extend(tools);
+        match next_cursor.filter(|cursor| !cursor.is_empty()) {
+            Some(_) if bytes > MAX_MESSAGE_BYTES => break,
+            Some(cursor) => params = json!({"cursor": cursor}),
+            None => return Ok(all),
+        }
+    }
+    Err(Failure::lasting(format!("the server's list of tools goes on past {MAX_PAGES} pages or 32 MiB")))
+}
+
+fn unknown(with: &Mcp, name: &str, tools: &[Tool]) -> Failure {
+    let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+    let fix = nearest(name, names.iter().copied())
+        .map_or_else(|| format!("it has: {}", names.join(", ")), |near| format!("did you mean `{near}`?"));
+    Failure::lasting(format!("`{}` has no tool `{name}`; {fix}", with.server))
+}
+
+fn seen(with: &Mcp, tool: &Tool) -> ToolSeen {
+    let pinned = tool.definition.iter().filter(|(key, _)| PINNED.contains(&key.as_str()));
+    let mut definition: Json = pinned.map(|(key, value)| (key.clone(), value.clone())).collect();
+    definition.sort_all_objects();
+    ToolSeen {
+        server: with.server.clone(),
+        tool: tool.name.clone(),
+        sha256: Digest::of_json(&definition),
+        definition: clip(&definition.to_string(), MAX_SHOWN_BYTES),
+    }
+}

@@ -1,0 +1,149 @@
+//! The checkboxes of the workspace, by date and priority.
+
+mod filter;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::civil::{Date, Time};
+use mdos_ledger::state::State;
+use mdos_ledger::{IntentId, WorkPath, words};
+use mdos_workspace::Diagnostic;
+use mdos_workspace::agenda::{Field, Item, Priority};
+use mdos_workspace::listing::{Listing, Reach};
+use mdos_workspace::scan::{Known, Workspace, scan_listed};
+use serde::Serialize;
+
+pub use filter::Criteria;
+
+use crate::root::Root;
+
+words! {
+    Group {
+        Overdue = "overdue",
+        Today = "today",
+        Upcoming = "upcoming",
+        Undated = "undated",
+    }
+}
+
+#[derive(Serialize)]
+pub struct AgendaEntry {
+    pub source: WorkPath,
+    pub line: usize,
+    pub status: char,
+    pub text: String,
+    pub due: Option<Date>,
+    pub scheduled: Option<Date>,
+    pub start: Option<Date>,
+    pub at: Option<Time>,
+    pub priority: Option<Priority>,
+    pub runnable: bool,
+    pub intent: Option<IntentId>,
+    pub open: bool,
+    pub group: Group,
+    tags: Vec<String>,
+    id: Option<String>,
+    depends_on: Vec<String>,
+    pub error: Option<String>,
+    /// The day that put it in its group.
+    #[serde(skip)]
+    pub day: Option<Date>,
+}
+
+pub struct AgendaList {
+    pub entries: Vec<AgendaEntry>,
+    /// What is wrong with the open items.
+    pub errors: Vec<Diagnostic>,
+    /// The files that cannot be used.
+    pub problems: Vec<Diagnostic>,
+    pub today: Date,
+}
+
+impl AgendaList {
+    /// A list that lacks a note must say so.
+    pub fn unread(&self) -> BTreeSet<String> {
+        self.problems
+            .iter()
+            .filter(|problem| !problem.file.starts_with("connectors/"))
+            .map(Diagnostic::to_string)
+            .collect()
+    }
+}
+
+pub fn agenda(root: &Root, criteria: &Criteria, now: Option<Timestamp>) -> Result<AgendaList> {
+    let today = root.clock(now).local().date();
+    // Only the ledger knows what a model took an item to mean.
+    let state = root.settings.resolve_items.as_ref().map(|_| State::load(&root.layout.ledger)).transpose()?;
+    let readings = state.as_ref().map_or(Known::GLANCE.readings, |(state, _)| &state.readings);
+    let known = Known { readings, ..Known::GLANCE };
+    let listing = Listing::take(&root.layout, &root.settings, Reach::All);
+    let (workspace, mut filter) =
+        (scan_listed(listing, &root.layout, &root.settings, today, &known), filter::Filter::new(root, criteria)?);
+    let (entries, errors) =
+        entries(&workspace, today, &mut |item, project| (item.is_open || criteria.all) && filter.admits(item, project));
+    Ok(AgendaList { entries, errors, problems: workspace.problems, today })
+}
+
+/// The items that it `admits`, given each with its project, in order; and what is wrong with those that are open.
+pub(super) fn entries(
+    workspace: &Workspace,
+    today: Date,
+    admits: &mut dyn FnMut(&Item, Option<&IntentId>) -> bool,
+) -> (Vec<AgendaEntry>, Vec<Diagnostic>) {
+    let agenda = &workspace.agenda;
+    let place = |item: &'_ Item| (item.note.clone(), item.line);
+    let calls: BTreeMap<_, _> = agenda.all_calls().map(|(id, call)| (place(&call.item), id)).collect();
+    let invalid: BTreeMap<_, _> = agenda.invalid.iter().map(|invalid| (place(&invalid.item), invalid)).collect();
+
+    let (mut entries, mut errors) = (Vec::new(), Vec::<Diagnostic>::new());
+    for item in &agenda.items {
+        let (called, invalid) = (calls.get(&place(item)).copied(), invalid.get(&place(item)));
+        let intent = called.or(invalid.and_then(|invalid| invalid.intent.as_ref()));
+        if !admits(item, intent.and_then(|id| workspace.intents.get(id)?.project.as_ref())) {
+            continue;
+        }
+        let (fields, error) =
+            (&item.fields, invalid.map(|invalid| invalid.diagnostic.clone()).or_else(|| item.error()));
+        let (date, (group, day)) = (|field| fields.dates.get(&field).copied(), group(item, today));
+        entries.push(AgendaEntry {
+            source: item.note.clone(),
+            line: item.line,
+            status: item.status,
+            text: fields.description.clone(),
+            due: date(Field::Due),
+            scheduled: date(Field::Scheduled).or(fields.not_before).or(fields.note_day),
+            start: date(Field::Start),
+            at: fields.at.max(fields.not_before_time),
+            priority: fields.priority,
+            runnable: called.is_some() && item.status == ' ',
+            intent: intent.cloned(),
+            open: item.is_open,
+            group,
+            tags: fields.tags.clone(),
+            id: fields.id.clone(),
+            depends_on: fields.depends_on.clone(),
+            error: error.as_ref().map(|error| format!("{}; {}", error.cause, error.fix)),
+            day,
+        });
+        errors.extend(error.filter(|_| item.is_open));
+    }
+    entries.sort_by_key(|entry| (entry.group, entry.priority.unwrap_or(Priority::Normal), entry.day, entry.at));
+    (entries, errors)
+}
+
+fn group(item: &Item, today: Date) -> (Group, Option<Date>) {
+    let date = |field| item.fields.dates.get(&field).copied();
+    let (deadline, planned) = (
+        date(Field::Due).or(date(Field::Scheduled)).or(item.fields.not_before).or(item.fields.note_day),
+        item.fields.first_day(),
+    );
+    match (deadline, planned) {
+        (Some(deadline), _) if deadline < today => (Group::Overdue, Some(deadline)),
+        (_, Some(planned)) if planned > today => (Group::Upcoming, Some(planned)),
+        (Some(_), _) => (Group::Today, Some(today)),
+        (None, _) if planned == Some(today) || item.fields.at.is_some() => (Group::Today, Some(today)),
+        (None, _) => (Group::Undated, None),
+    }
+}

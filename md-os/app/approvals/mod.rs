@@ -1,0 +1,267 @@
+//! Approves, rejects and cancels. These write only to the inbox, so they work during a cycle and in a clone.
+
+mod spelling;
+mod view;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
+use mdos_ledger::event::{Grant, Terms, WorkState};
+use mdos_ledger::inbox::Action;
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::state::State;
+use mdos_ledger::{IntentId, OperationId};
+use serde::Serialize;
+
+pub use view::{RequestView, Section, contract_sections};
+
+use super::inbox::{Delivery, Submission};
+use super::lookup::is_place;
+use super::{Pending, SigningKey, find_intent};
+use crate::cycle::DryRun;
+use crate::observe::RunContext;
+use crate::root::{Root, usage};
+use crate::workers;
+
+/// How long an approval for one run waits to be used.
+const USUAL_LIFE: std::time::Duration = std::time::Duration::from_hours(7 * 24);
+
+/// A decision that is in the inbox.
+#[derive(Serialize)]
+pub struct Decision {
+    pub intent: IntentId,
+    operation: Option<OperationId>,
+    request: OperationId,
+    #[serde(flatten)]
+    pub granted: Option<Approval>,
+    #[serde(skip)]
+    pub label: &'static str,
+    #[serde(skip)]
+    pub effect: String,
+    /// Who takes it in, if not this machine.
+    #[serde(skip)]
+    pub note: Option<Pending>,
+}
+
+#[derive(Serialize)]
+pub struct Approval {
+    expires: Timestamp,
+    pub approved: RequestView,
+    /// What it covers, in words.
+    #[serde(skip)]
+    pub reach: String,
+    /// Here its files or paths differ from the request's.
+    #[serde(skip)]
+    pub differs: bool,
+}
+
+pub struct ApprovalTerms<'a> {
+    /// For a standing approval, how long it lasts.
+    pub period: Option<Duration>,
+    /// The digest of the request that the person has read, or its first 12 digits or more.
+    pub digest: Option<&'a str>,
+}
+
+/// The ledger as it is, since a decision answers an entry, and the workspace as the next cycle will find it.
+struct Decider<'a> {
+    root: &'a Root,
+    state: State,
+    dry_run: DryRun<'a>,
+}
+
+impl<'a> Decider<'a> {
+    fn open(context: &'a RunContext<'a>) -> Result<Self> {
+        let (state, _) = State::load(&context.root.layout.ledger)?;
+        Ok(Self { root: context.root, state, dry_run: DryRun::of(context)? })
+    }
+
+    /// The one open operation that `id` names and that is `wanted`.
+    fn find(&self, id: &str, wanted: impl Fn(&Operation) -> bool) -> Result<Option<&Operation>> {
+        let agenda = &self.dry_run.scan.workspace.agenda;
+        let line = agenda
+            .all_calls()
+            .find(|(_, call)| is_place(id, &call.item.note, call.item.line))
+            .map(|(intent, call)| (intent, &call.checkbox.key));
+        let is_named = |open: &Operation| {
+            open.id.as_str() == id || line.is_some() && line == open.occasion.key().map(|key| (&open.intent, key))
+        };
+        let mut found: Vec<_> = self.state.open_operations().filter(|open| is_named(open)).collect();
+        let is_past =
+            || self.state.intents.values().flat_map(|record| &record.history).any(|(_, operation)| is_named(operation));
+        if found.is_empty() && line.is_none() && !is_past() {
+            let (intent, _) = find_intent(&self.dry_run.recorder.state, id)?;
+            found.extend(self.state.open_operations().filter(|open| open.intent == *intent));
+        }
+        found.retain(|open| wanted(open));
+        match &found[..] {
+            [] | [_] => Ok(found.pop()),
+            several => {
+                let ids: Vec<_> = several.iter().take(10).map(|open| open.id.as_str()).collect();
+                Err(usage(
+                    format!("{} operations of `{id}` wait", several.len()),
+                    format!("name one of {}", ids.join(", ")),
+                ))
+            }
+        }
+    }
+
+    fn send(&self, about: Option<&Operation>, action: Action, key: &SigningKey) -> Result<OperationId> {
+        let answers = about.map_or(self.state.head, |open| open.head);
+        Ok(Submission::new(action, answers, Delivery::ByNextCycle).signed_with(key).submit(self.root, &self.state)?.id)
+    }
+
+    fn decision(
+        &self,
+        label: &'static str,
+        intent: &IntentId,
+        open: Option<&Operation>,
+        request: OperationId,
+        effect: &str,
+    ) -> Decision {
+        let (intent, operation, note) =
+            (intent.clone(), open.map(|open| open.id.clone()), Pending::on_other_runner(&self.state));
+        Decision { intent, operation, request, granted: None, label, effect: effect.to_owned(), note }
+    }
+
+    fn intent_with_approvals(&self, id: &str) -> Option<&IntentId> {
+        let state = &self.dry_run.recorder.state;
+        let (intent, record) = find_intent(state, id).ok()?;
+        (!record.approvals.granted.is_empty()).then_some(intent)
+    }
+}
+
+fn is_digest(seen: &str, terms: &Terms) -> bool {
+    seen.len() >= 12 && terms.digest.to_string().starts_with(seen)
+}
+
+fn is_asking(open: &Operation) -> bool {
+    open.state() == WorkState::AwaitingApproval
+}
+
+/// What a trigger holds due would be back at once, so only a rejection ends that.
+pub fn can_be_cancelled(open: &Operation) -> bool {
+    open.is_open() && open.is_pending() && (open.started.is_some() || !open.occasion.cause.recurs())
+}
+
+/// `confirm` is shown what would be approved, and can refuse with an error.
+pub fn approve(
+    root: &Root,
+    id: &str,
+    asked: &ApprovalTerms<'_>,
+    key: &SigningKey,
+    confirm: impl FnOnce(&Approval) -> Result<()>,
+) -> Result<Decision> {
+    let context = RunContext::new(root, None);
+    let decider = Decider::open(&context)?;
+    // What was rejected can still be approved, if nothing else waits.
+    let open = decider
+        .find(id, is_asking)?
+        .map_or_else(|| decider.find(id, |open| open.terms().is_some()), |open| Ok(Some(open)))?;
+    let Some((open, terms)) = open.and_then(|open| Some((open, open.terms()?))) else {
+        return Err(usage(
+            format!("no cycle has asked for an approval of `{id}`"),
+            "`mdos run-once` or `mdos run` makes the request, and `mdos explain` shows it",
+        ));
+    };
+    let shown = RequestView::load(root, &decider.state, &open.intent, terms)?;
+    let current = decider.dry_run.scan.workspace.intents.get(&open.intent).map(|intent| intent.digest);
+    let is_as_seen = asked.digest.as_ref().is_none_or(|seen| is_digest(seen, terms));
+    if current != Some(shown.request.scope.contract) || !is_as_seen {
+        bail!(
+            "`{}` has changed since that request; run a cycle, and read the new one with `mdos explain`",
+            open.intent
+        );
+    }
+    let here = decider.dry_run.recorder.state.open_operation(&open.intent, &open.id).and_then(Operation::terms);
+    let differs = asked.period.is_none() && here.is_some_and(|here| here != terms);
+    // A cycle that was given a later time would find an approval from now expired at once.
+    let expires = Timestamp::now()
+        .max(open.updated)
+        .checked_add(asked.period.unwrap_or(USUAL_LIFE))?
+        .round(jiff::Unit::Second)?;
+    let reach = if asked.period.is_some() { "with any inputs until" } else { "for one run before" };
+    let reach = format!("{reach} {}", expires.to_zoned_datetime(root.clock(None).zone).strftime("%Y-%m-%d %H:%M"));
+    let granted = Approval { expires, approved: shown, reach, differs };
+    confirm(&granted)?;
+    let grant = Grant { terms: terms.clone(), standing: asked.period.is_some(), expires };
+    let request = decider.send(
+        Some(open),
+        Action::Approve { intent: open.intent.clone(), operation: open.id.clone(), grant },
+        key,
+    )?;
+    let is_missing =
+        |path: &&String| !std::path::Path::new(path).exists() && Pending::on_other_runner(&decider.state).is_none();
+    let places = &granted.approved.request.granted;
+    let is_here = decider
+        .dry_run
+        .scan
+        .workspace
+        .intents
+        .get(&open.intent)
+        .is_some_and(|intent| intent.contract.runs_on.is_none());
+    let missing = places.read.iter().chain(&places.write).filter(|_| is_here).find(is_missing);
+    let next =
+        missing.map_or("the next cycle runs it".to_owned(), |path| format!("it runs once you have created {path}"));
+    let sent = decider.decision("approved", &open.intent, Some(open), request, &format!("{}; {next}", granted.reach));
+    Ok(Decision { granted: Some(granted), ..sent })
+}
+
+/// `seen` is the digest of the request that was read, if the person says.
+pub fn reject(root: &Root, id: &str, reason: &str, seen: Option<&str>, key: &SigningKey) -> Result<Decision> {
+    let context = RunContext::new(root, None);
+    let decider = Decider::open(&context)?;
+    if let Some(seen) = seen {
+        let terms = decider.find(id, is_asking)?.and_then(Operation::terms);
+        ensure!(terms.is_some_and(|terms| is_digest(seen, terms)), "`{id}` has changed since that request");
+    }
+    turn_down(&decider, id, reason, key)
+}
+
+/// Rejects the request that waits. If `id` is an intent, its approvals are withdrawn too.
+fn turn_down(decider: &Decider<'_>, id: &str, reason: &str, key: &SigningKey) -> Result<Decision> {
+    let approved = decider.intent_with_approvals(id);
+    // That several requests wait is no reason to leave a standing approval in force.
+    let open = decider.find(id, is_asking).or_else(|several| approved.map(|_| None).ok_or(several))?;
+    let (mut sent, mut effect) = (None, Vec::new());
+    if let Some(intent) = approved {
+        sent = Some((intent, decider.send(None, Action::Withdraw { intent: intent.clone() }, key)?));
+        effect.push("its approvals are withdrawn");
+    }
+    if let Some((open, terms)) = open.and_then(|open| Some((open, open.terms()?))) {
+        let action = Action::Reject {
+            intent: open.intent.clone(),
+            operation: open.id.clone(),
+            digest: terms.digest,
+            reason: reason.to_owned(),
+        };
+        sent = Some((&open.intent, decider.send(Some(open), action, key)?));
+        effect.push("the request is turned down");
+    }
+    let Some((intent, request)) = sent else {
+        return Err(usage(
+            format!("nothing of `{id}` runs, asks or is approved"),
+            "to keep an intent from running, give it `enabled: false`",
+        ));
+    };
+    Ok(decider.decision("rejected", intent, open, request, &effect.join(", and ")))
+}
+
+pub fn cancel(root: &Root, id: &str, key: &SigningKey) -> Result<Decision> {
+    let context = RunContext::new(root, None);
+    let decider = Decider::open(&context)?;
+    let running = decider.find(id, |open| open.phase == Phase::Running)?;
+    let Some(open) = running.map_or_else(|| decider.find(id, can_be_cancelled), |open| Ok(Some(open)))? else {
+        return turn_down(&decider, id, "", key);
+    };
+    let request =
+        decider.send(Some(open), Action::Cancel { intent: open.intent.clone(), operation: open.id.clone() }, key)?;
+    // No cycle may be following it.
+    let effect = match running.map(|running| running.lease().map(|lease| workers::stop_job(root, lease))) {
+        Some(Some(true)) => "its worker will kill it, unless it has ended",
+        Some(Some(false)) => "its worker cannot be effect now, and the next cycle tries again",
+        Some(None) => "the cycle that runs it will kill it",
+        None => "the next cycle drops it",
+    };
+    Ok(decider.decision("cancelling", &open.intent, Some(open), request, effect))
+}

@@ -1,0 +1,163 @@
+//! A request for approval, as a person reads it. All of it comes from objects that the digest covers.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use mdos_decide::gate::ApprovalRequest;
+use mdos_ledger::event::{Terms, ToolSeen};
+use mdos_ledger::objects::Objects;
+use mdos_ledger::state::{Pin, State};
+use mdos_ledger::text::{count, spelt_out};
+use mdos_ledger::{Digest, IntentId};
+use serde::Serialize;
+use serde_json::{Map, Value};
+use similar::{ChangeTag, TextDiff};
+
+use super::spelling::as_written;
+use crate::root::Root;
+
+#[derive(Serialize)]
+pub struct RequestView {
+    pub digest: Digest,
+    pub request: ApprovalRequest,
+    /// It is only displayed, so it stays as the object has it.
+    contract: Map<String, Value>,
+    /// The lines that differ from the last approval, each after `-` or `+`. `None` if there was none.
+    changes: Option<Vec<String>>,
+}
+
+/// A title and its lines.
+pub type Section = (String, Vec<String>);
+
+/// The prose, each block, and the other keys.
+pub fn contract_sections(mut keys: Map<String, Value>) -> Vec<Section> {
+    let lines =
+        |text: &Value| text.as_str().unwrap_or_default().split_terminator('\n').map(str::to_owned).collect::<Vec<_>>();
+    let mut sections = Vec::from_iter(keys.remove("text").map(|text| ("Prose".to_owned(), lines(&text))));
+    for (role, block) in
+        ["check", "run", "verify", "reconcile"].into_iter().filter_map(|role| Some((role, keys.remove(role)?)))
+    {
+        let language = spelt_out(block["language"].as_str().unwrap_or_default());
+        sections.push((format!("The {role} block, in {language}"), lines(&block["code"])));
+    }
+    sections.push(("Contract".to_owned(), keys.iter().map(|(key, value)| as_written(key, value)).collect()));
+    sections.retain(|(_, lines)| !lines.is_empty());
+    sections
+}
+
+impl RequestView {
+    pub fn load(root: &Root, state: &State, intent: &IntentId, terms: &Terms) -> Result<Self> {
+        let objects = Objects::of(&root.layout.ledger);
+        let read = |digest: Digest| -> Result<Self> {
+            let object = |digest| {
+                objects
+                    .read(digest)
+                    .with_context(|| format!("cannot read {}, which holds the request", Objects::name(digest)))
+            };
+            let request: ApprovalRequest = serde_json::from_slice(&object(digest)?)?;
+            Ok(Self {
+                digest,
+                contract: serde_json::from_slice(&object(request.scope.contract)?)?,
+                request,
+                changes: None,
+            })
+        };
+        let mut shown = read(terms.digest)?;
+        anyhow::ensure!(shown.request.terms() == *terms, "the ledger's entry does not match the request that it names");
+        let last = state.intents.get(intent).and_then(|record| record.approvals.last);
+        shown.changes = last
+            .map(|last| read(last).map_or_else(|error| vec![format!("{error}")], |last| shown.changes_since(&last)));
+        Ok(shown)
+    }
+
+    fn sections(&self) -> Vec<Section> {
+        let (ApprovalRequest { scope, inputs, input_count, .. }, mut sections) =
+            (&self.request, contract_sections(self.contract.clone()));
+        let connector = scope.connector.iter().flat_map(|connector| {
+            let files = connector.files.iter().map(|(word, digest)| format!("{} {word}", digest.short()));
+            let command = (!connector.command.is_empty()).then(|| format!("command: {:?}", connector.command));
+            command.into_iter().chain([format!("{} its manifest", connector.manifest.short())]).chain(files)
+        });
+        let mut files: Vec<_> = inputs
+            .iter()
+            .chain(&self.request.accepts)
+            .map(|file| format!("{} {}", file.sha256.short(), file.path))
+            .collect();
+        let rest = input_count.saturating_sub(inputs.len());
+        files.extend(
+            (rest > 0).then(|| {
+                format!("{} all of them, with {}", self.request.input_digest.short(), count(rest, "other file"))
+            }),
+        );
+        let caller = self.request.item.iter().map(|item| format!("a checkbox in {}", item.note));
+        let caller = caller.chain(self.request.agent.iter().map(|agent| format!("the agent {agent}")));
+        files.extend(self.request.memory_sha256.map(|digest| format!("{} the memory", digest.short())));
+        if let Some(pack) = &self.request.context {
+            files.push(format!("{} its context, from:", pack.sha256.short()));
+            files.extend(pack.parts.iter().map(|part| format!("  {part} ({})", part.basis)));
+        }
+        let granted = Some(self.request.granted.list()).filter(|list| !list.is_empty());
+        let others = [
+            ("Connector", connector.collect()),
+            (
+                "Called by",
+                caller.chain(self.request.facts.iter().map(|facts| serde_json::json!(facts).to_string())).collect(),
+            ),
+            (
+                "Parameters",
+                scope.params.iter().map(|(name, value)| format!("{name} = {}", serde_json::json!(value))).collect(),
+            ),
+            ("Inputs", files),
+            ("Its tool, from the pinned to the offered", self.request.tool.iter().flat_map(tool_changes).collect()),
+            ("Grants", granted.unwrap_or_else(|| vec!["nothing beyond its stage".to_owned()])),
+            ("Why it asks", self.request.asks.clone()),
+        ];
+        sections.extend(others.map(|(title, lines)| (title.to_owned(), lines)));
+        sections.retain(|(_, lines)| !lines.is_empty());
+        sections
+    }
+
+    fn changes_since(&self, last: &Self) -> Vec<String> {
+        let flat = |shown: &Self| {
+            let sections = shown.sections().into_iter();
+            sections
+                .flat_map(|(title, lines)| {
+                    lines.into_iter().map(move |line| format!("{title}: {}\n", spelt_out(&line)))
+                })
+                .collect::<String>()
+        };
+        let (old, new) = (flat(last), flat(self));
+        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
+        let changed = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+        let mut changes: Vec<_> =
+            changed.map(|change| format!("{} {}", change.tag(), change.value().trim_end_matches('\n'))).collect();
+        changes.extend(
+            (changes.is_empty() && last.digest != self.digest)
+                .then(|| "the file or the item that it is for".to_owned()),
+        );
+        changes
+    }
+
+    /// With what has changed since the last approval.
+    pub fn all_sections(&self) -> Vec<Section> {
+        let mut sections = self.sections();
+        let changes =
+            self.changes.clone().map(|changes| if changes.is_empty() { vec!["nothing".to_owned()] } else { changes });
+        let at = sections.len().saturating_sub(2);
+        sections.splice(at..at, changes.map(|changes| ("Changed since the last approval".to_owned(), changes)));
+        sections
+    }
+}
+
+/// All of the definition that is offered, with what is new and what is gone marked.
+fn tool_changes(Pin { pinned, offered }: &Pin) -> Vec<String> {
+    let spread = |seen: &ToolSeen| match serde_json::from_str::<Value>(&seen.definition) {
+        Ok(json) => format!("{json:#}\n"),
+        Err(_) => format!("{}\n(too long to be shown whole)\n", seen.definition),
+    };
+    let (old, new) = (spread(pinned), offered.as_ref().map(spread).unwrap_or_default());
+    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
+    diff.iter_all_changes()
+        .map(|change| format!("{} {}", change.tag(), change.value().trim_end_matches('\n')))
+        .collect()
+}

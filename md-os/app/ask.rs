@@ -1,0 +1,25 @@
+//! Puts a question to an agent.
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use mdos_workspace::models;
+
+use super::cycle_options;
+use crate::agents::{self, Answer, Prompt};
+use crate::cycle;
+use crate::observe::RunContext;
+use crate::root::{Lock, Root, shutdown, usage};
+
+pub fn ask(root: &Root, prompt: &Prompt<'_>, now: Option<Timestamp>) -> Result<Answer> {
+    if root.settings.models.is_empty() || prompt.model.is_some() {
+        models::choose(&root.settings.models, prompt.model).map_err(|error| usage(error.cause, error.fix))?;
+    }
+    let lock = Lock::wait_for(root)?;
+    let context = RunContext::new(root, now);
+    shutdown::listen(|| ())?;
+    let (answer, summary) =
+        cycle::with_session(&context, &cycle_options(root), &lock, |cycle| Ok(agents::ask(cycle, prompt)?))?;
+    summary.notify_urgent(root);
+    summary.notify_errors(root);
+    answer.map_err(|error| anyhow!("no model was called for `{}`: {error}", prompt.agent.source()))
+}

@@ -1,0 +1,237 @@
+//! Finds what is wrong with the files, and what this machine can enforce. It runs nothing.
+
+mod rows;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use mdos_ledger::event::{Enforced, When, WorkState};
+use mdos_ledger::state::Standing;
+use mdos_ledger::text::{count, shell_word};
+use mdos_workspace::foreign::task::{Flaw, Task};
+use mdos_workspace::layout::{Layout, resolve as follow_links};
+use mdos_workspace::listing::Reach;
+use mdos_workspace::policy::{Capability, Request};
+use mdos_workspace::scan::{Workspace, examine, missing_workspace};
+use mdos_workspace::{Diagnostic, ValueError, settings};
+use serde::Serialize;
+
+use super::files::read_foreign;
+use super::status::StatusRow;
+use crate::app::status;
+use crate::cycle::DryRun;
+use crate::observe::RunContext;
+use crate::publish::FileSystem;
+use crate::root::{Root, usage};
+
+pub struct Report {
+    /// What was checked, in words.
+    pub subject: String,
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
+    pub work: Vec<StatusRow>,
+    pub machine: Machine,
+}
+
+#[derive(Serialize)]
+pub struct Machine {
+    pub enforced: Enforced,
+    /// What it cannot enforce, and what its file system cannot do, in words.
+    pub lacks: Vec<String>,
+    file_system: Option<FileSystem>,
+}
+
+/// With a `file`, only what concerns that file or folder is reported.
+pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result<Report> {
+    let context = &RunContext::new(root, now);
+    let dry_run = DryRun::reaching(context, Reach::All)?;
+    let (layout, workspace) = (&context.root.layout, &dry_run.scan.workspace);
+    let mut rows = status::rows(&dry_run);
+    let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
+    let unusable = workspace.policy.faults.iter().chain(&workspace.problems).chain(broken);
+    let mut errors: Vec<_> = unusable.cloned().collect();
+    let mut warnings = Vec::new();
+    warnings.extend((!layout.workspace.is_dir() && !workspace.is_absent).then(|| missing_workspace(layout)));
+    agenda(workspace, &rows, &mut errors, &mut warnings);
+    // While the policy is broken, every intent would only repeat that.
+    if workspace.policy.faults.is_empty() {
+        held_back(&dry_run, &rows, &mut errors, &mut warnings);
+        warnings.extend(rows::warnings(workspace, context));
+    }
+
+    let mut checked = format!(
+        "{} and {}",
+        count(workspace.intents.len() + workspace.broken.len(), "intent"),
+        count(workspace.policy.rows.len(), "policy row")
+    );
+    if let Some(file) = file {
+        let places = [std::path::absolute(file)?, layout.workspace.join(file), layout.root.join(file)];
+        let path = places.iter().find(|path| path.exists()).map(|path| follow_links(path));
+        let path = path.ok_or_else(|| usage(format!("there is no file {}", file.display()), "check the spelling"))?;
+        let is_within = |diagnostic: &Diagnostic| {
+            [&layout.workspace, &layout.root]
+                .iter()
+                .any(|base| follow_links(&base.join(&diagnostic.file)).starts_with(&path))
+        };
+        errors.retain(is_within);
+        warnings.retain(is_within);
+        rows.retain(|row| {
+            row.source.as_ref().is_some_and(|source| follow_links(&layout.workspace.join(source)).starts_with(&path))
+        });
+        checked = file.display().to_string();
+        if errors.is_empty() && !was_read(&path, layout, workspace) {
+            errors = examine(layout, &context.root.settings, &path, &checked);
+            let unseen = Diagnostic::new(
+                &checked,
+                "no cycle scans this file",
+                "move it into the workspace, outside hidden and ignored folders",
+            );
+            warnings.extend(errors.is_empty().then_some(unseen));
+        }
+    }
+
+    let (enforced, mut lacks) = machine(context);
+    let file_system = layout.workspace.is_dir().then(|| FileSystem::probe(layout));
+    lacks.extend(file_system.iter().flat_map(FileSystem::shortfalls));
+    let machine = Machine { enforced, lacks, file_system: file_system.and_then(Result::ok) };
+    Ok(Report { subject: checked, errors, warnings, work: rows, machine })
+}
+
+/// Reads a `hello.task/v1` contract.
+pub fn contract(path: &Path) -> Result<Result<Task, Vec<Flaw>>> {
+    Ok(Task::read(&read_foreign(path)?))
+}
+
+/// The cause of a status, and what to do about it. Only the gate's denials come with a fix of their own.
+fn cause_and_fix(status: &Standing, subject: &str) -> ValueError {
+    match status.fix.as_ref().filter(|_| status.state == WorkState::Denied) {
+        Some(fix) => ValueError::new(status.cause(), fix),
+        None => ValueError::new(&status.reason, format!("see `mdos explain {}`", shell_word(subject))),
+    }
+}
+
+/// What this machine can enforce, and in words what it cannot.
+fn machine(context: &RunContext<'_>) -> (Enforced, Vec<String>) {
+    let support = match context.sandbox() {
+        Ok(support) => support,
+        Err(cause) => return (Enforced::default(), vec![format!("Only what is allowed `unconfined` runs: {cause}.")]),
+    };
+    let lacks = support.shortfall.iter().map(|cause| {
+        format!(
+            "Without namespaces ({cause}), named hosts are refused, \
+            and a job can change the modes and times of its user's files."
+        )
+    });
+    let signals = (!support.enforced.signals).then(|| "A job can signal its user's other processes.".to_owned());
+    (support.enforced, lacks.chain(signals).collect())
+}
+
+fn was_read(path: &Path, layout: &Layout, workspace: &Workspace) -> bool {
+    path.is_dir()
+        || path == follow_links(&layout.root.join(settings::FILE_NAME))
+        || path.parent() == Some(&layout.connectors)
+        || workspace.policy.files.iter().any(|file| file == path)
+        || workspace.intents.values().any(|intent| follow_links(&layout.workspace.join(&intent.source)) == path)
+        || workspace.agents.descriptors().any(|agent| follow_links(&layout.workspace.join(&agent.file.path)) == path)
+        || workspace.agenda.items.iter().any(|item| layout.workspace.join(&item.note) == path)
+}
+
+/// Items that cannot run or are in trouble, impossible dates, and lines that were probably meant to run.
+fn agenda(workspace: &Workspace, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
+    let agenda = &workspace.agenda;
+    errors.extend(agenda.invalid.iter().map(|invalid| invalid.diagnostic.clone()));
+    for item in agenda.items.iter().filter(|item| item.is_open && !item.asks()) {
+        errors.extend(item.error());
+        warnings.extend(
+            item.is_near_miss().then(|| item.remark("this item does not run", "to opt in, write `[run:: ID]`")),
+        );
+    }
+    let rows: BTreeMap<_, _> = rows.iter().filter_map(|row| Some(((row.source.as_ref()?, row.line?), row))).collect();
+    let deadlocked = agenda.deadlocked();
+    for item in agenda.calls.values().flatten().map(|call| &call.item) {
+        let stuck = item.fields.depends_on.iter().find(|id| deadlocked.contains(id.as_str()));
+        errors.extend(stuck.map(|id| {
+            item.remark(format!("it waits for `{id}`, and so for items that wait for each other"), "remove one `⛔`")
+        }));
+        let unknown = item.fields.depends_on.iter().filter(|id| agenda.with_id(id).is_none());
+        warnings.extend(unknown.map(|id| {
+            item.remark(format!("no item has the id `{id}`, so this does not wait for it"), "correct it, or remove it")
+        }));
+        if let Some(row) = rows
+            .get(&(&item.note, item.line))
+            .filter(|row| row.state.needs_person() && workspace.policy.faults.is_empty())
+        {
+            let ValueError { cause, fix } = cause_and_fix(&row.status(), &row.subject());
+            if row.state.is_trouble() { &mut *errors } else { &mut *warnings }
+                .push(item.remark(format!("this item stands at `{}`: {cause}", row.state), fix));
+        }
+    }
+}
+
+/// Sound intents that are in trouble, or that the gate would stop if someone ran them.
+fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
+    let context = dry_run.context;
+    let intents = &dry_run.scan.workspace.intents;
+    let timings = intents.values().map(|intent| &intent.contract.timing);
+    let handlers: BTreeSet<_> =
+        timings.flat_map(|timing| timing.on_failure.iter().chain(&timing.on_recovery)).collect();
+    for row in rows.iter().filter(|row| row.line.is_none()) {
+        let Some(intent) = row.intent.as_ref().and_then(|id| intents.get(id)) else { continue };
+        let is_of_item =
+            |item: &StatusRow| item.line.is_some() && item.operation.is_some() && item.operation == row.operation;
+        if row.state.needs_person() && rows.iter().any(is_of_item) {
+            continue;
+        }
+        let finding = |verb: &str, status: &Standing| {
+            let ValueError { cause, fix } = cause_and_fix(status, intent.id.as_str());
+            Diagnostic::new(&intent.source, format!("`{}` {verb} `{}`: {cause}", intent.id, status.state), fix)
+        };
+        if row.state.is_trouble() {
+            errors.push(finding("stands at", &row.status()));
+        } else if row.state == WorkState::AwaitingApproval {
+            warnings.push(finding("stands at", &row.status()));
+        } else if intent.enabled
+            && (intent.contract.timing.when != When::Once || row.state != WorkState::Done)
+            && let Some(Err(hold)) = dry_run.try_gate(&intent.id)
+        {
+            warnings.push(finding("would be", &hold.status()));
+        }
+        warnings.extend(intent.warnings());
+        let settings = &context.root.settings;
+        let lacking = [("nats", settings.nats.is_none()), ("signing_key", settings.signing_key.is_none())].into_iter();
+        for (key, _) in lacking.filter(|(_, lacks)| *lacks && intent.contract.runs_on.is_some()) {
+            errors.push(Diagnostic::new(&intent.source, format!("`runs_on` needs `{key}`"), "add that to mdos.yaml"));
+        }
+        let ahead = dry_run.with_planner(&intent.id, |planner| {
+            planner.trigger.marks.last_slot.filter(|slot| *slot > planner.trigger.now)
+        });
+        if let Some(slot) = ahead.flatten() {
+            let cause = format!("`{}` has run its slot of {slot}, and runs none until that has passed", intent.id);
+            warnings.push(Diagnostic::new(
+                &intent.source,
+                cause,
+                "if that clock was wrong, pause the intent for one cycle",
+            ));
+        }
+        if handlers.contains(&intent.id) && intent.contract.timing.when == When::Once {
+            warnings.push(Diagnostic::new(
+                &intent.source,
+                format!("the handler `{}` also runs once uncalled", intent.id),
+                "add `when: manual`",
+            ));
+        }
+        let rules = dry_run.scan.workspace.policy.rules_for(&intent.source, context.clock.expiry().day);
+        let timing = &intent.contract.timing;
+        let calls = timing
+            .on_failure
+            .iter()
+            .chain(&timing.on_recovery)
+            .map(|handler| Request::new(Capability::Run, handler, false));
+        for call in calls.collect::<BTreeSet<_>>().iter().filter(|call| rules.decide(call).is_none()) {
+            let fix = format!("add to a table under policies/: {}", call.allowing_row(&intent.source, None));
+            warnings.push(Diagnostic::new(&intent.source, format!("no policy row allows it to {call}"), fix));
+        }
+    }
+}

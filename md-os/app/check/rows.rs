@@ -1,0 +1,104 @@
+//! Policy rows that do nothing: expired, overruled, or for what nobody asks.
+
+use mdos_decide::gate::named_requests;
+use mdos_ledger::AgentName;
+use mdos_workspace::Diagnostic;
+use mdos_workspace::intent::Intent;
+use mdos_workspace::models::Model;
+use mdos_workspace::policy::{Capability, Decision, Request, Row};
+use mdos_workspace::scan::Workspace;
+
+use crate::observe::{RunContext, matching_files};
+use crate::root::Root;
+
+pub fn warnings(workspace: &Workspace, context: &RunContext<'_>) -> Vec<Diagnostic> {
+    let root = context.root;
+    let today = context.clock.expiry().day;
+    let rows = &workspace.policy.rows;
+    let restrictions: Vec<_> = rows
+        .iter()
+        .filter(|row| row.decision != Decision::Allow && row.until.is_none_or(|until| today <= until))
+        .collect();
+    // A `deny` is there for what nobody should ask, and a broken intent may ask for anything.
+    // A worker's rows are for the intents of other roots.
+    let may_be_unused = |row: &Row| {
+        root.settings.worker.is_none()
+            && row.decision != Decision::Deny
+            && workspace.broken.iter().all(|broken| !row.is_for(&broken.source))
+    };
+    let warning = |row: &Row| {
+        let (cause, fix) = if let Some(until) = row.until.filter(|until| *until < today) {
+            (format!("this row expired after {until}"), "delete it, or give it a later day")
+        } else if let Some(stronger) = restrictions.iter().find(|stronger| stronger.shadows(row)) {
+            (
+                format!("this row is shadowed by the `{}` at {}", stronger.decision, stronger.place),
+                "delete one of the two",
+            )
+        } else if may_be_unused(row) && !is_used(row, workspace, context) && !serves_agents(row, workspace, root) {
+            ("this row is unused, as nothing asks for what it names".to_owned(), "correct it, or delete it")
+        } else {
+            return None;
+        };
+        Some(row.remark(cause, fix))
+    };
+    let mut warnings: Vec<_> = rows.iter().filter_map(warning).collect();
+    let has_nobody = workspace.policy.front.approvers.as_ref().is_some_and(|keys| keys.is_empty());
+    warnings.extend(has_nobody.then(|| {
+        Diagnostic::new("policies", "no key is in every list of `approvers`, so nobody can decide", "add one to all")
+    }));
+    warnings
+}
+
+/// Any name can be given to `--agent`, so a row for agents alone may always be of use.
+fn serves_agents(row: &Row, workspace: &Workspace, root: &Root) -> bool {
+    let mut names = workspace.agents.descriptors().map(|agent| agent.name.clone()).chain([AgentName::usual()]);
+    let of_model = |model: &Model| {
+        let key = model.key.iter().map(|key| Request::new(Capability::Secret, key, false));
+        let requests = [Request::new(Capability::Connector, "llm", false), Request::network(&model.url.endpoint())];
+        row.capability == Capability::Input || key.chain(requests).any(|request| row.speaks_to(&request))
+    };
+    row.is_for_agents_alone()
+        || names.any(|name| row.is_for(&name.source()))
+            && (row.capability == Capability::Memory || root.settings.models.values().any(of_model))
+}
+
+/// It errs towards yes: files come and go, and so do checkboxes.
+fn is_used(row: &Row, workspace: &Workspace, context: &RunContext<'_>) -> bool {
+    let mut intents = workspace.intents.values();
+    match row.capability {
+        Capability::Run => intents.any(|intent| row.speaks_to(&Request::new(Capability::Run, &intent.id, false))),
+        _ => intents.any(|intent| row.is_for(&intent.source) && may_ask(intent, row, context)),
+    }
+}
+
+fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
+    let (contract, needs) = (&intent.contract, intent.needs());
+    let names = |path: &str, scope: String| {
+        path.contains("${")
+            || [false, true].iter().any(|&tree| row.speaks_to(&Request::new(row.capability, &scope, tree)))
+    };
+    let places =
+        |paths: &[String]| paths.iter().any(|path| names(path, context.root.layout.place(path).display().to_string()));
+    let has_inputs = !contract.inputs.is_empty() || !contract.timing.each.is_empty();
+    let reads_through_link = || {
+        let inputs = matching_files(&contract.inputs, &contract.outputs, context).inputs;
+        inputs.values().any(|real| row.speaks_to(&Request::new(Capability::Read, real.display(), false)))
+    };
+    match row.capability {
+        Capability::Input => {
+            has_inputs || !needs.read.is_empty() || contract.context.is_some() || intent.profile().calls_model
+        }
+        Capability::Memory if contract.context.is_some() || !needs.read.is_empty() => true,
+        Capability::Output => {
+            contract.timing.move_to.is_some()
+                || contract.outputs.iter().any(|output| names(output.path.as_str(), output.path.to_string()))
+        }
+        Capability::Read => {
+            places(&needs.read) || reads_through_link() || row.decision == Decision::Ask && places(&needs.write)
+        }
+        Capability::Write => places(&needs.write),
+        Capability::Network if intent.profile().has_variable_host => true,
+        Capability::Inferred => needs.acts(),
+        _ => named_requests(intent).iter().any(|request| row.speaks_to(request)),
+    }
+}

@@ -1,0 +1,57 @@
+//! Packs what memory, notes and artifacts have on a subject.
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use mdos_decide::gate::agent_authority;
+use mdos_ledger::AgentName;
+use mdos_ledger::event::Shelf;
+use mdos_ledger::inbox::Action;
+use mdos_ledger::state::State;
+use mdos_workspace::pack::{self, Order, Pack};
+use mdos_workspace::policy::Reader;
+use mdos_workspace::scan::{Known, scan};
+
+use super::inbox::{Delivery, Submission};
+use crate::observe::RunContext;
+use crate::root::Root;
+
+pub struct Subject<'a> {
+    pub query: &'a str,
+    /// In tokens.
+    pub budget: u64,
+    /// With none, it is from all.
+    pub from: &'a [Shelf],
+}
+
+/// As `agent` would see it, or else a person. With `record`, the ledger gets an entry for the pack.
+pub fn context(
+    root: &Root,
+    subject: &Subject<'_>,
+    agent: Option<&AgentName>,
+    record: bool,
+    now: Option<Timestamp>,
+) -> Result<Pack> {
+    let context = RunContext::new(root, now);
+    let (state, _) = State::load(&root.layout.ledger)?;
+    let workspace = scan(&root.layout, &root.settings, context.clock.local().date(), &Known::GLANCE);
+    if let Some(fault) = workspace.policy.faults.first() {
+        return Err(anyhow!("policy cannot be read in full, so nothing is shown: {fault}"));
+    }
+    let today = context.clock.expiry().day;
+    let reader = match agent.map(|name| agent_authority(&workspace.agents, &state, name, today)).transpose()? {
+        Some(authority) => Reader::agent(&authority, &workspace.policy, &root.layout, today),
+        None => Reader::person(&workspace.policy, &root.layout, today),
+    };
+    let pack = make_pack(&context, &state, &reader, subject);
+    if record {
+        Submission::new(Action::Pack(pack.record.clone()), state.head, Delivery::Now).submit(root, &state)?;
+    }
+    Ok(pack)
+}
+
+pub(super) fn make_pack(context: &RunContext<'_>, state: &State, reader: &Reader<'_>, subject: &Subject<'_>) -> Pack {
+    let all = pack::all_shelves();
+    let from = if subject.from.is_empty() { &all } else { subject.from };
+    let order = Order { query: subject.query, budget: subject.budget, from, omits: &|_| false, is_conversation: false };
+    context.library(state).pack(reader, &order)
+}

@@ -1,0 +1,259 @@
+//! The five answers of `explain`, worked out from an operation's entries.
+
+use mdos_ledger::event::{
+    Artifact, Check, Enforced, Evidence, Granted, Inputs, Packed, Params, Run, Started, WorkState,
+};
+use mdos_ledger::line::Head;
+use mdos_ledger::occasion::Occasion;
+use mdos_ledger::operation::{Operation, Phase, evidence};
+use mdos_ledger::state::Standing;
+use mdos_ledger::text::count;
+use mdos_ledger::{Code, Digest, IntentId, OperationId, WorkPath};
+use serde::Serialize;
+
+use crate::app::approvals::RequestView;
+
+#[derive(Serialize)]
+pub struct Account {
+    pub intent: IntentPart,
+    pub request: RequestPart,
+    pub execution: ExecutionPart,
+    pub operation: OperationPart,
+    pub evidence: EvidencePart,
+    /// What a person is asked to approve.
+    pub pending: Option<RequestView>,
+    /// Things have changed since that request.
+    #[serde(skip)]
+    pub is_outdated: bool,
+    #[serde(skip)]
+    pub known: Option<Operation>,
+}
+
+/// One of the three questions that have checks.
+pub struct Question<'a> {
+    pub name: &'static str,
+    pub valid: bool,
+    pub checks: Vec<(&'static str, &'a CheckResult)>,
+}
+
+#[derive(Serialize)]
+pub struct IntentPart {
+    pub id: IntentId,
+    pub source: Option<WorkPath>,
+    pub contract: Option<Digest>,
+    pub text: String,
+    pub params: Params,
+    pub occasion: Option<Occasion>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct CheckResult {
+    /// `None` if it was not reached.
+    pub ok: Option<bool>,
+    pub reason: String,
+    pub code: Code,
+}
+
+#[derive(Serialize)]
+pub struct RequestPart {
+    pub valid: bool,
+    pub epistemic: CheckResult,
+    pub semantic: CheckResult,
+    pub state: CheckResult,
+    pub policy: CheckResult,
+}
+
+#[derive(Serialize)]
+pub struct ExecutionPart {
+    pub valid: bool,
+    pub capability: CheckResult,
+    pub approval: CheckResult,
+    pub brokered: CheckResult,
+}
+
+#[derive(Serialize)]
+pub struct OperationPart {
+    pub id: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+    pub code: Code,
+    /// The part of `reason` that says what to do.
+    #[serde(skip)]
+    fix: Option<String>,
+    pub valid: bool,
+    pub executed: CheckResult,
+    pub verified: CheckResult,
+    pub committed: CheckResult,
+}
+
+#[derive(Default, Serialize)]
+pub struct EvidencePart {
+    pub kinds: Vec<Evidence>,
+    pub inputs: Option<Inputs>,
+    pub context: Option<Packed>,
+    pub artifacts: Vec<Artifact>,
+    pub allowed_by: Vec<String>,
+    pub granted: Option<Granted>,
+    pub enforced: Option<Enforced>,
+    #[serde(flatten)]
+    pub run: Run,
+    pub entries: Vec<Head>,
+}
+
+impl OperationPart {
+    pub fn status(&self) -> Standing {
+        Standing {
+            operation: self.id.clone(),
+            fix: self.fix.clone(),
+            ..Standing::bare(self.state, self.code, &self.reason)
+        }
+    }
+}
+
+fn passed(reason: impl Into<String>) -> CheckResult {
+    CheckResult { ok: Some(true), reason: reason.into(), code: Code::Passed }
+}
+
+fn failed(status: &Standing) -> CheckResult {
+    CheckResult { ok: Some(false), reason: status.reason.clone(), code: status.code }
+}
+
+fn unreached() -> CheckResult {
+    CheckResult { ok: None, reason: "not reached".into(), code: Code::NotReached }
+}
+
+fn all(answers: &[&CheckResult]) -> bool {
+    answers.iter().all(|answer| answer.ok == Some(true))
+}
+
+impl Account {
+    /// `cleared` says that the gate would let the intent through now, though it has not started.
+    pub fn new(
+        intent: IntentPart,
+        standing: Standing,
+        operation: Option<&Operation>,
+        cleared: bool,
+        entries: Vec<Head>,
+    ) -> Self {
+        let held = operation.and_then(|operation| match &operation.phase {
+            // A worker's own policy.
+            Phase::Held(held) if (held.state, held.check) == (WorkState::Denied, Check::Precondition) => {
+                Some(Check::Policy)
+            }
+            Phase::Held(held) => Some(held.check),
+            _ => None,
+        });
+        let stopped_at = held.or((standing.state == WorkState::Invalid).then_some(Check::Semantic));
+        let started = operation.and_then(|operation| operation.started.as_deref()).filter(|_| stopped_at.is_none());
+        // The checks are made in order, so the one that stopped it says which were passed.
+        let gated = |check: Check, reason: String| match stopped_at {
+            Some(stop) if stop == check => failed(&standing),
+            Some(stop) if stop > check => passed(reason),
+            None if started.is_some() || cleared || check == Check::Semantic => passed(reason),
+            _ => unreached(),
+        };
+        let inputs = started.map(|started| match started.inputs.count {
+            0 => "it has no inputs".to_owned(),
+            number => format!("{}, hashed as copied; their basis is {}", count(number, "input"), started.inputs.basis),
+        });
+        let rows = started.map(|started| format!("allowed by {}", started.allowed_by.join(", ")));
+        let grants = started.map(|started| match started.granted.list() {
+            grants if grants.is_empty() => "its stage and no network".to_owned(),
+            grants => format!("its stage; {}", grants.join("; ")),
+        });
+        let approval = started
+            .and_then(|started| started.approval.as_ref())
+            .map(|request| format!("a person approved it, in the request {request}"));
+        let mut request = RequestPart {
+            valid: false,
+            epistemic: gated(
+                Check::Epistemic,
+                inputs.unwrap_or("nothing is wrong with the origin or age of its inputs".into()),
+            ),
+            semantic: gated(Check::Semantic, "it resolves to one well-formed contract".into()),
+            state: gated(
+                if held == Some(Check::Precondition) { Check::Precondition } else { Check::State },
+                "its preconditions hold".into(),
+            ),
+            policy: gated(Check::Policy, rows.unwrap_or("no request is denied".into())),
+        };
+        request.valid = all(&[&request.epistemic, &request.semantic, &request.state, &request.policy]);
+        let mut execution = ExecutionPart {
+            valid: false,
+            capability: gated(Check::Capability, grants.unwrap_or("this kernel can enforce its grants".into())),
+            approval: gated(Check::Approval, approval.unwrap_or("none is lacking".into())),
+            brokered: started.map_or_else(unreached, |started| {
+                let Started { connector, enforced, attempt, worker, .. } = started;
+                let place = worker
+                    .as_ref()
+                    .map(|lease| format!(" on the worker `{}` of the pool `{}`,", lease.name, lease.pool));
+                passed(format!(
+                    "mdos started `{connector}`{} under {enforced}, attempt {attempt}",
+                    place.unwrap_or_default()
+                ))
+            }),
+        };
+        execution.valid = request.valid && all(&[&execution.capability, &execution.approval, &execution.brokered]);
+
+        let committed = operation.and_then(Operation::committed);
+        // While a retry is due, the answers are about the attempt before it.
+        let ended = operation
+            .and_then(|operation| if let Phase::Ended(state, _) = operation.phase { Some(state) } else { None });
+        let [executed, verified, is_committed] = match (committed, ended.unwrap_or(standing.state)) {
+            (Some(committed), _) => [
+                passed(if committed.evidence.contains(&Evidence::Person) {
+                    "a person says so"
+                } else if committed.evidence.contains(&Evidence::Reconcile) {
+                    "its reconcile block says so"
+                } else {
+                    "it reported success"
+                }),
+                passed(evidence(committed)),
+                passed(&standing.reason),
+            ],
+            _ if started.is_none() => [unreached(), unreached(), unreached()],
+            (_, WorkState::Unverified) => [passed("it reported success"), failed(&standing), unreached()],
+            (_, WorkState::Idle) => [passed(&standing.reason), unreached(), unreached()],
+            (_, WorkState::Running) => [
+                CheckResult { ok: None, reason: "it is running".into(), code: Code::Running },
+                unreached(),
+                unreached(),
+            ],
+            _ => [failed(&standing), unreached(), unreached()],
+        };
+        let valid = execution.valid && all(&[&executed, &verified, &is_committed]);
+        let Standing { operation: id, state, reason, code, fix, .. } = standing;
+        let evidence = EvidencePart {
+            kinds: committed.map(|committed| committed.evidence.clone()).unwrap_or_default(),
+            inputs: started.map(|started| started.inputs.clone()),
+            context: started.and_then(|started| started.context.clone()),
+            artifacts: committed.map(|committed| committed.artifacts.clone()).unwrap_or_default(),
+            allowed_by: started.map(|started| started.allowed_by.clone()).unwrap_or_default(),
+            granted: started.map(|started| started.granted.clone()),
+            enforced: started.map(|started| started.enforced),
+            run: Run {
+                worker: started.and_then(|started| Some(started.worker.as_ref()?.name.clone())),
+                ..operation.and_then(Operation::run).cloned().unwrap_or_default()
+            },
+            entries,
+        };
+        let known = operation.cloned();
+        let operation =
+            OperationPart { id, state, reason, code, fix, valid, executed, verified, committed: is_committed };
+        Self { intent, request, execution, operation, evidence, pending: None, is_outdated: false, known }
+    }
+
+    pub fn questions(&self) -> [Question<'_>; 3] {
+        let RequestPart { semantic, policy, epistemic, state, .. } = &self.request;
+        let ExecutionPart { approval, capability, brokered, .. } = &self.execution;
+        let OperationPart { executed, verified, committed, .. } = &self.operation;
+        let asked = vec![("semantic", semantic), ("policy", policy), ("epistemic", epistemic), ("state", state)];
+        let started = vec![("approval", approval), ("capability", capability), ("brokered", brokered)];
+        let ended = vec![("executed", executed), ("verified", verified), ("committed", committed)];
+        [
+            Question { name: "request", valid: self.request.valid, checks: asked },
+            Question { name: "execution", valid: self.execution.valid, checks: started },
+            Question { name: "operation", valid: self.operation.valid, checks: ended },
+        ]
+    }
+}

@@ -1,0 +1,72 @@
+//! Finds, reads and makes the files that a person names.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use mdos_ledger::disk::{self, Mode};
+use mdos_ledger::event::FileDigest;
+use mdos_ledger::{Digest, WorkPath};
+use mdos_workspace::layout;
+
+use crate::root::{Root, usage};
+
+/// Of a file that is imported.
+pub const MAX_FOREIGN_BYTES: u64 = 1 << 20;
+
+/// Makes the folder that a command is to fill, and returns its real path.
+pub fn new_folder(root: &Root, folder: &Path) -> Result<PathBuf> {
+    let real = layout::resolve(&std::path::absolute(folder)?);
+    if real.is_file() || !disk::list(&real)?.is_empty() {
+        return Err(usage(
+            format!("{} is there already", folder.display()),
+            "name a new or empty folder with `--into`",
+        ));
+    }
+    if [&root.layout.ledger.folder, &root.layout.reports].iter().any(|own| real.starts_with(own)) {
+        return Err(usage(
+            format!("{} is in a folder that mdos writes", folder.display()),
+            "name one elsewhere with `--into`",
+        ));
+    }
+    std::fs::create_dir_all(&real).map_err(|error| disk::failed("make", folder, &error))?;
+    Ok(real)
+}
+
+/// A file of the workspace, named from the current folder or from the workspace's top.
+pub fn workspace_file(root: &Root, named: &Path) -> Result<FileDigest> {
+    let workspace = &root.layout.workspace;
+    let places = [std::path::absolute(named)?, workspace.join(named), root.layout.root.join(named)];
+    let found = places.iter().find_map(|place| {
+        let path = WorkPath::below(workspace, &place.canonicalize().ok()?).ok()?;
+        Some(FileDigest { sha256: Digest::of_file(place).ok()?, path })
+    });
+    found.ok_or_else(|| {
+        usage(format!("{} is not a readable file in the workspace", named.display()), "check the spelling")
+    })
+}
+
+/// Writes a file unless one is there, and says whether it did.
+pub fn write_new(path: &Path, text: &str) -> io::Result<bool> {
+    if path.symlink_metadata().is_ok() {
+        return Ok(false);
+    }
+    let folder = path.parent().unwrap_or(path);
+    disk::make_folder(folder.ancestors().find(|above| above.is_dir()).unwrap_or(folder), folder)?;
+    // No promise rests on these syncs, but a root that a power cut has left with an empty policy would puzzle anyone.
+    disk::create(path, Mode::Usual, text.as_bytes()).and_then(|()| disk::sync_parent(path)).map(|()| true)
+}
+
+/// From the current folder, or else from the workspace or the root.
+pub fn locate(file: &Path, root: Option<&Root>) -> PathBuf {
+    let elsewhere =
+        root.into_iter().flat_map(|root| [&root.layout.workspace, &root.layout.root]).map(|base| base.join(file));
+    [file.to_owned()].into_iter().chain(elsewhere).find(|path| path.exists()).unwrap_or(file.to_owned())
+}
+
+/// Its start, with a byte more than any of these formats allows.
+pub fn read_foreign(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = disk::open(path).and_then(|file| file.take(MAX_FOREIGN_BYTES + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| usage(format!("cannot read {}: {error}", path.display()), "check the spelling"))
+}

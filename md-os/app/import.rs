@@ -1,0 +1,88 @@
+//! Turns a crontab, a `hello.task/v1` contract or an MD-OS program into intents that are switched off.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+use mdos_workspace::foreign::program;
+use mdos_workspace::foreign::task::Task;
+use mdos_workspace::scan::{Known, scan};
+use mdos_workspace::{Diagnostic, crontab};
+use serde::Serialize;
+
+use super::files::{MAX_FOREIGN_BYTES, read_foreign, write_new};
+use super::locate;
+use crate::observe::presence;
+use crate::root::{Root, usage};
+
+/// The policy row that the intents from a crontab need.
+const CRON_ROW: &str = "| allow | `intents/cron-*.md` | connector | `shell` |";
+
+pub struct Imported {
+    pub intents: Vec<ImportedIntent>,
+    /// The policy rows that they need.
+    pub policy: Vec<&'static str>,
+    /// What could not be carried over.
+    pub losses: Vec<Diagnostic>,
+}
+
+#[derive(Serialize)]
+pub struct ImportedIntent {
+    pub intent: String,
+    pub source: String,
+    /// In the file that was imported.
+    pub line: usize,
+    /// It is `false` if the file was there already, and is kept.
+    pub created: bool,
+}
+
+/// `file` may be `-`, for standard input.
+pub fn crontab(root: &Root, file: &Path) -> Result<Imported> {
+    let (name, mut bytes) = (file.display().to_string(), Vec::new());
+    let source = std::fs::File::open(if name == "-" { Path::new("/dev/stdin") } else { file });
+    let read = source.and_then(|source| source.take(MAX_FOREIGN_BYTES + 1).read_to_end(&mut bytes));
+    if read
+        .map_err(|error| usage(format!("cannot read {name}: {error}"), "try `crontab -l | mdos import crontab -`"))?
+        as u64
+        > MAX_FOREIGN_BYTES
+    {
+        return Err(usage(format!("{name} is larger than 1 MiB"), "split it"));
+    }
+    let import = crontab::import(&name, &bytes)?;
+    presence::require(root)?;
+    let mut intents = Vec::new();
+    for intent in &import.intents {
+        let source = format!("intents/{}.md", intent.id);
+        let created = write_new(&root.layout.workspace.join(&source), &intent.text)?;
+        intents.push(ImportedIntent { intent: intent.id.to_string(), source, line: intent.line, created });
+    }
+    Ok(Imported { policy: Vec::from_iter(intents.first().map(|_| CRON_ROW)), intents, losses: import.losses })
+}
+
+pub fn is_contract(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
+
+/// `None` for a contract that is not valid.
+pub fn foreign(root: &Root, file: &Path) -> Result<Option<Imported>> {
+    let (name, stem, bytes) = (
+        file.display().to_string(),
+        file.file_stem().unwrap_or_default().to_string_lossy(),
+        read_foreign(&locate(file, Some(root)))?,
+    );
+    let imported = match is_contract(file).then(|| Task::read(&bytes)) {
+        Some(Ok(task)) => task.import(&name, &stem),
+        Some(Err(_)) => return Ok(None),
+        None => program::import(&name, &stem, &bytes)?,
+    };
+    let (id, source) = (&imported.id, format!("intents/{}.md", imported.id));
+    presence::require(root)?;
+    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::GLANCE);
+    // A second file with its id would make a working intent invalid.
+    if let Some(other) = workspace.intents.get(id).filter(|other| other.source.as_str() != source) {
+        return Err(usage(format!("{} has the id `{id}` already", other.source), "rename one of the two"));
+    }
+    let created = write_new(&root.layout.workspace.join(&source), &imported.text)?;
+    let intents = vec![ImportedIntent { intent: id.to_string(), source, line: 1, created }];
+    Ok(Some(Imported { intents, policy: Vec::new(), losses: imported.losses }))
+}

@@ -1,0 +1,55 @@
+//! Finds the intent, the operation or the checkbox that a person has named.
+
+use std::path::Path;
+
+use anyhow::Result;
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::{Record, State};
+use mdos_ledger::text::shell_word;
+use mdos_ledger::{IntentId, OperationId, WorkPath};
+use mdos_workspace::glob::composed;
+
+use crate::root::{Root, usage};
+
+/// The operation that `id` names, however old; or for an intent, its latest that is `wanted`.
+pub fn find_operation(root: &Root, state: &State, id: &str, wanted: impl Fn(&Operation) -> bool) -> Result<Operation> {
+    let (intent, record) = match find_intent(state, id) {
+        Ok(found) => found,
+        Err(error) => {
+            let loaded = OperationId::new(id).ok().map(|id| Operation::load(&root.layout.ledger, &id)).transpose()?;
+            return loaded.and_then(|(found, _)| found).ok_or(error);
+        }
+    };
+    let known = record.open.iter().chain(record.history.iter().map(|(_, operation)| operation));
+    let latest = known.filter(|operation| wanted(operation)).max_by_key(|operation| operation.head.seq).cloned();
+    let fix = format!("name an operation; `mdos log --intent {}` lists them", shell_word(intent.as_str()));
+    latest.ok_or_else(|| usage(format!("`{intent}` has no recent operation for this"), fix))
+}
+
+/// The intent that a person means by `id`: its id, or else the path of its file.
+pub fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Record)> {
+    let id = composed(id);
+    let by_id = state.intents.iter().find(|(known, _)| known.as_str() == id);
+    let is_source = |record: &Record| record.source().is_some_and(|source| Path::new(&*id).ends_with(source));
+    by_id.or_else(|| state.intents.iter().find(|(_, record)| !record.removed && is_source(record))).ok_or_else(|| {
+        let near = mdos_workspace::nearest(&id, state.intents.keys().map(IntentId::as_str));
+        if id.rsplit_once(".md:").is_some_and(|(_, line)| line.parse::<usize>().is_ok()) {
+            return usage(format!("there is no open checkbox that opts in at {id}"), "`mdos status` lists those");
+        }
+        let fix =
+            near.map_or_else(|| "`mdos status` lists the intents".to_owned(), |near| format!("did you mean `{near}`?"));
+        usage(format!("nothing has the id `{id}`"), fix)
+    })
+}
+
+/// Whether `id` is `NOTE:LINE` for this line. The note may be named from the workspace or from a folder above it.
+pub fn is_place(id: &str, note: &WorkPath, line: usize) -> bool {
+    let is_note = |path: &str| Path::new(&*composed(path)).ends_with(&*composed(note.as_str()));
+    id.rsplit_once(':').is_some_and(|(path, number)| number.parse() == Ok(line) && is_note(path))
+}
+
+/// Reads the ledger, since the state forgets old operations.
+pub fn load_operation(root: &Root, id: &OperationId) -> Result<Option<Operation>> {
+    let (found, _) = Operation::load(&root.layout.ledger, id)?;
+    Ok(found)
+}

@@ -1,0 +1,56 @@
+//! Each use case, once. A function here takes plain arguments and returns data, which `front/` renders.
+
+pub mod agenda;
+pub mod agent;
+pub mod approvals;
+pub mod ask;
+pub mod bundle;
+pub mod check;
+pub mod connectors;
+pub mod context;
+pub mod explain;
+pub mod export;
+mod files;
+pub mod gc;
+pub mod history;
+pub mod import;
+mod inbox;
+pub mod init;
+mod lookup;
+pub mod memory;
+pub mod new;
+pub mod next_cycle;
+pub mod overview;
+pub mod repair;
+pub mod replay;
+pub mod resolve;
+pub mod run;
+pub mod run_once;
+pub mod status;
+pub mod undo;
+pub mod verify;
+pub mod worker;
+
+pub use files::locate;
+pub use inbox::{Pending, SigningKey};
+pub use lookup::find_intent;
+
+use crate::agents::Interpreter;
+use crate::cycle::{Audience, CycleOptions};
+use crate::root::Root;
+use crate::workers::Workers;
+
+/// The options of a plain cycle. This is where a cycle gets its agents and its workers.
+pub fn cycle_options(root: &Root) -> CycleOptions {
+    CycleOptions {
+        jobs: root.jobs(None),
+        audience: Audience::Nobody,
+        takes_over: false,
+        sharing: None,
+        rescan: None,
+        only: None,
+        progress: None,
+        remote: Box::new(Workers::default()),
+        interpreter: Box::new(Interpreter),
+    }
+}

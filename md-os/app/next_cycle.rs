@@ -1,0 +1,48 @@
+//! When the next cycle is needed, if no file changes before then.
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use mdos_decide::plan::Planner;
+use mdos_ledger::event::When;
+
+use crate::cycle::{DryRun, Summary};
+use crate::observe::{QUIET, RunContext};
+
+/// A network file system announces no change, so the workspace is scanned this often whatever happens.
+const MAX_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
+
+/// After trouble, and while a cycle is running, the next one comes no later than cron's would.
+pub const POLL: SignedDuration = SignedDuration::from_mins(1);
+
+/// `ended` is the cycle that has just ended, unless one is still running.
+pub fn next_cycle(context: &RunContext<'_>, ended: Option<&Summary>) -> Result<Timestamp> {
+    let dry_run = DryRun::of(context)?;
+    let (scan, now) = (&dry_run.scan, dry_run.scan.now);
+    // What these wait for gives no sign: a check block's answer, a disk, the passing of time, a file outside the watch.
+    let mut must_poll = ended.is_none_or(|summary| !summary.errors.is_empty())
+        || context.root.settings.heartbeat.is_some()
+        || !dry_run.ready.is_empty()
+        || !scan.workspace.problems.is_empty()
+        || !dry_run.recorder.state.unreported.is_empty()
+        || dry_run.recorder.state.open_operations().next().is_some();
+    let mut times = vec![now + MAX_INTERVAL];
+    let mut look = |planner @ Planner { trigger, .. }: &Planner<'_>| {
+        let timing = &trigger.intent.contract.timing;
+        must_poll |=
+            trigger.is_active() && (timing.overdue.is_some() || matches!(timing.when, When::Changed | When::Each));
+        // A slot that came due as the cycle ended has no entry yet.
+        times.extend(trigger.next_runs().filter(|time| *time > now - QUIET).map(|time| time.max(now)));
+        times.extend(planner.item_times(&scan.agenda()).chain(trigger.not_before()));
+    };
+    for id in &scan.workspace.order {
+        dry_run.with_planner(id, &mut look);
+    }
+    times.extend(must_poll.then(|| now + POLL));
+    // Something came to rest or fell due as the cycle ended. What it has tried already has an entry, or is a next line.
+    let is_fresh = ended.is_some()
+        && dry_run.ready.iter().any(|due| {
+            due.successor.is_none() && dry_run.recorder.state.open_operation(&due.intent.id, &due.operation).is_none()
+        });
+    times.extend((is_fresh || !scan.unsettled.is_empty()).then(|| now + QUIET));
+    Ok(times.into_iter().min().unwrap_or(now))
+}

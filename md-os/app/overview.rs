@@ -1,0 +1,75 @@
+//! One look at a root, from which the page and the metrics are made.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use mdos_ledger::event::Problem;
+use mdos_ledger::line::Head;
+use mdos_ledger::state::{State, Totals};
+use mdos_workspace::listing::Reach;
+
+use super::status::{self, StatusRow};
+use crate::cycle::{DryRun, Snapshot};
+use crate::observe::{LedgerView, RunContext};
+use crate::root::{Lock, Root};
+
+pub struct Overview<'a> {
+    pub root: &'a Root,
+    pub dry_run: DryRun<'a>,
+    pub rows: Vec<StatusRow>,
+    /// Of the latest entry that is written. The dry run's state goes on from there.
+    pub head: Head,
+    pub written: Timestamp,
+    pub is_cycling: bool,
+    pub now: Timestamp,
+    pub zone: TimeZone,
+}
+
+impl<'a> Overview<'a> {
+    pub fn of(context: &'a RunContext<'a>) -> Result<Self> {
+        let root = context.root;
+        let snapshot = Snapshot::take(root, Reach::Work)?;
+        let head = snapshot.state.head;
+        let written = snapshot.state.time;
+        let dry_run = DryRun::from_snapshot(context, snapshot, None)?;
+        Ok(Self {
+            root,
+            rows: status::rows(&dry_run),
+            dry_run,
+            head,
+            written,
+            is_cycling: Lock::is_held(&root.layout),
+            now: context.clock.now(),
+            zone: context.clock.zone.clone(),
+        })
+    }
+
+    pub fn state(&self) -> &State {
+        &self.dry_run.recorder.state
+    }
+
+    /// What has been spent today.
+    pub fn today(&self) -> Totals {
+        self.state().spending.on(self.dry_run.recorder.today())
+    }
+
+    /// Files that cannot be used, and have no row.
+    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
+        status::other_problems(self.state())
+    }
+
+    /// An intent that only repeats what one of its agenda items says is left out.
+    pub fn urgent(&self) -> Vec<&StatusRow> {
+        let of_items: std::collections::BTreeSet<_> =
+            self.rows.iter().filter(|row| row.line.is_some()).filter_map(|row| row.operation.as_ref()).collect();
+        let is_echo =
+            |row: &StatusRow| row.line.is_none() && row.operation.as_ref().is_some_and(|id| of_items.contains(id));
+        let is_problem =
+            |row: &StatusRow| row.operation.is_some() && self.problems().any(|found| found.operation == row.operation);
+        self.rows.iter().filter(|row| row.needs_person && !is_echo(row) && !is_problem(row)).collect()
+    }
+
+    pub fn urgent_count(&self) -> usize {
+        self.urgent().len() + self.problems().count()
+    }
+}

@@ -1,0 +1,244 @@
+//! Mends a ledger that is refused. Every byte is kept, and what might run twice is held.
+
+mod objects;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use mdos_decide::plan::{self, Planner};
+use mdos_ledger::census::Census;
+use mdos_ledger::chain::{Ledger, Untrusted};
+use mdos_ledger::disk;
+use mdos_ledger::event::{Appended, Doubted, Effect, Event, Repaired, SessionEnd, TakenOver};
+use mdos_ledger::objects::Objects;
+use mdos_ledger::repair::{Exchange, Salvage, finish_exchange};
+use mdos_ledger::starts::Starts;
+use mdos_ledger::state::State;
+use mdos_workspace::agenda::MAX_NOTE_BYTES;
+use mdos_workspace::layout::Layout;
+
+use super::cycle_options;
+use crate::cycle::{self, CycleOptions, DryRun, Snapshot};
+use crate::git::{self, History};
+use crate::observe::RunContext;
+use crate::publish::reports;
+use crate::root::{Lock, Root, machine, random, signing};
+
+/// What was done, or in a dry run would be.
+#[derive(Default)]
+pub struct RepairReport {
+    /// `None` if no entry was needed.
+    pub repaired: Option<Repaired>,
+    /// Why that is, if something was wrong all the same.
+    pub remark: Option<String>,
+    pub found_objects: usize,
+    pub held: Vec<Doubted>,
+    pub twice: Vec<Doubted>,
+    /// The journal has new files.
+    is_exchanged: bool,
+    /// Why the reports or the signature could not be brought up to date afterwards.
+    pub error: Option<anyhow::Error>,
+    /// A merge or the like is waiting to be finished.
+    pub is_git_unfinished: bool,
+}
+
+pub struct RepairOptions {
+    pub dry_run: bool,
+    /// What is safe to repeat runs again unasked.
+    pub hold_writes_only: bool,
+    pub take_over: bool,
+    /// A person answers for the entries that stay, so they are signed without proof.
+    pub vouch: bool,
+    pub now: Option<Timestamp>,
+}
+
+struct Repairer<'a> {
+    context: RunContext<'a>,
+    options: &'a RepairOptions,
+    history: History<'a>,
+    /// `None` in a dry run.
+    lock: Option<Lock>,
+}
+
+pub fn repair(root: &Root, options: &RepairOptions) -> Result<RepairReport> {
+    let layout = &root.layout;
+    let context = RunContext::new(root, options.now);
+    let lock = (!options.dry_run).then(|| Lock::wait_for(root)).transpose()?;
+    git::check_no_rebase(layout)?;
+    let was_begun = lock.is_some() && finish_exchange(&layout.ledger)?;
+    let (repairer, mut census) =
+        (Repairer { context, options, history: History::of(&layout.ledger), lock }, Census::default());
+    let account = match layout.ledger.read(|entry, _| census.apply(entry)) {
+        Ok(_) if was_begun => {
+            RepairReport { is_exchanged: true, ..RepairReport::remark("A repair that was cut short is finished.") }
+        }
+        Ok(_) => repairer.mend_objects(&census)?,
+        Err(refusal) => repairer.learn_of_repair()?.map_or_else(|| repairer.mend_chain(&refusal), Ok)?,
+    };
+    let error = account.is_exchanged.then(|| repairer.conclude().err()).flatten();
+    Ok(RepairReport { error, is_git_unfinished: git::unfinished(layout).is_some(), ..account })
+}
+
+impl RepairReport {
+    fn remark(text: impl Into<String>) -> Self {
+        Self { remark: Some(text.into()), ..Self::default() }
+    }
+}
+
+impl Repairer<'_> {
+    /// Another clone may have repaired the ledger, and so made this machine's last head a former one.
+    fn learn_of_repair(&self) -> Result<Option<RepairReport>> {
+        let ledger = &self.context.root.layout.ledger;
+        let (Some(seen), mut covering) = (ledger.seen(), None) else { return Ok(None) };
+        let read = Ledger { last_seen: Default::default(), ..ledger.clone() }.read(|entry, _| {
+            if let Some(Event::Repaired(Repaired { former_heads, rehashed_from, .. })) = &entry.event
+                && (former_heads.contains(&seen)
+                    || rehashed_from.is_some_and(|from| (from..entry.head.seq).contains(&seen.seq)))
+            {
+                covering = Some(entry.head.seq);
+            }
+        });
+        let Some((end, seq)) = read.ok().zip(covering) else { return Ok(None) };
+        // Anyone who can write the ledger can write such an entry.
+        self.check_signable(|key| signing::check(&self.context.root.layout, &end, key).is_ok())?;
+        self.lock.as_ref().map(|_| ledger.adopt(end.marked)).transpose()?;
+        Ok(Some(RepairReport::remark(format!(
+            "The repair at entry {seq} has dealt with what this machine last saw. It goes on from there."
+        ))))
+    }
+
+    /// This machine signs what it goes on from. So that must be proved to be its own, or a person must answer for it.
+    fn check_signable(&self, is_proved: impl FnOnce(&str) -> bool) -> Result<(), Untrusted> {
+        let layout = &self.context.root.layout;
+        if self.options.vouch || self.options.dry_run || signing::own_key(layout).is_none_or(|key| is_proved(&key)) {
+            return Ok(());
+        }
+        let cause =
+            "a repair would sign entries that may not be those that were written here: damage and a rewrite look alike";
+        let way_out =
+            "restore it from a copy that you trust; or if you know it to be genuine, run `mdos repair --vouch`";
+        Err(Untrusted::new(&layout.ledger.folder, None, cause).with_way_out(way_out))
+    }
+
+    fn mend_objects(&self, census: &Census) -> Result<RepairReport> {
+        let layout = &self.context.root.layout;
+        let state = State::load(&layout.ledger)?.0;
+        let (found_objects, lost_objects) = objects::mend(layout, census, &state, &self.history, self.lock.is_some())?;
+        let cause = "objects that were damaged or missing".to_owned();
+        let repaired =
+            (found_objects + lost_objects.len() > 0).then(|| Repaired { cause, lost_objects, ..Repaired::default() });
+        // To put back what a hash names changes no history, so any clone may do it.
+        let is_recorded =
+            |repaired: &Repaired| !repaired.lost_objects.is_empty() || machine::other_runner(&state).is_none();
+        if let Some((lock, repaired)) = self.lock.as_ref().zip(repaired.clone().filter(is_recorded)) {
+            let cycle_options = CycleOptions { takes_over: self.options.take_over, ..cycle_options(self.context.root) };
+            cycle::run_without_jobs(&self.context, &cycle_options, lock, |recorder| {
+                Ok(recorder.note(Event::Repaired(repaired))?)
+            })?;
+        }
+        Ok(RepairReport { repaired, found_objects, ..RepairReport::default() })
+    }
+
+    fn mend_chain(&self, refusal: &Untrusted) -> Result<RepairReport> {
+        let (layout, mut state, mut census) = (&self.context.root.layout, State::default(), Census::default());
+        let salvage = Salvage::gather(&layout.ledger, &mut |head| self.history.segment_with(head))?;
+        self.check_signable(|_| layout.ledger.seen().is_some_and(|seen| salvage.ends_at(seen)))?;
+        let mut keys = BTreeSet::new();
+        salvage.replay(|entry, _| {
+            if let Some(Event::Started(started)) = &entry.event {
+                keys.insert(started.idempotency_key.clone());
+            }
+            census.apply(&entry);
+            state.apply(&entry);
+            Ok(())
+        })?;
+        let taken_over =
+            machine::other_runner(&state).map(|from| Event::TakenOver(TakenOver { from: from.to_owned() }));
+        if !self.options.take_over {
+            let way_out = "repair it on that runner, and fetch the result; or pass `--take-over` to become the runner";
+            machine::check_is_runner(layout, &state).map_err(|refusal| refusal.with_way_out(way_out))?;
+        }
+        let (found_objects, lost_objects) = objects::mend(layout, &census, &state, &self.history, self.lock.is_some())?;
+        let place = layout.show(&refusal.file) + &refusal.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let cause = format!("{place}: {}", refusal.cause.replace(&format!("{}/", layout.root.display()), ""));
+        let mut repaired = Repaired { cause, lost_objects, ..salvage.facts.clone() };
+        let mut strays = if repaired.incomplete { Starts::of(&layout.ledger).read() } else { Vec::new() };
+        strays.extend(salvage.strays.iter().cloned());
+        let plan::Strays { doubts, twice } = plan::strays(&strays, &keys, &state);
+        let appended = if repaired.incomplete { texts_in_place(layout, &state) } else { Vec::new() };
+        let held = self.held(doubts, &salvage, state)?;
+        if self.lock.is_some() {
+            let (mut exchange, session) = (Exchange::begin(&layout.ledger, &salvage)?, random()?);
+            repaired.kept = exchange.keep_old()?;
+            let opening = [cycle::session_start(&self.context.clock)].into_iter().chain(taken_over);
+            let events =
+                opening.chain([Event::Repaired(repaired.clone())]).chain(held.iter().cloned().map(Event::Doubted));
+            let mut steps: Vec<_> = events.map(|event| (session.into(), event)).chain(appended).collect();
+            steps.push((session.into(), Event::SessionEnd(SessionEnd { unreported: true })));
+            exchange.commit(self.context.clock.now(), session, &steps)?;
+        }
+        Ok(RepairReport {
+            repaired: Some(repaired),
+            found_objects,
+            held,
+            twice,
+            is_exchanged: self.lock.is_some(),
+            ..RepairReport::default()
+        })
+    }
+
+    /// What the entries that are set aside show to have run; and if some are lost, all that is due.
+    fn held(&self, mut doubts: Vec<Doubted>, salvage: &Salvage, state: State) -> Result<Vec<Doubted>> {
+        let dry_run = DryRun::from_snapshot(&self.context, Snapshot::with_state(self.context.root, state), None)?;
+        let (scan, mut suspects) = (&dry_run.scan, Vec::new());
+        for intent in scan.workspace.intents.values().filter(|_| salvage.facts.incomplete) {
+            // A checkout has just written the files of an `each`, which must count as still all the same.
+            let soon = scan.now.max(jiff::Timestamp::now()) + SignedDuration::from_mins(1);
+            let observed = dry_run.observe(intent, soon);
+            let due = |planner: &Planner<'_>| planner.suspects(&observed, &scan.agenda(), salvage.whole_after);
+            suspects.extend(dry_run.with_planner(&intent.id, due).into_iter().flatten());
+        }
+        let broken = scan.workspace.broken.iter().filter(|_| salvage.facts.incomplete);
+        suspects.extend(broken.flat_map(|broken| plan::blind_suspects(&broken.id)));
+        // The later doubt about the same work gives the reason, and that of a stray entry says more.
+        let is_shown = |suspect: &Doubted| {
+            doubts.iter().any(|doubt| (&doubt.intent, &doubt.occasion) == (&suspect.intent, &suspect.occasion))
+        };
+        suspects.retain(|suspect| suspect.operation.is_some() || !is_shown(suspect));
+        suspects.append(&mut doubts);
+        let is_safe = |doubt: &Doubted| {
+            let intent = scan.workspace.intents.get(&doubt.intent);
+            intent.is_some_and(|intent| intent.effect() != Effect::Write || intent.contract.idempotent)
+        };
+        suspects.retain(|doubt| !(self.options.hold_writes_only && is_safe(doubt)));
+        Ok(suspects)
+    }
+
+    fn conclude(&self) -> Result<()> {
+        let (layout, (state, spill, _)) =
+            (&self.context.root.layout, reports::Spill::fold(&self.context.root.layout.ledger, None)?);
+        Starts::of(&layout.ledger).clear();
+        reports::rebuild(layout, &state, Some(&spill))?;
+        signing::sign_checkpoint(layout, state.head, None)
+    }
+}
+
+/// The entry that says so may be among those that are lost, and the text must not be added twice.
+fn texts_in_place(layout: &Layout, state: &State) -> Vec<plan::Step> {
+    let mut steps = Vec::new();
+    for operation in state.open_operations() {
+        for made in
+            operation.artifacts().filter(|made| made.append.is_some() && !operation.appended.contains(&made.path))
+        {
+            let words =
+                |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" ");
+            let note = disk::read(&layout.workspace.join(&made.path), MAX_NOTE_BYTES).map(words).unwrap_or_default();
+            if Objects::of(&layout.ledger).read(made.sha256).is_ok_and(|text| note.contains(&words(text))) {
+                let appended = Appended { intent: operation.intent.clone(), path: made.path.clone(), edit: None };
+                steps.push((operation.id.clone(), Event::Appended(appended)));
+            }
+        }
+    }
+    steps
+}

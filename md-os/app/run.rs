@@ -1,0 +1,275 @@
+//! Runs one intent or agenda item because a person asks, or accepts a file that they have edited.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use mdos_ledger::event::{Started, When, WorkState};
+use mdos_ledger::inbox::Action;
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::state::{Standing, State};
+use mdos_ledger::{Code, IntentId, OperationId, disk};
+use mdos_workspace::Diagnostic;
+use mdos_workspace::agenda::{Agenda, Call};
+use serde::Serialize;
+
+use super::files::workspace_file;
+use super::inbox::{Delivery, Receipt, Submission};
+use super::lookup::{is_place, load_operation};
+use super::{Pending, SigningKey, cycle_options, find_intent};
+use crate::cycle::{self, Audience, CycleOptions, DryRun, Progress};
+use crate::observe::RunContext;
+use crate::root::{Lock, Root, shutdown, usage};
+
+const POLL: Duration = Duration::from_millis(50);
+
+pub enum Submitted {
+    Queued {
+        intent: IntentId,
+        receipt: Receipt,
+    },
+    /// Nothing is left to wait for. An intent that is invalid has `faults`.
+    Answered {
+        answer: Answer,
+        faults: Vec<Diagnostic>,
+    },
+}
+
+/// Where a request stands.
+#[derive(Serialize)]
+pub struct Answer {
+    pub intent: IntentId,
+    operation: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+    code: Code,
+}
+
+pub struct Awaited {
+    pub answer: Answer,
+    /// A cycle of this process has had it among its outcomes.
+    pub was_reported: bool,
+    /// It is still running there.
+    pub is_on_worker: bool,
+    /// It was cancelled, or has yet to be retried, published or fetched from its worker.
+    pub is_unfinished: bool,
+}
+
+impl Answer {
+    pub fn new(intent: &IntentId, Standing { operation, state, reason, code, .. }: Standing) -> Self {
+        Self { intent: intent.clone(), operation, state, reason, code }
+    }
+}
+
+/// Puts the request in the inbox. `id` is an intent, or an agenda item as `NOTE:LINE` or as one of its operations.
+pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>) -> Result<Submitted> {
+    let context = RunContext::new(root, None);
+    let DryRun { scan, recorder, .. } = DryRun::of(&context)?;
+    let state = &recorder.state;
+    if let Some(absence) = scan.workspace.problems.first().filter(|_| scan.workspace.is_absent) {
+        return Err(absence.clone().into());
+    }
+    let queue = |intent: &IntentId, params, item, checkbox| {
+        let action = Action::Run { intent: intent.clone(), params, item, checkbox, agent: None };
+        let receipt = Submission::new(action, recorder.durable_head, Delivery::ByCaller).submit(root, state)?;
+        Ok(Submitted::Queued { intent: intent.clone(), receipt })
+    };
+    let (id, record) = match find_intent(state, id) {
+        Ok(found) => found,
+        Err(error) => {
+            let (intent, call) = find_item(root, &scan.workspace.agenda, state, id)?.ok_or(error)?;
+            if !params.is_empty() {
+                return Err(usage("an agenda item has its parameters in its line", "edit them there"));
+            }
+            return queue(intent, call.given.clone(), None, Some(Box::new(call.checkbox.clone())));
+        }
+    };
+    let Some(intent) = scan.workspace.intents.get(id) else {
+        let gone = || usage(format!("the file of `{id}` is gone"), "`mdos status` lists the intents");
+        let status =
+            Standing::bare(WorkState::Invalid, Code::IntentInvalid, &record.invalid.as_ref().ok_or_else(gone)?.reason);
+        let broken = scan.workspace.broken.iter().filter(|broken| broken.id == *id);
+        let faults = broken.flat_map(|broken| broken.diagnostics.clone()).collect();
+        return Ok(Submitted::Answered { answer: Answer::new(id, status), faults });
+    };
+    let item = (intent.contract.timing.when == When::Each).then(|| {
+        let named =
+            params.remove("item").ok_or_else(|| usage(format!("`{id}` runs for a file"), "name it with item=PATH"))?;
+        workspace_file(root, named.as_ref())
+    });
+    let item = item.transpose()?;
+    let bound = intent
+        .contract
+        .params
+        .bind(&params)
+        .map_err(|cause| usage(cause, format!("see `params` in {}", intent.source)))?;
+    if !intent.enabled {
+        bail!("`{id}` is paused; remove `enabled: false` from {} to run it", intent.source);
+    } else if let Some(unknown) = record.unknown() {
+        return Ok(Submitted::Answered { answer: Answer::new(id, unknown.into()), faults: Vec::new() });
+    }
+    // If the same run is about to be repeated anyway, a second would have its effect twice.
+    let is_same = |started: &Started| {
+        started.params == bound && started.occasion.checkbox.is_none() && started.occasion.file == item
+    };
+    match record
+        .open
+        .iter()
+        .find(|open| matches!(open.phase, Phase::Queued(_)) && open.started.as_deref().is_some_and(is_same))
+    {
+        Some(repeat) => Ok(Submitted::Queued {
+            intent: id.clone(),
+            receipt: Receipt { id: repeat.id.clone(), pending: Pending::on_other_runner(state) },
+        }),
+        None => queue(id, params, item, None),
+    }
+}
+
+/// The open item that is at `NOTE:LINE`, or that an operation was for.
+fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Result<Option<(&'a IntentId, &'a Call)>> {
+    if let Some(invalid) = agenda.invalid.iter().find(|invalid| is_place(id, &invalid.item.note, invalid.item.line)) {
+        bail!("{}", invalid.diagnostic);
+    }
+    let mut calls = agenda.all_calls();
+    let Ok(id) = OperationId::new(id) else {
+        return Ok(calls.find(|(_, call)| is_place(id, &call.item.note, call.item.line)));
+    };
+    let known = match state.open_operations().find(|open| open.id == id) {
+        Some(open) => Some(open.clone()),
+        None => load_operation(root, &id)?,
+    };
+    let Some(operation) = known else { return Ok(None) };
+    let Some(key) = operation.occasion.key() else {
+        return Err(usage(
+            format!("operation {id} is not for an agenda item"),
+            format!("run its intent, `{}`", operation.intent),
+        ));
+    };
+    let mut lines: Vec<_> =
+        calls.filter(|(intent, call)| **intent == operation.intent && call.checkbox.key.what == key.what).collect();
+    // One that may have half happened is followed into other notes.
+    let is_doubtful =
+        state.intents.get(&operation.intent).is_some_and(|record| record.checkboxes.doubtful.contains_key(&key.what));
+    if !is_doubtful || lines.len() > 1 {
+        lines.retain(|(_, call)| call.checkbox.key == *key);
+    }
+    let gone =
+        || usage(format!("the line of operation {id} is no longer open in {}", key.note), "name a line as NOTE:LINE");
+    lines.pop().map(Some).ok_or_else(gone)
+}
+
+/// Asks for an edited artifact to be verified and committed as a person's, or adopts an agent's proposal.
+pub fn accept(root: &Root, path: &Path, key: &SigningKey) -> Result<Submitted> {
+    let file = workspace_file(root, path)?;
+    let (state, _) = State::load(&root.layout.ledger)?;
+    let submit = |action, delivery| Submission::new(action, state.head, delivery).signed_with(key).submit(root, &state);
+    if let Some(made) = state.artifacts.get(&file.path) {
+        return Ok(Submitted::Queued {
+            intent: made.intent.clone(),
+            receipt: submit(Action::Accept(file), Delivery::ByCaller)?,
+        });
+    } else if !state.drafts.contains_key(&file.path) {
+        return Err(usage(format!("no intent made `{}`", file.path), "only an artifact can be accepted"));
+    }
+    let status = match submit(Action::Adopt(file.clone()), Delivery::Now)?.pending {
+        Some(pending) => pending.status(),
+        None => Standing::bare(WorkState::Done, Code::Accepted, &format!("accepted {} as a person's", file.path)),
+    };
+    let known = state.intents.iter().find(|(_, record)| record.source() == Some(&file.path));
+    let stem = IntentId::nearest(&file.path.as_ref().file_stem().unwrap_or_default().to_string_lossy());
+    Ok(Submitted::Answered { answer: Answer::new(known.map_or(&stem, |(id, _)| id), status), faults: Vec::new() })
+}
+
+/// Runs a cycle, or waits for the one that is running, until the request has an answer.
+pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<Box<dyn Progress>>) -> Result<Awaited> {
+    if let Some(pending) = receipt.pending {
+        let answer = Answer::new(intent, Standing { operation: Some(receipt.id), ..pending.status() });
+        return Ok(Awaited { answer, was_reported: false, is_on_worker: false, is_unfinished: false });
+    }
+    shutdown::listen(|| ())?;
+    let options = CycleOptions { audience: Audience::Requester(receipt.id.clone()), progress, ..cycle_options(root) };
+    let (operation, was_reported) = run_until_answered(root, &options, &receipt.id)?;
+    let mut status = Standing::from(&operation);
+    if operation.is_unpublished() {
+        status.state = WorkState::Waiting;
+    }
+    let is_cancelled = operation.is_cancelled && operation.committed().is_none();
+    Ok(Awaited {
+        answer: Answer::new(intent, status),
+        was_reported,
+        is_on_worker: operation.is_on_worker(),
+        is_unfinished: is_cancelled
+            || operation.is_unpublished()
+            || operation.is_on_worker()
+            || operation.retry_at().is_some(),
+    })
+}
+
+/// Submits a run, and starts a cycle for it in another process.
+pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<Answer> {
+    let (intent, receipt) = match submit(root, id, params)? {
+        Submitted::Queued { intent, receipt } => (intent, receipt),
+        Submitted::Answered { answer, .. } => bail!("`{}` is {}: {}", answer.intent, answer.state, answer.reason),
+    };
+    let requested = |text: &str| Standing::bare(WorkState::Waiting, Code::Requested, text);
+    let status = match receipt.pending {
+        Some(pending) => pending.status(),
+        None => match super::run_once::start_detached(root) {
+            Ok(()) => requested("requested, and a cycle has started"),
+            Err(error) => requested(&format!("requested, but {error:#}")),
+        },
+    };
+    Ok(Answer::new(&intent, Standing { operation: Some(receipt.id), ..status }))
+}
+
+/// Also returns whether a cycle of this process had the operation among its outcomes.
+pub(super) fn run_until_answered(
+    root: &Root,
+    options: &CycleOptions,
+    operation: &OperationId,
+) -> Result<(Operation, bool)> {
+    let context = RunContext::new(root, None);
+    let mut was_reported = false;
+    loop {
+        let mut seen = head_mark(root);
+        let summary = cycle::run(&context, options)?;
+        if let Some(summary) = &summary {
+            summary.notify_errors(root);
+            was_reported |= summary.outcomes.iter().any(|outcome| outcome.operation.as_ref() == Some(operation));
+        }
+        let mut result = load_operation(root, operation)?;
+        // Another cycle has it. Reading the ledger again is worth it only once its head has moved.
+        while summary.is_none()
+            && !result.as_ref().is_some_and(has_answer)
+            && Lock::is_held(&root.layout)
+            && !shutdown::is_requested()
+        {
+            std::thread::sleep(POLL);
+            if seen != head_mark(root) {
+                seen = head_mark(root);
+                result = load_operation(root, operation)?;
+            }
+        }
+        match result {
+            Some(result) if has_answer(&result) || summary.is_some() && !shutdown::is_requested() => {
+                return Ok((result, was_reported));
+            }
+            _ if shutdown::is_requested() => {
+                bail!("stopped waiting; the request stands, unless `mdos cancel {operation}` ends it")
+            }
+            None if summary.is_some() => bail!("the request was not taken in; `mdos check` says why"),
+            _ => std::thread::sleep(POLL),
+        }
+    }
+}
+
+fn has_answer(operation: &Operation) -> bool {
+    !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..))
+}
+
+/// It changes whenever the ledger's head has moved.
+fn head_mark(root: &Root) -> Vec<u8> {
+    let ledger = &root.layout.ledger;
+    [&ledger.head_file(), &ledger.last_seen].map(|mark| disk::read(mark, 1024).unwrap_or_default()).concat()
+}

@@ -1,0 +1,81 @@
+//! Runs a cycle, or says what one would do.
+
+use std::collections::BTreeMap;
+use std::process::Stdio;
+
+use anyhow::{Context as _, Result};
+use jiff::Timestamp;
+use mdos_decide::plan::Due;
+use mdos_ledger::IntentId;
+use mdos_ledger::cache::Keeping;
+use mdos_ledger::event::{Problem, WorkState};
+use mdos_ledger::state::{Outcome, State};
+
+use super::status::{self, StatusRow};
+use crate::cycle::{self, CycleOptions, DryRun, NewSettings, Summary};
+use crate::git;
+use crate::observe::RunContext;
+use crate::root::detached::{self, CycleFlags};
+use crate::root::{Root, machine};
+
+/// What a cycle would do now.
+pub struct Preview {
+    /// Why a cycle would be refused on this machine, if it would.
+    pub refusal: Option<String>,
+    pub ready: Vec<Due>,
+    /// Each intent that is planned only after the named producer has run.
+    pub deferred: BTreeMap<IntentId, IntentId>,
+    /// What it would record before its first job.
+    pub outcomes: Vec<Outcome>,
+    pub held: Vec<StatusRow>,
+    pub problems: Vec<Problem>,
+}
+
+/// Returns `None` if a cycle is running, which then does the work. `options` is called again if a pull changes the settings.
+pub fn run_once(
+    root: &Root,
+    now: Option<Timestamp>,
+    options: impl Fn(&Root) -> CycleOptions,
+) -> Result<Option<Summary>> {
+    let run = |root: &Root| cycle::run(&RunContext::new(root, now), &options(root));
+    match run(root) {
+        Err(error) if error.is::<NewSettings>() => run(&root.reopen()?),
+        summary => summary,
+    }
+}
+
+/// Starts a cycle in a process of its own, so that Ctrl-C for this one cuts no job short.
+pub fn start_detached(root: &Root) -> Result<()> {
+    let (state, _) = State::load(&root.layout.ledger)?;
+    machine::check_is_runner(&root.layout, &state)?;
+    git::check_nothing_unfinished(&root.layout)?;
+    detached::start_cycle(&root.layout.root, CycleFlags::default(), Stdio::inherit())
+        .context("no cycle could be started")
+}
+
+/// It writes nothing, not even a cache.
+pub fn preview(root: &Root, now: Option<Timestamp>, takes_over: bool) -> Result<Preview> {
+    root.layout.ledger.cache.keep(Keeping::Never);
+    let context = RunContext::new(root, now);
+    let dry_run = DryRun::of(&context)?;
+    let mut held = status::rows(&dry_run);
+    let DryRun { scan, recorder, ready, .. } = dry_run;
+    held.retain(|row| row.state.needs_person() || row.state == WorkState::Waiting);
+    held.retain(|row| match (&row.intent, row.line) {
+        (Some(id), None) => ready.iter().all(|due| due.intent.id != *id) && !scan.deferred.contains_key(id),
+        _ => !ready
+            .iter()
+            .filter_map(|due| due.item.as_ref())
+            .any(|item| (Some(&item.note), Some(item.line)) == (row.source.as_ref(), row.line)),
+    });
+    let other_runner = machine::check_is_runner(&root.layout, &recorder.state).err().filter(|_| !takes_over);
+    let git_refusal = git::check_nothing_unfinished(&root.layout).err().map(|error| error.to_string());
+    Ok(Preview {
+        refusal: other_runner.map(|refusal| refusal.cause).or(git_refusal),
+        ready,
+        deferred: scan.deferred,
+        problems: status::other_problems(&recorder.state).cloned().collect(),
+        outcomes: recorder.reporter.pending,
+        held,
+    })
+}

@@ -1,0 +1,188 @@
+//! Where each intent and each agenda item that opts in stands.
+
+mod intents;
+mod items;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use mdos_ledger::event::{Problem, WorkState};
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::{Record, Standing, State, Totals};
+use mdos_ledger::{Code, IntentId, OperationId, WorkPath, WorkerName};
+use serde::Serialize;
+
+pub use intents::intent_status;
+
+use crate::cycle::DryRun;
+use crate::observe::{LedgerView, RunContext};
+use crate::root::{Lock, Root};
+use crate::workers::{Roster, roster};
+
+#[derive(Serialize)]
+pub struct StatusRow {
+    /// An agenda item may name none.
+    pub intent: Option<IntentId>,
+    pub source: Option<WorkPath>,
+    /// Only an agenda item has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<usize>,
+    pub operation: Option<OperationId>,
+    pub state: WorkState,
+    pub reason: String,
+    pub code: Code,
+    /// The part of `reason` that says what to do.
+    #[serde(skip)]
+    fix: Option<String>,
+    /// Beyond the states that always do, one that is overdue or has an artifact that is not in the workspace.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_person: bool,
+    /// The first slot or retry that is still owed.
+    pub next_run: Option<Timestamp>,
+    /// Of its operation's latest attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<WorkerName>,
+    /// That and the next few, as the intent's clock shows them.
+    #[serde(skip)]
+    pub upcoming: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    pub work: Vec<StatusRow>,
+    pub today: Totals,
+    /// Files that cannot be used, and have no row.
+    pub problems: Vec<Problem>,
+    pub workers: Option<Roster>,
+    #[serde(skip)]
+    pub has_daily_limit: bool,
+    /// Whether `status --check` fails. To await an approval is no trouble.
+    #[serde(skip)]
+    pub has_trouble: bool,
+}
+
+pub fn status(root: &Root, now: Option<Timestamp>) -> Result<Status> {
+    let context = RunContext::new(root, now);
+    let dry_run = DryRun::of(&context)?;
+    let state = &dry_run.recorder.state;
+    let work = rows(&dry_run);
+    let is_stuck = state.open_operations().any(Operation::is_unpublished) && !Lock::is_held(&root.layout);
+    let is_overdue = |row: &StatusRow| row.intent.as_ref().and_then(|id| state.intents.get(id)).is_some_and(is_overdue);
+    let is_in_trouble =
+        |row: &StatusRow| row.needs_person && row.state != WorkState::AwaitingApproval || is_overdue(row);
+    Ok(Status {
+        today: state.spending.on(dry_run.recorder.today()),
+        problems: other_problems(state).cloned().collect(),
+        workers: roster(root),
+        has_daily_limit: !dry_run.scan.workspace.policy.front.daily.is_empty(),
+        has_trouble: is_stuck || work.iter().any(is_in_trouble) || !state.problems.is_empty(),
+        work,
+    })
+}
+
+fn is_overdue(record: &Record) -> bool {
+    record.overdue.is_some() && record.standing().needs_person
+}
+
+impl StatusRow {
+    fn new(
+        intent: Option<IntentId>,
+        source: Option<WorkPath>,
+        Standing { operation, state, reason, code, fix, .. }: Standing,
+    ) -> Self {
+        Self {
+            intent,
+            source,
+            line: None,
+            operation,
+            state,
+            reason,
+            code,
+            fix,
+            needs_person: state.needs_person(),
+            next_run: None,
+            worker: None,
+            upcoming: Vec::new(),
+        }
+    }
+
+    pub fn status(&self) -> Standing {
+        Standing {
+            operation: self.operation.clone(),
+            fix: self.fix.clone(),
+            ..Standing::bare(self.state, self.code, &self.reason)
+        }
+    }
+
+    /// What a person would call it on the command line.
+    pub fn subject(&self) -> String {
+        match (&self.source, self.line, &self.intent) {
+            (Some(note), Some(line), _) => format!("{note}:{line}"),
+            (.., intent) => intent.as_ref().map(IntentId::to_string).unwrap_or_default(),
+        }
+    }
+}
+
+/// Those that have no row.
+pub fn other_problems(state: &State) -> impl Iterator<Item = &Problem> {
+    state.problems.iter().filter(|problem| problem.item.is_none())
+}
+
+/// The intents, then the agenda items.
+pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
+    let row = |intent: &IntentId, source: Option<&WorkPath>, status| {
+        let times = dry_run.with_planner(intent, |planner| {
+            let show = |time: Timestamp| {
+                let format =
+                    if time.as_second() % 60 == 0 { "%a %Y-%m-%d %H:%M %Z" } else { "%a %Y-%m-%d %H:%M:%S %Z" };
+                let shown = time.to_zoned_datetime(planner.trigger.zone().clone()).strftime(format).to_string();
+                if time <= planner.trigger.now { format!("{shown} (due now)") } else { shown }
+            };
+            planner.trigger.next_runs().map(|time| (time, show(time))).unzip::<_, _, Vec<_>, Vec<_>>()
+        });
+        let (times, upcoming) = times.unwrap_or_default();
+        StatusRow {
+            next_run: times.first().copied(),
+            upcoming,
+            ..StatusRow::new(Some(intent.clone()), source.cloned(), status)
+        }
+    };
+    let state = &dry_run.recorder.state;
+    let ready: BTreeMap<_, _> = dry_run.ready.iter().map(|due| (&due.intent.id, due)).collect();
+    let mut rows = Vec::new();
+    for (id, record) in state.intents.iter().filter(|(_, record)| !record.removed || record.unknown().is_some()) {
+        rows.push(row(id, record.source(), intent_status(dry_run, id, record, ready.contains_key(id))));
+    }
+    // The ledger has one record for an id, and a second file with that id needs its row too.
+    for broken in &dry_run.scan.workspace.broken {
+        if state.intents.get(&broken.id).and_then(Record::source) != Some(&broken.source) {
+            let standing = Standing::bare(WorkState::Invalid, Code::IntentInvalid, &broken.diagnostics[0].to_string());
+            rows.push(row(&broken.id, Some(&broken.source), standing));
+        }
+    }
+    rows.sort_by(|one, other| one.intent.cmp(&other.intent));
+    rows.extend(items::rows(dry_run));
+    let is_cycling = Lock::is_held(&dry_run.context.root.layout);
+    for row in &mut rows {
+        let pool = row.intent.as_ref().and_then(|id| dry_run.scan.workspace.intents.get(id)?.contract.runs_on.as_ref());
+        if let Some(pool) = pool.filter(|_| is_cycling && matches!(row.code, Code::Requested | Code::Due)) {
+            row.code = Code::AwaitingWorker;
+            row.reason = format!("it is on its way to a free worker of the pool `{pool}`");
+        }
+        let record = row.intent.as_ref().and_then(|id| state.intents.get(id));
+        let mut known =
+            record.into_iter().flat_map(|record| record.open.iter().chain(record.history.iter().map(|(_, past)| past)));
+        let operation = known.find(|known| Some(&known.id) == row.operation.as_ref());
+        row.worker = operation.and_then(Operation::lease).map(|lease| lease.name.clone());
+        if operation.is_some_and(Operation::is_unpublished) {
+            // A running cycle is about to publish it, unless that has failed already.
+            row.state = WorkState::Waiting;
+            row.needs_person = !is_cycling || state.problems.iter().any(|problem| problem.operation == row.operation);
+        } else if let Some(record) = record.filter(|_| row.line.is_none()) {
+            let is_withheld = operation.is_some_and(|done| done.committed().is_some() && done.needs_person());
+            row.needs_person |= is_withheld || is_overdue(record);
+        }
+    }
+    rows
+}

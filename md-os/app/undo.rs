@@ -1,0 +1,58 @@
+//! Puts back the files that an operation changed. It starts no job, so without a running cycle it happens at once.
+
+use anyhow::Result;
+use mdos_decide::plan::PastOperation;
+use mdos_ledger::event::{Effect, Reversal, Withheld};
+use mdos_ledger::inbox::Action;
+use mdos_ledger::operation::Operation;
+use mdos_ledger::{IntentId, OperationId};
+use serde::Serialize;
+
+use super::inbox::{Delivery, Submission, recover_if_free};
+use super::lookup::{find_operation, load_operation};
+use super::{Pending, SigningKey};
+use crate::root::{Root, usage};
+
+#[derive(Serialize)]
+pub struct Undo {
+    pub intent: IntentId,
+    pub operation: OperationId,
+    pub waiting: Option<Pending>,
+    pub reverted: Vec<Reversal>,
+    /// The files that stay as they are.
+    pub left: Vec<Withheld>,
+    pub effect: Effect,
+    #[serde(skip)]
+    pub is_of_checkbox: bool,
+    /// The request was taken in, and could not be carried out.
+    #[serde(skip)]
+    pub has_failed: bool,
+}
+
+/// `id` is an operation, or an intent for its latest operation that changed a file.
+pub fn undo(root: &Root, id: &str, key: &SigningKey) -> Result<Undo> {
+    let (lock, state) = recover_if_free(root)?;
+    let reversals = |operation: &Operation| {
+        PastOperation { operation: operation.clone(), bases: Default::default() }.reversals(&state)
+    };
+    let has_changed_files = |operation: &Operation| operation.undone.is_some() || reversals(operation).is_ok();
+    let operation =
+        find_operation(root, &state, id, has_changed_files).or_else(|_| find_operation(root, &state, id, |_| true))?;
+    reversals(&operation).map_err(|cause| usage(cause, "`mdos explain` shows what an operation did"))?;
+
+    let action = Action::Undo { operation: operation.id.clone() };
+    let submission = Submission::new(action, operation.head, Delivery::WithLock(lock.as_ref())).signed_with(key);
+    let waiting = submission.submit(root, &state)?.pending;
+    let undone =
+        if waiting.is_none() { load_operation(root, &operation.id)?.and_then(|after| after.undone) } else { None };
+    Ok(Undo {
+        has_failed: waiting.is_none() && undone.is_none(),
+        waiting,
+        reverted: undone.as_ref().map(|undone| undone.reverted.clone()).unwrap_or_default(),
+        left: undone.map(|undone| undone.left.clone()).unwrap_or_default(),
+        effect: operation.started.as_ref().map_or(Effect::None, |started| started.effect),
+        is_of_checkbox: operation.occasion.checkbox.is_some(),
+        intent: operation.intent,
+        operation: operation.id,
+    })
+}

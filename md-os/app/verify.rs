@@ -1,0 +1,124 @@
+//! Checks the hash chain, the objects and the checkpoint; or a bundle.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use mdos_ledger::census::{Census, Defect};
+use mdos_ledger::chain::{End, Ledger, Sieve, Tail, Untrusted};
+use mdos_ledger::event::Event;
+use mdos_ledger::line::{Head, Skim};
+use mdos_ledger::objects::Objects;
+use mdos_ledger::text::count;
+use mdos_workspace::keys;
+use serde::Serialize;
+
+use super::bundle;
+use crate::root::{Lock, Notice, Root, signing, usage};
+
+const MAX_LISTED_DEFECTS: usize = 20;
+
+#[derive(Serialize)]
+pub struct Verified {
+    ok: bool,
+    entries: u64,
+    pub head: Head,
+    pub torn_tail: bool,
+    pub objects: usize,
+    pub checkpoint: Option<Signature>,
+    pub repairs: Vec<Repair>,
+}
+
+#[derive(Serialize)]
+pub struct Signature {
+    pub head: Head,
+    /// `None` if it is not sound.
+    pub key: Option<String>,
+}
+
+impl Signature {
+    pub fn of(end: &End) -> Option<Self> {
+        end.checkpoint.as_ref().map(|checkpoint| Self { head: checkpoint.head, key: signing::signer(checkpoint) })
+    }
+}
+
+#[derive(Serialize)]
+pub struct Repair {
+    pub seq: u64,
+    pub incomplete: bool,
+}
+
+fn fingerprint(key: Option<&Path>) -> Result<Option<String>> {
+    let unusable = |key: &Path| {
+        usage(format!("{} holds no SSH key that mdos can check", key.display()), "name the key's `.pub` file")
+    };
+    key.map(|key| keys::in_file(key).ok_or_else(|| unusable(key))).transpose()
+}
+
+fn take_census(ledger: &Ledger, sieve: &Sieve<'_>) -> Result<(End, Census, Vec<Repair>), Untrusted> {
+    let (mut census, mut repairs) = (Census::default(), Vec::new());
+    let end = ledger.sift(sieve, |entry, _| {
+        census.apply(entry);
+        if let Some(Event::Repaired(repaired)) = &entry.event {
+            repairs.push(Repair { seq: entry.head.seq, incomplete: repaired.incomplete });
+        }
+    })?;
+    Ok((end, census, repairs))
+}
+
+/// It hashes every byte, and trusts no cache.
+pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
+    let (layout, key) = (&root.layout, fingerprint(key)?);
+    // Until a running cycle ends, its entries are not signed.
+    let _lock = (key.is_some() && Lock::is_held(layout)).then(|| Lock::wait_for(root)).transpose()?;
+    let (present, has_parsed) = (Objects::of(&layout.ledger).list()?.into_iter().collect(), AtomicBool::new(false));
+    let wants = |skim: &Skim<'_>, is_in_last_file| match skim.event_type {
+        _ if is_in_last_file || !skim.has_json_payload() => true,
+        _ if Census::may_miss(skim, &present) => {
+            has_parsed.fetch_or(skim.event_type == b"operation.committed", Ordering::Relaxed);
+            true
+        }
+        // The census keeps a commit until it has seen this.
+        event_type => event_type == b"operation.published" && has_parsed.load(Ordering::Relaxed),
+    };
+    let (end, census, repairs) = take_census(&layout.ledger, &Sieve { wants: &wants, ..Sieve::ALL })?;
+    let checkpoint = Signature::of(&end);
+    let doubted = |refusal: Untrusted| refusal.with_way_out("ask the owner, and compare with a copy that you trust");
+    match key.as_deref().or(checkpoint.as_ref().filter(|signed| signed.key.is_none()).map(|_| "")) {
+        Some(key) => signing::check(layout, &end, key).map_err(doubted)?,
+        None => signing::check_is_own_chain(layout, &end)?,
+    }
+    let (objects, defects) = match census.check(&Objects::of(&layout.ledger))? {
+        sound if sound.1.is_empty() => sound,
+        // Only all entries tell which object is missed by right, and which entry names it.
+        _ => take_census(&layout.ledger, &Sieve::ALL)?.1.check(&Objects::of(&layout.ledger))?,
+    };
+    if let Some(first) = defects.first() {
+        for other in defects.iter().skip(1).take(MAX_LISTED_DEFECTS) {
+            (root.notify)(Notice::Detail(&format!("{}: {}", Objects::name(other.object), describe(other))));
+        }
+        let more =
+            if defects.len() > 1 { format!("; {} are so", count(defects.len(), "object")) } else { String::new() };
+        let untrusted = Untrusted::new(&Objects::of(&layout.ledger).path(first.object), None, describe(first) + &more);
+        return Err(untrusted
+            .with_way_out("copy it from a backup; or run `mdos repair`, which looks in Git and the workspace")
+            .into());
+    }
+    let torn_tail = matches!(end.tail, Tail::Torn(_));
+    Ok(Verified { ok: true, entries: end.head.seq, head: end.head, torn_tail, objects, checkpoint, repairs })
+}
+
+fn describe(defect: &Defect) -> String {
+    let named = defect.seq.map(|seq| format!(", and entry {seq} names it")).unwrap_or_default();
+    format!("the object {}{named}", if defect.is_missing { "is missing" } else { "does not match its hash" })
+}
+
+pub fn bundle(folder: &Path, key: Option<&Path>) -> Result<bundle::Checked> {
+    if !folder.join(bundle::MANIFEST).exists() {
+        return Err(usage(
+            format!("{} is not a bundle", folder.display()),
+            "`mdos export` makes one; a root is named with `-C`",
+        ));
+    }
+    Ok(bundle::check(folder, fingerprint(key)?.as_deref())?)
+}

@@ -1,0 +1,253 @@
+//! The entries that an attempt leaves, and the case in which it leaves none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use mdos_decide::ending::{OutputFile, Verified};
+use mdos_decide::plan::fingerprint;
+use mdos_ledger::event::{
+    Amount, Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter, Move, Passage,
+    Proposed, Run, Started, WorkState,
+};
+use mdos_ledger::objects::Objects;
+use mdos_ledger::occasion::{Cause, Occasion};
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::State;
+use mdos_ledger::{Digest, disk};
+use mdos_workspace::agenda::{MAX_NOTE_BYTES, requests_in};
+use mdos_workspace::scan::is_note;
+
+use super::{Attempt, HandOff};
+use crate::cycle::Recorder;
+use crate::execute::{JobRunner, ReadBackError};
+
+/// With more inputs than this, the entry names an object that lists them.
+const MAX_LISTED_INPUTS: usize = 10;
+
+impl Attempt<'_> {
+    fn objects(&self) -> Objects {
+        Objects::of(&self.cycle.context.root.layout.ledger)
+    }
+
+    pub(super) fn started(&self, state: &State) -> Started {
+        let due = self.due;
+        let intent = &due.intent;
+        let JobRunner { job, clearance, stage, .. } = &self.runner;
+        let staged = &stage.inputs;
+        let files = staged.iter().map(|(path, &sha256)| FileDigest { path: path.clone(), sha256 }).collect();
+        let digest = fingerprint(staged, intent, state);
+        Started {
+            intent: intent.id.clone(),
+            source: intent.source.clone(),
+            occasion: Occasion { params: BTreeMap::new(), ..due.occasion.clone() },
+            date: due.values.date,
+            slot: due.values.slot.clone(),
+            once_key: due.once_key,
+            moves: due
+                .occasion
+                .item()
+                .cloned()
+                .zip(intent.contract.timing.move_to.clone())
+                .map(|(file, to)| Move { file, to }),
+            attempt: job.attempt.number,
+            idempotency_key: job.attempt.idempotency_key.clone(),
+            contract: intent.digest,
+            connector: intent.contract.connector.clone(),
+            params: due.values.params.clone(),
+            effect: if self.due.occasion.accepted().is_some() { Effect::None } else { intent.effect() },
+            idempotent: intent.contract.idempotent,
+            reconciles: intent.contract.blocks.reconcile.is_some(),
+            inputs: Inputs { count: staged.len(), digest, basis: clearance.basis, files, list: None },
+            context: clearance.context.clone(),
+            memory_sha256: clearance.briefing.memory_sha256(),
+            allowed_by: clearance.allowed_by.clone(),
+            approval: clearance.approval.clone(),
+            granted: clearance.granted.clone(),
+            reserved: clearance.allowance.reserved.clone(),
+            enforced: clearance.enforced,
+            worker: None,
+        }
+    }
+
+    pub(super) fn record_start(&self, mut started: Started, recorder: &mut Recorder) -> io::Result<()> {
+        let Inputs { files, list, .. } = &mut started.inputs;
+        if files.len() > MAX_LISTED_INPUTS {
+            *list = Some(self.objects().put_bytes(&serde_json::to_vec(files)?)?);
+            files.truncate(MAX_LISTED_INPUTS);
+        }
+        recorder.flush_counted_runs(&started.intent)?;
+        self.due.missed.clone().map(|missed| recorder.note(Event::Missed(missed))).transpose()?;
+        recorder.record([(self.due.operation.clone(), Event::Started(Box::new(started)))])?;
+        recorder.sync()
+    }
+
+    /// They are durable when this returns.
+    pub(super) fn record_end(&self, events: impl Iterator<Item = Event>, successor: Option<HandOff>) -> io::Result<()> {
+        let mut recorder = self.cycle.recorder();
+        recorder.record(events.map(|event| (self.due.operation.clone(), event)))?;
+        let end = recorder.state.head;
+        if let Some(successor) = successor {
+            recorder.reporter.unsynced_ends += 1;
+            drop(recorder);
+            successor.let_successor_start();
+            recorder = self.cycle.recorder();
+            recorder.reporter.unsynced_ends -= 1;
+        }
+        if recorder.is_durable(end) { Ok(()) } else { recorder.sync() }
+    }
+
+    /// The event that makes verified outputs count. They are not stored yet.
+    pub(super) fn committed(&self, started: &Started, verified: Verified, run: Run) -> Committed {
+        let intent = &self.due.intent;
+        let stage = &self.runner.stage;
+        let runnable_lines = &self.cycle.scan_facts().runnable_lines;
+        let basis = if self.due.occasion.accepted().is_some() {
+            Basis::Stated
+        } else {
+            intent.basis().max(started.inputs.basis)
+        };
+        let artifact = |OutputFile { path, sha256, bytes, executable }| {
+            let output = intent.contract.outputs.iter().find(|output| output.holds(&path));
+            let append = output.and_then(|output| output.append.clone());
+            let replaces = self.replaces.get(&path).copied().filter(|_| append.is_none());
+            let previous = self.cycle.recorder().state.artifacts.get(&path).cloned();
+            // What a person has accepted is still their text.
+            let last = previous.as_ref().filter(|last| last.basis != Basis::Stated).map(|last| last.sha256);
+            let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
+            // A plain output says by name what it replaces, unless a glob of the inputs seemed to promise the job that file.
+            let is_unnamed =
+                output.is_some_and(|output| output.tree) || last.is_none() && intent.contract.inputs.cover(&path);
+            let is_restored = previous.is_some_and(|last| last.is_earlier_artifact && last.left == replaces);
+            let spares_existing = replaces_edit && is_unnamed && !is_restored && !stage.inputs.contains_key(&path);
+            let proposes = proposals(&stage.work().join(&path), runnable_lines, basis);
+            Artifact {
+                path,
+                sha256,
+                bytes,
+                basis,
+                executable,
+                replaces,
+                replaces_edit,
+                spares_existing,
+                append,
+                proposes,
+            }
+        };
+        let counts = |made: &OutputFile| self.due.occasion.accepted().is_none_or(|file| file.path == made.path);
+        let artifacts = verified.files.into_iter().filter(counts).map(artifact).collect();
+        Committed {
+            intent: intent.id.clone(),
+            evidence: verified.evidence,
+            artifacts,
+            moves: started.moves.clone(),
+            run,
+        }
+    }
+
+    /// Stores the artifacts of a commit. One that cannot be read now leaves the operation unverified after all.
+    pub(super) fn store_artifacts(&self, committed: Committed) -> io::Result<Event> {
+        for artifact in &committed.artifacts {
+            match disk::open(&self.runner.stage.work().join(&artifact.path)) {
+                Ok(file) => self.objects().put_artifact(file, artifact)?,
+                Err(error) => {
+                    let reason = ReadBackError::Unreadable(artifact.path.clone(), error).into();
+                    return Ok(Event::Unverified(Ended {
+                        run: committed.run,
+                        ..Ended::because(&committed.intent, reason)
+                    }));
+                }
+            }
+        }
+        Ok(Event::Committed(committed))
+    }
+
+    /// Whether its start can wait for its end, which shows whether it is worth an entry at all.
+    pub(super) fn may_be_only_counted(&self, state: &State) -> bool {
+        let clearance = &self.runner.clearance;
+        let intent = &self.due.intent;
+        intent.contract.timing.record_changes
+            && intent.effect() != Effect::Write
+            && self.due.occasion.cause == Cause::Slot
+            && !clearance.allowance.is_counted
+            && clearance.approval.is_none()
+            && state.intents.get(&intent.id).is_some_and(|record| record.open.is_empty())
+    }
+
+    /// Counts the run, and says so, if it ended as the last one did.
+    pub(super) fn count_if_same(&self, event: &Event) -> io::Result<bool> {
+        let (id, now) = (&self.due.intent.id, self.cycle.context.clock.now());
+        let mut recorder = self.cycle.recorder();
+        let recorder = &mut *recorder;
+        // Only a recorded `done` can end being overdue.
+        let record = recorder
+            .state
+            .intents
+            .get(id)
+            .filter(|record| record.overdue.is_none() || !matches!(event, Event::Committed(_)));
+        // After an `accept`, the same failure again is news: it closes the edges once more.
+        let last = record.and_then(|record| {
+            record.last_run.as_ref().filter(|last| !last.state().is_trouble() || record.setback.is_some())
+        });
+        let Some((last, last_slot)) =
+            last.filter(|last| is_same(last, event, self.due.intent.digest)).zip(self.due.occasion.slot)
+        else {
+            return Ok(false);
+        };
+        let (day, missed) = (
+            self.cycle.context.clock.zone.to_datetime(now).date(),
+            self.due.missed.as_ref().map_or(0, |missed| missed.count),
+        );
+        let counted =
+            Counted { intent: id.clone(), day, state: last.state(), count: 1, missed, last_slot, last_at: now };
+        recorder.counted_runs.add(counted, &recorder.state).map(|()| true)
+    }
+}
+
+/// The runnable lines of a note that a job made. A person who accepts it answers for all of them.
+fn proposals(file: &std::path::Path, known: &BTreeSet<Digest>, basis: Basis) -> Vec<Proposed> {
+    let bytes = is_note(file).then(|| disk::read(file, MAX_NOTE_BYTES).ok()).flatten().unwrap_or_default();
+    let signatures: BTreeSet<_> = requests_in(&bytes).into_iter().collect();
+    let is_new = |line: &Digest| basis == Basis::Stated || !known.contains(line);
+    signatures
+        .into_iter()
+        .map(|signature| Proposed { call: signature.call, line: Some(signature.line).filter(is_new) })
+        .collect()
+}
+
+fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
+    let changes_nothing = |artifact: &Artifact| {
+        if artifact.append.is_some() { artifact.bytes == 0 } else { artifact.replaces == Some(artifact.sha256) }
+    };
+    let made = |committed: &Committed| {
+        committed.artifacts.iter().map(|made| (made.path.clone(), made.sha256)).collect::<Vec<_>>()
+    };
+    last.started.as_ref().is_some_and(|started| started.contract == contract)
+        && match (event, last.state()) {
+            // Totals are counted from entries, and a refused connection is always worth one.
+            (
+                Event::Committed(Committed { run, .. })
+                | Event::Skipped(Ended { run, .. })
+                | Event::Failed(Ended { run, .. })
+                | Event::Unverified(Ended { run, .. }),
+                _,
+            ) if run
+                .connections
+                .iter()
+                .any(|made| made.outcome != Passage::Connected && made.outcome != Passage::Unreachable)
+                || run.spent.iter().any(|(meter, spent)| *meter != Meter::Seconds && spent.amount > Amount::ZERO) =>
+            {
+                false
+            }
+            (Event::Committed(now), _) => {
+                last.committed().map(made) == Some(made(now)) && now.artifacts.iter().all(changes_nothing)
+            }
+            // A retry or a wait is owed only if an entry says so.
+            (Event::Failed(ended) | Event::Unverified(ended), _) if ended.retry_at.or(ended.not_before).is_some() => {
+                false
+            }
+            (Event::Skipped(_), WorkState::Idle)
+            | (Event::Failed(_), WorkState::Failed)
+            | (Event::Unverified(_), WorkState::Unverified) => true,
+            _ => false,
+        }
+}

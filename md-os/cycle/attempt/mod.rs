@@ -1,0 +1,187 @@
+//! The life of one attempt: prepare it, record its start, run it, record its end, and publish what it made.
+
+mod entries;
+mod group_commit;
+mod reconcile;
+mod start;
+
+use std::io;
+
+use mdos_connectors::warden::Wardens;
+use mdos_decide::ending::{Ending, Judge, RunResult};
+use mdos_decide::hold::Hold;
+use mdos_decide::paths::FileDigests;
+use mdos_decide::plan::{Due, Purpose};
+use mdos_ledger::event::{Event, Remembered, Started};
+
+pub use group_commit::{HandOff, Slot};
+pub use start::{Start, is_overtaken, next_attempt_id};
+
+use super::Cycle;
+use crate::execute::{AttemptId, Job, JobRunner, ToolNews, current_outputs, stage_failed};
+use crate::observe::resolve;
+
+/// What the dispatcher must know of an attempt that is over.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AttemptResult {
+    /// It left entries, and may have changed the workspace.
+    Ran,
+    /// It was held, or only counted.
+    Nothing,
+    /// Its file, a result that it takes or the tool that it calls has changed since it was planned.
+    Outdated,
+    /// It is on a worker that cannot be reached, and a later cycle goes on with it.
+    LeftOnWorker,
+}
+
+/// An attempt that is staged.
+pub struct Attempt<'a> {
+    pub cycle: &'a Cycle<'a>,
+    pub due: &'a Due,
+    pub runner: JobRunner<'a>,
+    /// What the workspace held at its outputs before it started.
+    pub replaces: FileDigests,
+}
+
+/// An error is one of the ledger's, and ends the cycle.
+pub(super) fn run(
+    cycle: &Cycle<'_>,
+    due: &Due,
+    wardens: &mut Wardens,
+    mut slot: Slot<'_>,
+) -> io::Result<AttemptResult> {
+    match due.purpose {
+        Purpose::Reconcile => return reconcile::run(cycle, due, wardens),
+        Purpose::Follow => return cycle.options.remote.follow(cycle, due, wardens),
+        Purpose::Run | Purpose::Rerun | Purpose::Conversation => {}
+    }
+    if let Some(file) = start::half_saved_source(cycle, due) {
+        return cycle.hold(due, &Hold::SourceBeingWritten(file));
+    } else if let Some(result) = is_overtaken(cycle, due) {
+        return Ok(result);
+    } else if let Some(pool) = due.pool() {
+        return cycle.options.remote.send(cycle, due, pool, wardens);
+    }
+    let prepared = Attempt::prepare(cycle, due, next_attempt_id(cycle, due)?, wardens).and_then(|mut attempt| {
+        attempt.runner.check()?;
+        attempt.runner.fetch_secrets()?;
+        Ok(attempt)
+    });
+    let mut attempt = match prepared {
+        Ok(attempt) => attempt,
+        Err(hold) => return cycle.hold(due, &hold),
+    };
+    loop {
+        let predecessor = slot.wait_for_predecessor();
+        let start = attempt.start(|_| ())?;
+        drop(predecessor);
+        match start {
+            Start::Recorded(started) => {
+                let end = attempt.run_job(&started);
+                return attempt.finish(end, slot.free);
+            }
+            Start::Postponed(started) => return attempt.run_quietly(*started, slot.free),
+            Start::Dropped => return Ok(AttemptResult::Nothing),
+            Start::Held(hold) => return cycle.hold(due, &hold),
+            Start::WaitsForTotals => {
+                if let Err(hold) = attempt.wait_for_totals() {
+                    return cycle.hold(due, &hold);
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Attempt<'a> {
+    /// Gates and stages it.
+    pub fn prepare(cycle: &'a Cycle<'a>, due: &'a Due, id: AttemptId, wardens: &'a mut Wardens) -> Result<Self, Hold> {
+        let workspace = &cycle.context.root.layout.workspace;
+        let job = Job { host: &cycle.host, gatekeeper: cycle, due, resolved: resolve(due, cycle.context), attempt: id };
+        let mut replaces = FileDigests::new();
+        let runner = JobRunner::prepare_from(job, wardens, |resolved| {
+            if let Some(path) = start::half_written_input(cycle, due, resolved) {
+                return Err(Hold::InputBeingWritten(path.clone()));
+            }
+            replaces = current_outputs(workspace, &due.intent.contract.outputs).map_err(stage_failed)?;
+            Ok(resolved.inputs.clone())
+        })?;
+        if let Some(accepted) = due.occasion.accepted() {
+            // In place of a run, the outputs are what the workspace holds.
+            for path in replaces.keys() {
+                let digest = runner.stage.place(path, workspace).map_err(stage_failed)?;
+                if *path == accepted.path && digest != accepted.sha256 {
+                    return Err(Hold::InputChanged(path.clone()));
+                }
+            }
+        }
+        Ok(Self { cycle, due, runner, replaces })
+    }
+
+    /// The event that ends it.
+    pub fn judge(&self, started: &Started, result: RunResult) -> Event {
+        let judge = Judge {
+            started,
+            allowance: &self.runner.clearance.allowance,
+            is_cancelled: self.cycle.is_cancelled(self.due),
+            now: self.cycle.context.clock.now(),
+        };
+        match judge.judge(result) {
+            Ending::Done(verified, run) => Event::Committed(self.committed(started, verified, run)),
+            Ending::Other(event) => event,
+        }
+    }
+
+    /// Records how it ended, and publishes what it made. For `free_slot`, see [`Slot::free`].
+    pub fn finish(
+        mut self,
+        end: Event,
+        free_slot: &dyn Fn(&mut Wardens) -> Option<HandOff>,
+    ) -> io::Result<AttemptResult> {
+        let is_outdated = matches!(self.runner.transcript.tool, Some(ToolNews::Changed(_)));
+        if let Some(news) = self.runner.transcript.tool.take() {
+            self.cycle.recorder().note(news.event())?;
+        }
+        let successor = free_slot(self.runner.wardens);
+        self.runner.save_log();
+        let end = if let Event::Committed(committed) = end { self.store_artifacts(committed)? } else { end };
+        let memos = std::mem::take(&mut self.runner.transcript.memos)
+            .into_iter()
+            .filter(|_| matches!(end, Event::Committed(_)));
+        let memos = memos.map(|memo| Event::Remembered(Remembered { memo, intent: Some(self.due.intent.id.clone()) }));
+        self.record_end(memos.chain([end.clone()]), successor)?;
+        deliver(self.cycle, self.due, &end)?;
+        if self.cycle.recorder().is_group_commit() {
+            self.cycle.host.stages.recycle(self.runner.stage);
+        }
+        Ok(if is_outdated { AttemptResult::Outdated } else { AttemptResult::Ran })
+    }
+
+    fn run_job(&mut self, started: &Started) -> Event {
+        let result = self.runner.run(self.due.intent.contract.blocks.verify.as_ref());
+        self.judge(started, result)
+    }
+
+    /// Under `record: changes`, a run that ends as the last one did is only counted.
+    fn run_quietly(
+        mut self,
+        started: Started,
+        free_slot: &dyn Fn(&mut Wardens) -> Option<HandOff>,
+    ) -> io::Result<AttemptResult> {
+        let end = self.run_job(&started);
+        let transcript = &self.runner.transcript;
+        if transcript.tool.is_none() && transcript.memos.is_empty() && self.count_if_same(&end)? {
+            return Ok(AttemptResult::Nothing);
+        }
+        self.record_start(started, &mut self.cycle.recorder())?;
+        self.finish(end, free_slot)
+    }
+}
+
+/// Publishes and ticks, if `end` is a commit. It must be durable already.
+fn deliver(cycle: &Cycle<'_>, due: &Due, end: &Event) -> io::Result<()> {
+    let Event::Committed(committed) = end else { return Ok(()) };
+    if committed.changes_workspace() {
+        cycle.publish(&due.operation, committed)?;
+    }
+    due.occasion.key().map_or(Ok(()), |key| cycle.tick(&due.intent, key))
+}

@@ -1,0 +1,58 @@
+//! Runs under `record: changes` that are so far only counted. They wait in `.mdos/`, and losing them may repeat a slot.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use mdos_ledger::event::Counted;
+use mdos_ledger::state::{Marks, State};
+use mdos_ledger::{IntentId, disk};
+use mdos_workspace::layout::Layout;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct PendingCount {
+    /// The marks that it adds to. Once they have moved it is in the ledger, or from another one.
+    base: u64,
+    counted: Counted,
+}
+
+pub struct CountedRuns {
+    path: PathBuf,
+    by_intent: BTreeMap<IntentId, PendingCount>,
+}
+
+pub(super) fn path(layout: &Layout) -> PathBuf {
+    layout.local.join("counts.json")
+}
+
+impl CountedRuns {
+    pub fn load(layout: &Layout) -> Self {
+        let path = path(layout);
+        let by_intent = disk::read(&path, 64 << 20).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        Self { path, by_intent: by_intent.unwrap_or_default() }
+    }
+
+    /// What the ledger is still to be told.
+    pub fn pending(&self, intent: &IntentId, state: &State) -> Option<&Counted> {
+        let base = state.intents.get(intent)?.marks.seq;
+        self.by_intent.get(intent).filter(|pending| pending.base == base).map(|pending| &pending.counted)
+    }
+
+    pub fn marks(&self, intent: &IntentId, state: &State) -> Marks {
+        let mut marks = state.intents.get(intent).map(|record| record.marks).unwrap_or_default();
+        self.pending(intent, state).into_iter().for_each(|counted| marks.count(counted));
+        marks
+    }
+
+    pub fn add(&mut self, mut counted: Counted, state: &State) -> io::Result<()> {
+        if let Some(before) = self.pending(&counted.intent, state) {
+            (counted.day, counted.count, counted.missed) =
+                (before.day, counted.count + before.count, counted.missed + before.missed);
+        }
+        let base = self.marks(&counted.intent, state).seq;
+        self.by_intent.insert(counted.intent.clone(), PendingCount { base, counted });
+        let draft = self.path.with_extension("tmp");
+        fs::write(&draft, serde_json::to_vec(&self.by_intent)?).and_then(|()| fs::rename(&draft, &self.path))
+    }
+}

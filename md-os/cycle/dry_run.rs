@@ -1,0 +1,143 @@
+//! What the next cycle would find and start. It runs the cycle's own code, with a recorder that has no journal.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use mdos_decide::gate::Clearance;
+use mdos_decide::hold::Hold;
+use mdos_decide::paths::{FileDigests, Resolved};
+use mdos_decide::plan::{self, Due, ObservedFiles, Planner, Purpose};
+use mdos_ledger::IntentId;
+use mdos_ledger::operation::Phase;
+use mdos_ledger::state::State;
+use mdos_workspace::intent::Intent;
+use mdos_workspace::listing::{Listing, Reach};
+use mdos_workspace::policy::Policy;
+
+use super::Recorder;
+use super::scan::{Pass, Scan, record_calls_and_stranded};
+use crate::execute::Gatekeeper;
+use crate::observe::{Gate, RunContext, TriggerFiles, resolve};
+use crate::root::{Lock, Root, machine};
+
+/// The ledger and the list of notes, as they are now.
+pub struct Snapshot {
+    pub state: State,
+    /// Whether attempts that have not ended may still be alive.
+    is_running: bool,
+    listing: Listing,
+}
+
+pub struct DryRun<'a> {
+    pub context: &'a RunContext<'a>,
+    pub scan: Scan,
+    /// Its state is the one in which the cycle would start its first job.
+    pub recorder: Recorder,
+    /// What the gate lets through.
+    pub ready: Vec<Due>,
+}
+
+impl Snapshot {
+    pub fn take(root: &Root, reach: Reach) -> Result<Self> {
+        let layout = &root.layout;
+        // The lock is tested on both sides of the reading, since a cycle may start or end in between.
+        let was_running = Lock::is_held(layout);
+        let (loaded, listing) = std::thread::scope(|scope| {
+            let lister = scope.spawn(|| Listing::take(layout, &root.settings, reach));
+            let loaded = State::load(&layout.ledger);
+            (loaded, lister.join().expect("the notes could not be listed"))
+        });
+        let (state, _) = loaded?;
+        let is_running = was_running || Lock::is_held(layout) || machine::other_runner(&state).is_some();
+        Ok(Self { state, is_running, listing })
+    }
+
+    /// With a state that is not on the disk yet, and no attempt alive.
+    pub fn with_state(root: &Root, state: State) -> Self {
+        Self { state, is_running: false, listing: Listing::take(&root.layout, &root.settings, Reach::Work) }
+    }
+}
+
+impl<'a> DryRun<'a> {
+    pub fn of(context: &'a RunContext<'a>) -> Result<Self> {
+        Self::reaching(context, Reach::Work)
+    }
+
+    /// `reach` says which notes are read.
+    pub fn reaching(context: &'a RunContext<'a>, reach: Reach) -> Result<Self> {
+        Self::from_snapshot(context, Snapshot::take(context.root, reach)?, None)
+    }
+
+    /// With a `focus`, which is the id of an intent or an operation, other intents may be left unplanned.
+    pub fn from_snapshot(context: &'a RunContext<'a>, snapshot: Snapshot, focus: Option<&str>) -> Result<Self> {
+        let mut recorder = Recorder::new(snapshot.state, None, context);
+        if !snapshot.is_running {
+            recorder.record(plan::recovery(&recorder.state))?;
+        }
+        let running = recorder.state.open_operations().filter(|open| open.phase == Phase::Running);
+        let busy = running.map(|open| open.intent.clone()).collect();
+        let mut scan = Scan::take(context, || snapshot.listing, &mut recorder, &busy, None)?;
+        record_calls_and_stranded(&mut recorder, &busy)?;
+
+        let only = focus.and_then(|id| scan.independent_intent(id, &recorder.state));
+        let recorder = Mutex::new(recorder);
+        let pass = Pass {
+            context,
+            recorder: &recorder,
+            conversations: &[],
+            busy: &busy,
+            ended: None,
+            only: only.as_deref(),
+            was_tried: &|_| false,
+        };
+        let mut ready = scan.plan(&pass)?;
+        ready.retain(|due| due.purpose == Purpose::Run);
+        Ok(Self { context, scan, recorder: recorder.into_inner().unwrap_or_else(PoisonError::into_inner), ready })
+    }
+
+    pub fn with_planner<T>(&self, id: &IntentId, look: impl FnOnce(&Planner<'_>) -> T) -> Option<T> {
+        self.scan.with_planner(&self.recorder, self.scan.workspace.intents.get(id)?, look)
+    }
+
+    /// The files that an intent's trigger would find at the time `now`.
+    pub fn observe(&self, intent: &Arc<Intent>, now: Timestamp) -> ObservedFiles {
+        let trigger_files = self.recorder.with_planner(intent, now, TriggerFiles::of).unwrap_or_default();
+        trigger_files.observe(self.context, || &self.recorder)
+    }
+
+    /// What the gate would say to a plain run of an intent; `None` if that depends on values which a caller gives.
+    pub fn try_gate(&self, id: &IntentId) -> Option<Result<(), Hold>> {
+        let mut due = self.with_planner(id, |planner| planner.probe().ok().or_else(|| planner.unfilled()))??;
+        due.edge_files = due.edge_files.or(Ok(Vec::new()));
+        Some(self.gate(&due))
+    }
+
+    pub fn gate(&self, due: &Due) -> Result<(), Hold> {
+        self.decide(due, &resolve(due, self.context), None, &self.scan.workspace.policy).map(drop)
+    }
+
+    fn decide(
+        &self,
+        due: &Due,
+        resolved: &Resolved,
+        staged: Option<&FileDigests>,
+        policy: &Policy,
+    ) -> Result<Clearance, Hold> {
+        let gate =
+            Gate { context: self.context, due, resolved, staged, policy, scan: &self.scan.facts, conversations: &[] };
+        let (verdict, _) = gate.decide(|| &self.recorder);
+        verdict
+    }
+}
+
+/// For the runs that leave no entry: connector tests and reruns.
+impl Gatekeeper for DryRun<'_> {
+    fn clear(&self, due: &Due, resolved: &Resolved, staged: Option<&FileDigests>) -> Result<Clearance, Hold> {
+        self.decide(due, resolved, staged, &Policy::load(&self.context.root.layout))
+    }
+
+    fn must_stop(&self, _: &Due) -> bool {
+        false
+    }
+}

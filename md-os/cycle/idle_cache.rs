@@ -1,0 +1,146 @@
+//! Spares an idle cycle its planning. A plan is a pure function of the workspace, the ledger and the time. So one that
+//! found nothing to do leaves a list of all that it rested on, and while none of that has changed, there is still nothing.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use mdos_decide::plan::Planner;
+use mdos_ledger::cache::{Look, Stamp};
+use mdos_ledger::chain::Tail;
+use mdos_ledger::line::Head;
+use mdos_ledger::{Digest, parallel, stow};
+use mdos_reports::SUMMARY;
+use mdos_workspace::layout::Layout;
+use mdos_workspace::policy::Policy;
+use mdos_workspace::settings;
+use walkdir::{DirEntry, WalkDir};
+
+use super::scan::Scan;
+use super::{CycleOptions, Recorder, counted_runs, list};
+use crate::git;
+use crate::observe::RunContext;
+use crate::root::{RescanSignal, machine};
+
+const NAME: &str = "lull";
+/// In every time zone a day begins at a quarter of an hour, and much goes by the day.
+const QUARTER_SECONDS: i64 = 900;
+const MAX_CONNECTOR_FILES: usize = 2000;
+
+pub struct IdleCache {
+    head: Head,
+    /// See [`Listing::signature`](mdos_workspace::listing::Listing::signature).
+    notes: Digest,
+    environment: String,
+    from: Timestamp,
+    until: Timestamp,
+    /// Each with its stamp, if it was there.
+    dependencies: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+stow!(IdleCache { head, notes, environment, from, until, dependencies });
+
+/// What does not come from a file that can be stamped.
+fn environment(context: &RunContext<'_>, now: Timestamp) -> String {
+    let Layout { root, workspace, policies, connectors, reports, local, ledger, home, signing_key, .. } =
+        &context.root.layout;
+    let (places, zone) =
+        ([root, workspace, policies, connectors, reports, local, &ledger.folder, home], &context.clock.zone);
+    format!("{:?}", (places, signing_key, machine::this_runner(), zone.iana_name(), zone.to_offset(now)))
+}
+
+/// What every cycle looks at, beside the notes, the policy and the journal.
+fn usual_dependencies(layout: &Layout) -> Option<Vec<PathBuf>> {
+    let (ledger, key) = (&layout.ledger, layout.signing_key.iter());
+    let mut paths =
+        vec![layout.root.join(settings::FILE_NAME), layout.reports.join(SUMMARY), counted_runs::path(layout)];
+    paths.extend([ledger.checkpoint_file(), ledger.last_seen.clone(), layout.connectors.clone()]);
+    paths.extend([ledger.folder.join("inbox"), ledger.folder.join("objects/pending"), layout.local.join("stages")]);
+    paths.extend(key.flat_map(|key| [key.clone(), key.with_added_extension("pub")]));
+    // A manifest or an intent may name any file in there.
+    let connectors = WalkDir::new(&layout.connectors).follow_links(true).into_iter().take(MAX_CONNECTOR_FILES + 1);
+    let path = |found: walkdir::Result<DirEntry>| {
+        found.map_or_else(|error| error.path().map(Path::to_owned), |entry| Some(entry.into_path()))
+    };
+    let connectors: Vec<_> = connectors.filter_map(path).collect();
+    (connectors.len() <= MAX_CONNECTOR_FILES).then(|| [paths, connectors].concat())
+}
+
+/// The stamp of what is at `path`, unless that may have changed since `look`.
+fn stamp_since(look: Look, path: &Path) -> Option<Option<Stamp>> {
+    match path.metadata() {
+        Ok(found) => look.content_stamp(&found).map(Some),
+        // If it was there before, it has left its folder changed.
+        Err(_) => path
+            .ancestors()
+            .find_map(|above| above.metadata().ok())
+            .and_then(|folder| look.stamp(&folder))
+            .map(|_| None),
+    }
+}
+
+impl IdleCache {
+    /// Whether the cycle is of a kind that can leave or use one.
+    pub fn applies_to(context: &RunContext<'_>, options: &CycleOptions) -> bool {
+        options.sharing.is_none() && options.only.is_none() && context.debouncer.is_none() && !options.takes_over
+    }
+
+    /// If the cycle has done nothing, and waits for nothing that only the gate could tell.
+    pub fn after(context: &RunContext<'_>, scan: &Scan, recorder: &Recorder) -> Option<Self> {
+        let (layout, state, from) = (&context.root.layout, &recorder.state, scan.now);
+        let mut paths = context.dependencies.take()?;
+        let is_settled = state.head == recorder.durable_head
+            && state.problems.is_empty()
+            && state.undoing.is_empty()
+            && state.unreported.is_empty()
+            && state.intents.values().all(|record| record.open.is_empty() && record.checkboxes.unticked.is_empty());
+        let notes = scan.workspace.signature.filter(|_| is_settled)?;
+        let mut until =
+            Timestamp::from_second((from.as_second().div_euclid(QUARTER_SECONDS) + 1) * QUARTER_SECONDS).ok()?;
+        for intent in scan.workspace.intents.values() {
+            let next = |planner: &Planner<'_>| planner.next_change(&scan.agenda());
+            until = scan.with_planner(recorder, intent, next)?.map_or(until, |next| next.min(until));
+        }
+        // A folder that was swapped since the plan brings files with old stamps, and leaves the one above it changed.
+        let above =
+            paths.iter().flat_map(|path| path.ancestors().skip(1).take_while(|up| up.starts_with(&layout.workspace)));
+        above
+            .collect::<HashSet<_>>()
+            .into_iter()
+            .try_for_each(|folder| stamp_since(context.root.look, folder).map(drop))?;
+        paths.extend(usual_dependencies(layout)?);
+        paths.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
+        paths.dedup();
+        let stamps: Option<Vec<_>> =
+            parallel::map(&paths, |path| stamp_since(context.root.look, path)).into_iter().collect();
+        let dependencies = paths.into_iter().zip(stamps?).collect();
+        // A clock that was given runs on, and the next cycle may be given the same.
+        let from = Timestamp::from_second(from.as_second()).ok()?;
+        Some(Self { head: state.head, notes, environment: environment(context, from), from, until, dependencies })
+    }
+
+    pub fn store(&self, layout: &Layout) {
+        layout.ledger.cache.store(NAME, self);
+    }
+
+    /// The cheapest looks come first.
+    pub fn is_still_valid(context: &RunContext<'_>) -> bool {
+        let layout = &context.root.layout;
+        let Some(cached) = layout.ledger.cache.load::<Self>(NAME) else { return false };
+        // Whatever the sender of a signal has changed, the checks below will see.
+        RescanSignal::of(layout).take_for_all_work();
+        let (now, look) = (context.clock.now(), Look::now());
+        let is_same = |(path, stamp): &(PathBuf, Option<Stamp>)| {
+            path.metadata().map_or(stamp.is_none(), |found| stamp.is_some() && look.content_stamp(&found) == *stamp)
+        };
+        (cached.from..cached.until).contains(&now)
+            && cached.environment == environment(context, now)
+            && layout.ledger.marked() == cached.head
+            && layout.workspace.is_dir()
+            && git::unfinished(layout).is_none()
+            && Policy::load(layout).faults.is_empty()
+            && !parallel::map(&cached.dependencies, is_same).contains(&false)
+            && layout.ledger.check().is_ok_and(|end| end.head == cached.head && end.tail == Tail::Clean)
+            && list(context).signature() == Some(cached.notes)
+    }
+}

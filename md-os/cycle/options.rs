@@ -1,0 +1,80 @@
+//! How a cycle is to run, and the traits through which it reaches the layers above it.
+
+use std::io;
+use std::time::Duration;
+
+use mdos_connectors::warden::Wardens;
+use mdos_decide::plan::Due;
+use mdos_ledger::event::Lease;
+use mdos_ledger::state::Outcome;
+use mdos_ledger::{AgentName, IntentId, OperationId, PoolName, Reason};
+
+use super::{AttemptResult, Cycle};
+use crate::execute::JobRunner;
+use crate::git;
+use crate::root::Root;
+
+pub struct CycleOptions {
+    /// How many jobs may run at once.
+    pub jobs: usize,
+    pub audience: Audience,
+    /// This machine is to become the runner of a ledger that another has written.
+    pub takes_over: bool,
+    pub sharing: Option<git::Sharing>,
+    /// How often it scans while jobs run, without being signalled.
+    pub rescan: Option<Duration>,
+    /// The one operation to run. All other work is left to the next cycle.
+    pub only: Option<OperationId>,
+    /// With `None`, outcomes are only returned at the end.
+    pub progress: Option<Box<dyn Progress>>,
+    pub remote: Box<dyn RemoteRunner>,
+    pub interpreter: Box<dyn ItemInterpreter>,
+}
+
+/// Who reads what a command prints of its cycle.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Audience {
+    /// Perhaps nobody does.
+    #[default]
+    Nobody,
+    /// A person who waits for this operation, and may overlook the rest.
+    Requester(OperationId),
+    /// Whoever reads the output of `run-once` or `watch`. They are also told what other commands have recorded.
+    Operator,
+}
+
+/// Shows a cycle while it runs.
+pub trait Progress: Sync {
+    fn outcome(&self, outcome: &Outcome);
+
+    /// Called several times a second while jobs run. `activity` takes time in proportion to the queue.
+    fn busy(&self, activity: &dyn Fn() -> Activity);
+
+    fn idle(&self);
+}
+
+pub struct Activity {
+    /// Each intent that is running, and for how long it has been.
+    pub running: Vec<(IntentId, Duration)>,
+    pub queued: usize,
+}
+
+/// Runs the attempts of intents that have `runs_on`. Each `io::Error` is one of the ledger's, and ends the cycle.
+pub trait RemoteRunner: Sync {
+    /// Makes an attempt on a worker of `pool`.
+    fn send(&self, cycle: &Cycle<'_>, due: &Due, pool: &PoolName, wardens: &mut Wardens) -> io::Result<AttemptResult>;
+
+    /// Goes on with an attempt that an earlier cycle started.
+    fn follow(&self, cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<AttemptResult>;
+
+    /// Has the worker that held `lease` run the `reconcile` block. `None` while that worker cannot be asked.
+    fn reconcile(&self, cycle: &Cycle<'_>, runner: &mut JobRunner<'_>, lease: &Lease) -> Option<Result<bool, Reason>>;
+
+    /// Tells the worker to kill its job, if it can be reached.
+    fn stop(&self, root: &Root, lease: &Lease);
+}
+
+/// Asks a model which intent an agenda item means, and records the answer.
+pub trait ItemInterpreter: Sync {
+    fn interpret(&self, cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()>;
+}

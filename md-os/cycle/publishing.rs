@@ -1,0 +1,105 @@
+//! Puts committed work into the workspace, and records what is in the way of that.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use mdos_ledger::event::{Appended, Committed, Event, Problem};
+use mdos_ledger::operation::Phase;
+use mdos_ledger::state::State;
+use mdos_ledger::{Code, OperationId, WorkPath};
+
+use super::{Cycle, locked};
+use crate::observe::presence;
+use crate::publish;
+
+pub(super) fn unpublished(state: &State) -> Vec<(OperationId, Committed)> {
+    let committed = state.open_operations().filter_map(|operation| match &operation.phase {
+        Phase::Committed(committed) => {
+            Some((operation.id.clone(), Committed { intent: operation.intent.clone(), ..committed.clone() }))
+        }
+        _ => None,
+    });
+    committed.collect()
+}
+
+impl Cycle<'_> {
+    /// Finishes what the ledger has promised the workspace.
+    pub(super) fn catch_up(&self) -> io::Result<()> {
+        self.clear_last_tick();
+        let unpublished = unpublished(&self.recorder().state);
+        unpublished.iter().try_for_each(|(operation, committed)| self.publish(operation, committed))?;
+        self.undo_requested().map(drop)
+    }
+
+    /// While the workspace is absent, nothing is published, ticked or undone. The scan reports the absence.
+    pub(super) fn lacks_workspace(&self) -> bool {
+        presence::absence(&self.context.root.layout, &self.recorder().state).is_some()
+    }
+
+    /// The commit must be durable already.
+    pub(super) fn publish(&self, operation: &OperationId, committed: &Committed) -> io::Result<()> {
+        if self.lacks_workspace() {
+            return Ok(());
+        }
+        let mut errors = locked(&self.errors);
+        let already =
+            self.recorder().state.open_operation(&committed.intent, operation).map(|open| open.appended.clone());
+        let already = already.unwrap_or_default();
+        let record = |path: &WorkPath, edit| {
+            self.record_durably(
+                operation,
+                Event::Appended(Appended { intent: committed.intent.clone(), path: path.clone(), edit: Some(edit) }),
+            )
+        };
+        let (layout, appending) =
+            (&self.context.root.layout, publish::Appending { already: &already, record: &record });
+        let moved = committed.moves.iter().map(|moves| &moves.file.path);
+        let paths = || committed.artifacts.iter().map(|artifact| &artifact.path).chain(moved.clone());
+        match self.context.writing(paths(), || publish::publish(layout, operation, committed, &appending)) {
+            Ok(published) => {
+                if let Some((debouncer, moved)) = self.context.debouncer.zip(published.moved_to.as_ref()) {
+                    debouncer.mark_as_own(layout.workspace.join(moved));
+                }
+                self.recorder().record([(operation.clone(), Event::Published(published))])?
+            }
+            Err(error) => {
+                let intent = &committed.intent;
+                let reason = format!("`{intent}` is committed, and the next cycle will try to publish it: {error}");
+                self.record_obstacle(&mut errors, operation, paths().next(), reason)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Says why the workspace could not be changed for an operation: in this cycle's errors, and once in the ledger, so
+    /// that it shows as needing a person until a scan finds the change made.
+    pub(super) fn record_obstacle(
+        &self,
+        errors: &mut BTreeSet<String>,
+        operation: &OperationId,
+        file: Option<&WorkPath>,
+        reason: String,
+    ) -> io::Result<()> {
+        let file = file.map(WorkPath::to_string).unwrap_or_default();
+        let problem = Problem {
+            file,
+            reason: reason.clone(),
+            code: Code::PublishBlocked,
+            item: None,
+            operation: Some(operation.clone()),
+        };
+        errors.insert(reason);
+        if !self.recorder().state.problems.contains(&problem) {
+            self.clear_obstacle(operation)?;
+            self.recorder().note(Event::ProblemFound(problem))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn clear_obstacle(&self, operation: &OperationId) -> io::Result<()> {
+        let mut recorder = self.recorder();
+        let obstacle =
+            recorder.state.problems.iter().find(|known| known.operation.as_ref() == Some(operation)).cloned();
+        obstacle.map_or(Ok(()), |obstacle| recorder.note(Event::ProblemCleared(obstacle)))
+    }
+}

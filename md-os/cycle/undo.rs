@@ -1,0 +1,55 @@
+//! Carries out what a person has asked to have taken back.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use mdos_decide::plan::PastOperation;
+use mdos_ledger::OperationId;
+use mdos_ledger::chain::{Ledger, Untrusted};
+use mdos_ledger::event::{Before, Event};
+use mdos_ledger::operation::Operation;
+
+use super::{Cycle, locked};
+use crate::publish;
+
+/// The state forgets old operations, so this reads the ledger.
+pub(super) fn load_past(ledger: &Ledger, id: &OperationId) -> Result<Option<PastOperation>, Untrusted> {
+    let (found, mut bases) = (Operation::load(ledger, id)?.0, BTreeMap::new());
+    let Some(operation) = found else { return Ok(None) };
+    ledger.read(|entry, _| {
+        if let Some(Event::Committed(earlier)) = entry.event.as_ref().filter(|_| entry.head.seq < operation.head.seq) {
+            let replacing = earlier.artifacts.iter().filter(|made| entry.trace != *id && made.append.is_none());
+            bases.extend(replacing.map(|made| (made.path.clone(), made.basis)));
+        }
+    })?;
+    Ok(Some(PastOperation { operation, bases }))
+}
+
+impl Cycle<'_> {
+    /// Returns whether there was anything to take back. The requests must be durable already.
+    pub(super) fn undo_requested(&self) -> io::Result<bool> {
+        let (mut errors, asked) = (locked(&self.errors), self.recorder().state.undoing.clone());
+        if asked.is_empty() || self.lacks_workspace() {
+            return Ok(false);
+        }
+        let mut is_changed = false;
+        for (operation, undoing) in &asked {
+            let places = undoing.files.iter().filter_map(|file| match &file.before {
+                Before::Place(from) => Some(from),
+                _ => None,
+            });
+            let paths = undoing.files.iter().map(|file| &file.path).chain(places);
+            match self.context.writing(paths, || publish::undo(&self.context.root.layout, operation, undoing)) {
+                Ok(undone) => {
+                    is_changed = true;
+                    self.recorder().record([(operation.clone(), Event::Undone(undone))])?
+                }
+                Err(error) => {
+                    let reason = format!("operation {operation} is to be undone, and the next cycle will try: {error}");
+                    self.record_obstacle(&mut errors, operation, undoing.files.first().map(|file| &file.path), reason)?;
+                }
+            }
+        }
+        Ok(is_changed)
+    }
+}

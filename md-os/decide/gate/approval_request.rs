@@ -1,0 +1,133 @@
+//! What a person is asked to approve. It is stored as an object, and the digest of that is what an approval is for.
+
+use std::collections::BTreeMap;
+
+use mdos_ledger::event::{FileDigest, Granted, Packed, Params, Terms};
+use mdos_ledger::occasion::{Facts, ItemKey};
+use mdos_ledger::state::Pin;
+use mdos_ledger::{AgentName, Code, Digest, IntentId, WorkPath};
+use mdos_workspace::intent::Intent;
+use serde::{Deserialize, Serialize};
+
+use super::asks::Asks;
+use super::{Briefing, Fact, GateInput, NotCleared};
+
+/// The digest of the inputs covers the rest.
+const MAX_LISTED_INPUTS: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalRequest {
+    #[serde(flatten)]
+    pub scope: Scope,
+    pub asks: Vec<String>,
+    pub granted: Granted,
+    pub input_count: usize,
+    pub input_digest: Digest,
+    pub inputs: Vec<FileDigest>,
+    /// The agenda item that calls it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<ItemKey>,
+    /// The file that is to be accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepts: Option<FileDigest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub facts: Option<Box<Facts>>,
+    /// Its tool, if that has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<Pin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Packed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_sha256: Option<Digest>,
+}
+
+/// The part that a standing approval is held to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    pub intent: IntentId,
+    pub source: WorkPath,
+    pub contract: Digest,
+    pub params: Params,
+    /// The digest of where its grants lead, unless they have values in them that differ from run to run.
+    pub places: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connector: Option<Connector>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Connector {
+    pub manifest: Digest,
+    pub command: Vec<String>,
+    /// The words of the command, and of `sha256`, that name files.
+    pub files: BTreeMap<String, Digest>,
+}
+
+impl ApprovalRequest {
+    pub fn bytes(&self) -> Vec<u8> {
+        serde_json::json!(self).to_string().into_bytes()
+    }
+
+    pub fn terms(&self) -> Terms {
+        Terms {
+            digest: Digest::of(self.bytes()),
+            scope: Digest::of_json(&self.scope),
+            asks: self.asks.iter().map(Digest::of).collect(),
+        }
+    }
+}
+
+impl GateInput<'_> {
+    pub(super) fn approval_request(&self, asks: &Asks, briefing: &Briefing) -> Result<ApprovalRequest, NotCleared> {
+        let Intent { id, source, digest, manifest, .. } = &*self.due.intent;
+        let occasion = &self.due.occasion;
+        let connector = match manifest {
+            Some(manifest) => {
+                let readable =
+                    self.programs()?.iter().filter_map(|(word, digest)| Some((word.clone(), digest.clone().ok()?)));
+                Some(Connector {
+                    manifest: manifest.digest,
+                    command: manifest.command.clone(),
+                    files: readable.collect(),
+                })
+            }
+            None => None,
+        };
+        let inputs = self.facts.input_digests.clone().ok_or(NotCleared::Needs(Fact::InputDigests))??;
+        Ok(ApprovalRequest {
+            scope: Scope {
+                intent: id.clone(),
+                source: source.clone(),
+                contract: *digest,
+                params: self.due.values.params.clone(),
+                places: (!self.due.has_filled_needs).then(|| Digest::of_json(&self.granted())),
+                connector,
+            },
+            asks: asks.keys().cloned().collect(),
+            granted: self.granted(),
+            input_count: inputs.len(),
+            input_digest: Digest::of_json(&(&inputs, occasion.item())),
+            inputs: inputs
+                .into_iter()
+                .take(MAX_LISTED_INPUTS)
+                .map(|(path, sha256)| FileDigest { path, sha256 })
+                .collect(),
+            item: occasion.key().cloned(),
+            accepts: occasion.accepted().cloned(),
+            facts: occasion.facts.clone().map(without_codes),
+            agent: occasion.agent.clone(),
+            context: self.context(),
+            memory_sha256: briefing.memory_sha256(),
+            tool: self.pin().filter(|pin| pin.offered.is_some()).cloned(),
+        })
+    }
+}
+
+/// The first release had no codes. With them, a request that it made would get another digest, and lose its approval.
+fn without_codes(mut facts: Box<Facts>) -> Box<Facts> {
+    for alert in [&mut facts.first].into_iter().chain(&mut facts.more) {
+        alert.code = Code::Unspecified;
+    }
+    facts
+}

@@ -1,0 +1,104 @@
+//! What no row can allow, but for `unconfined`.
+
+use std::path::{Path, PathBuf};
+
+use mdos_ledger::WorkPath;
+
+use super::GateInput;
+use super::rows::destination;
+use crate::paths::{LinkedOutput, Place};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Forbidden {
+    #[error("the output `{}` would go through the link `{}`", .0.output, .0.link)]
+    OutputThroughLink(LinkedOutput),
+    #[error("no row can allow a change to `{path}`: it would change {guarded}")]
+    ChangesGuarded { path: WorkPath, guarded: String },
+    #[error("no row can allow a change to `{path}`: {descriptor} is an agent's descriptor")]
+    ChangesDescriptor { path: WorkPath, descriptor: WorkPath },
+    #[error("no row can allow write `{}`: it reaches the workspace, which changes only through `outputs`", .0.display())]
+    WritesWorkspace(PathBuf),
+    #[error("no row can allow write `{}`: it would reach {guarded}", .path.display())]
+    WritesGuarded { path: PathBuf, guarded: String },
+    #[error("no row can allow it to read `{}`: that would reach {private}", .path.display())]
+    ReadsPrivate { path: PathBuf, private: Private },
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Private {
+    #[error("the secret `{0}`")]
+    Secret(String),
+    #[error("the key of an approver")]
+    ApproverKey,
+    #[error("the stages and `HOME`s of other jobs")]
+    OtherJobs,
+}
+
+impl Forbidden {
+    pub fn fix(&self) -> Option<&'static str> {
+        match self {
+            Self::OutputThroughLink(_) => Some("name the real path"),
+            Self::ReadsPrivate { .. } => Some("name less"),
+            _ => None,
+        }
+    }
+}
+
+fn overlap(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
+}
+
+impl GateInput<'_> {
+    pub(super) fn forbidden(&self) -> Option<Forbidden> {
+        self.forbidden_change().or_else(|| self.forbidden_read())
+    }
+
+    fn forbidden_change(&self) -> Option<Forbidden> {
+        let Self { due, resolved, policy, layout, .. } = self;
+        let contract = &due.intent.contract;
+        let guard = |path: &Path| {
+            let mut guarded = self.guarded.iter().chain(&policy.files).chain(&policy.own_keys);
+            guarded.find(|guarded| overlap(path, guarded)).map(|guarded| layout.show(guarded))
+        };
+        if let Some(linked) = &resolved.linked_output {
+            return Some(Forbidden::OutputThroughLink(linked.clone()));
+        }
+        let moved = due.occasion.item().filter(|_| contract.timing.move_to.is_some()).map(|item| item.path.clone());
+        for path in contract.outputs.iter().map(|output| output.path.clone()).chain(destination(due)).chain(moved) {
+            // A file that is moved away may be reached through a linked folder.
+            let real = resolved.inputs.get(&path).cloned().unwrap_or_else(|| layout.workspace.join(&path));
+            if let Some(guarded) = guard(&real) {
+                return Some(Forbidden::ChangesGuarded { path, guarded });
+            }
+            // A change to a descriptor could lift a pause. One that a job wrote counts for nothing until it is accepted.
+            let is_persons =
+                |file: &&WorkPath| self.state.maker_of(file).is_none() && due.occasion.accepted().is_none();
+            if let Some(file) = self.agents.files.iter().filter(is_persons).find(|file| file.is_within(&path)) {
+                return Some(Forbidden::ChangesDescriptor { path, descriptor: file.clone() });
+            }
+        }
+        resolved.write.iter().find_map(|Place { path, .. }| {
+            if self.linked.iter().chain([&layout.workspace]).any(|notes| overlap(path, notes)) {
+                return Some(Forbidden::WritesWorkspace(path.clone()));
+            }
+            guard(path).map(|guarded| Forbidden::WritesGuarded { path: path.clone(), guarded })
+        })
+    }
+
+    /// A secret reaches only the job that is granted it by name, and a key that can approve reaches no job.
+    fn forbidden_read(&self) -> Option<Forbidden> {
+        let granted = self.needs().secrets;
+        let secrets = self.layout.secret_files.iter().filter(|(name, _)| !granted.contains(name));
+        let secrets = secrets.map(|(name, file)| (file, Private::Secret(name.clone())));
+        let keys = self.policy.own_keys.iter().map(|key| (key, Private::ApproverKey));
+        let readable = || self.resolved.read.iter().map(|place| &place.path).chain(self.resolved.inputs.values());
+        for (file, private) in secrets.chain(keys) {
+            if let Some(path) = readable().find(|path| overlap(path, file)) {
+                return Some(Forbidden::ReadsPrivate { path: path.clone(), private });
+            }
+        }
+        // Only a path inside `.mdos/` counts, since the sandbox takes that folder out of a wider grant.
+        let path = readable().find(|path| path.starts_with(&self.layout.local))?;
+        Some(Forbidden::ReadsPrivate { path: path.clone(), private: Private::OtherJobs })
+    }
+}

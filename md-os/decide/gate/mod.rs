@@ -1,0 +1,301 @@
+//! The gate: whether an operation may start, and on what terms.
+//!
+//! Some facts are costly to find out, and most verdicts do not turn on them. So the gate answers [`NotCleared::Needs`]
+//! when it lacks one. The caller then gathers that fact, holding no lock, and asks again.
+
+mod admission;
+mod approval;
+mod approval_request;
+mod ask_reason;
+mod asks;
+mod briefing;
+mod forbidden;
+mod rows;
+mod spending;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use mdos_connectors::warden::{Means, NoSandbox};
+use mdos_ledger::event::{Amounts, Basis, Enforced, Granted, Packed};
+use mdos_ledger::state::{Pin, State};
+use mdos_ledger::{AgentName, Digest, OperationId, WorkPath};
+use mdos_workspace::agents::{Agents, Authority, CannotAct};
+use mdos_workspace::intent::Needs;
+use mdos_workspace::layout::Layout;
+use mdos_workspace::policy::{Policy, Rules};
+use mdos_workspace::settings::Settings;
+
+pub use approval::PastApproval;
+pub use approval_request::ApprovalRequest;
+pub use briefing::Briefing;
+pub use forbidden::Forbidden;
+pub use rows::{Citation, named_requests};
+pub use spending::{Allowance, DailyCap};
+
+use crate::hold::Hold;
+use crate::paths::{FileDigests, Place, PlaceKind, Resolved};
+use crate::plan::{Due, Purpose};
+
+/// One operation, and everything that it is judged by.
+pub struct GateInput<'a> {
+    pub due: &'a Due,
+    pub resolved: &'a Resolved,
+    pub facts: &'a Facts,
+    pub policy: &'a Policy,
+    pub state: &'a State,
+    pub layout: &'a Layout,
+    pub settings: &'a Settings,
+    /// The paths that no operation may change.
+    pub guarded: &'a [PathBuf],
+    /// Where the workspace's links lead.
+    pub linked: &'a BTreeSet<PathBuf>,
+    pub agents: &'a Agents,
+    pub conversations: &'a [Conversation],
+    pub time: GateTime,
+}
+
+#[derive(Clone, Copy)]
+pub struct GateTime {
+    pub now: Timestamp,
+    /// The day whose totals would count the operation.
+    pub today: Date,
+    pub expiry: Expiry,
+}
+
+/// The time by which approvals expire, and its day, by which policy rows do. `--now` cannot turn either back.
+#[derive(Clone, Copy)]
+pub struct Expiry {
+    pub time: Timestamp,
+    pub day: Date,
+}
+
+/// A conversation that is under way. The ledger learns what it has spent only at its end.
+#[derive(Clone)]
+pub struct Conversation {
+    pub agent: AgentName,
+    pub spent: Amounts,
+}
+
+/// The costly facts. Each is `None` until the gate has asked for it.
+#[derive(Default)]
+pub struct Facts {
+    pub input_digests: Option<Result<FileDigests, Hold>>,
+    /// The digest of each file that the connector's command names or its manifest pins, by its word in the command.
+    pub programs: Option<BTreeMap<String, Result<Digest, Hold>>>,
+    pub sandbox: Option<Result<Means, NoSandbox>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fact {
+    InputDigests,
+    Programs,
+    Sandbox,
+    /// This one is kept in [`Resolved::pack`].
+    ContextPack,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum NotCleared {
+    Held(Hold),
+    Needs(Fact),
+}
+
+impl From<Hold> for NotCleared {
+    fn from(hold: Hold) -> Self {
+        Self::Held(hold)
+    }
+}
+
+/// The terms on which an operation may start.
+pub struct Clearance {
+    /// The policy rows that allow it, each as `file:line`.
+    pub allowed_by: Vec<String>,
+    /// The request that approved it, if it needs one.
+    pub approval: Option<OperationId>,
+    pub granted: Granted,
+    pub enforced: Enforced,
+    pub allowance: Allowance,
+    /// The least trusted basis among all that it can read.
+    pub basis: Basis,
+    /// The definitions with which its tool may be called: the pinned one, and one that was approved.
+    pub pins: Vec<Digest>,
+    pub context: Option<Packed>,
+    pub briefing: Briefing,
+}
+
+impl Clearance {
+    /// For an operation whose approval and briefing were settled elsewhere.
+    pub fn bare(granted: Granted, enforced: Enforced, allowance: Allowance, basis: Basis) -> Self {
+        Self {
+            allowed_by: Vec::new(),
+            approval: None,
+            granted,
+            enforced,
+            allowance,
+            basis,
+            pins: Vec::new(),
+            context: None,
+            briefing: Briefing::default(),
+        }
+    }
+}
+
+/// Whether an agent can act today, and under which descriptors.
+pub fn agent_authority<'a>(
+    agents: &'a Agents,
+    state: &State,
+    name: &AgentName,
+    today: Date,
+) -> Result<Authority<'a>, CannotAct> {
+    let authority = agents.authority(name, today)?;
+    for descriptor in &authority.descriptors {
+        if let Some(author) = state.author_of(&descriptor.file.path) {
+            return Err(CannotAct::WrittenByJob { author: author.intent, file: descriptor.file.path.clone() });
+        }
+    }
+    Ok(authority)
+}
+
+impl<'a> GateInput<'a> {
+    pub fn decide(&self) -> Result<Clearance, NotCleared> {
+        self.check_bounds()?;
+        let authority = self.authority()?;
+        if self.due.intent.contract.context.is_some() && self.resolved.pack.get().is_none() {
+            return Err(NotCleared::Needs(Fact::ContextPack));
+        }
+        let mut matches = self.matching_rows(authority.as_ref())?;
+        let budget = self.budget()?;
+        let sources = self.sources();
+        let asks = self.asks(&mut matches, &sources)?;
+
+        // A worker has its own programs and secrets, and checks those itself.
+        let runs_here = self.due.pool().is_none();
+        self.check_pins(|word| runs_here || word.starts_with("./"))?;
+        if let Some(name) = self.missing_secret().filter(|_| runs_here) {
+            return Err(Hold::SecretUndefined(name).into());
+        }
+        if let Some(hold) = self.resolved.obstacle() {
+            return Err(hold.into());
+        }
+
+        // The approval comes first, so that a person can answer tonight though the day's total is used up.
+        let briefing = self.briefing();
+        let approval = self.approval(&asks, &briefing)?;
+        let allowance = self.allowance(budget, authority.as_ref())?;
+        let used: BTreeSet<_> = matches.iter().map(|found| &found.row.place).collect();
+        Ok(Clearance {
+            allowed_by: self
+                .policy
+                .rows
+                .iter()
+                .map(|row| &row.place)
+                .filter(|place| used.contains(place))
+                .cloned()
+                .collect(),
+            approval,
+            granted: self.granted(),
+            enforced: if runs_here { self.enforceable()? } else { Enforced::default() },
+            allowance,
+            basis: sources.iter().map(|(_, basis)| *basis).max().unwrap_or(Basis::Stated),
+            pins: self
+                .pin()
+                .iter()
+                .flat_map(|pin| pin.offered.iter().chain([&pin.pinned]))
+                .map(|seen| seen.sha256)
+                .collect(),
+            context: self.context(),
+            briefing,
+        })
+    }
+
+    fn needs(&self) -> Needs {
+        self.due.intent.needs()
+    }
+
+    /// The checks that hold whatever the rows say.
+    fn check_bounds(&self) -> Result<(), Hold> {
+        if let Some(fault) = self.policy.faults.first() {
+            return Err(Hold::PolicyUnreadable(Box::new(fault.clone())));
+        }
+        self.forbidden().map_or(Ok(()), |forbidden| Err(Hold::Forbidden(forbidden)))
+    }
+
+    fn missing_secret(&self) -> Option<String> {
+        self.needs().secrets.into_iter().find(|name| !self.settings.secrets.contains_key(name))
+    }
+
+    fn rules(&self, source: &WorkPath) -> Rules<'a> {
+        self.policy.rules_for(source, self.time.expiry.day)
+    }
+
+    /// The authority of the agent that asks, if one does. An operation that has run can be looked into even after its
+    /// agent was paused.
+    fn authority(&self) -> Result<Option<Authority<'a>>, Hold> {
+        let is_new_work = matches!(self.due.purpose, Purpose::Run | Purpose::Conversation);
+        let Some(agent) = self.due.occasion.agent.as_ref().filter(|_| is_new_work) else { return Ok(None) };
+        agent_authority(self.agents, self.state, agent, self.time.expiry.day).map(Some).map_err(Hold::AgentCannotAct)
+    }
+
+    /// The pinned definition of the tool that it calls.
+    fn pin(&self) -> Option<&'a Pin> {
+        let profile = self.due.intent.profile();
+        self.state.tools.get(profile.server?, profile.tool?)
+    }
+
+    fn granted(&self) -> Granted {
+        let paths = |places: &[Place]| places.iter().map(|place| place.path.display().to_string()).collect();
+        let Needs { network, secrets, memory, home, unconfined, .. } = self.needs();
+        Granted {
+            read: paths(&self.resolved.read),
+            write: paths(&self.resolved.write),
+            network,
+            secrets,
+            memory,
+            home,
+            unconfined,
+        }
+    }
+
+    fn programs(&self) -> Result<&'a BTreeMap<String, Result<Digest, Hold>>, NotCleared> {
+        self.facts.programs.as_ref().ok_or(NotCleared::Needs(Fact::Programs))
+    }
+
+    /// Compares each pinned program that `is_here` with its digest.
+    fn check_pins(&self, is_here: impl Fn(&str) -> bool) -> Result<(), NotCleared> {
+        let intent = &self.due.intent;
+        for (word, pinned) in
+            intent.manifest.iter().flat_map(|manifest| &manifest.pins).filter(|(word, _)| is_here(word))
+        {
+            let unhashed = || Hold::ProgramUnreadable { word: word.clone(), cause: "it was not found".to_owned() };
+            let found = self.programs()?.get(word).cloned().ok_or_else(unhashed)??;
+            if found != *pinned {
+                let manifest = intent.profile().server.unwrap_or(&intent.contract.connector).to_owned();
+                return Err(Hold::ProgramNotAsPinned { word: word.clone(), manifest, found }.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// What the kernel will enforce, if that covers all of the operation's grants.
+    fn enforceable(&self) -> Result<Enforced, NotCleared> {
+        let needs = self.needs();
+        let mut places = self.resolved.read.iter().chain(&self.resolved.write);
+        if let Some(place) = places.find(|place| place.kind == PlaceKind::Missing) {
+            return Err(Hold::PathMissing(place.path.clone()).into());
+        } else if needs.unconfined {
+            return Ok(Enforced::default());
+        }
+        match self.facts.sandbox.as_ref().ok_or(NotCleared::Needs(Fact::Sandbox))? {
+            Err(cause) => Err(Hold::NoSandbox(cause.clone()).into()),
+            Ok(Means { shortfall: Some(cause), .. }) if needs.is_online() && !needs.has_open_network() => {
+                Err(Hold::NoNetworkNamespace { cause: cause.clone() }.into())
+            }
+            Ok(support) => Ok(support.enforced),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! What an operation requests, and what the rows say to that.
+
+use std::collections::BTreeSet;
+
+use mdos_ledger::event::{Access, Shelf};
+use mdos_ledger::occasion::Cause;
+use mdos_ledger::{AgentName, WorkPath};
+use mdos_workspace::agents::Authority;
+use mdos_workspace::intent::Intent;
+use mdos_workspace::policy::{Capability, Decision, Request, Row};
+
+use super::GateInput;
+use crate::hold::Hold;
+use crate::paths::{Place, PlaceKind};
+use crate::plan::{Due, Purpose};
+
+/// How many of the rows that an intent lacks one message prints.
+const MAX_SUGGESTED_ROWS: usize = 4;
+
+/// A request, and the row that allows it or asks about it.
+pub(super) struct RowMatch<'a> {
+    pub request: Request,
+    pub row: &'a Row,
+}
+
+/// A policy row, as a message names it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Citation {
+    /// `file:line`
+    pub place: String,
+    pub why: String,
+}
+
+impl Citation {
+    pub(super) fn of(row: &Row) -> Self {
+        Self { place: row.place.clone(), why: row.why.clone() }
+    }
+}
+
+impl std::fmt::Display for Citation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.why.is_empty() { f.write_str(&self.place) } else { write!(f, "{} ({})", self.place, self.why) }
+    }
+}
+
+impl<'a> GateInput<'a> {
+    /// The row for each request. An agent's model call needs its rows for the agent and for each of its parents.
+    pub(super) fn matching_rows(&self, agent: Option<&Authority<'_>>) -> Result<Vec<RowMatch<'a>>, Hold> {
+        let lineage = agent.into_iter().flat_map(|agent| &agent.lineage).map(AgentName::source);
+        if self.due.purpose != Purpose::Conversation {
+            return self.rows_for(&self.due.intent.source, lineage.chain(caller(self.due)));
+        }
+        let mut matches = Vec::new();
+        for source in lineage {
+            matches.extend(self.rows_for(&source, std::iter::empty())?);
+        }
+        Ok(matches)
+    }
+
+    pub(super) fn rows_for(
+        &self,
+        source: &WorkPath,
+        callers: impl Iterator<Item = WorkPath>,
+    ) -> Result<Vec<RowMatch<'a>>, Hold> {
+        let due = self.due;
+        let rules = self.rules(source);
+        let mut matches = Vec::new();
+        let mut unmatched = Vec::new();
+        for request in self.requests() {
+            match rules.decide(&request) {
+                Some(row) => matches.push(RowMatch { request, row }),
+                None => unmatched.push(request),
+            }
+        }
+
+        // What can be written can be read, so a row that keeps a place from being read holds against writers too.
+        // Likewise, a row that keeps a file from being changed keeps it from being moved away.
+        let reads = self.resolved.write.iter().map(|place| place.request(Capability::Read));
+        let moved =
+            destination(due).and(due.occasion.item()).map(|item| Request::new(Capability::Output, &item.path, false));
+        for request in reads.chain(moved) {
+            let restriction = rules.decide(&request).filter(|row| row.decision != Decision::Allow);
+            matches.extend(restriction.map(|row| RowMatch { request, row }));
+        }
+
+        // The caller needs a `run` row. The called intent does not inherit the caller's grants.
+        for caller in callers {
+            let request = Request::new(Capability::Run, &due.intent.id, false);
+            let Some(row) = self.rules(&caller).decide(&request) else {
+                return Err(Hold::NoRowForCaller { row: request.allowing_row(&caller, None), caller, request });
+            };
+            matches.push(RowMatch { request, row });
+        }
+
+        if let Some(denial) = matches.iter().find(|found| found.row.decision == Decision::Deny) {
+            return Err(Hold::DeniedByRow { request: denial.request.clone(), row: Citation::of(denial.row) });
+        }
+        match unmatched.first() {
+            None => Ok(matches),
+            Some(first) => Err(Hold::NoRow {
+                first: first.clone(),
+                others: unmatched.len() - 1,
+                rows: suggested_rows(&due.intent, source, &unmatched),
+            }),
+        }
+    }
+
+    /// One request for each thing that the operation or its connector needs.
+    fn requests(&self) -> BTreeSet<Request> {
+        let (GateInput { due, resolved, .. }, workspace, intent) = (self, &self.layout.workspace, &self.due.intent);
+        let mut requests = named_requests(intent);
+        let inputs = resolved.inputs.keys().chain(&resolved.missing);
+        requests.extend(inputs.map(|path| Request::new(Capability::Input, path, false)));
+        // A link is judged both by its name and by where it leads.
+        requests.extend(resolved.inputs.values().map(|real| match real.strip_prefix(workspace) {
+            Ok(inside) => Request::new(Capability::Input, inside.display(), false),
+            Err(_) => Request::new(Capability::Read, real.display(), false),
+        }));
+        let mut readable = resolved.inputs.values().chain(resolved.read.iter().map(|place| &place.path));
+        if !self.state.memory.is_empty() && readable.any(|place| self.layout.shows_memory(place)) {
+            requests.insert(Request::new(Capability::Memory, Access::Read, false));
+        }
+        // A row may have changed since the pack was made.
+        requests.extend(self.context_parts().map(|part| match part.from {
+            Shelf::Memory => Request::new(Capability::Memory, Access::Read, false),
+            _ => Request::new(Capability::Input, &part.source, false),
+        }));
+        let outputs = intent.contract.outputs.iter();
+        requests.extend(outputs.map(|output| Request::new(Capability::Output, &output.path, output.tree)));
+        requests.extend(destination(due).map(|path| Request::new(Capability::Output, path, false)));
+        requests.extend(resolved.write.iter().map(|place| place.request(Capability::Write)));
+        for place in &resolved.read {
+            requests.insert(place.request(Capability::Read));
+            if let Ok(inside) = place.path.strip_prefix(workspace) {
+                requests.insert(Request::new(Capability::Input, inside.display(), place.kind == PlaceKind::Folder));
+            } else if workspace.starts_with(&place.path) {
+                requests.insert(Request::new(Capability::Input, "", true));
+            }
+        }
+        requests
+    }
+}
+
+/// The requests that do not depend on what the disk holds.
+pub fn named_requests(intent: &Intent) -> BTreeSet<Request> {
+    let needs = intent.needs();
+    let mut requests = BTreeSet::from([Request::new(Capability::Connector, intent.connector_scope(), false)]);
+    requests.extend(needs.network.iter().map(Request::network));
+    requests.extend(needs.secrets.iter().map(|name| Request::new(Capability::Secret, name, false)));
+    requests.extend(needs.memory.iter().map(|access| Request::new(Capability::Memory, access, false)));
+    requests.extend(intent.contract.runs_on.iter().map(|pool| Request::new(Capability::Pool, pool, false)));
+    requests.extend(needs.unconfined.then(|| Request::new(Capability::Unconfined, &intent.id, false)));
+    requests
+}
+
+/// The note, or the owner of a handler, in whose name an intent is called.
+fn caller(due: &Due) -> Option<WorkPath> {
+    let facts = due.occasion.facts.as_ref().filter(|_| due.occasion.cause == Cause::Handler);
+    due.occasion.key().map(|key| key.note.clone()).or_else(|| WorkPath::new(facts?.first.source.as_ref()?).ok())
+}
+
+impl Place {
+    fn request(&self, capability: Capability) -> Request {
+        Request::new(capability, self.path.display(), self.kind == PlaceKind::Folder)
+    }
+}
+
+/// Where the file of an `each` is moved to.
+pub(super) fn destination(due: &Due) -> Option<WorkPath> {
+    let (folder, item) = due.intent.contract.timing.move_to.as_ref().zip(due.occasion.item())?;
+    WorkPath::new(format!("{folder}/{}", item.path.as_str().rsplit('/').next()?)).ok()
+}
+
+/// Rows to paste. A thousand notes get one row for their glob, not a thousand.
+fn suggested_rows(intent: &Intent, source: &WorkPath, unmatched: &[Request]) -> Vec<String> {
+    let mut rows = Vec::new();
+    for request in unmatched {
+        let glob = intent
+            .contract
+            .inputs
+            .include
+            .iter()
+            .find(|glob| request.capability == Capability::Input && glob.matches(&request.scope));
+        let row = request.allowing_row(source, glob);
+        if !rows.contains(&row) && rows.len() < MAX_SUGGESTED_ROWS {
+            rows.push(row);
+        }
+    }
+    rows
+}

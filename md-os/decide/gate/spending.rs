@@ -1,0 +1,194 @@
+//! Holds a budget to the policy's `limits`, and sets aside what an attempt may spend of the day's totals.
+
+use std::fmt::Display;
+
+use mdos_ledger::AgentName;
+use mdos_ledger::event::{Amount, Amounts, Basis, Meter};
+use mdos_ledger::occasion::Cause;
+use mdos_ledger::state::Totals;
+use mdos_workspace::agents::Authority;
+use mdos_workspace::budget::{Budget, Limit};
+
+use super::GateInput;
+use crate::hold::Hold;
+use crate::plan::Purpose;
+
+#[derive(Clone, Default)]
+pub struct Allowance {
+    /// The intent's, with the policy's ceilings for what that leaves open.
+    pub budget: Budget,
+    pub reserved: Amounts,
+    /// The meters on which silence does not mean that nothing was spent.
+    pub presumed: Vec<Meter>,
+    /// A daily total counts it, so it must leave entries.
+    pub is_counted: bool,
+    /// It fits only if attempts that are running spend less than they reserved, so it must wait for their end.
+    pub must_wait_for_running: bool,
+}
+
+/// A daily total, and how much of it is gone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DailyCap {
+    pub limit: Limit,
+    pub total: Amount,
+    /// The policy or the descriptor that sets it. `None` for the intent's own `budget.daily_cost`.
+    file: Option<String>,
+    spent: Amount,
+    reserved: Amount,
+}
+
+impl Display for DailyCap {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.file {
+            Some(file) => write!(f, "`daily.{}` in {file}", self.limit),
+            None => f.write_str("`budget.daily_cost`"),
+        }
+    }
+}
+
+impl GateInput<'_> {
+    /// The intent's budget, within the policy's `limits`.
+    pub(super) fn budget(&self) -> Result<Budget, Hold> {
+        let mut budget = self.due.intent.contract.budget.clone();
+        for (&limit, (ceiling, file)) in &self.policy.front.limits {
+            if self.due.purpose == Purpose::Conversation {
+                budget.narrow(limit, *ceiling);
+            } else if let Some(asked) = budget.get(limit).filter(|asked| asked > ceiling) {
+                return Err(Hold::BudgetAboveLimit { limit, asked, ceiling: *ceiling, file: file.clone() });
+            }
+            budget.lower_to(limit, *ceiling);
+        }
+        Ok(budget)
+    }
+
+    pub(super) fn allowance(&self, budget: Budget, agent: Option<&Authority<'_>>) -> Result<Allowance, Hold> {
+        let mut allowance = Allowance { budget, ..Allowance::default() };
+        if self.due.purpose == Purpose::Conversation {
+            return self.conversation_allowance(allowance, agent);
+        } else if self.due.occasion.cause == Cause::Accept || self.due.purpose != Purpose::Run {
+            return Ok(allowance);
+        }
+        for cap in self.caps(Limit::Runs, &allowance.budget, agent) {
+            if cap.spent.floor() >= cap.total.floor() {
+                return Err(Hold::DailyTotalUsedUp(cap));
+            }
+            allowance.is_counted = true;
+        }
+        Limit::METERED
+            .into_iter()
+            .try_for_each(|(limit, meter)| self.reserve(limit, meter, &mut allowance, agent))
+            .map(|()| allowance)
+    }
+
+    /// A conversation stops by itself, so it is given what is left, where an operation would wait for its budget to fit.
+    fn conversation_allowance(
+        &self,
+        mut allowance: Allowance,
+        agent: Option<&Authority<'_>>,
+    ) -> Result<Allowance, Hold> {
+        let is_free = self.due.intent.profile().model.is_some_and(|model| model.is_free());
+        for (limit, meter) in Limit::METERED.into_iter().filter(|(limit, _)| !(is_free && *limit == Limit::Cost)) {
+            for cap in self.caps(limit, &allowance.budget, agent) {
+                if cap.spent >= cap.total {
+                    return Err(Hold::DailyTotalUsedUp(cap));
+                }
+                allowance.budget.narrow(limit, cap.total.minus(cap.spent));
+            }
+            allowance.reserved.extend(allowance.budget.get(limit).map(|most| (meter, most)));
+            allowance.presumed.push(meter);
+        }
+        Ok(allowance)
+    }
+
+    fn reserve(
+        &self,
+        limit: Limit,
+        meter: Meter,
+        allowance: &mut Allowance,
+        agent: Option<&Authority<'_>>,
+    ) -> Result<(), Hold> {
+        let (intent, contract) = (&self.due.intent, &self.due.intent.contract);
+        let last = self.state.spending.last_reported(&intent.id, meter);
+        let is_declared = contract
+            .budget
+            .get(limit)
+            .or(contract.budget.get(Limit::DailyCost).filter(|_| meter == Meter::Cost))
+            .is_some();
+        let is_model = intent.basis() == Basis::Inferred;
+        let is_presumed = is_declared || last.is_some() || is_model || self.needs().is_online();
+        // A job with no way out has nothing to pay with, unless it says so itself.
+        let is_mute = contract.blocks.run.as_ref().is_some_and(|run| !run.code.contains("MDOS_USAGE"));
+        if !is_presumed && (is_mute || intent.profile().is_free_offline) {
+            return Ok(());
+        }
+        let (caps, bound) = (self.caps(limit, &allowance.budget, agent), allowance.budget.get(limit));
+        let (least, left) =
+            (caps.iter().map(|cap| cap.total).min(), caps.iter().map(|cap| cap.total.minus(cap.spent)).min());
+        // With no bound, its last run is the best guess. With none of that either, it may take all that is left.
+        let Some(needed) = bound.or(last.zip(least).map(|(last, least)| last.min(least))).or(left) else {
+            return Ok(());
+        };
+        for cap in caps {
+            let DailyCap { total, spent, reserved, .. } = cap;
+            if needed > total {
+                return Err(Hold::BudgetNeverFits { needed, cap });
+            } else if needed > Amount::ZERO && spent.plus(needed) > total || bound.is_none() && spent >= total {
+                let has_estimates = self.state.spending.on(self.time.today).estimated;
+                return Err(Hold::DailyTotalTooSmall { cap, has_estimates });
+            }
+            allowance.must_wait_for_running |= needed > Amount::ZERO && spent.plus(reserved).plus(needed) > total;
+            allowance.is_counted |= needed > Amount::ZERO;
+        }
+        allowance.reserved.insert(meter, needed);
+        allowance.presumed.extend(is_presumed.then_some(meter));
+        Ok(())
+    }
+
+    /// The root's, the intent's own, and those of the agent that asks and of its parents.
+    fn caps(&self, limit: Limit, budget: &Budget, agent: Option<&Authority<'_>>) -> Vec<DailyCap> {
+        let (spending, meter) =
+            (&self.state.spending, Limit::METERED.into_iter().find(|(own, _)| *own == limit).map(|(_, meter)| meter));
+        let figure = |totals: Totals| meter.map_or(Amount::whole(totals.runs), |meter| totals.of(meter));
+        let cap = |file: &dyn Display, total, settled: Amount, counts: &dyn Fn(Option<&AgentName>) -> bool| {
+            let talking = self
+                .conversations
+                .iter()
+                .filter(|open| counts(Some(&open.agent)))
+                .filter_map(|open| open.spent.get(&meter?));
+            let reserved = meter.map_or(Amount::ZERO, |meter| spending.reserved(meter, self.time.today, counts));
+            DailyCap {
+                limit,
+                file: Some(file.to_string()),
+                total,
+                spent: talking.copied().fold(settled, Amount::plus),
+                reserved,
+            }
+        };
+        let of_root = self
+            .policy
+            .front
+            .daily
+            .get(&limit)
+            .map(|(total, file)| cap(file, *total, figure(spending.on(self.time.today)), &|_| true));
+        let of_agents = agent.iter().flat_map(|agent| &agent.descriptors).filter_map(|descriptor| {
+            let (total, family) = (descriptor.daily.get(limit)?, self.agents.family(&descriptor.name));
+            let settled = family
+                .iter()
+                .map(|name| figure(spending.of_agent(name, self.time.today)))
+                .fold(Amount::ZERO, Amount::plus);
+            Some(cap(&descriptor.file.path, total, settled, &|name| name.is_some_and(|name| family.contains(name))))
+        });
+        // An intent never overlaps itself, so nothing of its own is reserved.
+        let own = budget
+            .get(Limit::DailyCost)
+            .filter(|_| limit == Limit::Cost && self.due.purpose == Purpose::Run)
+            .map(|total| DailyCap {
+                limit,
+                file: None,
+                total,
+                spent: spending.cost_of(&self.due.intent.id, self.time.today),
+                reserved: Amount::ZERO,
+            });
+        of_root.into_iter().chain(own).chain(of_agents).collect()
+    }
+}

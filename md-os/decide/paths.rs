@@ -1,0 +1,80 @@
+//! What the paths and globs of an operation led to when the disk was last looked at.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use mdos_ledger::{Digest, WorkPath};
+use mdos_workspace::glob::GlobError;
+use mdos_workspace::pack::Pack;
+
+use crate::hold::Hold;
+use crate::plan::EdgeProblem;
+
+pub const MAX_INPUTS: usize = 200_000;
+
+/// The digest of each of a set of workspace files.
+pub type FileDigests = BTreeMap<WorkPath, Digest>;
+
+#[derive(Debug, Default)]
+pub struct Resolved {
+    /// Each input, and its path with links followed.
+    pub inputs: BTreeMap<WorkPath, PathBuf>,
+    /// Inputs that were named one by one and are not there.
+    pub missing: Vec<WorkPath>,
+    /// The digests that the files from its edges, and the file of its `each`, must have.
+    pub expected: FileDigests,
+    pub listing_error: Option<ListingError>,
+    pub edge_problem: Option<EdgeProblem>,
+    pub linked_output: Option<LinkedOutput>,
+    pub read: Vec<Place>,
+    pub write: Vec<Place>,
+    /// The context pack. It is made when the gate first needs it, so that every later verdict is about the same text.
+    pub pack: OnceLock<Arc<Pack>>,
+}
+
+/// An output with a symbolic link on the way to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LinkedOutput {
+    pub output: WorkPath,
+    pub link: WorkPath,
+}
+
+/// A path in `needs`, with links followed.
+#[derive(Debug)]
+pub struct Place {
+    pub path: PathBuf,
+    pub kind: PlaceKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PlaceKind {
+    File,
+    Folder,
+    Missing,
+}
+
+/// Why the files that a glob names cannot all be had.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ListingError {
+    #[error("its inputs cannot be listed: {0}")]
+    Unreadable(String),
+    #[error("the input `{0}` is a link that leads nowhere; mend it, or remove it")]
+    DanglingLink(String),
+    #[error("the input {path}: {cause}; rename it")]
+    BadName { path: String, cause: &'static str },
+    #[error("it has more than {MAX_INPUTS} inputs; reach a tree that large with `needs.read`")]
+    TooMany,
+    #[error(transparent)]
+    Glob(#[from] GlobError),
+}
+
+impl Resolved {
+    /// Why the operation has to wait for its inputs, if it does.
+    pub fn obstacle(&self) -> Option<Hold> {
+        let of_edge = self.edge_problem.clone().map(Hold::Edge);
+        of_edge
+            .or_else(|| self.listing_error.clone().map(Hold::InputsUnlisted))
+            .or_else(|| self.missing.first().cloned().map(Hold::InputMissing))
+    }
+}

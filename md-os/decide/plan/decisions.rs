@@ -1,0 +1,71 @@
+//! What a person's decision adds to the ledger.
+
+use mdos_ledger::event::{Approved, Decided, Event, Grant, Refused, Rejected};
+use mdos_ledger::inbox::Request;
+use mdos_ledger::operation::Phase;
+use mdos_ledger::state::State;
+use mdos_ledger::{Code, Digest, IntentId, OperationId};
+
+use super::Step;
+
+/// A decision that is being taken in.
+pub struct DecisionIntake<'a> {
+    pub request: &'a Request,
+    pub intent: &'a IntentId,
+    pub state: &'a State,
+}
+
+impl DecisionIntake<'_> {
+    fn decided(&self) -> Decided {
+        Decided { intent: self.intent.clone(), request: self.request.id.clone() }
+    }
+
+    fn too_late(&self, operation: &OperationId, what: &str) -> Vec<Step> {
+        let reason = format!("operation {operation} of `{}` {what}", self.intent);
+        vec![(
+            self.request.id.clone(),
+            Event::Refused(Refused { request: self.request.id.clone(), reason, code: Code::DecisionRefused }),
+        )]
+    }
+
+    pub fn approve(&self, operation: &OperationId, grant: &Grant) -> Vec<Step> {
+        let record = self.state.intents.get(self.intent);
+        // The gate compares the digest. This only keeps a request that has since changed from coming back to life.
+        let asking = self
+            .state
+            .open_operation(self.intent, operation)
+            .filter(|open| open.terms().is_none_or(|terms| *terms == grant.terms));
+        if record.is_none_or(|record| record.approvals.is_stale(grant, self.request.answers.seq)) {
+            return self.too_late(operation, "was run or turned down since this approval was given");
+        } else if asking.is_none() && !grant.standing {
+            return self.too_late(operation, "no longer asks for what was approved");
+        }
+        let Decided { intent, request } = self.decided();
+        vec![(operation.clone(), Event::Approved(Approved { intent, request, grant: grant.clone() }))]
+    }
+
+    /// A no holds for whatever the operation asks by now.
+    pub fn reject(&self, operation: &OperationId, digest: Digest, reason: &str) -> Vec<Step> {
+        let Some(open) = self.state.open_operation(self.intent, operation).filter(|open| open.is_pending()) else {
+            return self.too_late(operation, "no longer waits, and so cannot be rejected");
+        };
+        let (Decided { intent, request }, digest) = (self.decided(), open.terms().map_or(digest, |terms| terms.digest));
+        let rejected =
+            Event::Rejected(Rejected { intent, request, digest, reason: mdos_ledger::text::clip(reason, 500) });
+        let ends = (!open.occasion.cause.recurs()).then(|| Event::Cancelling(self.decided()));
+        [rejected].into_iter().chain(ends).map(|event| (operation.clone(), event)).collect()
+    }
+
+    pub fn withdraw(&self) -> Vec<Step> {
+        vec![(self.request.id.clone(), Event::Withdrawn(self.decided()))]
+    }
+
+    pub fn cancel(&self, operation: &OperationId) -> Vec<Step> {
+        match self.state.open_operation(self.intent, operation) {
+            Some(open) if open.is_pending() || open.phase == Phase::Running => {
+                vec![(operation.clone(), Event::Cancelling(self.decided()))]
+            }
+            _ => self.too_late(operation, "has ended, and so cannot be cancelled"),
+        }
+    }
+}

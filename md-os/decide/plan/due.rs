@@ -1,0 +1,159 @@
+//! An operation that is due, with all that the planner has worked out about it.
+
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+use mdos_ledger::event::{Ended, Event, Missed, Started};
+use mdos_ledger::occasion::{Cause, ItemKey, Occasion};
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::State;
+use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, PoolName, Reason};
+use mdos_workspace::agenda::Item;
+use mdos_workspace::intent::{FillError, Intent, Values};
+
+use super::{EdgeProblem, PossibleRepeat, Step, edges};
+use crate::hold::Hold;
+
+/// An operation that should start, if the gate lets it.
+#[derive(Clone, Debug)]
+pub struct Due {
+    /// With its values filled in.
+    pub intent: Arc<Intent>,
+    pub operation: OperationId,
+    pub purpose: Purpose,
+    pub occasion: Occasion,
+    pub values: Values,
+    /// A path in its `needs` has a date, a slot or a file in it.
+    pub has_filled_needs: bool,
+    pub once_key: Option<Digest>,
+    /// The line of its agenda item.
+    pub item: Option<Arc<Item>>,
+    /// The item that ticking that will add.
+    pub successor: Option<ItemKey>,
+    /// Why it may have run already, so that a person must be asked.
+    pub possible_repeat: Option<PossibleRepeat>,
+    /// What its `from` edges hand it, or why it has to wait.
+    pub edge_files: Result<Vec<edges::EdgeFile>, EdgeProblem>,
+    /// Slots that it passes over, recorded when it starts: while it is held, they must not be news in every cycle.
+    pub missed: Option<Missed>,
+    /// It is a retry, and a later slot is due.
+    pub is_overtaken: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Run,
+    /// To ask its `reconcile` block how its last attempt went.
+    Reconcile,
+    /// To go on following an attempt that an earlier cycle started on a worker.
+    Follow,
+    /// To see whether it gives the same bytes again. Nothing is kept.
+    Rerun,
+    /// To call the model of an agent. That is no operation: its entries are those of a conversation.
+    Conversation,
+}
+
+/// Why an intent as it is now cannot stand for an operation that has run.
+#[derive(Debug, thiserror::Error)]
+pub enum CannotRepeat {
+    #[error("its intent has been edited since")]
+    Edited,
+    #[error("its intent is paused")]
+    Paused,
+    #[error("its intent is invalid or gone")]
+    Unusable,
+    #[error(transparent)]
+    Values(#[from] FillError),
+}
+
+impl CannotRepeat {
+    pub fn reason(&self) -> Reason {
+        Reason::new(Code::NotRepeatable, self)
+    }
+}
+
+/// The value of `${slot}`: RFC 3339 to the second, in local time.
+pub fn slot_text(time: Timestamp, zone: &TimeZone) -> String {
+    time.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string().replace("+00:00", "Z")
+}
+
+impl Due {
+    /// One with no agenda item, no edges and no `once_per`.
+    pub fn plain(intent: Arc<Intent>, operation: OperationId, occasion: Occasion, values: Values) -> Self {
+        Self {
+            intent,
+            operation,
+            purpose: Purpose::Run,
+            occasion,
+            values,
+            once_key: None,
+            item: None,
+            successor: None,
+            possible_repeat: None,
+            has_filled_needs: false,
+            edge_files: Ok(Vec::new()),
+            missed: None,
+            is_overtaken: false,
+        }
+    }
+
+    /// An operation that has run, with the values that it had.
+    pub fn again(intent: &Intent, operation: &Operation, purpose: Purpose) -> Result<Self, CannotRepeat> {
+        let started = operation.started.as_ref().filter(|started| started.contract == intent.digest);
+        let Started { date, slot, params, occasion, .. } = &**started.ok_or(CannotRepeat::Edited)?;
+        let item = occasion.item().map(|item| item.path.clone());
+        let values =
+            Values { date: *date, slot: slot.clone(), item, params: params.clone(), facts: occasion.facts.clone() };
+        let filled = Arc::new(intent.filled(&values)?);
+        Ok(Self { purpose, ..Self::plain(filled, operation.id.clone(), operation.occasion.clone(), values) })
+    }
+
+    /// The call of an agent's model.
+    pub fn conversation(intent: Intent, agent: &AgentName, id: OperationId, now: &ZonedDateTime) -> Self {
+        let values = Values::on(now.date());
+        let occasion = Occasion { agent: Some(agent.clone()), ..Cause::Request.into() };
+        Self { purpose: Purpose::Conversation, ..Self::plain(Arc::new(intent), id, occasion, values) }
+    }
+
+    /// A run that is only tried, of an intent that the ledger need not know.
+    pub fn sample(intent: &Intent, occasion: Occasion, state: &State, now: &ZonedDateTime) -> Result<Self, FillError> {
+        let slot = intent.contract.timing.schedule.as_ref().map(|_| slot_text(now.timestamp(), now.time_zone()));
+        let (item, params) =
+            (occasion.item().map(|item| item.path.clone()), intent.contract.params.bind(&occasion.params)?);
+        let values = Values { date: now.date(), slot, item, params, facts: None };
+        let marks_of = |id: &IntentId| state.intents.get(id).map(|record| record.marks).unwrap_or_default();
+        let filled = Arc::new(intent.filled(&values)?);
+        let edge_files = edges::edge_files(&filled, state, &marks_of, now.timestamp());
+        Ok(Self { purpose: Purpose::Rerun, edge_files, ..Self::plain(filled, intent.digest.into(), occasion, values) })
+    }
+
+    /// The entry for a hold. A retry that cannot start must not keep its schedule waiting for ever, so it ends.
+    pub fn held(&self, hold: &Hold, state: &State) -> Option<Step> {
+        if !self.is_overtaken {
+            return hold.step(&self.intent.id, &self.operation, &self.occasion, state);
+        }
+        let reason =
+            Reason::new(Code::Overtaken, format!("its next attempt could not start before the next slot: {hold}"));
+        Some((self.operation.clone(), Event::Failed(Ended::because(&self.intent.id, reason))))
+    }
+
+    /// Where it is to run, if not here.
+    pub fn pool(&self) -> Option<&PoolName> {
+        let is_run = matches!(self.purpose, Purpose::Run | Purpose::Reconcile | Purpose::Follow);
+        self.intent.contract.runs_on.as_ref().filter(|_| is_run && self.occasion.cause != Cause::Accept)
+    }
+
+    /// A file of an `each`, or an agenda item: those are planned together, and looked at again when their turn comes.
+    pub fn is_one_of_many(&self) -> bool {
+        matches!(self.occasion.cause, Cause::Item | Cause::Checkbox)
+    }
+
+    /// Whether a producer has ended again since this was planned.
+    pub fn has_stale_edges(&self, state: &State) -> bool {
+        self.edge_files.iter().flatten().any(|taken| {
+            state.artifacts.get(&taken.file.path).is_none_or(|made| made.sha256 != taken.file.sha256)
+                || state.intents.get(&taken.from).is_some_and(|producer| producer.setback.is_some())
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! What the disk shows, for the triggers that depend on it. They go by content, so a touch is no change.
+
+use std::collections::BTreeMap;
+
+use mdos_ledger::event::FileDigest;
+use mdos_ledger::occasion::Occasion;
+use mdos_ledger::state::State;
+use mdos_ledger::{Digest, WorkPath};
+use mdos_workspace::intent::Intent;
+
+use crate::paths::{FileDigests, ListingError};
+
+#[derive(Default)]
+pub struct ObservedFiles {
+    /// The digest of its inputs; `None` if they are not all to be had.
+    pub inputs: Option<Digest>,
+    /// The files of its `each` that are still, by path.
+    pub items: Vec<FileDigest>,
+    /// Those that are there, and may still be being written.
+    pub unsettled: BTreeMap<WorkPath, Unfinished>,
+    /// Why some could not be listed.
+    pub listing_error: Option<ListingError>,
+}
+
+/// Why a file is taken to be unfinished.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unfinished {
+    Recent,
+    Open,
+    Empty,
+    LacksEnd,
+    HasPartFile,
+    TemporaryName,
+}
+
+impl Unfinished {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Recent => "it was written just now",
+            Self::Open => "a program has it open for writing",
+            Self::Empty => "it is new and empty",
+            Self::LacksEnd => "it lacks the end of its format",
+            Self::HasPartFile => "an unfinished download of it stands beside it",
+            Self::TemporaryName => "its name is that of a temporary file",
+        }
+    }
+}
+
+impl ObservedFiles {
+    pub fn is_unsure(&self, occasion: &Occasion) -> bool {
+        occasion.item().is_some_and(|item| self.unsettled.contains_key(&item.path))
+    }
+
+    /// Whether the file of `occasion` is gone or changed.
+    pub fn lacks(&self, occasion: &Occasion) -> bool {
+        let found = |item: &FileDigest| self.items.binary_search_by(|other| other.path.cmp(&item.path)).ok();
+        !self.is_unsure(occasion)
+            && occasion.item().is_some_and(|item| found(item).is_none_or(|index| self.items[index] != *item))
+    }
+}
+
+/// One digest for a set of inputs. What the intent made itself is left out, or each run would call for another.
+pub fn fingerprint(inputs: &FileDigests, intent: &Intent, state: &State) -> Digest {
+    let triggers = inputs.iter().filter(|(path, _)| !is_own_file(path, intent, state));
+    Digest::of(triggers.map(|(path, digest)| format!("{digest}{path}\0")).collect::<String>())
+}
+
+/// Whether the intent writes the file, or has written or appended to it.
+pub fn is_own_file(path: &WorkPath, intent: &Intent, state: &State) -> bool {
+    intent.contract.outputs.iter().any(|output| output.holds(path))
+        || state.artifacts.get(path).is_some_and(|made| made.intent == intent.id)
+        || state.appended.get(path).is_some_and(|authors| authors.contains(&intent.id))
+}

@@ -1,0 +1,111 @@
+//! What becomes of operations that the ledger has as open, and that are not running.
+
+use mdos_ledger::event::{Ended, Event};
+use mdos_ledger::occasion::{Cause, Occasion};
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::state::{Record, State};
+use mdos_ledger::{Code, IntentId, Reason};
+
+use super::{CannotRepeat, Step, cut_short, reconciled};
+use crate::hold::Hold;
+
+/// Why an open operation ends without another attempt.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Withdrawal {
+    #[error("a person turned it down")]
+    Rejected,
+    #[error("a person cancelled it")]
+    Cancelled,
+    #[error("its intent is gone")]
+    IntentGone,
+    #[error("it is no longer due")]
+    NoLongerDue,
+    #[error("its file is gone or changed")]
+    FileGone,
+    #[error("a later request took its place")]
+    Replaced,
+    #[error("its item was done meanwhile")]
+    DoneMeanwhile,
+}
+
+impl Withdrawal {
+    pub fn by_person(open: &Operation) -> Self {
+        if open.terms().is_some() { Self::Rejected } else { Self::Cancelled }
+    }
+
+    pub fn reason(self) -> Reason {
+        let code = match self {
+            Self::Rejected => Code::Rejected,
+            Self::Cancelled => Code::Cancelled,
+            Self::IntentGone => Code::IntentGone,
+            Self::NoLongerDue | Self::FileGone | Self::Replaced | Self::DoneMeanwhile => Code::NoLongerDue,
+        };
+        Reason::new(code, self)
+    }
+
+    pub fn step(self, intent: &IntentId, open: &Operation) -> Step {
+        (open.id.clone(), Event::Cancelled(Ended::because(intent, self.reason())))
+    }
+}
+
+/// The entries for the open operations of an intent that is invalid or gone. `is_busy` says that this cycle is
+/// running an attempt of it.
+pub fn stranded(id: &IntentId, record: &Record, state: &State, is_busy: bool) -> Vec<Step> {
+    let of_pending = |open: &Operation| match record.removed {
+        true => Some(Withdrawal::IntentGone.step(id, open)),
+        false if open.is_cancelled => Some(Withdrawal::by_person(open).step(id, open)),
+        false if open.retry_at().is_some() => None,
+        false => Hold::IntentInvalid.step(id, &open.id, &open.occasion, state),
+    };
+    let of_started = |open: &Operation| {
+        reconciled(open, Err(CannotRepeat::Unusable.reason()), &Default::default()).or_else(|| {
+            let started = open.started.as_ref().filter(|_| !is_busy && is_abandoned(record, open))?;
+            let ended = Ended::because(id, Withdrawal::IntentGone.reason());
+            Some((open.id.clone(), cut_short(started, ended, open.is_cancelled)))
+        })
+    };
+    record.open.iter().filter_map(|open| if open.is_pending() { of_pending(open) } else { of_started(open) }).collect()
+}
+
+/// An attempt on a worker that nothing will take up. While its intent is only invalid, that may yet be mended.
+pub fn is_abandoned(record: &Record, open: &Operation) -> bool {
+    open.is_on_worker() && (record.removed || record.invalid.is_some() && open.is_cancelled)
+}
+
+/// Whether an open operation is the one for an occasion that is due, which then needs no other.
+pub fn stands_for(open: &Operation, occasion: &Occasion) -> bool {
+    match occasion.cause {
+        Cause::Item => occasion.file == open.occasion.file,
+        Cause::Checkbox => occasion.key() == open.occasion.key(),
+        Cause::Once => open.occasion.checkbox.is_none(),
+        cause => cause == open.occasion.cause,
+    }
+}
+
+/// Why another operation makes this one needless.
+pub fn superseded(open: &Operation, record: &Record) -> Option<Withdrawal> {
+    let caller = |operation: &Operation| {
+        operation.occasion.facts.as_ref().map(|facts| (facts.event, facts.first.intent.clone()))
+    };
+    let replaces = |later: &Operation| {
+        let (mine, theirs) = (&open.occasion, &later.occasion);
+        let is_same = if mine.cause.is_asked() {
+            mine.cause == theirs.cause
+        } else {
+            matches!(mine.cause, Cause::Once | Cause::Item | Cause::Checkbox) && theirs.cause == Cause::Request
+        };
+        later.head.seq > open.head.seq
+            && is_same
+            && mine.key() == theirs.key()
+            && (mine.key().is_some() || (&mine.params, &mine.file) == (&theirs.params, &theirs.file))
+            && caller(open) == caller(later)
+            && mine.agent == theirs.agent
+    };
+    let is_waiting = matches!(open.phase, Phase::Held(_)) && open.started.is_none() || open.retry_at().is_some();
+    let is_done_meanwhile = open.occasion.key().is_some_and(|key| {
+        record.checkboxes.unticked.contains_key(key)
+            || record.checkboxes.ticked.get(key).is_some_and(|tick| tick.seq > open.head.seq)
+    });
+    let replaced = (is_waiting && record.open.iter().any(replaces)).then_some(Withdrawal::Replaced);
+    replaced.or(is_done_meanwhile.then_some(Withdrawal::DoneMeanwhile))
+}

@@ -1,0 +1,278 @@
+//! Which operations of one intent are due, and with which values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use mdos_ledger::event::{CheckboxOf, Ended, Event, FileOf, When};
+use mdos_ledger::occasion::{Cause, Occasion};
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::state::{Marks, Record, State};
+use mdos_ledger::{Digest, IntentId, OperationId};
+use mdos_workspace::agenda::Call;
+use mdos_workspace::intent::{BindError, Edge, Intent, Values};
+
+use super::open::{Withdrawal, stands_for, superseded};
+use super::{
+    AgendaView, CannotRepeat, Due, ItemVerdict, ObservedFiles, Purpose, Step, TriggerContext, checkboxes, edges,
+    reconciled, slot_text,
+};
+use crate::hold::Hold;
+
+#[derive(Default)]
+pub struct Plan {
+    /// Entries that belong to no operation.
+    pub notes: Vec<Event>,
+    /// Holds and withdrawals.
+    pub steps: Vec<Step>,
+    /// In the order in which to start them, one at a time.
+    pub due: Vec<Due>,
+}
+
+/// What a plan may consult beyond the intent's own record.
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    pub trigger: TriggerContext<'a>,
+    pub intent: &'a Arc<Intent>,
+    pub state: &'a State,
+    pub marks_of: &'a dyn Fn(&IntentId) -> Marks,
+}
+
+/// An operation that is open or could be, and what it is for.
+struct Candidate {
+    operation: OperationId,
+    occasion: Occasion,
+    is_overtaken: bool,
+}
+
+impl Planner<'_> {
+    pub fn plan(&self, observed: &ObservedFiles, items: &AgendaView<'_>) -> Plan {
+        let (id, record) = (&self.intent.id, self.trigger.record);
+        if let Some(open) = record.open.iter().find(|open| open.is_on_worker()) {
+            // One whose intent was edited is still to be stopped.
+            let edited = || Due::plain(self.intent.clone(), open.id.clone(), open.occasion.clone(), self.bare_values());
+            let due = Due::again(self.intent, open, Purpose::Follow).unwrap_or_else(|_| edited());
+            return Plan { due: vec![Due { purpose: Purpose::Follow, ..due }], ..Plan::default() };
+        }
+        if let Some(open) = record.open.iter().find(|open| matches!(open.phase, Phase::Reconciling(_))) {
+            return match Due::again(self.intent, open, Purpose::Reconcile) {
+                Ok(due) if self.intent.enabled => Plan { due: vec![due], ..Plan::default() },
+                other => {
+                    let cause = other.err().unwrap_or(CannotRepeat::Paused).reason();
+                    Plan { steps: Vec::from_iter(reconciled(open, Err(cause), &Default::default())), ..Plan::default() }
+                }
+            };
+        }
+        let (mut occasions, mut missed) = self.trigger.occasions(observed, &self.state.alerts);
+        let mut plan = Plan { notes: self.forgotten(observed, items), ..Plan::default() };
+        if occasions.is_empty() {
+            plan.notes.extend(missed.take().map(Event::Missed));
+        }
+        let mut calls = BTreeMap::new();
+        for call in items.calls(id) {
+            let verdict = self.trigger.verdict(call, items);
+            occasions
+                .extend(matches!(verdict, ItemVerdict::Due | ItemVerdict::Held(_)).then(|| checkboxes::occasion(call)));
+            calls.insert(&call.checkbox.key, (call, verdict));
+        }
+
+        let mut candidates = self.continue_open(&mut occasions, observed, items, &mut plan.steps);
+        let fresh = |occasion| Candidate { operation: next_id(id, record, &occasion), occasion, is_overtaken: false };
+        candidates.extend(occasions.into_iter().filter(|_| record.unknown().is_none()).map(fresh));
+
+        for Candidate { operation, occasion, is_overtaken } in candidates {
+            let call = occasion.key().and_then(|key| calls.get(key));
+            let prepared = match (occasion.cause, call, &observed.listing_error) {
+                (Cause::Item, _, Some(fault)) if occasion.file.is_none() => Err(Hold::EachUnlisted(fault.clone())),
+                (Cause::Checkbox, Some((_, ItemVerdict::Held(hold))), _) => Err(hold.clone()),
+                _ => match self.trigger.wait_for(&occasion) {
+                    None => self.prepare(&operation, &occasion, call.map(|(call, _)| *call)),
+                    Some(hold) if occasion.cause.is_asked() => Err(hold),
+                    // The failure has told of the wait. A hold for each file would bury it, in every wait anew.
+                    Some(_) => continue,
+                },
+            };
+            let done = prepared.as_ref().ok().and_then(|due| record.done_keys.get(&due.once_key?));
+            match (prepared, done.cloned().map(Hold::DoneOnce)) {
+                (Err(hold), _) => plan.steps.extend(hold.step(id, &operation, &occasion, self.state)),
+                (Ok(due), None) => plan.due.push(Due {
+                    missed: missed.take_if(|missed| Some(missed.last) < occasion.slot),
+                    is_overtaken,
+                    ..due
+                }),
+                (_, Some(hold)) if occasion.cause.is_asked() => {
+                    plan.steps.push((operation, Event::Cancelled(Ended::because(id, hold.reason()))))
+                }
+                (_, Some(hold)) if occasion.cause == Cause::Checkbox => {
+                    plan.steps.extend(hold.step(id, &operation, &occasion, self.state))
+                }
+                _ => {}
+            }
+        }
+        plan
+    }
+
+    /// The files and lines that it failed on, and that are no longer there.
+    fn forgotten(&self, observed: &ObservedFiles, items: &AgendaView<'_>) -> Vec<Event> {
+        let (id, record) = (&self.intent.id, self.trigger.record);
+        let files = record.bad_items.iter().filter(|(_, failed)| observed.lacks(&failed.occasion));
+        let files = files.map(|(path, _)| Event::ItemGone(FileOf { intent: id.clone(), path: path.clone() }));
+        let lines =
+            record.checkboxes.resting.values().filter(|last| last.head.seq <= items.seq && !items.agenda.is_partial);
+        let lines = lines.filter_map(|last| last.occasion.checkbox.as_deref()).filter(|checkbox| {
+            items.agenda.lines(id, &checkbox.key).open.is_empty() && !items.unsettled.contains(&checkbox.key.note)
+        });
+        files
+            .chain(
+                lines
+                    .map(|checkbox| Event::CheckboxGone(CheckboxOf { intent: id.clone(), checkbox: checkbox.clone() })),
+            )
+            .collect()
+    }
+
+    /// The open operations that are to go on. Each takes its occasion out of `occasions`, or is withdrawn in `steps`.
+    fn continue_open(
+        &self,
+        occasions: &mut Vec<Occasion>,
+        observed: &ObservedFiles,
+        items: &AgendaView<'_>,
+        steps: &mut Vec<Step>,
+    ) -> Vec<Candidate> {
+        let (record, mut candidates) = (self.trigger.record, Vec::new());
+        for open in &record.open {
+            let occasion =
+                occasions.iter().position(|occasion| stands_for(open, occasion)).map(|index| occasions.remove(index));
+            let (cause, is_fresh) = (open.occasion.cause, open.started.is_none() && !open.occasion.cause.is_asked());
+            let is_unsure = observed.is_unsure(&open.occasion)
+                || open.occasion.key().is_some_and(|key| items.unsettled.contains(&key.note));
+            let withdrawal = match cause {
+                _ if !open.is_pending() || is_unsure => continue,
+                _ if open.is_cancelled => Some(Withdrawal::by_person(open)),
+                _ if (is_fresh || cause == Cause::Checkbox) && occasion.is_none() => Some(Withdrawal::NoLongerDue),
+                Cause::Item if observed.lacks(&open.occasion) => Some(Withdrawal::FileGone),
+                _ => superseded(open, record),
+            };
+            if let Some(withdrawal) = withdrawal {
+                steps.push(withdrawal.step(&self.intent.id, open));
+            } else if open.retry_at().is_none_or(|at| at <= self.trigger.now || self.trigger.is_edited_since(open)) {
+                candidates.push(Candidate {
+                    operation: open.id.clone(),
+                    is_overtaken: !is_fresh && occasion.as_ref().is_some_and(|next| next.slot.is_some()),
+                    occasion: occasion
+                        .filter(|_| is_fresh || cause == Cause::Checkbox)
+                        .unwrap_or_else(|| open.occasion.clone()),
+                });
+            }
+        }
+        candidates
+    }
+
+    /// The first time at which its plan could differ though nothing else has changed, the turn of a day aside.
+    pub fn next_change(&self, items: &AgendaView<'_>) -> Option<Timestamp> {
+        let Self { trigger, intent, .. } = self;
+        let (contract, ages) = (&intent.contract, |edge: &Edge| edge.max_age.is_some());
+        let has_slot = || contract.templates().iter().any(|(_, text)| text.contains("${slot"));
+        let drifts = contract.timing.when == When::Changed && (contract.inputs.edges.iter().any(ages) || has_slot());
+        let times = trigger.next_runs().chain(self.item_times(items)).chain(trigger.deadline());
+        let times = times.chain(trigger.not_before());
+        times.chain(drifts.then_some(trigger.now)).min()
+    }
+
+    /// When its agenda items fall due.
+    pub fn item_times<'s>(&'s self, items: &'s AgendaView<'_>) -> impl Iterator<Item = Timestamp> {
+        items.calls(&self.intent.id).iter().filter_map(|call| match self.trigger.verdict(call, items) {
+            ItemVerdict::Later(postponement) => postponement.end(),
+            _ => None,
+        })
+    }
+
+    /// The operation for an agenda item, were it due.
+    pub fn for_call(&self, call: &Call) -> Result<Due, Hold> {
+        let occasion = checkboxes::occasion(call);
+        let due = self.prepare(&next_id(&self.intent.id, self.trigger.record, &occasion), &occasion, Some(call))?;
+        self.trigger.wait_for(&occasion).map_or(Ok(due), Err)
+    }
+
+    /// The operation that its trigger would make now. It serves to look at the inputs, and to try the gate.
+    pub fn probe(&self) -> Result<Due, Hold> {
+        let occasion = Cause::Change.into();
+        self.prepare(&next_id(&self.intent.id, self.trigger.record, &occasion), &occasion, None)
+    }
+
+    /// An operation without its caller's values, if its paths need none.
+    pub fn unfilled(&self) -> Option<Due> {
+        let (occasion, values) = (Occasion::from(Cause::Request), self.bare_values());
+        let (intent, operation) =
+            (Arc::new(self.intent.filled(&values).ok()?), next_id(&self.intent.id, self.trigger.record, &occasion));
+        Some(Due::plain(intent, operation, occasion, values))
+    }
+
+    fn bare_values(&self) -> Values {
+        Values::on(self.trigger.zone().to_datetime(self.trigger.now).date())
+    }
+
+    fn prepare(&self, operation: &OperationId, occasion: &Occasion, call: Option<&Call>) -> Result<Due, Hold> {
+        let (contract, TriggerContext { record, now, .. }) = (&self.intent.contract, self.trigger);
+        if !self.intent.enabled {
+            return Err(Hold::Paused);
+        }
+        if let Some(Operation { id, .. }) = record.unknown() {
+            return Err(Hold::EarlierUnknown(id.clone()));
+        }
+        // It would read a cursor that the unpublished run has moved on from.
+        if occasion.item().is_none() && record.open.iter().any(Operation::is_unpublished) {
+            return Err(Hold::LastResultUnpublished);
+        }
+        let is_accept = occasion.cause == Cause::Accept;
+        let values = self.values(operation, occasion).map_err(|error| Hold::BadValues(error.into()))?;
+        if contract.timing.when == When::Each && values.item.is_none() && !is_accept {
+            return Err(Hold::EachLacksFile);
+        }
+        let templates = contract.templates();
+        let intent = if templates.is_empty() {
+            self.intent.clone()
+        } else {
+            Arc::new(self.intent.filled(&values).map_err(Hold::BadValues)?)
+        };
+        let key: Vec<_> = contract.timing.once_per.iter().map(|name| (name, values.params.get(name))).collect();
+        let of_item = call.and_then(|call| self.trigger.possible_repeat_of_item(&call.item, &call.checkbox));
+        Ok(Due {
+            once_key: (!key.is_empty() && !is_accept).then(|| Digest::of_json(&key)),
+            edge_files: edges::edge_files(&intent, self.state, self.marks_of, now),
+            item: call.map(|call| call.item.clone()),
+            successor: call.and_then(|call| self.trigger.successor(call)),
+            has_filled_needs: templates
+                .iter()
+                .any(|(key, text)| *key == "needs" && text.replace("${params.", "").contains("${")),
+            possible_repeat: of_item.or_else(|| self.trigger.possible_repeat_of_intent()),
+            ..Due::plain(intent, operation.clone(), occasion.clone(), values)
+        })
+    }
+
+    fn values(&self, operation: &OperationId, occasion: &Occasion) -> Result<Values, BindError> {
+        let (zone, contract) = (self.trigger.zone(), &self.intent.contract);
+        // An edit is verified with the values of the run that made the file.
+        let maker = occasion.accepted().and_then(|file| self.state.artifacts.get(&file.path)).map(|made| &made.started);
+        let earlier = self.state.open_operation(&self.intent.id, operation).and_then(|open| open.started.as_ref());
+        let occasion = maker.map_or(occasion, |maker| &maker.occasion);
+        // A run by hand takes its own time for a slot, so that a path with `${slot}` still has a name.
+        let slot = occasion.slot.or(contract.timing.schedule.as_ref().map(|_| self.trigger.now));
+        Ok(Values {
+            date: maker
+                .or(earlier)
+                .map_or_else(|| zone.to_datetime(slot.unwrap_or(self.trigger.now)).date(), |started| started.date),
+            slot: maker
+                .or(earlier)
+                .map_or_else(|| slot.map(|slot| slot_text(slot, zone)), |started| started.slot.clone()),
+            item: occasion.item().map(|item| item.path.clone()),
+            facts: occasion.facts.clone(),
+            params: maker.map_or_else(|| contract.params.bind(&occasion.params), |maker| Ok(maker.params.clone()))?,
+        })
+    }
+}
+
+/// The same in `status`, in a dry run and in the cycle, and never used twice: it follows from the intent's past.
+fn next_id(intent: &IntentId, record: &Record, occasion: &Occasion) -> OperationId {
+    let contract = record.seen.as_ref().map(|seen| seen.contract);
+    Digest::of_json(&(intent, &record.since, record.last_closed, contract, occasion)).into()
+}

@@ -1,0 +1,142 @@
+//! What a request from the inbox, or the call of a handler, adds to the ledger.
+
+use mdos_ledger::event::{
+    Event, Evidence, Refused, Remembered, Requested, Resolved, Retired, Signed, Undoing, WorkState,
+};
+use mdos_ledger::inbox::{Action, Letter, Request, UnreadableRequest};
+use mdos_ledger::occasion::{Cause, Occasion};
+use mdos_ledger::state::{Call, State};
+use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
+
+use mdos_workspace::keys::{Purpose, signer};
+use mdos_workspace::policy::Front;
+
+use super::decisions::DecisionIntake;
+use super::{PastOperation, Step};
+
+/// Why a file stays in the inbox, and is reported as a problem.
+#[derive(Debug, thiserror::Error)]
+pub enum RefusedRequest {
+    #[error(transparent)]
+    Unreadable(#[from] UnreadableRequest),
+    #[error("it was made for another ledger")]
+    OtherLedger,
+    #[error("it has no sound signature by one of the `approvers`")]
+    Unsigned,
+    #[error("there is no intent `{0}`")]
+    NoIntent(IntentId),
+    #[error("it asks for `{0}`, and there is no such intent")]
+    NothingToRun(IntentId),
+    #[error("no intent made `{0}`")]
+    NotAnArtifact(WorkPath),
+    #[error("operation {0} is not as this request saw it")]
+    UndoOutdated(OperationId),
+    #[error("operation {0} has moved on since this answer was given")]
+    AnswerOutdated(OperationId),
+}
+
+/// No steps if it has been counted already; an error if it cannot be. `past` is the operation of an `undo`.
+pub fn take_in(
+    letter: &Letter,
+    front: &Front,
+    state: &State,
+    past: Option<&PastOperation>,
+) -> Result<Vec<Step>, RefusedRequest> {
+    let request = letter.request.as_ref().map_err(Clone::clone)?;
+    if state.requests.contains(&request.id) {
+        return Ok(Vec::new());
+    }
+    let signed = letter.signed.clone().and_then(|(message, signature)| {
+        Some(Signed {
+            request: request.id.clone(),
+            key: signer(Purpose::Decision, &message, &signature)?,
+            message,
+            signature,
+        })
+    });
+    if request.ledger.is_some_and(|ledger| ledger != state.origin) || signed.is_some() && request.ledger.is_none() {
+        return Err(RefusedRequest::OtherLedger);
+    } else if request.is_decision() && !front.accepts(signed.as_ref().map(|signed| signed.key.as_str())) {
+        return Err(RefusedRequest::Unsigned);
+    }
+    Ok(signed
+        .map(|signed| (request.id.clone(), Event::Signed(signed)))
+        .into_iter()
+        .chain(steps(request, state, past)?)
+        .collect())
+}
+
+fn steps(request: &Request, state: &State, past: Option<&PastOperation>) -> Result<Vec<Step>, RefusedRequest> {
+    let deciding = |intent| DecisionIntake { request, intent, state };
+    let alone = |event| Ok(vec![(request.id.clone(), event)]);
+    match &request.action {
+        Action::Remember(memo) => alone(Event::Remembered(Remembered { memo: memo.clone(), intent: None })),
+        Action::Retire(id) => alone(Event::Retired(Retired { id: id.clone() })),
+        Action::Pack(packed) => alone(Event::Packed(packed.clone())),
+        Action::Propose(drafted) => alone(Event::Drafted(drafted.clone())),
+        Action::Adopt(file) => alone(Event::Adopted(file.clone())),
+        Action::Approve { intent, operation, grant } => Ok(deciding(intent).approve(operation, grant)),
+        Action::Reject { intent, operation, digest, reason } => Ok(deciding(intent).reject(operation, *digest, reason)),
+        Action::Cancel { intent, operation } => Ok(deciding(intent).cancel(operation)),
+        Action::Withdraw { intent } if state.intents.contains_key(intent) => Ok(deciding(intent).withdraw()),
+        Action::Withdraw { intent } => Err(RefusedRequest::NoIntent(intent.clone())),
+        Action::Run { intent, .. } if state.intents.get(intent).is_none_or(|record| record.removed) => {
+            Err(RefusedRequest::NothingToRun(intent.clone()))
+        }
+        Action::Run { intent, params, item, checkbox, agent } => Ok(vec![requested(
+            &request.id,
+            intent,
+            Occasion {
+                params: params.clone(),
+                file: item.clone(),
+                checkbox: checkbox.clone(),
+                agent: agent.clone(),
+                ..Cause::Request.into()
+            },
+        )]),
+        Action::Accept(file) => {
+            let made =
+                state.artifacts.get(&file.path).ok_or_else(|| RefusedRequest::NotAnArtifact(file.path.clone()))?;
+            Ok(vec![requested(
+                &request.id,
+                &made.intent,
+                Occasion { file: Some(file.clone()), ..Cause::Accept.into() },
+            )])
+        }
+        Action::Undo { operation } => {
+            let past = past.filter(|past| past.operation.head == request.answers);
+            let past = past.ok_or_else(|| RefusedRequest::UndoOutdated(operation.clone()))?;
+            let (intent, request) = (past.operation.intent.clone(), request.id.clone());
+            Ok(vec![match past.reversals(state) {
+                Ok(files) => (operation.clone(), Event::Undoing(Undoing { intent, request, files })),
+                Err(why) => (
+                    request.clone(),
+                    Event::Refused(Refused { request, reason: why.to_string(), code: Code::DecisionRefused }),
+                ),
+            }])
+        }
+        Action::Resolve { operation, happened } => {
+            let answered = state.open_operations().find(|open| open.id == *operation && open.head == request.answers);
+            let Some(unknown) = answered.filter(|open| open.state() == WorkState::Unknown) else {
+                return Err(RefusedRequest::AnswerOutdated(operation.clone()));
+            };
+            let resolved =
+                Resolved { intent: unknown.intent.clone(), request: request.id.clone(), happened: *happened };
+            let events = [Event::Resolved(resolved)]
+                .into_iter()
+                .chain(happened.then(|| super::recovery::attested(unknown, Evidence::Person, Default::default())));
+            Ok(events.map(|event| (operation.clone(), event)).collect())
+        }
+    }
+}
+
+/// Queues the handlers that are owed a call. The debt is in the state, so a crash cannot lose it.
+pub fn calls(state: &State) -> Vec<Step> {
+    let calls = state.intents.values().flat_map(|record| &record.calls);
+    let occasion = |call: &Call| Occasion { facts: Some(Box::new(call.facts.clone())), ..Cause::Handler.into() };
+    calls.map(|call| requested(&call.operation, &call.handler, occasion(call))).collect()
+}
+
+pub fn requested(operation: &OperationId, intent: &IntentId, occasion: Occasion) -> Step {
+    (operation.clone(), Event::Requested(Requested { intent: intent.clone(), occasion }))
+}

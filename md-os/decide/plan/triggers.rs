@@ -1,0 +1,215 @@
+//! What an intent's own trigger makes due: a pure function of its contract, its record, what was observed, and now.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use mdos_ledger::event::{Effect, FileDigest, Missed, When};
+use mdos_ledger::occasion::{Alert, Cause, Facts, Occasion, Signal};
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::{Marks, Record};
+use mdos_ledger::text::{count, duration};
+use mdos_workspace::intent::Intent;
+use mdos_workspace::schedule::Slots;
+
+use super::ObservedFiles;
+use crate::hold::Hold;
+
+/// Under `catch_up: none`, a slot is on time for this long. Cron starts a cycle some seconds into the minute, or the next.
+const GRACE_SECONDS: i64 = 120;
+/// Missed slots are counted one by one, up to this many.
+const MAX_COUNTED_SLOTS: usize = 100_000;
+
+/// All that one intent is planned from.
+#[derive(Clone, Copy)]
+pub struct TriggerContext<'a> {
+    pub intent: &'a Intent,
+    pub record: &'a Record,
+    /// The record's, with the runs that are so far only counted.
+    pub marks: Marks,
+    pub now: Timestamp,
+    /// Since when this cycle has kept it waiting, which is not held against a slot.
+    pub waiting_since: Timestamp,
+    pub root_zone: &'a TimeZone,
+}
+
+/// Which part of `stop` keeps an intent from running by itself.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum StopReached {
+    #[error("stopped after {}", count(*.0 as usize, "run"))]
+    Runs(u32),
+    #[error("stopped after {0}")]
+    Date(Date),
+    #[error("stopped after {} in a row, until it is edited or a run succeeds", count(*.0 as usize, "failure"))]
+    Failures(u32),
+}
+
+impl<'a> TriggerContext<'a> {
+    pub fn zone(&self) -> &'a TimeZone {
+        self.intent.contract.timing.timezone.as_ref().unwrap_or(self.root_zone)
+    }
+
+    fn slots(&self) -> Option<Slots<'a>> {
+        Some(Slots {
+            schedule: self.intent.contract.timing.schedule.as_ref()?,
+            zone: self.zone(),
+            origin: self.record.scheduled_at,
+        })
+    }
+
+    pub fn stopped(&self) -> Option<StopReached> {
+        let stop = self.intent.contract.timing.stop?;
+        if let Some(after) = stop.after.filter(|after| self.marks.runs >= u64::from(*after)) {
+            Some(StopReached::Runs(after))
+        } else if let Some(until) = stop.until.filter(|until| self.zone().to_datetime(self.now).date() > *until) {
+            Some(StopReached::Date(until))
+        } else {
+            let is_edited = self.record.last_run.as_ref().is_some_and(|last| self.is_edited_since(last));
+            let failures = stop.failures.filter(|failures| self.marks.streak >= u64::from(*failures) && !is_edited)?;
+            Some(StopReached::Failures(failures))
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.intent.enabled && self.stopped().is_none()
+    }
+
+    pub fn is_edited_since(&self, operation: &Operation) -> bool {
+        operation.started.as_ref().is_some_and(|started| started.contract != self.intent.digest)
+    }
+
+    /// The end of a wait that its connector asked for. A server that turns one file away would turn away the next.
+    pub fn not_before(&self) -> Option<Timestamp> {
+        let wait = self.record.wait.filter(|wait| wait.contract == self.intent.digest)?;
+        (wait.until > self.now).then_some(wait.until)
+    }
+
+    /// That wait, as it holds `occasion`. A person may go ahead.
+    pub fn wait_for(&self, occasion: &Occasion) -> Option<Hold> {
+        let end = self.not_before().filter(|_| !occasion.cause.is_persons() || occasion.agent.is_some())?;
+        Some(Hold::ConnectorAskedToWait(end))
+    }
+
+    /// Whether the next of its files or agenda items may start, after those that went before it.
+    pub fn may_start_next(&self) -> bool {
+        self.is_active() && self.record.unknown().is_none()
+    }
+
+    /// The occasions that are due, and the slots that are passed over on the way.
+    pub fn occasions(&self, observed: &ObservedFiles, alerts: &VecDeque<Alert>) -> (Vec<Occasion>, Option<Missed>) {
+        let last = self.record.last_run.as_ref();
+        let worth_another_try = |last: &Operation| {
+            last.state().is_trouble() && !last.may_have_half_happened() && self.is_edited_since(last)
+        };
+        let only_if = |due: bool, cause: Cause| Vec::from_iter(due.then(|| cause.into()));
+        let occasions = match self.intent.contract.timing.when {
+            _ if !self.is_active() => Vec::new(),
+            When::Schedule => return self.due_slot(),
+            When::Manual => Vec::new(),
+            When::Once => {
+                let is_owed = last.is_none_or(|last| !last.may_have_half_happened() && self.is_edited_since(last));
+                only_if(self.marks.last_done.is_none() && is_owed, Cause::Once)
+            }
+            When::Changed => {
+                let is_stale = |last: &Operation| {
+                    last.started.as_ref().map(|started| started.inputs.digest) != observed.inputs
+                        || self.is_edited_since(last) && self.intent.effect() != Effect::Write
+                        || worth_another_try(last)
+                };
+                only_if(last.is_none_or(is_stale), Cause::Change)
+            }
+            When::Each => {
+                let is_new = |item: &&FileDigest| {
+                    let failed =
+                        self.record.bad_items.get(&item.path).filter(|failed| failed.occasion.item() == Some(item));
+                    !self.record.items.contains(&(item.path.clone(), item.sha256))
+                        && failed.is_none_or(worth_another_try)
+                };
+                // A fault is an occasion without a file, which is then held as invalid.
+                let files = observed
+                    .items
+                    .iter()
+                    .filter(is_new)
+                    .cloned()
+                    .map(Some)
+                    .chain(observed.listing_error.as_ref().map(|_| None));
+                files.map(|file| Occasion { file, ..Cause::Item.into() }).collect()
+            }
+            When::Attention => {
+                let mut news = alerts.iter().filter(|alert| alert.seq > self.record.attended).cloned();
+                let facts =
+                    news.next().map(|first| Facts { event: Signal::Attention, first, more: news.collect(), depth: 1 });
+                Vec::from_iter(facts.map(|facts| Occasion { facts: Some(Box::new(facts)), ..Cause::Attention.into() }))
+            }
+        };
+        (occasions, None)
+    }
+
+    /// The oldest slot that `catch_up` still runs.
+    fn due_slot(&self) -> (Vec<Occasion>, Option<Missed>) {
+        let Some(slots) = self.slots() else { return (Vec::new(), None) };
+        let catch_up = self.intent.contract.timing.catch_up.unwrap_or(1) as usize;
+        let mut recent = slots.last(catch_up.max(1) + 1, self.marks.last_slot, self.now);
+        let is_late = |slot: &Timestamp| self.waiting_since.as_second() - slot.as_second() >= GRACE_SECONDS;
+        let passed_over = if catch_up == 0 && recent.back().is_some_and(is_late) {
+            recent.len()
+        } else {
+            recent.len().saturating_sub(catch_up.max(1))
+        };
+        let missed = recent.drain(..passed_over).next_back().map(|last| {
+            let mut all =
+                slots.after(self.marks.last_slot).take_while(|slot| *slot <= last).take(MAX_COUNTED_SLOTS).peekable();
+            let first = all.peek().copied().unwrap_or(last);
+            Missed { intent: self.intent.id.clone(), count: all.count() as u64, first, last }
+        });
+        (Vec::from_iter(recent.front().map(|slot| Occasion { slot: Some(*slot), ..Cause::Slot.into() })), missed)
+    }
+
+    /// When it will run, from the first slot or retry that is still owed.
+    pub fn next_runs(&self) -> impl Iterator<Item = Timestamp> + use<> {
+        let Some(end) = self.not_before() else { return self.owed().into_iter() };
+        let mut times = Self { now: end, waiting_since: end, ..*self }.owed();
+        times.iter_mut().for_each(|time| *time = end.max(*time));
+        times.dedup();
+        times.into_iter()
+    }
+
+    fn owed(&self) -> Vec<Timestamp> {
+        let mut times: Vec<_> = self.record.open.iter().filter_map(Operation::retry_at).min().into_iter().collect();
+        if let Some(slots) = self.slots().filter(|_| self.is_active() && self.record.unknown().is_none()) {
+            let from = self.due_slot().0.first().and_then(|due| due.slot);
+            let until = self.intent.contract.timing.stop.and_then(|stop| stop.until);
+            let later = slots.after(self.marks.last_slot.max(Some(self.now))).take(3);
+            times.extend(
+                from.into_iter()
+                    .chain(later)
+                    .filter(|slot| until.is_none_or(|until| slots.zone.to_datetime(*slot).date() <= until)),
+            );
+        }
+        times
+    }
+
+    /// Why it newly needs a person, if it has not been `done` for too long.
+    pub fn newly_overdue(&self) -> Option<String> {
+        let limit =
+            self.intent.contract.timing.overdue.filter(|_| self.deadline().is_some_and(|time| self.now > time))?;
+        Some(format!("overdue: it has not been done for {}", duration(limit.as_millis() as u64)))
+    }
+
+    /// After this it is overdue, unless it is so already.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        let limit = self
+            .intent
+            .contract
+            .timing
+            .overdue
+            .filter(|_| self.is_active_or_failing() && self.record.overdue.is_none())?;
+        self.marks.last_done.unwrap_or_default().max(self.record.enabled_at).checked_add(limit).ok()
+    }
+
+    /// One that has run its course is not overdue. One that stopped for failing is.
+    fn is_active_or_failing(&self) -> bool {
+        self.is_active() || self.intent.enabled && self.marks.streak > 0
+    }
+}

@@ -1,0 +1,58 @@
+//! What undoing an operation would put back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mdos_ledger::event::{Artifact, Basis, Before, Reversal};
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::state::State;
+use mdos_ledger::{OperationId, WorkPath};
+
+/// An operation of any age.
+pub struct PastOperation {
+    pub operation: Operation,
+    /// The basis of each artifact that it replaced.
+    pub bases: BTreeMap<WorkPath, Basis>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NothingToUndo {
+    #[error("operation {0} has been undone already")]
+    UndoneAlready(OperationId),
+    #[error("operation {0} has changed no file of the workspace, and outside effects stay")]
+    ChangedNoFile(OperationId),
+}
+
+impl PastOperation {
+    pub fn reversals(&self, state: &State) -> Result<Vec<Reversal>, NothingToUndo> {
+        let (operation, id) = (&self.operation, &self.operation.id);
+        if operation.undone.as_ref().is_some_and(|undone| undone.left.is_empty()) || state.undoing.contains_key(id) {
+            return Err(NothingToUndo::UndoneAlready(id.clone()));
+        }
+        let nothing = || NothingToUndo::ChangedNoFile(id.clone());
+        let Phase::Published(committed, published) = &operation.phase else { return Err(nothing()) };
+        let withheld: BTreeSet<_> = published.withheld.iter().map(|file| &file.path).collect();
+        let reversal = |made: &Artifact| {
+            let before = match (&made.append, made.replaces) {
+                _ if withheld.contains(&made.path) => return None,
+                (Some(_), _) => operation.appended.contains(&made.path).then_some(Before::Shorter)?,
+                (_, Some(old)) if old == made.sha256 => return None,
+                (_, Some(sha256)) => {
+                    Before::Bytes { sha256, basis: self.bases.get(&made.path).copied().unwrap_or(Basis::Stated) }
+                }
+                (_, None) => Before::Absent,
+            };
+            Some(Reversal { path: made.path.clone(), sha256: made.sha256, before })
+        };
+        let moved = committed.moves.as_ref().zip(published.moved_to.clone()).map(|(moves, path)| Reversal {
+            path,
+            sha256: moves.file.sha256,
+            before: Before::Place(moves.file.path.clone()),
+        });
+        let mut files: Vec<_> = committed.artifacts.iter().filter_map(reversal).chain(moved).collect();
+        if let Some(undone) = &operation.undone {
+            let left: BTreeSet<_> = undone.left.iter().map(|file| &file.path).collect();
+            files.retain(|file| left.contains(&file.path));
+        }
+        if files.is_empty() { Err(nothing()) } else { Ok(files) }
+    }
+}

@@ -1,0 +1,54 @@
+//! What an attempt spent, and whether that was within its budget.
+
+use mdos_ledger::event::{Amount, Meter, Run, Spent, Sureness};
+use mdos_ledger::{Code, Reason};
+use mdos_workspace::budget::Limit;
+
+use crate::gate::Allowance;
+
+/// How far a job's own figures can be taken.
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Reporting {
+    #[default]
+    Whole,
+    /// It says that it may have spent more than it knows of.
+    Partial,
+    /// It tried to say what it spent, and that cannot be read.
+    Garbled,
+}
+
+/// Fills in `run.spent`. A figure that is not a plain amount counts as none. What a job said before it was cut
+/// short may not be all.
+pub fn count_spending(run: &mut Run, allowance: &Allowance, is_cut_short: bool, reporting: Reporting) {
+    let (is_garbled, is_partial) = (reporting == Reporting::Garbled, reporting == Reporting::Partial);
+    let is_cut_short = is_cut_short || is_partial;
+    let said = |name: &str| Amount::try_from(run.usage.get(name)?.as_f64()?).ok();
+    let in_parts = ["input_tokens", "output_tokens"].into_iter().filter_map(said).reduce(Amount::plus);
+    for (_, meter) in Limit::METERED {
+        let reported = said(&meter.to_string()).or(in_parts.filter(|_| meter == Meter::Tokens)).map(|amount| Spent {
+            amount,
+            how: if is_partial && meter != Meter::Calls { Sureness::Estimated } else { Sureness::Reported },
+        });
+        let reserved = allowance
+            .reserved
+            .get(&meter)
+            .filter(|_| allowance.presumed.contains(&meter) || is_garbled || is_cut_short && reported.is_some());
+        let reported = reported.filter(|reported| !is_cut_short || Some(&reported.amount) >= reserved);
+        run.spent.extend(
+            reported.or(reserved.map(|&amount| Spent { amount, how: Sureness::Estimated })).map(|spent| (meter, spent)),
+        );
+    }
+    let seconds =
+        run.duration_ms.filter(|_| !run.spent.is_empty()).and_then(|ms| Amount::try_from(ms as f64 / 1000.0).ok());
+    run.spent.extend(seconds.map(|amount| (Meter::Seconds, Spent { amount, how: Sureness::Measured })));
+}
+
+/// mdos learns of these only afterwards. All that it can still do is to keep the work from counting.
+pub fn overrun(run: &Run, allowance: &Allowance) -> Option<Reason> {
+    Limit::METERED.into_iter().find_map(|(limit, meter)| {
+        let (spent, allowed) = (run.spent.get(&meter)?.amount, allowance.budget.get(limit)?);
+        (spent > allowed).then(|| {
+            Reason::new(Code::OverBudget, format!("it reports {spent} for `budget.{limit}`, which allows {allowed}"))
+        })
+    })
+}

@@ -1,0 +1,211 @@
+//! Starts one process of an attempt, with the environment and the grants of its role.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use mdos_connectors::proxy::Proxy;
+use mdos_connectors::{Exit, Finished, Grants, Isolation};
+use mdos_ledger::event::{Access, Connections};
+use mdos_ledger::text::clip;
+use mdos_workspace::budget::Limit;
+
+use super::JobRunner;
+use super::blocks::Role;
+use crate::observe::default_search_path;
+use crate::root::shutdown;
+
+/// What differs between a block and a connector.
+pub struct Program {
+    pub command: Vec<String>,
+    /// Its own files.
+    pub reads: Vec<PathBuf>,
+    /// The request, for one that replies.
+    pub stdin: Option<PathBuf>,
+    /// It is mdos itself.
+    pub is_built_in: bool,
+}
+
+impl JobRunner<'_> {
+    pub(super) fn launch(
+        &mut self,
+        role: Role,
+        Program { command, mut reads, stdin, is_built_in }: Program,
+    ) -> io::Result<Finished> {
+        let granted = &self.clearance.granted;
+        let budget = &self.clearance.allowance.budget;
+        // Each role has a `HOME` of its own, so that the job cannot leave settings there for its verifier.
+        let home = if granted.home && role.acts() {
+            self.lasting_home.clone()
+        } else {
+            self.stage.beside(&format!("{role}-home"))
+        };
+        let tmp = self.stage.beside(&format!("{role}-tmp"));
+        let mut writes = vec![home.clone(), tmp.clone()];
+        writes.extend((role == Role::Run).then(|| self.stage.beside("signals")));
+        writes.iter().try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
+
+        let mut env = self.environment();
+        // A variable such as `LD_PRELOAD` would let an intent put code of its own in the connector's place.
+        if !is_built_in {
+            env.extend(self.job.due.intent.contract.env.clone());
+        }
+        let mut paths = vec![
+            ("HOME", home.clone()),
+            ("TMPDIR", tmp.clone()),
+            ("MDOS_SKIP", self.signal_file("skip")),
+            ("MDOS_USAGE", self.signal_file("usage")),
+        ];
+        paths.extend(granted.memory.contains(&Access::Write).then(|| ("MDOS_REMEMBER", self.signal_file("remember"))));
+        for (variable, file) in self.write_briefing()? {
+            reads.push(file.clone());
+            paths.push((variable, file));
+        }
+        env.extend(paths.into_iter().map(|(name, path)| (name.to_owned(), path.display().to_string())));
+
+        let (mut grants, isolation) = self.confinement(role, reads, writes, tmp).unzip();
+        if let Some(grants) = &mut grants {
+            grants.runs_mdos = is_built_in;
+        }
+        let warden = self.wardens.get(isolation.unwrap_or(Isolation::None), &self.job.host.lock.jobs)?;
+        let has_proxy = role != Role::Check && isolation == Some(Isolation::Full) && !granted.network.is_empty();
+        let proxy = has_proxy.then(|| Proxy::open(warden, &granted.network)).transpose()?;
+        let mut hosts_written = Ok(());
+        if let Some((proxy, grants)) = proxy.as_ref().zip(grants.as_mut()) {
+            env.extend(proxy.env.clone());
+            hosts_written = fs::write(grants.hosts.insert(self.stage.beside("hosts")), &proxy.hosts);
+        }
+        let process = mdos_connectors::Job {
+            command,
+            env,
+            secrets: self.secrets.values.clone(),
+            folder: self.stage.work(),
+            replies: stdin.is_some() || role == Role::Reconcile,
+            stdin,
+            grants,
+            time: budget.time(),
+            ram_bytes: budget.whole(Limit::Ram),
+        };
+
+        let must_stop = || shutdown::is_urgent() || self.job.gatekeeper.must_stop(self.job.due);
+        let deadline = Instant::now() + budget.time();
+        let finished = hosts_written.and_then(|()| warden.run(process, &must_stop));
+        let has_exited = finished.as_ref().is_ok_and(|finished| matches!(finished.exit, Exit::Code(_)));
+        let may_wait = || has_exited && Instant::now() < deadline && !must_stop();
+        let (connections, is_delivered) = proxy.map_or((Vec::new(), true), |proxy| proxy.close(&may_wait));
+        let undelivered = if must_stop() { Exit::Stopped } else { Exit::TimedOut(budget.time()) };
+        connections.into_iter().for_each(|made| self.note_connections(made));
+
+        let mut finished = finished?;
+        // An exit code does not show success while bytes that the job sent are still in the proxy.
+        if has_exited && !is_delivered {
+            finished.exit = undelivered;
+        }
+        self.transcript.was_stopped |= finished.exit == Exit::Stopped;
+        // The stage is gone by the time anyone reads this, and its name would make every message long.
+        finished.log = finished
+            .log
+            .replace(&*home.to_string_lossy(), "$HOME")
+            .replace(&*self.stage.beside("").to_string_lossy(), "");
+        if !finished.log.is_empty() {
+            self.transcript.log +=
+                &format!("--- {role}\n{}\n", finished.log.strip_suffix('\n').unwrap_or(&finished.log));
+        }
+        Ok(finished)
+    }
+
+    /// Writes the event, the context pack and the memory to files, if the job has them. Returns the variable for each file.
+    fn write_briefing(&self) -> io::Result<Vec<(&'static str, PathBuf)>> {
+        let briefing = &self.clearance.briefing;
+        let event = self.job.due.occasion.facts.as_ref().map(|facts| format!("{}\n", serde_json::json!(facts)));
+        let mut files = Vec::new();
+        for (variable, name, text) in [
+            ("MDOS_EVENT", "event.json", &event),
+            ("MDOS_CONTEXT", "context.txt", &briefing.context),
+            ("MDOS_MEMORY", "memory.ndjson", &briefing.memory),
+        ] {
+            if let Some(text) = text {
+                let file = self.stage.beside(name);
+                fs::write(&file, text)?;
+                files.push((variable, file));
+            }
+        }
+        Ok(files)
+    }
+
+    /// Only `run` and `reconcile` can write the stage and what was granted, and `check` has no network. `None` if it is unconfined.
+    fn confinement(
+        &self,
+        role: Role,
+        mut read: Vec<PathBuf>,
+        mut write: Vec<PathBuf>,
+        scratch: PathBuf,
+    ) -> Option<(Grants, Isolation)> {
+        let (layout, granted) = (self.layout(), &self.clearance.granted);
+        let support =
+            self.job.host.context.sandbox().as_ref().ok().filter(|_| !granted.unconfined || role == Role::Check);
+        if granted.unconfined && support.is_none() {
+            return None;
+        }
+        read.extend(
+            self.job.resolved.read.iter().map(|place| place.path.clone()).chain(granted.unconfined.then(|| "/".into())),
+        );
+        let changeable = self.job.resolved.write.iter().map(|place| place.path.clone()).chain([self.stage.work()]);
+        if role.acts() { &mut write } else { &mut read }.extend(changeable);
+        let mut private = vec![layout.root.join(".git")];
+        private.extend([&layout.workspace, &layout.ledger.folder, &layout.reports, &layout.local].map(PathBuf::clone));
+        private.extend(layout.secret_files.iter().map(|(_, file)| file.clone()));
+        let open_network = role != Role::Check && granted.network.iter().any(|endpoint| endpoint.is_anywhere());
+        let isolation = match support.is_some_and(|support| support.enforced.namespaces) {
+            false => Isolation::None,
+            true if open_network => Isolation::OpenNetwork,
+            true => Isolation::Full,
+        };
+        let (programs, stage) = (layout.tools.clone(), self.stage.folder.clone());
+        Some((
+            Grants {
+                read,
+                write,
+                programs,
+                private,
+                jobs: layout.local.clone(),
+                stage,
+                scratch,
+                hosts: None,
+                open_network,
+                runs_mdos: false,
+            },
+            isolation,
+        ))
+    }
+
+    /// Nothing is inherited, so it is the same under cron as in a terminal.
+    fn environment(&self) -> BTreeMap<String, String> {
+        let (intent, values) = (&self.job.due.intent, &self.job.due.values);
+        let zone = intent.contract.timing.timezone.as_ref().unwrap_or(&self.job.host.context.clock.zone);
+        let variables = [
+            ("PATH", Some(default_search_path(self.layout()))),
+            ("LANG", Some("C.UTF-8".to_owned())),
+            ("TZ", zone.iana_name().map(str::to_owned)),
+            ("MDOS_DATE", Some(values.date.to_string())),
+            ("MDOS_IDEMPOTENCY_KEY", Some(self.job.attempt.idempotency_key.clone())),
+            ("MDOS_USER_HOME", Some(self.layout().home.display().to_string())),
+            ("MDOS_SLOT", values.slot.clone()),
+            ("MDOS_ITEM", values.item.as_ref().map(ToString::to_string)),
+        ];
+        let variables = variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        let params = values
+            .params
+            .iter()
+            .map(|(name, value)| (format!("MDOS_PARAM_{}", name.to_uppercase()), value.to_string()));
+        variables.chain(params).collect()
+    }
+
+    /// The job chose these host names, so they may hold a secret.
+    fn note_connections(&mut self, made: Connections) {
+        self.transcript.connections.push(Connections { to: clip(&self.redact(&made.to), 300), ..made });
+    }
+}

@@ -1,0 +1,195 @@
+//! The one way in which anything runs: gate, stage, run in the sandbox, read back. Attempts, conversations, connector
+//! tests, reruns and workers all use [`JobRunner`]. It knows nothing of a cycle, and records nothing.
+
+mod blocks;
+mod built_in;
+pub mod conformance;
+mod connector;
+mod failure;
+mod launch;
+mod memory;
+pub mod past;
+mod read_back;
+mod secrets;
+mod spares;
+mod stage;
+mod transcript;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use mdos_connectors::warden::Wardens;
+use mdos_decide::ending::{Claim, RunResult, Verified};
+use mdos_decide::gate::Clearance;
+use mdos_decide::hold::Hold;
+use mdos_decide::paths::{FileDigests, Resolved};
+use mdos_decide::plan::Due;
+use mdos_ledger::event::{Run, Started};
+use mdos_ledger::{Code, Reason, WorkPath};
+use mdos_workspace::intent::Block;
+use mdos_workspace::layout::Layout;
+
+pub use failure::Failure;
+pub use read_back::{MAX_ARTIFACTS, ReadBackError, current_outputs};
+use secrets::Secrets;
+pub use secrets::{SourceError, fetch as fetch_secrets, value as fetch_secret};
+pub use stage::{Stage, Stages, remove_tree};
+pub use transcript::{ToolNews, Transcript};
+
+use crate::observe::RunContext;
+use crate::root::Lock;
+
+/// For each input, the file from which it is copied.
+pub type InputSources = BTreeMap<WorkPath, PathBuf>;
+
+/// What all the jobs of one process share.
+pub struct Host<'a> {
+    pub context: &'a RunContext<'a>,
+    pub lock: &'a Lock,
+    pub stages: Stages,
+}
+
+/// Decides whether a job may run, and whether it may go on.
+pub trait Gatekeeper {
+    /// `staged` has the digests of the inputs as they were copied, once they have been.
+    fn clear(&self, due: &Due, resolved: &Resolved, staged: Option<&FileDigests>) -> Result<Clearance, Hold>;
+
+    /// Asked again and again while a process of the job runs.
+    fn must_stop(&self, due: &Due) -> bool;
+}
+
+#[derive(Clone)]
+pub struct AttemptId {
+    /// From 1.
+    pub number: u32,
+    /// All attempts of an operation share it.
+    pub idempotency_key: String,
+}
+
+pub struct Job<'a> {
+    pub host: &'a Host<'a>,
+    pub gatekeeper: &'a dyn Gatekeeper,
+    pub due: &'a Due,
+    pub resolved: Resolved,
+    pub attempt: AttemptId,
+}
+
+/// A job that the gate has cleared, with its stage.
+pub struct JobRunner<'a> {
+    pub job: Job<'a>,
+    pub clearance: Clearance,
+    pub stage: Stage,
+    pub transcript: Transcript,
+    pub wardens: &'a mut Wardens,
+    /// Where its connector's own files are.
+    pub connectors: PathBuf,
+    /// Its `HOME`, if it is granted one that lasts.
+    pub lasting_home: PathBuf,
+    sources: InputSources,
+    /// Empty until [`Self::fetch_secrets`], so that a `check` block has none.
+    secrets: Secrets,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(context: &'a RunContext<'a>, lock: &'a Lock) -> Self {
+        Self { context, lock, stages: Stages::new(context.root.layout.local.join("stages")) }
+    }
+}
+
+impl AttemptId {
+    pub fn first(idempotency_key: String) -> Self {
+        Self { number: 1, idempotency_key }
+    }
+
+    pub fn of(started: &Started) -> Self {
+        Self { number: started.attempt, idempotency_key: started.idempotency_key.clone() }
+    }
+}
+
+impl<'a> JobRunner<'a> {
+    /// Asks the gate, and copies the inputs from the workspace into a new stage.
+    pub fn prepare(job: Job<'a>, wardens: &'a mut Wardens) -> Result<Self, Hold> {
+        Self::prepare_from(job, wardens, |resolved| Ok(resolved.inputs.clone()))
+    }
+
+    /// The same with the inputs from elsewhere. `sources` is called only once the gate has agreed.
+    pub fn prepare_from<E: From<Hold>>(
+        job: Job<'a>,
+        wardens: &'a mut Wardens,
+        sources: impl FnOnce(&Resolved) -> Result<InputSources, E>,
+    ) -> Result<Self, E> {
+        let clearance = job.gatekeeper.clear(job.due, &job.resolved, None)?;
+        let sources = sources(&job.resolved)?;
+        let stage = job.host.stages.build(job.due, &sources).map_err(stage_failed)?;
+        if let Some((path, _)) =
+            job.resolved.expected.iter().find(|(path, digest)| stage.inputs.get(path) != Some(digest))
+        {
+            return Err(Hold::InputChanged(path.clone()).into());
+        }
+        let layout = &job.host.context.root.layout;
+        Ok(Self {
+            clearance,
+            stage,
+            transcript: Transcript::default(),
+            wardens,
+            connectors: layout.connectors.clone(),
+            lasting_home: layout.homes().join(job.due.intent.id.as_str()),
+            sources,
+            secrets: Secrets::default(),
+            job,
+        })
+    }
+
+    /// Asks the gate again, about the very bytes that are staged.
+    pub fn gate_staged(&self) -> Result<Clearance, Hold> {
+        self.job.gatekeeper.clear(self.job.due, &self.job.resolved, Some(&self.stage.inputs))
+    }
+
+    pub fn fetch_secrets(&mut self) -> Result<(), Hold> {
+        let fetched = Secrets::fetch(self.job.host.context.root, &self.clearance.granted.secrets);
+        self.secrets = fetched.map_err(|error| Hold::SecretUnavailable(Reason::new(Code::SecretUnavailable, error)))?;
+        Ok(())
+    }
+
+    /// Runs the job and reads its outputs back. `verify` is its `verify` block, unless that runs on another machine.
+    pub fn run(&mut self, verify: Option<&Block>) -> RunResult {
+        let began = Instant::now();
+        let mut run = Run::default();
+        // To accept a file is to verify it without a run.
+        let claim = if self.job.due.occasion.accepted().is_some() { Claim::Ok } else { self.run_connector(&mut run) };
+        let verified = if matches!(claim, Claim::Ok) { self.read_back(verify) } else { Ok(Verified::default()) };
+        run.duration_ms = Some(began.elapsed().as_millis() as u64);
+        self.result(claim.map(Reason::from), verified.map_err(Reason::from), run)
+    }
+
+    /// Completes a result from the transcript, and takes the secrets out of its reasons.
+    pub fn result(&mut self, claim: Claim<Reason>, verified: Result<Verified, Reason>, mut run: Run) -> RunResult {
+        run.log = self.log_name();
+        run.connections = std::mem::take(&mut self.transcript.connections);
+        RunResult {
+            claim: claim.map(|reason| self.redacted(reason)),
+            verified: verified.map_err(|reason| self.redacted(reason)),
+            run,
+            reporting: self.transcript.reporting,
+            was_stopped: self.transcript.was_stopped,
+        }
+    }
+
+    pub fn redacted(&self, reason: impl Into<Reason>) -> Reason {
+        reason.into().reworded(|text| self.redact(text))
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.secrets.redactor.redact(text.as_bytes())
+    }
+
+    fn layout(&self) -> &'a Layout {
+        &self.job.host.context.root.layout
+    }
+}
+
+pub fn stage_failed(error: io::Error) -> Hold {
+    Hold::StageFailed { cause: error.to_string() }
+}

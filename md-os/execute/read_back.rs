@@ -1,0 +1,249 @@
+//! mdos reads the outputs itself, once every process of the job is dead. Each error here makes it `unverified`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use ReadBackError as E;
+use mdos_connectors::{Exit, Redactor};
+use mdos_decide::ending::{OutputFile, Verified};
+use mdos_decide::paths::FileDigests;
+use mdos_ledger::event::Evidence;
+use mdos_ledger::objects::MAX_KEPT_BYTES;
+use mdos_ledger::occasion::Cause;
+use mdos_ledger::text::size;
+use mdos_ledger::{Code, Digest, Reason, WorkPath, disk};
+use mdos_workspace::budget::Limit;
+use mdos_workspace::intent::{Block, Output};
+use mdos_workspace::schema::SchemaError;
+use walkdir::WalkDir;
+
+use super::JobRunner;
+use super::blocks::Role;
+use super::failure::ProcessEnd;
+use super::memory::MemoryError;
+use crate::observe::link_on_the_way;
+
+/// The commit lists each file on one line of the ledger.
+pub const MAX_ARTIFACTS: usize = 10_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadBackError {
+    #[error(
+        "it exited with work still running, so its running processes were killed, `{0}` among them; \
+end the script with `wait`, stop what it starts, or add a `verify` block"
+    )]
+    WorkLeftRunning(String),
+    #[error("the job reported success, but did not write `{0}`")]
+    Missing(WorkPath),
+    #[error("the job reported success, but wrote nothing in `{0}/`")]
+    EmptyFolder(WorkPath),
+    #[error("the output `{0}` is a folder; declare it as `{0}/`")]
+    UnexpectedFolder(WorkPath),
+    #[error("the output `{0}/` is not a folder")]
+    NotAFolder(WorkPath),
+    #[error("the output `{0}` is a link")]
+    Link(WorkPath),
+    #[error("the output `{0}` would be a Git repository, whose settings can run programs")]
+    GitRepository(WorkPath),
+    #[error("the output `{0}` cannot be read: {1}")]
+    Unreadable(WorkPath, io::Error),
+    #[error("a file in `{0}/` cannot be kept: {1}")]
+    BadName(WorkPath, &'static str),
+    #[error("the text to append to `{0}` is larger than 16 MiB")]
+    AppendTooLarge(WorkPath),
+    #[error("there are more than {MAX_ARTIFACTS} output files; pack them into an archive")]
+    TooManyFiles,
+    #[error("the output `{path}` holds the secret `{secret}`")]
+    HoldsSecret { path: WorkPath, secret: String },
+    #[error(transparent)]
+    BadSchema(SchemaError),
+    #[error("`{0}` breaks its schema: {1}")]
+    BreaksSchema(WorkPath, SchemaError),
+    #[error("its outputs have {}, and `budget.output` allows {}", size(*.bytes), size(*.allowed))]
+    OverBudget { bytes: u64, allowed: u64 },
+    #[error("the agent changed none of its outputs; if that can be right, add a `verify` block")]
+    NothingChanged,
+    #[error("the job changed its input `{0}`, which cannot be put back for the verifier: {1}")]
+    InputNotRestored(WorkPath, io::Error),
+    #[error("the verify block: {0}")]
+    VerifierNotRun(io::Error),
+    #[error("the verify block {0}")]
+    VerifierFailed(ProcessEnd),
+    #[error("the verify block changed `{0}`")]
+    VerifierChanged(WorkPath),
+    #[error("$MDOS_REMEMBER cannot be taken: {0}")]
+    Memory(#[from] MemoryError),
+}
+
+impl From<ReadBackError> for Reason {
+    fn from(error: ReadBackError) -> Self {
+        let code = match error {
+            E::WorkLeftRunning(_) => Code::WorkLeftRunning,
+            E::Missing(_) | E::EmptyFolder(_) => Code::OutputMissing,
+            E::UnexpectedFolder(_)
+            | E::NotAFolder(_)
+            | E::Link(_)
+            | E::GitRepository(_)
+            | E::Unreadable(..)
+            | E::BadName(..)
+            | E::AppendTooLarge(_)
+            | E::TooManyFiles
+            | E::HoldsSecret { .. } => Code::OutputRefused,
+            E::BadSchema(_) | E::BreaksSchema(..) => Code::SchemaMismatch,
+            E::OverBudget { .. } => Code::OverBudget,
+            E::NothingChanged => Code::NothingChanged,
+            E::InputNotRestored(..) | E::VerifierNotRun(_) | E::VerifierFailed(_) | E::VerifierChanged(_) => {
+                Code::VerifyFailed
+            }
+            E::Memory(_) => Code::MemoryRefused,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl JobRunner<'_> {
+    /// `verify` is the `verify` block, unless that runs on another machine.
+    pub fn read_back(&mut self, verify: Option<&Block>) -> Result<Verified, ReadBackError> {
+        let contract = &self.job.due.intent.contract;
+        let has_verifier = contract.blocks.verify.is_some();
+        // An exit code, or a file that is merely there, does not show that work which was cut short is whole.
+        let has_schemas = !contract.outputs.is_empty() && contract.outputs.iter().all(|output| output.schema.is_some());
+        if let Some(name) = self.transcript.unfinished.clone().filter(|_| !has_verifier && !has_schemas) {
+            return Err(ReadBackError::WorkLeftRunning(name));
+        }
+        let files = self.read_outputs()?;
+        let bytes = files.iter().map(|file| file.bytes).sum();
+        if let Some(allowed) = self.clearance.allowance.budget.whole(Limit::Output).filter(|allowed| bytes > *allowed) {
+            return Err(ReadBackError::OverBudget { bytes, allowed });
+        }
+        if !has_verifier && self.job.due.occasion.cause != Cause::Accept && self.has_edited_nothing(&files) {
+            return Err(ReadBackError::NothingChanged);
+        }
+        if let Some(block) = verify {
+            self.run_verifier(block, &files)?;
+        }
+        self.transcript.memos = self.read_memos()?;
+        let evidence = [
+            (Evidence::Outputs, !files.is_empty()),
+            (Evidence::Schema, contract.outputs.iter().any(|output| output.schema.is_some())),
+            (Evidence::VerifyBlock, has_verifier),
+            (Evidence::ExitCode, files.is_empty() && !has_verifier),
+        ];
+        Ok(Verified {
+            files,
+            evidence: evidence.into_iter().filter_map(|(evidence, holds)| holds.then_some(evidence)).collect(),
+        })
+    }
+
+    /// Hashes each output, and checks it against its schema and for secrets.
+    pub(super) fn read_outputs(&self) -> Result<Vec<OutputFile>, ReadBackError> {
+        let due = self.job.due;
+        let mut files = Vec::new();
+        // Text that was appended long ago is not there to be accepted.
+        for output in due
+            .intent
+            .contract
+            .outputs
+            .iter()
+            .filter(|output| output.append.is_none() || due.occasion.cause != Cause::Accept)
+        {
+            read_output(&self.stage.work(), output, &self.secrets.redactor, &mut files)?;
+        }
+        Ok(files)
+    }
+
+    fn run_verifier(&mut self, block: &Block, files: &[OutputFile]) -> Result<(), ReadBackError> {
+        let outputs = &self.job.due.intent.contract.outputs;
+        for (path, source) in self.sources.iter().filter(|(path, _)| !outputs.iter().any(|output| output.holds(path))) {
+            self.stage.restore(path, source).map_err(|error| ReadBackError::InputNotRestored(path.clone(), error))?;
+        }
+        let finished = self.run_block(Role::Verify, block).map_err(ReadBackError::VerifierNotRun)?;
+        if finished.exit != Exit::Code(0) {
+            return Err(ReadBackError::VerifierFailed(self.end_of(&finished)));
+        }
+        // The kernel does not keep an unconfined verifier from writing to the outputs.
+        let is_changed = |file: &&OutputFile| {
+            self.clearance.granted.unconfined && !file.sha256.is_of(&self.stage.work().join(&file.path))
+        };
+        files.iter().find(is_changed).map_or(Ok(()), |file| Err(ReadBackError::VerifierChanged(file.path.clone())))
+    }
+
+    /// A connector that was to edit files may have left them as they were. Its reply counts as work only if nothing else
+    /// is wanted.
+    fn has_edited_nothing(&self, files: &[OutputFile]) -> bool {
+        let intent = &self.job.due.intent;
+        let profile = intent.profile();
+        let is_reply = |path: &WorkPath| profile.reply == Some(path);
+        let is_work =
+            |file: &OutputFile| !is_reply(&file.path) && self.stage.inputs.get(&file.path) != Some(&file.sha256);
+        profile.edits_outputs
+            && !files.iter().any(is_work)
+            && !intent.contract.outputs.iter().all(|output| is_reply(&output.path))
+    }
+}
+
+fn read_output(
+    work: &Path,
+    output: &Output,
+    redactor: &Redactor,
+    files: &mut Vec<OutputFile>,
+) -> Result<(), ReadBackError> {
+    let name = || output.path.clone();
+    let top = work.join(&output.path);
+    if let Some(link) = link_on_the_way(work, &output.path) {
+        return Err(ReadBackError::Link(link));
+    }
+    match (top.exists(), top.is_dir(), output.tree) {
+        (false, ..) => return Err(ReadBackError::Missing(name())),
+        (_, true, false) => return Err(ReadBackError::UnexpectedFolder(name())),
+        (_, false, true) => return Err(ReadBackError::NotAFolder(name())),
+        _ => {}
+    }
+    let schema = output.schema.as_ref().map(|schema| schema.compile()).transpose().map_err(ReadBackError::BadSchema)?;
+    let count_before = files.len();
+    for entry in WalkDir::new(&top).sort_by_file_name() {
+        let entry = entry.map_err(|error| ReadBackError::Unreadable(name(), error.into()))?;
+        let path = WorkPath::below(work, entry.path()).map_err(|cause| ReadBackError::BadName(name(), cause))?;
+        let unreadable = |error| ReadBackError::Unreadable(path.clone(), error);
+        let metadata = entry.path().symlink_metadata().map_err(unreadable)?;
+        if entry.depth() > 0 && entry.file_name().eq_ignore_ascii_case(".git") {
+            return Err(ReadBackError::GitRepository(path));
+        } else if metadata.is_dir() {
+            continue;
+        } else if metadata.is_symlink() || metadata.nlink() > 1 {
+            return Err(ReadBackError::Link(path));
+        } else if output.append.is_some() && metadata.len() > MAX_KEPT_BYTES {
+            return Err(ReadBackError::AppendTooLarge(path));
+        } else if files.len() == MAX_ARTIFACTS {
+            return Err(ReadBackError::TooManyFiles);
+        }
+        // This comes before the schema, whose error would quote the secret.
+        let name_and_content = || Ok(path.as_str().as_bytes().chain(disk::open(entry.path())?));
+        if let Some(secret) = redactor.find(name_and_content).map_err(unreadable)? {
+            return Err(ReadBackError::HoldsSecret { secret: secret.to_owned(), path });
+        }
+        let sha256 = Digest::of_file(entry.path()).map_err(unreadable)?;
+        if let Some(schema) = &schema {
+            let checked = schema.check_file(path.as_ref(), disk::open(entry.path()).map_err(unreadable)?);
+            checked.map_err(|cause| ReadBackError::BreaksSchema(path.clone(), cause))?;
+        }
+        files.push(OutputFile { path, sha256, bytes: metadata.len(), executable: metadata.mode() & 0o100 != 0 });
+    }
+    if files.len() == count_before { Err(ReadBackError::EmptyFolder(name())) } else { Ok(()) }
+}
+
+/// What the workspace holds where the outputs will go.
+pub fn current_outputs(workspace: &Path, outputs: &[Output]) -> io::Result<FileDigests> {
+    let mut current = BTreeMap::new();
+    for output in outputs.iter().filter(|output| output.append.is_none()) {
+        let walk = WalkDir::new(workspace.join(&output.path)).max_depth(if output.tree { usize::MAX } else { 0 });
+        for entry in walk.into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+            let found = disk::optional(Digest::of_file(entry.path()));
+            let found = found.map_err(|error| disk::failed("read", entry.path(), &error))?;
+            current.extend(WorkPath::below(workspace, entry.path()).ok().zip(found));
+        }
+    }
+    Ok(current)
+}

@@ -1,0 +1,68 @@
+//! What a job's processes leave behind besides its outputs, and the file that keeps its log.
+
+use std::fs;
+
+use mdos_decide::usage::Reporting;
+use mdos_ledger::disk;
+use mdos_ledger::event::{Connections, Event, Memo, ToolSeen};
+
+use super::JobRunner;
+
+const MAX_LOG_BYTES: u64 = 64 << 20;
+
+#[derive(Default)]
+pub struct Transcript {
+    /// It holds no secret.
+    pub log: String,
+    pub connections: Vec<Connections>,
+    /// A block was killed because mdos was told to stop, or a person cancelled it.
+    pub was_stopped: bool,
+    /// The name of a process that was still at work when the job exited.
+    pub unfinished: Option<String>,
+    pub reporting: Reporting,
+    pub tool: Option<ToolNews>,
+    /// What it has asked to have remembered, once that is read back.
+    pub memos: Vec<Memo>,
+}
+
+/// The definition of the tool that a job calls, if the ledger does not have it as its pin.
+pub enum ToolNews {
+    /// The tool was called with this definition, which is its pin from now on.
+    Pinned(ToolSeen),
+    /// The tool was not called.
+    Changed(ToolSeen),
+}
+
+impl ToolNews {
+    pub fn event(self) -> Event {
+        match self {
+            Self::Pinned(seen) => Event::ToolPinned(seen),
+            Self::Changed(seen) => Event::ToolChanged(seen),
+        }
+    }
+}
+
+impl JobRunner<'_> {
+    /// Continues the attempt's earlier log, so that one file has it all.
+    pub fn load_log(&mut self) {
+        let earlier = disk::read(&self.layout().ledger.logs().join(self.log_file()), MAX_LOG_BYTES).unwrap_or_default();
+        self.transcript.log = String::from_utf8_lossy(&earlier).into_owned();
+    }
+
+    /// `None` if there is nothing in the log.
+    pub fn log_name(&self) -> Option<String> {
+        (!self.transcript.log.is_empty()).then(|| self.log_file())
+    }
+
+    /// A log is no evidence, so one that cannot be written stops nothing.
+    pub fn save_log(&self) {
+        let folder = self.layout().ledger.logs();
+        if let Some(name) = self.log_name() {
+            let _ = fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), &self.transcript.log));
+        }
+    }
+
+    fn log_file(&self) -> String {
+        format!("{}-{}.log", self.job.due.operation, self.job.attempt.number)
+    }
+}

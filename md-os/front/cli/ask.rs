@@ -1,0 +1,90 @@
+//! `mdos ask` and `mdos context`
+
+use std::io::Read;
+
+use anyhow::Result;
+use mdos_ledger::event::{Amount, WorkState};
+use mdos_ledger::text::clip;
+use mdos_workspace::budget::{Budget, Limit};
+use mdos_workspace::pack::Pack;
+use serde_json::{Value as Json, json};
+
+use super::args;
+use crate::agents::{Answer, Prompt};
+use crate::app;
+use crate::app::context::Subject;
+use crate::front::exit::Exit;
+use crate::front::term;
+use crate::root::{Root, usage};
+
+/// It goes into the ledger.
+const MAX_BYTES: u64 = 256 << 10;
+
+fn message(words: &[String]) -> Result<String> {
+    let mut bytes = words.join(" ").into_bytes();
+    if words == ["-"] {
+        bytes.clear();
+        std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    }
+    let text = mdos_workspace::document::text(&bytes)
+        .filter(|text| bytes.len() as u64 <= MAX_BYTES && !text.trim().is_empty());
+    text.map(|text| text.trim().to_owned())
+        .ok_or_else(|| usage("a message is text, of 1 byte to 256 KiB", "keep more in a note"))
+}
+
+pub fn ask(root: &Root, asked: &args::agents::Ask, json: bool) -> Result<Exit> {
+    let text = message(&asked.text)?;
+    let bounds = [
+        (Limit::Calls, asked.calls),
+        (Limit::Tokens, asked.tokens),
+        (Limit::Time, asked.time.map(|time| time.as_millis() as u64)),
+    ];
+    let bounds = Budget(bounds.into_iter().filter_map(|(limit, most)| Some((limit, Amount::whole(most?)))).collect());
+    let prompt = Prompt { agent: &asked.agent, text: &text, model: asked.model.as_deref(), bounds, parent: None };
+    let answer = app::ask::ask(root, &prompt, asked.at.now)?;
+    print(&answer, &text, json);
+    Ok(Exit::trouble_if(answer.reply.state != WorkState::Done))
+}
+
+fn print(Answer { trace, reply, pack, remembered, may_remember, .. }: &Answer, asked: &str, json: bool) {
+    if json {
+        let mut all = json!(reply);
+        (all["trace_id"], all["context"], all["remembered"]) = (json!(trace), pack_json(pack), json!(remembered));
+        return term::json(&all);
+    }
+    reply.tool_calls.iter().for_each(|call| term::eprint(term::row(call.state, &call.name, 0, &call.reason)));
+    match &reply.reason {
+        Some(reason) => term::error(&format!("there is no answer: {reason}"), None),
+        None => term::lines(&reply.text),
+    }
+    remembered.iter().for_each(|memo| {
+        term::eprint(term::labelled(term::DIM, "remembered", memo.id.as_str(), 0, &clip(&memo.text, 200)))
+    });
+    if !may_remember && asked.to_lowercase().contains("remember") {
+        term::warn(&format!("nothing is remembered, since no row allows `{}` memory `write`", reply.agent.source()));
+    }
+}
+
+pub fn context(root: &Root, asked: &args::agents::Context, json: bool) -> Result<Exit> {
+    let subject = Subject { query: &asked.query.join(" "), budget: asked.budget, from: &asked.from };
+    let pack = app::context::context(root, &subject, asked.agent.as_ref(), !asked.dry_run, asked.at.now)?;
+    if json {
+        term::json(&pack_json(&pack));
+    } else {
+        term::lines(&pack.text);
+        if pack.texts.is_empty() && pack.left_out.is_empty() {
+            term::eprint("Nothing that this reader may see matches.");
+        }
+    }
+    Ok(Exit::Fine)
+}
+
+fn pack_json(pack: &Pack) -> Json {
+    let mut all = json!(pack.record);
+    for (index, text) in pack.texts.iter().enumerate() {
+        all["parts"][index]["text"] = json!(text);
+    }
+    (all["text"], all["omitted"]) = (json!(pack.text), json!(pack.left_out));
+    (all["withheld"], all["memory_withheld"]) = (json!(pack.withheld.files), json!(pack.withheld.memory));
+    all
+}

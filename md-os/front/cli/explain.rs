@@ -1,0 +1,106 @@
+//! `mdos explain`
+
+use anyhow::Result;
+use mdos_ledger::disk;
+use mdos_ledger::event::WorkState;
+use mdos_ledger::text::plain;
+
+use crate::app::explain::{self, Account, Question};
+use crate::front::describe;
+use crate::front::exit::Exit;
+use crate::front::term::{self, BOLD, DIM, GREEN, RED};
+use crate::root::Root;
+
+const MAX_LINES: usize = 12;
+
+pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
+    let account = explain::explain(root, id)?;
+    if json {
+        term::json(&account);
+    } else {
+        print(root, &account);
+        print_pending(&account);
+    }
+    Ok(Exit::Fine)
+}
+
+fn print(root: &Root, account @ Account { intent, operation, evidence, .. }: &Account) {
+    let id = operation.id.as_ref().map(|id| format!(", operation {id}")).unwrap_or_default();
+    term::print(format!("{BOLD}{}{BOLD:#}{id}: {}", plain(intent.id.as_str()), operation.state));
+    indented([operation.reason.clone()]);
+
+    term::print(format!("\n{BOLD}What was meant{BOLD:#}"));
+    indented(intent.text.lines().filter(|line| !line.trim().is_empty()).take(MAX_LINES).map(str::to_owned));
+    indented(intent.params.iter().map(|(name, value)| format!("with {name}={value}")));
+    indented(intent.occasion.iter().map(|occasion| format!("cause: {}", describe::cause(occasion))));
+    let contract = intent.contract.map(|digest| format!(", contract {}", digest.short())).unwrap_or_default();
+    indented(intent.source.iter().map(|source| format!("({source}{contract})")));
+
+    account.questions().iter().for_each(question);
+
+    term::print(format!("\n{BOLD}What shows it{BOLD:#}"));
+    let artifacts = evidence.artifacts.iter().take(MAX_LINES);
+    indented(
+        artifacts.map(|made| {
+            format!("{} ({} bytes, {}, sha256 {})", made.path, made.bytes, made.basis, made.sha256.short())
+        }),
+    );
+    indented(evidence.context.iter().map(|pack| {
+        format!(
+            "it was shown the context {}, of {}",
+            pack.sha256.short(),
+            mdos_ledger::text::count(pack.parts.len(), "part")
+        )
+    }));
+    indented(evidence.run.traffic().into_iter().chain(evidence.run.expenses()));
+    let entries: Vec<_> = evidence.entries.iter().map(|entry| entry.seq.to_string()).collect();
+    indented([if entries.is_empty() {
+        "nothing in the ledger yet".into()
+    } else {
+        format!("ledger entries {}", entries.join(", "))
+    }]);
+    if let Some(log) = &evidence.run.log {
+        let path = root.layout.ledger.logs().join(std::path::Path::new(log).file_name().unwrap_or_default());
+        let text = String::from_utf8_lossy(&disk::read(&path, 16 << 20).unwrap_or_default()).into_owned();
+        indented([format!(
+            "{}{}",
+            root.layout.show(&path),
+            if text.is_empty() { " (not on this machine)" } else { ", which ends:" }
+        )]);
+        let lines: Vec<_> = text.lines().collect();
+        indented(
+            lines[lines.len().saturating_sub(MAX_LINES)..]
+                .iter()
+                .map(|line| format!("  {}", mdos_ledger::text::clip(line, 300))),
+        );
+    }
+}
+
+fn print_pending(Account { operation, pending, is_outdated, .. }: &Account) {
+    match pending.as_ref().zip(operation.id.as_ref()) {
+        Some((shown, id)) => {
+            term::print("");
+            super::approvals::print_request(shown);
+            term::print(match is_outdated {
+                true => "\nThings here have changed since that request. The next cycle makes a new one.".to_owned(),
+                false => format!("\nTo run exactly this: mdos approve {id} --digest {}", shown.digest.short()),
+            });
+        }
+        None if operation.state == WorkState::AwaitingApproval => {
+            term::print("\nThe next cycle makes the request, which this command then shows.")
+        }
+        None => {}
+    }
+}
+
+fn indented(lines: impl IntoIterator<Item = String>) {
+    lines.into_iter().for_each(|line| term::print(format!("  {}", plain(&line))));
+}
+
+fn question(Question { name, valid, checks }: &Question<'_>) {
+    term::print(format!("\n{BOLD}Was the {name} valid?{BOLD:#} {}", if *valid { "Yes" } else { "No" }));
+    for (name, answer) in checks {
+        let (style, sign) = answer.ok.map_or((DIM, '-'), |ok| if ok { (GREEN, '✓') } else { (RED, '✗') });
+        term::print(format!("  {style}{sign} {name:10}{style:#}  {}", plain(&answer.reason)));
+    }
+}

@@ -1,0 +1,86 @@
+//! `mdos init` and `mdos new`
+
+use std::path::Path;
+
+use anyhow::Result;
+use mdos_ledger::event::WorkState;
+use mdos_ledger::text::{count, plain, shell_word};
+use serde_json::json;
+
+use super::args;
+use crate::app::init::{self, Initialised};
+use crate::app::{self, cycle_options};
+use crate::cycle::{Audience, CycleOptions, Summary};
+use crate::front::exit::Exit;
+use crate::front::json::OutcomeJson;
+use crate::front::term::{self, BOLD};
+use crate::root::{Root, shutdown};
+
+pub fn init(base: Option<&Path>, arguments: &args::Init, json: bool) -> Result<Exit> {
+    let shown = base.unwrap_or(Path::new("")).join(&arguments.dir);
+    let Initialised { root, is_new, created, warnings } =
+        init::init(&shown, arguments.workspace.as_deref(), term::notify)?;
+    if !json {
+        let what = if is_new { "Made the root" } else { "Kept the root" };
+        term::print(format!(
+            "{what} {BOLD}{}{BOLD:#}, and wrote {}.\n",
+            plain(&shown.to_string_lossy()),
+            count(created.len(), "file")
+        ));
+    }
+    warnings.iter().for_each(|warning| term::warn(warning));
+    let mut summary = Summary::default();
+    if arguments.run {
+        shutdown::listen(|| ())?;
+        let options = |root: &Root| CycleOptions {
+            audience: Audience::Operator,
+            progress: term::progress(json),
+            ..cycle_options(root)
+        };
+        summary = app::run_once::run_once(&root, None, options)?.unwrap_or_default();
+    }
+    summary.notify_errors(&root);
+    if json {
+        let workspace = root.layout.workspace.to_string_lossy();
+        term::json(
+            &json!({"root": root.layout.root, "workspace": workspace, "created": created, "outcomes": OutcomeJson::list(&summary.outcomes)}),
+        );
+    } else {
+        print_next_steps(&shown, &root, &summary);
+    }
+    Ok(Exit::trouble_if(summary.has_trouble()))
+}
+
+fn print_next_steps(shown: &Path, root: &Root, summary: &Summary) {
+    let place = |path: &Path| {
+        path.strip_prefix(&root.layout.root).map_or(path.to_owned(), |below| shown.join(below)).display().to_string()
+    };
+    let mdos = format!("mdos -C {}", shell_word(&shown.to_string_lossy()));
+    let mut lines = vec![
+        ("The jobs", place(&root.layout.workspace.join("intents"))),
+        ("What they may do", place(&root.layout.policies)),
+    ];
+    if summary.outcomes.is_empty() {
+        lines.push(("Run them", format!("{mdos} run-once")));
+    } else {
+        if summary.outcomes.iter().any(|outcome| outcome.state == WorkState::AwaitingApproval) {
+            term::print("\nPolicy holds one job back, as the starter means it to. Its note says how to let it run.");
+        }
+        term::print("");
+        lines.push(("What they made", place(&root.layout.workspace.join("out"))));
+        lines.push(("What happened", place(&root.layout.reports.join("README.md"))));
+        lines.push(("Look closer", format!("{mdos} status")));
+    }
+    lines.iter().for_each(|(label, text)| term::print(format!("{BOLD}{label:>17}{BOLD:#}  {}", plain(text))));
+}
+
+pub fn new(root: &Root, name: &str, json: bool) -> Result<Exit> {
+    let new = app::new::new(root, name)?;
+    if json {
+        term::json(&new);
+    } else {
+        let file = root.layout.show(&root.layout.workspace.join(&new.source));
+        term::print(plain(&format!("Wrote {file}. Edit it, then: mdos run {}", shell_word(new.intent.as_str()))));
+    }
+    Ok(Exit::Fine)
+}

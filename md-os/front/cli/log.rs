@@ -1,0 +1,68 @@
+//! `mdos log`
+
+use std::io::{BufWriter, Write};
+
+use anyhow::Result;
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp};
+use mdos_ledger::event::Event;
+use mdos_ledger::line::Entry;
+use mdos_ledger::text::plain;
+
+use super::args;
+use crate::app::history::{self, EntryFilter};
+use crate::front::describe;
+use crate::front::exit::Exit;
+use crate::front::term::{BOLD, DIM};
+use crate::root::{Root, usage};
+
+const JSON_START: &str = "{\"entries\": [";
+
+pub fn log(root: &Root, filter: &args::Log, json: bool) -> Result<Exit> {
+    let zone = root.clock(None).zone;
+    let bound = |text: &Option<String>, end| text.as_deref().map(|text| moment(text, &zone, end)).transpose();
+    let period =
+        bound(&filter.since, false)?.unwrap_or(Timestamp::MIN)..=bound(&filter.until, true)?.unwrap_or(Timestamp::MAX);
+    let filter = EntryFilter {
+        period,
+        intent: filter.intent.as_deref(),
+        operation: filter.operation.as_deref(),
+        event_types: &filter.event,
+    };
+    let mut out = BufWriter::new(anstream::stdout().lock());
+    let mut is_first = true;
+    history::entries(root, &filter, |entry, line| {
+        let _ = match json {
+            true => write!(out, "{}\n{}", if is_first { JSON_START } else { "," }, String::from_utf8_lossy(line)),
+            false => writeln!(out, "{}", log_line(entry, &zone)),
+        };
+        is_first = false;
+    })?;
+    if json {
+        let _ = write!(out, "{}\n]}}\n", if is_first { JSON_START } else { "" });
+    }
+    Ok(Exit::Fine)
+}
+
+fn moment(text: &str, zone: &TimeZone, end_of_day: bool) -> Result<Timestamp> {
+    let local = || match text.parse::<Date>() {
+        Ok(date) if text.len() <= "2027-01-04".len() && end_of_day => Some(DateTime::from(date).end_of_day()),
+        _ => text.parse().ok(),
+    };
+    let ago = || Timestamp::now().to_zoned_datetime(zone.clone()).checked_sub(text.parse::<Span>().ok()?.abs()).ok();
+    let found = text.parse().ok().or_else(|| zone.to_timestamp(local()?).ok()).or_else(|| Some(ago()?.timestamp()));
+    found.ok_or_else(|| {
+        usage(format!("`{text}` is not a time"), "write 2027-01-04, 2027-01-04T07:00:00Z, or a length such as 2h")
+    })
+}
+
+fn log_line(entry: &Entry, zone: &TimeZone) -> String {
+    let intent =
+        entry.event.as_ref().and_then(Event::intent).map(|id| format!("{BOLD}{}{BOLD:#}  ", plain(id.as_str())));
+    let time = zone.to_datetime(entry.timestamp).strftime("%Y-%m-%d %H:%M:%S");
+    let (seq, kind, detail) = (entry.head.seq, plain(&entry.event_type), plain(&describe::entry(entry)));
+    format!("{DIM}{seq:>5}  {time}  {}{DIM:#}  {kind:21}  {}{detail}", entry.trace, intent.unwrap_or_default())
+        .trim_end()
+        .to_owned()
+}

@@ -1,0 +1,104 @@
+//! `mdos run`, `accept`, `resolve` and `undo`
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use mdos_ledger::event::{Before, Effect, WorkState};
+use mdos_ledger::text::plain;
+
+use super::args;
+use crate::app::run::{self, Answer, Submitted};
+use crate::app::undo::Undo;
+use crate::app::{self, SigningKey};
+use crate::front::exit::Exit;
+use crate::front::term;
+use crate::root::{Root, usage};
+
+pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit> {
+    wait_and_print(root, run::submit(root, id, pairs(params)?)?, json)
+}
+
+pub fn accept(root: &Root, path: &Path, key: &SigningKey, json: bool) -> Result<Exit> {
+    wait_and_print(root, run::accept(root, path, key)?, json)
+}
+
+pub fn resolve(root: &Root, arguments: args::Resolve, json: bool) -> Result<Exit> {
+    let answer = app::resolve::resolve(root, &arguments.id, arguments.happened, None, &arguments.signing.into())?;
+    Ok(print_answer(&answer, json, false))
+}
+
+fn wait_and_print(root: &Root, submitted: Submitted, json: bool) -> Result<Exit> {
+    match submitted {
+        Submitted::Answered { answer, faults } => {
+            faults.iter().for_each(|fault| term::eprint(fault.render()));
+            Ok(print_answer(&answer, json, answer.state == WorkState::Invalid))
+        }
+        Submitted::Queued { intent, receipt } => {
+            let awaited = run::wait(root, &intent, receipt, term::progress(json))?;
+            if awaited.is_on_worker {
+                term::eprint("note: it goes on there, but is not followed now; a later cycle takes it up");
+            }
+            let exit = print_answer(&awaited.answer, json, awaited.was_reported);
+            Ok(if awaited.is_unfinished { Exit::Trouble } else { exit })
+        }
+    }
+}
+
+/// `is_printed` says that the person has seen it in words already.
+fn print_answer(answer: &Answer, json: bool, is_printed: bool) -> Exit {
+    if json {
+        term::json(answer);
+    } else if !is_printed {
+        term::print(term::row(answer.state, answer.intent.as_str(), 0, &answer.reason));
+    }
+    Exit::trouble_if(answer.state.is_trouble())
+}
+
+pub fn undo(root: &Root, id: &str, key: &SigningKey, json: bool) -> Result<Exit> {
+    let undo = app::undo::undo(root, id, key)?;
+    if json {
+        term::json(&undo)
+    } else {
+        print_undo(&undo)
+    }
+    Ok(Exit::trouble_if(!undo.left.is_empty() || undo.has_failed))
+}
+
+fn print_undo(undo: &Undo) {
+    for file in &undo.reverted {
+        let done = match &file.before {
+            Before::Absent => "removed, as it was not there before".to_owned(),
+            Before::Bytes { .. } => "has its earlier bytes again".to_owned(),
+            Before::Shorter => "the text that was added is taken out".to_owned(),
+            Before::Place(from) => format!("moved back to {from}"),
+        };
+        term::print(term::labelled(term::GREEN, "undone", file.path.as_str(), 0, &done));
+    }
+    for file in &undo.left {
+        term::print(term::labelled(term::RED, "left", file.path.as_str(), 0, &file.reason));
+    }
+    if let Some(pending) = &undo.waiting {
+        term::print(term::row(WorkState::Waiting, undo.intent.as_str(), 0, &pending.to_string()));
+    }
+    let effects = match undo.effect {
+        Effect::Write => "What it did outside the workspace stays done",
+        _ => "Outside effects are never undone, and it declared none",
+    };
+    let tick = if undo.is_of_checkbox { " Its box stays ticked." } else { "" };
+    term::print(plain(&format!("{effects}. Operation {} stays `done`, and does not run again.{tick}", undo.operation)));
+    term::print("To an intent that takes these files as inputs, this is a change like any other.");
+}
+
+/// Parses words of the form `NAME=VALUE`.
+pub(super) fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
+    let mut pairs = BTreeMap::new();
+    for word in words {
+        let (name, value) =
+            word.split_once('=').ok_or_else(|| usage(format!("`{word}` has no value"), "write NAME=VALUE"))?;
+        if pairs.insert(name.to_owned(), value.to_owned()).is_some() {
+            return Err(usage(format!("`{name}` is given twice"), "keep one"));
+        }
+    }
+    Ok(pairs)
+}

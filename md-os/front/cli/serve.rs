@@ -1,0 +1,12 @@
+//! `mdos serve`
+
+use anyhow::Result;
+
+use super::args;
+use crate::front::exit::Exit;
+use crate::front::web;
+use crate::root::Root;
+
+pub fn serve(root: &Root, args::Serve { listen, host, keep_token, key }: args::Serve, json: bool) -> Result<Exit> {
+    web::serve(root, web::Options { listen, hosts: host, keep_token, key, json })
+}

@@ -1,0 +1,57 @@
+//! `mdos status`
+
+use anyhow::Result;
+use jiff::Timestamp;
+use mdos_ledger::IntentId;
+use mdos_ledger::event::{Amount, Problem, WorkState};
+use mdos_ledger::text::plain;
+
+use crate::app::status::{self, StatusRow};
+use crate::front::exit::Exit;
+use crate::front::term;
+use crate::root::Root;
+use crate::workers::Roster;
+
+pub fn status(root: &Root, now: Option<Timestamp>, check: bool, json: bool) -> Result<Exit> {
+    let status = status::status(root, now)?;
+    if json {
+        term::json(&status);
+    } else {
+        print_rows(&status.work, &status.problems);
+        if status.work.is_empty() && status.problems.is_empty() {
+            term::print("There are no intents yet. `mdos new NAME` writes one.");
+        } else if status.today.tokens.plus(status.today.cost) > Amount::ZERO || status.has_daily_limit {
+            term::print(format!("\nToday: {}.", status.today));
+        }
+        status.workers.iter().for_each(print_workers);
+    }
+    Ok(Exit::trouble_if(check && status.has_trouble))
+}
+
+/// What needs a person comes first.
+pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
+    let width = rows.iter().map(|row| row.subject().chars().count()).max().unwrap_or_default().min(30);
+    for problem in problems {
+        term::print(term::row(WorkState::Invalid, &problem.file, width, &problem.reason));
+    }
+    let (urgent, rest): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.needs_person);
+    for row in urgent.into_iter().chain(rest) {
+        let next = row.upcoming.first().map(|time| format!("; next run {time}")).unwrap_or_default();
+        let called = row.intent.as_ref().filter(|_| row.line.is_some() && row.state != WorkState::Invalid);
+        let called = called.map(|id| format!("`{id}`: ")).unwrap_or_default();
+        term::print(term::row(row.state, &row.subject(), width, &format!("{called}{}{next}", row.reason)));
+    }
+}
+
+fn print_workers(Roster { online, error }: &Roster) {
+    match error {
+        Some(error) => term::print(format!("\nNo worker is known: {}", plain(error))),
+        None => term::print(if online.is_empty() { "\nNo worker is online." } else { "" }),
+    }
+    for worker in online {
+        let running: Vec<_> = worker.running.iter().map(IntentId::as_str).collect();
+        let running = if running.is_empty() { "idle".to_owned() } else { format!("running {}", running.join(", ")) };
+        let about = format!("in the pool `{}`, {} at once; {running}", worker.pool, worker.jobs);
+        term::print(term::labelled(term::GREEN, "worker", worker.name.as_str(), 0, &about));
+    }
+}

@@ -1,0 +1,96 @@
+//! `mdos verify` and `mdos export`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use mdos_ledger::text::{count, plain, shell_word};
+use serde_json::json;
+
+use crate::app::bundle::Checked;
+use crate::app::export::Exported;
+use crate::app::verify::{self, Repair, Signature, Verified};
+use crate::app::{self};
+use crate::front::exit::Exit;
+use crate::front::term::{self, GREEN};
+use crate::root::Root;
+
+pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
+    let verified = verify::verify(root, key)?;
+    if json {
+        term::json(&verified);
+        return Ok(Exit::Fine);
+    }
+    let Verified { head, torn_tail, objects, checkpoint, repairs, .. } = verified;
+    term::print(match head.seq {
+        0 => "The ledger is empty.".to_owned(),
+        _ => format!(
+            "{GREEN}The chain is sound{GREEN:#} up to its head, {}\nEach of its {} is whole.",
+            head,
+            count(objects, "object")
+        ),
+    });
+    match checkpoint {
+        Some(Signature { head, key: Some(signer) }) => {
+            term::print(format!("It is signed up to entry {} by {signer}", head.seq))
+        }
+        _ if root.layout.signing_key.is_some() => term::print("Nothing is signed yet."),
+        _ => {}
+    }
+    for Repair { seq, incomplete } in repairs {
+        let loss = if incomplete { ", and the entries before that are not all as they were first written" } else { "" };
+        term::print(format!("It was repaired at entry {seq}{loss}."));
+    }
+    if torn_tail {
+        term::print("Its last line was cut short. The next cycle sets that line aside.");
+    }
+    Ok(Exit::Fine)
+}
+
+pub fn bundle(folder: &Path, key: Option<&Path>, json: bool) -> Result<Exit> {
+    let Checked { manifest, operation, signer } = verify::bundle(folder, key)?;
+    if json {
+        let (state, omitted) = (operation.state(), &manifest.omitted);
+        term::json(&json!({
+            "ok": true, "intent": operation.intent, "operation": operation.id, "state": state,
+            "entries": manifest.entries, "omitted": omitted, "key": signer,
+        }));
+        return Ok(Exit::Fine);
+    }
+    term::print(format!(
+        "{GREEN}The bundle is sound{GREEN:#}: operation {} of {}",
+        operation.id,
+        plain(operation.intent.as_str())
+    ));
+    term::print(term::row(operation.state(), operation.intent.as_str(), 0, &operation.reason()));
+    for made in operation.artifacts() {
+        let place = if manifest.omitted.contains(&made.sha256) {
+            "only its hash is here".to_owned()
+        } else {
+            format!("objects/{}", made.sha256)
+        };
+        term::print(term::labelled(term::DIM, "artifact", made.path.as_str(), 0, &place));
+    }
+    term::print(signer.map_or("It is not signed, so it shows no more than its sender says.".to_owned(), |signer| {
+        format!("It is signed by {signer}")
+    }));
+    Ok(Exit::Fine)
+}
+
+pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool, json: bool) -> Result<Exit> {
+    let Exported { intent, operation, name, folder, objects, omitted, signer } =
+        app::export::export(root, id, into, unsearched)?;
+    if json {
+        term::json(
+            &json!({"intent": intent, "operation": operation, "bundle": folder.to_string_lossy(), "omitted": omitted, "key": signer}),
+        );
+        return Ok(Exit::Fine);
+    }
+    let name = name.to_string_lossy();
+    let signed = if signer.is_some() { "signed" } else { "not signed" };
+    term::print(plain(&format!("Wrote {name}: operation {operation}, with {}, {signed}.", count(objects, "object"))));
+    for object in omitted {
+        term::print(format!("The object {} is not kept, so only its hash is in it.", object.short()));
+    }
+    term::print(plain(&format!("`mdos verify {}` checks it on any machine.", shell_word(&name))));
+    Ok(Exit::Fine)
+}

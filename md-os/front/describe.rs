@@ -1,0 +1,111 @@
+//! Puts entries and occasions into words, for the terminal and the page.
+
+use mdos_ledger::event::{Appended, Approved, CheckboxOf, Event, FileOf, Interpreted, Moved, Reading, Ticked};
+use mdos_ledger::line::Entry;
+use mdos_ledger::occasion::Occasion;
+use mdos_ledger::operation::evidence;
+use mdos_ledger::text::{clip, count};
+
+/// Why an operation exists, and what it is about.
+pub fn cause(occasion: &Occasion) -> String {
+    let caller = occasion
+        .facts
+        .as_ref()
+        .map(|facts| format!("{} of {}", facts.event, facts.first.source.as_deref().unwrap_or_default()));
+    let about = occasion
+        .slot
+        .map(|slot| slot.to_string())
+        .or(occasion.file.as_ref().map(|file| file.path.to_string()))
+        .or(occasion.checkbox.as_ref().map(|item| format!("{}:{} ({})", item.key.note, item.line, item.text)))
+        .or(occasion.agent.as_ref().map(|agent| format!("by {}", agent.source())))
+        .or(caller);
+    format!("{} {}", occasion.cause, about.unwrap_or_default()).trim_end().to_owned()
+}
+
+pub fn entry(entry: &Entry) -> String {
+    let detail = entry.event.as_ref().map(|event| match event {
+        Event::SessionStart(start) => format!("mdos {} on {}", start.version, start.runner.name),
+        Event::SessionEnd(_) | Event::Gap(_) | Event::IntentRemoved(_) | Event::Withdrawn(_) | Event::Cancelling(_) => {
+            String::new()
+        }
+        Event::Requested(requested) => {
+            requested.occasion.cause.to_string()
+                + &requested.occasion.agent.as_ref().map(|agent| format!(" by {}", agent.source())).unwrap_or_default()
+        }
+        Event::IntentOverdue(overdue) => overdue.reason.clone(),
+        Event::Missed(missed) => {
+            format!("{}, from {} to {}", count(missed.count as usize, "slot"), missed.first, missed.last)
+        }
+        Event::Counted(counted) => {
+            format!("{} on {}, each {}", count(counted.count as usize, "run"), counted.day, counted.state)
+        }
+        Event::ItemGone(FileOf { path, .. }) | Event::Appended(Appended { path, .. }) => path.to_string(),
+        Event::Repaired(repaired) => repaired.cause.clone(),
+        Event::TakenOver(taken) => format!("from {}", taken.from),
+        Event::Collected(collected) => count(collected.objects.len(), "object"),
+        Event::ToolPinned(seen) | Event::ToolChanged(seen) => {
+            format!("{} of {}, as {}", seen.tool, seen.server, seen.sha256.short())
+        }
+        Event::Remembered(written) => format!("{} {}", written.memo.id, clip(&written.memo.text, 200)),
+        Event::Retired(retired) => retired.id.to_string(),
+        Event::Packed(packed) => {
+            format!("{} for {}, {}", packed.sha256.short(), packed.reader, count(packed.parts.len(), "part"))
+        }
+        Event::Asked(asked) => format!("to {}: {}", asked.agent, clip(&asked.text, 200)),
+        Event::Replied(replied) => format!(
+            "{}: {}",
+            count(replied.tool_calls.len(), "tool call"),
+            clip(replied.reason.as_ref().unwrap_or(&replied.text), 200)
+        ),
+        Event::Interpreted(Interpreted { phrase, reading, .. }) => match reading {
+            Reading::Chosen { intent, .. } => format!("{}: `{intent}`", clip(phrase, 200)),
+            Reading::None { reason } | Reading::Failed { reason } | Reading::Refused { reason } => {
+                format!("{}: {reason}", clip(phrase, 200))
+            }
+        },
+        Event::Drafted(drafted) => format!("{} by {}", drafted.file.path, drafted.agent),
+        Event::Adopted(file) => file.path.to_string(),
+        Event::Doubted(doubted) => doubted.reason.clone(),
+        Event::Undoing(undoing) => count(undoing.files.len(), "file"),
+        Event::Undone(undone) => undone.summary(),
+        Event::Ticked(Ticked { checkbox, .. })
+        | Event::CheckboxGone(CheckboxOf { checkbox, .. })
+        | Event::Moved(Moved { to: checkbox, .. }) => {
+            format!("{}:{}", checkbox.key.note, checkbox.line)
+        }
+        Event::Approved(Approved { grant, .. }) => format!(
+            "{}{} until {}",
+            grant.terms.digest.short(),
+            if grant.standing { ", standing," } else { "" },
+            grant.expires
+        ),
+        Event::Rejected(rejected) => format!("{} {}", rejected.digest.short(), rejected.reason),
+        Event::Signed(signed) => signed.key.clone(),
+        Event::Refused(refused) => refused.reason.clone(),
+        Event::TailSetAside(tail) => format!("{} bytes of {}", tail.bytes, tail.file),
+        Event::ProblemFound(problem) => problem.reason.clone(),
+        Event::ProblemCleared(problem) => problem.file.clone(),
+        Event::IntentSeen(seen) => format!("{}, contract {}", seen.source, seen.contract.short()),
+        Event::IntentInvalid(invalid) => invalid.reason.clone(),
+        Event::Held(held) => format!("{}: {}", held.state, held.reason),
+        Event::Started(started) => {
+            let worker = started.worker.as_ref().map(|lease| format!(", on `{}`", lease.name)).unwrap_or_default();
+            format!("attempt {}, {}{worker}", started.attempt, count(started.inputs.count, "input"))
+        }
+        Event::Committed(committed) => {
+            format!("{}; {}", count(committed.artifacts.len(), "artifact"), evidence(committed))
+        }
+        Event::Published(published) => {
+            format!("{} displaced, {} withheld", published.displaced.len(), published.withheld.len())
+        }
+        Event::Resolved(resolved) => if resolved.happened { "it happened" } else { "it did not happen" }.to_owned(),
+        Event::Skipped(ended)
+        | Event::Failed(ended)
+        | Event::Unverified(ended)
+        | Event::Unknown(ended)
+        | Event::Cancelled(ended)
+        | Event::Reconciling(ended)
+        | Event::Interrupted(ended) => ended.reason.clone(),
+    });
+    detail.unwrap_or_default()
+}

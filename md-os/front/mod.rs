@@ -1,0 +1,10 @@
+//! The front ends. Each parses a request, calls `app/`, and renders what that returns.
+
+pub mod cli;
+mod describe;
+mod exit;
+mod json;
+mod mcp;
+pub mod term;
+mod watch;
+mod web;

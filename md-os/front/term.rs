@@ -1,0 +1,125 @@
+//! Printing. Colour reaches only a terminal, and a closed pipe never stops a cycle.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+
+use anstyle::{AnsiColor, Style};
+use mdos_ledger::event::WorkState;
+use mdos_ledger::state::Outcome;
+use mdos_ledger::text::plain;
+use serde::Serialize;
+
+use crate::cycle::{Activity, Progress};
+use crate::root::Notice;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const RED: Style = AnsiColor::Red.on_default().bold();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+/// The length of `awaiting_approval`.
+const STATE_WIDTH: usize = 17;
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+pub fn print(line: impl Display) {
+    let _ = writeln!(anstream::stdout(), "{line}");
+}
+
+/// Text of several lines, in which nothing can steer a terminal.
+pub fn lines(text: &str) {
+    text.lines().for_each(|line| print(line.split('\t').map(plain).collect::<Vec<_>>().join("\t")));
+}
+
+pub fn eprint(line: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{line}");
+}
+
+pub fn error(message: &str, fix: Option<&str>) {
+    eprint(format!("{RED}error{RED:#}: {}", plain(message)));
+    if let Some(fix) = fix {
+        eprint(format!("  {BOLD}help{BOLD:#}: {}", plain(fix)));
+    }
+}
+
+pub fn warn(message: &str) {
+    eprint(format!("{YELLOW}warning{YELLOW:#}: {}", plain(message)));
+}
+
+pub fn confirm(question: &str) -> bool {
+    let _ = write!(anstream::stderr(), "\n{BOLD}{question}{BOLD:#} [y/N] ");
+    std::io::stdin()
+        .lines()
+        .next()
+        .and_then(Result::ok)
+        .is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
+}
+
+pub fn json(value: &impl Serialize) {
+    let mut stdout = std::io::stdout().lock();
+    let _ = serde_json::to_writer_pretty(&mut stdout, value);
+    let _ = writeln!(stdout);
+}
+
+/// One line about one piece of work.
+pub fn row(state: WorkState, subject: &str, width: usize, reason: &str) -> String {
+    let style = match state {
+        WorkState::Done => GREEN,
+        WorkState::Idle | WorkState::Cancelled => DIM,
+        state if state.is_trouble() => RED,
+        _ => YELLOW,
+    };
+    labelled(style, state, subject, width, reason)
+}
+
+pub fn labelled(style: Style, label: impl Display, subject: &str, width: usize, reason: &str) -> String {
+    format!("{style}{label:>STATE_WIDTH$}{style:#}  {BOLD}{:width$}{BOLD:#}  {}", plain(subject), plain(reason))
+}
+
+fn outcome_line(outcome: &Outcome) -> String {
+    row(outcome.state, &outcome.subject.to_string(), 0, &outcome.reason)
+}
+
+pub fn notify(notice: Notice<'_>) {
+    match notice {
+        Notice::Warning(message) => warn(message),
+        Notice::Error(message) => error(message, None),
+        Notice::Detail(line) => eprint(plain(line)),
+        Notice::WaitingForLock => eprint("Waiting for the running cycle to end."),
+        Notice::Outcome(outcome) => eprint(outcome_line(outcome)),
+    }
+}
+
+/// Prints each outcome as it comes, unless the command prints JSON at its end.
+pub fn progress(json: bool) -> Option<Box<dyn Progress>> {
+    let has_status_line =
+        std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+    if json { None } else { Some(Box::new(TerminalProgress { has_status_line })) }
+}
+
+struct TerminalProgress {
+    /// A line that is redrawn while jobs run.
+    has_status_line: bool,
+}
+
+impl Progress for TerminalProgress {
+    fn outcome(&self, outcome: &Outcome) {
+        self.idle();
+        print(outcome_line(outcome));
+    }
+
+    fn busy(&self, activity: &dyn Fn() -> Activity) {
+        if self.has_status_line {
+            let Activity { running, queued } = activity();
+            let running: Vec<_> = running.iter().map(|(id, time)| format!("{id} ({} s)", time.as_secs())).collect();
+            let line = plain(&format!("{:>STATE_WIDTH$}  {}; {queued} queued", "running", running.join(", ")));
+            // Wrapping is switched off while it is drawn, since only the last screen line could be cleared.
+            let _ = write!(std::io::stderr(), "{CLEAR_LINE}\x1b[?7l{line}\x1b[?7h");
+        }
+    }
+
+    fn idle(&self) {
+        if self.has_status_line {
+            let _ = write!(std::io::stderr(), "{CLEAR_LINE}");
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Learns which files have changed: from the kernel, or else by looking.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use mdos_workspace::layout::resolve;
+use mdos_workspace::scan::is_hidden;
+use mdos_workspace::settings::FILE_NAME;
+use mdos_workspace::walk::{Met, Walk};
+use notify::{Config, ErrorKind, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use crate::front::term;
+use crate::observe::FileVersion;
+use crate::root::Root;
+
+const POLL: Duration = Duration::from_secs(1);
+/// Between two looks it rests at least this many times as long as one takes.
+const POLL_REST: u32 = 20;
+
+pub enum Change {
+    /// Paths as the kernel names them.
+    Announced(Vec<PathBuf>),
+    /// Announcements were lost.
+    Unknown,
+    Seen(Vec<PathBuf>),
+}
+
+pub struct Changes {
+    /// `None` while polling.
+    kernel: Option<RecommendedWatcher>,
+    /// The folders of the workspace that are watched.
+    folders: BTreeSet<PathBuf>,
+    /// Notes that are links, by where they lead.
+    links: HashMap<PathBuf, PathBuf>,
+    stamps: HashMap<PathBuf, Option<FileVersion>>,
+    next_poll: Instant,
+}
+
+fn walk(root: &Root) -> Walk<'_> {
+    Walk { layout: &root.layout, ignore: &root.settings.ignore, skips: &|_| false }
+}
+
+/// The folders beside the workspace whose files a cycle reads.
+fn own_folders(root: &Root) -> [PathBuf; 3] {
+    [root.layout.connectors.clone(), root.layout.policies.clone(), root.layout.ledger.folder.join("inbox")]
+}
+
+impl Changes {
+    pub fn new(root: &Root, poll: bool, send: impl Fn(Change) + Send + 'static) -> Self {
+        let handler = move |event: notify::Result<Event>| match event {
+            Ok(event) if !event.need_rescan() => send(Change::Announced(event.paths)),
+            _ => send(Change::Unknown),
+        };
+        // Without opens and reads, so that a scan does not call for another.
+        let kernel = || RecommendedWatcher::new(handler, Config::default().with_event_kinds(EventKindMask::CORE));
+        let (folders, links, stamps) = Default::default();
+        let mut changes = Self { kernel: None, folders, links, stamps, next_poll: Instant::now() };
+        match (!poll).then(kernel).transpose() {
+            Ok(kernel) => changes.kernel = kernel,
+            Err(error) => changes.fall_back(root, &error),
+        }
+        changes.start_over(root);
+        changes
+    }
+
+    /// For a start, and for settings that may name other folders.
+    pub fn start_over(&mut self, root: &Root) {
+        for folder in std::mem::take(&mut self.folders) {
+            self.kernel.as_mut().map(|kernel| kernel.unwatch(&folder));
+        }
+        self.links.clear();
+        self.mend(root);
+        if self.kernel.is_none() {
+            self.stamps = stamps(root);
+        }
+    }
+
+    /// Watches what was not there to be watched before.
+    pub fn mend(&mut self, root: &Root) {
+        for folder in own_folders(root).iter().chain([&root.layout.root]) {
+            self.watch(root, folder);
+        }
+        if self.kernel.is_some() && !self.folders.contains(&root.layout.workspace) {
+            self.take_in(root, &root.layout.workspace);
+        }
+    }
+
+    /// Watches a folder and all below it, and returns the files there.
+    fn take_in(&mut self, root: &Root, top: &Path) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        // A folder is watched before it is listed, so that nothing comes in between.
+        walk(root).run_from(top, &mut |path, met| match met {
+            Met::Folder if self.watch(root, path) => drop(self.folders.insert(path.to_owned())),
+            Met::File => {
+                if path.is_symlink() {
+                    let real = resolve(path);
+                    self.watch(root, real.parent().unwrap_or(&real));
+                    self.links.insert(real, path.to_owned());
+                }
+                files.push(path.to_owned());
+            }
+            _ => {}
+        });
+        files
+    }
+
+    fn watch(&mut self, root: &Root, folder: &Path) -> bool {
+        match self.kernel.as_mut().map(|kernel| kernel.watch(folder, RecursiveMode::NonRecursive)) {
+            Some(Err(error)) if matches!(error.kind, ErrorKind::MaxFilesWatch) => {
+                self.fall_back(root, &error);
+                false
+            }
+            watched => matches!(watched, Some(Ok(()))),
+        }
+    }
+
+    fn fall_back(&mut self, root: &Root, error: &notify::Error) {
+        let cause = if matches!(error.kind, ErrorKind::MaxFilesWatch) {
+            "the quota is used up".into()
+        } else {
+            error.to_string()
+        };
+        term::warn(&format!(
+            "cannot watch every folder ({cause}), so mdos falls back to polling; \
+            raise `fs.inotify.max_user_watches`, or `ignore` more"
+        ));
+        (self.kernel, self.stamps) = (None, stamps(root));
+    }
+
+    /// The files that a change is about, of those that matter to a cycle.
+    pub fn files(&mut self, root: &Root, change: Change) -> Vec<PathBuf> {
+        let (layout, mut files) = (&root.layout, Vec::new());
+        let paths = match change {
+            Change::Announced(paths) => paths,
+            Change::Seen(files) => return files,
+            Change::Unknown => {
+                self.start_over(root);
+                return vec![layout.workspace.clone()];
+            }
+        };
+        let own = own_folders(root);
+        for path in paths {
+            let is_in = |folders: &dyn Fn(&Path) -> bool| path.parent().is_some_and(folders);
+            if let Some(link) = self.links.get(&path) {
+                files.push(link.clone());
+            } else if path == layout.workspace
+                || is_in(&|folder| self.folders.contains(folder)) && !walk(root).passes_over(&path)
+            {
+                files.extend(self.in_workspace(root, path));
+            } else if path == layout.root.join(FILE_NAME) || own.contains(&path) {
+                files.push(path);
+            } else if is_in(&|folder| own.iter().any(|own| own == folder)) && !is_hidden(&path) {
+                // A cycle empties the inbox itself.
+                files.extend(Some(path).filter(|path| path.exists() || !path.starts_with(&layout.ledger.folder)));
+            }
+        }
+        files
+    }
+
+    /// A folder that arrives stands for the files in it, and one that leaves for itself.
+    fn in_workspace(&mut self, root: &Root, path: PathBuf) -> Vec<PathBuf> {
+        let below: Vec<_> =
+            self.folders.range(path.clone()..).take_while(|folder| folder.starts_with(&path)).cloned().collect();
+        for folder in &below {
+            self.folders.remove(folder);
+            self.kernel.as_mut().map(|kernel| kernel.unwatch(folder));
+        }
+        let (is_folder, was_folder) = (path.is_dir(), !below.is_empty());
+        let mut files = if is_folder || path.is_symlink() { self.take_in(root, &path) } else { Vec::new() };
+        files.extend((!is_folder || was_folder).then_some(path));
+        files
+    }
+
+    pub fn next_poll(&self) -> Option<Duration> {
+        self.kernel.is_none().then(|| self.next_poll.saturating_duration_since(Instant::now()))
+    }
+
+    pub fn poll(&mut self, root: &Root) -> Option<Change> {
+        self.next_poll().filter(Duration::is_zero)?;
+        let began = Instant::now();
+        let mut before = std::mem::replace(&mut self.stamps, stamps(root));
+        let changed = self.stamps.iter().filter(|(path, stamp)| before.remove(*path).as_ref() != Some(stamp));
+        let changed: Vec<_> = changed.map(|(path, _)| path.clone()).collect();
+        self.next_poll = Instant::now() + POLL.max(began.elapsed() * POLL_REST);
+        Some(Change::Seen(changed.into_iter().chain(before.into_keys()).collect()))
+    }
+}
+
+fn stamps(root: &Root) -> HashMap<PathBuf, Option<FileVersion>> {
+    let mut files = vec![root.layout.root.join(FILE_NAME)];
+    files.extend(
+        own_folders(root)
+            .iter()
+            .flat_map(|folder| mdos_ledger::disk::list(folder).unwrap_or_default())
+            .filter(|path| !is_hidden(path)),
+    );
+    walk(root).run(&mut |path, met| files.extend(matches!(met, Met::File).then(|| path.to_owned())));
+    files.into_iter().map(|path| (path.clone(), FileVersion::of(&path))).collect()
+}

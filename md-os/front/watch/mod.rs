@@ -1,0 +1,210 @@
+//! Decides when `watch` runs a cycle: once a changed file is at rest, and when something falls due.
+
+mod changes;
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use mdos_ledger::chain::Untrusted;
+use mdos_workspace::scan::is_note;
+use serde_json::json;
+
+use changes::{Change, Changes};
+
+use super::json::OutcomeJson;
+use super::{exit, term};
+use crate::app::{cycle_options, next_cycle};
+use crate::cycle::{self, Audience, CycleOptions};
+use crate::observe::{Debouncer, QUIET, RunContext};
+use crate::root::{Root, shutdown};
+
+/// A timer stands still while the machine sleeps, so the wall clock is read again this often.
+const MAX_SLEEP: Duration = Duration::from_secs(30);
+/// While a sync delivers a thousand notes, each comes to rest at its own moment.
+const LEAST_GAP: Duration = Duration::from_secs(1);
+/// Changes are taken in batches, since each batch costs a pass over all unsettled files.
+const BATCH: Duration = Duration::from_millis(50);
+const MAX_BATCH: usize = 100_000;
+enum Message {
+    Changed(Change),
+    /// With the time of the next cycle.
+    Ended(Result<Timestamp>),
+    Shutdown,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    /// Runs a cycle, or rings the one that is running.
+    Cycle,
+    /// Only works out the next due time, which must not wait for a long cycle to end.
+    Reschedule,
+}
+
+pub struct Options {
+    pub jobs: Option<u32>,
+    pub poll: bool,
+    pub json: bool,
+}
+
+struct Watcher {
+    root: Root,
+    changes: Changes,
+    /// When each changed file was last written.
+    unsettled: HashMap<PathBuf, Instant>,
+    next_due: Timestamp,
+    is_wanted: bool,
+    must_reschedule: bool,
+    started: Option<Instant>,
+    /// Turns, of which at most one is a cycle.
+    running: usize,
+    /// The trouble that was last_error last, which is not last_error again.
+    last_error: Option<String>,
+}
+
+/// Returns once a signal has asked for that, and nothing runs.
+pub fn watch(root: Root, options: &Options) -> Result<()> {
+    let (debouncer, folder, (sender, messages)) = (Debouncer::default(), root.layout.root.clone(), mpsc::channel());
+    let (halts, changed) = (sender.clone(), sender.clone());
+    shutdown::listen(move || drop(halts.send(Message::Shutdown)))?;
+    let changes = Changes::new(&root, options.poll, move |change| drop(changed.send(Message::Changed(change))));
+    let mut watcher = Watcher {
+        root,
+        changes,
+        unsettled: HashMap::new(),
+        next_due: Timestamp::MIN,
+        is_wanted: true,
+        must_reschedule: false,
+        started: None,
+        running: 0,
+        last_error: None,
+    };
+    std::thread::scope(|scope| {
+        while !shutdown::is_requested() || watcher.running > 0 {
+            if let Some(turn) = watcher.next_turn(&debouncer) {
+                let (sender, folder, debouncer) = (sender.clone(), &folder, &debouncer);
+                scope.spawn(move || {
+                    let ended = catch_unwind(AssertUnwindSafe(|| run_turn(turn, folder, options, debouncer)));
+                    sender
+                        .send(Message::Ended(ended.unwrap_or_else(|_| Err(anyhow!("a cycle met a bug in mdos")))))
+                        .is_ok()
+                });
+            }
+            let first = messages.recv_timeout(watcher.sleep_time());
+            if matches!(first, Ok(Message::Changed(_))) {
+                std::thread::sleep(BATCH);
+            }
+            for message in first.into_iter().chain(messages.try_iter().take(MAX_BATCH)) {
+                match message {
+                    Message::Changed(change) if !shutdown::is_requested() => watcher.note_change(change),
+                    Message::Ended(Err(error)) if error.is::<Untrusted>() => return Err(error),
+                    Message::Ended(ended) => watcher.conclude(ended),
+                    Message::Changed(_) | Message::Shutdown => {}
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Reads the settings afresh, and returns the time of the next cycle.
+fn run_turn(turn: Turn, folder: &Path, options: &Options, debouncer: &Debouncer) -> Result<Timestamp> {
+    let root = Root::open(folder, term::notify)?;
+    let mut context = RunContext::new(&root, None);
+    context.debouncer = Some(debouncer);
+    let cycle_options = CycleOptions {
+        jobs: root.jobs(options.jobs),
+        audience: Audience::Operator,
+        progress: term::progress(options.json),
+        ..cycle_options(&root)
+    };
+    let summary = if turn == Turn::Cycle { cycle::run(&context, &cycle_options)? } else { None };
+    if let Some(summary) = &summary {
+        summary.notify_errors(&root);
+        if options.json && !summary.outcomes.is_empty() {
+            term::print(json!({"outcomes": OutcomeJson::list(&summary.outcomes)}));
+        }
+    }
+    next_cycle::next_cycle(&context, summary.as_ref())
+}
+
+impl Watcher {
+    fn note_change(&mut self, change: Change) {
+        let now = Instant::now();
+        self.unsettled.extend(self.changes.files(&self.root, change).into_iter().map(|path| (path, now)));
+    }
+
+    fn conclude(&mut self, ended: Result<Timestamp>) {
+        self.running -= 1;
+        let last_error = ended.as_ref().err().map(|error| format!("{error:?}"));
+        self.next_due = self.next_due.min(*ended.as_ref().unwrap_or(&(Timestamp::now() + next_cycle::POLL)));
+        self.must_reschedule &= self.running > 0;
+        if let Some(error) = ended.err().filter(|_| last_error != self.last_error) {
+            exit::print_error(&error, false);
+        }
+        if last_error.is_none() && self.last_error.is_some() {
+            term::eprint("Watching again.");
+        }
+        self.last_error = last_error;
+    }
+
+    fn next_turn(&mut self, debouncer: &Debouncer) -> Option<Turn> {
+        if let Some(change) = self.changes.poll(&self.root) {
+            self.note_change(change);
+        }
+        let (settings, mut is_moved) = (self.root.layout.root.join(mdos_workspace::settings::FILE_NAME), false);
+        for (path, _) in self.unsettled.extract_if(|_, written| written.elapsed() >= QUIET) {
+            self.is_wanted |= !debouncer.is_own(&path);
+            is_moved |= path == settings;
+        }
+        if let Some(root) = is_moved.then(|| self.root.reopen().ok()).flatten() {
+            self.root = root;
+            self.changes.start_over(&self.root);
+        }
+        debouncer.set_unsettled_note(self.unsettled.keys().any(|path| is_note(path) && !debouncer.is_own(path)));
+        if self.unsettled.is_empty() && self.running == 0 {
+            debouncer.forget();
+        }
+        self.is_wanted |= Timestamp::now() >= self.next_due;
+        if shutdown::is_requested() || self.started.is_some_and(|started| started.elapsed() < LEAST_GAP) {
+            return None;
+        }
+        let turn = if self.is_wanted && !self.is_held_back() {
+            Turn::Cycle
+        } else {
+            self.must_reschedule.then_some(Turn::Reschedule)?
+        };
+        if turn == Turn::Cycle {
+            self.changes.mend(&self.root);
+            self.is_wanted = false;
+            self.started = Some(Instant::now());
+            self.next_due = Timestamp::MAX;
+        }
+        self.must_reschedule = self.running == 0;
+        self.running += 1;
+        Some(turn)
+    }
+
+    /// Half a rule may allow more than the whole, and holds for every job, so no cycle starts on one.
+    fn is_held_back(&self) -> bool {
+        let layout = &self.root.layout;
+        let governs = |path: &PathBuf| {
+            [&layout.policies, &layout.connectors, &layout.workspace.join("policies")]
+                .iter()
+                .any(|folder| path.starts_with(folder))
+                || *path == layout.root.join(mdos_workspace::settings::FILE_NAME)
+        };
+        self.unsettled.keys().any(governs)
+    }
+
+    fn sleep_time(&self) -> Duration {
+        let next_due = Duration::try_from(self.next_due.duration_since(Timestamp::now())).unwrap_or_default();
+        let rest = self.unsettled.values().min().map(|written| QUIET.saturating_sub(written.elapsed()));
+        let turn = if self.is_wanted || self.must_reschedule { LEAST_GAP / 4 } else { next_due };
+        rest.into_iter().chain(self.changes.next_poll()).fold(turn.min(MAX_SLEEP), Duration::min)
+    }
+}

@@ -1,0 +1,85 @@
+//! Who may ask. The token travels in a header and never in a cookie, which a browser would also send to any other port
+//! of the same host, where a job may be listening.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::IpAddr;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::Result;
+use mdos_ledger::{Digest, cache, disk};
+
+use super::http::{Request, Response, Status};
+use crate::root::{random, usage};
+
+pub struct Guard {
+    hosts: Vec<String>,
+    /// It ends with the process, and is the only token that a page stores. So whatever takes the port afterwards gets
+    /// nothing from a tab that is still open.
+    session: String,
+    kept: Option<String>,
+}
+
+impl Guard {
+    pub fn new(hosts: Vec<String>, token_file: Option<&Path>) -> Result<Self> {
+        Ok(Self { hosts, session: random()?.to_string(), kept: token_file.map(kept_token).transpose()? })
+    }
+
+    pub fn session(&self) -> &str {
+        &self.session
+    }
+
+    /// Refuses what another site has had a browser send. `local` is the address at which the request arrived.
+    pub fn check_site(&self, request: &Request, local: IpAddr) -> Result<(), Response> {
+        let host = request.header("host").unwrap_or_default().to_ascii_lowercase();
+        // The port is free, since a tunnel changes it.
+        let has_port = |(_, port): &(&str, &str)| port.parse::<u16>().is_ok();
+        let name = host.rsplit_once(':').filter(has_port).map_or(&*host, |(name, _)| name);
+        let is_own = |ip: IpAddr| ip.is_loopback() || ip == local.to_canonical();
+        if name != "localhost"
+            && !name.trim_matches(['[', ']']).parse().is_ok_and(is_own)
+            && !self.hosts.iter().any(|known| known == name)
+        {
+            let fix = "use the address that `mdos serve` printed, or give it the name with `--host`";
+            return Err(Response::refusal(Status::Forbidden, "this server does not go by that name", fix));
+        }
+        let is_same = |origin: &str| ["http", "https"].iter().any(|scheme| origin == format!("{scheme}://{host}"));
+        match request.header("origin").is_none_or(is_same) {
+            true => Ok(()),
+            false => Err(Response::refusal(Status::Forbidden, "another site cannot ask this", "use the page itself")),
+        }
+    }
+
+    pub fn check_token(&self, request: &Request) -> Result<(), Response> {
+        let given = request.header("authorization").and_then(|value| value.split_once(' '));
+        let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        // Digests are compared, so the time that it takes says nothing of a token.
+        if self.kept.iter().chain([&self.session]).any(|token| given.map(Digest::of) == Some(Digest::of(token))) {
+            return Ok(());
+        }
+        let fix = "send `Authorization: Bearer TOKEN`, with the token that `mdos serve` named";
+        Err(Response::refusal(Status::Unauthorized, "the token is missing or wrong", fix)
+            .with("WWW-Authenticate", "Bearer"))
+    }
+}
+
+/// No grant reaches into `.mdos/`.
+fn kept_token(file: &Path) -> Result<String> {
+    cache::make_local(file.parent().unwrap_or(file))?;
+    if file.symlink_metadata().is_err() {
+        let made = File::options().write(true).create_new(true).mode(0o600).open(file);
+        made.and_then(|mut made| writeln!(made, "{}", random()?))
+            .map_err(|error| disk::failed("write", file, &error))?;
+    }
+    let bytes = disk::read(file, 1024).map_err(|error| disk::failed("read", file, &error))?;
+    let is_private = file.symlink_metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o077 == 0);
+    let token = Digest::from_hex(bytes.trim_ascii()).filter(|_| is_private);
+    let unfit = || {
+        usage(
+            format!("{} is not a token that only you can read", file.display()),
+            "delete it, and mdos makes a new one",
+        )
+    };
+    token.map(|token| token.to_string()).ok_or_else(unfit)
+}

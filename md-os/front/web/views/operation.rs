@@ -1,0 +1,166 @@
+//! One operation: the answers of `explain`, with its artifacts, logs, contract and entries.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use maud::{Markup, html};
+use mdos_ledger::OperationId;
+use mdos_ledger::event::Meter;
+use mdos_ledger::line::Entry;
+use mdos_ledger::objects::Objects;
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::text::{count, duration, size};
+
+use super::parts::{self, chip, figure, text, words};
+use super::{chain, diff, request};
+use crate::app::explain::{self, Account, CheckResult, Question};
+use crate::app::overview::Overview;
+use crate::app::{SigningKey, history};
+use crate::front::describe;
+
+const MAX_LOGS: u32 = 5;
+const MAX_LOG_BYTES: usize = 200 << 10;
+const MAX_ENTRIES: usize = 200;
+
+pub fn view(overview: &Overview<'_>, id: &str, key: &SigningKey) -> Result<Markup> {
+    let account = explain::explain(overview.root, id)?;
+    let Account { intent, operation: outcome, evidence, known, .. } = &account;
+    let contract = intent.contract.and_then(|digest| Objects::of(&overview.root.layout.ledger).read(digest).ok());
+    Ok(html! {
+        div.title {
+            h1 { (parts::intent_name(overview, &intent.id)) @if let Some(id) = &outcome.id { " " small { (id) } } }
+            (chip(outcome.state))
+        }
+        p.lead { (parts::reason(&outcome.status())) }
+        @if let Some(known) = known { (request::decisions(overview, &account, known, key)) (figures(overview, &account, known)) }
+        ol.stages { @for stage in account.questions() { (self::stage(&stage)) } }
+        @if !evidence.artifacts.is_empty() { section { h2 { "Artifacts" } (diff::artifacts(overview, &evidence.artifacts)) } }
+        @if let Some(known) = known.as_ref().filter(|known| known.started.is_some()) { (logs(overview, known)) }
+        @if let Some(contract) = contract.filter(|_| account.pending.is_none()) {
+            section {
+                div.heading { h2 { "What was meant" } @if let Some(source) = &intent.source { span.dim { (text(source)) } } }
+                div.card { (request::contract(&contract)) }
+            }
+        }
+        (reached(&account))
+        @if let Some(id) = &outcome.id { (entries(overview, id)?) }
+    })
+}
+
+fn figures(overview: &Overview<'_>, account: &Account, known: &Operation) -> Markup {
+    let run = &account.evidence.run;
+    html! {
+        dl.figures {
+            (figure("Cause", &text(describe::cause(&known.occasion))))
+            @if known.phase == Phase::Running {
+                (figure("Running for", &text(parts::since(overview, known.updated))))
+            } @else if known.head.seq <= overview.head.seq {
+                (figure(if known.is_open() { "Since" } else { "Ended" }, &parts::time(overview, known.updated)))
+            }
+            @if let Some(ms) = run.duration_ms { (figure("Took", &text(duration(ms)))) }
+            @if let Some(lease) = known.lease() { (figure(&format!("Worker, of {}", lease.pool), &text(&lease.name))) }
+            @if known.attempts() > 1 { (figure("Attempt", &text(known.attempts()))) }
+            @for (meter, spent) in run.spent.iter().filter(|(meter, _)| **meter != Meter::Seconds) {
+                (figure(&format!("{meter}, {}", spent.how), &text(spent.amount)))
+            }
+        }
+    }
+}
+
+fn stage(Question { name, valid, checks }: &Question<'_>) -> Markup {
+    let class = |answer: &CheckResult| answer.ok.map_or("idle", |ok| if ok { "done" } else { "failed" });
+    let has_failed = checks.iter().any(|(_, answer)| answer.ok == Some(false));
+    let (state, verdict) = match (valid, has_failed) {
+        (true, _) => ("done", "Yes"),
+        (_, true) => ("failed", "No"),
+        _ => ("idle", "Not reached"),
+    };
+    html! {
+        li.card {
+            div.heading { h2 { "Was the " (name) " valid?" } span.chip.(state) { (verdict) } }
+            dl {
+                @for (name, answer) in checks {
+                    div.(class(answer)) {
+                        dt { (name) span.unseen { @match answer.ok { Some(true) => ", passed", Some(false) => ", failed", None => "" } } }
+                        dd { (words(&answer.reason)) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn logs(overview: &Overview<'_>, known: &Operation) -> Markup {
+    let last = known.attempts();
+    let read = |attempt| Some((attempt, history::attempt_log(overview.root, &known.id, attempt)?));
+    let logs: Vec<_> = (last.saturating_sub(MAX_LOGS) + 1..=last).rev().filter_map(read).collect();
+    html! {
+        section {
+            h2 { "Logs" }
+            @if known.phase == Phase::Running {
+                (parts::empty("The log of an attempt appears once it has ended."))
+            } @else if logs.is_empty() {
+                (parts::empty(match known.run().is_some_and(|run| run.log.is_some()) {
+                    true => "Its log is not on this machine.",
+                    false => "It left no log.",
+                }))
+            }
+            @for (attempt, bytes) in &logs {
+                @let tail = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(MAX_LOG_BYTES)..]);
+                details.card.file open[*attempt == last] {
+                    summary {
+                        b { "Attempt " (attempt) } " "
+                        span.dim { @if bytes.len() > MAX_LOG_BYTES { "the end of " } (size(bytes.len() as u64)) }
+                    }
+                    pre.log tabindex="0" { (parts::output(&tail)) }
+                }
+            }
+        }
+    }
+}
+
+/// What it was given, and where it connected.
+fn reached(Account { intent, evidence, .. }: &Account) -> Markup {
+    let mut lines: Vec<_> =
+        intent.params.iter().map(|(name, value)| ("Parameter", format!("{name} = {value}"))).collect();
+    if let Some(inputs) = &evidence.inputs {
+        lines.extend(
+            inputs.files.iter().map(|file| ("Input", format!("{}, sha256 {}", file.path, file.sha256.short()))),
+        );
+        let rest = inputs.count.saturating_sub(inputs.files.len());
+        lines.extend((rest > 0).then(|| ("Inputs", format!("and {}", count(rest, "other file")))));
+    }
+    lines.extend(evidence.context.iter().flat_map(|pack| &pack.parts).map(|part| ("Context", part.to_string())));
+    lines.extend(evidence.run.traffic().into_iter().map(|line| ("Connection", line)));
+    html! {
+        @if !lines.is_empty() {
+            section {
+                h2 { "What it was given" }
+                table { tbody { @for (kind, line) in lines { tr { td.dim { (kind) } td.wide { (text(line)) } } } } }
+            }
+        }
+    }
+}
+
+/// Of entries in a row that say the same, as a hold does for each new input, only the last is shown.
+fn entries(overview: &Overview<'_>, id: &OperationId) -> Result<Markup> {
+    let mut rows = VecDeque::<(Entry, usize)>::new();
+    overview.root.layout.ledger.read_trace(id, |entry| {
+        let is_same = |(last, _): &mut (Entry, _)| {
+            (&last.event_type, describe::entry(last)) == (&entry.event_type, describe::entry(entry))
+        };
+        let before = rows.pop_back_if(is_same).map_or(0, |(_, before)| before + 1);
+        rows.push_back((entry.clone(), before));
+        rows.drain(..rows.len().saturating_sub(MAX_ENTRIES));
+    })?;
+    Ok(html! {
+        section {
+            h2 { "In the ledger" }
+            @if rows.is_empty() { (parts::empty("Nothing yet.")) } @else {
+                table { tbody { @for (entry, before) in &rows { (chain::row(overview, entry, &html! {
+                    @if *before > 0 { span.tag { (before + 1) " times" } }
+                })) } } }
+            }
+        }
+    })
+}

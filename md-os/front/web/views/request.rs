@@ -1,0 +1,102 @@
+//! A contract or a request for approval as a person reads it, and the decisions that an operation is open to.
+
+use maud::{Markup, html};
+use mdos_ledger::event::WorkState;
+use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::text::spelt_out;
+use serde_json::json;
+
+use super::parts::{self, button};
+use crate::app::SigningKey;
+use crate::app::approvals::{self, RequestView, Section};
+use crate::app::explain::Account;
+use crate::app::overview::Overview;
+
+/// A job may have written any of it, so what cannot be seen is spelt out, and no line is cut or out of sight.
+fn sections(sections: &[Section]) -> Markup {
+    html! {
+        dl.sections {
+            @for (title, lines) in sections {
+                dt { (title) }
+                dd { pre { @for line in lines { span { (spelt_out(line)) "\n" } } } }
+            }
+        }
+    }
+}
+
+pub fn contract(canonical: &[u8]) -> Markup {
+    sections(&approvals::contract_sections(serde_json::from_slice(canonical).unwrap_or_default()))
+}
+
+/// `account.pending` is shown even where it cannot be decided here.
+pub fn decisions(overview: &Overview<'_>, account: &Account, operation: &Operation, key: &SigningKey) -> Markup {
+    let path = |verb| format!("{}/{verb}", parts::operation_path(&operation.id));
+    let is_locked = overview.dry_run.scan.workspace.policy.front.approvers.is_some() && matches!(key, SigningKey::None);
+    let offer = |command: String, forms: Markup| match is_locked {
+        true => html! { p.note { (parts::words(&format!(
+            "The policy names `approvers`, and this server has no key. Decide in a terminal, with `mdos {command}`."
+        ))) } },
+        false => forms,
+    };
+    let (id, state) = (&operation.id, account.operation.state);
+    html! {
+        @if let Some(shown) = &account.pending {
+            section.card.asks data-asks={ (id) " " (shown.digest) } {
+                h2 { "It asks to run exactly this" }
+                (sections(&shown.all_sections()))
+                p.digest { "Digest " code { (shown.digest) } }
+                @if account.is_outdated {
+                    div.actions { p { "Things have changed since this request. The next cycle makes a new one." } (parts::cycle_button()) }
+                } @else {
+                    (offer(format!("approve {id} --digest {}", shown.digest.short()), verdicts(shown, &path)))
+                }
+            }
+        } @else if state == WorkState::AwaitingApproval {
+            div.actions { p { "The next cycle makes the request, which this page then shows." } (parts::cycle_button()) }
+        } @else if matches!(operation.phase, Phase::Ended(WorkState::Unknown, _)) {
+            section.card.asks data-asks={ (id) " " (operation.attempts()) } {
+                h2 { "Did it happen?" }
+                p { "mdos cannot tell, and starts nothing else of this intent until you have found out." }
+                (offer(format!("resolve {id} --happened"), html! {
+                    form.actions {
+                        @for (label, happened) in [("It happened: record it as done", true), ("It did not: run it again", false)] {
+                            (button("plain", label, &path("resolve"), &json!({"happened": happened, "attempt": operation.attempts()})))
+                        }
+                    }
+                }))
+            }
+        } @else if state == WorkState::Running || approvals::can_be_cancelled(operation) {
+            div.actions {
+                @if state == WorkState::Waiting && !overview.is_cycling { (parts::cycle_button()) }
+                (offer(format!("cancel {id}"), html! { form { (button("danger", "Cancel it", &path("cancel"), &json!({}))) } }))
+            }
+        } @else if state == WorkState::Waiting && operation.is_open() && !overview.is_cycling {
+            div.actions { (parts::cycle_button()) }
+        } @else if state.is_trouble() && operation.occasion.checkbox.is_some() && !operation.is_open() {
+            form.actions data-follow { (button("plain", "Run this item again", &format!("/intents/{id}/run"), &json!({}))) }
+        }
+    }
+}
+
+fn verdicts(shown: &RequestView, path: &dyn Fn(&'static str) -> String) -> Markup {
+    html! {
+        div.verdicts {
+            form.actions {
+                label {
+                    "Covers"
+                    select name="for" {
+                        option value="" { "this one run" }
+                        @for (period, words) in [("1d", "a day"), ("7d", "7 days"), ("30d", "30 days")] {
+                            option value=(period) { "any inputs for " (words) }
+                        }
+                    }
+                }
+                (button("main", "Approve", &path("approve"), &json!({"digest": shown.digest})))
+            }
+            form.actions {
+                label { "Reason" input name="reason" placeholder="Optional"; }
+                (button("danger", "Reject", &path("reject"), &json!({"digest": shown.digest})))
+            }
+        }
+    }
+}

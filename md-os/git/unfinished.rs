@@ -1,0 +1,52 @@
+//! In the middle of a rebase or a merge the files are a state that nobody chose, so nothing starts.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use mdos_ledger::disk;
+use mdos_workspace::layout::Layout;
+
+/// What Git leaves in its folder while each is unfinished.
+const SIGNS: [(&str, &str); 6] = [
+    ("rebase-apply/applying", "am"),
+    ("rebase-merge", "rebase"),
+    ("rebase-apply", "rebase"),
+    ("MERGE_HEAD", "merge"),
+    ("CHERRY_PICK_HEAD", "cherry-pick"),
+    ("REVERT_HEAD", "revert"),
+];
+
+/// The command that is unfinished, and where. Every cycle asks, so this starts no process.
+pub fn unfinished(layout: &Layout) -> Option<(&'static str, &Path)> {
+    [&layout.root, &layout.workspace].into_iter().find_map(|folder| {
+        let (top, git) = folder.ancestors().find_map(|top| Some((top, git_folder(top)?)))?;
+        SIGNS.iter().find(|(sign, _)| git.join(sign).exists()).map(|(_, command)| (*command, top))
+    })
+}
+
+/// In a linked work tree or a submodule, `.git` is a file that names the folder.
+fn git_folder(top: &Path) -> Option<PathBuf> {
+    let git = top.join(".git");
+    if git.metadata().ok()?.is_dir() {
+        return Some(git);
+    }
+    Some(top.join(String::from_utf8(disk::read(&git, 1 << 16).ok()?).ok()?.strip_prefix("gitdir:")?.trim()))
+}
+
+fn refuse((command, top): (&str, &Path)) -> Result<()> {
+    let top = top.display();
+    bail!("a `git {command}` is under way in {top}, so nothing starts; finish it, or run `git {command} --abort`")
+}
+
+/// A rebase shows an older ledger for a while, which must not be taken for a rewind.
+pub fn check_no_rebase(layout: &Layout) -> Result<()> {
+    unfinished(layout).filter(|(command, _)| *command == "rebase").map_or(Ok(()), refuse)
+}
+
+pub fn check_nothing_unfinished(layout: &Layout) -> Result<()> {
+    let Some(found) = unfinished(layout) else { return Ok(()) };
+    check_no_rebase(layout)?;
+    // A conflict in the ledger has a way out of its own.
+    layout.ledger.check()?;
+    refuse(found)
+}

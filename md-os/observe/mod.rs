@@ -1,0 +1,94 @@
+//! Reads the disk and the machine into the facts from which `decide/` plans and gates.
+
+pub mod arrival;
+mod debouncer;
+mod dependencies;
+mod digests;
+mod gate;
+pub mod presence;
+mod resolve;
+mod triggers;
+pub mod writers;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use jiff::Timestamp;
+use mdos_connectors::warden::{self, Means, NoSandbox};
+use mdos_ledger::WorkPath;
+use mdos_ledger::state::State;
+use mdos_workspace::intent::Intent;
+use mdos_workspace::layout::Layout;
+use mdos_workspace::pack::Library;
+
+pub use debouncer::{Debouncer, FileVersion, QUIET};
+use dependencies::Dependencies;
+use digests::DigestCache;
+pub use gate::{Gate, LedgerView, ScanFacts};
+pub use resolve::{link_on_the_way, matching_files, resolve, resolve_with_inputs};
+pub use triggers::TriggerFiles;
+
+use crate::root::{Clock, Root};
+
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The root, the clock, and what one command has found out about the disk and the machine.
+pub struct RunContext<'a> {
+    pub root: &'a Root,
+    pub clock: Clock,
+    /// Only `watch` has one.
+    pub debouncer: Option<&'a Debouncer>,
+    pub digests: DigestCache,
+    pub dependencies: Dependencies,
+    /// The paths that no operation may change.
+    guarded: Vec<PathBuf>,
+    sandbox: OnceLock<Result<Means, NoSandbox>>,
+}
+
+impl<'a> RunContext<'a> {
+    /// `now` is the command's `--now`.
+    pub fn new(root: &'a Root, now: Option<Timestamp>) -> Self {
+        Self {
+            root,
+            clock: root.clock(now),
+            debouncer: None,
+            digests: DigestCache::new(&root.layout.ledger.cache),
+            dependencies: Dependencies::default(),
+            guarded: root.layout.guarded(),
+            sandbox: OnceLock::new(),
+        }
+    }
+
+    /// What this machine can enforce. Finding out starts a process, so an idle cycle does not ask.
+    pub fn sandbox(&self) -> &Result<Means, NoSandbox> {
+        self.sandbox.get_or_init(warden::probe)
+    }
+
+    pub fn library<'s>(&'s self, state: &'s State) -> Library<'s> {
+        Library { layout: &self.root.layout, settings: &self.root.settings, state, now: self.clock.now() }
+    }
+
+    /// Whether someone may still be typing in a file.
+    pub fn is_settling(&self, path: &WorkPath) -> bool {
+        self.debouncer.is_some_and(|debouncer| debouncer.is_settling(&self.root.layout.workspace.join(path)))
+    }
+
+    /// Tells `watch` that the changes which `write` makes to `paths` are mdos's own.
+    pub fn writing<'p, T>(&self, paths: impl IntoIterator<Item = &'p WorkPath>, write: impl FnOnce() -> T) -> T {
+        match self.debouncer {
+            Some(debouncer) => {
+                debouncer.writing(paths.into_iter().map(|path| self.root.layout.workspace.join(path)).collect(), write)
+            }
+            None => write(),
+        }
+    }
+}
+
+/// The `PATH` of a job whose intent sets none.
+pub fn default_search_path(layout: &Layout) -> String {
+    layout.tools.iter().map(|tool| format!("{}:", tool.display())).collect::<String>() + SYSTEM_PATH
+}
+
+pub fn search_path(layout: &Layout, intent: &Intent) -> String {
+    intent.contract.env.get("PATH").cloned().unwrap_or_else(|| default_search_path(layout))
+}

@@ -1,0 +1,37 @@
+//! Why a file of the workspace is left as it is.
+
+use mdos_ledger::Code;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("it was edited while the job ran, and the edit stays")]
+    Edited,
+    #[error(
+        "it is a person's file that the job was not shown, so it stays; \
+to let the job replace it, name it in `inputs` or delete it"
+    )]
+    NotShown,
+    #[error("{0}")]
+    AppendRefused(&'static str),
+    #[error("it has changed since")]
+    ChangedSince,
+    #[error("its earlier bytes are not among the objects")]
+    EarlierBytesMissing,
+    #[error("the text that was added is not among the objects")]
+    AddedTextMissing,
+    #[error("the text that was added is not there exactly once")]
+    AddedTextChanged,
+    #[error("it has changed since, or its old place is taken")]
+    CannotMoveBack,
+}
+
+impl Obstacle {
+    pub fn code(self) -> Code {
+        match self {
+            Self::Edited | Self::ChangedSince | Self::AddedTextChanged | Self::CannotMoveBack => Code::FileEdited,
+            Self::NotShown => Code::FileNotShown,
+            Self::AppendRefused(_) => Code::AppendRefused,
+            Self::EarlierBytesMissing | Self::AddedTextMissing => Code::ObjectMissing,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Brings `reports/` in line with the ledger. Reports can be made again at any time, so they are not synced.
+
+mod spill;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fs, io};
+
+use anyhow::Result;
+use jiff::civil::Date;
+use mdos_ledger::cache::{BOOT, Stamp, Stow};
+use mdos_ledger::state::{Day, State};
+use mdos_ledger::{Digest, disk};
+use mdos_reports::{FOLDERS, SUMMARY, day_name};
+use mdos_workspace::layout::Layout;
+
+pub use spill::Spill;
+
+const MAX_REPORT_BYTES: u64 = 256 << 20;
+const NAME: &str = "pages";
+
+/// Visits each report that differs from the ledger's, with what it should hold: `None` if it should not be there. The
+/// summary comes last. Without a spill, the pages of the days that are shed are taken to be right.
+fn compare(
+    layout: &Layout,
+    state: &State,
+    spill: Option<&Spill>,
+    mut visit: impl FnMut(&str, Option<&str>) -> io::Result<()>,
+) -> io::Result<Vec<String>> {
+    let (mut pages, mut names) = (mdos_reports::render(state), Vec::new());
+    let days: BTreeSet<_> = state.days.all.keys().map(|date| day_name(*date)).collect();
+    for folder in FOLDERS {
+        for path in disk::list(&layout.reports.join(folder))? {
+            let name = format!("{folder}/{}", path.file_name().unwrap_or_default().display());
+            if name.ends_with(".md") && !pages.contains_key(&name) && !days.contains(&name) {
+                visit(&name, None).map(|()| names.push(name))?;
+            }
+        }
+    }
+    let summary = pages.remove_entry(SUMMARY);
+    let shed = shed_days(state).filter_map(|(date, day)| Some((date, spill?.whole(date, day))));
+    let shed = shed.map(|(date, day)| Ok((day_name(date), mdos_reports::day_page(date, &day?, state))));
+    for page in pages.into_iter().map(Ok).chain(shed).chain(summary.map(io::Result::Ok)) {
+        let (name, page) = page?;
+        if !disk::read(&layout.reports.join(&name), MAX_REPORT_BYTES).is_ok_and(|held| held == page.as_bytes()) {
+            visit(&name, Some(&page)).map(|()| names.push(name))?;
+        }
+    }
+    names.sort();
+    Ok(names)
+}
+
+fn shed_days(state: &State) -> impl Iterator<Item = (Date, &Day)> {
+    state.days.all.iter().filter(|(_, day)| day.shed > 0).map(|(date, day)| (*date, day))
+}
+
+/// The names of those that differ.
+pub fn differences(layout: &Layout, state: &State, spill: &Spill) -> io::Result<Vec<String>> {
+    compare(layout, state, Some(spill), |_, _| Ok(()))
+}
+
+/// Writes only what differs, and returns the names.
+pub fn rebuild(layout: &Layout, state: &State, spill: Option<&Spill>) -> io::Result<Vec<String>> {
+    let draft = layout.reports.join(".draft.tmp");
+    compare(layout, state, spill, |name, page| {
+        let path = layout.reports.join(name);
+        page.map_or_else(|| disk::remove(&path), |page| disk::replace_unsynced(&path, &draft, page.as_bytes()))
+    })
+}
+
+/// Of a day's page as it is on the disk, and of all that it is made from. Its outcomes only grow, as its counts show.
+fn mark(layout: &Layout, state: &State, date: Date, day: &Day) -> Digest {
+    let mut bytes = Vec::new();
+    (Stamp::at(&layout.reports.join(day_name(date))), state.spending.on(date)).put(&mut bytes);
+    day.counts.put(&mut bytes);
+    state.unlinked().for_each(|id| id.put(&mut bytes));
+    Digest::of(bytes)
+}
+
+/// Rebuilds the reports unless they were made from this very head, as they are after an idle cycle. A power cut may
+/// have kept the summary and lost a page, so after each start of the machine all are compared once.
+pub fn refresh(layout: &Layout, state: &State) -> Result<()> {
+    let summary = disk::read(&layout.reports.join(SUMMARY), MAX_REPORT_BYTES).unwrap_or_default();
+    let (cache, stamp) = (&layout.ledger.cache, layout.local.join("reports"));
+    let is_same_boot = BOOT.is_some() && *BOOT == disk::read(&stamp, 1024).ok();
+    let made_from = mdos_reports::head_of(&summary).unwrap_or_default();
+    if !is_same_boot || made_from != state.head {
+        let (head, marks): (_, BTreeMap<Date, Digest>) = cache.load(NAME).unwrap_or_default();
+        let is_right = |(date, day)| marks.get(&date) == Some(&mark(layout, state, date, day));
+        // Marks from another chain could have the same counts.
+        let is_ours = || layout.ledger.goes_through(head);
+        if shed_days(state).next().is_none() || shed_days(state).all(is_right) && is_ours() {
+            rebuild(layout, state, None)?;
+        } else {
+            let (state, spill, _) = Spill::fold(&layout.ledger, None)?;
+            rebuild(layout, &state, Some(&spill))?;
+        }
+        let marks = state.days.all.iter().map(|(date, day)| (*date, mark(layout, state, *date, day)));
+        cache.store(NAME, &(state.head, marks.collect::<BTreeMap<_, _>>()));
+    }
+    // Without the stamp, the next cycle only compares again.
+    let _ = BOOT.as_ref().filter(|_| !is_same_boot).map(|boot| fs::write(stamp, boot));
+    Ok(())
+}

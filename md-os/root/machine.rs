@@ -1,0 +1,34 @@
+//! One runner writes a root's journal. A lock cannot reach into a synced folder or a clone, so the ledger says which.
+
+use mdos_ledger::Digest;
+use mdos_ledger::chain::Untrusted;
+use mdos_ledger::event::Runner;
+use mdos_ledger::state::State;
+use mdos_workspace::layout::Layout;
+
+pub fn this_runner() -> Runner {
+    if let Some(name) = std::env::var_os("MDOS_RUNNER").filter(|name| !name.is_empty()) {
+        return Runner { name: name.to_string_lossy().into_owned(), machine: None };
+    }
+    // The id itself is not to be shown, so it is hashed with a word of our own.
+    let id = std::fs::read("/etc/machine-id").ok().filter(|id| id.trim_ascii().len() == 32);
+    Runner {
+        name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        machine: id.map(|id| Digest::of_parts(&[b"mdos runner ", id.trim_ascii()]).short()),
+    }
+}
+
+/// The name of the root's runner, if that is not this one.
+pub fn other_runner(state: &State) -> Option<&str> {
+    state.runner.as_ref().filter(|runner| !runner.is(&this_runner())).map(|runner| runner.name.as_str())
+}
+
+pub fn check_is_runner(layout: &Layout, state: &State) -> Result<(), Untrusted> {
+    let Some(other) = other_runner(state) else { return Ok(()) };
+    let own = Some(this_runner().name).filter(|own| own != other);
+    let own = own.map_or("another machine of that name".to_owned(), |own| format!("`{own}`"));
+    let cause = format!("it was last written by the runner `{other}`, and this is {own}");
+    let way_out = "leave the jobs to that one; or stop it, fetch all that it wrote, and pass `--take-over` once";
+    let refusal = Untrusted::new(&layout.ledger.folder, None, cause).with_way_out(way_out);
+    Err(Untrusted { verdict: "this machine is not the runner", ..refusal })
+}

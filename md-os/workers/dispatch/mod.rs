@@ -1,0 +1,50 @@
+//! The root's side of an attempt on a worker: pack it, offer it, follow the lease, and read the result back.
+
+mod collect;
+mod follow;
+mod offer;
+mod pack;
+mod reconcile;
+mod send;
+
+use std::io;
+
+use mdos_connectors::warden::Wardens;
+use mdos_decide::plan::Due;
+use mdos_ledger::event::Lease;
+use mdos_ledger::{PoolName, Reason};
+
+use super::link::Links;
+use super::stop;
+use crate::cycle::{AttemptResult, Cycle, RemoteRunner};
+use crate::execute::JobRunner;
+use crate::root::Root;
+
+#[derive(Default)]
+pub struct Workers {
+    links: Links,
+}
+
+impl RemoteRunner for Workers {
+    fn send(&self, cycle: &Cycle<'_>, due: &Due, pool: &PoolName, wardens: &mut Wardens) -> io::Result<AttemptResult> {
+        // A stage is worth making only if somebody can take it.
+        match self.links.get(cycle.context.root).and_then(|link| link.check_pool(pool).map(|()| link)) {
+            Ok(link) => send::send(&link, cycle, due, pool, wardens),
+            Err(error) => cycle.hold(due, &error.into()),
+        }
+    }
+
+    fn follow(&self, cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<AttemptResult> {
+        collect::resume(&self.links, cycle, due, wardens)
+    }
+
+    fn reconcile(&self, cycle: &Cycle<'_>, runner: &mut JobRunner<'_>, lease: &Lease) -> Option<Result<bool, Reason>> {
+        reconcile::reconcile(&*self.links.get(cycle.context.root).ok()?, cycle, runner, lease)
+    }
+
+    fn stop(&self, root: &Root, lease: &Lease) {
+        if let Ok(link) = self.links.get(root) {
+            let _ = stop(&*link.broker, &lease.offer);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! From the gate to the start of an attempt on a worker.
+
+use std::io;
+
+use mdos_connectors::warden::Wardens;
+use mdos_decide::plan::Due;
+use mdos_ledger::PoolName;
+use mdos_ledger::event::{FileDigest, Lease};
+
+use super::collect::RunningJob;
+use super::offer::{Addressee, offer};
+use super::pack;
+use crate::cycle::{Attempt, AttemptResult, Cycle, Start, is_overtaken, next_attempt_id};
+use crate::root::shutdown;
+use crate::workers::link::Link;
+
+pub(super) fn send(
+    link: &Link,
+    cycle: &Cycle<'_>,
+    due: &Due,
+    pool: &PoolName,
+    wardens: &mut Wardens,
+) -> io::Result<AttemptResult> {
+    let mut attempt = match Attempt::prepare(cycle, due, next_attempt_id(cycle, due)?, wardens) {
+        Ok(attempt) => attempt,
+        Err(hold) => return cycle.hold(due, &hold),
+    };
+    let is_unwanted = || shutdown::is_requested() || cycle.is_cancelled(due);
+    loop {
+        let pack = || pack::pack(cycle, &attempt.runner, &*link.broker);
+        // This also gates the staged bytes, which the `check` block will see before the start.
+        let offered = attempt.wait_for_totals().and_then(|()| offer(link, pool, &Addressee::Pool, &pack, &is_unwanted));
+        let claimed = match offered {
+            Ok(Some(claimed)) => claimed,
+            Ok(None) => return Ok(AttemptResult::Nothing),
+            Err(hold) => return cycle.hold(due, &hold),
+        };
+        // It may have been in the queue for long.
+        if let Some(result) = is_overtaken(cycle, due) {
+            claimed.refuse(link);
+            return Ok(result);
+        }
+        let ready = &claimed.ready;
+        let lease = Lease {
+            name: ready.worker.clone(),
+            pool: pool.clone(),
+            id: ready.id.clone(),
+            offer: claimed.offer.clone(),
+            token: ready.token.clone(),
+            replaces: attempt
+                .replaces
+                .iter()
+                .map(|(path, &sha256)| FileDigest { path: path.clone(), sha256 })
+                .collect(),
+        };
+        let start = attempt.start(|started| {
+            started.granted.read.clone_from(&ready.granted.read);
+            started.granted.write.clone_from(&ready.granted.write);
+            started.enforced = ready.enforced;
+            started.worker = Some(Box::new(lease.clone()));
+        });
+        if let Ok(Start::Recorded(started)) = start {
+            claimed.go(link);
+            return RunningJob { attempt, link, started: &started, lease: &lease, missing_input: None }
+                .collect(Some(claimed.inbox));
+        }
+        claimed.refuse(link);
+        match start? {
+            Start::WaitsForTotals => {}
+            Start::Held(hold) => return cycle.hold(due, &hold),
+            _ => return Ok(AttemptResult::Nothing),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Keeps a claim: renews its lease, listens for the root's stop, and sees its report onto the server, again if that
+//! forgets it.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use mdos_connectors::broker::{Broker, KEPT};
+use mdos_ledger::text::clip;
+use mdos_ledger::{Code, Reason, Ticket};
+
+use super::job::WorkerJob;
+use crate::execute::remove_tree;
+use crate::workers::wire::{self, LeaseRecord, Offer, Payload, Report};
+
+/// It is also how soon a cancel is heard.
+const LONGEST_BEAT: Duration = Duration::from_secs(1);
+/// For a root that is away. After this the server's copy must do, if it has one.
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
+
+const MAX_REFUSALS: u32 = 2;
+
+pub struct LeaseKeeper {
+    broker: Arc<dyn Broker>,
+    offer: Ticket,
+    beat: Duration,
+    claim: Mutex<LeaseRecord>,
+    is_stopped: AtomicBool,
+    /// Of the job, with its outputs. It goes with the claim.
+    pub folder: PathBuf,
+}
+
+impl LeaseKeeper {
+    /// `None` if another has the claim.
+    pub fn claim(
+        broker: &Arc<dyn Broker>,
+        offer: &Offer,
+        claim: LeaseRecord,
+        folder: PathBuf,
+    ) -> io::Result<Option<Self>> {
+        let is_won = broker.create(&wire::claim_key(&offer.id), &wire::bytes(&claim))?;
+        Ok(is_won.then(|| Self {
+            broker: broker.clone(),
+            offer: offer.id.clone(),
+            beat: (offer.lease / 5).clamp(Duration::from_millis(50), LONGEST_BEAT),
+            claim: Mutex::new(claim),
+            is_stopped: AtomicBool::new(false),
+            folder,
+        }))
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed)
+    }
+
+    fn renew(&self, report: Option<Payload>) -> io::Result<()> {
+        // Held while it is sent, so that no beat overtakes the report.
+        let mut claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
+        (claim.beat, claim.report) = (claim.beat + 1, report.or(claim.report.take()));
+        self.broker.put(&wire::claim_key(&self.offer), &wire::bytes(&*claim))
+    }
+
+    fn listen(&self) -> bool {
+        let is_told = self.broker.get(&wire::stop_key(&self.offer)).is_ok_and(|stop| stop.is_some());
+        self.is_stopped.fetch_or(is_told, Ordering::Relaxed) || is_told
+    }
+
+    /// While the server is away the job goes on: the root does not count that time against the lease.
+    pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (done, is_done) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while is_done.recv_timeout(self.beat) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    let _ = self.renew(None);
+                    self.listen();
+                }
+            });
+            let result = work();
+            drop(done);
+            result
+        })
+    }
+
+    pub fn post(&self, report: &Report) -> io::Result<()> {
+        if let Report::Ran(ran) = report {
+            for file in ran.outputs.iter().flatten() {
+                self.broker.put_file(file.sha256, &mut File::open(WorkerJob::output(&self.folder, file.sha256))?)?;
+            }
+        }
+        self.renew(Some(Payload::wrap(&*self.broker, report)?))
+    }
+
+    /// Until the root has recorded it or given up. A report that it could not fetch is posted again.
+    pub fn deliver_until_received(&self, mut report: Report, mut is_posted: bool) {
+        let (began, mut pause, mut refusals) = (Instant::now(), self.beat, 0);
+        while began.elapsed() < if is_posted { LONGEST_WAIT } else { KEPT } {
+            std::thread::sleep(pause);
+            if self.listen() && (is_posted || refusals > MAX_REFUSALS) {
+                break;
+            }
+            let posted = self.during(|| self.post(&report));
+            // A server that takes the claim and not the files is there, and full.
+            refusals += u32::from(posted.is_err() && self.renew(None).is_ok());
+            if let (Err(error), Report::Ran(ran), true) = (&posted, &mut report, refusals >= MAX_REFUSALS) {
+                ran.refuse_outputs(Reason::new(Code::OutputRefused, format!("its outputs cannot be sent: {error}")));
+                ran.log = clip(&ran.log, 64 << 10);
+            }
+            is_posted = posted.is_ok();
+            pause = if is_posted { (pause + self.beat / 10).min(2 * self.beat) } else { self.beat };
+        }
+    }
+}
+
+impl Drop for LeaseKeeper {
+    fn drop(&mut self) {
+        remove_tree(&self.folder);
+    }
+}

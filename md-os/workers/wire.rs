@@ -1,0 +1,279 @@
+//! The messages between a root and a worker, and where each goes.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use mdos_connectors::broker::Broker;
+use mdos_decide::ending::Claim;
+use mdos_decide::gate::Briefing;
+use mdos_decide::usage::Reporting;
+use mdos_ledger::event::{Enforced, Granted, Run, ToolSeen, WorkState};
+use mdos_ledger::occasion::Cause;
+use mdos_ledger::{Code, Digest, IntentId, OperationId, PoolName, Reason, Ticket, WorkPath, WorkerName};
+use mdos_workspace::budget::Limit;
+use mdos_workspace::intent::Values;
+use mdos_workspace::keys::{self, Deputy, Purpose};
+use mdos_workspace::models::Models;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// A worker declines an offer with another.
+pub const VERSION: u32 = 1;
+/// A message of NATS has at most a mebibyte, unless its server allows more.
+const MAX_INLINE_BYTES: usize = 128 << 10;
+const MAX_PARCEL_BYTES: u64 = 128 << 20;
+
+pub fn claim_key(offer: &Ticket) -> String {
+    format!("claim.{offer}")
+}
+
+/// The root makes it once it wants no more of an offer: the job is cancelled, given up, or recorded.
+pub fn stop_key(offer: &Ticket) -> String {
+    format!("stop.{offer}")
+}
+
+pub fn offer_address(offer: &Ticket) -> String {
+    format!("offers.{offer}")
+}
+
+pub fn pool_address(pool: &PoolName) -> String {
+    format!("pools.{pool}")
+}
+
+pub fn worker_address(id: &Ticket) -> String {
+    format!("workers.{id}")
+}
+
+pub fn bytes(message: &impl Serialize) -> Vec<u8> {
+    serde_json::json!(message).to_string().into_bytes()
+}
+
+pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    serde_json::from_slice(bytes).ok()
+}
+
+/// What may be too large for a message.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Payload {
+    Inline(String),
+    Stored { sha256: Digest, bytes: u64 },
+}
+
+impl Payload {
+    pub fn wrap(broker: &dyn Broker, content: &impl Serialize) -> io::Result<Self> {
+        let text = serde_json::to_string(content)?;
+        if text.len() <= MAX_INLINE_BYTES {
+            return Ok(Self::Inline(text));
+        }
+        let (sha256, bytes) = (Digest::of(&text), text.len() as u64);
+        broker.put_file(sha256, &mut text.as_bytes()).map(|()| Self::Stored { sha256, bytes })
+    }
+
+    pub fn open<T: DeserializeOwned>(&self, broker: &dyn Broker) -> io::Result<T> {
+        let mut text = Vec::new();
+        match self {
+            Self::Inline(inline) => text.extend(inline.bytes()),
+            Self::Stored { sha256, bytes } => broker.get_file(*sha256, (*bytes).min(MAX_PARCEL_BYTES), &mut text)?,
+        }
+        Ok(serde_json::from_slice(&text)?)
+    }
+}
+
+/// A root's `signing_key` signs one key for each cycle, and that signs the messages, which takes no process.
+#[derive(Serialize, Deserialize)]
+pub struct Signed {
+    text: String,
+    signature: String,
+    /// The root's signature of that key's fingerprint.
+    #[serde(rename = "warrant")]
+    certificate: String,
+}
+
+impl Signed {
+    pub fn new(message: &impl Serialize, deputy: &Deputy, certificate: &str) -> io::Result<Self> {
+        let text = serde_json::to_string(message)?;
+        Ok(Self { signature: deputy.sign(Purpose::Job, &text)?, text, certificate: certificate.to_owned() })
+    }
+
+    /// The fingerprint of the root's key, if both signatures are sound.
+    pub fn signer(&self) -> Option<String> {
+        keys::signer(Purpose::Deputy, &keys::signer(Purpose::Job, &self.text, &self.signature)?, &self.certificate)
+    }
+
+    /// Whoever has signed it.
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        read(self.text.as_bytes())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Offer {
+    pub version: u32,
+    pub id: Ticket,
+    pub pool: PoolName,
+    pub lease: Duration,
+    /// For a `reconcile` block, the token of the attempt that it is to look into.
+    pub about: Option<Ticket>,
+    /// An [`RemoteJob`].
+    #[serde(rename = "errand")]
+    pub job: Payload,
+}
+
+/// All that a worker needs to make an attempt. Of a secret it has only the name.
+#[derive(Serialize, Deserialize)]
+pub struct RemoteJob {
+    /// The hash of the root's first entry, which keeps the `HOME`s of two roots apart.
+    pub origin: Digest,
+    pub operation: OperationId,
+    pub attempt: u32,
+    pub idempotency_key: String,
+    /// Only its `reconcile` block is to run.
+    pub reconciles: bool,
+    pub cause: Cause,
+    pub intent: IntentId,
+    pub source: WorkPath,
+    /// The intent's file, which must come to this `contract` there too.
+    pub text: String,
+    pub contract: Digest,
+    pub values: Values,
+    pub timezone: Option<String>,
+    pub budget: Vec<(Limit, mdos_ledger::event::Amount)>,
+    pub models: Models,
+    pub pins: Vec<Digest>,
+    pub briefing: Briefing,
+    pub inputs: Vec<File>,
+    /// The schemas that it names and the files of its connector, below `workspace/` and `connectors/`.
+    #[serde(rename = "fittings")]
+    pub support_files: Vec<File>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct File {
+    pub path: WorkPath,
+    pub sha256: Digest,
+    pub bytes: u64,
+    pub executable: bool,
+    pub modified: Option<SystemTime>,
+}
+
+/// The value of [`claim_key`], which a worker writes again and again for as long as it holds the lease.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LeaseRecord {
+    pub worker: WorkerName,
+    pub token: Ticket,
+    pub beat: u64,
+    /// A [`Report`], once there is one.
+    pub report: Option<Payload>,
+}
+
+/// What a worker asks at [`offer_address`]. The answer is a signed [`Permission`], or empty for no.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerQuestion {
+    /// Before it does anything, so that an old offer cannot be played to it again.
+    IsWanted(Ticket),
+    MayStart(Box<Ready>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Ready {
+    pub worker: WorkerName,
+    pub id: Ticket,
+    pub token: Ticket,
+    /// As its paths resolve there.
+    pub granted: Granted,
+    pub enforced: Enforced,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Permission {
+    Wanted { offer: Ticket, token: Ticket },
+    Go { offer: Ticket, token: Ticket },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    /// It has not run, and never will under this token.
+    Declined {
+        state: WorkState,
+        reason: String,
+        #[serde(default)]
+        code: Code,
+    },
+    Ran(Box<RunReport>),
+    /// Whether it happened, or why its `reconcile` block cannot say.
+    Answered {
+        answer: Result<bool, RemoteError>,
+        run: Run,
+        log: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RunReport {
+    pub outcome: Claim<RemoteError>,
+    /// For the reason in `outcome` or in `outputs`. A worker of the first release sends none.
+    #[serde(default)]
+    pub code: Code,
+    pub run: Run,
+    pub reporting: Reporting,
+    pub was_stopped: bool,
+    pub log: String,
+    /// The definition of its tool, if that is news, and whether it differs from its pin.
+    pub tool: Option<(ToolSeen, bool)>,
+    /// What the worker has read back, or why that failed.
+    pub outputs: Result<Vec<File>, RemoteError>,
+    /// `$MDOS_REMEMBER`
+    pub remember: Option<String>,
+}
+
+/// A failure on the worker, in its words.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RemoteError(pub String);
+
+impl RunReport {
+    /// Makes the job `unverified`, since its outputs cannot be had.
+    pub fn refuse_outputs(&mut self, reason: Reason) {
+        if matches!(self.outcome, Claim::Ok) {
+            self.code = reason.code;
+        }
+        self.outputs = Err(RemoteError(reason.text));
+    }
+}
+
+/// What a worker says of itself every few seconds.
+#[derive(Serialize, Deserialize)]
+pub struct WorkerInfo {
+    pub name: WorkerName,
+    pub pool: PoolName,
+    pub version: String,
+    /// How many it runs at once.
+    pub jobs: usize,
+    pub running: Vec<IntentId>,
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn only_the_very_text_that_a_roots_deputy_signed_is_the_roots(text in "(?s).*", more in "(?s).+") {
+            let [root, deputy, stranger] = ["root", "deputy", "stranger"].map(|seed| Deputy::new(Digest::of(seed)));
+            let certificate = root.sign(Purpose::Deputy, &deputy.fingerprint()).unwrap();
+            let signed: Signed = read(&bytes(&Signed::new(&text, &deputy, &certificate).unwrap())).unwrap();
+            prop_assert_eq!((signed.signer(), signed.read()), (Some(root.fingerprint()), Some(text.clone())));
+            prop_assert_eq!(Signed { text: signed.text.clone() + &more, ..signed }.signer(), None);
+            prop_assert_eq!(Signed::new(&text, &stranger, &certificate).unwrap().signer(), None);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Intents that no file holds, such as the call of an agent's model or the test of a connector.
+
+use std::collections::BTreeMap;
+
+use mdos_ledger::event::When;
+use mdos_ledger::{Digest, IntentId, WorkPath};
+
+use super::read::canonical;
+use super::{Blocks, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing};
+use crate::budget::Budget;
+use crate::built_in::BuiltIn;
+use crate::manifest::Manifest;
+
+impl Contract {
+    /// One that runs `connector` when asked, and needs, reads and writes nothing.
+    pub fn new(connector: &str, text: &str) -> Self {
+        Self {
+            text: text.to_owned(),
+            timing: Timing {
+                when: When::Manual,
+                schedule: None,
+                timezone: None,
+                catch_up: None,
+                each: Inputs::default(),
+                move_to: None,
+                once_per: Vec::new(),
+                stop: None,
+                on_failure: None,
+                on_recovery: None,
+                overdue: None,
+                record_changes: false,
+            },
+            connector: connector.to_owned(),
+            with: None,
+            params: Parameters::default(),
+            handles: Phrases::default(),
+            inputs: Inputs::default(),
+            outputs: Vec::new(),
+            needs: Needs::default(),
+            effect: None,
+            idempotent: false,
+            budget: Budget::default(),
+            needs_approval: false,
+            trust_exit_code: false,
+            env: BTreeMap::new(),
+            context: None,
+            runs_on: None,
+            blocks: Blocks::default(),
+        }
+    }
+}
+
+impl Output {
+    pub fn file(path: WorkPath) -> Self {
+        Self { path, tree: false, schema: None, append: None, schema_span: 0..0 }
+    }
+}
+
+impl Intent {
+    /// `source` is what policy rows are matched against.
+    pub fn new(
+        id: IntentId,
+        source: WorkPath,
+        contract: Contract,
+        manifest: Manifest,
+        built_in: Option<Box<dyn BuiltIn>>,
+    ) -> Self {
+        let canonical = canonical(&contract);
+        let digest = Digest::of(&canonical);
+        Self {
+            title: id.to_string(),
+            id,
+            source,
+            source_digest: digest,
+            enabled: true,
+            priority: 0,
+            project: None,
+            contract,
+            canonical,
+            digest,
+            behaviour: digest,
+            manifest: Some(manifest),
+            built_in,
+            readings: BTreeMap::new(),
+            copy_of: None,
+        }
+    }
+}
