@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use mdos_ledger::census::Census;
 use mdos_ledger::chain::Ledger;
 use mdos_ledger::disk::Step;
@@ -17,6 +17,11 @@ use super::disk::Tree;
 use super::rig::Rig;
 use super::stories::{NFS, Story};
 use super::world::{Moment, World};
+
+/// Marks an error as one that a user would suffer from. Any other only shows that mdos is untidy, or the simulation wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("a promise is broken")]
+pub struct BrokenPromise;
 
 /// The root after a recovery.
 struct Ending<'a> {
@@ -36,15 +41,9 @@ pub fn ending(story: &Story, rig: &Rig, world: &World) -> Result<Vec<Repaired>> 
     let (state, outcomes, repairs) = Default::default();
     let has_promised_line = world.promised_line.is_empty();
     let mut ending = Ending { world, tree, state, outcomes, has_promised_line, repairs };
-    ending.verify(&Ledger::new(rig.root.path("ledger"), &rig.root.path(".mdos")))?;
-    ending.nothing_acknowledged_is_lost()?;
-    ending.no_effect_happened_twice()?;
-    ending.no_edit_is_gone()?;
-    ending.replay_equals_the_live_state()?;
-    ending.all_is_finished(story)?;
-    if !ending.is_incomplete() {
-        ending.the_workspace_matches_the_ledger()?;
-    }
+    ending.promises(story, rig).context(BrokenPromise)?;
+    ending.no_draft_is_left()?;
+    ensure!(!world.has_published_early || ending.is_incomplete(), "work was published before its commit was durable");
     Ok(ending.repairs)
 }
 
@@ -57,6 +56,16 @@ pub fn nothing_follows_a_failure(moments: &[Moment]) -> Result<()> {
 }
 
 impl Ending<'_> {
+    fn promises(&mut self, story: &Story, rig: &Rig) -> Result<()> {
+        self.verify(&Ledger::new(rig.root.path("ledger"), &rig.root.path(".mdos")))?;
+        self.nothing_acknowledged_is_lost()?;
+        self.no_effect_happened_twice()?;
+        self.no_edit_is_gone()?;
+        self.replay_equals_the_live_state()?;
+        self.all_is_finished(story)?;
+        if self.is_incomplete() { Ok(()) } else { self.the_workspace_matches_the_ledger() }
+    }
+
     fn verify(&mut self, ledger: &Ledger) -> Result<()> {
         let (mut census, mut commits) = (Census::default(), Vec::new());
         ledger.read(|entry, line| {
@@ -160,6 +169,10 @@ impl Ending<'_> {
         let has_late_writer = story.name == NFS.name && self.world.has_had_open_writer;
         let is_late_write = |problem: &Problem| has_late_writer && problem.file.ends_with(".kept");
         ensure!(self.state.problems.iter().all(is_late_write), "{:?}", self.state.problems);
+        Ok(())
+    }
+
+    fn no_draft_is_left(&self) -> Result<()> {
         let draft =
             self.tree.keys().find(|path| path.starts_with("workspace") && path.to_string_lossy().ends_with(".tmp"));
         // A kill may come between its removal and the sync, and a later power cut bring it back.
@@ -172,7 +185,6 @@ impl Ending<'_> {
         let is_edited =
             |path: &str| self.world.typed.iter().any(|(at, text)| at == Path::new(path) && text.ends_with('\n'));
         let count = |path, text| self.text(path).unwrap_or_default().matches(text).count();
-        ensure!(!self.world.has_published_early, "work was published before its commit was durable");
         ensure!(self.text("workspace/out/lie").is_none(), "unverified work is in the workspace");
         for (job, path, text) in
             [("send", "workspace/out/send", "sent\n"), ("make", "workspace/out/new/made", "made\n")]

@@ -118,9 +118,9 @@ impl Disk {
         Some(&self.files[*file].bytes)
     }
 
-    pub fn has_unsynced(&self, text: &str) -> bool {
+    pub fn has_unsynced(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         let mut writes = self.files.iter().flat_map(|file| &file.unsynced);
-        writes.any(|write| matches!(write, Write::At(_, bytes, _) if String::from_utf8_lossy(bytes).contains(text)))
+        writes.any(|write| matches!(write, Write::At(_, bytes, _) if is_wanted(&String::from_utf8_lossy(bytes))))
     }
 
     fn new_file(&mut self, bytes: &[u8]) -> Node {

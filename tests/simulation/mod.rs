@@ -16,12 +16,15 @@ use std::io::Write;
 
 use anyhow::Result;
 use mdos_ledger::disk::Step;
+use mdos_ledger::faults::Taped;
+use mdos_ledger::segment::is_segment;
 
 use crate::harness::lacks;
 pub use dice::Dice;
 use disk::Crash;
 use rig::Fault;
 use schedule::{Passage, Recording};
+use world::Moment;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
@@ -129,4 +132,35 @@ fn at_random(seed: u64) {
 #[test]
 fn random_schedules() {
     std::thread::scope(|scope| [4, 5].map(|seed| scope.spawn(move || at_random(seed))).map(drop));
+}
+
+#[test]
+fn a_power_cut_after_each_sync_of_a_long_queue_with_group_commit_and_a_lagging_head() {
+    let recording = Recording::of(&stories::QUEUE, "");
+    let whole = &recording.whole;
+    // What each sync of the journal made durable, and whether `HEAD` moved before the next entry.
+    let mut syncs: Vec<(String, bool)> = Vec::new();
+    let mut unsynced = String::new();
+    for moment in &whole.moments {
+        let Moment::Seam(Taped::Step { step, path, bytes, .. }) = moment else { continue };
+        match step {
+            Step::Append if is_segment(path) => unsynced += &String::from_utf8_lossy(bytes),
+            Step::Sync if is_segment(path) => syncs.push((std::mem::take(&mut unsynced), false)),
+            Step::Rename(_) if path.ends_with("ledger/HEAD") => syncs.last_mut().unwrap().1 = true,
+            _ => {}
+        }
+    }
+    let is_shared = |entries: &str| {
+        entries.split_once("operation.committed").is_some_and(|(_, later)| later.contains("operation.started"))
+    };
+    assert!(syncs.iter().any(|(entries, _)| is_shared(entries)), "no end shares its sync with a start");
+    assert!(syncs.iter().any(|(entries, has_moved_head)| !entries.is_empty() && !has_moved_head), "`HEAD` never lags");
+
+    // The exhaustive suites try every step. Here the power is cut just after each sync of the journal.
+    let is_after_sync = |cut: &usize| {
+        whole.moments[cut - 1].step().is_some_and(|(step, path, _)| *step == Step::Sync && is_segment(path))
+    };
+    for cut in whole.cuts().into_iter().filter(is_after_sync) {
+        recording.crash(whole, cut, Crash::LoseAll).unwrap_or_else(|error| panic!("{error:#}"));
+    }
 }

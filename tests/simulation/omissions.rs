@@ -1,10 +1,12 @@
-//! Shows that the simulation can fail: each sync in the source is left out in turn, and some schedule must notice.
+//! Shows that the simulation can fail: each sync in the source is left out in turn, and then some power cut must
+//! break a promise.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use anyhow::Result;
 
+use super::checks::BrokenPromise;
 use super::dice::Dice;
 use super::disk::Crash;
 use super::rig::Fault;
@@ -91,24 +93,26 @@ fn openings() -> BTreeMap<String, Vec<(&'static Story, Opening)>> {
     openings
 }
 
-/// Cuts the power at growing distances after the sync that is left out. An error is what this is after.
-fn search(recording: &Recording, opening: &Opening, site: &str, dice: &mut Dice) -> Result<()> {
-    let played = opening.play(recording)?;
+/// Cuts the power at growing distances after the sync that is left out, until a promise breaks.
+fn search(recording: &Recording, opening: &Opening, site: &str, dice: &mut Dice) -> Option<anyhow::Error> {
+    let played = opening.play(recording).ok()?;
     let passage = played.as_ref().unwrap_or(&recording.whole);
-    let (mut at, end) = (occurrences(passage, site), passage.moments.len());
+    let end = passage.moments.len();
+    let mut at = occurrences(passage, site);
     // It may have been left out before the kill.
     at.extend(matches!(opening, Opening::Kill(..)).then_some(0));
-    recording.crash(passage, end, Crash::LoseAll)?;
+    let mut power_cuts = vec![(end, Crash::LoseAll)];
     for _ in 0..8 {
         let reach = 4 << dice.below(5);
         let cut = at.get(dice.below(at.len().max(1))).map_or(end, |at| end.min(at + 1 + dice.below(reach)));
-        recording.crash(
-            passage,
-            cut,
-            if dice.below(4) == 0 { Crash::LoseAll } else { Crash::LoseSome(dice.roll()) },
-        )?;
+        power_cuts.push((cut, if dice.below(4) == 0 { Crash::LoseAll } else { Crash::LoseSome(dice.roll()) }));
     }
-    Ok(())
+    let broken_promise =
+        |cut, crash| recording.crash(passage, cut, crash).err().filter(|error| error.is::<BrokenPromise>());
+    // A kill loses no write. So if that breaks a promise too, the cause is not the sync.
+    power_cuts
+        .into_iter()
+        .find_map(|(cut, crash)| broken_promise(cut, crash).filter(|_| broken_promise(cut, Crash::Kill).is_none()))
 }
 
 fn is_noticed(site: &str, openings: &[(&'static Story, Opening)]) -> bool {
@@ -118,12 +122,12 @@ fn is_noticed(site: &str, openings: &[(&'static Story, Opening)]) -> bool {
         Opening::Nothing => (0, 0),
         Opening::Kill(other, _) if place(other).0 == file => (1, place(other).1.wrapping_sub(line + 1)),
         Opening::Fault(..) => (2, 0),
-        Opening::Kill(other, _) => (3, usize::from(!other.starts_with("md-os/attempt"))),
+        Opening::Kill(other, _) => (3, usize::from(!other.starts_with("md-os/cycle/attempt"))),
     });
     // The likeliest are tried most often.
     (1..=40).flat_map(|round| openings.iter().take(2 * round)).zip(1..=1000).any(|((story, opening), tries)| {
         let recording = recordings.entry(story.name).or_insert_with(|| Recording::of(story, site));
-        let found = search(recording, opening, site, &mut dice).err();
+        let found = search(recording, opening, site, &mut dice);
         found.inspect(|error| println!("without {site}, after {tries} tries: {}", error.root_cause())).is_some()
     })
 }
@@ -138,7 +142,18 @@ fn each_sync_is_needed() {
     if lacks("ssh-keygen") {
         return;
     }
-    let (openings, mut sites) = (openings(), sites_in_source());
-    sites.retain(|site, passes_on| openings.get(site).map_or(!*passes_on, |openings| !is_noticed(site, openings)));
-    assert!(sites.is_empty(), "no schedule misses these syncs: {:#?}", sites.keys());
+    let openings = openings();
+    let sites = Vec::from_iter(sites_in_source());
+    let is_missed = |(site, passes_on): &(String, bool)| {
+        openings.get(site).map_or(!passes_on, |openings| !is_noticed(site, openings))
+    };
+    // Each of two threads takes every other site.
+    let missed_from = |first| {
+        sites.iter().skip(first).step_by(2).filter(|site| is_missed(site)).map(|(site, _)| site).collect::<Vec<_>>()
+    };
+    let missed = std::thread::scope(|scope| {
+        [0, 1].map(|first| scope.spawn(move || missed_from(first))).map(|thread| thread.join().unwrap())
+    })
+    .concat();
+    assert!(missed.is_empty(), "no promise breaks without these syncs: {missed:#?}");
 }

@@ -23,6 +23,8 @@ pub struct Rig {
     pub omitted: String,
     /// mdos has neither exchanges nor file leases.
     pub is_on_nfs: bool,
+    /// Any queue counts as long, so that mdos uses group commit and lets `HEAD` lag.
+    pub has_long_queue: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,6 +116,7 @@ impl Rig {
             Fault::Save(step, ..) => command.env("MDOS_FAULT", format!("stop:{step}")),
         };
         command.envs(self.is_on_nfs.then_some(("MDOS_NFS", "1")));
+        command.envs(self.has_long_queue.then_some(("MDOS_LONG_QUEUE", "1")));
         let child = command.spawn().unwrap();
         let saves = match fault {
             Fault::Save(step, note, saving) => {

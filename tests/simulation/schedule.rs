@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use mdos_ledger::disk::Step;
 use mdos_ledger::event::Repaired;
 
-use super::checks;
+use super::checks::{self, BrokenPromise};
 use super::dice::Dice;
 use super::disk::Crash;
 use super::rig::{Fault, Rig, Saving};
@@ -139,11 +139,16 @@ impl Recording {
             moments = self.rig.run("repair", &Fault::None).moments;
             run = self.rig.run("run-once", &Fault::None);
         }
-        ensure!(matches!(run.moments.last(), Some(Moment::Ended)), "the recovery failed: {}", run.ran.stderr);
+        if !matches!(run.moments.last(), Some(Moment::Ended)) {
+            return Err(anyhow!("the recovery failed: {}", run.ran.stderr).context(BrokenPromise));
+        }
         moments.extend(run.moments);
         let told = || format!("the recovery said {:?}", world.after(&moments).told.split_off(world.told.len()));
         let repairs = checks::ending(self.story, &self.rig, &world.after(&moments)).with_context(told)?;
-        ensure!(repairs == self.repairs, "the repair went otherwise than without a fault: {repairs:?}");
+        if repairs != self.repairs {
+            // It has lost or set aside entries that it would have kept.
+            return Err(anyhow!("the repair went otherwise than without a fault: {repairs:?}").context(BrokenPromise));
+        }
         Ok(moments)
     }
 }

@@ -28,6 +28,7 @@ pub enum Act {
 use Act::{Mdos, Type};
 
 const WORK: &[&str] = &["send", "put", "pay", "make", "log", "file", "call", "liar"];
+const QUEUED: &[&str] = &["file", "log", "make", "put", "send", "tail"];
 const FILES: &[&str] = &["send", "make", "log", "file"];
 
 pub const CYCLE: Story = Story {
@@ -147,7 +148,10 @@ pub const NFS: Story = Story {
     due: &["send", "log", "call"],
 };
 
-pub const ALL: [&Story; 8] = [&NFS, &CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
+/// Two jobs run at once, an end shares its sync with the next start, and `HEAD` lags behind the journal.
+pub const QUEUE: Story = Story { name: "queue", jobs: QUEUED, prelude: |_| (), acts: &[Mdos("run-once")], due: QUEUED };
+
+pub const ALL: [&Story; 9] = [&QUEUE, &NFS, &CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
 
 /// It marks damaged bytes, which must be kept like a person's.
 const DAMAGED: &str = "typed into the ledger";
@@ -170,6 +174,7 @@ fn add(root: &Root, job: &str) {
             root.write("workspace/lost.md", "- [ ] [run:: lost]\n").intent(job, &write("when: manual"), &blocks)
         }
         "make" => root.job(job, "outputs: out/new/made", "echo made > out/new/made"),
+        "tail" => root.job(job, "outputs: out/tail", "echo tail > out/tail"),
         "stamp" => root.job(job, "when: manual\noutputs: out/stamp", "echo $MDOS_IDEMPOTENCY_KEY > out/stamp"),
         "log" => root.write("workspace/log.md", "typed first\n").job(
             job,
@@ -199,14 +204,16 @@ fn add(root: &Root, job: &str) {
 impl Story {
     /// A rig, and the world before the first act.
     pub fn begin(&self) -> (Rig, World) {
-        let rig = Rig { root: Root::new(), omitted: String::new(), is_on_nfs: self.name == NFS.name };
+        let has_long_queue = self.name == QUEUE.name;
+        let rig = Rig { root: Root::new(), omitted: String::new(), is_on_nfs: self.name == NFS.name, has_long_queue };
+        let settings = format!("timezone: UTC\njobs: {}\n", if has_long_queue { 2 } else { 1 });
         let rows = "| allow | `**` | run | `*` |\n| allow | `**` | output | `log.md` |\n";
         rig.root.write("workspace/policies/more.md", format!("{HEADER}{rows}"));
-        rig.root.write("mdos.yaml", "timezone: UTC\njobs: 1\n").write("~/tape", "").write(".mdos/lock", "");
+        rig.root.write("mdos.yaml", settings).write("~/tape", "").write(".mdos/lock", "");
         self.jobs.iter().for_each(|job| add(&rig.root, job));
         (self.prelude)(&rig);
         let (tree, tape) = (rig.tree(), rig.root.read("~/tape"));
-        let mut world = World { disk: Disk::of(&tree), ..World::default() };
+        let mut world = World { disk: Disk::of(&tree), runs_several: has_long_queue, ..World::default() };
         world.effects = tape.lines().filter_map(|line| line.strip_prefix("did ")).map(str::to_owned).collect();
         for (path, bytes) in tree.iter().filter(|(path, _)| !path.starts_with("ledger/objects")) {
             let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());

@@ -50,6 +50,8 @@ pub struct World {
     pub has_rebooted: bool,
     pub crashes: usize,
     pub has_published_early: bool,
+    /// Several jobs run at once.
+    pub runs_several: bool,
     pub has_had_open_writer: bool,
 }
 
@@ -69,9 +71,11 @@ impl World {
         for moment in moments {
             match moment {
                 Moment::Seam(Taped::Step { step, path, bytes, failed }) => {
-                    let publishes =
-                        path.starts_with("workspace") && matches!(step, Step::Rename(_) | Step::Exchange(_));
-                    world.has_published_early |= publishes && world.disk.has_unsynced("\"operation.committed\"");
+                    if let Step::Rename(from) | Step::Exchange(from) = step
+                        && path.starts_with("workspace")
+                    {
+                        world.has_published_early |= world.has_unsynced_commit([from, path]);
+                    }
                     world.disk.take(step, path, bytes, *failed);
                 }
                 Moment::Seam(Taped::Site(_)) => {}
@@ -93,6 +97,19 @@ impl World {
             }
         }
         world
+    }
+
+    /// While several jobs run, only a commit counts that names one of `files`, or whose id is in the name of one.
+    fn has_unsynced_commit(&self, files: [&PathBuf; 2]) -> bool {
+        let is_about = |line: &str, file: &PathBuf| {
+            let name = file.strip_prefix("workspace").unwrap_or(file).to_string_lossy();
+            let operation = line.split_once(r#""trace_id":""#).and_then(|(_, rest)| rest.split('"').next());
+            line.contains(&format!("\"{name}\"")) || operation.is_none_or(|id| name.contains(id))
+        };
+        self.disk.has_unsynced(|line| {
+            line.contains("\"operation.committed\"")
+                && (!self.runs_several || files.iter().any(|file| is_about(line, file)))
+        })
     }
 
     pub fn crashed(mut self, crash: Crash) -> Self {
