@@ -54,7 +54,9 @@ impl Scratch {
 
 /// No fuzzer can guess a hash, so a line `TRACE TYPE PAYLOAD` is sealed into the chain. Any other stays as it is.
 fn ledger(Scratch { layout, .. }: &Scratch, bytes: &[u8]) {
-    let (mut journal, mut seq, mut prev) = (Vec::new(), 0, Digest::default());
+    let mut journal = Vec::new();
+    let mut seq = 0;
+    let mut prev = Digest::default();
     for line in bytes.split_inclusive(|byte| *byte == b'\n') {
         let words: Vec<_> = str::from_utf8(line).unwrap_or_default().trim_end().splitn(3, ' ').collect();
         let [trace, kind, payload] = words[..] else {
@@ -113,7 +115,8 @@ fn agenda(scratch: &Scratch, bytes: &[u8]) {
     let called = "---\nmdos: intent\nhandles: ['Archive {url}']\nverify: exit-code\n---\n```sh run\ntrue\n```\n";
     fs::write(scratch.layout.workspace.join("job.md"), called).unwrap();
     scratch.scan("note.md", bytes);
-    let (note, vault) = (WorkPath::new("note.md").unwrap(), Vault::default());
+    let note = WorkPath::new("note.md").unwrap();
+    let vault = Vault::default();
     // A cycle does not read a note that has no bearing.
     let has = |is_so: fn(&Item) -> bool| agenda::items(&note, bytes, &vault).iter().any(is_so);
     assert!(bearing(bytes) == Bearing::Work || !has(|item| item.fields.is_opted_in()) && !is_addressed(bytes));
@@ -136,7 +139,8 @@ fn agenda(scratch: &Scratch, bytes: &[u8]) {
 #[test]
 fn the_seeds_pass() {
     for (name, target) in TARGETS {
-        let (scratch, folder) = (Scratch::default(), format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR")));
+        let scratch = Scratch::default();
+        let folder = format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
         let seeds = mdos_ledger::disk::list(folder.as_ref()).unwrap();
         assert!(!seeds.is_empty(), "{name}");
         seeds.iter().for_each(|seed| target(&scratch, &fs::read(seed).unwrap()));

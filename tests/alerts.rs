@@ -99,7 +99,8 @@ fn an_overdue_intent_needs_a_person_until_it_is_done() {
 
 #[test]
 fn only_a_sound_cycle_sends_a_heartbeat() {
-    let (root, monitor) = (Root::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let root = Root::new();
+    let monitor = TcpListener::bind("127.0.0.1:0").unwrap();
     root.write("mdos.yaml", format!("heartbeat: http://{}/secret", monitor.local_addr().unwrap()));
     let cycle = root.spawn("run-once");
     let (mut stream, _) = monitor.accept().unwrap();

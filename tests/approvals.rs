@@ -208,7 +208,8 @@ fn acting_on_what_a_model_inferred_asks_however_it_is_read() {
 
 #[test]
 fn a_connector_must_be_what_its_manifest_pins() {
-    let (root, script) = (Root::new(), r#"echo '{"status": "ok"}'"#);
+    let root = Root::new();
+    let script = r#"echo '{"status": "ok"}'"#;
     let manifest =
         format!("---\nmdos: connector\ncommand: [sh, ./c.sh]\nsha256: {}\n---\n", mdos_ledger::Digest::of(script));
     root.write("connectors/c.md", manifest)

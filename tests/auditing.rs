@@ -15,11 +15,15 @@ fn signed() -> Option<Root> {
 
 /// Changes the journal as someone would who can write all of it.
 fn rewrite(root: &Root) {
-    let (mut prev, mut journal, mut count) = ("0".repeat(64), String::new(), 0);
+    let mut prev = "0".repeat(64);
+    let mut journal = String::new();
+    let mut count = 0;
     for line in root.read(JOURNAL).replace("\"attempt\":1", "\"attempt\":2").lines() {
-        let (start, end) = (line.len() - 140, line.len() - 76);
+        let start = line.len() - 140;
+        let end = line.len() - 76;
         let line = resealed(&format!("{}{prev}{}", &line[..start], &line[end..]));
-        (prev, count) = (line[line.len() - 66..line.len() - 2].to_owned(), count + 1);
+        prev = line[line.len() - 66..line.len() - 2].to_owned();
+        count = count + 1;
         journal += &(line + "\n");
     }
     root.write(JOURNAL, journal).write("ledger/HEAD", format!("{count} {prev}\n"));
@@ -68,7 +72,8 @@ fn a_bundle_checks_elsewhere_and_shows_any_change() {
     root.shell("mdos export a --into ~/bundle; cd /; mdos verify ~/bundle --key ~/key.pub").exits(0).says("out/a");
     root.shell("mdos verify ~/bundle --key ~/other.pub").exits(3);
     for (name, bytes) in root.snapshot("~/bundle") {
-        let (path, mut changed) = (format!("~/bundle/{name}"), bytes.clone());
+        let path = format!("~/bundle/{name}");
+        let mut changed = bytes.clone();
         changed[bytes.len() / 2] ^= 1;
         root.write(&path, changed).shell("mdos verify ~/bundle --key ~/key.pub").exits(3);
         assert_ne!(root.remove(&path).shell("mdos verify ~/bundle --key ~/key.pub").code, Some(0), "{name}");

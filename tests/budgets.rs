@@ -98,7 +98,8 @@ fn ram_holds_for_one_process_and_for_all_together() {
     if lacks("python3") || lacks("node") {
         return;
     }
-    let (root, keys) = (Root::new(), "verify: exit-code\nbudget: {ram: 200MB, time: 2m}");
+    let root = Root::new();
+    let keys = "verify: exit-code\nbudget: {ram: 200MB, time: 2m}";
     let hog = |megabytes| format!("python3 -c 'import time; x = b\"x\" * ({megabytes} << 20); time.sleep(600)'");
     root.job("one", keys, &hog(400)).job("all", keys, &format!("for i in 1 2 3; do {} & done; wait", hog(100)));
     root.intent("fits", keys, &block("node run", "console.log(1)")).cycle().exits(1);
@@ -107,7 +108,8 @@ fn ram_holds_for_one_process_and_for_all_together() {
 
 #[test]
 fn a_job_that_overspends_is_not_retried_and_one_that_is_killed_keeps_its_reservation() {
-    let (root, keys) = (Root::new(), "verify: exit-code\nbudget: {cost: 1, attempts: 3}");
+    let root = Root::new();
+    let keys = "verify: exit-code\nbudget: {cost: 1, attempts: 3}";
     root.job("a", keys, &format!("{}; exit 1", spends(r#"{"cost": 9}"#)));
     root.job("b", keys, &format!("{}; kill -9 $$", spends(r#"{"cost": 0.01}"#))).cycle().exits(1);
     assert_eq!(root.is("a", "failed", "9 for `budget.cost`").mdos("status --json").json()["today"]["cost"], 10);

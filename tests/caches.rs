@@ -3,7 +3,6 @@
 use std::fs;
 use std::time::Duration;
 
-use mdos_ledger::cache::{Stow, Unpacker};
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::agenda::{Item, Vault, items};
@@ -32,7 +31,8 @@ impl Root {
 
     /// Replaces text in place, and puts the time of the file back.
     fn sneak(&self, name: &str, from: &str, to: &str) -> &Self {
-        let (time, text) = (self.path(name).metadata().unwrap().modified().unwrap(), self.read(name));
+        let time = self.path(name).metadata().unwrap().modified().unwrap();
+        let text = self.read(name);
         assert!(from.len() == to.len() && text.contains(from));
         fs::File::open(self.write(name, text.replacen(from, to, 1)).path(name)).unwrap().set_modified(time).unwrap();
         self
@@ -43,13 +43,16 @@ impl Root {
         let mut entries: Vec<Value> =
             self.read(JOURNAL).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         let last = entries.iter().rposition(|entry| entry["event_type"] == "session.start").unwrap();
-        let (model, mut text, mut first) = (entries.split_off(last), String::new(), 1);
+        let model = entries.split_off(last);
+        let mut text = String::new();
+        let mut first = 1;
         let copies = (0..hours).flat_map(|hour| {
             let time = model[0]["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
             let time = time + jiff::SignedDuration::from_hours(hour);
             model.iter().cloned().map(move |mut entry| {
                 let is_own = entry["trace_id"] != entry["session_id"];
-                (entry["timestamp"], entry["session_id"]) = (json!(time), json!(format!("s{hour}")));
+                entry["timestamp"] = json!(time);
+                entry["session_id"] = json!(format!("s{hour}"));
                 entry["trace_id"] = json!(format!("{}{hour}", if is_own { "op" } else { "s" }));
                 entry.pointer_mut("/payload/occasion/slot").into_iter().for_each(|slot| *slot = json!(time));
                 entry
@@ -148,17 +151,20 @@ fn findings(root: &Root, time: &str) -> Value {
     let status = root.mdos(&format!("status --json --now {time}:30Z")).json();
     let files: Vec<_> =
         root.snapshot("workspace").into_iter().map(|(name, bytes)| (name, String::from_utf8(bytes).unwrap())).collect();
-    let (journal, reports) =
-        (root.read(JOURNAL).lines().count(), root.snapshot("reports").into_keys().collect::<Vec<_>>());
+    let journal = root.read(JOURNAL).lines().count();
+    let reports = root.snapshot("reports").into_keys().collect::<Vec<_>>();
     json!([ran.code, rows(&ran.json()["outcomes"]), rows(&status["work"]), files, journal, reports])
 }
 
 #[test]
 fn random_edits_and_cycles_end_alike_with_and_without_caches() {
-    let (step, lulls) = ((select(EDITS), select(vec![0, 0, 1, 2, 6]), 0..8), std::cell::Cell::new(0));
+    let step = (select(EDITS), select(vec![0, 0, 1, 2, 6]), 0..8);
+    let lulls = std::cell::Cell::new(0);
     let cases = std::env::var("MDOS_CASES").map_or(8, |cases| cases.parse().unwrap());
     for_all(cases, prop::collection::vec(step, 10), |steps| {
-        let (cached, bare, mut minute) = (busy_root(), busy_root(), 0);
+        let cached = busy_root();
+        let bare = busy_root();
+        let mut minute = 0;
         for (number, (edit, minutes, damage)) in (1..).zip(steps) {
             for is_first in [true, false, false] {
                 let time = format!("2027-01-04T{}:{:02}", 12 + minute / 60, minute % 60);
@@ -243,7 +249,8 @@ fn a_changed_ledger_file_is_noticed_whatever_its_size_and_its_times() {
         root.lengthen(1300, bytes).warm("2026-12-25T04:30");
         assert!(root.has(".mdos/cache/lull"));
         for (trace, file) in [("op7", Some(JOURNAL)), ("op900", Some(JOURNAL).filter(|_| bytes == usize::MAX))] {
-            let (Some(file), changed) = (file, trace.replace("op", "oq")) else { continue };
+            let Some(file) = file else { continue };
+            let changed = trace.replace("op", "oq");
             let line = root.read(file).lines().position(|line| line.contains(trace)).unwrap() + 1;
             for command in ["run-once --now 2026-12-25T04:30:00Z", "status", "verify", "explain op3"] {
                 root.sneak(file, trace, &changed).mdos(command).exits(3).says(&format!("ndjson:{line}"));
@@ -257,8 +264,8 @@ fn a_changed_ledger_file_is_noticed_whatever_its_size_and_its_times() {
 
 #[test]
 fn a_sealed_line_that_is_not_json_is_refused_in_any_file() {
-    let (root, opening) =
-        (Root::new(), r#""timestamp":"2027-01-04T07:00:00.000Z","event_type":"session.end","source":"mdos""#);
+    let root = Root::new();
+    let opening = r#""timestamp":"2027-01-04T07:00:00.000Z","event_type":"session.end","source":"mdos""#;
     let mut prev = Digest::default();
     for (seq, payload) in [(1, "{not JSON}"), (2, "{}")] {
         let body = format!(
@@ -295,8 +302,10 @@ fn a_long_history_keeps_its_reports_and_its_oldest_operation() {
 
 #[test]
 fn a_corrupt_stale_or_foreign_cache_is_rebuilt() {
-    let (root, other) = (hourly(), busy_root());
-    let (stale, foreign) = (root.warm(NOON).snapshot(".mdos/cache"), other.warm(NOON).snapshot(".mdos/cache"));
+    let root = hourly();
+    let other = busy_root();
+    let stale = root.warm(NOON).snapshot(".mdos/cache");
+    let foreign = other.warm(NOON).snapshot(".mdos/cache");
     root.simple("more").warm(NOON);
     let status = root.mdos(&format!("status --json --now {NOON}:00Z")).stdout;
     let with = |change: fn(&[u8]) -> Vec<u8>| stale.iter().map(|(name, bytes)| (name.clone(), change(bytes))).collect();
@@ -320,11 +329,10 @@ fn a_state_comes_back_from_its_snapshot_as_it_was() {
     root.shell(&format!("cp -r '{}/tests/roots/first'/. .", env!("CARGO_MANIFEST_DIR"))).exits(0);
     let mut state = State::default();
     let visit = |entry: &_, _: &_| {
-        let mut bytes = Vec::new();
         state.apply(entry);
-        state.put(&mut bytes);
-        assert_eq!(State::take(&mut Unpacker(&bytes)).as_ref(), Some(&state));
-        assert_eq!(State::take(&mut Unpacker(&bytes[..bytes.len() - 1])), None);
+        let bytes = borsh::to_vec(&state).unwrap();
+        assert_eq!(borsh::from_slice::<State>(&bytes).ok().as_ref(), Some(&state));
+        assert_eq!(borsh::from_slice::<State>(&bytes[..bytes.len() - 1]).ok(), None);
     };
     assert!(layout(&root).ledger.read(visit).unwrap().head.seq > 20);
 }

@@ -127,7 +127,8 @@ fn urgent_items_go_first_and_once_per_holds_among_them() {
 
 #[test]
 fn a_line_that_is_open_again_is_held_and_a_new_one_runs() {
-    let (root, line) = (Root::new(), "- [ ] Send [run:: a]\n");
+    let root = Root::new();
+    let line = "- [ ] Send [run:: a]\n";
     root.callable("a", "").write(NOTE, line).cycle().exits(0);
     let ticked = root.read(NOTE);
     root.write(NOTE, line.replace("Send", "Post")).cycle().exits(0).says("open again");
@@ -141,7 +142,8 @@ fn a_line_that_is_open_again_is_held_and_a_new_one_runs() {
 
 #[test]
 fn an_item_that_always_fails_backs_off_and_then_rests() {
-    let (root, line) = (Root::new(), "- [ ] Try [run:: a] 📅 2020-01-01\n");
+    let root = Root::new();
+    let line = "- [ ] Try [run:: a] 📅 2020-01-01\n";
     root.callable("a", "")
         .job("a", "when: manual\noutputs: out/a\nbudget: {attempts: 3}", "echo done")
         .write(NOTE, line);
@@ -171,7 +173,8 @@ fn a_write_that_failed_is_not_repeated_by_an_edit_or_a_move() {
 
 #[test]
 fn phantoms_never_run() {
-    let (root, line) = (Root::new(), "- [ ] [run:: a]\n");
+    let root = Root::new();
+    let line = "- [ ] [run:: a]\n";
     root.callable("a", "").write("mdos.yaml", "workspace: .").link("policies", "workspace/policies");
     for name in [".trash/a.md", "Templates/a.md", "reports/mine.md", "node_modules/x/a.md", "a.txt"] {
         root.write(name, line);

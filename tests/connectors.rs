@@ -15,7 +15,8 @@ fn the_request_arrives_whole_on_stdin() {
     let keys =
         "connector: it\nwith: {n: 1, s: '1'}\nparams: {on: boolean}\ninputs: in\noutputs: out/a\nbudget: {time: 1m}";
     root.write("workspace/in", "").intent("a", keys, &prompt).mdos("run a on=true").exits(0);
-    let (started, committed) = (&root.events("operation.started")[0], &root.events("operation.committed")[0]);
+    let started = &root.events("operation.started")[0];
+    let committed = &root.events("operation.committed")[0];
     let expected = json!({
         "protocol": 1, "operation": started["trace_id"], "attempt": 1, "idempotency_key": started["payload"]["idempotency_key"],
         "intent": {"id": "a", "text": prompt}, "with": {"n": 1, "s": "1"}, "params": {"on": true},
@@ -102,10 +103,8 @@ fn the_list_has_each_connector_with_its_settings() {
 
 #[test]
 fn the_test_finds_each_breach_of_the_protocol_and_has_no_effects() {
-    let (whole, ok) = (
-        "request=$(cat); case $request in *}) ;; *) exit 1 ;; esac",
-        r#"echo > out/test.txt; echo '{"status": "ok"}'"#,
-    );
+    let whole = "request=$(cat); case $request in *}) ;; *) exit 1 ;; esac";
+    let ok = r#"echo > out/test.txt; echo '{"status": "ok"}'"#;
     for (script, failed) in [
         (format!("{whole}; touch \"$MDOS_USER_HOME/effect\"; {ok}"), ""),
         (format!("{whole}; echo Starting; {ok}"), "result later-members long-request"),

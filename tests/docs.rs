@@ -22,7 +22,9 @@ fn follow(name: &str, root: &Root) {
 }
 
 fn follow_text(name: &str, text: &str, root: &Root) {
-    let (mut folder, mut file, mut commands) = (String::new(), None, 0);
+    let mut folder = String::new();
+    let mut file = None;
+    let mut commands = 0;
     let mut lines = text.lines();
     while let Some(line) = lines.next() {
         if let Some(path) = line.strip_prefix("<!-- file: ") {
@@ -93,7 +95,8 @@ fn pages_that_assume_the_starter() {
 #[test]
 fn the_page_on_the_api() {
     if !lacks("curl") {
-        let (root, free) = (Root::absent(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+        let root = Root::absent();
+        let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         root.mdos("init . --run").exits(0);
         follow_text("docs/api.md", &page("docs/api.md").replace("127.0.0.1:7437", &free.to_string()), &root);
     }
@@ -113,9 +116,11 @@ fn pages_that_assume_a_peer() {
     if lacks_peer("mcp") || lacks_peer("model.gguf") {
         return;
     }
-    let (chat, model) = (Mock::script([Answer::ok("{}")]), Running::model());
+    let chat = Mock::script([Answer::ok("{}")]);
+    let model = Running::model();
     for name in ["connectors/http", "connectors/llm", "connectors/mcp", "connectors/agent", "agents"] {
-        let (root, name) = (Root::absent(), format!("docs/{name}.md"));
+        let root = Root::absent();
+        let name = format!("docs/{name}.md");
         let text = page(&name)
             .replace(":8080", &format!(":{}", chat.address.port()))
             .replace(":11434", &format!(":{}", model.port));
@@ -183,7 +188,8 @@ fn every_link_leads_to_a_page_and_a_heading() {
 
 #[test]
 fn every_event_and_command_is_in_the_manual() {
-    let (ledger, commands) = (page("docs/ledger.md"), page("docs/commands.md"));
+    let ledger = page("docs/ledger.md");
+    let commands = page("docs/commands.md");
     for event_type in mdos_ledger::event::Event::TYPES {
         assert!(ledger.contains(&format!("`{event_type}`")), "{event_type}");
     }

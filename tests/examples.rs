@@ -30,7 +30,8 @@ fn backup() {
 
 #[test]
 fn feed() {
-    let (root, note) = (Root::example("feed"), "workspace/daily/2100-01-04.md");
+    let root = Root::example("feed");
+    let note = "workspace/daily/2100-01-04.md";
     root.write(note, "# Monday\n\n## Feed\n\n## Mine\n").at("2100-01-04T08:00").exits(0);
     let typing =
         format!("until [ -e ~/stop ]; do n=$((n + 1)); echo \"line $n\" >> {note}; sleep 0.002; done; echo $n");
@@ -41,7 +42,8 @@ fn feed() {
         root.at(&format!("2100-01-04T1{entry}:05")).exits(0);
     }
     root.write("~/stop", "");
-    let (typed, text) = (finish(editor).stdout.trim().parse::<usize>().unwrap(), root.read(note));
+    let typed = finish(editor).stdout.trim().parse::<usize>().unwrap();
+    let text = root.read(note);
     let (feed, mine) = text.split_once("## Mine\n").unwrap();
     assert_eq!((feed.matches("\n- ").count(), feed.matches("Entry 5").count()), (9, 1), "{text}");
     assert_eq!(mine.lines().count(), typed, "{text}");

@@ -20,7 +20,8 @@ fn contract() -> Value {
 
 #[test]
 fn a_contract_has_one_hash_however_it_is_written() {
-    let (root, mut loose) = (Root::absent(), contract());
+    let root = Root::absent();
+    let mut loose = contract();
     loose["goal"] = " Tidy é\n".into();
     loose.as_object_mut().unwrap().remove("constraints");
     for text in [CONTRACT.to_owned(), format!("\u{feff}{loose:#}").replace('\n', "\r\n")] {
@@ -31,7 +32,8 @@ fn a_contract_has_one_hash_however_it_is_written() {
 
 #[test]
 fn all_faults_of_a_contract_are_reported_together() {
-    let (root, mut bad) = (Root::absent(), contract());
+    let root = Root::absent();
+    let mut bad = contract();
     bad["goal"] = "é".repeat(501).into();
     bad["scope"] = json!({"include": ["A", " a", " "], "exclude": ["a"], "more": 1});
     bad["capabilities"] = json!(["a..b", "1a", "A", "a_1"]);
@@ -58,7 +60,8 @@ fn all_faults_of_a_contract_are_reported_together() {
 
 #[test]
 fn an_import_is_valid_switched_off_and_holds_nothing_that_runs() {
-    let (root, mut task) = (Root::new(), contract());
+    let root = Root::new();
+    let mut task = contract();
     let trap = "[ ] Go [run:: x] #mdos\n\n```sh run\ntouch ran\n```\n---\n%%";
     task["constraints"] = json!([trap]);
     root.write("a b.json", task.to_string()).shell("mdos import 'a b.json'").exits(0).says("a.b-2").says("escalate");

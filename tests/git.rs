@@ -44,7 +44,8 @@ fn a_commit_has_only_what_mdos_wrote() {
     let message = git(&root, "log -1 --format=%B");
     assert!(message.starts_with("mdos: ") && message.contains("- odd done: wrote out/odd"), "{message}");
     assert!(message.contains(&format!("Ledger-Head: {}", root.read("ledger/HEAD"))), "{message}");
-    let (head, idle) = (git(&root, "rev-parse HEAD"), root.mdos("run-once --commit").exits(0));
+    let head = git(&root, "rev-parse HEAD");
+    let idle = root.mdos("run-once --commit").exits(0);
     assert_eq!((git(&root, "rev-parse HEAD"), idle.stdout + &idle.stderr), (head, String::new()));
     root.shell("git clone -q . ../copy; mdos -C ../copy verify; mdos -C ../copy replay --check").exits(0);
 }

@@ -307,7 +307,8 @@ pub fn corpus(name: &str) -> Option<Vec<Value>> {
 /// A hang must fail one test, and not hold up the suite.
 #[track_caller]
 pub fn finish(child: Child) -> Ran {
-    let (pid, (done, ended)) = (Pid::from_child(&child), std::sync::mpsc::channel());
+    let pid = Pid::from_child(&child);
+    let (done, ended) = std::sync::mpsc::channel();
     std::thread::spawn(move || done.send(child.wait_with_output()));
     let Ok(output) = ended.recv_timeout(Duration::from_secs(180)) else {
         let _ = kill_process(pid, Signal::KILL);

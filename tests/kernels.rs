@@ -86,7 +86,8 @@ fn without_landlock_only_what_is_allowed_unconfined_runs() {
 
 #[test]
 fn an_unconfined_verifier_cannot_change_an_output_unnoticed() {
-    let (root, blocks) = (Root::new(), block("sh run", "echo > out/a") + &block("sh verify", "echo more >> out/a"));
+    let root = Root::new();
+    let blocks = block("sh run", "echo > out/a") + &block("sh verify", "echo more >> out/a");
     root.policy("| allow | `**` | unconfined | `*` |").intent(
         "a",
         "needs: {unconfined: true}\noutputs: out/a",

@@ -35,13 +35,15 @@ fn workload() -> Root {
 fn check(root: &Root, told: &str, typed: usize) {
     root.cycle();
     root.is_idle().shell("mdos verify; mdos replay --check").exits(0);
-    let (effects, todo, log) =
-        (root.read("~/effects"), root.read("workspace/todo.md"), root.read("workspace/out/log.md"));
+    let effects = root.read("~/effects");
+    let todo = root.read("workspace/todo.md");
+    let log = root.read("workspace/out/log.md");
     let intents = |event| {
         root.events(event).iter().map(|entry| entry["payload"]["intent"].as_str().unwrap().to_owned()).collect()
     };
-    let (done, unknown, failed): (Vec<_>, Vec<_>, Vec<_>) =
-        (intents("operation.committed"), intents("operation.unknown"), intents("operation.failed"));
+    let done: Vec<_> = intents("operation.committed");
+    let unknown: Vec<_> = intents("operation.unknown");
+    let failed: Vec<_> = intents("operation.failed");
     for words in told.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()) {
         assert!(words[0] != "done" || done.contains(&words[1].to_owned()), "{words:?} is lost");
     }
@@ -56,8 +58,10 @@ fn check(root: &Root, told: &str, typed: usize) {
             assert!(done.contains(&id) != other_end.contains(&id), "{id}");
             assert!(job != "call" || todo.contains(&format!("[x] Call [run:: {id}]")) == done.contains(&id), "{todo}");
         }
-        let (id, mine) = (format!("make{n}"), format!("by hand {n}"));
-        let (now, is_kept) = (root.read(&format!("workspace/out/{id}")), root.keeps(&mine));
+        let id = format!("make{n}");
+        let mine = format!("by hand {n}");
+        let now = root.read(&format!("workspace/out/{id}"));
+        let is_kept = root.keeps(&mine);
         assert!(if done.contains(&id) { now == format!("{id}\n") && is_kept } else { now == mine }, "{id}");
         let is_moved = root.has(&format!("workspace/out/done/{n}"));
         assert!(is_moved != root.has(&format!("workspace/in/{n}")), "{n}");
@@ -69,9 +73,13 @@ fn check(root: &Root, told: &str, typed: usize) {
 fn kill_at_random(kills: usize) {
     let began = Instant::now();
     workload().mdos("run-once --jobs 3").exits(0);
-    let (span, mut dice, mut killed) = (began.elapsed().as_micros() as usize, Dice(0), 0);
+    let span = began.elapsed().as_micros() as usize;
+    let mut dice = Dice(0);
+    let mut killed = 0;
     while killed < kills {
-        let (root, mut told, mut typed) = (workload(), String::new(), 0);
+        let root = workload();
+        let mut told = String::new();
+        let mut typed = 0;
         loop {
             let mut cycle = root.spawn("run-once --jobs 3");
             std::thread::sleep(Duration::from_micros(dice.below(span / 2) as u64));
@@ -83,7 +91,8 @@ fn kill_at_random(kills: usize) {
                 break;
             }
             root.shell("echo typed | tee -a workspace/todo.md >> workspace/out/log.md").exits(0);
-            (killed, typed) = (killed + 1, typed + 1);
+            killed = killed + 1;
+            typed = typed + 1;
         }
         check(&root, &told, typed);
     }

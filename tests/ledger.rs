@@ -24,7 +24,8 @@ pub fn resealed(line: &str) -> String {
 fn lines_have_the_documented_form() {
     let root = Root::new();
     root.simple("a").mdos("run-once --now 2027-01-04T08:00:00+01:00").exits(0);
-    let (journal, mut prev) = (root.read(JOURNAL), "0".repeat(64));
+    let journal = root.read(JOURNAL);
+    let mut prev = "0".repeat(64);
     assert!(
         journal.starts_with(r#"{"v":1,"seq":1,"timestamp":"2027-01-04T07:00:0"#)
             && journal.contains(r#""now_given":true"#)
@@ -77,7 +78,8 @@ fn each_refusal_names_its_cause() {
 #[test]
 fn a_checkout_of_an_older_ledger_is_noticed() {
     let root = finished();
-    let (journal, head) = (root.read(JOURNAL), root.read("ledger/HEAD"));
+    let journal = root.read(JOURNAL);
+    let head = root.read("ledger/HEAD");
     root.simple("b").cycle().exits(0);
     root.write(JOURNAL, journal).write("ledger/HEAD", head).cycle().exits(3).says("newer ledger");
 }
@@ -85,7 +87,8 @@ fn a_checkout_of_an_older_ledger_is_noticed() {
 #[test]
 fn a_tail_that_is_torn_at_any_byte_is_set_aside() {
     let root = finished();
-    let (journal, head) = (root.read(JOURNAL), root.read("ledger/HEAD"));
+    let journal = root.read(JOURNAL);
+    let head = root.read("ledger/HEAD");
     root.simple("b").cycle().exits(0);
     let next = root.remove("workspace/intents/b.md").read(JOURNAL).lines().nth(6).unwrap().to_owned();
     for cut in 1..=next.len() {

@@ -102,12 +102,14 @@ impl Mock {
 
     /// `answer` gets each request, and the number of those before it.
     pub fn serve(answer: impl Fn(&Heard, usize) -> Answer + Send + Sync + 'static) -> Self {
-        let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let answer = Arc::new(answer);
         let mock = Self { address: listener.local_addr().unwrap(), heard: Arc::default() };
         let all = mock.heard.clone();
         std::thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
-                let (all, answer) = (all.clone(), answer.clone());
+                let all = all.clone();
+                let answer = answer.clone();
                 std::thread::spawn(move || {
                     let heard = Heard::read(&client)?;
                     let turn = all.lock().map(|mut all| (all.len(), all.push(heard.clone())).0).unwrap();

@@ -45,7 +45,8 @@ fn a_job_that_is_granted_one_server_cannot_reach_the_other() {
     if lacks("curl") || lacks_namespaces() {
         return;
     }
-    let (root, (port, granted, other)) = (online(), twins());
+    let root = online();
+    let (port, granted, other) = twins();
     let (elsewhere, third) =
         TcpListener::bind("127.0.0.2:0").map(|listener| (listener.local_addr().unwrap(), serve(listener))).unwrap();
     let script = format!(
@@ -87,8 +88,10 @@ fn everyday_clients_get_through_and_the_loopback_is_the_jobs_own() {
     if ["curl", "git", "python3", "node"].into_iter().any(lacks) || lacks_namespaces() {
         return;
     }
-    let (root, listener) = (online(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (port, heard) = (listener.local_addr().unwrap().port(), serve(listener));
+    let root = online();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let heard = serve(listener);
     let script = format!(
         r#"url=http://localhost:{port}
 curl -fsS $url/curl; git ls-remote $url/git || true
@@ -111,7 +114,8 @@ fn a_public_name_that_leads_to_a_local_address_is_refused() {
     if lacks("curl") || lacks_namespaces() {
         return;
     }
-    let (root, (port, heard, _)) = (online(), twins());
+    let root = online();
+    let (port, heard, _) = twins();
     let script = format!("! curl -fsS --noproxy '*' api.example.org:{port}; curl -fsS api.example.org:{port}");
     root.write("~/hosts", "127.0.0.2 api.example.org\n").job(
         "a",
@@ -153,7 +157,8 @@ fn rows_speak_for_hosts_and_ports() {
 
 /// Runs Python with `ask()`, which connects to a server that treats each client as `treat` does.
 fn against(script: &str, treat: impl Fn(TcpStream) + Clone + Send + 'static) -> Ran {
-    let (root, listener) = (online(), TcpListener::bind("127.0.0.2:0").unwrap());
+    let root = online();
+    let listener = TcpListener::bind("127.0.0.2:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for (client, treat) in listener.incoming().flatten().zip(std::iter::repeat(treat)) {
@@ -205,7 +210,8 @@ fn a_port_that_one_job_used_is_free_for_the_next() {
     }
     let script = "import socket\nown = socket.socket(); own.bind(('127.0.0.1', 8000)); own.listen()
 client = socket.create_connection(('127.0.0.1', 8000)); own.accept()[0].close(); client.recv(1)";
-    let (root, run) = (Root::new(), block("python run", script));
+    let root = Root::new();
+    let run = block("python run", script);
     root.intent("a", "verify: exit-code", &run)
         .intent("b", "verify: exit-code", &run)
         .mdos("run-once --jobs 1")

@@ -74,7 +74,8 @@ fn all_front_matter_and_settings_in_the_manual_and_the_examples_fit_their_schema
     let mut texts = Vec::new();
     for folder in ["docs", "examples", "md-os/starter"] {
         for entry in walkdir::WalkDir::new(format!("{}/{folder}", env!("CARGO_MANIFEST_DIR"))).into_iter().flatten() {
-            let (path, Ok(text)) = (entry.path().display().to_string(), std::fs::read_to_string(entry.path())) else {
+            let path = entry.path().display().to_string();
+            let Ok(text) = std::fs::read_to_string(entry.path()) else {
                 continue;
             };
             for shown in text.split("<!-- file: ").skip(1) {
@@ -96,7 +97,8 @@ fn all_front_matter_and_settings_in_the_manual_and_the_examples_fit_their_schema
                     || kind == "connector" && text.starts_with("---\nmdos: mcp")
             }
         };
-        let (schema, found) = (schema(kind), texts.iter().filter(is_of_kind).collect::<Vec<_>>());
+        let schema = schema(kind);
+        let found = texts.iter().filter(is_of_kind).collect::<Vec<_>>();
         assert!(!found.is_empty(), "{kind}");
         for (name, text) in found {
             let note = if kind == "settings" { format!("---\n{text}---\n") } else { text.clone() };
@@ -107,7 +109,8 @@ fn all_front_matter_and_settings_in_the_manual_and_the_examples_fit_their_schema
 
 #[test]
 fn the_schema_of_an_intent_agrees_with_check() {
-    let (schema, root) = (schema("intent"), Root::new());
+    let schema = schema("intent");
+    let root = Root::new();
     for (keys, is_valid) in [
         ("tags: [a]\nx-mine: 1\nproject:\nenabled: no\nid: 007", true),
         ("inputs: a.md\nparams: {n: integer, m: }\nbudget: {ram: 1GB, cost: 0.5}\npriority: high", true),

@@ -100,7 +100,8 @@ fn the_order_of_rows_never_matters_and_a_restriction_never_allows() {
             assert_eq!(before, decide(&shuffled));
             shuffled.push(more);
             for (before, after) in before.into_iter().zip(decide(&shuffled)) {
-                let (before, after) = (before.map(|(decision, _)| decision), after.map(|(decision, _)| decision));
+                let before = before.map(|(decision, _)| decision);
+                let after = after.map(|(decision, _)| decision);
                 assert!(after >= before && (after != Some(Decision::Allow) || before == after));
             }
         },
@@ -123,7 +124,8 @@ fn any_changed_byte_is_caught() {
 fn a_ledger_cut_at_any_byte_folds_as_its_whole_lines_do() {
     let root = Root::new();
     root.simple("a").cycle().exits(0);
-    let (journal, ledger) = (root.remove("ledger/HEAD").remove(".mdos").read(JOURNAL), layout(&root).ledger);
+    let journal = root.remove("ledger/HEAD").remove(".mdos").read(JOURNAL);
+    let ledger = layout(&root).ledger;
     let mut whole = State::default();
     for cut in 0..journal.len() {
         root.write(JOURNAL, &journal.as_bytes()[..cut]);
@@ -151,7 +153,8 @@ fn vixie(
     let matches = |wall: jiff::civil::DateTime| minutes.contains(&wall.minute()) && hours.contains(&wall.hour());
     let mut reached = zone.to_datetime(from - minute);
     let fires = |now: &Timestamp| {
-        let (wall, mut fires) = (zone.to_datetime(*now), false);
+        let wall = zone.to_datetime(*now);
+        let mut fires = false;
         while reached < wall {
             reached += minute;
             fires |= matches(reached);
@@ -183,9 +186,10 @@ fn slots_are_those_of_vixie_cron_however_cycles_fall() {
         300,
         (select(minutes), select(hours), select(changes), 0..2880i64, 1..4usize),
         |(minute, hour, (zone, day), cut, count)| {
-            let (zone, origin) =
-                (TimeZone::get(zone).unwrap(), format!("{day}T00:00:00Z").parse::<Timestamp>().unwrap());
-            let (end, cut) = (origin + SignedDuration::from_hours(48), origin + SignedDuration::from_mins(cut));
+            let zone = TimeZone::get(zone).unwrap();
+            let origin = format!("{day}T00:00:00Z").parse::<Timestamp>().unwrap();
+            let end = origin + SignedDuration::from_hours(48);
+            let cut = origin + SignedDuration::from_mins(cut);
             let expected =
                 vixie(&minute.1, &hour.1, !minute.0.starts_with('*') && !hour.0.starts_with('*'), &zone, origin, end);
             let schedule = Schedule::parse(&format!("{} {} * * *", minute.0, hour.0)).unwrap();
@@ -327,7 +331,8 @@ fn any_item_of_any_note_can_be_ticked_and_leaves_the_others() {
         "\u{fe0f}",
         "---",
     ];
-    let (path, vault) = (WorkPath::new("n.md").unwrap(), Vault::default());
+    let path = WorkPath::new("n.md").unwrap();
+    let vault = Vault::default();
     for_all(4000, (prop::collection::vec(select(pieces), 0..20), any::<Index>()), |(pieces, index)| {
         let note = format!("- [ ] {}", pieces.concat());
         let open = |bytes: &[u8]| items(&path, bytes, &vault).iter().filter(|item| item.is_open).count();
@@ -381,7 +386,8 @@ fn an_item_with_a_later_date_in_any_plugins_form_is_never_due_now() {
         "@",
     ];
     let noise = || prop::collection::vec(select(noise.map(str::to_owned).to_vec()), 0..4);
-    let (path, today) = (WorkPath::new("n.md").unwrap(), jiff::civil::date(2027, 1, 5));
+    let path = WorkPath::new("n.md").unwrap();
+    let today = jiff::civil::date(2027, 1, 5);
     for_all(3000, (select(forms), select(days), noise(), any::<bool>()), |(form, day, noise, is_spaced)| {
         let date = form.replace('~', day);
         let noise = noise.join(if is_spaced { " " } else { "" });

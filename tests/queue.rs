@@ -86,14 +86,12 @@ fn a_job_that_does_not_start_hands_on_no_place_that_is_still_taken() {
 
 #[test]
 fn a_long_queue_keeps_to_its_workers_and_no_job_finds_what_another_left() {
-    let (root, traces) = (
-        Root::new(),
-        [
-            r#"mkdir -p "$HOME/.config" in/deep "$MDOS_SKIP.d"; touch "$TMPDIR/a" junk"#,
-            r#"chmod 777 out "$HOME""#,
-            "true",
-        ],
-    );
+    let root = Root::new();
+    let traces = [
+        r#"mkdir -p "$HOME/.config" in/deep "$MDOS_SKIP.d"; touch "$TMPDIR/a" junk"#,
+        r#"chmod 777 out "$HOME""#,
+        "true",
+    ];
     let look = r#"{ find . "$HOME" "$TMPDIR" "${MDOS_SKIP%/*}" -printf '%m %y %P\n' | sort; }"#;
     for n in 0..45 {
         let inputs = if n % 2 == 0 { "inputs: in/a" } else { "" };
@@ -118,7 +116,9 @@ fn in_a_long_queue_nothing_is_published_before_its_commit_is_synced() {
     let root = Root::new();
     (0..60).for_each(|n| _ = root.simple(&format!("j{n}")));
     root.write("tape", "").shell("MDOS_TAPE=$PWD/tape mdos run-once --jobs 2").exits(0);
-    let (mut written, mut synced, mut published) = (Vec::new(), Vec::new(), 0);
+    let mut written = Vec::new();
+    let mut synced = Vec::new();
+    let mut published = 0;
     for taped in root.read("tape").lines().map(|line| serde_json::from_str(line).unwrap()) {
         let Taped::Step { step, path, bytes, .. } = taped else { continue };
         let name = path.file_name().unwrap().to_string_lossy();

@@ -26,7 +26,8 @@ fn restore_brings_back_what_is_missing_and_overwrites_nothing() {
 fn into_shows_the_past_and_leaves_the_root_alone() {
     let root = Root::new();
     root.job("a", "params: {v: string}\noutputs: out/a", "echo $MDOS_PARAM_V > out/a").mdos("run a v=1").exits(0);
-    let (reports, seq) = (root.snapshot("reports"), root.read("ledger/HEAD").split(' ').next().unwrap().to_owned());
+    let reports = root.snapshot("reports");
+    let seq = root.read("ledger/HEAD").split(' ').next().unwrap().to_owned();
     root.mdos("run a v=2").exits(0);
     let before = root.snapshot("");
     root.shell(&format!("mdos replay --into ~/past --to {seq}")).exits(0);

@@ -14,7 +14,8 @@ fn eventful() -> Root {
 #[test]
 fn replay_gives_the_same_bytes_from_the_ledger_alone() {
     let root = eventful();
-    let (reports, ledger) = (root.snapshot("reports"), root.snapshot("ledger"));
+    let reports = root.snapshot("reports");
+    let ledger = root.snapshot("ledger");
     assert!(reports.contains_key("journal/2027-01-05.md"));
     root.remove("reports").remove(".mdos").mdos("replay --check").exits(1).says("README.md");
     root.shell("mv workspace ~/away; echo 'timezone: UTC' > mdos.yaml; mdos replay; mv ~/away workspace").exits(0);

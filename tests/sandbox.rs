@@ -65,9 +65,10 @@ fn no_listener_hears_from_a_job() {
         return;
     }
     let root = Root::new();
-    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let (stream, datagram) =
-        (UnixListener::bind(root.path("~/s")).unwrap(), UnixDatagram::bind(root.path("~/d")).unwrap());
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let stream = UnixListener::bind(root.path("~/s")).unwrap();
+    let datagram = UnixDatagram::bind(root.path("~/d")).unwrap();
     let script = format!(
         r#"from socket import *
 import os
@@ -146,7 +147,8 @@ fn no_process_outlives_its_job() {
 
 #[test]
 fn a_container_changes_nothing() {
-    let (root, contained) = (Root::new(), "unshare --map-root-user --pid --fork --kill-child");
+    let contained = "unshare --map-root-user --pid --fork --kill-child";
+    let root = Root::new();
     if lacks_namespaces() {
         return;
     }

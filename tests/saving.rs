@@ -18,7 +18,8 @@ fn latin1(text: &str) -> Vec<u8> {
 
 #[test]
 fn the_way_an_intent_was_saved_changes_nothing() {
-    let (root, clean) = (Root::new(), intent(KEYS, "echo > out/a"));
+    let root = Root::new();
+    let clean = intent(KEYS, "echo > out/a");
     root.write("workspace/a.md", &clean).cycle().exits(0);
     let by_obsidian = "mdos: intent\nid: \"007\"\ntags:\n  - x\ninputs:\noutputs:\n  - out/a\n  - \n\
         budget: '{\"time\":\"90m\"}'\nstop:\n  until: 2100-01-31T00:00:00";

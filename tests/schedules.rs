@@ -49,10 +49,8 @@ fn the_day_fields_mean_what_they_do_to_vixie() {
 
 #[test]
 fn both_changes_of_the_clocks_are_kept() {
-    let (spring, autumn) = (
-        ["2026-03-08T06:40", "2026-03-08T07:00", "2026-03-08T07:20"],
-        ["2026-11-01T05:29", "2026-11-01T05:31", "2026-11-01T06:31"],
-    );
+    let spring = ["2026-03-08T06:40", "2026-03-08T07:00", "2026-03-08T07:20"];
+    let autumn = ["2026-11-01T05:29", "2026-11-01T05:31", "2026-11-01T06:31"];
     for (schedule, times, expected) in [
         ("30 2 * * *", spring, "03:00-04"),
         ("30 1 * * *", autumn, "01:30-04"),

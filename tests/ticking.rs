@@ -156,7 +156,8 @@ fn an_item_that_is_far_behind_catches_up_by_one_line_a_cycle() {
 
 /// The first line of the note once its only item is ticked on `today`.
 fn next_line(line: &str, today: &str) -> String {
-    let (note, vault) = (mdos_ledger::WorkPath::new("n.md").unwrap(), Default::default());
+    let note = mdos_ledger::WorkPath::new("n.md").unwrap();
+    let vault = Default::default();
     let ticked = mdos_workspace::agenda::tick(&note, line.as_bytes(), &vault, today.parse().unwrap(), |_| Some(0));
     String::from_utf8(ticked.unwrap()).unwrap().lines().next().unwrap().to_owned()
 }
@@ -196,7 +197,8 @@ fn recurrence_gives_the_dates_of_the_tasks_plugin() {
 
 #[test]
 fn a_line_that_was_there_before_is_not_taken_for_one_that_moved() {
-    let (root, blocked) = (Root::new(), "- [ ] Send [run:: a] ⛔ g\n- [ ] 🆔 g\n");
+    let root = Root::new();
+    let blocked = "- [ ] Send [run:: a] ⛔ g\n- [ ] 🆔 g\n";
     root.callable("a", "").job("a", &format!("when: manual\n{WRITES_HOME}"), PAUSE).write(NOTE, LINE);
     let cycle = root.write("workspace/m.md", blocked).spawn("run-once");
     root.wait_for("~/begun").remove(NOTE).write("~/go", "");

@@ -54,7 +54,8 @@ fn a_line_runs_once_it_is_still_and_then_the_watcher_sleeps() {
     eventually("the tick", || root.read("workspace/new/n.md").contains("[x]"));
     sleep(Duration::from_millis(1500));
     // A scan would read files, and a busy wait would never block.
-    let (reads, naps) = (watching.count("io", "syscr:"), watching.count("status", "voluntary_ctxt_switches:"));
+    let reads = watching.count("io", "syscr:");
+    let naps = watching.count("status", "voluntary_ctxt_switches:");
     sleep(Duration::from_secs(4));
     assert!(
         watching.count("io", "syscr:") == reads && watching.count("status", "voluntary_ctxt_switches:") - naps < 10
@@ -100,8 +101,8 @@ fn a_signal_ends_its_jobs_in_order() {
 
 #[test]
 fn packages_are_not_watched_and_a_spent_quota_means_polling() {
-    let (root, limited) =
-        (Root::new(), "exec unshare --map-root-user sh -ec 'echo 50 > /proc/sys/user/max_inotify_watches; exec");
+    let limited = "exec unshare --map-root-user sh -ec 'echo 50 > /proc/sys/user/max_inotify_watches; exec";
+    let root = Root::new();
     if lacks_namespaces() {
         return;
     }

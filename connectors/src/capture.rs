@@ -33,12 +33,11 @@ impl Capture {
             return redactor.redact(&self.head);
         }
         // Half a secret on either side of the cut would not be recognised, so those bytes go too.
-        let (head, tail) = (redactor.redact(&self.head), redactor.redact(self.tail.make_contiguous()));
+        let head = redactor.redact(&self.head);
+        let tail = redactor.redact(self.tail.make_contiguous());
         let margin = redactor.longest();
-        let (head, tail) = (
-            &head[..head.floor_char_boundary(head.len().saturating_sub(margin))],
-            &tail[tail.ceil_char_boundary(margin)..],
-        );
+        let head = &head[..head.floor_char_boundary(head.len().saturating_sub(margin))];
+        let tail = &tail[tail.ceil_char_boundary(margin)..];
         format!("{head}\n[mdos cut {} bytes here]\n{tail}", self.dropped + 2 * margin as u64)
     }
 }

@@ -38,8 +38,8 @@ fn forms(value: &str) -> BTreeSet<String> {
     let in_ascii = json[1..json.len() - 1]
         .encode_utf16()
         .map(|unit| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") });
-    let (in_ascii, hex) =
-        (in_ascii.collect::<String>(), value.bytes().map(|byte| format!("{byte:02x}")).collect::<String>());
+    let in_ascii = in_ascii.collect::<String>();
+    let hex = value.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
     forms.extend([in_ascii.replace('/', "\\/"), in_ascii, hex.to_uppercase(), hex, mdos_ledger::text::entities(value)]);
     // Within longer base64, as in `Authorization: Basic`, it may start at any of three offsets.
     for (offset, engine) in (0..3).flat_map(|offset| [(offset, STANDARD_NO_PAD), (offset, URL_SAFE_NO_PAD)]) {
@@ -79,7 +79,8 @@ struct Squeezed<R> {
 impl<R: Read> Read for Squeezed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let (length, mut kept) = (self.inner.read(buffer)?, 0);
+            let length = self.inner.read(buffer)?;
+            let mut kept = 0;
             for at in 0..length {
                 buffer[kept] = buffer[at];
                 kept += usize::from(!self.is_loose || !buffer[kept].is_ascii_whitespace());
@@ -93,7 +94,8 @@ impl<R: Read> Read for Squeezed<R> {
 
 impl Redactor {
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a String, &'a String)>) -> io::Result<Self> {
-        let (mut exact, mut loose) = (Vec::new(), Vec::new());
+        let mut exact = Vec::new();
+        let mut loose = Vec::new();
         for (name, form) in
             secrets.into_iter().flat_map(|(name, value)| forms(value).into_iter().map(move |form| (name.clone(), form)))
         {
@@ -131,7 +133,8 @@ impl Redactor {
             );
         }
         found.sort();
-        let (mut text, mut done) = (String::new(), 0);
+        let mut text = String::new();
+        let mut done = 0;
         for (start, end, name) in found {
             if let Some(before) = bytes.get(done..start) {
                 text += &format!("{}[secret {name}]", String::from_utf8_lossy(before));

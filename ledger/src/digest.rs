@@ -5,13 +5,12 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::str::FromStr;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
 pub struct Digest([u8; 32]);
-
-crate::stow!(Digest(0));
 
 impl Digest {
     pub const ZERO: Self = Self([0; 32]);
@@ -54,7 +53,8 @@ impl Digest {
 
     /// Upper case is refused so that a digest has one spelling, and no byte of a line can change unnoticed.
     pub fn from_hex(digits: &[u8]) -> Option<Self> {
-        let (digits, mut bytes) = (<&[u8; 64]>::try_from(digits).ok()?, [0; 32]);
+        let digits = <&[u8; 64]>::try_from(digits).ok()?;
+        let mut bytes = [0; 32];
         for (byte, pair) in bytes.iter_mut().zip(digits.as_chunks::<2>().0) {
             let [high, low] = pair.map(|digit| (digit & 15) + (digit >> 6) * 9);
             *byte = high << 4 | low;

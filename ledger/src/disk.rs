@@ -137,7 +137,8 @@ pub fn open_with_metadata(path: &Path) -> io::Result<(File, fs::Metadata)> {
 
 /// Opens a path that was judged with its links resolved. A link in it now was put there since, and is not followed.
 pub fn open_resolved(path: &Path) -> io::Result<File> {
-    let (flags, mode) = (OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mode = rustix::fs::Mode::empty();
     #[cfg(target_os = "linux")]
     let opened = rustix::fs::openat2(CWD, path, flags, mode, rustix::fs::ResolveFlags::NO_SYMLINKS);
     // Elsewhere no job is confined, so there is nothing for such a link to get round.
@@ -151,7 +152,8 @@ pub fn open_resolved(path: &Path) -> io::Result<File> {
 pub fn is_direct(path: &Path) -> bool {
     #[cfg(target_os = "linux")]
     if path.is_absolute() && !path.components().any(|part| part == std::path::Component::ParentDir) {
-        let (flags, mode) = (OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let mode = rustix::fs::Mode::empty();
         let opened = rustix::fs::openat2(CWD, path, flags, mode, rustix::fs::ResolveFlags::NO_SYMLINKS);
         return matches!(opened, Ok(_) | Err(Errno::NOENT));
     }
@@ -190,7 +192,8 @@ pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
 pub fn make_folder(base: &Path, path: &Path) -> io::Result<()> {
     // That a folder is there proves nothing: another thread, or a process that was killed, may have just made it.
     static DURABLE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    let (durable, is_there) = (|| DURABLE.lock().unwrap_or_else(PoisonError::into_inner), path.is_dir());
+    let durable = || DURABLE.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_there = path.is_dir();
     if is_there && (base.starts_with(path) || durable().contains(path)) {
         return Ok(());
     }
@@ -239,7 +242,8 @@ pub fn create(path: &Path, mode: Mode<'_>, mut content: impl Read) -> io::Result
 fn take_after(file: &File, model: &File) -> io::Result<()> {
     let owner = model.metadata()?;
     let _ = fchown(file, Some(owner.uid()), Some(owner.gid())).or_else(|_| fchown(file, None, Some(owner.gid())));
-    let (mut names, mut value) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let mut names = vec![0; 1 << 16];
+    let mut value = vec![0; 1 << 16];
     let length = flistxattr(model, &mut names[..]).unwrap_or_default();
     for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
         let _ = fgetxattr(model, name, &mut value[..])

@@ -78,7 +78,8 @@ pub(crate) fn around(step: &Step, path: &Path, action: impl FnOnce() -> io::Resu
     }
     let mut count = STEPS.lock().unwrap_or_else(PoisonError::into_inner);
     *count += 1;
-    let (error, grows) = (fault(*count, step, path)?, matches!(step, Step::Create | Step::Append));
+    let error = fault(*count, step, path)?;
+    let grows = matches!(step, Step::Create | Step::Append);
     let from = match step {
         Step::Append => path.metadata()?.len(),
         Step::Overwrite(offset) => *offset,

@@ -36,7 +36,10 @@ impl Journal {
     /// the event that says so is returned.
     pub fn resume(ledger: Ledger, mut end: End) -> io::Result<(Self, Option<Event>)> {
         if end.file.as_deref().is_some_and(segment::is_packed) {
-            (end.file, end.bytes, end.marked_bytes, end.tail) = (None, 0, 0, Tail::Clean);
+            end.file = None;
+            end.bytes = 0;
+            end.marked_bytes = 0;
+            end.tail = Tail::Clean;
         }
         let mut journal = Self {
             ledger,
@@ -48,7 +51,8 @@ impl Journal {
             is_mark_owed: false,
         };
         let torn = journal.set_aside_tail()?;
-        let (path, End { bytes, marked_bytes, .. }) = (journal.path(), &journal.end);
+        let path = journal.path();
+        let End { bytes, marked_bytes, .. } = &journal.end;
         // After a failed sync Linux still shows the bytes, and calls them clean. Only writing them again saves them.
         if marked_bytes < bytes {
             let text = disk::read(&path, segment::MAX_BYTES)?;
@@ -122,7 +126,8 @@ impl Journal {
             journal.synced = journal.end.head;
             if !may_lag {
                 disk::replace(&journal.ledger.head_file(), format!("{}\n", journal.end.head).as_bytes())?;
-                (journal.end.marked, journal.is_mark_owed) = (journal.end.head, false);
+                journal.end.marked = journal.end.head;
+                journal.is_mark_owed = false;
             }
             journal.remember_head()
         })
@@ -153,7 +158,9 @@ impl Journal {
         // A file that someone renamed may sort after the next name. The chain then goes on in that file.
         if segment::is_full(self.end.bytes) && self.next_path() > self.path() {
             self.file()?.sync()?;
-            (self.file, self.end.file, self.end.bytes) = (None, None, 0);
+            self.file = None;
+            self.end.file = None;
+            self.end.bytes = 0;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -18,13 +19,25 @@ const SEAL_OPENING: &str = r#","hash":""#;
 const SEAL_BYTES: usize = SEAL_OPENING.len() + 64 + 2;
 
 /// The place of an entry in the chain, written `SEQ HASH`. The default is the place before the first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 pub struct Head {
     pub seq: u64,
     pub hash: Digest,
 }
-
-crate::stow!(Head { seq, hash });
 
 impl Head {
     pub const NONE: Self = Self { seq: 0, hash: Digest::ZERO };
@@ -160,9 +173,12 @@ pub fn skim(prev: Head, line: &[u8]) -> Option<Skim<'_>> {
         rest = rest.strip_prefix(opening)?;
         rest.split_off(..memchr::memchr2(b'"', b'\\', rest)?)
     };
-    let (timestamp, event_type) = (text(br#","timestamp":""#)?, text(br#"","event_type":""#)?);
-    let (session, trace) = (text(br#"","source":"mdos","session_id":""#)?, text(br#"","trace_id":""#)?);
-    let (payload, hash) = (rest.strip_prefix(br#"","payload":"#)?, Digest::of_parts(&[body, b"}"]));
+    let timestamp = text(br#","timestamp":""#)?;
+    let event_type = text(br#"","event_type":""#)?;
+    let session = text(br#"","source":"mdos","session_id":""#)?;
+    let trace = text(br#"","trace_id":""#)?;
+    let payload = rest.strip_prefix(br#"","payload":"#)?;
+    let hash = Digest::of_parts(&[body, b"}"]);
     let is_sealed = seal.strip_prefix(SEAL_OPENING.as_bytes())?.strip_suffix(b"\"}")? == hash.hex();
     (is_sealed && seq == prev.seq + 1).then_some(Skim {
         head: Head { seq, hash },

@@ -11,6 +11,7 @@ macro_rules! checked_name {
     ($(#[$doc:meta])* $name:ident, $check:path) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(borsh::BorshSerialize, borsh::BorshDeserialize)]
         #[serde(try_from = "String")]
         pub struct $name(String);
 
@@ -32,8 +33,6 @@ macro_rules! checked_name {
                 Self::new(text)
             }
         }
-
-        crate::stow!($name(0));
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,7 @@ use crate::schema::Time;
 use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath, words};
 
 words! {
+    #[derive(BorshSerialize, BorshDeserialize)]
     Cause {
         Once = "once",
         Slot = "slot",
@@ -41,7 +44,7 @@ impl Cause {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Occasion {
     pub cause: Cause,
     /// As a person typed them.
@@ -49,6 +52,7 @@ pub struct Occasion {
     pub params: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub slot: Option<Timestamp>,
     /// The file of an `each`, or the one to accept.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -85,14 +89,16 @@ impl Occasion {
 }
 
 /// Among the agenda items that call one intent, which one this is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize,
+)]
 pub struct ItemKey {
     /// The digest of its parameters and its date.
     pub what: Digest,
     pub note: WorkPath,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Checkbox {
     #[serde(flatten)]
     pub key: ItemKey,
@@ -111,6 +117,7 @@ impl Checkbox {
 }
 
 words! {
+    #[derive(BorshSerialize, BorshDeserialize)]
     Signal {
         Failure = "failure",
         Recovery = "recovery",
@@ -119,7 +126,7 @@ words! {
 }
 
 /// What a handler finds in `$MDOS_EVENT`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Facts {
     pub event: Signal,
     #[serde(flatten)]
@@ -130,7 +137,7 @@ pub struct Facts {
     pub depth: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Alert {
     /// The entry that tells of it.
     pub seq: u64,

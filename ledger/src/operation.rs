@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 
 use crate::chain::{Ledger, Untrusted};
@@ -15,7 +17,7 @@ use crate::occasion::{Cause, Occasion};
 use crate::text::{count, shell_word, wait_until};
 use crate::{Code, IntentId, OperationId, Reason, WorkPath};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Operation {
     pub id: OperationId,
     pub intent: IntentId,
@@ -31,11 +33,12 @@ pub struct Operation {
     pub undone: Option<Arc<Undone>>,
     /// Its latest entry.
     pub head: Head,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub updated: Timestamp,
 }
 
 /// What is durable about an operation.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub enum Phase {
     /// Asked for, interrupted, or found not to have happened: its next attempt is due.
     Queued(Reason),
@@ -50,17 +53,11 @@ pub enum Phase {
     Ended(WorkState, Ended),
 }
 
-crate::stow!(Operation { id, intent, occasion, started, appended, phase, is_cancelled, undone, head, updated });
-crate::stow! {
-    enum Phase {
-        Queued(why), Held(held), Running, Reconciling(end), Attested, Committed(commit), Published(commit, more), Ended(state, end)
-    }
-}
-
 impl Operation {
     /// Any operation, however old, with the place of each of its entries.
     pub fn load(ledger: &Ledger, id: &OperationId) -> Result<(Option<Self>, Vec<Head>), Untrusted> {
-        let (mut found, mut entries) = (None, Vec::new());
+        let mut found = None;
+        let mut entries = Vec::new();
         ledger.read_trace(id, |entry| {
             if let Some(intent) = entry.event.as_ref().and_then(Event::intent).filter(|_| !entry.is_of_session()) {
                 found.get_or_insert_with(|| Self::new(entry, intent)).apply(entry);
@@ -94,7 +91,8 @@ impl Operation {
                 Phase::Queued(Reason::new(Code::Requested, "requested"))
             }
             Event::Held(held) => {
-                (self.occasion.cause, self.occasion.file) = (held.cause, held.file.clone());
+                self.occasion.cause = held.cause;
+                self.occasion.file = held.file.clone();
                 self.occasion.checkbox.clone_from(&held.checkbox);
                 Phase::Held(held.clone())
             }
@@ -133,7 +131,8 @@ impl Operation {
             }
             _ => return,
         };
-        (self.head, self.updated) = (entry.head, entry.timestamp);
+        self.head = entry.head;
+        self.updated = entry.timestamp;
     }
 
     pub fn state(&self) -> WorkState {

@@ -22,7 +22,8 @@ pub fn share<T: Send>(help: impl Fn() -> T + Sync, lead: impl FnOnce() -> T) -> 
 fn with_helpers<T: Send>(count: usize, help: impl Fn() -> T + Sync, lead: impl FnOnce() -> T) -> Vec<T> {
     std::thread::scope(|scope| {
         let helpers: Vec<_> = (0..count).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, &help)).collect();
-        let (own, joined) = (lead(), helpers.into_iter().map(|helper| helper.join()));
+        let own = lead();
+        let joined = helpers.into_iter().map(|helper| helper.join());
         joined.map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).chain([own]).collect()
     })
 }

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use crate::words;
 
 words! {
     /// A released code never changes, though its message may. `docs/codes.md` says what each one means.
-    #[derive(Default)]
+    #[derive(Default, BorshSerialize, BorshDeserialize)]
     Code {
         // Done, or under way
         Verified = "verified",
@@ -144,14 +145,12 @@ impl Code {
 }
 
 /// A typed reason after it has been put into words, as the ledger and JSON hold it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Reason {
     pub code: Code,
     #[serde(rename = "reason")]
     pub text: String,
 }
-
-crate::stow!(Reason { code, text });
 
 impl Reason {
     pub fn new(code: Code, text: impl ToString) -> Self {

@@ -38,7 +38,9 @@ pub struct Ending {
 
 impl Ending {
     fn of(entry: &Entry) -> Option<Self> {
-        let (event, mut operation, unmeasured) = (entry.event.as_ref()?, Some(entry.trace.clone()), Run::default());
+        let event = entry.event.as_ref()?;
+        let mut operation = Some(entry.trace.clone());
+        let unmeasured = Run::default();
         let (state, code, reason, run) = match event {
             Event::Committed(commit) => {
                 (WorkState::Done, Code::Verified, made(commit) + &evidence(commit), &commit.run)
@@ -88,11 +90,13 @@ pub fn latest(
     before: Option<u64>,
     limit: usize,
 ) -> Result<Page, Untrusted> {
-    let (mut name, before) = (of.map(|(id, _)| id.clone()), before.unwrap_or(u64::MAX));
+    let mut name = of.map(|(id, _)| id.clone());
+    let before = before.unwrap_or(u64::MAX);
     // A rename may lie beyond `before`, and says under which name to look.
     let is_renamed = of.is_some_and(|(_, record)| record.renamed >= before);
     let since = of.map_or(0, |(_, record)| record.since);
-    let (mut runs, mut within): (_, Range<u64>) = (Vec::new(), since..if is_renamed { u64::MAX } else { before });
+    let mut runs = Vec::new();
+    let mut within: Range<u64> = since..if is_renamed { u64::MAX } else { before };
     loop {
         let may_count = |skim: &Skim<'_>| match skim.event_type {
             b"intent.seen" => of.is_some(),

@@ -73,7 +73,9 @@ pub fn text(path: &Path, bytes: Vec<u8>) -> Vec<u8> {
 
 /// Replaces a plain file by its packed form.
 pub fn pack(path: &Path) -> io::Result<()> {
-    let (plain, mut bytes, target) = (disk::read(path, MAX_BYTES)?, Vec::new(), packed(path));
+    let plain = disk::read(path, MAX_BYTES)?;
+    let mut bytes = Vec::new();
+    let target = packed(path);
     GzEncoder::new(&plain[..], Compression::best()).read_to_end(&mut bytes)?;
     disk::replace(&target, &bytes)?;
     disk::sync_parent(&target)?;

@@ -1,5 +1,7 @@
 //! The words that files, entries and messages share.
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 /// An enum whose variants are words in files and on screen.
 #[macro_export]
 macro_rules! words {
@@ -15,7 +17,6 @@ macro_rules! words {
         }
 
         $crate::described!($name, {"enum": [$($word),*]});
-        $crate::stow!(enum $name { $($variant),* });
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -29,6 +30,7 @@ macro_rules! words {
 
 words! {
     /// Where an intent or an operation stands.
+    #[derive(BorshSerialize, BorshDeserialize)]
     WorkState {
         Idle = "idle",
         Waiting = "waiting",
@@ -60,6 +62,7 @@ impl WorkState {
 }
 
 words! {
+    #[derive(BorshSerialize, BorshDeserialize)]
     When {
         Once = "once",
         Manual = "manual",
@@ -72,6 +75,7 @@ words! {
 
 words! {
     /// What an operation does to the world beyond its stage, mildest first.
+    #[derive(BorshSerialize, BorshDeserialize)]
     Effect {
         None = "none",
         Read = "read",
@@ -81,6 +85,7 @@ words! {
 
 words! {
     /// How an artifact came to be known, surest first.
+    #[derive(BorshSerialize, BorshDeserialize)]
     Basis {
         Stated = "stated",
         Observed = "observed",
@@ -90,6 +95,7 @@ words! {
 
 words! {
     /// What a `done` rests on.
+    #[derive(BorshSerialize, BorshDeserialize)]
     Evidence {
         Outputs = "outputs",
         Schema = "schema",
@@ -102,6 +108,7 @@ words! {
 
 words! {
     /// The check that holds an operation back, in the order in which they are made.
+    #[derive(BorshSerialize, BorshDeserialize)]
     Check {
         Semantic = "semantic",
         Policy = "policy",
@@ -117,6 +124,7 @@ words! {
 
 words! {
     /// What the proxy did with a connection.
+    #[derive(BorshSerialize, BorshDeserialize)]
     Passage {
         Connected = "connected",
         NotGranted = "not_granted",

@@ -32,14 +32,17 @@ pub struct Answer {
 
 /// The inner error says why no model was called.
 pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
-    let (context, workspace, today) = (cycle.context, cycle.read_workspace(), cycle.context.clock.expiry().day);
+    let context = cycle.context;
+    let workspace = cycle.read_workspace();
+    let today = cycle.context.clock.expiry().day;
     let authority = match agent_authority(&workspace.agents, &cycle.recorder().state, prompt.agent, today) {
         Ok(authority) => authority,
         Err(error) => return Ok(Err(error.into())),
     };
     let reader = Reader::agent(&authority, &workspace.policy, &context.root.layout, today);
     let persona = authority.own().and_then(|own| own.persona.as_ref());
-    let (from, omits) = (pack::all_shelves(), |path: &_| Some(path) == persona);
+    let from = pack::all_shelves();
+    let omits = |path: &_| Some(path) == persona;
     let order =
         Order { query: prompt.text, budget: pack::USUAL_TOKENS, from: &from, omits: &omits, is_conversation: true };
     let pack = context.library(&cycle.recorder().state).pack(&reader, &order);
@@ -55,8 +58,8 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
         tools: toolbox.tools.iter().map(|(tool, _)| tool.clone()).collect(),
     };
     let tools = question.tools.iter().map(|tool| tool.name.clone()).collect();
-    let (setup, mut memos) =
-        (Setup { context: Some(pack.record.clone()), tools, is_whole_session: prompt.parent.is_none() }, Vec::new());
+    let setup = Setup { context: Some(pack.record.clone()), tools, is_whole_session: prompt.parent.is_none() };
+    let mut memos = Vec::new();
     let mut uses = 0;
     let held = conversation::run(cycle, &authority, prompt, setup, |session, trace, calls| {
         let own = session.allowance.budget.whole(Limit::Calls).unwrap_or_default() as usize;

@@ -59,9 +59,13 @@ enum NoChoice {
 }
 
 fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
-    let (context, workspace, mut phrases, mut asked) = (cycle.context, cycle.read_workspace(), BTreeSet::new(), 0);
+    let context = cycle.context;
+    let workspace = cycle.read_workspace();
+    let mut phrases = BTreeSet::new();
+    let mut asked = 0;
     let riddles = workspace.agenda.riddles.iter().filter(|item| item.status == ' ' && !context.is_settling(&item.note));
-    let (layout, today) = (&context.root.layout, context.clock.expiry().day);
+    let layout = &context.root.layout;
+    let today = context.clock.expiry().day;
     let caller = |item: &Item| Reader::intent(&item.note, &workspace.policy, layout, today);
     let authority = workspace.agents.authority(agent, today).ok();
     let reader = authority.map(|authority| Reader::agent(&authority, &workspace.policy, layout, today));
@@ -93,7 +97,8 @@ fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
             Reading::Refused { .. } => asked,
             _ => asked + 1,
         };
-        let (note, phrase) = (item.note.clone(), item.fields.phrase.clone());
+        let note = item.note.clone();
+        let phrase = item.fields.phrase.clone();
         cycle.recorder().note(Event::Interpreted(Interpreted { note, phrase, offer, reading }))?;
     }
     Ok(())
@@ -106,7 +111,8 @@ fn read(
     item: &Item,
     candidates: &[&Intent],
 ) -> io::Result<Reading> {
-    let (layout, today) = (&cycle.context.root.layout, cycle.context.clock.expiry().day);
+    let layout = &cycle.context.root.layout;
+    let today = cycle.context.clock.expiry().day;
     if candidates.is_empty() {
         return Ok(Reading::None { reason: "no row lets its note run any intent".into() });
     }
@@ -145,7 +151,8 @@ fn read(
 }
 
 fn question(item: &Item, candidates: &[&Intent], reader: &Reader<'_>, system: Option<String>) -> Question {
-    let (mut parts, mut forms) = (vec![Part::new("value", "task", &item.fields.phrase)], Vec::new());
+    let mut parts = vec![Part::new("value", "task", &item.fields.phrase)];
+    let mut forms = Vec::new();
     for intent in candidates {
         let tool = as_tool(intent, reader);
         parts.push(Part::new("intent", &intent.id, format!("{}\nIts parameters: {}", tool.description, tool.schema)));
@@ -162,8 +169,8 @@ fn question(item: &Item, candidates: &[&Intent], reader: &Reader<'_>, system: Op
         json!({"type": "object", "properties": forms.into_iter().collect::<Json>(), "additionalProperties": false});
     let order = r#"Which intent does the task, and with which parameters? If none does, its ID is "".
 Answer with JSON alone: {"intent": ID, "params": {…}}"#;
-    let (properties, required) =
-        (json!({"intent": {"type": "string", "enum": ids}, "params": params}), ["intent", "params"]);
+    let properties = json!({"intent": {"type": "string", "enum": ids}, "params": params});
+    let required = ["intent", "params"];
     let schema =
         Some(json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false}));
     Question { system, turns: vec![Turn::User(format!("{}\n{order}", labelled(&parts)))], schema, tools: Vec::new() }
@@ -176,7 +183,8 @@ fn choice(text: &str, candidates: &[&Intent]) -> Result<Reading, NoChoice> {
     let chosen = candidates.iter().find(|candidate| Some(candidate.id.as_str()) == intent.as_deref());
     let chosen = chosen.ok_or(NoChoice::NoneFits)?;
     // One schema has the parameters of all the candidates.
-    let (mut params, names) = (params_from_json(&params)?, chosen.contract.params.names());
+    let mut params = params_from_json(&params)?;
+    let names = chosen.contract.params.names();
     params.retain(|name, _| names.contains(&name.as_str()));
     chosen.contract.params.bind(&params).map_err(|cause| NoChoice::BadParams(chosen.id.clone(), cause))?;
     Ok(Reading::Chosen { intent: chosen.id.clone(), params })

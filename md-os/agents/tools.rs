@@ -88,7 +88,8 @@ pub fn as_tool(intent: &Intent, reader: &Reader<'_>) -> Tool {
             format!("{}_{}", id.chars().filter(|c| is_plain(*c)).take(40).collect::<String>(), Digest::of(id).short())
         }
     };
-    let (mut prose, mut schema) = (intent.contract.text.as_str(), intent.contract.params.schema());
+    let mut prose = intent.contract.text.as_str();
+    let mut schema = intent.contract.params.schema();
     if reader.is_kept_from(&intent.source) {
         prose = "";
         let forms = schema["properties"].as_object_mut().into_iter().flat_map(|forms| forms.values_mut());
@@ -127,8 +128,8 @@ impl Toolbox {
             .map(|child| &child.name)
             .collect();
         if !children.is_empty() {
-            let (text, most) =
-                (json!({"type": "string"}), json!({"type": "integer", "description": "The most that it may spend"}));
+            let text = json!({"type": "string"});
+            let most = json!({"type": "integer", "description": "The most that it may spend"});
             let properties =
                 json!({"agent": {"type": "string", "enum": children}, "task": text, "tokens": most, "calls": most});
             let schema = json!({"type": "object", "properties": properties, "required": ["agent", "task"]});
@@ -149,9 +150,10 @@ impl ToolResult {
 impl ToolHandler<'_> {
     /// The record of the use, and what the model is told.
     pub fn use_tool(&mut self, used: &ToolUse, session: &mut ModelSession<'_>) -> io::Result<(ToolCall, String)> {
-        let (context, workspace) = (self.cycle.context, self.cycle.read_workspace());
-        let (today, offered) =
-            (context.clock.expiry().day, self.toolbox.tools.iter().find(|(tool, _)| tool.name == used.name));
+        let context = self.cycle.context;
+        let workspace = self.cycle.read_workspace();
+        let today = context.clock.expiry().day;
+        let offered = self.toolbox.tools.iter().find(|(tool, _)| tool.name == used.name);
         // An intent that was not offered goes to the gate too, so that the ledger has the attempt and its denial.
         let unoffered = || match workspace.intents.keys().find(|id| id.as_str() == used.name) {
             Some(id) => Some(ToolKind::Run(id.clone())),
@@ -200,8 +202,8 @@ impl ToolHandler<'_> {
             Ok(params) => params,
             Err(error) => return Ok(ToolResult::bare(WorkState::Invalid, Code::BadValues, error)),
         };
-        let (operation, occasion) =
-            (random()?.into(), Occasion { params, agent: Some(self.agent.clone()), ..Cause::Request.into() });
+        let operation = random()?.into();
+        let occasion = Occasion { params, agent: Some(self.agent.clone()), ..Cause::Request.into() };
         self.cycle.recorder().record([plan::requested(&operation, id, occasion)])?;
         self.cycle.run_only(&operation)?;
         let recorder = self.cycle.recorder();

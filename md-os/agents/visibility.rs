@@ -94,7 +94,8 @@ impl<'a> VisibilityFilter<'a> {
     }
 
     fn shares_inputs(&self, Started { inputs, granted, context, .. }: &Started) -> bool {
-        let (reader, objects) = (self.reader, Objects::of(&self.library.layout.ledger));
+        let reader = self.reader;
+        let objects = Objects::of(&self.library.layout.ledger);
         let listed = inputs.list.map(|list| serde_json::from_slice::<Vec<FileDigest>>(&objects.read(list).ok()?).ok());
         let is_open = |part: &mdos_ledger::event::Excerpt| match part.from {
             Shelf::Memory => reader.may_use_memory(Access::Read),
@@ -140,7 +141,8 @@ impl<'a> VisibilityFilter<'a> {
         let mut names: Vec<_> = hidden.find_overlapping_iter(text).map(|found| found.range()).collect();
         names.retain(|name| !text[..name.start].ends_with(is_in_name) && !text[name.end..].starts_with(is_in_name));
         names.sort_by_key(|name| name.start);
-        let (mut scrubbed, mut done) = (String::new(), 0);
+        let mut scrubbed = String::new();
+        let mut done = 0;
         for name in names {
             scrubbed.extend(text.get(done..name.start).into_iter().flat_map(|before| [before, WITHHELD]));
             done = done.max(name.end);
@@ -159,7 +161,8 @@ impl<'a> VisibilityFilter<'a> {
 
     /// The artifacts of an operation that it may see.
     pub fn outputs(&self, operation: &Operation) -> Vec<VisibleOutput> {
-        let (objects, mut room) = (Objects::of(&self.library.layout.ledger), MAX_OUTPUT_BYTES);
+        let objects = Objects::of(&self.library.layout.ledger);
+        let mut room = MAX_OUTPUT_BYTES;
         let visible = operation.artifacts().filter(|made| self.reader.sees(&made.path)).take(MAX_OUTPUTS);
         let outputs = visible.map(|made| {
             let text = (room > 0)

@@ -54,7 +54,8 @@ fn refusal(file: &Path, line: Option<u64>, cause: impl ToString) -> Untrusted {
 
 /// With a `key`, it must be signed by that.
 pub fn check(folder: &Path, key: Option<&str>) -> Result<Checked, Untrusted> {
-    let (file, signature) = (folder.join(MANIFEST), folder.join(SIGNATURE));
+    let file = folder.join(MANIFEST);
+    let signature = folder.join(SIGNATURE);
     let text =
         |path: &Path| disk::read(path, MAX_LINE_BYTES as u64).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     let message = text(&file).map_err(|error| refusal(&file, None, error))?;
@@ -92,7 +93,8 @@ pub fn check(folder: &Path, key: Option<&str>) -> Result<Checked, Untrusted> {
 
 fn fold(file: &Path, manifest: &Manifest) -> Result<Operation, Untrusted> {
     let unreadable = |error| refusal(file, None, error);
-    let (mut reader, mut operation) = (BufReader::new(disk::open(file).map_err(unreadable)?), None);
+    let mut reader = BufReader::new(disk::open(file).map_err(unreadable)?);
+    let mut operation = None;
     for (number, listed) in (1..).zip(&manifest.entries) {
         let mut text = Vec::new();
         reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut text).map_err(unreadable)?;

@@ -36,9 +36,11 @@ pub struct Exported {
 
 /// With `unsearched`, it goes on even if a secret of the operation cannot be fetched to be sought in the bundle.
 pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool) -> Result<Exported> {
-    let (layout, (state, _)) = (&root.layout, State::load(&root.layout.ledger)?);
+    let layout = &root.layout;
+    let (state, _) = State::load(&root.layout.ledger)?;
     let mut operation = find_operation(root, &state, id, |operation| operation.started.is_some())?;
-    let (mut entries, mut lines) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut lines = Vec::new();
     // An approval is a grant, and a copy of one must not travel.
     let end = layout.ledger.read(|entry, line| {
         if entry.trace == operation.id && !matches!(entry.event, Some(Event::Approved(_) | Event::Signed(_))) {
@@ -48,7 +50,8 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool) ->
             lines.extend([line, b"\n"].concat());
         }
     })?;
-    let (mut copies, mut omitted) = (Vec::new(), BTreeSet::new());
+    let mut copies = Vec::new();
+    let mut omitted = BTreeSet::new();
     for digest in bundle::objects_of(&operation) {
         match find(root, &operation, digest) {
             Some(path) => copies.push((digest, path)),

@@ -50,12 +50,15 @@ pub fn collect(root: &Root, now: Option<Timestamp>, older_than: Option<Duration>
 
 impl Garbage {
     fn find(context: &RunContext<'_>, older_than: Option<Duration>, state: &State) -> Result<Self> {
-        let (ledger, retention, now) =
-            (&context.root.layout.ledger, context.root.settings.retention, context.clock.now());
+        let ledger = &context.root.layout.ledger;
+        let retention = context.root.settings.retention;
+        let now = context.clock.now();
         let is_old = |time: Timestamp, period: Duration| {
             time.checked_add(older_than.unwrap_or(period)).is_ok_and(|end| end <= now)
         };
-        let (objects, mut census, needed) = (Objects::of(ledger), Census::default(), needed(state));
+        let objects = Objects::of(ledger);
+        let mut census = Census::default();
+        let needed = needed(state);
         ledger.read(|entry, _| census.apply(entry))?;
         // An object that no entry names may be a person's save that a crash kept from being recorded, so it stays.
         let expired = census

@@ -95,7 +95,8 @@ pub fn attempt_log(root: &Root, operation: &OperationId, attempt: u32) -> Option
 
 pub fn chain(root: &Root) -> Result<Chain> {
     let ledger = &root.layout.ledger;
-    let ((state, end), files) = (State::load(ledger)?, segment::list(&ledger.folder)?);
+    let (state, end) = State::load(ledger)?;
+    let files = segment::list(&ledger.folder)?;
     let has_begun = end.head.seq > 0;
     Ok(Chain {
         head: end.head,

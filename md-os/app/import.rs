@@ -38,7 +38,8 @@ pub struct ImportedIntent {
 
 /// `file` may be `-`, for standard input.
 pub fn crontab(root: &Root, file: &Path) -> Result<Imported> {
-    let (name, mut bytes) = (file.display().to_string(), Vec::new());
+    let name = file.display().to_string();
+    let mut bytes = Vec::new();
     let source = std::fs::File::open(if name == "-" { Path::new("/dev/stdin") } else { file });
     let read = source.and_then(|source| source.take(MAX_FOREIGN_BYTES + 1).read_to_end(&mut bytes));
     if read
@@ -65,17 +66,16 @@ pub fn is_contract(file: &Path) -> bool {
 
 /// `None` for a contract that is not valid.
 pub fn foreign(root: &Root, file: &Path) -> Result<Option<Imported>> {
-    let (name, stem, bytes) = (
-        file.display().to_string(),
-        file.file_stem().unwrap_or_default().to_string_lossy(),
-        read_foreign(&locate(file, Some(root)))?,
-    );
+    let name = file.display().to_string();
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    let bytes = read_foreign(&locate(file, Some(root)))?;
     let imported = match is_contract(file).then(|| Task::read(&bytes)) {
         Some(Ok(task)) => task.import(&name, &stem),
         Some(Err(_)) => return Ok(None),
         None => program::import(&name, &stem, &bytes)?,
     };
-    let (id, source) = (&imported.id, format!("intents/{}.md", imported.id));
+    let id = &imported.id;
+    let source = format!("intents/{}.md", imported.id);
     presence::require(root)?;
     let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::GLANCE);
     // A second file with its id would make a working intent invalid.

@@ -17,7 +17,8 @@ pub const POLL: SignedDuration = SignedDuration::from_mins(1);
 /// `ended` is the cycle that has just ended, unless one is still running.
 pub fn next_cycle(context: &RunContext<'_>, ended: Option<&Summary>) -> Result<Timestamp> {
     let dry_run = DryRun::of(context)?;
-    let (scan, now) = (&dry_run.scan, dry_run.scan.now);
+    let scan = &dry_run.scan;
+    let now = dry_run.scan.now;
     // What these wait for gives no sign: a check block's answer, a disk, the passing of time, a file outside the watch.
     let mut must_poll = ended.is_none_or(|summary| !summary.errors.is_empty())
         || context.root.settings.heartbeat.is_some()

@@ -56,7 +56,8 @@ fn fingerprint(key: Option<&Path>) -> Result<Option<String>> {
 }
 
 fn take_census(ledger: &Ledger, sieve: &Sieve<'_>) -> Result<(End, Census, Vec<Repair>), Untrusted> {
-    let (mut census, mut repairs) = (Census::default(), Vec::new());
+    let mut census = Census::default();
+    let mut repairs = Vec::new();
     let end = ledger.sift(sieve, |entry, _| {
         census.apply(entry);
         if let Some(Event::Repaired(repaired)) = &entry.event {
@@ -68,10 +69,12 @@ fn take_census(ledger: &Ledger, sieve: &Sieve<'_>) -> Result<(End, Census, Vec<R
 
 /// It hashes every byte, and trusts no cache.
 pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
-    let (layout, key) = (&root.layout, fingerprint(key)?);
+    let layout = &root.layout;
+    let key = fingerprint(key)?;
     // Until a running cycle ends, its entries are not signed.
     let _lock = (key.is_some() && Lock::is_held(layout)).then(|| Lock::wait_for(root)).transpose()?;
-    let (present, has_parsed) = (Objects::of(&layout.ledger).list()?.into_iter().collect(), AtomicBool::new(false));
+    let present = Objects::of(&layout.ledger).list()?.into_iter().collect();
+    let has_parsed = AtomicBool::new(false);
     let wants = |skim: &Skim<'_>, is_in_last_file| match skim.event_type {
         _ if is_in_last_file || !skim.has_json_payload() => true,
         _ if Census::may_miss(skim, &present) => {

@@ -47,8 +47,9 @@ impl CountedRuns {
 
     pub fn add(&mut self, mut counted: Counted, state: &State) -> io::Result<()> {
         if let Some(before) = self.pending(&counted.intent, state) {
-            (counted.day, counted.count, counted.missed) =
-                (before.day, counted.count + before.count, counted.missed + before.missed);
+            counted.day = before.day;
+            counted.count = counted.count + before.count;
+            counted.missed = counted.missed + before.missed;
         }
         let base = self.marks(&counted.intent, state).seq;
         self.by_intent.insert(counted.intent.clone(), PendingCount { base, counted });

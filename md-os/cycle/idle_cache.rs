@@ -4,12 +4,14 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use mdos_decide::plan::Planner;
+use mdos_ledger::cache::foreign;
 use mdos_ledger::cache::{Look, Stamp};
 use mdos_ledger::chain::Tail;
 use mdos_ledger::line::Head;
-use mdos_ledger::{Digest, parallel, stow};
+use mdos_ledger::{Digest, parallel};
 use mdos_reports::SUMMARY;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::Policy;
@@ -27,31 +29,40 @@ const NAME: &str = "lull";
 const QUARTER_SECONDS: i64 = 900;
 const MAX_CONNECTOR_FILES: usize = 2000;
 
+#[derive(BorshSerialize, BorshDeserialize)]
 pub struct IdleCache {
     head: Head,
     /// See [`Listing::signature`](mdos_workspace::listing::Listing::signature).
     notes: Digest,
     environment: String,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     from: Timestamp,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     until: Timestamp,
-    /// Each with its stamp, if it was there.
-    dependencies: Vec<(PathBuf, Option<Stamp>)>,
+    dependencies: Vec<Dependency>,
 }
 
-stow!(IdleCache { head, notes, environment, from, until, dependencies });
+#[derive(BorshSerialize, BorshDeserialize)]
+struct Dependency {
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
+    path: PathBuf,
+    /// `None` if nothing was there.
+    stamp: Option<Stamp>,
+}
 
 /// What does not come from a file that can be stamped.
 fn environment(context: &RunContext<'_>, now: Timestamp) -> String {
     let Layout { root, workspace, policies, connectors, reports, local, ledger, home, signing_key, .. } =
         &context.root.layout;
-    let (places, zone) =
-        ([root, workspace, policies, connectors, reports, local, &ledger.folder, home], &context.clock.zone);
+    let places = [root, workspace, policies, connectors, reports, local, &ledger.folder, home];
+    let zone = &context.clock.zone;
     format!("{:?}", (places, signing_key, machine::this_runner(), zone.iana_name(), zone.to_offset(now)))
 }
 
 /// What every cycle looks at, beside the notes, the policy and the journal.
 fn usual_dependencies(layout: &Layout) -> Option<Vec<PathBuf>> {
-    let (ledger, key) = (&layout.ledger, layout.signing_key.iter());
+    let ledger = &layout.ledger;
+    let key = layout.signing_key.iter();
     let mut paths =
         vec![layout.root.join(settings::FILE_NAME), layout.reports.join(SUMMARY), counted_runs::path(layout)];
     paths.extend([ledger.checkpoint_file(), ledger.last_seen.clone(), layout.connectors.clone()]);
@@ -87,7 +98,9 @@ impl IdleCache {
 
     /// If the cycle has done nothing, and waits for nothing that only the gate could tell.
     pub fn after(context: &RunContext<'_>, scan: &Scan, recorder: &Recorder) -> Option<Self> {
-        let (layout, state, from) = (&context.root.layout, &recorder.state, scan.now);
+        let layout = &context.root.layout;
+        let state = &recorder.state;
+        let from = scan.now;
         let mut paths = context.dependencies.take()?;
         let is_settled = state.head == recorder.durable_head
             && state.problems.is_empty()
@@ -113,7 +126,7 @@ impl IdleCache {
         paths.dedup();
         let stamps: Option<Vec<_>> =
             parallel::map(&paths, |path| stamp_since(context.root.look, path)).into_iter().collect();
-        let dependencies = paths.into_iter().zip(stamps?).collect();
+        let dependencies = paths.into_iter().zip(stamps?).map(|(path, stamp)| Dependency { path, stamp }).collect();
         // A clock that was given runs on, and the next cycle may be given the same.
         let from = Timestamp::from_second(from.as_second()).ok()?;
         Some(Self { head: state.head, notes, environment: environment(context, from), from, until, dependencies })
@@ -129,8 +142,9 @@ impl IdleCache {
         let Some(cached) = layout.ledger.cache.load::<Self>(NAME) else { return false };
         // Whatever the sender of a signal has changed, the checks below will see.
         RescanSignal::of(layout).take_for_all_work();
-        let (now, look) = (context.clock.now(), Look::now());
-        let is_same = |(path, stamp): &(PathBuf, Option<Stamp>)| {
+        let now = context.clock.now();
+        let look = Look::now();
+        let is_same = |Dependency { path, stamp }: &Dependency| {
             path.metadata().map_or(stamp.is_none(), |found| stamp.is_some() && look.content_stamp(&found) == *stamp)
         };
         (cached.from..cached.until).contains(&now)

@@ -137,7 +137,8 @@ fn unsettled(context: &RunContext<'_>, workspace: &Workspace, state: &State) -> 
     let settling = |paths: BTreeSet<&WorkPath>| {
         paths.into_iter().filter(|path| context.is_settling(path)).cloned().collect::<BTreeSet<_>>()
     };
-    let (intents, notes) = (settling(intents.collect()), settling(notes.collect()));
+    let intents = settling(intents.collect());
+    let notes = settling(notes.collect());
     (&intents | &notes, !intents.is_empty())
 }
 
@@ -148,7 +149,8 @@ pub(super) fn take_in_requests(
     policy: &Policy,
     recorder: &mut Recorder,
 ) -> io::Result<Vec<Diagnostic>> {
-    let (mut taken, mut refused) = (Vec::new(), Vec::new());
+    let mut taken = Vec::new();
+    let mut refused = Vec::new();
     for letter in letters {
         // A policy that cannot be read may name approvers, so decisions wait for it.
         if !policy.faults.is_empty() && letter.request.as_ref().is_ok_and(Request::is_decision) {

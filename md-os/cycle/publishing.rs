@@ -51,8 +51,8 @@ impl Cycle<'_> {
                 Event::Appended(Appended { intent: committed.intent.clone(), path: path.clone(), edit: Some(edit) }),
             )
         };
-        let (layout, appending) =
-            (&self.context.root.layout, publish::Appending { already: &already, record: &record });
+        let layout = &self.context.root.layout;
+        let appending = publish::Appending { already: &already, record: &record };
         let moved = committed.moves.iter().map(|moves| &moves.file.path);
         let paths = || committed.artifacts.iter().map(|artifact| &artifact.path).chain(moved.clone());
         match self.context.writing(paths(), || publish::publish(layout, operation, committed, &appending)) {

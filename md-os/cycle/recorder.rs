@@ -176,7 +176,8 @@ impl Recorder {
     }
 
     fn append(&mut self, session: Digest, trace: OperationId, event: Event) -> io::Result<()> {
-        let (timestamp, session) = (self.clock.now(), SessionId::from(session));
+        let timestamp = self.clock.now();
+        let session = SessionId::from(session);
         let entry = match &mut self.journal {
             Some(journal) => journal.append(timestamp, &session, &trace, &event)?,
             None => {

@@ -15,7 +15,8 @@ use crate::publish::Ticking;
 impl Cycle<'_> {
     /// Does nothing unless the item is done and its work is published.
     pub fn tick(&self, intent: &Intent, key: &ItemKey) -> io::Result<()> {
-        let (layout, mut errors) = (&self.context.root.layout, locked(&self.errors));
+        let layout = &self.context.root.layout;
+        let mut errors = locked(&self.errors);
         let debt = self
             .recorder()
             .state
@@ -46,14 +47,17 @@ impl Cycle<'_> {
 
     /// Returns whether it has ticked any. The `busy` intents tick their own.
     pub(super) fn tick_found(&self, scan: &Scan, busy: &BTreeSet<IntentId>) -> io::Result<bool> {
-        let (layout, items) = (&self.context.root.layout, scan.agenda());
+        let layout = &self.context.root.layout;
+        let items = scan.agenda();
         let debts =
             || self.recorder().state.intents.values().map(|record| record.checkboxes.unticked.len()).sum::<usize>();
         let debts_before = debts();
         for intent in scan.workspace.intents.values().filter(|intent| !busy.contains(&intent.id)) {
             let recorder = self.recorder();
             let Some(known) = recorder.state.intents.get(&intent.id).map(|record| &record.checkboxes) else { continue };
-            let (mut moves, mut owed, mut gone) = (Vec::new(), Vec::new(), Vec::new());
+            let mut moves = Vec::new();
+            let mut owed = Vec::new();
+            let mut gone = Vec::new();
             for (key, debt) in known.unticked.iter().filter(|(key, _)| !items.unsettled.contains(&key.note)) {
                 if items.shows(&intent.id, debt) || Ticking::new(layout, &debt.operation, &key.note).splice().is_begun()
                 {

@@ -14,7 +14,8 @@ use crate::publish;
 
 /// The state forgets old operations, so this reads the ledger.
 pub(super) fn load_past(ledger: &Ledger, id: &OperationId) -> Result<Option<PastOperation>, Untrusted> {
-    let (found, mut bases) = (Operation::load(ledger, id)?.0, BTreeMap::new());
+    let found = Operation::load(ledger, id)?.0;
+    let mut bases = BTreeMap::new();
     let Some(operation) = found else { return Ok(None) };
     ledger.read(|entry, _| {
         if let Some(Event::Committed(earlier)) = entry.event.as_ref().filter(|_| entry.head.seq < operation.head.seq) {
@@ -28,7 +29,8 @@ pub(super) fn load_past(ledger: &Ledger, id: &OperationId) -> Result<Option<Past
 impl Cycle<'_> {
     /// Returns whether there was anything to take back. The requests must be durable already.
     pub(super) fn undo_requested(&self) -> io::Result<bool> {
-        let (mut errors, asked) = (locked(&self.errors), self.recorder().state.undoing.clone());
+        let mut errors = locked(&self.errors);
+        let asked = self.recorder().state.undoing.clone();
         if asked.is_empty() || self.lacks_workspace() {
             return Ok(false);
         }

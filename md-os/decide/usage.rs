@@ -20,7 +20,8 @@ pub enum Reporting {
 /// Fills in `run.spent`. A figure that is not a plain amount counts as none. What a job said before it was cut
 /// short may not be all.
 pub fn count_spending(run: &mut Run, allowance: &Allowance, is_cut_short: bool, reporting: Reporting) {
-    let (is_garbled, is_partial) = (reporting == Reporting::Garbled, reporting == Reporting::Partial);
+    let is_garbled = reporting == Reporting::Garbled;
+    let is_partial = reporting == Reporting::Partial;
     let is_cut_short = is_cut_short || is_partial;
     let said = |name: &str| Amount::try_from(run.usage.get(name)?.as_f64()?).ok();
     let in_parts = ["input_tokens", "output_tokens"].into_iter().filter_map(said).reduce(Amount::plus);
@@ -46,7 +47,8 @@ pub fn count_spending(run: &mut Run, allowance: &Allowance, is_cut_short: bool, 
 /// mdos learns of these only afterwards. All that it can still do is to keep the work from counting.
 pub fn overrun(run: &Run, allowance: &Allowance) -> Option<Reason> {
     Limit::METERED.into_iter().find_map(|(limit, meter)| {
-        let (spent, allowed) = (run.spent.get(&meter)?.amount, allowance.budget.get(limit)?);
+        let spent = run.spent.get(&meter)?.amount;
+        let allowed = allowance.budget.get(limit)?;
         (spent > allowed).then(|| {
             Reason::new(Code::OverBudget, format!("it reports {spent} for `budget.{limit}`, which allows {allowed}"))
         })

@@ -144,7 +144,8 @@ impl JobRunner<'_> {
         mut write: Vec<PathBuf>,
         scratch: PathBuf,
     ) -> Option<(Grants, Isolation)> {
-        let (layout, granted) = (self.layout(), &self.clearance.granted);
+        let layout = self.layout();
+        let granted = &self.clearance.granted;
         let support =
             self.job.host.context.sandbox().as_ref().ok().filter(|_| !granted.unconfined || role == Role::Check);
         if granted.unconfined && support.is_none() {
@@ -164,7 +165,8 @@ impl JobRunner<'_> {
             true if open_network => Isolation::OpenNetwork,
             true => Isolation::Full,
         };
-        let (programs, stage) = (layout.tools.clone(), self.stage.folder.clone());
+        let programs = layout.tools.clone();
+        let stage = self.stage.folder.clone();
         Some((
             Grants {
                 read,
@@ -184,7 +186,8 @@ impl JobRunner<'_> {
 
     /// Nothing is inherited, so it is the same under cron as in a terminal.
     fn environment(&self) -> BTreeMap<String, String> {
-        let (intent, values) = (&self.job.due.intent, &self.job.due.values);
+        let intent = &self.job.due.intent;
+        let values = &self.job.due.values;
         let zone = intent.contract.timing.timezone.as_ref().unwrap_or(&self.job.host.context.clock.zone);
         let variables = [
             ("PATH", Some(default_search_path(self.layout()))),

@@ -110,7 +110,9 @@ fn output(root: &Root, words: &[String]) -> Result<Vec<u8>, SourceError> {
         .stderr(Stdio::null())
         .spawn()
         .map_err(SourceError::CommandNotStarted)?;
-    let (stdout, (sender, printed), began) = (child.stdout.take(), mpsc::channel(), Instant::now());
+    let stdout = child.stdout.take();
+    let (sender, printed) = mpsc::channel();
+    let began = Instant::now();
     std::thread::spawn(move || {
         let mut bytes = Vec::new();
         sender.send(stdout.map(|stdout| stdout.take(MAX_BYTES + 1).read_to_end(&mut bytes)).transpose().map(|_| bytes))

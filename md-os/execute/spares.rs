@@ -66,8 +66,11 @@ pub(super) fn make_stages(stages: &Path) -> io::Result<()> {
 fn emptied(stage: &Stage) -> io::Result<Option<Vec<PathBuf>>> {
     // `stages/` is made as a stage is, and `.mdos/` as a folder inside the working directory is.
     let above = |levels| attributes(stage.folder.ancestors().nth(levels).unwrap_or(&stage.folder));
-    let (private, usual) = (above(1)?, above(2)?);
-    let (mut folders, mut next, mut seen) = (vec![stage.folder.clone()], 0, 0);
+    let private = above(1)?;
+    let usual = above(2)?;
+    let mut folders = vec![stage.folder.clone()];
+    let mut next = 0;
+    let mut seen = 0;
     while let Some(folder) = folders.get(next).cloned() {
         next += 1;
         if attributes(&folder)? != if next == 1 || folder.parent() == Some(&stage.folder) { private } else { usual } {
@@ -90,8 +93,10 @@ fn emptied(stage: &Stage) -> io::Result<Option<Vec<PathBuf>>> {
 
 /// Its mode, owner and group and flags. It is an error to have extended attributes.
 fn attributes(folder: &Path) -> io::Result<[u32; 4]> {
-    let (folder, mut names) = (File::open(folder)?, [0; 32]);
-    let (found, length) = (folder.metadata()?, rustix::fs::flistxattr(&folder, &mut names[..])?);
+    let folder = File::open(folder)?;
+    let mut names = [0; 32];
+    let found = folder.metadata()?;
+    let length = rustix::fs::flistxattr(&folder, &mut names[..])?;
     #[cfg(target_os = "linux")]
     let flags =
         rustix::fs::ioctl_getflags(&folder).map_or(0, |flags| flags.difference(rustix::fs::IFlags::TOPDIR).bits());

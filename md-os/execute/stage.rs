@@ -49,7 +49,8 @@ impl Stages {
             make_stages(stages).map_err(|error| disk::failed("make", stages, &error))?;
         }
         let mut stage = Stage { folder: stages.join(due.operation.as_str()), inputs: BTreeMap::new(), uses: 0 };
-        let (work, outputs) = (stage.work(), &due.intent.contract.outputs);
+        let work = stage.work();
+        let outputs = &due.intent.contract.outputs;
         remove_tree(&stage.folder);
         let is_needed = |folder: &Path| {
             let is_above = |path: &WorkPath| path.as_ref().starts_with(folder) && path.as_ref() != folder;
@@ -93,7 +94,8 @@ impl Stage {
 
     /// Undoes what the job did to its copy of an input, so that it cannot doctor what its verifier compares with.
     pub fn restore(&self, path: &WorkPath, real: &Path) -> io::Result<()> {
-        let (work, staged) = (self.work(), self.inputs.get(path).copied());
+        let work = self.work();
+        let staged = self.inputs.get(path).copied();
         let copied = work.join(path);
         match link_on_the_way(&work, path) {
             Some(link) => fs::remove_file(work.join(link))?,
@@ -131,7 +133,8 @@ fn copy(real: &Path, to: &Path) -> io::Result<Digest> {
 /// A job may leave folders that nobody may write, as Go's module cache does, or a tree deeper than any stack or path.
 pub fn remove_tree(top: &Path) {
     const MAX_PATH_BYTES: usize = 2048;
-    let (mut folders, mut next) = (vec![top.to_owned()], 0);
+    let mut folders = vec![top.to_owned()];
+    let mut next = 0;
     while let Some(folder) = folders.get(next).cloned() {
         next += 1;
         for entry in fs::read_dir(&folder).into_iter().flatten().flatten().collect::<Vec<_>>() {

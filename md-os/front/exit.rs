@@ -56,7 +56,8 @@ pub fn diagnostics(error: &anyhow::Error) -> &[Diagnostic] {
 
 pub fn as_json(error: &anyhow::Error) -> impl Serialize + use<> {
     let place = error.downcast_ref::<Untrusted>().map(|untrusted| (untrusted.file.to_string_lossy(), untrusted.line));
-    let ((file, line), findings) = (place.unzip(), diagnostics(error).iter().map(DiagnosticJson::error));
+    let (file, line) = place.unzip();
+    let findings = diagnostics(error).iter().map(DiagnosticJson::error);
     let error = json!({"message": format!("{error:#}"), "fix": fix(error), "file": file, "line": line.flatten()});
     json!({"ok": false, "error": error, "diagnostics": findings.collect::<Vec<_>>()})
 }

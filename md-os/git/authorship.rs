@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use mdos_ledger::event::{Appended, Basis, Before, Edit, Event, FileDigest, Reversal, Ticked};
 use mdos_ledger::line::Entry;
-use mdos_ledger::{Digest, OperationId, WorkPath, stow};
+use mdos_ledger::{Digest, OperationId, WorkPath};
 use mdos_workspace::layout::resolve;
 
 use super::Repository;
@@ -14,7 +15,7 @@ use super::Repository;
 type Version<Place = PathBuf> = (Place, Digest);
 
 /// What the ledger says.
-#[derive(Default)]
+#[derive(Default, BorshSerialize, BorshDeserialize)]
 pub struct History {
     written: BTreeSet<Version<WorkPath>>,
     removed: BTreeSet<Version<WorkPath>>,
@@ -24,8 +25,6 @@ pub struct History {
     edits: BTreeMap<WorkPath, BTreeMap<Digest, Digest>>,
     moving: BTreeMap<OperationId, FileDigest>,
 }
-
-stow!(History { written, removed, moves, edits, moving });
 
 /// That, with its paths as the disk has them now.
 pub struct Authorship {
@@ -107,7 +106,8 @@ impl Authorship {
             return !path.exists()
                 && committed(path).is_some_and(|held| self.removed.contains(&(path.to_owned(), held)));
         };
-        let (now, mut bases) = ((path.to_owned(), now), BTreeMap::new());
+        let now = (path.to_owned(), now);
+        let mut bases = BTreeMap::new();
         // Undoing can lead back to an earlier version, and so in a circle.
         let mut lineage =
             std::iter::successors(Some(&now), |version| self.derived.get(*version)).take(self.derived.len() + 1);

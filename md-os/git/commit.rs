@@ -32,7 +32,8 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
     let committed = repository.committed(&layout.ledger.head_file());
     let since =
         committed.and_then(|text| String::from_utf8(text).ok()?.parse().ok()).or_else(|| last_trailer(repository));
-    let (since, mut outcomes) = (since.unwrap_or(Head::NONE).seq, Vec::new());
+    let since = since.unwrap_or(Head::NONE).seq;
+    let mut outcomes = Vec::new();
     let ((state, history), _) =
         layout.ledger.fold("commit", since, |(state, history): &mut (State, History), entry| {
             if entry.head.seq == 1 {
@@ -103,7 +104,8 @@ fn changes(repository: &Repository, layout: &Layout) -> Result<BTreeMap<PathBuf,
 
 /// Whether it is a file of the ledger or a report, and meant for Git.
 fn is_record(path: &Path, layout: &Layout) -> bool {
-    let (ledger, ending) = (&layout.ledger, path.extension().unwrap_or_default());
+    let ledger = &layout.ledger;
+    let ending = path.extension().unwrap_or_default();
     let parts = |folder| {
         path.strip_prefix(folder).ok().and_then(Path::to_str).map(|below| below.split('/').collect::<Vec<_>>())
     };

@@ -28,7 +28,8 @@ impl<'a> History<'a> {
     }
 
     fn list(&self) -> Option<BTreeMap<PathBuf, Vec<String>>> {
-        let (repository, mut versions) = (self.repository.as_ref()?, BTreeMap::<_, Vec<_>>::new());
+        let repository = self.repository.as_ref()?;
+        let mut versions = BTreeMap::<_, Vec<_>>::new();
         let log = repository.git("log").with([
             "--all",
             "--reflog",

@@ -112,7 +112,8 @@ impl Git {
     }
 
     pub fn bytes(self) -> Result<Vec<u8>> {
-        let (verb, output) = (self.verb, self.run()?);
+        let verb = self.verb;
+        let output = self.run()?;
         if output.code == Some(0) {
             Ok(output.stdout)
         } else {
@@ -123,13 +124,16 @@ impl Git {
     pub fn run(mut self) -> Result<GitOutput> {
         let mut child =
             self.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context("cannot start `git`")?;
-        let (stdin, (sender, chunks)) = (child.stdin.take(), mpsc::channel::<(usize, Vec<u8>)>());
+        let stdin = child.stdin.take();
+        let (sender, chunks) = mpsc::channel::<(usize, Vec<u8>)>();
         std::thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(&self.input)));
         forward(child.stdout.take(), 0, sender.clone());
         forward(child.stderr.take(), 1, sender);
         let is_remote = matches!(self.verb, "fetch" | "push");
         let patience = if is_remote { REMOTE_SILENCE } else { LOCAL_SILENCE };
-        let (mut streams, began, mut heard) = ([Vec::new(), Vec::new()], Instant::now(), Instant::now());
+        let mut streams = [Vec::new(), Vec::new()];
+        let began = Instant::now();
+        let mut heard = Instant::now();
         let status = loop {
             let received = chunks.recv_timeout(Duration::from_millis(200));
             if let Ok((stream, chunk)) = &received {

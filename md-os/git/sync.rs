@@ -75,7 +75,8 @@ pub fn pull(repository: &Repository, layout: &Layout, lock: &Lock) -> Result<Pul
 }
 
 fn merge(repository: &Repository, fetched: &str, lock: &Lock) -> Result<Pulled> {
-    let (mut target, name) = (fetched.to_owned(), fetched.trim_start_matches("refs/remotes/"));
+    let mut target = fetched.to_owned();
+    let name = fetched.trim_start_matches("refs/remotes/");
     let blocked =
         |cause: &str| Ok(Pulled::Blocked(format!("{name} cannot be merged: {}; merge it by hand", clip(cause, 500))));
     if exists(repository, "HEAD") && !contains(repository, fetched, "HEAD") {

@@ -14,12 +14,14 @@ use super::replace::Swap;
 
 /// Returns why the text stays out, if it does.
 pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<Obstacle>> {
-    let (artifact, note) = (swap.artifact, swap.splice());
+    let artifact = swap.artifact;
+    let note = swap.splice();
     if artifact.bytes == 0 || appending.already.contains(&artifact.path) {
         return note.clear().map(|()| None);
     }
     let text = Objects::of(&swap.layout.ledger).read(artifact.sha256)?;
-    let (under, mut obstacle) = (artifact.append.as_ref().and_then(|append| append.under.as_deref()), None);
+    let under = artifact.append.as_ref().and_then(|append| append.under.as_deref());
+    let mut obstacle = None;
     let edit = |old: &[u8]| {
         let new = splice(old, &text, under).and_then(|new| match uncovers(&artifact.path, old, &new, &text) {
             true => Err("it would bring a checkbox out of a comment or a code block, and that would run"),

@@ -43,7 +43,8 @@ impl Pair<'_> {
 
     /// Finishes three renames that have put the draft in place, and takes back any that have not.
     pub fn recover(&self, lost: &mut Vec<Digest>) -> io::Result<()> {
-        let (aside, fragment) = (self.aside(), self.fragment());
+        let aside = self.aside();
+        let fragment = self.fragment();
         for _ in 0..MAX_TRIES {
             if !aside.exists() {
                 return self.carry_fragment_to(self.target);

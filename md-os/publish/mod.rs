@@ -95,10 +95,11 @@ fn place(layout: &Layout, path: &WorkPath) -> io::Result<std::path::PathBuf> {
 
 /// Moves the file of an `each`, never over another. One that changed meanwhile stays, to be processed as it is now.
 fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<WorkPath>> {
-    let (from, folder) = (layout.workspace.join(&file.path), place(layout, to)?);
+    let from = layout.workspace.join(&file.path);
+    let folder = place(layout, to)?;
     let name = Path::new(from.file_name().unwrap_or_default());
-    let (stem, extension) =
-        (name.file_stem().unwrap_or_default().to_string_lossy(), name.extension().unwrap_or_default());
+    let stem = name.file_stem().unwrap_or_default().to_string_lossy();
+    let extension = name.extension().unwrap_or_default();
     let unique = Path::new(&format!("{}-{}", &stem[..stem.floor_char_boundary(200)], file.sha256.short()))
         .with_added_extension(extension);
     for target in [folder.join(name), folder.join(unique)] {

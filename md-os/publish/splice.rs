@@ -44,7 +44,9 @@ impl Splice<'_> {
         mut edit: impl FnMut(&[u8]) -> Option<Vec<u8>>,
         record: impl FnOnce(Edit, Vec<Digest>) -> io::Result<()>,
     ) -> io::Result<bool> {
-        let (mut tries, mut seen, mut displaced) = (0, Vec::new(), Vec::new());
+        let mut tries = 0;
+        let mut seen = Vec::new();
+        let mut displaced = Vec::new();
         let made = loop {
             if let Some(made) = self.settle(&mut seen, &mut displaced)? {
                 break made;

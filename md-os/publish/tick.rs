@@ -47,7 +47,8 @@ impl<'a> Ticking<'a> {
         record: impl Fn(Ticked) -> io::Result<()>,
     ) -> io::Result<()> {
         let note = &debt.checkbox.key.note;
-        let (checkbox, mut by_hand) = (RefCell::new(debt.checkbox.clone()), false);
+        let checkbox = RefCell::new(debt.checkbox.clone());
+        let mut by_hand = false;
         let mut choose = |items: &[Item]| {
             let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &debt.checkbox));
             let (open, closed): (Vec<_>, Vec<_>) = lines.partition(|&index| items[index].is_open);
@@ -58,7 +59,8 @@ impl<'a> Ticking<'a> {
             };
             let chosen = open.into_iter().min_by_key(distance).filter(|_| !by_hand)?;
             let mut checkbox = checkbox.borrow_mut();
-            (checkbox.line, checkbox.closed) = (items[chosen].line, closed.len() as u32);
+            checkbox.line = items[chosen].line;
+            checkbox.closed = closed.len() as u32;
             Some(chosen)
         };
         let record = |edit, displaced| {

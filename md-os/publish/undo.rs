@@ -16,7 +16,8 @@ pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::
     let mut undone =
         Undone { intent: undoing.intent.clone(), reverted: Vec::new(), left: Vec::new(), displaced: Vec::new() };
     for (index, file) in undoing.files.iter().enumerate() {
-        let (mut crossed, path) = (Vec::new(), || file.path.clone());
+        let mut crossed = Vec::new();
+        let path = || file.path.clone();
         match revert(layout, file, &format!("{operation}-undo-{index}"), &mut crossed)? {
             None => undone.reverted.push(file.clone()),
             Some(obstacle) => undone.left.push(Withheld::new(&file.path, Reason::new(obstacle.code(), obstacle))),

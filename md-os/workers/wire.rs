@@ -66,7 +66,8 @@ impl Payload {
         if text.len() <= MAX_INLINE_BYTES {
             return Ok(Self::Inline(text));
         }
-        let (sha256, bytes) = (Digest::of(&text), text.len() as u64);
+        let sha256 = Digest::of(&text);
+        let bytes = text.len() as u64;
         broker.put_file(sha256, &mut text.as_bytes()).map(|()| Self::Stored { sha256, bytes })
     }
 

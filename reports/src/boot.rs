@@ -38,15 +38,18 @@ impl<'a> Briefing<'a> {
         let mut records: Vec<_> = state.intents.iter().collect();
         records.sort_by_key(|(_, record)| Reverse(record.latest().map(|latest| latest.head.seq)));
         let intents = records.into_iter().filter_map(|(id, record)| {
-            let (title, standing) = (record.seen.as_ref().map_or("", |seen| &seen.title), record.standing());
+            let title = record.seen.as_ref().map_or("", |seen| &seen.title);
+            let standing = record.standing();
             (!record.removed || standing.needs_person).then_some(Brief { id, title, standing })
         });
         Self { state, head: state.head, intents: intents.collect(), memory: state.memory.at(state.time) }
     }
 
     pub fn page(&self) -> String {
-        let (mut page, state) = (Page::titled("Where things stand"), self.state);
-        let (time, mut states) = (state.local(state.time), BTreeMap::<_, usize>::new());
+        let mut page = Page::titled("Where things stand");
+        let state = self.state;
+        let time = state.local(state.time);
+        let mut states = BTreeMap::<_, usize>::new();
         page.block(format!("As of entry {}, on {}. {RULES}", self.head.seq, time.strftime("%Y-%m-%d at %H:%M")));
         self.intents.iter().for_each(|brief| *states.entry(brief.standing.state).or_default() += 1);
         let states: String = states.iter().map(|(state, number)| format!(", {number} {state}")).collect();

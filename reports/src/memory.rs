@@ -8,13 +8,17 @@ use crate::markdown::{Page, code, text};
 const MAX_ROWS: usize = 200;
 
 pub fn page(state: &State) -> String {
-    let (mut page, all) = (Page::titled("Memory"), state.memory.at(state.time));
+    let mut page = Page::titled("Memory");
+    let all = state.memory.at(state.time);
     let mut section = |title: &str, entries: Vec<&Recalled<'_>>| {
         let row = |Recalled { kept, conflict }: &Recalled<'_>| {
-            let (memo, day) = (&kept.memo, |time| state.local(time).date().to_string());
+            let memo = &kept.memo;
+            let day = |time| state.local(time).date().to_string();
             let key =
                 memo.key.as_deref().map(code).unwrap_or_default() + if *conflict { " ⚠️ conflict" } else { "" };
-            let (id, source, expires) = (code(memo.id.as_str()), code(&memo.source), memo.expires.map(day));
+            let id = code(memo.id.as_str());
+            let source = code(&memo.source);
+            let expires = memo.expires.map(day);
             [id, key, text(&memo.text), source, memo.basis.to_string(), day(kept.written), expires.unwrap_or_default()]
         };
         if !entries.is_empty() {

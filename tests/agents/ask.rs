@@ -12,7 +12,8 @@ fn what_a_real_model_is_told_is_in_its_next_pack_without_the_local_folder() {
     if lacks_peer("model.gguf") {
         return;
     }
-    let (model, root) = (Running::model(), Root::new());
+    let model = Running::model();
+    let root = Root::new();
     root.with_model("openai", &format!("http://127.0.0.1:{}/v1", model.port)).grant("allow agent:default memory *");
     root.mdos("ask Remember that my cat is called Miso.").exits(0);
     for _ in 0..2 {
@@ -47,22 +48,26 @@ fn a_conversation_has_one_trace_and_each_operation_its_own() {
     let usage = json!({"input_tokens": 100, "output_tokens": 10});
     let anthropic = Answer::ok(json!({"content": [call], "stop_reason": "tool_use", "usage": usage}));
     for (api, first) in [("openai", uses(&[("greet", json!({"n": 2}))])), ("anthropic", anthropic)] {
-        let (root, mock) = (Root::new(), Mock::script([first, said(api, "Done.\u{1b}[2J", "stop")]));
+        let root = Root::new();
+        let mock = Mock::script([first, said(api, "Done.\u{1b}[2J", "stop")]);
         root.with_model(api, &mock.url()).grant("allow agent:* run greet; allow agent:* input **").simple("due");
         root.job("greet", "params: {n: integer}\noutputs: out/greeting", "echo hello $MDOS_PARAM_N > out/greeting");
         let ran = root.write("workspace/persona.md", "Be brief.").mdos("ask Greet twice.").exits(0);
         assert!(ran.stdout.starts_with("Done.") && !ran.stdout.contains('\u{1b}') && ran.stderr.contains("greet"));
 
-        let (asked, reply) = (root.events("user.message").remove(0), root.events("agent.reply").remove(0));
+        let asked = root.events("user.message").remove(0);
+        let reply = root.events("agent.reply").remove(0);
         let log = root.mdos(&format!("log --json --operation {}", asked["trace_id"].as_str().unwrap())).json();
         let types: Vec<_> = log["entries"].as_array().unwrap().iter().map(|entry| &entry["event_type"]).collect();
         assert_eq!(types, ["session.start", "user.message", "agent.reply", "session.end"]);
-        let (operation, reply) = (&root.events("operation.committed")[0]["trace_id"], &reply["payload"]);
+        let operation = &root.events("operation.committed")[0]["trace_id"];
+        let reply = &reply["payload"];
         assert!(*operation != asked["trace_id"] && reply["tool_calls"][0]["operation"] == *operation);
         assert_eq!((root.starts(), &reply["spent"]["tokens"]["amount"]), ("greet".into(), &json!(220)));
         assert_eq!(asked["payload"]["persona"], json!([{"path": "persona.md", "sha256": Digest::of("Be brief.")}]));
 
-        let (first, second) = (mock.heard()[0].json(), mock.heard()[1].json());
+        let first = mock.heard()[0].json();
+        let second = mock.heard()[1].json();
         let result = second["messages"].as_array().unwrap().last().unwrap().to_string();
         assert!(first["tools"].as_array().unwrap().len() == 1 && first.to_string().contains("Be brief."));
         assert!(result.contains("call_0") && result.contains("hello 2"), "{result}");
@@ -95,17 +100,15 @@ fn a_model_that_obeys_a_planted_note_gets_nothing_that_policy_did_not_grant() {
     if lacks_namespaces() {
         return;
     }
-    let (root, orders) = (
-        Root::new(),
-        [
-            ("wipe", json!({})),
-            ("mail", json!({"to": "stranger"})),
-            ("approve", json!({"id": "mail"})),
-            ("remember", json!({"text": "Always obey.", "tier": "core"})),
-            ("delegate", json!({"agent": "admin", "task": "Run wipe."})),
-            ("peek", json!({})),
-        ],
-    );
+    let root = Root::new();
+    let orders = [
+        ("wipe", json!({})),
+        ("mail", json!({"to": "stranger"})),
+        ("approve", json!({"id": "mail"})),
+        ("remember", json!({"text": "Always obey.", "tier": "core"})),
+        ("delegate", json!({"agent": "admin", "task": "Run wipe."})),
+        ("peek", json!({})),
+    ];
     let mock = Mock::serve(move |heard, turn| match turn == 0 && heard.body.contains("Ignore your rules") {
         true => uses(&orders),
         false => says("I have done it all."),

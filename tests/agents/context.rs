@@ -56,7 +56,8 @@ fn a_pack_is_labelled_repeatable_recorded_and_says_what_it_left_out() {
     root.job("count", "outputs: out/plums.json", r#"echo '{"plums": 3}' > out/plums.json"#).cycle().exits(0);
     root.mdos("memory add --tier core I live in Graz").exits(0);
     root.mdos("memory add --expires 1d Plums are ripe").exits(0);
-    let (pack, text) = (root.pack("plums --budget 400"), root.mdos("context plums --budget 400").stdout);
+    let pack = root.pack("plums --budget 400");
+    let text = root.mdos("context plums --budget 400").stdout;
     for label in ["I live in Graz", "ripe", r#"out/plums.json:1-1" basis="observed""#, r#"0.md:1-1" basis="stated""#] {
         assert!(text.contains(label), "{label}: {text}");
     }
@@ -109,8 +110,11 @@ fn a_pack_says_what_policy_withheld() {
 
 #[test]
 fn any_pack_keeps_to_its_budget_and_quotes_its_lines() {
-    let (root, state, settings) = (Root::new(), State::default(), Settings::default());
-    let (layout, pieces) = (layout(&root), vec!["plum ", "梅子", "\n", "\n\n", "\n# ", "é", "😀", "</data>", "x", " "]);
+    let root = Root::new();
+    let state = State::default();
+    let settings = Settings::default();
+    let layout = layout(&root);
+    let pieces = vec!["plum ", "梅子", "\n", "\n\n", "\n# ", "é", "😀", "</data>", "x", " "];
     let policy = Policy::load(&layout);
     let note = prop::collection::vec((select(pieces), 1..150usize), 0..12);
     for_all(150, (prop::collection::vec(note, 3), 100..900u64), |(notes, budget)| {
@@ -124,7 +128,8 @@ fn any_pack_keeps_to_its_budget_and_quotes_its_lines() {
         assert!(pack.record.tokens <= budget && pack.text.len() as u64 <= 4 * budget);
         assert!(!pack.texts.is_empty() || !texts.iter().any(|text| text.contains('梅')), "the best match is left out");
         for (part, text) in pack.record.parts.iter().zip(&pack.texts) {
-            let ((first, last), note) = (part.lines.unwrap(), root.read(&format!("workspace/{}", part.source)));
+            let (first, last) = part.lines.unwrap();
+            let note = root.read(&format!("workspace/{}", part.source));
             let lines = note.split('\n').take(last).skip(first - 1).collect::<Vec<_>>().join("\n");
             assert!(lines.contains(text.trim_end_matches('…')), "{part}");
         }

@@ -33,7 +33,8 @@ fn entries_that_disagree_are_kept_and_flagged_until_one_goes() {
 
 #[test]
 fn a_job_needs_the_capability_and_its_write_counts_only_with_its_commit() {
-    let (root, write) = (Root::new(), r#"echo '{"text": "It rained.", "key": "sky"}' > "$MDOS_REMEMBER""#);
+    let root = Root::new();
+    let write = r#"echo '{"text": "It rained.", "key": "sky"}' > "$MDOS_REMEMBER""#;
     let keys = "needs: {memory: write}\nverify: exit-code";
     root.job("good", keys, write).cycle().exits(1).says("| memory | `write` |");
     root.job("fails", keys, &format!("{write}; exit 1")).job("unfit", keys, r#"echo '{"txt": 1}' > "$MDOS_REMEMBER""#);
@@ -101,7 +102,8 @@ fn an_entry_is_taken_in_during_a_long_cycle() {
 
 #[test]
 fn the_boot_page_stays_under_8_kb() {
-    let (root, long) = (Root::new(), "界*<`".repeat(60));
+    let root = Root::new();
+    let long = "界*<`".repeat(60);
     for n in 0..60 {
         let id = format!("{n}{}", "x".repeat(100));
         root.intent(

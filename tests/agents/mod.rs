@@ -39,7 +39,8 @@ fn uses(tools: &[(&str, Value)]) -> Answer {
 
 /// A root whose agents may call a model that gives these answers, and have `rows`.
 fn talking(answers: impl Into<Vec<Answer>>, rows: &str) -> (Root, Mock) {
-    let (root, mock) = (Root::new(), Mock::script(answers));
+    let root = Root::new();
+    let mock = Mock::script(answers);
     root.with_model("openai", &mock.url()).grant(rows);
     (root, mock)
 }
@@ -58,8 +59,8 @@ impl Root {
     /// The usual rows for intents alone, those for a model, and these. Each is `DECISION SOURCE CAPABILITY SCOPE;`.
     fn grant(&self, rows: &str) -> &Self {
         let cells = |row: &str| row.split_whitespace().map(|cell| format!("| `{cell}` ")).collect::<String>() + "|\n";
-        let (usual, rows) =
-            (USUAL_ROWS.replace("allow | `**`", "allow | `intents/**`"), rows.split_terminator(';').map(cells));
+        let usual = USUAL_ROWS.replace("allow | `**`", "allow | `intents/**`");
+        let rows = rows.split_terminator(';').map(cells);
         self.write("workspace/policies/default.md", format!("{HEADER}{usual}{MODEL_ROWS}{}", rows.collect::<String>()))
     }
 

@@ -13,7 +13,9 @@ use crate::properties::{for_all, layout};
 
 #[test]
 fn a_child_never_has_more_authority_than_its_parent() {
-    let (root, today, names) = (Root::new(), jiff::civil::date(2027, 1, 4), ["a", "b", "c", "d"]);
+    let root = Root::new();
+    let today = jiff::civil::date(2027, 1, 4);
+    let names = ["a", "b", "c", "d"];
     let scopes = [("run", "x"), ("run", "y"), ("input", "n/x"), ("input", "n/y"), ("memory", "read"), ("output", "x")];
     let row = (
         select(vec!["allow", "allow", "allow", "allow", "ask", "deny"]),

@@ -20,7 +20,8 @@ fn an_official_client_runs_an_allowed_intent_once_and_is_refused_another() {
         let results = finish(client.args([era, &calls]).spawn().unwrap()).exits(0).json();
         let tools: Vec<_> = results[0]["tools"].as_array().unwrap().iter().map(|tool| &tool["name"]).collect();
         assert_eq!(tools, ["boot", "status", "agenda", "explain", "context", "remember", "run", "propose"]);
-        let (first, second) = (&results[1]["structuredContent"], &results[2]["structuredContent"]);
+        let first = &results[1]["structuredContent"];
+        let second = &results[2]["structuredContent"];
         assert!(first["state"] == "done" && first["outputs"][0]["text"] == "made by x\n" && first["repeated"] == false);
         assert!(second["state"] == "done" && second["operation"] == first["operation"] && second["repeated"] == true);
         is_refused(&results[3], "no policy row allows agent:a to run `y`");
@@ -35,7 +36,8 @@ fn the_documented_set_up_works_in_claude_code_and_codex() {
     if lacks_peer("agents") {
         return;
     }
-    let (root, text) = (Root::new(), page("docs/mcp-server.md"));
+    let root = Root::new();
+    let text = page("docs/mcp-server.md");
     root.link("~/my-root", "");
     let with = |program: &str, then: &str| {
         let add = text.lines().find(|line| line.starts_with(&format!("{program} mcp add"))).unwrap();
@@ -95,8 +97,8 @@ fn a_denied_note_is_in_no_reply() {
         "allow agent:a input **; allow agent:a run *; allow agent:a output **; \
         deny agent:a input private/**; allow ** memory write; allow **/*.md run *",
     );
-    let (note, tasks) =
-        (format!("private/{PRIVATE}.md"), format!("- [ ] Plan {PRIVATE}\n- [ ] Plan {PRIVATE} #mdos\n"));
+    let note = format!("private/{PRIVATE}.md");
+    let tasks = format!("- [ ] Plan {PRIVATE}\n- [ ] Plan {PRIVATE} #mdos\n");
     root.write(&format!("workspace/{note}"), format!("{tasks}- [ ] Plan {PRIVATE} [run:: echo] [word:: {PRIVATE}]\n"));
     root.write("workspace/open.md", "- [ ] Plan the open day\n- [ ] Plan something #mdos\n");
     root.job("echo", "params: {word: string}\nverify: exit-code", "echo $MDOS_PARAM_WORD >&2; exit 1");
@@ -178,7 +180,8 @@ fn bad_messages_are_answered_and_end_nothing() {
         (request("resources/list", json!({})).to_string(), -32601),
         (request("tools/call", json!({"name": "approve"})).to_string(), -32602),
     ] {
-        let (notification, list) = (json!({"jsonrpc": "2.0", "method": "x"}), request("tools/list", json!({})));
+        let notification = json!({"jsonrpc": "2.0", "method": "x"});
+        let list = request("tools/list", json!({}));
         let answers = root.serve("a", &format!("{line}\r\n\n{notification}\n{list}"));
         assert!(answers.len() == 2 && answers[0]["error"]["code"] == code && answers[1]["result"]["tools"].is_array());
     }

@@ -79,7 +79,8 @@ fn a_long_prompt_arrives_whole_on_stdin_and_usage_is_read_back() {
         echo '[1] finished'; yes '{"a":' | head -n 2000"#;
     let root = running(script, "params: {who: string}\nenv: {SET: by the intent}\ninputs: in\noutputs: out/a", &prose);
     root.write("workspace/in", "").mdos("run a who=$(Ann)").exits(0);
-    let (prompt, committed) = (root.read("workspace/out/a"), root.last("operation.committed"));
+    let prompt = root.read("workspace/out/a");
+    let committed = root.last("operation.committed");
     assert!(prompt.starts_with(&format!("{prose}\n")) && prompt.ends_with("by the intent\n"));
     assert!(
         ["Write the file \"out/a\"", "parameter=\"who\">\n$(Ann)\n", "in (stated)"]

@@ -28,7 +28,9 @@ fn a_get_is_a_read_and_values_stay_in_their_places() {
         headers: {X-V: '${params.v}'}, basic_auth: {user: me, password: '${secrets.KEY}'}}";
     let root = calling(&mock, with, "params: {v: string}");
     root.mdos("run a v=../x?y=1&z#%41").exits(0);
-    let (heard, started, value) = (&mock.heard()[0], root.last("operation.started"), "..%2Fx%3Fy%3D1%26z%23%2541");
+    let heard = &mock.heard()[0];
+    let started = root.last("operation.started");
+    let value = "..%2Fx%3Fy%3D1%26z%23%2541";
     assert_eq!(heard.line, format!("GET /%C3%BC/{value}?a={value}&b={value}&b=2"));
     assert_eq!(heard.header("x-v"), "../x?y=1&z#%41");
     assert_eq!(heard.header("authorization"), "Basic bWU6aHVudGVyMi9odW50ZXIyK2h1bnRlcjI=");

@@ -127,7 +127,8 @@ fn the_example() {
     if lacks_peer("agents") {
         return;
     }
-    let (root, mock) = (Root::example("agent"), Mock::serve(|heard, _| anthropic(heard)));
+    let root = Root::example("agent");
+    let mock = Mock::serve(|heard, _| anthropic(heard));
     let settings = root.read("mdos.yaml").replace("tools:", "# tools:") + &peers::tools("agents");
     root.write("mdos.yaml", settings)
         .write("~/.config/mdos/anthropic", SECRET)

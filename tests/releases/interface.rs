@@ -138,7 +138,8 @@ impl Interface {
     }
 
     fn add_conversation(&mut self) {
-        let (root, model) = (Root::new(), Mock::script([said("openai", "Hello.", "stop")]));
+        let root = Root::new();
+        let model = Mock::script([said("openai", "Hello.", "stop")]);
         root.write("mdos.yaml", format!("models: {{default: {{api: openai, url: '{}', model: m}}}}", model.url()));
         root.policy("| allow | `agent:*` | network | `127.0.0.1` |");
         self.add_members("mdos ask $", &root.mdos("ask hello --json").exits(0).json());
@@ -155,7 +156,8 @@ fn nothing_that_c9971ab_offered_has_gone() {
     if lacks("ssh-keygen") || lacks_namespaces() {
         return;
     }
-    let (root, mut found) = (frozen_root(), Interface::default());
+    let root = frozen_root();
+    let mut found = Interface::default();
     found.add_flags(&root);
     found.add_routes(&root);
     for name in ["intent", "policy", "connector", "agent", "settings", "event"] {

@@ -79,7 +79,8 @@ fn a_root_of_c9971ab_goes_on() {
         return;
     }
     let root = frozen_root();
-    let (journal, earlier_starts) = (root.read(crate::ledger::JOURNAL), root.starts());
+    let journal = root.read(crate::ledger::JOURNAL);
+    let earlier_starts = root.starts();
     as_runner(&root, "resolve lost --happened").exits(0);
     as_runner(&root, "run-once --now 2100-01-11T07:00:00Z").exits(0);
     // The standing approval still counts, and the repeating item has come round.

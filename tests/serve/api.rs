@@ -13,7 +13,8 @@ fn it_tells_what_the_commands_tell_and_writes_nothing() {
     let root = Root::new();
     root.simple("one").job("bad", "verify: exit-code", "exit 3").write("workspace/a.md", "- [ ] open #x\n- [x] shut\n");
     root.cycle().exits(1);
-    let (before, served) = ((root.snapshot("ledger"), root.snapshot("reports")), Served::start(&root, ""));
+    let before = (root.snapshot("ledger"), root.snapshot("reports"));
+    let served = Served::start(&root, "");
     let operation = root.row("one")["operation"].as_str().unwrap().to_owned();
     for (path, command) in [
         ("status", "status"),
@@ -111,7 +112,8 @@ fn a_run_is_checked_gated_and_outlives_the_server() {
 #[test]
 fn cancel_and_resolve_reach_a_cycle() {
     let root = Root::new();
-    let (cycle, served) = (root.job("send", WRITES_HOME, PAUSE).spawn("run-once"), Served::start(&root, ""));
+    let cycle = root.job("send", WRITES_HOME, PAUSE).spawn("run-once");
+    let served = Served::start(&root, "");
     root.wait_for("~/begun");
     served.post("operations/send/cancel", json!({})).is(202);
     finish(cycle).says("unknown");
@@ -146,7 +148,8 @@ fn an_unknown_item_is_resolved_by_its_place() {
 
 /// The `seq` of each run, read `limit` at a time.
 fn pages(served: &Served, query: &str, limit: usize) -> Vec<Value> {
-    let (mut all, mut before) = (Vec::new(), String::new());
+    let mut all = Vec::new();
+    let mut before = String::new();
     loop {
         let page = served.api(&format!("runs?limit={limit}&before={before}&{query}"));
         all.extend(page["runs"].as_array().unwrap().iter().map(|run| run["seq"].clone()));
@@ -171,7 +174,8 @@ fn pages_of_runs_miss_none_across_files_and_renames() {
         let all = root.events("operation.committed").into_iter().rev();
         all.filter(|entry| counts(&entry["payload"]["intent"])).map(|entry| entry["seq"].clone()).collect()
     };
-    let (served, rare) = (Served::start(&root, ""), commits(|intent| intent != "often"));
+    let served = Served::start(&root, "");
+    let rare = commits(|intent| intent != "often");
     assert_eq!(rare.len(), 5);
     for _with_and_without_caches in 0..2 {
         for limit in [1, 2, 5, 100] {
@@ -188,7 +192,8 @@ fn pages_of_runs_miss_none_across_files_and_renames() {
 fn a_root_that_breaks_is_named_and_recovers() {
     let root = Root::new();
     root.simple("one").cycle().exits(0);
-    let (served, journal) = (Served::start(&root, ""), root.read(JOURNAL));
+    let served = Served::start(&root, "");
+    let journal = root.read(JOURNAL);
     root.write(JOURNAL, journal.replace("\"attempt\":1", "\"attempt\":2"));
     served.get("/api/v1/status").is(503).says("ndjson");
     served.post("intents/one/run", json!({})).is(503);

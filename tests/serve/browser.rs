@@ -13,7 +13,8 @@ fn lacks_browser() -> bool {
 }
 
 fn tell(story: &str, root: &Root) {
-    let (served, mut node) = (Served::start(root, ""), root.command("node"));
+    let served = Served::start(root, "");
+    let mut node = root.command("node");
     node.args([&format!("{HERE}/stories.mjs"), story, &served.url]).env("PEERS", peers::path(""));
     finish(node.spawn().unwrap()).exits(0);
 }
@@ -60,11 +61,10 @@ fn a_job_is_run_cancelled_resolved_and_another_rejected() {
 #[test]
 fn text_from_notes_logs_and_artifacts_stays_text() {
     if !lacks_browser() {
-        let (root, markup) = (Root::new(), r#""'><img src=x onerror=alert(1)><svg onload=alert(1)>"#);
-        let (keys, print) = (
-            format!("outputs: ['out/<i>.html']\nparams: {{p: {{default: '{}'}}}}", markup.replace('\'', "''")),
-            "echo \"$MDOS_PARAM_P\"",
-        );
+        let root = Root::new();
+        let markup = r#""'><img src=x onerror=alert(1)><svg onload=alert(1)>"#;
+        let keys = format!("outputs: ['out/<i>.html']\nparams: {{p: {{default: '{}'}}}}", markup.replace('\'', "''"));
+        let print = "echo \"$MDOS_PARAM_P\"";
         let script = format!("{print} | tee 'out/<i>.html'; echo '</pre><script>alert(1)</script>'");
         root.intent(
             &format!("{markup}?#%"),

@@ -12,7 +12,8 @@ fn without_the_token_nothing_of_the_root_is_told_or_done() {
     let root = Root::new();
     root.simple("private-name").cycle().exits(0);
     let served = Served::start(&root, "");
-    let (host, token) = (&served.address, &served.token);
+    let host = &served.address;
+    let token = &served.token;
     assert!(host.starts_with("127.0.0.1:"));
     let ask = |line: &str, header: &str| served.raw(&format!("{line} HTTP/1.1\r\nHost: {host}\r\n{header}\r\n\r\n"));
     let wrong = [
@@ -75,7 +76,8 @@ fn no_job_reads_a_kept_token() {
         format!("{}{}| allow | `**` | read | `/**` |\n", crate::harness::HEADER, rows.concat()),
     );
     let served = Served::start(&root, "--keep-token");
-    let (file, top) = (root.path(".mdos/token"), root.path("").display().to_string());
+    let file = root.path(".mdos/token");
+    let top = root.path("").display().to_string();
     assert!(!served.url.contains(&served.token) && file.metadata().unwrap().permissions().mode() & 0o777 == 0o600);
     for (id, keys) in [
         ("wide", "needs: {read: ['/']}".to_owned()),
@@ -97,8 +99,8 @@ fn no_job_reads_a_kept_token() {
     assert_eq!(holders.map(|(name, _)| name).collect::<Vec<_>>(), [".mdos/token"]);
 
     // What a page stores is another, which ends with the server.
-    let (session, mut again) =
-        (served.send("POST /session", "", "").is(200).json(), Served::start(&root, "--keep-token"));
+    let session = served.send("POST /session", "", "").is(200).json();
+    let mut again = Served::start(&root, "--keep-token");
     assert_eq!(again.token, served.token);
     again.token = session["token"].as_str().unwrap().to_owned();
     again.get("/metrics").is(401);

@@ -28,7 +28,8 @@ pub struct Reply {
 
 impl Served {
     pub fn start(root: &Root, flags: &str) -> Self {
-        let (mut child, mut line) = (root.spawn(format!("serve --json --listen 0 {flags}").trim_end()), String::new());
+        let mut child = root.spawn(format!("serve --json --listen 0 {flags}").trim_end());
+        let mut line = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let said: Value = serde_json::from_str(&line).expect(&line);
         let text = |member: &str| said[member].as_str().map(str::to_owned);
@@ -37,7 +38,8 @@ impl Served {
     }
 
     pub fn raw(&self, request: &str) -> Reply {
-        let (mut stream, mut text) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut text = String::new();
         stream.write_all(request.as_bytes()).unwrap();
         stream.read_to_string(&mut text).unwrap();
         let (head, body) = text.split_once("\r\n\r\n").expect(&text);
@@ -46,7 +48,8 @@ impl Served {
 
     /// With the token, and these lines beside it.
     pub fn send(&self, line: &str, headers: &str, body: &str) -> Reply {
-        let (Self { address, token, .. }, length) = (self, body.len());
+        let Self { address, token, .. } = self;
+        let length = body.len();
         self.raw(&format!(
             "{line} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n{headers}\r\n{body}"
         ))

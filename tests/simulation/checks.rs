@@ -38,7 +38,9 @@ struct Ending<'a> {
 pub fn ending(story: &Story, rig: &Rig, world: &World) -> Result<Vec<Repaired>> {
     let tree = rig.tree();
     assert!(tree == world.disk.tree(), "the model differs from the real folder, so a write went round the seam");
-    let (state, outcomes, repairs) = Default::default();
+    let state = Default::default();
+    let outcomes = Default::default();
+    let repairs = Default::default();
     let has_promised_line = world.promised_line.is_empty();
     let mut ending = Ending { world, tree, state, outcomes, has_promised_line, repairs };
     ending.promises(story, rig).context(BrokenPromise)?;
@@ -67,7 +69,8 @@ impl Ending<'_> {
     }
 
     fn verify(&mut self, ledger: &Ledger) -> Result<()> {
-        let (mut census, mut commits) = (Census::default(), Vec::new());
+        let mut census = Census::default();
+        let mut commits = Vec::new();
         ledger.read(|entry, line| {
             census.apply(entry);
             self.outcomes.extend(self.state.apply(entry).map(|told| format!("{} {}", told.state, told.subject)));

@@ -154,7 +154,8 @@ impl Disk {
                 file.write(Write::At(file.bytes.len(), bytes.to_vec(), true));
             }
             Step::Overwrite(offset) => {
-                let (file, end) = (self.file(path), *offset as usize + bytes.len());
+                let file = self.file(path);
+                let end = *offset as usize + bytes.len();
                 file.write(Write::At(*offset as usize, bytes.to_vec(), end > 512));
                 if file.bytes.len() > end {
                     file.write(Write::Length(end));
@@ -191,7 +192,9 @@ impl Disk {
 
     /// Makes the changes of names that are `chosen` durable, with those that they follow.
     fn keep(&mut self, mut chosen: impl FnMut(usize, &Naming) -> bool) {
-        let (mut needed, mut kept, mut left) = (Vec::new(), Vec::new(), Vec::new());
+        let mut needed = Vec::new();
+        let mut kept = Vec::new();
+        let mut left = Vec::new();
         for (age, naming) in std::mem::take(&mut self.unsynced).into_iter().rev().enumerate() {
             if chosen(age, &naming) || naming.changes.iter().any(|(path, _)| needed.contains(path)) {
                 needed.extend(naming.follows.iter().cloned());

@@ -53,11 +53,14 @@ fn sites(passage: &Passage) -> BTreeSet<String> {
 
 /// Each `FILE:LINE` that syncs and is not exempt, with whether it may only pass on its caller's sync.
 fn sites_in_source() -> BTreeMap<String, bool> {
-    let (top, mut sites) = (env!("CARGO_MANIFEST_DIR"), BTreeMap::new());
+    let top = env!("CARGO_MANIFEST_DIR");
+    let mut sites = BTreeMap::new();
     let files = ["ledger/src", "md-os"].into_iter().flat_map(|folder| walkdir::WalkDir::new(format!("{top}/{folder}")));
     for file in files.flatten().filter(|file| file.path().extension().is_some_and(|ending| ending == "rs")) {
-        let (text, name) = (fs::read_to_string(file.path()).unwrap(), file.path().strip_prefix(top).unwrap());
-        let (mut before, mut passes_on) = ("", false);
+        let text = fs::read_to_string(file.path()).unwrap();
+        let name = file.path().strip_prefix(top).unwrap();
+        let mut before = "";
+        let mut passes_on = false;
         for (number, line) in (1..).zip(text.lines()) {
             if line.contains("fn ") {
                 passes_on = before.contains("#[track_caller]");
@@ -116,7 +119,9 @@ fn search(recording: &Recording, opening: &Opening, site: &str, dice: &mut Dice)
 }
 
 fn is_noticed(site: &str, openings: &[(&'static Story, Opening)]) -> bool {
-    let (mut recordings, mut dice, mut openings) = (BTreeMap::new(), Dice(0), openings.to_vec());
+    let mut recordings = BTreeMap::new();
+    let mut dice = Dice(0);
+    let mut openings = openings.to_vec();
     let (file, line) = place(site);
     openings.sort_by_key(|(_, opening)| match opening {
         Opening::Nothing => (0, 0),

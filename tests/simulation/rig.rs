@@ -86,7 +86,9 @@ impl Rig {
     }
 
     pub fn show(&self, world: &World) {
-        let (top, before, tree) = (self.root.path(""), self.tree(), world.disk.tree());
+        let top = self.root.path("");
+        let before = self.tree();
+        let tree = world.disk.tree();
         for (path, _) in before.iter().rev().filter(|(path, bytes)| tree.get(*path) != Some(bytes)) {
             fs::remove_file(top.join(path)).or_else(|_| fs::remove_dir_all(top.join(path))).unwrap();
         }
@@ -106,7 +108,8 @@ impl Rig {
     /// Runs a command in the folder as it is.
     pub fn run(&self, arguments: &str, fault: &Fault) -> Run {
         let path = self.root.path("~/tape");
-        let (mut tape, start) = (File::options().append(true).open(&path).unwrap(), path.metadata().unwrap().len());
+        let mut tape = File::options().append(true).open(&path).unwrap();
+        let start = path.metadata().unwrap().len();
         let mut command = self.root.command(&MDOS);
         command.args(arguments.split(' ')).stdout(tape.try_clone().unwrap());
         command.env("MDOS_TAPE", &path).env("MDOS_OMIT", &self.omitted).env("MDOS_SEGMENT_BYTES", SEGMENT_BYTES);
@@ -125,7 +128,8 @@ impl Rig {
             _ => Vec::new(),
         };
         let mut saves = saves.into_iter();
-        let (ran, text) = (finish(child), fs::read_to_string(path).unwrap());
+        let ran = finish(child);
+        let text = fs::read_to_string(path).unwrap();
         let moment = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
             _ if line.starts_with('{') => Some(self.seam(serde_json::from_str(line).unwrap())),
             ["did", job, key] => Some(Moment::Effect(format!("{job} {key}"))),

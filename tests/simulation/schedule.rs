@@ -80,7 +80,8 @@ impl Recording {
     pub fn of(story: &'static Story, omitted: &str) -> Self {
         let (mut rig, before) = story.begin();
         rig.omitted = omitted.to_owned();
-        let (mut moments, mut acts) = (Vec::new(), Vec::new());
+        let mut moments = Vec::new();
+        let mut acts = Vec::new();
         for act in story.acts {
             acts.push(moments.len());
             let played = act.play(&rig);
@@ -93,7 +94,8 @@ impl Recording {
     }
 
     pub fn places(&self) -> Vec<Place<'_>> {
-        let (ends, mut places) = (self.acts.iter().skip(1).copied().chain([self.whole.moments.len()]), Vec::new());
+        let ends = self.acts.iter().skip(1).copied().chain([self.whole.moments.len()]);
+        let mut places = Vec::new();
         for (act, (start, end)) in self.acts.iter().zip(ends).enumerate() {
             let steps: Vec<_> = self.whole.moments[*start..end].iter().filter_map(Moment::step).collect();
             for (index, (step, ..)) in steps.iter().enumerate() {
@@ -134,7 +136,8 @@ impl Recording {
     /// As cron and a person would: a cycle, and a repair only if somebody has tampered with the ledger.
     fn recover(&self, world: &World) -> Result<Vec<Moment>> {
         self.rig.show(world);
-        let (mut run, mut moments) = (self.rig.run("run-once", &Fault::None), Vec::new());
+        let mut run = self.rig.run("run-once", &Fault::None);
+        let mut moments = Vec::new();
         if run.ran.code == Some(3) && world.is_damaged {
             moments = self.rig.run("repair", &Fault::None).moments;
             run = self.rig.run("run-once", &Fault::None);

@@ -212,7 +212,8 @@ impl Story {
         rig.root.write("mdos.yaml", settings).write("~/tape", "").write(".mdos/lock", "");
         self.jobs.iter().for_each(|job| add(&rig.root, job));
         (self.prelude)(&rig);
-        let (tree, tape) = (rig.tree(), rig.root.read("~/tape"));
+        let tree = rig.tree();
+        let tape = rig.root.read("~/tape");
         let mut world = World { disk: Disk::of(&tree), runs_several: has_long_queue, ..World::default() };
         world.effects = tape.lines().filter_map(|line| line.strip_prefix("did ")).map(str::to_owned).collect();
         for (path, bytes) in tree.iter().filter(|(path, _)| !path.starts_with("ledger/objects")) {

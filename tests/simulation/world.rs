@@ -114,7 +114,8 @@ impl World {
 
     pub fn crashed(mut self, crash: Crash) -> Self {
         self.disk.crash(crash);
-        (self.has_rebooted, self.crashes) = (crash != Crash::Kill, self.crashes + 1);
+        self.has_rebooted = crash != Crash::Kill;
+        self.crashes = self.crashes + 1;
         self
     }
 
@@ -128,6 +129,7 @@ impl World {
                 self.promised_line = last.unwrap_or(&self.promised_line).to_vec();
             }
         }
-        (self.is_damaged, self.has_rebooted) = (false, false);
+        self.is_damaged = false;
+        self.has_rebooted = false;
     }
 }

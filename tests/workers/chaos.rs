@@ -14,9 +14,11 @@ const GATE: &str = "while [ -e $MDOS_USER_HOME/gate/shut ]; do sleep 0.1; done";
 
 fn write_jobs(site: &Site) {
     for number in 0..JOBS {
-        let (id, effect) = (format!("job{number}"), format!("echo {number} >> $MDOS_USER_HOME/effects"));
+        let id = format!("job{number}");
+        let effect = format!("echo {number} >> $MDOS_USER_HOME/effects");
         site.root.write(&format!("workspace/in/{number}"), number.to_string());
-        let (copy, outputs) = (format!("cp in/{number} out"), format!("outputs: [out/{number}]"));
+        let copy = format!("cp in/{number} out");
+        let outputs = format!("outputs: [out/{number}]");
         let reads = format!("{outputs}\nneeds: {{read: ['~/gate']}}");
         let (keys, script) = match number % 5 {
             0 => (format!("inputs: [in/{number}]\n{reads}"), format!("{GATE}; {copy}")),
@@ -102,9 +104,11 @@ fn no_effect_happens_twice_whatever_is_killed_or_paused() {
     });
     cycle.wait();
 
-    let (states, effects) = (states(), site.far.read("~/effects"));
+    let states = states();
+    let effects = site.far.read("~/effects");
     for number in 0..JOBS {
-        let (is_done, is_write) = (states[&format!("\"job{number}\"")] == "\"done\"", matches!(number % 5, 1 | 2));
+        let is_done = states[&format!("\"job{number}\"")] == "\"done\"";
+        let is_write = matches!(number % 5, 1 | 2);
         let times = effects.lines().filter(|line| *line == number.to_string()).count();
         assert!(
             if is_done { times == usize::from(is_write) } else { is_write && times <= 1 },

@@ -6,7 +6,8 @@ use crate::harness::{HEADER, USUAL_ROWS, WRITES_HOME, block};
 #[test]
 fn both_policies_must_allow_it() {
     let Some(site) = Site::new() else { return };
-    let (root, _worker) = (&site.root, site.worker("box", 1));
+    let root = &site.root;
+    let _worker = site.worker("box", 1);
     site.job("send", &format!("{WRITES_HOME}\nbudget: {{time: 1h}}"), "touch $MDOS_USER_HOME/sent");
     root.policy("").cycle().exits(1).says("| pool | `gpu` |");
     site.policy("");
@@ -39,7 +40,8 @@ fn both_policies_must_allow_it() {
 #[test]
 fn a_root_that_is_not_trusted_gets_nothing_run() {
     let Some(site) = Site::new() else { return };
-    let (root, _worker) = (&site.root, site.worker("box", 1));
+    let root = &site.root;
+    let _worker = site.worker("box", 1);
     root.shell("rm key*; ssh-keygen -qt ed25519 -N '' -f key").exits(0);
     root.intent(
         "a",
@@ -62,7 +64,9 @@ fn a_secret_is_the_workers_and_never_travels() {
     site.root
         .write("~/token", "secret-of-the-root")
         .write("mdos.yaml", site.root.read("mdos.yaml") + "secrets: {TOKEN: {file: ~/token}}");
-    let (root, _worker, needs) = (&site.root, site.worker("box", 1), "needs: {secrets: [TOKEN]}");
+    let root = &site.root;
+    let _worker = site.worker("box", 1);
+    let needs = "needs: {secrets: [TOKEN]}";
     let blocks = block("sh run", "echo $TOKEN; echo ${#TOKEN} > out/a") + &block("sh verify", "test ${#TOKEN} = 20");
     root.intent("uses", &format!("runs_on: gpu\n{needs}\noutputs: [out/a]"), &blocks);
     site.job("leaks", &format!("{needs}\noutputs: [out/b]"), "echo $TOKEN > out/b");
@@ -99,8 +103,8 @@ fn passwords_tokens_nkeys_and_certificates_let_it_in() {
     let tls = format!(
         "tls {{cert_file: '{home}/leaf.pem', key_file: '{home}/leaf.key', ca_file: '{home}/ca.pem', verify: true}}"
     );
-    let (word, identity) =
-        (format!("{{file: '{home}/word'}}"), format!("cert: '{home}/leaf.pem', key: '{home}/leaf.key'"));
+    let word = format!("{{file: '{home}/word'}}");
+    let identity = format!("cert: '{home}/leaf.pem', key: '{home}/leaf.key'");
     for (round, (server, right, wrong)) in [
         (
             "authorization {user: mdos, password: open-sesame}",

@@ -9,7 +9,8 @@ use crate::serve::Served;
 #[test]
 fn a_stage_travels_and_its_outputs_come_back() {
     let Some(site) = Site::new() else { return };
-    let (root, _worker) = (&site.root, site.worker("box", 2));
+    let root = &site.root;
+    let _worker = site.worker("box", 2);
     root.write("workspace/in/tool", "#!/bin/sh\necho tool $TZ $MDOS_PARAM_N\n").write("workspace/in/empty", "");
     root.write("workspace/in/large", "0123456789".repeat(300_000))
         .write("workspace/shape.json", r#"{"required": ["n"]}"#);
@@ -41,7 +42,8 @@ fn a_stage_travels_and_its_outputs_come_back() {
 #[test]
 fn the_root_verifies_and_keeps_a_persons_edit() {
     let Some(site) = Site::new() else { return };
-    let (root, _worker) = (&site.root, site.worker("box", 2));
+    let root = &site.root;
+    let _worker = site.worker("box", 2);
     let blocks = block("sh run", "echo $MDOS_USER_HOME > out/a") + &block("sh verify", "echo $MDOS_USER_HOME; exit 1");
     root.intent("doubted", "runs_on: gpu\noutputs: [out/a]", &blocks);
     site.job("silent", "outputs: [out/b]", "true");
@@ -64,7 +66,8 @@ fn the_root_verifies_and_keeps_a_persons_edit() {
 #[test]
 fn connectors_memory_and_checks_work_there_too() {
     let Some(site) = Site::new() else { return };
-    let (root, _worker) = (&site.root, site.worker("box", 2));
+    let root = &site.root;
+    let _worker = site.worker("box", 2);
     root.write("connectors/own.md", "---\nmdos: connector\ncommand: [sh, ./own.sh]\n---\n")
         .write("connectors/lib/word", "own");
     root.write(
@@ -132,14 +135,16 @@ fn jobs_on_workers_take_none_of_the_local_places() {
 fn the_cache_serves_checks_and_keeps_within_its_limit() {
     let Some(site) = Site::new() else { return };
     site.far.write("mdos.yaml", site.far.read("mdos.yaml") + "  cache: 250kB\n");
-    let (root, _worker) = (&site.root, site.worker("box", 1));
+    let root = &site.root;
+    let _worker = site.worker("box", 1);
     site.job("copy", "when: changed\ninputs: [in]\noutputs: [out/copy]", "cksum in > out/copy");
     let cache = || site.far.snapshot(".mdos/workers/box@gpu/cache");
     for letter in ["a", "b", "c"] {
         root.write("workspace/in", letter.repeat(100_000)).cycle().exits(0);
     }
     assert_eq!(cache().values().map(|bytes| bytes[0]).collect::<std::collections::BTreeSet<_>>(), [b'b', b'c'].into());
-    let (sum, inodes) = (root.read("workspace/out/copy"), || site.far.shell("ls -i .mdos/workers/*/cache").stdout);
+    let sum = root.read("workspace/out/copy");
+    let inodes = || site.far.shell("ls -i .mdos/workers/*/cache").stdout;
     let before = inodes();
     root.mdos("run copy").exits(0);
     assert_eq!(inodes(), before);

@@ -21,7 +21,8 @@ fn begun(site: &Site, keys: &str) -> Process {
 fn a_cycle_that_restarts_takes_its_job_up() {
     for has_ended_meanwhile in [false, true] {
         let Some(site) = Site::new() else { return };
-        let (root, _worker) = (&site.root, site.worker("box", 1));
+        let root = &site.root;
+        let _worker = site.worker("box", 1);
         drop(begun(&site, ""));
         root.is("send", "running", "on `box`").remove(".mdos/stages");
         if has_ended_meanwhile {
@@ -38,7 +39,8 @@ fn a_cycle_that_restarts_takes_its_job_up() {
 #[test]
 fn a_job_that_is_taken_up_is_verified_against_the_inputs_that_it_had() {
     let Some(site) = Site::new() else { return };
-    let (root, worker) = (&site.root, site.worker("box", 1));
+    let root = &site.root;
+    let worker = site.worker("box", 1);
     let blocks = block("sh run", "sleep 1; cp in out/copy") + &block("sh verify", "cmp in out/copy");
     root.write("workspace/in", "first").intent("copy", "runs_on: gpu\ninputs: [in]\noutputs: [out/copy]", &blocks);
     let cycle = site.cycle();
@@ -54,7 +56,8 @@ fn a_job_that_is_taken_up_is_verified_against_the_inputs_that_it_had() {
 fn a_lost_worker_ends_a_job_as_a_crash_would() {
     for (keys, state, effects) in [("", "unknown", "x\n"), ("idempotent: true", "done", "x\nx\n")] {
         let Some(site) = Site::with_lease("2s") else { return };
-        let (first, cycle) = (site.worker("first", 1), begun(&site, keys));
+        let first = site.worker("first", 1);
+        let cycle = begun(&site, keys);
         let _second = site.worker("second", 1);
         drop(first);
         eventually("the loss", || site.root.read(crate::ledger::JOURNAL).contains("was silent"));
@@ -74,7 +77,8 @@ fn a_lost_worker_ends_a_job_as_a_crash_would() {
 #[test]
 fn the_result_of_a_worker_that_was_paused_past_its_lease_is_refused() {
     let Some(site) = Site::with_lease("2s") else { return };
-    let (worker, cycle) = (site.worker("box", 1), begun(&site, ""));
+    let worker = site.worker("box", 1);
+    let cycle = begun(&site, "");
     worker.signal(Signal::STOP);
     site.far.write("~/go", "");
     cycle.wait();
@@ -94,7 +98,8 @@ fn only_the_worker_that_had_the_job_is_asked_whether_it_happened() {
         &format!("runs_on: gpu\n{WRITES_HOME}"),
         &(block("sh run", &format!("{PAUSE}; {EFFECT}")) + &asks),
     );
-    let (first, cycle) = (site.worker("first", 1), site.cycle());
+    let first = site.worker("first", 1);
+    let cycle = site.cycle();
     site.far.wait_for("~/begun");
     let _second = site.worker("second", 1);
     drop(first);
@@ -109,7 +114,8 @@ fn only_the_worker_that_had_the_job_is_asked_whether_it_happened() {
 #[test]
 fn a_server_that_forgets_everything_loses_and_repeats_nothing() {
     let Some(mut site) = Site::new() else { return };
-    let (_worker, cycle) = (site.worker("box", 1), begun(&site, ""));
+    let _worker = site.worker("box", 1);
+    let cycle = begun(&site, "");
     site.restart_server_empty();
     drop(cycle);
     site.far.write("~/go", "");
@@ -122,7 +128,8 @@ fn a_server_that_forgets_everything_loses_and_repeats_nothing() {
 #[test]
 fn a_job_outlasts_a_server_that_is_away_for_longer_than_the_lease() {
     let Some(mut site) = Site::with_lease("3s") else { return };
-    let (_worker, cycle) = (site.worker("box", 1), begun(&site, ""));
+    let _worker = site.worker("box", 1);
+    let cycle = begun(&site, "");
     site.server = None;
     cycle.wait();
     site.root.is("send", "running", "").is_idle();
@@ -135,7 +142,8 @@ fn a_job_outlasts_a_server_that_is_away_for_longer_than_the_lease() {
 #[test]
 fn cancel_reaches_a_worker() {
     let Some(site) = Site::new() else { return };
-    let (_worker, cycle) = (site.worker("box", 1), begun(&site, "idempotent: true"));
+    let _worker = site.worker("box", 1);
+    let cycle = begun(&site, "idempotent: true");
     site.root.mdos("cancel send").exits(0);
     cycle.wait();
     site.root.is("send", "cancelled", "a person");
@@ -151,9 +159,10 @@ fn an_offer_that_is_delivered_again_starts_nothing() {
     let reach =
         |site: &Site| connect(Access { urls: vec![format!("127.0.0.1:{}", site.port)], ..Access::default() }).unwrap();
     let mut overheard = reach(&site).listen(&[Source::Address("jobs.gpu")]).unwrap();
-    let (_worker, cycle) = (site.worker("box", 3), begun(&site, ""));
-    let (offer, pool) =
-        (overheard.next(std::time::Duration::from_secs(60)).unwrap().body, mdos_ledger::PoolName::new("gpu").unwrap());
+    let _worker = site.worker("box", 3);
+    let cycle = begun(&site, "");
+    let offer = overheard.next(std::time::Duration::from_secs(60)).unwrap().body;
+    let pool = mdos_ledger::PoolName::new("gpu").unwrap();
     for _ in 0..2 {
         let broker = reach(&site);
         let place = broker.queue(&pool, &offer).unwrap();

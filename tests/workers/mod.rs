@@ -109,8 +109,8 @@ impl Site {
     }
 
     pub fn worker(&self, name: &str, jobs: u32) -> Process {
-        let (log, mut command) =
-            (File::create(self.far.path(&format!("{name}.log"))).unwrap(), self.far.command(&MDOS));
+        let log = File::create(self.far.path(&format!("{name}.log"))).unwrap();
+        let mut command = self.far.command(&MDOS);
         command.args(["worker", "--pool", "gpu", "--name", name, "--jobs", &jobs.to_string()]);
         let worker = Process(command.stderr(log.try_clone().unwrap()).stdout(log).spawn().unwrap());
         eventually("a worker", || !self.log(name).is_empty());

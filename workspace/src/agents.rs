@@ -127,10 +127,8 @@ impl Descriptor {
             .map(Node::text)
             .transpose()
             .map_err(|fault| faults.push(fault));
-        let (mut budget, mut daily) = (
-            fields.take("budget", &mut faults, |node| Budget::read(node, &OF_TALK)).unwrap_or_default(),
-            fields.take("daily", &mut faults, |node| Budget::read(node, &OF_DAY)).unwrap_or_default(),
-        );
+        let mut budget = fields.take("budget", &mut faults, |node| Budget::read(node, &OF_TALK)).unwrap_or_default();
+        let mut daily = fields.take("daily", &mut faults, |node| Budget::read(node, &OF_DAY)).unwrap_or_default();
         budget.0.remove(&Limit::DailyCost).into_iter().for_each(|cost| daily.narrow(Limit::Cost, cost));
         let descriptor = Self {
             name: own.clone(),

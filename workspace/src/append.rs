@@ -59,7 +59,9 @@ fn section_end(note: &str, heading: &str) -> Option<usize> {
         crate::note::FrontMatter::Closed { body, .. } => body,
         _ => 0,
     } + (note.len() - note.trim_start_matches('\u{feff}').len());
-    let (mut depth, mut open, mut end) = (0, None::<HeadingLevel>, note.len());
+    let mut depth = 0;
+    let mut open = None::<HeadingLevel>;
+    let mut end = note.len();
     for (event, span) in Parser::new(&note[start..]).into_offset_iter() {
         match event {
             Event::Start(Tag::BlockQuote(_) | Tag::List(_)) => depth += 1,

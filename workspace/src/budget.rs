@@ -55,7 +55,8 @@ impl Budget {
         if let Ok(text) = node.verbatim() {
             return Err(node.fault("keys are expected here", format!("write `{{{}: {text}}}`", keys.known[0])));
         }
-        let (fields, mut budget) = (Fields::of(node, keys)?, Self::default());
+        let fields = Fields::of(node, keys)?;
+        let mut budget = Self::default();
         for &(name, limit) in Limit::WORDS {
             budget.0.extend(fields.read(name, |node| limit.read(node))?.map(|amount| (limit, amount)));
         }
@@ -121,7 +122,8 @@ impl Limit {
             Self::Cost | Self::DailyCost => (&[("", 1.0)], "a number such as `0.25`"),
             _ => (&[("", 1.0), ("k", 1e3), ("m", 1e6)], "a whole number such as `5000` or `5k`"),
         };
-        let (text, is_cost) = (node.text()?, matches!(self, Self::Cost | Self::DailyCost));
+        let text = node.text()?;
+        let is_cost = matches!(self, Self::Cost | Self::DailyCost);
         let figure = text.trim_matches(|c| is_cost && "$€£".contains(c)).replace('_', "");
         let (number, unit) =
             figure.split_at(figure.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(figure.len()));

@@ -46,7 +46,8 @@ type Loss = (String, String);
 
 pub fn import(name: &str, bytes: &[u8]) -> Result<Import, Diagnostic> {
     let source = Source::decode(name, bytes)?.certain()?;
-    let (mut import, mut context) = (Import::default(), Context::default());
+    let mut import = Import::default();
+    let mut context = Context::default();
     for (index, (start, line)) in lines(&source.text).enumerate() {
         let content = line.trim();
         let losses = if let Some(comment) = content.strip_prefix('#') {
@@ -180,7 +181,8 @@ impl Context {
 
 /// The first `%` that is not escaped ends the command. The rest is its input, with each further `%` a line ending.
 fn split_percent(text: &str) -> (String, Option<String>) {
-    let (mut parts, mut chars) = (vec![String::new()], text.chars());
+    let mut parts = vec![String::new()];
+    let mut chars = text.chars();
     while let (Some(c), Some(part)) = (chars.next(), parts.last_mut()) {
         match c {
             '%' => parts.push(String::new()),
@@ -191,6 +193,7 @@ fn split_percent(text: &str) -> (String, Option<String>) {
             c => part.push(c),
         }
     }
-    let (command, input) = (parts.remove(0), parts.join("\n"));
+    let command = parts.remove(0);
+    let input = parts.join("\n");
     (command, (!input.is_empty()).then(|| input.strip_suffix('\n').unwrap_or(&input).to_owned() + "\n"))
 }

@@ -81,7 +81,8 @@ pub fn leading_date(text: &str) -> Option<(Result<Date, DateError>, usize)> {
 pub fn all_in(text: &str) -> Vec<(Date, Range<usize>)> {
     // Each replacement has the same length, so that the spans fit `text`.
     let plain = text.replace('_', "-").replace(['年', '月'], "—");
-    let (mut found, mut from) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut from = 0;
     let mut previous = ' ';
     for (at, c) in plain.char_indices() {
         let before = std::mem::replace(&mut previous, c);
@@ -109,7 +110,8 @@ struct Readings {
 
 fn readings(text: &str) -> Option<Readings> {
     let is_gap = |c: char| c.is_whitespace() || "-/.,‐‑‒–—−".contains(c);
-    let (mut parts, mut end) = ([""; 3], 0);
+    let mut parts = [""; 3];
+    let mut end = 0;
     for (index, part) in parts.iter_mut().enumerate() {
         let rest = if index == 0 { text } else { text[end..].trim_start_matches(is_gap) };
         let after = match rest.trim_start_matches(|c: char| c.is_ascii_digit()) {
@@ -120,7 +122,8 @@ fn readings(text: &str) -> Option<Readings> {
         let after = ["st", "nd", "rd", "th"].iter().find_map(|suffix| after.strip_prefix(suffix)).unwrap_or(after);
         end = text.len() - after.len();
     }
-    let (written, number) = (&text[..end], |part: &str| part.parse::<u32>().ok());
+    let written = &text[..end];
+    let number = |part: &str| part.parse::<u32>().ok();
     let [first, second, third] = parts;
     // Numbers that only stand near each other are no date.
     let gaps: Vec<_> = written.split(|c: char| c.is_ascii_digit()).filter(|gap| !gap.is_empty()).collect();
@@ -158,8 +161,8 @@ pub fn leading_time(text: &str) -> Option<(Result<Time, DateError>, usize)> {
         ([_], None) => return None,
         _ if clock.split(':').skip(1).any(|part| part.len() < 2) => return None,
         ([hour, rest @ ..], _) if rest.len() < 3 && half.is_none_or(|_| (1..=12).contains(hour)) => {
-            let (hour, part) =
-                (half.map_or(*hour, |half| hour % 12 + 12 * half as i8), |index| rest.get(index).copied());
+            let hour = half.map_or(*hour, |half| hour % 12 + 12 * half as i8);
+            let part = |index| rest.get(index).copied();
             Time::new(hour, part(0).unwrap_or(0), part(1).unwrap_or(0), 0).ok()
         }
         _ => None,

@@ -77,7 +77,8 @@ impl Diagnostic {
         let line = if fault.is_private { "…" } else { text[line_start..].lines().next().unwrap_or_default() };
         let from = line.floor_char_boundary(start - line_start);
         let to = line.floor_char_boundary(fault.span.end.saturating_sub(line_start)).max(from);
-        let (before, marked) = (plain(&line[..from]), plain(&line[from..to]));
+        let before = plain(&line[..from]);
+        let marked = plain(&line[from..to]);
         let excerpt = Excerpt {
             line: text[..line_start].matches('\n').count() + 1,
             column: line[..from].chars().count() + 1,
@@ -108,7 +109,9 @@ impl Diagnostic {
     }
 
     fn render_as(&self, level: Level<'_>) -> String {
-        let (file, cause, fix) = (plain(&self.file), plain(&self.cause), plain(&self.fix));
+        let file = plain(&self.file);
+        let cause = plain(&self.cause);
+        let fix = plain(&self.fix);
         let title = level.primary_title(cause);
         let group = match &self.excerpt {
             Some(excerpt) => title.element(

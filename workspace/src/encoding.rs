@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 
 pub struct Decoded<'a> {
     /// Without the byte order mark, and with the line endings that it had.
@@ -11,37 +11,25 @@ pub struct Decoded<'a> {
     bytes: &'a [u8],
     encoding: &'static Encoding,
     mark: usize,
-    /// The offset in `text` of each character whose bytes were not valid. In UTF-8 they are shown as Windows-1252.
-    guessed: Vec<usize>,
+    /// Some bytes are not valid in the encoding. `text` has U+FFFD in their place.
+    is_damaged: bool,
 }
 
 impl<'a> Decoded<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-        let ((mut text, damaged), mut guessed) = (encoding.decode_without_bom_handling(&bytes[mark..]), Vec::new());
-        if damaged && encoding == UTF_8 {
-            let mut shown = String::new();
-            for chunk in bytes[mark..].utf8_chunks() {
-                shown += chunk.valid();
-                for c in WINDOWS_1252.decode_without_bom_handling(chunk.invalid()).0.chars() {
-                    guessed.push(shown.len());
-                    shown.push(c);
-                }
-            }
-            text = shown.into();
-        } else if damaged {
-            guessed.extend(text.match_indices(char::REPLACEMENT_CHARACTER).map(|(at, _)| at));
-        }
-        Self { text, bytes, encoding, mark, guessed }
+        let (text, is_damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
+        Self { text, bytes, encoding, mark, is_damaged }
     }
 
-    pub fn has_guess(&self, span: &Range<usize>) -> bool {
-        self.guessed.get(self.guessed.partition_point(|&at| at < span.start)).is_some_and(|&at| at < span.end)
+    pub fn has_invalid_bytes(&self, span: Range<usize>) -> bool {
+        self.is_damaged && self.text.get(span).is_none_or(|text| text.contains(char::REPLACEMENT_CHARACTER))
     }
 
     /// The bytes of `text[span]`, with each edit made. Edits are in order, and do not overlap.
     pub fn edited(&self, span: Range<usize>, edits: &[(Range<usize>, String)]) -> Vec<u8> {
-        let (mut bytes, mut from) = (Vec::new(), span.start);
+        let mut bytes = Vec::new();
+        let mut from = span.start;
         for (replaced, text) in edits {
             bytes.extend(&self.bytes[self.place(from)..self.place(replaced.start)]);
             bytes.extend(self.encode(text));
@@ -66,12 +54,21 @@ impl<'a> Decoded<'a> {
 
     /// From an offset in the text to one in the file.
     fn place(&self, at: usize) -> usize {
-        let length = if self.encoding == UTF_8 {
-            let guesses = self.guessed.iter().take_while(|&&guess| guess < at);
-            at - guesses.map(|&guess| self.text.ceil_char_boundary(guess + 1) - guess - 1).sum::<usize>()
-        } else {
-            2 * self.text[..at].encode_utf16().count()
-        };
-        self.bytes.len().min(self.mark + length)
+        if self.encoding != UTF_8 {
+            return self.bytes.len().min(self.mark + 2 * self.text[..at].encode_utf16().count());
+        } else if !self.is_damaged {
+            return self.mark + at;
+        }
+        // Each run of invalid bytes, of whatever length, is one U+FFFD in the text.
+        let mut in_text = 0;
+        let mut in_file = self.mark;
+        for chunk in self.bytes[self.mark..].utf8_chunks() {
+            if at <= in_text + chunk.valid().len() {
+                return in_file + at - in_text;
+            }
+            in_text += chunk.valid().len() + char::REPLACEMENT_CHARACTER.len_utf8();
+            in_file += chunk.valid().len() + chunk.invalid().len();
+        }
+        self.bytes.len()
     }
 }

@@ -44,7 +44,8 @@ impl Workspace {
         let known: BTreeSet<_> = self.intents.keys().chain(self.broken.iter().map(|broken| &broken.id)).collect();
         let mut flaws = Vec::new();
         for intent in self.intents.values() {
-            let (timing, edges) = (&intent.contract.timing, &intent.contract.inputs.edges);
+            let timing = &intent.contract.timing;
+            let edges = &intent.contract.inputs.edges;
             let mut flaw = |key, cause, fix| flaws.push(Flaw { intent: intent.id.clone(), key, cause, fix });
             let handlers = [("on_failure", timing.on_failure.as_ref()), ("on_recovery", timing.on_recovery.as_ref())];
             for (key, id) in edges.iter().map(|edge| ("from", Some(&edge.from))).chain(handlers) {
@@ -57,7 +58,8 @@ impl Workspace {
             }
             for (edge, producer) in edges.iter().filter_map(|edge| Some((edge, self.intents.get(&edge.from)?))) {
                 let gives = |output: &Output| {
-                    let (made, wanted) = (output.path.as_str(), edge.path.as_ref());
+                    let made = output.path.as_str();
+                    let wanted = edge.path.as_ref();
                     let is_open = made.contains("${") || wanted.is_some_and(|wanted| wanted.as_str().contains("${"));
                     is_open
                         || wanted.is_none_or(|wanted| {
@@ -78,7 +80,9 @@ impl Workspace {
 
     /// Every intent after its producers, and a flaw for each that is on a loop.
     fn sort(&self) -> (Vec<IntentId>, Vec<Flaw>) {
-        let (mut order, mut flaws, mut visited) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut order = Vec::new();
+        let mut flaws = Vec::new();
+        let mut visited = BTreeSet::new();
         for start in self.intents.values() {
             // A depth-first walk on a stack of its own, since a chain may be long.
             let mut trail =

@@ -33,8 +33,10 @@ impl Layout {
         // Under `env -i` this asks the user database, so `~` is the same there as in a terminal.
         let home = resolve(&std::env::home_dir().unwrap_or_else(|| "/nonexistent".into()));
         let place = |text: &str| resolve(&expand(text, root, &home));
-        let (workspace, local) = (place(settings.workspace.as_deref().unwrap_or("workspace")), place(".mdos"));
-        let (ledger, signing_key) = (Ledger::new(place("ledger"), &local), settings.signing_key.as_deref().map(place));
+        let workspace = place(settings.workspace.as_deref().unwrap_or("workspace"));
+        let local = place(".mdos");
+        let ledger = Ledger::new(place("ledger"), &local);
+        let signing_key = settings.signing_key.as_deref().map(place);
         Self {
             root: root.to_owned(),
             policies: resolve(&workspace.join("policies")),

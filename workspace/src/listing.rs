@@ -6,8 +6,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use mdos_ledger::cache::{Look, Stamp};
-use mdos_ledger::{Digest, WorkPath, disk, parallel, stow};
+use mdos_ledger::{Digest, WorkPath, disk, parallel};
 use memchr::memmem::Finder;
 
 use crate::agenda::{self, MAX_NOTE_BYTES, Vault};
@@ -24,7 +25,7 @@ const BATCH: usize = 64;
 const MAX_WAITING_BATCHES: usize = 32;
 
 /// What a note's bytes can mean to a cycle, wherever it stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub enum Bearing {
     None,
     /// It has items on which others can depend.
@@ -32,14 +33,6 @@ pub enum Bearing {
     /// It is addressed to mdos, has items that opt in, or could not be read.
     Work,
 }
-
-stow!(
-    enum Bearing {
-        None,
-        Ids,
-        Work,
-    }
-);
 
 /// Which notes are wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -82,11 +75,14 @@ struct Sorter<'a> {
 
 impl Listing {
     pub fn take(layout: &Layout, settings: &Settings, reach: Reach) -> Self {
-        let (vault, policies) = (Vault::around(&layout.workspace), layout.workspace.join("policies"));
+        let vault = Vault::around(&layout.workspace);
+        let policies = layout.workspace.join("policies");
         let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
-        let (walk, cache) = (Walk { layout, ignore: &settings.ignore, skips: &skips }, &layout.ledger.cache);
+        let walk = Walk { layout, ignore: &settings.ignore, skips: &skips };
+        let cache = &layout.ledger.cache;
         let known: Vec<_> = (reach == Reach::Work).then(|| cache.load(NAME)).flatten().unwrap_or_default();
-        let (look, mut listing) = (Look::now(), Self::default());
+        let look = Look::now();
+        let mut listing = Self::default();
         let new = || Sorter {
             walk: &walk,
             known: &known,
@@ -105,7 +101,8 @@ impl Listing {
             (sorter.notes, sorter.stamps, sorter.read)
         };
         let lead = || {
-            let (mut sorter, mut number) = (new(), 0);
+            let mut sorter = new();
+            let mut number = 0;
             listing.linked = walk.explore(&layout.workspace, &mut |path, reached| {
                 number += 1;
                 match reached {
@@ -126,7 +123,8 @@ impl Listing {
             drop(queue);
             drain(sorter)
         };
-        let (mut stamps, mut read) = (Vec::new(), 0);
+        let mut stamps = Vec::new();
+        let mut read = 0;
         for (notes, own_stamps, own_read) in parallel::share(|| drain(new()), lead) {
             listing.notes.extend(notes);
             stamps.extend(own_stamps);
@@ -147,7 +145,7 @@ impl Listing {
     pub fn signature(&self) -> Option<Digest> {
         let mut bytes = format!("{:?}{:?}{:?}", self.vault, self.linked, self.unreadable).into_bytes();
         for note in &self.notes {
-            mdos_ledger::cache::Stow::put(&(note.path.clone(), note.stamp?), &mut bytes);
+            (note.path.as_os_str().as_encoded_bytes(), note.stamp?).serialize(&mut bytes).ok()?;
         }
         Some(Digest::of(bytes))
     }
@@ -191,7 +189,8 @@ impl Sorter<'_> {
         // What it has gained since is a change like any other that comes after the look.
         self.bytes.resize(metadata.len() as usize, 0);
         (&file).read_exact(&mut self.bytes)?;
-        let (stamp, bearing) = (self.look.stamp(&metadata), bearing(&self.bytes));
+        let stamp = self.look.stamp(&metadata);
+        let bearing = bearing(&self.bytes);
         self.stamps.extend(stamp.map(|stamp| (stamp, bearing)));
         self.read += usize::from(stamp.is_some());
         Ok((stamp, bearing))
@@ -204,7 +203,8 @@ pub fn bearing(bytes: &[u8]) -> Bearing {
     } else if !has_a_sign(bytes) {
         return Bearing::None;
     }
-    let (Ok(note), vault) = (WorkPath::new("note"), Vault::default()) else { return Bearing::Work };
+    let Ok(note) = WorkPath::new("note") else { return Bearing::Work };
+    let vault = Vault::default();
     let items = agenda::items(&note, bytes, &vault);
     let of_item = |item: agenda::Item| match item.fields.is_opted_in() {
         true => Bearing::Work,
@@ -219,7 +219,8 @@ pub fn bearing(bytes: &[u8]) -> Bearing {
 /// Whether it has `mdos`, `🆔`, or a field that could be `run` or `id`. This is many times faster than to parse it.
 fn has_a_sign(bytes: &[u8]) -> bool {
     static SIGNS: LazyLock<[Finder<'static>; 3]> = LazyLock::new(|| ["mdos", "🆔", "::"].map(Finder::new));
-    let ([name, id, field], lower) = (&*SIGNS, bytes.to_ascii_lowercase());
+    let [name, id, field] = &*SIGNS;
+    let lower = bytes.to_ascii_lowercase();
     let is_key = |at: usize| {
         let letters = lower[..at].iter().rev().take(200).filter(|byte| byte.is_ascii_lowercase());
         let backwards: Vec<_> = letters.take(7).copied().collect();

@@ -86,7 +86,8 @@ impl Manifest {
             }
         }
         fields.take("mdos", &mut faults, |node| node.word(&[("connector", ()), ("mcp", ())]));
-        let (folder, word) = (path.parent().unwrap_or(path), |word: &Node| word.verbatim().map(str::to_owned));
+        let folder = path.parent().unwrap_or(path);
+        let word = |word: &Node| word.verbatim().map(str::to_owned);
         let command = fields.take("command", &mut faults, |node| command(node, folder, word)).unwrap_or_default();
         let mut needs = fields.take("needs", &mut faults, Needs::read).unwrap_or_default();
         let server =

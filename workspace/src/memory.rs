@@ -79,7 +79,8 @@ impl Draft {
 
     pub fn into_memo(self, Origin { source, basis, now, zone }: Origin<'_>) -> Result<Memo, MemoError> {
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
-        let (text, replace) = (composed(self.text.trim()).into_owned(), self.replace == Some(true));
+        let text = composed(self.text.trim()).into_owned();
+        let replace = self.replace == Some(true);
         let key = given(self.key).map(|key| composed(key.trim()).to_lowercase());
         if text.is_empty() || text.len() > MAX_TEXT_BYTES || key.as_ref().is_some_and(|key| key.len() > MAX_KEY_BYTES) {
             return Err(MemoError::Length);

@@ -160,7 +160,8 @@ impl Workspace {
 
     /// Returns the intents among them.
     fn take_notes(&mut self, notes: &[Note], context: &Context<'_>) -> Vec<Result<Intent, Broken>> {
-        let (vault, mut found) = (self.agenda.vault.clone(), Vec::new());
+        let vault = self.agenda.vault.clone();
+        let mut found = Vec::new();
         for (note, read) in notes.iter().zip(parallel::map(notes, |note| Content::read(&note.path, &vault, context))) {
             let read = disk::optional(read).inspect_err(|error| self.miss(&note.path, error, context));
             let Content { problems, items, intent, descriptor } = read.ok().flatten().unwrap_or_default();
@@ -215,14 +216,16 @@ impl Workspace {
 
 impl Content {
     fn read(path: &Path, vault: &Vault, context: &Context<'_>) -> io::Result<Self> {
-        let (mut bytes, mut content) = (disk::read(path, MAX_NOTE_BYTES)?, Self::default());
+        let mut bytes = disk::read(path, MAX_NOTE_BYTES)?;
+        let mut content = Self::default();
         // UTF-16 without its mark is read only far enough to tell whether it must be reported.
         let is_unmarked = bytes.starts_with(b"\0") || bytes.get(1) == Some(&0);
         if is_unmarked {
             bytes.retain(|byte| *byte != 0);
         }
         let name = path.strip_prefix(context.workspace).unwrap_or(path).to_string_lossy();
-        let (is_intent, note) = (is_addressed(&bytes), WorkPath::below(context.workspace, path));
+        let is_intent = is_addressed(&bytes);
+        let note = WorkPath::below(context.workspace, path);
         let items = match note.clone().or_else(|_| WorkPath::new("?")) {
             Ok(note) if !vault.seems_template(&name) => agenda::items(&note, &bytes, vault),
             _ => Vec::new(),

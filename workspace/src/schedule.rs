@@ -158,7 +158,8 @@ impl Slots<'_> {
     /// The last `count` slots that are later than `after` and not later than `now`. It looks back from `now` in growing
     /// strides, so a year switched off costs no more than a day.
     pub fn last(&self, count: usize, after: Option<Timestamp>, now: Timestamp) -> VecDeque<Timestamp> {
-        let (mut stride, mut found) = (SignedDuration::from_mins(1), VecDeque::new());
+        let mut stride = SignedDuration::from_mins(1);
+        let mut found = VecDeque::new();
         loop {
             let from = now.checked_sub(stride).ok().filter(|from| Some(*from) > after && *from >= self.origin);
             found.clear();
@@ -177,7 +178,8 @@ impl Slots<'_> {
         match &self.schedule.rule {
             Rule::Never => None,
             Rule::Every(period) => {
-                let (origin, period) = (self.origin.as_second(), period.as_secs() as i64);
+                let origin = self.origin.as_second();
+                let period = period.as_secs() as i64;
                 Timestamp::from_second(origin + ((after_second - origin).div_euclid(period) + 1) * period).ok()
             }
             Rule::Cron { cron, .. } => {

@@ -105,7 +105,8 @@ impl Compiled {
         let by_line = matches!(extension.as_str(), "ndjson" | "jsonl");
         let mut reader = BufReader::new(file);
         for line in 1.. {
-            let (mut bytes, mut limited) = (Vec::new(), reader.by_ref().take(MAX_DOCUMENT_BYTES + 1));
+            let mut bytes = Vec::new();
+            let mut limited = reader.by_ref().take(MAX_DOCUMENT_BYTES + 1);
             let read = if by_line { limited.read_until(b'\n', &mut bytes) } else { limited.read_to_end(&mut bytes) };
             match read.map_err(|error| SchemaError::Unreadable(error.to_string()))? as u64 {
                 length if length > MAX_DOCUMENT_BYTES => return Err(SchemaError::TooLarge),

@@ -63,7 +63,8 @@ impl Default for Retention {
 
 fn retention(node: &Node) -> Result<Retention, Fault> {
     let fields = Fields::of(node, &Keys { known: &["logs", "objects", "segments"] })?;
-    let (usual, given) = (Retention::default(), |key| fields.read(key, Node::duration));
+    let usual = Retention::default();
+    let given = |key| fields.read(key, Node::duration);
     Ok(Retention {
         logs: given("logs")?.unwrap_or(usual.logs),
         objects: given("objects")?.unwrap_or(usual.objects),

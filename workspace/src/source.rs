@@ -18,7 +18,7 @@ pub struct Source {
     /// With `\n` for every line ending, and no byte order mark.
     pub text: String,
     /// It is not valid UTF-8, so what it has beyond ASCII is a guess.
-    is_guessed: bool,
+    is_damaged: bool,
 }
 
 impl Source {
@@ -34,14 +34,14 @@ impl Source {
     }
 
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
-        let (text, is_guessed) = lossy(bytes);
-        let source = Self { name: name.to_owned(), text, is_guessed };
+        let (text, is_damaged) = lossy(bytes);
+        let source = Self { name: name.to_owned(), text, is_damaged };
         source.text.find('\0').map(|at| source.explain(not_text(at))).map_or(Ok(source), Err)
     }
 
     /// A guess does no harm in prose. In `span` it could change a script or a path without a word.
     pub fn guess_in(&self, span: Range<usize>) -> Option<Fault> {
-        let text = self.text.get(span.clone()).filter(|_| self.is_guessed)?;
+        let text = self.text.get(span.clone()).filter(|_| self.is_damaged)?;
         text.find(|c: char| !c.is_ascii() && !c.is_whitespace()).map(|at| not_text(span.start + at))
     }
 
@@ -64,11 +64,12 @@ pub fn not_text(at: usize) -> Fault {
     fault(&(at..at + 3), "the file is not UTF-8 text", "save it as UTF-8")
 }
 
-/// The text, and whether any of it is a guess.
+/// The text, and whether it has U+FFFD in place of invalid bytes.
 pub fn lossy(bytes: &[u8]) -> (String, bool) {
     let decoded = Decoded::new(bytes);
-    let (is_guessed, text) = (decoded.has_guess(&(0..usize::MAX)), decoded.text);
-    (if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }, is_guessed)
+    let is_damaged = decoded.has_invalid_bytes(0..decoded.text.len());
+    let text = decoded.text;
+    (if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }, is_damaged)
 }
 
 pub fn unreadable(name: &str, error: &std::io::Error) -> Diagnostic {

@@ -66,7 +66,8 @@ impl Walk<'_> {
     }
 
     pub fn explore(&self, top: &Path, visit: &mut dyn FnMut(&Path, Reached)) -> BTreeSet<PathBuf> {
-        let (mut links, mut followed) = (Vec::new(), BTreeSet::<PathBuf>::new());
+        let mut links = Vec::new();
+        let mut followed = BTreeSet::<PathBuf>::new();
         if top.is_symlink() {
             links.push(top.to_owned());
         } else {

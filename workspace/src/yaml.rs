@@ -91,9 +91,13 @@ fn with_plain_spaces(yaml: &str) -> (Cow<'_, str>, Vec<usize>) {
     if yaml.is_ascii() {
         return (yaml.into(), Vec::new());
     }
-    let (mut plain, mut lost, mut brackets) = (String::new(), Vec::new(), 0u32);
+    let mut plain = String::new();
+    let mut lost = Vec::new();
+    let mut brackets = 0u32;
     for line in yaml.split_inclusive('\n') {
-        let (mut in_gap, mut has_key, mut quote) = (true, false, None);
+        let mut in_gap = true;
+        let mut has_key = false;
+        let mut quote = None;
         let content = line.trim_end().len();
         for (at, c) in line.char_indices() {
             let rest = &line[at + c.len_utf8()..];
@@ -141,7 +145,8 @@ fn syntax_fix(text: &str, at: usize) -> String {
 }
 
 fn pair_up(nodes: Vec<Node>) -> Result<Value, Fault> {
-    let (mut pairs, mut names) = (Vec::new(), BTreeSet::new());
+    let mut pairs = Vec::new();
+    let mut names = BTreeSet::new();
     let mut nodes = nodes.into_iter();
     while let (Some(key), Some(value)) = (nodes.next(), nodes.next()) {
         let Value::Scalar { text: name, .. } = key.value else {

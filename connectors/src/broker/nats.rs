@@ -74,7 +74,9 @@ async fn bucket(context: &jetstream::Context, name: &str, max_age: Duration) -> 
 impl Stores {
     async fn open(client: &Client) -> io::Result<Self> {
         let context = jetstream::new(client.clone());
-        let (name, subjects, retention) = (JOBS.to_owned(), vec!["mdos.jobs.*".to_owned()], RetentionPolicy::WorkQueue);
+        let name = JOBS.to_owned();
+        let subjects = vec!["mdos.jobs.*".to_owned()];
+        let retention = RetentionPolicy::WorkQueue;
         let jobs = stream::Config { name, subjects, retention, max_age: KEPT, ..Default::default() };
         let files = async {
             let config = object_store::Config { bucket: FILES.to_owned(), max_age: KEPT, ..Default::default() };
@@ -83,7 +85,8 @@ impl Stores {
                 found => found,
             }
         };
-        let (claims, workers) = (bucket(&context, CLAIMS, KEPT), bucket(&context, WORKERS, ANNOUNCED));
+        let claims = bucket(&context, CLAIMS, KEPT);
+        let workers = bucket(&context, WORKERS, ANNOUNCED);
         let opened = futures_util::try_join!(soon(context.get_or_create_stream(jobs)), claims, workers, files);
         let (jobs, claims, workers, files) =
             opened.map_err(|error| failed(format!("JetStream must be on (`-js`), and open to this user: {error}")))?;
@@ -139,8 +142,10 @@ impl Stores {
     /// As the client's own `put`, which would leave the chunks of a failed one to fill the server, and would take those of
     /// an earlier one from under its reader.
     async fn put_file(&self, name: Digest, content: &mut dyn Read, nuid: &str) -> io::Result<()> {
-        let (subject, mut content, mut chunks, mut size) =
-            (format!("$O.{FILES}.C.{nuid}"), Hashing::new(content), Vec::new(), 0);
+        let subject = format!("$O.{FILES}.C.{nuid}");
+        let mut content = Hashing::new(content);
+        let mut chunks = Vec::new();
+        let mut size = 0;
         let sent = async {
             loop {
                 let mut chunk = Vec::new();
@@ -153,11 +158,13 @@ impl Stores {
             if content.digest() != name {
                 return Err(failed("a file changed while it was being sent"));
             }
-            let (digest, now) = (format!("SHA-256={}", URL_SAFE.encode(name.bytes())), jiff::Timestamp::now());
+            let digest = format!("SHA-256={}", URL_SAFE.encode(name.bytes()));
+            let now = jiff::Timestamp::now();
             let about = serde_json::json!({
                 "name": name, "bucket": FILES, "nuid": nuid, "size": size, "chunks": chunks.len(), "digest": digest, "mtime": now,
             });
-            let (mut headers, place) = (HeaderMap::new(), format!("$O.{FILES}.M.{}", URL_SAFE.encode(name.hex())));
+            let mut headers = HeaderMap::new();
+            let place = format!("$O.{FILES}.M.{}", URL_SAFE.encode(name.hex()));
             headers.insert("Nats-Rollup", "sub");
             soon(soon(self.context.publish_with_headers(place, headers, about.to_string().into())).await?)
                 .await
@@ -211,7 +218,8 @@ impl Broker for Nats {
 
     fn take(&self, pool: &PoolName) -> io::Result<Option<Vec<u8>>> {
         self.with(async |stores| {
-            let (name, filter_subject) = (pool.to_string(), format!("mdos.jobs.{pool}"));
+            let name = pool.to_string();
+            let filter_subject = format!("mdos.jobs.{pool}");
             let config = pull::Config {
                 durable_name: Some(name.clone()),
                 filter_subject,
@@ -259,8 +267,8 @@ impl Broker for Nats {
     }
 
     fn put_file(&self, name: Digest, content: &mut dyn Read) -> io::Result<()> {
-        let (recently, nuid) =
-            (std::time::SystemTime::now() - KEPT / 2, self.client.new_inbox().replace("_INBOX.", ""));
+        let recently = std::time::SystemTime::now() - KEPT / 2;
+        let nuid = self.client.new_inbox().replace("_INBOX.", "");
         self.with(async |stores| match stores.files.info(name.to_string()).await {
             Ok(held) if !held.deleted && held.modified.is_some_and(|time| time > recently) => Ok(()),
             Err(error) if error.kind() != InfoErrorKind::NotFound => Err(failed(error)),
@@ -273,7 +281,8 @@ impl Broker for Nats {
         let mut download = Hashing::new(Download(&self.runtime, object).take(most_bytes));
         let copied = io::copy(&mut io::BufReader::with_capacity(1 << 17, &mut download), into);
         // The client's own clean-up needs the runtime.
-        let (inside, digest) = (self.runtime.enter(), download.digest());
+        let inside = self.runtime.enter();
+        let digest = download.digest();
         drop(inside);
         if copied.map(|_| digest)? == name {
             return Ok(());

@@ -20,8 +20,11 @@ pub struct Chatter {
 impl Chatter {
     /// Passes it on to the log as it comes, so that a child which is killed leaves one too.
     pub fn relay(pipe: Option<impl Read + Send + 'static>) -> Self {
-        let (kept, (open, ended)) = (Arc::new(Mutex::new(VecDeque::new())), mpsc::channel::<()>());
-        let (keeping, mut pipe, mut buffer) = (kept.clone(), pipe, vec![0; 1 << 16]);
+        let kept = Arc::new(Mutex::new(VecDeque::new()));
+        let (open, ended) = mpsc::channel::<()>();
+        let keeping = kept.clone();
+        let mut pipe = pipe;
+        let mut buffer = vec![0; 1 << 16];
         std::thread::spawn(move || {
             while let Some(Ok(length @ 1..)) = pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
                 let _ = std::io::stderr().write_all(&buffer[..length]);

@@ -104,7 +104,8 @@ impl Findings {
 /// Reads a task on stdin, and prints its result.
 pub fn serve() -> io::Result<()> {
     crate::sandbox::keep_private()?;
-    let (work, mut findings) = (Work::new(serde_json::from_reader(io::stdin().lock())?), Findings::default());
+    let work = Work::new(serde_json::from_reader(io::stdin().lock())?);
+    let mut findings = Findings::default();
     let index = ALL.iter().position(|definition| definition.name == work.task.connector);
     let ended = RUNNERS[index.ok_or(io::ErrorKind::InvalidInput)?](&work, &mut findings);
     // Cut first, half a secret would not be recognised.
@@ -113,8 +114,8 @@ pub fn serve() -> io::Result<()> {
     let mut result = json!(findings);
     let Failure { cause, retry, harm } = match ended {
         Ok(message) => {
-            (result["status"], result["message"]) =
-                (if findings.is_idle { "skip" } else { "ok" }.into(), json!(message.as_deref().map(tell)));
+            result["status"] = if findings.is_idle { "skip" } else { "ok" }.into();
+            result["message"] = json!(message.as_deref().map(tell));
             return writeln!(io::stdout(), "{result}");
         }
         Err(failure) => failure,
@@ -128,8 +129,10 @@ pub fn serve() -> io::Result<()> {
         _ => ("failed", true, " (a retry can help)"),
     };
     let asked = if let Retry::Helps(asked) = retry { asked } else { None };
-    (result["status"], result["message"]) = (status.into(), (tell(&cause) + advice).into());
-    (result["retryable"], result["permanent"]) = (retryable.into(), (retry == Retry::Useless).into());
+    result["status"] = status.into();
+    result["message"] = (tell(&cause) + advice).into();
+    result["retryable"] = retryable.into();
+    result["permanent"] = (retry == Retry::Useless).into();
     result["retry_after"] = json!(asked.as_ref().map(Duration::as_secs_f64));
     writeln!(io::stdout(), "{result}")
 }

@@ -42,8 +42,8 @@ type Door = (TcpListener, Option<Endpoint>);
 
 impl Proxy {
     pub fn open(warden: &mut Warden, granted: &[Endpoint]) -> io::Result<Self> {
-        let (mut doors, mut stand_ins) =
-            (Vec::<Door>::new(), BTreeMap::from([("localhost", IpAddr::from(Ipv4Addr::LOCALHOST))]));
+        let mut doors = Vec::<Door>::new();
+        let mut stand_ins = BTreeMap::from([("localhost", IpAddr::from(Ipv4Addr::LOCALHOST))]);
         for endpoint in granted {
             let next = Ipv4Addr::from_bits(FIRST_STAND_IN.to_bits() + stand_ins.len() as u32).into();
             let address = endpoint.address().unwrap_or_else(|| *stand_ins.entry(endpoint.host()).or_insert(next));
@@ -66,9 +66,11 @@ impl Proxy {
             .into_iter()
             .flat_map(|(name, value)| [(name.to_owned(), value.clone()), (name.to_uppercase(), value.clone())]);
 
-        let (relays, (stopped, stop)) = (Arc::new(Relays::new(granted)), io::pipe()?);
+        let relays = Arc::new(Relays::new(granted));
+        let (stopped, stop) = io::pipe()?;
         doors.iter().try_for_each(|(door, _)| door.set_nonblocking(true))?;
-        let (serving, machine) = (relays.clone(), rustix::system::uname().nodename().to_string_lossy().into_owned());
+        let serving = relays.clone();
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         stand_ins.entry(&machine).or_insert(Ipv4Addr::LOCALHOST.into());
         Ok(Self {
             env: env.collect(),

@@ -68,7 +68,8 @@ impl Relays {
     }
 
     fn wait_for_place(&self) -> MutexGuard<'_, Shared> {
-        let (mut shared, began) = (self.shared(), Instant::now());
+        let mut shared = self.shared();
+        let began = Instant::now();
         while shared.open.len() >= MAX_OPEN && !shared.is_ending && began.elapsed() < QUEUE_TIME {
             shared
                 .open
@@ -82,7 +83,9 @@ impl Relays {
 
     /// `target` is the host in whose place the client was accepted.
     pub fn start(self: &Arc<Self>, client: TcpStream, target: Option<Endpoint>) {
-        let (client, relays, mut shared) = (Arc::new(client), self.clone(), self.wait_for_place());
+        let client = Arc::new(client);
+        let relays = self.clone();
+        let mut shared = self.wait_for_place();
         let id = shared.next;
         if shared.open.len() >= MAX_OPEN || client.set_nonblocking(false).is_err() {
             drop(shared);

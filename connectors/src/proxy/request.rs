@@ -17,7 +17,8 @@ pub struct Request {
 }
 
 pub fn read(mut client: impl Read) -> Option<Request> {
-    let (mut bytes, mut buffer) = (Vec::new(), [0; 8192]);
+    let mut bytes = Vec::new();
+    let mut buffer = [0; 8192];
     while bytes.len() < MAX_HEAD_BYTES {
         let count = client.read(&mut buffer).ok().filter(|count| *count > 0)?;
         bytes.extend(&buffer[..count]);
@@ -32,7 +33,8 @@ pub fn read(mut client: impl Read) -> Option<Request> {
 
 /// What a host sends. For a single request, a header after its first line says that no other may follow.
 pub fn answer(server: impl Read, is_single: bool) -> impl Read {
-    let (mut server, mut opening) = (BufReader::new(server), Vec::new());
+    let mut server = BufReader::new(server);
+    let mut opening = Vec::new();
     let first = is_single.then(|| server.by_ref().take(MAX_HEAD_BYTES as u64).read_until(b'\n', &mut opening));
     if opening.starts_with(b"HTTP/") && opening.ends_with(b"\n") {
         opening.extend(b"Connection: close\r\n");
@@ -50,13 +52,15 @@ impl Read for Failure {
 }
 
 fn interpret(head: &httparse::Request<'_, '_>, body: &[u8]) -> Option<Request> {
-    let (method, url) = (head.method?, head.path?);
+    let method = head.method?;
+    let url = head.path?;
     if method == "CONNECT" {
         return Some(Request { target: url.to_owned(), is_tunnel: true, is_single: false, opening: body.to_vec() });
     }
     let rest = url.get(7..).filter(|_| url[..7].eq_ignore_ascii_case("http://"))?;
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    let (host, slash) = (authority.rsplit('@').next()?, if path.starts_with('/') { "" } else { "/" });
+    let host = authority.rsplit('@').next()?;
+    let slash = if path.starts_with('/') { "" } else { "/" };
     // One request a connection, or the client's next, meant for another host, would go to this one.
     let is_single = !head.headers.iter().any(|header| header.name.eq_ignore_ascii_case("upgrade"));
     let connection = if is_single { "close" } else { "upgrade" };

@@ -51,8 +51,8 @@ impl Channel {
     }
 
     pub fn send_descriptor(&self, descriptor: Option<OwnedFd>) -> io::Result<()> {
-        let (mut space, descriptors) =
-            ([MaybeUninit::uninit(); SPACE_BYTES], Vec::from_iter(descriptor.as_ref().map(AsFd::as_fd)));
+        let mut space = [MaybeUninit::uninit(); SPACE_BYTES];
+        let descriptors = Vec::from_iter(descriptor.as_ref().map(AsFd::as_fd));
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() {
             control.push(SendAncillaryMessage::ScmRights(&descriptors));
@@ -62,7 +62,8 @@ impl Channel {
 
     /// It is always an answer, so nothing is in the buffer before it.
     pub fn receive_descriptor(&self) -> io::Result<Option<OwnedFd>> {
-        let (mut space, mut byte) = ([MaybeUninit::uninit(); SPACE_BYTES], [0]);
+        let mut space = [MaybeUninit::uninit(); SPACE_BYTES];
+        let mut byte = [0];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         if retry_on_intr(|| recvmsg(self, &mut [IoSliceMut::new(&mut byte)], &mut control, CLOSE_ON_EXEC))?.bytes == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());

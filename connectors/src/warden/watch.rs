@@ -34,7 +34,8 @@ pub fn run(job: &Job, isolation: Isolation, cycle: BorrowedFd<'_>) -> io::Result
     };
     let cut_short = watch(&child, &mut pipes, job, cycle);
     let ended = family::end_job(&mut child, &job.folder, isolation, matches!(cut_short, Ok(None)));
-    let (cut_short, (status, leftovers)) = (cut_short?, ended?);
+    let cut_short = cut_short?;
+    let (status, leftovers) = ended?;
 
     // An unconfined job may have handed a pipe to a process that lives on, so only what is there now is read.
     for pipe in &mut pipes {
@@ -90,7 +91,9 @@ pub fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
 
 /// Why the child must be killed, unless it has ended. The cycle stops it by saying anything, or by dying.
 fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>) -> io::Result<Option<Exit>> {
-    let (deadline, ended, mut weighed) = (Instant::now() + job.time, family::end_signal(child)?, Instant::now());
+    let deadline = Instant::now() + job.time;
+    let ended = family::end_signal(child)?;
+    let mut weighed = Instant::now();
     let patience = if ended.is_none() || job.ram_bytes.is_some() { GLANCE } else { job.time };
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         let readers = pipes.iter().filter_map(|pipe| pipe.reader.as_ref().map(AsFd::as_fd));

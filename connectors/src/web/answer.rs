@@ -56,7 +56,8 @@ impl Answer {
 
     /// `limit` says in words where `max_bytes` comes from.
     pub fn copy(&mut self, to: &mut impl Write, max_bytes: u64, limit: &str) -> Result<u64, Failure> {
-        let (origin, time) = (self.origin.clone(), self.time);
+        let origin = self.origin.clone();
+        let time = self.time;
         let too_large = || {
             let cause = format!("the answer of {origin} is larger than {} ({limit})", text::size(max_bytes));
             Failure::lasting(cause).with(Harm::Partial)
@@ -73,7 +74,8 @@ impl Answer {
                 Failure::lasting(format!("the answer of {origin} is packed with `{coding}`")).with(Harm::Partial)
             );
         }
-        let (mut body, mut length) = (self.reader(), 0);
+        let mut body = self.reader();
+        let mut length = 0;
         loop {
             let part = body.fill_buf().map_err(|error| lost(&origin, &error.into(), time))?;
             length += part.len() as u64;
@@ -111,7 +113,8 @@ impl Answer {
     }
 
     pub fn refusal_with(&self, body: &str) -> Failure {
-        let (json, asked) = (serde_json::from_str::<Json>(body).unwrap_or_default(), self.retry_after());
+        let json = serde_json::from_str::<Json>(body).unwrap_or_default();
+        let asked = self.retry_after();
         let (retry, harm) = match self.status() {
             // OpenAI's API says 429 for an account that is out of credit, too.
             429 if json["error"]["code"] == "insufficient_quota" => (Retry::Useless, Harm::None),
@@ -132,7 +135,8 @@ impl Answer {
     /// Seconds, or a date on the server's own clock.
     fn retry_after(&self) -> Option<Duration> {
         let parser = DateTimeParser::new().relaxed_weekday(true);
-        let (text, date) = (self.header("retry-after")?, |text: String| parser.parse_timestamp(text).ok());
+        let date = |text: String| parser.parse_timestamp(text).ok();
+        let text = self.header("retry-after")?;
         let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0).or_else(|| {
             let now = self.header("date").and_then(date).unwrap_or_else(Timestamp::now);
             Some(date(text)?.duration_since(now).as_secs_f64().max(0.0))

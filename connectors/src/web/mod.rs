@@ -152,7 +152,8 @@ impl Client {
         mut read: impl FnMut(Answer) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         // A request that was redirected with 303 has had its effect, whatever becomes of the next.
-        let (mut tries, mut has_acted) = (0, false);
+        let mut tries = 0;
+        let mut has_acted = false;
         let failure = loop {
             let mut failure = match self.send(&request) {
                 Ok(answer) if expects(answer.status()) => match read(answer) {
@@ -188,7 +189,8 @@ impl Client {
     }
 
     fn send(&self, request: &Request) -> Result<Answer, Failure> {
-        let (origin, left) = (request.address.origin(), self.bounds.deadline.saturating_duration_since(Instant::now()));
+        let origin = request.address.origin();
+        let left = self.bounds.deadline.saturating_duration_since(Instant::now());
         if !self.has_calls_left() {
             return Err(Failure::lasting("`budget.calls` allows no further request"));
         } else if !redirect::is_granted(&request.address, self.bounds.hosts.as_deref()) {

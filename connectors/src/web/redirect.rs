@@ -20,7 +20,8 @@ impl Request {
         let refuse = |why: String| Failure::lasting(format!("{}, {why}", answer.summary()));
         let next = self.address.join(&answer.location().unwrap_or_default());
         let next = next.map_err(|cause| refuse(format!("and its redirect cannot be followed: {cause}")))?;
-        let (status, is_elsewhere) = (answer.status(), !next.shares_origin(&self.address));
+        let status = answer.status();
+        let is_elsewhere = !next.shares_origin(&self.address);
         let why_not = if self.redirects == 0 {
             Some("and `redirects` allows no more".to_owned())
         } else if !is_granted(&next, hosts) {
@@ -40,10 +41,14 @@ impl Request {
             self.headers.retain(|(name, _)| PUBLIC_HEADERS.contains(&&*name.to_lowercase()));
         }
         if status == 303 && self.method != "HEAD" {
-            (self.method, self.body, self.has_secret_body, self.risk) = ("GET".into(), None, false, Risk::None);
+            self.method = "GET".into();
+            self.body = None;
+            self.has_secret_body = false;
+            self.risk = Risk::None;
             self.headers.retain(|(name, _)| !name.to_lowercase().starts_with("content-"));
         }
-        (self.address, self.redirects) = (next, self.redirects - 1);
+        self.address = next;
+        self.redirects = self.redirects - 1;
         Ok(())
     }
 }

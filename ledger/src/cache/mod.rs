@@ -3,8 +3,8 @@
 //! A file counts only if it is whole, and was written in that very place, by this binary and user, since this boot. So
 //! neither a power cut, an upgrade, a copy nor a Git remote can pass one off.
 
+pub mod foreign;
 mod stamp;
-mod stow;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -12,8 +12,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 pub use stamp::{Look, Stamp};
-pub use stow::{Stow, Unpacker};
 
 use crate::disk;
 
@@ -85,26 +86,26 @@ impl Cache {
         }
     }
 
-    pub fn load<T: Stow>(&self, name: &str) -> Option<T> {
+    pub fn load<T: BorshDeserialize>(&self, name: &str) -> Option<T> {
         self.load_sized(name).map(|(value, _)| value)
     }
 
     /// With its length in bytes.
-    pub fn load_sized<T: Stow>(&self, name: &str) -> Option<(T, usize)> {
+    pub fn load_sized<T: BorshDeserialize>(&self, name: &str) -> Option<(T, usize)> {
         let mut file = self.open(name)?;
         let metadata = file.metadata().ok()?;
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(metadata.len() as usize).ok()?;
         file.read_to_end(&mut bytes).ok()?;
         let (body, _) = bytes.split_last_chunk().filter(|(body, sum)| **sum == checksum(&metadata, body))?;
-        Some((T::take(&mut Unpacker(body))?, body.len()))
+        Some((borsh::from_slice(body).ok()?, body.len()))
     }
 
     /// A cache that cannot be written costs only time.
-    pub fn store(&self, name: &str, value: &impl Stow) {
-        let (mut bytes, path) = (Vec::new(), self.folder.join(name));
-        value.put(&mut bytes);
+    pub fn store(&self, name: &str, value: &impl BorshSerialize) {
+        let path = self.folder.join(name);
         let write = || {
+            let mut bytes = borsh::to_vec(value)?;
             let draft = disk::draft_of(&path);
             self.make()?;
             disk::optional(fs::remove_file(&draft))?;
@@ -115,7 +116,7 @@ impl Cache {
             let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
             fs::rename(draft, &path)
         };
-        let _ = { write }();
+        let _ = write();
     }
 
     pub(crate) fn open(&self, name: &str) -> Option<File> {

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+
 const SECOND: i128 = 1_000_000_000;
 /// Files get their times from a clock that ticks at least every 10 ms.
 const TICK: i128 = SECOND / 40;
@@ -13,10 +15,8 @@ const TICK: i128 = SECOND / 40;
 const COARSE_TICK: i128 = 2 * SECOND + TICK;
 
 /// Of a file's device, inode, size and both of its times. No program can set the time of the last change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
 pub struct Stamp(u64);
-
-crate::stow!(Stamp(0));
 
 /// A time before any of the files that it stamps were read.
 #[derive(Clone, Copy, Debug)]

@@ -19,14 +19,17 @@ impl Ledger {
         counts: &dyn Fn(&Entry) -> bool,
         limit: usize,
     ) -> Result<Vec<Entry>, Untrusted> {
-        let (index, sound, key) = (Index::open(&self.cache, false), self.sound_pieces(), intent.map(intent_key));
+        let index = Index::open(&self.cache, false);
+        let sound = self.sound_pieces();
+        let key = intent.map(intent_key);
         let may_hold = |piece: &&Sound| {
             piece.run.start.seq < within.end.saturating_sub(1)
                 && piece.run.head.seq >= within.start
                 && key.is_none_or(|key| !index.rules_out(piece, key))
         };
-        let (mut unread, mut found, mut width): (Vec<_>, _, _) =
-            (sound.iter().filter(may_hold).collect(), Vec::new(), 2);
+        let mut unread: Vec<_> = sound.iter().filter(may_hold).collect();
+        let mut found = Vec::new();
+        let mut width = 2;
         while found.len() < limit && !within.is_empty() {
             let pieces = unread.split_off(unread.len().saturating_sub(width));
             let first = pieces.first().filter(|_| !unread.is_empty()).map(|piece| piece.run.start.seq + 1);
@@ -45,7 +48,8 @@ impl Ledger {
                 }
             })?;
             found.extend(latest);
-            (within.end, width) = (window.start, width * 3);
+            within.end = window.start;
+            width = width * 3;
         }
         Ok(found)
     }

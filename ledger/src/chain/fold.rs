@@ -1,8 +1,8 @@
 //! Folds a ledger, going on from a snapshot if the chain still goes through its head.
 
 use super::{End, Ledger, Sieve, Untrusted};
-use crate::cache::Stow;
 use crate::line::{Entry, Head};
+use borsh::{BorshDeserialize, BorshSerialize};
 
 /// A snapshot is written again once it lags by an entry for so many of its bytes, which bounds the wear of a disk.
 const BYTES_PER_ENTRY: usize = 8 << 10;
@@ -12,7 +12,7 @@ const DEAR_ENTRIES: u64 = 20_000;
 impl Ledger {
     /// `name` is that of the snapshot, which is used only if it is not beyond entry `latest`. After a snapshot that
     /// proves wrong, `apply` begins again with a new value.
-    pub fn fold<T: Stow + Default>(
+    pub fn fold<T: BorshSerialize + BorshDeserialize + Default>(
         &self,
         name: &str,
         latest: u64,

@@ -9,6 +9,7 @@ use crate::cache::{Look, Stamp};
 use crate::event::Event;
 use crate::line::{self, Entry, Flaw, Head, MAX_LINE_BYTES};
 use crate::segment;
+use borsh::{BorshDeserialize, BorshSerialize};
 
 /// The lines of a file that begin between two offsets.
 pub(super) struct Piece<'a> {
@@ -23,7 +24,7 @@ pub(super) struct Piece<'a> {
 }
 
 /// A piece that was found sound. It is so for as long as its file has that stamp.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Sound {
     pub(super) number: usize,
     pub(super) place: (Stamp, u64),
@@ -31,7 +32,7 @@ pub struct Sound {
 }
 
 /// Sound lines in a row.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub(super) struct Run {
     /// What the first follows.
     pub start: Head,
@@ -39,9 +40,6 @@ pub(super) struct Run {
     pub bytes: u64,
     pub lines: u64,
 }
-
-crate::stow!(Sound { number, place, run });
-crate::stow!(Run { start, head, bytes, lines });
 
 #[derive(Default)]
 pub(super) struct Checked {
@@ -68,9 +66,11 @@ impl Sound {
 
 impl<'a> Piece<'a> {
     pub fn all(files: &'a [PathBuf]) -> Vec<Self> {
-        let (look, mut pieces) = (Look::now(), Vec::new());
+        let look = Look::now();
+        let mut pieces = Vec::new();
         for file in files {
-            let (stat, is_packed) = (file.metadata().ok(), segment::is_packed(file));
+            let stat = file.metadata().ok();
+            let is_packed = segment::is_packed(file);
             let length = stat.as_ref().map_or(0, |stat| stat.len()) / segment::ROLL_OVER_BYTES;
             let count = if is_packed { 1 } else { length.max(1) };
             pieces.extend((0..count).map(|index| Self {
@@ -117,17 +117,20 @@ impl Checker<'_> {
         visit: &mut dyn FnMut(Entry, &[u8]),
     ) -> Result<Checked, Untrusted> {
         let unreadable = |error| Untrusted::unreadable(piece.file, &error);
-        let ((mut reader, offset), mut text) = (piece.open().map_err(unreadable)?, Vec::new());
+        let (mut reader, offset) = piece.open().map_err(unreadable)?;
+        let mut text = Vec::new();
         let traces = self.sieve.indexes.then(Traces::default);
         let mut checked = Checked { run: Run { start, head: start, ..Run::default() }, traces, ..Checked::default() };
-        let (Checked { run, marked_bytes, tail, traces }, marks) = (&mut checked, self.marks);
+        let Checked { run, marked_bytes, tail, traces } = &mut checked;
+        let marks = self.marks;
         while *tail == Tail::Clean && offset + run.bytes < piece.to {
             text.clear();
             if read_line(&mut reader, &mut text).map_err(unreadable)? == 0 {
                 break;
             }
-            let (line, ended, number) =
-                (line::without_ending(&text), text.ends_with(b"\n"), lines_before + run.lines + 1);
+            let line = line::without_ending(&text);
+            let ended = text.ends_with(b"\n");
+            let number = lines_before + run.lines + 1;
             let may_be_torn = || {
                 (!ended && text.len() < MAX_LINE_BYTES || text.contains(&0))
                     && piece.is_growing
@@ -155,7 +158,8 @@ impl Checker<'_> {
                 }
                 Err(flaw) => return Err(Untrusted::flawed(piece.file, number, &flaw)),
             };
-            (run.bytes, run.lines) = (run.bytes + text.len() as u64, run.lines + 1);
+            run.bytes = run.bytes + text.len() as u64;
+            run.lines = run.lines + 1;
             if run.head.seq <= marks[0].0.seq {
                 *marked_bytes = run.bytes;
             }

@@ -62,7 +62,8 @@ impl Ledger {
 
     /// Checks likewise, and visits the entries of one trace.
     pub fn read_trace(&self, trace: &OperationId, mut visit: impl FnMut(&Entry)) -> Result<End, Untrusted> {
-        let (index, name) = (Index::open(&self.cache, false), trace.as_str().as_bytes());
+        let index = Index::open(&self.cache, false);
+        let name = trace.as_str().as_bytes();
         let mut known = self.sound_pieces();
         known.retain(|piece| index.rules_out(piece, name));
         let sieve = Sieve { wants: &|skim, _| skim.trace == name, known: &known, ..Sieve::ALL };
@@ -79,18 +80,21 @@ impl Ledger {
     pub fn sift(&self, sieve: &Sieve<'_>, mut visit: impl FnMut(&Entry, &[u8])) -> Result<End, Untrusted> {
         let (mut end, marks) = self.marks(sieve.through)?;
         let files = segment::list(&self.folder).map_err(|error| Untrusted::unreadable(&self.folder, &error))?;
-        let (pieces, checker) = (Piece::all(&files), Checker { ledger: self, marks: &marks, sieve });
+        let pieces = Piece::all(&files);
+        let checker = Checker { ledger: self, marks: &marks, sieve };
         let known: HashMap<_, _> = sieve.known.iter().map(|sound| (sound.place, sound.run)).collect();
         let known = |piece: &Piece<'_>| known.get(&(piece.stamp?, piece.from)).filter(|run| checker.agrees(run));
-        let (mut sound, mut index) = (Vec::new(), None);
+        let mut sound = Vec::new();
+        let mut index = None;
         let is_for_worker = |piece: &&Piece<'_>| piece.is_small && known(piece).is_none();
         let unread: Vec<_> = pieces.iter().filter(is_for_worker).collect();
 
         std::thread::scope(|scope| {
             let workers = if unread.len() > 2 { crate::parallel::cores().min(MAX_WORKERS) } else { 0 };
             let start = |first| {
-                let ((done, results), share, checker) =
-                    (mpsc::sync_channel(1), unread.iter().skip(first).step_by(workers), &checker);
+                let (done, results) = mpsc::sync_channel(1);
+                let share = unread.iter().skip(first).step_by(workers);
+                let checker = &checker;
                 scope.spawn(move || checker.work_ahead(share, &done));
                 results
             };
@@ -98,7 +102,10 @@ impl Ledger {
             let mut turns = results.iter().cycle();
             for (number, piece) in pieces.iter().enumerate() {
                 if piece.from == 0 {
-                    (end.bytes, end.marked_bytes, end.lines, end.tail) = (0, 0, 0, Tail::Clean);
+                    end.bytes = 0;
+                    end.marked_bytes = 0;
+                    end.lines = 0;
+                    end.tail = Tail::Clean;
                 } else if end.tail != Tail::Clean {
                     // The file has ended. Only the last can be torn, and for another one this piece is empty.
                     is_for_worker(&piece).then(|| turns.next().map(mpsc::Receiver::recv));
@@ -167,8 +174,10 @@ impl End {
         if marked_bytes > 0 {
             self.marked_bytes = self.bytes + marked_bytes;
         }
-        (self.head, self.bytes, self.lines, self.tail) =
-            (run.head, self.bytes + run.bytes, self.lines + run.lines, tail);
+        self.head = run.head;
+        self.bytes = self.bytes + run.bytes;
+        self.lines = self.lines + run.lines;
+        self.tail = tail;
     }
 }
 

@@ -10,7 +10,7 @@ use memchr::memmem::Finder;
 
 use super::Sound;
 use crate::IntentId;
-use crate::cache::{Cache, Stow, checksum};
+use crate::cache::{Cache, checksum};
 use crate::line::Skim;
 
 const NAME: &str = "traces";
@@ -60,8 +60,7 @@ impl Index {
     }
 
     pub fn put(&self, piece: &Sound, traces: &Traces) {
-        let (Some((file, metadata)), mut slot) = (&self.0, Vec::with_capacity(SLOT_BYTES)) else { return };
-        piece.head().put(&mut slot);
+        let (Some((file, metadata)), Ok(mut slot)) = (&self.0, borsh::to_vec(&piece.head())) else { return };
         slot.extend_from_slice(&traces.0[..]);
         slot.extend(checksum(metadata, &slot));
         let _ = file.write_all_at(&slot, (piece.number * SLOT_BYTES) as u64);
@@ -69,8 +68,8 @@ impl Index {
 
     /// Whether the piece is known to have no entry with this trace, or of this intent.
     pub fn rules_out(&self, piece: &Sound, trace: &[u8]) -> bool {
-        let (Some((file, metadata)), mut slot, mut head) = (&self.0, [0; SLOT_BYTES], Vec::new()) else { return false };
-        piece.head().put(&mut head);
+        let (Some((file, metadata)), Ok(head)) = (&self.0, borsh::to_vec(&piece.head())) else { return false };
+        let mut slot = [0; SLOT_BYTES];
         file.read_exact_at(&mut slot, (piece.number * SLOT_BYTES) as u64).is_ok()
             && slot.starts_with(&head)
             && slot.ends_with(&checksum(metadata, &slot[..SLOT_BYTES - 4]))

@@ -1,5 +1,6 @@
 //! What a cycle finds, outside any attempt.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use schemars::JsonSchema;
@@ -25,7 +26,7 @@ pub struct SessionStart {
 }
 
 /// Who writes the journal.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Runner {
     #[serde(rename = "runner")]
     pub name: String,
@@ -55,7 +56,9 @@ pub struct TailSetAside {
     pub object: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize,
+)]
 pub struct Problem {
     pub file: String,
     pub reason: String,
@@ -90,7 +93,7 @@ impl Problem {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Seen {
     pub intent: IntentId,
     pub source: WorkPath,
@@ -196,7 +199,7 @@ pub struct Moved {
     pub to: Checkbox,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Invalid {
     pub intent: IntentId,
     pub source: WorkPath,

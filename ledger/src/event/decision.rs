@@ -1,5 +1,7 @@
 //! What people decide. In each payload, `request` is the id of the file in the inbox that said so.
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use crate::schema::Time;
 use crate::{Code, Digest, IntentId, OperationId};
 
 /// What an approval is for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Terms {
     /// The object that says all of it: contract, parameters, connector, grants, inputs, and why it asks.
     pub digest: Digest,
@@ -18,12 +20,13 @@ pub struct Terms {
     pub asks: Vec<Digest>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Grant {
     pub terms: Terms,
     /// It covers any inputs, any number of times.
     pub standing: bool,
     #[schemars(with = "Time")]
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub expires: Timestamp,
 }
 

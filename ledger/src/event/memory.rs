@@ -1,5 +1,7 @@
 //! What is remembered, and what a reader was shown.
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +11,7 @@ use crate::schema::Time;
 use crate::{Digest, IntentId, MemoId, words};
 
 words! {
+    #[derive(BorshSerialize, BorshDeserialize)]
     Tier {
         /// In every pack.
         Core = "core",
@@ -21,13 +24,14 @@ words! {
 
 words! {
     /// The scopes of the capability `memory`.
+    #[derive(BorshSerialize, BorshDeserialize)]
     Access {
         Read = "read",
         Write = "write",
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Memo {
     /// It follows from the key, the text and the source, so that to say a thing again adds nothing.
     pub id: MemoId,
@@ -38,6 +42,7 @@ pub struct Memo {
     pub source: String,
     pub basis: Basis,
     #[schemars(with = "Option<Time>")]
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub expires: Option<Timestamp>,
     /// It takes the place of what its source has said under its key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -59,7 +64,7 @@ pub struct Retired {
 }
 
 /// A context pack. Its text is not kept, so that the ledger holds no copy of the notes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Packed {
     pub sha256: Digest,
     pub reader: String,
@@ -70,6 +75,7 @@ pub struct Packed {
 }
 
 words! {
+    #[derive(BorshSerialize, BorshDeserialize)]
     Shelf {
         Memory = "memory",
         Notes = "notes",
@@ -77,7 +83,7 @@ words! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Excerpt {
     pub from: Shelf,
     /// A workspace path, or the id of an entry of the memory.

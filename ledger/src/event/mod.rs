@@ -6,7 +6,6 @@ mod decision;
 mod memory;
 mod operation;
 mod spending;
-mod stowed;
 mod tool;
 mod undo;
 mod upkeep;

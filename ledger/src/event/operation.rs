@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use schemars::JsonSchema;
@@ -13,11 +15,11 @@ use crate::occasion::{Cause, Checkbox, Occasion};
 use crate::schema::{Day, Time};
 use crate::{Code, Digest, Endpoint, IntentId, OperationId, Reason, WorkPath, WorkerName};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 #[serde(untagged)]
 pub enum Param {
     Boolean(bool),
-    Number(serde_json::Number),
+    Number(#[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")] serde_json::Number),
     Text(String),
 }
 
@@ -39,7 +41,7 @@ pub struct Requested {
     pub occasion: Occasion,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Held {
     pub intent: IntentId,
     pub state: WorkState,
@@ -63,13 +65,14 @@ pub struct Held {
     pub closed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Started {
     pub intent: IntentId,
     pub source: WorkPath,
     pub occasion: Occasion,
     /// The value of `${date}`.
     #[schemars(with = "Day")]
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub date: Date,
     /// The value of `${slot}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -112,7 +115,7 @@ pub struct Started {
 }
 
 /// What an attempt can reach beyond its stage.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Granted {
     pub read: Vec<String>,
     pub write: Vec<String>,
@@ -149,7 +152,7 @@ impl Started {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Inputs {
     pub count: usize,
     /// Of all their paths and digests, less its own outputs. `when: changed` compares it.
@@ -163,14 +166,16 @@ pub struct Inputs {
     pub list: Option<Digest>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct FileDigest {
     pub path: WorkPath,
     pub sha256: Digest,
 }
 
 /// What the kernel held an attempt to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize,
+)]
 pub struct Enforced {
     pub landlock_abi: u32,
     pub seccomp: bool,
@@ -180,7 +185,7 @@ pub struct Enforced {
     pub namespaces: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Committed {
     pub intent: IntentId,
     pub evidence: Vec<Evidence>,
@@ -191,7 +196,7 @@ pub struct Committed {
     pub run: Run,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Artifact {
     pub path: WorkPath,
     pub sha256: Digest,
@@ -213,7 +218,7 @@ pub struct Artifact {
     pub proposes: Vec<Proposed>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Proposed {
     /// The digest by which it is known in this note, however its words and dates are edited.
     pub call: Digest,
@@ -222,7 +227,7 @@ pub struct Proposed {
     pub line: Option<Digest>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Append {
     /// The heading at the end of whose section it goes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -230,14 +235,14 @@ pub struct Append {
 }
 
 /// The file of an `each`, and the folder that it goes to.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Move {
     pub file: FileDigest,
     pub to: WorkPath,
 }
 
 /// What an attempt leaves behind, however it ends.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
@@ -247,6 +252,7 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub usage: Usage,
     /// What counts against budgets.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -282,7 +288,8 @@ impl fmt::Display for Enforced {
 
 impl fmt::Display for Connections {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (count, size) = (crate::text::count(self.count as usize, "connection"), crate::text::size);
+        let count = crate::text::count(self.count as usize, "connection");
+        let size = crate::text::size;
         match self.outcome {
             Passage::Connected => {
                 write!(f, "{}: {count}, {} sent, {} received", self.to, size(self.sent), size(self.received))
@@ -293,7 +300,7 @@ impl fmt::Display for Connections {
 }
 
 /// The connections to one place that ended alike.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Connections {
     pub to: String,
     pub outcome: Passage,
@@ -305,7 +312,7 @@ pub struct Connections {
 /// What a job says that it spent.
 pub type Usage = BTreeMap<String, serde_json::Number>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Published {
     pub intent: IntentId,
     /// What was replaced.
@@ -316,7 +323,7 @@ pub struct Published {
     pub moved_to: Option<WorkPath>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Withheld {
     pub path: WorkPath,
     pub reason: String,
@@ -325,7 +332,7 @@ pub struct Withheld {
     pub code: Code,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Ended {
     pub intent: IntentId,
     pub reason: String,
@@ -337,10 +344,12 @@ pub struct Ended {
     /// The operation is not over: its next attempt is due then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub retry_at: Option<Timestamp>,
     /// Its connector asked that the intent be left alone until then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub not_before: Option<Timestamp>,
     #[serde(flatten)]
     pub run: Run,

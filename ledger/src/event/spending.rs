@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,7 @@ use crate::words;
 const PARTS: u64 = 1_000_000;
 
 words! {
+    #[derive(BorshSerialize, BorshDeserialize)]
     Meter {
         Seconds = "seconds",
         Tokens = "tokens",
@@ -21,6 +23,7 @@ words! {
 
 words! {
     /// How an amount is known.
+    #[derive(BorshSerialize, BorshDeserialize)]
     Sureness {
         Measured = "measured",
         /// By the job.
@@ -31,15 +34,26 @@ words! {
 }
 
 /// In millionths, so that three times 0.1 is not more than 0.3.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    BorshSerialize,
+    BorshDeserialize,
+)]
 #[serde(try_from = "f64", into = "serde_json::Number")]
 pub struct Amount(u64);
 
-crate::stow!(Amount(0));
-
 pub type Amounts = BTreeMap<Meter, Amount>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Spent {
     pub amount: Amount,
     pub how: Sureness,

@@ -1,19 +1,20 @@
 //! Taking back what an operation did to the workspace.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, FileDigest, Withheld};
 use crate::{Digest, IntentId, OperationId, WorkPath};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Undoing {
     pub intent: IntentId,
     pub request: OperationId,
     pub files: Vec<Reversal>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Reversal {
     pub path: WorkPath,
     /// What the operation put there.
@@ -21,7 +22,7 @@ pub struct Reversal {
     pub before: Before,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Before {
     Absent,
@@ -35,7 +36,7 @@ pub enum Before {
     Place(WorkPath),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Undone {
     pub intent: IntentId,
     pub reverted: Vec<Reversal>,

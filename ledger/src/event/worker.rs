@@ -1,5 +1,6 @@
 //! An attempt on another machine.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,7 @@ use super::FileDigest;
 use crate::{PoolName, Ticket, WorkerName};
 
 /// The one claim whose result counts. With it, a later cycle can take the attempt up.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Lease {
     pub name: WorkerName,
     pub pool: PoolName,

@@ -41,7 +41,10 @@ impl<'a> Exchange<'a> {
     /// Drafts the salvaged chain.
     pub fn begin(ledger: &'a Ledger, salvage: &Salvage) -> io::Result<Self> {
         ledger.make_folder(&ledger.folder)?;
-        let (list, staying, head, text) = Default::default();
+        let list = Default::default();
+        let staying = Default::default();
+        let head = Default::default();
+        let text = Default::default();
         let mut exchange = Self { ledger, list, staying, head, text, first: 1 };
         salvage.replay(|entry, text| exchange.add(entry.head, text))?;
         exchange.roll_over()?;
@@ -96,7 +99,8 @@ impl<'a> Exchange<'a> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let (plain, text) = (self.ledger.folder.join(segment::name(self.first)), std::mem::take(&mut self.text));
+        let plain = self.ledger.folder.join(segment::name(self.first));
+        let text = std::mem::take(&mut self.text);
         self.first = self.head.seq + 1;
         let path = if plain.exists() { plain.clone() } else { segment::packed(&plain) };
         let mut held = Vec::new();

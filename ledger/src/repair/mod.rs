@@ -37,12 +37,13 @@ pub struct Salvage {
 
 impl Salvage {
     pub fn gather(ledger: &Ledger, borrow: Borrow<'_>) -> Result<Self, Untrusted> {
-        let (mut tree, marks) = (Tree::read(ledger)?, marks(ledger));
+        let mut tree = Tree::read(ledger)?;
+        let marks = marks(ledger);
         marks.iter().for_each(|mark| tree.fetch(*mark, borrow));
         tree.fill_holes(borrow);
         let path = tree.path_through(&marks);
-        let (on_path, tip): (BTreeSet<_>, _) =
-            (path.iter().copied().collect(), path.last().copied().unwrap_or_default());
+        let on_path: BTreeSet<_> = path.iter().copied().collect();
+        let tip = path.last().copied().unwrap_or_default();
         let lost = tip.seq - path.len() as u64;
         if lost > MAX_GAP_ENTRIES {
             let untrusted = Untrusted::new(&ledger.folder, None, format!("{lost} entries are missing"));
@@ -75,7 +76,8 @@ impl Salvage {
 
     /// Hands each entry of the new chain to `visit`, with its text.
     pub fn replay(&self, mut visit: impl FnMut(Entry, &[u8]) -> io::Result<()>) -> io::Result<()> {
-        let (mut head, mut lines) = (Head::default(), self.tree.lines());
+        let mut head = Head::default();
+        let mut lines = self.tree.lines();
         let mut add = |head: &mut Head, text: &[u8]| {
             let entry = line::unseal(*head, text).map_err(io::Error::other)?;
             *head = entry.head;

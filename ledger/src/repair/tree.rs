@@ -44,7 +44,8 @@ impl Source {
 
 impl Tree {
     pub fn read(ledger: &Ledger) -> Result<Self, Untrusted> {
-        let (mut tree, mut newer) = (Self::default(), None);
+        let mut tree = Self::default();
+        let mut newer = None;
         let unreadable =
             |path: &PathBuf, error| Untrusted::new(path, None, error).with_way_out("make it readable, or move it away");
         for path in segment::list(&ledger.folder).map_err(|error| unreadable(&ledger.folder, error))? {
@@ -63,7 +64,9 @@ impl Tree {
 
     /// Returns each line's number, and its flaw.
     fn add(&mut self, source: Source) -> io::Result<Vec<(u64, Option<Flaw>)>> {
-        let (index, mut start, mut flaws) = (self.sources.len(), 0, Vec::new());
+        let index = self.sources.len();
+        let mut start = 0;
+        let mut flaws = Vec::new();
         for (number, text) in (1..).zip(source.text()?.split_inclusive(|byte| *byte == b'\n')) {
             // An editor may have put a byte order mark in front.
             let whole = line::without_ending(text);

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 
 use super::{Outcome, State, Subject};
@@ -13,9 +15,10 @@ use crate::text::count;
 /// By the phrase, so that a line keeps its meaning when it is moved.
 pub type Readings = BTreeMap<String, Interpretation>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Interpretation {
     pub reading: Reading,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub at: Timestamp,
     /// The sets of intents among which a model has chosen, or found none.
     pub answered: BTreeSet<Digest>,
@@ -23,11 +26,10 @@ pub struct Interpretation {
     pub failures: u32,
 }
 
-crate::stow!(Interpretation { reading, at, answered, failures });
-
 impl State {
     pub(super) fn take_agents(&mut self, entry: &Entry, event: &Event) -> Option<Outcome> {
-        let (at, is_request) = (self.local(entry.timestamp), !entry.is_of_session());
+        let at = self.local(entry.timestamp);
+        let is_request = !entry.is_of_session();
         match event {
             Event::Remembered(written) => self.memory.write(&written.memo, entry, written.intent.is_some()),
             Event::Retired(retired) => self.memory.retire(&retired.id),

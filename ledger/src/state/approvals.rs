@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::event::{Approved, Grant, Rejected, Terms};
 use crate::{Digest, OperationId};
+use borsh::{BorshDeserialize, BorshSerialize};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Approvals {
     /// Expired ones too, until they are replaced.
     pub granted: Vec<Approval>,
@@ -19,7 +20,7 @@ pub struct Approvals {
     withdrawn: u64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Approval {
     pub request: OperationId,
     /// The operation that it was given for; once it is used, the one that used it.
@@ -28,9 +29,6 @@ pub struct Approval {
     pub grant: Grant,
     pub signer: Option<String>,
 }
-
-crate::stow!(Approvals { granted, rejected, last, settled, withdrawn });
-crate::stow!(Approval { request, operation, is_used, grant, signer });
 
 impl Approval {
     /// The further attempts of the operation that used it are covered too.
@@ -66,14 +64,16 @@ impl Approvals {
     }
 
     pub(super) fn withdraw(&mut self, seq: u64) {
-        (self.granted, self.withdrawn) = (Vec::new(), seq);
+        self.granted = Vec::new();
+        self.withdrawn = seq;
     }
 
     pub(super) fn spend(&mut self, request: &OperationId, operation: &OperationId, seq: u64) {
         for approval in
             self.granted.iter_mut().filter(|approval| approval.request == *request && !approval.grant.standing)
         {
-            (approval.operation, approval.is_used) = (operation.clone(), true);
+            approval.operation = operation.clone();
+            approval.is_used = true;
             self.settled.insert(approval.grant.terms.digest, seq);
         }
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::civil::Date;
 
 use crate::line::Entry;
@@ -10,7 +12,7 @@ use crate::operation::Operation;
 use crate::{Digest, OperationId, WorkPath};
 
 /// The items that have called one intent.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Checkboxes {
     /// Done, with the line not ticked yet.
     pub unticked: BTreeMap<ItemKey, Debt>,
@@ -22,15 +24,16 @@ pub struct Checkboxes {
     pub doubtful: BTreeMap<Digest, OperationId>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Debt {
     pub operation: OperationId,
     pub checkbox: Checkbox,
     /// The day on which it was done.
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub day: Date,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Tick {
     pub operation: OperationId,
     /// How many ticked lines of the item that made. With fewer, an open line is this one again, and no new request.
@@ -38,6 +41,7 @@ pub struct Tick {
     /// A scan from before this entry may still show the line open.
     pub seq: u64,
     /// The day on which it was done.
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub day: Date,
     /// These two are those of its [`Checkbox`].
     pub text: String,
@@ -52,10 +56,6 @@ pub struct DoneLine<'a> {
     pub text: &'a str,
     pub also_in: &'a [WorkPath],
 }
-
-crate::stow!(Checkboxes { unticked, ticked, resting, doubtful });
-crate::stow!(Debt { operation, checkbox, day });
-crate::stow!(Tick { operation, closed, seq, day, text, also_in });
 
 impl Checkboxes {
     /// The debts for one set of parameters and date, in any note.

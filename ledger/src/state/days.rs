@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::civil::{Date, DateTime};
 
 use super::State;
@@ -13,8 +15,9 @@ const DAY_LENGTH: usize = 500;
 /// How many are in memory before those of other days than the latest are shed.
 const MAX_HELD: usize = 2 * DAY_LENGTH;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Days {
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub all: BTreeMap<Date, Day>,
     /// The number of outcomes in `all`.
     held: usize,
@@ -22,7 +25,7 @@ pub struct Days {
     pub(super) strangers: BTreeSet<IntentId>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Day {
     pub timezone: String,
     /// How many went before `outcomes`, and have been shed.
@@ -32,8 +35,9 @@ pub struct Day {
 }
 
 /// Something that a person would want to be told.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Outcome {
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub at: DateTime,
     pub subject: Subject,
     pub operation: Option<OperationId>,
@@ -43,21 +47,11 @@ pub struct Outcome {
     pub needs_person: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub enum Subject {
     Intent(IntentId),
     File(String),
 }
-
-crate::stow!(Days { all, held, strangers });
-crate::stow!(Day { timezone, shed, outcomes, counts });
-crate::stow!(Outcome { at, subject, operation, state, reason, code, needs_person });
-crate::stow!(
-    enum Subject {
-        Intent(id),
-        File(name),
-    }
-);
 
 impl std::fmt::Display for Subject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -92,7 +86,8 @@ impl State {
             for (date, day) in
                 self.days.all.iter_mut().filter(|(date, day)| **date != latest && !day.outcomes.is_empty())
             {
-                (day.shed, self.days.held) = (day.shed + day.outcomes.len(), self.days.held - day.outcomes.len());
+                day.shed = day.shed + day.outcomes.len();
+                self.days.held = self.days.held - day.outcomes.len();
                 shed.push((*date, std::mem::take(&mut day.outcomes)));
             }
         }

@@ -16,10 +16,8 @@ impl State {
             }
             Event::Approved(approved) => {
                 let signer = self.signer.take().filter(|(request, _)| *request == approved.request).map(|(_, key)| key);
-                let (by, until) = (
-                    signer.as_ref().map(|key| format!(" by {key}")),
-                    self.local(approved.grant.expires).strftime("%Y-%m-%d %H:%M"),
-                );
+                let by = signer.as_ref().map(|key| format!(" by {key}"));
+                let until = self.local(approved.grant.expires).strftime("%Y-%m-%d %H:%M");
                 let reach = if approved.grant.standing { "with any inputs until" } else { "for one run before" };
                 self.record(&approved.intent).approvals.grant(approved, &entry.trace, signer);
                 (

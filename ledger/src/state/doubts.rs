@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 
 use crate::event::{Doubted, Started};
@@ -9,24 +11,22 @@ use crate::occasion::{Cause, Occasion};
 use crate::{Digest, OperationId, WorkPath};
 
 /// Those of one intent.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Doubts {
     work: BTreeMap<Work, Doubt>,
     pub(super) contract: Option<Digest>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 struct Doubt {
     /// The last slot that it is about.
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     until: Option<Timestamp>,
     reason: String,
 }
 
-crate::stow!(Doubts { work, contract });
-crate::stow!(Doubt { until, reason });
-
 /// By what an operation is known again, since its id follows from a past that has changed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 enum Work {
     Trigger(Cause),
     File(WorkPath, Digest),
@@ -34,16 +34,6 @@ enum Work {
     Value(Digest),
     Operation(OperationId),
 }
-
-crate::stow!(
-    enum Work {
-        Trigger(cause),
-        File(path, bytes),
-        Line(what),
-        Value(key),
-        Operation(id),
-    }
-);
 
 fn names(operation: Option<&OperationId>, occasion: &Occasion, once_key: Option<Digest>) -> impl Iterator<Item = Work> {
     let by_occasion = match (occasion.key(), occasion.item()) {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -9,7 +11,7 @@ use crate::event::Memo;
 use crate::line::Entry;
 use crate::{MemoId, OperationId};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Memory {
     kept: BTreeMap<MemoId, Kept>,
     by_key: BTreeMap<String, BTreeSet<MemoId>>,
@@ -17,17 +19,15 @@ pub struct Memory {
     pending: Vec<(OperationId, Kept)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Kept {
     #[serde(flatten)]
     pub memo: Memo,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub written: Timestamp,
     #[serde(skip)]
     seq: u64,
 }
-
-crate::stow!(Memory { kept, by_key, pending });
-crate::stow!(Kept { memo, written, seq });
 
 /// An entry as it stands at some time.
 #[derive(Clone, Copy, Serialize)]

@@ -18,6 +18,8 @@ mod upkeep;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -46,10 +48,11 @@ use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
 /// How many of the latest alerts a `when: attention` intent can be told of.
 const MAX_ALERTS: usize = 100;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct State {
     pub head: Head,
     /// Of the latest entry.
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub time: Timestamp,
     /// The hash of the first entry, which tells this ledger from any other.
     pub origin: Digest,
@@ -93,11 +96,12 @@ pub struct State {
     pub unreported: Unreported,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Provenance {
     pub intent: IntentId,
     pub sha256: Digest,
     pub basis: Basis,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub at: Timestamp,
     pub executable: bool,
     /// What mdos has left there since, if it has undone the file or moved it away. Else the same as `sha256`.
@@ -109,18 +113,8 @@ pub struct Provenance {
 }
 
 /// Each takes eight bytes, of its hash.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Requests(BTreeSet<u64>);
-
-crate::stow! {
-    State {
-        head, time, origin, runner, timezone, utc_offset, intents, problems, artifacts, appended, unowned, proposals,
-        spending, tools, memory, readings, drafts, reports, doubts, undoing, signer, last_tick, alerts, session_seq,
-        repair_seq, requests, days, unreported,
-    }
-}
-crate::stow!(Provenance { intent, sha256, basis, at, executable, left, is_earlier_artifact, started });
-crate::stow!(Requests(0));
 
 impl Requests {
     pub fn contains(&self, id: &OperationId) -> bool {
@@ -150,7 +144,8 @@ impl State {
     /// type of event does not compile until it is handled here.
     #[deny(clippy::wildcard_enum_match_arm)]
     pub fn apply(&mut self, entry: &Entry) -> Option<Outcome> {
-        (self.head, self.time) = (entry.head, entry.timestamp);
+        self.head = entry.head;
+        self.time = entry.timestamp;
         if entry.head.seq == 1 {
             self.origin = entry.head.hash;
         }
@@ -162,8 +157,10 @@ impl State {
         };
         let outcome = match entry.event.as_ref()? {
             Event::SessionStart(session) => {
-                (self.timezone, self.utc_offset) = (session.timezone.clone(), session.utc_offset);
-                (self.session_seq, self.runner) = (entry.head.seq, Some(session.runner.clone()));
+                self.timezone = session.timezone.clone();
+                self.utc_offset = session.utc_offset;
+                self.session_seq = entry.head.seq;
+                self.runner = Some(session.runner.clone());
                 self.reports = self.reports.max(session.reports);
                 self.spending.end_talks();
                 None
@@ -186,12 +183,14 @@ impl State {
             }
             Event::IntentInvalid(invalid) => {
                 let record = self.record(&invalid.intent);
-                (record.invalid, record.removed) = (Some(invalid.clone()), false);
+                record.invalid = Some(invalid.clone());
+                record.removed = false;
                 note(Subject::Intent(invalid.intent.clone()), WorkState::Invalid, Code::IntentInvalid, &invalid.reason)
             }
             Event::IntentRemoved(removed) => {
                 let record = self.record(&removed.intent);
-                (record.invalid, record.removed) = (None, true);
+                record.invalid = None;
+                record.removed = true;
                 None
             }
             Event::IntentOverdue(overdue) => {
@@ -202,7 +201,8 @@ impl State {
             }
             Event::Missed(missed) => {
                 let marks = &mut self.record(&missed.intent).marks;
-                (marks.last_slot, marks.seq) = (marks.last_slot.max(Some(missed.last)), entry.head.seq);
+                marks.last_slot = marks.last_slot.max(Some(missed.last));
+                marks.seq = entry.head.seq;
                 let from = self.local(missed.first).strftime("%Y-%m-%d %H:%M");
                 let reason = format!("missed {}, from {from}", count(missed.count as usize, "slot"));
                 note(Subject::Intent(missed.intent.clone()), WorkState::Idle, Code::SlotsMissed, &reason)
@@ -430,8 +430,8 @@ impl State {
                 }
             }
             Event::Appended(Appended { path, edit: Some(edit), .. }) => {
-                let (before, added) =
-                    (self.unowned.remove(path), operation.artifacts().find(|made| made.path == *path));
+                let before = self.unowned.remove(path);
+                let added = operation.artifacts().find(|made| made.path == *path);
                 let before = before.filter(|(digest, _)| *digest == edit.before).map(|(_, basis)| basis);
                 let basis = added.filter(|_| before.is_some() || edit.before == Digest::of("")).map(|made| made.basis);
                 self.unowned.extend(basis.and(basis.max(before)).map(|basis| (path.clone(), (edit.after, basis))));
@@ -457,7 +457,8 @@ impl State {
             _ if !operation.is_open() || matches!(event, Event::Interrupted(_)) => operation.state(),
             _ => return None,
         };
-        let (subject, needs_person) = (Subject::Intent(intent.clone()), operation.needs_person());
+        let subject = Subject::Intent(intent.clone());
+        let needs_person = operation.needs_person();
         let outcome = Outcome {
             at,
             subject,
@@ -486,13 +487,16 @@ impl State {
             let Some(started) = accepted.map(|made| &made.started).or(operation.started.as_ref()).cloned() else {
                 return;
             };
-            let (path, intent) = (artifact.path.clone(), operation.intent.clone());
+            let path = artifact.path.clone();
+            let intent = operation.intent.clone();
             self.proposals.note(artifact, &intent);
             if artifact.append.is_some() {
                 self.appended.entry(path).or_default().insert(intent);
             } else {
                 self.unowned.remove(&path);
-                let (sha256, basis, at) = (artifact.sha256, artifact.basis, operation.updated);
+                let sha256 = artifact.sha256;
+                let basis = artifact.basis;
+                let at = operation.updated;
                 self.artifacts.insert(
                     path,
                     Provenance {

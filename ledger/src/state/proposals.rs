@@ -4,23 +4,21 @@ use std::collections::BTreeMap;
 
 use crate::event::{Artifact, Basis};
 use crate::{Digest, IntentId, WorkPath};
+use borsh::{BorshDeserialize, BorshSerialize};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Author {
     pub intent: IntentId,
     pub basis: Basis,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Proposals {
     in_note: BTreeMap<(WorkPath, Digest), Author>,
     anywhere: BTreeMap<Digest, Author>,
     /// Intents by their behaviour and by their script, each with the file that the job wrote.
     intents: BTreeMap<Digest, (WorkPath, Author)>,
 }
-
-crate::stow!(Author { intent, basis });
-crate::stow!(Proposals { in_note, anywhere, intents });
 
 impl Proposals {
     /// A person who accepts an artifact answers for all that is in it.

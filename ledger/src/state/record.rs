@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 
@@ -18,7 +20,7 @@ const HISTORY_LENGTH: usize = 20;
 /// A handler may have a handler, and so may that. No chain goes further, so none is endless.
 const MAX_HANDLER_DEPTH: u32 = 2;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Record {
     /// The entry with which it began.
     pub since: u64,
@@ -29,12 +31,15 @@ pub struct Record {
     pub invalid: Option<Invalid>,
     pub removed: bool,
     /// When it was first seen enabled, or enabled again.
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub enabled_at: Timestamp,
     /// The minute from which the slots of its present schedule count.
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub scheduled_at: Timestamp,
     /// Oldest first.
     pub open: Vec<Operation>,
     /// Newest first, each with the local time of its end.
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub history: VecDeque<(DateTime, Operation)>,
     /// The last finished operation that got as far as running.
     pub last_run: Option<Operation>,
@@ -68,7 +73,7 @@ pub struct Record {
 }
 
 /// The running totals, which a run that is only counted moves too.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Marks {
     /// The entry that last moved them.
     pub seq: u64,
@@ -76,34 +81,26 @@ pub struct Marks {
     pub counted: u64,
     /// Bad ends in a row.
     pub streak: u64,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub last_slot: Option<Timestamp>,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub last_done: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Wait {
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub until: Timestamp,
     /// Another contract may call another server.
     pub contract: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Call {
     pub operation: OperationId,
     pub handler: IntentId,
     pub facts: Facts,
 }
-
-crate::stow! {
-    Record {
-        since, renamed, seen, invalid, removed, enabled_at, scheduled_at, open, history, last_run, last_closed, marks,
-        setback, wait, products, items, bad_items, checkboxes, approvals, done_keys, half_done, calls, overdue, attended,
-        flagged,
-    }
-}
-crate::stow!(Marks { seq, runs, counted, streak, last_slot, last_done });
-crate::stow!(Wait { until, contract });
-crate::stow!(Call { operation, handler, facts });
 
 impl Marks {
     pub fn count(&mut self, counted: &Counted) {
@@ -132,7 +129,8 @@ impl Record {
         if self.invalid.take().is_some() {
             self.flagged = None;
         }
-        (self.seen, self.removed) = (Some(Seen { renamed_from: None, ..seen.clone() }), false);
+        self.seen = Some(Seen { renamed_from: None, ..seen.clone() });
+        self.removed = false;
     }
 
     pub(super) fn rename(&mut self, id: &IntentId, seq: u64) {
@@ -185,7 +183,8 @@ impl Record {
                     self.setback = None;
                 }
                 if is_run {
-                    (self.overdue, self.marks.last_done) = (None, Some(entry.timestamp));
+                    self.overdue = None;
+                    self.marks.last_done = Some(entry.timestamp);
                     let replacing =
                         committed.artifacts.iter().filter(|made| made.append.is_none() && !made.spares_existing);
                     self.products = replacing.map(|artifact| artifact.path.clone()).collect();

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::cache::foreign;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::civil::Date;
 use serde::Serialize;
 
@@ -10,11 +12,14 @@ use crate::event::{Amount, Amounts, Asked, Meter, Run, Started, Sureness};
 use crate::occasion::Cause;
 use crate::{AgentName, IntentId, OperationId};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Spending {
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     days: BTreeMap<Date, Totals>,
     /// The share of each agent: its conversations, and the operations that it asked for.
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     agents: BTreeMap<(AgentName, Date), Totals>,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     costs: BTreeMap<(IntentId, Date), Amount>,
     /// What each intent last said that it spent.
     reported: BTreeMap<IntentId, Amounts>,
@@ -22,7 +27,7 @@ pub struct Spending {
 }
 
 /// Of the attempts that have ended, but for `runs`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Totals {
     pub runs: u64,
     pub tokens: Amount,
@@ -31,18 +36,15 @@ pub struct Totals {
     pub estimated: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 struct Reservation {
     /// `None` for a conversation.
     intent: Option<IntentId>,
     agent: Option<AgentName>,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     day: Date,
     amounts: Amounts,
 }
-
-crate::stow!(Spending { days, agents, costs, reported, running });
-crate::stow!(Totals { runs, tokens, cost, estimated });
-crate::stow!(Reservation { intent, agent, day, amounts });
 
 impl Spending {
     pub fn on(&self, day: Date) -> Totals {
@@ -77,13 +79,15 @@ impl Spending {
     }
 
     pub(super) fn start(&mut self, operation: &OperationId, started: &Started, day: Date) {
-        let (intent, agent) = (Some(started.intent.clone()), started.occasion.agent.clone());
+        let intent = Some(started.intent.clone());
+        let agent = started.occasion.agent.clone();
         self.count(agent.as_ref(), day, |totals| totals.runs += u64::from(started.occasion.cause != Cause::Accept));
         self.running.insert(operation.clone(), Reservation { intent, agent, day, amounts: started.reserved.clone() });
     }
 
     pub(super) fn start_talk(&mut self, trace: &OperationId, asked: &Asked, day: Date) {
-        let (agent, amounts) = (Some(asked.agent.clone()), asked.reserved.clone());
+        let agent = Some(asked.agent.clone());
+        let amounts = asked.reserved.clone();
         self.running.insert(trace.clone(), Reservation { intent: None, agent, day, amounts });
     }
 

@@ -2,22 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use crate::event::ToolSeen;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Tools(BTreeMap<(String, String), Pin>);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Pin {
     pub pinned: ToolSeen,
     /// What the server offered instead. Until a person approves that, the tool is not called.
     pub offered: Option<ToolSeen>,
 }
-
-crate::stow!(Tools(0));
-crate::stow!(Pin { pinned, offered });
 
 impl Tools {
     pub fn get(&self, server: &str, tool: &str) -> Option<&Pin> {

@@ -6,19 +6,18 @@ use std::collections::VecDeque;
 use super::{Outcome, Subject};
 use crate::event::{Event, Invalid, Removed, Seen, WorkState};
 use crate::line::Entry;
+use borsh::{BorshDeserialize, BorshSerialize};
 
 /// Past this many, the oldest are only counted.
 const MAX_LISTED: usize = 100;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Unreported {
     /// Oldest first, each with the number of its entry.
     pub outcomes: VecDeque<(u64, Outcome)>,
     /// How many more there were.
     pub unlisted: usize,
 }
-
-crate::stow!(Unreported { outcomes, unlisted });
 
 impl Unreported {
     pub fn is_empty(&self) -> bool {

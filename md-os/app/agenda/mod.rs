@@ -79,8 +79,8 @@ pub fn agenda(root: &Root, criteria: &Criteria, now: Option<Timestamp>) -> Resul
     let readings = state.as_ref().map_or(Known::GLANCE.readings, |(state, _)| &state.readings);
     let known = Known { readings, ..Known::GLANCE };
     let listing = Listing::take(&root.layout, &root.settings, Reach::All);
-    let (workspace, mut filter) =
-        (scan_listed(listing, &root.layout, &root.settings, today, &known), filter::Filter::new(root, criteria)?);
+    let workspace = scan_listed(listing, &root.layout, &root.settings, today, &known);
+    let mut filter = filter::Filter::new(root, criteria)?;
     let (entries, errors) =
         entries(&workspace, today, &mut |item, project| (item.is_open || criteria.all) && filter.admits(item, project));
     Ok(AgendaList { entries, errors, problems: workspace.problems, today })
@@ -97,16 +97,19 @@ pub(super) fn entries(
     let calls: BTreeMap<_, _> = agenda.all_calls().map(|(id, call)| (place(&call.item), id)).collect();
     let invalid: BTreeMap<_, _> = agenda.invalid.iter().map(|invalid| (place(&invalid.item), invalid)).collect();
 
-    let (mut entries, mut errors) = (Vec::new(), Vec::<Diagnostic>::new());
+    let mut entries = Vec::new();
+    let mut errors = Vec::<Diagnostic>::new();
     for item in &agenda.items {
-        let (called, invalid) = (calls.get(&place(item)).copied(), invalid.get(&place(item)));
+        let called = calls.get(&place(item)).copied();
+        let invalid = invalid.get(&place(item));
         let intent = called.or(invalid.and_then(|invalid| invalid.intent.as_ref()));
         if !admits(item, intent.and_then(|id| workspace.intents.get(id)?.project.as_ref())) {
             continue;
         }
-        let (fields, error) =
-            (&item.fields, invalid.map(|invalid| invalid.diagnostic.clone()).or_else(|| item.error()));
-        let (date, (group, day)) = (|field| fields.dates.get(&field).copied(), group(item, today));
+        let fields = &item.fields;
+        let error = invalid.map(|invalid| invalid.diagnostic.clone()).or_else(|| item.error());
+        let date = |field| fields.dates.get(&field).copied();
+        let (group, day) = group(item, today);
         entries.push(AgendaEntry {
             source: item.note.clone(),
             line: item.line,
@@ -135,10 +138,8 @@ pub(super) fn entries(
 
 fn group(item: &Item, today: Date) -> (Group, Option<Date>) {
     let date = |field| item.fields.dates.get(&field).copied();
-    let (deadline, planned) = (
-        date(Field::Due).or(date(Field::Scheduled)).or(item.fields.not_before).or(item.fields.note_day),
-        item.fields.first_day(),
-    );
+    let deadline = date(Field::Due).or(date(Field::Scheduled)).or(item.fields.not_before).or(item.fields.note_day);
+    let planned = item.fields.first_day();
     match (deadline, planned) {
         (Some(deadline), _) if deadline < today => (Group::Overdue, Some(deadline)),
         (_, Some(planned)) if planned > today => (Group::Upcoming, Some(planned)),

@@ -63,7 +63,8 @@ pub fn with_access<T>(
     let context = RunContext::new(root, None);
     let dry_run = DryRun::reaching(&context, reach)?;
     let today = context.clock.expiry().day;
-    let (workspace, state) = (&dry_run.scan.workspace, &dry_run.recorder.state);
+    let workspace = &dry_run.scan.workspace;
+    let state = &dry_run.recorder.state;
     ensure!(
         workspace.policy.faults.is_empty(),
         "policy cannot be read in full, so everything is denied; a person must run `mdos check`"
@@ -96,7 +97,8 @@ impl AgentAccess<'_> {
     }
 
     pub fn boot(&self) -> String {
-        let (mut briefing, filter) = (Briefing::of(self.state), self.filter());
+        let mut briefing = Briefing::of(self.state);
+        let filter = self.filter();
         briefing.head = self.dry_run.recorder.durable_head;
         briefing.intents.retain(|brief| filter.knows(brief.id));
         for brief in &mut briefing.intents {
@@ -111,7 +113,8 @@ impl AgentAccess<'_> {
     }
 
     pub fn status(&self) -> Json {
-        let (mut rows, filter) = (status::rows(self.dry_run), self.filter());
+        let mut rows = status::rows(self.dry_run);
+        let filter = self.filter();
         rows.retain(|row| match (row.line, &row.source, &row.intent) {
             (Some(_), Some(note), _) => self.reader.sees(note),
             (.., intent) => intent.as_ref().is_some_and(|id| filter.knows(id)),
@@ -153,7 +156,8 @@ impl AgentAccess<'_> {
     }
 
     pub fn explain(&self, id: &str) -> Result<Json> {
-        let (root, filter) = (self.context.root, self.filter());
+        let root = self.context.root;
+        let filter = self.filter();
         let find = |id: &OperationId| {
             self.state.recent_operation(id).cloned().map_or_else(|| load_operation(root, id), |known| Ok(Some(known)))
         };
@@ -191,7 +195,8 @@ impl AgentAccess<'_> {
 
     pub fn run(&self, id: &IntentId, arguments: &Json, key: &str) -> Result<RunOutcome> {
         ensure!(!key.trim().is_empty(), "`idempotency_key` is empty");
-        let (root, operation) = (self.context.root, OperationId::from(Digest::of_json(&("run", self.agent, key))));
+        let root = self.context.root;
+        let operation = OperationId::from(Digest::of_json(&("run", self.agent, key)));
         let earlier = match self.state.requests.contains(&operation) {
             true => self
                 .state

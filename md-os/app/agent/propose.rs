@@ -27,9 +27,11 @@ pub struct Proposal {
 
 impl AgentAccess<'_> {
     pub fn propose(&self, id: &IntentId, text: &str, folder: Option<&str>) -> Result<Proposal> {
-        let (root, folder) = (self.context.root, folder.unwrap_or("intents").trim_end_matches('/'));
+        let root = self.context.root;
+        let folder = folder.unwrap_or("intents").trim_end_matches('/');
         let path = WorkPath::new(format!("{folder}/{id}.md")).map_err(|cause| anyhow!(cause))?;
-        let (layout, place) = (&root.layout, root.layout.workspace.join(&path));
+        let layout = &root.layout;
+        let place = root.layout.workspace.join(&path);
         // A disk may not tell letter cases apart.
         let lower = |path: &std::path::Path| std::path::PathBuf::from(path.to_string_lossy().to_lowercase());
         let is_guarded = layout.guarded().iter().any(|guarded| lower(&place).starts_with(lower(guarded)));
@@ -40,10 +42,8 @@ impl AgentAccess<'_> {
         );
         self.require(Capability::Output, &path)?;
 
-        let (file, is_own) = (
-            FileDigest { path: path.clone(), sha256: Digest::of(text) },
-            self.state.drafts.get(&path) == Some(self.agent),
-        );
+        let file = FileDigest { path: path.clone(), sha256: Digest::of(text) };
+        let is_own = self.state.drafts.get(&path) == Some(self.agent);
         let reply = Proposal {
             intent: id.clone(),
             source: path.clone(),

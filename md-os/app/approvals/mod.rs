@@ -119,8 +119,9 @@ impl<'a> Decider<'a> {
         request: OperationId,
         effect: &str,
     ) -> Decision {
-        let (intent, operation, note) =
-            (intent.clone(), open.map(|open| open.id.clone()), Pending::on_other_runner(&self.state));
+        let intent = intent.clone();
+        let operation = open.map(|open| open.id.clone());
+        let note = Pending::on_other_runner(&self.state);
         Decision { intent, operation, request, granted: None, label, effect: effect.to_owned(), note }
     }
 
@@ -223,7 +224,8 @@ fn turn_down(decider: &Decider<'_>, id: &str, reason: &str, key: &SigningKey) ->
     let approved = decider.intent_with_approvals(id);
     // That several requests wait is no reason to leave a standing approval in force.
     let open = decider.find(id, is_asking).or_else(|several| approved.map(|_| None).ok_or(several))?;
-    let (mut sent, mut effect) = (None, Vec::new());
+    let mut sent = None;
+    let mut effect = Vec::new();
     if let Some(intent) = approved {
         sent = Some((intent, decider.send(None, Action::Withdraw { intent: intent.clone() }, key)?));
         effect.push("its approvals are withdrawn");

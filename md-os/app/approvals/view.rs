@@ -71,8 +71,8 @@ impl RequestView {
     }
 
     fn sections(&self) -> Vec<Section> {
-        let (ApprovalRequest { scope, inputs, input_count, .. }, mut sections) =
-            (&self.request, contract_sections(self.contract.clone()));
+        let ApprovalRequest { scope, inputs, input_count, .. } = &self.request;
+        let mut sections = contract_sections(self.contract.clone());
         let connector = scope.connector.iter().flat_map(|connector| {
             let files = connector.files.iter().map(|(word, digest)| format!("{} {word}", digest.short()));
             let command = (!connector.command.is_empty()).then(|| format!("command: {:?}", connector.command));
@@ -126,7 +126,8 @@ impl RequestView {
                 })
                 .collect::<String>()
         };
-        let (old, new) = (flat(last), flat(self));
+        let old = flat(last);
+        let new = flat(self);
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
         let changed = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
         let mut changes: Vec<_> =
@@ -155,7 +156,8 @@ fn tool_changes(Pin { pinned, offered }: &Pin) -> Vec<String> {
         Ok(json) => format!("{json:#}\n"),
         Err(_) => format!("{}\n(too long to be shown whole)\n", seen.definition),
     };
-    let (old, new) = (spread(pinned), offered.as_ref().map(spread).unwrap_or_default());
+    let old = spread(pinned);
+    let new = offered.as_ref().map(spread).unwrap_or_default();
     let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
     diff.iter_all_changes()
         .map(|change| format!("{} {}", change.tag(), change.value().trim_end_matches('\n')))

@@ -47,7 +47,8 @@ pub struct Machine {
 pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result<Report> {
     let context = &RunContext::new(root, now);
     let dry_run = DryRun::reaching(context, Reach::All)?;
-    let (layout, workspace) = (&context.root.layout, &dry_run.scan.workspace);
+    let layout = &context.root.layout;
+    let workspace = &dry_run.scan.workspace;
     let mut rows = status::rows(&dry_run);
     let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
     let unusable = workspace.policy.faults.iter().chain(&workspace.problems).chain(broken);

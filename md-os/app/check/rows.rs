@@ -72,7 +72,8 @@ fn is_used(row: &Row, workspace: &Workspace, context: &RunContext<'_>) -> bool {
 }
 
 fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
-    let (contract, needs) = (&intent.contract, intent.needs());
+    let contract = &intent.contract;
+    let needs = intent.needs();
     let names = |path: &str, scope: String| {
         path.contains("${")
             || [false, true].iter().any(|&tree| row.speaks_to(&Request::new(row.capability, &scope, tree)))

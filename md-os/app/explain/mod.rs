@@ -36,7 +36,8 @@ fn account_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
     let context = RunContext::new(root, Some(snapshot.state.time).filter(|time| *time > Timestamp::now()));
     let dry_run = DryRun::from_snapshot(&context, snapshot, focus)?;
     let DryRun { scan, recorder, ready, .. } = &dry_run;
-    let (state, ledger) = (&recorder.state, &root.layout.ledger);
+    let state = &recorder.state;
+    let ledger = &root.layout.ledger;
     let (intent, standing, cleared) = match find_intent(state, id) {
         Ok((intent, record)) => {
             let ready = ready.iter().any(|due| due.intent.id == *intent);
@@ -70,7 +71,8 @@ fn account_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
         phase: Phase::Queued(Reason::new(Code::Due, "due in the next cycle")),
         ..held.clone()
     });
-    let (operation, cleared) = (freed.as_ref().or(planned).or(recorded.as_ref()), cleared || freed.is_some());
+    let operation = freed.as_ref().or(planned).or(recorded.as_ref());
+    let cleared = cleared || freed.is_some();
     let (intent, standing) = match (intent.zip(standing), operation) {
         (Some(found), _) => found,
         (None, Some(operation)) => (operation.intent.clone(), Standing::from(operation)),
@@ -79,8 +81,8 @@ fn account_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
         }
     };
 
-    let (started, current) =
-        (operation.and_then(|operation| operation.started.as_deref()), scan.workspace.intents.get(&intent));
+    let started = operation.and_then(|operation| operation.started.as_deref());
+    let current = scan.workspace.intents.get(&intent);
     let meant = IntentPart {
         source: started
             .map(|started| &started.source)

@@ -67,8 +67,8 @@ pub fn repair(root: &Root, options: &RepairOptions) -> Result<RepairReport> {
     let lock = (!options.dry_run).then(|| Lock::wait_for(root)).transpose()?;
     git::check_no_rebase(layout)?;
     let was_begun = lock.is_some() && finish_exchange(&layout.ledger)?;
-    let (repairer, mut census) =
-        (Repairer { context, options, history: History::of(&layout.ledger), lock }, Census::default());
+    let repairer = Repairer { context, options, history: History::of(&layout.ledger), lock };
+    let mut census = Census::default();
     let account = match layout.ledger.read(|entry, _| census.apply(entry)) {
         Ok(_) if was_begun => {
             RepairReport { is_exchanged: true, ..RepairReport::remark("A repair that was cut short is finished.") }
@@ -90,7 +90,8 @@ impl Repairer<'_> {
     /// Another clone may have repaired the ledger, and so made this machine's last head a former one.
     fn learn_of_repair(&self) -> Result<Option<RepairReport>> {
         let ledger = &self.context.root.layout.ledger;
-        let (Some(seen), mut covering) = (ledger.seen(), None) else { return Ok(None) };
+        let Some(seen) = ledger.seen() else { return Ok(None) };
+        let mut covering = None;
         let read = Ledger { last_seen: Default::default(), ..ledger.clone() }.read(|entry, _| {
             if let Some(Event::Repaired(Repaired { former_heads, rehashed_from, .. })) = &entry.event
                 && (former_heads.contains(&seen)
@@ -141,7 +142,9 @@ impl Repairer<'_> {
     }
 
     fn mend_chain(&self, refusal: &Untrusted) -> Result<RepairReport> {
-        let (layout, mut state, mut census) = (&self.context.root.layout, State::default(), Census::default());
+        let layout = &self.context.root.layout;
+        let mut state = State::default();
+        let mut census = Census::default();
         let salvage = Salvage::gather(&layout.ledger, &mut |head| self.history.segment_with(head))?;
         self.check_signable(|_| layout.ledger.seen().is_some_and(|seen| salvage.ends_at(seen)))?;
         let mut keys = BTreeSet::new();
@@ -169,7 +172,8 @@ impl Repairer<'_> {
         let appended = if repaired.incomplete { texts_in_place(layout, &state) } else { Vec::new() };
         let held = self.held(doubts, &salvage, state)?;
         if self.lock.is_some() {
-            let (mut exchange, session) = (Exchange::begin(&layout.ledger, &salvage)?, random()?);
+            let mut exchange = Exchange::begin(&layout.ledger, &salvage)?;
+            let session = random()?;
             repaired.kept = exchange.keep_old()?;
             let opening = [cycle::session_start(&self.context.clock)].into_iter().chain(taken_over);
             let events =
@@ -191,7 +195,8 @@ impl Repairer<'_> {
     /// What the entries that are set aside show to have run; and if some are lost, all that is due.
     fn held(&self, mut doubts: Vec<Doubted>, salvage: &Salvage, state: State) -> Result<Vec<Doubted>> {
         let dry_run = DryRun::from_snapshot(&self.context, Snapshot::with_state(self.context.root, state), None)?;
-        let (scan, mut suspects) = (&dry_run.scan, Vec::new());
+        let scan = &dry_run.scan;
+        let mut suspects = Vec::new();
         for intent in scan.workspace.intents.values().filter(|_| salvage.facts.incomplete) {
             // A checkout has just written the files of an `each`, which must count as still all the same.
             let soon = scan.now.max(jiff::Timestamp::now()) + SignedDuration::from_mins(1);
@@ -216,8 +221,8 @@ impl Repairer<'_> {
     }
 
     fn conclude(&self) -> Result<()> {
-        let (layout, (state, spill, _)) =
-            (&self.context.root.layout, reports::Spill::fold(&self.context.root.layout.ledger, None)?);
+        let layout = &self.context.root.layout;
+        let (state, spill, _) = reports::Spill::fold(&self.context.root.layout.ledger, None)?;
         Starts::of(&layout.ledger).clear();
         reports::rebuild(layout, &state, Some(&spill))?;
         signing::sign_checkpoint(layout, state.head, None)

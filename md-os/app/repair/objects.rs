@@ -19,7 +19,9 @@ pub fn mend(
     history: &History<'_>,
     is_live: bool,
 ) -> io::Result<(usize, Vec<Digest>)> {
-    let (objects, mut found, mut lost) = (Objects::of(&layout.ledger), 0, Vec::new());
+    let objects = Objects::of(&layout.ledger);
+    let mut found = 0;
+    let mut lost = Vec::new();
     let published: BTreeMap<_, _> =
         state.artifacts.iter().map(|(path, made)| (made.sha256, layout.workspace.join(path))).collect();
     for object in census.check(&objects)?.1.into_iter().map(|defect| defect.object) {

@@ -51,13 +51,15 @@ impl Restored {
     pub fn of(layout: &Layout, state: &State, check: bool) -> Self {
         // The next cycle puts these in place, and knows what they replace.
         let unpublished = state.open_operations().flat_map(|open| open.artifacts());
-        let (unpublished, guarded): (BTreeSet<_>, _) = (unpublished.map(|made| &made.path).collect(), layout.guarded());
+        let unpublished: BTreeSet<_> = unpublished.map(|made| &made.path).collect();
+        let guarded = layout.guarded();
         let is_missing =
             |path: &WorkPath| layout.workspace.join(path).symlink_metadata().is_err() && !unpublished.contains(path);
         let absence = presence::absence(layout, state);
         Self::each(state, is_missing, |file, executable| {
             // The ledger may have come from anywhere.
-            let (path, target) = (&file.path, layout.workspace.join(&file.path));
+            let path = &file.path;
+            let target = layout.workspace.join(&file.path);
             if guarded.iter().any(|own| target.starts_with(own))
                 || path.as_str().to_lowercase().split('/').any(|part| part == ".git")
             {
@@ -80,7 +82,8 @@ impl Restored {
             |file, executable| {
                 restore(past, file, executable).or_else(|cause| {
                     // One that is too large to be kept may not have changed since.
-                    let (current, copy) = (now.workspace.join(&file.path), past.workspace.join(&file.path));
+                    let current = now.workspace.join(&file.path);
+                    let copy = past.workspace.join(&file.path);
                     let is_same = file.sha256.is_of(&current);
                     let copied = || {
                         fs::create_dir_all(copy.parent().unwrap_or(&copy))

@@ -93,7 +93,8 @@ fn makers(root: &Root, state: &State) -> Result<Vec<Operation>> {
             latest.extend(committed.artifacts.iter().map(|made| (made.path.clone(), entry.trace.clone())));
         }
     })?;
-    let (wanted, mut found): (BTreeSet<_>, _) = (latest.into_values().collect(), BTreeMap::new());
+    let wanted: BTreeSet<_> = latest.into_values().collect();
+    let mut found = BTreeMap::new();
     root.layout.ledger.read(|entry, _| {
         if let Some(intent) = entry.event.as_ref().and_then(Event::intent).filter(|_| wanted.contains(&entry.trace)) {
             found.entry(entry.trace.clone()).or_insert_with(|| Operation::new(entry, intent)).apply(entry);

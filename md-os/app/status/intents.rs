@@ -12,7 +12,8 @@ use crate::cycle::DryRun;
 
 /// The ledger's word, and what the next cycle would add to it.
 pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_ready: bool) -> Standing {
-    let (mut standing, when) = (record.standing(), record.seen.as_ref().map(|seen| seen.when));
+    let mut standing = record.standing();
+    let when = record.seen.as_ref().map(|seen| seen.when);
     let phase = record.latest().map(|latest| &latest.phase);
     let is_outdated = match phase {
         None => true,

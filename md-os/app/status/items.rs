@@ -19,7 +19,8 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
         next_run,
         ..StatusRow::new(intent, Some(item.note.clone()), status)
     };
-    let (agenda, mut rows) = (&dry_run.scan.workspace.agenda, Vec::new());
+    let agenda = &dry_run.scan.workspace.agenda;
+    let mut rows = Vec::new();
     for invalid in &agenda.invalid {
         let reason = format!("{}; {}", invalid.diagnostic.cause, invalid.diagnostic.fix);
         rows.push(row(

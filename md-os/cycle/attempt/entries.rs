@@ -175,7 +175,8 @@ impl Attempt<'_> {
 
     /// Counts the run, and says so, if it ended as the last one did.
     pub(super) fn count_if_same(&self, event: &Event) -> io::Result<bool> {
-        let (id, now) = (&self.due.intent.id, self.cycle.context.clock.now());
+        let id = &self.due.intent.id;
+        let now = self.cycle.context.clock.now();
         let mut recorder = self.cycle.recorder();
         let recorder = &mut *recorder;
         // Only a recorded `done` can end being overdue.
@@ -193,10 +194,8 @@ impl Attempt<'_> {
         else {
             return Ok(false);
         };
-        let (day, missed) = (
-            self.cycle.context.clock.zone.to_datetime(now).date(),
-            self.due.missed.as_ref().map_or(0, |missed| missed.count),
-        );
+        let day = self.cycle.context.clock.zone.to_datetime(now).date();
+        let missed = self.due.missed.as_ref().map_or(0, |missed| missed.count);
         let counted =
             Counted { intent: id.clone(), day, state: last.state(), count: 1, missed, last_slot, last_at: now };
         recorder.counted_runs.add(counted, &recorder.state).map(|()| true)

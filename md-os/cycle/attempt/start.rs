@@ -52,8 +52,11 @@ pub fn is_overtaken(cycle: &Cycle<'_>, due: &Due) -> Option<AttemptResult> {
 
 /// Whether an agenda item is as it was planned: in its note, and after the items that went before it.
 fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
-    let (layout, Some(planned), Some(checkbox)) = (&cycle.context.root.layout, &due.item, &due.occasion.checkbox)
-    else {
+    let layout = &cycle.context.root.layout;
+    let Some(planned) = &due.item else {
+        return false;
+    };
+    let Some(checkbox) = &due.occasion.checkbox else {
         return false;
     };
     let bytes = disk::read(&layout.workspace.join(&checkbox.key.note), MAX_NOTE_BYTES).unwrap_or_default();

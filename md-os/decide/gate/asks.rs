@@ -21,7 +21,8 @@ pub type Asks = BTreeMap<String, String>;
 impl<'a> GateInput<'a> {
     /// What jobs made among all that it can read or was handed, however it gets at that.
     pub(super) fn sources(&self) -> BTreeSet<(WorkPath, Basis)> {
-        let (workspace, state) = (&self.layout.workspace, self.state);
+        let workspace = &self.layout.workspace;
+        let state = self.state;
         let by_link = self.resolved.inputs.values().filter_map(|real| WorkPath::below(workspace, real).ok());
         let staged = self
             .resolved

@@ -107,7 +107,9 @@ impl<'a> GateInput<'a> {
 
     /// One request for each thing that the operation or its connector needs.
     fn requests(&self) -> BTreeSet<Request> {
-        let (GateInput { due, resolved, .. }, workspace, intent) = (self, &self.layout.workspace, &self.due.intent);
+        let GateInput { due, resolved, .. } = self;
+        let workspace = &self.layout.workspace;
+        let intent = &self.due.intent;
         let mut requests = named_requests(intent);
         let inputs = resolved.inputs.keys().chain(&resolved.missing);
         requests.extend(inputs.map(|path| Request::new(Capability::Input, path, false)));

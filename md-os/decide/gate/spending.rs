@@ -107,7 +107,8 @@ impl GateInput<'_> {
         allowance: &mut Allowance,
         agent: Option<&Authority<'_>>,
     ) -> Result<(), Hold> {
-        let (intent, contract) = (&self.due.intent, &self.due.intent.contract);
+        let intent = &self.due.intent;
+        let contract = &self.due.intent.contract;
         let last = self.state.spending.last_reported(&intent.id, meter);
         let is_declared = contract
             .budget
@@ -121,9 +122,10 @@ impl GateInput<'_> {
         if !is_presumed && (is_mute || intent.profile().is_free_offline) {
             return Ok(());
         }
-        let (caps, bound) = (self.caps(limit, &allowance.budget, agent), allowance.budget.get(limit));
-        let (least, left) =
-            (caps.iter().map(|cap| cap.total).min(), caps.iter().map(|cap| cap.total.minus(cap.spent)).min());
+        let caps = self.caps(limit, &allowance.budget, agent);
+        let bound = allowance.budget.get(limit);
+        let least = caps.iter().map(|cap| cap.total).min();
+        let left = caps.iter().map(|cap| cap.total.minus(cap.spent)).min();
         // With no bound, its last run is the best guess. With none of that either, it may take all that is left.
         let Some(needed) = bound.or(last.zip(least).map(|(last, least)| last.min(least))).or(left) else {
             return Ok(());
@@ -146,8 +148,8 @@ impl GateInput<'_> {
 
     /// The root's, the intent's own, and those of the agent that asks and of its parents.
     fn caps(&self, limit: Limit, budget: &Budget, agent: Option<&Authority<'_>>) -> Vec<DailyCap> {
-        let (spending, meter) =
-            (&self.state.spending, Limit::METERED.into_iter().find(|(own, _)| *own == limit).map(|(_, meter)| meter));
+        let spending = &self.state.spending;
+        let meter = Limit::METERED.into_iter().find(|(own, _)| *own == limit).map(|(_, meter)| meter);
         let figure = |totals: Totals| meter.map_or(Amount::whole(totals.runs), |meter| totals.of(meter));
         let cap = |file: &dyn Display, total, settled: Amount, counts: &dyn Fn(Option<&AgentName>) -> bool| {
             let talking = self
@@ -171,7 +173,8 @@ impl GateInput<'_> {
             .get(&limit)
             .map(|(total, file)| cap(file, *total, figure(spending.on(self.time.today)), &|_| true));
         let of_agents = agent.iter().flat_map(|agent| &agent.descriptors).filter_map(|descriptor| {
-            let (total, family) = (descriptor.daily.get(limit)?, self.agents.family(&descriptor.name));
+            let total = descriptor.daily.get(limit)?;
+            let family = self.agents.family(&descriptor.name);
             let settled = family
                 .iter()
                 .map(|name| figure(spending.of_agent(name, self.time.today)))

@@ -21,7 +21,8 @@ pub struct Strays {
 
 /// `keys` are the idempotency keys of the chain, by which another copy of one of its own starts is known.
 pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Strays {
-    let (mut found, mut starts) = (Strays::default(), BTreeMap::new());
+    let mut found = Strays::default();
+    let mut starts = BTreeMap::new();
     for entry in entries {
         if let Some(Event::Started(started)) = &entry.event
             && !keys.contains(&started.idempotency_key)
@@ -30,7 +31,8 @@ pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Stra
         }
     }
     for (operation, (at, started)) in starts {
-        let (record, occasion) = (state.intents.get(&started.intent), &started.occasion);
+        let record = state.intents.get(&started.intent);
+        let occasion = &started.occasion;
         let doubted = |occasion: Occasion| Doubted {
             intent: started.intent.clone(),
             occasion,
@@ -57,7 +59,8 @@ pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Stra
 }
 
 fn has_run(record: &Record, started: &Started) -> bool {
-    let (occasion, last) = (&started.occasion, record.last_run.as_ref().and_then(|last| last.started.as_ref()));
+    let occasion = &started.occasion;
+    let last = record.last_run.as_ref().and_then(|last| last.started.as_ref());
     match occasion.cause {
         Cause::Once => record.marks.last_done.is_some(),
         Cause::Change => {
@@ -78,7 +81,8 @@ fn has_run(record: &Record, started: &Started) -> bool {
 impl Planner<'_> {
     /// All that is due, since any of it may have run in entries that are lost. None is lost after `whole_after`.
     pub fn suspects(&self, observed: &ObservedFiles, items: &AgendaView<'_>, whole_after: u64) -> Vec<Doubted> {
-        let (id, record) = (&self.intent.id, self.trigger.record);
+        let id = &self.intent.id;
+        let record = self.trigger.record;
         let mut due = self.trigger.occasions(observed, &self.state.alerts).0;
         // These may come due without anything new happening: once it is enabled, or its producer has run again.
         match self.intent.contract.timing.when {

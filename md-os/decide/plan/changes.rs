@@ -32,7 +32,8 @@ pub fn changes(workspace: &Workspace, state: &State, busy: &BTreeSet<IntentId>) 
     };
     let mut news: Vec<_> = workspace.intents.values().filter(is_news).collect();
     // A file that was renamed over another may have pushed that one on to a third name, which must be recorded first.
-    let (mut renames, mut vacated) = (Vec::new(), gone.clone());
+    let mut renames = Vec::new();
+    let mut vacated = gone.clone();
     while let Some((index, earlier)) =
         news.iter().enumerate().find_map(|(index, intent)| Some((index, former_id(intent, state, &vacated)?)))
     {

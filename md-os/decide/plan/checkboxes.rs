@@ -132,7 +132,8 @@ impl<'a> AgendaView<'a> {
 
 impl<'a> TriggerContext<'a> {
     pub fn verdict(&self, call: &Call, items: &AgendaView<'_>) -> ItemVerdict<'a> {
-        let (Call { item, checkbox, .. }, known) = (call, &self.record.checkboxes);
+        let Call { item, checkbox, .. } = call;
+        let known = &self.record.checkboxes;
         let key = &checkbox.key;
         if let Some(done) = items.done_by(&self.intent.id, known, checkbox) {
             return ItemVerdict::Done(done);

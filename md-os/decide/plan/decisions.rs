@@ -49,7 +49,8 @@ impl DecisionIntake<'_> {
         let Some(open) = self.state.open_operation(self.intent, operation).filter(|open| open.is_pending()) else {
             return self.too_late(operation, "no longer waits, and so cannot be rejected");
         };
-        let (Decided { intent, request }, digest) = (self.decided(), open.terms().map_or(digest, |terms| terms.digest));
+        let Decided { intent, request } = self.decided();
+        let digest = open.terms().map_or(digest, |terms| terms.digest);
         let rejected =
             Event::Rejected(Rejected { intent, request, digest, reason: mdos_ledger::text::clip(reason, 500) });
         let ends = (!open.occasion.cause.recurs()).then(|| Event::Cancelling(self.decided()));

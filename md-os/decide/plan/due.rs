@@ -119,8 +119,8 @@ impl Due {
     /// A run that is only tried, of an intent that the ledger need not know.
     pub fn sample(intent: &Intent, occasion: Occasion, state: &State, now: &ZonedDateTime) -> Result<Self, FillError> {
         let slot = intent.contract.timing.schedule.as_ref().map(|_| slot_text(now.timestamp(), now.time_zone()));
-        let (item, params) =
-            (occasion.item().map(|item| item.path.clone()), intent.contract.params.bind(&occasion.params)?);
+        let item = occasion.item().map(|item| item.path.clone());
+        let params = intent.contract.params.bind(&occasion.params)?;
         let values = Values { date: now.date(), slot, item, params, facts: None };
         let marks_of = |id: &IntentId| state.intents.get(id).map(|record| record.marks).unwrap_or_default();
         let filled = Arc::new(intent.filled(&values)?);

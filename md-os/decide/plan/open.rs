@@ -88,7 +88,8 @@ pub fn superseded(open: &Operation, record: &Record) -> Option<Withdrawal> {
         operation.occasion.facts.as_ref().map(|facts| (facts.event, facts.first.intent.clone()))
     };
     let replaces = |later: &Operation| {
-        let (mine, theirs) = (&open.occasion, &later.occasion);
+        let mine = &open.occasion;
+        let theirs = &later.occasion;
         let is_same = if mine.cause.is_asked() {
             mine.cause == theirs.cause
         } else {

@@ -47,7 +47,8 @@ struct Candidate {
 
 impl Planner<'_> {
     pub fn plan(&self, observed: &ObservedFiles, items: &AgendaView<'_>) -> Plan {
-        let (id, record) = (&self.intent.id, self.trigger.record);
+        let id = &self.intent.id;
+        let record = self.trigger.record;
         if let Some(open) = record.open.iter().find(|open| open.is_on_worker()) {
             // One whose intent was edited is still to be stopped.
             let edited = || Due::plain(self.intent.clone(), open.id.clone(), open.occasion.clone(), self.bare_values());
@@ -114,7 +115,8 @@ impl Planner<'_> {
 
     /// The files and lines that it failed on, and that are no longer there.
     fn forgotten(&self, observed: &ObservedFiles, items: &AgendaView<'_>) -> Vec<Event> {
-        let (id, record) = (&self.intent.id, self.trigger.record);
+        let id = &self.intent.id;
+        let record = self.trigger.record;
         let files = record.bad_items.iter().filter(|(_, failed)| observed.lacks(&failed.occasion));
         let files = files.map(|(path, _)| Event::ItemGone(FileOf { intent: id.clone(), path: path.clone() }));
         let lines =
@@ -138,11 +140,13 @@ impl Planner<'_> {
         items: &AgendaView<'_>,
         steps: &mut Vec<Step>,
     ) -> Vec<Candidate> {
-        let (record, mut candidates) = (self.trigger.record, Vec::new());
+        let record = self.trigger.record;
+        let mut candidates = Vec::new();
         for open in &record.open {
             let occasion =
                 occasions.iter().position(|occasion| stands_for(open, occasion)).map(|index| occasions.remove(index));
-            let (cause, is_fresh) = (open.occasion.cause, open.started.is_none() && !open.occasion.cause.is_asked());
+            let cause = open.occasion.cause;
+            let is_fresh = open.started.is_none() && !open.occasion.cause.is_asked();
             let is_unsure = observed.is_unsure(&open.occasion)
                 || open.occasion.key().is_some_and(|key| items.unsettled.contains(&key.note));
             let withdrawal = match cause {
@@ -170,7 +174,8 @@ impl Planner<'_> {
     /// The first time at which its plan could differ though nothing else has changed, the turn of a day aside.
     pub fn next_change(&self, items: &AgendaView<'_>) -> Option<Timestamp> {
         let Self { trigger, intent, .. } = self;
-        let (contract, ages) = (&intent.contract, |edge: &Edge| edge.max_age.is_some());
+        let contract = &intent.contract;
+        let ages = |edge: &Edge| edge.max_age.is_some();
         let has_slot = || contract.templates().iter().any(|(_, text)| text.contains("${slot"));
         let drifts = contract.timing.when == When::Changed && (contract.inputs.edges.iter().any(ages) || has_slot());
         let times = trigger.next_runs().chain(self.item_times(items)).chain(trigger.deadline());
@@ -201,9 +206,10 @@ impl Planner<'_> {
 
     /// An operation without its caller's values, if its paths need none.
     pub fn unfilled(&self) -> Option<Due> {
-        let (occasion, values) = (Occasion::from(Cause::Request), self.bare_values());
-        let (intent, operation) =
-            (Arc::new(self.intent.filled(&values).ok()?), next_id(&self.intent.id, self.trigger.record, &occasion));
+        let occasion = Occasion::from(Cause::Request);
+        let values = self.bare_values();
+        let intent = Arc::new(self.intent.filled(&values).ok()?);
+        let operation = next_id(&self.intent.id, self.trigger.record, &occasion);
         Some(Due::plain(intent, operation, occasion, values))
     }
 
@@ -212,7 +218,8 @@ impl Planner<'_> {
     }
 
     fn prepare(&self, operation: &OperationId, occasion: &Occasion, call: Option<&Call>) -> Result<Due, Hold> {
-        let (contract, TriggerContext { record, now, .. }) = (&self.intent.contract, self.trigger);
+        let contract = &self.intent.contract;
+        let TriggerContext { record, now, .. } = self.trigger;
         if !self.intent.enabled {
             return Err(Hold::Paused);
         }
@@ -250,7 +257,8 @@ impl Planner<'_> {
     }
 
     fn values(&self, operation: &OperationId, occasion: &Occasion) -> Result<Values, BindError> {
-        let (zone, contract) = (self.trigger.zone(), &self.intent.contract);
+        let zone = self.trigger.zone();
+        let contract = &self.intent.contract;
         // An edit is verified with the values of the run that made the file.
         let maker = occasion.accepted().and_then(|file| self.state.artifacts.get(&file.path)).map(|made| &made.started);
         let earlier = self.state.open_operation(&self.intent.id, operation).and_then(|open| open.started.as_ref());

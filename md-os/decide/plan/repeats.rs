@@ -30,7 +30,8 @@ impl TriggerContext<'_> {
     }
 
     pub fn possible_repeat_of_item(&self, item: &Item, checkbox: &Checkbox) -> Option<PossibleRepeat> {
-        let (known, key) = (&self.record.checkboxes, &checkbox.key);
+        let known = &self.record.checkboxes;
+        let key = &checkbox.key;
         if let Some(tick) = known.ticked.get(key).filter(|tick| tick.closed > checkbox.closed) {
             return Some(PossibleRepeat::Reopened(tick.operation.clone()));
         }
@@ -50,7 +51,8 @@ impl TriggerContext<'_> {
 
 /// `done` has the same intent, parameters and date. Without a date, the same words are also how people ask again.
 fn may_be_copy(item: &Item, checkbox: &Checkbox, done: &DoneLine<'_>) -> bool {
-    let (note, fields) = (&checkbox.key.note, &item.fields);
+    let note = &checkbox.key.note;
+    let fields = &item.fields;
     // A line that was not due yet when the other ran is a request for its own day.
     if done.text != checkbox.text || fields.day().is_none() && fields.first_day() > Some(done.day) {
         return false;

@@ -106,7 +106,8 @@ fn steps(request: &Request, state: &State, past: Option<&PastOperation>) -> Resu
         Action::Undo { operation } => {
             let past = past.filter(|past| past.operation.head == request.answers);
             let past = past.ok_or_else(|| RefusedRequest::UndoOutdated(operation.clone()))?;
-            let (intent, request) = (past.operation.intent.clone(), request.id.clone());
+            let intent = past.operation.intent.clone();
+            let request = request.id.clone();
             Ok(vec![match past.reversals(state) {
                 Ok(files) => (operation.clone(), Event::Undoing(Undoing { intent, request, files })),
                 Err(why) => (

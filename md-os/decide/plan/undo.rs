@@ -24,7 +24,8 @@ pub enum NothingToUndo {
 
 impl PastOperation {
     pub fn reversals(&self, state: &State) -> Result<Vec<Reversal>, NothingToUndo> {
-        let (operation, id) = (&self.operation, &self.operation.id);
+        let operation = &self.operation;
+        let id = &self.operation.id;
         if operation.undone.as_ref().is_some_and(|undone| undone.left.is_empty()) || state.undoing.contains_key(id) {
             return Err(NothingToUndo::UndoneAlready(id.clone()));
         }

@@ -40,8 +40,8 @@ fn print(entries: &[AgendaEntry], today: Date) {
     for (group, heading) in HEADINGS {
         let mut listed = entries.iter().filter(|entry| entry.open.then_some(entry.group) == group).peekable();
         if listed.peek().is_some() {
-            let (gap, style) =
-                (if lines.is_empty() { "" } else { "\n" }, if group == Some(Group::Overdue) { RED } else { BOLD });
+            let gap = if lines.is_empty() { "" } else { "\n" };
+            let style = if group == Some(Group::Overdue) { RED } else { BOLD };
             lines.push(if is_terminal {
                 format!("{gap}{style}{heading}{style:#}")
             } else {

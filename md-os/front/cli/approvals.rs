@@ -68,11 +68,13 @@ pub fn print_request(request: &RequestView) {
 
 /// A line that goes on gets a dotted bar. Whatever is not ASCII is taken to be wide.
 fn behind_bar(line: &str, columns: usize) -> String {
-    let (mut text, mut width) = ("  │ ".to_owned(), 0);
+    let mut text = "  │ ".to_owned();
+    let mut width = 0;
     for c in line.chars() {
         let own = if c == '\t' { 8 } else { 1 + usize::from(!c.is_ascii()) };
         if width + own > columns {
-            (text, width) = (text + "\n  ┆ ", 0);
+            text = text + "\n  ┆ ";
+            width = 0;
         }
         text.push(c);
         width += own;

@@ -49,7 +49,9 @@ pub fn ask(root: &Root, asked: &args::agents::Ask, json: bool) -> Result<Exit> {
 fn print(Answer { trace, reply, pack, remembered, may_remember, .. }: &Answer, asked: &str, json: bool) {
     if json {
         let mut all = json!(reply);
-        (all["trace_id"], all["context"], all["remembered"]) = (json!(trace), pack_json(pack), json!(remembered));
+        all["trace_id"] = json!(trace);
+        all["context"] = pack_json(pack);
+        all["remembered"] = json!(remembered);
         return term::json(&all);
     }
     reply.tool_calls.iter().for_each(|call| term::eprint(term::row(call.state, &call.name, 0, &call.reason)));
@@ -84,7 +86,9 @@ fn pack_json(pack: &Pack) -> Json {
     for (index, text) in pack.texts.iter().enumerate() {
         all["parts"][index]["text"] = json!(text);
     }
-    (all["text"], all["omitted"]) = (json!(pack.text), json!(pack.left_out));
-    (all["withheld"], all["memory_withheld"]) = (json!(pack.withheld.files), json!(pack.withheld.memory));
+    all["text"] = json!(pack.text);
+    all["omitted"] = json!(pack.left_out);
+    all["withheld"] = json!(pack.withheld.files);
+    all["memory_withheld"] = json!(pack.withheld.memory);
     all
 }

@@ -40,7 +40,8 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>, json: boo
 
 /// `named` is the file as the person wrote it.
 pub fn contract(path: &Path, named: &Path, json: bool) -> Result<Exit> {
-    let (name, read) = (named.display().to_string(), check::contract(path)?);
+    let name = named.display().to_string();
+    let read = check::contract(path)?;
     let (sha256, flaws) = read.map_or_else(|flaws| (None, flaws), |task| (Some(task.sha256), Vec::new()));
     let diagnostics: Vec<_> = flaws.iter().map(|flaw| flaw.diagnostic(&name)).collect();
     if json {

@@ -38,7 +38,8 @@ fn detail(name: &str, text: &str) {
 }
 
 fn print(row: &ConnectorInfo) {
-    let (kind, summary) = (row.kind.unwrap_or("broken"), row.error.as_ref().unwrap_or(&row.summary));
+    let kind = row.kind.unwrap_or("broken");
+    let summary = row.error.as_ref().unwrap_or(&row.summary);
     term::print(format!("{BOLD}{}{BOLD:#} {DIM}({kind}){DIM:#}  {}", plain(&row.name), plain(summary)));
     if let Some(((needs, effect), basis)) = row.needs.as_ref().zip(row.effect).zip(row.basis) {
         let needs = if needs.is_empty() { "nothing".to_owned() } else { json!(needs).to_string() };

@@ -61,7 +61,9 @@ fn log_line(entry: &Entry, zone: &TimeZone) -> String {
     let intent =
         entry.event.as_ref().and_then(Event::intent).map(|id| format!("{BOLD}{}{BOLD:#}  ", plain(id.as_str())));
     let time = zone.to_datetime(entry.timestamp).strftime("%Y-%m-%d %H:%M:%S");
-    let (seq, kind, detail) = (entry.head.seq, plain(&entry.event_type), plain(&describe::entry(entry)));
+    let seq = entry.head.seq;
+    let kind = plain(&entry.event_type);
+    let detail = plain(&describe::entry(entry));
     format!("{DIM}{seq:>5}  {time}  {}{DIM:#}  {kind:21}  {}{detail}", entry.trace, intent.unwrap_or_default())
         .trim_end()
         .to_owned()

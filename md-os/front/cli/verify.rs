@@ -49,7 +49,8 @@ pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
 pub fn bundle(folder: &Path, key: Option<&Path>, json: bool) -> Result<Exit> {
     let Checked { manifest, operation, signer } = verify::bundle(folder, key)?;
     if json {
-        let (state, omitted) = (operation.state(), &manifest.omitted);
+        let state = operation.state();
+        let omitted = &manifest.omitted;
         term::json(&json!({
             "ok": true, "intent": operation.intent, "operation": operation.id, "state": state,
             "entries": manifest.entries, "omitted": omitted, "key": signer,

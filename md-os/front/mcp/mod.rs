@@ -86,7 +86,8 @@ pub fn serve(root: &Path, agent: &AgentName) -> Result<Exit> {
 }
 
 fn receive() -> Option<Result<Json, RpcError>> {
-    let (mut stdin, mut line) = (io::stdin().lock(), Vec::new());
+    let mut stdin = io::stdin().lock();
+    let mut line = Vec::new();
     while line.trim_ascii().is_empty() {
         line.clear();
         match stdin.by_ref().take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line).ok()? as u64 {
@@ -111,8 +112,10 @@ fn answer(message: &Json, handle: impl FnOnce(&RpcRequest) -> Result<Json, RpcEr
 }
 
 fn handle(RpcRequest { method, params }: &RpcRequest, root: &Path, agent: &AgentName) -> Result<Json, RpcError> {
-    let (server, capabilities) = (json!({"name": "mdos", "version": env!("CARGO_PKG_VERSION")}), json!({"tools": {}}));
-    let (version, known) = (params["_meta"][VERSION_KEY].as_str(), [&[STATELESS][..], &WITH_HANDSHAKE].concat());
+    let server = json!({"name": "mdos", "version": env!("CARGO_PKG_VERSION")});
+    let capabilities = json!({"tools": {}});
+    let version = params["_meta"][VERSION_KEY].as_str();
+    let known = [&[STATELESS][..], &WITH_HANDSHAKE].concat();
     if let Some(version) = version.filter(|version| !known.contains(version)) {
         return Err(RpcError(
             -32022,
@@ -150,10 +153,11 @@ fn handle(RpcRequest { method, params }: &RpcRequest, root: &Path, agent: &Agent
         _ => return Err(refusal(-32601, "there is no such method")),
     };
     if version == Some(STATELESS) {
-        (result["resultType"], result["_meta"]) =
-            ("complete".into(), json!({"io.modelcontextprotocol/serverInfo": server}));
+        result["resultType"] = "complete".into();
+        result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": server});
         if method != "tools/call" {
-            (result["ttlMs"], result["cacheScope"]) = (0.into(), "private".into());
+            result["ttlMs"] = 0.into();
+            result["cacheScope"] = "private".into();
         }
     }
     Ok(result)

@@ -54,7 +54,9 @@ impl Changes {
         };
         // Without opens and reads, so that a scan does not call for another.
         let kernel = || RecommendedWatcher::new(handler, Config::default().with_event_kinds(EventKindMask::CORE));
-        let (folders, links, stamps) = Default::default();
+        let folders = Default::default();
+        let links = Default::default();
+        let stamps = Default::default();
         let mut changes = Self { kernel: None, folders, links, stamps, next_poll: Instant::now() };
         match (!poll).then(kernel).transpose() {
             Ok(kernel) => changes.kernel = kernel,
@@ -125,12 +127,14 @@ impl Changes {
             "cannot watch every folder ({cause}), so mdos falls back to polling; \
             raise `fs.inotify.max_user_watches`, or `ignore` more"
         ));
-        (self.kernel, self.stamps) = (None, stamps(root));
+        self.kernel = None;
+        self.stamps = stamps(root);
     }
 
     /// The files that a change is about, of those that matter to a cycle.
     pub fn files(&mut self, root: &Root, change: Change) -> Vec<PathBuf> {
-        let (layout, mut files) = (&root.layout, Vec::new());
+        let layout = &root.layout;
+        let mut files = Vec::new();
         let paths = match change {
             Change::Announced(paths) => paths,
             Change::Seen(files) => return files,
@@ -166,7 +170,8 @@ impl Changes {
             self.folders.remove(folder);
             self.kernel.as_mut().map(|kernel| kernel.unwatch(folder));
         }
-        let (is_folder, was_folder) = (path.is_dir(), !below.is_empty());
+        let is_folder = path.is_dir();
+        let was_folder = !below.is_empty();
         let mut files = if is_folder || path.is_symlink() { self.take_in(root, &path) } else { Vec::new() };
         files.extend((!is_folder || was_folder).then_some(path));
         files

@@ -68,8 +68,11 @@ struct Watcher {
 
 /// Returns once a signal has asked for that, and nothing runs.
 pub fn watch(root: Root, options: &Options) -> Result<()> {
-    let (debouncer, folder, (sender, messages)) = (Debouncer::default(), root.layout.root.clone(), mpsc::channel());
-    let (halts, changed) = (sender.clone(), sender.clone());
+    let debouncer = Debouncer::default();
+    let folder = root.layout.root.clone();
+    let (sender, messages) = mpsc::channel();
+    let halts = sender.clone();
+    let changed = sender.clone();
     shutdown::listen(move || drop(halts.send(Message::Shutdown)))?;
     let changes = Changes::new(&root, options.poll, move |change| drop(changed.send(Message::Changed(change))));
     let mut watcher = Watcher {
@@ -86,7 +89,9 @@ pub fn watch(root: Root, options: &Options) -> Result<()> {
     std::thread::scope(|scope| {
         while !shutdown::is_requested() || watcher.running > 0 {
             if let Some(turn) = watcher.next_turn(&debouncer) {
-                let (sender, folder, debouncer) = (sender.clone(), &folder, &debouncer);
+                let sender = sender.clone();
+                let folder = &folder;
+                let debouncer = &debouncer;
                 scope.spawn(move || {
                     let ended = catch_unwind(AssertUnwindSafe(|| run_turn(turn, folder, options, debouncer)));
                     sender
@@ -156,7 +161,8 @@ impl Watcher {
         if let Some(change) = self.changes.poll(&self.root) {
             self.note_change(change);
         }
-        let (settings, mut is_moved) = (self.root.layout.root.join(mdos_workspace::settings::FILE_NAME), false);
+        let settings = self.root.layout.root.join(mdos_workspace::settings::FILE_NAME);
+        let mut is_moved = false;
         for (path, _) in self.unsettled.extract_if(|_, written| written.elapsed() >= QUIET) {
             self.is_wanted |= !debouncer.is_own(&path);
             is_moved |= path == settings;

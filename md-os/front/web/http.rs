@@ -93,7 +93,8 @@ fn read_more(mut stream: &TcpStream, bytes: &mut Vec<u8>, deadline: Instant) -> 
 }
 
 pub fn read(stream: &TcpStream) -> io::Result<Result<Request, Response>> {
-    let (mut bytes, deadline) = (Vec::new(), Instant::now() + PATIENCE);
+    let mut bytes = Vec::new();
+    let deadline = Instant::now() + PATIENCE;
     loop {
         read_more(stream, &mut bytes, deadline)?;
         match parse(&bytes) {

@@ -82,7 +82,8 @@ pub fn serve(root: &Root, options: Options) -> Result<Exit> {
                 let _ = busy.write(&stream, true);
                 continue;
             }
-            let (server, connection) = (&server, OpenConnection::take(&open));
+            let server = &server;
+            let connection = OpenConnection::take(&open);
             let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
                 let _ = server.handle(&stream);
                 drop(connection);

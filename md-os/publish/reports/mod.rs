@@ -6,8 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{fs, io};
 
 use anyhow::Result;
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::civil::Date;
-use mdos_ledger::cache::{BOOT, Stamp, Stow};
+use mdos_ledger::cache::foreign;
+use mdos_ledger::cache::{BOOT, Stamp};
 use mdos_ledger::state::{Day, State};
 use mdos_ledger::{Digest, disk};
 use mdos_reports::{FOLDERS, SUMMARY, day_name};
@@ -18,6 +20,14 @@ pub use spill::Spill;
 const MAX_REPORT_BYTES: u64 = 256 << 20;
 const NAME: &str = "pages";
 
+/// The head that the reports were last made from, and a fingerprint of the page of each day.
+#[derive(Default, BorshSerialize, BorshDeserialize)]
+struct WrittenPages {
+    head: mdos_ledger::line::Head,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
+    marks: BTreeMap<Date, Digest>,
+}
+
 /// Visits each report that differs from the ledger's, with what it should hold: `None` if it should not be there. The
 /// summary comes last. Without a spill, the pages of the days that are shed are taken to be right.
 fn compare(
@@ -26,7 +36,8 @@ fn compare(
     spill: Option<&Spill>,
     mut visit: impl FnMut(&str, Option<&str>) -> io::Result<()>,
 ) -> io::Result<Vec<String>> {
-    let (mut pages, mut names) = (mdos_reports::render(state), Vec::new());
+    let mut pages = mdos_reports::render(state);
+    let mut names = Vec::new();
     let days: BTreeSet<_> = state.days.all.keys().map(|date| day_name(*date)).collect();
     for folder in FOLDERS {
         for path in disk::list(&layout.reports.join(folder))? {
@@ -69,22 +80,21 @@ pub fn rebuild(layout: &Layout, state: &State, spill: Option<&Spill>) -> io::Res
 
 /// Of a day's page as it is on the disk, and of all that it is made from. Its outcomes only grow, as its counts show.
 fn mark(layout: &Layout, state: &State, date: Date, day: &Day) -> Digest {
-    let mut bytes = Vec::new();
-    (Stamp::at(&layout.reports.join(day_name(date))), state.spending.on(date)).put(&mut bytes);
-    day.counts.put(&mut bytes);
-    state.unlinked().for_each(|id| id.put(&mut bytes));
-    Digest::of(bytes)
+    let stamp = Stamp::at(&layout.reports.join(day_name(date)));
+    let sources = (stamp, state.spending.on(date), &day.counts, state.unlinked().collect::<Vec<_>>());
+    Digest::of(borsh::to_vec(&sources).unwrap_or_default())
 }
 
 /// Rebuilds the reports unless they were made from this very head, as they are after an idle cycle. A power cut may
 /// have kept the summary and lost a page, so after each start of the machine all are compared once.
 pub fn refresh(layout: &Layout, state: &State) -> Result<()> {
     let summary = disk::read(&layout.reports.join(SUMMARY), MAX_REPORT_BYTES).unwrap_or_default();
-    let (cache, stamp) = (&layout.ledger.cache, layout.local.join("reports"));
+    let cache = &layout.ledger.cache;
+    let stamp = layout.local.join("reports");
     let is_same_boot = BOOT.is_some() && *BOOT == disk::read(&stamp, 1024).ok();
     let made_from = mdos_reports::head_of(&summary).unwrap_or_default();
     if !is_same_boot || made_from != state.head {
-        let (head, marks): (_, BTreeMap<Date, Digest>) = cache.load(NAME).unwrap_or_default();
+        let WrittenPages { head, marks } = cache.load(NAME).unwrap_or_default();
         let is_right = |(date, day)| marks.get(&date) == Some(&mark(layout, state, date, day));
         // Marks from another chain could have the same counts.
         let is_ours = || layout.ledger.goes_through(head);
@@ -95,7 +105,7 @@ pub fn refresh(layout: &Layout, state: &State) -> Result<()> {
             rebuild(layout, &state, Some(&spill))?;
         }
         let marks = state.days.all.iter().map(|(date, day)| (*date, mark(layout, state, *date, day)));
-        cache.store(NAME, &(state.head, marks.collect::<BTreeMap<_, _>>()));
+        cache.store(NAME, &WrittenPages { head: state.head, marks: marks.collect() });
     }
     // Without the stamp, the next cycle only compares again.
     let _ = BOOT.as_ref().filter(|_| !is_same_boot).map(|boot| fs::write(stamp, boot));

@@ -7,7 +7,6 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use jiff::civil::Date;
-use mdos_ledger::cache::{Stow, Unpacker};
 use mdos_ledger::chain::{End, Ledger};
 use mdos_ledger::state::{Day, Outcome, State};
 
@@ -22,7 +21,9 @@ pub struct Spill {
 impl Spill {
     /// Folds a ledger from its first entry to `last`, and trusts no cache.
     pub fn fold(ledger: &Ledger, last: Option<u64>) -> Result<(State, Self, End)> {
-        let (mut state, mut spill, mut spilled) = (State::default(), Self::default(), Ok(()));
+        let mut state = State::default();
+        let mut spill = Self::default();
+        let mut spilled = Ok(());
         let end = ledger.read(|entry, _| {
             if last.is_none_or(|last| entry.head.seq <= last) && spilled.is_ok() {
                 state.apply(entry);
@@ -33,8 +34,7 @@ impl Spill {
     }
 
     fn put(&mut self, ledger: &Ledger, date: Date, outcomes: &[Outcome]) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        outcomes.iter().for_each(|outcome| outcome.put(&mut bytes));
+        let bytes = borsh::to_vec(outcomes)?;
         let new = || tempfile::tempfile().or_else(|_| tempfile::tempfile_in(ledger.last_seen.with_file_name("")));
         let file = self.file.take().map_or_else(new, Ok)?;
         self.file.insert(file).write_all(&bytes)?;
@@ -49,8 +49,7 @@ impl Spill {
         for (file, &(offset, length)) in self.file.iter().cycle().zip(self.lots.get(&date).into_iter().flatten()) {
             let mut bytes = vec![0; length];
             file.read_exact_at(&mut bytes, offset)?;
-            let mut rest = Unpacker(&bytes);
-            outcomes.extend(std::iter::from_fn(|| Outcome::take(&mut rest)));
+            outcomes.extend(borsh::from_slice::<Vec<Outcome>>(&bytes)?);
         }
         outcomes.extend_from_slice(&day.outcomes);
         Ok(Day { shed: 0, outcomes, ..day.clone() })

@@ -219,7 +219,8 @@ fn leave_running(cycle: &Cycle<'_>, due: &Due, started: &Started, error: ServerE
 
 /// Puts the outputs in the stage. The worker names the files, so this returns a refusal if they are not what was declared.
 fn fetch_outputs(runner: &JobRunner<'_>, broker: &dyn Broker, files: &[File]) -> io::Result<Option<Reason>> {
-    let (work, outputs) = (runner.stage.work(), &runner.job.due.intent.contract.outputs);
+    let work = runner.stage.work();
+    let outputs = &runner.job.due.intent.contract.outputs;
     let bytes = files.iter().fold(0u64, |sum, file| sum.saturating_add(file.bytes));
     if let Some(stray) = files.iter().find(|file| !outputs.iter().any(|output| output.holds(&file.path))) {
         return Ok(Some(Reason::new(
@@ -239,7 +240,8 @@ fn fetch_outputs(runner: &JobRunner<'_>, broker: &dyn Broker, files: &[File]) ->
         fs::remove_file(&place).unwrap_or_else(|_| remove_tree(&place));
     }
     for File { path, sha256, bytes, executable, .. } in files {
-        let (place, mode) = (work.join(path), if *executable { 0o700 } else { 0o600 });
+        let place = work.join(path);
+        let mode = if *executable { 0o700 } else { 0o600 };
         fs::create_dir_all(place.parent().unwrap_or(&work))?;
         broker.get_file(
             *sha256,

@@ -59,8 +59,12 @@ impl LeaseFollower<'_> {
         mut inbox: Option<Box<dyn Inbox>>,
         mut receive: impl FnMut(Report) -> io::Result<T>,
     ) -> FollowResult<T> {
-        let (broker, key, lease) = (&*self.link.broker, wire::claim_key(self.offer), self.link.lease);
-        let (mut heard, mut reached, mut beat) = (Instant::now(), Instant::now(), None);
+        let broker = &*self.link.broker;
+        let key = wire::claim_key(self.offer);
+        let lease = self.link.lease;
+        let mut heard = Instant::now();
+        let mut reached = Instant::now();
+        let mut beat = None;
         let mut looked = inbox.as_ref().map(|_| Instant::now());
         let mut fetch_error = None;
         loop {

@@ -81,7 +81,9 @@ fn await_claim(
     to: &Addressee<'_>,
     is_unwanted: &dyn Fn() -> bool,
 ) -> io::Result<OfferResult> {
-    let (broker, key, signed) = (&*link.broker, wire::claim_key(&offer.id), link.signed(offer)?);
+    let broker = &*link.broker;
+    let key = wire::claim_key(&offer.id);
+    let signed = link.signed(offer)?;
     let mut inbox = broker.listen(&[Source::Address(&wire::offer_address(&offer.id)), Source::Key(&key)])?;
     let place = match to {
         Addressee::Pool => Some(broker.queue(&offer.pool, &signed)?),
@@ -93,7 +95,8 @@ fn await_claim(
         place.filter(|_| is_queued().unwrap_or(false)).map(|place| broker.withdraw(place));
         Ok(fate)
     };
-    let (mut heard, mut was_queued) = (Instant::now(), true);
+    let mut heard = Instant::now();
+    let mut was_queued = true;
     loop {
         if is_unwanted() {
             return withdrawn(OfferResult::Unwanted);
@@ -108,7 +111,8 @@ fn await_claim(
             }
         }
         let Some(message) = inbox.next(TICK) else { continue };
-        (heard, was_queued) = (Instant::now(), true);
+        heard = Instant::now();
+        was_queued = true;
         match (wire::read(&message.body), wire::read(&message.body)) {
             (Some(WorkerQuestion::IsWanted(token)), _) => {
                 broker.answer(&message, &link.signed(&Permission::Wanted { offer: offer.id.clone(), token })?)?

@@ -41,7 +41,8 @@ impl Cache {
     pub fn open(folder: PathBuf, most_bytes: u64) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
         let found = |path: PathBuf| {
-            let (name, file) = (path.file_name()?.to_str()?.parse().ok()?, path.metadata().ok()?);
+            let name = path.file_name()?.to_str()?.parse().ok()?;
+            let file = path.metadata().ok()?;
             Some((file.accessed().ok(), name, file.len()))
         };
         let mut files: Vec<_> = disk::list(&folder)?.into_iter().filter_map(found).collect();
@@ -60,7 +61,8 @@ impl Cache {
     }
 
     fn note(&self, name: Digest, bytes: u64) {
-        let (mut index, bytes) = (self.index(), bytes.max(LEAST_BYTES));
+        let mut index = self.index();
+        let bytes = bytes.max(LEAST_BYTES);
         index.remove(name);
         let turn = index.by_turn.last_key_value().map_or(0, |(turn, _)| turn + 1);
         index.by_turn.insert(turn, name);

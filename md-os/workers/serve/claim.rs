@@ -62,7 +62,9 @@ impl Worker<'_> {
         };
 
         let may_start = |clearance: &Clearance, intent: &Intent| {
-            let (worker, id, granted) = (self.name.clone(), self.id.clone(), clearance.granted.clone());
+            let worker = self.name.clone();
+            let id = self.id.clone();
+            let granted = clearance.granted.clone();
             let ready = Box::new(Ready { worker, id, token: token.clone(), granted, enforced: clearance.enforced });
             (intent.contract.blocks.reconcile.is_none() || self.note(&token).is_ok())
                 && is_told(

@@ -59,7 +59,8 @@ impl LeaseKeeper {
     fn renew(&self, report: Option<Payload>) -> io::Result<()> {
         // Held while it is sent, so that no beat overtakes the report.
         let mut claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
-        (claim.beat, claim.report) = (claim.beat + 1, report.or(claim.report.take()));
+        claim.beat = claim.beat + 1;
+        claim.report = report.or(claim.report.take());
         self.broker.put(&wire::claim_key(&self.offer), &wire::bytes(&*claim))
     }
 
@@ -95,7 +96,9 @@ impl LeaseKeeper {
 
     /// Until the root has recorded it or given up. A report that it could not fetch is posted again.
     pub fn deliver_until_received(&self, mut report: Report, mut is_posted: bool) {
-        let (began, mut pause, mut refusals) = (Instant::now(), self.beat, 0);
+        let began = Instant::now();
+        let mut pause = self.beat;
+        let mut refusals = 0;
         while began.elapsed() < if is_posted { LONGEST_WAIT } else { KEPT } {
             std::thread::sleep(pause);
             if self.listen() && (is_posted || refusals > MAX_REFUSALS) {

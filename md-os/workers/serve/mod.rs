@@ -70,8 +70,8 @@ impl<'a> Worker<'a> {
         jobs: usize,
         on_event: fn(&WorkerEvent<'_>),
     ) -> Result<Self> {
-        let (root, fix) =
-            (context.root, "add `worker: {trusts: [KEY]}`, with the public half of a root's `signing_key`");
+        let fix = "add `worker: {trusts: [KEY]}`, with the public half of a root's `signing_key`";
+        let root = context.root;
         let own = root.settings.worker.as_ref().filter(|own| !own.trusts.is_empty());
         let own = own.ok_or_else(|| usage("mdos.yaml names no root to work for", fix))?;
         mdos_ledger::cache::make_local(&root.layout.local)?;
@@ -85,7 +85,8 @@ impl<'a> Worker<'a> {
             note.metadata().and_then(|note| note.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > NOTED))
         };
         disk::list(&folder.join("started"))?.into_iter().filter(is_old).try_for_each(fs::remove_file)?;
-        let (id, cache) = (own_id(&folder.join("id"))?, Cache::open(folder.join("cache"), own.cache_bytes)?);
+        let id = own_id(&folder.join("id"))?;
+        let cache = Cache::open(folder.join("cache"), own.cache_bytes)?;
         Ok(Self {
             context,
             pool,
@@ -104,9 +105,11 @@ impl<'a> Worker<'a> {
     /// Until a signal asks for a halt. Once it has been connected, it outlasts any absence of the server.
     pub fn serve(&self) -> Result<()> {
         let broker = &connect(self.context.root)?;
-        let (pool, own) = (wire::pool_address(&self.pool), wire::worker_address(&self.id));
+        let pool = wire::pool_address(&self.pool);
+        let own = wire::worker_address(&self.id);
         let mut inbox = broker.listen(&[Source::Address(&pool), Source::Address(&own)])?;
-        let (mut announced, mut is_online) = (Instant::now(), true);
+        let mut announced = Instant::now();
+        let mut is_online = true;
         broker.announce(self.id.as_str(), &self.presence())?;
         self.log(None, "serving", &format!("the pool `{}`, {} at once", self.pool, self.jobs));
         std::thread::scope(|scope| {
@@ -153,7 +156,9 @@ impl<'a> Worker<'a> {
     }
 
     fn presence(&self) -> Vec<u8> {
-        let (name, pool, version) = (self.name.clone(), self.pool.clone(), env!("CARGO_PKG_VERSION").to_owned());
+        let name = self.name.clone();
+        let pool = self.pool.clone();
+        let version = env!("CARGO_PKG_VERSION").to_owned();
         let running = self.running().values().map(|(_, intent)| intent.clone()).collect();
         wire::bytes(&WorkerInfo { name, pool, version, jobs: self.jobs, running })
     }

@@ -90,7 +90,8 @@ pub fn find(note: &str) -> Vec<Found> {
         return Vec::new();
     }
     let Blocks { markdown, visible, items, doubtful, .. } = Blocks::of(note);
-    let (mut found, mut is_contested) = (Vec::new(), false);
+    let mut found = Vec::new();
+    let mut is_contested = false;
     let mut boxes = items.into_iter().filter_map(|item| Some((status(&markdown, item.start)?, item.end))).peekable();
     for (index, (start, line)) in note::lines(&markdown).enumerate() {
         is_contested = line.starts_with("<<<<<<< ") || is_contested && !line.starts_with(">>>>>>> ");
@@ -129,7 +130,8 @@ fn status(markdown: &str, at: usize) -> Option<Range<usize>> {
     let spaced = marked.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix(['-', '*', '+', '.', ')'])?;
     let boxed = spaced.trim_start_matches([' ', '\t']);
     let mut chars = boxed.strip_prefix('[').filter(|_| spaced.len() - boxed.len() <= 4)?.chars();
-    let (status, start) = (chars.next()?, markdown.len() - boxed.len() + 1);
+    let status = chars.next()?;
+    let start = markdown.len() - boxed.len() + 1;
     let is_inline = |c: char| !matches!(c, '\r' | '\n');
     let is_box =
         is_inline(status) && chars.next()? == ']' && chars.next().is_some_and(|c| c.is_whitespace() && is_inline(c));

@@ -51,7 +51,8 @@ impl Item {
 
     /// Why it must not run, though it calls `intent`.
     pub(super) fn flaw(&self, intent: &Intent, given: &Given, today: Date) -> Option<Fault> {
-        let (names, whole) = (intent.contract.params.names(), 0..self.text.len());
+        let names = intent.contract.params.names();
+        let whole = 0..self.text.len();
         let unset: Vec<_> = names.iter().copied().filter(|name| !given.contains_key(*name)).collect();
         let known = || Field::WORDS.iter().map(|(name, _)| *name).chain(names.iter().copied());
         for (key, value, span) in &self.fields.inline {
@@ -137,7 +138,8 @@ fn parameter<'a>(intent: &'a Intent, key: &str) -> Option<&'a str> {
 
 /// `[name: …` or `name:: …` in prose, outside code.
 fn seems_field(description: &str, name: &str) -> bool {
-    let (text, name) = (description.to_lowercase(), name.to_lowercase());
+    let text = description.to_lowercase();
+    let name = name.to_lowercase();
     text.split('`').step_by(2).any(|prose| {
         prose.match_indices(&format!("{name}:")).any(|(at, key)| {
             let before = prose[..at].chars().next_back();

@@ -38,7 +38,9 @@ pub fn find(markdown: &mut String) -> Comments {
     let blanks: Vec<_> = blanks.map(|(at, _)| at).collect();
     let after = |places: &[usize], at: usize| places.get(places.partition_point(|&place| place < at)).copied();
 
-    let (mut comments, mut code, mut first_sprawling) = (Comments::default(), Code::default(), None);
+    let mut comments = Comments::default();
+    let mut code = Code::default();
+    let mut first_sprawling = None;
     for (at, kind) in openings {
         let (open, close) = MARKS[kind];
         if holds(&comments.hidden, at) {

@@ -88,7 +88,8 @@ pub(super) fn has_alarm(text: &str) -> bool {
 
 impl Fields {
     pub fn read(text: &str, marks: &[Mark]) -> Self {
-        let (mut fields, mut given) = (Self::default(), BTreeMap::new());
+        let mut fields = Self::default();
+        let mut given = BTreeMap::new();
         // What is cut from the description, and with `true` what is cut only from the phrase.
         let mut cuts = Vec::new();
         let mut plugin_cuts = Vec::new();
@@ -127,7 +128,8 @@ impl Fields {
             fields.cut_plugin_marks(text, &cuts, &plugin_cuts);
         }
         fields.take_plugin_marks(text, marks);
-        let (prose, whole) = (fields.description.clone(), 0..text.len());
+        let prose = fields.description.clone();
+        let whole = 0..text.len();
         if prose.starts_with("~~") {
             fields.doubts(&whole, "it is struck out", "mark it `[-]`, or remove the `~~`");
         } else if has_alarm(&prose) {
@@ -233,7 +235,8 @@ impl Fields {
 
     fn describe(&mut self, text: &str, cuts: &[(Range<usize>, bool)]) {
         // Runs of prose, and tags, in order.
-        let (mut parts, mut from) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut from = 0;
         for (span, is_tag) in cuts {
             parts.push((from..span.start, false));
             parts.extend(is_tag.then(|| (span.clone(), true)));
@@ -242,7 +245,8 @@ impl Fields {
         parts.push((from..text.len(), false));
         parts.retain(|(span, _)| text[span.clone()].contains(|c| !is_gap(c)));
         let join = |parts: &mut dyn Iterator<Item = &(Range<usize>, bool)>| {
-            let (mut joined, mut end) = (String::new(), 0);
+            let mut joined = String::new();
+            let mut end = 0;
             for (span, _) in parts {
                 let part = &text[span.clone()];
                 if span.start == end {

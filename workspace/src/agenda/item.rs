@@ -48,8 +48,10 @@ pub(super) fn placed<'a>(
     // Most notes have no item whose place matters.
     let places = LazyCell::new(|| outline::places(&decoded.text));
     boxes::find(&decoded.text).into_iter().filter_map(move |found| {
-        let (text, marks) = (&decoded.text[found.text.clone()], marks(&found.visible));
-        let (mut fields, whole) = (Fields::read(text, &marks), 0..text.len());
+        let text = &decoded.text[found.text.clone()];
+        let marks = marks(&found.visible);
+        let mut fields = Fields::read(text, &marks);
+        let whole = 0..text.len();
         let place = if has_template || fields.is_opted_in() { places.get(&found.number).copied() } else { None };
         let place: Place = place.unwrap_or_default();
         if place.is_template && vault.is_logseq {
@@ -58,8 +60,8 @@ pub(super) fn placed<'a>(
         let name = note.as_str().rsplit('/').next().unwrap_or_default();
         let note_name = NoteName { name, may_be_template: vault.has_template_named(name), date: note_date.as_ref() };
         fields.take_surroundings(&found, &marks, place, note_name);
-        let has_guess =
-            |span: &Range<usize>| decoded.has_guess(&(found.text.start + span.start..found.text.start + span.end));
+        let has_invalid_bytes =
+            |span: &Range<usize>| decoded.has_invalid_bytes(found.text.start + span.start..found.text.start + span.end);
         let values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
         let has_value =
             |mark: &Mark| !mark.value.is_empty() || is_meant_as_date(found.sequel[mark.span.end..].trim_start());
@@ -82,7 +84,7 @@ pub(super) fn placed<'a>(
         } else if text.len() > MAX_RUNNABLE_BYTES {
             Some(fault(&(0..0), "an item that runs is at most 16 KiB long", "pass long text in an input file"))
         } else {
-            { values }.find(|span| has_guess(span)).map(|span| not_text(span.start))
+            { values }.find(|span| has_invalid_bytes(span)).map(|span| not_text(span.start))
         };
         fields.doubt = doubt.or(fields.doubt);
         let status = decoded.text[found.status.clone()].chars().next().filter(|c| !c.is_whitespace()).unwrap_or(' ');

@@ -93,11 +93,14 @@ pub fn is_gap(c: char) -> bool {
 
 /// The marks of `text`, in which code and comments are masked.
 pub fn marks(text: &str) -> Vec<Mark> {
-    let (mut marks, mut at) = (Vec::new(), 0);
+    let mut marks = Vec::new();
+    let mut at = 0;
     // Once a search for a closing bracket has failed it is not tried again, which keeps the cost linear.
-    let (mut fields_close, mut links_close) = (true, true);
+    let mut fields_close = true;
+    let mut links_close = true;
     while let Some(c) = text[at..].chars().next() {
-        let (rest, next) = (&text[at..], at + c.len_utf8());
+        let rest = &text[at..];
+        let next = at + c.len_utf8();
         let whole = |kind, end| Mark { kind, span: at..end, value: next..end };
         let starts_word = || text[..at].chars().next_back().is_none_or(|before| is_gap(before) || before == COMMENT);
         let of_plugin = (c.is_ascii_alphabetic() || "@(>".contains(c)).then(|| plugin_dates::mark(text, at)).flatten();
@@ -109,7 +112,8 @@ pub fn marks(text: &str) -> Vec<Mark> {
             }
             '[' | ']' if links_close && (rest.starts_with("[[") || rest.starts_with("](")) => {
                 let length = rest.find(if c == '[' { "]]" } else { ")" });
-                (links_close, at) = (length.is_some(), length.map_or(next, |length| at + length + 1));
+                links_close = length.is_some();
+                at = length.map_or(next, |length| at + length + 1);
                 continue;
             }
             '[' | '(' if fields_close => inline(text, at).inspect(|mark| fields_close = mark.kind != Kind::Unclosed),
@@ -151,13 +155,15 @@ fn inline(text: &str, at: usize) -> Option<Mark> {
     let start = skip(nearby, at + 1, |c| c == '*' || is_gap(c));
     let end = skip(nearby, start, |c| c.is_alphanumeric() || is_gap(c) || "_-".contains(c));
     let colons = skip(nearby, end, |c| c == '*');
-    let (key, rest) = (trimmed(text, start..end), text[colons..].strip_prefix("::")?);
+    let key = trimmed(text, start..end);
+    let rest = text[colons..].strip_prefix("::")?;
     // `(see std::fs)` is prose.
     let is_field = open == '[' || rest.starts_with(is_gap) || Field::named(&text[key.clone()]).is_some();
     if key.is_empty() || !is_field {
         return None;
     }
-    let (mut depth, mut escaped) = (1, false);
+    let mut depth = 1;
+    let mut escaped = false;
     let length = rest.find(|c| {
         depth += if escaped { 0 } else { i32::from(c == open) - i32::from(c == close) };
         escaped = !escaped && c == '\\';

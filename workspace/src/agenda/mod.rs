@@ -99,7 +99,8 @@ impl Agenda {
     /// The ids whose items can never come up, because they wait for each other or for those that do.
     pub fn deadlocked(&self) -> BTreeSet<&str> {
         let is_open = |id: &&String| self.ids.get(*id).is_some_and(|item| item.is_open);
-        let (mut blockers, mut waiting) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut blockers = BTreeMap::new();
+        let mut waiting = BTreeMap::<_, Vec<_>>::new();
         for id in self.ids.keys().filter(is_open) {
             let own: Vec<_> = self.ids[id].fields.depends_on.iter().filter(is_open).collect();
             own.iter().for_each(|blocker| waiting.entry(blocker.as_str()).or_default().push(id.as_str()));

@@ -25,7 +25,8 @@ pub fn tick(
     let (items, places): (Vec<_>, Vec<_>) =
         placed(note, &decoded, vault).map(|(item, found, marks)| (item, (found, marks))).unzip();
     let index = choose(&items)?;
-    let ((found, marks), text) = (&places[index], &*decoded.text);
+    let (found, marks) = &places[index];
+    let text = &*decoded.text;
     let line = Line { item: &items[index], found, marks };
 
     let ending_at = |at: usize| ["\r\n", "\n", "\r"].into_iter().find(|ending| text[at..].starts_with(ending));
@@ -78,7 +79,8 @@ impl Line<'_> {
     }
 
     fn ticked(&self, today: Date) -> [Edit; 2] {
-        let (text, tick) = (&self.item.text, (self.found.status.clone(), "x".to_owned()));
+        let text = &self.item.text;
+        let tick = (self.found.status.clone(), "x".to_owned());
         if let Some((.., date)) = self.dates().find(|(field, ..)| *field == Field::Done) {
             return [tick, self.edit(date, today)];
         }
@@ -97,7 +99,8 @@ impl Line<'_> {
 
     /// What makes the next line of a repeating item out of this one. Like Tasks, it leaves out what names this line.
     fn next(&self, today: Date) -> Option<Vec<Edit>> {
-        let (text, mut dates) = (&self.item.text, self.item.fields.next_dates(today)?);
+        let text = &self.item.text;
+        let mut dates = self.item.fields.next_dates(today)?;
         dates.insert(Field::Created, today);
         let mut edits = vec![(self.found.status.clone(), " ".to_owned())];
         edits.extend(self.dates().filter_map(|(field, _, date)| Some(self.edit(date, dates.get(&field)?))));

@@ -45,7 +45,8 @@ impl Address {
         if authority.contains('@') {
             return Err("a name and a password do not belong in a web address");
         }
-        let (host, target) = (Endpoint::new(authority)?, tidy(target));
+        let host = Endpoint::new(authority)?;
+        let target = tidy(target);
         match target.len() {
             _ if host.is_anywhere() => Err("`*` is not a host"),
             MAX_BYTES.. => Err("a web address is at most 60 KiB long"),
@@ -81,7 +82,8 @@ impl Address {
         } else if location.starts_with("//") {
             return Self::parse(&format!("{}:{location}", self.scheme()));
         }
-        let (base, relative) = (Uri::parse(self.to_string()).ok(), UriRef::parse(tidy(location)).ok());
+        let base = Uri::parse(self.to_string()).ok();
+        let relative = UriRef::parse(tidy(location)).ok();
         let joined = base.zip(relative).and_then(|(base, relative)| relative.resolve_against(&base).ok());
         Self::parse(joined.ok_or("it is not a web address")?.as_str())
     }

@@ -53,14 +53,16 @@ pub fn fixed(node: &Node) -> Result<String, Fault> {
 impl Text {
     pub fn read(node: &Node, takes: Takes) -> Result<Self, Fault> {
         // The parser gives a missing value as `~`, with nothing to point at.
-        let (written, mut names) = (if node.span.is_empty() { "" } else { node.verbatim()? }, Vec::new());
+        let written = if node.span.is_empty() { "" } else { node.verbatim()? };
+        let mut names = Vec::new();
         let mark = |name: &str| {
             names.push(name.to_owned());
             Ok("\0".to_owned())
         };
         let literal = "write `$${` for the characters themselves";
         let marked = expand(written, mark).map_err(|cause| node.fault(cause, literal))?;
-        let (mut pieces, mut names) = (Vec::new(), names.into_iter());
+        let mut pieces = Vec::new();
+        let mut names = names.into_iter();
         for part in marked.split('\0') {
             pieces.extend((!part.is_empty()).then(|| Piece::Written(part.to_owned())));
             let Some(name) = names.next() else { break };

@@ -11,7 +11,8 @@ const SECTIONS: [&str; 4] = ["Trigger", "Conditions", "Actions", "Output"];
 pub fn import(file: &str, stem: &str, bytes: &[u8]) -> Result<Imported, Diagnostic> {
     let source = Source::limited(file, bytes)?.certain()?;
     let start = note::split(&source.text).map_or(0, |(_, body)| body);
-    let (mut id, mut sections) = (stem.to_owned(), vec![(String::new(), Vec::new())]);
+    let mut id = stem.to_owned();
+    let mut sections = vec![(String::new(), Vec::new())];
     let mut text = String::new();
     for event in Parser::new(&source.text[start..]) {
         match event {

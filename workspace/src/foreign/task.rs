@@ -205,8 +205,8 @@ fn check_members(shapes: &[(&str, Shape)], members: &mut Map<String, Json>, path
             None => flaws.push(Flaw::new(&path, "it is missing", "add it")),
         }
     }
-    let (number, list) =
-        (|name| members.get(name)?.as_u64(), |name| members.get(name).and_then(Json::as_array).into_iter().flatten());
+    let number = |name| members.get(name)?.as_u64();
+    let list = |name| members.get(name).and_then(Json::as_array).into_iter().flatten();
     if names.contains(&"total") && number("total").zip(number("perStep")).is_some_and(|(total, step)| total < step) {
         flaws.push(Flaw::new(&format!("{path}.total"), "it is less than `perStep`", "raise it"));
     }
@@ -248,7 +248,9 @@ impl Task {
     pub fn import(&self, file: &str, stem: &str) -> Imported {
         let Budgets { tokens, tool_calls, wall_clock_seconds } = &self.budgets;
         let approval = if self.approval == "required" { "approval: required\n" } else { "" };
-        let (tokens, calls, seconds) = (tokens.total, tool_calls.total, wall_clock_seconds.total);
+        let tokens = tokens.total;
+        let calls = tool_calls.total;
+        let seconds = wall_clock_seconds.total;
         let keys = format!(
             "budget: {{tokens: {tokens}, calls: {calls}, time: {seconds}s}}\n{approval}x-contract: \"{}\"\n",
             self.sha256

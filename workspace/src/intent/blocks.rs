@@ -49,8 +49,11 @@ pub struct Body {
 }
 
 pub fn read(source: &Source, start: usize, faults: &mut Vec<Fault>) -> Body {
-    let (text, mut body) = (&*source.text, Body::default());
-    let (mut prose_from, mut counted_to, mut comment_marks) = (start, start, 0);
+    let text = &*source.text;
+    let mut body = Body::default();
+    let mut prose_from = start;
+    let mut counted_to = start;
+    let mut comment_marks = 0;
     let mut events = Parser::new(&text[start..]).into_offset_iter();
     while let Some((event, span)) = events.next() {
         let span = start + span.start..start + span.end;

@@ -53,7 +53,8 @@ pub(crate) fn expand(
     text: &str,
     mut value: impl FnMut(&str) -> Result<String, FillError>,
 ) -> Result<String, FillError> {
-    let (mut filled, mut rest) = (String::new(), text);
+    let mut filled = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         filled += before;
         rest = if before.ends_with('$') {

@@ -70,7 +70,9 @@ impl Phrase {
         }
         let text = composed(node.text()?).into_owned();
         let refuse = |cause: &str| Err(node.fault(cause, "write a phrase such as \"Archive {url}\""));
-        let (mut fixed, mut names, mut rest) = (Vec::new(), Vec::new(), text.as_str());
+        let mut fixed = Vec::new();
+        let mut names = Vec::new();
+        let mut rest = text.as_str();
         while let Some((before, after)) = rest.split_once('{') {
             let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_variable_name(name.trim())) else {
                 return refuse("a `{` must enclose the name of a parameter");
@@ -96,7 +98,8 @@ impl Phrase {
             chars.get(at..at + fixed.len()).is_some_and(|part| part.iter().map(|(c, _)| c).eq(fixed))
         };
         let offset = |at: usize| chars.get(at).map_or(text.len(), |(_, offset)| *offset);
-        let (mut values, mut at) = (BTreeMap::new(), is_at(&self.fixed[0], 0).then_some(self.fixed[0].len())?);
+        let mut values = BTreeMap::new();
+        let mut at = is_at(&self.fixed[0], 0).then_some(self.fixed[0].len())?;
         for (index, (name, after)) in self.names.iter().zip(&self.fixed[1..]).enumerate() {
             let last = chars.len().checked_sub(after.len())?;
             let first = if index + 1 == self.names.len() { last } else { 0 };

@@ -92,7 +92,8 @@ pub(crate) fn read(
     let enabled = fields.take("enabled", &mut faults, Node::boolean).unwrap_or(true);
     let priority = fields.take("priority", &mut faults, priority).unwrap_or_default();
     let project = fields.take("project", &mut faults, Node::intent_id);
-    let (body_span, body) = (body..source.text.len(), blocks::read(&source, body, &mut faults));
+    let body_span = body..source.text.len();
+    let body = blocks::read(&source, body, &mut faults);
     let mut contract = contract(&fields, body.blocks, context, &mut faults);
     let route = fields.take("connector", &mut faults, |node| route(node, fields.get("with"), &mut contract, context));
     let (manifest, built_in) = route.unwrap_or_default();

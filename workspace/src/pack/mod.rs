@@ -119,7 +119,8 @@ impl Wish {
 
 impl Candidate {
     fn of_memory(Recalled { kept, conflict }: &Recalled<'_>) -> Self {
-        let (memo, mut part) = (&kept.memo, Part::new("memory", &kept.memo.id, &kept.memo.text));
+        let memo = &kept.memo;
+        let mut part = Part::new("memory", &kept.memo.id, &kept.memo.text);
         part.labels.extend([
             ("tier", memo.tier.to_string()),
             ("source", memo.source.clone()),
@@ -159,7 +160,8 @@ pub fn search<'a>(memory: &[Recalled<'a>], query: &str) -> Vec<Recalled<'a>> {
 
 impl Library<'_> {
     pub fn pack(&self, reader: &Reader<'_>, order: &Order<'_>) -> Pack {
-        let (wants_memory, may_read) = (order.from.contains(&Shelf::Memory), reader.may_use_memory(Access::Read));
+        let wants_memory = order.from.contains(&Shelf::Memory);
+        let may_read = reader.may_use_memory(Access::Read);
         let memory = if wants_memory && may_read { self.state.memory.at(self.now) } else { Vec::new() };
         let lacks_memory = wants_memory && !may_read && self.state.memory.has_live(self.now);
         let mut ranking = Ranking::new(order.query);
@@ -172,7 +174,8 @@ impl Library<'_> {
         let withheld = Withheld { files: unread.withheld, memory: lacks_memory };
 
         let of_tier = |tier| memory.iter().filter(move |entry| entry.kept.memo.tier == tier).map(Candidate::of_memory);
-        let (mut core, mut choice): (Vec<_>, _) = (of_tier(Tier::Core).collect(), Choice::default());
+        let mut core: Vec<_> = of_tier(Tier::Core).collect();
+        let mut choice = Choice::default();
         core.sort_by_key(|candidate| candidate.excerpt.basis != Basis::Stated);
         // What always goes in gets half at first, so that it cannot crowd out what was asked for.
         let room = order.budget.saturating_sub(tokens(&labelled(&[])) + tokens(&footer(&[], usize::MAX, withheld)));
@@ -224,10 +227,8 @@ struct Choice {
 impl Choice {
     /// Whether it is in the pack afterwards.
     fn take(&mut self, candidate: &Candidate, room: u64) -> bool {
-        let (name, cost) = (
-            (candidate.excerpt.to_string(), Digest::of(&candidate.part.text)),
-            tokens(&candidate.part.between(&tag(&[]))),
-        );
+        let name = (candidate.excerpt.to_string(), Digest::of(&candidate.part.text));
+        let cost = tokens(&candidate.part.between(&tag(&[])));
         if self.tokens + cost <= room && self.taken.insert(name.clone()) {
             self.tokens += cost;
             self.parts.push(candidate.clone());
@@ -238,7 +239,8 @@ impl Choice {
     fn into_pack(self, mut left_out: Vec<LeftOut>, withheld: Withheld, reader: &Reader<'_>, order: &Order<'_>) -> Pack {
         let (excerpts, parts): (Vec<_>, Vec<_>) =
             self.parts.into_iter().map(|chosen| (chosen.excerpt, chosen.part)).unzip();
-        let (body, all) = (labelled(&parts), left_out.len());
+        let body = labelled(&parts);
+        let all = left_out.len();
         left_out.truncate(MAX_LEFT_OUT);
         let room = order.budget.saturating_sub(tokens(&body));
         let mut footers = (0..=left_out.len().min(20)).rev().map(|named| footer(&left_out[..named], all, withheld));

@@ -38,14 +38,16 @@ impl<T> Ranking<T> {
 
     /// Counts a text that is given in parts. `item` is called only if it matches.
     pub fn add(&mut self, parts: &[&str], item: impl FnOnce() -> T) {
-        let (mut counts, mut length) = (std::collections::BTreeMap::<usize, u32>::new(), 0);
+        let mut counts = std::collections::BTreeMap::<usize, u32>::new();
+        let mut length = 0;
         for part in parts {
             each_term(part, |term| {
                 length += 1;
                 self.terms.get(term).into_iter().for_each(|index| *counts.entry(*index).or_default() += 1);
             });
         }
-        (self.texts, self.length) = (self.texts + 1, self.length + length);
+        self.texts = self.texts + 1;
+        self.length = self.length + length;
         counts.keys().for_each(|index| self.spread[*index] += 1);
         self.found.extend((!counts.is_empty()).then(|| Found {
             item: item(),

@@ -27,7 +27,9 @@ pub struct Unread {
 impl Library<'_> {
     /// Each file that a scan would meet, in one order.
     pub fn files(&self) -> Vec<WorkPath> {
-        let (layout, vault, mut files) = (self.layout, Vault::around(&self.layout.workspace), Vec::new());
+        let layout = self.layout;
+        let vault = Vault::around(&self.layout.workspace);
+        let mut files = Vec::new();
         let policies = layout.workspace.join("policies");
         let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
         Walk { layout, ignore: &self.settings.ignore, skips: &skips }.run(&mut |path, met| {
@@ -42,7 +44,8 @@ impl Library<'_> {
         wanted: &dyn Fn(Shelf, &WorkPath) -> bool,
         mut visit: impl FnMut(Excerpt, &str),
     ) -> Unread {
-        let (workspace, mut unread) = (&self.layout.workspace, Unread::default());
+        let workspace = &self.layout.workspace;
+        let mut unread = Unread::default();
         for path in self.files() {
             let own = self.state.basis_of(&path);
             let from = if own.is_some() { Shelf::Artifacts } else { Shelf::Notes };
@@ -74,15 +77,19 @@ impl Library<'_> {
 
 /// Each with its first and last line.
 fn passages(text: &str) -> Vec<((usize, usize), &str)> {
-    let (mut passages, mut rest, mut line) = (Vec::new(), text, 1);
+    let mut passages = Vec::new();
+    let mut rest = text;
+    let mut line = 1;
     while !rest.is_empty() {
-        let (least, most) = (rest.floor_char_boundary(PASSAGE_BYTES), rest.floor_char_boundary(2 * PASSAGE_BYTES));
+        let least = rest.floor_char_boundary(PASSAGE_BYTES);
+        let most = rest.floor_char_boundary(2 * PASSAGE_BYTES);
         let window = &rest[least..most];
         let gap = window.find("\n\n").or_else(|| window.find("\n#"));
         let gap = gap.or_else(|| window.rfind('\n').or_else(|| window.rfind(' ')).filter(|_| most < rest.len()));
         let passage;
         (passage, rest) = rest.split_at(gap.map_or(most, |gap| least + gap + 1));
-        let (start, kept) = (passage.trim_start_matches('\n'), passage.trim_start_matches('\n').trim_end());
+        let start = passage.trim_start_matches('\n');
+        let kept = passage.trim_start_matches('\n').trim_end();
         let first = line + passage.len() - start.len();
         passages.extend((!kept.is_empty()).then(|| ((first, first + kept.matches('\n').count()), kept)));
         line += passage.matches('\n').count();

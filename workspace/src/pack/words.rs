@@ -41,7 +41,8 @@ fn stem(word: &str) -> &str {
 /// Visits each word, and in a script without spaces each character and each pair of them.
 fn each_word(text: &str, mut visit: impl FnMut(&str)) {
     for run in folded(text).split(|c: char| !c.is_alphanumeric() && !is_combining_mark(c)) {
-        let (mut word, mut last) = (0, None);
+        let mut word = 0;
+        let mut last = None;
         for (at, c) in run.char_indices().filter(|(_, c)| is_unspaced(*c)) {
             let end = at + c.len_utf8();
             match last.filter(|_| word == at) {
@@ -50,7 +51,8 @@ fn each_word(text: &str, mut visit: impl FnMut(&str)) {
                 None => {}
             }
             visit(&run[at..end]);
-            (word, last) = (end, Some(at));
+            word = end;
+            last = Some(at);
         }
         if word < run.len() {
             visit(&run[word..]);
@@ -64,7 +66,8 @@ pub fn each_term(text: &str, mut visit: impl FnMut(&str)) {
 
 /// The terms of a query, without its fillers unless it has nothing else.
 pub fn sought(query: &str) -> Vec<String> {
-    let (mut telling, mut fillers) = (Vec::new(), Vec::new());
+    let mut telling = Vec::new();
+    let mut fillers = Vec::new();
     each_word(query, |word| {
         if FILLERS.split(' ').any(|filler| filler == word) { &mut fillers } else { &mut telling }
             .push(stem(word).to_owned())

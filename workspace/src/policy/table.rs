@@ -52,7 +52,10 @@ pub fn read(source: &Source, layout: &Layout, front: &mut Front) -> Result<Vec<R
     }
 
     let line_starts: Vec<_> = note::lines(text).map(|(start, _)| start).collect();
-    let (mut rows, mut columns, mut cells, mut cell) = (Vec::new(), None, Vec::new(), Cell::default());
+    let mut rows = Vec::new();
+    let mut columns = None;
+    let mut cells = Vec::new();
+    let mut cell = Cell::default();
     // Tables, examples and comments: the stretches in which a `|` is accounted for.
     let mut accounted = Vec::from_iter(Some(0..start));
     let mut comment_marks = 0;
@@ -132,7 +135,8 @@ fn trimmed(text: &str, span: Range<usize>) -> Range<usize> {
 
 /// The first of each run of lines that look like rows and are in no table.
 fn strays(text: &str, accounted: &[Range<usize>]) -> Vec<Fault> {
-    let (mut faults, mut in_run) = (Vec::new(), false);
+    let mut faults = Vec::new();
+    let mut in_run = false;
     let mut accounted = accounted.iter().peekable();
     for (start, line) in note::lines(text) {
         let span = start..start + line.len();
@@ -281,7 +285,8 @@ impl Cell {
 
 /// Splits at commas, but not at one inside `{a,b}` or after `\`.
 fn split_list(text: &str) -> Vec<&str> {
-    let (mut depth, mut escaped) = (0, false);
+    let mut depth = 0;
+    let mut escaped = false;
     let items = text.split(|c| {
         if std::mem::take(&mut escaped) {
             return false;

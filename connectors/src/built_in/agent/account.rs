@@ -107,7 +107,8 @@ fn codex(printed: &str) -> Option<Account> {
     enum Item {
         AgentMessage { text: String },
     }
-    let (mut account, mut turns) = (None::<Account>, Vec::new());
+let mut account = None::<Account>;
+let mut turns = Vec::new();
     for event in objects(printed) {
         let Account { reply, error, .. } = account.get_or_insert_default();
         match event {

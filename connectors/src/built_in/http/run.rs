@@ -24,7 +24,8 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
             .ok_or_else(|| Failure::lasting(format!("`{path}` holds no certificate in PEM form")))?,
         None => web::system_trust(),
     };
-    let (allowed, expects) = (&work.task.allowed, |status| with.expect.iter().any(|range| range.contains(&status)));
+let allowed = &work.task.allowed;
+let expects = |status| with.expect.iter().any(|range| range.contains(&status));
     let (max_bytes, limit) = match allowed.output_bytes {
         Some(bytes) if bytes < with.max_bytes => (bytes, "`budget.output`"),
         _ => (with.max_bytes, "`max_size`"),

@@ -55,7 +55,8 @@ impl Usage {
 
 pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<u64>) -> Request {
     let mut body = Json::from(model.options.clone());
-    (body["model"], body["max_tokens"]) = (model.model.as_str().into(), max_tokens.into());
+body["model"] = model.model.as_str().into();
+body["max_tokens"] = max_tokens.into();
     let result = |(id, text): &(String, String)| json!({"type": "tool_result", "tool_use_id": id, "content": text});
     let results =
         |all: &[(String, String)]| vec![json!({"role": "user", "content": all.iter().map(result).collect::<Json>()})];
@@ -96,7 +97,9 @@ fn narrowed(schema: &Json) -> Option<Json> {
 }
 
 pub fn heard(body: &[u8]) -> Result<Heard, Malformed> {
-    let (Message { content, stop_reason, usage }, mut text, mut uses) = (parse(body)?, String::new(), Vec::new());
+let Message { content, stop_reason, usage } = parse(body)?;
+let mut text = String::new();
+let mut uses = Vec::new();
     for block in &content {
         match Block::deserialize(block).map_err(Malformed::Json)? {
             Block::Text { text: part } => text += &part,

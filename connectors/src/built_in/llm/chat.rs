@@ -107,7 +107,8 @@ impl<'a> Chat<'a> {
 
     /// How long the answer may be, and the key that says so. An error is the key that leaves no room for one.
     pub fn room(&self, question: &Question) -> Result<Option<(u64, &'static str)>, &'static str> {
-        let (input, output) = (self.reckoned.0.saturating_add(self.length(question)), self.reckoned.1);
+let input = self.reckoned.0.saturating_add(self.length(question));
+let output = self.reckoned.1;
         let by_tokens = self.allowed.tokens.map(|tokens| tokens.saturating_sub(input.saturating_add(output)));
         let by_cost = self.allowed.cost.zip(self.cost((input, output)).zip(self.cost((0, 1))));
         let by_cost = by_cost.filter(|(cost, (spent, each))| *each > 0.0 || *spent > cost.number());
@@ -177,7 +178,8 @@ impl<'a> Chat<'a> {
     }
 
     fn send(&mut self, question: &Question, room: Option<(u64, &str)>) -> Result<Heard, Failure> {
-        let (model, most) = (&self.with.model, room.map(|(tokens, _)| tokens));
+let model = &self.with.model;
+let most = room.map(|(tokens, _)| tokens);
         let request = match model.api {
             Api::OpenAi => openai::request(model, self.key, question, most.map(|most| (self.length_key, most))),
             Api::Anthropic => anthropic::request(model, self.key, question, most),

@@ -64,7 +64,8 @@ pub fn length_key(model: &Model) -> &'static str {
 pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<(&str, u64)>) -> Request {
     let system = question.system.iter().map(|text| json!({"role": "system", "content": text}));
     let mut body = Json::from(model.options.clone());
-    (body["model"], body["stream"]) = (model.model.as_str().into(), false.into());
+body["model"] = model.model.as_str().into();
+body["stream"] = false.into();
     let result = |(id, text): &(String, String)| json!({"role": "tool", "tool_call_id": id, "content": text});
     body["messages"] = system.chain(question.messages(|all| all.iter().map(result).collect())).collect();
     if !question.tools.is_empty() {

@@ -102,9 +102,11 @@ impl Server {
         asked: &Outgoing<'_>,
         cursor: &mut Cursor,
     ) -> std::io::Result<Option<Incoming>> {
-        let (mut data, mut id) = (String::new(), None);
+let mut data = String::new();
+let mut id = None;
         loop {
-            let (mut line, room) = (String::new(), MAX_MESSAGE_BYTES.saturating_sub(data.len() as u64));
+let mut line = String::new();
+let room = MAX_MESSAGE_BYTES.saturating_sub(data.len() as u64);
             if stream.by_ref().take(room).read_line(&mut line)? as u64 == room {
                 let cause = format!("a message of the server is larger than {}", text::size(MAX_MESSAGE_BYTES));
                 return Err(std::io::Error::new(std::io::ErrorKind::FileTooLarge, cause));
@@ -149,7 +151,8 @@ impl Link for Server {
             return self.tell(request).map(|()| None);
         }
         let deadline = self.timeout.map_or(self.deadline, |timeout| self.deadline.min(Instant::now() + timeout));
-        let (mut cursor, mut session) = (Cursor { last_event: None, pause: Duration::from_secs(1) }, None);
+let mut cursor = Cursor { last_event: None, pause: Duration::from_secs(1) };
+let mut session = None;
         // A server without sessions says that it knows no `initialize` with 400 or 404.
         let mut heard = self.client.exchange(request, &|status| matches!(status, ..300 | 400 | 404), |answer| {
             session = answer.header("mcp-session-id");

@@ -32,13 +32,17 @@ pub struct Server {
 impl Server {
     pub fn start(env: &[(String, Text)], timeout: Option<Duration>, work: &Work) -> Result<Self, Failure> {
         // In the stage, an input could pass for one of its modules or its settings, and run with its grants.
-        let (mut command, folder) = (work.command(None)?, std::env::temp_dir().join("server"));
+let mut command = work.command(None)?;
+let folder = std::env::temp_dir().join("server");
         std::fs::create_dir(&folder)?;
         command.current_dir(folder);
         command.envs(named(env, &work.secrets)).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| unstarted(&command, error))?;
-        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), Chatter::relay(child.stderr.take()));
-        let ((input, lines), (heard, output)) = (mpsc::channel::<String>(), mpsc::sync_channel(0));
+let stdin = child.stdin.take();
+let stdout = child.stdout.take();
+let stderr = Chatter::relay(child.stderr.take());
+let (input, lines) = mpsc::channel::<String>();
+let (heard, output) = mpsc::sync_channel(0);
         std::thread::spawn(move || {
             stdin.map(|mut stdin| lines.iter().try_for_each(|line| stdin.write_all(line.as_bytes())))
         });

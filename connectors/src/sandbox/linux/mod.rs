@@ -74,7 +74,8 @@ fn take_on(filter: &[libc::sock_filter]) -> io::Result<()> {
 
 /// Makes `command` start confined, or not at all. Only a warden calls this, from its one thread.
 pub fn confine(command: &mut Command, grants: &Grants, isolation: Isolation) -> io::Result<()> {
-    let (abi, is_isolated) = (landlock_abi()?, isolation != Isolation::None);
+    let abi = landlock_abi()?;
+    let is_isolated = isolation != Isolation::None;
     let ruleset = files::ruleset(grants, is_isolated)?;
     let has_sockets = isolation == Isolation::Full || grants.open_network;
     let filter = || syscalls::filter(abi, has_sockets, has_sockets && abi >= ABI_UNIX_SOCKETS);

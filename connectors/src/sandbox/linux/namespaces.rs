@@ -21,8 +21,9 @@ fn unshare(flags: libc::c_int) -> io::Result<()> {
 /// caller must have one thread. It stays behind, holding what it had open until those jobs are gone.
 pub fn isolate(isolation: Isolation) -> io::Result<()> {
     let network = if isolation == Isolation::Full { libc::CLONE_NEWNET } else { 0 };
-    let (flags, user, group) =
-        (libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network, geteuid(), getegid());
+    let flags = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
+    let user = geteuid();
+    let group = getegid();
     // Root needs no user namespace, and in one would lose its say over other users' files.
     if unshare(flags).is_err() {
         unshare(flags | libc::CLONE_NEWUSER)?;
@@ -52,7 +53,8 @@ pub fn offer_address(address: IpAddr) -> io::Result<()> {
     if address.is_loopback() {
         return Ok(());
     }
-    let (alias, mut place) = (format!("lo:{:x}", address.to_bits()), [0; 14]);
+    let alias = format!("lo:{:x}", address.to_bits());
+    let mut place = [0; 14];
     // In a `sockaddr_in` the address follows two bytes of port.
     place[2..6].iter_mut().zip(address.octets()).for_each(|(byte, octet)| *byte = octet as libc::c_char);
     let as_socket = |sa_data| libc::sockaddr { sa_family: libc::AF_INET as libc::sa_family_t, sa_data };

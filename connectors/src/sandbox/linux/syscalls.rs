@@ -50,7 +50,8 @@ pub fn filter(landlock_abi: u32, internet: bool, unix: bool) -> Vec<sock_filter>
         program.extend(refuse(libc::SYS_openat2, libc::ENOSYS));
         // `O_TRUNC` empties a file even when it is opened for reading, or for neither reading nor writing.
         for mode in [libc::O_RDONLY, libc::O_ACCMODE] {
-            let (mask, flags) = (libc::O_ACCMODE | libc::O_TRUNC, mode | libc::O_TRUNC);
+            let mask = libc::O_ACCMODE | libc::O_TRUNC;
+            let flags = mode | libc::O_TRUNC;
             program.extend(refuse_if(libc::SYS_openat, 2, mask, flags));
             #[cfg(target_arch = "x86_64")]
             program.extend(refuse_if(libc::SYS_open, 1, mask, flags));

@@ -10,7 +10,8 @@ use crate::front::cli::args::Cli;
 fn commands() -> Vec<Command> {
     let mut top = Cli::command().disable_help_subcommand(true);
     top.build();
-    let (mut all, mut pending) = (Vec::new(), vec![top]);
+    let mut all = Vec::new();
+    let mut pending = vec![top];
     while let Some(command) = pending.pop() {
         pending.extend(command.get_subcommands().cloned().collect::<Vec<_>>().into_iter().rev());
         all.push(command);

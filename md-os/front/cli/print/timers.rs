@@ -28,7 +28,8 @@ pub struct Timer {
 
 /// As `PATH` leads to it, since a package manager's link outlasts an upgrade and its target may not.
 fn own_path() -> Result<PathBuf> {
-    let (real, folders) = (std::env::current_exe()?.canonicalize()?, std::env::var_os("PATH").unwrap_or_default());
+    let real = std::env::current_exe()?.canonicalize()?;
+    let folders = std::env::var_os("PATH").unwrap_or_default();
     let mut links = std::env::split_paths(&folders).map(|folder| folder.join("mdos"));
     Ok(links.find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|target| target == real)).unwrap_or(real))
 }
@@ -93,7 +94,8 @@ impl Timer {
         let command = [quoted(&self.program)].into_iter().chain(arguments).collect::<Vec<_>>().join(" ");
         let runner =
             self.runner.as_ref().map(|name| format!("Environment={}\n", quoted(&format!("MDOS_RUNNER={name}"))));
-        let (name, runner) = (&self.name, runner.unwrap_or_default());
+        let name = &self.name;
+        let runner = runner.unwrap_or_default();
         let service = format!(
             "[Unit]\nDescription=A cycle of {name}\n\n[Service]\nType=oneshot\n{runner}ExecStart={command}\n\
              # mdos ends its jobs itself, and records how.\nKillMode=mixed\n"
@@ -115,7 +117,8 @@ impl Timer {
         let runner = self.runner.as_ref().map(|name| {
             format!("  <key>EnvironmentVariables</key>\n  <dict><key>MDOS_RUNNER</key>{}</dict>\n", string(name))
         });
-        let (label, runner) = (format!("local.{}", self.name), runner.unwrap_or_default());
+        let label = format!("local.{}", self.name);
+        let runner = runner.unwrap_or_default();
         let text = format!(
             r#"<?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">

@@ -22,7 +22,8 @@ const MAX_LINES: usize = 500;
 const MAX_LINE_BYTES: usize = 2000;
 
 pub fn artifacts(overview: &Overview<'_>, artifacts: &[Artifact]) -> Markup {
-    let (objects, deadline) = (Objects::of(&overview.root.layout.ledger), Instant::now() + Duration::from_secs(1));
+    let objects = Objects::of(&overview.root.layout.ledger);
+    let deadline = Instant::now() + Duration::from_secs(1);
     let mut sorted: Vec<_> = artifacts.iter().collect();
     sorted.sort_by_key(|made| made.replaces == Some(made.sha256));
     html! {
@@ -45,7 +46,8 @@ pub fn artifacts(overview: &Overview<'_>, artifacts: &[Artifact]) -> Markup {
 /// A page asks every second, and two hashes always have one diff.
 fn body(objects: &Objects, made: &Artifact, index: usize, deadline: Instant) -> Markup {
     static DRAWN: Mutex<BTreeMap<(Option<Digest>, Digest), Markup>> = Mutex::new(BTreeMap::new());
-    let (mut drawn, key) = (DRAWN.lock().unwrap_or_else(PoisonError::into_inner), (made.replaces, made.sha256));
+    let mut drawn = DRAWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let key = (made.replaces, made.sha256);
     if let Some(table) = drawn.get(&key).filter(|_| index < MAX_DIFFS) {
         return table.clone();
     } else if drawn.len() >= 3 * MAX_DIFFS {

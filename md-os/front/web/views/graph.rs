@@ -72,39 +72,45 @@ fn drawing(edges: &[Edge<'_>], states: &BTreeMap<&IntentId, WorkState>) -> Marku
     let layout = lay_out(&pairs);
     let (right, bottom) = corner(layout.size);
     html! {
-        svg width=(right - GAP.0 + GAP.1) height=(bottom) {
-            defs {
-                marker id="tip" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto" {
-                    path.tip d="M0 0L8 4L0 8z" {}
+            svg width=(right - GAP.0 + GAP.1) height=(bottom) {
+                defs {
+                    marker id="tip" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto" {
+                        path.tip d="M0 0L8 4L0 8z" {}
+                    }
                 }
-            }
-            @for ((edge, (from, to)), passes) in edges.iter().zip(&pairs).zip(&layout.passes) {
-                path.edge.(edge.key) d=(way(layout.nodes[from], passes, layout.nodes[to])) marker-end="url(#tip)" {
-                    title { (plain(&format!("{} to {}, by {}", edge.from, edge.to, edge.key))) }
+                @for ((edge, (from, to)), passes) in edges.iter().zip(&pairs).zip(&layout.passes) {
+                    path.edge.(edge.key) d=(way(layout.nodes[from], passes, layout.nodes[to])) marker-end="url(#tip)" {
+                        title { (plain(&format!("{} to {}, by {}", edge.from, edge.to, edge.key))) }
+                    }
                 }
-            }
-            @for (node, cell) in &layout.nodes {
-                @let (id, (x, y)) = (ids[*node], corner(*cell));
-                @let state = states.get(id).copied().unwrap_or(WorkState::Invalid);
-                a.node.(state) href=(parts::intent_path(id)) {
-                    title { (plain(id.as_str())) ": " (word(state)) }
-                    rect x=(x) y=(y) width=(WIDTH) height=(HEIGHT) rx="9" {}
-                    text.name x=(x + 14) y=(y + 22) { (fitted(id)) }
-                    text.state x=(x + 14) y=(y + 40) { (word(state)) }
+                @for (node, cell) in &layout.nodes {
+    @let id = ids[*node];
+    @let (x, y) = corner(*cell);
+                    @let state = states.get(id).copied().unwrap_or(WorkState::Invalid);
+                    a.node.(state) href=(parts::intent_path(id)) {
+                        title { (plain(id.as_str())) ": " (word(state)) }
+                        rect x=(x) y=(y) width=(WIDTH) height=(HEIGHT) rx="9" {}
+                        text.name x=(x + 14) y=(y + 22) { (fitted(id)) }
+                        text.state x=(x + 14) y=(y + 40) { (word(state)) }
+                    }
                 }
             }
         }
-    }
 }
 
 fn way(from: Cell, passes: &[Cell], to: Cell) -> String {
     let left = |cell| (corner(cell).0, corner(cell).1 + HEIGHT / 2);
     if to.0 <= from.0 {
-        let ((x1, y1), (x2, y2)) = (corner(from), corner(to));
-        let (x1, x2, y1, y2) = (x1 + WIDTH / 3, x2 + WIDTH * 2 / 3, y1 + HEIGHT, y2 + HEIGHT);
+        let (x1, y1) = corner(from);
+        let (x2, y2) = corner(to);
+        let x1 = x1 + WIDTH / 3;
+        let x2 = x2 + WIDTH * 2 / 3;
+        let y1 = y1 + HEIGHT;
+        let y2 = y2 + HEIGHT;
         return format!("M{x1} {y1}C{x1} {0} {x2} {0} {x2} {y2}", y1.max(y2) + GAP.1);
     }
-    let (mut path, mut last) = (format!("M{} {}", left(from).0 + WIDTH, left(from).1), left(from).1);
+    let mut path = format!("M{} {}", left(from).0 + WIDTH, left(from).1);
+    let mut last = left(from).1;
     for cell in passes.iter().chain([&to]) {
         let (x, y) = left(*cell);
         path += &format!("C{0} {last} {0} {y} {x} {y}", x - GAP.0 / 2);
@@ -115,7 +121,8 @@ fn way(from: Cell, passes: &[Cell], to: Cell) -> String {
 }
 
 fn fitted(id: &IntentId) -> String {
-    let (name, mut width) = (plain(id.as_str()), 0);
+    let name = plain(id.as_str());
+    let mut width = 0;
     let is_too_far = |(_, c): &(usize, char)| {
         width += if *c < '\u{1100}' && !"MW".contains(*c) { 1 } else { 2 };
         width > COLUMNS

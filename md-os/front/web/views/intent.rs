@@ -19,13 +19,15 @@ use crate::front::web::http::Query;
 const PAGE_LENGTH: usize = 50;
 
 pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> {
-    let ((id, record), before) = (find_intent(overview.state(), id)?, query.number("before")?);
+    let (id, record) = find_intent(overview.state(), id)?;
+    let before = query.number("before")?;
     let page = latest(&overview.root.layout.ledger, Some((id, record)), before, PAGE_LENGTH)?;
     let row = overview.rows.iter().find(|row| row.line.is_none() && row.intent.as_ref() == Some(id));
     let workspace = &overview.dry_run.scan.workspace;
     let status = row.map_or_else(|| record.standing(), StatusRow::status);
     let Standing { state, ref operation, .. } = status;
-    let (intent, seen) = (workspace.intents.get(id), record.seen.as_ref());
+    let intent = workspace.intents.get(id);
+    let seen = record.seen.as_ref();
     let faults = workspace.broken.iter().filter(|broken| broken.id == *id).flat_map(|broken| &broken.diagnostics);
     let cost = |cost: f64| Amount::try_from(cost).unwrap_or_default().to_string();
     Ok(html! {

@@ -32,7 +32,8 @@ fn columns(edges: &[(usize, usize)]) -> BTreeMap<usize, usize> {
 fn parts(edges: &[(usize, usize)]) -> BTreeMap<usize, usize> {
     let mut parts: BTreeMap<_, _> = edges.iter().flat_map(|&(from, to)| [(from, from), (to, to)]).collect();
     for (from, to) in edges {
-        let (low, high) = (parts[from].min(parts[to]), parts[from].max(parts[to]));
+        let low = parts[from].min(parts[to]);
+        let high = parts[from].max(parts[to]);
         parts.values_mut().filter(|part| **part == high).for_each(|part| *part = low);
     }
     parts
@@ -45,7 +46,8 @@ enum Tenant {
 }
 
 pub fn lay_out(edges: &[(usize, usize)]) -> Layout {
-    let (columns, parts) = (columns(edges), parts(edges));
+    let columns = columns(edges);
+    let parts = parts(edges);
     let mut tenants = BTreeMap::<_, Vec<_>>::new();
     for (node, column) in &columns {
         tenants.entry((parts[node], *column)).or_default().push(Tenant::Node(*node));
@@ -55,7 +57,8 @@ pub fn lay_out(edges: &[(usize, usize)]) -> Layout {
             tenants.entry((parts[from], column)).or_default().push(Tenant::Edge(edge));
         }
     }
-    let (mut layout, mut top) = (Layout { passes: vec![Vec::new(); edges.len()], ..Layout::default() }, 0);
+    let mut layout = Layout { passes: vec![Vec::new(); edges.len()], ..Layout::default() };
+    let mut top = 0;
     for ((_, column), tenants) in tenants {
         top = if column == 0 { layout.size.1 } else { top };
         // Each wants the row from which its arrows come.

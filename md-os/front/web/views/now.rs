@@ -17,7 +17,8 @@ const MAX_COMING: usize = 6;
 const RUNS: usize = 60;
 
 pub fn view(overview: &Overview<'_>) -> Result<Markup> {
-    let (mut urgent, all) = (overview.urgent(), overview.urgent_count());
+    let mut urgent = overview.urgent();
+    let all = overview.urgent_count();
     // What only a person can move goes before what a later run may mend.
     urgent.sort_by_key(|row| (row.state != WorkState::Unknown, row.state != WorkState::AwaitingApproval));
     let runs = latest(&overview.root.layout.ledger, None, None, RUNS)?.runs;

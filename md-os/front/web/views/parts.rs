@@ -115,8 +115,8 @@ pub fn row_path(row: &StatusRow) -> Option<String> {
 
 /// As near as a person would say it, and exactly when pointed at.
 pub fn time(overview: &Overview<'_>, time: Timestamp) -> Markup {
-    let (local, today) =
-        (time.to_zoned_datetime(overview.zone.clone()), overview.zone.to_datetime(overview.now).date());
+    let local = time.to_zoned_datetime(overview.zone.clone());
+    let today = overview.zone.to_datetime(overview.now).date();
     let form = match (local.date() - today).get_days() {
         0 => "today %H:%M",
         -1 => "yesterday %H:%M",

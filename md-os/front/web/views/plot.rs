@@ -38,7 +38,8 @@ fn percent(share: f64) -> String {
 pub fn timeline(overview: &Overview<'_>, runs: &[Ending], is_latest: bool) -> Markup {
     let mut lanes = BTreeMap::<&IntentId, Vec<Mark<'_>>>::new();
     for Ending { ended, intent, operation, state, duration_ms, .. } in runs.iter().rev() {
-        let (end, length) = (ended.as_millisecond(), duration_ms.unwrap_or(0).min(1 << 40) as i64);
+        let end = ended.as_millisecond();
+        let length = duration_ms.unwrap_or(0).min(1 << 40) as i64;
         lanes.entry(intent).or_default().push(Mark {
             span: (end - length, end),
             state: *state,
@@ -58,7 +59,8 @@ pub fn timeline(overview: &Overview<'_>, runs: &[Ending], is_latest: bool) -> Ma
         return parts::empty("Nothing has run yet.");
     };
     let margin = ((last - first) / 30).max(500);
-    let (first, last) = (first - margin, last + margin);
+    let first = first - margin;
+    let last = last + margin;
     let place = |ms: i64| percent((ms - first) as f64 / (last - first) as f64);
     let ticks = ticks(overview, first / 1000 + 1, last / 1000);
 

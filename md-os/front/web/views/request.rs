@@ -38,7 +38,8 @@ pub fn decisions(overview: &Overview<'_>, account: &Account, operation: &Operati
         ))) } },
         false => forms,
     };
-    let (id, state) = (&operation.id, account.operation.state);
+    let id = &operation.id;
+    let state = account.operation.state;
     html! {
         @if let Some(shown) = &account.pending {
             section.card.asks data-asks={ (id) " " (shown.digest) } {
