@@ -1,5 +1,6 @@
 //! Hands libFuzzer's inputs to the target that `$TARGET` names.
 
+#![expect(clippy::disallowed_methods, reason = "it writes only scratch files")]
 #![no_main]
 
 use std::sync::LazyLock;

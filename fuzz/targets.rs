@@ -1,5 +1,7 @@
 //! Each target puts bytes where mdos would find them, reads them as a cycle does, and asserts what must hold for any.
 
+#![expect(clippy::disallowed_methods, reason = "it writes only scratch files")]
+
 use std::fs;
 
 use jiff::civil::{Date, date};
@@ -8,8 +10,8 @@ use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::agenda::{self, Item, Vault};
 use mdos_workspace::layout::Layout;
-use mdos_workspace::listing::{Bearing, bearing};
-use mdos_workspace::policy::{Capability, Policy, Request};
+use mdos_workspace::listing::{Relevance, relevance};
+use mdos_workspace::policy::{Capability, Policy, PolicyRequest};
 use mdos_workspace::scan::{Known, Workspace, is_addressed, scan};
 use mdos_workspace::schedule::Slots;
 use mdos_workspace::settings::Settings;
@@ -42,7 +44,7 @@ impl Scratch {
     fn scan(&self, note: &str, bytes: &[u8]) -> Workspace {
         fs::write(self.layout.workspace.join(note), bytes).unwrap();
         let workspace =
-            scan(&self.layout, &Settings::default(), TODAY, &Known { has_contract: &|_| false, ..Known::GLANCE });
+            scan(&self.layout, &Settings::default(), TODAY, &Known { has_contract: &|_| false, ..Known::NOTHING });
         let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
         let invalid = workspace.agenda.invalid.iter().map(|invalid| &invalid.diagnostic);
         for diagnostic in broken.chain(invalid).chain(&workspace.problems) {
@@ -103,7 +105,7 @@ fn policy(Scratch { layout, .. }: &Scratch, bytes: &[u8]) {
         let scopes = [("shell", false), ("out/a", false), ("out", true), ("/home", true), ("example.org:443", false)];
         let requests = Capability::WORDS
             .iter()
-            .flat_map(|(_, capability)| scopes.map(|(scope, is_tree)| Request::new(*capability, scope, is_tree)));
+            .flat_map(|(_, capability)| scopes.map(|(scope, is_tree)| PolicyRequest::new(*capability, scope, is_tree)));
         requests.map(|request| rules.decide(&request).map(|row| row.decision)).collect::<Vec<_>>()
     };
     let in_order = verdicts(&policy);
@@ -119,8 +121,8 @@ fn agenda(scratch: &Scratch, bytes: &[u8]) {
     let vault = Vault::default();
     // A cycle does not read a note that has no bearing.
     let has = |is_so: fn(&Item) -> bool| agenda::items(&note, bytes, &vault).iter().any(is_so);
-    assert!(bearing(bytes) == Bearing::Work || !has(|item| item.fields.is_opted_in()) && !is_addressed(bytes));
-    assert!(bearing(bytes) != Bearing::None || !has(|item| item.fields.id.is_some()));
+    assert!(relevance(bytes) == Relevance::Work || !has(|item| item.fields.is_opted_in()) && !is_addressed(bytes));
+    assert!(relevance(bytes) != Relevance::None || !has(|item| item.fields.id.is_some()));
     let runnable =
         |item: &Item| item.asks() && item.status == ' ' && item.error().is_none() && item.fields.doubt.is_none();
     let closed = |bytes| agenda::items(&note, bytes, &vault).iter().filter(|item| !item.is_open).count();

@@ -15,11 +15,11 @@ mod workers;
 
 use std::process::ExitCode;
 
-use mdos_connectors::{built_in, warden};
+use mdos_connectors::{built_in, supervisor};
 
 fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == warden::PROGRAM_NAME) {
-        warden::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    if std::env::args_os().next().is_some_and(|name| name == supervisor::PROGRAM_NAME) {
+        supervisor::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
     } else if std::env::args_os().nth(1).is_some_and(|argument| argument == built_in::ARGUMENT) {
         built_in::serve()
             .inspect_err(|error| front::term::eprint(error))

@@ -23,7 +23,7 @@ fn rewrite(root: &Root) {
         let end = line.len() - 76;
         let line = resealed(&format!("{}{prev}{}", &line[..start], &line[end..]));
         prev = line[line.len() - 66..line.len() - 2].to_owned();
-        count = count + 1;
+        count += 1;
         journal += &(line + "\n");
     }
     root.write(JOURNAL, journal).write("ledger/HEAD", format!("{count} {prev}\n"));

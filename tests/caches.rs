@@ -6,7 +6,7 @@ use std::time::Duration;
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::agenda::{Item, Vault, items};
-use mdos_workspace::listing::{Bearing, bearing};
+use mdos_workspace::listing::{Relevance, relevance};
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
@@ -351,9 +351,12 @@ fn a_note_that_is_passed_over_has_nothing_that_runs() {
         let wide = || [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_be_bytes).collect();
         let bytes = if encoding == 0 { wide() } else { text.clone().into_bytes() };
         for Item { fields, .. } in items(&note, &bytes, &Vault::default()) {
-            let least =
-                if fields.is_opted_in() { Bearing::Work } else { fields.id.map_or(Bearing::None, |_| Bearing::Ids) };
-            assert!(bearing(&bytes) >= least, "{text}");
+            let least = if fields.is_opted_in() {
+                Relevance::Work
+            } else {
+                fields.id.map_or(Relevance::None, |_| Relevance::Ids)
+            };
+            assert!(relevance(&bytes) >= least, "{text}");
         }
     });
 }

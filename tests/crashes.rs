@@ -128,25 +128,25 @@ fn asking_for_a_run_that_is_about_to_be_repeated_joins_it() {
     assert_eq!(root.is_idle().events("operation.committed").len(), 1);
 }
 
-/// The wardens among the descendants of `parent`, innermost first.
-fn wardens_of(parent: u32) -> Vec<u32> {
+/// The supervisors among the descendants of `parent`, innermost first.
+fn supervisors_of(parent: u32) -> Vec<u32> {
     let read = |pid: u32, file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
     let all =
         std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let own = all.filter(|&pid| {
         read(pid, "status").contains(&format!("\nPPid:\t{parent}\n")) && read(pid, "cmdline").starts_with("warden")
     });
-    own.flat_map(|pid| wardens_of(pid).into_iter().chain([pid])).collect()
+    own.flat_map(|pid| supervisors_of(pid).into_iter().chain([pid])).collect()
 }
 
 #[test]
-fn a_job_dies_with_its_warden() {
+fn a_job_dies_with_its_supervisor() {
     for prefix in ["exec"].into_iter().chain((!lacks_namespaces()).then_some(WITHOUT_NAMESPACES)) {
         let root = Root::new();
         root.job("a", WRITES_HOME, &format!("{LEAVE_PROCESSES}; {PAUSE}"));
         let cycle = root.command("bash").args(["-c", &format!("{prefix} mdos run-once")]).spawn().unwrap();
         root.wait_for("~/begun");
-        kill_process(Pid::from_raw(wardens_of(cycle.id())[0] as i32).unwrap(), Signal::KILL).unwrap();
+        kill_process(Pid::from_raw(supervisors_of(cycle.id())[0] as i32).unwrap(), Signal::KILL).unwrap();
         finish(cycle).exits(1).says("unknown");
         assert!(all_dead(&root) && root.read("reports/intents/a.md").contains("Could write"));
     }

@@ -91,8 +91,8 @@ fn kill_at_random(kills: usize) {
                 break;
             }
             root.shell("echo typed | tee -a workspace/todo.md >> workspace/out/log.md").exits(0);
-            killed = killed + 1;
-            typed = typed + 1;
+            killed += 1;
+            typed += 1;
         }
         check(&root, &told, typed);
     }

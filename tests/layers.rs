@@ -81,3 +81,30 @@ fn an_upward_import_is_found_however_it_is_written() {
         assert_eq!(Vec::from_iter(upward_imports(path, code)), expected, "{code}");
     }
 }
+
+/// Whether a statement builds a tuple only to take it apart, or to drop a part of it. With `else`, the parts are one
+/// condition.
+fn has_tuple_trick(code: &str) -> bool {
+    let statements = code.split([';', '{', '}']).map(|statement| statement.split_whitespace().collect::<String>());
+    let is_packed = |statement: &str| {
+        (statement.starts_with("let(") || statement.starts_with('('))
+            && statement.contains(")=(")
+            && !statement.ends_with("else")
+    };
+    let is_dropped =
+        |statement: &str| statement.starts_with('(') && statement.contains("),") && statement.ends_with(").1");
+    statements.into_iter().any(|statement| is_packed(&statement) || is_dropped(&statement))
+}
+
+#[test]
+fn no_tuple_packs_unrelated_values() {
+    for trick in ["let (a, mut b) =\n (1, 2);", "(self.a, self.b) = (1, 2);", "{ (all.push(one), one).1 }"] {
+        assert!(has_tuple_trick(trick), "{trick}");
+    }
+    for plain in ["let (a, b) = pair();", "let (Some(a), Ok(b)) = (one, two) else { return };"] {
+        assert!(!has_tuple_trick(plain), "{plain}");
+    }
+    let sources = sources(&["connectors", "ledger", "md-os", "reports", "workspace"]);
+    let found: Vec<_> = sources.iter().filter(|(_, code)| has_tuple_trick(code)).map(|(path, _)| path).collect();
+    assert!(found.is_empty(), "{found:?}");
+}

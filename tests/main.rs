@@ -1,5 +1,7 @@
 //! Drives the real binary in scratch roots.
 
+#![expect(clippy::disallowed_methods, reason = "tests set their files up directly")]
+
 mod absence;
 mod agenda;
 mod agents;

@@ -10,11 +10,11 @@ use serde_json::Value;
 
 pub struct Mock {
     pub address: SocketAddr,
-    heard: Arc<Mutex<Vec<Heard>>>,
+    heard: Arc<Mutex<Vec<ModelResponse>>>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Heard {
+pub struct ModelResponse {
     /// The method and the target.
     pub line: String,
     /// By their names in lower case.
@@ -72,7 +72,7 @@ impl Answer {
     }
 }
 
-impl Heard {
+impl ModelResponse {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
     }
@@ -101,7 +101,7 @@ impl Mock {
     }
 
     /// `answer` gets each request, and the number of those before it.
-    pub fn serve(answer: impl Fn(&Heard, usize) -> Answer + Send + Sync + 'static) -> Self {
+    pub fn serve(answer: impl Fn(&ModelResponse, usize) -> Answer + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let answer = Arc::new(answer);
         let mock = Self { address: listener.local_addr().unwrap(), heard: Arc::default() };
@@ -111,7 +111,7 @@ impl Mock {
                 let all = all.clone();
                 let answer = answer.clone();
                 std::thread::spawn(move || {
-                    let heard = Heard::read(&client)?;
+                    let heard = ModelResponse::read(&client)?;
                     let turn = all.lock().map(|mut all| (all.len(), all.push(heard.clone())).0).unwrap();
                     match answer(&heard, turn) {
                         Answer::Bytes(bytes) => client.write_all(&bytes).ok(),
@@ -131,7 +131,7 @@ impl Mock {
         format!("http://{}", self.address)
     }
 
-    pub fn heard(&self) -> Vec<Heard> {
+    pub fn heard(&self) -> Vec<ModelResponse> {
         self.heard.lock().unwrap().clone()
     }
 

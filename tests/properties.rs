@@ -8,7 +8,7 @@ use mdos_ledger::{Endpoint, WorkPath};
 use mdos_workspace::agenda::{Item, Vault, items, tick};
 use mdos_workspace::append::splice;
 use mdos_workspace::layout::Layout;
-use mdos_workspace::policy::{Capability, Decision, Policy, Request};
+use mdos_workspace::policy::{Capability, Decision, Policy, PolicyRequest};
 use mdos_workspace::scan::scan;
 use mdos_workspace::schedule::{Schedule, Slots};
 use mdos_workspace::settings::Settings;
@@ -59,7 +59,7 @@ fn mangled_files_are_explained_and_never_panic() {
             &layout(&root),
             &Settings::default(),
             jiff::civil::date(2027, 1, 4),
-            &mdos_workspace::scan::Known::GLANCE,
+            &mdos_workspace::scan::Known::NOTHING,
         );
         for diagnostic in workspace.broken.iter().flat_map(|broken| &broken.diagnostics).chain(&workspace.policy.faults)
         {
@@ -85,10 +85,10 @@ fn the_order_of_rows_never_matters_and_a_restriction_never_allows() {
         let policy = Policy::load(&layout(&root));
         let rules = policy.rules_for(&WorkPath::new("a/b").unwrap(), jiff::civil::date(2027, 1, 1));
         let requests = [("a", true), ("a/b", false), ("a/b", true), ("a/b/c", false), ("d", false)];
-        let hosts =
-            ["*", "a.test", "a.test:25", "b.test:443"].map(|host| Request::network(&Endpoint::new(host).unwrap()));
+        let hosts = ["*", "a.test", "a.test:25", "b.test:443"]
+            .map(|host| PolicyRequest::network(&Endpoint::new(host).unwrap()));
         let requests =
-            requests.map(|(scope, tree)| Request::new(Capability::Input, scope, tree)).into_iter().chain(hosts);
+            requests.map(|(scope, tree)| PolicyRequest::new(Capability::Input, scope, tree)).into_iter().chain(hosts);
         requests.map(|request| rules.decide(&request).map(|row| (row.decision, row.rule.clone()))).collect::<Vec<_>>()
     };
     let rows = prop::collection::vec(row(&["allow", "allow", "ask", "deny"]), 0..6);

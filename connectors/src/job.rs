@@ -28,7 +28,7 @@ pub struct Job {
     pub ram_bytes: Option<u64>,
 }
 
-/// The namespaces that a warden and its jobs have to themselves.
+/// The namespaces that a supervisor and its jobs have to themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Isolation {
     None,

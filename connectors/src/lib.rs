@@ -9,7 +9,7 @@ pub mod protocol;
 pub mod proxy;
 mod redact;
 mod sandbox;
-pub mod warden;
+pub mod supervisor;
 mod web;
 
 pub use capture::last_words;

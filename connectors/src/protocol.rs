@@ -16,7 +16,7 @@ const MAX_USAGE_ENTRIES: usize = 16;
 const MAX_WAIT: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Serialize)]
-pub struct Request<'a, Budget> {
+pub struct ConnectorRequest<'a, Budget> {
     pub protocol: u32,
     pub operation: &'a OperationId,
     pub attempt: u32,

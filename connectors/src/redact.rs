@@ -71,12 +71,12 @@ fn forms(value: &str) -> BTreeSet<String> {
 }
 
 /// Passes over white space, if it is loose.
-struct Squeezed<R> {
+struct WithoutWhitespace<R> {
     inner: R,
     is_loose: bool,
 }
 
-impl<R: Read> Read for Squeezed<R> {
+impl<R: Read> Read for WithoutWhitespace<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let length = self.inner.read(buffer)?;
@@ -147,7 +147,9 @@ impl Redactor {
     /// The name of a secret in what `open` reads.
     pub fn find<R: Read>(&self, open: impl Fn() -> io::Result<R>) -> io::Result<Option<&str>> {
         for Search { forms, names, is_loose } in &self.0 {
-            if let Some(found) = forms.stream_find_iter(Squeezed { inner: open()?, is_loose: *is_loose }).next() {
+            if let Some(found) =
+                forms.stream_find_iter(WithoutWhitespace { inner: open()?, is_loose: *is_loose }).next()
+            {
                 return Ok(Some(&names[found?.pattern()]));
             }
         }

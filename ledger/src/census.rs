@@ -6,14 +6,14 @@ use std::io;
 use jiff::Timestamp;
 
 use crate::event::{Artifact, Basis, Event, Published};
-use crate::line::{Entry, Skim};
+use crate::line::{Entry, UnparsedLine};
 use crate::objects::{MAX_KEPT_BYTES, Objects};
 use crate::{Digest, OperationId};
 
 #[derive(Default)]
 pub struct Census {
     /// Each object that should be there.
-    pub named: BTreeMap<Digest, Naming>,
+    pub named: BTreeMap<Digest, Reference>,
     /// Artifacts that were too large to keep.
     large: BTreeSet<Digest>,
     unpublished: BTreeMap<OperationId, Vec<Artifact>>,
@@ -21,14 +21,14 @@ pub struct Census {
 
 /// By the latest entry that names an object.
 #[derive(Clone, Copy)]
-pub struct Naming {
+pub struct Reference {
     pub seq: u64,
     pub at: Timestamp,
-    pub life: Life,
+    pub life: Lifetime,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Life {
+pub enum Lifetime {
     /// Only a job's output, or a list of inputs.
     Limited,
     /// A person's bytes, or what says what was meant and approved.
@@ -45,11 +45,13 @@ pub struct Defect {
 
 impl Census {
     pub fn apply(&mut self, entry: &Entry) {
-        let lasting = |digest: Digest| (digest, Life::Lasting);
+        let lasting = |digest: Digest| (digest, Lifetime::Lasting);
         let named = match &entry.event {
             Some(Event::IntentSeen(seen)) => vec![lasting(seen.contract)],
             Some(Event::Held(held)) => held.terms.iter().map(|terms| lasting(terms.digest)).collect(),
-            Some(Event::Started(started)) => started.inputs.list.iter().map(|list| (*list, Life::Limited)).collect(),
+            Some(Event::Started(started)) => {
+                started.inputs.list.iter().map(|list| (*list, Lifetime::Limited)).collect()
+            }
             Some(Event::Committed(committed)) => self.committed(&entry.trace, &committed.artifacts),
             Some(Event::Published(published)) => self.published(&entry.trace, published),
             Some(Event::Ticked(ticked)) => ticked.displaced.iter().copied().map(lasting).collect(),
@@ -64,7 +66,7 @@ impl Census {
         };
         for (digest, life) in named {
             let life = self.named.get(&digest).map_or(life, |known| known.life.max(life));
-            self.named.insert(digest, Naming { seq: entry.head.seq, at: entry.timestamp, life });
+            self.named.insert(digest, Reference { seq: entry.head.seq, at: entry.timestamp, life });
         }
     }
 
@@ -74,33 +76,33 @@ impl Census {
         }
     }
 
-    fn committed(&mut self, operation: &OperationId, artifacts: &[Artifact]) -> Vec<(Digest, Life)> {
+    fn committed(&mut self, operation: &OperationId, artifacts: &[Artifact]) -> Vec<(Digest, Lifetime)> {
         let (kept, large): (Vec<_>, Vec<_>) = artifacts.iter().partition(|made| made.bytes <= MAX_KEPT_BYTES);
         self.large.extend(large.iter().map(|made| made.sha256));
         self.unpublished.extend((!artifacts.is_empty()).then(|| (operation.clone(), artifacts.to_vec())));
-        let life = |made: &Artifact| if made.basis == Basis::Stated { Life::Lasting } else { Life::Limited };
+        let life = |made: &Artifact| if made.basis == Basis::Stated { Lifetime::Lasting } else { Lifetime::Limited };
         kept.into_iter().map(|made| (made.sha256, life(made))).collect()
     }
 
-    fn published(&mut self, operation: &OperationId, published: &Published) -> Vec<(Digest, Life)> {
+    fn published(&mut self, operation: &OperationId, published: &Published) -> Vec<(Digest, Lifetime)> {
         let artifacts = self.unpublished.remove(operation).unwrap_or_default();
         let by_path: BTreeMap<_, _> = artifacts.iter().map(|made| (&made.path, made)).collect();
         let displaced = published.displaced.iter().filter_map(|old| {
             let is_earlier_artifact =
                 by_path.get(&old.path).is_some_and(|made| made.replaces == Some(old.sha256) && !made.replaces_edit);
             match is_earlier_artifact {
-                true => (!self.large.contains(&old.sha256)).then_some((old.sha256, Life::Limited)),
-                false => Some((old.sha256, Life::Lasting)),
+                true => (!self.large.contains(&old.sha256)).then_some((old.sha256, Lifetime::Limited)),
+                false => Some((old.sha256, Lifetime::Lasting)),
             }
         });
         // The workspace never had these, so the object is the only copy.
         let withheld =
-            published.withheld.iter().filter_map(|file| Some((by_path.get(&file.path)?.sha256, Life::Lasting)));
+            published.withheld.iter().filter_map(|file| Some((by_path.get(&file.path)?.sha256, Lifetime::Lasting)));
         displaced.chain(withheld).collect()
     }
 
     /// Whether a line could name an object that is not `present`. A census of only such lines misses none that is missing.
-    pub fn may_miss(skim: &Skim<'_>, present: &HashSet<Digest>) -> bool {
+    pub fn may_miss(skim: &UnparsedLine<'_>, present: &HashSet<Digest>) -> bool {
         let from = |text: &[u8]| memchr::memmem::find(skim.payload, text).map(|at| &skim.payload[at..]);
         let names = match skim.event_type {
             b"operation.started" => from(br#""list""#),

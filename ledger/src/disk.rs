@@ -1,5 +1,7 @@
 //! The write seam. Every write that must outlive a crash is one of these calls, so a test can fail each in turn.
 
+#![expect(clippy::disallowed_methods, reason = "this is the seam")]
+
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};

@@ -9,6 +9,8 @@
 //! `MDOS_SEGMENT_BYTES` makes the journal roll over sooner. `MDOS_NFS` takes away exchanges and file leases.
 //! `MDOS_LONG_QUEUE` is the number of waiting operations from which a cycle uses group commit.
 
+#![expect(clippy::disallowed_methods, reason = "it writes the tape, and tears writes on purpose")]
+
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::panic::Location;

@@ -17,7 +17,7 @@ const MAX_REQUEST_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Request {
+pub struct InboxRequest {
     pub v: u64,
     /// The ledger remembers it, so a copy that a sync brings back counts for nothing.
     pub id: OperationId,
@@ -85,7 +85,7 @@ impl Action {
     }
 }
 
-impl Request {
+impl InboxRequest {
     /// Anyone may ask for a run, since the gate decides on that; and what only adds to the record decides nothing.
     pub fn is_decision(&self) -> bool {
         use Action::*;
@@ -111,22 +111,22 @@ pub enum UnreadableRequest {
 }
 
 /// A file in the inbox.
-pub struct Letter {
+pub struct InboxFile {
     pub path: PathBuf,
-    pub request: Result<Request, UnreadableRequest>,
+    pub request: Result<InboxRequest, UnreadableRequest>,
     /// Its text and the signature that lies beside it, if one does.
     pub signed: Option<(String, String)>,
 }
 
-impl Letter {
+impl InboxFile {
     pub fn remove(&self) -> io::Result<()> {
         disk::remove(&self.path).and_then(|()| disk::remove(&signature_of(&self.path)))
     }
 }
 
 /// As `ssh-keygen -Y sign` names it.
-fn signature_of(letter: &Path) -> PathBuf {
-    letter.with_added_extension("sig")
+fn signature_of(file: &Path) -> PathBuf {
+    file.with_added_extension("sig")
 }
 
 pub struct Inbox<'a> {
@@ -139,7 +139,7 @@ impl<'a> Inbox<'a> {
         Self { ledger, folder: ledger.folder.join("inbox") }
     }
 
-    pub fn post(&self, request: &Request, signature: Option<&str>, now: Timestamp) -> io::Result<()> {
+    pub fn post(&self, request: &InboxRequest, signature: Option<&str>, now: Timestamp) -> io::Result<()> {
         let path = self.folder.join(format!("{}-{}.json", now.as_microsecond(), request.id));
         self.ledger.make_folder(&self.folder)?;
         // The signature goes first, so that neither a scan nor a power cut leaves the request without it.
@@ -152,8 +152,8 @@ impl<'a> Inbox<'a> {
     }
 
     /// Oldest first.
-    pub fn letters(&self) -> io::Result<Vec<Letter>> {
-        let mut letters = Vec::new();
+    pub fn files(&self) -> io::Result<Vec<InboxFile>> {
+        let mut files = Vec::new();
         for path in disk::list(&self.folder)? {
             if path.extension().is_none_or(|extension| extension != "json") {
                 continue;
@@ -165,14 +165,14 @@ impl<'a> Inbox<'a> {
                 .and_then(|bytes| parse(bytes));
             let text = |bytes: io::Result<Vec<u8>>| String::from_utf8(bytes.ok()?).ok();
             let signed = text(bytes).zip(text(disk::read(&signature_of(&path), MAX_REQUEST_BYTES)));
-            letters.push(Letter { path, request, signed });
+            files.push(InboxFile { path, request, signed });
         }
-        Ok(letters)
+        Ok(files)
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Request, UnreadableRequest> {
-    let request: Request =
+fn parse(bytes: &[u8]) -> Result<InboxRequest, UnreadableRequest> {
+    let request: InboxRequest =
         serde_json::from_slice(bytes).map_err(|error| UnreadableRequest::Malformed(error.to_string()))?;
     if request.v == VERSION { Ok(request) } else { Err(UnreadableRequest::Version(request.v)) }
 }

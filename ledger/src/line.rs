@@ -153,7 +153,7 @@ pub(crate) fn is_conflict_marker(line: &[u8]) -> bool {
 }
 
 /// A line that is sealed and linked, and whose payload nobody has parsed.
-pub struct Skim<'a> {
+pub struct UnparsedLine<'a> {
     pub head: Head,
     timestamp: &'a [u8],
     pub event_type: &'a [u8],
@@ -163,7 +163,7 @@ pub struct Skim<'a> {
 }
 
 /// Reads a line that follows `prev`, if it has the very form that mdos writes. Any other is for [`unseal`] to judge.
-pub fn skim(prev: Head, line: &[u8]) -> Option<Skim<'_>> {
+pub fn skim(prev: Head, line: &[u8]) -> Option<UnparsedLine<'_>> {
     let (body, seal) = line.split_at_checked(line.len().checked_sub(SEAL_BYTES)?)?;
     let rest = body.strip_suffix(b"\"")?.strip_suffix(&prev.hash.hex())?.strip_suffix(br#","prev":""#)?;
     let mut rest = rest.strip_prefix(br#"{"v":1,"seq":"#).filter(|rest| !rest.starts_with(b"0"))?;
@@ -180,7 +180,7 @@ pub fn skim(prev: Head, line: &[u8]) -> Option<Skim<'_>> {
     let payload = rest.strip_prefix(br#"","payload":"#)?;
     let hash = Digest::of_parts(&[body, b"}"]);
     let is_sealed = seal.strip_prefix(SEAL_OPENING.as_bytes())?.strip_suffix(b"\"}")? == hash.hex();
-    (is_sealed && seq == prev.seq + 1).then_some(Skim {
+    (is_sealed && seq == prev.seq + 1).then_some(UnparsedLine {
         head: Head { seq, hash },
         timestamp,
         event_type,
@@ -190,7 +190,7 @@ pub fn skim(prev: Head, line: &[u8]) -> Option<Skim<'_>> {
     })
 }
 
-impl Skim<'_> {
+impl UnparsedLine<'_> {
     pub fn has_json_payload(&self) -> bool {
         serde_json::from_slice::<IgnoredAny>(self.payload).is_ok()
     }

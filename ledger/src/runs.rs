@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::chain::{Ledger, Untrusted};
 use crate::event::{Amount, Event, Meter, Run, WorkState};
-use crate::line::{Entry, Skim};
+use crate::line::{Entry, UnparsedLine};
 use crate::operation::{evidence, made};
 use crate::state::Record;
 use crate::text::count;
@@ -98,7 +98,7 @@ pub fn latest(
     let mut runs = Vec::new();
     let mut within: Range<u64> = since..if is_renamed { u64::MAX } else { before };
     loop {
-        let may_count = |skim: &Skim<'_>| match skim.event_type {
+        let may_count = |skim: &UnparsedLine<'_>| match skim.event_type {
             b"intent.seen" => of.is_some(),
             b"operation.started" | b"operation.published" | b"operation.held" | b"operation.requested" => false,
             other => skim.head.seq < before && (other.starts_with(b"operation.") || other == b"runs.counted"),

@@ -1,6 +1,8 @@
 //! This machine's own copy of the latest starts that are not safe to repeat. A rewind takes their entries away, and often
 //! their intents and items too. The copy still tells a repair what has run.
 
+#![expect(clippy::disallowed_methods, reason = "this copy only helps a repair, and may be lost")]
+
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -6,7 +6,7 @@ use mdos_ledger::OperationId;
 use mdos_ledger::event::{Access, Basis, Event, Memo, Remembered, Replied, ToolCall, WorkState};
 use mdos_workspace::budget::{Budget, Limit};
 use mdos_workspace::memory::{Draft, Origin};
-use mdos_workspace::pack::{self, Order, Pack};
+use mdos_workspace::pack::{self, Pack, PackRequest};
 use mdos_workspace::policy::Reader;
 
 use super::Prompt;
@@ -41,11 +41,16 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
     };
     let reader = Reader::agent(&authority, &workspace.policy, &context.root.layout, today);
     let persona = authority.own().and_then(|own| own.persona.as_ref());
-    let from = pack::all_shelves();
+    let from = pack::all_source_kinds();
     let omits = |path: &_| Some(path) == persona;
-    let order =
-        Order { query: prompt.text, budget: pack::USUAL_TOKENS, from: &from, omits: &omits, is_conversation: true };
-    let pack = context.library(&cycle.recorder().state).pack(&reader, &order);
+    let order = PackRequest {
+        query: prompt.text,
+        budget: pack::USUAL_TOKENS,
+        from: &from,
+        omits: &omits,
+        is_conversation: true,
+    };
+    let pack = context.pack_sources(&cycle.recorder().state).pack(&reader, &order);
     let toolbox = Toolbox::of(&workspace, &reader, prompt.agent, today);
 
     let time = context.clock.local().strftime("%A, %Y-%m-%d %H:%M").to_string();

@@ -4,7 +4,7 @@ use std::io;
 
 use mdos_connectors::built_in::Connector;
 use mdos_connectors::built_in::llm::Llm;
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::plan::Due;
 use mdos_ledger::event::{Asked, Event, Packed, Replied, ToolCall, WorkState};
 use mdos_ledger::{AgentName, Code, IntentId, OperationId};
@@ -84,8 +84,8 @@ pub fn run(
     };
     let model = intent.profile().model.map(|model| model.model.clone()).unwrap_or_default();
     let due = Due::conversation(intent, prompt.agent, random()?.into(), &cycle.context.clock.local());
-    let mut wardens = Wardens::default();
-    let mut session = match ModelSession::open(cycle, &due, prompt.agent, &mut wardens) {
+    let mut supervisors = Supervisors::default();
+    let mut session = match ModelSession::open(cycle, &due, prompt.agent, &mut supervisors) {
         Ok(session) => session,
         Err(error) => return Ok(Err(error)),
     };

@@ -13,7 +13,7 @@ use mdos_workspace::agenda::Item;
 use mdos_workspace::budget::{Budget, Limit};
 use mdos_workspace::intent::{BindError, Intent};
 use mdos_workspace::labelled::{Part, labelled};
-use mdos_workspace::policy::{Capability, Reader, Request};
+use mdos_workspace::policy::{Capability, PolicyRequest, Reader};
 use mdos_workspace::scan::Workspace;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -63,19 +63,20 @@ fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
     let workspace = cycle.read_workspace();
     let mut phrases = BTreeSet::new();
     let mut asked = 0;
-    let riddles = workspace.agenda.riddles.iter().filter(|item| item.status == ' ' && !context.is_settling(&item.note));
+    let unmatched =
+        workspace.agenda.unmatched.iter().filter(|item| item.status == ' ' && !context.is_settling(&item.note));
     let layout = &context.root.layout;
     let today = context.clock.expiry().day;
     let caller = |item: &Item| Reader::intent(&item.note, &workspace.policy, layout, today);
     let authority = workspace.agents.authority(agent, today).ok();
     let reader = authority.map(|authority| Reader::agent(&authority, &workspace.policy, layout, today));
     // Of the lines with one phrase, one that can be resolved speaks for all.
-    let mut riddles: Vec<_> = riddles.collect();
-    riddles.sort_by_cached_key(|item| {
+    let mut unmatched: Vec<_> = unmatched.collect();
+    unmatched.sort_by_cached_key(|item| {
         runnable_intents(&workspace, &caller(item)).next().is_none()
             || reader.as_ref().is_none_or(|reader| !reader.sees(&item.note))
     });
-    for item in riddles.into_iter().filter(|item| phrases.insert(&item.fields.phrase)) {
+    for item in unmatched.into_iter().filter(|item| phrases.insert(&item.fields.phrase)) {
         let caller = caller(item);
         let candidates: Vec<_> = runnable_intents(&workspace, &caller).take(MAX_CANDIDATES).collect();
         let offer = Digest::of_json(&candidates.iter().map(|intent| (&intent.id, intent.digest)).collect::<Vec<_>>());
@@ -125,7 +126,7 @@ fn read(
         Err(error) => return refused(&error),
     };
     let reader = Reader::agent(&authority, &workspace.policy, layout, today);
-    if let Err(error) = reader.require(&Request::new(Capability::Input, &item.note, false)) {
+    if let Err(error) = reader.require(&PolicyRequest::new(Capability::Input, &item.note, false)) {
         return refused(&error);
     } else if !reader.sees(&item.note) {
         return refused(&format!("`{agent}` may not see where the note leads"));

@@ -13,7 +13,7 @@ use mdos_ledger::{AgentName, IntentId};
 use mdos_workspace::agenda::Given;
 use mdos_workspace::intent::BindError;
 use mdos_workspace::memory::{Draft, MemoError, Origin};
-use mdos_workspace::policy::{Capability, NotAllowed, Reader, Request};
+use mdos_workspace::policy::{Capability, NotAllowed, PolicyRequest, Reader};
 use mdos_workspace::scan::Workspace;
 use serde_json::Value as Json;
 
@@ -54,7 +54,7 @@ pub fn bind_params(
         Ok(given)
     });
     if bound.is_err() && !reader.may_run(id) {
-        reader.require(&Request::new(Capability::Run, id, false))?;
+        reader.require(&PolicyRequest::new(Capability::Run, id, false))?;
     }
     bound
 }

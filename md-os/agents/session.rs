@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use mdos_connectors::built_in::{Findings, Question, Said};
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::built_in::{Findings, ModelMessage, Question};
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::ending::Claim;
 use mdos_decide::gate::{Allowance, Clearance, Conversation};
 use mdos_decide::hold::Hold;
@@ -95,7 +95,7 @@ impl<'a> ModelSession<'a> {
         cycle: &'a Cycle<'a>,
         due: &'a Due,
         agent: &AgentName,
-        wardens: &'a mut Wardens,
+        supervisors: &'a mut Supervisors,
     ) -> Result<Self, ModelError> {
         let job = Job {
             host: &cycle.host,
@@ -104,7 +104,7 @@ impl<'a> ModelSession<'a> {
             resolved: resolve(due, cycle.context),
             attempt: AttemptId::first(due.operation.to_string()),
         };
-        let mut runner = JobRunner::prepare(job, wardens)?;
+        let mut runner = JobRunner::prepare(job, supervisors)?;
         runner.fetch_secrets()?;
         cycle.conversations().push(Conversation { agent: agent.clone(), spent: Amounts::new() });
         let Clearance { allowance, allowed_by, .. } = &runner.clearance;
@@ -154,7 +154,7 @@ impl<'a> ModelSession<'a> {
         self.left.0.iter_mut().for_each(|(limit, left)| *left = left.minus(used.get(*limit).unwrap_or_default()));
     }
 
-    pub fn send(&mut self, question: &Question) -> Result<Said, ModelError> {
+    pub fn send(&mut self, question: &Question) -> Result<ModelMessage, ModelError> {
         let left = self.left()?;
         self.runner.clearance = self.runner.gate_staged()?;
         self.runner.clearance.allowance.budget.narrow_to(&left);

@@ -15,7 +15,7 @@ use mdos_workspace::budget::Limit;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::labelled::{Part, labelled};
 use mdos_workspace::memory::{Draft, MAX_AT_ONCE};
-use mdos_workspace::policy::{Capability, NotAllowed, Reader, Request};
+use mdos_workspace::policy::{Capability, NotAllowed, PolicyRequest, Reader};
 use mdos_workspace::scan::Workspace;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -213,7 +213,7 @@ impl ToolHandler<'_> {
                 ..ToolResult::bare(WorkState::Waiting, Code::Running, "it has not ended")
             });
         };
-        let filter = VisibilityFilter::new(reader, workspace, self.cycle.context.library(&recorder.state));
+        let filter = VisibilityFilter::new(reader, workspace, self.cycle.context.pack_sources(&recorder.state));
         let outputs =
             filter.outputs(ended).into_iter().filter_map(|output| Some(Part::new("output", output.path, output.text?)));
         let reason = Reason::new(ended.code(), ended.reason());
@@ -222,7 +222,7 @@ impl ToolHandler<'_> {
     }
 
     fn remember(&mut self, arguments: &Json, reader: &Reader<'_>) -> ToolResult {
-        if let Err(error) = reader.require(&Request::new(Capability::Memory, Access::Write, false)) {
+        if let Err(error) = reader.require(&PolicyRequest::new(Capability::Memory, Access::Write, false)) {
             return ToolResult::bare(WorkState::Denied, denial_code(&error), error);
         }
         match super::memo(self.agent, arguments, &self.cycle.context.clock) {

@@ -4,13 +4,13 @@
 use std::path::Path;
 
 use aho_corasick::AhoCorasick;
-use mdos_ledger::event::{Access, Basis, Check, FileDigest, Shelf, Started, WorkState};
+use mdos_ledger::event::{Access, Basis, Check, FileDigest, SourceKind, Started, WorkState};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 use mdos_workspace::document;
-use mdos_workspace::pack::Library;
+use mdos_workspace::pack::PackSources;
 use mdos_workspace::policy::Reader;
 use mdos_workspace::scan::Workspace;
 use serde::Serialize;
@@ -23,7 +23,7 @@ const MAX_OUTPUT_BYTES: usize = 16 << 10;
 
 pub struct VisibilityFilter<'a> {
     reader: &'a Reader<'a>,
-    library: Library<'a>,
+    pack_sources: PackSources<'a>,
     /// The files that it cannot see, whose names are kept from it too.
     hidden: Option<AhoCorasick>,
 }
@@ -37,31 +37,31 @@ pub struct VisibleOutput {
     pub text: Option<String>,
 }
 
-fn is_proposal_of(reader: &Reader<'_>, library: &Library<'_>, file: &WorkPath) -> bool {
-    library.state.drafts.get(file).is_some_and(|agent| agent.source().as_str() == reader.name)
+fn is_proposal_of(reader: &Reader<'_>, pack_sources: &PackSources<'_>, file: &WorkPath) -> bool {
+    pack_sources.state.drafts.get(file).is_some_and(|agent| agent.source().as_str() == reader.name)
 }
 
 impl<'a> VisibilityFilter<'a> {
-    pub fn new(reader: &'a Reader<'a>, workspace: &Workspace, library: Library<'a>) -> Self {
+    pub fn new(reader: &'a Reader<'a>, workspace: &Workspace, pack_sources: PackSources<'a>) -> Self {
         let described = workspace
             .intents
             .values()
             .filter(|intent| reader.may_run(&intent.id) && !reader.is_kept_from(&intent.source));
         let described: std::collections::BTreeSet<_> = described.map(|intent| &intent.source).collect();
-        let files = library.files();
-        let hidden = files
-            .iter()
-            .filter(|path| !is_proposal_of(reader, &library, path) && !described.contains(path) && !reader.sees(path));
+        let files = pack_sources.files();
+        let hidden = files.iter().filter(|path| {
+            !is_proposal_of(reader, &pack_sources, path) && !described.contains(path) && !reader.sees(path)
+        });
         let hidden = AhoCorasick::new(hidden.map(WorkPath::as_str)).ok();
-        Self { reader, library, hidden }
+        Self { reader, pack_sources, hidden }
     }
 
     /// Whether it may learn that there is such an intent.
     pub fn knows(&self, id: &IntentId) -> bool {
         self.reader.may_run(id)
-            || self
-                .source(id)
-                .is_some_and(|source| self.reader.sees(source) || is_proposal_of(self.reader, &self.library, source))
+            || self.source(id).is_some_and(|source| {
+                self.reader.sees(source) || is_proposal_of(self.reader, &self.pack_sources, source)
+            })
     }
 
     /// Whether it may also learn what that says.
@@ -70,13 +70,14 @@ impl<'a> VisibilityFilter<'a> {
     }
 
     fn source(&self, id: &IntentId) -> Option<&WorkPath> {
-        self.library.state.intents.get(id)?.source()
+        self.pack_sources.state.intents.get(id)?.source()
     }
 
     /// Whether it could have read all that the operation could.
     pub fn shares(&self, operation: &Operation) -> bool {
         let occasion = &operation.occasion;
-        let named = occasion.key().map(|key| &key.note).into_iter().chain(occasion.file.iter().map(|file| &file.path));
+        let mut named =
+            occasion.key().map(|key| &key.note).into_iter().chain(occasion.file.iter().map(|file| &file.path));
         // A `check` block and a secret's command run before any start, which would say what they could read.
         let is_early = matches!(&operation.phase, Phase::Held(held) if matches!(held.check, Check::Precondition | Check::Capability));
         let quotes = operation.state() != WorkState::Done || operation.run().is_some_and(|run| run.message.is_some());
@@ -85,7 +86,7 @@ impl<'a> VisibilityFilter<'a> {
             && !is_early
             && !(quotes && operation.started.as_deref().is_some_and(writes_unseen))
             && occasion.facts.is_none()
-            && { named }.all(|path| self.reader.sees(path))
+            && named.all(|path| self.reader.sees(path))
             && operation.started.as_deref().is_none_or(|started| self.shares_inputs(started))
     }
 
@@ -95,10 +96,10 @@ impl<'a> VisibilityFilter<'a> {
 
     fn shares_inputs(&self, Started { inputs, granted, context, .. }: &Started) -> bool {
         let reader = self.reader;
-        let objects = Objects::of(&self.library.layout.ledger);
+        let objects = Objects::of(&self.pack_sources.layout.ledger);
         let listed = inputs.list.map(|list| serde_json::from_slice::<Vec<FileDigest>>(&objects.read(list).ok()?).ok());
         let is_open = |part: &mdos_ledger::event::Excerpt| match part.from {
-            Shelf::Memory => reader.may_use_memory(Access::Read),
+            SourceKind::Memory => reader.may_use_memory(Access::Read),
             _ => WorkPath::new(&*part.source).is_ok_and(|path| reader.sees(&path)),
         };
         listed
@@ -127,7 +128,7 @@ impl<'a> VisibilityFilter<'a> {
 
     /// For where an intent stands.
     pub fn status_reason(&self, id: &IntentId, operation: Option<&mdos_ledger::OperationId>, reason: &str) -> String {
-        let about = operation.map(|operation| self.library.state.recent_operation(operation));
+        let about = operation.map(|operation| self.pack_sources.state.recent_operation(operation));
         if !self.reads(id) || matches!(about, Some(None)) {
             WITHHELD.to_owned()
         } else {
@@ -161,7 +162,7 @@ impl<'a> VisibilityFilter<'a> {
 
     /// The artifacts of an operation that it may see.
     pub fn outputs(&self, operation: &Operation) -> Vec<VisibleOutput> {
-        let objects = Objects::of(&self.library.layout.ledger);
+        let objects = Objects::of(&self.pack_sources.layout.ledger);
         let mut room = MAX_OUTPUT_BYTES;
         let visible = operation.artifacts().filter(|made| self.reader.sees(&made.path)).take(MAX_OUTPUTS);
         let outputs = visible.map(|made| {

@@ -4,10 +4,10 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use mdos_decide::gate::agent_authority;
 use mdos_ledger::AgentName;
-use mdos_ledger::event::Shelf;
+use mdos_ledger::event::SourceKind;
 use mdos_ledger::inbox::Action;
 use mdos_ledger::state::State;
-use mdos_workspace::pack::{self, Order, Pack};
+use mdos_workspace::pack::{self, Pack, PackRequest};
 use mdos_workspace::policy::Reader;
 use mdos_workspace::scan::{Known, scan};
 
@@ -20,7 +20,7 @@ pub struct Subject<'a> {
     /// In tokens.
     pub budget: u64,
     /// With none, it is from all.
-    pub from: &'a [Shelf],
+    pub from: &'a [SourceKind],
 }
 
 /// As `agent` would see it, or else a person. With `record`, the ledger gets an entry for the pack.
@@ -33,7 +33,7 @@ pub fn context(
 ) -> Result<Pack> {
     let context = RunContext::new(root, now);
     let (state, _) = State::load(&root.layout.ledger)?;
-    let workspace = scan(&root.layout, &root.settings, context.clock.local().date(), &Known::GLANCE);
+    let workspace = scan(&root.layout, &root.settings, context.clock.local().date(), &Known::NOTHING);
     if let Some(fault) = workspace.policy.faults.first() {
         return Err(anyhow!("policy cannot be read in full, so nothing is shown: {fault}"));
     }
@@ -50,8 +50,9 @@ pub fn context(
 }
 
 pub(super) fn make_pack(context: &RunContext<'_>, state: &State, reader: &Reader<'_>, subject: &Subject<'_>) -> Pack {
-    let all = pack::all_shelves();
+    let all = pack::all_source_kinds();
     let from = if subject.from.is_empty() { &all } else { subject.from };
-    let order = Order { query: subject.query, budget: subject.budget, from, omits: &|_| false, is_conversation: false };
-    context.library(state).pack(reader, &order)
+    let order =
+        PackRequest { query: subject.query, budget: subject.budget, from, omits: &|_| false, is_conversation: false };
+    context.pack_sources(state).pack(reader, &order)
 }

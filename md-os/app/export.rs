@@ -1,5 +1,7 @@
 //! Writes one operation's evidence as a bundle.
 
+#![expect(clippy::disallowed_methods, reason = "a bundle is outside the root, and is checked after it is written")]
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};

@@ -1,5 +1,7 @@
 //! Finds, reads and makes the files that a person names.
 
+#![expect(clippy::disallowed_methods, reason = "the folder that it makes is for a copy")]
+
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_ledger::census::{Census, Life};
+use mdos_ledger::census::{Census, Lifetime};
 use mdos_ledger::chain::Ledger;
 use mdos_ledger::event::{Before, Collected, Event};
 use mdos_ledger::objects::Objects;
@@ -64,7 +64,7 @@ impl Garbage {
         let expired = census
             .named
             .iter()
-            .filter(|(_, naming)| naming.life == Life::Limited && is_old(naming.at, retention.objects));
+            .filter(|(_, naming)| naming.life == Lifetime::Limited && is_old(naming.at, retention.objects));
         let expired = expired.map(|(object, _)| object).filter(|object| !needed.contains(object));
 
         let troubled =

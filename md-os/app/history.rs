@@ -109,6 +109,6 @@ pub fn chain(root: &Root) -> Result<Chain> {
         is_runner: machine::other_runner(&state).is_none(),
         runner: state.runner.map(|runner| runner.name),
         cycle_running: Lock::is_held(&root.layout),
-        inbox: Inbox::of(ledger).letters()?.len(),
+        inbox: Inbox::of(ledger).files()?.len(),
     })
 }

@@ -77,7 +77,7 @@ pub fn foreign(root: &Root, file: &Path) -> Result<Option<Imported>> {
     let id = &imported.id;
     let source = format!("intents/{}.md", imported.id);
     presence::require(root)?;
-    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::GLANCE);
+    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
     // A second file with its id would make a working intent invalid.
     if let Some(other) = workspace.intents.get(id).filter(|other| other.source.as_str() != source) {
         return Err(usage(format!("{} has the id `{id}` already", other.source), "rename one of the two"));

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mdos_ledger::event::WorkState;
-use mdos_ledger::inbox::{Action, Inbox, Request};
+use mdos_ledger::inbox::{Action, Inbox, InboxRequest};
 use mdos_ledger::line::{Head, VERSION};
-use mdos_ledger::state::{Standing, State};
+use mdos_ledger::state::{State, WorkStatus};
 use mdos_ledger::{Code, OperationId};
 use mdos_workspace::keys::{Purpose, signer};
 use mdos_workspace::policy::Policy;
@@ -80,8 +80,8 @@ impl Pending {
         machine::other_runner(state).map(|name| Self::OtherRunner(name.to_owned()))
     }
 
-    pub fn status(&self) -> Standing {
-        Standing::bare(WorkState::Waiting, Code::InInbox, &self.to_string())
+    pub fn status(&self) -> WorkStatus {
+        WorkStatus::bare(WorkState::Waiting, Code::InInbox, &self.to_string())
     }
 }
 
@@ -102,7 +102,7 @@ impl<'a> Submission<'a> {
 
     pub fn submit(self, root: &Root, state: &State) -> Result<Receipt> {
         let id = self.id.map_or_else(|| random().map(Into::into), Ok)?;
-        let request = Request {
+        let request = InboxRequest {
             v: VERSION,
             id,
             answers: self.answers,
@@ -120,7 +120,7 @@ impl<'a> Submission<'a> {
 }
 
 /// It is an error if the policy would not accept the result.
-fn signature(root: &Root, request: &Request, key: &SigningKey) -> Result<Option<String>> {
+fn signature(root: &Root, request: &InboxRequest, key: &SigningKey) -> Result<Option<String>> {
     let Policy { front, own_keys, .. } = Policy::load(&root.layout);
     let text = request.text()?;
     let key = match key {
@@ -149,8 +149,8 @@ fn deliver(root: &Root, id: &OperationId, delivery: &Delivery<'_>) -> Result<Opt
 fn wait_until_taken_in(root: &Root, id: &OperationId) -> Result<Option<Pending>> {
     let began = Instant::now();
     let is_waiting = || {
-        let letters = Inbox::of(&root.layout.ledger).letters()?;
-        anyhow::Ok(letters.iter().any(|letter| letter.request.as_ref().is_ok_and(|posted| posted.id == *id)))
+        let files = Inbox::of(&root.layout.ledger).files()?;
+        anyhow::Ok(files.iter().any(|file| file.request.as_ref().is_ok_and(|posted| posted.id == *id)))
     };
     while is_waiting()? {
         if let Some(lock) = Lock::try_take(root)? {

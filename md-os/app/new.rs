@@ -29,7 +29,7 @@ pub fn new(root: &Root, name: &str) -> Result<NewIntent> {
         return Err(refuse("policies/ holds only policy"));
     }
     presence::require(root)?;
-    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::GLANCE);
+    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
     let broken = workspace.broken.iter().find(|broken| broken.id == id).map(|broken| &broken.source);
     let taken = workspace.intents.get(&id).map(|intent| &intent.source).or(broken);
     // The name lands in YAML, in a path and in a script, so only its plain characters go into the template.

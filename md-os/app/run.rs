@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use mdos_ledger::event::{Started, When, WorkState};
 use mdos_ledger::inbox::Action;
 use mdos_ledger::operation::{Operation, Phase};
-use mdos_ledger::state::{Standing, State};
+use mdos_ledger::state::{State, WorkStatus};
 use mdos_ledger::{Code, IntentId, OperationId, disk};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::{Agenda, Call};
@@ -57,7 +57,7 @@ pub struct Awaited {
 }
 
 impl Answer {
-    pub fn new(intent: &IntentId, Standing { operation, state, reason, code, .. }: Standing) -> Self {
+    pub fn new(intent: &IntentId, WorkStatus { operation, state, reason, code, .. }: WorkStatus) -> Self {
         Self { intent: intent.clone(), operation, state, reason, code }
     }
 }
@@ -87,8 +87,11 @@ pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>) -> Re
     };
     let Some(intent) = scan.workspace.intents.get(id) else {
         let gone = || usage(format!("the file of `{id}` is gone"), "`mdos status` lists the intents");
-        let status =
-            Standing::bare(WorkState::Invalid, Code::IntentInvalid, &record.invalid.as_ref().ok_or_else(gone)?.reason);
+        let status = WorkStatus::bare(
+            WorkState::Invalid,
+            Code::IntentInvalid,
+            &record.invalid.as_ref().ok_or_else(gone)?.reason,
+        );
         let broken = scan.workspace.broken.iter().filter(|broken| broken.id == *id);
         let faults = broken.flat_map(|broken| broken.diagnostics.clone()).collect();
         return Ok(Submitted::Answered { answer: Answer::new(id, status), faults });
@@ -174,7 +177,7 @@ pub fn accept(root: &Root, path: &Path, key: &SigningKey) -> Result<Submitted> {
     }
     let status = match submit(Action::Adopt(file.clone()), Delivery::Now)?.pending {
         Some(pending) => pending.status(),
-        None => Standing::bare(WorkState::Done, Code::Accepted, &format!("accepted {} as a person's", file.path)),
+        None => WorkStatus::bare(WorkState::Done, Code::Accepted, &format!("accepted {} as a person's", file.path)),
     };
     let known = state.intents.iter().find(|(_, record)| record.source() == Some(&file.path));
     let stem = IntentId::nearest(&file.path.as_ref().file_stem().unwrap_or_default().to_string_lossy());
@@ -184,13 +187,13 @@ pub fn accept(root: &Root, path: &Path, key: &SigningKey) -> Result<Submitted> {
 /// Runs a cycle, or waits for the one that is running, until the request has an answer.
 pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<Box<dyn Progress>>) -> Result<Awaited> {
     if let Some(pending) = receipt.pending {
-        let answer = Answer::new(intent, Standing { operation: Some(receipt.id), ..pending.status() });
+        let answer = Answer::new(intent, WorkStatus { operation: Some(receipt.id), ..pending.status() });
         return Ok(Awaited { answer, was_reported: false, is_on_worker: false, is_unfinished: false });
     }
     shutdown::listen(|| ())?;
     let options = CycleOptions { audience: Audience::Requester(receipt.id.clone()), progress, ..cycle_options(root) };
     let (operation, was_reported) = run_until_answered(root, &options, &receipt.id)?;
-    let mut status = Standing::from(&operation);
+    let mut status = WorkStatus::from(&operation);
     if operation.is_unpublished() {
         status.state = WorkState::Waiting;
     }
@@ -212,7 +215,7 @@ pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<
         Submitted::Queued { intent, receipt } => (intent, receipt),
         Submitted::Answered { answer, .. } => bail!("`{}` is {}: {}", answer.intent, answer.state, answer.reason),
     };
-    let requested = |text: &str| Standing::bare(WorkState::Waiting, Code::Requested, text);
+    let requested = |text: &str| WorkStatus::bare(WorkState::Waiting, Code::Requested, text);
     let status = match receipt.pending {
         Some(pending) => pending.status(),
         None => match super::run_once::start_detached(root) {
@@ -220,7 +223,7 @@ pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<
             Err(error) => requested(&format!("requested, but {error:#}")),
         },
     };
-    Ok(Answer::new(&intent, Standing { operation: Some(receipt.id), ..status }))
+    Ok(Answer::new(&intent, WorkStatus { operation: Some(receipt.id), ..status }))
 }
 
 /// Also returns whether a cycle of this process had the operation among its outcomes.

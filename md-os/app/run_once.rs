@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use mdos_decide::plan::Due;
 use mdos_ledger::IntentId;
-use mdos_ledger::cache::Keeping;
+use mdos_ledger::cache::CacheMode;
 use mdos_ledger::event::{Problem, WorkState};
 use mdos_ledger::state::{Outcome, State};
 
@@ -55,7 +55,7 @@ pub fn start_detached(root: &Root) -> Result<()> {
 
 /// It writes nothing, not even a cache.
 pub fn preview(root: &Root, now: Option<Timestamp>, takes_over: bool) -> Result<Preview> {
-    root.layout.ledger.cache.keep(Keeping::Never);
+    root.layout.ledger.cache.keep(CacheMode::Never);
     let context = RunContext::new(root, now);
     let dry_run = DryRun::of(&context)?;
     let mut held = status::rows(&dry_run);

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use mdos_ledger::census::{Census, Defect};
-use mdos_ledger::chain::{End, Ledger, Sieve, Tail, Untrusted};
+use mdos_ledger::chain::{End, Ledger, LineFilter, Tail, Untrusted};
 use mdos_ledger::event::Event;
-use mdos_ledger::line::{Head, Skim};
+use mdos_ledger::line::{Head, UnparsedLine};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::text::count;
 use mdos_workspace::keys;
@@ -55,10 +55,10 @@ fn fingerprint(key: Option<&Path>) -> Result<Option<String>> {
     key.map(|key| keys::in_file(key).ok_or_else(|| unusable(key))).transpose()
 }
 
-fn take_census(ledger: &Ledger, sieve: &Sieve<'_>) -> Result<(End, Census, Vec<Repair>), Untrusted> {
+fn take_census(ledger: &Ledger, filter: &LineFilter<'_>) -> Result<(End, Census, Vec<Repair>), Untrusted> {
     let mut census = Census::default();
     let mut repairs = Vec::new();
-    let end = ledger.sift(sieve, |entry, _| {
+    let end = ledger.read_filtered(filter, |entry, _| {
         census.apply(entry);
         if let Some(Event::Repaired(repaired)) = &entry.event {
             repairs.push(Repair { seq: entry.head.seq, incomplete: repaired.incomplete });
@@ -75,7 +75,7 @@ pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
     let _lock = (key.is_some() && Lock::is_held(layout)).then(|| Lock::wait_for(root)).transpose()?;
     let present = Objects::of(&layout.ledger).list()?.into_iter().collect();
     let has_parsed = AtomicBool::new(false);
-    let wants = |skim: &Skim<'_>, is_in_last_file| match skim.event_type {
+    let wants = |skim: &UnparsedLine<'_>, is_in_last_file| match skim.event_type {
         _ if is_in_last_file || !skim.has_json_payload() => true,
         _ if Census::may_miss(skim, &present) => {
             has_parsed.fetch_or(skim.event_type == b"operation.committed", Ordering::Relaxed);
@@ -84,7 +84,7 @@ pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
         // The census keeps a commit until it has seen this.
         event_type => event_type == b"operation.published" && has_parsed.load(Ordering::Relaxed),
     };
-    let (end, census, repairs) = take_census(&layout.ledger, &Sieve { wants: &wants, ..Sieve::ALL })?;
+    let (end, census, repairs) = take_census(&layout.ledger, &LineFilter { wants: &wants, ..LineFilter::ALL })?;
     let checkpoint = Signature::of(&end);
     let doubted = |refusal: Untrusted| refusal.with_way_out("ask the owner, and compare with a copy that you trust");
     match key.as_deref().or(checkpoint.as_ref().filter(|signed| signed.key.is_none()).map(|_| "")) {
@@ -94,7 +94,7 @@ pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
     let (objects, defects) = match census.check(&Objects::of(&layout.ledger))? {
         sound if sound.1.is_empty() => sound,
         // Only all entries tell which object is missed by right, and which entry names it.
-        _ => take_census(&layout.ledger, &Sieve::ALL)?.1.check(&Objects::of(&layout.ledger))?,
+        _ => take_census(&layout.ledger, &LineFilter::ALL)?.1.check(&Objects::of(&layout.ledger))?,
     };
     if let Some(first) = defects.first() {
         for other in defects.iter().skip(1).take(MAX_LISTED_DEFECTS) {

@@ -1,11 +1,13 @@
 //! Runs under `record: changes` that are so far only counted. They wait in `.mdos/`, and losing them may repeat a slot.
 
+#![expect(clippy::disallowed_methods, reason = "the counts may be lost")]
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::{fs, io};
 
 use mdos_ledger::event::Counted;
-use mdos_ledger::state::{Marks, State};
+use mdos_ledger::state::{RunCounters, State};
 use mdos_ledger::{IntentId, disk};
 use mdos_workspace::layout::Layout;
 use serde::{Deserialize, Serialize};
@@ -35,23 +37,23 @@ impl CountedRuns {
 
     /// What the ledger is still to be told.
     pub fn pending(&self, intent: &IntentId, state: &State) -> Option<&Counted> {
-        let base = state.intents.get(intent)?.marks.seq;
+        let base = state.intents.get(intent)?.counters.seq;
         self.by_intent.get(intent).filter(|pending| pending.base == base).map(|pending| &pending.counted)
     }
 
-    pub fn marks(&self, intent: &IntentId, state: &State) -> Marks {
-        let mut marks = state.intents.get(intent).map(|record| record.marks).unwrap_or_default();
-        self.pending(intent, state).into_iter().for_each(|counted| marks.count(counted));
-        marks
+    pub fn counters(&self, intent: &IntentId, state: &State) -> RunCounters {
+        let mut counters = state.intents.get(intent).map(|record| record.counters).unwrap_or_default();
+        self.pending(intent, state).into_iter().for_each(|counted| counters.count(counted));
+        counters
     }
 
     pub fn add(&mut self, mut counted: Counted, state: &State) -> io::Result<()> {
         if let Some(before) = self.pending(&counted.intent, state) {
             counted.day = before.day;
-            counted.count = counted.count + before.count;
-            counted.missed = counted.missed + before.missed;
+            counted.count += before.count;
+            counted.missed += before.missed;
         }
-        let base = self.marks(&counted.intent, state).seq;
+        let base = self.counters(&counted.intent, state).seq;
         self.by_intent.insert(counted.intent.clone(), PendingCount { base, counted });
         let draft = self.path.with_extension("tmp");
         fs::write(&draft, serde_json::to_vec(&self.by_intent)?).and_then(|()| fs::rename(&draft, &self.path))

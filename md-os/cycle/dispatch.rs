@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::plan::{Due, is_abandoned};
 use mdos_ledger::state::Outcome;
 use mdos_ledger::{Code, IntentId, OperationId};
@@ -33,8 +33,8 @@ struct Dispatcher<'a> {
 /// What the thread of an attempt tells the dispatcher.
 enum Message {
     /// The job is over and only its sync is left, so another attempt can take its slot and its supervisors.
-    SlotFree(IntentId, Wardens, HandOff),
-    Finished(Box<Due>, Wardens, io::Result<AttemptResult>),
+    SlotFree(IntentId, Supervisors, HandOff),
+    Finished(Box<Due>, Supervisors, io::Result<AttemptResult>),
 }
 
 /// Returns the last scan.
@@ -56,7 +56,7 @@ pub(super) fn until_idle(
     dispatcher.report_backlog();
 
     let (sender, messages) = mpsc::channel();
-    let mut idle_wardens = Vec::<Wardens>::new();
+    let mut idle_supervisors = Vec::<Supervisors>::new();
     let mut hand_offs = Vec::new();
     let mut scanned_at = Instant::now();
     std::thread::scope(|scope| {
@@ -83,7 +83,7 @@ pub(super) fn until_idle(
                 cycle.recorder().set_group_commit(is_group_commit);
                 locked(&cycle.active).insert(due.operation.clone());
                 let thread = AttemptThread {
-                    wardens: idle_wardens.pop().unwrap_or_default(),
+                    supervisors: idle_supervisors.pop().unwrap_or_default(),
                     predecessor: hand_offs.pop_if(|_| due.pool().is_none()),
                     // `jobs: 1` promises that no two attempts overlap at all.
                     frees_slot_early: is_group_commit && options.jobs > 1,
@@ -109,13 +109,13 @@ pub(super) fn until_idle(
             }
             progress.inspect(|progress| progress.busy(&|| dispatcher.queue.activity()));
             match messages.recv_timeout(TICK) {
-                Ok(Message::SlotFree(intent, wardens, hand_off)) => {
+                Ok(Message::SlotFree(intent, supervisors, hand_off)) => {
                     hand_offs.push(hand_off);
                     dispatcher.queue.release(&intent);
-                    idle_wardens.push(wardens);
+                    idle_supervisors.push(supervisors);
                 }
-                Ok(Message::Finished(due, wardens, result)) => {
-                    idle_wardens.extend(Some(wardens).filter(|wardens| !wardens.is_empty()));
+                Ok(Message::Finished(due, supervisors, result)) => {
+                    idle_supervisors.extend(Some(supervisors).filter(|supervisors| !supervisors.is_empty()));
                     dispatcher.finish(&due, result?)?;
                 }
                 Err(_) if cycle.recorder().is_group_commit() => move_head(&mut cycle.recorder())?,
@@ -135,7 +135,7 @@ fn move_head(recorder: &mut Recorder) -> io::Result<()> {
 
 struct AttemptThread {
     due: Due,
-    wardens: Wardens,
+    supervisors: Supervisors,
     predecessor: Option<HandOff>,
     frees_slot_early: bool,
     sender: mpsc::Sender<Message>,
@@ -143,17 +143,17 @@ struct AttemptThread {
 
 impl AttemptThread {
     fn run(self, cycle: &Cycle<'_>) {
-        let Self { due, mut wardens, predecessor, frees_slot_early, sender } = self;
-        let free_slot = |wardens: &mut Wardens| {
+        let Self { due, mut supervisors, predecessor, frees_slot_early, sender } = self;
+        let free_slot = |supervisors: &mut Supervisors| {
             let (kept, passed) = frees_slot_early.then(HandOff::pair)?;
-            let _ = sender.send(Message::SlotFree(due.intent.id.clone(), std::mem::take(wardens), passed));
+            let _ = sender.send(Message::SlotFree(due.intent.id.clone(), std::mem::take(supervisors), passed));
             Some(kept)
         };
         let slot = Slot { predecessor, free: &free_slot };
         // A thread that ended without a message would leave the cycle waiting, with the lock, for ever.
-        let result = catch_unwind(AssertUnwindSafe(|| attempt::run(cycle, &due, &mut wardens, slot)))
+        let result = catch_unwind(AssertUnwindSafe(|| attempt::run(cycle, &due, &mut supervisors, slot)))
             .unwrap_or_else(|_| Err(io::Error::other("a worker met a bug in mdos")));
-        let _ = sender.send(Message::Finished(Box::new(due), wardens, result));
+        let _ = sender.send(Message::Finished(Box::new(due), supervisors, result));
     }
 }
 

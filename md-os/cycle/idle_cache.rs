@@ -8,7 +8,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use mdos_decide::plan::Planner;
 use mdos_ledger::cache::foreign;
-use mdos_ledger::cache::{Look, Stamp};
+use mdos_ledger::cache::{Stamp, StampTime};
 use mdos_ledger::chain::Tail;
 use mdos_ledger::line::Head;
 use mdos_ledger::{Digest, parallel};
@@ -78,7 +78,7 @@ fn usual_dependencies(layout: &Layout) -> Option<Vec<PathBuf>> {
 }
 
 /// The stamp of what is at `path`, unless that may have changed since `look`.
-fn stamp_since(look: Look, path: &Path) -> Option<Option<Stamp>> {
+fn stamp_since(look: StampTime, path: &Path) -> Option<Option<Stamp>> {
     match path.metadata() {
         Ok(found) => look.content_stamp(&found).map(Some),
         // If it was there before, it has left its folder changed.
@@ -143,7 +143,7 @@ impl IdleCache {
         // Whatever the sender of a signal has changed, the checks below will see.
         RescanSignal::of(layout).take_for_all_work();
         let now = context.clock.now();
-        let look = Look::now();
+        let look = StampTime::now();
         let is_same = |Dependency { path, stamp }: &Dependency| {
             path.metadata().map_or(stamp.is_none(), |found| stamp.is_some() && look.content_stamp(&found) == *stamp)
         };

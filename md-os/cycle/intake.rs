@@ -6,7 +6,7 @@ use std::io;
 
 use mdos_decide::plan;
 use mdos_ledger::event::{Event, Invalid, Problem, Seen};
-use mdos_ledger::inbox::{Action, Inbox, Letter, Request};
+use mdos_ledger::inbox::{Action, Inbox, InboxFile, InboxRequest};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Record, State};
 use mdos_ledger::{IntentId, WorkPath, parallel};
@@ -44,7 +44,7 @@ pub(super) fn scan_and_take_in(
 ) -> io::Result<(Workspace, BTreeSet<WorkPath>)> {
     let layout = &context.root.layout;
     // The inbox is read first, so that the scan has seen whatever a request names.
-    let letters = Inbox::of(&layout.ledger).letters()?;
+    let files = Inbox::of(&layout.ledger).files()?;
     // It is asked on both sides of the scan, since a mount may come or go in between.
     let absence = presence::absence(layout, &recorder.state);
     let mut workspace = read_workspace(context, list(), &recorder.state);
@@ -93,7 +93,7 @@ pub(super) fn scan_and_take_in(
             .root
             .warn(&format!("all {count} intents are gone from the workspace, so nothing will run until they are back"));
     }
-    let refused = take_in_requests(layout, letters, &workspace.policy, recorder)?;
+    let refused = take_in_requests(layout, files, &workspace.policy, recorder)?;
     workspace.problems.extend(refused);
     workspace.problems.extend(publish::late_writes(context));
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
@@ -145,25 +145,27 @@ fn unsettled(context: &RunContext<'_>, workspace: &Workspace, state: &State) -> 
 /// Returns the letters that are refused. The others leave the inbox once the ledger holds them.
 pub(super) fn take_in_requests(
     layout: &Layout,
-    letters: Vec<Letter>,
+    files: Vec<InboxFile>,
     policy: &Policy,
     recorder: &mut Recorder,
 ) -> io::Result<Vec<Diagnostic>> {
     let mut taken = Vec::new();
     let mut refused = Vec::new();
-    for letter in letters {
+    for file in files {
         // A policy that cannot be read may name approvers, so decisions wait for it.
-        if !policy.faults.is_empty() && letter.request.as_ref().is_ok_and(Request::is_decision) {
+        if !policy.faults.is_empty() && file.request.as_ref().is_ok_and(InboxRequest::is_decision) {
             continue;
         }
-        let past = match &letter.request {
-            Ok(Request { action: Action::Undo { operation }, .. }) => super::undo::load_past(&layout.ledger, operation),
+        let past = match &file.request {
+            Ok(InboxRequest { action: Action::Undo { operation }, .. }) => {
+                super::undo::load_past(&layout.ledger, operation)
+            }
             _ => Ok(None),
         };
-        match plan::take_in(&letter, &policy.front, &recorder.state, past.map_err(io::Error::other)?.as_ref()) {
-            Ok(steps) => recorder.record(steps).map(|()| taken.push(letter))?,
+        match plan::take_in(&file, &policy.front, &recorder.state, past.map_err(io::Error::other)?.as_ref()) {
+            Ok(steps) => recorder.record(steps).map(|()| taken.push(file))?,
             Err(cause) => refused.push(Diagnostic::new(
-                layout.show(&letter.path),
+                layout.show(&file.path),
                 format!("this request is refused: {cause}"),
                 "delete it",
             )),
@@ -171,7 +173,7 @@ pub(super) fn take_in_requests(
     }
     if recorder.is_live() && !taken.is_empty() {
         recorder.sync()?;
-        taken.iter().try_for_each(Letter::remove)?;
+        taken.iter().try_for_each(InboxFile::remove)?;
     }
     Ok(refused)
 }

@@ -143,9 +143,9 @@ pub fn run_without_jobs(
 ) -> Result<Summary> {
     let layout = &context.root.layout;
     let cycle = Cycle::open(context, options, lock)?;
-    let mut letters = Inbox::of(&layout.ledger).letters()?;
-    letters.retain(|letter| letter.request.as_ref().is_ok_and(|request| request.action.runs_nothing()));
-    intake::take_in_requests(layout, letters, &Policy::load(layout), &mut cycle.recorder())?;
+    let mut files = Inbox::of(&layout.ledger).files()?;
+    files.retain(|file| file.request.as_ref().is_ok_and(|request| request.action.runs_nothing()));
+    intake::take_in_requests(layout, files, &Policy::load(layout), &mut cycle.recorder())?;
     cycle.catch_up()?;
     also(&mut cycle.recorder())?;
     let mut summary = Summary::default();

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::plan::Due;
 use mdos_ledger::event::Lease;
 use mdos_ledger::state::Outcome;
@@ -62,10 +62,16 @@ pub struct Activity {
 /// Runs the attempts of intents that have `runs_on`. Each `io::Error` is one of the ledger's, and ends the cycle.
 pub trait RemoteRunner: Sync {
     /// Makes an attempt on a worker of `pool`.
-    fn send(&self, cycle: &Cycle<'_>, due: &Due, pool: &PoolName, wardens: &mut Wardens) -> io::Result<AttemptResult>;
+    fn send(
+        &self,
+        cycle: &Cycle<'_>,
+        due: &Due,
+        pool: &PoolName,
+        supervisors: &mut Supervisors,
+    ) -> io::Result<AttemptResult>;
 
     /// Goes on with an attempt that an earlier cycle started.
-    fn follow(&self, cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<AttemptResult>;
+    fn follow(&self, cycle: &Cycle<'_>, due: &Due, supervisors: &mut Supervisors) -> io::Result<AttemptResult>;
 
     /// Has the worker that held `lease` run the `reconcile` block. `None` while that worker cannot be asked.
     fn reconcile(&self, cycle: &Cycle<'_>, runner: &mut JobRunner<'_>, lease: &Lease) -> Option<Result<bool, Reason>>;

@@ -121,17 +121,17 @@ impl Recorder {
         now: Timestamp,
         look: impl FnOnce(&Planner<'_>) -> T,
     ) -> Option<T> {
-        let marks_of = |id: &IntentId| self.counted_runs.marks(id, &self.state);
+        let counters_of = |id: &IntentId| self.counted_runs.counters(id, &self.state);
         let record = self.state.intents.get(&intent.id)?;
         let trigger = TriggerContext {
             intent,
             record,
-            marks: marks_of(&intent.id),
+            counters: counters_of(&intent.id),
             now,
             waiting_since: now,
             root_zone: &self.clock.zone,
         };
-        Some(look(&Planner { trigger, intent, state: &self.state, marks_of: &marks_of }))
+        Some(look(&Planner { trigger, intent, state: &self.state, counters_of: &counters_of }))
     }
 
     /// What follows is a new session, whose first entry says that its time was given.

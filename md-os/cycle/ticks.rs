@@ -17,21 +17,21 @@ impl Cycle<'_> {
     pub fn tick(&self, intent: &Intent, key: &ItemKey) -> io::Result<()> {
         let layout = &self.context.root.layout;
         let mut errors = locked(&self.errors);
-        let debt = self
+        let pending = self
             .recorder()
             .state
             .intents
             .get(&intent.id)
             .and_then(|record| record.checkboxes.unticked.get(key))
             .cloned();
-        let Some(debt) = debt.filter(|_| !self.lacks_workspace()) else { return Ok(()) };
+        let Some(pending) = pending.filter(|_| !self.lacks_workspace()) else { return Ok(()) };
         self.clear_last_tick();
-        let record = |ticked| self.record_durably(&debt.operation, Event::Ticked(ticked));
+        let record = |ticked| self.record_durably(&pending.operation, Event::Ticked(ticked));
         let vault = self.scan_facts().vault.clone();
-        let tick = || Ticking::new(layout, &debt.operation, &key.note).run(intent, &debt, &vault, record);
+        let tick = || Ticking::new(layout, &pending.operation, &key.note).run(intent, &pending, &vault, record);
         if let Err(error) = self.context.writing([&key.note], tick) {
             let reason = format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note);
-            self.record_obstacle(&mut errors, &debt.operation, Some(&key.note), reason)?;
+            self.record_obstacle(&mut errors, &pending.operation, Some(&key.note), reason)?;
         }
         // No promise rests on this sync, but it fails if that error was the journal's, and so ends the cycle.
         self.recorder().sync()
@@ -49,27 +49,28 @@ impl Cycle<'_> {
     pub(super) fn tick_found(&self, scan: &Scan, busy: &BTreeSet<IntentId>) -> io::Result<bool> {
         let layout = &self.context.root.layout;
         let items = scan.agenda();
-        let debts =
+        let pending_ticks =
             || self.recorder().state.intents.values().map(|record| record.checkboxes.unticked.len()).sum::<usize>();
-        let debts_before = debts();
+        let pending_before = pending_ticks();
         for intent in scan.workspace.intents.values().filter(|intent| !busy.contains(&intent.id)) {
             let recorder = self.recorder();
             let Some(known) = recorder.state.intents.get(&intent.id).map(|record| &record.checkboxes) else { continue };
             let mut moves = Vec::new();
             let mut owed = Vec::new();
             let mut gone = Vec::new();
-            for (key, debt) in known.unticked.iter().filter(|(key, _)| !items.unsettled.contains(&key.note)) {
-                if items.shows(&intent.id, debt) || Ticking::new(layout, &debt.operation, &key.note).splice().is_begun()
+            for (key, pending) in known.unticked.iter().filter(|(key, _)| !items.unsettled.contains(&key.note)) {
+                if items.shows(&intent.id, pending)
+                    || Ticking::new(layout, &pending.operation, &key.note).splice().is_begun()
                 {
                     owed.push(key.clone());
                 } else if let Some(call) =
-                    items.moved(&intent.id, known, debt).filter(|call| !owed.contains(&call.checkbox.key))
+                    items.moved(&intent.id, known, pending).filter(|call| !owed.contains(&call.checkbox.key))
                 {
                     let moved = Moved { intent: intent.id.clone(), from: key.clone(), to: call.checkbox.clone() };
-                    moves.push((debt.operation.clone(), Event::Moved(moved)));
+                    moves.push((pending.operation.clone(), Event::Moved(moved)));
                     owed.push(call.checkbox.key.clone());
                 } else {
-                    gone.push(debt.operation.clone());
+                    gone.push(pending.operation.clone());
                 }
             }
             drop(recorder);
@@ -77,6 +78,6 @@ impl Cycle<'_> {
             moves.into_iter().try_for_each(|(operation, moved)| self.record_durably(&operation, moved))?;
             owed.iter().try_for_each(|key| self.tick(intent, key))?;
         }
-        Ok(debts() < debts_before)
+        Ok(pending_ticks() < pending_before)
     }
 }

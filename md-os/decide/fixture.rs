@@ -67,17 +67,17 @@ impl Fixture {
     }
 
     pub fn with_planner<T>(&self, look: impl FnOnce(&Planner<'_>) -> T) -> T {
-        let marks_of = |id: &IntentId| self.state.intents.get(id).map(|record| record.marks).unwrap_or_default();
+        let counters_of = |id: &IntentId| self.state.intents.get(id).map(|record| record.counters).unwrap_or_default();
         let record = &self.state.intents[&self.intent.id];
         let trigger = TriggerContext {
             intent: &self.intent,
             record,
-            marks: record.marks,
+            counters: record.counters,
             now: self.now,
             waiting_since: self.now,
             root_zone: &TimeZone::UTC,
         };
-        look(&Planner { trigger, intent: &self.intent, state: &self.state, marks_of: &marks_of })
+        look(&Planner { trigger, intent: &self.intent, state: &self.state, counters_of: &counters_of })
     }
 
     pub fn plan(&self, observed: &ObservedFiles) -> Plan {

@@ -3,7 +3,7 @@
 use std::{fs, io};
 
 use mdos_connectors::built_in::{self, Allowed, Findings, Input, Question, Task, Wanted};
-use mdos_connectors::warden::own_program;
+use mdos_connectors::supervisor::own_program;
 use mdos_decide::ending::Claim;
 use mdos_decide::plan::Purpose;
 use mdos_decide::usage::Reporting;

@@ -4,7 +4,7 @@
 use std::io;
 
 use mdos_connectors::protocol::{self, Reply, Status};
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_connectors::{Exit, Finished};
 use mdos_decide::ending::Claim;
 use mdos_decide::hold::Hold;
@@ -68,7 +68,7 @@ fn with_long_text(mut request: Json) -> String {
 
 pub fn test(host: &Host<'_>, gatekeeper: &dyn Gatekeeper, due: &Due) -> Result<Vec<TestResult>, CannotTest> {
     let manifest = due.intent.manifest.as_ref().ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
-    let mut wardens = Wardens::default();
+    let mut supervisors = Supervisors::default();
     let mut results = Vec::new();
     let mut usual_status = None;
     for check in CHECKS {
@@ -79,7 +79,7 @@ pub fn test(host: &Host<'_>, gatekeeper: &dyn Gatekeeper, due: &Due) -> Result<V
             resolved: resolve(due, host.context),
             attempt: AttemptId::first("0".repeat(32)),
         };
-        let mut runner = match JobRunner::prepare(job, &mut wardens) {
+        let mut runner = match JobRunner::prepare(job, &mut supervisors) {
             Ok(runner) if runner.clearance.approval.is_none() => runner,
             Err(hold) if hold.approval_request().is_none() => return Err(CannotTest::Held(hold)),
             _ => return Err(CannotTest::NeedsApproval(due.intent.source.clone())),

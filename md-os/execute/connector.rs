@@ -97,7 +97,7 @@ impl JobRunner<'_> {
         let contract = &self.job.due.intent.contract;
         let outputs =
             contract.outputs.iter().map(|output| format!("{}{}", output.path, if output.tree { "/" } else { "" }));
-        let request = protocol::Request {
+        let request = protocol::ConnectorRequest {
             protocol: protocol::VERSION,
             operation: &self.job.due.operation,
             attempt: self.job.attempt.number,

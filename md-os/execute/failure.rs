@@ -57,7 +57,7 @@ pub struct ProcessEnd {
 #[derive(Debug, thiserror::Error)]
 enum Hint {
     #[error("{0}")]
-    ConnectionRefused(Connections),
+    ConnectionRefused(Box<Connections>),
     #[error("a job reaches only the hosts in `needs.network`")]
     Offline,
     #[error("sought in {0}; see `tools`")]
@@ -120,7 +120,7 @@ impl JobRunner<'_> {
         let mentions =
             |signs: &[&str]| last_line.is_some_and(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)));
         let hint = match self.transcript.connections.iter().find(|made| made.outcome != Passage::Connected) {
-            Some(refused) => Some(Hint::ConnectionRefused(refused.clone())),
+            Some(refused) => Some(Hint::ConnectionRefused(Box::new(refused.clone()))),
             None if mentions(&OFFLINE_SIGNS) => Some(Hint::Offline),
             None if finished.exit == Exit::Code(NOT_FOUND) => {
                 Some(Hint::ProgramNotFound(search_path(self.layout(), &self.job.due.intent)))

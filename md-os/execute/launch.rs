@@ -70,9 +70,9 @@ impl JobRunner<'_> {
         if let Some(grants) = &mut grants {
             grants.runs_mdos = is_built_in;
         }
-        let warden = self.wardens.get(isolation.unwrap_or(Isolation::None), &self.job.host.lock.jobs)?;
+        let supervisor = self.supervisors.get(isolation.unwrap_or(Isolation::None), &self.job.host.lock.jobs)?;
         let has_proxy = role != Role::Check && isolation == Some(Isolation::Full) && !granted.network.is_empty();
-        let proxy = has_proxy.then(|| Proxy::open(warden, &granted.network)).transpose()?;
+        let proxy = has_proxy.then(|| Proxy::open(supervisor, &granted.network)).transpose()?;
         let mut hosts_written = Ok(());
         if let Some((proxy, grants)) = proxy.as_ref().zip(grants.as_mut()) {
             env.extend(proxy.env.clone());
@@ -92,7 +92,7 @@ impl JobRunner<'_> {
 
         let must_stop = || shutdown::is_urgent() || self.job.gatekeeper.must_stop(self.job.due);
         let deadline = Instant::now() + budget.time();
-        let finished = hosts_written.and_then(|()| warden.run(process, &must_stop));
+        let finished = hosts_written.and_then(|()| supervisor.run(process, &must_stop));
         let has_exited = finished.as_ref().is_ok_and(|finished| matches!(finished.exit, Exit::Code(_)));
         let may_wait = || has_exited && Instant::now() < deadline && !must_stop();
         let (connections, is_delivered) = proxy.map_or((Vec::new(), true), |proxy| proxy.close(&may_wait));

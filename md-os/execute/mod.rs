@@ -1,6 +1,8 @@
 //! The one way in which anything runs: gate, stage, run in the sandbox, read back. Attempts, conversations, connector
 //! tests, reruns and workers all use [`JobRunner`]. It knows nothing of a cycle, and records nothing.
 
+#![expect(clippy::disallowed_methods, reason = "stages and logs may be lost")]
+
 mod blocks;
 mod built_in;
 pub mod conformance;
@@ -20,7 +22,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::ending::{Claim, RunResult, Verified};
 use mdos_decide::gate::Clearance;
 use mdos_decide::hold::Hold;
@@ -82,7 +84,7 @@ pub struct JobRunner<'a> {
     pub clearance: Clearance,
     pub stage: Stage,
     pub transcript: Transcript,
-    pub wardens: &'a mut Wardens,
+    pub supervisors: &'a mut Supervisors,
     /// Where its connector's own files are.
     pub connectors: PathBuf,
     /// Its `HOME`, if it is granted one that lasts.
@@ -110,14 +112,14 @@ impl AttemptId {
 
 impl<'a> JobRunner<'a> {
     /// Asks the gate, and copies the inputs from the workspace into a new stage.
-    pub fn prepare(job: Job<'a>, wardens: &'a mut Wardens) -> Result<Self, Hold> {
-        Self::prepare_from(job, wardens, |resolved| Ok(resolved.inputs.clone()))
+    pub fn prepare(job: Job<'a>, supervisors: &'a mut Supervisors) -> Result<Self, Hold> {
+        Self::prepare_from(job, supervisors, |resolved| Ok(resolved.inputs.clone()))
     }
 
     /// The same with the inputs from elsewhere. `sources` is called only once the gate has agreed.
     pub fn prepare_from<E: From<Hold>>(
         job: Job<'a>,
-        wardens: &'a mut Wardens,
+        supervisors: &'a mut Supervisors,
         sources: impl FnOnce(&Resolved) -> Result<InputSources, E>,
     ) -> Result<Self, E> {
         let clearance = job.gatekeeper.clear(job.due, &job.resolved, None)?;
@@ -133,7 +135,7 @@ impl<'a> JobRunner<'a> {
             clearance,
             stage,
             transcript: Transcript::default(),
-            wardens,
+            supervisors,
             connectors: layout.connectors.clone(),
             lasting_home: layout.homes().join(job.due.intent.id.as_str()),
             sources,

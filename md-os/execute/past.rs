@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::ending::Claim;
 use mdos_decide::hold::Hold;
 use mdos_decide::paths::FileDigests;
@@ -43,7 +43,7 @@ impl<'a> JobRunner<'a> {
         gatekeeper: &'a dyn Gatekeeper,
         due: &'a Due,
         started: &Started,
-        wardens: &'a mut Wardens,
+        supervisors: &'a mut Supervisors,
     ) -> Result<Self, PastError> {
         let layout = &host.context.root.layout;
         let expected: FileDigests = inputs(layout, started)?.into_iter().map(|file| (file.path, file.sha256)).collect();
@@ -55,7 +55,7 @@ impl<'a> JobRunner<'a> {
             resolved: resolve_with_inputs(due, layout, places, expected),
             attempt: AttemptId::of(started),
         };
-        let mut runner = Self::prepare_from(job, wardens, |_| find_inputs(layout, started, &|_| None))?;
+        let mut runner = Self::prepare_from(job, supervisors, |_| find_inputs(layout, started, &|_| None))?;
         if due.pool().is_none() {
             runner.fetch_secrets()?;
         }

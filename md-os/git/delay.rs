@@ -1,5 +1,7 @@
 //! A commit or a push that is put off is no news, unless that goes on.
 
+#![expect(clippy::disallowed_methods, reason = "to lose this file only starts the day anew")]
+
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use mdos_ledger::Digest;
-use mdos_ledger::cache::{Cache, Look, Stamp};
+use mdos_ledger::cache::{Cache, Stamp, StampTime};
 
 const NAME: &str = "digests";
 
@@ -29,7 +29,7 @@ impl DigestCache {
 
     /// Good enough for a plan. What a job is handed is hashed again as it is copied.
     pub fn of(&self, path: &Path) -> io::Result<Digest> {
-        let Some(stamp) = Look::now().content_stamp(&path.metadata()?) else { return Digest::of_file(path) };
+        let Some(stamp) = StampTime::now().content_stamp(&path.metadata()?) else { return Digest::of_file(path) };
         if let Some(entry) = self.entries().get_or_insert_with(|| self.load()).get_mut(&stamp) {
             entry.is_used = true;
             return Ok(entry.digest);

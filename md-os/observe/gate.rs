@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::civil::Date;
-use mdos_connectors::warden;
+use mdos_connectors::supervisor;
 use mdos_decide::gate::{Clearance, Conversation, Fact, Facts, GateInput, GateTime, NotCleared};
 use mdos_decide::hold::Hold;
 use mdos_decide::paths::{FileDigests, Resolved};
@@ -16,7 +16,7 @@ use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::agenda::Vault;
 use mdos_workspace::agents::Agents;
-use mdos_workspace::pack::Order;
+use mdos_workspace::pack::PackRequest;
 use mdos_workspace::policy::{Policy, Reader};
 use mdos_workspace::scan::Workspace;
 
@@ -155,7 +155,7 @@ impl Gate<'_> {
         let layout = &self.context.root.layout;
         match word.strip_prefix("./") {
             Some(file) => Ok(layout.connectors.join(file)),
-            None => warden::find_program(word, &search_path(layout, &self.due.intent)),
+            None => supervisor::find_program(word, &search_path(layout, &self.due.intent)),
         }
     }
 
@@ -167,9 +167,10 @@ impl Gate<'_> {
             self.resolved.inputs.contains_key(path) || contract.outputs.iter().any(|output| output.holds(path))
         };
         let query = wanted.query.as_ref().unwrap_or(&contract.text);
-        let order = Order { query, budget: wanted.budget, from: &wanted.from, omits: &omits, is_conversation: false };
+        let order =
+            PackRequest { query, budget: wanted.budget, from: &wanted.from, omits: &omits, is_conversation: false };
         let reader =
             Reader::intent(&intent.source, self.policy, &self.context.root.layout, self.context.clock.expiry().day);
-        self.resolved.pack.get_or_init(|| Arc::new(self.context.library(state).pack(&reader, &order)));
+        self.resolved.pack.get_or_init(|| Arc::new(self.context.pack_sources(state).pack(&reader, &order)));
     }
 }

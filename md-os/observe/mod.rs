@@ -14,12 +14,12 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
-use mdos_connectors::warden::{self, Means, NoSandbox};
+use mdos_connectors::supervisor::{self, NoSandbox, SandboxSupport};
 use mdos_ledger::WorkPath;
 use mdos_ledger::state::State;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::layout::Layout;
-use mdos_workspace::pack::Library;
+use mdos_workspace::pack::PackSources;
 
 pub use debouncer::{Debouncer, FileVersion, QUIET};
 use dependencies::Dependencies;
@@ -42,7 +42,7 @@ pub struct RunContext<'a> {
     pub dependencies: Dependencies,
     /// The paths that no operation may change.
     guarded: Vec<PathBuf>,
-    sandbox: OnceLock<Result<Means, NoSandbox>>,
+    sandbox: OnceLock<Result<SandboxSupport, NoSandbox>>,
 }
 
 impl<'a> RunContext<'a> {
@@ -60,12 +60,12 @@ impl<'a> RunContext<'a> {
     }
 
     /// What this machine can enforce. Finding out starts a process, so an idle cycle does not ask.
-    pub fn sandbox(&self) -> &Result<Means, NoSandbox> {
-        self.sandbox.get_or_init(warden::probe)
+    pub fn sandbox(&self) -> &Result<SandboxSupport, NoSandbox> {
+        self.sandbox.get_or_init(supervisor::probe)
     }
 
-    pub fn library<'s>(&'s self, state: &'s State) -> Library<'s> {
-        Library { layout: &self.root.layout, settings: &self.root.settings, state, now: self.clock.now() }
+    pub fn pack_sources<'s>(&'s self, state: &'s State) -> PackSources<'s> {
+        PackSources { layout: &self.root.layout, settings: &self.root.settings, state, now: self.clock.now() }
     }
 
     /// Whether someone may still be typing in a file.

@@ -1,5 +1,7 @@
 //! Finds out, by trying, which of the things that publishing uses the workspace's file system has.
 
+#![expect(clippy::disallowed_methods, reason = "its files last only for a moment")]
+
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::{fs, io};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use mdos_ledger::event::Ticked;
 use mdos_ledger::occasion::Checkbox;
-use mdos_ledger::state::Debt;
+use mdos_ledger::state::PendingTick;
 use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::agenda::{self, Item, Vault, identity};
 use mdos_workspace::intent::Intent;
@@ -42,20 +42,20 @@ impl<'a> Ticking<'a> {
     pub fn run(
         &self,
         intent: &Intent,
-        debt: &Debt,
+        pending: &PendingTick,
         vault: &Vault,
         record: impl Fn(Ticked) -> io::Result<()>,
     ) -> io::Result<()> {
-        let note = &debt.checkbox.key.note;
-        let checkbox = RefCell::new(debt.checkbox.clone());
+        let note = &pending.checkbox.key.note;
+        let checkbox = RefCell::new(pending.checkbox.clone());
         let mut by_hand = false;
         let mut choose = |items: &[Item]| {
-            let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &debt.checkbox));
+            let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &pending.checkbox));
             let (open, closed): (Vec<_>, Vec<_>) = lines.partition(|&index| items[index].is_open);
-            by_hand = closed.len() > debt.checkbox.closed as usize;
+            by_hand = closed.len() > pending.checkbox.closed as usize;
             // Of a line and the copy that was made of it meanwhile, the one that ran is the more like it.
             let distance = |index: &usize| {
-                (items[*index].label() != debt.checkbox.text, items[*index].line.abs_diff(debt.checkbox.line))
+                (items[*index].label() != pending.checkbox.text, items[*index].line.abs_diff(pending.checkbox.line))
             };
             let chosen = open.into_iter().min_by_key(distance).filter(|_| !by_hand)?;
             let mut checkbox = checkbox.borrow_mut();
@@ -67,7 +67,7 @@ impl<'a> Ticking<'a> {
             record(Ticked { intent: intent.id.clone(), checkbox: checkbox.borrow().clone(), displaced, edit })
         };
         let is_ticked = self.splice().run(
-            |old| agenda::tick(note, old, vault, debt.day, &mut choose),
+            |old| agenda::tick(note, old, vault, pending.day, &mut choose),
             |edit, displaced| record(Some(edit), displaced),
         )?;
         if by_hand && !is_ticked { record(None, Vec::new()) } else { Ok(()) }

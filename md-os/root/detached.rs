@@ -24,7 +24,7 @@ fn waiters() -> MutexGuard<'static, Vec<JoinHandle<()>>> {
 }
 
 pub fn start_cycle(root: &Path, flags: CycleFlags, stderr: Stdio) -> io::Result<()> {
-    let mut command = Command::new(mdos_connectors::warden::own_program()?);
+    let mut command = Command::new(mdos_connectors::supervisor::own_program()?);
     command.arg0("mdos").arg("-C").arg(root).args(["run-once", "--detached"]);
     command.args(flags.commit.then_some("--commit")).args(flags.sync.then_some("--sync"));
     command.args(flags.jobs.map(|jobs| format!("--jobs={jobs}")));

@@ -1,5 +1,7 @@
 //! The root's lock. The kernel drops it with the last process that holds it, so it is never stale.
 
+#![expect(clippy::disallowed_methods, reason = "the lock files are empty")]
+
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +14,7 @@ use super::{Notice, Notify, RescanSignal, Root, detached, shutdown};
 
 pub struct Lock {
     _cycle: File,
-    /// Shared with the wardens, which outlive a killed cycle for as long as its jobs do.
+    /// Shared with the supervisors, which outlive a killed cycle for as long as its jobs do.
     pub jobs: File,
     /// It is last, so that it is dropped once both locks are released.
     _hand_over: Option<HandOver>,
@@ -55,7 +57,7 @@ impl Lock {
     pub fn try_take_for_all_work(layout: &Layout) -> io::Result<Option<Self>> {
         cache::make_local(&layout.local).map_err(|error| disk::failed("make", &layout.local, &error))?;
         let lock = Self::try_take_in(&layout.local)?;
-        Ok(lock.inspect(|_| layout.ledger.cache.keep(cache::Keeping::Always)))
+        Ok(lock.inspect(|_| layout.ledger.cache.keep(cache::CacheMode::Always)))
     }
 
     /// The same for any folder, such as a worker's.
@@ -77,7 +79,7 @@ impl Lock {
         cache::make_local(&layout.local).map_err(|error| disk::failed("make", &layout.local, &error))?;
         let cycle = open(&layout.local, "lock")?;
         cycle.lock()?;
-        layout.ledger.cache.keep(cache::Keeping::Always);
+        layout.ledger.cache.keep(cache::CacheMode::Always);
         Self::after_jobs(&layout.local, cycle).map(|lock| Self { _hand_over: Some(HandOver::of(root)), ..lock })
     }
 

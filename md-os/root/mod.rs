@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use mdos_connectors::built_in;
 use mdos_ledger::Digest;
-use mdos_ledger::cache::Look;
+use mdos_ledger::cache::StampTime;
 use mdos_ledger::state::Outcome;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::settings::{FILE_NAME, Settings};
@@ -31,7 +31,7 @@ pub struct Root {
     pub layout: Layout,
     pub settings: Settings,
     /// Taken before anything was read, so that a file which has changed since is not cached.
-    pub look: Look,
+    pub look: StampTime,
     pub notify: Notify,
 }
 
@@ -78,14 +78,14 @@ pub fn find(given: Option<PathBuf>) -> Result<PathBuf> {
 impl Root {
     pub fn open(folder: &Path, notify: Notify) -> Result<Self> {
         ensure!(folder.to_str().is_some(), "the path of the root is not UTF-8; rename {}", folder.display());
-        let look = Look::now();
+        let look = StampTime::now();
         let settings = Settings::load(folder).map_err(BadSettings)?;
         Ok(Self { layout: Layout::new(folder, &settings, built_in::ALL), settings, look, notify })
     }
 
     /// For a command that needs only the ledger: an audit must work even if the settings are broken.
     pub fn open_for_audit(folder: &Path, notify: Notify) -> Self {
-        let look = Look::now();
+        let look = StampTime::now();
         let settings = Settings::load(folder).unwrap_or_default();
         Self { layout: Layout::new(folder, &settings, built_in::ALL), settings, look, notify }
     }

@@ -1,5 +1,7 @@
 //! How one process asks the running cycle to scan again: by a file in `.mdos/`.
 
+#![expect(clippy::disallowed_methods, reason = "a signal is for a running process")]
+
 use std::path::PathBuf;
 use std::{fs, io};
 

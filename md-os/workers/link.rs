@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use mdos_connectors::broker::Broker;
 use mdos_ledger::PoolName;
-use mdos_workspace::keys::{Deputy, Purpose};
+use mdos_workspace::keys::{Purpose, SessionKey};
 use serde::Serialize;
 
 use super::ServerError;
@@ -26,7 +26,7 @@ pub struct Links(Mutex<Recent<Arc<Link>>>);
 pub struct Link {
     pub broker: Arc<dyn Broker>,
     pub lease: Duration,
-    deputy: Deputy,
+    session_key: SessionKey,
     certificate: String,
     pools: Mutex<BTreeMap<PoolName, Recent<()>>>,
 }
@@ -48,14 +48,14 @@ impl Link {
     fn open(root: &Root) -> Result<Self, ServerError> {
         let lease = super::settings(root)?.lease;
         let key = root.layout.signing_key.as_ref().ok_or(ServerError::NoSigningKey)?;
-        let deputy = Deputy::new(random()?);
-        let certificate = signing::sign(Purpose::Deputy, key, &deputy.fingerprint())
+        let session_key = SessionKey::new(random()?);
+        let certificate = signing::sign(Purpose::SessionKey, key, &session_key.fingerprint())
             .map_err(|error| ServerError::Signing(Arc::new(error)))?;
-        Ok(Self { broker: super::connect(root)?, lease, deputy, certificate, pools: Mutex::default() })
+        Ok(Self { broker: super::connect(root)?, lease, session_key, certificate, pools: Mutex::default() })
     }
 
     pub fn signed(&self, message: &impl Serialize) -> io::Result<Vec<u8>> {
-        Signed::new(message, &self.deputy, &self.certificate).map(|signed| wire::bytes(&signed))
+        Signed::new(message, &self.session_key, &self.certificate).map(|signed| wire::bytes(&signed))
     }
 
     /// Whether a worker serves this pool now.

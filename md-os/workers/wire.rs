@@ -12,7 +12,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::{Code, Digest, IntentId, OperationId, PoolName, Reason, Ticket, WorkPath, WorkerName};
 use mdos_workspace::budget::Limit;
 use mdos_workspace::intent::Values;
-use mdos_workspace::keys::{self, Deputy, Purpose};
+use mdos_workspace::keys::{self, Purpose, SessionKey};
 use mdos_workspace::models::Models;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -92,14 +92,14 @@ pub struct Signed {
 }
 
 impl Signed {
-    pub fn new(message: &impl Serialize, deputy: &Deputy, certificate: &str) -> io::Result<Self> {
+    pub fn new(message: &impl Serialize, session_key: &SessionKey, certificate: &str) -> io::Result<Self> {
         let text = serde_json::to_string(message)?;
-        Ok(Self { signature: deputy.sign(Purpose::Job, &text)?, text, certificate: certificate.to_owned() })
+        Ok(Self { signature: session_key.sign(Purpose::Job, &text)?, text, certificate: certificate.to_owned() })
     }
 
     /// The fingerprint of the root's key, if both signatures are sound.
     pub fn signer(&self) -> Option<String> {
-        keys::signer(Purpose::Deputy, &keys::signer(Purpose::Job, &self.text, &self.signature)?, &self.certificate)
+        keys::signer(Purpose::SessionKey, &keys::signer(Purpose::Job, &self.text, &self.signature)?, &self.certificate)
     }
 
     /// Whoever has signed it.
@@ -269,9 +269,9 @@ mod tests {
 
         #[test]
         fn only_the_very_text_that_a_roots_deputy_signed_is_the_roots(text in "(?s).*", more in "(?s).+") {
-            let [root, deputy, stranger] = ["root", "deputy", "stranger"].map(|seed| Deputy::new(Digest::of(seed)));
-            let certificate = root.sign(Purpose::Deputy, &deputy.fingerprint()).unwrap();
-            let signed: Signed = read(&bytes(&Signed::new(&text, &deputy, &certificate).unwrap())).unwrap();
+            let [root, session_key, stranger] = ["root", "deputy", "stranger"].map(|seed| SessionKey::new(Digest::of(seed)));
+            let certificate = root.sign(Purpose::SessionKey, &session_key.fingerprint()).unwrap();
+            let signed: Signed = read(&bytes(&Signed::new(&text, &session_key, &certificate).unwrap())).unwrap();
             prop_assert_eq!((signed.signer(), signed.read()), (Some(root.fingerprint()), Some(text.clone())));
             prop_assert_eq!(Signed { text: signed.text.clone() + &more, ..signed }.signer(), None);
             prop_assert_eq!(Signed::new(&text, &stranger, &certificate).unwrap().signer(), None);

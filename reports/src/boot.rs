@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use mdos_ledger::IntentId;
 use mdos_ledger::event::{Basis, Tier};
 use mdos_ledger::line::Head;
-use mdos_ledger::state::{Recalled, Standing, State};
+use mdos_ledger::state::{Recalled, State, WorkStatus};
 use mdos_ledger::text::{clip, count};
 
 use crate::markdown::{Page, code, message, text};
@@ -30,7 +30,7 @@ pub struct Briefing<'a> {
 pub struct Brief<'a> {
     pub id: &'a IntentId,
     pub title: &'a str,
-    pub standing: Standing,
+    pub standing: WorkStatus,
 }
 
 impl<'a> Briefing<'a> {
@@ -39,7 +39,7 @@ impl<'a> Briefing<'a> {
         records.sort_by_key(|(_, record)| Reverse(record.latest().map(|latest| latest.head.seq)));
         let intents = records.into_iter().filter_map(|(id, record)| {
             let title = record.seen.as_ref().map_or("", |seen| &seen.title);
-            let standing = record.standing();
+            let standing = record.status();
             (!record.removed || standing.needs_person).then_some(Brief { id, title, standing })
         });
         Self { state, head: state.head, intents: intents.collect(), memory: state.memory.at(state.time) }
@@ -85,9 +85,10 @@ impl<'a> Briefing<'a> {
 
 fn list(page: &mut Page, title: &str, lines: impl ExactSizeIterator<Item = String>, mut bytes: usize) {
     let all = lines.len();
-    let fitting = lines
-        .map(|line| format!("- {line}"))
-        .map_while(|line| bytes.checked_sub(line.len() + 1).map(|left| (bytes = left, line).1));
+    let fitting = lines.map(|line| format!("- {line}")).map_while(|line| {
+        bytes = bytes.checked_sub(line.len() + 1)?;
+        Some(line)
+    });
     let mut lines: Vec<_> = fitting.collect();
     lines.extend((lines.len() < all).then(|| format!("- And {} more.", all - lines.len())));
     page.block(format!("## {title}"));

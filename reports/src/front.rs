@@ -11,7 +11,7 @@ const MAX_DAYS: usize = 14;
 
 pub fn page(state: &State) -> String {
     let mut page = Page::titled("mdos");
-    let standings: Vec<_> = state.intents.iter().map(|(id, record)| (id, record, record.standing())).collect();
+    let standings: Vec<_> = state.intents.iter().map(|(id, record)| (id, record, record.status())).collect();
 
     page.block("## Needs a person");
     let files =

@@ -31,7 +31,7 @@ pub fn page(state: &State) -> String {
     } else {
         let mut lines = vec!["```mermaid".to_owned(), "flowchart LR".to_owned()];
         for (id, node) in &nodes {
-            let state = state.intents.get(id).map_or(WorkState::Invalid, |record| record.standing().state);
+            let state = state.intents.get(id).map_or(WorkState::Invalid, |record| record.status().state);
             let class = if state.needs_person() {
                 ":::trouble"
             } else if state == WorkState::Done {

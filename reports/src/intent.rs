@@ -12,7 +12,7 @@ const MAX_ROWS: usize = 50;
 
 pub fn page(id: &IntentId, record: &Record) -> String {
     let mut page = Page::titled(&text(record.seen.as_ref().map_or(id.as_str(), |seen| &seen.title)));
-    let standing = record.standing();
+    let standing = record.status();
     page.block(format!("**{}**: {}", badge(standing.state), message(&standing.reason)));
 
     let mut facts = vec![format!("- Id: {}", code(id.as_str()))];
@@ -24,8 +24,8 @@ pub fn page(id: &IntentId, record: &Record) -> String {
         );
         facts.extend(seen.project.iter().map(|project| format!("- Project: {}", link(project, "../projects"))));
         facts.extend(
-            (record.marks.counted > 0)
-                .then(|| format!("- Runs that changed nothing, and were only counted: {}", record.marks.counted)),
+            (record.counters.counted > 0)
+                .then(|| format!("- Runs that changed nothing, and were only counted: {}", record.counters.counted)),
         );
         let standing = record.approvals.granted.iter().filter(|approval| approval.grant.standing).take(MAX_ROWS);
         facts

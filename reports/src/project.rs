@@ -23,7 +23,7 @@ pub fn all(state: &State) -> BTreeMap<&IntentId, Members<'_>> {
 
 pub fn page(name: &IntentId, members: &Members<'_>) -> String {
     let mut page = Page::titled(&text(name.as_str()));
-    let mut standings: Vec<_> = members.iter().map(|(id, record)| (id, record, record.standing())).collect();
+    let mut standings: Vec<_> = members.iter().map(|(id, record)| (id, record, record.status())).collect();
     standings.sort_by_key(|(_, _, standing)| !standing.needs_person);
     let rows = standings.iter().map(|(id, record, standing)| {
         let title = record.seen.as_ref().map(|seen| text(&seen.title)).unwrap_or_default();

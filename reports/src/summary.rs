@@ -28,7 +28,7 @@ struct Work<'a> {
 
 pub fn page(state: &State) -> String {
     let work = state.intents.iter().filter_map(|(intent, record)| {
-        let standing = record.standing();
+        let standing = record.status();
         (!record.removed || standing.needs_person).then(|| Work {
             intent,
             source: record.source(),

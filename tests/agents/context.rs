@@ -1,7 +1,7 @@
 use mdos_ledger::Digest;
-use mdos_ledger::event::Shelf;
+use mdos_ledger::event::SourceKind;
 use mdos_ledger::state::State;
-use mdos_workspace::pack::{Library, Order};
+use mdos_workspace::pack::{PackRequest, PackSources};
 use mdos_workspace::policy::{Policy, Reader};
 use mdos_workspace::settings::Settings;
 use proptest::prelude::*;
@@ -121,10 +121,16 @@ fn any_pack_keeps_to_its_budget_and_quotes_its_lines() {
         let texts: Vec<String> =
             notes.iter().map(|note| note.iter().map(|(piece, times)| piece.repeat(*times)).collect()).collect();
         texts.iter().enumerate().for_each(|(n, text)| _ = root.write(&format!("workspace/{n}.md"), text));
-        let library = Library { layout: &layout, settings: &settings, state: &state, now: jiff::Timestamp::UNIX_EPOCH };
-        let order =
-            Order { query: "plum 梅", budget, from: &[Shelf::Notes], omits: &|_| false, is_conversation: false };
-        let pack = library.pack(&Reader::person(&policy, &layout, jiff::civil::date(2027, 1, 4)), &order);
+        let pack_sources =
+            PackSources { layout: &layout, settings: &settings, state: &state, now: jiff::Timestamp::UNIX_EPOCH };
+        let order = PackRequest {
+            query: "plum 梅",
+            budget,
+            from: &[SourceKind::Notes],
+            omits: &|_| false,
+            is_conversation: false,
+        };
+        let pack = pack_sources.pack(&Reader::person(&policy, &layout, jiff::civil::date(2027, 1, 4)), &order);
         assert!(pack.record.tokens <= budget && pack.text.len() as u64 <= 4 * budget);
         assert!(!pack.texts.is_empty() || !texts.iter().any(|text| text.contains('梅')), "the best match is left out");
         for (part, text) in pack.record.parts.iter().zip(&pack.texts) {

@@ -1,6 +1,6 @@
 use mdos_ledger::AgentName;
 use mdos_workspace::budget::Limit;
-use mdos_workspace::policy::{Capability, Reader, Request};
+use mdos_workspace::policy::{Capability, PolicyRequest, Reader};
 use mdos_workspace::scan::{Known, scan};
 use mdos_workspace::settings::Settings;
 use proptest::prelude::*;
@@ -33,7 +33,7 @@ fn a_child_never_has_more_authority_than_its_parent() {
         }
         let rows = rows.iter().map(|(decision, who, (what, scope))| format!("{decision} agent:{who} {what} {scope};"));
         let layout = layout(root.grant(&rows.collect::<String>()));
-        let workspace = scan(&layout, &Settings::default(), today, &Known::GLANCE);
+        let workspace = scan(&layout, &Settings::default(), today, &Known::NOTHING);
         let authority = |index: usize| workspace.agents.authority(&AgentName::new(names[index]).unwrap(), today);
         for (child, parent) in (0..4).filter_map(|index| Some((authority(index).ok()?, agents[index].0?))) {
             let parent = authority(parent).expect("a child acts, and its parent cannot");
@@ -41,7 +41,8 @@ fn a_child_never_has_more_authority_than_its_parent() {
             assert!(own <= above);
             let alone = workspace.policy.rules_for(&child.name().source(), today);
             for (capability, scope) in scopes {
-                let request = Request::new(mdos_workspace::word(capability, Capability::WORDS).unwrap(), scope, false);
+                let request =
+                    PolicyRequest::new(mdos_workspace::word(capability, Capability::WORDS).unwrap(), scope, false);
                 let [own, above] = [&child, &parent]
                     .map(|agent| Reader::agent(agent, &workspace.policy, &layout, today).decide(&request));
                 assert!(own >= above, "{request}");

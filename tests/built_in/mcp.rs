@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{SECRET, online};
 use crate::harness::{HEADER, Root, lacks, lacks_namespaces};
-use crate::mock::{Answer, Heard, Mock};
+use crate::mock::{Answer, Mock, ModelResponse};
 use crate::peers::{self, Running, lacks_peer};
 
 impl Root {
@@ -222,7 +222,7 @@ fn a_call_whose_answer_is_lost_is_unknown_unless_the_tool_only_reads() {
 }
 
 /// A server over HTTP that treats a call as `on_call` does.
-fn remote(on_call: impl Fn(&Heard) -> Answer + Send + Sync + 'static) -> (Root, Mock) {
+fn remote(on_call: impl Fn(&ModelResponse) -> Answer + Send + Sync + 'static) -> (Root, Mock) {
     let mock = Mock::serve(move |heard, _| match heard.json()["method"].as_str() {
         Some("initialize") => {
             Answer::with(200, "Mcp-Session-Id: s1\r\n", result(1, json!({"protocolVersion": "2025-06-18"})))

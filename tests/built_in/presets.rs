@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use super::{SECRET, online};
 use crate::harness::Root;
-use crate::mock::{Answer, Heard, Mock};
+use crate::mock::{Answer, Mock, ModelResponse};
 use crate::peers::{self, lacks_peer};
 
 const COMMAND: &str = "echo made > out/a";
 
-fn anthropic(heard: &Heard) -> Answer {
+fn anthropic(heard: &ModelResponse) -> Answer {
     let (block, delta, end) = match heard.body.contains("\"tool_result\"") || !heard.body.contains("\"name\":\"Bash\"")
     {
         true => (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": "All done"}), "end_turn"),
@@ -35,7 +35,7 @@ fn anthropic(heard: &Heard) -> Answer {
     ])
 }
 
-fn openai(heard: &Heard) -> Answer {
+fn openai(heard: &ModelResponse) -> Answer {
     let item = match heard.body.contains("function_call_output") {
         // It asks for a WebSocket first.
         _ if heard.line.starts_with("GET") => return Answer::status(426, ""),
@@ -54,7 +54,7 @@ fn openai(heard: &Heard) -> Answer {
     ])
 }
 
-fn gemini(heard: &Heard) -> Answer {
+fn gemini(heard: &ModelResponse) -> Answer {
     let part = match heard.body.contains("\"functionResponse\"") {
         true => json!({"text": "All done"}),
         false => json!({"functionCall": {"name": "run_shell_command", "args": {"command": COMMAND}}}),
@@ -78,7 +78,7 @@ fn with_preset(preset: &str, model: &str, mock: &Mock) -> Root {
 }
 
 /// Returns the usage that reached the ledger.
-fn works(preset: &str, model: &str, api: fn(&Heard) -> Answer) -> Value {
+fn works(preset: &str, model: &str, api: fn(&ModelResponse) -> Answer) -> Value {
     let mock = Mock::serve(move |heard, _| api(heard));
     let root = with_preset(preset, model, &mock);
     root.cycle().exits(0);

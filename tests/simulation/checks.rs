@@ -8,7 +8,7 @@ use mdos_ledger::census::Census;
 use mdos_ledger::chain::Ledger;
 use mdos_ledger::disk::Step;
 use mdos_ledger::event::{Event, Problem, Repaired, Ticked, WorkState};
-use mdos_ledger::inbox::Request;
+use mdos_ledger::inbox::InboxRequest;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::segment;
 use mdos_ledger::state::State;
@@ -107,7 +107,7 @@ impl Ending<'_> {
             ensure!(self.outcomes.contains(told), "`{told}` was printed, and is not in the ledger");
         }
         for text in &self.world.promised_requests {
-            let request: Request = serde_json::from_slice(text)?;
+            let request: InboxRequest = serde_json::from_slice(text)?;
             ensure!(self.state.requests.contains(&request.id), "a request is lost: {:?}", request.action);
         }
         Ok(())

@@ -19,7 +19,7 @@ pub struct Disk {
     /// What programs see.
     names: BTreeMap<PathBuf, Node>,
     durable_names: BTreeMap<PathBuf, Node>,
-    unsynced: Vec<Naming>,
+    unsynced: Vec<Reference>,
     /// The file that a person's program has open, whatever its name is by now, and what it held if that has emptied it.
     writer: Option<(usize, Option<Vec<u8>>)>,
 }
@@ -46,7 +46,7 @@ enum Write {
 
 /// Changes to one folder that happen together or not at all.
 #[derive(Clone)]
-struct Naming {
+struct Reference {
     changes: Vec<(PathBuf, Option<Node>)>,
     /// It cannot outlive an earlier change to one of these.
     follows: Vec<PathBuf>,
@@ -142,7 +142,7 @@ impl Disk {
         let changes = changes.map(|(path, node)| (path.to_owned(), node)).to_vec();
         let follows = changes.iter().map(|(path, _)| path.clone()).chain(after.map(Path::to_owned)).collect();
         change(&mut self.names, &changes);
-        self.unsynced.push(Naming { changes, follows });
+        self.unsynced.push(Reference { changes, follows });
     }
 
     pub fn take(&mut self, step: &Step, path: &Path, bytes: &[u8], failed: bool) {
@@ -191,7 +191,7 @@ impl Disk {
     }
 
     /// Makes the changes of names that are `chosen` durable, with those that they follow.
-    fn keep(&mut self, mut chosen: impl FnMut(usize, &Naming) -> bool) {
+    fn keep(&mut self, mut chosen: impl FnMut(usize, &Reference) -> bool) {
         let mut needed = Vec::new();
         let mut kept = Vec::new();
         let mut left = Vec::new();

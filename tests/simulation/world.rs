@@ -115,7 +115,7 @@ impl World {
     pub fn crashed(mut self, crash: Crash) -> Self {
         self.disk.crash(crash);
         self.has_rebooted = crash != Crash::Kill;
-        self.crashes = self.crashes + 1;
+        self.crashes += 1;
         self
     }
 

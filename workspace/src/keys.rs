@@ -16,7 +16,7 @@ words! {
         Decision = "mdos",
         Checkpoint = "mdos-checkpoint",
         Bundle = "mdos-bundle",
-        Deputy = "mdos-deputy",
+        SessionKey = "mdos-deputy",
         Job = "mdos-job",
     }
 }
@@ -64,9 +64,9 @@ pub(crate) fn read(node: &Node) -> Result<String, Fault> {
 }
 
 /// A key that is made for one process, and never stored.
-pub struct Deputy(PrivateKey);
+pub struct SessionKey(PrivateKey);
 
-impl Deputy {
+impl SessionKey {
     /// `seed` must be random.
     pub fn new(seed: Digest) -> Self {
         Self(Ed25519Keypair::from_seed(seed.bytes()).into())

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use mdos_ledger::cache::{Look, Stamp};
+use mdos_ledger::cache::{Stamp, StampTime};
 use mdos_ledger::{Digest, WorkPath, disk, parallel};
 use memchr::memmem::Finder;
 
@@ -26,7 +26,7 @@ const MAX_WAITING_BATCHES: usize = 32;
 
 /// What a note's bytes can mean to a cycle, wherever it stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
-pub enum Bearing {
+pub enum Relevance {
     None,
     /// It has items on which others can depend.
     Ids,
@@ -45,7 +45,7 @@ pub enum Reach {
 
 pub struct Note {
     pub path: PathBuf,
-    pub bearing: Bearing,
+    pub relevance: Relevance,
     stamp: Option<Stamp>,
     /// Of its folder, in the order of the walk.
     number: usize,
@@ -64,11 +64,11 @@ pub struct Listing {
 /// One thread's share.
 struct Sorter<'a> {
     walk: &'a Walk<'a>,
-    known: &'a [(Stamp, Bearing)],
-    look: Look,
+    known: &'a [(Stamp, Relevance)],
+    look: StampTime,
     reach: Reach,
     notes: Vec<Note>,
-    stamps: Vec<(Stamp, Bearing)>,
+    stamps: Vec<(Stamp, Relevance)>,
     read: usize,
     bytes: Vec<u8>,
 }
@@ -81,7 +81,7 @@ impl Listing {
         let walk = Walk { layout, ignore: &settings.ignore, skips: &skips };
         let cache = &layout.ledger.cache;
         let known: Vec<_> = (reach == Reach::Work).then(|| cache.load(NAME)).flatten().unwrap_or_default();
-        let look = Look::now();
+        let look = StampTime::now();
         let mut listing = Self::default();
         let new = || Sorter {
             walk: &walk,
@@ -169,51 +169,51 @@ impl Sorter<'_> {
         let known = known.map(|index| self.known[index]);
         self.stamps.extend(known);
         let Some(path) = known
-            .is_none_or(|(_, bearing)| bearing != Bearing::None)
+            .is_none_or(|(_, relevance)| relevance != Relevance::None)
             .then(path)
             .filter(|path| !self.walk.passes_over(path))
         else {
             return;
         };
-        let (stamp, bearing) = match known {
-            Some((stamp, bearing)) => (Some(stamp), bearing),
-            None if self.reach == Reach::All => (None, Bearing::Work),
-            None => self.read(&path).unwrap_or((None, Bearing::Work)),
+        let (stamp, relevance) = match known {
+            Some((stamp, relevance)) => (Some(stamp), relevance),
+            None if self.reach == Reach::All => (None, Relevance::Work),
+            None => self.read(&path).unwrap_or((None, Relevance::Work)),
         };
-        self.notes.extend((bearing != Bearing::None).then_some(Note { path, bearing, stamp, number }));
+        self.notes.extend((relevance != Relevance::None).then_some(Note { path, relevance, stamp, number }));
     }
 
-    fn read(&mut self, path: &Path) -> io::Result<(Option<Stamp>, Bearing)> {
+    fn read(&mut self, path: &Path) -> io::Result<(Option<Stamp>, Relevance)> {
         let (file, metadata) = disk::open_with_metadata(path)?;
         disk::within(metadata.len(), MAX_NOTE_BYTES)?;
         // What it has gained since is a change like any other that comes after the look.
         self.bytes.resize(metadata.len() as usize, 0);
         (&file).read_exact(&mut self.bytes)?;
         let stamp = self.look.stamp(&metadata);
-        let bearing = bearing(&self.bytes);
-        self.stamps.extend(stamp.map(|stamp| (stamp, bearing)));
+        let relevance = relevance(&self.bytes);
+        self.stamps.extend(stamp.map(|stamp| (stamp, relevance)));
         self.read += usize::from(stamp.is_some());
-        Ok((stamp, bearing))
+        Ok((stamp, relevance))
     }
 }
 
-pub fn bearing(bytes: &[u8]) -> Bearing {
+pub fn relevance(bytes: &[u8]) -> Relevance {
     if bytes.iter().take(2).any(|byte| matches!(byte, 0 | 0xfe | 0xff)) {
-        return Bearing::Work;
+        return Relevance::Work;
     } else if !has_a_sign(bytes) {
-        return Bearing::None;
+        return Relevance::None;
     }
-    let Ok(note) = WorkPath::new("note") else { return Bearing::Work };
+    let Ok(note) = WorkPath::new("note") else { return Relevance::Work };
     let vault = Vault::default();
     let items = agenda::items(&note, bytes, &vault);
     let of_item = |item: agenda::Item| match item.fields.is_opted_in() {
-        true => Bearing::Work,
-        false => item.fields.id.map_or(Bearing::None, |_| Bearing::Ids),
+        true => Relevance::Work,
+        false => item.fields.id.map_or(Relevance::None, |_| Relevance::Ids),
     };
-    let of_items = items.into_iter().map(of_item).max().unwrap_or(Bearing::None);
+    let of_items = items.into_iter().map(of_item).max().unwrap_or(Relevance::None);
     let is_work =
-        of_items == Bearing::Work || is_addressed(bytes) || !agenda::unread_requests(&note, bytes, &vault).is_empty();
-    if is_work { Bearing::Work } else { of_items }
+        of_items == Relevance::Work || is_addressed(bytes) || !agenda::unread_requests(&note, bytes, &vault).is_empty();
+    if is_work { Relevance::Work } else { of_items }
 }
 
 /// Whether it has `mdos`, `🆔`, or a field that could be `run` or `id`. This is many times faster than to parse it.

@@ -16,7 +16,7 @@ use crate::agents::{self, Agents};
 use crate::copies::{is_conflict_copy, possible_originals};
 use crate::intent::{self, Broken, Context, Intent};
 use crate::layout::Layout;
-use crate::listing::{Bearing, Listing, Note, Reach};
+use crate::listing::{Listing, Note, Reach, Relevance};
 use crate::manifest::{Manifest, Manifests, built_in_names};
 use crate::note::{self, FrontMatter};
 use crate::policy::Policy;
@@ -69,7 +69,7 @@ pub struct Known<'a> {
 
 impl Known<'_> {
     /// For a look that runs nothing, and so needs no schema checked.
-    pub const GLANCE: Known<'static> =
+    pub const NOTHING: Known<'static> =
         Known { has_contract: &|_| true, has_label: &|_| false, readings: &Readings::new() };
 }
 
@@ -99,7 +99,7 @@ pub fn scan_listed(
     workspace.problems.extend(listing.vault.fault.clone());
     workspace.agenda.vault = Arc::new(listing.vault);
     listing.unreadable.iter().for_each(|(path, error)| workspace.miss(path, error, &context));
-    let (work, ids): (Vec<_>, Vec<_>) = listing.notes.into_iter().partition(|note| note.bearing == Bearing::Work);
+    let (work, ids): (Vec<_>, Vec<_>) = listing.notes.into_iter().partition(|note| note.relevance == Relevance::Work);
     let found = workspace.take_notes(&work, &context);
     let waits = |fields: &agenda::Fields| !fields.depends_on.is_empty() || fields.after_ids.is_some();
     if workspace.agenda.items.iter().any(|item| item.asks() && waits(&item.fields)) {
@@ -109,7 +109,7 @@ pub fn scan_listed(
     workspace.manifests = manifests;
     workspace.schema_files = schema_files.into_inner().unwrap_or_else(PoisonError::into_inner);
     workspace.problems.extend(workspace.agents.loops());
-    let readings = Some(known.readings).filter(|_| settings.resolve_items.is_some()).unwrap_or(Known::GLANCE.readings);
+    let readings = Some(known.readings).filter(|_| settings.resolve_items.is_some()).unwrap_or(Known::NOTHING.readings);
     workspace.admit(found);
     workspace.mark_copies();
     for (phrase, interpretation) in readings {

@@ -18,7 +18,7 @@ pub struct Walk<'a> {
     pub skips: &'a (dyn Fn(&Path) -> bool + Sync),
 }
 
-pub enum Met {
+pub enum Visited {
     Folder,
     File,
     Unreadable(io::Error),
@@ -47,20 +47,20 @@ impl Walk<'_> {
     }
 
     /// Visits each path, a folder before what is in it. Returns where the links that it followed lead.
-    pub fn run(&self, visit: &mut dyn FnMut(&Path, Met)) -> BTreeSet<PathBuf> {
+    pub fn run(&self, visit: &mut dyn FnMut(&Path, Visited)) -> BTreeSet<PathBuf> {
         self.run_from(&self.layout.workspace, visit)
     }
 
-    pub fn run_from(&self, top: &Path, visit: &mut dyn FnMut(&Path, Met)) -> BTreeSet<PathBuf> {
+    pub fn run_from(&self, top: &Path, visit: &mut dyn FnMut(&Path, Visited)) -> BTreeSet<PathBuf> {
         self.explore(top, &mut |path, reached| match reached {
-            Reached::Folder => visit(path, Met::Folder),
-            Reached::Linked => visit(path, Met::File),
-            Reached::Unreadable(error) => visit(path, Met::Unreadable(error)),
+            Reached::Folder => visit(path, Visited::Folder),
+            Reached::Linked => visit(path, Visited::File),
+            Reached::Unreadable(error) => visit(path, Visited::Unreadable(error)),
             Reached::Files(files) => {
                 let mut paths: Vec<_> =
                     files.iter().map(DirEntry::path).filter(|path| !self.passes_over(path)).collect();
                 paths.sort_unstable_by(by_name);
-                paths.iter().for_each(|path| visit(path, Met::File));
+                paths.iter().for_each(|path| visit(path, Visited::File));
             }
         })
     }

@@ -11,13 +11,13 @@ const MAX_KEPT_BYTES: usize = 16 << 20;
 /// A process that the child left behind may hold the pipe open for ever.
 const DRAIN_TIME: Duration = Duration::from_millis(500);
 
-pub struct Chatter {
+pub struct StderrReader {
     kept: Arc<Mutex<VecDeque<u8>>>,
     /// Its sender is dropped at the end of the pipe.
     ended: Receiver<()>,
 }
 
-impl Chatter {
+impl StderrReader {
     /// Passes it on to the log as it comes, so that a child which is killed leaves one too.
     pub fn relay(pipe: Option<impl Read + Send + 'static>) -> Self {
         let kept = Arc::new(Mutex::new(VecDeque::new()));

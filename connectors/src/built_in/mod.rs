@@ -1,6 +1,8 @@
 //! The connectors inside the binary. Each runs as a process of its own, in the same sandbox as any other, and answers
 //! in the same protocol. Only its request differs: a [`Task`], with its settings typed.
 
+#![expect(clippy::disallowed_methods, reason = "a connector can write only to its stage")]
+
 /// Declares the keys of a connector's `with` as `KEYS`, and with what `mdos connectors` says of each as `SETTINGS`.
 macro_rules! settings {
     ($($key:literal => $meaning:literal,)*) => {
@@ -28,6 +30,8 @@ register! {
 }
 
 mod child;
+#[cfg(test)]
+mod example;
 mod prompt;
 mod task;
 
@@ -42,7 +46,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use llm::question::{Question, Said, Tool, ToolUse, Turn};
+pub use llm::question::{ModelMessage, Question, Tool, ToolUse, Turn};
 pub use mcp::session::{STATELESS, WITH_HANDSHAKE};
 use task::Work;
 pub use task::{Allowed, Input, Task, Wanted};
@@ -87,7 +91,7 @@ pub struct Findings {
     pub is_usage_partial: bool,
     pub tool: Option<ToolSeen>,
     /// The answer to a question.
-    pub said: Option<Said>,
+    pub said: Option<ModelMessage>,
     /// The tokens that it spent, with a guess for what the server did not count.
     pub reckoned: u64,
     /// It had nothing to do.
@@ -139,3 +143,28 @@ pub fn serve() -> io::Result<()> {
 
 /// How a connector ended, with its message if it has one.
 type Ended = Result<Option<String>, Failure>;
+
+#[cfg(test)]
+mod tests {
+    use mdos_ledger::WorkPath;
+    use mdos_ledger::event::{Basis, Effect};
+    use mdos_workspace::intent::read_text;
+    use mdos_workspace::layout::Layout;
+    use mdos_workspace::settings::Settings;
+
+    use super::*;
+
+    #[test]
+    fn a_connector_that_declares_nothing_is_exempt_from_nothing() {
+        const ONLY_EXAMPLE: &[Definition] = &[definition::<example::Example>()];
+        let settings = Settings::default();
+        let layout = Layout::new("/no/such/root".as_ref(), &settings, ONLY_EXAMPLE);
+        let text = "---\nmdos: intent\nconnector: example\nwith: {text: hello}\noutputs: out/a\n---\n";
+        let read =
+            read_text(&WorkPath::new("a.md").unwrap(), text, &Context::new(&layout, &settings, &Default::default()));
+        let intent = read.unwrap_or_else(|broken| panic!("{}", broken.diagnostics[0]));
+        assert_eq!((intent.effect(), intent.basis()), (Effect::Write, Basis::Inferred));
+        assert!(intent.needs().is_empty());
+        assert!(!intent.profile().only_asks_models && !intent.profile().is_free_offline);
+    }
+}

@@ -77,7 +77,7 @@ pub struct Allowed {
 pub struct Work {
     pub task: Task,
     pub secrets: Secrets,
-    /// A little before the warden's, so that there is time to say what went wrong.
+    /// A little before the supervisor's, so that there is time to say what went wrong.
     pub deadline: Instant,
 }
 
@@ -97,7 +97,7 @@ impl Work {
     pub fn command(&self, search_path: Option<&String>) -> Result<Command, Failure> {
         let (name, arguments) = self.task.command.split_first().ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
         let search_path = search_path.cloned().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
-        let mut command = Command::new(crate::warden::find_program(name, &search_path)?);
+        let mut command = Command::new(crate::supervisor::find_program(name, &search_path)?);
         command.args(arguments);
         Ok(command)
     }
@@ -159,5 +159,5 @@ pub(super) fn with_newline(mut text: String) -> String {
 
 /// For a child that could not be started, and so has done nothing.
 pub(super) fn unstarted(command: &Command, error: io::Error) -> Failure {
-    Failure::lasting(crate::warden::unstarted(command.get_program().as_ref(), &error))
+    Failure::lasting(crate::supervisor::unstarted(command.get_program().as_ref(), &error))
 }

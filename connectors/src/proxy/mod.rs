@@ -18,7 +18,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use relay::Relays;
 
-use crate::warden::Warden;
+use crate::supervisor::Supervisor;
 
 /// Where it stands in for a host that is granted without a port: SSH, mail and the web.
 const USUAL_PORTS: [u16; 8] = [22, 25, 80, 443, 465, 587, 993, 995];
@@ -38,23 +38,25 @@ pub struct Proxy {
 }
 
 /// With the host that it stands in for, unless it is the HTTP proxy.
-type Door = (TcpListener, Option<Endpoint>);
+type Listener = (TcpListener, Option<Endpoint>);
 
 impl Proxy {
-    pub fn open(warden: &mut Warden, granted: &[Endpoint]) -> io::Result<Self> {
-        let mut doors = Vec::<Door>::new();
+    pub fn open(supervisor: &mut Supervisor, granted: &[Endpoint]) -> io::Result<Self> {
+        let mut doors = Vec::<Listener>::new();
         let mut stand_ins = BTreeMap::from([("localhost", IpAddr::from(Ipv4Addr::LOCALHOST))]);
         for endpoint in granted {
             let next = Ipv4Addr::from_bits(FIRST_STAND_IN.to_bits() + stand_ins.len() as u32).into();
             let address = endpoint.address().unwrap_or_else(|| *stand_ins.entry(endpoint.host()).or_insert(next));
             for &port in endpoint.port.as_ref().map_or(&USUAL_PORTS[..], std::slice::from_ref) {
                 // Where it cannot stand in, as for most IPv6 addresses, the HTTP proxy still serves.
-                doors
-                    .extend(warden.listen(SocketAddr::new(address, port))?.map(|door| (door, Some(endpoint.on(port)))));
+                doors.extend(
+                    supervisor.listen(SocketAddr::new(address, port))?.map(|door| (door, Some(endpoint.on(port)))),
+                );
             }
         }
-        let front =
-            warden.listen((FIRST_STAND_IN, 0).into())?.ok_or_else(|| io::Error::other("the proxy cannot listen"))?;
+        let front = supervisor
+            .listen((FIRST_STAND_IN, 0).into())?
+            .ok_or_else(|| io::Error::other("the proxy cannot listen"))?;
         let url = format!("http://{}", front.local_addr()?);
         doors.push((front, None));
 
@@ -91,7 +93,7 @@ impl Proxy {
     }
 }
 
-fn accept(doors: &[Door], stopped: &io::PipeReader, relays: &Arc<Relays>) {
+fn accept(doors: &[Listener], stopped: &io::PipeReader, relays: &Arc<Relays>) {
     loop {
         let mut polled: Vec<_> = doors.iter().map(|(door, _)| PollFd::new(door, PollFlags::IN)).collect();
         polled.push(PollFd::new(stopped, PollFlags::IN));

@@ -10,7 +10,7 @@ use mdos_ledger::Endpoint;
 use mdos_ledger::event::{Connections, Passage};
 
 use super::dial::dial;
-use super::request::{self, Request};
+use super::request::{self, ProxyRequest};
 
 /// Each takes two threads and two descriptors.
 const MAX_OPEN: usize = 128;
@@ -20,7 +20,7 @@ const MAX_REFUSED_TARGETS: usize = 50;
 const QUEUE_TIME: Duration = Duration::from_secs(30);
 /// When places are short, one that the job has closed gets this long for its answer.
 const LINGER_TIME: Duration = Duration::from_secs(5);
-const GLANCE: Duration = Duration::from_millis(100);
+const NOTHING: Duration = Duration::from_millis(100);
 
 pub struct Relays {
     granted: Vec<Endpoint>,
@@ -76,7 +76,7 @@ impl Relays {
                 .values()
                 .filter(|link| link.sent_all.is_some_and(|at| at.elapsed() > LINGER_TIME))
                 .for_each(Link::cut);
-            shared = self.changed.wait_timeout(shared, GLANCE).unwrap_or_else(PoisonError::into_inner).0;
+            shared = self.changed.wait_timeout(shared, NOTHING).unwrap_or_else(PoisonError::into_inner).0;
         }
         shared
     }
@@ -106,14 +106,15 @@ impl Relays {
     }
 
     fn serve(&self, id: u64, mut client: &TcpStream, standing_for: Option<Endpoint>) {
-        let direct = standing_for.map(|target| Request {
+        let direct = standing_for.map(|target| ProxyRequest {
             target: target.into(),
             is_tunnel: false,
             is_single: false,
             opening: Vec::new(),
         });
         let is_http = direct.is_none();
-        let Some(Request { target, is_tunnel, is_single, opening }) = direct.or_else(|| request::read(client)) else {
+        let Some(ProxyRequest { target, is_tunnel, is_single, opening }) = direct.or_else(|| request::read(client))
+        else {
             return refuse(client, "400 Bad Request", "this is the HTTP proxy of mdos");
         };
         let endpoint = Endpoint::new(&target)
@@ -163,7 +164,7 @@ impl Relays {
     pub fn close(&self, may_wait: &dyn Fn() -> bool) -> (Vec<Connections>, bool) {
         let is_sending = |shared: &Shared| shared.open.values().any(|link| link.sent_all.is_none());
         while is_sending(&self.shared()) && may_wait() {
-            drop(self.changed.wait_timeout_while(self.shared(), GLANCE, |shared| is_sending(shared)));
+            drop(self.changed.wait_timeout_while(self.shared(), NOTHING, |shared| is_sending(shared)));
         }
         let mut shared = self.shared();
         let is_whole = !is_sending(&shared);

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 200;
 
-pub struct Request {
+pub struct ProxyRequest {
     /// `host:port`, as the client wrote it.
     pub target: String,
     /// It asked with `CONNECT`, and waits to be told that the way is open.
@@ -16,7 +16,7 @@ pub struct Request {
     pub opening: Vec<u8>,
 }
 
-pub fn read(mut client: impl Read) -> Option<Request> {
+pub fn read(mut client: impl Read) -> Option<ProxyRequest> {
     let mut bytes = Vec::new();
     let mut buffer = [0; 8192];
     while bytes.len() < MAX_HEAD_BYTES {
@@ -51,11 +51,16 @@ impl Read for Failure {
     }
 }
 
-fn interpret(head: &httparse::Request<'_, '_>, body: &[u8]) -> Option<Request> {
+fn interpret(head: &httparse::Request<'_, '_>, body: &[u8]) -> Option<ProxyRequest> {
     let method = head.method?;
     let url = head.path?;
     if method == "CONNECT" {
-        return Some(Request { target: url.to_owned(), is_tunnel: true, is_single: false, opening: body.to_vec() });
+        return Some(ProxyRequest {
+            target: url.to_owned(),
+            is_tunnel: true,
+            is_single: false,
+            opening: body.to_vec(),
+        });
     }
     let rest = url.get(7..).filter(|_| url[..7].eq_ignore_ascii_case("http://"))?;
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
@@ -73,5 +78,5 @@ fn interpret(head: &httparse::Request<'_, '_>, body: &[u8]) -> Option<Request> {
     }
     opening.extend([b"\r\n", body].concat());
     let port = if mdos_ledger::split_port(host).1.is_some() { "" } else { ":80" };
-    Some(Request { target: format!("{host}{port}"), is_tunnel: false, is_single, opening })
+    Some(ProxyRequest { target: format!("{host}{port}"), is_tunnel: false, is_single, opening })
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use mdos_ledger::event::Enforced;
 
-use crate::warden::NoSandbox;
+use crate::supervisor::NoSandbox;
 use crate::{Grants, Isolation};
 
 fn cause() -> String {

@@ -13,7 +13,7 @@ use rustix::process::{Resource, Rlimit, setrlimit, setsid};
 pub use system::has_writer;
 pub(crate) use system::{confine, isolate, keep_private, offer_address, probe};
 
-/// The signals that end a cycle, which a warden must outlive.
+/// The signals that end a cycle, which a supervisor must outlive.
 const ENDING_SIGNALS: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
 /// What every job gets, confined or not: a session of its own, and its limits.

@@ -45,7 +45,7 @@ pub struct Bounds {
 }
 
 #[derive(Clone)]
-pub struct Request {
+pub struct HttpRequest {
     pub method: String,
     pub address: Address,
     pub headers: Vec<(String, String)>,
@@ -72,7 +72,7 @@ pub enum Risk {
     Once,
 }
 
-impl Request {
+impl HttpRequest {
     /// A POST of JSON that changes nothing.
     pub fn json(address: Address, body: &serde_json::Value) -> Self {
         Self {
@@ -102,12 +102,12 @@ impl Request {
 
 /// The last link of ureq's chain. No byte of a request leaves before it has seen the connection, with TLS set up.
 #[derive(Debug)]
-struct Witness {
+struct SendTracker {
     is_connected: Arc<AtomicBool>,
     uses_proxy: bool,
 }
 
-impl<T: Transport> Connector<T> for Witness {
+impl<T: Transport> Connector<T> for SendTracker {
     type Out = T;
 
     fn connect(&self, details: &ConnectionDetails<'_>, chained: Option<T>) -> Result<Option<T>, Error> {
@@ -123,7 +123,7 @@ impl Client {
         // `no_proxy` is for a job's own servers, and a connector has none.
         let proxy =
             std::env::var("http_proxy").ok().map(|url| Proxy::new(&url)).transpose().map_err(Failure::lasting)?;
-        let witness = Witness { is_connected: Arc::default(), uses_proxy: proxy.is_some() };
+        let witness = SendTracker { is_connected: Arc::default(), uses_proxy: proxy.is_some() };
         let config = Agent::config_builder()
             .proxy(proxy)
             .tls_config(tls)
@@ -147,7 +147,7 @@ impl Client {
     /// Sends `request` until an answer with a status that it `expects` has been `read`.
     pub fn exchange<T>(
         &self,
-        mut request: Request,
+        mut request: HttpRequest,
         expects: &dyn Fn(u16) -> bool,
         mut read: impl FnMut(Answer) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
@@ -188,7 +188,7 @@ impl Client {
         Err(if has_acted { Failure { harm: failure.harm.max(Harm::Partial), ..failure } } else { failure })
     }
 
-    fn send(&self, request: &Request) -> Result<Answer, Failure> {
+    fn send(&self, request: &HttpRequest) -> Result<Answer, Failure> {
         let origin = request.address.origin();
         let left = self.bounds.deadline.saturating_duration_since(Instant::now());
         if !self.has_calls_left() {

@@ -3,7 +3,7 @@
 use mdos_ledger::Endpoint;
 use mdos_workspace::built_in::Address;
 
-use super::{Answer, Request, Risk};
+use super::{Answer, HttpRequest, Risk};
 use crate::failure::Failure;
 
 /// Any other header could be a key under a name of the site's own choosing.
@@ -15,7 +15,7 @@ pub(super) fn is_granted(address: &Address, hosts: Option<&[Endpoint]>) -> bool 
     hosts.is_none_or(|hosts| hosts.iter().any(|granted| granted.admits(&address.endpoint())))
 }
 
-impl Request {
+impl HttpRequest {
     pub(super) fn follow(&mut self, answer: &Answer, hosts: Option<&[Endpoint]>) -> Result<(), Failure> {
         let refuse = |why: String| Failure::lasting(format!("{}, {why}", answer.summary()));
         let next = self.address.join(&answer.location().unwrap_or_default());
@@ -48,7 +48,7 @@ impl Request {
             self.headers.retain(|(name, _)| !name.to_lowercase().starts_with("content-"));
         }
         self.address = next;
-        self.redirects = self.redirects - 1;
+        self.redirects -= 1;
         Ok(())
     }
 }

@@ -3,6 +3,8 @@
 //! A file counts only if it is whole, and was written in that very place, by this binary and user, since this boot. So
 //! neither a power cut, an upgrade, a copy nor a Git remote can pass one off.
 
+#![expect(clippy::disallowed_methods, reason = "a cache may be lost")]
+
 pub mod foreign;
 mod stamp;
 
@@ -14,7 +16,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-pub use stamp::{Look, Stamp};
+pub use stamp::{Stamp, StampTime};
 
 use crate::disk;
 
@@ -23,7 +25,7 @@ pub static BOOT: LazyLock<Option<Vec<u8>>> = LazyLock::new(|| fs::read("/proc/sy
 
 /// Whether a command writes caches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
-pub enum Keeping {
+pub enum CacheMode {
     Never,
     /// A command that only looks leaves a root as it is, unless the next would have to wait as long.
     #[default]
@@ -34,7 +36,7 @@ pub enum Keeping {
 #[derive(Clone, Debug)]
 pub struct Cache {
     folder: PathBuf,
-    keeping: Arc<Mutex<Keeping>>,
+    keeping: Arc<Mutex<CacheMode>>,
 }
 
 /// Makes `.mdos/`, which keeps itself out of Git.
@@ -69,7 +71,7 @@ impl Cache {
         Self { folder: local.join("cache"), keeping: Arc::default() }
     }
 
-    pub fn keep(&self, keeping: Keeping) {
+    pub fn keep(&self, keeping: CacheMode) {
         *self.keeping.lock().unwrap_or_else(PoisonError::into_inner) = keeping;
     }
 
@@ -81,8 +83,8 @@ impl Cache {
             root.is_some_and(|root| root.uid() == rustix::process::geteuid().as_raw())
         };
         match *self.keeping.lock().unwrap_or_else(PoisonError::into_inner) {
-            Keeping::IfDear => is_dear && is_own(),
-            keeping => keeping == Keeping::Always,
+            CacheMode::IfDear => is_dear && is_own(),
+            keeping => keeping == CacheMode::Always,
         }
     }
 

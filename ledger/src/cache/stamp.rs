@@ -20,7 +20,7 @@ pub struct Stamp(u64);
 
 /// A time before any of the files that it stamps were read.
 #[derive(Clone, Copy, Debug)]
-pub struct Look(i128);
+pub struct StampTime(i128);
 
 pub(super) fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
@@ -43,7 +43,7 @@ impl Stamp {
     }
 }
 
-impl Look {
+impl StampTime {
     pub fn now() -> Self {
         Self(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i128))
     }
@@ -68,7 +68,7 @@ impl Look {
 
 #[test]
 fn a_file_gets_no_stamp_within_the_tick_of_its_last_change() {
-    let is_past = |changed, later| Look(changed + later).is_past([5 * SECOND, changed]);
+    let is_past = |changed, later| StampTime(changed + later).is_past([5 * SECOND, changed]);
     assert_eq!([SECOND / 100, SECOND / 10].map(|later| is_past(100 * SECOND + 1, later)), [false, true]);
     assert_eq!([2 * SECOND, 3 * SECOND].map(|later| is_past(100 * SECOND, later)), [false, true]);
 }

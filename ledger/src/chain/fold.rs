@@ -1,6 +1,6 @@
 //! Folds a ledger, going on from a snapshot if the chain still goes through its head.
 
-use super::{End, Ledger, Sieve, Untrusted};
+use super::{End, Ledger, LineFilter, Untrusted};
 use crate::line::{Entry, Head};
 use borsh::{BorshDeserialize, BorshSerialize};
 
@@ -22,8 +22,8 @@ impl Ledger {
             let mut known = self.sound_pieces();
             known.retain(|piece| piece.head().seq <= through.seq);
             let indexes = self.cache.keeps(self.marked().seq.saturating_sub(through.seq) >= DEAR_ENTRIES);
-            let sieve = Sieve { wants: &|skim, _| skim.head.seq > through.seq, known: &known, through, indexes };
-            let end = self.sift(&sieve, |entry, _| {
+            let filter = LineFilter { wants: &|skim, _| skim.head.seq > through.seq, known: &known, through, indexes };
+            let end = self.read_filtered(&filter, |entry, _| {
                 if entry.head.seq > through.seq {
                     apply(&mut value, entry);
                 }

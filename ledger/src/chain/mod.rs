@@ -9,8 +9,8 @@ mod traces;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-pub use piece::Sound;
-pub use read::Sieve;
+pub use piece::CheckedPiece;
+pub use read::LineFilter;
 
 use crate::cache::Cache;
 use crate::checkpoint::{self, Checkpoint};

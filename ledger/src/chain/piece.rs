@@ -4,8 +4,8 @@ use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use super::traces::{Traces, intent_in, intent_key};
-use super::{Ledger, Sieve, Tail, Untrusted};
-use crate::cache::{Look, Stamp};
+use super::{Ledger, LineFilter, Tail, Untrusted};
+use crate::cache::{Stamp, StampTime};
 use crate::event::Event;
 use crate::line::{self, Entry, Flaw, Head, MAX_LINE_BYTES};
 use crate::segment;
@@ -25,7 +25,7 @@ pub(super) struct Piece<'a> {
 
 /// A piece that was found sound. It is so for as long as its file has that stamp.
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
-pub struct Sound {
+pub struct CheckedPiece {
     pub(super) number: usize,
     pub(super) place: (Stamp, u64),
     pub(super) run: Run,
@@ -55,10 +55,10 @@ pub(super) struct Checker<'a> {
     pub ledger: &'a Ledger,
     /// Entries that the chain must have, each with where it is kept. The first is that of `HEAD`.
     pub marks: &'a [(Head, PathBuf)],
-    pub sieve: &'a Sieve<'a>,
+    pub filter: &'a LineFilter<'a>,
 }
 
-impl Sound {
+impl CheckedPiece {
     pub fn head(&self) -> Head {
         self.run.head
     }
@@ -66,7 +66,7 @@ impl Sound {
 
 impl<'a> Piece<'a> {
     pub fn all(files: &'a [PathBuf]) -> Vec<Self> {
-        let look = Look::now();
+        let look = StampTime::now();
         let mut pieces = Vec::new();
         for file in files {
             let stat = file.metadata().ok();
@@ -119,7 +119,7 @@ impl Checker<'_> {
         let unreadable = |error| Untrusted::unreadable(piece.file, &error);
         let (mut reader, offset) = piece.open().map_err(unreadable)?;
         let mut text = Vec::new();
-        let traces = self.sieve.indexes.then(Traces::default);
+        let traces = self.filter.indexes.then(Traces::default);
         let mut checked = Checked { run: Run { start, head: start, ..Run::default() }, traces, ..Checked::default() };
         let Checked { run, marked_bytes, tail, traces } = &mut checked;
         let marks = self.marks;
@@ -138,10 +138,10 @@ impl Checker<'_> {
             };
             let skim = line::skim(run.head, line);
             let read = match &skim {
-                Some(skim) if !(self.sieve.wants)(skim, piece.is_growing) => Ok((skim.head, None)),
+                Some(skim) if !(self.filter.wants)(skim, piece.is_growing) => Ok((skim.head, None)),
                 _ => skim
                     .as_ref()
-                    .and_then(line::Skim::entry)
+                    .and_then(line::UnparsedLine::entry)
                     .map_or_else(|| line::unseal(run.head, line), Ok)
                     .map(|entry| (entry.head, Some(entry))),
             };
@@ -158,8 +158,8 @@ impl Checker<'_> {
                 }
                 Err(flaw) => return Err(Untrusted::flawed(piece.file, number, &flaw)),
             };
-            run.bytes = run.bytes + text.len() as u64;
-            run.lines = run.lines + 1;
+            run.bytes += text.len() as u64;
+            run.lines += 1;
             if run.head.seq <= marks[0].0.seq {
                 *marked_bytes = run.bytes;
             }

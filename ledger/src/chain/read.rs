@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use super::piece::{Checked, Checker, Piece, Sound};
+use super::piece::{Checked, CheckedPiece, Checker, Piece};
 use super::traces::Index;
 use super::{End, Ledger, Tail, Untrusted, read_mark};
 use crate::checkpoint::Checkpoint;
-use crate::line::{Entry, Head, Skim};
+use crate::line::{Entry, Head, UnparsedLine};
 use crate::{OperationId, segment};
 
 const NAME: &str = "chain";
@@ -17,23 +17,24 @@ const NAME: &str = "chain";
 const MAX_WORKERS: usize = 4;
 
 /// Which lines a reader needs as entries. The others are only checked against their hashes.
-pub struct Sieve<'a> {
+pub struct LineFilter<'a> {
     /// It is also told whether the line is in the last file. A line in an unusual form is parsed unasked.
-    pub wants: &'a (dyn Fn(&Skim<'_>, bool) -> bool + Sync),
+    pub wants: &'a (dyn Fn(&UnparsedLine<'_>, bool) -> bool + Sync),
     /// Pieces that have no such line, and need not be read while their files are unchanged.
-    pub known: &'a [Sound],
+    pub known: &'a [CheckedPiece],
     /// An entry that the chain must have.
     pub through: Head,
     /// Whether to store what is learnt of the pieces.
     pub indexes: bool,
 }
 
-impl Sieve<'_> {
-    pub const ALL: Sieve<'static> = Sieve { wants: &|_, _| true, known: &[], through: Head::NONE, indexes: false };
+impl LineFilter<'_> {
+    pub const ALL: LineFilter<'static> =
+        LineFilter { wants: &|_, _| true, known: &[], through: Head::NONE, indexes: false };
 }
 
 /// A piece that a worker has checked, on the word of its first line.
-struct Ahead {
+struct PrecheckedPiece {
     checked: Checked,
     lines: Arc<Lines>,
 }
@@ -47,17 +48,23 @@ struct Lines {
 impl Ledger {
     /// Checks every line and hands it to `visit`, with its text.
     pub fn read(&self, visit: impl FnMut(&Entry, &[u8])) -> Result<End, Untrusted> {
-        self.sift(&Sieve::ALL, visit)
+        self.read_filtered(&LineFilter::ALL, visit)
     }
 
     /// Checks the files that have changed since a cycle last did.
     pub fn check(&self) -> Result<End, Untrusted> {
-        self.sift(&Sieve { wants: &|_, _| false, known: &self.sound_pieces(), ..Sieve::ALL }, |_, _| ())
+        self.read_filtered(
+            &LineFilter { wants: &|_, _| false, known: &self.sound_pieces(), ..LineFilter::ALL },
+            |_, _| (),
+        )
     }
 
     pub fn goes_through(&self, through: Head) -> bool {
-        self.sift(&Sieve { wants: &|_, _| false, known: &self.sound_pieces(), through, indexes: false }, |_, _| ())
-            .is_ok()
+        self.read_filtered(
+            &LineFilter { wants: &|_, _| false, known: &self.sound_pieces(), through, indexes: false },
+            |_, _| (),
+        )
+        .is_ok()
     }
 
     /// Checks likewise, and visits the entries of one trace.
@@ -66,23 +73,29 @@ impl Ledger {
         let name = trace.as_str().as_bytes();
         let mut known = self.sound_pieces();
         known.retain(|piece| index.rules_out(piece, name));
-        let sieve = Sieve { wants: &|skim, _| skim.trace == name, known: &known, ..Sieve::ALL };
-        self.sift(&sieve, |entry, _| Some(entry).into_iter().filter(|entry| entry.trace == *trace).for_each(&mut visit))
+        let filter = LineFilter { wants: &|skim, _| skim.trace == name, known: &known, ..LineFilter::ALL };
+        self.read_filtered(&filter, |entry, _| {
+            Some(entry).into_iter().filter(|entry| entry.trace == *trace).for_each(&mut visit)
+        })
     }
 
     /// As an earlier reader found them.
-    pub fn sound_pieces(&self) -> Vec<Sound> {
+    pub fn sound_pieces(&self) -> Vec<CheckedPiece> {
         self.cache.load(NAME).unwrap_or_default()
     }
 
     /// This needs no lock: the marks are read before the lines and never lead them, and a line that is being written
     /// looks like a torn one.
-    pub fn sift(&self, sieve: &Sieve<'_>, mut visit: impl FnMut(&Entry, &[u8])) -> Result<End, Untrusted> {
-        let (mut end, marks) = self.marks(sieve.through)?;
+    pub fn read_filtered(
+        &self,
+        filter: &LineFilter<'_>,
+        mut visit: impl FnMut(&Entry, &[u8]),
+    ) -> Result<End, Untrusted> {
+        let (mut end, marks) = self.marks(filter.through)?;
         let files = segment::list(&self.folder).map_err(|error| Untrusted::unreadable(&self.folder, &error))?;
         let pieces = Piece::all(&files);
-        let checker = Checker { ledger: self, marks: &marks, sieve };
-        let known: HashMap<_, _> = sieve.known.iter().map(|sound| (sound.place, sound.run)).collect();
+        let checker = Checker { ledger: self, marks: &marks, filter };
+        let known: HashMap<_, _> = filter.known.iter().map(|sound| (sound.place, sound.run)).collect();
         let known = |piece: &Piece<'_>| known.get(&(piece.stamp?, piece.from)).filter(|run| checker.agrees(run));
         let mut sound = Vec::new();
         let mut index = None;
@@ -117,14 +130,14 @@ impl Ledger {
                         let marked_bytes = if run.head.seq <= end.marked.seq { run.bytes } else { 0 };
                         Checked { run, marked_bytes, ..Checked::default() }
                     }
-                    (_, Some(Ahead { checked, lines })) if checked.run.start == end.head => {
+                    (_, Some(PrecheckedPiece { checked, lines })) if checked.run.start == end.head => {
                         lines.entries.iter().for_each(|(entry, line)| visit(entry, &lines.text[line.clone()]));
                         checked
                     }
                     _ => checker.check(piece, (end.head, end.lines), &mut |entry, line| visit(&entry, line))?,
                 };
-                if let Some(stamp) = piece.stamp.filter(|_| sieve.indexes && checked.tail == Tail::Clean) {
-                    let piece = Sound { number, place: (stamp, piece.from), run: checked.run };
+                if let Some(stamp) = piece.stamp.filter(|_| filter.indexes && checked.tail == Tail::Clean) {
+                    let piece = CheckedPiece { number, place: (stamp, piece.from), run: checked.run };
                     if let Some(traces) = &checked.traces {
                         index.get_or_insert_with(|| Index::open(&self.cache, true)).put(&piece, traces);
                     }
@@ -175,15 +188,19 @@ impl End {
             self.marked_bytes = self.bytes + marked_bytes;
         }
         self.head = run.head;
-        self.bytes = self.bytes + run.bytes;
-        self.lines = self.lines + run.lines;
+        self.bytes += run.bytes;
+        self.lines += run.lines;
         self.tail = tail;
     }
 }
 
 impl Checker<'_> {
     /// Whatever is amiss is left to be found again in order, with its place.
-    fn work_ahead<'p>(&self, pieces: impl Iterator<Item = &'p &'p Piece<'p>>, done: &mpsc::SyncSender<Option<Ahead>>) {
+    fn work_ahead<'p>(
+        &self,
+        pieces: impl Iterator<Item = &'p &'p Piece<'p>>,
+        done: &mpsc::SyncSender<Option<PrecheckedPiece>>,
+    ) {
         // They come back to be freed here. Freed by another thread, each allocation would wait for a lock.
         let mut lent = VecDeque::new();
         for piece in pieces {
@@ -198,7 +215,7 @@ impl Checker<'_> {
             let checked = piece.claimed_start().and_then(|start| self.check(piece, (start, 0), &mut keep).ok());
             let lines = Arc::new(Lines { entries, text });
             lent.push_back(lines.clone());
-            if done.send(checked.map(|checked| Ahead { checked, lines })).is_err() {
+            if done.send(checked.map(|checked| PrecheckedPiece { checked, lines })).is_err() {
                 return;
             }
         }

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::Sound;
+use super::CheckedPiece;
 use crate::IntentId;
 use crate::cache::{Cache, checksum};
-use crate::line::Skim;
+use crate::line::UnparsedLine;
 
 const NAME: &str = "traces";
 /// A piece has about 500 traces, and is then read in vain once in 5,000 times.
@@ -38,7 +38,7 @@ pub(super) fn intent_key(intent: &IntentId) -> &[u8] {
 }
 
 /// That of the first intent which a payload names. mdos writes an event's own first.
-pub(super) fn intent_in<'a>(skim: &Skim<'a>) -> Option<&'a [u8]> {
+pub(super) fn intent_in<'a>(skim: &UnparsedLine<'a>) -> Option<&'a [u8]> {
     static MEMBER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(br#""intent":""#));
     let rest = &skim.payload[MEMBER.find(skim.payload)? + MEMBER.needle().len()..];
     Some(&rest[..memchr::memchr2(b'"', b'\\', rest)?])
@@ -59,7 +59,7 @@ impl Index {
         Self(file.and_then(|file| file.metadata().ok().map(|metadata| (file, metadata))))
     }
 
-    pub fn put(&self, piece: &Sound, traces: &Traces) {
+    pub fn put(&self, piece: &CheckedPiece, traces: &Traces) {
         let (Some((file, metadata)), Ok(mut slot)) = (&self.0, borsh::to_vec(&piece.head())) else { return };
         slot.extend_from_slice(&traces.0[..]);
         slot.extend(checksum(metadata, &slot));
@@ -67,7 +67,7 @@ impl Index {
     }
 
     /// Whether the piece is known to have no entry with this trace, or of this intent.
-    pub fn rules_out(&self, piece: &Sound, trace: &[u8]) -> bool {
+    pub fn rules_out(&self, piece: &CheckedPiece, trace: &[u8]) -> bool {
         let (Some((file, metadata)), Ok(head)) = (&self.0, borsh::to_vec(&piece.head())) else { return false };
         let mut slot = [0; SLOT_BYTES];
         file.read_exact_at(&mut slot, (piece.number * SLOT_BYTES) as u64).is_ok()

@@ -76,7 +76,7 @@ pub struct Packed {
 
 words! {
     #[derive(BorshSerialize, BorshDeserialize)]
-    Shelf {
+    SourceKind {
         Memory = "memory",
         Notes = "notes",
         Artifacts = "artifacts",
@@ -85,7 +85,7 @@ words! {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Excerpt {
-    pub from: Shelf,
+    pub from: SourceKind,
     /// A workspace path, or the id of an entry of the memory.
     pub source: String,
     /// The first and the last.
@@ -98,7 +98,7 @@ impl std::fmt::Display for Excerpt {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.lines {
             Some((first, last)) => write!(f, "{}:{first}-{last}", self.source),
-            None if self.from == Shelf::Memory => write!(f, "memory {}", self.source),
+            None if self.from == SourceKind::Memory => write!(f, "memory {}", self.source),
             None => f.write_str(&self.source),
         }
     }

@@ -184,6 +184,7 @@ impl Lines<'_> {
             Some(open) => open,
             None => (*source, self.tree.sources[*source].text()?),
         };
-        self.open.insert(open).1.get(span.clone()).ok_or_else(|| io::Error::other("the ledger changed meanwhile"))
+        let (_, text) = self.open.insert(open);
+        text.get(span.clone()).ok_or_else(|| io::Error::other("the ledger changed meanwhile"))
     }
 }

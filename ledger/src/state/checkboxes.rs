@@ -15,7 +15,7 @@ use crate::{Digest, OperationId, WorkPath};
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Checkboxes {
     /// Done, with the line not ticked yet.
-    pub unticked: BTreeMap<ItemKey, Debt>,
+    pub unticked: BTreeMap<ItemKey, PendingTick>,
     /// Done and ticked.
     pub ticked: BTreeMap<ItemKey, Tick>,
     /// Those that ran and did not get done, while their lines are open.
@@ -25,7 +25,7 @@ pub struct Checkboxes {
 }
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
-pub struct Debt {
+pub struct PendingTick {
     pub operation: OperationId,
     pub checkbox: Checkbox,
     /// The day on which it was done.
@@ -59,8 +59,8 @@ pub struct DoneLine<'a> {
 
 impl Checkboxes {
     /// The debts for one set of parameters and date, in any note.
-    pub fn unticked_anywhere(&self, what: Digest) -> impl Iterator<Item = &Debt> {
-        self.unticked.values().filter(move |debt| debt.checkbox.key.what == what)
+    pub fn unticked_anywhere(&self, what: Digest) -> impl Iterator<Item = &PendingTick> {
+        self.unticked.values().filter(move |pending| pending.checkbox.key.what == what)
     }
 
     /// The lines that are done with the same parameters and date as `key`, in any note.
@@ -75,12 +75,12 @@ impl Checkboxes {
             text: &tick.text,
             also_in: &tick.also_in,
         });
-        let unticked = self.unticked_anywhere(key.what).map(|debt| DoneLine {
-            operation: &debt.operation,
-            note: &debt.checkbox.key.note,
-            day: debt.day,
-            text: &debt.checkbox.text,
-            also_in: &debt.checkbox.also_in,
+        let unticked = self.unticked_anywhere(key.what).map(|pending| DoneLine {
+            operation: &pending.operation,
+            note: &pending.checkbox.key.note,
+            day: pending.day,
+            text: &pending.checkbox.text,
+            also_in: &pending.checkbox.also_in,
         });
         ticked.chain(unticked)
     }
@@ -96,7 +96,7 @@ impl Checkboxes {
         let key = checkbox.key.clone();
         if operation.committed().is_some() {
             self.doubtful.remove(&key.what);
-            self.unticked.insert(key, Debt { operation: operation.id.clone(), checkbox: checkbox.clone(), day });
+            self.unticked.insert(key, PendingTick { operation: operation.id.clone(), checkbox: checkbox.clone(), day });
         } else if operation.is_cancelled || operation.state() != crate::event::WorkState::Cancelled {
             self.doubtful.extend(operation.may_have_half_happened().then(|| (key.what, operation.id.clone())));
             self.resting.insert(key, operation.clone());
@@ -104,12 +104,12 @@ impl Checkboxes {
     }
 
     pub(super) fn tick(&mut self, checkbox: &Checkbox, entry: &Entry, today: Date) {
-        let debt = self.unticked.remove(&checkbox.key);
+        let pending = self.unticked.remove(&checkbox.key);
         let tick = Tick {
             operation: entry.trace.clone(),
             closed: checkbox.closed.saturating_add(1),
             seq: entry.head.seq,
-            day: debt.map_or(today, |debt| debt.day),
+            day: pending.map_or(today, |pending| pending.day),
             text: checkbox.text.clone(),
             also_in: checkbox.also_in.clone(),
         };
@@ -117,7 +117,8 @@ impl Checkboxes {
     }
 
     pub(super) fn follow(&mut self, from: &ItemKey, to: &Checkbox) {
-        let moved = self.unticked.remove(from).map(|debt| (to.key.clone(), Debt { checkbox: to.clone(), ..debt }));
+        let moved =
+            self.unticked.remove(from).map(|pending| (to.key.clone(), PendingTick { checkbox: to.clone(), ..pending }));
         self.unticked.extend(moved);
     }
 }

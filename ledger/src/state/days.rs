@@ -86,8 +86,8 @@ impl State {
             for (date, day) in
                 self.days.all.iter_mut().filter(|(date, day)| **date != latest && !day.outcomes.is_empty())
             {
-                day.shed = day.shed + day.outcomes.len();
-                self.days.held = self.days.held - day.outcomes.len();
+                day.shed += day.outcomes.len();
+                self.days.held -= day.outcomes.len();
                 shed.push((*date, std::mem::take(&mut day.outcomes)));
             }
         }

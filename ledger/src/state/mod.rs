@@ -5,8 +5,8 @@ mod approvals;
 mod checkboxes;
 mod days;
 mod decisions;
-mod doubts;
 mod memory;
+mod possibly_executed;
 mod proposals;
 mod record;
 mod spending;
@@ -26,14 +26,14 @@ use jiff::tz::Offset;
 
 pub use agents::{Interpretation, Readings};
 pub use approvals::{Approval, Approvals};
-pub use checkboxes::{Checkboxes, Debt, DoneLine, Tick};
+pub use checkboxes::{Checkboxes, DoneLine, PendingTick, Tick};
 pub use days::{Day, Days, Outcome, Subject};
-pub use doubts::Doubts;
 pub use memory::{Kept, Memory, Recalled};
+pub use possibly_executed::PossiblyExecuted;
 pub use proposals::{Author, Proposals};
-pub use record::{Call, Marks, Record, Wait};
+pub use record::{Call, Record, RunCounters, Wait};
 pub use spending::{Spending, Totals};
-pub use status::Standing;
+pub use status::WorkStatus;
 pub use tools::{Pin, Tools};
 pub use unreported::Unreported;
 
@@ -77,7 +77,7 @@ pub struct State {
     pub drafts: BTreeMap<WorkPath, AgentName>,
     /// The newest set of reports that a session has asked for.
     pub reports: u32,
-    pub doubts: BTreeMap<IntentId, Doubts>,
+    pub possibly_executed: BTreeMap<IntentId, PossiblyExecuted>,
     /// What a person has asked to have taken back, while that is unfinished.
     pub undoing: BTreeMap<OperationId, Undoing>,
     /// The latest signed request, and its key.
@@ -200,17 +200,17 @@ impl State {
                 outcome.map(|outcome| Outcome { needs_person: true, ..outcome })
             }
             Event::Missed(missed) => {
-                let marks = &mut self.record(&missed.intent).marks;
-                marks.last_slot = marks.last_slot.max(Some(missed.last));
-                marks.seq = entry.head.seq;
+                let counters = &mut self.record(&missed.intent).counters;
+                counters.last_slot = counters.last_slot.max(Some(missed.last));
+                counters.seq = entry.head.seq;
                 let from = self.local(missed.first).strftime("%Y-%m-%d %H:%M");
                 let reason = format!("missed {}, from {from}", count(missed.count as usize, "slot"));
                 note(Subject::Intent(missed.intent.clone()), WorkState::Idle, Code::SlotsMissed, &reason)
             }
             Event::Counted(counted) => {
-                let marks = &mut self.record(&counted.intent).marks;
-                marks.count(counted);
-                marks.seq = entry.head.seq;
+                let counters = &mut self.record(&counted.intent).counters;
+                counters.count(counted);
+                counters.seq = entry.head.seq;
                 None
             }
             Event::ToolPinned(seen) => {
@@ -367,8 +367,9 @@ impl State {
             earlier.rename(&seen.intent, self.head.seq);
             self.days.strangers.insert(old.clone());
             self.spending.rename(&old, &seen.intent);
-            let doubts = self.doubts.remove(&old);
-            self.doubts.extend(doubts.map(|doubts| (seen.intent.clone(), doubts)));
+            let possibly_executed = self.possibly_executed.remove(&old);
+            self.possibly_executed
+                .extend(possibly_executed.map(|possibly_executed| (seen.intent.clone(), possibly_executed)));
             for authors in self.appended.values_mut().filter(|authors| authors.contains(&old)) {
                 authors.insert(seen.intent.clone());
             }
@@ -380,9 +381,12 @@ impl State {
         }
         // It may have been renamed before the chain knew it by its old name.
         let is_unseen = |id: &IntentId| self.intents.get(id).is_none_or(|record| record.seen.is_none());
-        let former = self.doubts.iter().find(|(id, doubts)| doubts.contract == Some(seen.contract) && is_unseen(id));
-        if let Some(doubts) = former.map(|(_, doubts)| doubts.clone()) {
-            self.doubts.entry(seen.intent.clone()).or_insert(doubts);
+        let former = self
+            .possibly_executed
+            .iter()
+            .find(|(id, possibly_executed)| possibly_executed.contract == Some(seen.contract) && is_unseen(id));
+        if let Some(possibly_executed) = former.map(|(_, possibly_executed)| possibly_executed.clone()) {
+            self.possibly_executed.entry(seen.intent.clone()).or_insert(possibly_executed);
         }
         // A job's copy of what a person wrote casts no doubt on the original.
         if let Some(author) = self.author_of(&seen.source) {
@@ -416,7 +420,10 @@ impl State {
         match event {
             Event::Started(started) => {
                 self.spending.start(&operation.id, started, at.date());
-                self.doubts.get_mut(intent).into_iter().for_each(|doubts| doubts.start(&operation.id, started));
+                self.possibly_executed
+                    .get_mut(intent)
+                    .into_iter()
+                    .for_each(|possibly_executed| possibly_executed.start(&operation.id, started));
             }
             // An input that changes while a request waits is no news.
             Event::Held(held) if asked_before.as_ref() == Some(&held.reason) => return None,

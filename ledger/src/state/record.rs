@@ -7,7 +7,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 
-use super::{Approvals, Checkboxes, Standing};
+use super::{Approvals, Checkboxes, WorkStatus};
 use crate::event::{Counted, Event, Held, Invalid, Seen, WorkState};
 use crate::line::Entry;
 use crate::occasion::{Alert, Cause, Facts, Signal};
@@ -45,7 +45,7 @@ pub struct Record {
     pub last_run: Option<Operation>,
     /// The entry that last ended one of its operations.
     pub last_closed: u64,
-    pub marks: Marks,
+    pub counters: RunCounters,
     /// How its latest attempt went wrong, which closes its edges.
     pub setback: Option<WorkState>,
     /// What its connector asked for when the latest attempt ended. It outlasts that operation.
@@ -74,7 +74,7 @@ pub struct Record {
 
 /// The running totals, which a run that is only counted moves too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
-pub struct Marks {
+pub struct RunCounters {
     /// The entry that last moved them.
     pub seq: u64,
     pub runs: u64,
@@ -102,7 +102,7 @@ pub struct Call {
     pub facts: Facts,
 }
 
-impl Marks {
+impl RunCounters {
     pub fn count(&mut self, counted: &Counted) {
         self.runs += counted.count;
         self.counted += counted.count;
@@ -124,7 +124,7 @@ impl Record {
         if before.is_none_or(|before| before.schedule != seen.schedule) {
             self.scheduled_at = Timestamp::from_second(at.as_second() - at.as_second() % 60).unwrap_or(at);
             // A slot that has run stays run. One far ahead came from a wrong clock, and editing is the way out of that.
-            self.marks.last_slot = self.marks.last_slot.filter(|slot| *slot <= at);
+            self.counters.last_slot = self.counters.last_slot.filter(|slot| *slot <= at);
         }
         if self.invalid.take().is_some() {
             self.flagged = None;
@@ -161,7 +161,8 @@ impl Record {
             (Event::Cancelled(_), _) if operation.is_cancelled => {
                 self.items.extend(operation.occasion.item().map(|item| (item.path.clone(), item.sha256)));
                 if operation.occasion.cause == Cause::Slot {
-                    self.marks.last_slot = self.marks.last_slot.max(operation.occasion.slot.or(Some(entry.timestamp)));
+                    self.counters.last_slot =
+                        self.counters.last_slot.max(operation.occasion.slot.or(Some(entry.timestamp)));
                 }
             }
             (Event::Started(started), _) => {
@@ -171,8 +172,8 @@ impl Record {
                     .for_each(|request| self.approvals.spend(request, &operation.id, entry.head.seq));
                 self.checkboxes.start(&operation);
                 self.wait.take_if(|_| is_run);
-                self.marks.last_slot = self.marks.last_slot.max(operation.occasion.slot);
-                self.marks.seq = entry.head.seq;
+                self.counters.last_slot = self.counters.last_slot.max(operation.occasion.slot);
+                self.counters.seq = entry.head.seq;
                 let facts = operation.occasion.facts.as_ref().filter(|facts| facts.event == Signal::Attention);
                 self.attended =
                     self.attended.max(facts.map_or(0, |facts| facts.more.last().unwrap_or(&facts.first).seq));
@@ -184,7 +185,7 @@ impl Record {
                 }
                 if is_run {
                     self.overdue = None;
-                    self.marks.last_done = Some(entry.timestamp);
+                    self.counters.last_done = Some(entry.timestamp);
                     let replacing =
                         committed.artifacts.iter().filter(|made| made.append.is_none() && !made.spares_existing);
                     self.products = replacing.map(|artifact| artifact.path.clone()).collect();
@@ -216,7 +217,7 @@ impl Record {
             self.last_closed = entry.head.seq;
             if is_run {
                 self.checkboxes.close(&operation, at.date());
-                self.marks.runs += 1;
+                self.counters.runs += 1;
                 self.note_half_done(&operation);
                 self.last_run = Some(operation.clone());
             }
@@ -252,8 +253,8 @@ impl Record {
                 self.items.insert((item.path.clone(), item.sha256));
             }
         }
-        let turned = bad == (self.marks.streak == 0);
-        self.marks.streak = if bad { self.marks.streak + 1 } else { 0 };
+        let turned = bad == (self.counters.streak == 0);
+        self.counters.streak = if bad { self.counters.streak + 1 } else { 0 };
         let Some(seen) = self.seen.as_ref().filter(|_| turned) else { return };
         let (event, handler) =
             if bad { (Signal::Failure, &seen.on_failure) } else { (Signal::Recovery, &seen.on_recovery) };
@@ -310,7 +311,7 @@ impl Record {
         let Checkboxes { unticked, ticked, resting, .. } = &self.checkboxes;
         let lines =
             self.open.iter().chain(resting.values()).filter_map(|operation| operation.occasion.checkbox.as_deref());
-        let lines = lines.chain(unticked.values().map(|debt| &debt.checkbox)).map(|checkbox| &*checkbox.text);
+        let lines = lines.chain(unticked.values().map(|pending| &pending.checkbox)).map(|checkbox| &*checkbox.text);
         lines.chain(ticked.values().map(|tick| &*tick.text))
     }
 
@@ -319,20 +320,20 @@ impl Record {
     }
 
     /// Where the intent stands, as far as the ledger knows.
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> WorkStatus {
         let paused = self.seen.as_ref().is_some_and(|seen| !seen.enabled);
         let mut standing = match (&self.invalid, self.latest()) {
             (_, Some(operation)) if matches!(operation.state(), WorkState::Unknown | WorkState::Running) => {
                 operation.into()
             }
-            (Some(invalid), _) => return Standing::bare(WorkState::Invalid, Code::IntentInvalid, &invalid.reason),
-            _ if self.removed => return Standing::bare(WorkState::Idle, Code::IntentGone, "its file is gone"),
+            (Some(invalid), _) => return WorkStatus::bare(WorkState::Invalid, Code::IntentInvalid, &invalid.reason),
+            _ if self.removed => return WorkStatus::bare(WorkState::Idle, Code::IntentGone, "its file is gone"),
             (None, Some(operation)) if !paused || operation.state() == WorkState::Done => operation.into(),
-            _ if paused => return Standing::bare(WorkState::Idle, Code::Paused, "paused by `enabled: false`"),
+            _ if paused => return WorkStatus::bare(WorkState::Idle, Code::Paused, "paused by `enabled: false`"),
             _ if self.last_run.is_some() => {
-                Standing::bare(WorkState::Idle, Code::NothingToDo, "there is nothing to do")
+                WorkStatus::bare(WorkState::Idle, Code::NothingToDo, "there is nothing to do")
             }
-            _ => Standing::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
+            _ => WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
         };
         if self.bad_items.len() > 1 {
             standing.reason += &format!("; it failed on {}", count(self.bad_items.len(), "file"));

@@ -5,7 +5,7 @@ use crate::operation::Operation;
 use crate::{Code, OperationId, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Standing {
+pub struct WorkStatus {
     pub operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
@@ -15,7 +15,7 @@ pub struct Standing {
     pub needs_person: bool,
 }
 
-impl Standing {
+impl WorkStatus {
     /// A status that belongs to no operation.
     pub fn bare(state: WorkState, code: Code, reason: &str) -> Self {
         Self { operation: None, state, reason: reason.to_owned(), code, fix: None, needs_person: state.needs_person() }
@@ -34,7 +34,7 @@ impl Standing {
     }
 }
 
-impl From<&Operation> for Standing {
+impl From<&Operation> for WorkStatus {
     fn from(operation: &Operation) -> Self {
         Self {
             operation: Some(operation.id.clone()),

@@ -22,7 +22,7 @@ impl State {
                 (ledger(), Code::Repaired, format!("it was repaired: {}", repaired.cause))
             }
             Event::Doubted(doubted) => {
-                self.doubts.entry(doubted.intent.clone()).or_default().add(doubted);
+                self.possibly_executed.entry(doubted.intent.clone()).or_default().add(doubted);
                 return None;
             }
             Event::Undoing(undoing) => {

@@ -76,8 +76,8 @@ pub fn agenda(root: &Root, criteria: &Criteria, now: Option<Timestamp>) -> Resul
     let today = root.clock(now).local().date();
     // Only the ledger knows what a model took an item to mean.
     let state = root.settings.resolve_items.as_ref().map(|_| State::load(&root.layout.ledger)).transpose()?;
-    let readings = state.as_ref().map_or(Known::GLANCE.readings, |(state, _)| &state.readings);
-    let known = Known { readings, ..Known::GLANCE };
+    let readings = state.as_ref().map_or(Known::NOTHING.readings, |(state, _)| &state.readings);
+    let known = Known { readings, ..Known::NOTHING };
     let listing = Listing::take(&root.layout, &root.settings, Reach::All);
     let workspace = scan_listed(listing, &root.layout, &root.settings, today, &known);
     let mut filter = filter::Filter::new(root, criteria)?;

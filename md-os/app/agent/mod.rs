@@ -8,13 +8,13 @@ use anyhow::{Result, anyhow, bail, ensure};
 use mdos_decide::gate::agent_authority;
 use mdos_ledger::event::{Access, WorkState};
 use mdos_ledger::inbox::Action;
-use mdos_ledger::state::{Standing, State};
+use mdos_ledger::state::{State, WorkStatus};
 use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId};
 use mdos_reports::Briefing;
 use mdos_workspace::agenda::Item;
 use mdos_workspace::listing::Reach;
 use mdos_workspace::pack::{self, Pack};
-use mdos_workspace::policy::{Capability, Reader, Request};
+use mdos_workspace::policy::{Capability, PolicyRequest, Reader};
 use mdos_workspace::scan::Workspace;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -83,11 +83,11 @@ impl AgentAccess<'_> {
     }
 
     fn filter(&self) -> VisibilityFilter<'_> {
-        VisibilityFilter::new(self.reader, self.workspace, self.context.library(self.state))
+        VisibilityFilter::new(self.reader, self.workspace, self.context.pack_sources(self.state))
     }
 
     fn require(&self, capability: Capability, scope: impl ToString) -> Result<()> {
-        self.reader.require(&Request::new(capability, scope, false)).map_err(|reason| anyhow!("denied: {reason}"))
+        self.reader.require(&PolicyRequest::new(capability, scope, false)).map_err(|reason| anyhow!("denied: {reason}"))
     }
 
     /// Returns who will take it in, if that has not happened yet.
@@ -232,7 +232,7 @@ impl AgentAccess<'_> {
         let ended = match (settled, Pending::on_other_runner(self.state)) {
             (Some(ended), _) => ended,
             (None, Some(pending)) => {
-                let Standing { state, reason, code, .. } = pending.status();
+                let WorkStatus { state, reason, code, .. } = pending.status();
                 return Ok(RunOutcome {
                     intent: id.clone(),
                     operation,

@@ -8,12 +8,12 @@ use std::path::Path;
 use anyhow::Result;
 use jiff::Timestamp;
 use mdos_ledger::event::{Enforced, When, WorkState};
-use mdos_ledger::state::Standing;
+use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{count, shell_word};
 use mdos_workspace::foreign::task::{Flaw, Task};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::listing::Reach;
-use mdos_workspace::policy::{Capability, Request};
+use mdos_workspace::policy::{Capability, PolicyRequest};
 use mdos_workspace::scan::{Workspace, examine, missing_workspace};
 use mdos_workspace::{Diagnostic, ValueError, settings};
 use serde::Serialize;
@@ -106,7 +106,7 @@ pub fn contract(path: &Path) -> Result<Result<Task, Vec<Flaw>>> {
 }
 
 /// The cause of a status, and what to do about it. Only the gate's denials come with a fix of their own.
-fn cause_and_fix(status: &Standing, subject: &str) -> ValueError {
+fn cause_and_fix(status: &WorkStatus, subject: &str) -> ValueError {
     match status.fix.as_ref().filter(|_| status.state == WorkState::Denied) {
         Some(fix) => ValueError::new(status.cause(), fix),
         None => ValueError::new(&status.reason, format!("see `mdos explain {}`", shell_word(subject))),
@@ -185,7 +185,7 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
         if row.state.needs_person() && rows.iter().any(is_of_item) {
             continue;
         }
-        let finding = |verb: &str, status: &Standing| {
+        let finding = |verb: &str, status: &WorkStatus| {
             let ValueError { cause, fix } = cause_and_fix(status, intent.id.as_str());
             Diagnostic::new(&intent.source, format!("`{}` {verb} `{}`: {cause}", intent.id, status.state), fix)
         };
@@ -206,7 +206,7 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
             errors.push(Diagnostic::new(&intent.source, format!("`runs_on` needs `{key}`"), "add that to mdos.yaml"));
         }
         let ahead = dry_run.with_planner(&intent.id, |planner| {
-            planner.trigger.marks.last_slot.filter(|slot| *slot > planner.trigger.now)
+            planner.trigger.counters.last_slot.filter(|slot| *slot > planner.trigger.now)
         });
         if let Some(slot) = ahead.flatten() {
             let cause = format!("`{}` has run its slot of {slot}, and runs none until that has passed", intent.id);
@@ -229,7 +229,7 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
             .on_failure
             .iter()
             .chain(&timing.on_recovery)
-            .map(|handler| Request::new(Capability::Run, handler, false));
+            .map(|handler| PolicyRequest::new(Capability::Run, handler, false));
         for call in calls.collect::<BTreeSet<_>>().iter().filter(|call| rules.decide(call).is_none()) {
             let fix = format!("add to a table under policies/: {}", call.allowing_row(&intent.source, None));
             warnings.push(Diagnostic::new(&intent.source, format!("no policy row allows it to {call}"), fix));

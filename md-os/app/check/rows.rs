@@ -5,7 +5,7 @@ use mdos_ledger::AgentName;
 use mdos_workspace::Diagnostic;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::models::Model;
-use mdos_workspace::policy::{Capability, Decision, Request, Row};
+use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Row};
 use mdos_workspace::scan::Workspace;
 
 use crate::observe::{RunContext, matching_files};
@@ -53,8 +53,9 @@ pub fn warnings(workspace: &Workspace, context: &RunContext<'_>) -> Vec<Diagnost
 fn serves_agents(row: &Row, workspace: &Workspace, root: &Root) -> bool {
     let mut names = workspace.agents.descriptors().map(|agent| agent.name.clone()).chain([AgentName::usual()]);
     let of_model = |model: &Model| {
-        let key = model.key.iter().map(|key| Request::new(Capability::Secret, key, false));
-        let requests = [Request::new(Capability::Connector, "llm", false), Request::network(&model.url.endpoint())];
+        let key = model.key.iter().map(|key| PolicyRequest::new(Capability::Secret, key, false));
+        let requests =
+            [PolicyRequest::new(Capability::Connector, "llm", false), PolicyRequest::network(&model.url.endpoint())];
         row.capability == Capability::Input || key.chain(requests).any(|request| row.speaks_to(&request))
     };
     row.is_for_agents_alone()
@@ -66,7 +67,7 @@ fn serves_agents(row: &Row, workspace: &Workspace, root: &Root) -> bool {
 fn is_used(row: &Row, workspace: &Workspace, context: &RunContext<'_>) -> bool {
     let mut intents = workspace.intents.values();
     match row.capability {
-        Capability::Run => intents.any(|intent| row.speaks_to(&Request::new(Capability::Run, &intent.id, false))),
+        Capability::Run => intents.any(|intent| row.speaks_to(&PolicyRequest::new(Capability::Run, &intent.id, false))),
         _ => intents.any(|intent| row.is_for(&intent.source) && may_ask(intent, row, context)),
     }
 }
@@ -76,14 +77,14 @@ fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
     let needs = intent.needs();
     let names = |path: &str, scope: String| {
         path.contains("${")
-            || [false, true].iter().any(|&tree| row.speaks_to(&Request::new(row.capability, &scope, tree)))
+            || [false, true].iter().any(|&tree| row.speaks_to(&PolicyRequest::new(row.capability, &scope, tree)))
     };
     let places =
         |paths: &[String]| paths.iter().any(|path| names(path, context.root.layout.place(path).display().to_string()));
     let has_inputs = !contract.inputs.is_empty() || !contract.timing.each.is_empty();
     let reads_through_link = || {
         let inputs = matching_files(&contract.inputs, &contract.outputs, context).inputs;
-        inputs.values().any(|real| row.speaks_to(&Request::new(Capability::Read, real.display(), false)))
+        inputs.values().any(|real| row.speaks_to(&PolicyRequest::new(Capability::Read, real.display(), false)))
     };
     match row.capability {
         Capability::Input => {

@@ -6,7 +6,7 @@ use mdos_ledger::event::{
 use mdos_ledger::line::Head;
 use mdos_ledger::occasion::Occasion;
 use mdos_ledger::operation::{Operation, Phase, evidence};
-use mdos_ledger::state::Standing;
+use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::count;
 use mdos_ledger::{Code, Digest, IntentId, OperationId, WorkPath};
 use serde::Serialize;
@@ -101,11 +101,11 @@ pub struct EvidencePart {
 }
 
 impl OperationPart {
-    pub fn status(&self) -> Standing {
-        Standing {
+    pub fn status(&self) -> WorkStatus {
+        WorkStatus {
             operation: self.id.clone(),
             fix: self.fix.clone(),
-            ..Standing::bare(self.state, self.code, &self.reason)
+            ..WorkStatus::bare(self.state, self.code, &self.reason)
         }
     }
 }
@@ -114,7 +114,7 @@ fn passed(reason: impl Into<String>) -> CheckResult {
     CheckResult { ok: Some(true), reason: reason.into(), code: Code::Passed }
 }
 
-fn failed(status: &Standing) -> CheckResult {
+fn failed(status: &WorkStatus) -> CheckResult {
     CheckResult { ok: Some(false), reason: status.reason.clone(), code: status.code }
 }
 
@@ -130,7 +130,7 @@ impl Account {
     /// `cleared` says that the gate would let the intent through now, though it has not started.
     pub fn new(
         intent: IntentPart,
-        standing: Standing,
+        standing: WorkStatus,
         operation: Option<&Operation>,
         cleared: bool,
         entries: Vec<Head>,
@@ -222,7 +222,7 @@ impl Account {
             _ => [failed(&standing), unreached(), unreached()],
         };
         let valid = execution.valid && all(&[&executed, &verified, &is_committed]);
-        let Standing { operation: id, state, reason, code, fix, .. } = standing;
+        let WorkStatus { operation: id, state, reason, code, fix, .. } = standing;
         let evidence = EvidencePart {
             kinds: committed.map(|committed| committed.evidence.clone()).unwrap_or_default(),
             inputs: started.map(|started| started.inputs.clone()),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use mdos_ledger::event::WorkState;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::{Operation, Phase};
-use mdos_ledger::state::Standing;
+use mdos_ledger::state::WorkStatus;
 use mdos_ledger::{Code, Digest, OperationId, Reason};
 use mdos_workspace::listing::Reach;
 use serde::Deserialize;
@@ -75,7 +75,7 @@ fn account_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
     let cleared = cleared || freed.is_some();
     let (intent, standing) = match (intent.zip(standing), operation) {
         (Some(found), _) => found,
-        (None, Some(operation)) => (operation.intent.clone(), Standing::from(operation)),
+        (None, Some(operation)) => (operation.intent.clone(), WorkStatus::from(operation)),
         (None, None) => {
             return Err(find_intent(state, id).err().unwrap_or_else(|| anyhow::anyhow!("`{id}` has no standing")));
         }

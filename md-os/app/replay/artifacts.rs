@@ -1,5 +1,7 @@
 //! Brings artifacts back from the objects.
 
+#![expect(clippy::disallowed_methods, reason = "it copies only into a new folder outside the workspace")]
+
 use std::collections::BTreeSet;
 use std::{fs, io};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::paths::FileDigests;
 use mdos_decide::plan::{CannotRepeat, Due, Purpose};
 use mdos_ledger::event::{Effect, Event};
@@ -74,11 +74,11 @@ pub fn rerun(root: &Root, ids: &[String], on_result: impl Fn(&Rerun)) -> Result<
     let named = ids.iter().map(|id| find_operation(root, state, id, |operation| operation.committed().is_some()));
     let operations = if ids.is_empty() { makers(root, state)? } else { named.collect::<Result<_>>()? };
     let host = Host::new(&context, &lock);
-    let mut wardens = Wardens::default();
+    let mut supervisors = Supervisors::default();
     let mut reruns = Vec::new();
     shutdown::listen(|| ())?;
     for operation in operations.iter().take_while(|_| !shutdown::is_requested()) {
-        let rerun = compare(operation, run_again(&host, &dry_run, operation, &mut wardens));
+        let rerun = compare(operation, run_again(&host, &dry_run, operation, &mut supervisors));
         on_result(&rerun);
         reruns.push(rerun);
     }
@@ -116,7 +116,7 @@ fn run_again(
     host: &Host<'_>,
     dry_run: &DryRun<'_>,
     operation: &Operation,
-    wardens: &mut Wardens,
+    supervisors: &mut Supervisors,
 ) -> Result<Result<FileDigests, RerunError>, Skipped> {
     let started = operation.started.as_ref().filter(|_| operation.committed().is_some()).ok_or(Skipped::NotDone)?;
     let intent = dry_run.scan.workspace.intents.get(&operation.intent).ok_or(CannotRepeat::Unusable)?;
@@ -140,7 +140,7 @@ fn run_again(
     if started.worker.is_some() {
         return Err(Skipped::RanOnWorker);
     }
-    let mut runner = JobRunner::prepare_again(host, dry_run, &due, started, wardens)?;
+    let mut runner = JobRunner::prepare_again(host, dry_run, &due, started, supervisors)?;
     if runner.clearance.approval.is_some() { Err(Skipped::NeedsApproval) } else { Ok(runner.rerun()) }
 }
 

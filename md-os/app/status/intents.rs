@@ -4,15 +4,15 @@ use jiff::Timestamp;
 use mdos_decide::plan::Planner;
 use mdos_ledger::event::{Check, When, WorkState};
 use mdos_ledger::operation::Phase;
-use mdos_ledger::state::{Record, Standing};
+use mdos_ledger::state::{Record, WorkStatus};
 use mdos_ledger::text::{shell_word, wait_until};
 use mdos_ledger::{Code, IntentId};
 
 use crate::cycle::DryRun;
 
 /// The ledger's word, and what the next cycle would add to it.
-pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_ready: bool) -> Standing {
-    let mut standing = record.standing();
+pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_ready: bool) -> WorkStatus {
+    let mut standing = record.status();
     let when = record.seen.as_ref().map(|seen| seen.when);
     let phase = record.latest().map(|latest| &latest.phase);
     let is_outdated = match phase {
@@ -28,14 +28,16 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         .with_planner(id, |planner| record.last_run.as_ref().is_some_and(|last| planner.trigger.is_edited_since(last)));
     match dry_run.scan.deferred.get(id) {
         Some(producer) if is_outdated => {
-            return Standing::bare(WorkState::Waiting, Code::WaitsForOther, &format!("it comes after `{producer}`"));
+            return WorkStatus::bare(WorkState::Waiting, Code::WaitsForOther, &format!("it comes after `{producer}`"));
         }
-        _ if is_ready && is_outdated => return Standing::bare(WorkState::Waiting, Code::Due, "due in the next cycle"),
+        _ if is_ready && is_outdated => {
+            return WorkStatus::bare(WorkState::Waiting, Code::Due, "due in the next cycle");
+        }
         _ if was_refused && dry_run.try_gate(id) == Some(Ok(())) => {
-            standing = record
-                .last_run
-                .as_ref()
-                .map_or_else(|| Standing::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"), Standing::from);
+            standing = record.last_run.as_ref().map_or_else(
+                || WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
+                WorkStatus::from,
+            );
             standing.reason += "; a request was dropped since, for a cause that is gone";
         }
         _ if is_ready && when != Some(When::Schedule) && standing.state != WorkState::Waiting => {

@@ -7,7 +7,7 @@ use mdos_decide::plan::{ItemVerdict, Planner};
 use mdos_ledger::Code;
 use mdos_ledger::event::WorkState;
 use mdos_ledger::operation::Operation;
-use mdos_ledger::state::Standing;
+use mdos_ledger::state::WorkStatus;
 use mdos_workspace::agenda::{Call, Item};
 
 use super::StatusRow;
@@ -26,7 +26,7 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
         rows.push(row(
             &invalid.item,
             invalid.intent.clone(),
-            Standing::bare(WorkState::Invalid, Code::ItemInvalid, &reason),
+            WorkStatus::bare(WorkState::Invalid, Code::ItemInvalid, &reason),
             None,
         ));
     }
@@ -49,31 +49,31 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
     rows
 }
 
-fn of(operation: &Operation) -> Standing {
-    Standing { reason: operation.bare_reason(), ..operation.into() }
+fn of(operation: &Operation) -> WorkStatus {
+    WorkStatus { reason: operation.bare_reason(), ..operation.into() }
 }
 
-fn item_status(dry_run: &DryRun<'_>, planner: &Planner<'_>, call: &Call) -> (Standing, Option<Timestamp>) {
+fn item_status(dry_run: &DryRun<'_>, planner: &Planner<'_>, call: &Call) -> (WorkStatus, Option<Timestamp>) {
     let standing = match planner.trigger.verdict(call, &dry_run.scan.agenda()) {
         ItemVerdict::Later(why) => {
-            return (Standing::bare(WorkState::Waiting, why.code(), &why.to_string()), why.end());
+            return (WorkStatus::bare(WorkState::Waiting, why.code(), &why.to_string()), why.end());
         }
         ItemVerdict::Due => match planner.for_call(call).and_then(|due| dry_run.gate(&due)) {
-            Ok(()) => Standing::bare(WorkState::Waiting, Code::Due, "due in the next cycle"),
+            Ok(()) => WorkStatus::bare(WorkState::Waiting, Code::Due, "due in the next cycle"),
             Err(hold) => hold.status(),
         },
         ItemVerdict::Held(hold) => hold.status(),
         ItemVerdict::Tried(last) => of(last),
-        ItemVerdict::Done(operation) => Standing {
+        ItemVerdict::Done(operation) => WorkStatus {
             operation: Some(operation.clone()),
-            ..Standing::bare(WorkState::Done, Code::Unticked, "the next cycle ticks it")
+            ..WorkStatus::bare(WorkState::Done, Code::Unticked, "the next cycle ticks it")
         },
-        ItemVerdict::Marked => Standing::bare(
+        ItemVerdict::Marked => WorkStatus::bare(
             WorkState::Idle,
             Code::Marked,
             &format!("it is marked `{}`, and only an empty box runs", call.item.status),
         ),
-        ItemVerdict::Unsettled => Standing::bare(WorkState::Waiting, Code::BeingWritten, "its note is being edited"),
+        ItemVerdict::Unsettled => WorkStatus::bare(WorkState::Waiting, Code::BeingWritten, "its note is being edited"),
     };
     (standing, None)
 }

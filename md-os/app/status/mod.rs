@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use mdos_ledger::event::{Problem, WorkState};
 use mdos_ledger::operation::Operation;
-use mdos_ledger::state::{Record, Standing, State, Totals};
+use mdos_ledger::state::{Record, State, Totals, WorkStatus};
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath, WorkerName};
 use serde::Serialize;
 
@@ -82,14 +82,14 @@ pub fn status(root: &Root, now: Option<Timestamp>) -> Result<Status> {
 }
 
 fn is_overdue(record: &Record) -> bool {
-    record.overdue.is_some() && record.standing().needs_person
+    record.overdue.is_some() && record.status().needs_person
 }
 
 impl StatusRow {
     fn new(
         intent: Option<IntentId>,
         source: Option<WorkPath>,
-        Standing { operation, state, reason, code, fix, .. }: Standing,
+        WorkStatus { operation, state, reason, code, fix, .. }: WorkStatus,
     ) -> Self {
         Self {
             intent,
@@ -107,11 +107,11 @@ impl StatusRow {
         }
     }
 
-    pub fn status(&self) -> Standing {
-        Standing {
+    pub fn status(&self) -> WorkStatus {
+        WorkStatus {
             operation: self.operation.clone(),
             fix: self.fix.clone(),
-            ..Standing::bare(self.state, self.code, &self.reason)
+            ..WorkStatus::bare(self.state, self.code, &self.reason)
         }
     }
 
@@ -157,7 +157,8 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
     // The ledger has one record for an id, and a second file with that id needs its row too.
     for broken in &dry_run.scan.workspace.broken {
         if state.intents.get(&broken.id).and_then(Record::source) != Some(&broken.source) {
-            let standing = Standing::bare(WorkState::Invalid, Code::IntentInvalid, &broken.diagnostics[0].to_string());
+            let standing =
+                WorkStatus::bare(WorkState::Invalid, Code::IntentInvalid, &broken.diagnostics[0].to_string());
             rows.push(row(&broken.id, Some(&broken.source), standing));
         }
     }

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_ledger::disk;
 
 /// How long an end waits for the next start to sync it.
@@ -24,7 +24,7 @@ pub struct Slot<'a> {
     /// The link to the attempt that had this slot before, if that may not have recorded its end yet.
     pub predecessor: Option<HandOff>,
     /// Gives the slot and the supervisors to the next attempt. `None` if group commit is off.
-    pub free: &'a dyn Fn(&mut Wardens) -> Option<HandOff>,
+    pub free: &'a dyn Fn(&mut Supervisors) -> Option<HandOff>,
 }
 
 impl Slot<'_> {

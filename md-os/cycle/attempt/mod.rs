@@ -7,7 +7,7 @@ mod start;
 
 use std::io;
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::ending::{Ending, Judge, RunResult};
 use mdos_decide::hold::Hold;
 use mdos_decide::paths::FileDigests;
@@ -47,12 +47,12 @@ pub struct Attempt<'a> {
 pub(super) fn run(
     cycle: &Cycle<'_>,
     due: &Due,
-    wardens: &mut Wardens,
+    supervisors: &mut Supervisors,
     mut slot: Slot<'_>,
 ) -> io::Result<AttemptResult> {
     match due.purpose {
-        Purpose::Reconcile => return reconcile::run(cycle, due, wardens),
-        Purpose::Follow => return cycle.options.remote.follow(cycle, due, wardens),
+        Purpose::Reconcile => return reconcile::run(cycle, due, supervisors),
+        Purpose::Follow => return cycle.options.remote.follow(cycle, due, supervisors),
         Purpose::Run | Purpose::Rerun | Purpose::Conversation => {}
     }
     if let Some(file) = start::half_saved_source(cycle, due) {
@@ -60,9 +60,9 @@ pub(super) fn run(
     } else if let Some(result) = is_overtaken(cycle, due) {
         return Ok(result);
     } else if let Some(pool) = due.pool() {
-        return cycle.options.remote.send(cycle, due, pool, wardens);
+        return cycle.options.remote.send(cycle, due, pool, supervisors);
     }
-    let prepared = Attempt::prepare(cycle, due, next_attempt_id(cycle, due)?, wardens).and_then(|mut attempt| {
+    let prepared = Attempt::prepare(cycle, due, next_attempt_id(cycle, due)?, supervisors).and_then(|mut attempt| {
         attempt.runner.check()?;
         attempt.runner.fetch_secrets()?;
         Ok(attempt)
@@ -94,11 +94,16 @@ pub(super) fn run(
 
 impl<'a> Attempt<'a> {
     /// Gates and stages it.
-    pub fn prepare(cycle: &'a Cycle<'a>, due: &'a Due, id: AttemptId, wardens: &'a mut Wardens) -> Result<Self, Hold> {
+    pub fn prepare(
+        cycle: &'a Cycle<'a>,
+        due: &'a Due,
+        id: AttemptId,
+        supervisors: &'a mut Supervisors,
+    ) -> Result<Self, Hold> {
         let workspace = &cycle.context.root.layout.workspace;
         let job = Job { host: &cycle.host, gatekeeper: cycle, due, resolved: resolve(due, cycle.context), attempt: id };
         let mut replaces = FileDigests::new();
-        let runner = JobRunner::prepare_from(job, wardens, |resolved| {
+        let runner = JobRunner::prepare_from(job, supervisors, |resolved| {
             if let Some(path) = start::half_written_input(cycle, due, resolved) {
                 return Err(Hold::InputBeingWritten(path.clone()));
             }
@@ -135,13 +140,13 @@ impl<'a> Attempt<'a> {
     pub fn finish(
         mut self,
         end: Event,
-        free_slot: &dyn Fn(&mut Wardens) -> Option<HandOff>,
+        free_slot: &dyn Fn(&mut Supervisors) -> Option<HandOff>,
     ) -> io::Result<AttemptResult> {
         let is_outdated = matches!(self.runner.transcript.tool, Some(ToolNews::Changed(_)));
         if let Some(news) = self.runner.transcript.tool.take() {
             self.cycle.recorder().note(news.event())?;
         }
-        let successor = free_slot(self.runner.wardens);
+        let successor = free_slot(self.runner.supervisors);
         self.runner.save_log();
         let end = if let Event::Committed(committed) = end { self.store_artifacts(committed)? } else { end };
         let memos = std::mem::take(&mut self.runner.transcript.memos)
@@ -165,7 +170,7 @@ impl<'a> Attempt<'a> {
     fn run_quietly(
         mut self,
         started: Started,
-        free_slot: &dyn Fn(&mut Wardens) -> Option<HandOff>,
+        free_slot: &dyn Fn(&mut Supervisors) -> Option<HandOff>,
     ) -> io::Result<AttemptResult> {
         let end = self.run_job(&started);
         let transcript = &self.runner.transcript;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::plan::{Due, reconciled};
 use mdos_ledger::Reason;
 use mdos_ledger::event::Run;
@@ -13,14 +13,14 @@ use crate::cycle::Cycle;
 use crate::execute::JobRunner;
 use crate::root::shutdown;
 
-pub(super) fn run(cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<AttemptResult> {
+pub(super) fn run(cycle: &Cycle<'_>, due: &Due, supervisors: &mut Supervisors) -> io::Result<AttemptResult> {
     let started =
         cycle.recorder().state.open_operation(&due.intent.id, &due.operation).and_then(|open| open.started.clone());
     let Some((started, block)) = started.zip(due.intent.contract.blocks.reconcile.as_ref()) else {
         return Ok(AttemptResult::Nothing);
     };
     let mut block_run = Run::default();
-    let answer = match JobRunner::prepare_again(&cycle.host, cycle, due, &started, wardens) {
+    let answer = match JobRunner::prepare_again(&cycle.host, cycle, due, &started, supervisors) {
         Err(error) => Err(error.into()),
         Ok(mut runner) => {
             runner.load_log();

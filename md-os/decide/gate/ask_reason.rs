@@ -3,7 +3,7 @@
 use jiff::civil::Date;
 use mdos_ledger::event::ToolSeen;
 use mdos_ledger::{IntentId, OperationId, WorkPath};
-use mdos_workspace::policy::Request;
+use mdos_workspace::policy::PolicyRequest;
 
 use super::Citation;
 
@@ -13,7 +13,7 @@ pub enum AskReason<'a> {
     /// A policy row says `ask`.
     Row {
         rule: &'a str,
-        request: &'a Request,
+        request: &'a PolicyRequest,
         citation: Citation,
     },
     ApprovalRequired,

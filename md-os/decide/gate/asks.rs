@@ -7,7 +7,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::Author;
 use mdos_ledger::{AgentName, Digest, Endpoint, WorkPath};
 use mdos_workspace::agenda::Signature;
-use mdos_workspace::policy::{Capability, Decision, Request};
+use mdos_workspace::policy::{Capability, Decision, PolicyRequest};
 
 use super::GateInput;
 use super::ask_reason::AskReason;
@@ -80,7 +80,7 @@ impl<'a> GateInput<'a> {
         for (path, _) in sources.iter().filter(|(_, basis)| acts && *basis == Basis::Inferred) {
             // A row may name the file, or the intent that takes it.
             let requests =
-                [path.as_str(), intent.id.as_str()].map(|scope| Request::new(Capability::Inferred, scope, false));
+                [path.as_str(), intent.id.as_str()].map(|scope| PolicyRequest::new(Capability::Inferred, scope, false));
             match requests
                 .into_iter()
                 .filter_map(|request| Some((rules.decide(&request)?, request)))
@@ -108,7 +108,7 @@ impl<'a> GateInput<'a> {
             && self.due.occasion.agent.is_none()
             && self.policy.front.approvers.is_none();
         let Due { operation, occasion, once_key, purpose, .. } = self.due;
-        let doubts = self.state.doubts.get(&intent.id).filter(|_| *purpose == Purpose::Run);
+        let doubts = self.state.possibly_executed.get(&intent.id).filter(|_| *purpose == Purpose::Run);
         // Only a person can say that what may have half happened is to be repeated.
         let record = self.state.intents.get(&intent.id).filter(|_| occasion.agent.is_some());
         let alike = record.and_then(|record| record.half_done.get(&Digest::of_json(&self.due.values.params)));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mdos_connectors::built_in::Input;
-use mdos_ledger::event::{Access, Basis, Excerpt, Packed, Shelf};
+use mdos_ledger::event::{Access, Basis, Excerpt, Packed, SourceKind};
 use mdos_ledger::state::Recalled;
 use mdos_ledger::{Digest, WorkPath};
 use serde::{Deserialize, Serialize};
@@ -53,7 +53,7 @@ impl GateInput<'_> {
     pub(super) fn briefing_sources(&self) -> impl Iterator<Item = (WorkPath, Basis)> {
         let parts = self
             .context_parts()
-            .map(|part| (if part.from == Shelf::Memory { MEMORY } else { &part.source }, part.basis));
+            .map(|part| (if part.from == SourceKind::Memory { MEMORY } else { &part.source }, part.basis));
         let memory = self
             .readable_memory()
             .map(|entries| (MEMORY, entries.iter().map(|entry| entry.kept.memo.basis).max().unwrap_or(Basis::Stated)));

@@ -20,7 +20,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use mdos_connectors::warden::{Means, NoSandbox};
+use mdos_connectors::supervisor::{NoSandbox, SandboxSupport};
 use mdos_ledger::event::{Amounts, Basis, Enforced, Granted, Packed};
 use mdos_ledger::state::{Pin, State};
 use mdos_ledger::{AgentName, Digest, OperationId, WorkPath};
@@ -87,7 +87,7 @@ pub struct Facts {
     pub input_digests: Option<Result<FileDigests, Hold>>,
     /// The digest of each file that the connector's command names or its manifest pins, by its word in the command.
     pub programs: Option<BTreeMap<String, Result<Digest, Hold>>>,
-    pub sandbox: Option<Result<Means, NoSandbox>>,
+    pub sandbox: Option<Result<SandboxSupport, NoSandbox>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -292,7 +292,7 @@ impl<'a> GateInput<'a> {
         }
         match self.facts.sandbox.as_ref().ok_or(NotCleared::Needs(Fact::Sandbox))? {
             Err(cause) => Err(Hold::NoSandbox(cause.clone()).into()),
-            Ok(Means { shortfall: Some(cause), .. }) if needs.is_online() && !needs.has_open_network() => {
+            Ok(SandboxSupport { shortfall: Some(cause), .. }) if needs.is_online() && !needs.has_open_network() => {
                 Err(Hold::NoNetworkNamespace { cause: cause.clone() }.into())
             }
             Ok(support) => Ok(support.enforced),

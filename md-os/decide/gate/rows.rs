@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use mdos_ledger::event::{Access, Shelf};
+use mdos_ledger::event::{Access, SourceKind};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::{AgentName, WorkPath};
 use mdos_workspace::agents::Authority;
 use mdos_workspace::intent::Intent;
-use mdos_workspace::policy::{Capability, Decision, Request, Row};
+use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Row};
 
 use super::GateInput;
 use crate::hold::Hold;
@@ -19,7 +19,7 @@ const MAX_SUGGESTED_ROWS: usize = 4;
 
 /// A request, and the row that allows it or asks about it.
 pub(super) struct RowMatch<'a> {
-    pub request: Request,
+    pub request: PolicyRequest,
     pub row: &'a Row,
 }
 
@@ -76,8 +76,9 @@ impl<'a> GateInput<'a> {
         // What can be written can be read, so a row that keeps a place from being read holds against writers too.
         // Likewise, a row that keeps a file from being changed keeps it from being moved away.
         let reads = self.resolved.write.iter().map(|place| place.request(Capability::Read));
-        let moved =
-            destination(due).and(due.occasion.item()).map(|item| Request::new(Capability::Output, &item.path, false));
+        let moved = destination(due)
+            .and(due.occasion.item())
+            .map(|item| PolicyRequest::new(Capability::Output, &item.path, false));
         for request in reads.chain(moved) {
             let restriction = rules.decide(&request).filter(|row| row.decision != Decision::Allow);
             matches.extend(restriction.map(|row| RowMatch { request, row }));
@@ -85,7 +86,7 @@ impl<'a> GateInput<'a> {
 
         // The caller needs a `run` row. The called intent does not inherit the caller's grants.
         for caller in callers {
-            let request = Request::new(Capability::Run, &due.intent.id, false);
+            let request = PolicyRequest::new(Capability::Run, &due.intent.id, false);
             let Some(row) = self.rules(&caller).decide(&request) else {
                 return Err(Hold::NoRowForCaller { row: request.allowing_row(&caller, None), caller, request });
             };
@@ -106,37 +107,41 @@ impl<'a> GateInput<'a> {
     }
 
     /// One request for each thing that the operation or its connector needs.
-    fn requests(&self) -> BTreeSet<Request> {
+    fn requests(&self) -> BTreeSet<PolicyRequest> {
         let GateInput { due, resolved, .. } = self;
         let workspace = &self.layout.workspace;
         let intent = &self.due.intent;
         let mut requests = named_requests(intent);
         let inputs = resolved.inputs.keys().chain(&resolved.missing);
-        requests.extend(inputs.map(|path| Request::new(Capability::Input, path, false)));
+        requests.extend(inputs.map(|path| PolicyRequest::new(Capability::Input, path, false)));
         // A link is judged both by its name and by where it leads.
         requests.extend(resolved.inputs.values().map(|real| match real.strip_prefix(workspace) {
-            Ok(inside) => Request::new(Capability::Input, inside.display(), false),
-            Err(_) => Request::new(Capability::Read, real.display(), false),
+            Ok(inside) => PolicyRequest::new(Capability::Input, inside.display(), false),
+            Err(_) => PolicyRequest::new(Capability::Read, real.display(), false),
         }));
         let mut readable = resolved.inputs.values().chain(resolved.read.iter().map(|place| &place.path));
         if !self.state.memory.is_empty() && readable.any(|place| self.layout.shows_memory(place)) {
-            requests.insert(Request::new(Capability::Memory, Access::Read, false));
+            requests.insert(PolicyRequest::new(Capability::Memory, Access::Read, false));
         }
         // A row may have changed since the pack was made.
         requests.extend(self.context_parts().map(|part| match part.from {
-            Shelf::Memory => Request::new(Capability::Memory, Access::Read, false),
-            _ => Request::new(Capability::Input, &part.source, false),
+            SourceKind::Memory => PolicyRequest::new(Capability::Memory, Access::Read, false),
+            _ => PolicyRequest::new(Capability::Input, &part.source, false),
         }));
         let outputs = intent.contract.outputs.iter();
-        requests.extend(outputs.map(|output| Request::new(Capability::Output, &output.path, output.tree)));
-        requests.extend(destination(due).map(|path| Request::new(Capability::Output, path, false)));
+        requests.extend(outputs.map(|output| PolicyRequest::new(Capability::Output, &output.path, output.tree)));
+        requests.extend(destination(due).map(|path| PolicyRequest::new(Capability::Output, path, false)));
         requests.extend(resolved.write.iter().map(|place| place.request(Capability::Write)));
         for place in &resolved.read {
             requests.insert(place.request(Capability::Read));
             if let Ok(inside) = place.path.strip_prefix(workspace) {
-                requests.insert(Request::new(Capability::Input, inside.display(), place.kind == PlaceKind::Folder));
+                requests.insert(PolicyRequest::new(
+                    Capability::Input,
+                    inside.display(),
+                    place.kind == PlaceKind::Folder,
+                ));
             } else if workspace.starts_with(&place.path) {
-                requests.insert(Request::new(Capability::Input, "", true));
+                requests.insert(PolicyRequest::new(Capability::Input, "", true));
             }
         }
         requests
@@ -144,14 +149,14 @@ impl<'a> GateInput<'a> {
 }
 
 /// The requests that do not depend on what the disk holds.
-pub fn named_requests(intent: &Intent) -> BTreeSet<Request> {
+pub fn named_requests(intent: &Intent) -> BTreeSet<PolicyRequest> {
     let needs = intent.needs();
-    let mut requests = BTreeSet::from([Request::new(Capability::Connector, intent.connector_scope(), false)]);
-    requests.extend(needs.network.iter().map(Request::network));
-    requests.extend(needs.secrets.iter().map(|name| Request::new(Capability::Secret, name, false)));
-    requests.extend(needs.memory.iter().map(|access| Request::new(Capability::Memory, access, false)));
-    requests.extend(intent.contract.runs_on.iter().map(|pool| Request::new(Capability::Pool, pool, false)));
-    requests.extend(needs.unconfined.then(|| Request::new(Capability::Unconfined, &intent.id, false)));
+    let mut requests = BTreeSet::from([PolicyRequest::new(Capability::Connector, intent.connector_scope(), false)]);
+    requests.extend(needs.network.iter().map(PolicyRequest::network));
+    requests.extend(needs.secrets.iter().map(|name| PolicyRequest::new(Capability::Secret, name, false)));
+    requests.extend(needs.memory.iter().map(|access| PolicyRequest::new(Capability::Memory, access, false)));
+    requests.extend(intent.contract.runs_on.iter().map(|pool| PolicyRequest::new(Capability::Pool, pool, false)));
+    requests.extend(needs.unconfined.then(|| PolicyRequest::new(Capability::Unconfined, &intent.id, false)));
     requests
 }
 
@@ -162,8 +167,8 @@ fn caller(due: &Due) -> Option<WorkPath> {
 }
 
 impl Place {
-    fn request(&self, capability: Capability) -> Request {
-        Request::new(capability, self.path.display(), self.kind == PlaceKind::Folder)
+    fn request(&self, capability: Capability) -> PolicyRequest {
+        PolicyRequest::new(capability, self.path.display(), self.kind == PlaceKind::Folder)
     }
 }
 
@@ -174,7 +179,7 @@ pub(super) fn destination(due: &Due) -> Option<WorkPath> {
 }
 
 /// Rows to paste. A thousand notes get one row for their glob, not a thousand.
-fn suggested_rows(intent: &Intent, source: &WorkPath, unmatched: &[Request]) -> Vec<String> {
+fn suggested_rows(intent: &Intent, source: &WorkPath, unmatched: &[PolicyRequest]) -> Vec<String> {
     let mut rows = Vec::new();
     for request in unmatched {
         let glob = intent

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use mdos_ledger::Reason;
-use mdos_ledger::state::Standing;
+use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{clip, count, wait_until};
 use mdos_workspace::budget::Limit;
 
@@ -132,8 +132,8 @@ impl Hold {
     }
 
     /// As a status that belongs to no operation.
-    pub fn status(&self) -> Standing {
-        Standing { fix: self.fix(), ..Standing::of(self.state(), &self.reason()) }
+    pub fn status(&self) -> WorkStatus {
+        WorkStatus { fix: self.fix(), ..WorkStatus::of(self.state(), &self.reason()) }
     }
 }
 

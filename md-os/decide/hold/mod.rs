@@ -6,14 +6,14 @@ mod message;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use mdos_connectors::warden::NoSandbox;
+use mdos_connectors::supervisor::NoSandbox;
 use mdos_ledger::event::{Amount, Check, WorkState};
 use mdos_ledger::{Code, Digest, OperationId, Reason, WorkPath};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agents::CannotAct;
 use mdos_workspace::budget::Limit;
 use mdos_workspace::intent::FillError;
-use mdos_workspace::policy::Request;
+use mdos_workspace::policy::PolicyRequest;
 
 use crate::gate::{ApprovalRequest, Citation, DailyCap, Forbidden, PastApproval};
 use crate::paths::ListingError;
@@ -27,18 +27,18 @@ pub enum Hold {
     AgentCannotAct(CannotAct),
     /// No row speaks to `first`, nor to so many `others`. `rows` would allow them.
     NoRow {
-        first: Request,
+        first: PolicyRequest,
         others: usize,
         rows: Vec<String>,
     },
     /// No row lets this note, agent or intent call it. `row` would.
     NoRowForCaller {
         caller: WorkPath,
-        request: Request,
+        request: PolicyRequest,
         row: String,
     },
     DeniedByRow {
-        request: Request,
+        request: PolicyRequest,
         row: Citation,
     },
     InferredInputDenied {
@@ -70,7 +70,7 @@ pub enum Hold {
         file: String,
     },
     WorkerCannotAsk {
-        request: Request,
+        request: PolicyRequest,
         row: Citation,
     },
     WorkerLacksSecret(String),

@@ -62,7 +62,7 @@ fn has_run(record: &Record, started: &Started) -> bool {
     let occasion = &started.occasion;
     let last = record.last_run.as_ref().and_then(|last| last.started.as_ref());
     match occasion.cause {
-        Cause::Once => record.marks.last_done.is_some(),
+        Cause::Once => record.counters.last_done.is_some(),
         Cause::Change => {
             last.is_some_and(|last| (last.contract, last.inputs.digest) == (started.contract, started.inputs.digest))
         }
@@ -86,7 +86,7 @@ impl Planner<'_> {
         let mut due = self.trigger.occasions(observed, &self.state.alerts).0;
         // These may come due without anything new happening: once it is enabled, or its producer has run again.
         match self.intent.contract.timing.when {
-            When::Once if record.marks.last_done.is_none() => due = vec![Cause::Once.into()],
+            When::Once if record.counters.last_done.is_none() => due = vec![Cause::Once.into()],
             When::Changed => due = vec![Cause::Change.into()],
             _ => due.iter_mut().for_each(|occasion| occasion.slot = occasion.slot.map(|_| self.trigger.now)),
         }

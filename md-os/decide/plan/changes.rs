@@ -139,8 +139,8 @@ pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Pro
 
 /// Whether the workspace is still owed an operation's artifacts, its undo or its tick.
 fn is_undelivered(operation: &OperationId, state: &State) -> bool {
-    let mut debts = state.intents.values().flat_map(|record| record.checkboxes.unticked.values());
+    let mut pending_ticks = state.intents.values().flat_map(|record| record.checkboxes.unticked.values());
     state.open_operations().any(|open| open.id == *operation && open.is_unpublished())
         || state.undoing.contains_key(operation)
-        || debts.any(|debt| debt.operation == *operation)
+        || pending_ticks.any(|pending| pending.operation == *operation)
 }

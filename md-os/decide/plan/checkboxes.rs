@@ -6,7 +6,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::occasion::{Cause, Checkbox, ItemKey, Occasion};
 use mdos_ledger::operation::Operation;
-use mdos_ledger::state::{Checkboxes, Debt, Tick};
+use mdos_ledger::state::{Checkboxes, PendingTick, Tick};
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
 use mdos_workspace::agenda::{Agenda, Call, Fields, Item, identity};
 
@@ -82,17 +82,17 @@ impl<'a> AgendaView<'a> {
     }
 
     /// Whether the line of an item that is done is in its own note, open or ticked by hand.
-    pub fn shows(&self, intent: &IntentId, Debt { checkbox, .. }: &Debt) -> bool {
+    pub fn shows(&self, intent: &IntentId, PendingTick { checkbox, .. }: &PendingTick) -> bool {
         let lines = self.agenda.lines(intent, &checkbox.key);
         !lines.open.is_empty() || lines.closed > checkbox.closed
     }
 
     /// The line in another note that is the one that left, if any is.
-    pub fn moved(&self, intent: &IntentId, known: &Checkboxes, debt: &Debt) -> Option<&'a Call> {
-        let left = &debt.checkbox;
+    pub fn moved(&self, intent: &IntentId, known: &Checkboxes, pending: &PendingTick) -> Option<&'a Call> {
+        let left = &pending.checkbox;
         // Where it could as well be a new request, only the same words make it the same line.
         let is_telling =
-            left.also_in.len() < Checkbox::MAX_ALSO_IN && self.today.duration_since(debt.day) <= MOVES_WITHIN;
+            left.also_in.len() < Checkbox::MAX_ALSO_IN && self.today.duration_since(pending.day) <= MOVES_WITHIN;
         self.calls(intent).iter().find(|Call { checkbox, .. }| {
             checkbox.key.what == left.key.what
                 && (is_telling || checkbox.text == left.text)
@@ -112,14 +112,14 @@ impl<'a> AgendaView<'a> {
 
     /// The operation that has done what this line asks, if its tick is still owed or came after the scan.
     fn done_by<'k>(&self, intent: &IntentId, known: &'k Checkboxes, checkbox: &Checkbox) -> Option<&'k OperationId> {
-        let came_here = |debt: &&Debt| {
-            !self.shows(intent, debt)
-                && self.moved(intent, known, debt).is_some_and(|moved| moved.checkbox.key == checkbox.key)
+        let came_here = |pending: &&PendingTick| {
+            !self.shows(intent, pending)
+                && self.moved(intent, known, pending).is_some_and(|moved| moved.checkbox.key == checkbox.key)
         };
-        let debt =
+        let pending =
             known.unticked.get(&checkbox.key).or_else(|| known.unticked_anywhere(checkbox.key.what).find(came_here));
         let tick = known.ticked.get(&checkbox.key).filter(|tick| tick.seq > self.seq);
-        debt.map(|debt| &debt.operation).or(tick.map(|tick| &tick.operation))
+        pending.map(|pending| &pending.operation).or(tick.map(|tick| &tick.operation))
     }
 
     /// Whether it depends on a line that may be half typed.

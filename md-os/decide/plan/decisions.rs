@@ -1,7 +1,7 @@
 //! What a person's decision adds to the ledger.
 
 use mdos_ledger::event::{Approved, Decided, Event, Grant, Refused, Rejected};
-use mdos_ledger::inbox::Request;
+use mdos_ledger::inbox::InboxRequest;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
 use mdos_ledger::{Code, Digest, IntentId, OperationId};
@@ -10,7 +10,7 @@ use super::Step;
 
 /// A decision that is being taken in.
 pub struct DecisionIntake<'a> {
-    pub request: &'a Request,
+    pub request: &'a InboxRequest,
     pub intent: &'a IntentId,
     pub state: &'a State,
 }

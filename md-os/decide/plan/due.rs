@@ -122,9 +122,9 @@ impl Due {
         let item = occasion.item().map(|item| item.path.clone());
         let params = intent.contract.params.bind(&occasion.params)?;
         let values = Values { date: now.date(), slot, item, params, facts: None };
-        let marks_of = |id: &IntentId| state.intents.get(id).map(|record| record.marks).unwrap_or_default();
+        let counters_of = |id: &IntentId| state.intents.get(id).map(|record| record.counters).unwrap_or_default();
         let filled = Arc::new(intent.filled(&values)?);
-        let edge_files = edges::edge_files(&filled, state, &marks_of, now.timestamp());
+        let edge_files = edges::edge_files(&filled, state, &counters_of, now.timestamp());
         Ok(Self { purpose: Purpose::Rerun, edge_files, ..Self::plain(filled, intent.digest.into(), occasion, values) })
     }
 

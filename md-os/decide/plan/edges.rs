@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use mdos_ledger::event::{FileDigest, WorkState};
-use mdos_ledger::state::{Marks, State};
+use mdos_ledger::state::{RunCounters, State};
 use mdos_ledger::text::{duration, shell_word};
 use mdos_ledger::{Code, IntentId, WorkPath};
 use mdos_workspace::intent::{Edge, Intent};
@@ -53,7 +53,7 @@ impl EdgeProblem {
 pub fn edge_files(
     intent: &Intent,
     state: &State,
-    marks_of: &dyn Fn(&IntentId) -> Marks,
+    counters_of: &dyn Fn(&IntentId) -> RunCounters,
     now: Timestamp,
 ) -> Result<Vec<EdgeFile>, EdgeProblem> {
     let mut files = Vec::new();
@@ -62,7 +62,7 @@ pub fn edge_files(
         if let Some(setback) = record.and_then(|record| record.setback) {
             return Err(EdgeProblem::BadResult { from: from.clone(), state: setback });
         }
-        let Some((record, last_done)) = record.zip(marks_of(from).last_done) else {
+        let Some((record, last_done)) = record.zip(counters_of(from).last_done) else {
             return Err(EdgeProblem::NeverDone(from.clone()));
         };
         if record.open.iter().any(|open| open.is_unpublished()) {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use mdos_ledger::event::{CheckboxOf, Ended, Event, FileOf, When};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::operation::{Operation, Phase};
-use mdos_ledger::state::{Marks, Record, State};
+use mdos_ledger::state::{Record, RunCounters, State};
 use mdos_ledger::{Digest, IntentId, OperationId};
 use mdos_workspace::agenda::Call;
 use mdos_workspace::intent::{BindError, Edge, Intent, Values};
@@ -35,7 +35,7 @@ pub struct Planner<'a> {
     pub trigger: TriggerContext<'a>,
     pub intent: &'a Arc<Intent>,
     pub state: &'a State,
-    pub marks_of: &'a dyn Fn(&IntentId) -> Marks,
+    pub counters_of: &'a dyn Fn(&IntentId) -> RunCounters,
 }
 
 /// An operation that is open or could be, and what it is for.
@@ -245,7 +245,7 @@ impl Planner<'_> {
         let of_item = call.and_then(|call| self.trigger.possible_repeat_of_item(&call.item, &call.checkbox));
         Ok(Due {
             once_key: (!key.is_empty() && !is_accept).then(|| Digest::of_json(&key)),
-            edge_files: edges::edge_files(&intent, self.state, self.marks_of, now),
+            edge_files: edges::edge_files(&intent, self.state, self.counters_of, now),
             item: call.map(|call| call.item.clone()),
             successor: call.and_then(|call| self.trigger.successor(call)),
             has_filled_needs: templates

@@ -3,7 +3,7 @@
 use mdos_ledger::event::{
     Event, Evidence, Refused, Remembered, Requested, Resolved, Retired, Signed, Undoing, WorkState,
 };
-use mdos_ledger::inbox::{Action, Letter, Request, UnreadableRequest};
+use mdos_ledger::inbox::{Action, InboxFile, InboxRequest, UnreadableRequest};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::state::{Call, State};
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
@@ -37,16 +37,16 @@ pub enum RefusedRequest {
 
 /// No steps if it has been counted already; an error if it cannot be. `past` is the operation of an `undo`.
 pub fn take_in(
-    letter: &Letter,
+    file: &InboxFile,
     front: &Front,
     state: &State,
     past: Option<&PastOperation>,
 ) -> Result<Vec<Step>, RefusedRequest> {
-    let request = letter.request.as_ref().map_err(Clone::clone)?;
+    let request = file.request.as_ref().map_err(Clone::clone)?;
     if state.requests.contains(&request.id) {
         return Ok(Vec::new());
     }
-    let signed = letter.signed.clone().and_then(|(message, signature)| {
+    let signed = file.signed.clone().and_then(|(message, signature)| {
         Some(Signed {
             request: request.id.clone(),
             key: signer(Purpose::Decision, &message, &signature)?,
@@ -66,7 +66,7 @@ pub fn take_in(
         .collect())
 }
 
-fn steps(request: &Request, state: &State, past: Option<&PastOperation>) -> Result<Vec<Step>, RefusedRequest> {
+fn steps(request: &InboxRequest, state: &State, past: Option<&PastOperation>) -> Result<Vec<Step>, RefusedRequest> {
     let deciding = |intent| DecisionIntake { request, intent, state };
     let alone = |event| Ok(vec![(request.id.clone(), event)]);
     match &request.action {

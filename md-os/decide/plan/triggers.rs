@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use mdos_ledger::event::{Effect, FileDigest, Missed, When};
 use mdos_ledger::occasion::{Alert, Cause, Facts, Occasion, Signal};
 use mdos_ledger::operation::Operation;
-use mdos_ledger::state::{Marks, Record};
+use mdos_ledger::state::{Record, RunCounters};
 use mdos_ledger::text::{count, duration};
 use mdos_workspace::intent::Intent;
 use mdos_workspace::schedule::Slots;
@@ -27,7 +27,7 @@ pub struct TriggerContext<'a> {
     pub intent: &'a Intent,
     pub record: &'a Record,
     /// The record's, with the runs that are so far only counted.
-    pub marks: Marks,
+    pub counters: RunCounters,
     pub now: Timestamp,
     /// Since when this cycle has kept it waiting, which is not held against a slot.
     pub waiting_since: Timestamp,
@@ -60,13 +60,14 @@ impl<'a> TriggerContext<'a> {
 
     pub fn stopped(&self) -> Option<StopReached> {
         let stop = self.intent.contract.timing.stop?;
-        if let Some(after) = stop.after.filter(|after| self.marks.runs >= u64::from(*after)) {
+        if let Some(after) = stop.after.filter(|after| self.counters.runs >= u64::from(*after)) {
             Some(StopReached::Runs(after))
         } else if let Some(until) = stop.until.filter(|until| self.zone().to_datetime(self.now).date() > *until) {
             Some(StopReached::Date(until))
         } else {
             let is_edited = self.record.last_run.as_ref().is_some_and(|last| self.is_edited_since(last));
-            let failures = stop.failures.filter(|failures| self.marks.streak >= u64::from(*failures) && !is_edited)?;
+            let failures =
+                stop.failures.filter(|failures| self.counters.streak >= u64::from(*failures) && !is_edited)?;
             Some(StopReached::Failures(failures))
         }
     }
@@ -109,7 +110,7 @@ impl<'a> TriggerContext<'a> {
             When::Manual => Vec::new(),
             When::Once => {
                 let is_owed = last.is_none_or(|last| !last.may_have_half_happened() && self.is_edited_since(last));
-                only_if(self.marks.last_done.is_none() && is_owed, Cause::Once)
+                only_if(self.counters.last_done.is_none() && is_owed, Cause::Once)
             }
             When::Changed => {
                 let is_stale = |last: &Operation| {
@@ -150,7 +151,7 @@ impl<'a> TriggerContext<'a> {
     fn due_slot(&self) -> (Vec<Occasion>, Option<Missed>) {
         let Some(slots) = self.slots() else { return (Vec::new(), None) };
         let catch_up = self.intent.contract.timing.catch_up.unwrap_or(1) as usize;
-        let mut recent = slots.last(catch_up.max(1) + 1, self.marks.last_slot, self.now);
+        let mut recent = slots.last(catch_up.max(1) + 1, self.counters.last_slot, self.now);
         let is_late = |slot: &Timestamp| self.waiting_since.as_second() - slot.as_second() >= GRACE_SECONDS;
         let passed_over = if catch_up == 0 && recent.back().is_some_and(is_late) {
             recent.len()
@@ -158,8 +159,11 @@ impl<'a> TriggerContext<'a> {
             recent.len().saturating_sub(catch_up.max(1))
         };
         let missed = recent.drain(..passed_over).next_back().map(|last| {
-            let mut all =
-                slots.after(self.marks.last_slot).take_while(|slot| *slot <= last).take(MAX_COUNTED_SLOTS).peekable();
+            let mut all = slots
+                .after(self.counters.last_slot)
+                .take_while(|slot| *slot <= last)
+                .take(MAX_COUNTED_SLOTS)
+                .peekable();
             let first = all.peek().copied().unwrap_or(last);
             Missed { intent: self.intent.id.clone(), count: all.count() as u64, first, last }
         });
@@ -180,7 +184,7 @@ impl<'a> TriggerContext<'a> {
         if let Some(slots) = self.slots().filter(|_| self.is_active() && self.record.unknown().is_none()) {
             let from = self.due_slot().0.first().and_then(|due| due.slot);
             let until = self.intent.contract.timing.stop.and_then(|stop| stop.until);
-            let later = slots.after(self.marks.last_slot.max(Some(self.now))).take(3);
+            let later = slots.after(self.counters.last_slot.max(Some(self.now))).take(3);
             times.extend(
                 from.into_iter()
                     .chain(later)
@@ -205,11 +209,11 @@ impl<'a> TriggerContext<'a> {
             .timing
             .overdue
             .filter(|_| self.is_active_or_failing() && self.record.overdue.is_none())?;
-        self.marks.last_done.unwrap_or_default().max(self.record.enabled_at).checked_add(limit).ok()
+        self.counters.last_done.unwrap_or_default().max(self.record.enabled_at).checked_add(limit).ok()
     }
 
     /// One that has run its course is not overdue. One that stopped for failing is.
     fn is_active_or_failing(&self) -> bool {
-        self.is_active() || self.intent.enabled && self.marks.streak > 0
+        self.is_active() || self.intent.enabled && self.counters.streak > 0
     }
 }

@@ -73,7 +73,7 @@ fn behind_bar(line: &str, columns: usize) -> String {
     for c in line.chars() {
         let own = if c == '\t' { 8 } else { 1 + usize::from(!c.is_ascii()) };
         if width + own > columns {
-            text = text + "\n  ┆ ";
+            text += "\n  ┆ ";
             width = 0;
         }
         text.push(c);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use mdos_ledger::IntentId;
-use mdos_ledger::event::Shelf;
+use mdos_ledger::event::SourceKind;
 use mdos_workspace::memory::Draft;
 use mdos_workspace::pack;
 use serde::Deserialize;
@@ -24,7 +24,7 @@ pub enum Call {
         query: String,
         budget: Option<u64>,
         #[serde(default)]
-        from: Vec<Shelf>,
+        from: Vec<SourceKind>,
     },
     Remember(Json),
     Run {
@@ -54,7 +54,7 @@ pub fn all() -> Vec<Json> {
         |properties: Json, required: &[&str]| json!({"type": "object", "properties": properties, "required": required});
     let text = |description: &str| json!({"type": "string", "description": description});
     let budget = json!({"type": "integer", "minimum": pack::BUDGETS.start(), "maximum": pack::BUDGETS.end(), "description": "In tokens"});
-    let from = json!({"type": "array", "items": {"type": "string", "enum": pack::all_shelves()}});
+    let from = json!({"type": "array", "items": {"type": "string", "enum": pack::all_source_kinds()}});
     let key = text("Choose a new one for each thing that you want done. With the same one, nothing runs again");
     let note = text("The whole note: front matter with `mdos: intent` and `outputs`, a title, and a ```sh run block");
     let tools = [

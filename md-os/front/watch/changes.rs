@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mdos_workspace::layout::resolve;
 use mdos_workspace::scan::is_hidden;
 use mdos_workspace::settings::FILE_NAME;
-use mdos_workspace::walk::{Met, Walk};
+use mdos_workspace::walk::{Visited, Walk};
 use notify::{Config, ErrorKind, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::front::term;
@@ -93,8 +93,8 @@ impl Changes {
         let mut files = Vec::new();
         // A folder is watched before it is listed, so that nothing comes in between.
         walk(root).run_from(top, &mut |path, met| match met {
-            Met::Folder if self.watch(root, path) => drop(self.folders.insert(path.to_owned())),
-            Met::File => {
+            Visited::Folder if self.watch(root, path) => drop(self.folders.insert(path.to_owned())),
+            Visited::File => {
                 if path.is_symlink() {
                     let real = resolve(path);
                     self.watch(root, real.parent().unwrap_or(&real));
@@ -200,6 +200,6 @@ fn stamps(root: &Root) -> HashMap<PathBuf, Option<FileVersion>> {
             .flat_map(|folder| mdos_ledger::disk::list(folder).unwrap_or_default())
             .filter(|path| !is_hidden(path)),
     );
-    walk(root).run(&mut |path, met| files.extend(matches!(met, Met::File).then(|| path.to_owned())));
+    walk(root).run(&mut |path, met| files.extend(matches!(met, Visited::File).then(|| path.to_owned())));
     files.into_iter().map(|path| (path.clone(), FileVersion::of(&path))).collect()
 }

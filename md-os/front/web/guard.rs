@@ -1,6 +1,8 @@
 //! Who may ask. The token travels in a header and never in a cookie, which a browser would also send to any other port
 //! of the same host, where a job may be listening.
 
+#![expect(clippy::disallowed_methods, reason = "a token that is lost is made anew")]
+
 use std::fs::File;
 use std::io::Write;
 use std::net::IpAddr;

@@ -60,10 +60,10 @@ impl Metrics {
                 intents.iter().filter_map(|((id, record), row)| Some((label("intent", id), value(record, row)?)));
             self.family(name, help, samples);
         };
-        each("intent_runs_total", "Operations that have run.", |record, _| Some(record.marks.runs as f64));
-        each("intent_failure_streak", "Bad ends in a row.", |record, _| Some(record.marks.streak as f64));
+        each("intent_runs_total", "Operations that have run.", |record, _| Some(record.counters.runs as f64));
+        each("intent_failure_streak", "Bad ends in a row.", |record, _| Some(record.counters.streak as f64));
         each("intent_done_timestamp_seconds", "When it was last done.", |record, _| {
-            record.marks.last_done.map(seconds)
+            record.counters.last_done.map(seconds)
         });
         each("intent_next_run_timestamp_seconds", "When it is next due.", |_, row| row.next_run.map(seconds));
         each("intent_duration_seconds", "How long its last run took.", |record, _| {

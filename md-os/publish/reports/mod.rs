@@ -107,7 +107,7 @@ pub fn refresh(layout: &Layout, state: &State) -> Result<()> {
         let marks = state.days.all.iter().map(|(date, day)| (*date, mark(layout, state, *date, day)));
         cache.store(NAME, &WrittenPages { head: state.head, marks: marks.collect() });
     }
-    // Without the stamp, the next cycle only compares again.
+    #[expect(clippy::disallowed_methods, reason = "without the stamp, the next cycle only compares again")]
     let _ = BOOT.as_ref().filter(|_| !is_same_boot).map(|boot| fs::write(stamp, boot));
     Ok(())
 }

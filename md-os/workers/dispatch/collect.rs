@@ -1,10 +1,12 @@
 //! From the start of an attempt on a worker to its last entry, in the cycle that started it or in a later one.
 
+#![expect(clippy::disallowed_methods, reason = "it writes only to stages")]
+
 use std::os::unix::fs::OpenOptionsExt;
 use std::{fs, io};
 
 use mdos_connectors::broker::{Broker, Inbox};
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::ending::{Claim, RunResult, Verified};
 use mdos_decide::gate::{Allowance, Clearance};
 use mdos_decide::hold::Hold;
@@ -65,7 +67,12 @@ impl Gatekeeper for ClearedEarlier<'_> {
 }
 
 /// Goes on with an attempt that an earlier cycle started.
-pub(super) fn resume(links: &Links, cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<AttemptResult> {
+pub(super) fn resume(
+    links: &Links,
+    cycle: &Cycle<'_>,
+    due: &Due,
+    supervisors: &mut Supervisors,
+) -> io::Result<AttemptResult> {
     let root = cycle.context.root;
     let open = cycle.recorder().state.open_operation(&due.intent.id, &due.operation).cloned();
     let Some((started, lease)) = open.as_ref().and_then(|open| open.started.as_deref().zip(open.lease())) else {
@@ -98,7 +105,7 @@ pub(super) fn resume(links: &Links, cycle: &Cycle<'_>, due: &Due, wardens: &mut 
         resolved: Resolved { inputs, ..Resolved::default() },
         attempt: AttemptId::of(started),
     };
-    let runner = JobRunner::prepare(job, wardens).map_err(io::Error::other)?;
+    let runner = JobRunner::prepare(job, supervisors).map_err(io::Error::other)?;
     let replaces = lease.replaces.iter().map(|file| (file.path.clone(), file.sha256)).collect();
     let attempt = Attempt { cycle, due, runner, replaces };
     let result = RunningJob { attempt, link: &link, started, lease, missing_input }.collect(None);

@@ -9,7 +9,7 @@ mod send;
 
 use std::io;
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::plan::Due;
 use mdos_ledger::event::Lease;
 use mdos_ledger::{PoolName, Reason};
@@ -26,16 +26,22 @@ pub struct Workers {
 }
 
 impl RemoteRunner for Workers {
-    fn send(&self, cycle: &Cycle<'_>, due: &Due, pool: &PoolName, wardens: &mut Wardens) -> io::Result<AttemptResult> {
+    fn send(
+        &self,
+        cycle: &Cycle<'_>,
+        due: &Due,
+        pool: &PoolName,
+        supervisors: &mut Supervisors,
+    ) -> io::Result<AttemptResult> {
         // A stage is worth making only if somebody can take it.
         match self.links.get(cycle.context.root).and_then(|link| link.check_pool(pool).map(|()| link)) {
-            Ok(link) => send::send(&link, cycle, due, pool, wardens),
+            Ok(link) => send::send(&link, cycle, due, pool, supervisors),
             Err(error) => cycle.hold(due, &error.into()),
         }
     }
 
-    fn follow(&self, cycle: &Cycle<'_>, due: &Due, wardens: &mut Wardens) -> io::Result<AttemptResult> {
-        collect::resume(&self.links, cycle, due, wardens)
+    fn follow(&self, cycle: &Cycle<'_>, due: &Due, supervisors: &mut Supervisors) -> io::Result<AttemptResult> {
+        collect::resume(&self.links, cycle, due, supervisors)
     }
 
     fn reconcile(&self, cycle: &Cycle<'_>, runner: &mut JobRunner<'_>, lease: &Lease) -> Option<Result<bool, Reason>> {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::plan::Due;
 use mdos_ledger::PoolName;
 use mdos_ledger::event::{FileDigest, Lease};
@@ -19,9 +19,9 @@ pub(super) fn send(
     cycle: &Cycle<'_>,
     due: &Due,
     pool: &PoolName,
-    wardens: &mut Wardens,
+    supervisors: &mut Supervisors,
 ) -> io::Result<AttemptResult> {
-    let mut attempt = match Attempt::prepare(cycle, due, next_attempt_id(cycle, due)?, wardens) {
+    let mut attempt = match Attempt::prepare(cycle, due, next_attempt_id(cycle, due)?, supervisors) {
         Ok(attempt) => attempt,
         Err(hold) => return cycle.hold(due, &hold),
     };

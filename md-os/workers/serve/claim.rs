@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use mdos_connectors::broker::Broker;
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::gate::Clearance;
 use mdos_decide::hold::Hold;
 use mdos_ledger::event::WorkState;
@@ -32,7 +32,7 @@ impl Drop for Listed<'_> {
 
 impl Worker<'_> {
     /// Whatever goes wrong before the report is made good by the root, which offers again or counts the lease as lost.
-    pub(super) fn take(&self, broker: &Arc<dyn Broker>, message: &[u8], wardens: &mut Wardens) {
+    pub(super) fn take(&self, broker: &Arc<dyn Broker>, message: &[u8], supervisors: &mut Supervisors) {
         let signed = wire::read::<Signed>(message);
         let (Some(offer), Ok(token)) = (signed.as_ref().and_then(Signed::read::<Offer>), random().map(Ticket::from))
         else {
@@ -87,7 +87,7 @@ impl Worker<'_> {
                     may_start: &may_start,
                     is_stopped: &is_stopped,
                 }
-                .run(wardens)
+                .run(supervisors)
             });
             let report = report.unwrap_or_else(|hold| Report::Declined {
                 state: hold.state(),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::civil::Date;
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::ending::OutputFile;
 use mdos_decide::gate::Clearance;
 use mdos_decide::hold::Hold;
@@ -77,10 +77,10 @@ impl Gatekeeper for WorkerJob<'_> {
 }
 
 impl WorkerJob<'_> {
-    pub fn run(&self, wardens: &mut Wardens) -> Result<Report, Hold> {
+    pub fn run(&self, supervisors: &mut Supervisors) -> Result<Report, Hold> {
         let due = self.read_intent()?;
         let host = Host { context: self.context, lock: self.lock, stages: Stages::new(self.folder.to_owned()) };
-        let mut runner = self.prepare(&host, &due, wardens).map_err(|hold| match hold {
+        let mut runner = self.prepare(&host, &due, supervisors).map_err(|hold| match hold {
             // Another worker may have more room.
             Hold::StageFailed { cause } => waiting(Code::StageFailed, cause),
             other => other,
@@ -149,7 +149,7 @@ impl WorkerJob<'_> {
         &'a self,
         host: &'a Host<'a>,
         due: &'a Due,
-        wardens: &'a mut Wardens,
+        supervisors: &'a mut Supervisors,
     ) -> Result<JobRunner<'a>, Hold> {
         let layout = &self.context.root.layout;
         let files = &self.job.inputs;
@@ -165,7 +165,7 @@ impl WorkerJob<'_> {
                 Err(waiting(Code::InputMissing, format!("the input `{}` did not arrive: {error}", file.path)))
             }
         };
-        let mut runner = JobRunner::prepare_from(job, wardens, |_| files.iter().map(download).collect())?;
+        let mut runner = JobRunner::prepare_from(job, supervisors, |_| files.iter().map(download).collect())?;
         files
             .iter()
             .try_for_each(|file| set_mode_and_time(file, &runner.stage.work().join(&file.path)))

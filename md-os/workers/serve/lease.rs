@@ -59,7 +59,7 @@ impl LeaseKeeper {
     fn renew(&self, report: Option<Payload>) -> io::Result<()> {
         // Held while it is sent, so that no beat overtakes the report.
         let mut claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
-        claim.beat = claim.beat + 1;
+        claim.beat += 1;
         claim.report = report.or(claim.report.take());
         self.broker.put(&wire::claim_key(&self.offer), &wire::bytes(&*claim))
     }

@@ -1,5 +1,7 @@
 //! A worker: takes the offers of one pool, from the roots that it trusts. It keeps no ledger.
 
+#![expect(clippy::disallowed_methods, reason = "a worker keeps no ledger")]
+
 mod cache;
 mod claim;
 mod job;
@@ -13,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mdos_connectors::broker::{Message, Source};
-use mdos_connectors::warden::Wardens;
+use mdos_connectors::supervisor::Supervisors;
 use mdos_ledger::{IntentId, OperationId, PoolName, Ticket, WorkPath, WorkerName, disk};
 use serde::Serialize;
 
@@ -115,10 +117,10 @@ impl<'a> Worker<'a> {
         std::thread::scope(|scope| {
             for _ in 0..self.jobs {
                 scope.spawn(|| {
-                    let mut wardens = Wardens::default();
+                    let mut supervisors = Supervisors::default();
                     while !shutdown::is_requested() {
                         match broker.take(&self.pool) {
-                            Ok(offer) => offer.iter().for_each(|offer| self.take(broker, offer, &mut wardens)),
+                            Ok(offer) => offer.iter().for_each(|offer| self.take(broker, offer, &mut supervisors)),
                             Err(_) => std::thread::sleep(PAUSE),
                         }
                     }
@@ -131,7 +133,7 @@ impl<'a> Worker<'a> {
                     && broker.answer(&message, b"here").is_ok()
                     && !message.body.is_empty()
                 {
-                    scope.spawn(move || self.take(broker, &message.body, &mut Wardens::default()));
+                    scope.spawn(move || self.take(broker, &message.body, &mut Supervisors::default()));
                 }
                 if announced.elapsed() > ANNOUNCE {
                     let said = broker.announce(self.id.as_str(), &self.presence());

@@ -62,7 +62,7 @@ pub(super) fn placed<'a>(
         fields.take_surroundings(&found, &marks, place, note_name);
         let has_invalid_bytes =
             |span: &Range<usize>| decoded.has_invalid_bytes(found.text.start + span.start..found.text.start + span.end);
-        let values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
+        let mut values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
         let has_value =
             |mark: &Mark| !mark.value.is_empty() || is_meant_as_date(found.sequel[mark.span.end..].trim_start());
         let doubt = if found.is_contested {
@@ -84,7 +84,7 @@ pub(super) fn placed<'a>(
         } else if text.len() > MAX_RUNNABLE_BYTES {
             Some(fault(&(0..0), "an item that runs is at most 16 KiB long", "pass long text in an input file"))
         } else {
-            { values }.find(|span| has_invalid_bytes(span)).map(|span| not_text(span.start))
+            values.find(|span| has_invalid_bytes(span)).map(|span| not_text(span.start))
         };
         fields.doubt = doubt.or(fields.doubt);
         let status = decoded.text[found.status.clone()].chars().next().filter(|c| !c.is_whitespace()).unwrap_or(' ');

@@ -51,7 +51,7 @@ pub struct Agenda {
     /// Open items that opt in, and cannot run as they are written.
     pub invalid: Vec<Invalid>,
     /// Those of them that no phrase fits.
-    pub riddles: Vec<Arc<Item>>,
+    pub unmatched: Vec<Arc<Item>>,
     lines: BTreeMap<(IntentId, ItemKey), Lines>,
     /// For each `🆔`, a line that has it: an open one, if any is.
     ids: BTreeMap<String, Arc<Item>>,
@@ -189,7 +189,7 @@ impl Agenda {
             {
                 diagnostic.cause += &format!(", and no model has resolved it ({reason})");
             }
-            self.riddles.extend(is_riddle.then(|| item.clone()));
+            self.unmatched.extend(is_riddle.then(|| item.clone()));
             self.invalid.push(Invalid { item: item.clone(), intent, diagnostic });
         }
         sound.into_iter().for_each(|((intent, key), item, given)| self.admit(intent, key, item, given));

@@ -144,8 +144,8 @@ impl Fields {
         self.mentions = in_line.chain(elsewhere).collect();
 
         // Logseq puts a block's properties on the lines below it.
-        let properties = below.lines().filter_map(|line| line.trim().split_once(":: "));
-        if let Some((key, _)) = { properties }.find(|(key, value)| is_unread_date(key, value)) {
+        let mut properties = below.lines().filter_map(|line| line.trim().split_once(":: "));
+        if let Some((key, _)) = properties.find(|(key, value)| is_unread_date(key, value)) {
             self.doubts(&(0..prose.len()), format!("mdos cannot read the date in `{key}::` below it"), OWN_DATE);
         }
     }

@@ -33,8 +33,10 @@ pub struct Definition {
     pub summary: &'static str,
     /// Each key of `with`, and what `mdos connectors` says of it.
     pub settings: &'static [(&'static str, &'static str)],
-    pub read: fn(&Node, &Context<'_>) -> Result<Box<dyn BuiltIn>, Fault>,
+    pub read: ReadSettings,
 }
+
+pub type ReadSettings = fn(&Node, &Context<'_>) -> Result<Box<dyn BuiltIn>, Fault>;
 
 /// The `with` of one intent, read into its connector's own type. Each default is the strictest choice, so a connector
 /// that declares nothing has the effect `write`, makes `inferred` files, and is exempt from no check.

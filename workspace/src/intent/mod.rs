@@ -35,7 +35,7 @@ use crate::agenda::Given;
 use crate::budget::Budget;
 use crate::built_in::{BuiltIn, Profile};
 use crate::manifest::Manifest;
-use crate::pack::Wish;
+use crate::pack::ContextSettings;
 
 #[derive(Clone, Debug)]
 pub struct Intent {
@@ -105,7 +105,7 @@ pub struct Contract {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub context: Option<Wish>,
+    pub context: Option<ContextSettings>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs_on: Option<PoolName>,
     #[serde(flatten)]

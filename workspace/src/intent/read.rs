@@ -17,7 +17,7 @@ use crate::layout::Layout;
 use crate::manifest::{Manifest, Manifests, SHELL, built_in_name, built_in_names};
 use crate::models::Models;
 use crate::note;
-use crate::pack::Wish;
+use crate::pack::ContextSettings;
 use crate::settings::Settings;
 use crate::source::Source;
 use crate::yaml::{Node, Value};
@@ -198,7 +198,7 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
             .unwrap_or_default(),
         trust_exit_code: fields.take("verify", faults, |node| node.word(&[("exit-code", true)])).unwrap_or_default(),
         env: fields.take("env", faults, env).unwrap_or_default(),
-        context: fields.take("context", faults, Wish::read).flatten(),
+        context: fields.take("context", faults, ContextSettings::read).flatten(),
         runs_on: fields.take("runs_on", faults, crate::workers::pool),
         blocks,
     }
@@ -288,7 +288,7 @@ fn route(
     with: Option<&Node>,
     contract: &mut Contract,
     context: &Context<'_>,
-) -> Result<(Option<Manifest>, Option<Box<dyn BuiltIn>>), Fault> {
+) -> Result<ConnectorParts, Fault> {
     let name = connector_name(node, context)?;
     if let Some(definition) = context.built_ins.iter().find(|definition| definition.name == name) {
         let empty = Node { span: node.span.clone(), value: Value::Map(Vec::new()) };
@@ -338,3 +338,6 @@ fn env(node: &Node) -> Result<BTreeMap<String, String>, Fault> {
     };
     node.pairs()?.iter().map(variable).collect()
 }
+
+/// The manifest of a connector, and its settings if it is built in. The shell has neither.
+type ConnectorParts = (Option<Manifest>, Option<Box<dyn BuiltIn>>);

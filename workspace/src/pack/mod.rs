@@ -1,13 +1,13 @@
 //! Context packs: what a reader is shown of memory, notes and artifacts. The same state always gives the same bytes.
 
 mod rank;
-mod shelves;
+mod sources;
 mod words;
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use mdos_ledger::event::{Access, Basis, Excerpt, Packed, Shelf, Tier};
+use mdos_ledger::event::{Access, Basis, Excerpt, Packed, SourceKind, Tier};
 use mdos_ledger::state::{Recalled, State};
 use mdos_ledger::text::{clip, count, plain};
 use mdos_ledger::{Code, Digest, WorkPath};
@@ -34,15 +34,15 @@ const MAX_LEFT_OUT: usize = 100;
 
 /// An intent's `context`.
 #[derive(Clone, Debug, Serialize)]
-pub struct Wish {
+pub struct ContextSettings {
     /// `None` for the prose.
     pub query: Option<String>,
     pub budget: u64,
-    pub from: Vec<Shelf>,
+    pub from: Vec<SourceKind>,
 }
 
 /// Where packs come from.
-pub struct Library<'a> {
+pub struct PackSources<'a> {
     pub layout: &'a Layout,
     pub settings: &'a Settings,
     pub state: &'a State,
@@ -50,10 +50,10 @@ pub struct Library<'a> {
 }
 
 /// What a pack is for.
-pub struct Order<'a> {
+pub struct PackRequest<'a> {
     pub query: &'a str,
     pub budget: u64,
-    pub from: &'a [Shelf],
+    pub from: &'a [SourceKind],
     /// Files that the reader has anyway, or is about to replace.
     pub omits: &'a dyn Fn(&WorkPath) -> bool,
     /// A question may lean on the one before.
@@ -93,13 +93,13 @@ struct Candidate {
     tier: Option<Tier>,
 }
 
-pub fn all_shelves() -> Vec<Shelf> {
-    Shelf::WORDS.iter().map(|(_, shelf)| *shelf).collect()
+pub fn all_source_kinds() -> Vec<SourceKind> {
+    SourceKind::WORDS.iter().map(|(_, shelf)| *shelf).collect()
 }
 
-impl Wish {
+impl ContextSettings {
     pub(crate) fn read(node: &Node) -> Result<Option<Self>, Fault> {
-        let usual = Self { query: None, budget: USUAL_TOKENS, from: all_shelves() };
+        let usual = Self { query: None, budget: USUAL_TOKENS, from: all_source_kinds() };
         if !matches!(node.value, Value::Map(_)) {
             let query = || Ok(Some(Self { query: Some(node.each(Node::text)?.join(" ")), ..usual.clone() }));
             return node.boolean().map_or_else(|_| query(), |is_on| Ok(is_on.then(|| usual.clone())));
@@ -112,7 +112,7 @@ impl Wish {
         Ok(Some(Self {
             query: fields.read("query", Node::text)?.map(str::to_owned),
             budget: budget.unwrap_or(usual.budget),
-            from: fields.read("from", |node| node.each(|shelf| shelf.word(Shelf::WORDS)))?.unwrap_or(usual.from),
+            from: fields.read("from", |node| node.each(|shelf| shelf.word(SourceKind::WORDS)))?.unwrap_or(usual.from),
         }))
     }
 }
@@ -130,7 +130,7 @@ impl Candidate {
         part.labels.extend(
             memo.key.clone().map(|key| ("key", key)).into_iter().chain(conflict.then(|| ("conflict", "true".into()))),
         );
-        let excerpt = Excerpt { from: Shelf::Memory, source: memo.id.to_string(), lines: None, basis: memo.basis };
+        let excerpt = Excerpt { from: SourceKind::Memory, source: memo.id.to_string(), lines: None, basis: memo.basis };
         Self { excerpt, part, tier: Some(memo.tier) }
     }
 
@@ -158,9 +158,9 @@ pub fn search<'a>(memory: &[Recalled<'a>], query: &str) -> Vec<Recalled<'a>> {
     ranking.best(|entry| weight(Some(entry.kept.memo.tier)))
 }
 
-impl Library<'_> {
-    pub fn pack(&self, reader: &Reader<'_>, order: &Order<'_>) -> Pack {
-        let wants_memory = order.from.contains(&Shelf::Memory);
+impl PackSources<'_> {
+    pub fn pack(&self, reader: &Reader<'_>, order: &PackRequest<'_>) -> Pack {
+        let wants_memory = order.from.contains(&SourceKind::Memory);
         let may_read = reader.may_use_memory(Access::Read);
         let memory = if wants_memory && may_read { self.state.memory.at(self.now) } else { Vec::new() };
         let lacks_memory = wants_memory && !may_read && self.state.memory.has_live(self.now);
@@ -236,7 +236,13 @@ impl Choice {
         self.taken.contains(&name)
     }
 
-    fn into_pack(self, mut left_out: Vec<LeftOut>, withheld: Withheld, reader: &Reader<'_>, order: &Order<'_>) -> Pack {
+    fn into_pack(
+        self,
+        mut left_out: Vec<LeftOut>,
+        withheld: Withheld,
+        reader: &Reader<'_>,
+        order: &PackRequest<'_>,
+    ) -> Pack {
         let (excerpts, parts): (Vec<_>, Vec<_>) =
             self.parts.into_iter().map(|chosen| (chosen.excerpt, chosen.part)).unzip();
         let body = labelled(&parts);

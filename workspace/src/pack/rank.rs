@@ -46,8 +46,8 @@ impl<T> Ranking<T> {
                 self.terms.get(term).into_iter().for_each(|index| *counts.entry(*index).or_default() += 1);
             });
         }
-        self.texts = self.texts + 1;
-        self.length = self.length + length;
+        self.texts += 1;
+        self.length += length;
         counts.keys().for_each(|index| self.spread[*index] += 1);
         self.found.extend((!counts.is_empty()).then(|| Found {
             item: item(),

@@ -16,7 +16,7 @@ pub use front::Front;
 #[cfg(test)]
 pub(crate) use front::KEYS;
 pub use reader::{NotAllowed, Reader};
-pub use request::Request;
+pub use request::PolicyRequest;
 
 use crate::Diagnostic;
 use crate::diagnostic::fault;
@@ -140,7 +140,7 @@ pub struct Rules<'a>(Vec<&'a Row>);
 
 impl<'a> Rules<'a> {
     /// The row that decides, if any speaks to the request. No row means denied.
-    pub fn decide(&self, request: &Request) -> Option<&'a Row> {
+    pub fn decide(&self, request: &PolicyRequest) -> Option<&'a Row> {
         // Equals are told apart by what they say, so that their order changes no approval.
         self.0.iter().copied().filter(|row| row.speaks_to(request)).min_by_key(|row| (Reverse(row.decision), &row.rule))
     }
@@ -193,7 +193,7 @@ impl Row {
     }
 
     /// To allow a folder a row must cover all of it. To deny or ask, it need only reach into it.
-    pub fn speaks_to(&self, request: &Request) -> bool {
+    pub fn speaks_to(&self, request: &PolicyRequest) -> bool {
         let scope = request.scope.as_str();
         // The kernel grants a folder with all that is below it, so a row for a folder speaks for those too.
         let beyond_stage = matches!(request.capability, Capability::Read | Capability::Write);

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use mdos_ledger::event::Access;
 use mdos_ledger::{IntentId, WorkPath};
 
-use super::{Capability, Decision, Policy, Request, Row, Rules};
+use super::{Capability, Decision, Policy, PolicyRequest, Row, Rules};
 use crate::agents::Authority;
 use crate::layout::{Layout, resolve};
 
@@ -26,12 +26,12 @@ pub enum NotAllowed {
     #[error("policy cannot be read in full, so everything is denied")]
     PolicyUnreadable,
     #[error("{request} is not allowed to {viewer}, says {place}")]
-    ByRow { request: Request, viewer: String, place: String },
+    ByRow { request: PolicyRequest, viewer: String, place: String },
     #[error(
         "no policy row allows {viewer}{} {request}; add to a table under policies/: {row}",
         if *has_parents { " and each of its parents" } else { "" }
     )]
-    NoRow { request: Request, viewer: String, has_parents: bool, row: String },
+    NoRow { request: PolicyRequest, viewer: String, has_parents: bool, row: String },
 }
 
 impl<'a> Reader<'a> {
@@ -57,16 +57,16 @@ impl<'a> Reader<'a> {
         Self { name: "person".into(), rules, usual: Decision::Allow, policy, layout }
     }
 
-    pub fn decide(&self, request: &Request) -> Decision {
+    pub fn decide(&self, request: &PolicyRequest) -> Decision {
         self.decide_else(request, self.usual)
     }
 
-    fn decide_else(&self, request: &Request, usual: Decision) -> Decision {
+    fn decide_else(&self, request: &PolicyRequest, usual: Decision) -> Decision {
         let decisions = self.rules.iter().map(|rules| rules.decide(request).map_or(usual, |row| row.decision));
         decisions.max().filter(|_| self.policy.faults.is_empty()).unwrap_or(Decision::Deny)
     }
 
-    pub fn require(&self, request: &Request) -> Result<(), NotAllowed> {
+    pub fn require(&self, request: &PolicyRequest) -> Result<(), NotAllowed> {
         if self.decide(request) == Decision::Allow {
             return Ok(());
         } else if !self.policy.faults.is_empty() {
@@ -86,17 +86,17 @@ impl<'a> Reader<'a> {
     }
 
     pub fn may_use_memory(&self, access: Access) -> bool {
-        self.decide(&Request::new(Capability::Memory, access, false)) == Decision::Allow
+        self.decide(&PolicyRequest::new(Capability::Memory, access, false)) == Decision::Allow
     }
 
     /// If need be with a person's approval.
     pub fn may_run(&self, intent: &IntentId) -> bool {
-        self.decide(&Request::new(Capability::Run, intent, false)) != Decision::Deny
+        self.decide(&PolicyRequest::new(Capability::Run, intent, false)) != Decision::Deny
     }
 
     /// A link is judged both by its name and by where it leads.
     pub fn sees(&self, path: &WorkPath) -> bool {
-        self.decide(&Request::new(Capability::Input, path, false)) == Decision::Allow
+        self.decide(&PolicyRequest::new(Capability::Input, path, false)) == Decision::Allow
             && self.sees_place(&resolve(&self.layout.workspace.join(path)), false)
     }
 
@@ -107,14 +107,14 @@ impl<'a> Reader<'a> {
         !private.any(|file| file.starts_with(real))
             && (!self.layout.shows_memory(real) || self.may_use_memory(Access::Read))
             && match real.strip_prefix(&self.layout.workspace) {
-                Ok(inside) => allows(Request::new(Capability::Input, inside.display(), tree)),
+                Ok(inside) => allows(PolicyRequest::new(Capability::Input, inside.display(), tree)),
                 Err(_) if self.layout.workspace.starts_with(real) => false,
-                Err(_) => allows(Request::new(Capability::Read, real.display(), tree)),
+                Err(_) => allows(PolicyRequest::new(Capability::Read, real.display(), tree)),
             }
     }
 
     /// Whether a row keeps the file from it. The file of an intent that it may run needs no row to be described.
     pub fn is_kept_from(&self, path: &WorkPath) -> bool {
-        self.decide_else(&Request::new(Capability::Input, path, false), Decision::Allow) != Decision::Allow
+        self.decide_else(&PolicyRequest::new(Capability::Input, path, false), Decision::Allow) != Decision::Allow
     }
 }

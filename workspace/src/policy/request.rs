@@ -8,7 +8,7 @@ use super::Capability;
 use crate::glob::{Glob, GlobError, escape};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Request {
+pub struct PolicyRequest {
     pub capability: Capability,
     /// A name, a workspace path, for `read` and `write` a resolved absolute path, or for `network` `HOST/PORT`.
     pub scope: String,
@@ -18,11 +18,11 @@ pub struct Request {
 
 /// A host is a folder of ports, and the open network a folder of hosts. So what holds for folders holds for those.
 pub(super) fn network_glob(text: &str) -> Result<Glob, GlobError> {
-    let plain = Endpoint::new(text).map(|endpoint| Request::network(&endpoint));
+    let plain = Endpoint::new(text).map(|endpoint| PolicyRequest::network(&endpoint));
     let (host, port) = split_port(text);
     match plain {
         _ if matches!(text, "*" | "**" | "*:*") => Glob::new("**"),
-        Ok(Request { scope, tree, .. }) => Glob::new(&format!("{scope}{}", if tree { "/**" } else { "" })),
+        Ok(PolicyRequest { scope, tree, .. }) => Glob::new(&format!("{scope}{}", if tree { "/**" } else { "" })),
         Err(cause) if text.contains('/') || !text.contains(['*', '?', '[', '{']) => Err(GlobError::Unfit(cause)),
         Err(_) => Glob::new(&format!(
             "{}/{}",
@@ -32,7 +32,7 @@ pub(super) fn network_glob(text: &str) -> Result<Glob, GlobError> {
     }
 }
 
-impl Request {
+impl PolicyRequest {
     pub fn new(capability: Capability, scope: impl ToString, tree: bool) -> Self {
         Self { capability, scope: scope.to_string(), tree }
     }
@@ -72,7 +72,7 @@ impl Request {
     }
 }
 
-impl fmt::Display for Request {
+impl fmt::Display for PolicyRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.scope.trim_end_matches('/'), self.endpoint()) {
             (_, Some(endpoint)) => write!(f, "network `{endpoint}`"),

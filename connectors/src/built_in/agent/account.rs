@@ -21,7 +21,7 @@ pub struct Account {
 }
 
 #[derive(Deserialize)]
-struct Complaint {
+struct AgentError {
     message: String,
 }
 
@@ -74,8 +74,9 @@ fn claude(printed: &str) -> Option<Account> {
         usage: Option<anthropic::Usage>,
     }
     // With `--verbose` it prints a list of all its messages.
-    let messages = values(printed).map(|value| value.as_array().and_then(|all| all.last()).cloned().unwrap_or(value));
-    let ending: Ending = serde_json::from_value({ messages }.find(|message| message["type"] == "result")?).ok()?;
+    let mut messages =
+        values(printed).map(|value| value.as_array().and_then(|all| all.last()).cloned().unwrap_or(value));
+    let ending: Ending = serde_json::from_value(messages.find(|message| message["type"] == "result")?).ok()?;
     let subtype = ending.subtype.filter(|subtype| subtype != "success");
     let broken_off = ending.stop_reason.filter(|reason| matches!(&**reason, "max_tokens" | "refusal"));
     let error = (ending.is_error || subtype.is_some()).then(|| ending.result.clone().or(subtype).unwrap_or_default());
@@ -93,7 +94,7 @@ fn codex(printed: &str) -> Option<Account> {
         #[serde(rename = "turn.completed")]
         Completed { usage: Tokens },
         #[serde(rename = "turn.failed")]
-        Failed { error: Complaint },
+        Failed { error: AgentError },
         #[serde(rename = "item.completed")]
         Item { item: Item },
     }
@@ -107,8 +108,8 @@ fn codex(printed: &str) -> Option<Account> {
     enum Item {
         AgentMessage { text: String },
     }
-let mut account = None::<Account>;
-let mut turns = Vec::new();
+    let mut account = None::<Account>;
+    let mut turns = Vec::new();
     for event in objects(printed) {
         let Account { reply, error, .. } = account.get_or_insert_default();
         match event {
@@ -124,7 +125,7 @@ fn gemini(printed: &str) -> Option<Account> {
     #[derive(Deserialize)]
     struct Output {
         response: Option<String>,
-        error: Option<Complaint>,
+        error: Option<AgentError>,
         stats: Option<Stats>,
     }
     #[derive(Deserialize)]

@@ -121,8 +121,8 @@ impl BuiltIn for Agent {
     /// All that it changes is in its stage, unless the intent needs more.
     fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
         let api = self.url.clone().or_else(|| Address::parse(self.preset?.api()).ok());
-let effect = api.as_ref().filter(|_| !self.has_strange_url).map(|_| Effect::Read);
-let command = self.command.clone();
+        let effect = api.as_ref().filter(|_| !self.has_strange_url).map(|_| Effect::Read);
+        let command = self.command.clone();
         let mut manifest = Manifest { effect, command, ..Manifest::strictest() };
         manifest.needs.network.extend(api.map(|api| api.endpoint()));
         manifest.needs.secrets.extend(self.key.clone());

@@ -8,7 +8,7 @@ use mdos_workspace::labelled::{Part, labelled};
 
 use super::account::Account;
 
-use crate::built_in::child::Chatter;
+use crate::built_in::child::StderrReader;
 use crate::built_in::task::{Work, unstarted, with_newline, write};
 use crate::built_in::{Ended, Findings, prompt};
 use crate::failure::{Failure, Harm};
@@ -27,17 +27,17 @@ pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
     command.args(&with.args).envs(&work.task.env).stdin(File::open(prompt_file)?);
     let started = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.map_err(|error| unstarted(&command, error))?;
-let stdout = Chatter::relay(child.stdout.take());
-let stderr = Chatter::relay(child.stderr.take());
+    let stdout = StderrReader::relay(child.stdout.take());
+    let stderr = StderrReader::relay(child.stderr.take());
     let status = child.wait().map_err(Failure::lost)?;
 
-let printed = stdout.text();
-let complained = stderr.text();
+    let printed = stdout.text();
+    let complained = stderr.text();
     let Account { reply, error, usage } = super::account::read(with.preset, &printed, &complained, &work.secrets);
     let last_words =
         last_words(&complained).or(last_words(&printed)).map(|line| format!(": {line}")).unwrap_or_default();
-findings.is_usage_partial = usage.is_empty() || status.code().is_none();
-findings.usage = usage;
+    findings.is_usage_partial = usage.is_empty() || status.code().is_none();
+    findings.usage = usage;
     let name = with.preset.map_or("the agent".to_owned(), |preset| format!("`{preset}`"));
     match (status.code(), error) {
         (None, _) => Err(Failure::lost(format!("{name} was killed ({status}){last_words}"))),
@@ -56,16 +56,16 @@ findings.usage = usage;
 }
 
 fn prompt(with: &Agent, work: &Work) -> String {
-let task = &work.task;
-let mut parts = prompt::values(work);
+    let task = &work.task;
+    let mut parts = prompt::values(work);
     let mut names: String =
         task.inputs.iter().take(MAX_NAMED_INPUTS).map(|input| format!("{} ({})\n", input.path, input.basis)).collect();
     names.extend((task.inputs.len() > MAX_NAMED_INPUTS).then_some("and more\n"));
     parts.extend((!names.is_empty()).then(|| Part::new("value", "input files", names)));
     let mut text = format!("{}\n\nNobody is there to answer questions. Work in the current folder.\n", task.prose);
     for output in task.outputs.iter().filter(|output| Some(&output.path) != with.reply.as_ref()) {
-let kind = if output.tree { "files in the folder" } else { "the file" };
-let path = serde_json::json!(output.path);
+        let kind = if output.tree { "files in the folder" } else { "the file" };
+        let path = serde_json::json!(output.path);
         let schema = output.schema.as_ref().map(|schema| format!(", which must fit the JSON Schema {}", schema.json()));
         text += &format!("Write {kind} {path}{}.\n", schema.unwrap_or_default());
     }

@@ -69,14 +69,14 @@ fn render(template: &Template, work: &Work, output: &Wanted) -> Result<String, F
         Template::File(path) => (path.as_str(), document::text(&read(path, MAX_RENDERED_INPUT_BYTES)?)),
     };
     let source = source.ok_or_else(|| Failure::lasting(format!("the template `{name}` is not text")))?;
-let mut inputs = Vec::new();
-let mut files = BTreeMap::new();
-let mut texts = BTreeMap::new();
+    let mut inputs = Vec::new();
+    let mut files = BTreeMap::new();
+    let mut texts = BTreeMap::new();
     for (input, text) in
         work.texts(MAX_RENDERED_INPUT_BYTES)?.into_iter().filter(|(input, _)| input.path.as_str() != name)
     {
-let path = input.path.as_str();
-let stem = input.path.as_ref().file_stem().and_then(|stem| stem.to_str());
+        let path = input.path.as_str();
+        let stem = input.path.as_ref().file_stem().and_then(|stem| stem.to_str());
         let parsed = text.as_deref().map(|text| document::parse(path, text)).transpose().map_err(Failure::lasting)?;
         let (data, body) = parsed.unzip();
         let mut file = json!({"path": path, "name": stem, "text": text, "body": body, "data": data});

@@ -12,7 +12,7 @@ use mdos_workspace::built_in::{Address, Secrets, Text, UrlError, percent_encoded
 use crate::built_in::task::{Work, ending, locate, read};
 use crate::built_in::{Ended, Findings};
 use crate::failure::{Failure, Harm};
-use crate::web::{self, Payload, Request, Risk};
+use crate::web::{self, HttpRequest, Payload, Risk};
 
 const JSON: &str = "application/json";
 const FORM: &str = "application/x-www-form-urlencoded";
@@ -24,8 +24,8 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
             .ok_or_else(|| Failure::lasting(format!("`{path}` holds no certificate in PEM form")))?,
         None => web::system_trust(),
     };
-let allowed = &work.task.allowed;
-let expects = |status| with.expect.iter().any(|range| range.contains(&status));
+    let allowed = &work.task.allowed;
+    let expects = |status| with.expect.iter().any(|range| range.contains(&status));
     let (max_bytes, limit) = match allowed.output_bytes {
         Some(bytes) if bytes < with.max_bytes => (bytes, "`budget.output`"),
         _ => (with.max_bytes, "`max_size`"),
@@ -76,14 +76,14 @@ fn form(pairs: &[(String, Text)], secrets: &Secrets) -> String {
     named(pairs, secrets).into_iter().map(field).collect::<Vec<_>>().join("&")
 }
 
-fn request(with: &Http, work: &Work) -> Result<Request, Failure> {
+fn request(with: &Http, work: &Work) -> Result<HttpRequest, Failure> {
     let secrets = &work.secrets;
     let mut address = address(&with.url, secrets)?;
     if !with.query.is_empty() {
         address.target +=
             &format!("{}{}", if address.target.contains('?') { '&' } else { '?' }, form(&with.query, secrets));
     }
-    let mut request = Request {
+    let mut request = HttpRequest {
         method: with.method.clone(),
         address,
         headers: named(&with.headers, secrets),
@@ -108,7 +108,7 @@ fn request(with: &Http, work: &Work) -> Result<Request, Failure> {
         Some(Body::File(file)) => {
             let path = locate(file)?;
             request.offer("Content-Type", type_of(&ending(&path)));
-            return Ok(Request { body: Some(Payload::File(path)), ..request });
+            return Ok(HttpRequest { body: Some(Payload::File(path)), ..request });
         }
         Some(Body::Json(data)) => (JSON, data.json(secrets).to_string()),
         Some(Body::Form(fields)) => (FORM, form(fields, secrets)),
@@ -121,7 +121,7 @@ fn request(with: &Http, work: &Work) -> Result<Request, Failure> {
         }
     };
     request.offer("Content-Type", content_type);
-    Ok(Request { body: Some(Payload::Bytes(text.into_bytes())), ..request })
+    Ok(HttpRequest { body: Some(Payload::Bytes(text.into_bytes())), ..request })
 }
 
 /// A value, such that it stays text in a body of that type.

@@ -4,10 +4,10 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Heard, Malformed, endpoint, parse};
+use super::chat::{End, Malformed, ModelResponse, endpoint, parse};
 use super::form::{all_parts, is_of_type};
-use super::question::{Question, Said, ToolUse};
-use crate::web::Request;
+use super::question::{ModelMessage, Question, ToolUse};
+use crate::web::HttpRequest;
 
 pub const PATH: &str = "/messages";
 const VERSION: &str = "2023-06-01";
@@ -53,10 +53,10 @@ impl Usage {
     }
 }
 
-pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<u64>) -> Request {
+pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<u64>) -> HttpRequest {
     let mut body = Json::from(model.options.clone());
-body["model"] = model.model.as_str().into();
-body["max_tokens"] = max_tokens.into();
+    body["model"] = model.model.as_str().into();
+    body["max_tokens"] = max_tokens.into();
     let result = |(id, text): &(String, String)| json!({"type": "tool_result", "tool_use_id": id, "content": text});
     let results =
         |all: &[(String, String)]| vec![json!({"role": "user", "content": all.iter().map(result).collect::<Json>()})];
@@ -75,7 +75,7 @@ body["max_tokens"] = max_tokens.into();
         config.insert("format".into(), json!({"type": "json_schema", "schema": schema}));
         body["output_config"] = config.into();
     }
-    let mut request = Request::json(endpoint(&model.url, PATH), &body);
+    let mut request = HttpRequest::json(endpoint(&model.url, PATH), &body);
     request.offer("anthropic-version", VERSION);
     key.inspect(|key| request.offer("x-api-key", *key));
     request
@@ -96,10 +96,10 @@ fn narrowed(schema: &Json) -> Option<Json> {
     fits.then_some(schema)
 }
 
-pub fn heard(body: &[u8]) -> Result<Heard, Malformed> {
-let Message { content, stop_reason, usage } = parse(body)?;
-let mut text = String::new();
-let mut uses = Vec::new();
+pub fn heard(body: &[u8]) -> Result<ModelResponse, Malformed> {
+    let Message { content, stop_reason, usage } = parse(body)?;
+    let mut text = String::new();
+    let mut uses = Vec::new();
     for block in &content {
         match Block::deserialize(block).map_err(Malformed::Json)? {
             Block::Text { text: part } => text += &part,
@@ -115,5 +115,5 @@ let mut uses = Vec::new();
         other => End::Other(other.unwrap_or("no reason").into()),
     };
     let message = json!({"role": "assistant", "content": if uses.is_empty() { json!(text) } else { json!(content) }});
-    Ok(Heard { said: Said { text, uses, message }, end, tokens: usage.as_ref().map(Usage::tokens) })
+    Ok(ModelResponse { said: ModelMessage { text, uses, message }, end, tokens: usage.as_ref().map(Usage::tokens) })
 }

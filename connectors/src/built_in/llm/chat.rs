@@ -6,11 +6,11 @@ use mdos_workspace::models::Api;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use super::question::{Question, Said};
+use super::question::{ModelMessage, Question};
 use super::{anthropic, openai};
 use crate::built_in::{Allowed, Findings};
 use crate::failure::{Failure, Retry};
-use crate::web::{Client, Request};
+use crate::web::{Client, HttpRequest};
 
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
 /// A guess for English, until the server has counted.
@@ -20,8 +20,8 @@ const LEAST_CONTEXT_TOKENS: u64 = 250;
 /// A budget may be far larger than what a model can write at once, and a server refuses to be asked for more.
 pub const USUAL_MAX_TOKENS: u64 = 8192;
 
-pub struct Heard {
-    pub said: Said,
+pub struct ModelResponse {
+    pub said: ModelMessage,
     pub end: End,
     /// In and out.
     pub tokens: Option<(u64, u64)>,
@@ -107,8 +107,8 @@ impl<'a> Chat<'a> {
 
     /// How long the answer may be, and the key that says so. An error is the key that leaves no room for one.
     pub fn room(&self, question: &Question) -> Result<Option<(u64, &'static str)>, &'static str> {
-let input = self.reckoned.0.saturating_add(self.length(question));
-let output = self.reckoned.1;
+        let input = self.reckoned.0.saturating_add(self.length(question));
+        let output = self.reckoned.1;
         let by_tokens = self.allowed.tokens.map(|tokens| tokens.saturating_sub(input.saturating_add(output)));
         let by_cost = self.allowed.cost.zip(self.cost((input, output)).zip(self.cost((0, 1))));
         let by_cost = by_cost.filter(|(cost, (spent, each))| *each > 0.0 || *spent > cost.number());
@@ -127,11 +127,11 @@ let output = self.reckoned.1;
     }
 
     /// A whole answer.
-    pub fn ask(&mut self, question: &mut Question) -> Result<Said, Failure> {
+    pub fn ask(&mut self, question: &mut Question) -> Result<ModelMessage, Failure> {
         let length = self.length(question);
         let no_room = |key| format!("{key} leaves no room for an answer to a prompt of about {length} tokens");
         let room = self.room(question).map_err(|key| Failure::lasting(no_room(key)))?;
-        let Heard { said, end, tokens } = loop {
+        let ModelResponse { said, end, tokens } = loop {
             let failure = match self.send(question, room) {
                 Ok(said) => break said,
                 Err(failure) => failure,
@@ -163,7 +163,7 @@ let output = self.reckoned.1;
         tokens.map(|(counted, _)| check_prompt_is_whole(question, counted)).transpose()?;
         match (end, without_thoughts(&said.text)) {
             (End::Whole, "") if said.uses.is_empty() => Err(Failure::passing("the model's answer is empty")),
-            (End::Whole, text) => Ok(Said { text: text.to_owned(), ..said }),
+            (End::Whole, text) => Ok(ModelMessage { text: text.to_owned(), ..said }),
             (End::CutOff, _) => Err(Failure::lasting(match room.filter(|(most, _)| output >= *most) {
                 Some((most, key)) => format!("the model's answer was cut off at {most} tokens; raise {key}"),
                 None => {
@@ -177,15 +177,15 @@ let output = self.reckoned.1;
         }
     }
 
-    fn send(&mut self, question: &Question, room: Option<(u64, &str)>) -> Result<Heard, Failure> {
-let model = &self.with.model;
-let most = room.map(|(tokens, _)| tokens);
+    fn send(&mut self, question: &Question, room: Option<(u64, &str)>) -> Result<ModelResponse, Failure> {
+        let model = &self.with.model;
+        let most = room.map(|(tokens, _)| tokens);
         let request = match model.api {
             Api::OpenAi => openai::request(model, self.key, question, most.map(|most| (self.length_key, most))),
             Api::Anthropic => anthropic::request(model, self.key, question, most),
         };
         let read = if model.api == Api::OpenAi { openai::heard } else { anthropic::heard };
-        let request = Request { timeout: self.with.timeout, retries: self.with.retries, ..request };
+        let request = HttpRequest { timeout: self.with.timeout, retries: self.with.retries, ..request };
         self.client.exchange(request, &|status| status == 200, |mut answer| {
             let mut body = Vec::new();
             let said = answer.copy(&mut body, MAX_ANSWER_BYTES, "the limit for a model").and_then(|_| {

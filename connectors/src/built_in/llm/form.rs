@@ -61,8 +61,8 @@ impl Form {
         let mut inner = self.schema.as_ref()?.0.clone();
         let mut take = |key: &'static str| Some((key, inner.as_object_mut()?.remove(key)?));
         // References lead from the top, wherever they stand.
-let _ = [take("$schema"), take("$id")];
-let shared = [take("$defs"), take("definitions")];
+        let _ = [take("$schema"), take("$id")];
+        let shared = [take("$defs"), take("definitions")];
         let closed = |properties: Json| {
             let required: Vec<_> = properties.as_object().into_iter().flat_map(Map::keys).collect();
             json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})

@@ -4,10 +4,10 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Heard, Malformed, endpoint, parse};
+use super::chat::{End, Malformed, ModelResponse, endpoint, parse};
 use super::form::all_parts;
-use super::question::{Question, Said, ToolUse};
-use crate::web::Request;
+use super::question::{ModelMessage, Question, ToolUse};
+use crate::web::HttpRequest;
 
 pub const LENGTH_KEY: &str = "max_completion_tokens";
 pub const OLDER_LENGTH_KEY: &str = "max_tokens";
@@ -61,11 +61,16 @@ pub fn length_key(model: &Model) -> &'static str {
     if is_makers { LENGTH_KEY } else { OLDER_LENGTH_KEY }
 }
 
-pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<(&str, u64)>) -> Request {
+pub fn request(
+    model: &Model,
+    key: Option<&String>,
+    question: &Question,
+    max_tokens: Option<(&str, u64)>,
+) -> HttpRequest {
     let system = question.system.iter().map(|text| json!({"role": "system", "content": text}));
     let mut body = Json::from(model.options.clone());
-body["model"] = model.model.as_str().into();
-body["stream"] = false.into();
+    body["model"] = model.model.as_str().into();
+    body["stream"] = false.into();
     let result = |(id, text): &(String, String)| json!({"role": "tool", "tool_call_id": id, "content": text});
     body["messages"] = system.chain(question.messages(|all| all.iter().map(result).collect())).collect();
     if !question.tools.is_empty() {
@@ -80,7 +85,7 @@ body["stream"] = false.into();
         let format = json!({"name": "output", "schema": schema, "strict": is_strict(schema)});
         body["response_format"] = json!({"type": "json_schema", "json_schema": format});
     }
-    let mut request = Request::json(endpoint(&model.url, "/chat/completions"), &body);
+    let mut request = HttpRequest::json(endpoint(&model.url, "/chat/completions"), &body);
     key.inspect(|key| request.offer("Authorization", format!("Bearer {key}")));
     request
 }
@@ -96,7 +101,7 @@ fn is_strict(schema: &Json) -> bool {
     })
 }
 
-pub fn heard(body: &[u8]) -> Result<Heard, Malformed> {
+pub fn heard(body: &[u8]) -> Result<ModelResponse, Malformed> {
     let Completion { choices, usage } = parse(body)?;
     let Choice { mut message, finish_reason } = choices.into_iter().next().ok_or(Malformed::NoChoices)?;
     let Message { content, refusal, tool_calls } = Message::deserialize(&message).map_err(Malformed::Json)?;
@@ -120,5 +125,5 @@ pub fn heard(body: &[u8]) -> Result<Heard, Malformed> {
     }
     message["role"] = "assistant".into();
     let tokens = usage.and_then(|usage| usage.prompt_tokens.zip(usage.completion_tokens));
-    Ok(Heard { said: Said { text: content.unwrap_or_default(), uses, message }, end, tokens })
+    Ok(ModelResponse { said: ModelMessage { text: content.unwrap_or_default(), uses, message }, end, tokens })
 }

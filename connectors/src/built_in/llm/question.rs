@@ -14,7 +14,7 @@ pub struct Question {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Turn {
     User(String),
-    /// [`Said::message`]
+    /// [`ModelMessage::message`]
     Model(Json),
     /// For each tool that the model used, the id of that use and what came of it.
     Results(Vec<(String, String)>),
@@ -28,7 +28,7 @@ pub struct Tool {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Said {
+pub struct ModelMessage {
     pub text: String,
     pub uses: Vec<ToolUse>,
     /// As the API gave it. A model wants its reasoning back with the results of its tools, signature and all.

@@ -5,7 +5,7 @@ use mdos_workspace::labelled::{Part, labelled};
 
 use super::chat::Chat;
 use super::form::Form;
-use super::question::{Question, Said, Turn};
+use super::question::{ModelMessage, Question, Turn};
 
 use crate::built_in::prompt;
 use crate::built_in::task::{Work, write};
@@ -61,7 +61,7 @@ fn prompt(work: &Work, form: &Form) -> Result<String, Failure> {
 
 fn converse(chat: &mut Chat<'_>, mut question: Question, form: &Form, mut repairs: u32) -> Result<String, Failure> {
     loop {
-        let Said { text: answer, uses, message } = chat.ask(&mut question)?;
+        let ModelMessage { text: answer, uses, message } = chat.ask(&mut question)?;
         if !uses.is_empty() {
             return Err(Failure::passing("the model's answer is not whole: it wants a tool, and was offered none"));
         }

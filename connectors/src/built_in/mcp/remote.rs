@@ -15,7 +15,7 @@ use super::session::{Incoming, Link, Outgoing};
 use crate::built_in::http::run::{address, named};
 use crate::built_in::task::Work;
 use crate::failure::{Failure, Retry};
-use crate::web::{self, Answer, Client, Request, Risk};
+use crate::web::{self, Answer, Client, HttpRequest, Risk};
 
 /// Before a stream is taken up again, whatever the server asks for.
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
@@ -54,8 +54,8 @@ impl Server {
         })
     }
 
-    fn post(&self, json: &Json) -> Request {
-        let mut request = Request { timeout: self.timeout, ..Request::json(self.address.clone(), json) };
+    fn post(&self, json: &Json) -> HttpRequest {
+        let mut request = HttpRequest { timeout: self.timeout, ..HttpRequest::json(self.address.clone(), json) };
         request.headers.extend(self.headers.iter().cloned());
         request.offer("Accept", "application/json, text/event-stream");
         self.session.iter().for_each(|session| request.offer("Mcp-Session-Id", session));
@@ -63,8 +63,8 @@ impl Server {
         request
     }
 
-    fn bare(&self, method: &str) -> Request {
-        let mut request = Request { method: method.into(), body: None, ..self.post(&Json::Null) };
+    fn bare(&self, method: &str) -> HttpRequest {
+        let mut request = HttpRequest { method: method.into(), body: None, ..self.post(&Json::Null) };
         request.headers.retain(|(name, _)| name != "Content-Type");
         request
     }
@@ -102,11 +102,11 @@ impl Server {
         asked: &Outgoing<'_>,
         cursor: &mut Cursor,
     ) -> std::io::Result<Option<Incoming>> {
-let mut data = String::new();
-let mut id = None;
+        let mut data = String::new();
+        let mut id = None;
         loop {
-let mut line = String::new();
-let room = MAX_MESSAGE_BYTES.saturating_sub(data.len() as u64);
+            let mut line = String::new();
+            let room = MAX_MESSAGE_BYTES.saturating_sub(data.len() as u64);
             if stream.by_ref().take(room).read_line(&mut line)? as u64 == room {
                 let cause = format!("a message of the server is larger than {}", text::size(MAX_MESSAGE_BYTES));
                 return Err(std::io::Error::new(std::io::ErrorKind::FileTooLarge, cause));
@@ -132,7 +132,7 @@ let room = MAX_MESSAGE_BYTES.saturating_sub(data.len() as u64);
         }
     }
 
-    fn tell(&self, request: Request) -> Result<(), Failure> {
+    fn tell(&self, request: HttpRequest) -> Result<(), Failure> {
         self.client.exchange(request, &|status| status < 300, |_| Ok(()))
     }
 }
@@ -141,7 +141,7 @@ impl Link for Server {
     fn send(&mut self, message: &Outgoing<'_>) -> Result<Option<Incoming>, Failure> {
         self.version = message.version;
         let has_secret_body = self.has_secret_arguments && message.call.is_some();
-        let mut request = Request { risk: message.risk, has_secret_body, ..self.post(&message.json) };
+        let mut request = HttpRequest { risk: message.risk, has_secret_body, ..self.post(&message.json) };
         if let Some(spare) = self.spare_calls.filter(|_| message.call.is_some()) {
             request.retries = request.retries.min(spare.try_into().unwrap_or(u32::MAX));
         }
@@ -151,8 +151,8 @@ impl Link for Server {
             return self.tell(request).map(|()| None);
         }
         let deadline = self.timeout.map_or(self.deadline, |timeout| self.deadline.min(Instant::now() + timeout));
-let mut cursor = Cursor { last_event: None, pause: Duration::from_secs(1) };
-let mut session = None;
+        let mut cursor = Cursor { last_event: None, pause: Duration::from_secs(1) };
+        let mut session = None;
         // A server without sessions says that it knows no `initialize` with 400 or 404.
         let mut heard = self.client.exchange(request, &|status| matches!(status, ..300 | 400 | 404), |answer| {
             session = answer.header("mcp-session-id");
@@ -164,7 +164,7 @@ let mut session = None;
                 return Err(Failure::lost(format!("{} gave no answer in time", self.address.origin())));
             }
             std::thread::sleep(cursor.pause.max(LEAST_PAUSE));
-            let mut request = Request { risk: Risk::None, ..self.bare("GET") };
+            let mut request = HttpRequest { risk: Risk::None, ..self.bare("GET") };
             request.offer("Last-Event-ID", cursor.last_event.clone().unwrap_or_default());
             let resumed = self
                 .client
@@ -180,7 +180,7 @@ impl Drop for Server {
     /// A session that cannot be ended expires by itself.
     fn drop(&mut self) {
         if self.session.is_some() {
-            let _ = self.tell(Request { timeout: Some(Duration::from_secs(2)), retries: 0, ..self.bare("DELETE") });
+            let _ = self.tell(HttpRequest { timeout: Some(Duration::from_secs(2)), retries: 0, ..self.bare("DELETE") });
         }
     }
 }

@@ -44,8 +44,8 @@ pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
     };
     let harmless = |failure: Failure| failure.with(Harm::None);
     let mut session = Session::open(link).map_err(harmless)?;
-let tools = tools(&mut session).map_err(harmless)?;
-let output = work.task.outputs.first();
+    let tools = tools(&mut session).map_err(harmless)?;
+    let output = work.task.outputs.first();
     let Some(name) = &with.tool else {
         let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
         output.map(|output| write(&output.path, format!("{:#}\n", json!(tools)))).transpose()?;
@@ -73,8 +73,8 @@ fn arguments(with: &Mcp, work: &Work) -> Result<Map<String, Json>, Failure> {
     let mut arguments = Map::new();
     if let Some(file) = &with.file {
         let path = locate(file)?;
-let name = path.display().to_string();
-let text = document::text(&read(&path, MAX_MESSAGE_BYTES)?);
+        let name = path.display().to_string();
+        let text = document::text(&read(&path, MAX_MESSAGE_BYTES)?);
         match document::parse(&name, &text.unwrap_or_default()).map_err(Failure::lasting)?.0 {
             Json::Object(all) => arguments = all,
             _ => return Err(Failure::lasting(format!("`{name}` is not a JSON or YAML file with one object"))),
@@ -85,9 +85,9 @@ let text = document::text(&read(&path, MAX_MESSAGE_BYTES)?);
 }
 
 fn tools(session: &mut Session) -> Result<Vec<Tool>, Failure> {
-let mut all = Vec::new();
-let mut params = json!({});
-let mut bytes = 0;
+    let mut all = Vec::new();
+    let mut params = json!({});
+    let mut bytes = 0;
     for _ in 0..MAX_PAGES {
         let Page { tools, next_cursor } = session.ask("tools/list", params)?;
         bytes += json!(tools).to_string().len() as u64;

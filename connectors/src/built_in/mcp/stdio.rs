@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use super::MAX_MESSAGE_BYTES;
 use super::session::{Incoming, Link, Outgoing};
-use crate::built_in::child::Chatter;
+use crate::built_in::child::StderrReader;
 use crate::built_in::http::run::named;
 use crate::built_in::task::{Work, unstarted};
 use crate::failure::Failure;
@@ -24,7 +24,7 @@ pub struct Server {
     /// Both pipes have threads, so that a server which neither reads nor writes cannot outlast a timeout.
     input: Option<Sender<String>>,
     output: Receiver<Result<Incoming, Failure>>,
-    stderr: Chatter,
+    stderr: StderrReader,
     timeout: Option<Duration>,
     deadline: Instant,
 }
@@ -32,17 +32,17 @@ pub struct Server {
 impl Server {
     pub fn start(env: &[(String, Text)], timeout: Option<Duration>, work: &Work) -> Result<Self, Failure> {
         // In the stage, an input could pass for one of its modules or its settings, and run with its grants.
-let mut command = work.command(None)?;
-let folder = std::env::temp_dir().join("server");
+        let mut command = work.command(None)?;
+        let folder = std::env::temp_dir().join("server");
         std::fs::create_dir(&folder)?;
         command.current_dir(folder);
         command.envs(named(env, &work.secrets)).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| unstarted(&command, error))?;
-let stdin = child.stdin.take();
-let stdout = child.stdout.take();
-let stderr = Chatter::relay(child.stderr.take());
-let (input, lines) = mpsc::channel::<String>();
-let (heard, output) = mpsc::sync_channel(0);
+        let stdin = child.stdin.take();
+        let stdout = child.stdout.take();
+        let stderr = StderrReader::relay(child.stderr.take());
+        let (input, lines) = mpsc::channel::<String>();
+        let (heard, output) = mpsc::sync_channel(0);
         std::thread::spawn(move || {
             stdin.map(|mut stdin| lines.iter().try_for_each(|line| stdin.write_all(line.as_bytes())))
         });
@@ -126,7 +126,7 @@ impl Link for Server {
 }
 
 impl Drop for Server {
-    /// The warden ends whatever is left.
+    /// The supervisor ends whatever is left.
     fn drop(&mut self) {
         self.input = None;
         let deadline = self.deadline.min(Instant::now() + GRACE);

@@ -20,7 +20,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabiliti
 pub use leases::has_writer;
 pub use namespaces::{isolate, offer_address};
 
-use crate::warden::NoSandbox;
+use crate::supervisor::NoSandbox;
 use crate::{Grants, Isolation};
 
 /// The Landlock ABI that first keeps signals inside the sandbox.
@@ -72,15 +72,15 @@ fn take_on(filter: &[libc::sock_filter]) -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) }).map(drop)
 }
 
-/// Makes `command` start confined, or not at all. Only a warden calls this, from its one thread.
+/// Makes `command` start confined, or not at all. Only a supervisor calls this, from its one thread.
 pub fn confine(command: &mut Command, grants: &Grants, isolation: Isolation) -> io::Result<()> {
     let abi = landlock_abi()?;
     let is_isolated = isolation != Isolation::None;
     let ruleset = files::ruleset(grants, is_isolated)?;
     let has_sockets = isolation == Isolation::Full || grants.open_network;
     let filter = || syscalls::filter(abi, has_sockets, has_sockets && abi >= ABI_UNIX_SOCKETS);
-    // Compiling a filter is the dearest step here. All jobs of such a warden have the same, and it refuses nothing that
-    // the warden does, so the warden takes it on once and they inherit it.
+    // Compiling a filter is the dearest step here. All jobs of such a supervisor have the same, and it refuses nothing that
+    // the supervisor does, so the supervisor takes it on once and they inherit it.
     static IS_INHERITED: OnceLock<bool> = OnceLock::new();
     let is_inherited = isolation == Isolation::Full
         && abi >= syscalls::ABI_TRUNCATE

@@ -1,4 +1,6 @@
-//! Moves a warden into namespaces of its own. They serve all its jobs, one at a time, since no process outlives a job.
+//! Moves a supervisor into namespaces of its own. They serve all its jobs, one at a time, since no process outlives a job.
+
+#![expect(clippy::disallowed_methods, reason = "it writes only to /proc")]
 
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;

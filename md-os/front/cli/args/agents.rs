@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, value_parser};
 use mdos_ledger::AgentName;
-use mdos_ledger::event::{Shelf, Tier};
+use mdos_ledger::event::{SourceKind, Tier};
 use mdos_workspace::glob::composed;
 use mdos_workspace::{pack, word};
 
@@ -85,8 +85,8 @@ pub struct Context {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(pack::BUDGETS), default_value_t = pack::USUAL_TOKENS)]
     pub budget: u64,
     /// Only from these: memory, notes, artifacts
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = |text: &str| word(text, Shelf::WORDS))]
-    pub from: Vec<Shelf>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = |text: &str| word(text, SourceKind::WORDS))]
+    pub from: Vec<SourceKind>,
     /// Leave no entry in the ledger
     #[arg(long)]
     pub dry_run: bool,

@@ -1,5 +1,7 @@
 //! `mdos print`: files for other programs.
 
+#![expect(clippy::disallowed_methods, reason = "these files can be printed again")]
+
 mod manual;
 mod timers;
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use maud::{Markup, html};
 use mdos_ledger::event::{Amount, When, WorkState};
 use mdos_ledger::runs::latest;
-use mdos_ledger::state::Standing;
+use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{duration, plain};
 use mdos_workspace::intent::Intent;
 use serde_json::json;
@@ -24,8 +24,8 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> 
     let page = latest(&overview.root.layout.ledger, Some((id, record)), before, PAGE_LENGTH)?;
     let row = overview.rows.iter().find(|row| row.line.is_none() && row.intent.as_ref() == Some(id));
     let workspace = &overview.dry_run.scan.workspace;
-    let status = row.map_or_else(|| record.standing(), StatusRow::status);
-    let Standing { state, ref operation, .. } = status;
+    let status = row.map_or_else(|| record.status(), StatusRow::status);
+    let WorkStatus { state, ref operation, .. } = status;
     let intent = workspace.intents.get(id);
     let seen = record.seen.as_ref();
     let faults = workspace.broken.iter().filter(|broken| broken.id == *id).flat_map(|broken| &broken.diagnostics);
@@ -44,9 +44,9 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> 
                 (figure("When", &text(seen.schedule.clone().unwrap_or(seen.when.to_string()))))
             }
             @if let Some(next) = row.and_then(|row| row.next_run) { (figure("Next run", &parts::time(overview, next))) }
-            @if let Some(done) = record.marks.last_done { (figure("Last done", &parts::time(overview, done))) }
-            (figure("Runs", &html! { (number(record.marks.runs)) }))
-            @if record.marks.streak > 0 { (figure("Bad ends in a row", &html! { (number(record.marks.streak)) })) }
+            @if let Some(done) = record.counters.last_done { (figure("Last done", &parts::time(overview, done))) }
+            (figure("Runs", &html! { (number(record.counters.runs)) }))
+            @if record.counters.streak > 0 { (figure("Bad ends in a row", &html! { (number(record.counters.streak)) })) }
         }
         section {
             h2 { "History" }

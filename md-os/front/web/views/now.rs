@@ -4,7 +4,7 @@ use anyhow::Result;
 use maud::{Markup, html};
 use mdos_ledger::event::{Amount, WorkState};
 use mdos_ledger::runs::latest;
-use mdos_ledger::state::Standing;
+use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::count;
 
 use super::parts::{self, chip, figure, number, text};
@@ -35,7 +35,7 @@ pub fn view(overview: &Overview<'_>) -> Result<Markup> {
         @if all > 0 {
             ul.urgent {
                 @for problem in overview.problems().take(MAX_CARDS) {
-                    (card(&Standing::bare(WorkState::Invalid, problem.code, &problem.reason), &text(&problem.file), None))
+                    (card(&WorkStatus::bare(WorkState::Invalid, problem.code, &problem.reason), &text(&problem.file), None))
                 }
                 @for row in urgent.iter().take(MAX_CARDS) {
                     (card(&row.status(), &subject(overview, row), parts::row_path(row)))
@@ -69,7 +69,7 @@ fn subject(overview: &Overview<'_>, row: &StatusRow) -> Markup {
     }
 }
 
-fn card(status: &Standing, subject: &Markup, path: Option<String>) -> Markup {
+fn card(status: &WorkStatus, subject: &Markup, path: Option<String>) -> Markup {
     let state = status.state;
     let (class, label) = match state {
         WorkState::AwaitingApproval => ("main", "Review"),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use mdos_ledger::event::WorkState;
-use mdos_ledger::state::Standing;
+use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{duration, plain};
 use mdos_ledger::{Code, IntentId, OperationId};
 use mdos_workspace::built_in::percent_encoded;
@@ -49,7 +49,7 @@ pub fn sentence(message: &str) -> Markup {
 }
 
 /// A reason without its advice on what to type, for where a button does that.
-pub fn reason(status: &Standing) -> Markup {
+pub fn reason(status: &WorkStatus) -> Markup {
     if status.code == Code::ApprovalNeeded || status.state == WorkState::Unknown {
         return sentence(&status.cause());
     }

@@ -12,13 +12,13 @@ use crate::{Digest, OperationId, WorkPath};
 
 /// Those of one intent.
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
-pub struct Doubts {
-    work: BTreeMap<Work, Doubt>,
+pub struct PossiblyExecuted {
+    work: BTreeMap<Work, PossibleRun>,
     pub(super) contract: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
-struct Doubt {
+struct PossibleRun {
     /// The last slot that it is about.
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     until: Option<Timestamp>,
@@ -44,7 +44,7 @@ fn names(operation: Option<&OperationId>, occasion: &Occasion, once_key: Option<
     [operation.cloned().map(Work::Operation), once_key.map(Work::Value), by_occasion].into_iter().flatten()
 }
 
-impl Doubts {
+impl PossiblyExecuted {
     /// Why an operation may have run already.
     pub fn about(&self, operation: &OperationId, occasion: &Occasion, once_key: Option<Digest>) -> Option<&str> {
         let mut doubts = names(Some(operation), occasion, once_key).filter_map(|work| self.work.get(&work));
@@ -55,7 +55,7 @@ impl Doubts {
         self.contract = contract.or(self.contract);
         for work in names(operation.as_ref(), occasion, *once_key) {
             let until = self.work.get(&work).and_then(|known| known.until).max(occasion.slot);
-            self.work.insert(work, Doubt { until, reason: reason.clone() });
+            self.work.insert(work, PossibleRun { until, reason: reason.clone() });
         }
     }
 

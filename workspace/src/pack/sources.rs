@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use mdos_ledger::event::{Basis, Excerpt, Shelf};
+use mdos_ledger::event::{Basis, Excerpt, SourceKind};
 use mdos_ledger::{WorkPath, disk};
 
-use super::Library;
+use super::PackSources;
 use crate::agenda::{MAX_NOTE_BYTES, Vault};
 use crate::agents::PERSONA;
 use crate::copies::is_conflict_copy;
 use crate::layout::resolve;
 use crate::policy::Reader;
 use crate::scan::{is_addressed, is_note};
-use crate::walk::{Met, Walk};
+use crate::walk::{Visited, Walk};
 
 /// A passage ends at the first blank line past this, and in any case at twice as much.
 const PASSAGE_BYTES: usize = 500;
@@ -24,7 +24,7 @@ pub struct Unread {
     pub unreadable: Vec<WorkPath>,
 }
 
-impl Library<'_> {
+impl PackSources<'_> {
     /// Each file that a scan would meet, in one order.
     pub fn files(&self) -> Vec<WorkPath> {
         let layout = self.layout;
@@ -33,7 +33,7 @@ impl Library<'_> {
         let policies = layout.workspace.join("policies");
         let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
         Walk { layout, ignore: &self.settings.ignore, skips: &skips }.run(&mut |path, met| {
-            files.extend(WorkPath::below(&layout.workspace, path).ok().filter(|_| matches!(met, Met::File)));
+            files.extend(WorkPath::below(&layout.workspace, path).ok().filter(|_| matches!(met, Visited::File)));
         });
         files
     }
@@ -41,14 +41,14 @@ impl Library<'_> {
     pub(super) fn read(
         &self,
         reader: &Reader<'_>,
-        wanted: &dyn Fn(Shelf, &WorkPath) -> bool,
+        wanted: &dyn Fn(SourceKind, &WorkPath) -> bool,
         mut visit: impl FnMut(Excerpt, &str),
     ) -> Unread {
         let workspace = &self.layout.workspace;
         let mut unread = Unread::default();
         for path in self.files() {
             let own = self.state.basis_of(&path);
-            let from = if own.is_some() { Shelf::Artifacts } else { Shelf::Notes };
+            let from = if own.is_some() { SourceKind::Artifacts } else { SourceKind::Notes };
             if own.is_none() && !is_note(path.as_ref())
                 || path.as_str() == PERSONA
                 || is_conflict_copy(path.as_ref())

@@ -18,7 +18,7 @@ use crate::capture::Capture;
 use crate::{Exit, Finished, Isolation, Job, Redactor, sandbox};
 
 /// How often to look at what no descriptor tells.
-const GLANCE: Duration = Duration::from_millis(50);
+const NOTHING: Duration = Duration::from_millis(50);
 
 struct Pipe {
     /// `None` after its end.
@@ -94,7 +94,7 @@ fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>)
     let deadline = Instant::now() + job.time;
     let ended = family::end_signal(child)?;
     let mut weighed = Instant::now();
-    let patience = if ended.is_none() || job.ram_bytes.is_some() { GLANCE } else { job.time };
+    let patience = if ended.is_none() || job.ram_bytes.is_some() { NOTHING } else { job.time };
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         let readers = pipes.iter().filter_map(|pipe| pipe.reader.as_ref().map(AsFd::as_fd));
         let sources = [cycle].into_iter().chain(readers).chain(ended.as_ref().map(AsFd::as_fd));
@@ -119,7 +119,7 @@ fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>)
         {
             pipe.drain()?;
         }
-        if let Some(limit) = job.ram_bytes.filter(|_| weighed.elapsed() >= GLANCE) {
+        if let Some(limit) = job.ram_bytes.filter(|_| weighed.elapsed() >= NOTHING) {
             if family::memory_bytes() > Some(limit) {
                 return Ok(Some(Exit::OutOfMemory(limit)));
             }

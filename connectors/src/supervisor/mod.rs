@@ -1,4 +1,4 @@
-//! A warden is a second mdos process that runs jobs for one worker. Every orphan of a job becomes its child, so it can
+//! A supervisor is a second mdos process that runs jobs for one worker. Every orphan of a job becomes its child, so it can
 //! end the whole tree, `setsid` or not. It does so too when the cycle dies, which a thread of the cycle could not.
 
 mod channel;
@@ -32,7 +32,7 @@ use crate::{Exit, Finished, Isolation, Job, sandbox};
 pub const PROGRAM_NAME: &str = "warden-of-jobs";
 
 #[derive(Serialize, Deserialize)]
-enum Order {
+enum Instruction {
     Run(Box<Job>),
     /// For the job before it, if that still runs.
     Stop,
@@ -41,7 +41,7 @@ enum Order {
 
 /// What this machine can enforce.
 #[derive(Clone, Debug)]
-pub struct Means {
+pub struct SandboxSupport {
     pub enforced: Enforced,
     /// Why it has no namespaces.
     pub shortfall: Option<String>,
@@ -64,57 +64,59 @@ pub enum NoSandbox {
 struct SetupError(String);
 
 /// Starts a process, since only trying shows whether namespaces are allowed.
-pub fn probe() -> Result<Means, NoSandbox> {
+pub fn probe() -> Result<SandboxSupport, NoSandbox> {
     let basic = sandbox::probe()?;
     family::probe().map_err(|error| NoSandbox::Other(error.to_string()))?;
-    let shortfall = Warden::spawn(Isolation::Full, Stdio::null()).err().map(|error| error.to_string());
+    let shortfall = Supervisor::spawn(Isolation::Full, Stdio::null()).err().map(|error| error.to_string());
     let namespaces = shortfall.is_none();
-    Ok(Means { enforced: Enforced { namespaces, signals: basic.signals || namespaces, ..basic }, shortfall })
+    Ok(SandboxSupport { enforced: Enforced { namespaces, signals: basic.signals || namespaces, ..basic }, shortfall })
 }
 
-/// The wardens of one worker, each started when it is first needed.
+/// The supervisors of one worker, each started when it is first needed.
 #[derive(Default)]
-pub struct Wardens(BTreeMap<Isolation, Warden>);
+pub struct Supervisors(BTreeMap<Isolation, Supervisor>);
 
-impl Wardens {
+impl Supervisors {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// A warden keeps `lock` open, so whoever gets that lock next knows that no job is left alive.
-    pub fn get(&mut self, isolation: Isolation, lock: &File) -> io::Result<&mut Warden> {
-        self.0.retain(|_, warden| warden.group.is_some());
+    /// A supervisor keeps `lock` open, so whoever gets that lock next knows that no job is left alive.
+    pub fn get(&mut self, isolation: Isolation, lock: &File) -> io::Result<&mut Supervisor> {
+        self.0.retain(|_, supervisor| supervisor.group.is_some());
         Ok(match self.0.entry(isolation) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Warden::spawn(isolation, lock.try_clone()?.into())?),
+            Entry::Vacant(entry) => entry.insert(Supervisor::spawn(isolation, lock.try_clone()?.into())?),
         })
     }
 }
 
-pub struct Warden {
+pub struct Supervisor {
     /// Of its one or two processes. `None` once they have ended.
     group: Option<Pid>,
     channel: Channel,
 }
 
-impl Warden {
+impl Supervisor {
     fn spawn(isolation: Isolation, lock: Stdio) -> io::Result<Self> {
         family::adopt_orphans()?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(own_program()?);
         command.arg0(PROGRAM_NAME).env_clear().current_dir("/").process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(lock).stderr(Stdio::null());
-        let mut warden = Self { group: Some(Pid::from_child(&command.spawn()?)), channel: Channel::new(ours) };
-        // The command holds the other end, which would hide a warden's death.
+        let mut supervisor = Self { group: Some(Pid::from_child(&command.spawn()?)), channel: Channel::new(ours) };
+        // The command holds the other end, which would hide a supervisor's death.
         drop(command);
-        warden.channel.send(&isolation)?;
-        let ready: Result<(), SetupError> = warden.channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
-        ready.map(|()| warden).map_err(io::Error::other)
+        supervisor.channel.send(&isolation)?;
+        let ready: Result<(), SetupError> = supervisor.channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        ready.map(|()| supervisor).map_err(io::Error::other)
     }
 
-    /// An error means that the warden is lost, and with it all knowledge of the job. The job is dead even then.
+    /// An error means that the supervisor is lost, and with it all knowledge of the job. The job is dead even then.
     pub fn run(&mut self, job: Job, must_stop: &dyn Fn() -> bool) -> io::Result<Finished> {
-        if let Ok(Some(finished)) = self.channel.send(&Order::Run(Box::new(job))).and_then(|()| self.wait(must_stop)) {
+        if let Ok(Some(finished)) =
+            self.channel.send(&Instruction::Run(Box::new(job))).and_then(|()| self.wait(must_stop))
+        {
             return Ok(finished);
         }
         self.group.map(|group| kill_process_group(group, Signal::KILL));
@@ -123,16 +125,17 @@ impl Warden {
         Err(io::Error::other("the process that watched it was killed"))
     }
 
-    /// A socket that listens inside the warden's network namespace, if one can be had at `address`.
+    /// A socket that listens inside the supervisor's network namespace, if one can be had at `address`.
     pub(crate) fn listen(&mut self, address: SocketAddr) -> io::Result<Option<TcpListener>> {
-        let listener = self.channel.send(&Order::Listen(address)).and_then(|()| self.channel.receive_descriptor());
+        let listener =
+            self.channel.send(&Instruction::Listen(address)).and_then(|()| self.channel.receive_descriptor());
         listener.map(|listener| listener.map(TcpListener::from)).inspect_err(|_| self.bury())
     }
 
     fn wait(&mut self, must_stop: &dyn Fn() -> bool) -> io::Result<Option<Finished>> {
         while !self.channel.is_ready_soon() {
             if must_stop() {
-                self.channel.send(&Order::Stop)?;
+                self.channel.send(&Instruction::Stop)?;
                 break;
             }
         }
@@ -147,13 +150,13 @@ impl Warden {
     }
 }
 
-impl Drop for Warden {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         self.bury();
     }
 }
 
-/// The life of a warden: orders until the cycle hangs up.
+/// The life of a supervisor: orders until the cycle hangs up.
 pub fn serve() -> io::Result<()> {
     sandbox::outlive_cycle();
     let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
@@ -166,11 +169,11 @@ pub fn serve() -> io::Result<()> {
     ready?;
     while let Some(order) = channel.receive()? {
         match order {
-            Order::Stop => {}
+            Instruction::Stop => {}
             // A stop that was read along with its job would not be noticed later.
-            Order::Run(_) if channel.has_more() => channel.send(&Finished::bare(Exit::Stopped))?,
-            Order::Run(job) => channel.send(&watch::run(&job, isolation, channel.as_fd())?)?,
-            Order::Listen(address) => {
+            Instruction::Run(_) if channel.has_more() => channel.send(&Finished::bare(Exit::Stopped))?,
+            Instruction::Run(job) => channel.send(&watch::run(&job, isolation, channel.as_fd())?)?,
+            Instruction::Listen(address) => {
                 let listen = || sandbox::offer_address(address.ip()).and_then(|()| TcpListener::bind(address)).ok();
                 channel.send_descriptor((isolation == Isolation::Full).then(listen).flatten().map(OwnedFd::from))?
             }

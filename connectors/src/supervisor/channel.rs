@@ -1,4 +1,4 @@
-//! The socket between a worker and its warden. It carries lines of JSON, and descriptors.
+//! The socket between a worker and its supervisor. It carries lines of JSON, and descriptors.
 
 use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;

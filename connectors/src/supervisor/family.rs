@@ -105,7 +105,7 @@ fn end_descendants(isolation: Isolation) -> io::Result<()> {
     }
 }
 
-/// Ends what a killed warden left to the cycle, which is the next subreaper up.
+/// Ends what a killed supervisor left to the cycle, which is the next subreaper up.
 pub fn end_orphans() -> io::Result<()> {
     while let killed @ [_, ..] = &kill_children(true)?[..] {
         for &pid in killed {
@@ -149,7 +149,7 @@ pub fn memory_bytes() -> Option<u64> {
     Some(kilobytes << 10)
 }
 
-/// With `only_jobs`, the other wardens and whatever mdos inherited are left alone.
+/// With `only_jobs`, the other supervisors and whatever mdos inherited are left alone.
 fn kill_children(only_jobs: bool) -> io::Result<Vec<Pid>> {
     let mut killed = Vec::new();
     let own = Ids::of(Path::new("/proc/self")).ok_or_else(|| io::Error::other("cannot read /proc/self/stat"))?;
