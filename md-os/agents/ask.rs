@@ -1,4 +1,5 @@
-//! One question to an agent: persona, memory, model, ledger, memory update.
+//! Asks an agent one question: builds the prompt from its persona and context, runs the conversation, and updates the
+//! memory.
 
 use mdos_connectors::built_in::{Question, Turn};
 use mdos_decide::gate::agent_authority;
@@ -16,7 +17,7 @@ use super::tools::{ToolHandler, Toolbox};
 use crate::cycle::Cycle;
 use crate::root::shutdown;
 
-/// The source of an entry that holds what a person said.
+/// The source of a memory entry that holds what a person said.
 const SOURCE: &str = "ask";
 
 pub struct Answer {
@@ -25,7 +26,7 @@ pub struct Answer {
     pub pack: Pack,
     pub remembered: Vec<Memo>,
     pub may_remember: bool,
-    /// These two count its delegates too.
+    /// `used` and `uses` include the agent's delegates.
     pub(super) used: Budget,
     pub(super) uses: usize,
 }
@@ -43,14 +44,14 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
     let persona = authority.own().and_then(|own| own.persona.as_ref());
     let from = pack::all_source_kinds();
     let omits = |path: &_| Some(path) == persona;
-    let order = PackRequest {
+    let request = PackRequest {
         query: prompt.text,
         budget: pack::USUAL_TOKENS,
         from: &from,
         omits: &omits,
         is_conversation: true,
     };
-    let pack = context.pack_sources(&cycle.recorder().state).pack(&reader, &order);
+    let pack = context.pack_sources(&cycle.recorder().state).pack(&reader, &request);
     let toolbox = Toolbox::of(&workspace, &reader, prompt.agent, today);
 
     let time = context.clock.local().strftime("%A, %Y-%m-%d %H:%M").to_string();
@@ -66,17 +67,17 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
     let setup = Setup { context: Some(pack.record.clone()), tools, is_whole_session: prompt.parent.is_none() };
     let mut memos = Vec::new();
     let mut uses = 0;
-    let held = conversation::run(cycle, &authority, prompt, setup, |session, trace, calls| {
+    let finished = conversation::run(cycle, &authority, prompt, setup, |session, trace, calls| {
         let own = session.allowance.budget.whole(Limit::Calls).unwrap_or_default() as usize;
         let most = prompt.parent.as_ref().map_or(own, |parent| own.min(parent.uses_left));
         let mut handler =
             ToolHandler { cycle, agent: prompt.agent, trace, toolbox: &toolbox, memos: &mut memos, uses_left: most };
-        let spoken = talk(session, question, &mut handler, calls);
+        let answer = talk(session, question, &mut handler, calls);
         uses = most - handler.uses_left;
-        spoken
+        answer
     })?;
-    let Finished { trace, reply, used } = match held {
-        Ok(held) => held,
+    let Finished { trace, reply, used } = match finished {
+        Ok(finished) => finished,
         Err(error) => return Ok(Err(error)),
     };
 
@@ -88,12 +89,12 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
     let remembered: Vec<_> =
         said.flatten().into_iter().chain(memos).filter(|_| reply.state == WorkState::Done).collect();
     let written = remembered.iter().map(|memo| Event::Remembered(Remembered { memo: memo.clone(), intent: None }));
-    // Those of a delegate are for the conversation above it to keep.
+    // A delegate's memos are recorded by its parent conversation instead.
     cycle.recorder().record(written.filter(|_| prompt.parent.is_none()).map(|event| (trace.clone(), event)))?;
     Ok(Ok(Answer { trace, reply, pack, remembered, may_remember, used, uses }))
 }
 
-/// A guess, which errs towards yes.
+/// Guesses whether `text` states a fact worth remembering, and errs towards yes.
 fn may_tell_a_fact(text: &str) -> bool {
     const OPENINGS: [&str; 7] = ["what", "who", "when", "where", "why", "how", "which"];
     let text = text.trim().to_lowercase();
@@ -122,7 +123,7 @@ fn talk(
         };
         let mut results = Vec::new();
         for used in said.uses {
-            // A tool is not run if the model could never be told what came of it.
+            // Do not run a tool if no budget is left to tell the model its result.
             if let Err(error) = session.left() {
                 return Ok(Err(error));
             } else if handler.uses_left == 0 {

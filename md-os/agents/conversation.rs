@@ -1,4 +1,4 @@
-//! The frame of any talk with a model: the gate, `user.message` before it, and `agent.reply` after it.
+//! What every conversation with a model shares: ask the gate, record `user.message`, talk, and record `agent.reply`.
 
 use std::io;
 
@@ -22,9 +22,9 @@ use crate::root::{Root, random};
 pub struct Prompt<'a> {
     pub agent: &'a AgentName,
     pub text: &'a str,
-    /// In place of the agent's.
+    /// Overrides the agent's model.
     pub model: Option<&'a str>,
-    /// It can only narrow what the descriptors allow.
+    /// An extra budget, which can only narrow what the descriptors allow.
     pub bounds: Budget,
     pub parent: Option<Parent>,
 }
@@ -39,21 +39,21 @@ pub struct Parent {
 pub struct Setup {
     pub context: Option<Packed>,
     pub tools: Vec<String>,
-    /// It is what its session is for, and has that for its trace.
+    /// Whether the conversation is the session's whole purpose, and so uses the session's trace id.
     pub is_whole_session: bool,
 }
 
 pub struct Finished {
     pub trace: OperationId,
     pub reply: Replied,
-    /// With what its delegates spent.
+    /// What the conversation spent, including its delegates.
     pub used: Budget,
 }
 
-/// The outer error is one of the ledger's, and ends the command.
+/// The outer error is a ledger error, and ends the command.
 pub type Recorded<T> = io::Result<Result<T, ModelError>>;
 
-/// What the gate judges: a call of the model, with the agent for its source and its persona for an input.
+/// The intent that the gate judges: an `llm` call with the agent as its source and the persona as an input.
 fn model_call(root: &Root, authority: &Authority<'_>, prompt: &Prompt<'_>) -> Result<Intent, ModelError> {
     let source = authority.name().source();
     let name = prompt.model.or_else(|| authority.descriptors.iter().find_map(|descriptor| descriptor.model.as_deref()));

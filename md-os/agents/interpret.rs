@@ -1,4 +1,5 @@
-//! Asks a model which intent a `#mdos` item means, where no phrase fits it. The answer is a proposal, for the gate to hold.
+//! Asks a model which intent a `#mdos` item means, when no phrase matches it. The answer is only a proposal, which the
+//! gate holds for approval.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -23,12 +24,12 @@ use super::{BadCall, Prompt, as_tool, params_from_json, runnable_intents};
 use crate::cycle::{Cycle, ItemInterpreter};
 use crate::root::shutdown;
 
-/// The jobs of a cycle wait for these.
+/// The most items to interpret in one cycle. The cycle's jobs wait until they are done.
 const MAX_AT_ONCE: usize = 5;
 const TIME_MS: u64 = 120_000;
 const MAX_CANDIDATES: usize = 100;
-/// After a failure the model is left alone for this long, and then twice as long each time.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+/// The backoff after a model failure. It doubles with each further failure.
+const FIRST_BACKOFF: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Deserialize)]
 struct Choice {
@@ -70,7 +71,7 @@ fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
     let caller = |item: &Item| Reader::intent(&item.note, &workspace.policy, layout, today);
     let authority = workspace.agents.authority(agent, today).ok();
     let reader = authority.map(|authority| Reader::agent(&authority, &workspace.policy, layout, today));
-    // Of the lines with one phrase, one that can be resolved speaks for all.
+    // Each phrase is interpreted once, so put first the lines that can be resolved.
     let mut unmatched: Vec<_> = unmatched.collect();
     unmatched.sort_by_cached_key(|item| {
         runnable_intents(&workspace, &caller(item)).next().is_none()
@@ -81,18 +82,18 @@ fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
         let candidates: Vec<_> = runnable_intents(&workspace, &caller).take(MAX_CANDIDATES).collect();
         let offer = Digest::of_json(&candidates.iter().map(|intent| (&intent.id, intent.digest)).collect::<Vec<_>>());
         let known = cycle.recorder().state.readings.get(&item.fields.phrase).cloned();
-        let rests = known.as_ref().is_some_and(|known| {
-            let pause = PATIENCE.saturating_mul(1 << known.failures.saturating_sub(1).min(20));
+        let is_skipped = known.as_ref().is_some_and(|known| {
+            let pause = FIRST_BACKOFF.saturating_mul(1 << known.failures.saturating_sub(1).min(20));
             known.answered.contains(&offer)
                 || matches!(known.reading, Reading::Failed { .. })
                     && context.clock.now().duration_since(known.at) < pause
         });
-        if rests || asked == MAX_AT_ONCE || shutdown::is_requested() || !workspace.policy.faults.is_empty() {
+        if is_skipped || asked == MAX_AT_ONCE || shutdown::is_requested() || !workspace.policy.faults.is_empty() {
             continue;
         }
         let reading = read(cycle, &workspace, agent, item, &candidates)?;
         asked = match reading {
-            // The next item would only wait for the same server.
+            // Stop asking in this cycle: the next item would only wait for the same server.
             Reading::Failed { .. } => MAX_AT_ONCE,
             Reading::Refused { .. } if known.is_some_and(|known| known.reading == reading) => continue,
             Reading::Refused { .. } => asked,
@@ -139,10 +140,10 @@ fn read(
         is_whole_session: false,
     };
     let question = question(item, candidates, &reader, authority.own().map(|own| own.text.clone()));
-    let held = conversation::run(cycle, &authority, &prompt, setup, |session, _, _| {
+    let finished = conversation::run(cycle, &authority, &prompt, setup, |session, _, _| {
         Ok(session.send(&question).map(|said| said.text))
     })?;
-    Ok(match held.map(|held| (held.reply.reason, held.reply.text)) {
+    Ok(match finished.map(|finished| (finished.reply.reason, finished.reply.text)) {
         Err(error) => Reading::Refused { reason: error.to_string() },
         Ok((Some(reason), _)) => Reading::Failed { reason: clip(&reason, 300) },
         Ok((None, text)) => {
@@ -183,7 +184,7 @@ fn choice(text: &str, candidates: &[&Intent]) -> Result<Reading, NoChoice> {
     let Choice { intent, params } = object.ok_or(NoChoice::NotJson)?;
     let chosen = candidates.iter().find(|candidate| Some(candidate.id.as_str()) == intent.as_deref());
     let chosen = chosen.ok_or(NoChoice::NoneFits)?;
-    // One schema has the parameters of all the candidates.
+    // The schema merges the parameters of all candidates, so drop those that the chosen intent lacks.
     let mut params = params_from_json(&params)?;
     let names = chosen.contract.params.names();
     params.retain(|name, _| names.contains(&name.as_str()));

@@ -40,8 +40,8 @@ pub enum BadCall {
     NotAllowed(#[from] NotAllowed),
 }
 
-/// The parameters of an agent's request. If it may not make that request, errors in them would tell it about the intent,
-/// so it gets the denial instead.
+/// Validates the parameters of an agent's request. If the agent may not run the intent, it gets the denial instead of a
+/// parameter error, which would reveal details of the intent.
 pub fn bind_params(
     workspace: &Workspace,
     reader: &Reader<'_>,
@@ -59,7 +59,7 @@ pub fn bind_params(
     bound
 }
 
-/// What an agent asks to have remembered. It has no say in the source or the basis.
+/// The memo that an agent asks to have remembered. The agent cannot choose its source or its basis.
 pub fn memo(agent: &AgentName, arguments: &Json, clock: &Clock) -> Result<Memo, MemoError> {
     let draft: Draft = serde_json::from_value(arguments.clone())?;
     draft.into_memo(Origin {

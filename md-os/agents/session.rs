@@ -69,15 +69,15 @@ impl From<Hold> for ModelError {
 pub struct ModelSession<'a> {
     cycle: &'a Cycle<'a>,
     runner: JobRunner<'a>,
-    /// As the gate gave it at the start.
+    /// The allowance that the gate gave when the conversation started.
     pub allowance: Allowance,
     pub allowed_by: Vec<String>,
-    /// The meters that are bounded, less what it and its delegates have spent.
+    /// The budget, less what the agent and its delegates have spent.
     left: Budget,
     began: Instant,
     /// The sums of what the server has reported.
     run: Run,
-    /// The most that it can have spent, where that can be told.
+    /// An upper bound on what has been spent, for the meters where one can be computed.
     at_most: Amounts,
 }
 
@@ -124,7 +124,7 @@ impl<'a> ModelSession<'a> {
         self.runner.stage.inputs.iter().map(|(path, &sha256)| FileDigest { path: path.clone(), sha256 }).collect()
     }
 
-    /// What it may still spend. It is an error if nothing is left of one limit.
+    /// What the conversation may still spend. Fails if any limit is used up.
     pub fn left(&self) -> Result<Budget, ModelError> {
         let budget = &self.allowance.budget;
         let mut left = self.left.clone();
@@ -138,7 +138,7 @@ impl<'a> ModelSession<'a> {
         }
     }
 
-    /// What it and its delegates have spent of the meters that are bounded.
+    /// What the agent and its delegates have spent, for each limit in the budget.
     pub fn used(&self) -> Budget {
         Budget(
             self.allowance
@@ -204,7 +204,7 @@ impl<'a> ModelSession<'a> {
             connections: std::mem::take(&mut self.runner.transcript.connections),
             ..std::mem::take(&mut self.run)
         };
-        // A lost answer costs what one answer can, and not all that the conversation might have.
+        // Charge a lost answer at most the cost of one call, not the conversation's whole reservation.
         for (meter, reserved) in &mut self.allowance.reserved {
             *reserved = self.at_most.get(meter).map_or(*reserved, |most| *most.min(reserved));
         }

@@ -1,4 +1,4 @@
-//! The tools of a conversation. To be offered one grants nothing: each use is judged as if it had not been.
+//! The tools of a conversation. Offering a tool grants nothing: every use is checked against the policy.
 
 use std::io;
 
@@ -26,7 +26,7 @@ use super::{BadCall, Prompt, VisibilityFilter};
 use crate::cycle::Cycle;
 use crate::root::random;
 
-/// The APIs take 128 at most.
+/// Model APIs accept at most 128 tools.
 const MAX_INTENTS: usize = 120;
 const MAX_RECORDED_BYTES: usize = 16 << 10;
 
@@ -47,9 +47,9 @@ pub struct ToolHandler<'a> {
     pub agent: &'a AgentName,
     pub trace: &'a OperationId,
     pub toolbox: &'a Toolbox,
-    /// They count only if the conversation ends with an answer.
+    /// The memos from `remember`. They are kept only if the conversation ends with an answer.
     pub memos: &'a mut Vec<Memo>,
-    /// How many more tools it and its delegates may use.
+    /// How many more tool calls the agent and its delegates may make.
     pub uses_left: usize,
 }
 
@@ -62,7 +62,7 @@ struct Delegation {
     calls: Option<u64>,
 }
 
-/// What came of one use.
+/// The result of one tool call.
 struct ToolResult {
     operation: Option<OperationId>,
     state: WorkState,
@@ -78,7 +78,7 @@ pub fn runnable_intents<'a>(workspace: &'a Workspace, reader: &'a Reader<'_>) ->
     intents.filter(|intent| intent.enabled && intent.contract.timing.when != When::Each && reader.may_run(&intent.id))
 }
 
-/// An intent as a tool. Its words are left out if a row keeps its file from `reader`.
+/// An intent as a tool. Its description and parameter details are omitted if a row hides its file from `reader`.
 pub fn as_tool(intent: &Intent, reader: &Reader<'_>) -> Tool {
     let id = intent.id.as_str();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
@@ -98,7 +98,7 @@ pub fn as_tool(intent: &Intent, reader: &Reader<'_>) -> Tool {
     Tool { name, description: format!("Runs `{id}`. {}", clip(prose, 600)).trim_end().to_owned(), schema }
 }
 
-/// Parameters as a person would have typed them.
+/// Converts JSON arguments to the strings that a person would have typed.
 pub fn params_from_json(arguments: &Json) -> Result<Given, BadCall> {
     let typed = |(name, value): (&String, &Json)| match value {
         Json::Null => None,
@@ -148,7 +148,7 @@ impl ToolResult {
 }
 
 impl ToolHandler<'_> {
-    /// The record of the use, and what the model is told.
+    /// Runs one tool call. Returns its record for the ledger, and the text for the model.
     pub fn use_tool(&mut self, used: &ToolUse, session: &mut ModelSession<'_>) -> io::Result<(ToolCall, String)> {
         let context = self.cycle.context;
         let workspace = self.cycle.read_workspace();

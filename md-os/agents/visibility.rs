@@ -1,5 +1,5 @@
-//! What an agent may be told of work. A reason or a message can quote whatever its job could read, so those reach only
-//! a reader who could have read the same.
+//! What an agent may be told about operations. A reason or a message can quote anything that its job could read, so it
+//! is shown only to a reader who could have read the same.
 
 use std::path::Path;
 
@@ -18,13 +18,13 @@ use serde_json::Value as Json;
 
 const WITHHELD: &str = "(withheld by policy)";
 const MAX_OUTPUTS: usize = 20;
-/// For the text of all of them.
+/// The limit for the text of all outputs together.
 const MAX_OUTPUT_BYTES: usize = 16 << 10;
 
 pub struct VisibilityFilter<'a> {
     reader: &'a Reader<'a>,
     pack_sources: PackSources<'a>,
-    /// The files that it cannot see, whose names are kept from it too.
+    /// Matches the paths that the reader cannot see, so that their names can be hidden too.
     hidden: Option<AhoCorasick>,
 }
 
@@ -33,7 +33,7 @@ pub struct VisibleOutput {
     pub path: WorkPath,
     pub sha256: Digest,
     pub basis: Basis,
-    /// Its start, if it is text.
+    /// The start of the file, if it is text.
     pub text: Option<String>,
 }
 
@@ -56,7 +56,7 @@ impl<'a> VisibilityFilter<'a> {
         Self { reader, pack_sources, hidden }
     }
 
-    /// Whether it may learn that there is such an intent.
+    /// Whether the reader may learn that the intent exists.
     pub fn knows(&self, id: &IntentId) -> bool {
         self.reader.may_run(id)
             || self.source(id).is_some_and(|source| {
@@ -64,7 +64,7 @@ impl<'a> VisibilityFilter<'a> {
             })
     }
 
-    /// Whether it may also learn what that says.
+    /// Whether the reader may also see the intent's text.
     pub fn reads(&self, id: &IntentId) -> bool {
         self.knows(id) && self.source(id).is_some_and(|source| !self.reader.is_kept_from(source))
     }
@@ -73,12 +73,12 @@ impl<'a> VisibilityFilter<'a> {
         self.pack_sources.state.intents.get(id)?.source()
     }
 
-    /// Whether it could have read all that the operation could.
+    /// Whether the reader could have read everything that the operation could.
     pub fn shares(&self, operation: &Operation) -> bool {
         let occasion = &operation.occasion;
         let mut named =
             occasion.key().map(|key| &key.note).into_iter().chain(occasion.file.iter().map(|file| &file.path));
-        // A `check` block and a secret's command run before any start, which would say what they could read.
+        // A `check` block and a secret's command run before the start entry, so nothing records what they could read.
         let is_early = matches!(&operation.phase, Phase::Held(held) if matches!(held.check, Check::Precondition | Check::Capability));
         let quotes = operation.state() != WorkState::Done || operation.run().is_some_and(|run| run.message.is_some());
         let writes_unseen = |Started { granted, .. }: &Started| granted.home || !self.sees_all(&granted.write);
@@ -111,7 +111,8 @@ impl<'a> VisibilityFilter<'a> {
             && (!granted.memory.contains(&Access::Read) || reader.may_use_memory(Access::Read))
     }
 
-    /// Of the gate's own words, and those for a `done`, only names need be taken out.
+    /// The reason as the reader may see it. The reason for a `done`, or for the gate's denial of an agent, quotes
+    /// nothing from the job, so only hidden file names are removed.
     pub fn reason(&self, about: Option<&Operation>, reason: &str) -> String {
         let is_plain = |operation: &Operation| {
             operation.state() == WorkState::Done
@@ -126,7 +127,7 @@ impl<'a> VisibilityFilter<'a> {
         }
     }
 
-    /// For where an intent stands.
+    /// Like [`Self::reason`], for the reason in an intent's status.
     pub fn status_reason(&self, id: &IntentId, operation: Option<&mdos_ledger::OperationId>, reason: &str) -> String {
         let about = operation.map(|operation| self.pack_sources.state.recent_operation(operation));
         if !self.reads(id) || matches!(about, Some(None)) {
@@ -160,7 +161,7 @@ impl<'a> VisibilityFilter<'a> {
         }
     }
 
-    /// The artifacts of an operation that it may see.
+    /// The operation's artifacts that the reader may see.
     pub fn outputs(&self, operation: &Operation) -> Vec<VisibleOutput> {
         let objects = Objects::of(&self.pack_sources.layout.ledger);
         let mut room = MAX_OUTPUT_BYTES;

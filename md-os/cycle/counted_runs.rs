@@ -1,4 +1,5 @@
-//! Runs under `record: changes` that are so far only counted. They wait in `.mdos/`, and losing them may repeat a slot.
+//! Runs under `record: changes` that are counted but not yet in the ledger. The counts are kept in `.mdos/`, and losing
+//! them may repeat a slot.
 
 #![expect(clippy::disallowed_methods, reason = "the counts may be lost")]
 
@@ -14,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 struct PendingCount {
-    /// The marks that it adds to. Once they have moved it is in the ledger, or from another one.
+    /// The `seq` of the counters that this count adds to. If that has changed, the count is already in the ledger or
+    /// belongs to another ledger.
     base: u64,
     counted: Counted,
 }
@@ -35,7 +37,7 @@ impl CountedRuns {
         Self { path, by_intent: by_intent.unwrap_or_default() }
     }
 
-    /// What the ledger is still to be told.
+    /// The intent's counted runs that are not in the ledger yet.
     pub fn pending(&self, intent: &IntentId, state: &State) -> Option<&Counted> {
         let base = state.intents.get(intent)?.counters.seq;
         self.by_intent.get(intent).filter(|pending| pending.base == base).map(|pending| &pending.counted)

@@ -18,7 +18,7 @@ use super::{AttemptResult, Cycle, Progress, Recorder, heartbeat, locked};
 use crate::root::{Rescan, RescanSignal, shutdown};
 
 /// How often a busy cycle checks for a rescan signal.
-const TICK: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 struct Dispatcher<'a> {
     cycle: &'a Cycle<'a>,
@@ -48,7 +48,7 @@ pub(super) fn until_idle(
     let options = cycle.options;
     let signal = RescanSignal::of(&root.layout);
     let take_signal = || if only.is_none() { signal.take_for_all_work() } else { signal.take() };
-    // The first scan answers any signal from before this cycle, and the time in that signal is not this cycle's.
+    // Discard any signal from before this cycle: the first scan covers it, and its time does not apply to this cycle.
     take_signal();
     let scan = cycle.scan(&BTreeSet::new(), None)?;
     let mut dispatcher = Dispatcher { cycle, scan, queue: Queue::default(), only, is_stale: false };
@@ -61,7 +61,7 @@ pub(super) fn until_idle(
     let mut scanned_at = Instant::now();
     std::thread::scope(|scope| {
         loop {
-            let is_time = options.rescan.is_some_and(|period| scanned_at.elapsed() >= period.max(TICK));
+            let is_time = options.rescan.is_some_and(|period| scanned_at.elapsed() >= period.max(POLL_INTERVAL));
             if shutdown::is_requested() {
                 dispatcher.queue.reset(false);
             } else if let Some(rescan) = take_signal().or(is_time.then(Rescan::default)) {
@@ -70,7 +70,7 @@ pub(super) fn until_idle(
                 }
                 dispatcher.rescan(true)?;
                 scanned_at = Instant::now();
-                // This scan stands in for a cycle, and a monitor must not take a long job for a dead mdos.
+                // Ping on each rescan, so that a monitor does not mistake a long job for a dead mdos.
                 if let Some(url) = dispatcher.scan.heartbeat(root).filter(|_| only.is_none()) {
                     scope.spawn(move || heartbeat::ping(root, &url));
                 }
@@ -108,7 +108,7 @@ pub(super) fn until_idle(
                 continue;
             }
             progress.inspect(|progress| progress.busy(&|| dispatcher.queue.activity()));
-            match messages.recv_timeout(TICK) {
+            match messages.recv_timeout(POLL_INTERVAL) {
                 Ok(Message::SlotFree(intent, supervisors, hand_off)) => {
                     hand_offs.push(hand_off);
                     dispatcher.queue.release(&intent);
@@ -129,7 +129,7 @@ pub(super) fn until_idle(
 /// Leaves group commit, so that `HEAD` names the last entry.
 fn move_head(recorder: &mut Recorder) -> io::Result<()> {
     recorder.set_group_commit(false);
-    // No promise rests on this sync, but whoever waits for a request looks for its answer when `HEAD` moves.
+    // No promise rests on this sync, but a command that waits on a request checks for the answer when `HEAD` moves.
     recorder.sync()
 }
 
@@ -150,7 +150,7 @@ impl AttemptThread {
             Some(kept)
         };
         let slot = Slot { predecessor, free: &free_slot };
-        // A thread that ended without a message would leave the cycle waiting, with the lock, for ever.
+        // Catch panics: a thread that ended without a message would leave the cycle waiting for ever, holding the lock.
         let result = catch_unwind(AssertUnwindSafe(|| attempt::run(cycle, &due, &mut supervisors, slot)))
             .unwrap_or_else(|_| Err(io::Error::other("a worker met a bug in mdos")));
         let _ = sender.send(Message::Finished(Box::new(due), supervisors, result));
@@ -172,7 +172,7 @@ impl Dispatcher<'_> {
         };
         let requested = only.map(intents_of);
         let conversations = cycle.conversations().clone();
-        // Planning can itself end an operation, and so owe a handler a call.
+        // Loop, because planning can itself end an operation and so make a handler call pending.
         while requested.as_ref().is_none_or(|requested| !requested.is_empty()) {
             let mut recorder = cycle.recorder();
             let affected =
@@ -202,7 +202,7 @@ impl Dispatcher<'_> {
             }
         }
         let mut recorder = cycle.recorder();
-        // Under group commit, the next start syncs all this.
+        // Under group commit, the next start syncs these entries.
         if ended.is_some() && recorder.is_group_commit() { Ok(()) } else { move_head(&mut recorder) }
     }
 
@@ -219,7 +219,7 @@ impl Dispatcher<'_> {
                 return self.rescan(false);
             }
         }
-        // Between files or checkboxes, only a handler can have become due.
+        // While the intent has more files or checkboxes queued, only a handler can have become due.
         if !self.queue.is_waiting(intent) || self.cycle.recorder().state.owes_calls() {
             self.plan(Some(intent))
         } else {
@@ -237,7 +237,8 @@ impl Dispatcher<'_> {
         self.after_scan()
     }
 
-    /// A tick may free the items that depend on it, so another scan follows each tick.
+    /// Applies pending undos and ticks, and plans. A tick may unblock other items, so either change forces another
+    /// scan.
     fn after_scan(&mut self) -> io::Result<()> {
         self.stop_abandoned();
         let has_undone = self.cycle.undo_requested()?;
@@ -246,7 +247,7 @@ impl Dispatcher<'_> {
         self.plan(None)
     }
 
-    /// Tells the workers whose attempts are about to be given up, because their intents cannot be used.
+    /// Tells workers to stop the attempts that are about to be abandoned because their intents are invalid or removed.
     fn stop_abandoned(&self) {
         let active = locked(&self.cycle.active).clone();
         let recorder = self.cycle.recorder();

@@ -32,7 +32,7 @@ pub struct Snapshot {
 pub struct DryRun<'a> {
     pub context: &'a RunContext<'a>,
     pub scan: Scan,
-    /// Its state is the one in which the cycle would start its first job.
+    /// Holds the state as it would be when the cycle starts its first job.
     pub recorder: Recorder,
     /// What the gate lets through.
     pub ready: Vec<Due>,
@@ -41,7 +41,7 @@ pub struct DryRun<'a> {
 impl Snapshot {
     pub fn take(root: &Root, reach: Reach) -> Result<Self> {
         let layout = &root.layout;
-        // The lock is tested on both sides of the reading, since a cycle may start or end in between.
+        // Test the lock both before and after reading, since a cycle may start or end in between.
         let was_running = Lock::is_held(layout);
         let (loaded, listing) = std::thread::scope(|scope| {
             let lister = scope.spawn(|| Listing::take(layout, &root.settings, reach));
@@ -53,7 +53,7 @@ impl Snapshot {
         Ok(Self { state, is_running, listing })
     }
 
-    /// With a state that is not on the disk yet, and no attempt alive.
+    /// A snapshot of a state that is not on disk yet, with no attempt running.
     pub fn with_state(root: &Root, state: State) -> Self {
         Self { state, is_running: false, listing: Listing::take(&root.layout, &root.settings, Reach::Work) }
     }

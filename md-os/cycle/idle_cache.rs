@@ -1,5 +1,5 @@
-//! Spares an idle cycle its planning. A plan is a pure function of the workspace, the ledger and the time. So one that
-//! found nothing to do leaves a list of all that it rested on, and while none of that has changed, there is still nothing.
+//! Lets an idle cycle skip planning. A plan is a pure function of the workspace, the ledger and the time. So a cycle
+//! that finds nothing to do stores what its plan depended on, and later cycles return early while that is unchanged.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -25,7 +25,7 @@ use crate::observe::RunContext;
 use crate::root::{RescanSignal, machine};
 
 const NAME: &str = "lull";
-/// In every time zone a day begins at a quarter of an hour, and much goes by the day.
+/// The cache expires at each quarter hour. Plans depend on the date, and in every time zone a day begins on one.
 const QUARTER_SECONDS: i64 = 900;
 const MAX_CONNECTOR_FILES: usize = 2000;
 
@@ -50,7 +50,7 @@ struct Dependency {
     stamp: Option<Stamp>,
 }
 
-/// What does not come from a file that can be stamped.
+/// The plan's inputs that no file stamp covers: the layout's paths, this machine's identity and the time zone.
 fn environment(context: &RunContext<'_>, now: Timestamp) -> String {
     let Layout { root, workspace, policies, connectors, reports, local, ledger, home, signing_key, .. } =
         &context.root.layout;
@@ -59,7 +59,7 @@ fn environment(context: &RunContext<'_>, now: Timestamp) -> String {
     format!("{:?}", (places, signing_key, machine::this_runner(), zone.iana_name(), zone.to_offset(now)))
 }
 
-/// What every cycle looks at, beside the notes, the policy and the journal.
+/// The paths that every cycle depends on, besides the notes, the policy and the journal.
 fn usual_dependencies(layout: &Layout) -> Option<Vec<PathBuf>> {
     let ledger = &layout.ledger;
     let key = layout.signing_key.iter();
@@ -68,7 +68,7 @@ fn usual_dependencies(layout: &Layout) -> Option<Vec<PathBuf>> {
     paths.extend([ledger.checkpoint_file(), ledger.last_seen.clone(), layout.connectors.clone()]);
     paths.extend([ledger.folder.join("inbox"), ledger.folder.join("objects/pending"), layout.local.join("stages")]);
     paths.extend(key.flat_map(|key| [key.clone(), key.with_added_extension("pub")]));
-    // A manifest or an intent may name any file in there.
+    // A manifest or an intent may name any file in the connectors folder.
     let connectors = WalkDir::new(&layout.connectors).follow_links(true).into_iter().take(MAX_CONNECTOR_FILES + 1);
     let path = |found: walkdir::Result<DirEntry>| {
         found.map_or_else(|error| error.path().map(Path::to_owned), |entry| Some(entry.into_path()))
@@ -77,11 +77,11 @@ fn usual_dependencies(layout: &Layout) -> Option<Vec<PathBuf>> {
     (connectors.len() <= MAX_CONNECTOR_FILES).then(|| [paths, connectors].concat())
 }
 
-/// The stamp of what is at `path`, unless that may have changed since `look`.
+/// The stamp of `path`, or `Some(None)` if nothing is there. `None` if the path may have changed since `look`.
 fn stamp_since(look: StampTime, path: &Path) -> Option<Option<Stamp>> {
     match path.metadata() {
         Ok(found) => look.content_stamp(&found).map(Some),
-        // If it was there before, it has left its folder changed.
+        // If the path was removed since `look`, the stamp of its nearest existing ancestor shows that.
         Err(_) => path
             .ancestors()
             .find_map(|above| above.metadata().ok())
@@ -91,12 +91,12 @@ fn stamp_since(look: StampTime, path: &Path) -> Option<Option<Stamp>> {
 }
 
 impl IdleCache {
-    /// Whether the cycle is of a kind that can leave or use one.
+    /// Whether a cycle with these options may store or use the cache.
     pub fn applies_to(context: &RunContext<'_>, options: &CycleOptions) -> bool {
         options.sharing.is_none() && options.only.is_none() && context.debouncer.is_none() && !options.takes_over
     }
 
-    /// If the cycle has done nothing, and waits for nothing that only the gate could tell.
+    /// The cache to store after a cycle. `None` unless the cycle recorded nothing and no work is open or gated.
     pub fn after(context: &RunContext<'_>, scan: &Scan, recorder: &Recorder) -> Option<Self> {
         let layout = &context.root.layout;
         let state = &recorder.state;
@@ -114,7 +114,7 @@ impl IdleCache {
             let next = |planner: &Planner<'_>| planner.next_change(&scan.agenda());
             until = scan.with_planner(recorder, intent, next)?.map_or(until, |next| next.min(until));
         }
-        // A folder that was swapped since the plan brings files with old stamps, and leaves the one above it changed.
+        // A folder swapped in since planning may hold files with old stamps, but the swap changes its parent's stamp.
         let above =
             paths.iter().flat_map(|path| path.ancestors().skip(1).take_while(|up| up.starts_with(&layout.workspace)));
         above
@@ -127,7 +127,7 @@ impl IdleCache {
         let stamps: Option<Vec<_>> =
             parallel::map(&paths, |path| stamp_since(context.root.look, path)).into_iter().collect();
         let dependencies = paths.into_iter().zip(stamps?).map(|(path, stamp)| Dependency { path, stamp }).collect();
-        // A clock that was given runs on, and the next cycle may be given the same.
+        // Round down: a `--now` clock keeps running, and the next cycle may be given the same `--now`.
         let from = Timestamp::from_second(from.as_second()).ok()?;
         Some(Self { head: state.head, notes, environment: environment(context, from), from, until, dependencies })
     }
@@ -136,11 +136,11 @@ impl IdleCache {
         layout.ledger.cache.store(NAME, self);
     }
 
-    /// The cheapest looks come first.
+    /// Whether the stored cache shows that there is still nothing to do. The cheapest checks come first.
     pub fn is_still_valid(context: &RunContext<'_>) -> bool {
         let layout = &context.root.layout;
         let Some(cached) = layout.ledger.cache.load::<Self>(NAME) else { return false };
-        // Whatever the sender of a signal has changed, the checks below will see.
+        // Discard any rescan signal. The checks below detect whatever its sender changed.
         RescanSignal::of(layout).take_for_all_work();
         let now = context.clock.now();
         let look = StampTime::now();

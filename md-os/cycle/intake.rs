@@ -45,7 +45,7 @@ pub(super) fn scan_and_take_in(
     let layout = &context.root.layout;
     // The inbox is read first, so that the scan has seen whatever a request names.
     let files = Inbox::of(&layout.ledger).files()?;
-    // It is asked on both sides of the scan, since a mount may come or go in between.
+    // Check for absence both before and after the scan, since a mount may come or go in between.
     let absence = presence::absence(layout, &recorder.state);
     let mut workspace = read_workspace(context, list(), &recorder.state);
     if let Some(absence) = absence.or_else(|| presence::absence(layout, &recorder.state)) {
@@ -53,7 +53,7 @@ pub(super) fn scan_and_take_in(
     }
     let (unsettled, has_unsettled_intent) = unsettled(context, &workspace, &recorder.state);
     let changes = plan::changes(&workspace, &recorder.state, busy);
-    // Side by side, since each waits for the disk.
+    // Store the contracts in parallel, since each write waits for the disk.
     let store = |event: &Event| match event {
         Event::IntentSeen(seen) if !unsettled.contains(&seen.source) => {
             Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical).map(drop)
@@ -86,7 +86,7 @@ pub(super) fn scan_and_take_in(
         }
         recorder.note(event)?;
     }
-    // A sync that empties intents/ looks like a removal on purpose, and no job is left to raise an alarm.
+    // A file sync that empties intents/ looks like a deliberate removal, and leaves no job to raise an alarm.
     if recorder.is_live() && removed_intents.len() > 1 && workspace.intents.is_empty() && workspace.broken.is_empty() {
         let count = removed_intents.len();
         context
@@ -97,7 +97,7 @@ pub(super) fn scan_and_take_in(
     workspace.problems.extend(refused);
     workspace.problems.extend(publish::late_writes(context));
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
-        // Only a cycle that syncs can tell whether that works again.
+        // Only a cycle that syncs with Git can tell whether a Git problem is gone.
         problem.file == Problem::GIT
             || problem.item.is_some()
                 && (has_unsettled_intent || WorkPath::new(&problem.file).is_ok_and(|note| unsettled.contains(&note)))
@@ -105,9 +105,9 @@ pub(super) fn scan_and_take_in(
     problems.into_iter().try_for_each(|event| recorder.note(event)).map(|()| (workspace, unsettled))
 }
 
-/// Records that the workspace is absent, and nothing else. Returns one in which there is nothing to run.
+/// Records only that the workspace is absent, and returns an empty `Workspace` with nothing to run.
 fn record_absence(context: &RunContext<'_>, recorder: &mut Recorder, mut absence: Diagnostic) -> io::Result<Workspace> {
-    // No job can run to raise an alarm, so the date makes this news again each day.
+    // No job can run to raise an alarm, so include the date, which makes this a new problem each day.
     absence.cause = format!("on {}, {}", context.clock.local().date(), absence.cause);
     let workspace = Workspace { is_absent: true, problems: vec![absence], ..Workspace::default() };
     let changes = plan::problems(&workspace, &recorder.state, |problem| problem.file != workspace.problems[0].file);
@@ -115,8 +115,8 @@ fn record_absence(context: &RunContext<'_>, recorder: &mut Recorder, mut absence
     Ok(workspace)
 }
 
-/// The files that matter and are not at rest, and whether an intent is among them. Half an edit may hide an intent or
-/// an item, so those that the ledger knows count too.
+/// The intents and notes that someone may still be typing in, and whether any is an intent. A half-finished edit may
+/// hide an intent or an item from the scan, so the files that the ledger knows are checked too.
 fn unsettled(context: &RunContext<'_>, workspace: &Workspace, state: &State) -> (BTreeSet<WorkPath>, bool) {
     if context.debouncer.is_none() {
         return Default::default();
@@ -142,7 +142,7 @@ fn unsettled(context: &RunContext<'_>, workspace: &Workspace, state: &State) -> 
     (&intents | &notes, !intents.is_empty())
 }
 
-/// Returns the letters that are refused. The others leave the inbox once the ledger holds them.
+/// Records the inbox files and removes them once the ledger is synced. Returns a diagnostic for each refused file.
 pub(super) fn take_in_requests(
     layout: &Layout,
     files: Vec<InboxFile>,
@@ -152,7 +152,7 @@ pub(super) fn take_in_requests(
     let mut taken = Vec::new();
     let mut refused = Vec::new();
     for file in files {
-        // A policy that cannot be read may name approvers, so decisions wait for it.
+        // An unreadable policy might name approvers, so decisions stay in the inbox until it is fixed.
         if !policy.faults.is_empty() && file.request.as_ref().is_ok_and(InboxRequest::is_decision) {
             continue;
         }

@@ -69,7 +69,8 @@ impl Summary {
         self.errors.iter().for_each(|error| (root.notify)(Notice::Error(error)));
     }
 
-    /// For a command that does not show the outcomes. No later cycle will, since the ledger counts them as reported.
+    /// Reports the outcomes that need a person, for a command that does not print outcomes. No later cycle will, since
+    /// the ledger counts them as reported.
     pub fn notify_urgent(&self, root: &Root) {
         self.outcomes
             .iter()
@@ -85,11 +86,12 @@ pub struct Cycle<'a> {
     options: &'a CycleOptions,
     recorder: Mutex<Recorder>,
     scan_facts: Mutex<Arc<ScanFacts>>,
-    /// The innermost comes last.
+    /// The conversations in progress, with the innermost delegate last.
     conversations: Mutex<Vec<Conversation>>,
     /// The operations that a thread of this cycle is working on.
     active: Mutex<BTreeSet<OperationId>>,
-    /// See [`Summary::errors`]. It is also held while publishing, so that two operations never interleave their exchanges.
+    /// See [`Summary::errors`]. This lock is also held while publishing, so that two operations never interleave their
+    /// file swaps.
     errors: Mutex<BTreeSet<String>>,
     /// The checkpoint that was on disk when the cycle started.
     checkpoint: Option<Checkpoint>,
@@ -112,7 +114,8 @@ pub fn run(context: &RunContext<'_>, options: &CycleOptions) -> Result<Option<Su
         };
         signal.send_for_all_work(context.clock.given(), flags)?;
     }
-    // The holder checks for a signal after it lets go, and the sender tries the lock after it signals. So none is lost.
+    // The lock holder checks for a signal after unlocking, and the sender retries the lock after signalling, so no
+    // signal is lost.
     let mut has_signalled = lock.is_none();
     let mut summary: Option<Summary> = None;
     loop {
@@ -123,12 +126,12 @@ pub fn run(context: &RunContext<'_>, options: &CycleOptions) -> Result<Option<Su
         let Some(held) = lock.take() else { return Ok(summary) };
         let summary = summary.get_or_insert_default();
         let heartbeat = run_locked(context, options, &held, summary).inspect_err(|_| {
-            // The error takes the place of the JSON that would list the outcomes.
+            // The error replaces the JSON that would list the outcomes, so report the urgent ones here.
             if options.progress.is_none() {
                 summary.notify_urgent(root);
             }
         })?;
-        // A slow monitor must not keep the next cycle out.
+        // Unlock before the ping, so that a slow monitor does not block the next cycle.
         drop(held);
         heartbeat.iter().for_each(|url| heartbeat::ping(root, url));
     }
@@ -152,7 +155,7 @@ pub fn run_without_jobs(
     cycle.close(&mut summary).map(|()| summary)
 }
 
-/// Brings the ledger up to date, and then calls `work` in a session of its own. Only the jobs that it asks for run.
+/// Brings the ledger up to date, and then calls `work` in a new session. Only the jobs that `work` requests run.
 pub fn with_session<T>(
     context: &RunContext<'_>,
     options: &CycleOptions,
@@ -169,7 +172,7 @@ pub fn with_session<T>(
     cycle.close(&mut summary).and(result).map(|result| (result, summary))
 }
 
-/// Returns the address of the heartbeat, if the cycle has earned one.
+/// Runs one cycle under the lock. Returns the heartbeat URL, if the monitor should be pinged.
 fn run_locked(
     context: &RunContext<'_>,
     options: &CycleOptions,
@@ -250,7 +253,7 @@ impl Cycle<'_> {
         dispatch::until_idle(self, Some(operation), None, &mut Vec::new()).map(drop)
     }
 
-    /// `now` is the time of an earlier scan, if no time is to have passed since.
+    /// Scans the workspace. Pass an earlier scan's time as `now` to plan as if no time had passed.
     fn scan(&self, busy: &BTreeSet<IntentId>, now: Option<Timestamp>) -> io::Result<Scan> {
         let scan = Scan::take(self.context, || list(self.context), &mut self.recorder(), busy, now)?;
         if !scan.workspace.is_absent {

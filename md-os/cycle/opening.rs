@@ -20,7 +20,7 @@ use crate::root::{Lock, Root, machine, signing};
 #[error("a pull has changed the settings, so this cycle has not run")]
 pub struct NewSettings;
 
-/// Pulls, if that is asked for, and says whether the cycle can go on from what came.
+/// Starts the Git session, pulling if `sharing` asks for it. Fails if the cycle cannot continue from what was pulled.
 pub(super) fn begin_git<'a>(
     root: &'a Root,
     lock: &'a Lock,
@@ -34,7 +34,7 @@ pub(super) fn begin_git<'a>(
     ensure!(settings() == settings_before, NewSettings);
     let Err(refusal) = machine::check_is_runner(layout, &State::load(&layout.ledger)?.0) else { return Ok(git) };
     if !takes_over {
-        // What a person has decided here still has to reach the runner.
+        // Another machine is the runner. Decisions that a person made here must still reach it through Git.
         git.finish()?;
         return Err(refusal.into());
     }
@@ -54,8 +54,9 @@ impl<'a> Cycle<'a> {
                 Err(refusal) if !options.takes_over => return Err(refusal.into()),
                 Err(_) => state.runner.as_ref().map(|from| Event::TakenOver(TakenOver { from: from.name.clone() })),
             };
-        // After a power cut, this is what shows that the unsigned entries are its own. And the list of a repair,
-        // whose removal may not be durable yet, must not come back once the ledger has grown.
+        // Make the last seen head durable, for two reasons. After a power cut, it proves that this machine wrote the
+        // unsigned entries. And a repair's list, whose removal may not be durable yet, must not reappear after the
+        // ledger has grown.
         if layout.signing_key.is_some() || state.is_newly_repaired() {
             layout.ledger.adopt(layout.ledger.seen().unwrap_or(end.marked))?;
         }
@@ -64,7 +65,7 @@ impl<'a> Cycle<'a> {
         let mut recorder = Recorder::new(state, Some(journal), context);
         torn.into_iter().chain(taken_over).try_for_each(|event| recorder.note(event))?;
         recorder.record(plan::recovery(&recorder.state))?;
-        // The cycle is about to act on what the last one wrote, and that may have been killed before its sync.
+        // This cycle acts on what the previous one wrote, and that cycle may have been killed before it synced.
         recorder.sync()?;
         Ok(Self {
             context,

@@ -18,10 +18,10 @@ pub struct CycleOptions {
     /// How many jobs may run at once.
     pub jobs: usize,
     pub audience: Audience,
-    /// This machine is to become the runner of a ledger that another has written.
+    /// Whether this machine takes over as the runner of a ledger that another machine wrote.
     pub takes_over: bool,
     pub sharing: Option<git::Sharing>,
-    /// How often it scans while jobs run, without being signalled.
+    /// How often the cycle rescans while jobs run, even without a rescan signal.
     pub rescan: Option<Duration>,
     /// The one operation to run. All other work is left to the next cycle.
     pub only: Option<OperationId>,
@@ -34,7 +34,7 @@ pub struct CycleOptions {
 /// Who reads what a command prints of its cycle.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Audience {
-    /// Perhaps nobody does.
+    /// The output may go unread.
     #[default]
     Nobody,
     /// A person who waits for this operation, and may overlook the rest.
@@ -59,7 +59,7 @@ pub struct Activity {
     pub queued: usize,
 }
 
-/// Runs the attempts of intents that have `runs_on`. Each `io::Error` is one of the ledger's, and ends the cycle.
+/// Runs the attempts of intents that have `runs_on`. Each `io::Error` is a ledger error, and ends the cycle.
 pub trait RemoteRunner: Sync {
     /// Makes an attempt on a worker of `pool`.
     fn send(

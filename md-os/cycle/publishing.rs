@@ -1,4 +1,4 @@
-//! Puts committed work into the workspace, and records what is in the way of that.
+//! Publishes committed work to the workspace, and records whatever blocks that.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -23,7 +23,7 @@ pub(super) fn unpublished(state: &State) -> Vec<(OperationId, Committed)> {
 }
 
 impl Cycle<'_> {
-    /// Finishes what the ledger has promised the workspace.
+    /// Publishes the commits and applies the undos that the ledger has but the workspace still lacks.
     pub(super) fn catch_up(&self) -> io::Result<()> {
         self.clear_last_tick();
         let unpublished = unpublished(&self.recorder().state);
@@ -71,8 +71,8 @@ impl Cycle<'_> {
         Ok(())
     }
 
-    /// Says why the workspace could not be changed for an operation: in this cycle's errors, and once in the ledger, so
-    /// that it shows as needing a person until a scan finds the change made.
+    /// Reports why the workspace could not be changed for an operation. The reason goes into this cycle's errors, and
+    /// once into the ledger, where it needs a person until a scan finds the change made.
     pub(super) fn record_obstacle(
         &self,
         errors: &mut BTreeSet<String>,

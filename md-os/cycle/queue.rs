@@ -11,48 +11,51 @@ use mdos_workspace::agenda::Priority;
 
 use super::Activity;
 
-/// A budget up to this is short, and has a worker kept for it.
+/// A job with a time budget up to this is short. One extra slot is kept for short jobs.
 const SHORT_BUDGET: Duration = Duration::from_secs(60);
-/// How long the other workers must have been taken before that one is used.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// After this many scans have put work ahead of it, an intent goes first whatever its priority.
-const MAX_OVERTAKINGS: u32 = 3;
-/// Intents that change each other's inputs without `from` could run for ever. The rest waits for the next scan.
+/// How long every regular slot must have been busy with a long job before the extra slot is used.
+const EXTRA_SLOT_DELAY: Duration = Duration::from_secs(1);
+/// After waiting through this many scans, an intent goes first whatever its priority.
+const MAX_SCANS_WAITED: u32 = 3;
+/// Intents that change each other's inputs without `from` could trigger each other for ever. After this many runs, an
+/// intent waits for a later scan.
 const MAX_CHANGE_RUNS: u32 = 3;
 /// A file that changes between each scan and start must not keep the cycle going.
 const MAX_FALSE_STARTS: u32 = 5;
-/// From this length on, what each operation costs beyond its job begins to show.
-const LONG: usize = 16;
-/// So many jobs of one pool are offered or running at once. Each has a thread and a stage here.
+/// A queue of this length uses group commit, because the overhead per operation begins to matter.
+const LONG_QUEUE: usize = 16;
+/// The most jobs of one pool that are offered or running at once. Each needs a thread and a stage on this machine.
 const MAX_SENT: usize = 64;
 
 #[derive(Default)]
 pub struct Queue {
     waiting: BTreeMap<IntentId, VecDeque<Due>>,
-    /// The same intents, in the order in which they are to start.
+    /// The intents of `waiting`, in the order in which they are to start.
     order: BTreeSet<(Rank, IntentId)>,
     running: BTreeMap<IntentId, Running>,
     scans_waited: BTreeMap<IntentId, u32>,
-    /// An operation that does not end, as when its `check` says no, is tried once for each text of its intent.
+    /// The operations tried so far, each with its intent's source digest. One that stays open, as when its `check` says
+    /// no, is not tried again until its intent is edited or time passes.
     tried: BTreeSet<(OperationId, Digest)>,
-    /// Those whose worker could not be reached.
+    /// The operations whose worker could not be reached.
     left: BTreeSet<OperationId>,
     has_pools: bool,
     change_runs: BTreeMap<IntentId, u32>,
     false_starts: BTreeMap<OperationId, u32>,
-    /// The next lines of repeating items. One that is far behind catches up by one line a cycle, not all at once.
+    /// The next occurrences of repeating items that ran. They are skipped, so that an item that is far behind catches
+    /// up by one line per cycle.
     successors: BTreeSet<(IntentId, ItemKey)>,
 }
 
-/// Whether it is starved, is asked for, its intent's priority, and its item's.
+/// The sort key: scans waited if starved, whether it was requested, the intent's priority, and the item's priority.
 type Rank = (Reverse<(Option<u32>, bool, i64)>, Priority);
 
 struct Running {
     since: Instant,
     is_short: bool,
-    /// If it has one, it takes none of this machine's `jobs`.
+    /// The worker pool. A job on a worker does not count against this machine's `jobs`.
     pool: Option<PoolName>,
-    /// Its job is over, and only its storing and publishing are left.
+    /// Whether the job has finished, so that only storing and publishing are left.
     has_ended: bool,
 }
 
@@ -78,7 +81,7 @@ impl Queue {
     }
 
     pub fn is_long(&self) -> bool {
-        let long = disk::long_queue(LONG);
+        let long = disk::long_queue(LONG_QUEUE);
         self.waiting.len() >= long || self.waiting.values().any(|queue| queue.len() >= long)
     }
 
@@ -92,7 +95,7 @@ impl Queue {
     }
 
     pub fn was_tried(&self, due: &Due) -> bool {
-        // Asking how an attempt went is no further go at it, and ends in an entry or is left.
+        // Reconciling or following is not a new try. It either ends in an entry or lands in `left`.
         if due.purpose != Purpose::Run {
             return self.left.contains(&due.operation);
         }
@@ -102,7 +105,8 @@ impl Queue {
                 && due.occasion.key().is_some_and(|key| self.successors.contains(&(due.intent.id.clone(), key.clone())))
     }
 
-    /// Drops what has not started, for a new scan to plan again. If time has passed, all may be tried again.
+    /// Drops the operations that have not started, for a new scan to plan again. If `is_later`, time has passed, so
+    /// everything may be tried again.
     pub fn reset(&mut self, is_later: bool) {
         for intent in std::mem::take(&mut self.waiting).into_keys().filter(|_| is_later) {
             *self.scans_waited.entry(intent).or_default() += 1;
@@ -128,17 +132,17 @@ impl Queue {
     }
 
     fn rank(&self, due: &Due) -> Rank {
-        let starved = self.scans_waited.get(&due.intent.id).copied().filter(|scans| *scans >= MAX_OVERTAKINGS);
+        let starved = self.scans_waited.get(&due.intent.id).copied().filter(|scans| *scans >= MAX_SCANS_WAITED);
         let urgency = due.item.as_ref().and_then(|item| item.fields.priority).unwrap_or(Priority::Normal);
         (Reverse((starved, due.occasion.cause.is_asked(), due.intent.priority.into())), urgency)
     }
 
-    /// An intent never overlaps itself.
+    /// Takes the next operation that has a free slot. An intent never runs concurrently with itself.
     pub fn start_next(&mut self, jobs: usize) -> Option<Due> {
         let within = |pool| self.running.values().filter(move |running| running.pool.as_ref() == pool);
         let at_work = || within(None).filter(|running| !running.has_ended);
         let is_full = at_work().count() >= jobs;
-        let is_soon_free = || at_work().any(|running| running.is_short || running.since.elapsed() < PATIENCE);
+        let is_soon_free = || at_work().any(|running| running.is_short || running.since.elapsed() < EXTRA_SLOT_DELAY);
         let is_closed = is_full && is_soon_free() || within(None).count() > 2 * jobs;
         if is_closed && !self.has_pools {
             return None;
@@ -162,7 +166,7 @@ impl Queue {
         self.successors.extend(due.successor.clone().map(|key| (id.clone(), key)));
         match due.occasion.cause {
             Cause::Change => *self.change_runs.entry(id.clone()).or_default() += 1,
-            // These come from outside, so what follows from them is no loop.
+            // These causes are external, so the changes that follow from them are not a loop.
             Cause::Slot | Cause::Checkbox | Cause::Request | Cause::Accept => self.change_runs.clear(),
             _ => {}
         }
@@ -173,7 +177,7 @@ impl Queue {
         Some(due)
     }
 
-    /// It did not get its go after all.
+    /// Lets an operation be tried again after a false start, up to `MAX_FALSE_STARTS` times.
     pub fn forget(&mut self, due: &Due) {
         let false_starts = self.false_starts.entry(due.operation.clone()).or_default();
         *false_starts += 1;
@@ -186,7 +190,7 @@ impl Queue {
         self.left.insert(due.operation.clone());
     }
 
-    /// Another can start in its place.
+    /// Frees the slot of an intent whose job has finished, so that another job can start.
     pub fn release(&mut self, intent: &IntentId) {
         self.running.get_mut(intent).into_iter().for_each(|running| running.has_ended = true);
     }

@@ -106,7 +106,7 @@ impl Recorder {
         self.state.open_operation(&due.intent.id, &due.operation).is_some_and(|open| open.is_cancelled)
     }
 
-    /// Moves an intent's counted runs into the ledger, as must happen before anything else moves its marks.
+    /// Moves an intent's counted runs into the ledger. Call this before anything else changes the intent's counters.
     pub fn flush_counted_runs(&mut self, intent: &IntentId) -> io::Result<()> {
         self.counted_runs
             .pending(intent, &self.state)
@@ -134,17 +134,17 @@ impl Recorder {
         Some(look(&Planner { trigger, intent, state: &self.state, counters_of: &counters_of }))
     }
 
-    /// What follows is a new session, whose first entry says that its time was given.
+    /// Sets the clock and ends the session, so that the next session's first entry says that its time was given.
     pub fn set_clock(&mut self, now: Timestamp) -> io::Result<()> {
         self.end_session().map(|()| self.clock.set(now))
     }
 
-    /// What follows is a new session.
+    /// Ends the session. The next event starts a new one.
     pub fn end_session(&mut self) -> io::Result<()> {
         self.close().map(|()| self.session = None)
     }
 
-    /// The `trace_id` of the session's own entries. It begins one if need be.
+    /// The `trace_id` of the session's own entries. Starts a session if none is open.
     pub fn trace(&mut self) -> io::Result<OperationId> {
         self.session().map(Into::into)
     }
@@ -159,7 +159,8 @@ impl Recorder {
         self.set_group_commit(false);
         let has_news = !self.state.unreported.is_empty();
         let unreported = has_news && !self.reporter.has_reported(&self.state.unreported);
-        // To have reported old news is worth a session by itself, or the next cycle would report it again.
+        // If earlier outcomes were reported, record that even in an otherwise empty session, or the next cycle would
+        // report them again.
         if self.session.is_some() || has_news && !unreported {
             self.note(Event::SessionEnd(SessionEnd { unreported }))?;
             self.sync()?;

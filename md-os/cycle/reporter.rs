@@ -1,4 +1,4 @@
-//! Which outcomes a command must still tell, so that bad news is reported once, whichever command recorded it.
+//! Tracks the outcomes that are still to be reported, so that each is reported once, whichever command recorded it.
 
 use jiff::civil::DateTime;
 use mdos_ledger::event::WorkState;
@@ -8,11 +8,11 @@ use mdos_ledger::{Code, OperationId};
 use super::Audience;
 
 pub struct Reporter {
-    /// The outcomes that nobody has been told yet.
+    /// The outcomes that have not been reported yet.
     pub pending: Vec<Outcome>,
-    /// How many attempts have left it to the next start to sync their end.
+    /// How many attempts have recorded their end and are waiting for the next start to sync it.
     pub(super) unsynced_ends: usize,
-    /// Who has been told all that needed a person before `pending`.
+    /// Who the outcomes are reported to.
     audience: Audience,
     /// What was unreported when the ledger was read.
     backlog: Unreported,
@@ -23,13 +23,13 @@ impl Reporter {
         Self { pending: Vec::new(), unsynced_ends: 0, audience: Audience::Nobody, backlog: state.unreported.clone() }
     }
 
-    /// The outcomes to tell now. None is told while a power cut could take an end back.
+    /// Takes the outcomes to report now. Returns none while an attempt's end is unsynced, as a power cut could undo it.
     pub(super) fn take_durable(&mut self) -> Vec<Outcome> {
         if self.unsynced_ends == 0 { std::mem::take(&mut self.pending) } else { Vec::new() }
     }
 
-    /// From now on `audience` is told the outcomes. An operator is first told what earlier sessions left unreported, less
-    /// what `is_about_to_run` after all. `current` is what the ledger has as unreported now.
+    /// Sets the audience. An operator first gets what earlier sessions left unreported, except for operations that are
+    /// about to run after all. `current` is what the ledger has as unreported now.
     pub(super) fn report_to(
         &mut self,
         audience: &Audience,
@@ -42,7 +42,8 @@ impl Reporter {
             return;
         }
         let Unreported { outcomes, unlisted } = std::mem::take(&mut self.backlog);
-        // The scan may have found some of it mended. If the list is full, an outcome may only have been pushed out.
+        // Drop the outcomes that the scan found resolved. If the list overflowed, keep all: a missing one may only have
+        // been pushed out.
         let is_current = |seq: &u64| current.unlisted > 0 || current.outcomes.iter().any(|(other, _)| other == seq);
         let outcomes = outcomes.into_iter().filter(|(seq, _)| is_current(seq)).map(|(_, outcome)| outcome);
         let mut backlog: Vec<_> =

@@ -38,13 +38,13 @@ pub struct Scan {
     joined: BTreeSet<IntentId>,
     /// The intents that have `when: attention`.
     listeners: Vec<IntentId>,
-    /// The last entry before the scan.
+    /// The seq of the last ledger entry before the scan.
     seq: u64,
     is_any_note_unsettled: bool,
     today: Date,
 }
 
-/// One pass of planning over a scan. It locks the recorder only between its looks at the disk.
+/// One pass of planning over a scan. The recorder is not locked while the pass reads the disk.
 pub(super) struct Pass<'a> {
     pub context: &'a RunContext<'a>,
     pub recorder: &'a Mutex<Recorder>,
@@ -53,13 +53,13 @@ pub(super) struct Pass<'a> {
     pub busy: &'a BTreeSet<IntentId>,
     /// The intent that has just ended, if only what depends on that is to be planned.
     pub ended: Option<&'a IntentId>,
-    /// The intents that are to be planned, if not all are. No edge joins them.
+    /// The only intents to plan, or `None` for all. None of them has an edge.
     pub only: Option<&'a [IntentId]>,
     /// Whether this cycle has already tried an operation.
     pub was_tried: &'a dyn Fn(&Due) -> bool,
 }
 
-/// Queues the calls of handlers, and ends what waits for an intent that cannot be used.
+/// Queues pending handler calls, and holds or ends the open operations of invalid or removed intents.
 pub(super) fn record_calls_and_stranded(recorder: &mut Recorder, busy: &BTreeSet<IntentId>) -> io::Result<()> {
     recorder.record(plan::calls(&recorder.state))?;
     let unusable = recorder.state.intents.iter().filter(|(_, record)| record.removed || record.invalid.is_some());
@@ -69,7 +69,7 @@ pub(super) fn record_calls_and_stranded(recorder: &mut Recorder, busy: &BTreeSet
 }
 
 impl Scan {
-    /// `now` is the time of an earlier scan, if no time is to have passed since.
+    /// Scans the workspace. Pass an earlier scan's time as `now` to plan as if no time had passed.
     pub(super) fn take(
         context: &RunContext<'_>,
         list: impl FnOnce() -> Listing,
@@ -109,7 +109,7 @@ impl Scan {
         }
     }
 
-    /// The address of the heartbeat, unless nothing could have run.
+    /// The heartbeat URL, or `None` if an unreadable policy or an absent workspace kept everything from running.
     pub(super) fn heartbeat(&self, root: &Root) -> Option<String> {
         root.settings.heartbeat.clone().filter(|_| self.workspace.policy.faults.is_empty() && !self.workspace.is_absent)
     }
@@ -127,8 +127,8 @@ impl Scan {
         })
     }
 
-    /// The only intents whose plans the end of this one can change, if that is plain. To plan all after each of a
-    /// thousand ends would cost more than the jobs.
+    /// The intents to plan again after `ended` ends, or `None` if edges or handler calls call for a full pass. Planning
+    /// every intent after each of a thousand jobs would cost more than the jobs.
     pub(super) fn affected_by(&self, ended: &IntentId, state: &State) -> Option<Vec<IntentId>> {
         let affected: Vec<_> =
             [ended].into_iter().chain(self.listeners.iter().filter(|id| *id != ended)).cloned().collect();
@@ -137,7 +137,8 @@ impl Scan {
         (self.workspace.intents.contains_key(ended) && affected.iter().all(is_alone)).then_some(affected)
     }
 
-    /// The intent that an id is of, if no other's plan bears on its own. An old operation needs none planned.
+    /// The intent that `id` (an intent or operation id) refers to, if it can be planned alone. The list is empty for an
+    /// operation too old to be in the state, which needs no planning.
     pub(super) fn independent_intent(&self, id: &str, state: &State) -> Option<Vec<IntentId>> {
         let named = IntentId::new(id).ok().filter(|id| state.intents.contains_key(id));
         let intent = match named {
@@ -161,8 +162,8 @@ impl Scan {
         let mut intents: Vec<_> = intents
             .filter(|intent| !self.unsettled.contains(&intent.source) && !pass.busy.contains(&intent.id))
             .collect();
-        // The producers that an end frees go after their consumers, which a slow and frequent one would otherwise
-        // starve. Listeners go last, to hear of all that this pass finds.
+        // Plan the ended intent and its producers last, so that a slow and frequent producer cannot starve its
+        // consumers. `when: attention` intents go after even those, so that they see every alert from this pass.
         intents.sort_by_cached_key(|intent| (intent.contract.timing.when == When::Attention, is_freed(&intent.id)));
 
         let mut ready = Vec::new();
@@ -224,14 +225,15 @@ impl Scan {
         for due in due.into_iter().filter(|due| !(pass.was_tried)(due)) {
             // The gate's verdict depends on more than file stamps show.
             context.dependencies.invalidate();
-            // Operations start one at a time, each planned after the last has ended. Only files and checkboxes queue together.
+            // Operations start one at a time, each planned after the last has ended.
+            // Only files and checkboxes queue together.
             if cleared
                 .first()
                 .is_some_and(|first| !first.is_one_of_many() || first.occasion.cause != due.occasion.cause)
             {
                 break;
             }
-            // An attempt that has run is gated when its turn comes, with the inputs that it had.
+            // Reconciling or following is gated later, when its turn comes, with the original attempt's inputs.
             if due.purpose != Purpose::Run {
                 return Ok(vec![due]);
             }

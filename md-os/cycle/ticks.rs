@@ -1,4 +1,4 @@
-//! Ticks what is done: at once after its run, or in a later scan if its line was not to be found then.
+//! Ticks the checkboxes of completed items: right after the run, or in a later scan if the line was not found then.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -33,19 +33,20 @@ impl Cycle<'_> {
             let reason = format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note);
             self.record_obstacle(&mut errors, &pending.operation, Some(&key.note), reason)?;
         }
-        // No promise rests on this sync, but it fails if that error was the journal's, and so ends the cycle.
+        // No promise rests on this sync, but it fails if the tick's error came from the journal, which ends the cycle.
         self.recorder().sync()
     }
 
-    /// The state knows only the last tick's drafts, so they go before another tick takes its place.
+    /// Removes the last tick's draft files. The state remembers only the latest tick, so this must precede the next.
     pub(super) fn clear_last_tick(&self) {
         if let Some((operation, note)) = &self.recorder().state.last_tick {
-            // Drafts that cannot be removed harm nothing.
+            // Leftover drafts are harmless, so the error is ignored.
             let _ = Ticking::new(&self.context.root.layout, operation, note).splice().clear();
         }
     }
 
-    /// Returns whether it has ticked any. The `busy` intents tick their own.
+    /// Makes the pending ticks whose lines `scan` found, and returns whether it made any. `busy` intents tick their
+    /// own.
     pub(super) fn tick_found(&self, scan: &Scan, busy: &BTreeSet<IntentId>) -> io::Result<bool> {
         let layout = &self.context.root.layout;
         let items = scan.agenda();
@@ -56,19 +57,19 @@ impl Cycle<'_> {
             let recorder = self.recorder();
             let Some(known) = recorder.state.intents.get(&intent.id).map(|record| &record.checkboxes) else { continue };
             let mut moves = Vec::new();
-            let mut owed = Vec::new();
+            let mut to_tick = Vec::new();
             let mut gone = Vec::new();
             for (key, pending) in known.unticked.iter().filter(|(key, _)| !items.unsettled.contains(&key.note)) {
                 if items.shows(&intent.id, pending)
                     || Ticking::new(layout, &pending.operation, &key.note).splice().is_begun()
                 {
-                    owed.push(key.clone());
+                    to_tick.push(key.clone());
                 } else if let Some(call) =
-                    items.moved(&intent.id, known, pending).filter(|call| !owed.contains(&call.checkbox.key))
+                    items.moved(&intent.id, known, pending).filter(|call| !to_tick.contains(&call.checkbox.key))
                 {
                     let moved = Moved { intent: intent.id.clone(), from: key.clone(), to: call.checkbox.clone() };
                     moves.push((pending.operation.clone(), Event::Moved(moved)));
-                    owed.push(call.checkbox.key.clone());
+                    to_tick.push(call.checkbox.key.clone());
                 } else {
                     gone.push(pending.operation.clone());
                 }
@@ -76,7 +77,7 @@ impl Cycle<'_> {
             drop(recorder);
             gone.iter().try_for_each(|operation| self.clear_obstacle(operation))?;
             moves.into_iter().try_for_each(|(operation, moved)| self.record_durably(&operation, moved))?;
-            owed.iter().try_for_each(|key| self.tick(intent, key))?;
+            to_tick.iter().try_for_each(|key| self.tick(intent, key))?;
         }
         Ok(pending_ticks() < pending_before)
     }

@@ -1,4 +1,4 @@
-//! Carries out what a person has asked to have taken back.
+//! Carries out the undo requests that a person has made.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -27,7 +27,7 @@ pub(super) fn load_past(ledger: &Ledger, id: &OperationId) -> Result<Option<Past
 }
 
 impl Cycle<'_> {
-    /// Returns whether there was anything to take back. The requests must be durable already.
+    /// Returns whether any operation was undone. The requests must already be durable.
     pub(super) fn undo_requested(&self) -> io::Result<bool> {
         let mut errors = locked(&self.errors);
         let asked = self.recorder().state.undoing.clone();

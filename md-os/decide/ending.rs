@@ -21,11 +21,11 @@ pub enum Claim<R> {
     Skip(R),
     Failed(R, RetryAdvice),
     Unknown(R),
-    /// It timed out, was killed, or ended without a result.
+    /// The job timed out, was killed, or ended without a result.
     Stopped(R),
-    /// It was killed for no fault of its own, or its supervisor was.
+    /// The job or its supervisor was killed, through no fault of the job.
     Lost(R),
-    /// It stopped short of its effect, since a person must be asked first.
+    /// The job stopped before its effect, because a person must be asked first.
     Withheld(R),
 }
 
@@ -85,7 +85,7 @@ pub struct RunResult {
 }
 
 pub enum Ending {
-    /// Its outputs are to be committed.
+    /// The attempt succeeded, and its outputs are to be committed.
     Done(Verified, Run),
     Other(Event),
 }

@@ -18,7 +18,7 @@ use mdos_workspace::settings::Settings;
 
 use crate::plan::{self, AgendaView, ObservedFiles, Plan, Planner, TriggerContext};
 
-/// It has one intent, `job`, which the ledger has seen at 07:00 on Monday 2027-01-04.
+/// A root with one intent, `job`, which the ledger first saw at 07:00 on Monday 2027-01-04.
 pub struct Fixture {
     pub settings: Settings,
     pub layout: Layout,
@@ -31,7 +31,7 @@ pub fn path(text: &str) -> WorkPath {
     WorkPath::new(text).unwrap()
 }
 
-/// A time of that Monday, such as `07:30`.
+/// A time on the fixture's Monday, such as `07:30`.
 pub fn at(time: &str) -> Timestamp {
     format!("2027-01-04T{time}:00Z").parse().unwrap()
 }

@@ -1,4 +1,4 @@
-//! What the paths and globs of an operation led to when the disk was last looked at.
+//! An operation's paths and globs, as resolved against the disk.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -20,20 +20,21 @@ pub type FileDigests = BTreeMap<WorkPath, Digest>;
 pub struct Resolved {
     /// Each input, and its path with links followed.
     pub inputs: BTreeMap<WorkPath, PathBuf>,
-    /// Inputs that were named one by one and are not there.
+    /// Inputs that are named literally, not by a glob, and do not exist.
     pub missing: Vec<WorkPath>,
-    /// The digests that the files from its edges, and the file of its `each`, must have.
+    /// The digests that files from `from` edges, and the `each` file, must have.
     pub expected: FileDigests,
     pub listing_error: Option<ListingError>,
     pub edge_problem: Option<EdgeProblem>,
     pub linked_output: Option<LinkedOutput>,
     pub read: Vec<Place>,
     pub write: Vec<Place>,
-    /// The context pack. It is made when the gate first needs it, so that every later verdict is about the same text.
+    /// The context pack. It is built once, when the gate first needs it, so that every later verdict judges the same
+    /// text.
     pub pack: OnceLock<Arc<Pack>>,
 }
 
-/// An output with a symbolic link on the way to it.
+/// An output whose path goes through a symbolic link.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LinkedOutput {
     pub output: WorkPath,
@@ -54,7 +55,7 @@ pub enum PlaceKind {
     Missing,
 }
 
-/// Why the files that a glob names cannot all be had.
+/// Why the files that a glob matches cannot all be listed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ListingError {
     #[error("its inputs cannot be listed: {0}")]

@@ -6,19 +6,19 @@ use mdos_workspace::budget::Limit;
 
 use crate::gate::Allowance;
 
-/// How far a job's own figures can be taken.
+/// How reliable a job's reported usage is.
 #[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Reporting {
     #[default]
     Whole,
-    /// It says that it may have spent more than it knows of.
+    /// The job says that it may have spent more than it reports.
     Partial,
-    /// It tried to say what it spent, and that cannot be read.
+    /// The job's usage report cannot be parsed.
     Garbled,
 }
 
-/// Fills in `run.spent`. A figure that is not a plain amount counts as none. What a job said before it was cut
-/// short may not be all.
+/// Fills in `run.spent`. A figure that is not a valid amount counts as unreported. A job that was cut short may have
+/// spent more than it reported, so it is charged at least what it reserved.
 pub fn count_spending(run: &mut Run, allowance: &Allowance, is_cut_short: bool, reporting: Reporting) {
     let is_garbled = reporting == Reporting::Garbled;
     let is_partial = reporting == Reporting::Partial;
@@ -44,7 +44,8 @@ pub fn count_spending(run: &mut Run, allowance: &Allowance, is_cut_short: bool, 
     run.spent.extend(seconds.map(|amount| (Meter::Seconds, Spent { amount, how: Sureness::Measured })));
 }
 
-/// mdos learns of these only afterwards. All that it can still do is to keep the work from counting.
+/// Why the run exceeded its token, call or cost budget, if it did. mdos learns these figures only after the run, so all
+/// it can do is refuse to commit the work.
 pub fn overrun(run: &Run, allowance: &Allowance) -> Option<Reason> {
     Limit::METERED.into_iter().find_map(|(limit, meter)| {
         let spent = run.spent.get(&meter)?.amount;

@@ -1,4 +1,4 @@
-//! Whether a file has arrived whole, as far as anything shows. Scanners, downloads and copies write it in parts.
+//! Guesses whether a file is completely written. Scanners, downloads and copies write files in parts.
 
 use std::collections::BTreeSet;
 use std::fs::Metadata;
@@ -12,11 +12,11 @@ use mdos_workspace::glob::Glob;
 
 use super::writers::{Writers, wait_until_closed};
 
-/// How long a file must have been still.
+/// How long a file must be unmodified to count as complete.
 const USUAL_WAIT: SignedDuration = SignedDuration::from_secs(2);
-/// The same if it is empty, or there is no telling whether it is open.
+/// The wait for a file that is empty, or whose writers cannot be detected.
 const UNSURE_WAIT: SignedDuration = SignedDuration::from_mins(1);
-/// The same if it lacks the end of its format. After that it is taken to be damaged, and its job can say so.
+/// The wait for a file that lacks its format's end marker. After that it is assumed damaged, and its job can say so.
 pub const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(10);
 
 /// The endings that browsers, sync tools and download managers give a file until it is whole.
@@ -35,7 +35,7 @@ const UNFINISHED_ENDINGS: [&str; 13] = [
     ".aria2",
     ".ytdl",
 ];
-/// How a PDF, a PNG, a JPEG and a ZIP archive begin, what each has near its end, and within how many bytes.
+/// For PDF, PNG, JPEG and ZIP: the magic bytes, the end marker, and the marker's greatest distance from the end.
 const FORMATS: [(&[u8], &[u8], u64); 4] = [
     (b"%PDF-", b"%%EOF", 1024),
     (b"\x89PNG\r\n", b"IEND", 1024),
@@ -43,18 +43,18 @@ const FORMATS: [(&[u8], &[u8], u64); 4] = [
     (b"PK\x03\x04", b"PK\x05\x06", 22 + 0xffff),
 ];
 
-/// Whether a name, or that of a folder above it, is one that lasts only while a file arrives. A glob that spells out
-/// the ending asks for such files.
+/// Whether the file, or a folder above it, has a temporary name such as `a.part`. An ending that one of `globs` spells
+/// out does not count.
 pub fn has_unfinished_name(path: &WorkPath, globs: &[Glob]) -> bool {
     let path = path.as_str().to_lowercase();
     let is_asked_for = |mark: &str| globs.iter().any(|glob| glob.as_str().to_lowercase().contains(mark));
     let has_ending = |ending: &&str| path.split('/').any(|name| name.ends_with(ending)) && !is_asked_for(ending);
-    // Microsoft Office keeps such a file beside each that is open.
+    // Microsoft Office keeps a `~$` lock file beside each open document.
     UNFINISHED_ENDINGS.iter().any(has_ending)
         || path.split('/').any(|name| name.starts_with("~$")) && !is_asked_for("~$")
 }
 
-/// Looks at the files of one `each`.
+/// Checks whether the files of one `each` are completely written.
 pub struct Arrivals {
     now: Timestamp,
     /// The folders that have been listed, and the files in them that have a part file.
@@ -79,7 +79,7 @@ impl Arrivals {
             Writers::Unknown if still_for < UNSURE_WAIT => Some(Unfinished::Recent),
             _ if still_for < USUAL_WAIT => Some(Unfinished::Recent),
             _ if self.has_part_file(file) => Some(Unfinished::HasPartFile),
-            // An empty file with a bare name is a signal, as from `touch`.
+            // An empty file without an extension is taken as a deliberate marker, as from `touch`.
             _ if still_for < UNSURE_WAIT && metadata.len() == 0 && file.extension().is_some() => {
                 Some(Unfinished::Empty)
             }
@@ -88,7 +88,8 @@ impl Arrivals {
         }
     }
 
-    /// aria2 keeps `a.pdf.aria2` beside `a.pdf`. Firefox keeps an empty `a.pdf`, and writes `a.pdf.part` or `a.RANDOM.pdf.part`.
+    /// aria2 keeps `a.pdf.aria2` beside `a.pdf`.
+    /// Firefox keeps an empty `a.pdf`, and writes `a.pdf.part` or `a.RANDOM.pdf.part`.
     fn has_part_file(&mut self, file: &Path) -> bool {
         let folder = file.parent().unwrap_or(file);
         if self.listed.insert(folder.to_owned()) {
@@ -123,8 +124,8 @@ fn lacks_end(path: &Path, length: u64) -> bool {
     })
 }
 
-/// Whether a plain input is still being written. A log or a database stays open for good, so an open file counts only
-/// if it is new or empty, or if `is_trigger` says that its change is what the job is to run for.
+/// Whether a plain input is still being written. A log or a database stays open indefinitely, so an open file counts
+/// only if it is new or empty, or if its change triggered the job (`is_trigger`).
 pub fn is_input_arriving(file: &Path, is_trigger: bool) -> bool {
     let is_recent =
         |time: Option<Timestamp>| time.is_some_and(|time| Timestamp::now().duration_since(time) < LONGEST_WAIT);

@@ -33,7 +33,7 @@ impl FileVersion {
 
 #[derive(Default)]
 pub struct Debouncer {
-    /// How mdos left each file that it wrote or moved away.
+    /// The version in which mdos left each file that it wrote, or `None` for a file that it moved away.
     own: Mutex<HashMap<PathBuf, Option<FileVersion>>>,
     has_unsettled_note: AtomicBool,
 }
@@ -49,7 +49,7 @@ impl Debouncer {
         path.metadata().ok().and_then(age).is_some_and(|age| age < QUIET) && !self.is_own(path)
     }
 
-    /// A file in which someone was typing just before is still theirs afterwards.
+    /// Calls `write`, and marks `paths` as changed by mdos, except those that someone was typing in just before.
     pub fn writing<T>(&self, mut paths: Vec<PathBuf>, write: impl FnOnce() -> T) -> T {
         paths.retain(|path| !self.is_settling(path));
         let written = write();

@@ -27,7 +27,7 @@ impl DigestCache {
         Self { cache: cache.clone(), entries: Mutex::default() }
     }
 
-    /// Good enough for a plan. What a job is handed is hashed again as it is copied.
+    /// The digest of `path`, from the cache if possible. That is enough for planning; staging hashes each input again.
     pub fn of(&self, path: &Path) -> io::Result<Digest> {
         let Some(stamp) = StampTime::now().content_stamp(&path.metadata()?) else { return Digest::of_file(path) };
         if let Some(entry) = self.entries().get_or_insert_with(|| self.load()).get_mut(&stamp) {

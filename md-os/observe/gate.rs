@@ -33,11 +33,11 @@ pub trait LedgerView {
 /// What attempts need from the latest scan.
 #[derive(Default)]
 pub struct ScanFacts {
-    /// Where the workspace's links lead. Those places count as workspace too.
+    /// The targets of the workspace's symbolic links. These count as workspace too.
     pub linked: BTreeSet<PathBuf>,
     pub agents: Agents,
     pub vault: Arc<Vault>,
-    /// The runnable lines of all notes. A job that quotes one has not written it.
+    /// The runnable lines of all notes. A job that only copies one of them does not count as its author.
     pub runnable_lines: BTreeSet<Digest>,
 }
 
@@ -58,7 +58,7 @@ pub struct Gate<'a> {
     pub context: &'a RunContext<'a>,
     pub due: &'a Due,
     pub resolved: &'a Resolved,
-    /// The digests of its inputs as they were copied, once they have been.
+    /// The digests of the inputs as copied into the stage. `None` before staging.
     pub staged: Option<&'a FileDigests>,
     pub policy: &'a Policy,
     pub scan: &'a ScanFacts,
@@ -66,13 +66,13 @@ pub struct Gate<'a> {
 }
 
 impl Gate<'_> {
-    /// `lock` gives access to the ledger. The verdict comes with the guard under which it was reached, so that the caller
+    /// `lock` gives access to the ledger. The verdict is returned with the guard still held, so that the caller
     /// can record it before anything changes.
     pub fn decide<G: Deref<Target: LedgerView>>(&self, lock: impl Fn() -> G) -> (Result<Clearance, Hold>, G) {
         self.ask(lock, |input| input.decide())
     }
 
-    /// The same for a worker's own gate.
+    /// Like [`Self::decide`], for a worker's own gate.
     pub fn admit(&self, ledger: &impl LedgerView) -> Result<Clearance, Hold> {
         let (verdict, _) = self.ask(|| ledger, |input| input.admit());
         verdict
@@ -84,7 +84,7 @@ impl Gate<'_> {
         question: fn(&GateInput<'_>) -> Result<Clearance, NotCleared>,
     ) -> (Result<Clearance, Hold>, G) {
         let context = self.context;
-        // Once this machine has been probed, to pass the answer on costs nothing.
+        // If the sandbox has already been probed, supplying the result up front is free.
         let mut facts = Facts { sandbox: context.sandbox.get().cloned(), ..Facts::default() };
         loop {
             let ledger = lock();
@@ -167,10 +167,10 @@ impl Gate<'_> {
             self.resolved.inputs.contains_key(path) || contract.outputs.iter().any(|output| output.holds(path))
         };
         let query = wanted.query.as_ref().unwrap_or(&contract.text);
-        let order =
+        let request =
             PackRequest { query, budget: wanted.budget, from: &wanted.from, omits: &omits, is_conversation: false };
         let reader =
             Reader::intent(&intent.source, self.policy, &self.context.root.layout, self.context.clock.expiry().day);
-        self.resolved.pack.get_or_init(|| Arc::new(self.context.pack_sources(state).pack(&reader, &order)));
+        self.resolved.pack.get_or_init(|| Arc::new(self.context.pack_sources(state).pack(&reader, &request)));
     }
 }

@@ -1,5 +1,5 @@
-//! Tells a workspace that is not there from one whose intents were deleted. A vault that is not mounted, or that a sync
-//! has emptied, must neither remove its intents from the ledger nor receive what is published.
+//! Distinguishes an absent workspace from one whose intents were deleted. If a vault is unmounted, or a file sync has
+//! emptied it, its intents must stay in the ledger and nothing may be published into it.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -14,7 +14,7 @@ use mdos_workspace::scan::{is_hidden, missing_workspace};
 
 use crate::root::Root;
 
-/// Why the workspace is taken to be absent, if it is. Whoever deletes intents on purpose leaves the policy behind.
+/// Why the workspace is considered absent, if it is. A remaining policy shows that intents were deleted on purpose.
 pub fn absence(layout: &Layout, state: &State) -> Option<Diagnostic> {
     if !layout.workspace.is_dir() {
         let is_expected = layout.is_workspace_chosen() || !state.intents.is_empty();
@@ -36,7 +36,7 @@ pub fn absence(layout: &Layout, state: &State) -> Option<Diagnostic> {
     })
 }
 
-/// For a command that is about to write into the workspace.
+/// Fails if the workspace is absent. Call this before writing into it.
 pub fn require(root: &Root) -> Result<()> {
     let (state, _) = State::load(&root.layout.ledger)?;
     absence(&root.layout, &state).map_or(Ok(()), |absence| Err(absence.into()))

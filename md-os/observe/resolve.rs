@@ -1,4 +1,4 @@
-//! Looks at the disk for what a contract's paths and globs mean right now.
+//! Resolves a contract's paths and globs against the disk.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -28,7 +28,7 @@ pub fn resolve(due: &Due, context: &RunContext<'_>) -> Resolved {
     let mut resolved = with_places(matching_files(&contract.inputs, &unstaged, context), &due.intent, layout);
     add_edge_files(&mut resolved, due, context);
     if let Some(item) = due.occasion.item() {
-        // It was hashed when it was found, and is compared again as it is copied.
+        // The `each` file was hashed when it was found, and is checked against that digest as it is copied.
         expect(&mut resolved, item, follow_links(&layout.workspace.join(&item.path)));
     }
     if profile.calls_model {
@@ -44,7 +44,7 @@ pub fn resolve(due: &Due, context: &RunContext<'_>) -> Resolved {
     resolved
 }
 
-/// The same with these inputs, in place of what its globs and edges would give now.
+/// Like [`resolve`], but with the given inputs instead of those that the globs and edges would give now.
 pub fn resolve_with_inputs(
     due: &Due,
     layout: &Layout,
@@ -95,7 +95,7 @@ fn with_places(resolved: Resolved, intent: &Intent, layout: &Layout) -> Resolved
         let kind = match path.metadata() {
             Ok(found) if found.is_dir() => PlaceKind::Folder,
             Ok(_) => PlaceKind::File,
-            // It may exist on the worker. A folder needs the wider grant, so that is the safe guess.
+            // The path may exist on the worker. A folder needs the wider grant, so that is the safe guess.
             Err(_) if contract.runs_on.is_some() => PlaceKind::Folder,
             Err(_) => PlaceKind::Missing,
         };
@@ -148,7 +148,7 @@ struct InputListing<'a> {
 }
 
 impl InputListing<'_> {
-    /// Of several errors the first in the alphabet is kept, so that the reason does not depend on the order of the walk.
+    /// Keeps the alphabetically first error, so that the reason does not depend on the order of the walk.
     fn refuse(&mut self, error: ListingError) {
         let errors = self.found.listing_error.take().into_iter().chain([error]);
         self.found.listing_error = errors.min_by_key(ToString::to_string);
@@ -166,7 +166,7 @@ impl InputListing<'_> {
         let is_named = is_file_name || glob.is_literal();
         let prefix = if is_file_name { glob.as_str() } else { Glob::split_literal(glob.as_str()).0 };
         let glob = &if is_file_name { Glob::new(&escape(glob.as_str()))? } else { glob.clone() };
-        // The disk may spell an accent otherwise than the intent does, and then only a walk finds the name.
+        // The file system may use another Unicode normalization than the intent, and then only a walk finds the name.
         let start = Some(workspace.join(prefix))
             .filter(|start| prefix.is_ascii() || start.exists())
             .unwrap_or(workspace.clone());
@@ -185,7 +185,7 @@ impl InputListing<'_> {
                 && !is_excluded(&path)
                 && (matches(&path) || entry.file_type().is_dir() && glob.reaches_into(&path))
         };
-        // The link's disk may not be mounted, and the job would then work on a part of its inputs.
+        // A dangling link is an error: its disk may be unmounted, and the job would then see only part of its inputs.
         let is_dangling_input = |link: &Path| {
             let path = relative(link);
             let is_dangling = link.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
@@ -220,7 +220,8 @@ impl InputListing<'_> {
                 }
             };
             has_match = true;
-            // If the last run's output were staged by accident, it would pass for this run's.
+            // Stage the job's own output only if it is named as an input, or the last run's file would pass for this
+            // run's.
             if !is_own_output(&path) || is_named && matches(path.as_str()) && glob.matches(path.as_str()) {
                 self.found.inputs.insert(path, real_paths.of(&entry));
             }

@@ -1,4 +1,4 @@
-//! Looks at the disk for the triggers that depend on it. They go by content, so a touch is no change.
+//! Reads the files that `changed` and `each` triggers depend on. Triggers compare content, so `touch` is not a change.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -60,7 +60,7 @@ impl TriggerFiles {
     }
 }
 
-/// `None` if the inputs are not all to be had.
+/// The digest of each input, or `None` if any is missing or unreadable.
 fn input_digests(due: &Due, context: &RunContext<'_>) -> Option<FileDigests> {
     let resolved = Some(resolve(due, context)).filter(|resolved| resolved.obstacle().is_none())?;
     let hash = |(path, real): (&WorkPath, &PathBuf)| {
@@ -74,7 +74,7 @@ fn input_digests(due: &Due, context: &RunContext<'_>) -> Option<FileDigests> {
 struct Candidate {
     path: WorkPath,
     real: PathBuf,
-    /// The versions of it that have been processed.
+    /// The digests of the file's versions that have been processed.
     processed: Vec<Digest>,
 }
 
@@ -97,7 +97,7 @@ fn candidates(files: BTreeMap<WorkPath, PathBuf>, intent: &Intent, state: &State
 }
 
 fn items(candidates: Vec<Candidate>, intent: &Intent, now: Timestamp, context: &RunContext<'_>) -> ObservedFiles {
-    // Files have real times, so a `--now` in the past cannot make them young.
+    // File times are real, so a `--now` in the past must not make a file look recent.
     let mut arrivals = Arrivals::at(now.max(Timestamp::now()));
     let mut observed = ObservedFiles::default();
     for Candidate { path, real, processed } in candidates {
@@ -105,13 +105,13 @@ fn items(candidates: Vec<Candidate>, intent: &Intent, now: Timestamp, context: &
             observed.unsettled.insert(path, Unfinished::TemporaryName);
             continue;
         }
-        // A file that cannot be read is an item all the same, so that its operation says so.
+        // An unreadable file is still an item, so that its operation reports the error.
         let digest = || context.digests.of(&real).unwrap_or_default();
         // A file that stays after its run need not be checked for writers in every cycle.
         if let Some(sha256) = (!processed.is_empty()).then(digest).filter(|now| processed.contains(now)) {
             observed.items.push(FileDigest { path, sha256 });
         } else if let Some(why) = arrivals.unfinished(&real) {
-            // No file stamp will show when it is finished.
+            // No file stamp will show when the file is finished, so the plan cannot be cached.
             context.dependencies.invalidate();
             observed.unsettled.insert(path, why);
         } else {

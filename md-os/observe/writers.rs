@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use mdos_ledger::disk;
 
 /// Long enough for a save, and short enough not to hold up a cycle for a program that keeps its file open.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,11 +37,11 @@ impl Writers {
 
 /// Waits a moment for the writers of a file to close it. Returns whether none is known to be left.
 pub fn wait_until_closed(path: &Path) -> bool {
-    // A file that stays open is waited for once, however many operations need it.
+    // Keep one deadline per path, so that a file which stays open is waited for once, not once per operation.
     static DEADLINES: Mutex<BTreeMap<PathBuf, Instant>> = Mutex::new(BTreeMap::new());
     let deadlines = || DEADLINES.lock().unwrap_or_else(PoisonError::into_inner);
     if Writers::of(path) == Writers::Some {
-        let deadline = Instant::now() + disk::patience(PATIENCE);
+        let deadline = Instant::now() + disk::patience(CLOSE_TIMEOUT);
         let deadline = *deadlines().entry(path.to_owned()).or_insert(deadline);
         if !wait_while(deadline, || Writers::of(path) == Writers::Some) {
             return false;
@@ -51,7 +51,7 @@ pub fn wait_until_closed(path: &Path) -> bool {
     true
 }
 
-/// The same as an error that names the file as `shown`.
+/// Like [`wait_until_closed`], but returns an error that names the file as `shown`.
 pub fn require_closed(path: &Path, shown: &Path) -> io::Result<()> {
     if wait_until_closed(path) {
         return Ok(());
@@ -60,14 +60,15 @@ pub fn require_closed(path: &Path, shown: &Path) -> io::Result<()> {
     Err(io::Error::new(ErrorKind::ResourceBusy, cause))
 }
 
-/// For a file that is about to be replaced. Without leases, one that was emptied just now is taken to be in mid-save.
+/// Waits for a file that is about to be replaced to be saved. Without leases, a file that was just emptied is assumed
+/// to be in mid-save.
 pub fn require_saved(path: &Path) -> io::Result<()> {
     let is_just_emptied = || {
-        let is_recent = |found: &std::fs::Metadata| age(found).is_some_and(|age| age < PATIENCE);
+        let is_recent = |found: &std::fs::Metadata| age(found).is_some_and(|age| age < CLOSE_TIMEOUT);
         path.metadata().is_ok_and(|found| found.len() == 0 && is_recent(&found))
     };
     if is_just_emptied() && Writers::of(path) == Writers::Unknown {
-        wait_while(Instant::now() + disk::patience(PATIENCE), is_just_emptied);
+        wait_while(Instant::now() + disk::patience(CLOSE_TIMEOUT), is_just_emptied);
     }
     require_closed(path, path)
 }
@@ -77,7 +78,7 @@ pub fn age(metadata: &std::fs::Metadata) -> Option<Duration> {
     metadata.modified().ok()?.elapsed().ok()
 }
 
-/// Returns whether `is_busy` ended in time.
+/// Polls until `is_busy` returns false. Returns whether that happened before `deadline`.
 fn wait_while(deadline: Instant, is_busy: impl Fn() -> bool) -> bool {
     while is_busy() {
         if Instant::now() >= deadline {

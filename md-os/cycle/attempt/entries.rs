@@ -81,7 +81,7 @@ impl Attempt<'_> {
         recorder.sync()
     }
 
-    /// They are durable when this returns.
+    /// Records the events that end the attempt. They are durable when this returns.
     pub(super) fn record_end(&self, events: impl Iterator<Item = Event>, successor: Option<HandOff>) -> io::Result<()> {
         let mut recorder = self.cycle.recorder();
         recorder.record(events.map(|event| (self.due.operation.clone(), event)))?;
@@ -96,7 +96,7 @@ impl Attempt<'_> {
         if recorder.is_durable(end) { Ok(()) } else { recorder.sync() }
     }
 
-    /// The event that makes verified outputs count. They are not stored yet.
+    /// Builds the commit event for verified outputs. It does not store them.
     pub(super) fn committed(&self, started: &Started, verified: Verified, run: Run) -> Committed {
         let intent = &self.due.intent;
         let stage = &self.runner.stage;
@@ -111,10 +111,11 @@ impl Attempt<'_> {
             let append = output.and_then(|output| output.append.clone());
             let replaces = self.replaces.get(&path).copied().filter(|_| append.is_none());
             let previous = self.cycle.recorder().state.artifacts.get(&path).cloned();
-            // What a person has accepted is still their text.
+            // A file that a person accepted counts as their edit, not as the job's last output.
             let last = previous.as_ref().filter(|last| last.basis != Basis::Stated).map(|last| last.sha256);
             let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
-            // A plain output says by name what it replaces, unless a glob of the inputs seemed to promise the job that file.
+            // Declaring a single-file output permits replacing that file. The exception is a file that no job made and
+            // that an input glob covers, since the job was expected to see it first.
             let is_unnamed =
                 output.is_some_and(|output| output.tree) || last.is_none() && intent.contract.inputs.cover(&path);
             let is_restored = previous.is_some_and(|last| last.is_earlier_artifact && last.left == replaces);
@@ -144,7 +145,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// Stores the artifacts of a commit. One that cannot be read now leaves the operation unverified after all.
+    /// Stores a commit's artifacts, and returns the event to record: `Unverified` if an artifact cannot be read.
     pub(super) fn store_artifacts(&self, committed: Committed) -> io::Result<Event> {
         for artifact in &committed.artifacts {
             match disk::open(&self.runner.stage.work().join(&artifact.path)) {
@@ -161,7 +162,7 @@ impl Attempt<'_> {
         Ok(Event::Committed(committed))
     }
 
-    /// Whether its start can wait for its end, which shows whether it is worth an entry at all.
+    /// Whether recording the start can be put off until the end shows if the run needs entries or is only counted.
     pub(super) fn may_be_only_counted(&self, state: &State) -> bool {
         let clearance = &self.runner.clearance;
         let intent = &self.due.intent;
@@ -173,19 +174,20 @@ impl Attempt<'_> {
             && state.intents.get(&intent.id).is_some_and(|record| record.open.is_empty())
     }
 
-    /// Counts the run, and says so, if it ended as the last one did.
+    /// If the run ended as the last one did, counts it instead of recording it, and returns true.
     pub(super) fn count_if_same(&self, event: &Event) -> io::Result<bool> {
         let id = &self.due.intent.id;
         let now = self.cycle.context.clock.now();
         let mut recorder = self.cycle.recorder();
         let recorder = &mut *recorder;
-        // Only a recorded `done` can end being overdue.
+        // Only a recorded `done` clears the overdue state, so that run must not be merely counted.
         let record = recorder
             .state
             .intents
             .get(id)
             .filter(|record| record.overdue.is_none() || !matches!(event, Event::Committed(_)));
-        // After an `accept`, the same failure again is news: it closes the edges once more.
+        // After an `accept`, the same failure must be recorded again, because it blocks the intent's consumers once
+        // more.
         let last = record.and_then(|record| {
             record.last_run.as_ref().filter(|last| !last.state().is_trouble() || record.setback.is_some())
         });
@@ -202,7 +204,8 @@ impl Attempt<'_> {
     }
 }
 
-/// The runnable lines of a note that a job made. A person who accepts it answers for all of them.
+/// The runnable lines of a note that a job made. Lines that already exist elsewhere are not attributed to the job,
+/// unless the basis is `Stated`, as when a person accepts the note.
 fn proposals(file: &std::path::Path, known: &BTreeSet<Digest>, basis: Basis) -> Vec<Proposed> {
     let bytes = is_note(file).then(|| disk::read(file, MAX_NOTE_BYTES).ok()).flatten().unwrap_or_default();
     let signatures: BTreeSet<_> = requests_in(&bytes).into_iter().collect();
@@ -222,7 +225,7 @@ fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
     };
     last.started.as_ref().is_some_and(|started| started.contract == contract)
         && match (event, last.state()) {
-            // Totals are counted from entries, and a refused connection is always worth one.
+            // Daily totals are computed from entries, so spending must be recorded. So must a refused connection.
             (
                 Event::Committed(Committed { run, .. })
                 | Event::Skipped(Ended { run, .. })
@@ -240,7 +243,7 @@ fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
             (Event::Committed(now), _) => {
                 last.committed().map(made) == Some(made(now)) && now.artifacts.iter().all(changes_nothing)
             }
-            // A retry or a wait is owed only if an entry says so.
+            // A retry or a wait takes effect only if an entry records it.
             (Event::Failed(ended) | Event::Unverified(ended), _) if ended.retry_at.or(ended.not_before).is_some() => {
                 false
             }

@@ -1,7 +1,7 @@
 //! Group commit: in a long queue, one sync makes both the end of one attempt and the start of the next durable.
 //!
-//! An attempt frees its slot when its job is over, and the next one is staged meanwhile. The start of that one is
-//! recorded only after the end of the first, so the ledger never shows more running than `jobs`.
+//! An attempt frees its slot as soon as its job is over, so that the next attempt can be staged meanwhile. The next
+//! start is recorded only after the first attempt's end, so the ledger never shows more than `jobs` running.
 
 use std::convert::Infallible;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -36,7 +36,7 @@ impl Slot<'_> {
     }
 }
 
-/// An attempt that does not start after all passes its slot on, and the slot must be free by then.
+/// An attempt that never starts still waits for its predecessor's end, so that the slot is free when it is passed on.
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         self.wait_for_predecessor();

@@ -24,13 +24,13 @@ use crate::observe::resolve;
 /// What the dispatcher must know of an attempt that is over.
 #[derive(Clone, Copy, PartialEq)]
 pub enum AttemptResult {
-    /// It left entries, and may have changed the workspace.
+    /// The attempt recorded entries, and may have changed the workspace.
     Ran,
-    /// It was held, or only counted.
+    /// The attempt was held, dropped or only counted.
     Nothing,
-    /// Its file, a result that it takes or the tool that it calls has changed since it was planned.
+    /// The intent's file, a producer's result or the tool that it calls has changed since planning.
     Outdated,
-    /// It is on a worker that cannot be reached, and a later cycle goes on with it.
+    /// The attempt is on a worker that cannot be reached. A later cycle continues it.
     LeftOnWorker,
 }
 
@@ -39,11 +39,11 @@ pub struct Attempt<'a> {
     pub cycle: &'a Cycle<'a>,
     pub due: &'a Due,
     pub runner: JobRunner<'a>,
-    /// What the workspace held at its outputs before it started.
+    /// The digests of the workspace's files at the output paths, before the attempt started.
     pub replaces: FileDigests,
 }
 
-/// An error is one of the ledger's, and ends the cycle.
+/// Runs one attempt. An error is a ledger error, and ends the cycle.
 pub(super) fn run(
     cycle: &Cycle<'_>,
     due: &Due,
@@ -80,7 +80,7 @@ pub(super) fn run(
                 let end = attempt.run_job(&started);
                 return attempt.finish(end, slot.free);
             }
-            Start::Postponed(started) => return attempt.run_quietly(*started, slot.free),
+            Start::Postponed(started) => return attempt.run_postponed(*started, slot.free),
             Start::Dropped => return Ok(AttemptResult::Nothing),
             Start::Held(hold) => return cycle.hold(due, &hold),
             Start::WaitsForTotals => {
@@ -93,7 +93,7 @@ pub(super) fn run(
 }
 
 impl<'a> Attempt<'a> {
-    /// Gates and stages it.
+    /// Asks the gate, and stages the attempt's inputs.
     pub fn prepare(
         cycle: &'a Cycle<'a>,
         due: &'a Due,
@@ -111,7 +111,7 @@ impl<'a> Attempt<'a> {
             Ok(resolved.inputs.clone())
         })?;
         if let Some(accepted) = due.occasion.accepted() {
-            // In place of a run, the outputs are what the workspace holds.
+            // An `accept` runs no job. The workspace's files are staged as its outputs instead.
             for path in replaces.keys() {
                 let digest = runner.stage.place(path, workspace).map_err(stage_failed)?;
                 if *path == accepted.path && digest != accepted.sha256 {
@@ -122,7 +122,7 @@ impl<'a> Attempt<'a> {
         Ok(Self { cycle, due, runner, replaces })
     }
 
-    /// The event that ends it.
+    /// Judges the result, and returns the event that ends the attempt.
     pub fn judge(&self, started: &Started, result: RunResult) -> Event {
         let judge = Judge {
             started,
@@ -136,7 +136,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Records how it ended, and publishes what it made. For `free_slot`, see [`Slot::free`].
+    /// Records the attempt's end, and publishes its outputs. For `free_slot`, see [`Slot::free`].
     pub fn finish(
         mut self,
         end: Event,
@@ -167,7 +167,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Under `record: changes`, a run that ends as the last one did is only counted.
-    fn run_quietly(
+    fn run_postponed(
         mut self,
         started: Started,
         free_slot: &dyn Fn(&mut Supervisors) -> Option<HandOff>,
@@ -182,7 +182,7 @@ impl<'a> Attempt<'a> {
     }
 }
 
-/// Publishes and ticks, if `end` is a commit. It must be durable already.
+/// If `end` is a commit, publishes its artifacts and ticks its checkbox. `end` must already be durable.
 fn deliver(cycle: &Cycle<'_>, due: &Due, end: &Event) -> io::Result<()> {
     let Event::Committed(committed) = end else { return Ok(()) };
     if committed.changes_workspace() {

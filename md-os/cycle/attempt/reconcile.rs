@@ -35,7 +35,7 @@ pub(super) fn run(cycle: &Cycle<'_>, due: &Due, supervisors: &mut Supervisors) -
             answer.map_err(|reason| runner.redacted(reason).reworded(|text| clip(text, 1000)))
         }
     };
-    // A block that was told to stop has said nothing, and the next cycle asks again.
+    // A block that shutdown stopped has given no answer. The next cycle runs it again.
     if answer.is_err() && shutdown::is_requested() {
         return Ok(AttemptResult::Nothing);
     }

@@ -1,4 +1,4 @@
-//! The last looks before an attempt starts, and the entry that starts it.
+//! The final checks before an attempt starts, and the entry that records its start.
 
 use std::io;
 use std::sync::MutexGuard;
@@ -25,7 +25,7 @@ use crate::root::{random, shutdown};
 
 pub enum Start {
     Recorded(Box<Started>),
-    /// The entry waits for the attempt's end, which shows whether it is worth recording.
+    /// The start is not recorded yet. The attempt's end will show whether it needs entries or is only counted.
     Postponed(Box<Started>),
     Held(Hold),
     /// See [`Allowance::must_wait_for_running`](mdos_decide::gate::Allowance::must_wait_for_running).
@@ -34,7 +34,7 @@ pub enum Start {
     Dropped,
 }
 
-/// What becomes of it, if it is no longer what was planned.
+/// The result to return if the operation is outdated or its intent has stopped since planning. `None` if it can go on.
 pub fn is_overtaken(cycle: &Cycle<'_>, due: &Due) -> Option<AttemptResult> {
     if !due.intent.is_current(&cycle.context.root.layout) || due.has_stale_edges(&cycle.recorder().state) {
         return Some(AttemptResult::Outdated);
@@ -42,7 +42,7 @@ pub fn is_overtaken(cycle: &Cycle<'_>, due: &Due) -> Option<AttemptResult> {
     if due.occasion.cause == Cause::Checkbox && !is_still_wanted(cycle, due) {
         return Some(AttemptResult::Outdated);
     }
-    // An operation that went before it in the queue may have stopped the intent, or have been asked to wait.
+    // An earlier operation in the queue may have stopped the intent, or its connector may have asked for a wait.
     let is_stopped = |Planner { trigger, .. }: &Planner<'_>| {
         trigger.wait_for(&due.occasion).is_some() || due.occasion.cause == Cause::Item && !trigger.may_start_next()
     };
@@ -50,7 +50,7 @@ pub fn is_overtaken(cycle: &Cycle<'_>, due: &Due) -> Option<AttemptResult> {
     is_stopped.unwrap_or(due.occasion.cause == Cause::Item).then_some(AttemptResult::Nothing)
 }
 
-/// Whether an agenda item is as it was planned: in its note, and after the items that went before it.
+/// Whether an agenda item is unchanged in its note, and may still run given how the earlier items ended.
 fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
     let layout = &cycle.context.root.layout;
     let Some(planned) = &due.item else {
@@ -64,7 +64,7 @@ fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
     let mut lines = agenda::items(&checkbox.key.note, &bytes, &vault);
     lines.retain(|item| item.is_open && is_line_of(item, &due.intent, checkbox));
     let may_go_on = |Planner { trigger, .. }: &Planner<'_>| {
-        // An item that went before it may be one that it is a copy of.
+        // This item may be a copy of one that has run since planning.
         let repeat = trigger.possible_repeat_of_item(planned, checkbox);
         trigger.may_start_next()
             && (repeat.is_none() || due.possible_repeat.is_some())
@@ -75,14 +75,14 @@ fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
         && cycle.recorder().with_planner(&due.intent, cycle.context.clock.now(), may_go_on) == Some(true)
 }
 
-/// A log that is never closed must not keep a job waiting for ever.
+/// Whether the operation may keep waiting for a file's writers. The wait is limited, since a log may never be closed.
 fn may_wait_for_writers(cycle: &Cycle<'_>, due: &Due) -> bool {
     let recorder = cycle.recorder();
     let open = recorder.state.open_operation(&due.intent.id, &due.operation);
     open.is_none_or(|held| cycle.context.clock.now().duration_since(held.updated) < arrival::LONGEST_WAIT)
 }
 
-/// The intent's file, the item's note or a policy file, if a program is still saving it. The half that is there may lack
+/// The intent's file, the item's note or a policy file, if a program is still saving it. A partly written file may lack
 /// a `verify` block, a date or a `deny` row.
 pub(super) fn half_saved_source(cycle: &Cycle<'_>, due: &Due) -> Option<String> {
     let layout = &cycle.context.root.layout;
@@ -134,7 +134,8 @@ impl<'a> Attempt<'a> {
         Ok(Start::Recorded(Box::new(started)))
     }
 
-    /// Waits until it fits the day's totals, for as long as this cycle has an attempt whose end could make it fit.
+    /// Waits until the attempt fits the daily totals, as long as this cycle runs an attempt whose end could free
+    /// enough.
     pub fn wait_for_totals(&self) -> Result<(), Hold> {
         loop {
             let (verdict, recorder) = self.gate_staged();

@@ -1,4 +1,4 @@
-//! A worker's gate. The root's gate has let the job through already, so this one can only narrow it.
+//! A worker's gate. The root's gate has already cleared the job, so a worker can only restrict it further.
 
 use mdos_ledger::event::Basis;
 use mdos_workspace::policy::Decision;

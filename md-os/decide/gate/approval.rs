@@ -17,13 +17,13 @@ pub enum PastApproval {
 }
 
 impl GateInput<'_> {
-    /// The request that approved it, if it needs one.
+    /// The id of the inbox request that approved the operation, or `None` if it needs no approval.
     pub(super) fn approval(&self, asks: &Asks, briefing: &Briefing) -> Result<Option<OperationId>, NotCleared> {
         if asks.is_empty() {
             return Ok(None);
         }
         let operation = &self.due.operation;
-        // An attempt that was approved may be asked how it went, though its approval is used up or has expired.
+        // An approved attempt may be reconciled even if its approval is used up or has expired.
         let open = self.state.open_operation(&self.due.intent.id, operation);
         let used = open.and_then(|open| open.started.as_ref()?.approval.clone());
         if self.due.purpose == Purpose::Reconcile && used.is_some() {
@@ -41,7 +41,7 @@ impl GateInput<'_> {
         let covering = || approvals.granted.iter().filter(|approval| approval.covers(&terms, operation));
         let is_current = |approval: &&Approval| self.time.expiry.time < approval.grant.expires;
         let is_signed = |approval: &&Approval| self.policy.front.accepts(approval.signer.as_deref());
-        // An approval for one run is used first, so that it does not outlast a standing one unspent.
+        // Prefer a one-run approval, so that it is not left over, unused, after a standing approval ends.
         if let Some(approval) =
             covering().filter(is_current).filter(is_signed).min_by_key(|approval| approval.grant.standing)
         {

@@ -1,4 +1,4 @@
-//! What a person is asked to approve. It is stored as an object, and the digest of that is what an approval is for.
+//! What a person is asked to approve. The request is stored as an object, and an approval applies to its digest.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::asks::Asks;
 use super::{Briefing, Fact, GateInput, NotCleared};
 
-/// The digest of the inputs covers the rest.
+/// How many inputs a request lists by name. `input_digest` covers all of them.
 const MAX_LISTED_INPUTS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct ApprovalRequest {
     pub input_count: usize,
     pub input_digest: Digest,
     pub inputs: Vec<FileDigest>,
-    /// The agenda item that calls it.
+    /// The agenda item that calls the intent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<ItemKey>,
     /// The file that is to be accepted.
@@ -32,7 +32,7 @@ pub struct ApprovalRequest {
     pub accepts: Option<FileDigest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub facts: Option<Box<Facts>>,
-    /// Its tool, if that has changed.
+    /// The tool's pin, if the tool's definition has changed since it was pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<Pin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,14 +43,14 @@ pub struct ApprovalRequest {
     pub memory_sha256: Option<Digest>,
 }
 
-/// The part that a standing approval is held to.
+/// The part of a request that must stay the same for a standing approval to apply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     pub intent: IntentId,
     pub source: WorkPath,
     pub contract: Digest,
     pub params: Params,
-    /// The digest of where its grants lead, unless they have values in them that differ from run to run.
+    /// The digest of the resolved grants. `None` if they contain values that differ from run to run.
     pub places: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connector: Option<Connector>,
@@ -60,7 +60,7 @@ pub struct Scope {
 pub struct Connector {
     pub manifest: Digest,
     pub command: Vec<String>,
-    /// The words of the command, and of `sha256`, that name files.
+    /// The digest of each file that the command or the manifest's `sha256` names, keyed by the word that names it.
     pub files: BTreeMap<String, Digest>,
 }
 
@@ -124,7 +124,8 @@ impl GateInput<'_> {
     }
 }
 
-/// The first release had no codes. With them, a request that it made would get another digest, and lose its approval.
+/// Clears the reason codes. The first release had none, so including them would change the digest of its requests and
+/// void their approvals.
 fn without_codes(mut facts: Box<Facts>) -> Box<Facts> {
     for alert in [&mut facts.first].into_iter().chain(&mut facts.more) {
         alert.code = Code::Unspecified;

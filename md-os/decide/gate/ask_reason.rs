@@ -8,7 +8,7 @@ use mdos_workspace::policy::PolicyRequest;
 use super::Citation;
 
 pub enum AskReason<'a> {
-    /// The job acts on the world, and can read this file or value that a model made.
+    /// The job has outside effects, and can read this file or value that a model produced.
     ActsOnInferred(&'a WorkPath),
     /// A policy row says `ask`.
     Row {
@@ -24,16 +24,16 @@ pub enum AskReason<'a> {
     HalfHappened(&'a OperationId),
     LineReopened(&'a OperationId),
     LineClosedOn(Date),
-    /// This operation ran the original, in this note.
+    /// The line may be a copy of one that this operation ran, in this note.
     LineCopied(&'a OperationId, &'a WorkPath),
     IntentCopied(&'a WorkPath),
-    /// A repair holds it, and has recorded this reason in the ledger.
+    /// A ledger repair put the operation on hold, and recorded this reason.
     HeldByRepair(&'a str),
 }
 
 impl AskReason<'_> {
-    /// What the digest of a request covers. These read like sentences, but they are a format: to change one voids every
-    /// approval that was given for it. They leave out line numbers, which change while the cause does not.
+    /// The text that goes into an approval request's digest. Keys read like sentences, but they are a stable format:
+    /// changing one voids every approval given for it. They omit line numbers, which change while the cause does not.
     pub fn key(&self) -> String {
         match self {
             Self::ActsOnInferred(_) => "it acts on the world with what a model inferred".to_owned(),

@@ -19,7 +19,7 @@ use crate::plan::{Due, PossibleRepeat, Purpose};
 pub type Asks = BTreeMap<String, String>;
 
 impl<'a> GateInput<'a> {
-    /// What jobs made among all that it can read or was handed, however it gets at that.
+    /// The job-made files and values that the operation can read or was passed, by any route, each with its basis.
     pub(super) fn sources(&self) -> BTreeSet<(WorkPath, Basis)> {
         let workspace = &self.layout.workspace;
         let state = self.state;
@@ -57,7 +57,8 @@ impl<'a> GateInput<'a> {
         self.state.maker_of(&item.note).or_else(|| self.state.proposals.author_of_item(&item.note, call, line).cloned())
     }
 
-    /// Whether it can change the world. To ask a configured model is not to do so, if the connector can do no more there.
+    /// Whether the operation can have outside effects. Network access to a configured model does not count, if the
+    /// connector can only query that model.
     fn acts(&self) -> bool {
         let mut needs = self.needs();
         if self.due.intent.profile().only_asks_models {
@@ -67,7 +68,7 @@ impl<'a> GateInput<'a> {
         needs.acts()
     }
 
-    /// Also adds the rows for `inferred` to `matches`.
+    /// Collects the reasons to ask a person. Also adds the matching `inferred` rows to `matches`.
     pub(super) fn asks(
         &self,
         matches: &mut Vec<RowMatch<'a>>,
@@ -103,16 +104,16 @@ impl<'a> GateInput<'a> {
                 .chain([intent.behaviour])
                 .find_map(|mark| self.state.proposals.author_of_intent(mark).cloned())
         });
-        // To ask for a run is answer enough to a doubt, unless only certain people may answer.
+        // A person who requests the run has thereby confirmed a possible repeat, unless the policy names `approvers`.
         let is_answered = self.due.occasion.cause == Cause::Request
             && self.due.occasion.agent.is_none()
             && self.policy.front.approvers.is_none();
         let Due { operation, occasion, once_key, purpose, .. } = self.due;
-        let doubts = self.state.possibly_executed.get(&intent.id).filter(|_| *purpose == Purpose::Run);
-        // Only a person can say that what may have half happened is to be repeated.
+        let possibly_executed = self.state.possibly_executed.get(&intent.id).filter(|_| *purpose == Purpose::Run);
+        // An agent may not repeat a run that may have half happened. Only a person can decide that.
         let record = self.state.intents.get(&intent.id).filter(|_| occasion.agent.is_some());
         let alike = record.and_then(|record| record.half_done.get(&Digest::of_json(&self.due.values.params)));
-        let doubt = self.due.possible_repeat.as_ref().filter(|_| !is_answered).map(|doubt| match doubt {
+        let repeat = self.due.possible_repeat.as_ref().filter(|_| !is_answered).map(|repeat| match repeat {
             PossibleRepeat::Reopened(operation) => AskReason::LineReopened(operation),
             PossibleRepeat::HalfHappened(operation) => AskReason::HalfHappened(operation),
             PossibleRepeat::ClosedOn(day) => AskReason::LineClosedOn(*day),
@@ -126,8 +127,8 @@ impl<'a> GateInput<'a> {
             author.map(|author| AskReason::IntentWrittenBy(author.intent)),
             self.item_author().map(|author| AskReason::ItemWrittenBy(author.intent)),
             self.pin().and_then(|pin| pin.offered.as_ref()).map(AskReason::ToolChanged),
-            doubt,
-            doubts.and_then(|doubts| doubts.about(operation, occasion, *once_key)).map(AskReason::HeldByRepair),
+            repeat,
+            possibly_executed.and_then(|known| known.about(operation, occasion, *once_key)).map(AskReason::HeldByRepair),
         ];
         let mut asks = Asks::new();
         for reason in reasons.into_iter().chain(others.into_iter().flatten()) {

@@ -10,16 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use super::GateInput;
 
-/// What a row for `inferred` calls the memory.
+/// The scope by which an `inferred` policy row refers to the memory.
 const MEMORY: &str = "memory";
 
-/// Only the root knows these, so they travel with a job that runs on a worker.
+/// What a job is told beyond its input files. Only the root knows this, so it is sent along with a job to a worker.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Briefing {
     pub context: Option<String>,
-    /// One entry on each line.
+    /// The memory, as one JSON entry per line.
     pub memory: Option<String>,
-    /// For a built-in connector, in the order in which the intent names them.
+    /// The inputs of a built-in connector, in the order in which the intent names them.
     pub inputs: Vec<Input>,
 }
 

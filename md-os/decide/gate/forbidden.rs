@@ -1,4 +1,4 @@
-//! What no row can allow, but for `unconfined`.
+//! Accesses that no policy row can allow. Only an `unconfined` job escapes these limits.
 
 use std::path::{Path, PathBuf};
 
@@ -70,7 +70,8 @@ impl GateInput<'_> {
             if let Some(guarded) = guard(&real) {
                 return Some(Forbidden::ChangesGuarded { path, guarded });
             }
-            // A change to a descriptor could lift a pause. One that a job wrote counts for nothing until it is accepted.
+            // Changing an agent's descriptor could unpause the agent. A descriptor that a job wrote is exempt, because
+            // it has no effect until a person accepts it.
             let is_persons =
                 |file: &&WorkPath| self.state.maker_of(file).is_none() && due.occasion.accepted().is_none();
             if let Some(file) = self.agents.files.iter().filter(is_persons).find(|file| file.is_within(&path)) {

@@ -41,7 +41,7 @@ use crate::hold::Hold;
 use crate::paths::{FileDigests, Place, PlaceKind, Resolved};
 use crate::plan::{Due, Purpose};
 
-/// One operation, and everything that it is judged by.
+/// One operation, and everything that the gate needs to judge it.
 pub struct GateInput<'a> {
     pub due: &'a Due,
     pub resolved: &'a Resolved,
@@ -52,7 +52,7 @@ pub struct GateInput<'a> {
     pub settings: &'a Settings,
     /// The paths that no operation may change.
     pub guarded: &'a [PathBuf],
-    /// Where the workspace's links lead.
+    /// The targets of the workspace's symbolic links.
     pub linked: &'a BTreeSet<PathBuf>,
     pub agents: &'a Agents,
     pub conversations: &'a [Conversation],
@@ -67,14 +67,14 @@ pub struct GateTime {
     pub expiry: Expiry,
 }
 
-/// The time by which approvals expire, and its day, by which policy rows do. `--now` cannot turn either back.
+/// The time and day against which approvals and policy rows expire. `--now` cannot move either into the past.
 #[derive(Clone, Copy)]
 pub struct Expiry {
     pub time: Timestamp,
     pub day: Date,
 }
 
-/// A conversation that is under way. The ledger learns what it has spent only at its end.
+/// A conversation in progress. Its spending reaches the ledger only when it ends.
 #[derive(Clone)]
 pub struct Conversation {
     pub agent: AgentName,
@@ -95,7 +95,7 @@ pub enum Fact {
     InputDigests,
     Programs,
     Sandbox,
-    /// This one is kept in [`Resolved::pack`].
+    /// Stored in [`Resolved::pack`], not in [`Facts`].
     ContextPack,
 }
 
@@ -113,23 +113,23 @@ impl From<Hold> for NotCleared {
 
 /// The terms on which an operation may start.
 pub struct Clearance {
-    /// The policy rows that allow it, each as `file:line`.
+    /// The policy rows that allow the operation, each as `file:line`.
     pub allowed_by: Vec<String>,
-    /// The request that approved it, if it needs one.
+    /// The id of the inbox request that approved the operation, if it needs approval.
     pub approval: Option<OperationId>,
     pub granted: Granted,
     pub enforced: Enforced,
     pub allowance: Allowance,
-    /// The least trusted basis among all that it can read.
+    /// The least trusted basis among everything that the operation can read.
     pub basis: Basis,
-    /// The definitions with which its tool may be called: the pinned one, and one that was approved.
+    /// Digests of the tool definitions that the job may call: the pinned one, and a changed one that was approved.
     pub pins: Vec<Digest>,
     pub context: Option<Packed>,
     pub briefing: Briefing,
 }
 
 impl Clearance {
-    /// For an operation whose approval and briefing were settled elsewhere.
+    /// A clearance without rows, approval or briefing, for an operation that has passed those checks elsewhere.
     pub fn bare(granted: Granted, enforced: Enforced, allowance: Allowance, basis: Basis) -> Self {
         Self {
             allowed_by: Vec::new(),
@@ -183,7 +183,7 @@ impl<'a> GateInput<'a> {
             return Err(hold.into());
         }
 
-        // The approval comes first, so that a person can answer tonight though the day's total is used up.
+        // Check approval before the daily totals, so that a person can approve even while today's total is used up.
         let briefing = self.briefing();
         let approval = self.approval(&asks, &briefing)?;
         let allowance = self.allowance(budget, authority.as_ref())?;
@@ -217,7 +217,7 @@ impl<'a> GateInput<'a> {
         self.due.intent.needs()
     }
 
-    /// The checks that hold whatever the rows say.
+    /// The checks that no policy row can override.
     fn check_bounds(&self) -> Result<(), Hold> {
         if let Some(fault) = self.policy.faults.first() {
             return Err(Hold::PolicyUnreadable(Box::new(fault.clone())));
@@ -233,15 +233,15 @@ impl<'a> GateInput<'a> {
         self.policy.rules_for(source, self.time.expiry.day)
     }
 
-    /// The authority of the agent that asks, if one does. An operation that has run can be looked into even after its
-    /// agent was paused.
+    /// The authority of the requesting agent, if there is one. Only new work needs it, so an operation that has already
+    /// run can still be reconciled after its agent is paused.
     fn authority(&self) -> Result<Option<Authority<'a>>, Hold> {
         let is_new_work = matches!(self.due.purpose, Purpose::Run | Purpose::Conversation);
         let Some(agent) = self.due.occasion.agent.as_ref().filter(|_| is_new_work) else { return Ok(None) };
         agent_authority(self.agents, self.state, agent, self.time.expiry.day).map(Some).map_err(Hold::AgentCannotAct)
     }
 
-    /// The pinned definition of the tool that it calls.
+    /// The pinned definition of the tool that the operation calls.
     fn pin(&self) -> Option<&'a Pin> {
         let profile = self.due.intent.profile();
         self.state.tools.get(profile.server?, profile.tool?)
@@ -265,7 +265,7 @@ impl<'a> GateInput<'a> {
         self.facts.programs.as_ref().ok_or(NotCleared::Needs(Fact::Programs))
     }
 
-    /// Compares each pinned program that `is_here` with its digest.
+    /// Checks each pinned program for which `is_here` returns true against its pinned digest.
     fn check_pins(&self, is_here: impl Fn(&str) -> bool) -> Result<(), NotCleared> {
         let intent = &self.due.intent;
         for (word, pinned) in

@@ -1,4 +1,4 @@
-//! What an operation requests, and what the rows say to that.
+//! The capabilities that an operation requests, and the policy rows that match them.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::hold::Hold;
 use crate::paths::{Place, PlaceKind};
 use crate::plan::{Due, Purpose};
 
-/// How many of the rows that an intent lacks one message prints.
+/// The most missing rows that one message suggests.
 const MAX_SUGGESTED_ROWS: usize = 4;
 
 /// A request, and the row that allows it or asks about it.
@@ -73,8 +73,8 @@ impl<'a> GateInput<'a> {
             }
         }
 
-        // What can be written can be read, so a row that keeps a place from being read holds against writers too.
-        // Likewise, a row that keeps a file from being changed keeps it from being moved away.
+        // Write access implies read access, so a row that restricts reading a path also applies to writers. Likewise, a
+        // row that restricts changing a file also restricts moving it away.
         let reads = self.resolved.write.iter().map(|place| place.request(Capability::Read));
         let moved = destination(due)
             .and(due.occasion.item())
@@ -123,7 +123,7 @@ impl<'a> GateInput<'a> {
         if !self.state.memory.is_empty() && readable.any(|place| self.layout.shows_memory(place)) {
             requests.insert(PolicyRequest::new(Capability::Memory, Access::Read, false));
         }
-        // A row may have changed since the pack was made.
+        // Check the context pack's sources again, since a row may have changed after the pack was built.
         requests.extend(self.context_parts().map(|part| match part.from {
             SourceKind::Memory => PolicyRequest::new(Capability::Memory, Access::Read, false),
             _ => PolicyRequest::new(Capability::Input, &part.source, false),
@@ -160,7 +160,7 @@ pub fn named_requests(intent: &Intent) -> BTreeSet<PolicyRequest> {
     requests
 }
 
-/// The note, or the owner of a handler, in whose name an intent is called.
+/// The note that calls the intent, or for a handler, the file of the intent that triggered it.
 fn caller(due: &Due) -> Option<WorkPath> {
     let facts = due.occasion.facts.as_ref().filter(|_| due.occasion.cause == Cause::Handler);
     due.occasion.key().map(|key| key.note.clone()).or_else(|| WorkPath::new(facts?.first.source.as_ref()?).ok())
@@ -178,7 +178,7 @@ pub(super) fn destination(due: &Due) -> Option<WorkPath> {
     WorkPath::new(format!("{folder}/{}", item.path.as_str().rsplit('/').next()?)).ok()
 }
 
-/// Rows to paste. A thousand notes get one row for their glob, not a thousand.
+/// Rows that a person can paste into a policy. Inputs that match a glob get one row for the glob, not one each.
 fn suggested_rows(intent: &Intent, source: &WorkPath, unmatched: &[PolicyRequest]) -> Vec<String> {
     let mut rows = Vec::new();
     for request in unmatched {

@@ -1,4 +1,4 @@
-//! Holds a budget to the policy's `limits`, and sets aside what an attempt may spend of the day's totals.
+//! Checks a budget against the policy's `limits`, and reserves an attempt's share of the daily totals.
 
 use std::fmt::Display;
 
@@ -15,23 +15,23 @@ use crate::plan::Purpose;
 
 #[derive(Clone, Default)]
 pub struct Allowance {
-    /// The intent's, with the policy's ceilings for what that leaves open.
+    /// The intent's budget, with the policy's ceilings filled in for the limits that it leaves unset.
     pub budget: Budget,
     pub reserved: Amounts,
-    /// The meters on which silence does not mean that nothing was spent.
+    /// The meters that are charged the reserved amount if the job reports no figure for them.
     pub presumed: Vec<Meter>,
-    /// A daily total counts it, so it must leave entries.
+    /// The attempt counts towards a daily total, so it must be recorded in the ledger.
     pub is_counted: bool,
-    /// It fits only if attempts that are running spend less than they reserved, so it must wait for their end.
+    /// The attempt fits only if running attempts spend less than they reserved, so it must wait for them to end.
     pub must_wait_for_running: bool,
 }
 
-/// A daily total, and how much of it is gone.
+/// A daily total, and how much of it is spent or reserved.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DailyCap {
     pub limit: Limit,
     pub total: Amount,
-    /// The policy or the descriptor that sets it. `None` for the intent's own `budget.daily_cost`.
+    /// The policy file or agent descriptor that sets the total. `None` for the intent's own `budget.daily_cost`.
     file: Option<String>,
     spent: Amount,
     reserved: Amount,
@@ -80,7 +80,8 @@ impl GateInput<'_> {
             .map(|()| allowance)
     }
 
-    /// A conversation stops by itself, so it is given what is left, where an operation would wait for its budget to fit.
+    /// A conversation stops itself when its budget runs out, so its budget is narrowed to what is left today. An
+    /// operation would instead wait until its whole budget fits.
     fn conversation_allowance(
         &self,
         mut allowance: Allowance,
@@ -117,16 +118,16 @@ impl GateInput<'_> {
             .is_some();
         let is_model = intent.basis() == Basis::Inferred;
         let is_presumed = is_declared || last.is_some() || is_model || self.needs().is_online();
-        // A job with no way out has nothing to pay with, unless it says so itself.
-        let is_mute = contract.blocks.run.as_ref().is_some_and(|run| !run.code.contains("MDOS_USAGE"));
-        if !is_presumed && (is_mute || intent.profile().is_free_offline) {
+        // An offline job cannot spend anything, unless its script reports usage through `MDOS_USAGE`.
+        let never_reports_usage = contract.blocks.run.as_ref().is_some_and(|run| !run.code.contains("MDOS_USAGE"));
+        if !is_presumed && (never_reports_usage || intent.profile().is_free_offline) {
             return Ok(());
         }
         let caps = self.caps(limit, &allowance.budget, agent);
         let bound = allowance.budget.get(limit);
         let least = caps.iter().map(|cap| cap.total).min();
         let left = caps.iter().map(|cap| cap.total.minus(cap.spent)).min();
-        // With no bound, its last run is the best guess. With none of that either, it may take all that is left.
+        // Without a budget, estimate from the last run. Without a last run either, reserve all that is left.
         let Some(needed) = bound.or(last.zip(least).map(|(last, least)| last.min(least))).or(left) else {
             return Ok(());
         };
@@ -146,13 +147,13 @@ impl GateInput<'_> {
         Ok(())
     }
 
-    /// The root's, the intent's own, and those of the agent that asks and of its parents.
+    /// The daily caps that apply: the root's, the intent's own, and those of the requesting agent and its parents.
     fn caps(&self, limit: Limit, budget: &Budget, agent: Option<&Authority<'_>>) -> Vec<DailyCap> {
         let spending = &self.state.spending;
         let meter = Limit::METERED.into_iter().find(|(own, _)| *own == limit).map(|(_, meter)| meter);
         let figure = |totals: Totals| meter.map_or(Amount::whole(totals.runs), |meter| totals.of(meter));
         let cap = |file: &dyn Display, total, settled: Amount, counts: &dyn Fn(Option<&AgentName>) -> bool| {
-            let talking = self
+            let in_conversations = self
                 .conversations
                 .iter()
                 .filter(|open| counts(Some(&open.agent)))
@@ -162,7 +163,7 @@ impl GateInput<'_> {
                 limit,
                 file: Some(file.to_string()),
                 total,
-                spent: talking.copied().fold(settled, Amount::plus),
+                spent: in_conversations.copied().fold(settled, Amount::plus),
                 reserved,
             }
         };
@@ -181,7 +182,7 @@ impl GateInput<'_> {
                 .fold(Amount::ZERO, Amount::plus);
             Some(cap(&descriptor.file.path, total, settled, &|name| name.is_some_and(|name| family.contains(name))))
         });
-        // An intent never overlaps itself, so nothing of its own is reserved.
+        // An intent never runs concurrently with itself, so nothing is reserved against its own cap.
         let own = budget
             .get(Limit::DailyCost)
             .filter(|_| limit == Limit::Cost && self.due.purpose == Purpose::Run)

@@ -82,7 +82,7 @@ impl Case {
         self.hold().map(|hold| hold.kind().code)
     }
 
-    /// Records the request that it makes now, and a person's approval of that until 09:00.
+    /// Records the current approval request, and a person's approval of it that expires at 09:00.
     fn approve(&mut self, standing: bool) {
         let due = self.fixture.with_planner(|planner| planner.probe()).unwrap();
         let hold = self.hold().unwrap();

@@ -9,7 +9,7 @@ use mdos_ledger::{IntentId, OperationId};
 use super::{Hold, HoldKind};
 use crate::plan::Step;
 
-/// The files of an `each` can be held by the thousand. Past this many, they wait without an entry each.
+/// An `each` can have thousands of held files. Beyond this many open operations, further holds are not recorded.
 const MAX_OPEN: usize = 200;
 
 impl Hold {
@@ -19,8 +19,8 @@ impl Hold {
         let record = state.intents.get(intent);
         let open = state.open_operation(intent, operation);
 
-        // A person who asked and was refused must not be surprised by a run next week, so the request ends here.
-        // One that they have approved since waits its turn, for as long as that approval lasts.
+        // A person's request that is held ends here, so that it cannot surprise them by running a week later. The
+        // exceptions are a request that awaits approval, and a waiting one whose approval has not expired.
         let is_fresh_request = open.is_some_and(|open| open.occasion.cause.is_persons() && open.started.is_none());
         let mut approvals = record.into_iter().flat_map(|record| &record.approvals.granted);
         let is_approved = held_state == WorkState::Waiting
@@ -39,7 +39,7 @@ impl Hold {
             closed: is_fresh_request && held_state != WorkState::AwaitingApproval && !is_approved,
         };
 
-        // A line that has only moved is no news. Nor is a hold that an earlier release recorded without its code.
+        // Do not record the hold again if only its line has moved, or if an earlier release recorded it without a code.
         let is_same = |before: &Held| {
             Held { checkbox: held.checkbox.clone(), code, fix: held.fix.clone(), ..before.clone() } == held
         };

@@ -99,7 +99,7 @@ impl Hold {
         }
     }
 
-    /// What a person can do about it.
+    /// What a person can do to clear the hold.
     pub fn fix(&self) -> Option<String> {
         let add = |rows: &str| format!("add to a table under policies/: {rows}");
         Some(match self {
@@ -131,7 +131,7 @@ impl Hold {
         Reason::new(self.kind().code, self)
     }
 
-    /// As a status that belongs to no operation.
+    /// The hold as a status that belongs to no operation.
     pub fn status(&self) -> WorkStatus {
         WorkStatus { fix: self.fix(), ..WorkStatus::of(self.state(), &self.reason()) }
     }

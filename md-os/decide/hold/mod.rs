@@ -21,17 +21,17 @@ use crate::plan::{EdgeProblem, StopReached};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Hold {
-    // The policy denies it.
+    // The policy denies the operation.
     PolicyUnreadable(Box<Diagnostic>),
     Forbidden(Forbidden),
     AgentCannotAct(CannotAct),
-    /// No row speaks to `first`, nor to so many `others`. `rows` would allow them.
+    /// No row matches the request `first`, nor `others` further requests. Adding `rows` would allow them.
     NoRow {
         first: PolicyRequest,
         others: usize,
         rows: Vec<String>,
     },
-    /// No row lets this note, agent or intent call it. `row` would.
+    /// No row lets `caller` (a note, agent or intent) run the intent. Adding `row` would.
     NoRowForCaller {
         caller: WorkPath,
         request: PolicyRequest,
@@ -65,7 +65,7 @@ pub enum Hold {
         found: Digest,
     },
 
-    // A worker's own gate denies it.
+    // A worker's own gate denies the operation.
     WorkerHasDailyTotal {
         file: String,
     },
@@ -75,21 +75,21 @@ pub enum Hold {
     },
     WorkerLacksSecret(String),
 
-    // This machine cannot enforce its grants.
+    // This machine cannot enforce the operation's grants.
     NoSandbox(NoSandbox),
     NoNetworkNamespace {
         cause: String,
     },
     PathMissing(PathBuf),
 
-    // It cannot run as it is written or called.
+    // The intent cannot run as it is written or called.
     IntentInvalid,
     SecretUndefined(String),
     BadValues(FillError),
     EachLacksFile,
     EachUnlisted(ListingError),
 
-    // The state of its intent makes it wait.
+    // The intent's state makes the operation wait.
     Paused,
     Stopped(StopReached),
     EarlierUnknown(OperationId),
@@ -97,7 +97,7 @@ pub enum Hold {
     ConnectorAskedToWait(Timestamp),
     DoneOnce(OperationId),
 
-    // Its inputs are not ready.
+    // The inputs are not ready.
     Edge(EdgeProblem),
     InputMissing(WorkPath),
     InputsUnlisted(ListingError),
@@ -106,16 +106,16 @@ pub enum Hold {
         cause: String,
     },
 
-    // A daily total makes it wait.
+    // A daily total makes the operation wait.
     DailyTotalUsedUp(DailyCap),
-    /// `has_estimates` says that jobs which reported nothing have used some of it.
+    /// `has_estimates` is true if part of today's spending is estimated, for jobs that reported none.
     DailyTotalTooSmall {
         cap: DailyCap,
         has_estimates: bool,
     },
     DailyTotalReservedByWorker,
 
-    // It is up to a person.
+    // A person must decide.
     ApprovalNeeded {
         operation: OperationId,
         request: Box<ApprovalRequest>,
@@ -127,8 +127,8 @@ pub enum Hold {
         comment: String,
     },
 
-    // Only an attempt to start it could tell.
-    /// Its intent, its note or a policy file.
+    // Found only while trying to start an attempt.
+    /// A program is still writing the intent's file, the item's note or a policy file.
     SourceBeingWritten(String),
     InputBeingWritten(WorkPath),
     InputChanged(WorkPath),
@@ -139,7 +139,7 @@ pub enum Hold {
     CheckSaidNo(Reason),
     CheckInterrupted(Reason),
     CheckFailed(Reason),
-    /// The server or a worker has said so, in its own words.
+    /// A hold that the broker or a worker caused, with its own reason.
     Remote {
         state: WorkState,
         reason: Reason,
@@ -199,7 +199,7 @@ impl Hold {
             Self::CheckSaidNo(_) => not_now(Code::CheckSaidNo),
             Self::CheckInterrupted(_) => not_now(Code::Interrupted),
             Self::CheckFailed(_) => kind(WorkState::Failed, Check::Precondition, Code::CheckFailed),
-            // As with a `check` block, only another try can tell whether it has passed.
+            // As with a `check` block, only another try can tell whether the cause has cleared.
             Self::Remote { state, reason } => kind(*state, Check::Precondition, reason.code),
         }
     }

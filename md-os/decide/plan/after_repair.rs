@@ -1,4 +1,4 @@
-//! What might run a second time, now that a repair could not keep every entry in the chain.
+//! Finds work that might run a second time because a repair could not keep every entry in the chain.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,16 +10,17 @@ use mdos_ledger::{Code, IntentId};
 
 use super::{AgendaView, ItemVerdict, ObservedFiles, Planner, checkboxes};
 
-/// What another line of history ran.
+/// Operations that started in entries which are not part of the repaired chain.
 #[derive(Default)]
 pub struct Strays {
-    /// The chain has not run these.
+    /// Work that the chain has not run, and so might repeat.
     pub doubts: Vec<Doubted>,
-    /// It has run these too.
+    /// Work that the chain has also run.
     pub twice: Vec<Doubted>,
 }
 
-/// `keys` are the idempotency keys of the chain, by which another copy of one of its own starts is known.
+/// Finds the operations that started in `entries`. `keys` are the chain's idempotency keys, which identify the starts
+/// that the chain already has.
 pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Strays {
     let mut found = Strays::default();
     let mut starts = BTreeMap::new();
@@ -46,7 +47,7 @@ pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Stra
             found.twice.push(doubted(occasion.clone()));
             continue;
         }
-        // A run by hand also answers the trigger, which here is still unanswered.
+        // A manual run also satisfies the intent's trigger. This chain lacks that run, so flag the trigger.
         let trigger = match record.and_then(|record| record.seen.as_ref()).map(|seen| seen.when) {
             _ if occasion.cause != Cause::Request => occasion.cause,
             Some(When::Once) | None => Cause::Once,
@@ -79,18 +80,19 @@ fn has_run(record: &Record, started: &Started) -> bool {
 }
 
 impl Planner<'_> {
-    /// All that is due, since any of it may have run in entries that are lost. None is lost after `whole_after`.
+    /// Flags all due work, since any of it may have run in lost entries. No entry after seq `whole_after` is lost.
     pub fn suspects(&self, observed: &ObservedFiles, items: &AgendaView<'_>, whole_after: u64) -> Vec<Doubted> {
         let id = &self.intent.id;
         let record = self.trigger.record;
         let mut due = self.trigger.occasions(observed, &self.state.alerts).0;
-        // These may come due without anything new happening: once it is enabled, or its producer has run again.
+        // Flag these triggers even if they are not due now: enabling the intent or rerunning its producer can make them
+        // due.
         match self.intent.contract.timing.when {
             When::Once if record.counters.last_done.is_none() => due = vec![Cause::Once.into()],
             When::Changed => due = vec![Cause::Change.into()],
             _ => due.iter_mut().for_each(|occasion| occasion.slot = occasion.slot.map(|_| self.trigger.now)),
         }
-        // A later run shows where its trigger stands.
+        // A run after the lost entries has already brought the slot or change trigger up to date.
         let has_run_since = record.last_run.as_ref().is_some_and(|last| last.head.seq > whole_after);
         due.retain(|occasion| !(has_run_since && matches!(occasion.cause, Cause::Slot | Cause::Change)));
         let is_due = |call: &&_| matches!(self.trigger.verdict(call, items), ItemVerdict::Due | ItemVerdict::Held(_));
@@ -106,7 +108,7 @@ impl Planner<'_> {
     }
 }
 
-/// For an intent that cannot be read, so that nobody knows what is due.
+/// Flags the `once` and `changed` triggers of an intent that cannot be read, since what is due is unknown.
 pub fn blind_suspects(id: &IntentId) -> [Doubted; 2] {
     [Cause::Once, Cause::Change].map(|cause| suspect(id, cause.into()))
 }

@@ -10,11 +10,12 @@ use mdos_workspace::intent::Intent;
 use mdos_workspace::scan::Workspace;
 use mdos_workspace::{Diagnostic, agenda};
 
-/// `busy` intents have an attempt under way, which must end under the name that it started with.
+/// The events for intents that are new, changed, renamed, invalid or removed. Renaming a `busy` intent is put off,
+/// because its running attempt must end under the id that it started with.
 pub fn changes(workspace: &Workspace, state: &State, busy: &BTreeSet<IntentId>) -> Vec<Event> {
     let mut events = Vec::new();
 
-    // Of two files with one id, the first speaks for both.
+    // If two broken files have the same id, report the first.
     let broken: BTreeMap<_, _> = workspace.broken.iter().rev().map(|broken| (&broken.id, broken)).collect();
     for (&id, broken) in &broken {
         let invalid =
@@ -26,18 +27,18 @@ pub fn changes(workspace: &Workspace, state: &State, busy: &BTreeSet<IntentId>) 
 
     let mut gone: BTreeMap<_, _> = state.intents.iter().filter(|(id, _)| !workspace.intents.contains_key(id)).collect();
     gone.retain(|id, _| !broken.contains_key(id));
-    let is_news = |intent: &&Arc<Intent>| {
+    let is_changed = |intent: &&Arc<Intent>| {
         let known = state.intents.get(&intent.id).filter(|record| record.invalid.is_none() && !record.removed);
         known.is_none_or(|record| record.seen != Some(describe(intent)))
     };
-    let mut news: Vec<_> = workspace.intents.values().filter(is_news).collect();
-    // A file that was renamed over another may have pushed that one on to a third name, which must be recorded first.
+    let mut changed: Vec<_> = workspace.intents.values().filter(is_changed).collect();
+    // Renames can form a chain (`b` to `c`, then `a` to `b`). The rename that frees a name must be recorded first.
     let mut renames = Vec::new();
     let mut vacated = gone.clone();
     while let Some((index, earlier)) =
-        news.iter().enumerate().find_map(|(index, intent)| Some((index, former_id(intent, state, &vacated)?)))
+        changed.iter().enumerate().find_map(|(index, intent)| Some((index, former_id(intent, state, &vacated)?)))
     {
-        let intent = news.remove(index);
+        let intent = changed.remove(index);
         vacated.remove(earlier);
         gone.remove(earlier);
         vacated.extend(state.intents.get_key_value(&intent.id));
@@ -45,14 +46,14 @@ pub fn changes(workspace: &Workspace, state: &State, busy: &BTreeSet<IntentId>) 
     }
     renames.retain(|seen| seen.renamed_from.as_ref().is_none_or(|earlier| !busy.contains(earlier)));
     events.extend(
-        renames.into_iter().rev().chain(news.into_iter().map(|intent| describe(intent))).map(Event::IntentSeen),
+        renames.into_iter().rev().chain(changed.into_iter().map(|intent| describe(intent))).map(Event::IntentSeen),
     );
     gone.retain(|_, record| !record.removed);
     events.extend(gone.into_keys().map(|id| Event::IntentRemoved(Removed { intent: id.clone() })));
     events
 }
 
-/// The id under which the ledger knows `intent`, if that is one of the `vacated`.
+/// The id that `intent` had before a rename, if that is one of the `vacated` ids.
 fn former_id<'a>(intent: &Intent, state: &State, vacated: &BTreeMap<&'a IntentId, &Record>) -> Option<&'a IntentId> {
     let own = state.intents.get(&intent.id);
     let has_run = |record: &Record| record.last_run.is_some() || record.open.iter().any(|open| open.started.is_some());
@@ -60,7 +61,7 @@ fn former_id<'a>(intent: &Intent, state: &State, vacated: &BTreeMap<&'a IntentId
     let fits = |earlier: &Record| match own {
         None => behaves_so(earlier) || earlier.source() == Some(&intent.source),
         Some(own) if !has_run(own) => behaves_so(earlier) && has_run(earlier),
-        // Its own past gives way only to a file that has just been moved over it.
+        // This id has run before. Replace its history only if another intent's file was just moved over it.
         Some(own) => {
             behaves_so(earlier)
                 && has_run(earlier)
@@ -101,7 +102,8 @@ fn describe(intent: &Intent) -> Seen {
     }
 }
 
-/// One problem for each file, its first, and one for each agenda item. What `is_unsettled` stays as the ledger has it.
+/// The events for problems found or cleared. Each file reports only its first problem, and each agenda item one. A
+/// problem for which `is_unsettled` returns true is left as the ledger has it.
 pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Problem) -> bool) -> Vec<Event> {
     let diagnostics = workspace.policy.faults.iter().chain(&workspace.problems);
     let firsts: BTreeMap<_, _> = diagnostics.rev().map(|diagnostic| (&diagnostic.file, diagnostic)).collect();
@@ -122,9 +124,9 @@ pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Pro
     now.extend(state.problems.iter().filter(is_obstacle).cloned());
 
     let known: BTreeMap<_, _> = state.problems.iter().filter_map(|known| Some((known.item?, known))).collect();
-    let mut twins = BTreeMap::<_, u32>::new();
+    let mut duplicates = BTreeMap::<_, u32>::new();
     for agenda::Invalid { item, diagnostic, .. } in &workspace.agenda.invalid {
-        let count = twins.entry((&item.note, &item.text)).or_default();
+        let count = duplicates.entry((&item.note, &item.text)).or_default();
         *count += 1;
         let cause = diagnostic.cause.replace(|c: char| c.is_ascii_digit(), "");
         let digest = Digest::of_json(&(&item.note, &item.text, count, cause));
@@ -137,7 +139,7 @@ pub fn problems(workspace: &Workspace, state: &State, is_unsettled: impl Fn(&Pro
         .collect()
 }
 
-/// Whether the workspace is still owed an operation's artifacts, its undo or its tick.
+/// Whether an operation's artifacts, undo or tick have yet to be applied to the workspace.
 fn is_undelivered(operation: &OperationId, state: &State) -> bool {
     let mut pending_ticks = state.intents.values().flat_map(|record| record.checkboxes.unticked.values());
     state.open_operations().any(|open| open.id == *operation && open.is_unpublished())

@@ -19,28 +19,28 @@ const MOVES_WITHIN: SignedDuration = SignedDuration::from_hours(7 * 24);
 #[derive(Clone, Copy)]
 pub struct AgendaView<'a> {
     pub agenda: &'a Agenda,
-    /// The last entry before the scan.
+    /// The seq of the last ledger entry before the scan.
     pub seq: u64,
     /// Notes in which someone may still be typing.
     pub unsettled: &'a BTreeSet<WorkPath>,
-    /// That is so of some note, with or without items.
+    /// Whether someone may still be typing in any note, even one without items.
     pub is_any_note_unsettled: bool,
     pub today: Date,
 }
 
 pub enum ItemVerdict<'a> {
     Due,
-    /// It is due, and a person should know why it does not run.
+    /// The item is due but held, and a person should be told why.
     Held(Hold),
-    /// It is not due yet, and nobody needs to be told.
+    /// The item is not due yet, and nobody needs to be told.
     Later(Postponement),
-    /// It has had its go.
+    /// This operation already tried the item, and it is not run again automatically.
     Tried(&'a Operation),
-    /// It is done, and its line is or will be ticked.
+    /// This operation completed the item, and its line is or will be ticked.
     Done(&'a OperationId),
-    /// Its box has a status of the person's own.
+    /// The checkbox has a custom status character.
     Marked,
-    /// Nothing is decided about it in this scan.
+    /// Someone may still be typing in the item's note or in one that it depends on, so this scan decides nothing.
     Unsettled,
 }
 
@@ -53,7 +53,7 @@ pub enum Postponement {
     After { id: String, note: WorkPath, line: usize },
     #[error("it comes after `{0}`, which may be in a note that cannot be read")]
     AfterUnreadable(String),
-    /// The vault's settings say which notes are templates.
+    /// The vault's settings cannot be read, so it is unknown which notes are templates.
     #[error("{0} cannot be read")]
     VaultUnreadable(String),
 }
@@ -81,36 +81,37 @@ impl<'a> AgendaView<'a> {
         self.agenda.calls.get(intent).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether the line of an item that is done is in its own note, open or ticked by hand.
+    /// Whether the line of a pending tick is still in its original note, either open or ticked by hand.
     pub fn shows(&self, intent: &IntentId, PendingTick { checkbox, .. }: &PendingTick) -> bool {
         let lines = self.agenda.lines(intent, &checkbox.key);
         !lines.open.is_empty() || lines.closed > checkbox.closed
     }
 
-    /// The line in another note that is the one that left, if any is.
+    /// The line in another note that a pending tick's line was moved to, if there is one.
     pub fn moved(&self, intent: &IntentId, known: &Checkboxes, pending: &PendingTick) -> Option<&'a Call> {
         let left = &pending.checkbox;
-        // Where it could as well be a new request, only the same words make it the same line.
-        let is_telling =
+        // A recent move is recognised by the call alone. Otherwise the line could be a new request, so its text must
+        // match too.
+        let call_identifies_line =
             left.also_in.len() < Checkbox::MAX_ALSO_IN && self.today.duration_since(pending.day) <= MOVES_WITHIN;
         self.calls(intent).iter().find(|Call { checkbox, .. }| {
             checkbox.key.what == left.key.what
-                && (is_telling || checkbox.text == left.text)
+                && (call_identifies_line || checkbox.text == left.text)
                 && !left.also_in.contains(&checkbox.key.note)
                 && !self.unsettled.contains(&checkbox.key.note)
-                && !self.has_past(known, checkbox)
+                && !self.has_already_run(known, checkbox)
         })
     }
 
     /// Whether an open line has run already, rather than being new.
-    fn has_past(&self, known: &Checkboxes, checkbox: &Checkbox) -> bool {
+    fn has_already_run(&self, known: &Checkboxes, checkbox: &Checkbox) -> bool {
         let is_this_line = |tick: &Tick| tick.seq > self.seq || tick.closed > checkbox.closed;
         known.unticked.contains_key(&checkbox.key)
             || known.resting.contains_key(&checkbox.key)
             || known.ticked.get(&checkbox.key).is_some_and(is_this_line)
     }
 
-    /// The operation that has done what this line asks, if its tick is still owed or came after the scan.
+    /// The operation that completed this line, if its tick is still pending or was made after the scan.
     fn done_by<'k>(&self, intent: &IntentId, known: &'k Checkboxes, checkbox: &Checkbox) -> Option<&'k OperationId> {
         let came_here = |pending: &&PendingTick| {
             !self.shows(intent, pending)
@@ -122,7 +123,7 @@ impl<'a> AgendaView<'a> {
         pending.map(|pending| &pending.operation).or(tick.map(|tick| &tick.operation))
     }
 
-    /// Whether it depends on a line that may be half typed.
+    /// Whether `item` depends on a line that someone may still be typing.
     fn has_unsettled_blocker(&self, item: &Item) -> bool {
         let mut blockers = item.fields.depends_on.iter().map(|id| self.agenda.with_id(id));
         blockers
@@ -170,7 +171,7 @@ impl<'a> TriggerContext<'a> {
         blocker.or_else(|| agenda.vault.fault.as_ref().map(|fault| Postponement::VaultUnreadable(fault.file.clone())))
     }
 
-    /// The item that ticking this one today would add.
+    /// The next occurrence of a repeating item, which ticking it today would add.
     pub fn successor(&self, Call { item, given, checkbox }: &Call) -> Option<ItemKey> {
         let dates = item.fields.next_dates(self.root_zone.to_datetime(self.now).date())?;
         let what = identity(given, &Fields { dates, at: item.fields.at, ..Fields::default() });

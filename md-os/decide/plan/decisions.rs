@@ -8,7 +8,7 @@ use mdos_ledger::{Code, Digest, IntentId, OperationId};
 
 use super::Step;
 
-/// A decision that is being taken in.
+/// Turns a person's decision from the inbox into ledger steps.
 pub struct DecisionIntake<'a> {
     pub request: &'a InboxRequest,
     pub intent: &'a IntentId,
@@ -30,7 +30,8 @@ impl DecisionIntake<'_> {
 
     pub fn approve(&self, operation: &OperationId, grant: &Grant) -> Vec<Step> {
         let record = self.state.intents.get(self.intent);
-        // The gate compares the digest. This only keeps a request that has since changed from coming back to life.
+        // The gate compares the digest itself. This check only stops an outdated approval from reviving a request that
+        // has since changed.
         let asking = self
             .state
             .open_operation(self.intent, operation)
@@ -44,7 +45,7 @@ impl DecisionIntake<'_> {
         vec![(operation.clone(), Event::Approved(Approved { intent, request, grant: grant.clone() }))]
     }
 
-    /// A no holds for whatever the operation asks by now.
+    /// A rejection applies to the operation's current request, even if that has changed since the person saw it.
     pub fn reject(&self, operation: &OperationId, digest: Digest, reason: &str) -> Vec<Step> {
         let Some(open) = self.state.open_operation(self.intent, operation).filter(|open| open.is_pending()) else {
             return self.too_late(operation, "no longer waits, and so cannot be rejected");

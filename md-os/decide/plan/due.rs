@@ -18,43 +18,44 @@ use crate::hold::Hold;
 /// An operation that should start, if the gate lets it.
 #[derive(Clone, Debug)]
 pub struct Due {
-    /// With its values filled in.
+    /// The intent, with `values` filled in.
     pub intent: Arc<Intent>,
     pub operation: OperationId,
     pub purpose: Purpose,
     pub occasion: Occasion,
     pub values: Values,
-    /// A path in its `needs` has a date, a slot or a file in it.
+    /// Whether a path in `needs` contains a value that varies by run, such as a date, a slot or a file.
     pub has_filled_needs: bool,
     pub once_key: Option<Digest>,
-    /// The line of its agenda item.
+    /// The agenda item that calls the intent.
     pub item: Option<Arc<Item>>,
-    /// The item that ticking that will add.
+    /// The next occurrence that ticking a repeating `item` will add.
     pub successor: Option<ItemKey>,
-    /// Why it may have run already, so that a person must be asked.
+    /// Why the work may have run already, in which case a person must be asked.
     pub possible_repeat: Option<PossibleRepeat>,
-    /// What its `from` edges hand it, or why it has to wait.
+    /// The files that the `from` edges supply, or why the operation must wait.
     pub edge_files: Result<Vec<edges::EdgeFile>, EdgeProblem>,
-    /// Slots that it passes over, recorded when it starts: while it is held, they must not be news in every cycle.
+    /// The slots that this operation skips. They are recorded when it starts, so that a held operation does not report
+    /// them in every cycle.
     pub missed: Option<Missed>,
-    /// It is a retry, and a later slot is due.
+    /// Whether this is a retry and a later slot is already due.
     pub is_overtaken: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     Run,
-    /// To ask its `reconcile` block how its last attempt went.
+    /// Run the `reconcile` block to learn whether the last attempt had its effect.
     Reconcile,
-    /// To go on following an attempt that an earlier cycle started on a worker.
+    /// Keep following an attempt that an earlier cycle started on a worker.
     Follow,
-    /// To see whether it gives the same bytes again. Nothing is kept.
+    /// Run again to check that the outputs are reproducible. Nothing is kept.
     Rerun,
-    /// To call the model of an agent. That is no operation: its entries are those of a conversation.
+    /// Call an agent's model. This is recorded as a conversation, not as an operation.
     Conversation,
 }
 
-/// Why an intent as it is now cannot stand for an operation that has run.
+/// Why a past operation cannot be repeated with the current version of its intent.
 #[derive(Debug, thiserror::Error)]
 pub enum CannotRepeat {
     #[error("its intent has been edited since")]
@@ -79,7 +80,7 @@ pub fn slot_text(time: Timestamp, zone: &TimeZone) -> String {
 }
 
 impl Due {
-    /// One with no agenda item, no edges and no `once_per`.
+    /// A `Due` with no agenda item, no edges and no `once_per`.
     pub fn plain(intent: Arc<Intent>, operation: OperationId, occasion: Occasion, values: Values) -> Self {
         Self {
             intent,
@@ -116,7 +117,7 @@ impl Due {
         Self { purpose: Purpose::Conversation, ..Self::plain(Arc::new(intent), id, occasion, values) }
     }
 
-    /// A run that is only tried, of an intent that the ledger need not know.
+    /// A trial run that is not recorded. The ledger need not know the intent.
     pub fn sample(intent: &Intent, occasion: Occasion, state: &State, now: &ZonedDateTime) -> Result<Self, FillError> {
         let slot = intent.contract.timing.schedule.as_ref().map(|_| slot_text(now.timestamp(), now.time_zone()));
         let item = occasion.item().map(|item| item.path.clone());
@@ -128,7 +129,8 @@ impl Due {
         Ok(Self { purpose: Purpose::Rerun, edge_files, ..Self::plain(filled, intent.digest.into(), occasion, values) })
     }
 
-    /// The entry for a hold. A retry that cannot start must not keep its schedule waiting for ever, so it ends.
+    /// The entry that records `hold`. A retry that is still held when the next slot is due fails instead, so that it
+    /// does not block the schedule for ever.
     pub fn held(&self, hold: &Hold, state: &State) -> Option<Step> {
         if !self.is_overtaken {
             return hold.step(&self.intent.id, &self.operation, &self.occasion, state);
@@ -138,13 +140,14 @@ impl Due {
         Some((self.operation.clone(), Event::Failed(Ended::because(&self.intent.id, reason))))
     }
 
-    /// Where it is to run, if not here.
+    /// The worker pool that runs the operation, or `None` if it runs on this machine.
     pub fn pool(&self) -> Option<&PoolName> {
         let is_run = matches!(self.purpose, Purpose::Run | Purpose::Reconcile | Purpose::Follow);
         self.intent.contract.runs_on.as_ref().filter(|_| is_run && self.occasion.cause != Cause::Accept)
     }
 
-    /// A file of an `each`, or an agenda item: those are planned together, and looked at again when their turn comes.
+    /// Whether this is for an `each` file or an agenda item. These are queued together, and each is checked again just
+    /// before it starts.
     pub fn is_one_of_many(&self) -> bool {
         matches!(self.occasion.cause, Cause::Item | Cause::Checkbox)
     }

@@ -1,4 +1,4 @@
-//! The composition rule: what an intent may take from another, as far as the ledger can tell.
+//! Which files an intent may take from another through `from` edges, judged from the ledger alone.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use mdos_workspace::intent::{Edge, Intent};
 pub struct EdgeFile {
     pub file: FileDigest,
     pub from: IntentId,
-    /// It must be there. What a glob finds among older runs may have been tidied away.
+    /// Whether the file must exist. A file that a glob matches from an older run may have been deleted.
     pub is_current: bool,
 }
 
@@ -49,7 +49,7 @@ impl EdgeProblem {
     }
 }
 
-/// The files that its edges hand it, each with the digest that it must have; or why it has to wait.
+/// The files that an intent's edges supply, each with its expected digest, or why the intent must wait.
 pub fn edge_files(
     intent: &Intent,
     state: &State,
@@ -85,7 +85,7 @@ pub fn edge_files(
         }
         let is_named = path.as_ref().is_some_and(|glob| glob.is_literal() && wanted.len() == 1);
         for (path, made) in wanted.into_iter().filter_map(|path| state.artifacts.get_key_value(path)) {
-            // A run that was only counted made the same bytes again, which renews them.
+            // A counted run reproduced the same bytes, so the file's age starts from that run.
             let is_product = record.products.contains(path);
             let made_at = if is_product { last_done.max(made.at) } else { made.at };
             let is_current = is_product || is_named;

@@ -1,4 +1,4 @@
-//! What the disk shows, for the triggers that depend on it. They go by content, so a touch is no change.
+//! The files that `changed` and `each` triggers depend on. Triggers compare content, so `touch` is not a change.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,13 @@ use crate::paths::{FileDigests, ListingError};
 
 #[derive(Default)]
 pub struct ObservedFiles {
-    /// The digest of its inputs; `None` if they are not all to be had.
+    /// The digest of the intent's inputs, or `None` if any is missing or unreadable.
     pub inputs: Option<Digest>,
-    /// The files of its `each` that are still, by path.
+    /// The `each` files that are completely written, sorted by path.
     pub items: Vec<FileDigest>,
-    /// Those that are there, and may still be being written.
+    /// The `each` files that may still be being written.
     pub unsettled: BTreeMap<WorkPath, Unfinished>,
-    /// Why some could not be listed.
+    /// Why some `each` files could not be listed.
     pub listing_error: Option<ListingError>,
 }
 
@@ -59,7 +59,7 @@ impl ObservedFiles {
     }
 }
 
-/// One digest for a set of inputs. What the intent made itself is left out, or each run would call for another.
+/// One digest for a set of inputs. The intent's own outputs are left out, or each run would trigger another.
 pub fn fingerprint(inputs: &FileDigests, intent: &Intent, state: &State) -> Digest {
     let triggers = inputs.iter().filter(|(path, _)| !is_own_file(path, intent, state));
     Digest::of(triggers.map(|(path, digest)| format!("{digest}{path}\0")).collect::<String>())

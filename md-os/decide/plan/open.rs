@@ -48,8 +48,8 @@ impl Withdrawal {
     }
 }
 
-/// The entries for the open operations of an intent that is invalid or gone. `is_busy` says that this cycle is
-/// running an attempt of it.
+/// The entries to record for the open operations of an intent that is invalid or removed. `is_busy` is true if this
+/// cycle is running an attempt of that intent.
 pub fn stranded(id: &IntentId, record: &Record, state: &State, is_busy: bool) -> Vec<Step> {
     let of_pending = |open: &Operation| match record.removed {
         true => Some(Withdrawal::IntentGone.step(id, open)),
@@ -67,12 +67,13 @@ pub fn stranded(id: &IntentId, record: &Record, state: &State, is_busy: bool) ->
     record.open.iter().filter_map(|open| if open.is_pending() { of_pending(open) } else { of_started(open) }).collect()
 }
 
-/// An attempt on a worker that nothing will take up. While its intent is only invalid, that may yet be mended.
+/// Whether `open` is an attempt on a worker that no cycle will resume. An invalid intent may still be fixed, so its
+/// attempt is abandoned only if it is also cancelled.
 pub fn is_abandoned(record: &Record, open: &Operation) -> bool {
     open.is_on_worker() && (record.removed || record.invalid.is_some() && open.is_cancelled)
 }
 
-/// Whether an open operation is the one for an occasion that is due, which then needs no other.
+/// Whether `open` already covers a due occasion, so that the occasion needs no new operation.
 pub fn stands_for(open: &Operation, occasion: &Occasion) -> bool {
     match occasion.cause {
         Cause::Item => occasion.file == open.occasion.file,
@@ -82,7 +83,7 @@ pub fn stands_for(open: &Operation, occasion: &Occasion) -> bool {
     }
 }
 
-/// Why another operation makes this one needless.
+/// Why another operation makes `open` unnecessary, if one does.
 pub fn superseded(open: &Operation, record: &Record) -> Option<Withdrawal> {
     let caller = |operation: &Operation| {
         operation.occasion.facts.as_ref().map(|facts| (facts.event, facts.first.intent.clone()))

@@ -25,7 +25,7 @@ pub struct Plan {
     pub notes: Vec<Event>,
     /// Holds and withdrawals.
     pub steps: Vec<Step>,
-    /// In the order in which to start them, one at a time.
+    /// The due operations, in the order in which to start them, one at a time.
     pub due: Vec<Due>,
 }
 
@@ -38,7 +38,7 @@ pub struct Planner<'a> {
     pub counters_of: &'a dyn Fn(&IntentId) -> RunCounters,
 }
 
-/// An operation that is open or could be, and what it is for.
+/// An operation that may become due: an open one, or a new one for an occasion.
 struct Candidate {
     operation: OperationId,
     occasion: Occasion,
@@ -50,7 +50,7 @@ impl Planner<'_> {
         let id = &self.intent.id;
         let record = self.trigger.record;
         if let Some(open) = record.open.iter().find(|open| open.is_on_worker()) {
-            // One whose intent was edited is still to be stopped.
+            // If the intent was edited, the attempt must still be followed so that it can be stopped.
             let edited = || Due::plain(self.intent.clone(), open.id.clone(), open.occasion.clone(), self.bare_values());
             let due = Due::again(self.intent, open, Purpose::Follow).unwrap_or_else(|_| edited());
             return Plan { due: vec![Due { purpose: Purpose::Follow, ..due }], ..Plan::default() };
@@ -89,7 +89,8 @@ impl Planner<'_> {
                 _ => match self.trigger.wait_for(&occasion) {
                     None => self.prepare(&operation, &occasion, call.map(|(call, _)| *call)),
                     Some(hold) if occasion.cause.is_asked() => Err(hold),
-                    // The failure has told of the wait. A hold for each file would bury it, in every wait anew.
+                    // The failure already reported the wait. Recording a hold for every file in every wait would bury
+                    // it.
                     Some(_) => continue,
                 },
             };
@@ -113,7 +114,7 @@ impl Planner<'_> {
         plan
     }
 
-    /// The files and lines that it failed on, and that are no longer there.
+    /// Events for the failed `each` files and the tried agenda lines that no longer exist.
     fn forgotten(&self, observed: &ObservedFiles, items: &AgendaView<'_>) -> Vec<Event> {
         let id = &self.intent.id;
         let record = self.trigger.record;
@@ -132,7 +133,8 @@ impl Planner<'_> {
             .collect()
     }
 
-    /// The open operations that are to go on. Each takes its occasion out of `occasions`, or is withdrawn in `steps`.
+    /// Returns the open operations that continue, and adds withdrawals to `steps`. Removes from `occasions` each one
+    /// that an open operation already covers.
     fn continue_open(
         &self,
         occasions: &mut Vec<Occasion>,
@@ -171,7 +173,7 @@ impl Planner<'_> {
         candidates
     }
 
-    /// The first time at which its plan could differ though nothing else has changed, the turn of a day aside.
+    /// The earliest time at which the passage of time alone could change the plan, not counting a change of date.
     pub fn next_change(&self, items: &AgendaView<'_>) -> Option<Timestamp> {
         let Self { trigger, intent, .. } = self;
         let contract = &intent.contract;
@@ -183,7 +185,7 @@ impl Planner<'_> {
         times.chain(drifts.then_some(trigger.now)).min()
     }
 
-    /// When its agenda items fall due.
+    /// The times at which the intent's agenda items become due.
     pub fn item_times<'s>(&'s self, items: &'s AgendaView<'_>) -> impl Iterator<Item = Timestamp> {
         items.calls(&self.intent.id).iter().filter_map(|call| match self.trigger.verdict(call, items) {
             ItemVerdict::Later(postponement) => postponement.end(),
@@ -198,13 +200,13 @@ impl Planner<'_> {
         self.trigger.wait_for(&occasion).map_or(Ok(due), Err)
     }
 
-    /// The operation that its trigger would make now. It serves to look at the inputs, and to try the gate.
+    /// The operation that the intent's trigger would create now. Used to inspect the inputs and to try the gate.
     pub fn probe(&self) -> Result<Due, Hold> {
         let occasion = Cause::Change.into();
         self.prepare(&next_id(&self.intent.id, self.trigger.record, &occasion), &occasion, None)
     }
 
-    /// An operation without its caller's values, if its paths need none.
+    /// An operation without caller-supplied values, or `None` if the intent's templates need some.
     pub fn unfilled(&self) -> Option<Due> {
         let occasion = Occasion::from(Cause::Request);
         let values = self.bare_values();
@@ -226,7 +228,7 @@ impl Planner<'_> {
         if let Some(Operation { id, .. }) = record.unknown() {
             return Err(Hold::EarlierUnknown(id.clone()));
         }
-        // It would read a cursor that the unpublished run has moved on from.
+        // A new run would read a stale cursor, which the unpublished run has already advanced.
         if occasion.item().is_none() && record.open.iter().any(Operation::is_unpublished) {
             return Err(Hold::LastResultUnpublished);
         }
@@ -259,11 +261,11 @@ impl Planner<'_> {
     fn values(&self, operation: &OperationId, occasion: &Occasion) -> Result<Values, BindError> {
         let zone = self.trigger.zone();
         let contract = &self.intent.contract;
-        // An edit is verified with the values of the run that made the file.
+        // An accepted edit is verified with the values of the run that made the file.
         let maker = occasion.accepted().and_then(|file| self.state.artifacts.get(&file.path)).map(|made| &made.started);
         let earlier = self.state.open_operation(&self.intent.id, operation).and_then(|open| open.started.as_ref());
         let occasion = maker.map_or(occasion, |maker| &maker.occasion);
-        // A run by hand takes its own time for a slot, so that a path with `${slot}` still has a name.
+        // A manual run uses the current time as its slot, so that `${slot}` in a path still has a value.
         let slot = occasion.slot.or(contract.timing.schedule.as_ref().map(|_| self.trigger.now));
         Ok(Values {
             date: maker
@@ -279,7 +281,8 @@ impl Planner<'_> {
     }
 }
 
-/// The same in `status`, in a dry run and in the cycle, and never used twice: it follows from the intent's past.
+/// The id of the next operation. It is derived from the intent's history, so `status`, a dry run and the cycle agree on
+/// it, and it is never reused.
 fn next_id(intent: &IntentId, record: &Record, occasion: &Occasion) -> OperationId {
     let contract = record.seen.as_ref().map(|seen| seen.contract);
     Digest::of_json(&(intent, &record.since, record.last_closed, contract, occasion)).into()

@@ -11,7 +11,7 @@ use mdos_ledger::{Code, Reason};
 use super::Step;
 use super::open::Withdrawal;
 
-/// A job that takes the machine down with it must not do so for ever.
+/// Limits repeats, so that a job which crashes the machine does not do so for ever.
 const MAX_INTERRUPTED_ATTEMPTS: u32 = 3;
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(30);
@@ -20,22 +20,22 @@ const MAX_BACKOFF: Duration = Duration::from_hours(1);
 /// What a job that failed says about trying again.
 #[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct RetryAdvice {
-    /// It had no effect.
+    /// The attempt had no effect, so a retry is safe.
     pub retryable: bool,
-    /// It would fail in the same way.
+    /// A retry would fail in the same way.
     pub is_permanent: bool,
     pub not_before: Option<Duration>,
 }
 
 impl RetryAdvice {
-    /// The end of the wait, rounded up so that the time that is shown is the time that holds.
+    /// When the `not_before` wait ends, rounded up to a second so that the time shown is the time enforced.
     pub fn wait_ends(self, now: Timestamp) -> Option<Timestamp> {
         let end = now.checked_add(self.not_before.filter(|wait| !wait.is_zero())?).ok()?;
         Timestamp::from_second(end.as_second() + i64::from(end.subsec_nanosecond() > 0)).ok()
     }
 }
 
-/// When to try again after a bad end. A `write` that may have half happened is never tried again unasked.
+/// When to retry a failed attempt, if at all. A `write` that may have half happened is never retried automatically.
 pub fn retry_at(started: &Started, advice: RetryAdvice, attempts: u32, now: Timestamp) -> Option<Timestamp> {
     let backoff = FIRST_BACKOFF.saturating_mul(1 << (started.attempt - 1).min(16)).min(MAX_BACKOFF);
     let is_wanted =
@@ -43,7 +43,8 @@ pub fn retry_at(started: &Started, advice: RetryAdvice, attempts: u32, now: Time
     now.checked_add(backoff).ok().max(advice.wait_ends(now)).filter(|_| is_wanted)
 }
 
-/// For when no attempt is alive on this machine: ends those that never ended, and commits what a person attested.
+/// Ends the local attempts that a crash left running, and commits those that a person attested. Call this only when no
+/// attempt is alive on this machine.
 pub fn recovery(state: &State) -> Vec<Step> {
     let steps = state.open_operations().filter_map(|operation| {
         let event = match (&operation.phase, &operation.started) {
@@ -60,7 +61,7 @@ pub fn recovery(state: &State) -> Vec<Step> {
     steps.collect()
 }
 
-/// The end of an attempt of which nothing more is known than that it started.
+/// The event that ends an attempt which started but whose result is unknown.
 pub fn cut_short(started: &Started, mut ended: Ended, is_cancelled: bool) -> Event {
     if is_cancelled {
         Reason { code: ended.code, text: ended.reason } = Withdrawal::Cancelled.reason();
@@ -73,7 +74,7 @@ pub fn cut_short(started: &Started, mut ended: Ended, is_cancelled: bool) -> Eve
     if started.reconciles { Event::Reconciling(ended) } else { Event::Unknown(ended) }
 }
 
-/// The end of an attempt that can do no harm by being made again.
+/// The event that ends an interrupted attempt which is safe to repeat.
 pub fn repeated(started: &Started, mut ended: Ended, is_cancelled: bool) -> Event {
     if is_cancelled {
         Event::Cancelled(ended)
@@ -86,8 +87,8 @@ pub fn repeated(started: &Started, mut ended: Ended, is_cancelled: bool) -> Even
     }
 }
 
-/// The entry for whether it happened, or for why its `reconcile` block cannot say. `asking` is the run of that block.
-/// `None` if the operation does not wait for that.
+/// The entry for a `reconcile` block's `answer`: whether the effect happened, or why the block cannot tell. `asking` is
+/// the block's run. Returns `None` if the operation is not being reconciled.
 pub fn reconciled(operation: &Operation, answer: Result<bool, Reason>, asking: &Run) -> Option<Step> {
     let (Phase::Reconciling(ended), Some(started)) = (&operation.phase, &operation.started) else { return None };
     let mut ended = Ended { intent: operation.intent.clone(), ..ended.clone() };
@@ -107,7 +108,7 @@ pub fn reconciled(operation: &Operation, answer: Result<bool, Reason>, asking: &
     Some((operation.id.clone(), event))
 }
 
-/// A commit on somebody's word. Whatever the job wrote in its stage is gone.
+/// A commit that a person or a `reconcile` block attests. It has no artifacts, because the job's stage is gone.
 pub(super) fn attested(operation: &Operation, evidence: Evidence, run: Run) -> Event {
     Event::Committed(Committed {
         intent: operation.intent.clone(),

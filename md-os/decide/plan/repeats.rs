@@ -12,14 +12,14 @@ use super::TriggerContext;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PossibleRepeat {
-    /// This operation has done it, and its line is open again.
+    /// This operation completed the item, but its line is open again.
     Reopened(OperationId),
     HalfHappened(OperationId),
-    /// Its line has a `✅` or `❌` date.
+    /// The line has a `✅` or `❌` date.
     ClosedOn(Date),
-    /// This operation has run a line in this note of which it may be a copy.
+    /// The line may be a copy of one that this operation ran, in this note.
     CopiedLine(OperationId, WorkPath),
-    /// Its file is named as a copy of this one, and has never run.
+    /// The intent has never run, and its file is named like a copy of this file.
     CopiedIntent(WorkPath),
 }
 
@@ -49,11 +49,12 @@ impl TriggerContext<'_> {
     }
 }
 
-/// `done` has the same intent, parameters and date. Without a date, the same words are also how people ask again.
+/// Whether an item may be a copy of `done`, which has the same intent, parameters and date. Without a date, equal text
+/// is not enough, because people also request another run by writing the same line again.
 fn may_be_copy(item: &Item, checkbox: &Checkbox, done: &DoneLine<'_>) -> bool {
     let note = &checkbox.key.note;
     let fields = &item.fields;
-    // A line that was not due yet when the other ran is a request for its own day.
+    // A line that was not due yet when `done` ran is a separate request for a later day.
     if done.text != checkbox.text || fields.day().is_none() && fields.first_day() > Some(done.day) {
         return false;
     }

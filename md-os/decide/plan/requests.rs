@@ -35,7 +35,8 @@ pub enum RefusedRequest {
     AnswerOutdated(OperationId),
 }
 
-/// No steps if it has been counted already; an error if it cannot be. `past` is the operation of an `undo`.
+/// The steps that record an inbox request: none if it is already recorded, or an error if it is refused. For an `undo`,
+/// `past` is the operation to undo.
 pub fn take_in(
     file: &InboxFile,
     front: &Front,
@@ -131,7 +132,7 @@ fn steps(request: &InboxRequest, state: &State, past: Option<&PastOperation>) ->
     }
 }
 
-/// Queues the handlers that are owed a call. The debt is in the state, so a crash cannot lose it.
+/// Queues the pending handler calls. They are kept in the state, so a crash cannot lose them.
 pub fn calls(state: &State) -> Vec<Step> {
     let calls = state.intents.values().flat_map(|record| &record.calls);
     let occasion = |call: &Call| Occasion { facts: Some(Box::new(call.facts.clone())), ..Cause::Handler.into() };

@@ -17,7 +17,7 @@ const WRITES: &str = "needs: {write: [/srv]}";
 enum End {
     Done,
     Failed,
-    /// mdos is killed while it runs, and then recovers.
+    /// mdos is killed while the job runs, and then recovers.
     Crash,
 }
 

@@ -16,7 +16,7 @@ use mdos_workspace::schedule::Slots;
 use super::ObservedFiles;
 use crate::hold::Hold;
 
-/// Under `catch_up: none`, a slot is on time for this long. Cron starts a cycle some seconds into the minute, or the next.
+/// Under `catch_up: none`, a slot counts as on time for this long. Cron may start a cycle up to a minute or so late.
 const GRACE_SECONDS: i64 = 120;
 /// Missed slots are counted one by one, up to this many.
 const MAX_COUNTED_SLOTS: usize = 100_000;
@@ -26,10 +26,10 @@ const MAX_COUNTED_SLOTS: usize = 100_000;
 pub struct TriggerContext<'a> {
     pub intent: &'a Intent,
     pub record: &'a Record,
-    /// The record's, with the runs that are so far only counted.
+    /// The record's counters, plus the counted runs that are not in the ledger yet.
     pub counters: RunCounters,
     pub now: Timestamp,
-    /// Since when this cycle has kept it waiting, which is not held against a slot.
+    /// When this cycle began to keep the intent waiting. Time after that does not make a slot late.
     pub waiting_since: Timestamp,
     pub root_zone: &'a TimeZone,
 }
@@ -80,24 +80,25 @@ impl<'a> TriggerContext<'a> {
         operation.started.as_ref().is_some_and(|started| started.contract != self.intent.digest)
     }
 
-    /// The end of a wait that its connector asked for. A server that turns one file away would turn away the next.
+    /// The end of a wait that the connector asked for. It applies to the whole intent, since a server that refuses one
+    /// file would refuse the next.
     pub fn not_before(&self) -> Option<Timestamp> {
         let wait = self.record.wait.filter(|wait| wait.contract == self.intent.digest)?;
         (wait.until > self.now).then_some(wait.until)
     }
 
-    /// That wait, as it holds `occasion`. A person may go ahead.
+    /// The hold that [`Self::not_before`] puts on `occasion`. A person's own request is exempt.
     pub fn wait_for(&self, occasion: &Occasion) -> Option<Hold> {
         let end = self.not_before().filter(|_| !occasion.cause.is_persons() || occasion.agent.is_some())?;
         Some(Hold::ConnectorAskedToWait(end))
     }
 
-    /// Whether the next of its files or agenda items may start, after those that went before it.
+    /// Whether the intent's next `each` file or agenda item may start, given how the earlier ones ended.
     pub fn may_start_next(&self) -> bool {
         self.is_active() && self.record.unknown().is_none()
     }
 
-    /// The occasions that are due, and the slots that are passed over on the way.
+    /// The occasions that are due, and the slots that are skipped to reach them.
     pub fn occasions(&self, observed: &ObservedFiles, alerts: &VecDeque<Alert>) -> (Vec<Occasion>, Option<Missed>) {
         let last = self.record.last_run.as_ref();
         let worth_another_try = |last: &Operation| {
@@ -127,7 +128,7 @@ impl<'a> TriggerContext<'a> {
                     !self.record.items.contains(&(item.path.clone(), item.sha256))
                         && failed.is_none_or(worth_another_try)
                 };
-                // A fault is an occasion without a file, which is then held as invalid.
+                // A listing error becomes an occasion without a file, which the planner then holds as invalid.
                 let files = observed
                     .items
                     .iter()
@@ -170,7 +171,7 @@ impl<'a> TriggerContext<'a> {
         (Vec::from_iter(recent.front().map(|slot| Occasion { slot: Some(*slot), ..Cause::Slot.into() })), missed)
     }
 
-    /// When it will run, from the first slot or retry that is still owed.
+    /// The upcoming run times, starting with any pending retry or slot.
     pub fn next_runs(&self) -> impl Iterator<Item = Timestamp> + use<> {
         let Some(end) = self.not_before() else { return self.owed().into_iter() };
         let mut times = Self { now: end, waiting_since: end, ..*self }.owed();
@@ -194,14 +195,14 @@ impl<'a> TriggerContext<'a> {
         times
     }
 
-    /// Why it newly needs a person, if it has not been `done` for too long.
+    /// The reason to report if the intent has just become overdue.
     pub fn newly_overdue(&self) -> Option<String> {
         let limit =
             self.intent.contract.timing.overdue.filter(|_| self.deadline().is_some_and(|time| self.now > time))?;
         Some(format!("overdue: it has not been done for {}", duration(limit.as_millis() as u64)))
     }
 
-    /// After this it is overdue, unless it is so already.
+    /// The time after which the intent is overdue. `None` if it has no deadline or is already overdue.
     pub fn deadline(&self) -> Option<Timestamp> {
         let limit = self
             .intent
@@ -212,7 +213,7 @@ impl<'a> TriggerContext<'a> {
         self.counters.last_done.unwrap_or_default().max(self.record.enabled_at).checked_add(limit).ok()
     }
 
-    /// One that has run its course is not overdue. One that stopped for failing is.
+    /// An intent that reached its `stop` count or date cannot be overdue, but one that stopped after failures can.
     fn is_active_or_failing(&self) -> bool {
         self.is_active() || self.intent.enabled && self.counters.streak > 0
     }

@@ -7,10 +7,10 @@ use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
 use mdos_ledger::{OperationId, WorkPath};
 
-/// An operation of any age.
+/// An operation loaded from the ledger, which may be too old to be in the state.
 pub struct PastOperation {
     pub operation: Operation,
-    /// The basis of each artifact that it replaced.
+    /// The basis that each artifact had before this operation replaced it.
     pub bases: BTreeMap<WorkPath, Basis>,
 }
 
