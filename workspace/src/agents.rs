@@ -1,4 +1,4 @@
-//! Agents: the notes that say `mdos: agent`, and what each may do once all that it answers to is counted.
+//! Agent descriptors (notes with `mdos: agent`), and what an agent may do once its parents' limits are applied.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,13 +17,13 @@ use crate::note;
 use crate::source::Source;
 use crate::yaml::Node;
 
-/// An input of every model call, if it is there.
+/// This file is an input of every model call, if it exists.
 pub const PERSONA: &str = "persona.md";
 
 pub(crate) const KEYS: Keys =
     Keys { known: &["mdos", "version", "name", "persona", "model", "budget", "daily", "enabled", "until", "parent"] };
-const OF_TALK: Keys = Keys { known: &["time", "tokens", "calls", "cost", "daily_cost"] };
-const USUAL: [(Limit, u64); 3] = [(Limit::Calls, 10), (Limit::Tokens, 100_000), (Limit::Time, 300_000)];
+const OF_CONVERSATION: Keys = Keys { known: &["time", "tokens", "calls", "cost", "daily_cost"] };
+const DEFAULT_LIMITS: [(Limit, u64); 3] = [(Limit::Calls, 10), (Limit::Tokens, 100_000), (Limit::Time, 300_000)];
 const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -31,31 +31,31 @@ pub struct Descriptor {
     pub name: AgentName,
     pub file: FileDigest,
     pub persona: Option<WorkPath>,
-    /// Its prose, and a persona that is written in place.
+    /// The inline persona, if any, and the prose of the descriptor.
     pub text: String,
     pub model: Option<String>,
     /// For one conversation.
     pub budget: Budget,
     pub daily: Budget,
     pub enabled: bool,
-    /// The last day on which it acts.
+    /// The last day on which the agent may act.
     pub until: Option<Date>,
-    /// The agent that delegates to it.
+    /// The agent that delegates to this one.
     pub parent: Option<AgentName>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Agents {
     sound: BTreeMap<AgentName, Descriptor>,
-    /// Each descriptor that cannot be used, by its name if that can be told.
+    /// The first fault of each unusable descriptor, with the agent's name if it is known.
     broken: Vec<(Option<AgentName>, Diagnostic)>,
-    /// Of the sound and the broken.
+    /// The paths of all descriptors, valid or broken.
     pub files: Vec<WorkPath>,
 }
 
-/// An agent, with all that it answers to.
+/// An agent and its chain of parents.
 pub struct Authority<'a> {
-    /// Itself first. It has only what the rows grant to each of them.
+    /// The agent, then its parents. The agent has only what policy grants to every one of them.
     pub lineage: Vec<AgentName>,
     pub descriptors: Vec<&'a Descriptor>,
 }
@@ -66,7 +66,7 @@ pub(crate) fn is_descriptor(text: &str) -> bool {
         let word = value.split('#').next().unwrap_or_default().trim().trim_matches(['"', '\'']);
         crate::nearest(word, ["agent"]).is_some()
     };
-    // Most are intents that say so plainly, and need not be parsed twice.
+    // Fast path: most such notes have a plain `mdos: intent` line, and need not be parsed twice.
     if text.lines().skip(1).take_while(|line| *line != "---").any(|line| line == "mdos: intent") {
         return false;
     }
@@ -111,7 +111,7 @@ impl Descriptor {
         let mut faults = Vec::new();
         let fields = Fields::collect(&node, &KEYS, true, &mut faults);
         faults.extend(fields.guesses(source).or_else(|| source.guess_in(body..source.text.len())));
-        // With a key misspelt, it may be meant for any agent.
+        // The misspelt key may be `name`, so the descriptor could be meant for any agent.
         let is_named = faults.is_empty() || fields.get("name").is_some();
         let stem = composed(path.as_ref().file_stem().and_then(|stem| stem.to_str()).unwrap_or_default());
         let own = fields
@@ -127,7 +127,7 @@ impl Descriptor {
             .map(Node::text)
             .transpose()
             .map_err(|fault| faults.push(fault));
-        let mut budget = fields.take("budget", &mut faults, |node| Budget::read(node, &OF_TALK)).unwrap_or_default();
+        let mut budget = fields.take("budget", &mut faults, |node| Budget::read(node, &OF_CONVERSATION)).unwrap_or_default();
         let mut daily = fields.take("daily", &mut faults, |node| Budget::read(node, &OF_DAY)).unwrap_or_default();
         budget.0.remove(&Limit::DailyCost).into_iter().for_each(|cost| daily.narrow(Limit::Cost, cost));
         let descriptor = Self {
@@ -156,7 +156,7 @@ impl Descriptor {
 }
 
 impl Agents {
-    /// Returns what is wrong with it.
+    /// Reads and adds a descriptor. Returns its faults.
     pub(crate) fn add(&mut self, path: &WorkPath, source: &Source, models: &Models) -> Vec<Diagnostic> {
         self.files.push(path.clone());
         let (name, faults) = match Descriptor::read(path, source, models) {
@@ -176,14 +176,14 @@ impl Agents {
         faults
     }
 
-    /// The faults that lie between descriptors.
+    /// A diagnostic for each descriptor whose chain of parents loops or is too long.
     pub(crate) fn loops(&self) -> impl Iterator<Item = Diagnostic> {
         let looping = self.sound.values().filter(|descriptor| self.lineage(&descriptor.name).count() > MAX_DEPTH);
         let cause = || format!("its parents form a loop, or a line of more than {MAX_DEPTH}");
         looping.map(move |descriptor| Diagnostic::new(&descriptor.file.path, cause(), "remove one `parent`"))
     }
 
-    /// Whether a name that a file gives is no slip.
+    /// Whether `name` has a valid descriptor or is the default agent.
     pub fn knows(&self, name: &AgentName) -> bool {
         self.sound.contains_key(name) || *name == AgentName::usual()
     }
@@ -196,7 +196,7 @@ impl Agents {
         std::iter::successors(Some(name), |name| self.sound.get(name)?.parent.as_ref()).take(MAX_DEPTH + 1)
     }
 
-    /// An agent and all that it delegates to, whose spending is its own.
+    /// `head` and all its descendants, whose spending counts as that of `head`.
     pub fn family<'a>(&'a self, head: &'a AgentName) -> BTreeSet<&'a AgentName> {
         self.sound.keys().filter(|name| self.lineage(name).any(|above| above == head)).chain([head]).collect()
     }
@@ -205,7 +205,7 @@ impl Agents {
     pub fn authority(&self, name: &AgentName, today: Date) -> Result<Authority<'_>, CannotAct> {
         let lineage: Vec<_> = self.lineage(name).cloned().collect();
         for name in &lineage {
-            // A descriptor that cannot be read may be the one that pauses it.
+            // A broken descriptor blocks the agent, since it may be the one that pauses the agent.
             let is_about = |named: &Option<AgentName>| {
                 named.as_ref().map_or(!self.sound.contains_key(name), |named| is_alike(named, name))
             };
@@ -248,7 +248,7 @@ pub enum CannotAct {
         "the agent `{parent}` is the `parent` of `{child}`, and has no descriptor; correct that name, or write one"
     )]
     UnknownParent { parent: AgentName, child: AgentName },
-    /// A job could otherwise lift a pause or a budget.
+    /// A descriptor that a job wrote needs accepting. Otherwise a job could lift a pause or a budget.
     #[error(
         "`{author}` wrote to the descriptor {file}, so it is only a proposal; read it, and run `mdos accept {}`",
         shell_word(file.as_str())
@@ -261,18 +261,18 @@ impl Authority<'_> {
         &self.lineage[0]
     }
 
-    /// Its own descriptor.
+    /// The agent's own descriptor.
     pub fn own(&self) -> Option<&Descriptor> {
         self.descriptors.first().copied()
     }
 
-    /// For one conversation: the least that any of them, or `bounds`, allows. Where the first of the line says nothing,
-    /// the usual holds.
+    /// The budget of one conversation: the lowest limits of the agent, its parents and `bounds`. A limit that neither
+    /// the topmost parent nor `bounds` sets starts from its default.
     pub fn budget(&self, bounds: &Budget) -> Budget {
         let first = self.descriptors.last().filter(|first| Some(&first.name) == self.lineage.last());
         let mut least = first.map(|first| first.budget.clone()).unwrap_or_default();
         least.narrow_to(bounds);
-        for (limit, usual) in USUAL {
+        for (limit, usual) in DEFAULT_LIMITS {
             least.0.entry(limit).or_insert(Amount::whole(usual));
         }
         self.descriptors.iter().for_each(|descriptor| least.narrow_to(&descriptor.budget));

@@ -12,7 +12,7 @@ pub fn splice(note: &[u8], text: &[u8], under: Option<&str>) -> Result<Vec<u8>, 
     }
     let is_crlf = note.split_inclusive(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r\n"));
     let ending: &[u8] = if is_crlf { b"\r\n" } else { b"\n" };
-    // A byte that is not UTF-8 is masked by one that is, so that offsets still fit the note.
+    // Replace each invalid byte with `?`, so that offsets still match the note.
     let masked: String =
         note.utf8_chunks().map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len())).collect();
     let found = under.and_then(|heading| section_end(&masked, heading));
@@ -42,7 +42,7 @@ pub fn splice(note: &[u8], text: &[u8], under: Option<&str>) -> Result<Vec<u8>, 
     Ok(spliced)
 }
 
-/// The note without `text`, if its lines stand there together exactly once.
+/// The note without `text`, if the lines of `text` occur in it consecutively exactly once.
 pub fn unsplice(note: &[u8], text: &[u8]) -> Option<Vec<u8>> {
     let [lines, added] = [note, text].map(|bytes| bytes.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
     let same = |(one, other): (&&[u8], &&[u8])| without_ending(one) == without_ending(other);

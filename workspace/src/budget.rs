@@ -34,7 +34,7 @@ pub(crate) const OF_BUDGET: Keys =
     Keys { known: &["time", "ram", "output", "attempts", "tokens", "calls", "cost", "daily_cost"] };
 pub(crate) const OF_DAY: Keys = Keys { known: &["runs", "tokens", "cost"] };
 
-/// Only what is set. Time is in milliseconds, and sizes are in bytes.
+/// The limits that are set. Time is in milliseconds, and sizes are in bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Budget(pub BTreeMap<Limit, Amount>);
 
@@ -83,7 +83,7 @@ impl Budget {
         other.0.iter().for_each(|(limit, most)| self.narrow(*limit, *most));
     }
 
-    /// Takes a ceiling for a key that is not set, where that is lower than the default.
+    /// If `limit` is not set, sets it to the lower of `ceiling` and its default.
     pub fn lower_to(&mut self, limit: Limit, ceiling: Amount) {
         let usual = match limit {
             Limit::Time => Amount::whole(USUAL_TIME.as_millis() as u64),

@@ -19,8 +19,8 @@ const BACKUP_FOLDERS: [&str; 10] = [
     "__MACOSX",
     "lost+found",
 ];
-/// What stands in brackets after the name: Dropbox's words in several languages, and those of Nextcloud, Obsidian Sync,
-/// Seafile, pCloud, Proton Drive and Unison.
+/// Phrases that mark a conflict copy in brackets after the name: Dropbox's in several languages, and those of
+/// Nextcloud, Obsidian Sync, Seafile, pCloud, Proton Drive and Unison.
 const IN_BRACKETS: [&str; 18] = [
     "conflicted copy",
     "case conflict",
@@ -41,7 +41,7 @@ const IN_BRACKETS: [&str; 18] = [
     "conflict_on_",
     "conflict #",
 ];
-/// What stands before a number: Syncthing's, ownCloud's, Autosync's and `git mergetool`'s.
+/// Markers that a number follows in a conflict copy of Syncthing, ownCloud, Autosync or `git mergetool`.
 const BEFORE_NUMBER: [&str; 7] =
     [".sync-conflict-", "_conflict-", "(conflict ", "_BACKUP_", "_BASE_", "_LOCAL_", "_REMOTE_"];
 
@@ -60,14 +60,14 @@ fn is_conflict_name(name: &str) -> bool {
     let in_brackets = lower.split_once(['(', '[']).map_or("", |(_, rest)| rest);
     let stem = lower.rsplit_once('.').map_or(&*lower, |(stem, _)| stem);
     let unnumbered = stem.trim_end_matches(is_digit).trim_end_matches('_');
-    // Synology Drive puts the time before its word.
+    // Synology Drive writes a timestamp and then `_Conflict` or `_CaseConflict`.
     let is_synologys = unnumbered.rsplit_once('_').is_some_and(|(time, word)| {
         word.ends_with("conflict")
             && time.rsplit_once('-').is_some_and(|(_, year)| year.len() == 4 && year.chars().all(is_digit))
     });
     IN_BRACKETS.iter().any(|words| in_brackets.contains(words))
         || BEFORE_NUMBER.iter().any(|words| name.split_once(words).is_some_and(|(_, rest)| rest.starts_with(is_digit)))
-        // Resilio and Remotely Save add an ending of their own.
+        // Resilio and Remotely Save add a suffix such as `.Conflict1` or `.dup`.
         || [".conflict", ".dup"].iter().any(|ending| unnumbered.ends_with(ending))
         || is_synologys
 }

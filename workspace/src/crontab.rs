@@ -25,7 +25,7 @@ pub struct Import {
 }
 
 pub struct Imported {
-    /// It follows from the line, so a second import writes no second intent.
+    /// Derived from the crontab line, so importing again creates no duplicate.
     pub id: String,
     pub line: usize,
     pub text: String,
@@ -179,7 +179,7 @@ impl Context {
     }
 }
 
-/// The first `%` that is not escaped ends the command. The rest is its input, with each further `%` a line ending.
+/// The first unescaped `%` ends the command. The rest is its standard input, where each further `%` is a newline.
 fn split_percent(text: &str) -> (String, Option<String>) {
     let mut parts = vec![String::new()];
     let mut chars = text.chars();

@@ -43,7 +43,7 @@ pub enum DateError {
     UnreadableMark(String),
 }
 
-/// The index of the name of which `word` is at least `shortest` letters.
+/// The index of the first name that starts with `word`, which must have at least `shortest` letters.
 pub fn abbreviated(word: &str, names: &[&str], shortest: usize) -> Option<usize> {
     let word = word.to_lowercase();
     names.iter().position(|name| word.len() >= shortest && name.starts_with(&word))
@@ -53,7 +53,7 @@ pub fn month(word: &str) -> Option<i8> {
     abbreviated(word, &MONTHS, 3).map(|index| index as i8 + 1)
 }
 
-/// A whole text that is a date. A property editor may have added a time, which is dropped.
+/// Parses all of `text` as a date. A property editor may have added a time, which is dropped.
 pub fn date(text: &str) -> Result<Date, DateError> {
     let text = text.trim().trim_start_matches("[[").trim_end_matches("]]");
     let is_time = |rest: &str| rest.is_empty() || leading_time(&rest[rest.ceil_char_boundary(1)..]).is_some();
@@ -63,7 +63,8 @@ pub fn date(text: &str) -> Result<Date, DateError> {
     }
 }
 
-/// The date with which `text` begins, and its length. `None` if it does not begin with three parts of one.
+/// The date at the start of `text`, and its length. `None` unless `text` starts like a year, month and day in some
+/// order.
 pub fn leading_date(text: &str) -> Option<(Result<Date, DateError>, usize)> {
     let Readings { days, has_year, length } = readings(text)?;
     let written = text[..length].to_owned();
@@ -76,8 +77,8 @@ pub fn leading_date(text: &str) -> Option<(Result<Date, DateError>, usize)> {
     Some((date, length))
 }
 
-/// Each date anywhere in `text`, with its span. Of two readings it takes the later. It also knows the spellings of
-/// journal pages, `2027_03_01` and `2027年3月1日`.
+/// Each date in `text`, with its span. An ambiguous date gives the later day. The spellings of journal pages,
+/// `2027_03_01` and `2027年3月1日`, are recognised too.
 pub fn all_in(text: &str) -> Vec<(Date, Range<usize>)> {
     // Each replacement has the same length, so that the spans fit `text`.
     let plain = text.replace('_', "-").replace(['年', '月'], "—");
@@ -125,7 +126,7 @@ fn readings(text: &str) -> Option<Readings> {
     let written = &text[..end];
     let number = |part: &str| part.parse::<u32>().ok();
     let [first, second, third] = parts;
-    // Numbers that only stand near each other are no date.
+    // Three numbers are a date only if both separators are the same, and are not a space or a comma.
     let gaps: Vec<_> = written.split(|c: char| c.is_ascii_digit()).filter(|gap| !gap.is_empty()).collect();
     let is_numeric = parts.iter().all(|part| number(part).is_some());
     if is_numeric

@@ -12,7 +12,7 @@ pub struct Fault {
     pub span: Range<usize>,
     pub cause: String,
     pub fix: String,
-    /// Its line may hold a key, which cron would mail.
+    /// The line may hold a secret, so it is not quoted: cron would mail it.
     pub is_private: bool,
 }
 
@@ -88,7 +88,7 @@ impl Diagnostic {
         Self { excerpt: Some(Box::new(excerpt)), ..Self::new(file, fault.cause, fault.fix) }
     }
 
-    /// For one that was made from a single line.
+    /// Sets the line number of a diagnostic that was built from a single line of text.
     pub(crate) fn on_line(mut self, line: usize) -> Self {
         self.excerpt.iter_mut().for_each(|excerpt| excerpt.line = line);
         self
@@ -99,7 +99,8 @@ impl Diagnostic {
         self.excerpt.as_ref().map_or(self.file.clone(), |excerpt| format!("{}:{}", self.file, excerpt.line))
     }
 
-    /// As a compiler would put it: the excerpt, a caret, the cause and the fix. It has colour, for a stream to strip.
+    /// Renders the excerpt, a caret, the cause and the fix, as a compiler would. The text has ANSI colours, which the
+    /// output stream may strip.
     pub fn render(&self) -> String {
         self.render_as(Level::ERROR)
     }
@@ -134,7 +135,7 @@ impl fmt::Display for Diagnostic {
 
 impl std::error::Error for Diagnostic {}
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate of which `word` is most likely a misspelling, if any is close enough.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = clip(word, 256).to_lowercase();
     let distances =

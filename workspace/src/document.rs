@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use crate::source::{Source, lossy};
 use crate::{Diagnostic, note, yaml};
 
-/// `None` if it is not text.
+/// Decodes `bytes`. `None` if the text has a NUL character.
 pub fn text(bytes: &[u8]) -> Option<String> {
     Some(lossy(bytes).0).filter(|text| !text.contains('\0'))
 }
@@ -20,7 +20,7 @@ pub enum ParseError {
     Yaml(Diagnostic),
 }
 
-/// The data in a file, by its ending, and for a note the text after its front matter.
+/// Parses a file according to its extension. Returns the data and the text, which for a note is its body.
 pub fn parse<'a>(name: &str, text: &'a str) -> Result<(Json, &'a str), ParseError> {
     let explain = |fault| match Source::decode(name, text.as_bytes()) {
         Ok(source) => ParseError::Yaml(source.explain(fault)),

@@ -1,4 +1,4 @@
-//! A file's bytes as text, and the way back, so that an edit can leave every other byte as it was.
+//! Decodes a file and maps offsets back to its bytes, so that an edit leaves every other byte unchanged.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -52,14 +52,14 @@ impl<'a> Decoded<'a> {
         text.encode_utf16().flat_map(order).collect()
     }
 
-    /// From an offset in the text to one in the file.
+    /// Converts an offset in `text` to an offset in the file.
     fn place(&self, at: usize) -> usize {
         if self.encoding != UTF_8 {
             return self.bytes.len().min(self.mark + 2 * self.text[..at].encode_utf16().count());
         } else if !self.is_damaged {
             return self.mark + at;
         }
-        // Each run of invalid bytes, of whatever length, is one U+FFFD in the text.
+        // Each invalid sequence, of whatever length, is one U+FFFD in the text.
         let mut in_text = 0;
         let mut in_file = self.mark;
         for chunk in self.bytes[self.mark..].utf8_chunks() {

@@ -51,11 +51,11 @@ impl<'a> Fields<'a> {
         faults.into_iter().next().map_or(Ok(fields), Err)
     }
 
-    /// The values that rest on a guess at the file's encoding. Comments and editors' keys do not count.
+    /// A fault if a value has non-ASCII text and the file has invalid bytes. Comments and editors' keys do not count.
     pub fn guesses(&self, source: &Source) -> Option<Fault> {
         let mut pending: Vec<_> = self.entries.iter().map(|entry| entry.2).collect();
         while let Some(node) = pending.pop() {
-            let guess = match &node.value {
+            let invalid = match &node.value {
                 Value::Scalar { .. } => source.guess_in(node.span.clone()),
                 Value::List(items) => {
                     pending.extend(items);
@@ -66,8 +66,8 @@ impl<'a> Fields<'a> {
                     pairs.iter().find_map(|(key, _)| source.guess_in(key.span.clone()))
                 }
             };
-            if guess.is_some() {
-                return guess;
+            if invalid.is_some() {
+                return invalid;
             }
         }
         None
@@ -82,7 +82,7 @@ impl<'a> Fields<'a> {
         self.get(name).map(read).transpose()
     }
 
-    /// The one of `names` that is given.
+    /// The key among `names` that is given, with its value. Giving two is a fault.
     pub fn one_of(&self, names: &[&'static str]) -> Result<Option<(&'static str, &'a Node)>, Fault> {
         let mut given = names.iter().filter_map(|name| Some((*name, self.get(name)?)));
         match (given.next(), given.next()) {
@@ -132,7 +132,7 @@ impl Node {
         fault(&self.span, cause, fix)
     }
 
-    /// The scalar exactly as it is, for values that are the user's own.
+    /// The scalar without trimming, for free-form values.
     pub fn verbatim(&self) -> Result<&str, Fault> {
         match &self.value {
             Value::Scalar { text, .. } if text.contains('\0') => {
@@ -195,7 +195,8 @@ impl Node {
         }
     }
 
-    /// Reads each item of a list. A single value is a list of one, and an item that an editor left blank is none.
+    /// Reads each item of a list. A single value counts as a list of one, and items that an editor left blank are
+    /// skipped.
     pub fn each<'a, T>(&'a self, read: impl FnMut(&'a Node) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
         match &self.value {
             Value::List(items) if items.len() > MAX_LIST_LENGTH => {

@@ -1,4 +1,5 @@
-//! JSON Schemas of the files that people write, for editors. The readers take more than these do, and check more.
+//! JSON Schemas of the files that people write, for editors. mdos's own readers accept more spellings, and check more
+//! rules.
 
 use std::collections::BTreeSet;
 

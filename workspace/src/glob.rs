@@ -35,12 +35,12 @@ pub enum GlobError {
     ParentFolder,
     #[error("{0}")]
     Syntax(globset::ErrorKind),
-    /// The text is not fit for the place where it stands, such as a policy row.
+    /// The glob is not allowed where it is used, such as in a policy row.
     #[error("{0}")]
     Unfit(&'static str),
 }
 
-/// Accents compare alike whether a file system composed them or not.
+/// Normalises to NFC, so that accents compare equal however a file system stores them.
 pub fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.nfc().collect::<String>().into() }
 }
@@ -101,12 +101,12 @@ impl Glob {
         self.walk(path).whole
     }
 
-    /// Whether it matches `path` or a folder above it.
+    /// Whether the glob matches `path` or a folder above it.
     pub fn matches_at_or_above(&self, path: &str) -> bool {
         self.walk(path).at_or_above
     }
 
-    /// Whether it matches everything that `folder` could hold.
+    /// Whether the glob matches everything that `folder` could hold.
     pub fn covers(&self, folder: &str) -> bool {
         self.walk(folder).positions.iter().any(|&at| match &self.parts[at..] {
             [Part::AnyDepth] => true,
@@ -115,12 +115,13 @@ impl Glob {
         })
     }
 
-    /// Whether it matches anything that `folder` could hold.
+    /// Whether the glob matches anything that `folder` could hold.
     pub fn reaches_into(&self, folder: &str) -> bool {
         self.walk(folder).positions.iter().any(|&at| at < self.parts.len())
     }
 
-    /// Whether a part spells out a leading dot, as it must to be offered hidden files.
+    /// Whether a part of the glob matches the hidden `name` with an explicit leading dot, as it must to select hidden
+    /// files.
     pub fn names_hidden(&self, name: &str) -> bool {
         self.parts.iter().any(|part| match part {
             Part::Literal(literal) => literal == name,

@@ -1,4 +1,4 @@
-//! The faults that lie between intents: a missing producer or handler, a loop, and two that replace one path.
+//! Finds faults that involve several intents: a missing producer or handler, a loop, or two that replace the same path.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -11,7 +11,7 @@ use crate::layout::Layout;
 use crate::scan::Workspace;
 use crate::source::Source;
 
-/// A fault, and the words in the intent's file to point at.
+/// A fault, and the key in the intent's file at which to report it.
 struct Flaw {
     intent: IntentId,
     key: &'static str,
@@ -20,7 +20,7 @@ struct Flaw {
 }
 
 impl Workspace {
-    /// Moves the intents that have such a fault among the broken, and puts the rest in order.
+    /// Moves the intents that have such a fault to `broken`, and sorts the rest with producers first.
     pub(crate) fn link(&mut self, layout: &Layout) {
         let (order, loops) = self.sort();
         let flaws: Vec<_> = self.dangling().into_iter().chain(loops).chain(self.clashes()).collect();
@@ -84,7 +84,7 @@ impl Workspace {
         let mut flaws = Vec::new();
         let mut visited = BTreeSet::new();
         for start in self.intents.values() {
-            // A depth-first walk on a stack of its own, since a chain may be long.
+            // A depth-first search with an explicit stack, since a chain may be too long for recursion.
             let mut trail =
                 Vec::from_iter(visited.insert(&start.id).then(|| (start, start.contract.inputs.edges.iter())));
             while let Some((intent, edges)) = trail.last_mut() {
@@ -120,7 +120,8 @@ impl Workspace {
     fn clashes(&self) -> Vec<Flaw> {
         let mut owners = BTreeMap::<(Vec<&str>, &Path), Vec<&Intent>>::new();
         for intent in self.intents.values().filter(|intent| intent.enabled) {
-            // A path with a parameter depends on the caller. One with an item clashes where the items are the same.
+            // A path with `${params.…}` depends on the caller, so it is skipped. Paths with `${item}` clash only if
+            // their intents have the same `each` globs.
             for output in replaced(intent).filter(|output| !output.path.as_str().contains("${params.")) {
                 let each = intent.contract.timing.each.include.iter().map(|glob| glob.as_str());
                 let items = each.filter(|_| output.path.as_str().contains("${item}")).collect();

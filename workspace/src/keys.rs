@@ -11,7 +11,7 @@ use crate::diagnostic::Fault;
 use crate::yaml::Node;
 
 words! {
-    /// The namespace of a signature, which keeps it from counting as anything else.
+    /// The namespace of a signature, which keeps it from being reused for another purpose.
     Purpose {
         Decision = "mdos",
         Checkpoint = "mdos-checkpoint",
@@ -21,13 +21,13 @@ words! {
     }
 }
 
-/// Of the key in a file. A private key's file has the public half in the clear, even under a passphrase.
+/// The fingerprint of the key in a file. A private key file has the public key in the clear, even with a passphrase.
 pub fn in_file(path: &Path) -> Option<String> {
     let text = crate::source::lossy(&disk::read(path, 1 << 16).ok()?).0;
     fingerprint(&text).or_else(|| fingerprint(&PrivateKey::from_openssh(&text).ok()?.public_key().to_openssh().ok()?))
 }
 
-/// Of a line of a `.pub` file, if its signatures can be checked.
+/// The fingerprint of a line of a `.pub` file, if mdos can verify signatures of that key type.
 pub fn fingerprint(line: &str) -> Option<String> {
     let key = PublicKey::from_openssh(&line.split_whitespace().take(2).collect::<Vec<_>>().join(" ")).ok()?;
     let is_checked = matches!(
@@ -41,7 +41,7 @@ pub fn fingerprint(line: &str) -> Option<String> {
     is_checked.then(|| key.fingerprint(HashAlg::Sha256).to_string())
 }
 
-/// The fingerprint of the key whose signature of `message` this is.
+/// Verifies `signature` over `message`, and returns the fingerprint of the signing key.
 pub fn signer(purpose: Purpose, message: &str, signature: &str) -> Option<String> {
     let signature = SshSig::from_pem(signature).ok()?;
     let key = PublicKey::from(signature.public_key().clone());

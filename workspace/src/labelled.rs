@@ -22,7 +22,7 @@ impl Part {
     }
 }
 
-/// The name of the tag follows from all of the text, so no text can hold it.
+/// The tag name is derived from a digest of all the texts, so no text can contain it.
 pub(crate) fn tag(parts: &[Part]) -> String {
     let texts: Vec<_> = parts.iter().map(|part| part.text.as_bytes()).collect();
     format!("data-{}", Digest::of_parts(&texts).short())

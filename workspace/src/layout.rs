@@ -24,13 +24,14 @@ pub struct Layout {
     pub home: PathBuf,
     pub tools: Vec<PathBuf>,
     pub signing_key: Option<PathBuf>,
-    /// Each secret that is kept in a file, by name. The signing key and the login to NATS are such, by names that no grant can have.
+    /// Each secret that is kept in a file, by name. This includes the signing key and the NATS login, under names that
+    /// no grant can match.
     pub secret_files: Vec<(String, PathBuf)>,
 }
 
 impl Layout {
     pub fn new(root: &Path, settings: &Settings, built_ins: &'static [Definition]) -> Self {
-        // Under `env -i` this asks the user database, so `~` is the same there as in a terminal.
+        // Without `$HOME` this reads the user database, so `~` is the same under `env -i` as in a terminal.
         let home = resolve(&std::env::home_dir().unwrap_or_else(|| "/nonexistent".into()));
         let place = |text: &str| resolve(&expand(text, root, &home));
         let workspace = place(settings.workspace.as_deref().unwrap_or("workspace"));
@@ -70,30 +71,30 @@ impl Layout {
         resolve(&expand(text, &self.workspace, &self.home))
     }
 
-    /// Whether a person has said where the workspace is, by the settings or by a link. If not, it may be yet to be made.
+    /// Whether the settings or a symbolic link put the workspace elsewhere. If not, its folder may just not exist yet.
     pub fn is_workspace_chosen(&self) -> bool {
         let usual = self.root.join("workspace");
         self.workspace != usual || usual.is_symlink()
     }
 
-    /// Whether `path` is a folder of mdos's own. Those are no part of a workspace that holds them.
+    /// Whether `path` is one of mdos's own folders. These are not part of the workspace, even if they are inside it.
     pub fn is_own(&self, path: &Path) -> bool {
         [&self.ledger.folder, &self.reports, &self.connectors, &self.local].iter().any(|own| *own == path)
     }
 
-    /// Whether to read a resolved path is to read the memory.
+    /// Whether reading `place`, a resolved path, would reveal memory entries.
     pub fn shows_memory(&self, place: &Path) -> bool {
         let pages = ["memory.md", "boot.md"].map(|page| self.reports.join(page));
         let is_journal = place.parent() == Some(&self.ledger.folder) && place.to_string_lossy().contains(".ndjson");
         is_journal || pages.iter().chain([&self.ledger.folder]).any(|own| own.starts_with(place))
     }
 
-    /// The `HOME`s that last, one for each intent.
+    /// The folder of the persistent `HOME`s, one for each intent.
     pub fn homes(&self) -> PathBuf {
         self.local.join("homes")
     }
 
-    /// What no operation may change, whatever the rows say.
+    /// The paths that no operation may change, whatever the policy says.
     pub fn guarded(&self) -> Vec<PathBuf> {
         let mut guarded = vec![self.root.join(settings::FILE_NAME), self.workspace.join("policies")];
         guarded.extend([&self.connectors, &self.ledger.folder, &self.reports, &self.local].map(PathBuf::clone));
@@ -104,7 +105,7 @@ impl Layout {
             guarded.extend(names.map(|name| folder.join(name)));
             guarded.extend(folder.ancestors().skip(1).map(|above| above.join(".git")).filter(|git| git.exists()));
         }
-        // A link is guarded both where it stands and where it leads.
+        // Guard both a link and its target.
         let targets: Vec<_> = guarded.iter().map(|path| resolve(path)).collect();
         guarded.extend(targets);
         guarded.sort();
@@ -112,7 +113,7 @@ impl Layout {
         guarded
     }
 
-    /// `path` as a person in the root would write it.
+    /// `path` for display: relative to the root if it is inside the root.
     pub fn show(&self, path: &Path) -> String {
         path.strip_prefix(&self.root).ok().filter(|below| *below != Path::new("")).unwrap_or(path).display().to_string()
     }

@@ -1,4 +1,5 @@
-//! Reads what people write (settings, intents, checkboxes, policies and manifests) into types, or says exactly what is wrong.
+//! Reads what people write (settings, intents, checkboxes, policies and manifests) into types, or says exactly what is
+//! wrong.
 
 pub mod agenda;
 pub mod agents;

@@ -1,4 +1,5 @@
-//! Finds the notes that a cycle has to read. Most hold nothing that could run, and are known by their stamps.
+//! Finds the notes that a cycle has to read. Most hold nothing that could run, and are skipped by their cached file
+//! stamps.
 
 use std::collections::BTreeSet;
 use std::fs::DirEntry;
@@ -18,28 +19,28 @@ use crate::settings::Settings;
 use crate::walk::{Reached, Walk};
 
 const NAME: &str = "notes";
-/// To read so many notes takes a time that a person notices.
-const DEAR_NOTES: usize = 5000;
+/// Reading this many notes takes a noticeable time.
+const SLOW_NOTE_COUNT: usize = 5000;
 const BATCH: usize = 64;
-/// Each holds a folder open.
+/// Limited because each queued batch holds a folder's file descriptor open.
 const MAX_WAITING_BATCHES: usize = 32;
 
-/// What a note's bytes can mean to a cycle, wherever it stands.
+/// How much a note matters to a cycle, judged by its content alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub enum Relevance {
     None,
-    /// It has items on which others can depend.
+    /// The note has items with ids, on which other items can depend.
     Ids,
-    /// It is addressed to mdos, has items that opt in, or could not be read.
+    /// The note is addressed to mdos, has items that opt in, or could not be read.
     Work,
 }
 
 /// Which notes are wanted.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
-    /// Those that bear on what runs.
+    /// The notes that affect what runs.
     Work,
-    /// All, for their plain checkboxes. Each is listed as if it bore work.
+    /// All notes, for their plain checkboxes. Each is listed as `Relevance::Work`.
     All,
 }
 
@@ -47,7 +48,7 @@ pub struct Note {
     pub path: PathBuf,
     pub relevance: Relevance,
     stamp: Option<Stamp>,
-    /// Of its folder, in the order of the walk.
+    /// The position of the note's folder in the walk.
     number: usize,
 }
 
@@ -57,15 +58,15 @@ pub struct Listing {
     /// In the order of the walk.
     pub notes: Vec<Note>,
     pub unreadable: Vec<(PathBuf, io::Error)>,
-    /// Where the links that it followed lead.
+    /// The targets of the links that the walk followed.
     pub linked: BTreeSet<PathBuf>,
 }
 
-/// One thread's share.
-struct Sorter<'a> {
+/// The state of one thread that classifies notes.
+struct Classifier<'a> {
     walk: &'a Walk<'a>,
     known: &'a [(Stamp, Relevance)],
-    look: StampTime,
+    started: StampTime,
     reach: Reach,
     notes: Vec<Note>,
     stamps: Vec<(Stamp, Relevance)>,
@@ -81,12 +82,12 @@ impl Listing {
         let walk = Walk { layout, ignore: &settings.ignore, skips: &skips };
         let cache = &layout.ledger.cache;
         let known: Vec<_> = (reach == Reach::Work).then(|| cache.load(NAME)).flatten().unwrap_or_default();
-        let look = StampTime::now();
+        let started = StampTime::now();
         let mut listing = Self::default();
-        let new = || Sorter {
+        let new = || Classifier {
             walk: &walk,
             known: &known,
-            look,
+            started,
             reach,
             notes: vec![],
             stamps: vec![],
@@ -96,32 +97,32 @@ impl Listing {
         let (queue, batches) = mpsc::sync_channel(MAX_WAITING_BATCHES);
         let batches = Mutex::new(batches);
         let next = || batches.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
-        let drain = |mut sorter: Sorter<'_>| {
-            std::iter::from_fn(next).for_each(|batch| sorter.sort_batch(batch));
-            (sorter.notes, sorter.stamps, sorter.read)
+        let drain = |mut classifier: Classifier<'_>| {
+            std::iter::from_fn(next).for_each(|batch| classifier.sort_batch(batch));
+            (classifier.notes, classifier.stamps, classifier.read)
         };
         let lead = || {
-            let mut sorter = new();
+            let mut classifier = new();
             let mut number = 0;
             listing.linked = walk.explore(&layout.workspace, &mut |path, reached| {
                 number += 1;
                 match reached {
                     Reached::Folder => {}
                     Reached::Unreadable(error) => listing.unreadable.push((path.to_owned(), error)),
-                    Reached::Linked if is_note(path) => sorter.sort(number, || path.metadata(), || path.to_owned()),
+                    Reached::Linked if is_note(path) => classifier.sort(number, || path.metadata(), || path.to_owned()),
                     Reached::Linked => {}
                     Reached::Files(mut files) => {
                         while !files.is_empty() {
                             let batch = (number, files.split_off(files.len().saturating_sub(BATCH)));
                             if let Err(mpsc::TrySendError::Full(batch)) = queue.try_send(batch) {
-                                sorter.sort_batch(batch);
+                                classifier.sort_batch(batch);
                             }
                         }
                     }
                 }
             });
             drop(queue);
-            drain(sorter)
+            drain(classifier)
         };
         let mut stamps = Vec::new();
         let mut read = 0;
@@ -133,15 +134,16 @@ impl Listing {
         listing.notes.sort_unstable_by(|one, other| {
             (one.number, one.path.as_os_str()).cmp(&(other.number, other.path.as_os_str()))
         });
-        // A stamp that is no longer met does no harm, so a few changes are not worth the writing.
-        if read > stamps.len() / 200 && cache.keeps(read >= DEAR_NOTES) {
+        // Stale stamps in the cache are harmless, so it is not rewritten for only a few changes.
+        if read > stamps.len() / 200 && cache.keeps(read >= SLOW_NOTE_COUNT) {
             stamps.sort_unstable();
             cache.store(NAME, &stamps);
         }
         Self { vault, ..listing }
     }
 
-    /// While this stays the same, a scan finds the same. `None` if a note has changed too lately to tell.
+    /// A digest that changes whenever a scan's result could. `None` if a note changed too recently for its stamp to be
+    /// trusted.
     pub fn signature(&self) -> Option<Digest> {
         let mut bytes = format!("{:?}{:?}{:?}", self.vault, self.linked, self.unreadable).into_bytes();
         for note in &self.notes {
@@ -151,7 +153,7 @@ impl Listing {
     }
 }
 
-impl Sorter<'_> {
+impl Classifier<'_> {
     fn sort_batch(&mut self, (number, files): (usize, Vec<DirEntry>)) {
         for file in files.iter().filter(|file| is_note(file.file_name().as_ref())) {
             self.sort(number, || file.metadata(), || file.path());
@@ -164,7 +166,7 @@ impl Sorter<'_> {
         metadata: impl Fn() -> io::Result<std::fs::Metadata>,
         path: impl Fn() -> PathBuf,
     ) {
-        let stamp = (!self.known.is_empty()).then(|| self.look.stamp(&metadata().ok()?)).flatten();
+        let stamp = (!self.known.is_empty()).then(|| self.started.stamp(&metadata().ok()?)).flatten();
         let known = stamp.and_then(|stamp| self.known.binary_search_by_key(&stamp, |(known, _)| *known).ok());
         let known = known.map(|index| self.known[index]);
         self.stamps.extend(known);
@@ -186,10 +188,10 @@ impl Sorter<'_> {
     fn read(&mut self, path: &Path) -> io::Result<(Option<Stamp>, Relevance)> {
         let (file, metadata) = disk::open_with_metadata(path)?;
         disk::within(metadata.len(), MAX_NOTE_BYTES)?;
-        // What it has gained since is a change like any other that comes after the look.
+        // Bytes appended since `metadata` was read are ignored, like any other change made after the listing started.
         self.bytes.resize(metadata.len() as usize, 0);
         (&file).read_exact(&mut self.bytes)?;
-        let stamp = self.look.stamp(&metadata);
+        let stamp = self.started.stamp(&metadata);
         let relevance = relevance(&self.bytes);
         self.stamps.extend(stamp.map(|stamp| (stamp, relevance)));
         self.read += usize::from(stamp.is_some());
@@ -200,7 +202,7 @@ impl Sorter<'_> {
 pub fn relevance(bytes: &[u8]) -> Relevance {
     if bytes.iter().take(2).any(|byte| matches!(byte, 0 | 0xfe | 0xff)) {
         return Relevance::Work;
-    } else if !has_a_sign(bytes) {
+    } else if !may_be_relevant(bytes) {
         return Relevance::None;
     }
     let Ok(note) = WorkPath::new("note") else { return Relevance::Work };
@@ -216,8 +218,8 @@ pub fn relevance(bytes: &[u8]) -> Relevance {
     if is_work { Relevance::Work } else { of_items }
 }
 
-/// Whether it has `mdos`, `🆔`, or a field that could be `run` or `id`. This is many times faster than to parse it.
-fn has_a_sign(bytes: &[u8]) -> bool {
+/// Whether `bytes` contain `mdos`, `🆔`, or a field that could be `run` or `id`. This is much faster than parsing.
+fn may_be_relevant(bytes: &[u8]) -> bool {
     static SIGNS: LazyLock<[Finder<'static>; 3]> = LazyLock::new(|| ["mdos", "🆔", "::"].map(Finder::new));
     let [name, id, field] = &*SIGNS;
     let lower = bytes.to_ascii_lowercase();

@@ -19,7 +19,7 @@ use crate::yaml::{Node, Value};
 /// The connector that runs the `run` block.
 pub const SHELL: &str = "shell";
 
-/// By name.
+/// The manifests, by connector name.
 pub type Manifests = BTreeMap<String, Result<Manifest, Vec<Diagnostic>>>;
 
 pub fn built_in_names(built_ins: &[Definition]) -> impl Iterator<Item = &'static str> {
@@ -35,7 +35,7 @@ pub(crate) const KEYS: Keys = Keys { known: &["mdos", "command", "needs", "effec
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
-    /// Of its own text, or of the settings from which it follows.
+    /// The digest of the manifest's text, or of the settings from which it is derived.
     pub digest: Digest,
     pub command: Vec<String>,
     /// Words of the command that name files, and the digests that those must have.
@@ -49,7 +49,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// The manifest from which a built-in connector starts: it is granted nothing, and nothing that it makes is trusted.
+    /// The default manifest of a built-in connector: no grants, the effect `write`, and `inferred` outputs.
     pub fn strictest() -> Self {
         Self {
             digest: Digest::of_json(&()),
@@ -111,7 +111,7 @@ impl Manifest {
     }
 }
 
-/// A word that starts with `./` is a file in `connectors`.
+/// Reads a command. A word that starts with `./` is a file in `connectors`.
 pub fn command(
     node: &Node,
     connectors: &Path,
@@ -131,7 +131,8 @@ pub fn command(
     }
 }
 
-/// One digest is for the command's first file in `connectors/`, or else its program. A map names each file.
+/// Reads `sha256`. A single digest pins the command's first file in `connectors/`, or else its program. A map pins each
+/// file that it names.
 fn pins(node: &Node, command: &[String]) -> Result<BTreeMap<String, Digest>, Fault> {
     let digest = |node: &Node| {
         let hex = node.text()?.to_lowercase();

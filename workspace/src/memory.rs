@@ -12,7 +12,7 @@ use crate::glob::composed;
 
 pub const MAX_TEXT_BYTES: usize = 8 << 10;
 const MAX_KEY_BYTES: usize = 200;
-/// From one operation or one conversation.
+/// The most entries that one operation or one conversation may add.
 pub const MAX_AT_ONCE: usize = 100;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -26,7 +26,7 @@ pub struct Draft {
     pub replace: Option<bool>,
 }
 
-/// Who writes, and when. The writer has no say in either.
+/// Who writes an entry, and when. mdos sets these, not the writer.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
     pub source: &'a str,
@@ -50,7 +50,7 @@ pub enum MemoError {
 }
 
 impl Draft {
-    /// For a model.
+    /// The JSON Schema of a draft, for a model.
     pub fn schema() -> Json {
         json!({
             "type": "object",
@@ -65,7 +65,7 @@ impl Draft {
         })
     }
 
-    /// Each line is an object, or else the text alone.
+    /// Reads one draft from each line, which is a JSON object or plain text.
     pub fn read_lines(text: &str) -> impl Iterator<Item = (usize, Result<Self, MemoError>)> {
         let read = |line: &str| match line.starts_with('{') {
             true => serde_json::from_str(line).map_err(MemoError::Json),

@@ -15,7 +15,7 @@ use crate::intent::is_variable_name;
 use crate::yaml::Node;
 
 pub(crate) const KEYS: Keys = Keys { known: &["api", "url", "model", "key", "price", "options"] };
-/// The members of a request on which the reading of its answer, or a budget, depends.
+/// Request members that `options` may not set, since parsing the response or enforcing a budget depends on them.
 const OWN_OPTIONS: [&str; 7] = ["model", "messages", "system", "stream", "n", "max_tokens", "max_completion_tokens"];
 const EXAMPLE: &str = r#"models: {default: {api: openai, url: "http://127.0.0.1:11434/v1", model: qwen3}}"#;
 
@@ -39,7 +39,7 @@ pub struct Model {
     pub options: Map<String, Json>,
 }
 
-/// For a million tokens.
+/// The price of a million tokens.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Price {
     pub input: Amount,
@@ -75,7 +75,7 @@ fn model(node: &Node) -> Result<Model, Fault> {
     })
 }
 
-/// The entry of that name, or else the usual one.
+/// The model called `name`. Without a name, the one called `default`, or the only one.
 pub fn choose<'a>(models: &'a Models, name: Option<&str>) -> Result<&'a Model, ValueError> {
     let names: Vec<_> = models.keys().map(String::as_str).collect();
     let only = models.values().next().filter(|_| name.is_none() && models.len() == 1);

@@ -8,7 +8,7 @@ use crate::yaml::{self, Node};
 #[derive(Debug, PartialEq)]
 pub enum FrontMatter {
     Absent,
-    /// It opens at this offset and never closes.
+    /// The front matter opens at this offset and never closes.
     Unclosed(usize),
     Closed {
         yaml: Range<usize>,
@@ -46,8 +46,8 @@ pub fn split(text: &str) -> Result<(Option<Node>, usize), Fault> {
     }
 }
 
-/// Whether the note is addressed to mdos. One whose front matter is broken must be reported, not passed over, so this
-/// does not rely on the YAML being valid.
+/// Whether the front matter has an `mdos` key. This does not rely on the YAML being valid, since a broken intent must
+/// be reported, not skipped.
 pub fn addresses_mdos(text: &str) -> bool {
     let is_key = |line: &str| {
         let (key, _) = line.split_once(':').unwrap_or_default();
@@ -64,7 +64,7 @@ pub fn addresses_mdos(text: &str) -> bool {
     }
 }
 
-/// The first line that a merge left behind.
+/// A fault at the first Git conflict marker, if there is one.
 pub fn conflict_marker(text: &str) -> Option<Fault> {
     let (at, line) = lines(text).find(|(_, line)| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))?;
     Some(fault(

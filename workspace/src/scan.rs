@@ -1,4 +1,4 @@
-//! Reads a workspace for its intents and checkboxes. Nothing that it meets can stop it: what cannot be used is reported.
+//! Reads the intents and checkboxes of a workspace. A scan never fails: files that cannot be used are reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -37,11 +37,11 @@ pub struct Workspace {
     pub agenda: Agenda,
     pub agents: Agents,
     pub policy: Policy,
-    /// Where the links lead that bring notes in from elsewhere.
+    /// The targets of the links that bring in notes from elsewhere.
     pub linked: BTreeSet<PathBuf>,
     /// The files that intents name as schemas, whether or not they exist.
     pub schema_files: Vec<WorkPath>,
-    /// Its folder is missing or is not mounted, so it is empty here.
+    /// The workspace folder is missing or not mounted, so this scan is empty.
     pub is_absent: bool,
     /// Other files that cannot be used.
     pub problems: Vec<Diagnostic>,
@@ -60,15 +60,15 @@ struct Content {
 
 /// What the ledger knows.
 pub struct Known<'a> {
-    /// Whether it has this contract as valid, so that its schemas need not be compiled again.
+    /// Whether the ledger has this contract as valid, so that its schemas need not be compiled again.
     pub has_contract: &'a (dyn Fn(Digest) -> bool + Sync),
-    /// Whether it has an agenda item with this label.
+    /// Whether the ledger has an agenda item with this label.
     pub has_label: &'a dyn Fn(&str) -> bool,
     pub readings: &'a Readings,
 }
 
 impl Known<'_> {
-    /// For a look that runs nothing, and so needs no schema checked.
+    /// For a scan that runs nothing, and so needs no schema checked.
     pub const NOTHING: Known<'static> =
         Known { has_contract: &|_| true, has_label: &|_| false, readings: &Readings::new() };
 }
@@ -158,7 +158,7 @@ impl Workspace {
         self.agenda.is_partial = true;
     }
 
-    /// Returns the intents among them.
+    /// Reads `notes`, adding their items, descriptors and problems to the workspace. Returns their intents.
     fn take_notes(&mut self, notes: &[Note], context: &Context<'_>) -> Vec<Result<Intent, Broken>> {
         let vault = self.agenda.vault.clone();
         let mut found = Vec::new();
@@ -175,7 +175,8 @@ impl Workspace {
         found
     }
 
-    /// Finds the intents that are named as a copy of another. With any suffix but a usual one, it must behave alike too.
+    /// Sets `copy_of` on each intent that is named like a copy of another. Unless the suffix is a number or "copy", the
+    /// two must also have the same `behaviour` digest.
     fn mark_copies(&mut self) {
         let behaviours: BTreeMap<_, _> =
             self.intents.values().map(|intent| (intent.source.to_string(), intent.behaviour)).collect();
@@ -189,7 +190,7 @@ impl Workspace {
         }
     }
 
-    /// Sorts intents into sound and broken. All that share an id are broken.
+    /// Sorts intents into `intents` and `broken`. All that share an id are broken.
     fn admit(&mut self, found: Vec<Result<Intent, Broken>>) {
         let names = |one: &Result<Intent, Broken>| match one {
             Ok(Intent { id, source, .. }) | Err(Broken { id, source, .. }) => (id.clone(), source.clone()),
@@ -218,7 +219,7 @@ impl Content {
     fn read(path: &Path, vault: &Vault, context: &Context<'_>) -> io::Result<Self> {
         let mut bytes = disk::read(path, MAX_NOTE_BYTES)?;
         let mut content = Self::default();
-        // UTF-16 without its mark is read only far enough to tell whether it must be reported.
+        // UTF-16 without a byte order mark is decoded roughly, only to tell whether the file must be reported.
         let is_unmarked = bytes.starts_with(b"\0") || bytes.get(1) == Some(&0);
         if is_unmarked {
             bytes.retain(|byte| *byte != 0);
@@ -257,7 +258,7 @@ impl Content {
 }
 
 impl Intent {
-    /// Whether its file still says what it said at the scan.
+    /// Whether the intent's file is unchanged since the scan.
     pub fn is_current(&self, layout: &Layout) -> bool {
         let source = Source::read(&layout.workspace.join(&self.source), self.source.as_str());
         source.is_ok_and(|source| Digest::of(source.text) == self.source_digest)

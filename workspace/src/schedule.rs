@@ -29,7 +29,7 @@ const FIELDS: [&str; 5] =
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Schedule {
-    /// In one spelling, so that respacing or recasing it is no edit.
+    /// Normalised, so that changing spaces or letter case does not change the contract.
     text: String,
     #[serde(skip)]
     rule: Rule,
@@ -42,7 +42,7 @@ enum Rule {
         either_day: bool,
     },
     Every(Duration),
-    /// The 30th of February and its like, for which a search would be long and in vain.
+    /// A date that never occurs, such as 30 February. A search for its next slot would be slow and find nothing.
     Never,
 }
 
@@ -155,8 +155,8 @@ impl Slots<'_> {
         std::iter::successors(first, |slot| self.next(slot.as_second()))
     }
 
-    /// The last `count` slots that are later than `after` and not later than `now`. It looks back from `now` in growing
-    /// strides, so a year switched off costs no more than a day.
+    /// The last `count` slots that are later than `after` and not later than `now`. The search goes back from `now` in
+    /// growing steps, so a year of downtime costs no more than a day.
     pub fn last(&self, count: usize, after: Option<Timestamp>, now: Timestamp) -> VecDeque<Timestamp> {
         let mut stride = SignedDuration::from_mins(1);
         let mut found = VecDeque::new();

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use crate::source::{Source, lossy};
 use crate::{note, yaml};
 
-/// For one JSON document or one NDJSON line, each of which is held in memory.
+/// The size limit of one JSON document or one NDJSON line, each of which is held in memory.
 const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
 
 const KEYWORDS: &str = "type enum const required properties additionalProperties items minItems maxItems uniqueItems \
@@ -40,7 +40,7 @@ impl Schema {
         Ok(Self(node.to_json()))
     }
 
-    /// A keyword that looks like a slip, with what was meant. JSON Schema passes over those without a word.
+    /// A keyword that looks misspelt, and the likely correct one. JSON Schema silently ignores unknown keywords.
     pub fn slip(&self) -> Option<(&str, &'static str)> {
         let mut pending = vec![&self.0];
         while let Some(schema) = pending.pop() {
@@ -90,7 +90,8 @@ pub enum SchemaError {
 pub struct Compiled(Validator);
 
 impl Compiled {
-    /// A schema of someone else's, in the draft that it names. `None` if it is broken, or refers to another document.
+    /// Compiles a third party's schema, in the draft that it names. `None` if it is invalid, or refers to another
+    /// document.
     pub fn foreign(schema: &Json) -> Option<Self> {
         jsonschema::options().offline().build(schema).ok().map(Self)
     }

@@ -1,4 +1,4 @@
-//! What a manifest with `mdos: mcp` says beyond any other: how the server is reached.
+//! The keys that are specific to a manifest with `mdos: mcp`: how to reach the server.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use crate::intent::{Needs, is_variable_name};
 use crate::settings::glob;
 use crate::yaml::Node;
 
-/// In the place of a tool, for the list of them all.
+/// Stands in for the tool name in a request to list a server's tools.
 const LISTING: &str = "(list)";
 
 pub(crate) const KEYS: Keys =
@@ -19,7 +19,7 @@ pub(crate) const KEYS: Keys =
 #[derive(Clone, Debug)]
 pub struct Server {
     pub reach: Reach,
-    /// The tools that change nothing, by the owner's word. A server's own hints are not believed.
+    /// The tools that the owner declares read-only. A server's own hints are not trusted.
     pub read_only: Vec<Glob>,
 }
 
@@ -36,7 +36,7 @@ pub enum Reach {
 }
 
 impl Server {
-    /// Adds its host and its secrets to `needs`.
+    /// Reads the server's keys, and adds its host and secrets to `needs`.
     pub(crate) fn read(fields: &Fields<'_>, anchor: &Node, needs: &mut Needs) -> Result<Self, Fault> {
         let fix = "add `command: [PROGRAM, …]`, or `url: \"https://…\"`";
         let (key, node) = fields.one_of(&["command", "url"])?.ok_or_else(|| anchor.fault("it names no server", fix))?;
@@ -68,12 +68,13 @@ fn env(node: &Node) -> Result<Vec<(String, Text)>, Fault> {
     }
 }
 
-/// What `connector` rows are matched against for a tool. No name can pass for two parts of it, nor for a path.
+/// What `connector` rows are matched against for a tool. The tool's name is percent-encoded, so that a `:` or `/` in it
+/// cannot act as a separator.
 pub fn tool_scope(server: &str, tool: Option<&str>) -> String {
     format!("mcp:{server}:{}", tool.map_or(LISTING.to_owned(), percent_encoded))
 }
 
-/// The scope of a policy row, with the name of a tool in it spelt as a request spells that.
+/// The scope of a policy row, with any tool name in it encoded as [`tool_scope`] encodes it.
 pub(crate) fn row_scope(scope: &str) -> String {
     let Some((server, tool)) = scope.strip_prefix("mcp:").and_then(|rest| rest.split_once(':')) else {
         return scope.to_owned();

@@ -50,7 +50,7 @@ pub struct Settings {
 pub struct Retention {
     pub logs: Duration,
     pub objects: Duration,
-    /// Until a file of the journal is compressed.
+    /// How long until a journal file is compressed.
     pub segments: Duration,
 }
 
@@ -112,7 +112,7 @@ impl Settings {
     }
 }
 
-/// Settings that were pasted from a page may have come with their code fence.
+/// The range of `text` inside a Markdown code fence, if settings pasted from a page came with one.
 fn unfenced(text: &str) -> std::ops::Range<usize> {
     let inside = text.trim_end().strip_suffix("```").filter(|inside| inside.trim_start().starts_with("```"));
     inside

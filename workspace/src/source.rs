@@ -8,16 +8,16 @@ use mdos_ledger::disk;
 use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::encoding::Decoded;
 
-/// For settings, intents, policies, manifests and schemas.
+/// The size limit of settings, intents, policies, manifests and schemas.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
-/// Finding a line costs a pass over the file, and nobody reads further than this.
+/// The most diagnostics for one file. Each costs a pass over the file, and nobody reads more.
 const MAX_DIAGNOSTICS: usize = 20;
 
 pub struct Source {
     pub name: String,
     /// With `\n` for every line ending, and no byte order mark.
     pub text: String,
-    /// It is not valid UTF-8, so what it has beyond ASCII is a guess.
+    /// The file has invalid bytes, which `text` has as U+FFFD.
     is_damaged: bool,
 }
 
@@ -27,7 +27,7 @@ impl Source {
         Self::decode(name, &bytes)
     }
 
-    /// For a note that was read whole before it showed itself to be an intent.
+    /// Decodes bytes that were already read, with the same size limit as [`Self::read`].
     pub fn limited(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         disk::within(bytes.len() as u64, MAX_FILE_BYTES).map_err(|error| unreadable(name, &error))?;
         Self::decode(name, bytes)
@@ -39,13 +39,14 @@ impl Source {
         source.text.find('\0').map(|at| source.explain(not_text(at))).map_or(Ok(source), Err)
     }
 
-    /// A guess does no harm in prose. In `span` it could change a script or a path without a word.
+    /// A fault if the file has invalid bytes and `span` has non-ASCII text. Invalid bytes are harmless in prose, but
+    /// could silently change a script or a path.
     pub fn guess_in(&self, span: Range<usize>) -> Option<Fault> {
         let text = self.text.get(span.clone()).filter(|_| self.is_damaged)?;
         text.find(|c: char| !c.is_ascii() && !c.is_whitespace()).map(|at| not_text(span.start + at))
     }
 
-    /// For a file that has no prose.
+    /// Applies [`Self::guess_in`] to the whole file, for a file that has no prose.
     pub fn certain(self) -> Result<Self, Diagnostic> {
         self.guess_in(0..self.text.len()).map(|fault| self.explain(fault)).map_or(Ok(self), Err)
     }

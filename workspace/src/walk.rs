@@ -24,10 +24,10 @@ pub enum Visited {
     Unreadable(io::Error),
 }
 
-/// The same, for one who would spread the files over threads.
+/// Like [`Visited`], but with a folder's files in one batch, so that the caller can spread them over threads.
 pub enum Reached {
     Folder,
-    /// Those of a folder, in no order, and with those that are to be passed over.
+    /// The files of a folder, unsorted and not yet filtered by [`Walk::passes_over`].
     Files(Vec<DirEntry>),
     /// A link to a file.
     Linked,
@@ -35,7 +35,7 @@ pub enum Reached {
 }
 
 impl Walk<'_> {
-    /// Whether `path` is left out, though the folder that it is in is not.
+    /// Whether the walk skips `path`, assuming that it does not skip the parent folder.
     pub fn passes_over(&self, path: &Path) -> bool {
         let name = || path.strip_prefix(&self.layout.workspace).unwrap_or(path).to_string_lossy();
         is_hidden(path)
@@ -46,7 +46,7 @@ impl Walk<'_> {
             || (self.skips)(path)
     }
 
-    /// Visits each path, a folder before what is in it. Returns where the links that it followed lead.
+    /// Visits each path, a folder before its contents. Returns the targets of the links that were followed.
     pub fn run(&self, visit: &mut dyn FnMut(&Path, Visited)) -> BTreeSet<PathBuf> {
         self.run_from(&self.layout.workspace, visit)
     }
@@ -92,7 +92,8 @@ impl Walk<'_> {
 
     fn is_new(&self, real: &Path, followed: &BTreeSet<PathBuf>) -> bool {
         let Layout { workspace, root, .. } = self.layout;
-        // What the settings leave out stays out. A hidden folder may hold a note that only its link brings in.
+        // A link to a path inside the workspace is not followed, so ignored paths stay ignored. The exception is a
+        // hidden target outside `.trash`, which only a link can bring in.
         let is_reached = real
             .strip_prefix(workspace)
             .is_ok_and(|below| !below.iter().any(|name| is_hidden(name.as_ref()) && name != ".trash"));
@@ -136,10 +137,10 @@ fn by_name(one: &impl AsRef<Path>, other: &impl AsRef<Path>) -> std::cmp::Orderi
     one.as_ref().as_os_str().cmp(other.as_ref().as_os_str())
 }
 
-/// The files, and the folders and links, each of those with whether it is a link.
+/// A folder's files, and then its subfolders and links, each with `true` for a link.
 type Entries = (Vec<DirEntry>, Vec<(PathBuf, bool)>);
 
-/// One that vanishes meanwhile is left out.
+/// Lists `folder`. An entry that is deleted meanwhile is left out.
 fn entries(folder: &Path) -> io::Result<Entries> {
     let (mut files, mut others) = Entries::default();
     for entry in std::fs::read_dir(folder)? {

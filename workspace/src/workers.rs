@@ -47,7 +47,7 @@ pub struct Worker {
 }
 
 impl Nats {
-    /// The files that let their reader in.
+    /// The files that hold credentials for NATS.
     pub fn private_files(&self) -> impl Iterator<Item = &String> {
         let of_login = self.login.iter().filter_map(|login| match login {
             Login::Password(_, secret) | Login::Token(secret) | Login::Credentials(secret) => secret.file(),

@@ -84,8 +84,8 @@ pub fn parse(text: &str, range: Range<usize>) -> Result<Node, Fault> {
     Ok(document.unwrap_or(Node { span: range, value: Value::Map(Vec::new()) }))
 }
 
-/// Pages and word processors put no-break spaces where YAML needs plain ones. Those inside a value stay. The second
-/// result has an offset for each byte that the text lost.
+/// Replaces the no-break spaces that web pages and word processors put where YAML needs plain ones. Those inside a
+/// value stay. Also returns an offset for each byte removed, to map spans back.
 fn with_plain_spaces(yaml: &str) -> (Cow<'_, str>, Vec<usize>) {
     let is_odd = |c: char| c.is_whitespace() && !c.is_ascii();
     if yaml.is_ascii() {
@@ -165,8 +165,8 @@ impl Node {
         matches!(&self.value, Value::Scalar { text, quoted: false } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }
 
-    /// Obsidian's property editor shows a nested value as JSON, and once that is edited saves it as text. Under `keys`,
-    /// such text is read as what it spells.
+    /// Obsidian's property editor shows a nested value as JSON, and saves it as a string once it is edited. This parses
+    /// such strings under `keys` back into maps and lists.
     pub fn with_json_in(mut self, keys: &[&str]) -> Self {
         if let Value::Map(pairs) = &mut self.value {
             for (_, node) in pairs.iter_mut().filter(|(key, _)| keys.contains(&&*key.name.to_lowercase())) {

@@ -8,10 +8,11 @@ use super::comments::{self, fill, holds};
 use super::outline::is_list_item;
 use crate::note::{self, FrontMatter};
 
-/// What stands for each byte of inline code, and of a comment, in [`Found::visible`].
+/// The characters that mask each byte of inline code, and of a comment, in [`Found::visible`].
 pub const CODE: char = '\0';
 pub const COMMENT: char = '\u{1}';
-/// The parser slows with the square of the lists and quotes that one line opens. Past this many, the line is prose.
+/// Parsing is quadratic in the number of lists and quotes that one line opens, so a line with more than this many is
+/// treated as prose.
 const MAX_MARKERS: usize = 100;
 
 pub struct Found {
@@ -23,16 +24,16 @@ pub struct Found {
     pub status: Range<usize>,
     /// What follows the box, up to the end of the line or code or a comment that runs past it.
     pub text: Range<usize>,
-    /// That text, with code and comments masked byte for byte.
+    /// `text`, with code and comments masked byte for byte.
     pub visible: String,
-    /// It ends in code or a comment that runs on below.
+    /// The line ends in code or a comment that continues on the next line.
     pub is_cut_short: bool,
     /// Further lines belong to the item.
     pub has_children: bool,
-    /// It is on one side of an unfinished merge.
+    /// The line is between Git conflict markers.
     pub is_contested: bool,
     pub may_be_hidden: bool,
-    /// The lines below on which the item's text goes on, masked like `visible`.
+    /// The item's continuation lines, masked like `visible`.
     pub sequel: String,
 }
 
@@ -42,10 +43,10 @@ pub fn after_box(text: &str) -> Option<&str> {
     Some(&text[at + 1..])
 }
 
-/// A note's block structure. Both texts keep every offset of the note.
+/// A note's block structure. Byte offsets in `markdown` and `visible` are the same as in the note.
 pub struct Blocks {
     markdown: String,
-    /// With inline code and comments masked.
+    /// The note with inline code and comments masked.
     pub visible: String,
     items: Vec<Range<usize>>,
     pub fenced_code: Vec<Range<usize>>,
@@ -78,7 +79,7 @@ impl Blocks {
         Self { markdown, visible, items, fenced_code, indented_code, html, doubtful: comments.doubtful }
     }
 
-    /// The note with blanks for its front matter, its longer comments and its fenced code.
+    /// The note with its front matter, multi-line comments and fenced code replaced by spaces.
     pub fn without_fenced_code(mut self) -> String {
         self.fenced_code.into_iter().for_each(|span| fill(&mut self.markdown, span, ' '));
         self.markdown
@@ -117,7 +118,7 @@ pub fn find(note: &str) -> Vec<Found> {
     found
 }
 
-/// An item's own lines end where a list or a code block begins.
+/// The item's continuation lines, which end where a nested list or a code block begins.
 fn sequel(below: &str) -> String {
     let lines = below.split('\n').skip(1).map(|line| line.trim_start_matches([' ', '\t', '>']).trim_end());
     let own = lines.take_while(|line| !is_list_item(line) && !line.starts_with("```") && !line.starts_with("~~~"));
@@ -138,13 +139,14 @@ fn status(markdown: &str, at: usize) -> Option<Range<usize>> {
     is_box.then(|| start..start + status.len_utf8())
 }
 
-/// The note as CommonMark must see it to agree with Obsidian, with every offset kept.
+/// Rewrites the note so that CommonMark parses it as Obsidian does. Byte offsets do not change.
 fn prepared(note: &str) -> String {
     let mut markdown = note.to_owned();
     for (at, _) in note.match_indices('\r').filter(|(at, _)| !note[at + 1..].starts_with('\n')) {
         markdown.replace_range(at..at + 1, "\n");
     }
-    // Below a blank line, Obsidian takes `---` for a rule. Only an intent gets the benefit of the doubt.
+    // After a leading blank line, Obsidian reads `---` as a horizontal rule. It counts as front matter there only if
+    // the note has an `mdos` key.
     if let FrontMatter::Closed { body, .. } = note::front_matter(&markdown)
         && (markdown.starts_with("---") || note::addresses_mdos(&markdown))
     {
@@ -154,7 +156,7 @@ fn prepared(note: &str) -> String {
     for start in deep.map(|(start, _)| start).collect::<Vec<_>>() {
         markdown.replace_range(start..start + 1, "x");
     }
-    // A callout's title is no paragraph, so whatever follows it starts afresh, as after a heading.
+    // A callout's title is not a paragraph that the next line can continue, so parse it as a heading.
     for (at, _) in note.match_indices("[!") {
         let before = note[..at].trim_end_matches([' ', '\t', '>']);
         if note[before.len()..at].contains('>') && before.chars().next_back().is_none_or(|c| c == '\n') {

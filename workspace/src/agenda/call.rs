@@ -1,4 +1,4 @@
-//! Which intent an item calls, with which values, and so which item it is.
+//! Works out which intent an item calls, with which values, and the identity that follows from those.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,19 +13,20 @@ use crate::fields::unlinked;
 use crate::glob::composed;
 use crate::intent::{BindError, Intent};
 
-/// Fields that only sort items, whatever they call.
+/// Fields that only categorise an item, and so are allowed whichever intent it calls.
 const LABELS: [&str; 2] = ["project", "tags"];
 
 /// Parameters, as they were typed.
 pub type Given = BTreeMap<String, String>;
 
-/// With its intent and its note, this is what an item is: an edit of anything else leaves it the same item.
+/// A digest of an item's parameters, day and time. Together with the intent and the note, it identifies the item.
+/// Editing anything else keeps the identity.
 pub fn identity(given: &Given, fields: &Fields) -> Digest {
     Digest::of(&*composed(&serde_json::json!([given, fields.day(), fields.at]).to_string()))
 }
 
 impl Item {
-    /// The values that it passes, if it calls `intent`.
+    /// The parameter values that the item passes to `intent`, or `None` if it does not call that intent.
     pub fn values_for(&self, intent: &Intent) -> Option<Given> {
         let mut given = match &self.fields.run {
             Some(name) => (composed(name).to_lowercase() == intent.id.as_str().to_lowercase()).then(Given::new)?,
@@ -44,12 +45,12 @@ impl Item {
         Some(given)
     }
 
-    /// Whether it calls `intent` only because a model has read it so.
+    /// Whether the item calls `intent` only because a model resolved its phrase to that intent.
     pub fn is_interpreted(&self, intent: &Intent) -> bool {
         self.fields.run.is_none() && intent.contract.handles.values(&self.fields.phrase).is_none()
     }
 
-    /// Why it must not run, though it calls `intent`.
+    /// Why the item must not run, even though it calls `intent`.
     pub(super) fn flaw(&self, intent: &Intent, given: &Given, today: Date) -> Option<Fault> {
         let names = intent.contract.params.names();
         let whole = 0..self.text.len();
@@ -61,7 +62,8 @@ impl Item {
                     return Some(fault(span, format!("`{name}` is given twice"), "keep one"));
                 }
                 None if Field::named(key).is_none() && !LABELS.contains(&&*key.to_lowercase()) => {
-                    // Notes have fields for other uses. One that could be a slip must not let a default stand in.
+                    // Unknown fields are allowed, as notes use them for other purposes. But one that may be a misspelt
+                    // parameter is an error, or the default would silently be used.
                     let meant = nearest(key, known().filter(|name| name.len() > 2 && !given.contains_key(*name)));
                     let fix = meant.map(|name| format!("did you mean `{name}`?"));
                     if let Some(fix) = fix.or_else(|| (!unset.is_empty()).then(|| suggest(key, &unset))) {
@@ -82,12 +84,13 @@ impl Item {
                 error => fault(&whole, error, format!("see `params` in {}", intent.source)),
             });
         }
-        self.endless(today)
+        self.recurrence_fault(today)
             .map(|(cause, fix)| fault(&whole, cause, fix))
             .or_else(|| self.unclear_date(intent, given, today))
     }
 
-    /// A date that it would run before, unless that is a value for its intent.
+    /// A fault if an undated item mentions a later date that it may be meant to wait for. Dates that are parameter
+    /// values do not count.
     fn unclear_date(&self, intent: &Intent, given: &Given, today: Date) -> Option<Fault> {
         if self.fields.day().is_some() {
             return None;
@@ -108,8 +111,8 @@ impl Item {
         Some(fault(&span.clone().unwrap_or(0..self.text.len()), cause, OWN_DATE))
     }
 
-    /// Why its rule cannot be followed.
-    fn endless(&self, today: Date) -> Option<(&'static str, &'static str)> {
+    /// Why the item's recurrence rule cannot be followed, as a cause and a fix.
+    fn recurrence_fault(&self, today: Date) -> Option<(&'static str, &'static str)> {
         let rule = self.fields.repeat.as_ref()?;
         let Some(first_day) = self.fields.day().and(self.fields.first_day()) else {
             return Some(("it repeats and has no date, so it would never stop running", "add a due date"));
@@ -124,7 +127,7 @@ impl Item {
         }
     }
 
-    /// It does not opt in, and looks as if it was meant to.
+    /// Whether the item looks meant to opt in but does not, as with `#mdos/x` or `[run: x]`.
     pub fn is_near_miss(&self) -> bool {
         let has_subtag = self.fields.tags.iter().any(|tag| tag.to_lowercase().starts_with("mdos/"));
         !self.fields.is_opted_in() && (has_subtag || seems_field(&self.fields.description, "run"))
@@ -136,7 +139,7 @@ fn parameter<'a>(intent: &'a Intent, key: &str) -> Option<&'a str> {
     intent.contract.params.names().into_iter().find(|name| name.eq_ignore_ascii_case(&key))
 }
 
-/// `[name: …` or `name:: …` in prose, outside code.
+/// Whether the description has a malformed field, `[name: …` or `name:: …`, outside code.
 fn seems_field(description: &str, name: &str) -> bool {
     let text = description.to_lowercase();
     let name = name.to_lowercase();

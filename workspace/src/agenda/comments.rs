@@ -8,15 +8,15 @@ const MARKS: [(&str, &str); 3] = [("%%", "%%"), ("<!--", "-->"), ("$$", "$$")];
 /// A comment with half a code fence in it costs another parse. After this many, the rest of the note counts as hidden.
 const MAX_PARSES: usize = 20;
 
-/// Both are in order.
+/// The comments of a note. Both lists are sorted by offset.
 #[derive(Default)]
 pub struct Comments {
     pub hidden: Vec<Range<usize>>,
-    /// What a mark in the middle of a line may or may not be meant to hide.
+    /// Spans that a comment marker in the middle of a line may or may not be meant to hide.
     pub doubtful: Vec<Range<usize>>,
 }
 
-/// Puts `filler` for each byte of `span`, but for line endings.
+/// Replaces each byte of `span` with `filler`, except line endings.
 pub fn fill(text: &mut String, span: Range<usize>, filler: char) {
     let kept = |byte| if matches!(byte, b'\r' | b'\n') { byte as char } else { filler };
     let filled: String = text[span.clone()].bytes().map(kept).collect();
@@ -27,7 +27,7 @@ pub fn holds(spans: &[Range<usize>], at: usize) -> bool {
     spans.get(spans.partition_point(|span| span.end <= at)).is_some_and(|span| span.start <= at)
 }
 
-/// Those of several lines are blanked in `markdown`.
+/// Finds the comments in `markdown`, and replaces the multi-line ones with spaces.
 pub fn find(markdown: &mut String) -> Comments {
     let places = |mark: &str| markdown.match_indices(mark).map(|(at, _)| at).collect::<Vec<_>>();
     let closings = MARKS.map(|(_, close)| places(close));
@@ -40,7 +40,7 @@ pub fn find(markdown: &mut String) -> Comments {
 
     let mut comments = Comments::default();
     let mut code = Code::default();
-    let mut first_sprawling = None;
+    let mut first_multiline = None;
     for (at, kind) in openings {
         let (open, close) = MARKS[kind];
         if holds(&comments.hidden, at) {
@@ -57,14 +57,15 @@ pub fn find(markdown: &mut String) -> Comments {
             }
             (_, Some(closing)) => closing + close.len(),
             (_, None) if open == "$$" => continue,
-            // One mark too many: an earlier one in mid-line may be the stray. If this opens a line, it hides the rest.
+            // This marker is never closed, so an earlier mid-line marker may be the unpaired one. If this marker starts
+            // a line, it hides the rest of the note.
             (_, None) => {
-                first_sprawling.into_iter().for_each(|first| comments.doubt(first..at));
+                first_multiline.into_iter().for_each(|first| comments.doubt(first..at));
                 if opens_line { markdown.len() } else { continue }
             }
         };
         if markdown[at..end].contains('\n') {
-            first_sprawling = first_sprawling.or((!opens_line).then_some(at));
+            first_multiline = first_multiline.or((!opens_line).then_some(at));
             code.forget_across(end);
             fill(markdown, at..end, ' ');
         }
@@ -82,7 +83,7 @@ impl Comments {
     }
 }
 
-/// Where code is, worked out when it is first asked.
+/// The spans of code in a note, parsed on first use.
 #[derive(Default)]
 struct Code {
     spans: Option<Vec<Range<usize>>>,
@@ -90,7 +91,7 @@ struct Code {
 }
 
 impl Code {
-    /// `None` once it has parsed too often.
+    /// Whether `at` is inside code. `None` once the note has been parsed more than `MAX_PARSES` times.
     fn holds(&mut self, markdown: &str, at: usize) -> Option<bool> {
         let spans = self.spans.get_or_insert_with(|| {
             self.parses += 1;
@@ -103,7 +104,7 @@ impl Code {
         (self.parses <= MAX_PARSES).then(|| holds(spans, at))
     }
 
-    /// Code that began in a comment and runs past its end was none.
+    /// Drops the cached spans if one crosses `end`, the end of a comment: a backtick inside a comment opens no code.
     fn forget_across(&mut self, end: usize) {
         self.spans.take_if(|spans| holds(spans, end - 1));
     }

@@ -1,4 +1,4 @@
-//! What the marks of an item mean.
+//! Interprets the marks of an item: its dates, priority, recurrence, tags and other fields.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -36,7 +36,8 @@ const SIGNS: [(&str, Priority); 6] = [
     ("none", Priority::Normal),
 ];
 
-/// An item as release c9971ab read it, which took the marks of other plugins for words.
+/// An item as release c9971ab parses it, with the marks of other plugins as plain words. A ledger may identify the item
+/// by this form.
 #[derive(Clone, Debug)]
 pub struct Former {
     pub description: String,
@@ -48,20 +49,21 @@ pub struct Former {
 pub struct Fields {
     /// The text without its fields, comments and block id.
     pub description: String,
-    /// That, without `#mdos` and the tags at either end: what `handles` is matched against.
+    /// The description without `#mdos` and without leading or trailing tags. `handles` is matched against this.
     pub phrase: String,
-    /// Set if its line has the marks of other plugins.
+    /// Set if the line has marks of other plugins.
     pub former: Option<Former>,
     /// Without their `#`.
     pub tags: Vec<String>,
     pub dates: BTreeMap<Field, Date>,
     pub at: Option<Time>,
-    /// A further day and time before which it does not run. They are no part of what the item is.
+    /// An extra day and time before which the item does not run. Neither is part of the item's identity.
     pub not_before: Option<Date>,
     pub not_before_time: Option<Time>,
-    /// The day that its note's name gives it, if it has no other.
+    /// The day taken from the note's name, if the item has no other date.
     pub note_day: Option<Date>,
-    /// The dates that may be meant for it. Only an item that opts in and has no date of its own has any.
+    /// Dates in or around the item that may be meant as its date. Empty unless the item opts in and has no date of its
+    /// own.
     pub mentions: Vec<Mention>,
     pub priority: Option<Priority>,
     pub repeat: Option<Rule>,
@@ -74,13 +76,13 @@ pub struct Fields {
     pub run: Option<String>,
     /// Every inline field, as key, value and span.
     pub inline: Vec<(String, String, Range<usize>)>,
-    /// Wrong in any item.
+    /// A fault that is reported whether or not the item opts in.
     pub error: Option<Fault>,
-    /// Fine as prose, but an item that runs must not leave it unclear.
+    /// An ambiguity that is harmless in a plain checkbox, but makes an item that opts in invalid.
     pub doubt: Option<Fault>,
 }
 
-/// Whether a time follows the alarm clock of Reminder or of a Todoist plugin.
+/// Whether `text` has `⏰` or `⏲` and then a digit, as the Reminder and Todoist plugins write a time.
 pub(super) fn has_alarm(text: &str) -> bool {
     let mut values = text.split(['⏰', '⏲']).skip(1).map(|after| after.trim_start_matches(|c| is_gap(c) || c == '['));
     values.any(|value| value.starts_with(|c: char| c.is_ascii_digit()))
@@ -90,7 +92,7 @@ impl Fields {
     pub fn read(text: &str, marks: &[Mark]) -> Self {
         let mut fields = Self::default();
         let mut given = BTreeMap::new();
-        // What is cut from the description, and with `true` what is cut only from the phrase.
+        // The spans to cut from the description. `true` marks a tag, which is cut only from the phrase.
         let mut cuts = Vec::new();
         let mut plugin_cuts = Vec::new();
         for mark in marks {
@@ -152,7 +154,7 @@ impl Fields {
         self.doubt.get_or_insert_with(|| fault(span, cause, fix));
     }
 
-    /// Whether the value was one.
+    /// Stores `value` in `field`. Returns whether it could be read as a value of that field.
     fn take(&mut self, field: Field, value: &str, mark: &Mark) -> bool {
         let unclear = |fix: String| match value {
             "" => ValueError::new(format!("the `{field}` field has no value that mdos can read"), fix),
@@ -217,7 +219,8 @@ impl Fields {
         }
     }
 
-    /// They leave the phrase only at its ends, as tags do, since in its middle they may be part of a value.
+    /// Cuts the marks of other plugins from the description. Like tags, they are cut from the phrase only at its ends,
+    /// since in the middle they may be part of a value.
     fn cut_plugin_marks(&mut self, text: &str, cuts: &[(Range<usize>, bool)], marks: &[Range<usize>]) {
         let phrase = std::mem::take(&mut self.phrase);
         self.former = Some(Former { description: self.description.clone(), phrase, dates: self.dates.clone() });
@@ -276,17 +279,17 @@ impl Fields {
         }
     }
 
-    /// The day that it is for: with its time, part of what the item is.
+    /// The item's scheduled date, or else its due or start date. With `at`, this is part of the item's identity.
     pub fn day(&self) -> Option<Date> {
         [Field::Scheduled, Field::Due, Field::Start].iter().find_map(|field| self.dates.get(field)).copied()
     }
 
-    /// The first day on which it may run.
+    /// The first day on which the item may run.
     pub fn first_day(&self) -> Option<Date> {
         self.day().max(self.dates.get(&Field::Start).copied()).max(self.not_before).or(self.note_day)
     }
 
-    /// The dates of the line that follows this one when it is ticked on `today`. They keep their distances.
+    /// The dates of the next occurrence when the item is ticked on `today`. All move by the same number of days.
     pub fn next_dates(&self, today: Date) -> Option<BTreeMap<Field, Date>> {
         let (_, &reference) = self.dates.first_key_value().filter(|(field, _)| **field <= Field::Start)?;
         let shift = self.repeat.as_ref()?.next(reference, today)?.duration_since(reference);

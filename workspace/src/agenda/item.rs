@@ -18,7 +18,7 @@ use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::encoding::Decoded;
 use crate::source::not_text;
 
-/// Its text goes into the ledger.
+/// The limit for an item that runs, since its text goes into the ledger.
 const MAX_RUNNABLE_BYTES: usize = 16 << 10;
 const MAX_LABEL_BYTES: usize = 200;
 
@@ -37,7 +37,7 @@ pub struct Item {
     prefix: String,
 }
 
-/// The items of a note, each with where its parts are.
+/// The items of a note, each with the positions of its checkbox and marks.
 pub(super) fn placed<'a>(
     note: &'a WorkPath,
     decoded: &'a Decoded<'_>,
@@ -45,7 +45,7 @@ pub(super) fn placed<'a>(
 ) -> impl Iterator<Item = (Item, Found, Vec<Mark>)> + 'a {
     let note_date = vault.date_of(note);
     let has_template = vault.is_logseq && decoded.text.contains("template:: ");
-    // Most notes have no item whose place matters.
+    // Lazy, since most notes have no item that needs the outline.
     let places = LazyCell::new(|| outline::places(&decoded.text));
     boxes::find(&decoded.text).into_iter().filter_map(move |found| {
         let text = &decoded.text[found.text.clone()];
@@ -105,7 +105,7 @@ pub fn items(note: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Item> {
     placed(note, &Decoded::new(bytes), vault).map(|(item, ..)| item).collect()
 }
 
-/// Each line of `bytes` that would ask for a run if it stood in a list, and were not ticked or hidden.
+/// The signature of each checkbox line in `bytes` that opts in, even if it is ticked, hidden or outside a list.
 pub fn requests_in(bytes: &[u8]) -> Vec<Signature> {
     let text = crate::source::lossy(bytes).0;
     let mut signatures = Vec::new();
@@ -118,12 +118,12 @@ pub fn requests_in(bytes: &[u8]) -> Vec<Signature> {
     signatures
 }
 
-/// What a line asks for, told without knowing the intents.
+/// Digests of what a line requests, computed without knowing the intents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Signature {
-    /// Of what it calls and with which values, which an edit of its words or dates leaves alone.
+    /// The digest of the `run` name, or else the phrase, and of the parameter fields. Dates do not affect it.
     pub call: Digest,
-    /// Of that and its words.
+    /// The digest of `call` and the phrase.
     pub line: Digest,
 }
 
@@ -131,7 +131,7 @@ impl Signature {
     pub fn of(fields: &Fields) -> Self {
         let values = fields.inline.iter().filter(|(key, ..)| super::Field::named(key).is_none());
         let values: std::collections::BTreeSet<_> = values.map(|(key, value, _)| (key.to_lowercase(), value)).collect();
-        // The ledger may have these digests from release c9971ab.
+        // Use the phrase as release c9971ab parses it, since the ledger may hold digests from that release.
         let phrase = fields.former.as_ref().map_or(&fields.phrase, |former| &former.phrase);
         let callee = fields.run.as_ref().unwrap_or(phrase).to_lowercase();
         let call = Digest::of_json(&(callee, values));
@@ -140,7 +140,7 @@ impl Signature {
 }
 
 impl Item {
-    /// When it may run. One without a date is for `today`.
+    /// The earliest time at which the item may run. An item without a date is due `today`.
     pub fn due_from(&self, today: Date) -> DateTime {
         self.fields
             .first_day()
@@ -148,24 +148,25 @@ impl Item {
             .to_datetime(self.fields.at.max(self.fields.not_before_time).unwrap_or_default())
     }
 
-    /// What the ledger calls it.
+    /// The item's name in the ledger: its description, clipped.
     pub fn label(&self) -> String {
         clip(&self.fields.description, MAX_LABEL_BYTES)
     }
 
-    /// The item with the label and the identity that release c9971ab gave it, if those differ. It still waits for its date.
+    /// The item with the label and identity that release c9971ab gives it, if those differ. The returned item still
+    /// waits for the same day.
     pub fn as_formerly_read(&self) -> Option<Self> {
         let Former { description, phrase, dates } = self.fields.former.clone()?;
         let fields = Fields { description, phrase, dates, not_before: self.fields.first_day(), ..self.fields.clone() };
         Some(Self { fields, ..self.clone() })
     }
 
-    /// Whether it opts in and is not done.
+    /// Whether the item is open and opts in.
     pub fn asks(&self) -> bool {
         self.is_open && self.fields.is_opted_in()
     }
 
-    /// What is wrong with it whether or not it runs.
+    /// The error that is reported whether or not the item opts in.
     pub fn error(&self) -> Option<Diagnostic> {
         self.fields.error.clone().map(|fault| self.explain(fault))
     }
@@ -174,7 +175,7 @@ impl Item {
         self.explain(fault(&(0..self.text.len()), cause, fix))
     }
 
-    /// The span of `fault` is in `text`.
+    /// Turns `fault`, whose span is relative to `self.text`, into a diagnostic.
     pub(super) fn explain(&self, fault: Fault) -> Diagnostic {
         let span = self.prefix.len() + fault.span.start..self.prefix.len() + fault.span.end;
         let line = clip(&(self.prefix.clone() + &self.text), MAX_RUNNABLE_BYTES);

@@ -9,7 +9,7 @@ use super::plugin_dates;
 use crate::dates::{DateError, leading_date, leading_time};
 
 words! {
-    /// By their Dataview names.
+    /// The fields of an item, spelt as in Dataview.
     Field {
         Due = "due",
         Scheduled = "scheduled",
@@ -68,7 +68,7 @@ impl Field {
         self <= Self::Cancelled
     }
 
-    /// In any letter case, and with or without a gap between its words.
+    /// The field that `key` names, ignoring letter case, separators and a trailing `date`.
     pub fn named(key: &str) -> Option<Self> {
         let key = key.replace([' ', '-', '_'], "").to_ascii_lowercase();
         let key = key.strip_suffix("date").unwrap_or(&key);
@@ -86,12 +86,12 @@ impl Mark {
     }
 }
 
-/// Keyboards and pages leave these around an emoji.
+/// Whitespace, or an invisible character that keyboards and web pages leave around an emoji.
 pub fn is_gap(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\u{fe0e}' | '\u{fe0f}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
 }
 
-/// The marks of `text`, in which code and comments are masked.
+/// The marks of `text`, whose code and comments must already be masked.
 pub fn marks(text: &str) -> Vec<Mark> {
     let mut marks = Vec::new();
     let mut at = 0;
@@ -177,7 +177,7 @@ fn inline(text: &str, at: usize) -> Option<Mark> {
     Some(Mark { kind: Kind::Inline(key), span: at..end + 1 + comma, value: trimmed(text, colons + 2..end) })
 }
 
-/// The value is empty if what follows cannot be one.
+/// The mark that starts with the emoji at `sign`. Its value is empty if what follows is not a value for `field`.
 fn after_emoji(text: &str, sign: Range<usize>, field: Field) -> Mark {
     let start = skip(text, sign.end, is_gap);
     let is_id = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_');
@@ -186,7 +186,7 @@ fn after_emoji(text: &str, sign: Range<usize>, field: Field) -> Mark {
             let end = skip(text, sign.end, |c| is_gap(c) && !c.is_whitespace());
             return Mark { kind: Kind::Emoji(field), span: sign.start..end, value: sign };
         }
-        // All that could be meant as part of the rule, so that no part of it is passed over as prose.
+        // Take everything that could belong to the rule, so that no part of it is ignored as prose.
         Field::Repeat => skip(text, start, |c| is_gap(c) || c.is_ascii_graphic() && !"[(#^".contains(c)),
         Field::Id | Field::OnCompletion => skip(text, start, is_id),
         Field::DependsOn => {
@@ -215,7 +215,7 @@ pub struct Moment {
 pub fn moment(text: &str) -> Option<Moment> {
     let start = if text.starts_with("[[") { 2 } else { 0 };
     let (date, length) = leading_date(&text[start..]).or_else(|| {
-        // Half a date is no prose either.
+        // A partial date such as `2027-03` is an error, not prose.
         let word = &text[start..skip(text, start, |c| c.is_ascii_alphanumeric() || c == '-')];
         let has_year = word.split_once('-').is_some_and(|(year, _)| year.len() == 4 && year.parse::<u16>().is_ok());
         has_year.then(|| (Err(DateError::Incomplete(word.to_owned())), word.len()))

@@ -50,10 +50,10 @@ pub struct Agenda {
     pub calls: BTreeMap<IntentId, Vec<Call>>,
     /// Open items that opt in, and cannot run as they are written.
     pub invalid: Vec<Invalid>,
-    /// Those of them that no phrase fits.
+    /// The invalid items that match no `handles` phrase.
     pub unmatched: Vec<Arc<Item>>,
     lines: BTreeMap<(IntentId, ItemKey), Lines>,
-    /// For each `🆔`, a line that has it: an open one, if any is.
+    /// For each `🆔`, an item that has it, preferring an open one.
     ids: BTreeMap<String, Arc<Item>>,
 }
 
@@ -67,15 +67,15 @@ pub struct Call {
 #[derive(Debug)]
 pub struct Invalid {
     pub item: Arc<Item>,
-    /// The intent that it calls, if that much is clear.
+    /// The intent that the item calls, if that is known.
     pub intent: Option<IntentId>,
     pub diagnostic: Diagnostic,
 }
 
-/// The lines that one item has.
+/// The lines of a note that share one item identity.
 #[derive(Debug, Default)]
 pub struct Lines {
-    /// By number.
+    /// The numbers of the open lines.
     pub open: Vec<usize>,
     pub closed: u32,
 }
@@ -96,7 +96,7 @@ impl Agenda {
         self.ids.get(id).map(|item| &**item)
     }
 
-    /// The ids whose items can never come up, because they wait for each other or for those that do.
+    /// The ids of items that can never run, because they are in a dependency cycle or depend on one.
     pub fn deadlocked(&self) -> BTreeSet<&str> {
         let is_open = |id: &&String| self.ids.get(*id).is_some_and(|item| item.is_open);
         let mut blockers = BTreeMap::new();
@@ -116,7 +116,8 @@ impl Agenda {
         blockers.into_iter().filter(|(_, count)| *count > 0).map(|(id, _)| id).collect()
     }
 
-    /// An item that the ledger knows by its former label keeps that identity, and with it its approval, its tick and its past.
+    /// If the ledger knows an item by the label that release c9971ab gives it, keeps that identity, so that the item
+    /// keeps its approval, pending tick and history.
     pub(crate) fn keep_former_identities(&mut self, is_known: &dyn Fn(&str) -> bool) {
         for item in self.items.iter_mut().filter(|item| item.fields.is_opted_in()) {
             if let Some(former) = item.as_formerly_read().filter(|former| is_known(&former.label())) {
@@ -171,7 +172,7 @@ impl Agenda {
                 fault(&(0..item.text.len()), format!("it does not wait for `{id}`"), "put a comma before that id")
             });
             let unclear = item.fields.error.clone().or(item.fields.doubt.clone()).or(stray);
-            let is_riddle = unclear.is_none()
+            let is_unmatched = unclear.is_none()
                 && item.fields.run.is_none()
                 && matches.iter().all(|(intent, _)| item.is_interpreted(intent));
             let (intent, mut diagnostic) = match &matches[..] {
@@ -185,11 +186,11 @@ impl Agenda {
                 _ => unmatched(item, &matches, intents, broken),
             };
             if let Some(Reading::None { reason } | Reading::Failed { reason } | Reading::Refused { reason }) =
-                readings.get(&item.fields.phrase).filter(|_| is_riddle).map(|known| &known.reading)
+                readings.get(&item.fields.phrase).filter(|_| is_unmatched).map(|known| &known.reading)
             {
                 diagnostic.cause += &format!(", and no model has resolved it ({reason})");
             }
-            self.unmatched.extend(is_riddle.then(|| item.clone()));
+            self.unmatched.extend(is_unmatched.then(|| item.clone()));
             self.invalid.push(Invalid { item: item.clone(), intent, diagnostic });
         }
         sound.into_iter().for_each(|((intent, key), item, given)| self.admit(intent, key, item, given));
@@ -205,14 +206,15 @@ impl Agenda {
                 );
             }
             calls.sort_by_cached_key(|Call { item, .. }| {
-                // Without its ending, a note's name sorts before those of its copies.
+                // Without the extension, a note's name sorts before those of its copies.
                 let name = item.note.as_str().rsplit_once('.').map(|(name, _)| name.to_owned());
                 (item.fields.priority.unwrap_or(Priority::Normal), item.due_from(today), name, item.line)
             });
         }
     }
 
-    /// Two open lines of one item could not be told apart when one is to be ticked, so neither runs.
+    /// Adds a valid item to `calls`. If another open line has the same identity, neither runs, since mdos could not
+    /// tell which to tick.
     fn admit(&mut self, intent: IntentId, key: ItemKey, item: Arc<Item>, given: Given) {
         let Lines { open, closed } = self.lines(&intent, &key);
         if let Some(twin) = open.iter().find(|line| **line != item.line) {
@@ -225,7 +227,7 @@ impl Agenda {
     }
 }
 
-/// What the front matter of a note has as `project`.
+/// The values of `project` in a note's front matter.
 pub fn projects_of_note(bytes: &[u8]) -> Vec<String> {
     let node = crate::note::split(&crate::source::lossy(bytes).0).ok().and_then(|(node, _)| node);
     let mut pairs = node.iter().flat_map(|node| node.pairs().unwrap_or_default());

@@ -1,4 +1,4 @@
-//! The day that a note's name gives to its items, where a plugin of the vault reads it so.
+//! Reads a date from a note's name, for vaults whose plugins apply that date to the note's items.
 
 use jiff::civil::Date;
 use mdos_ledger::WorkPath;
@@ -20,10 +20,10 @@ const TOKENS: [(&str, &str); 11] = [
     ("ddd", "%a"),
 ];
 
-/// One plugin's rule.
+/// How one plugin reads a date from a note's name.
 #[derive(Clone, Debug, Default)]
 pub struct NameRule {
-    /// From the top of the vault. With none, it holds everywhere.
+    /// The folders where the rule applies, relative to the vault. Empty means everywhere.
     pub folders: Vec<String>,
     /// Moment.js formats, which are tried before the usual spellings.
     pub formats: Vec<String>,
@@ -37,7 +37,7 @@ pub enum NoteDate {
 }
 
 impl NameRule {
-    /// `path` is from the top of the vault.
+    /// The date in `path`, which is relative to the vault.
     pub fn date_of(&self, path: &str) -> Option<NoteDate> {
         let is_inside =
             |folder: &String| path.strip_prefix(folder.trim_matches('/')).is_some_and(|rest| rest.starts_with('/'));
@@ -69,7 +69,7 @@ pub fn day_in_path(note: &WorkPath) -> Option<Date> {
     in_name(name).or_else(|| dates::all_in(note.as_str()).pop().map(|(day, _)| day))
 }
 
-/// Reads the end of a path. A format such as `YYYY/MM/DD` takes in folders too.
+/// Parses the end of a path with a Moment.js format. A format such as `YYYY/MM/DD` covers folders too.
 fn parse(stem: &str, format: &str) -> Option<Date> {
     let start = stem.rmatch_indices('/').nth(format.matches('/').count()).map_or(0, |(at, _)| at + 1);
     let text = if format.contains("Do") { without_ordinals(&stem[start..]) } else { stem[start..].to_owned() };
@@ -81,7 +81,7 @@ pub fn is_readable(format: &str) -> bool {
     translate(format).is_some()
 }
 
-/// `None` if the format has another token, such as a week.
+/// Translates a Moment.js format for `strptime`. `None` if it has an unsupported token, such as a week number.
 fn translate(mut format: &str) -> Option<String> {
     let mut translated = String::new();
     while let Some(c) = format.chars().next() {

@@ -1,4 +1,4 @@
-//! What an item's place in its note says about it: the front matter, and the headings and list items above it.
+//! What an item inherits from its note: from the front matter, and from the headings and list items above it.
 
 use std::collections::BTreeMap;
 
@@ -9,19 +9,19 @@ use super::marks::{Field, Kind, marks, moment};
 use super::plugin_dates::field_named;
 use crate::{dates, note};
 
-/// What holds for a list item and all below it.
+/// The context of a list item, which the items nested in it inherit.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Place {
-    /// In a Logseq graph it would be part of a template: its page, its own block or one above it has `template::`.
+    /// The item's page, its own block or a parent block has `template::`, which marks a template in Logseq.
     pub is_template: bool,
-    /// It is a block above it that has that.
+    /// A parent block has `template::`.
     pub is_under_template: bool,
     pub is_on_board: bool,
-    /// It is in the archive of a Kanban board.
+    /// The item is in the archive of a Kanban board.
     pub is_archived: bool,
-    /// The latest date that may be meant for it, and what has that date.
+    /// The latest date that may apply to the item, and where it was found, in words for a message.
     pub date: Option<(Date, &'static str)>,
-    /// The time of a card that it is under.
+    /// The time given by a parent Kanban card or by the front matter.
     pub time: Option<Time>,
 }
 
@@ -29,7 +29,7 @@ pub struct Place {
 pub fn places(text: &str) -> BTreeMap<usize, Place> {
     let mut page = front_matter(text);
     let text = Blocks::of(text).without_fenced_code();
-    // Each is the level or the indentation of what is open, and the place within that.
+    // Stacks of the open headings (level, place) and the open list items (indentation, line, place).
     let mut headings = Vec::<(usize, Place)>::new();
     let mut items = Vec::<(usize, usize, Place)>::new();
     let mut places = BTreeMap::new();
@@ -70,7 +70,7 @@ pub fn places(text: &str) -> BTreeMap<usize, Place> {
     places
 }
 
-/// Dataview hands a note's properties down to its tasks.
+/// Reads the note's properties, since Dataview applies them to the note's tasks.
 fn front_matter(text: &str) -> Place {
     let mut place = Place::default();
     let note::FrontMatter::Closed { yaml, .. } = note::front_matter(text) else { return place };
@@ -98,7 +98,7 @@ pub fn is_list_item(content: &str) -> bool {
     after_number.strip_prefix(markers).is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
 }
 
-/// The date of a title that has nothing else, but for the day of the week.
+/// The date in a heading that has only a date, and perhaps a weekday.
 fn date_alone(title: &str) -> Option<Date> {
     let (day, span) = dates::all_in(title).into_iter().next()?;
     let mut words = [&title[..span.start], &title[span.end..]]
@@ -108,7 +108,8 @@ fn date_alone(title: &str) -> Option<Date> {
 }
 
 impl Place {
-    /// Takes the marks of other plugins in a line of a list item. Tasks does not hand its own dates down to the items below.
+    /// Takes dates and times from the marks of other plugins in `line`. Dates of the Tasks plugin are skipped, since
+    /// nested items do not inherit them.
     fn take_marks(&mut self, line: &str) {
         for mark in marks(line) {
             let value = &line[mark.value];

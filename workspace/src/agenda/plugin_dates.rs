@@ -24,7 +24,7 @@ const NAMES: [(&str, Field); 14] = [
     ("t", Field::Start),
 ];
 const RELATIVE_DAYS: [&str; 6] = ["today", "tonight", "tomorrow", "next", "someday", "later"];
-/// A closing bracket is sought no further, which keeps the cost linear.
+/// The search for a closing bracket stops after this many bytes, which keeps the cost linear.
 pub const MAX_MARK_BYTES: usize = 200;
 
 pub fn field_named(name: &str) -> Option<Field> {
@@ -129,7 +129,8 @@ pub fn is_meant_as_date(text: &str) -> bool {
     is_numeric || is_day_in_words(text)
 }
 
-/// `tomorrow`, `Friday` or `Mar 1`. Short forms such as `sat` or `may` alone could be people, and `@next/font` is a package.
+/// `tomorrow`, `Friday` or `Mar 1`. Short forms such as `sat` or `may` alone could be people, and `@next/font` is a
+/// package.
 fn is_day_in_words(text: &str) -> bool {
     let text = text.trim_start_matches('[');
     let (word, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_alphabetic).count());

@@ -1,5 +1,5 @@
-//! `🔁` rules. They are RFC 5545 recurrences in words, and give the dates that the Tasks plugin gives. Words that it
-//! would pass over are refused here.
+//! `🔁` rules: RFC 5545 recurrences in words, which give the same dates as the Tasks plugin. Words that Tasks would
+//! ignore are an error here.
 
 use jiff::ToSpan;
 use jiff::civil::Date;
@@ -9,7 +9,7 @@ use crate::ValueError;
 use crate::dates::{WEEKDAYS, abbreviated, month};
 
 const MAX_INTERVAL: i32 = 1000;
-/// A rule that names no day in this many of its periods names none at all. A fifth Monday of February takes 40.
+/// A rule that matches no day in this many periods never matches. A fifth Monday of February can take 40 years.
 const MAX_PERIODS: i32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,9 +25,9 @@ pub struct Rule {
     unit: Unit,
     interval: i32,
     months: Vec<i8>,
-    /// Negative ones count from the end.
+    /// Days of the month. Negative ones count from the end.
     days: Vec<i16>,
-    /// From Monday as 0, each perhaps only the nth of its month or year.
+    /// Weekdays, with Monday as 0. `Some(n)` means only the nth such day of the month or year.
     weekdays: Vec<(i8, Option<i16>)>,
     pub when_done: bool,
 }
@@ -108,7 +108,8 @@ impl Rule {
             Unit::Month => count.months(),
             Unit::Year => count.min(9000).years(),
         };
-        // A plain `every month` from the 31st falls on the last day of a shorter month. One that names a day skips it.
+        // A plain `every month` from the 31st falls on the last day of a shorter month. A rule that names the 31st
+        // skips that month.
         if self.months.is_empty() && self.days.is_empty() && self.weekdays.is_empty() {
             return base.checked_add(periods(self.interval)).ok();
         }

@@ -1,4 +1,4 @@
-//! Ticks an item by splicing bytes into its note, in the dialect of its line.
+//! Ticks an item by splicing bytes into its note, in the style of its line: Tasks emoji or Dataview fields.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use crate::encoding::Decoded;
 
 type Edit = (Range<usize>, String);
 
-/// The note with one item ticked on `today`. `choose` gets every item, and gives the index of that one.
+/// The note with one item ticked on `today`. `choose` gets every item, and returns the index of the one to tick.
 pub fn tick(
     note: &WorkPath,
     bytes: &[u8],
@@ -38,7 +38,7 @@ pub fn tick(
         Some(next) => decoded.with(found.line.clone(), next),
         None => decoded.with(found.line.start..found.line.end + own_ending.map_or(0, str::len), &[]),
     });
-    // If other lines would lose their place without this one, it is ticked and stays.
+    // If deleting this line would change how many other items are found, tick it and keep it instead.
     let spares_others =
         |removal: &Vec<u8>| super::items(note, removal, vault).len() + usize::from(next.is_none()) == items.len();
     removal.filter(spares_others).or_else(|| {
@@ -54,7 +54,7 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// From a span of the item's text to one of the note.
+    /// Makes an edit of the note from a span relative to the item's text.
     fn edit(&self, span: Range<usize>, text: impl ToString) -> Edit {
         (self.found.text.start + span.start..self.found.text.start + span.end, text.to_string())
     }
@@ -71,7 +71,7 @@ impl Line<'_> {
     /// Whether the line holds this item and nothing else, and no other line belongs to it.
     fn stands_alone(&self, note: &str) -> bool {
         let Found { line, status, has_children, is_cut_short, .. } = self.found;
-        // A rule below would become the underline of a paragraph above.
+        // Without this line, a `---` below would turn the paragraph above into a heading.
         !note[line.end..].trim_start_matches(['\r', '\n', ' ', '>']).starts_with("---")
             && !has_children
             && !is_cut_short
@@ -97,7 +97,8 @@ impl Line<'_> {
         [tick, self.edit(end..end, stamp)]
     }
 
-    /// What makes the next line of a repeating item out of this one. Like Tasks, it leaves out what names this line.
+    /// The edits that turn this line into the next occurrence of a repeating item. Like Tasks, they drop the ids, the
+    /// dependencies, and the done and cancelled dates.
     fn next(&self, today: Date) -> Option<Vec<Edit>> {
         let text = &self.item.text;
         let mut dates = self.item.fields.next_dates(today)?;

@@ -16,18 +16,19 @@ use crate::dates::{self, DateError, leading_time};
 
 pub const OWN_DATE: &str = "give it a date of its own, such as `⏳ 2027-01-31`";
 
-/// A date that may be when an item is for, or only something that it speaks of.
+/// A date that may be the item's own date, or may only be mentioned in passing.
 #[derive(Clone, Debug)]
 pub struct Mention {
     pub day: Date,
-    /// Where it stands, in words.
+    /// Where the date was found, in words for a message.
     pub holder: &'static str,
-    /// In the item's text, if it is there.
+    /// The date's span, if it is in the item's own text.
     pub span: Option<Range<usize>>,
 }
 
 impl Fields {
-    /// Takes the marks of other plugins in the item's own line. The first date is the item's, unless it has one already.
+    /// Takes the marks of other plugins in the item's own line. The first date is the item's, unless it has one
+    /// already.
     pub(super) fn take_plugin_marks(&mut self, text: &str, marks: &[Mark]) {
         for mark in marks {
             let Kind::Plugin(field) = mark.kind else { continue };
@@ -43,7 +44,7 @@ impl Fields {
         }
     }
 
-    /// Returns the day of a mark, and takes its time.
+    /// Returns the day of a mark, and stores its time in `not_before_time`.
     fn read_mark(&mut self, field: Field, value: &str, written: &str, span: &Range<usize>) -> Option<Date> {
         let value = without_weekday(value);
         let read = match field {
@@ -67,7 +68,7 @@ impl Fields {
         }
     }
 
-    /// Takes what stands around the fields: the prose, the lines below, the place in the note and the note's name.
+    /// Reads dates and times from outside the fields: the prose, the lines below, the outline and the note's name.
     pub(super) fn take_surroundings(&mut self, found: &Found, own_marks: &[Mark], place: Place, note: NoteName<'_>) {
         let whole = 0..found.visible.len();
         let prose = prose(&found.visible, own_marks);
@@ -164,7 +165,8 @@ fn opening_time(prose: &str) -> Option<Time> {
     })
 }
 
-/// The first day of each linked note of a day, a week, a month or a quarter: `[[20270301]]`, `[[2027-W09]]`, `[[2027-03]]`, `[[2027-Q1]]`.
+/// The first day of each linked note of a day, a week, a month or a quarter: `[[20270301]]`, `[[2027-W09]]`,
+/// `[[2027-03]]`, `[[2027-Q1]]`.
 fn periods_linked(prose: &str) -> impl Iterator<Item = (Date, Range<usize>)> {
     let first_day = |name: &str| match name.split_once('-') {
         None => Date::strptime("%Y%m%d", name).ok().filter(|_| name.len() == 8),
@@ -191,7 +193,7 @@ fn periods_linked(prose: &str) -> impl Iterator<Item = (Date, Range<usize>)> {
     })
 }
 
-/// What the name of an item's note can say.
+/// The name of an item's note, and what follows from it.
 #[derive(Clone, Copy)]
 pub struct NoteName<'a> {
     pub name: &'a str,
@@ -200,12 +202,12 @@ pub struct NoteName<'a> {
     pub date: Option<&'a NoteDate>,
 }
 
-/// Whether a field is named like a date, and has none that can be read.
+/// Whether a field has the name of a date field, but a value with no readable date.
 pub fn is_unread_date(key: &str, value: &str) -> bool {
     field_named(key).is_some() && !value.is_empty() && dates::all_in(value).is_empty()
 }
 
-/// `text` with blanks for its addresses, and for each mark whose date has a known meaning.
+/// `text` with spaces in place of its URLs and its recognised fields and plugin marks.
 fn prose(text: &str, marks: &[Mark]) -> String {
     let mut prose = text.to_owned();
     let is_known =
@@ -220,7 +222,8 @@ fn prose(text: &str, marks: &[Mark]) -> String {
     prose
 }
 
-/// A template's placeholder, Todoist's `{{03-01}}`, a tag such as `#tomorrow`, or Kanban's braces after another trigger.
+/// Finds text that looks like a date but cannot be read: a template placeholder, Todoist's `{{03-01}}`, `#tomorrow`, or
+/// Kanban's `{…}` after a custom trigger character.
 fn unread_mark(prose: &str, is_on_board: bool) -> Option<Range<usize>> {
     let mut at = 0;
     for word in prose.split(' ') {

@@ -1,4 +1,4 @@
-//! Finds the lines that ask for a run and are no checkbox, which would otherwise be passed over in silence.
+//! Finds lines that request a run but are not valid checkboxes, which would otherwise be silently ignored.
 
 use std::cell::LazyCell;
 
@@ -15,12 +15,12 @@ use crate::encoding::Decoded;
 use crate::note;
 
 const LOGSEQ_MARKERS: [&str; 5] = ["TODO ", "LATER ", "NOW ", "DOING ", "WAITING "];
-/// A note with more is no list of requests, and one message has said all that there is to say.
+/// The most lines reported for one note. Further messages would add nothing.
 const MAX_REPORTED: usize = 20;
 
-/// What a line that was meant as an open item has in place of `- [ ] `.
+/// How a line that was meant as an open item starts.
 enum LineStart {
-    CheckedPiece,
+    WellFormed,
     NoBreakSpace,
     Misspelt,
     Logseq,
@@ -51,15 +51,15 @@ pub fn unread_requests(name: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Diag
                 ("this line is no checkbox, so it does not run", "start it with `- [ ] `, with all three spaces")
             }
             LineStart::Logseq => ("this line is no checkbox, so it does not run", "write `[ ]` in place of its marker"),
-            LineStart::CheckedPiece if holds(&blocks.indented_code, end - 1) => (
+            LineStart::WellFormed if holds(&blocks.indented_code, end - 1) => (
                 "this line is indented with no list item above it, so Markdown reads it as code and it does not run",
                 "remove the indentation; or fence it with ``` if it is an example",
             ),
-            LineStart::CheckedPiece if holds(&blocks.html, end - 1) => (
+            LineStart::WellFormed if holds(&blocks.html, end - 1) => (
                 "this line is inside an HTML block, so it does not run",
                 "put a blank line above it; or fence it with ``` if it is an example",
             ),
-            LineStart::CheckedPiece => (
+            LineStart::WellFormed => (
                 "Markdown reads this line as more of the text above it, so it does not run",
                 "remove its indentation, or put a blank line above it",
             ),
@@ -90,7 +90,7 @@ fn request(line: &str) -> Option<LineStart> {
         start.ends_with(" [ ]") && start.contains(['-', '*', '+', '.', ')']) && rest.starts_with(char::is_whitespace);
     read(rest).is_opted_in().then_some(match after_marker {
         _ if start.contains('\u{a0}') => LineStart::NoBreakSpace,
-        Some(_) if is_spaced => LineStart::CheckedPiece,
+        Some(_) if is_spaced => LineStart::WellFormed,
         _ => LineStart::Misspelt,
     })
 }

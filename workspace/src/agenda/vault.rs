@@ -14,8 +14,8 @@ use crate::source::lossy;
 
 const MAX_SETTINGS_BYTES: u64 = 16 << 20;
 
-/// Where each plugin's settings name its templates: the plugin, the members for folders, and those for notes. In a
-/// member's path, `*` stands for each item or member, and `**` for any depth.
+/// Where each plugin's settings name its templates: the plugin, the JSON paths of template folders, and those of
+/// template notes. In a path, `*` matches any element or member, and `**` any depth.
 const TEMPLATES: [(&str, &[&str], &[&str]); 14] = [
     ("templates.json", &["folder"], &[]),
     ("daily-notes.json", &[], &["template"]),
@@ -40,37 +40,37 @@ const TEMPLATES: [(&str, &[&str], &[&str]); 14] = [
     ("obsidian-zotero-desktop-connector", &[], &["exportFormats/*/templatePath"]),
     ("obsidian-excalidraw-plugin", &[], &["templateFilePath"]),
 ];
-/// These take an item in a daily note to be for that note's day.
+/// Plugins that give an item in a daily note the date of that note.
 const DAY_PLANNERS: [&str; 5] =
     ["obsidian-day-planner", "card-board", "obsidian-full-calendar", "review-obsidian", "task-board"];
-/// A settings folder can have any name that starts with a dot. It is known by having two of these.
+/// A settings folder can have any name that starts with a dot. It is recognised by having two of these files.
 const SETTINGS_SIGNS: [&str; 6] =
     ["app.json", "appearance.json", "core-plugins.json", "workspace.json", "templates.json", "daily-notes.json"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Vault {
-    /// Folders and notes, in lower case.
+    /// The paths of template folders and notes, in lower case.
     templates: Vec<PathBuf>,
-    /// The file names of templates that the settings name as a link does, without the folder that they are in.
+    /// The file names of templates that the settings name without their folder, as a wiki link does.
     template_names: Vec<String>,
     pub(super) is_logseq: bool,
-    /// Each set of settings has a folder of templates.
+    /// Every settings folder of the vault configures a template folder.
     names_folder: bool,
-    /// Custom status characters that Tasks is told are not open.
+    /// Custom status characters that the Tasks settings define as done, cancelled or not a task.
     closing: Vec<char>,
     note_dates: Vec<NameRule>,
-    /// The workspace, from the top of the vault.
+    /// The path of the workspace, relative to the vault.
     prefix: PathBuf,
-    /// While there is one, a template cannot be told from a note.
+    /// Set if a settings file cannot be read. Templates then cannot be told from notes, so no checkbox runs.
     pub fault: Option<Diagnostic>,
 }
 
-/// Vaults move between systems that differ on letter case and accents.
+/// Normalises letter case and accents, since vaults move between file systems that treat them differently.
 fn folded(path: &Path) -> PathBuf {
     composed(&path.to_string_lossy()).to_lowercase().into()
 }
 
-/// Each device may use another, so all of them count.
+/// All the settings folders in `top`, since each device may use a different one.
 fn settings_folders(top: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(top).into_iter().flatten().flatten();
     let hidden = entries.filter(|entry| is_hidden(entry.file_name().as_ref())).map(|entry| entry.path());
@@ -78,7 +78,7 @@ fn settings_folders(top: &Path) -> Vec<PathBuf> {
         folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".obsidian"))
             || SETTINGS_SIGNS.iter().filter(|sign| folder.join(sign).is_file()).count() >= 2
     };
-    // A folder that cannot be listed may still be entered.
+    // Try `.obsidian` by name too, since `top` may be searchable but not listable.
     let mut folders: Vec<_> =
         hidden.chain([top.join(".obsidian")]).filter(|path| path.is_dir()).filter(has_settings).collect();
     folders.sort();
@@ -86,7 +86,7 @@ fn settings_folders(top: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// The texts that `path` leads to, less those that are empty.
+/// The non-empty strings at `path` in `value`.
 fn texts<'a>(value: &'a Json, path: &str) -> Vec<&'a str> {
     let (first, rest) = path.split_once('/').unwrap_or((path, ""));
     let parts =
@@ -104,7 +104,7 @@ fn owned(texts: Vec<&str>) -> Vec<String> {
 }
 
 impl Vault {
-    /// The workspace may be a folder within the vault.
+    /// Reads the settings of the vault that holds `workspace`, which may be a subfolder of the vault.
     pub fn around(workspace: &Path) -> Self {
         let mut vault = Self::default();
         for top in workspace.ancestors() {
@@ -151,7 +151,8 @@ impl Vault {
             self.add_tasks_settings(&saved);
         }
         if DAY_PLANNERS.iter().any(|plugin| settings.join("plugins").join(plugin).is_dir()) {
-            // Notes of any name stand beside daily notes, so a name that cannot be read is not taken for a day.
+            // This rule covers all notes, not only daily ones, so drop unsupported formats. They would make ordinary
+            // names look like unreadable dates.
             daily.formats.retain(|format| is_readable(format));
             self.note_dates.push(daily);
         }
@@ -200,7 +201,7 @@ impl Vault {
         self.template_names.iter().any(|name| name == file_name)
     }
 
-    /// Where the settings name no folder, the usual one is taken at its word. `name` is the path in the workspace.
+    /// Whether `name`, a workspace path, is in `templates/` while the settings configure no template folder.
     pub fn seems_template(&self, name: &str) -> bool {
         !self.names_folder && name.split_once('/').is_some_and(|(top, _)| top.eq_ignore_ascii_case("templates"))
     }

@@ -7,7 +7,7 @@ use mdos_ledger::Endpoint;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-/// What people paste, and a path or a query cannot hold.
+/// Characters that occur in pasted URLs, but must be percent-encoded in a path or query.
 #[rustfmt::skip]
 const STRAY: &AsciiSet = &CONTROLS
     .add(b' ').add(b'"').add(b'<').add(b'>').add(b'[').add(b'\\').add(b']').add(b'^').add(b'`')
@@ -55,7 +55,7 @@ impl Address {
         }
     }
 
-    /// The host of an address that is known only as far as `start`, if that takes in the host.
+    /// Parses `start`, the known prefix of an address. `None` if the prefix ends before the host is complete.
     pub fn of_opening(start: &str) -> Option<Result<Self, &'static str>> {
         start.split_once("://").filter(|(_, rest)| rest.contains(['/', '?', '#'])).map(|_| Self::parse(start))
     }
@@ -64,7 +64,8 @@ impl Address {
         self.host.on(self.host.port.unwrap_or(if self.is_secure { 443 } else { 80 }))
     }
 
-    /// Where a site without TLS is apt to send its visitors.
+    /// Port 443 of the same host, to which a plain HTTP site is likely to redirect. `None` for HTTPS or an explicit
+    /// port.
     pub fn secured(&self) -> Option<Endpoint> {
         (!self.is_secure && self.host.port.is_none()).then(|| self.host.on(443))
     }
@@ -92,7 +93,7 @@ impl Address {
         if self.is_secure { "https" } else { "http" }
     }
 
-    /// For messages, since the rest is often a password in all but name.
+    /// The scheme and host. Messages show only these, since the path and query often hold a token.
     pub fn origin(&self) -> String {
         format!("{}://{}", self.scheme(), self.host)
     }

@@ -41,8 +41,8 @@ pub type ReadSettings = fn(&Node, &Context<'_>) -> Result<Box<dyn BuiltIn>, Faul
 /// The `with` of one intent, read into its connector's own type. Each default is the strictest choice, so a connector
 /// that declares nothing has the effect `write`, makes `inferred` files, and is exempt from no check.
 pub trait BuiltIn: Debug + Send + Sync + Boxable {
-    /// The hosts and secrets that it needs, its effect, and the basis of what it makes. `own` is what the intent lists
-    /// under `needs`.
+    /// The hosts and secrets that the connector needs, its effect, and the basis of its outputs. `own` is what the
+    /// intent lists under `needs`.
     fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
         Ok(Manifest::strictest())
     }
@@ -56,12 +56,12 @@ pub trait BuiltIn: Debug + Send + Sync + Boxable {
         Templates::default()
     }
 
-    /// An error that lies between `with` and another key of the intent.
+    /// A conflict between `with` and another key of the intent.
     fn mismatch(&self, _contract: &Contract) -> Option<Mismatch> {
         None
     }
 
-    /// What is valid, and probably not what was meant.
+    /// A warning about settings that are valid but probably a mistake.
     fn warning(&self, _contract: &Contract) -> Option<ValueError> {
         None
     }
@@ -70,29 +70,29 @@ pub trait BuiltIn: Debug + Send + Sync + Boxable {
 /// What the gate and the runner must know of a connector beyond its manifest.
 #[derive(Clone, Debug, Default)]
 pub struct Profile<'a> {
-    /// It can do nothing at the address of a configured model but ask that model. So such a host does not count as
-    /// acting on the world.
+    /// At the address of a configured model, the connector can only query that model. So access to such a host does not
+    /// count as an outside effect.
     pub only_asks_models: bool,
-    /// It reaches the hosts in the intent's own `needs.network` only by a redirect, which sends the same request. So
-    /// those hosts do not raise its effect.
+    /// The connector reaches the hosts in the intent's own `needs.network` only by a redirect, which sends the same
+    /// request. So those hosts do not raise its effect.
     pub uses_listed_hosts_for_redirects: bool,
-    /// Without a network it has nothing to pay with, so nothing of a daily total is reserved for it.
+    /// The connector cannot incur costs without a network, so an offline run reserves nothing from a daily total.
     pub is_free_offline: bool,
     /// The prose is a prompt, and `persona.md` is an input.
     pub calls_model: bool,
-    /// The entry of `models` that it calls.
+    /// The entry of `models` that the connector calls.
     pub model: Option<&'a Model>,
-    /// It edits its output folders, so their files are staged. A run that changes none is `unverified`.
+    /// The connector edits its output folders, so their files are staged. A run that changes none is `unverified`.
     pub edits_outputs: bool,
-    /// The output that holds only its last message, which is no sign of work.
+    /// The output that holds only the connector's final message, and so is no evidence that work was done.
     pub reply: Option<&'a WorkPath>,
-    /// Only the values of a run tell which host it reaches.
+    /// The host depends on values that are filled in for each run.
     pub has_variable_host: bool,
-    /// The file in `connectors/` that describes its server, without `.md`.
+    /// The file in `connectors/` that describes the connector's MCP server, without `.md`.
     pub server: Option<&'a str>,
     /// The tool of that server, whose definition is pinned.
     pub tool: Option<&'a str>,
-    /// What `connector` rows are matched against, if not its name.
+    /// What `connector` policy rows are matched against. `None` for the connector's name.
     pub scope: Option<String>,
 }
 
@@ -151,7 +151,7 @@ impl dyn BuiltIn {
         inputs.into_iter().chain(other_paths).try_for_each(|path| values.path(path))
     }
 
-    /// Its manifest with the secrets that its settings name, less what the intent lists in `own` already.
+    /// The connector's manifest plus the secrets that its settings name, minus what the intent already lists in `own`.
     pub fn full_manifest(&mut self, own: &Needs) -> Result<Manifest, UrlError> {
         let mut manifest = self.manifest(own)?;
         let needs = &mut manifest.needs;

@@ -1,4 +1,5 @@
-//! Text in which values and secrets stay apart from what was written, so that each can be encoded for where it lands.
+//! Template text that keeps values and secrets apart from the literal parts, so that each can be encoded for the place
+//! where it is used.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,8 @@ use crate::yaml::{Node, Value};
 
 /// All but what RFC 3986 calls unreserved.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// A secret is the owner's own, and that of a webhook is often several parts of a path.
+/// Leaves `/`, `:` and `@` unescaped. Secrets come from the owner, and a webhook secret often spans several path
+/// segments.
 const RESERVED_IN_SECRET_PATH: &AsciiSet = &RESERVED.remove(b'/').remove(b':').remove(b'@');
 
 pub type Secrets = BTreeMap<String, String>;
@@ -25,14 +27,14 @@ pub struct Text(Vec<Piece>);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Piece {
     Written(String),
-    /// A value that no operation has given yet.
+    /// The name of a placeholder that is not filled in yet.
     Open(String),
     Value(Param),
-    /// By name. It is filled in only inside the sandbox.
+    /// The name of a secret. Its value is filled in only inside the sandbox.
     Secret(String),
 }
 
-/// What a text may have filled in.
+/// Which kinds of placeholder a text may contain.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Takes {
     Nothing,
@@ -45,14 +47,14 @@ pub fn percent_encoded(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// A text that is the same in every operation.
+/// Reads a text that may contain no placeholder.
 pub fn fixed(node: &Node) -> Result<String, Fault> {
     Text::read(node, Takes::Nothing).map(|text| text.opening().to_owned())
 }
 
 impl Text {
     pub fn read(node: &Node, takes: Takes) -> Result<Self, Fault> {
-        // The parser gives a missing value as `~`, with nothing to point at.
+        // The YAML parser reports a missing value as `~` with an empty span.
         let written = if node.span.is_empty() { "" } else { node.verbatim()? };
         let mut names = Vec::new();
         let mark = |name: &str| {
@@ -120,7 +122,7 @@ impl Text {
         self.secrets().next().is_some()
     }
 
-    /// With each value and secret put through `encode`.
+    /// The text, with each value and secret passed through `encode`.
     pub fn encoded(&self, secrets: &Secrets, encode: impl Fn(&str) -> String) -> String {
         let part = |piece: &Piece| match piece {
             Piece::Written(text) => text.clone(),
@@ -135,8 +137,8 @@ impl Text {
         self.encoded(secrets, str::to_owned)
     }
 
-    /// As a web address, up to the first piece that is not known; and whether that is all of it. A value at the very
-    /// start is an address itself. Any other cannot leave its place.
+    /// The text as a URL, up to the first piece that is not known, and whether that is the whole text. A value at the
+    /// very start is used as is. Any other is percent-encoded, so that it cannot change the URL's structure.
     pub fn url(&self, secrets: &Secrets) -> Result<(String, bool), UrlError> {
         let mut url = String::new();
         for piece in &self.0 {
@@ -163,7 +165,7 @@ impl Text {
     }
 }
 
-/// JSON whose strings are texts.
+/// JSON whose strings may contain placeholders.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Data {
     Plain(Json),
@@ -202,7 +204,7 @@ impl Data {
         self.clone().texts().iter().any(|text| text.has_secret())
     }
 
-    /// A parameter that stands alone keeps its type.
+    /// The filled-in JSON. A string that is just one parameter takes that parameter's type.
     pub fn json(&self, secrets: &Secrets) -> Json {
         match self {
             Self::Plain(json) => json.clone(),

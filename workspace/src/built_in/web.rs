@@ -7,7 +7,8 @@ use crate::diagnostic::{Fault, fault};
 use crate::intent::{Needs, is_variable_name};
 use crate::yaml::Node;
 
-/// They frame the message, or would send it to a site that the gate has not seen.
+/// Headers that only mdos may set. They frame the HTTP message, or could send it to a site that the gate has not
+/// checked.
 const OWN_HEADERS: [&str; 5] = ["host", "content-length", "transfer-encoding", "connection", "upgrade"];
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -22,7 +23,7 @@ pub enum UrlError {
     UnlistedHost(Endpoint),
 }
 
-/// An address that is right as far as its host, if that is known yet.
+/// The address, of which only the scheme and host are reliable. `None` if the host is not known yet.
 pub fn host_of(url: &Text, own: &Needs) -> Result<Option<Address>, UrlError> {
     let (start, is_whole) = url.url(&Secrets::new())?;
     let address = if is_whole { Some(Address::parse(&start)) } else { Address::of_opening(&start) };

@@ -18,7 +18,7 @@ pub struct Imported {
 const PLACEHOLDER: &str =
     "```sh run\necho 'write the commands, or choose a connector such as agent' >&2\nexit 1\n```\n";
 
-/// One line of prose, in which nothing can become a block, a checkbox, a tag or a comment.
+/// Escapes `text` as one line of prose, in which nothing can become a block, a checkbox, a tag or a comment.
 fn inert(text: &str) -> String {
     let mut line = String::new();
     for c in plain(text.trim()).chars() {

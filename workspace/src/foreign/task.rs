@@ -15,12 +15,12 @@ pub const MAX_BYTES: u64 = 32 << 10;
 /// The form of a value.
 enum Shape {
     Word(&'static [&'static str]),
-    /// Of at most so many characters.
+    /// A string of at most this many characters.
     Text(usize),
     Name,
-    /// From 1 to this.
+    /// An integer from 1 to this value.
     Count(u64),
-    /// With its least and its greatest length. One that may be empty may be left out.
+    /// The shape of the items, and the minimum and maximum length. A list that may be empty may be omitted.
     List(&'static Shape, usize, usize),
     Object(&'static [(&'static str, Shape)]),
 }
@@ -123,7 +123,7 @@ impl Flaw {
 }
 
 impl Shape {
-    /// Trims strings and adds the lists that are left out, as the hash needs it.
+    /// Checks `value`, and normalises it for hashing: strings are trimmed, and omitted lists are added.
     fn check(&self, value: &mut Json, path: &str, flaws: &mut Vec<Flaw>) {
         if let Json::String(text) = value {
             *text = text.trim().to_owned();
@@ -229,7 +229,7 @@ impl Task {
             Source::decode("", bytes).and_then(Source::certain).map_err(|fault| whole(fault.cause, &fault.fix))?;
         let mut json: Json = serde_json::from_str(&source.text)
             .map_err(|error| whole(format!("this is not JSON: {error}"), "correct it"))?;
-        // JSON is YAML, whose reader notices a member that is given twice.
+        // `serde_json` accepts duplicate members. The YAML reader, which also parses JSON, reports them.
         let twice = yaml::parse(&source.text, 0..source.text.len())
             .err()
             .filter(|fault| fault.cause.ends_with("is given twice"));

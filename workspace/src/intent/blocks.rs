@@ -92,7 +92,7 @@ fn inner_text<'a>(events: impl Iterator<Item = (Event<'a>, Range<usize>)>) -> St
 }
 
 impl Body {
-    /// Whether the block has a role.
+    /// Stores the block if it has a role, and returns whether it has one.
     fn add(&mut self, info: &str, code: String, text: &str, span: &Range<usize>, hidden: bool) -> Result<bool, Fault> {
         let words: Vec<_> = info.split_whitespace().map(str::to_lowercase).collect();
         let (language, role) = match &words[..] {

@@ -12,7 +12,7 @@ use crate::built_in::BuiltIn;
 use crate::manifest::Manifest;
 
 impl Contract {
-    /// One that runs `connector` when asked, and needs, reads and writes nothing.
+    /// A contract that runs `connector` on request, and needs, reads and writes nothing.
     pub fn new(connector: &str, text: &str) -> Self {
         Self {
             text: text.to_owned(),

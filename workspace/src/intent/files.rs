@@ -28,7 +28,7 @@ pub struct Edge {
     pub from: IntentId,
     pub path: Option<Glob>,
     pub max_age: Option<Duration>,
-    /// How many globs stand before it.
+    /// How many included globs precede this edge in `inputs`.
     #[serde(skip)]
     place: usize,
 }
@@ -36,7 +36,7 @@ pub struct Edge {
 #[derive(Clone, Debug, Serialize)]
 pub struct Output {
     pub path: WorkPath,
-    /// It was written `dir/`.
+    /// The output is a folder, written as `dir/`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub tree: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,7 +52,8 @@ impl Inputs {
         self.include.is_empty() && self.exclude.is_empty() && self.edges.is_empty()
     }
 
-    /// Sorts files in the order of the entries that name them. `from` is the intent that hands this one on.
+    /// A sort key that orders files like the `inputs` entries that name them. `from` is the intent that produced
+    /// `path`.
     pub fn rank(&self, path: &WorkPath, from: Option<&IntentId>) -> Option<(usize, usize)> {
         let names = |glob: &Glob| glob.as_str() == path.as_str() || glob.matches_at_or_above(path.as_str());
         let hands = |edge: &Edge| Some(&edge.from) == from && edge.path.as_ref().is_none_or(names);
@@ -92,7 +93,7 @@ fn glob(node: &Node, text: &str) -> Result<Glob, Fault> {
     glob.map_err(|cause| node.fault(format!("this is not a glob: {cause}"), "put `\\` before a literal `[` or `{`"))
 }
 
-/// `mode` and `under`.
+/// Reads an output's `mode` and `under`.
 fn append(fields: &Fields<'_>) -> Result<Option<Append>, Fault> {
     let appends = fields.read("mode", |node| node.word(&[("replace", false), ("append", true)]))?.unwrap_or_default();
     let under = fields.read("under", |node| match node.text()? {
@@ -176,7 +177,7 @@ pub(crate) fn work_path(node: &Node, text: &str, otherwise: &str) -> Result<Work
 }
 
 impl Inputs {
-    /// Whether its paths and globs take in `path`, leaving aside the rule that they pass over the intent's own outputs.
+    /// Whether the paths and globs match `path`. This ignores the rule that globs skip the intent's own outputs.
     pub fn cover(&self, path: &WorkPath) -> bool {
         let is_named = |glob: &Glob| glob.is_literal() && glob.matches_at_or_above(path.as_str());
         self.include.iter().any(|glob| is_named(glob) || glob.matches(path.as_str()))

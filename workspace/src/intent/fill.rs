@@ -1,5 +1,5 @@
-//! Fills `${…}` into the paths and settings of a contract. A value stays text: it cannot leave its place in a path,
-//! widen a glob, or reach a block.
+//! Fills `${…}` into the paths and settings of a contract. A value is only ever data: it cannot escape its path
+//! segment, widen a glob, or be substituted into a script.
 
 use jiff::civil::Date;
 use mdos_ledger::WorkPath;
@@ -14,14 +14,14 @@ use crate::diagnostic::{ValueError, suggest};
 use crate::glob::{Glob, GlobError, escape};
 use crate::schema::SchemaError;
 
-/// What one operation fills in, and gives its blocks as variables.
+/// The values that one operation fills in, and passes to its blocks as environment variables.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Values {
     pub date: Date,
     pub slot: Option<String>,
     pub item: Option<WorkPath>,
     pub params: Params,
-    /// For a handler.
+    /// The event that triggered the run, if the intent runs as a handler.
     pub facts: Option<Box<Facts>>,
 }
 
@@ -69,7 +69,7 @@ pub(crate) fn expand(
     Ok(filled + rest)
 }
 
-/// Whether each name in `text` will have a value.
+/// Checks that each placeholder in `text` will have a value.
 pub(super) fn check(text: &str, contract: &Contract, is_built_in_with: bool) -> Result<(), ValueError> {
     let mut known: Vec<_> = contract.params.names().iter().map(|name| format!("params.{name}")).collect();
     known.push("date".into());
@@ -123,14 +123,15 @@ impl Values {
         self.typed(name).map(|value| value.to_string())
     }
 
-    /// A value is refused rather than rewritten, since the job must be able to spell the same path from its variable.
+    /// The value of `name`, for use in a path. An unsafe value is refused rather than escaped, since the job must be
+    /// able to build the same path from its environment variable.
     fn in_path(&self, name: &str) -> Result<String, FillError> {
         let value = self.get(name)?;
-        let strays = value.is_empty()
+        let is_unsafe = value.is_empty()
             || value.starts_with(['.', '~'])
             || value.contains(['/', '\\'])
             || value.contains(char::is_control);
-        if strays && name != "item" {
+        if is_unsafe && name != "item" {
             return Err(FillError::NotAPathPart { name: name.to_owned(), value: clip(&value, 64) });
         }
         Ok(value)
@@ -172,14 +173,14 @@ impl Contract {
         texts.extend(self.needs.read.iter().chain(&self.needs.write).map(|path| ("needs", path.clone())));
         texts.extend(self.timing.move_to.iter().map(|path| ("move_to", path.to_string())));
         texts.extend(self.with.iter().map(|with| ("with", serde_json::json!(with).to_string())));
-        texts.extend(self.context.iter().flat_map(|wish| &wish.query).map(|query| ("context", query.clone())));
+        texts.extend(self.context.iter().flat_map(|settings| &settings.query).map(|query| ("context", query.clone())));
         texts.retain(|(_, text)| text.contains("${"));
         texts
     }
 }
 
 impl Intent {
-    /// The intent as one operation sees it. Its digests stay those of what was written.
+    /// The intent with one operation's values filled in. Its digests remain those of the unfilled intent.
     pub fn filled(&self, values: &Values) -> Result<Self, FillError> {
         let mut intent = self.clone();
         let Contract { inputs, outputs, needs, timing, with, context, .. } = &mut intent.contract;
@@ -193,7 +194,7 @@ impl Intent {
         for path in needs.read.iter_mut().chain(&mut needs.write) {
             *path = expand(path, |name| values.in_path(name))?;
         }
-        for query in context.iter_mut().flat_map(|wish| &mut wish.query) {
+        for query in context.iter_mut().flat_map(|settings| &mut settings.query) {
             *query = expand(query, |name| values.get(name))?;
         }
         if let Some(built_in) = &mut intent.built_in {

@@ -41,11 +41,11 @@ use crate::pack::ContextSettings;
 pub struct Intent {
     pub id: IntentId,
     pub source: WorkPath,
-    /// Of the file's text, to tell whether it changed since the scan.
+    /// The digest of the file's text, to tell whether it changed since the scan.
     pub source_digest: Digest,
     pub title: String,
     pub enabled: bool,
-    /// Greater goes first.
+    /// An intent with a higher priority runs first.
     pub priority: i32,
     pub project: Option<IntentId>,
     pub contract: Contract,
@@ -56,11 +56,11 @@ pub struct Intent {
     pub behaviour: Digest,
     /// `None` for the shell.
     pub manifest: Option<Manifest>,
-    /// Its `with`, if its connector is inside the binary.
+    /// The parsed `with`, if the connector is built in.
     pub built_in: Option<Box<dyn BuiltIn>>,
-    /// The phrases that a model has read as calls of it, with their parameters.
+    /// The phrases that a model has resolved to this intent, with their parameters.
     pub readings: BTreeMap<String, Given>,
-    /// The intent beside it of which its file may be a sync tool's or an editor's copy.
+    /// Set if this file may be a sync tool's or an editor's copy of another intent: the path of that intent.
     pub copy_of: Option<WorkPath>,
 }
 
@@ -113,7 +113,7 @@ pub struct Contract {
 }
 
 impl Intent {
-    /// What is valid, and probably not what was meant.
+    /// Warnings about what is valid but probably a mistake.
     pub fn warnings(&self) -> Vec<Diagnostic> {
         let slips =
             self.contract.outputs.iter().filter_map(|output| Some((&output.path, output.schema.as_ref()?.slip()?)));
@@ -134,14 +134,14 @@ impl Intent {
         self.contract.blocks.run.as_ref().map(|run| Digest::of(&run.code))
     }
 
-    /// What it and its connector need between them.
+    /// The combined needs of the intent and its connector.
     pub fn needs(&self) -> Needs {
         let mut needs = self.contract.needs.clone();
         self.manifest.iter().for_each(|manifest| needs.add(&manifest.needs));
         needs
     }
 
-    /// The greater of its own effect and its connector's: an intent cannot talk a connector's effect down.
+    /// The greater of the intent's effect and its connector's: an intent cannot lower its connector's effect.
     pub fn effect(&self) -> Effect {
         let of_connector = self.manifest.as_ref().map(Manifest::effect);
         let own = match self.profile().uses_listed_hosts_for_redirects {
@@ -151,12 +151,12 @@ impl Intent {
         self.contract.effect.unwrap_or(own).max(of_connector.unwrap_or(Effect::None))
     }
 
-    /// Of what it makes, if it reads nothing less sure.
+    /// The basis of the intent's outputs, unless an input has a less certain one.
     pub fn basis(&self) -> Basis {
         self.manifest.as_ref().map_or(Basis::Observed, |manifest| manifest.basis)
     }
 
-    /// What its connector declares. A script or an outside connector is judged by the `needs` that a person wrote for it.
+    /// The connector's profile. A script or an outside connector is judged by the `needs` that a person wrote for it.
     pub fn profile(&self) -> Profile<'_> {
         match &self.built_in {
             Some(built_in) => built_in.profile(),

@@ -1,4 +1,4 @@
-//! `needs`: what lies beyond the stage, as it was written.
+//! `needs`: the access that a job requests outside its stage, as written in the intent.
 
 use mdos_ledger::Endpoint;
 use mdos_ledger::event::{Access, Effect};
@@ -9,7 +9,7 @@ use crate::fields::{Fields, Keys};
 use crate::yaml::Node;
 
 pub(crate) const KEYS: Keys = Keys { known: &["read", "write", "network", "secrets", "memory", "home", "unconfined"] };
-/// The proxy holds up to eight sockets for each.
+/// The proxy holds up to eight sockets for each host.
 const MAX_HOSTS: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -43,7 +43,7 @@ impl Needs {
         self.unconfined || self.network.iter().any(Endpoint::is_anywhere)
     }
 
-    /// It can change something beyond its stage.
+    /// Whether the job can change something outside its stage.
     pub fn acts(&self) -> bool {
         self.is_online() || !self.write.is_empty()
     }

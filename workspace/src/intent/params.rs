@@ -73,7 +73,7 @@ pub struct Field<'a> {
     pub name: &'a str,
     pub description: Option<&'a str>,
     pub is_required: bool,
-    /// Its default, or else its type.
+    /// The parameter's default, or else its type.
     pub hint: String,
     /// Empty if any value of its type will do.
     pub choices: Vec<String>,
@@ -139,7 +139,7 @@ impl Parameters {
         Ok(params)
     }
 
-    /// A name in a phrase needs no declaring: it is then text.
+    /// Adds each undeclared name in the `handles` phrases as a string parameter.
     pub(super) fn adopt(&mut self, handles: &Phrases) -> Result<(), ValueError> {
         let names = handles.names();
         let unused: Vec<_> = self.0.keys().filter(|known| !names.contains_key(known)).cloned().collect();

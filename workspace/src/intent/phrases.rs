@@ -26,7 +26,7 @@ struct Phrase {
     names: Vec<String>,
 }
 
-/// Each character as it is compared, with its offset: in lower case, and with one space for each run of any.
+/// Each character with its offset, normalised for comparison: in lower case, with each run of whitespace as one space.
 fn folded(text: &str) -> Vec<(char, usize)> {
     let fold = |c: char| if c.is_whitespace() { ' ' } else { c.to_lowercase().next().unwrap_or(c) };
     let mut chars: Vec<_> = text.char_indices().map(|(at, c)| (fold(c), at)).collect();
@@ -92,7 +92,7 @@ impl Phrase {
         Ok(Self { text, fixed, names })
     }
 
-    /// Each name takes as little as it can, and the last takes the rest.
+    /// Matches the phrase against `text`. Each name takes the shortest text that fits, and the last takes the rest.
     fn values(&self, text: &str, chars: &[(char, usize)]) -> Option<BTreeMap<String, String>> {
         let is_at = |fixed: &[char], at: usize| {
             chars.get(at..at + fixed.len()).is_some_and(|part| part.iter().map(|(c, _)| c).eq(fixed))

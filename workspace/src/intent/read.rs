@@ -43,7 +43,7 @@ pub struct Context<'a> {
     pub models: &'a Models,
     /// Whether the ledger has this contract as valid, so that its schemas need not be compiled again.
     pub is_known: &'a (dyn Fn(Digest) -> bool + Sync),
-    /// Whether it may have this file for its schema. A fault would quote the file.
+    /// Whether the intent may use this file as a schema. This is checked because a fault would quote the file.
     pub may_read: &'a (dyn Fn(&WorkPath) -> bool + Sync),
 }
 
@@ -97,15 +97,15 @@ pub(crate) fn read(
     let mut contract = contract(&fields, body.blocks, context, &mut faults);
     let route = fields.take("connector", &mut faults, |node| route(node, fields.get("with"), &mut contract, context));
     let (manifest, built_in) = route.unwrap_or_default();
-    // A connector is handed the prose, so there it is more than prose.
+    // A connector receives the prose as input, so invalid bytes in the prose are a fault too.
     faults.extend(fields.guesses(&source).or_else(|| manifest.as_ref().and_then(|_| source.guess_in(body_span))));
 
     let behaviour = Digest::of(canonical(&contract));
     contract.text = body.prose;
-    // What follows would only echo an earlier fault.
+    // After an earlier fault, these checks would only report its consequences.
     if faults.is_empty() {
         let anchor = fields.get("mdos").unwrap_or(&node);
-        faults.extend(incoherence(&contract, manifest.as_ref(), built_in.is_some(), &fields, anchor, &body.run_span));
+        faults.extend(key_conflicts(&contract, manifest.as_ref(), built_in.is_some(), &fields, anchor, &body.run_span));
         let mismatch = built_in.as_ref().and_then(|built_in| built_in.mismatch(&contract));
         faults.extend(mismatch.map(|mismatch| mismatch.error.at(&fields.get(mismatch.key).unwrap_or(anchor).span)));
     }
@@ -204,8 +204,8 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
     }
 }
 
-/// The faults that lie between keys, each of which is fine alone.
-fn incoherence(
+/// Finds conflicts between keys that are each valid alone.
+fn key_conflicts(
     contract: &Contract,
     manifest: Option<&Manifest>,
     is_built_in: bool,
@@ -332,7 +332,7 @@ fn env(node: &Node) -> Result<BTreeMap<String, String>, Fault> {
         name if name.starts_with("MDOS_") || matches!(name, "HOME" | "TMPDIR") => {
             Err(fault(&key.span, format!("mdos sets `{name}` itself"), "choose another name"))
         }
-        // The parser gives a missing value as `~`, with nothing to point at.
+        // The YAML parser reports a missing value as `~` with an empty span.
         name if value.span.is_empty() => Ok((name.to_owned(), String::new())),
         name => Ok((name.to_owned(), value.verbatim()?.to_owned())),
     };

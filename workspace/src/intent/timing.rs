@@ -49,7 +49,7 @@ pub struct Timing {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Stop {
     pub after: Option<u32>,
-    /// The last day on which it runs.
+    /// The last day on which the intent runs.
     pub until: Option<Date>,
     pub failures: Option<u32>,
 }

@@ -26,16 +26,16 @@ use crate::settings::Settings;
 use crate::yaml::{Node, Value};
 
 pub const USUAL_TOKENS: u64 = 2000;
-/// The least holds the labels of one part.
+/// The allowed token budgets. The minimum leaves room for the labels of one part.
 pub const BUDGETS: std::ops::RangeInclusive<u64> = 100..=1_000_000;
-/// Of the latest entries of `recall`, which a conversation gets whether or not they match.
+/// How many of the latest `recall` entries a conversation gets, whether or not they match the query.
 const LATEST: usize = 3;
 const MAX_LEFT_OUT: usize = 100;
 
 /// An intent's `context`.
 #[derive(Clone, Debug, Serialize)]
 pub struct ContextSettings {
-    /// `None` for the prose.
+    /// `None` to use the intent's prose as the query.
     pub query: Option<String>,
     pub budget: u64,
     pub from: Vec<SourceKind>,
@@ -49,14 +49,14 @@ pub struct PackSources<'a> {
     pub now: Timestamp,
 }
 
-/// What a pack is for.
+/// What to put in a pack.
 pub struct PackRequest<'a> {
     pub query: &'a str,
     pub budget: u64,
     pub from: &'a [SourceKind],
     /// Files that the reader has anyway, or is about to replace.
     pub omits: &'a dyn Fn(&WorkPath) -> bool,
-    /// A question may lean on the one before.
+    /// Adds the latest `recall` entries, since a question may refer to the previous one.
     pub is_conversation: bool,
 }
 
@@ -66,16 +66,16 @@ pub struct Pack {
     pub record: Packed,
     /// The text of each of `record.parts`.
     pub texts: Vec<String>,
-    /// The first of `record.left_out`.
+    /// The first `MAX_LEFT_OUT` of the parts that `record.left_out` counts.
     pub left_out: Vec<LeftOut>,
     pub withheld: Withheld,
 }
 
-/// What the policy keeps from the reader, whatever the query. Not even a name is given.
+/// What the policy withholds from the reader, whatever the query. No file names are given.
 #[derive(Clone, Copy, Debug)]
 pub struct Withheld {
     pub files: usize,
-    /// Never while it is empty.
+    /// False if the memory is empty.
     pub memory: bool,
 }
 
@@ -94,7 +94,7 @@ struct Candidate {
 }
 
 pub fn all_source_kinds() -> Vec<SourceKind> {
-    SourceKind::WORDS.iter().map(|(_, shelf)| *shelf).collect()
+    SourceKind::WORDS.iter().map(|(_, kind)| *kind).collect()
 }
 
 impl ContextSettings {
@@ -112,7 +112,7 @@ impl ContextSettings {
         Ok(Some(Self {
             query: fields.read("query", Node::text)?.map(str::to_owned),
             budget: budget.unwrap_or(usual.budget),
-            from: fields.read("from", |node| node.each(|shelf| shelf.word(SourceKind::WORDS)))?.unwrap_or(usual.from),
+            from: fields.read("from", |node| node.each(|kind| kind.word(SourceKind::WORDS)))?.unwrap_or(usual.from),
         }))
     }
 }
@@ -159,14 +159,14 @@ pub fn search<'a>(memory: &[Recalled<'a>], query: &str) -> Vec<Recalled<'a>> {
 }
 
 impl PackSources<'_> {
-    pub fn pack(&self, reader: &Reader<'_>, order: &PackRequest<'_>) -> Pack {
-        let wants_memory = order.from.contains(&SourceKind::Memory);
+    pub fn pack(&self, reader: &Reader<'_>, request: &PackRequest<'_>) -> Pack {
+        let wants_memory = request.from.contains(&SourceKind::Memory);
         let may_read = reader.may_use_memory(Access::Read);
         let memory = if wants_memory && may_read { self.state.memory.at(self.now) } else { Vec::new() };
         let lacks_memory = wants_memory && !may_read && self.state.memory.has_live(self.now);
-        let mut ranking = Ranking::new(order.query);
+        let mut ranking = Ranking::new(request.query);
         rank_memory(&mut ranking, &memory, Candidate::of_memory);
-        let wanted = |shelf, path: &WorkPath| order.from.contains(&shelf) && !(order.omits)(path);
+        let wanted = |kind, path: &WorkPath| request.from.contains(&kind) && !(request.omits)(path);
         let unread = self.read(reader, &wanted, |excerpt, text| {
             let name = excerpt.source.rsplit_once('.').map_or(&*excerpt.source, |(name, _)| name);
             ranking.add(&[name, text], || Candidate::of_file(excerpt.clone(), text));
@@ -177,17 +177,17 @@ impl PackSources<'_> {
         let mut core: Vec<_> = of_tier(Tier::Core).collect();
         let mut choice = Choice::default();
         core.sort_by_key(|candidate| candidate.excerpt.basis != Basis::Stated);
-        // What always goes in gets half at first, so that it cannot crowd out what was asked for.
-        let room = order.budget.saturating_sub(tokens(&labelled(&[])) + tokens(&footer(&[], usize::MAX, withheld)));
+        // Entries that are always included get at most half of the room at first, so they cannot crowd out matches.
+        let room = request.budget.saturating_sub(tokens(&labelled(&[])) + tokens(&footer(&[], usize::MAX, withheld)));
         let room = room - room / 20;
-        let latest = of_tier(Tier::Recall).take(if order.is_conversation { LATEST } else { 0 });
+        let latest = of_tier(Tier::Recall).take(if request.is_conversation { LATEST } else { 0 });
         let always: Vec<_> = core.into_iter().chain(latest).collect();
         for candidate in &always {
             choice.take(candidate, room / 2);
         }
         let mut left_out = Vec::new();
         for mut candidate in ranking.best(|candidate| weight(candidate.tier)).into_iter().chain(always) {
-            // The best match is cut rather than left out.
+            // The best match is truncated rather than left out.
             while left_out.is_empty()
                 && choice.parts.is_empty()
                 && candidate.tier.is_none()
@@ -212,7 +212,7 @@ impl PackSources<'_> {
             reason: "unreadable",
             code: Code::InputUnreadable,
         }));
-        choice.into_pack(left_out, withheld, reader, order)
+        choice.into_pack(left_out, withheld, reader, request)
     }
 }
 
@@ -225,7 +225,7 @@ struct Choice {
 }
 
 impl Choice {
-    /// Whether it is in the pack afterwards.
+    /// Adds `candidate` if it fits in `room`. Returns whether it is in the pack afterwards.
     fn take(&mut self, candidate: &Candidate, room: u64) -> bool {
         let name = (candidate.excerpt.to_string(), Digest::of(&candidate.part.text));
         let cost = tokens(&candidate.part.between(&tag(&[])));
@@ -241,20 +241,20 @@ impl Choice {
         mut left_out: Vec<LeftOut>,
         withheld: Withheld,
         reader: &Reader<'_>,
-        order: &PackRequest<'_>,
+        request: &PackRequest<'_>,
     ) -> Pack {
         let (excerpts, parts): (Vec<_>, Vec<_>) =
             self.parts.into_iter().map(|chosen| (chosen.excerpt, chosen.part)).unzip();
         let body = labelled(&parts);
         let all = left_out.len();
         left_out.truncate(MAX_LEFT_OUT);
-        let room = order.budget.saturating_sub(tokens(&body));
+        let room = request.budget.saturating_sub(tokens(&body));
         let mut footers = (0..=left_out.len().min(20)).rev().map(|named| footer(&left_out[..named], all, withheld));
         let text = body + &footers.find(|footer| tokens(footer) <= room).unwrap_or_default();
         let record = Packed {
             sha256: Digest::of(&text),
             reader: reader.name.clone(),
-            query: clip(order.query, 200),
+            query: clip(request.query, 200),
             tokens: tokens(&text),
             parts: excerpts,
             left_out: all,
@@ -264,7 +264,7 @@ impl Choice {
 }
 
 fn footer(named: &[LeftOut], all: usize, withheld: Withheld) -> String {
-    // A file's name is data too, and here it stands outside the tags.
+    // File names are untrusted and appear outside the data tags here, so quote them.
     let names: String = named.iter().map(|left| format!(" {}", serde_json::json!(plain(&left.source)))).collect();
     let parts = (all > 0).then(|| format!("Left out: {}{names}\n", count(all, "part")));
     let kept = match withheld {

@@ -1,4 +1,4 @@
-//! Okapi BM25, in one pass: only the terms of the query are counted, and only what has one is kept.
+//! Okapi BM25, in one pass: only the query's terms are counted, and only texts that contain one are kept.
 
 use std::collections::HashMap;
 
@@ -56,7 +56,7 @@ impl<T> Ranking<T> {
         }));
     }
 
-    /// What matches, the best first; equals stay in the order in which they were added. `weight` scales a score.
+    /// The matches, best first. Ties keep their insertion order. `weight` scales a score.
     pub fn best(self, weight: impl Fn(&T) -> f64) -> Vec<T> {
         let usual = self.length as f64 / self.texts as f64;
         let rarity = |having: u64| ((self.texts as f64 - having as f64 + 0.5) / (having as f64 + 0.5)).ln_1p();
@@ -65,7 +65,7 @@ impl<T> Ranking<T> {
             let part = |&(index, count): &(usize, u32)| {
                 rarity(self.spread[index]) * f64::from(count) * (K1 + 1.0) / (f64::from(count) + damping)
             };
-            // Rounded, so that the last bit of one machine's logarithm decides no order.
+            // Rounded, so that differences between machines in the last bit of a logarithm do not change the order.
             (found.counts.iter().map(part).sum::<f64>() * weight(&found.item) * 1e9) as u64
         };
         let mut scored: Vec<_> = self.found.into_iter().map(|found| (score(&found), found.item)).collect();

@@ -14,10 +14,10 @@ use crate::policy::Reader;
 use crate::scan::{is_addressed, is_note};
 use crate::walk::{Visited, Walk};
 
-/// A passage ends at the first blank line past this, and in any case at twice as much.
+/// A passage ends at the first blank line or heading after this many bytes, and at twice as many at the latest.
 const PASSAGE_BYTES: usize = 500;
 
-/// What was passed over.
+/// The files that were not read.
 #[derive(Default)]
 pub struct Unread {
     pub withheld: usize,
@@ -25,7 +25,7 @@ pub struct Unread {
 }
 
 impl PackSources<'_> {
-    /// Each file that a scan would meet, in one order.
+    /// Each file that a scan would visit, in a deterministic order.
     pub fn files(&self) -> Vec<WorkPath> {
         let layout = self.layout;
         let vault = Vault::around(&self.layout.workspace);
@@ -75,7 +75,7 @@ impl PackSources<'_> {
     }
 }
 
-/// Each with its first and last line.
+/// Splits `text` into passages, each with its first and last line number.
 fn passages(text: &str) -> Vec<((usize, usize), &str)> {
     let mut passages = Vec::new();
     let mut rest = text;

@@ -1,20 +1,21 @@
-//! Cuts text into the terms by which it is found.
+//! Splits text into search terms.
 
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-/// In a question they would match nearly every note.
-const FILLERS: &str = "a about an and are as at be by can could did do does for from had has have how i in is it its me \
+/// Stop words, which would match nearly every note.
+const STOP_WORDS: &str =
+    "a about an and are as at be by can could did do does for from had has have how i in is it its me \
     my of on or our please s should t tell that the their there this to was we were what when where which who why will \
     with would you your";
 
-/// Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: no space ends a word, or none ends its particles.
+/// Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: scripts with no space between words, or before particles.
 fn is_unspaced(c: char) -> bool {
     matches!(c as u32, 0xe00..=0xeff | 0x1000..=0x109f | 0x1780..=0x17ff)
         || matches!(c as u32, 0x3005 | 0x3040..=0x30ff | 0x3400..=0x9fff | 0xac00..=0xd7af | 0x20000..=0x323af)
 }
 
-/// In lower case and one form, without the accents that people leave out when they type.
+/// Normalises `text`: lower case, Unicode compatibility forms, and no accents, which people often omit when typing.
 fn folded(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
@@ -64,18 +65,18 @@ pub fn each_term(text: &str, mut visit: impl FnMut(&str)) {
     each_word(text, |word| visit(stem(word)));
 }
 
-/// The terms of a query, without its fillers unless it has nothing else.
+/// The terms of a query, without stop words unless it has nothing else.
 pub fn sought(query: &str) -> Vec<String> {
-    let mut telling = Vec::new();
-    let mut fillers = Vec::new();
+    let mut keywords = Vec::new();
+    let mut stop_words = Vec::new();
     each_word(query, |word| {
-        if FILLERS.split(' ').any(|filler| filler == word) { &mut fillers } else { &mut telling }
+        if STOP_WORDS.split(' ').any(|stop_word| stop_word == word) { &mut stop_words } else { &mut keywords }
             .push(stem(word).to_owned())
     });
-    if telling.is_empty() { fillers } else { telling }
+    if keywords.is_empty() { stop_words } else { keywords }
 }
 
-/// About what a model counts: four letters of ASCII, or one of any other script.
+/// Estimates a token count: one for every four ASCII characters, and one for each other character.
 pub fn tokens(text: &str) -> u64 {
     let ascii = text.bytes().filter(u8::is_ascii).count();
     (ascii.div_ceil(4) + text.chars().count() - ascii) as u64

@@ -15,14 +15,14 @@ use crate::yaml::Node;
 
 pub(crate) const KEYS: Keys = Keys { known: &["mdos", "limits", "daily", "approvers"] };
 
-/// Each with the file that sets it.
+/// The ceiling of each limit, with the name of the file that sets it.
 pub type Ceilings = BTreeMap<Limit, (Amount, String)>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Front {
     pub limits: Ceilings,
     pub daily: Ceilings,
-    /// By fingerprint. `None` if decisions need no signature.
+    /// The fingerprints of the approvers' keys. `None` if decisions need no signature.
     pub approvers: Option<BTreeSet<String>>,
 }
 
@@ -47,7 +47,8 @@ impl Front {
         KEYS.known[1..].iter().any(|key| fields.get(key).is_some())
     }
 
-    /// Where only the public half of a key is there, that names it to the agent.
+    /// The files of approvers' keys on this machine. If a private key is missing, its `.pub` file is listed, since that
+    /// selects the key in `ssh-agent`.
     pub(super) fn own_keys(&self, home: &Path) -> Vec<PathBuf> {
         let Some(approvers) = &self.approvers else { return Vec::new() };
         let is_approver = |path: &PathBuf| keys::in_file(path).is_some_and(|key| approvers.contains(&key));

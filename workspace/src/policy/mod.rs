@@ -1,4 +1,4 @@
-//! Policy: the rows under `policies/`, and what they say to a request.
+//! Policy: the rows under `policies/`, and how they decide a request.
 
 mod front;
 mod reader;
@@ -57,9 +57,9 @@ pub struct Row {
     sources: Vec<Glob>,
     pub capability: Capability,
     scopes: Vec<Glob>,
-    /// The last day on which it counts.
+    /// The last day on which the row applies.
     pub until: Option<Date>,
-    /// Its cells but for `Why`, by which an approval knows it wherever it stands.
+    /// The row's cells except `Why`. An approval identifies the row by this text, so the row can be moved.
     pub rule: String,
     pub why: String,
     /// `file:line`
@@ -72,7 +72,7 @@ pub struct Policy {
     pub front: Front,
     /// The files of those approvers' keys that are on this machine: `$MDOS_KEY`, and any in `~/.ssh`.
     pub own_keys: Vec<PathBuf>,
-    /// While there is one, everything is denied.
+    /// Errors in the policy files. While there is any, everything is denied.
     pub faults: Vec<Diagnostic>,
     /// Each file, with links resolved.
     pub files: Vec<PathBuf>,
@@ -129,7 +129,7 @@ impl Policy {
         }
     }
 
-    /// The rows that hold for `source` on `today`.
+    /// The rows that apply to `source` on `today`.
     pub fn rules_for(&self, source: &WorkPath, today: Date) -> Rules<'_> {
         let holds = |row: &&Row| row.until.is_none_or(|until| today <= until) && row.is_for(source);
         Rules(self.rows.iter().filter(holds).collect())
@@ -139,9 +139,9 @@ impl Policy {
 pub struct Rules<'a>(Vec<&'a Row>);
 
 impl<'a> Rules<'a> {
-    /// The row that decides, if any speaks to the request. No row means denied.
+    /// The row that decides the request. `None` if no row matches, which means denied.
     pub fn decide(&self, request: &PolicyRequest) -> Option<&'a Row> {
-        // Equals are told apart by what they say, so that their order changes no approval.
+        // Ties are broken by the rule's text, so that reordering rows invalidates no approval.
         self.0.iter().copied().filter(|row| row.speaks_to(request)).min_by_key(|row| (Reverse(row.decision), &row.rule))
     }
 }
@@ -158,7 +158,7 @@ impl Row {
     }
 
     pub fn is_for(&self, source: &WorkPath) -> bool {
-        // A note cannot get an agent's rows by its name.
+        // A note that is named like an agent does not get that agent's `allow` rows.
         let is_open =
             |glob: &&Glob| !names_agents(glob) || !is_note(source.as_ref()) || self.decision != Decision::Allow;
         self.sources.iter().filter(is_open).any(|glob| self.names(glob, source.as_str()))
@@ -168,7 +168,7 @@ impl Row {
         self.sources.iter().all(names_agents)
     }
 
-    /// Whether it overrules `other` wherever and for as long as that speaks. It errs towards no.
+    /// Whether this row overrules `other` everywhere and for as long as `other` applies. In doubt, the answer is false.
     pub fn shadows(&self, other: &Self) -> bool {
         let takes_in = |own: &[Glob], others: &[Glob]| {
             let covers = |glob: &Glob, other: &Glob| match other.is_literal() {
@@ -183,7 +183,8 @@ impl Row {
             && takes_in(&self.scopes, &other.scopes)
     }
 
-    /// A restriction that ends in the name of a folder is meant for what is in it.
+    /// Whether `glob` matches `path`. In an `ask` or `deny` row, a glob that ends in a folder's name also matches the
+    /// folder's contents.
     fn names(&self, glob: &Glob, path: &str) -> bool {
         if self.decision != Decision::Allow && glob.ends_in_name() {
             glob.matches_at_or_above(path)
@@ -192,12 +193,13 @@ impl Row {
         }
     }
 
-    /// To allow a folder a row must cover all of it. To deny or ask, it need only reach into it.
+    /// Whether the row matches `request`. To allow a folder, a row must cover all of it. To deny or ask, it need only
+    /// match something in it.
     pub fn speaks_to(&self, request: &PolicyRequest) -> bool {
         let scope = request.scope.as_str();
-        // The kernel grants a folder with all that is below it, so a row for a folder speaks for those too.
+        // The kernel grants a folder with all that is below it, so a row for a folder matches those paths too.
         let beyond_stage = matches!(request.capability, Capability::Read | Capability::Write);
-        // Likewise, a row for `mcp` speaks for each server, and one for a server for each tool.
+        // Likewise, a row for `mcp` matches every server, and a row for a server matches all of its tools.
         let is_tool = request.capability == Capability::Connector && scope.starts_with("mcp:");
         self.capability == request.capability
             && self.scopes.iter().any(|glob| match (self.decision, request.tree) {

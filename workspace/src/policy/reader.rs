@@ -1,4 +1,4 @@
-//! What the rows let someone see and ask for, outside the gate of an operation.
+//! What policy lets a person, an agent or an intent see and request, outside the gate of an operation.
 
 use std::path::Path;
 
@@ -13,9 +13,9 @@ use crate::layout::{Layout, resolve};
 pub struct Reader<'a> {
     /// `person`, `agent:NAME` or the path of an intent.
     pub name: String,
-    /// Each must agree.
+    /// The reader's rules, and for an agent those of each parent. The strictest decision wins.
     rules: Vec<Rules<'a>>,
-    /// What holds where no row speaks.
+    /// The decision when no row matches.
     usual: Decision,
     policy: &'a Policy,
     layout: &'a Layout,
@@ -50,7 +50,7 @@ impl<'a> Reader<'a> {
         Self { rules, ..Self::intent(&authority.name().source(), policy, layout, today) }
     }
 
-    /// A person needs no row. But a pack is made to be handed to a model, so what is kept from jobs stays out.
+    /// A person needs no `allow` row. But a pack is meant for a model, so what rows withhold from jobs stays out.
     pub fn person(policy: &'a Policy, layout: &'a Layout, today: Date) -> Self {
         let holds = |row: &&Row| !row.is_for_agents_alone() && row.until.is_none_or(|until| today <= until);
         let rules = vec![Rules(policy.rows.iter().filter(holds).collect())];
@@ -89,18 +89,18 @@ impl<'a> Reader<'a> {
         self.decide(&PolicyRequest::new(Capability::Memory, access, false)) == Decision::Allow
     }
 
-    /// If need be with a person's approval.
+    /// Whether the reader may run `intent`, perhaps only after a person's approval.
     pub fn may_run(&self, intent: &IntentId) -> bool {
         self.decide(&PolicyRequest::new(Capability::Run, intent, false)) != Decision::Deny
     }
 
-    /// A link is judged both by its name and by where it leads.
+    /// Whether the reader may see `path`. For a link, both the link and its target must be allowed.
     pub fn sees(&self, path: &WorkPath) -> bool {
         self.decide(&PolicyRequest::new(Capability::Input, path, false)) == Decision::Allow
             && self.sees_place(&resolve(&self.layout.workspace.join(path)), false)
     }
 
-    /// For a resolved path, which with `tree` is a folder.
+    /// Whether the reader may see `real`, a resolved path. With `tree`, it is a folder and all of its contents.
     pub fn sees_place(&self, real: &Path, tree: bool) -> bool {
         let mut private = self.layout.secret_files.iter().map(|(_, file)| file).chain(&self.policy.own_keys);
         let allows = |request| self.decide(&request) == Decision::Allow;
@@ -113,7 +113,8 @@ impl<'a> Reader<'a> {
             }
     }
 
-    /// Whether a row keeps the file from it. The file of an intent that it may run needs no row to be described.
+    /// Whether a row explicitly withholds the file from the reader. An intent that the reader may run can be described
+    /// without an `allow` row for its file.
     pub fn is_kept_from(&self, path: &WorkPath) -> bool {
         self.decide_else(&PolicyRequest::new(Capability::Input, path, false), Decision::Allow) != Decision::Allow
     }

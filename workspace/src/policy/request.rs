@@ -12,11 +12,12 @@ pub struct PolicyRequest {
     pub capability: Capability,
     /// A name, a workspace path, for `read` and `write` a resolved absolute path, or for `network` `HOST/PORT`.
     pub scope: String,
-    /// It takes in all that lies below `scope`.
+    /// The request includes everything below `scope`.
     pub tree: bool,
 }
 
-/// A host is a folder of ports, and the open network a folder of hosts. So what holds for folders holds for those.
+/// The glob for a `network` scope. Scopes are modelled as paths, `HOST/PORT`, so the rules for folders apply to a host
+/// and to the whole network.
 pub(super) fn network_glob(text: &str) -> Result<Glob, GlobError> {
     let plain = Endpoint::new(text).map(|endpoint| PolicyRequest::network(&endpoint));
     let (host, port) = split_port(text);
@@ -56,7 +57,7 @@ impl PolicyRequest {
         })
     }
 
-    /// The narrowest row that allows it, or else all that `widened` matches.
+    /// The narrowest row that allows the request, or with `widened`, a row that allows all that the glob matches.
     pub fn allowing_row(&self, source: &WorkPath, widened: Option<&Glob>) -> String {
         let cell = |glob: String| {
             let fence = if glob.contains('`') { "``" } else { "`" };

@@ -34,9 +34,9 @@ struct Cell {
     span: Range<usize>,
     text: String,
     code_spans: usize,
-    /// Part of it is bold or italic in such a way that the marks may be style and not wildcards.
+    /// Part of the cell is bold or italic, so its `*` or `_` may be formatting and not part of a glob.
     emphasised: bool,
-    /// It holds a link, HTML or struck-out text.
+    /// The cell holds a link, HTML or struck-out text.
     marked_up: bool,
 }
 
@@ -207,7 +207,7 @@ fn joined(folder: &Path, rest: &str) -> Result<Glob, GlobError> {
     Glob::new(&if rest.is_empty() { folder } else { format!("{folder}/{rest}") })
 }
 
-/// A restriction on a link also holds for what the link leads to.
+/// The globs for a workspace path. An `ask` or `deny` row for a link also applies to the link's target.
 fn in_workspace(text: &str, layout: &Layout, restricts: bool) -> Result<Vec<Glob>, GlobError> {
     if text.starts_with('/') || text.starts_with("~/") {
         return Err(GlobError::Unfit("it must be a path from the top of the workspace, with no leading `/` or `~`"));
