@@ -23,12 +23,12 @@ pub const OBJECTS: &str = "objects";
 pub struct Manifest {
     pub v: u64,
     pub operation: OperationId,
-    /// The hash of the first entry of its ledger.
+    /// The hash of the first entry of the source ledger.
     pub ledger: Digest,
-    /// Of that ledger, at the export.
+    /// The head of the source ledger at the time of the export.
     pub head: Head,
     pub entries: Vec<Head>,
-    /// Objects that were no longer to be had.
+    /// Objects that were unavailable at the time of the export.
     pub omitted: BTreeSet<Digest>,
 }
 
@@ -38,7 +38,8 @@ pub struct Checked {
     pub signer: Option<String>,
 }
 
-/// Its contract, the list of its inputs, and its artifacts. What it displaced is a person's, and stays at home.
+/// The objects to export: the operation's contract, input list and artifacts. Files that it displaced belong to a
+/// person, and are not exported.
 pub fn objects_of(operation: &Operation) -> BTreeSet<Digest> {
     let before = operation.started.iter().flat_map(|started| started.inputs.list.into_iter().chain([started.contract]));
     before.chain(operation.artifacts().map(|made| made.sha256)).collect()
@@ -52,7 +53,7 @@ fn refusal(file: &Path, line: Option<u64>, cause: impl ToString) -> Untrusted {
     Untrusted::new(file, line, cause).with_way_out("ask for the bundle again")
 }
 
-/// With a `key`, it must be signed by that.
+/// Verifies the bundle in `folder`. If `key` is given, the bundle must be signed by that key.
 pub fn check(folder: &Path, key: Option<&str>) -> Result<Checked, Untrusted> {
     let file = folder.join(MANIFEST);
     let signature = folder.join(SIGNATURE);
@@ -83,7 +84,7 @@ pub fn check(folder: &Path, key: Option<&str>) -> Result<Checked, Untrusted> {
     }
     for within in [folder, &folder.join(OBJECTS)] {
         let mut found = disk::list(within).map_err(|error| refusal(within, None, error))?.into_iter();
-        // A file manager leaves hidden files wherever it has been.
+        // Ignore hidden files, such as the `.DS_Store` that a file manager leaves.
         if let Some(extra) = found.find(|path| !expected.contains(path) && !mdos_workspace::scan::is_hidden(path)) {
             return Err(refusal(&extra, None, "no entry names this file"));
         }

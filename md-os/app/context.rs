@@ -19,11 +19,12 @@ pub struct Subject<'a> {
     pub query: &'a str,
     /// In tokens.
     pub budget: u64,
-    /// With none, it is from all.
+    /// The kinds of source to draw on. Empty means all.
     pub from: &'a [SourceKind],
 }
 
-/// As `agent` would see it, or else a person. With `record`, the ledger gets an entry for the pack.
+/// Builds a pack from what `agent` may see, or a person if `agent` is `None`. With `record`, the pack is recorded in
+/// the ledger.
 pub fn context(
     root: &Root,
     subject: &Subject<'_>,
@@ -52,7 +53,7 @@ pub fn context(
 pub(super) fn make_pack(context: &RunContext<'_>, state: &State, reader: &Reader<'_>, subject: &Subject<'_>) -> Pack {
     let all = pack::all_source_kinds();
     let from = if subject.from.is_empty() { &all } else { subject.from };
-    let order =
+    let request =
         PackRequest { query: subject.query, budget: subject.budget, from, omits: &|_| false, is_conversation: false };
-    context.pack_sources(state).pack(reader, &order)
+    context.pack_sources(state).pack(reader, &request)
 }

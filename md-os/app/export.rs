@@ -26,27 +26,28 @@ use crate::root::{Root, signing};
 pub struct Exported {
     pub intent: IntentId,
     pub operation: OperationId,
-    /// The folder as it was named, and its real path.
+    /// The folder as the person named it. `folder` is its real path.
     pub name: PathBuf,
     pub folder: PathBuf,
     pub objects: usize,
     /// The objects that are no longer kept.
     pub omitted: BTreeSet<Digest>,
-    /// The fingerprint of the key that signed it.
+    /// The fingerprint of the key that signed the bundle.
     pub signer: Option<String>,
 }
 
-/// With `unsearched`, it goes on even if a secret of the operation cannot be fetched to be sought in the bundle.
+/// The bundle is searched for secrets. With `unsearched`, the export continues even if one of the operation's secrets
+/// cannot be fetched for that search.
 pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool) -> Result<Exported> {
     let layout = &root.layout;
     let (state, _) = State::load(&root.layout.ledger)?;
     let mut operation = find_operation(root, &state, id, |operation| operation.started.is_some())?;
     let mut entries = Vec::new();
     let mut lines = Vec::new();
-    // An approval is a grant, and a copy of one must not travel.
+    // Leave out approvals and their signatures: they grant authority, so copies must not leave the root.
     let end = layout.ledger.read(|entry, line| {
         if entry.trace == operation.id && !matches!(entry.event, Some(Event::Approved(_) | Event::Signed(_))) {
-            // A cycle may have taken it further since it was found.
+            // A cycle may have added entries for the operation since it was looked up.
             operation.apply(entry);
             entries.push(entry.head);
             lines.extend([line, b"\n"].concat());
@@ -82,8 +83,8 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool) ->
         })
         .transpose()?;
 
-    let shown = into.unwrap_or_else(|| format!("{}-{}", operation.intent, operation.id).into());
-    let folder = new_folder(root, &shown)?;
+    let named = into.unwrap_or_else(|| format!("{}-{}", operation.intent, operation.id).into());
+    let folder = new_folder(root, &named)?;
     let write = || {
         fs::create_dir(folder.join(bundle::OBJECTS))?;
         for (digest, path) in &copies {
@@ -93,12 +94,12 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool) ->
         signature.iter().try_for_each(|signature| fs::write(folder.join(bundle::SIGNATURE), signature))?;
         fs::write(folder.join(bundle::MANIFEST), &text)
     };
-    write().map_err(|error| disk::failed("write", &shown, &error))?;
+    write().map_err(|error| disk::failed("write", &named, &error))?;
     let signer = bundle::check(&folder, None)?.signer;
     Ok(Exported {
         intent: operation.intent,
         operation: operation.id,
-        name: shown,
+        name: named,
         folder,
         objects: copies.len(),
         omitted: manifest.omitted,
@@ -114,7 +115,8 @@ fn find(root: &Root, operation: &Operation, digest: Digest) -> Option<PathBuf> {
     places.find(|place| digest.is_of(place))
 }
 
-/// A job's output was searched for the secrets that it was granted. A person may have typed one anywhere.
+/// Fails if the bundle would contain a secret. A job's output was searched only for the secrets that it was granted,
+/// and a person may have typed one anywhere.
 fn refuse_secrets(
     root: &Root,
     operation: &Operation,
@@ -124,7 +126,7 @@ fn refuse_secrets(
 ) -> Result<()> {
     let is_granted =
         |name: &String| operation.started.as_ref().is_some_and(|started| started.granted.secrets.contains(name));
-    // A command may ask for a passphrase, so only those that the operation had are run.
+    // A secret's command may prompt for a passphrase, so run it only if the operation was granted that secret.
     let names =
         root.settings.secrets.iter().filter(|(name, secret)| is_granted(name) || !matches!(secret, Secret::Command(_)));
     let mut secrets = Vec::new();

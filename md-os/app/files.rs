@@ -13,7 +13,7 @@ use mdos_workspace::layout;
 
 use crate::root::{Root, usage};
 
-/// Of a file that is imported.
+/// The size limit of an imported file.
 pub const MAX_FOREIGN_BYTES: u64 = 1 << 20;
 
 /// Makes the folder that a command is to fill, and returns its real path.
@@ -55,18 +55,18 @@ pub fn write_new(path: &Path, text: &str) -> io::Result<bool> {
     }
     let folder = path.parent().unwrap_or(path);
     disk::make_folder(folder.ancestors().find(|above| above.is_dir()).unwrap_or(folder), folder)?;
-    // No promise rests on these syncs, but a root that a power cut has left with an empty policy would puzzle anyone.
+    // No promise rests on these syncs. They only keep a power cut from leaving a confusingly empty policy file.
     disk::create(path, Mode::Usual, text.as_bytes()).and_then(|()| disk::sync_parent(path)).map(|()| true)
 }
 
-/// From the current folder, or else from the workspace or the root.
+/// Looks for `file` in the current folder, then the workspace, then the root.
 pub fn locate(file: &Path, root: Option<&Root>) -> PathBuf {
     let elsewhere =
         root.into_iter().flat_map(|root| [&root.layout.workspace, &root.layout.root]).map(|base| base.join(file));
     [file.to_owned()].into_iter().chain(elsewhere).find(|path| path.exists()).unwrap_or(file.to_owned())
 }
 
-/// Its start, with a byte more than any of these formats allows.
+/// Reads a file to import, up to one byte past the size limit, so that the parser can tell when it is too large.
 pub fn read_foreign(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = disk::open(path).and_then(|file| file.take(MAX_FOREIGN_BYTES + 1).read_to_end(&mut bytes));

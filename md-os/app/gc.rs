@@ -19,16 +19,16 @@ use crate::cycle::{self, Recorder, Summary};
 use crate::observe::RunContext;
 use crate::root::{Lock, Root};
 
-/// So that a line stays short enough to review.
+/// Keeps each ledger line short enough to review.
 const OBJECTS_PER_ENTRY: usize = 1000;
 
-/// What is older than its period under `retention`.
+/// The files that are older than their `retention` period.
 #[derive(Default)]
 pub struct Garbage {
     pub logs: Vec<PathBuf>,
     pub objects: Vec<Digest>,
     pub segments: Vec<PathBuf>,
-    /// Of the logs and the objects.
+    /// The total size of the logs and the objects.
     pub bytes: u64,
 }
 
@@ -60,7 +60,7 @@ impl Garbage {
         let mut census = Census::default();
         let needed = needed(state);
         ledger.read(|entry, _| census.apply(entry))?;
-        // An object that no entry names may be a person's save that a crash kept from being recorded, so it stays.
+        // Keep objects that no entry names: one may be a person's edit, stored just before a crash and never recorded.
         let expired = census
             .named
             .iter()

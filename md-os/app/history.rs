@@ -1,4 +1,4 @@
-//! Reads the past from the ledger: its entries, its runs, the logs of those, and the state of the chain.
+//! Reads history from the ledger: entries, runs, their logs, and the state of the chain.
 
 use std::ops::RangeInclusive;
 
@@ -23,7 +23,7 @@ pub struct EntryFilter<'a> {
     pub period: RangeInclusive<Timestamp>,
     pub intent: Option<&'a str>,
     pub operation: Option<&'a str>,
-    /// With none, all types are wanted.
+    /// Empty means all types.
     pub event_types: &'a [String],
 }
 
@@ -39,11 +39,11 @@ pub struct Chain {
     pub runner: Option<String>,
     pub is_runner: bool,
     pub cycle_running: bool,
-    /// The requests that wait there.
+    /// The number of requests waiting in the inbox.
     pub inbox: usize,
 }
 
-/// Calls `visit` with each entry that is wanted, and its line. It is never called if the ledger is broken anywhere.
+/// Calls `visit` with each matching entry and its raw line. If the ledger is broken anywhere, `visit` is never called.
 pub fn entries(root: &Root, filter: &EntryFilter<'_>, mut visit: impl FnMut(&Entry, &[u8])) -> Result<()> {
     if let Some(unknown) =
         filter.event_types.iter().find(|wanted| !Event::TYPES.iter().any(|known| is_of(known, wanted)))
@@ -70,7 +70,7 @@ pub fn entries(root: &Root, filter: &EntryFilter<'_>, mut visit: impl FnMut(&Ent
     Ok(())
 }
 
-/// `wanted` is the type, its family, or its last word.
+/// `wanted` may be the whole type or one part of it: `operation.started`, `operation` or `started`.
 fn is_of(event_type: &str, wanted: &str) -> bool {
     event_type == wanted || event_type.split('.').any(|part| part == wanted.trim_end_matches(['.', '*']))
 }

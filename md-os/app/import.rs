@@ -30,9 +30,9 @@ pub struct Imported {
 pub struct ImportedIntent {
     pub intent: String,
     pub source: String,
-    /// In the file that was imported.
+    /// The line in the imported file.
     pub line: usize,
-    /// It is `false` if the file was there already, and is kept.
+    /// `false` if the file already existed and was left unchanged.
     pub created: bool,
 }
 
@@ -64,7 +64,7 @@ pub fn is_contract(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
-/// `None` for a contract that is not valid.
+/// Imports a `hello.task/v1` contract or an MD-OS program. Returns `None` for an invalid contract.
 pub fn foreign(root: &Root, file: &Path) -> Result<Option<Imported>> {
     let name = file.display().to_string();
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
@@ -78,7 +78,7 @@ pub fn foreign(root: &Root, file: &Path) -> Result<Option<Imported>> {
     let source = format!("intents/{}.md", imported.id);
     presence::require(root)?;
     let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
-    // A second file with its id would make a working intent invalid.
+    // A second file with the same id would make a working intent invalid.
     if let Some(other) = workspace.intents.get(id).filter(|other| other.source.as_str() != source) {
         return Err(usage(format!("{} has the id `{id}` already", other.source), "rename one of the two"));
     }

@@ -27,19 +27,19 @@ const MAX_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub enum SigningKey {
     At(PathBuf),
-    /// One in `~/.ssh` that is among the policy's `approvers`, if there is one.
+    /// A key in `~/.ssh` that is among the policy's `approvers`, if there is one.
     Own,
-    /// For the page, whose token must not stand in for an approver's key unasked.
+    /// Do not sign. The web page uses this by default, so that its token cannot stand in for an approver's key.
     None,
 }
 
 pub struct Submission<'a> {
     pub action: Action,
-    /// The last entry that the sender has seen of what the request is about.
+    /// The latest ledger entry about the request's subject that the sender has seen.
     pub answers: Head,
-    /// However often one id is submitted, it counts once. `None` for a new one.
+    /// Submitting the same id again has no further effect. `None` generates a new id.
     pub id: Option<OperationId>,
-    /// Only a decision has one.
+    /// The key to sign with. Only decisions are signed.
     pub key: Option<&'a SigningKey>,
     pub delivery: Delivery<'a>,
 }
@@ -48,17 +48,17 @@ pub struct Submission<'a> {
 pub enum Delivery<'a> {
     /// The caller runs a cycle.
     ByCaller,
-    /// A running cycle is told. Without one, the request waits for the next.
+    /// Signals a running cycle. If none is running, the request waits for the next.
     ByNextCycle,
-    /// It is taken in now. If a cycle has the lock, this waits a moment for that one to do so.
+    /// Records the request at once. If a cycle holds the lock, waits up to `MAX_WAIT` for that cycle to record it.
     Now,
-    /// It is taken in now with this lock. Without one, a running cycle is told.
+    /// Records the request at once under the given lock. With `None`, signals the running cycle instead.
     WithLock(Option<&'a Lock>),
 }
 
 pub struct Receipt {
     pub id: OperationId,
-    /// Why it is not in the ledger as soon as its delivery promised.
+    /// Why the request did not reach the ledger as soon as its `Delivery` promised.
     pub pending: Option<Pending>,
 }
 
@@ -75,7 +75,7 @@ pub enum Pending {
 }
 
 impl Pending {
-    /// If only another machine can take requests in.
+    /// `Some` if another machine is the runner, so that only it can record requests.
     pub fn on_other_runner(state: &State) -> Option<Self> {
         machine::other_runner(state).map(|name| Self::OtherRunner(name.to_owned()))
     }
@@ -119,7 +119,7 @@ impl<'a> Submission<'a> {
     }
 }
 
-/// It is an error if the policy would not accept the result.
+/// Signs the request with `key`, if there is one. Fails if the policy would not accept the signature, or its absence.
 fn signature(root: &Root, request: &InboxRequest, key: &SigningKey) -> Result<Option<String>> {
     let Policy { front, own_keys, .. } = Policy::load(&root.layout);
     let text = request.text()?;
@@ -169,8 +169,8 @@ fn take_in(root: &Root, lock: &Lock) -> Result<()> {
     Ok(())
 }
 
-/// Takes the lock if this process may write the journal, and then recovers, since a person can only answer what the
-/// ledger says of a crash. Returns the state after that.
+/// Takes the lock if it is free and this machine is the runner, and runs crash recovery: a person can only decide on an
+/// interrupted operation once the ledger records it. Returns the lock and the resulting state.
 pub fn recover_if_free(root: &Root) -> Result<(Option<Lock>, State)> {
     let (state, _) = State::load(&root.layout.ledger)?;
     let lock = if machine::other_runner(&state).is_none() { Lock::try_take(root)? } else { None };

@@ -21,7 +21,7 @@ macro_rules! starter {
 
 const NOTES: [(&str, &str); 3] =
     [starter!("notes/garden.md"), starter!("notes/reading.md"), starter!("notes/welcome.md")];
-/// Each with the output that it would replace.
+/// The starter intents, each with the output path that it would overwrite.
 const INTENTS: [((&str, &str), Option<&str>); 3] = [
     (starter!("intents/note-stats.md"), Some("out/note-stats.json")),
     (starter!("intents/open-tasks.md"), Some("out/open-tasks.md")),
@@ -29,7 +29,7 @@ const INTENTS: [((&str, &str), Option<&str>); 3] = [
 ];
 const POLICY: (&str, &str) = starter!("policies/default.md");
 const SETTINGS: &str = include_str!("../starter/mdos.yaml");
-/// Each file's text for the root, and its text for `ledger/` where the root has such a file of its own.
+/// Each Git file's name, its text for the root, and the text to put in `ledger/` if the root has its own such file.
 const GIT_FILES: [(&str, &str, &str); 2] = [
     (".gitignore", include_str!("../starter/gitignore"), "/logs/\n/objects/pending/\n*.tmp\n"),
     (".gitattributes", include_str!("../starter/gitattributes"), "* -text\n"),
@@ -37,17 +37,17 @@ const GIT_FILES: [(&str, &str, &str); 2] = [
 
 pub struct Initialised {
     pub root: Root,
-    /// It was no root before.
+    /// The folder was not a root before.
     pub is_new: bool,
     /// The files that were written, as a person would name them.
     pub created: Vec<String>,
-    /// What is weaker on the workspace's file system, in words.
+    /// The limitations of the workspace's file system, in words.
     pub warnings: Vec<String>,
 }
 
-/// `shown` is the folder as the person has named it.
-pub fn init(shown: &Path, workspace: Option<&Path>, notify: Notify) -> Result<Initialised> {
-    let folder = resolve(&std::path::absolute(shown)?);
+/// `named` is the folder as the person wrote it.
+pub fn init(named: &Path, workspace: Option<&Path>, notify: Notify) -> Result<Initialised> {
+    let folder = resolve(&std::path::absolute(named)?);
     let setting = workspace.map(|given| workspace_setting(&folder, given)).transpose()?;
     let is_new = folder.join(FILE_NAME).symlink_metadata().is_err();
     let layout = Layout::new(
@@ -57,11 +57,11 @@ pub fn init(shown: &Path, workspace: Option<&Path>, notify: Notify) -> Result<In
     );
     if !is_new && setting.is_some() && Root::open(&folder, notify)?.layout.workspace != layout.workspace {
         return Err(usage(
-            format!("{} is a root already, with another workspace", shown.display()),
+            format!("{} is a root already, with another workspace", named.display()),
             "set `workspace` in its mdos.yaml",
         ));
     }
-    // A cycle takes these folders for its own, and replaces what it finds there.
+    // A cycle owns these folders, and would overwrite what is in them.
     if let Some(taken) = [&layout.reports, &layout.ledger.folder]
         .into_iter()
         .find(|own| is_new && !is_bare(own) && !layout.ledger.head_file().exists())
@@ -79,7 +79,7 @@ pub fn init(shown: &Path, workspace: Option<&Path>, notify: Notify) -> Result<In
     }
     if is_new {
         files.extend(starter(&layout).into_iter().map(|(path, text)| (layout.workspace.join(path), text.to_owned())));
-        // Last, because it marks the root as made.
+        // The settings file is written last, because it marks the folder as a root.
         let line = setting.map(|path| format!("workspace: {}", json!(path)));
         files.push((
             folder.join(FILE_NAME),
@@ -97,7 +97,8 @@ pub fn init(shown: &Path, workspace: Option<&Path>, notify: Notify) -> Result<In
     Ok(Initialised { root, is_new, created, warnings })
 }
 
-/// A workspace that has a policy gets no starter, which would widen it. One that has notes gets no samples.
+/// The starter files to write. A workspace with a policy gets none, because the starter policy would widen it. A
+/// workspace with notes gets no sample notes.
 fn starter(layout: &Layout) -> Vec<(&'static str, &'static str)> {
     if !is_bare(&layout.policies) {
         return Vec::new();
@@ -110,7 +111,7 @@ fn starter(layout: &Layout) -> Vec<(&'static str, &'static str)> {
         .collect()
 }
 
-/// A path on the command line is from the current folder, and one in the settings is from the root.
+/// Converts `--workspace`, which is relative to the current folder, into the setting, which is relative to the root.
 fn workspace_setting(root: &Path, given: &Path) -> Result<String> {
     let text = given.to_str().ok_or_else(|| usage("the path of the workspace is not UTF-8", "rename it"))?;
     let from_here = resolve(&expand(text, &std::env::current_dir()?, &std::env::home_dir().unwrap_or_default()));

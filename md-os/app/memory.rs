@@ -18,7 +18,7 @@ use crate::root::{Clock, Root, usage};
 pub struct Added {
     #[serde(flatten)]
     pub memo: Memo,
-    /// The entries that say something else under its key, as far as the writer may see.
+    /// The entries with the same key and different text, among those that the writer may see.
     pub conflicts: Vec<MemoId>,
     pub waiting: Option<Pending>,
 }
@@ -76,7 +76,7 @@ impl Added {
     }
 }
 
-/// The entries that say something else under its key, and that it does not replace.
+/// The entries that have the key of `memo` and different text, and that `memo` does not replace.
 fn conflicts<'a>(entries: &[Recalled<'a>], memo: &Memo) -> Vec<&'a MemoId> {
     let differs = |other: &&Memo| memo.key.is_some() && other.key == memo.key && other.text != memo.text;
     let others = entries.iter().map(|entry| &entry.kept.memo).filter(differs);

@@ -17,7 +17,7 @@ pub struct NewIntent {
     pub source: WorkPath,
 }
 
-/// `name` is its id, or a path in the workspace.
+/// `name` is the new intent's id, or a path in the workspace.
 pub fn new(root: &Root, name: &str) -> Result<NewIntent> {
     let refuse =
         |cause: &str| usage(format!("`{name}` cannot name an intent: {cause}"), "try a name such as `weekly-digest`");

@@ -8,18 +8,19 @@ use mdos_ledger::event::When;
 use crate::cycle::{DryRun, Summary};
 use crate::observe::{QUIET, RunContext};
 
-/// A network file system announces no change, so the workspace is scanned this often whatever happens.
+/// A network file system sends no change events, so the workspace is scanned at least this often.
 const MAX_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 
-/// After trouble, and while a cycle is running, the next one comes no later than cron's would.
+/// The polling interval, the same as cron's. It applies after trouble, and while a cycle is running, among other cases.
 pub const POLL: SignedDuration = SignedDuration::from_mins(1);
 
-/// `ended` is the cycle that has just ended, unless one is still running.
+/// `ended` is the summary of the cycle that has just ended, or `None` if one is still running.
 pub fn next_cycle(context: &RunContext<'_>, ended: Option<&Summary>) -> Result<Timestamp> {
     let dry_run = DryRun::of(context)?;
     let scan = &dry_run.scan;
     let now = dry_run.scan.now;
-    // What these wait for gives no sign: a check block's answer, a disk, the passing of time, a file outside the watch.
+    // Poll when work waits for something that sends no event: a check block's result, a disk, the passing of time, or a
+    // file that is not watched.
     let mut must_poll = ended.is_none_or(|summary| !summary.errors.is_empty())
         || context.root.settings.heartbeat.is_some()
         || !dry_run.ready.is_empty()
@@ -39,7 +40,8 @@ pub fn next_cycle(context: &RunContext<'_>, ended: Option<&Summary>) -> Result<T
         dry_run.with_planner(id, &mut look);
     }
     times.extend(must_poll.then(|| now + POLL));
-    // Something came to rest or fell due as the cycle ended. What it has tried already has an entry, or is a next line.
+    // Run again soon if a file settled or work fell due as the cycle ended. Work does not count if the cycle has tried
+    // it already (it has an entry), or if it is for a repeating item.
     let is_fresh = ended.is_some()
         && dry_run.ready.iter().any(|due| {
             due.successor.is_none() && dry_run.recorder.state.open_operation(&due.intent.id, &due.operation).is_none()

@@ -1,4 +1,4 @@
-//! One look at a root, from which the page and the metrics are made.
+//! A snapshot of a root, from which the web page and the metrics are rendered.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ pub struct Overview<'a> {
     pub root: &'a Root,
     pub dry_run: DryRun<'a>,
     pub rows: Vec<StatusRow>,
-    /// Of the latest entry that is written. The dry run's state goes on from there.
+    /// The latest entry on disk. The dry run's state may be ahead of it.
     pub head: Head,
     pub written: Timestamp,
     pub is_cycling: bool,
@@ -58,7 +58,7 @@ impl<'a> Overview<'a> {
         status::other_problems(self.state())
     }
 
-    /// An intent that only repeats what one of its agenda items says is left out.
+    /// The rows that need a person. An intent's row is left out if it repeats the row of one of its agenda items.
     pub fn urgent(&self) -> Vec<&StatusRow> {
         let of_items: std::collections::BTreeSet<_> =
             self.rows.iter().filter(|row| row.line.is_some()).filter_map(|row| row.operation.as_ref()).collect();

@@ -1,4 +1,5 @@
-//! Records what a person says of an `unknown` operation. It starts no job, so without a running cycle it counts at once.
+//! Records whether an `unknown` operation happened, as a person states. This starts no job, so it takes effect at once
+//! unless a cycle is running.
 
 use anyhow::{Result, ensure};
 use mdos_ledger::event::WorkState;
@@ -10,10 +11,10 @@ use super::run::Answer;
 use super::{SigningKey, explain, find_intent};
 use crate::root::{Root, usage};
 
-/// `attempt` is the one that the person has looked into, if they say.
+/// `attempt` is the attempt that the person investigated, if they named one.
 pub fn resolve(root: &Root, id: &str, happened: bool, attempt: Option<u32>, key: &SigningKey) -> Result<Answer> {
     let (lock, state) = recover_if_free(root)?;
-    // Its line may have moved since it ran.
+    // For `NOTE:LINE`, let `explain` find the operation, because the item may have moved since it ran.
     let row = id.contains(".md:").then(|| explain::explain(root, id)).transpose()?;
     let operation = row.as_ref().and_then(|row| row.operation.id.as_ref()).map_or(id, |id| id.as_str());
     let unknown = match state.open_operations().find(|open| open.id.as_str() == operation) {

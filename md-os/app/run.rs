@@ -36,7 +36,7 @@ pub enum Submitted {
     },
 }
 
-/// Where a request stands.
+/// The status of a request.
 #[derive(Serialize)]
 pub struct Answer {
     pub intent: IntentId,
@@ -48,11 +48,11 @@ pub struct Answer {
 
 pub struct Awaited {
     pub answer: Answer,
-    /// A cycle of this process has had it among its outcomes.
+    /// A cycle run by this process has already reported the outcome.
     pub was_reported: bool,
-    /// It is still running there.
+    /// The operation is still running on a worker.
     pub is_on_worker: bool,
-    /// It was cancelled, or has yet to be retried, published or fetched from its worker.
+    /// The operation was cancelled, or has yet to be retried, published or fetched from its worker.
     pub is_unfinished: bool,
 }
 
@@ -112,7 +112,7 @@ pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>) -> Re
     } else if let Some(unknown) = record.unknown() {
         return Ok(Submitted::Answered { answer: Answer::new(id, unknown.into()), faults: Vec::new() });
     }
-    // If the same run is about to be repeated anyway, a second would have its effect twice.
+    // If a retry of the same run is queued, wait for that. A second run would repeat its effect.
     let is_same = |started: &Started| {
         started.params == bound && started.occasion.checkbox.is_none() && started.occasion.file == item
     };
@@ -151,7 +151,7 @@ fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Re
     };
     let mut lines: Vec<_> =
         calls.filter(|(intent, call)| **intent == operation.intent && call.checkbox.key.what == key.what).collect();
-    // One that may have half happened is followed into other notes.
+    // If the item may have partly run, accept its line in another note too, as long as only one line matches.
     let is_doubtful =
         state.intents.get(&operation.intent).is_some_and(|record| record.checkboxes.doubtful.contains_key(&key.what));
     if !is_doubtful || lines.len() > 1 {
@@ -226,7 +226,7 @@ pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<
     Ok(Answer::new(&intent, WorkStatus { operation: Some(receipt.id), ..status }))
 }
 
-/// Also returns whether a cycle of this process had the operation among its outcomes.
+/// Returns the operation once it has an answer, and whether a cycle run by this process reported its outcome.
 pub(super) fn run_until_answered(
     root: &Root,
     options: &CycleOptions,
@@ -242,7 +242,7 @@ pub(super) fn run_until_answered(
             was_reported |= summary.outcomes.iter().any(|outcome| outcome.operation.as_ref() == Some(operation));
         }
         let mut result = load_operation(root, operation)?;
-        // Another cycle has it. Reading the ledger again is worth it only once its head has moved.
+        // Another cycle holds the lock. Wait for it, and reread the ledger only when the head has moved.
         while summary.is_none()
             && !result.as_ref().is_some_and(has_answer)
             && Lock::is_held(&root.layout)
@@ -271,7 +271,7 @@ fn has_answer(operation: &Operation) -> bool {
     !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..))
 }
 
-/// It changes whenever the ledger's head has moved.
+/// A value that changes whenever the ledger's head moves.
 fn head_mark(root: &Root) -> Vec<u8> {
     let ledger = &root.layout.ledger;
     [&ledger.head_file(), &ledger.last_seen].map(|mark| disk::read(mark, 1024).unwrap_or_default()).concat()

@@ -25,13 +25,14 @@ pub struct Preview {
     pub ready: Vec<Due>,
     /// Each intent that is planned only after the named producer has run.
     pub deferred: BTreeMap<IntentId, IntentId>,
-    /// What it would record before its first job.
+    /// The outcomes that the cycle would record before its first job.
     pub outcomes: Vec<Outcome>,
     pub held: Vec<StatusRow>,
     pub problems: Vec<Problem>,
 }
 
-/// Returns `None` if a cycle is running, which then does the work. `options` is called again if a pull changes the settings.
+/// Returns `None` if a cycle is running, which then does the work. `options` is called again if a pull changes the
+/// settings.
 pub fn run_once(
     root: &Root,
     now: Option<Timestamp>,
@@ -44,7 +45,7 @@ pub fn run_once(
     }
 }
 
-/// Starts a cycle in a process of its own, so that Ctrl-C for this one cuts no job short.
+/// Starts a cycle in a separate process, so that Ctrl-C in this one does not interrupt a job.
 pub fn start_detached(root: &Root) -> Result<()> {
     let (state, _) = State::load(&root.layout.ledger)?;
     machine::check_is_runner(&root.layout, &state)?;
@@ -53,7 +54,7 @@ pub fn start_detached(root: &Root) -> Result<()> {
         .context("no cycle could be started")
 }
 
-/// It writes nothing, not even a cache.
+/// Works out what a cycle would do. Writes nothing, not even a cache.
 pub fn preview(root: &Root, now: Option<Timestamp>, takes_over: bool) -> Result<Preview> {
     root.layout.ledger.cache.keep(CacheMode::Never);
     let context = RunContext::new(root, now);

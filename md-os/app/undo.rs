@@ -1,4 +1,4 @@
-//! Puts back the files that an operation changed. It starts no job, so without a running cycle it happens at once.
+//! Reverts the files that an operation changed. This starts no job, so it happens at once unless a cycle is running.
 
 use anyhow::Result;
 use mdos_decide::plan::PastOperation;

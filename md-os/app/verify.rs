@@ -32,7 +32,7 @@ pub struct Verified {
 #[derive(Serialize)]
 pub struct Signature {
     pub head: Head,
-    /// `None` if it is not sound.
+    /// The signer's fingerprint. `None` if the signature is invalid.
     pub key: Option<String>,
 }
 
@@ -67,7 +67,7 @@ fn take_census(ledger: &Ledger, filter: &LineFilter<'_>) -> Result<(End, Census,
     Ok((end, census, repairs))
 }
 
-/// It hashes every byte, and trusts no cache.
+/// Verifies the ledger by hashing every byte. No cache is trusted.
 pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
     let layout = &root.layout;
     let key = fingerprint(key)?;
@@ -81,7 +81,7 @@ pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
             has_parsed.fetch_or(skim.event_type == b"operation.committed", Ordering::Relaxed);
             true
         }
-        // The census keeps a commit until it has seen this.
+        // The census holds on to a parsed commit until it sees the matching `operation.published`.
         event_type => event_type == b"operation.published" && has_parsed.load(Ordering::Relaxed),
     };
     let (end, census, repairs) = take_census(&layout.ledger, &LineFilter { wants: &wants, ..LineFilter::ALL })?;
@@ -93,7 +93,8 @@ pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
     }
     let (objects, defects) = match census.check(&Objects::of(&layout.ledger))? {
         sound if sound.1.is_empty() => sound,
-        // Only all entries tell which object is missed by right, and which entry names it.
+        // Read again without the filter. It takes every entry to tell whether an object is legitimately absent, and
+        // which entry names it.
         _ => take_census(&layout.ledger, &LineFilter::ALL)?.1.check(&Objects::of(&layout.ledger))?,
     };
     if let Some(first) = defects.first() {

@@ -8,7 +8,7 @@ use crate::observe::RunContext;
 use crate::root::{Root, machine, shutdown, usage};
 use crate::workers::{Worker, WorkerEvent};
 
-/// Returns once a signal has asked for that. Without a `name`, the worker has that of this machine.
+/// Serves until a signal requests shutdown. `name` defaults to this machine's name.
 pub fn serve(
     root: &Root,
     pool: PoolName,

@@ -25,7 +25,7 @@ pub fn print(line: impl Display) {
     let _ = writeln!(anstream::stdout(), "{line}");
 }
 
-/// Text of several lines, in which nothing can steer a terminal.
+/// Prints multi-line text with control characters escaped, so that it cannot control the terminal.
 pub fn lines(text: &str) {
     text.lines().for_each(|line| print(line.split('\t').map(plain).collect::<Vec<_>>().join("\t")));
 }
@@ -97,7 +97,7 @@ pub fn progress(json: bool) -> Option<Box<dyn Progress>> {
 }
 
 struct TerminalProgress {
-    /// A line that is redrawn while jobs run.
+    /// Whether to draw a status line while jobs run.
     has_status_line: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Which items `agenda` lists. Each kind of filter must admit an item, and any one value of a kind is enough.
+//! Selects the items that `agenda` lists. An item must match every kind of filter given, and any one value of each.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ pub struct Filter<'a> {
     paths: Vec<Glob>,
     tags: Vec<String>,
     projects: Vec<String>,
-    /// What the front matter of each note says.
+    /// A cache of the projects that each note's front matter names.
     of_notes: BTreeMap<WorkPath, Vec<String>>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Filter<'a> {
     pub fn new(root: &'a Root, criteria: &Criteria) -> Result<Self> {
         let workspace = &root.layout.workspace;
         let glob = |text: &String| {
-            // A path that the shell completed is from the current folder.
+            // Shell completion gives paths relative to the current folder, so try that after the workspace.
             let found = [workspace.join(text), std::path::absolute(text)?]
                 .into_iter()
                 .find_map(|path| Some(escape(path.strip_prefix(workspace).ok().filter(|_| path.exists())?.to_str()?)));
@@ -54,7 +54,7 @@ impl<'a> Filter<'a> {
         })
     }
 
-    /// `of_intent` is the project of the intent that it calls.
+    /// `of_intent` is the project of the intent that the item calls.
     pub fn admits(&mut self, item: &Item, of_intent: Option<&IntentId>) -> bool {
         let has_tag =
             |wanted: &String| item.fields.tags.iter().any(|tag| (folded(tag) + "/").starts_with(&format!("{wanted}/")));

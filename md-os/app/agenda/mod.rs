@@ -47,7 +47,7 @@ pub struct AgendaEntry {
     id: Option<String>,
     depends_on: Vec<String>,
     pub error: Option<String>,
-    /// The day that put it in its group.
+    /// The date that decided the entry's group.
     #[serde(skip)]
     pub day: Option<Date>,
 }
@@ -62,7 +62,7 @@ pub struct AgendaList {
 }
 
 impl AgendaList {
-    /// A list that lacks a note must say so.
+    /// The problems to show beside the list, so that the reader knows when a note could not be read.
     pub fn unread(&self) -> BTreeSet<String> {
         self.problems
             .iter()
@@ -74,7 +74,7 @@ impl AgendaList {
 
 pub fn agenda(root: &Root, criteria: &Criteria, now: Option<Timestamp>) -> Result<AgendaList> {
     let today = root.clock(now).local().date();
-    // Only the ledger knows what a model took an item to mean.
+    // A model's interpretations of items are stored only in the ledger.
     let state = root.settings.resolve_items.as_ref().map(|_| State::load(&root.layout.ledger)).transpose()?;
     let readings = state.as_ref().map_or(Known::NOTHING.readings, |(state, _)| &state.readings);
     let known = Known { readings, ..Known::NOTHING };
@@ -86,7 +86,8 @@ pub fn agenda(root: &Root, criteria: &Criteria, now: Option<Timestamp>) -> Resul
     Ok(AgendaList { entries, errors, problems: workspace.problems, today })
 }
 
-/// The items that it `admits`, given each with its project, in order; and what is wrong with those that are open.
+/// Returns the sorted items that `admits` accepts, and the errors of the open ones. `admits` also receives the project
+/// of the item's intent.
 pub(super) fn entries(
     workspace: &Workspace,
     today: Date,

@@ -49,7 +49,7 @@ pub struct RunOutcome {
     reason: String,
     code: Code,
     outputs: Vec<VisibleOutput>,
-    /// Its idempotency key was known, so nothing ran again.
+    /// The idempotency key had been used before, so nothing ran again.
     repeated: bool,
 }
 
@@ -90,7 +90,7 @@ impl AgentAccess<'_> {
         self.reader.require(&PolicyRequest::new(capability, scope, false)).map_err(|reason| anyhow!("denied: {reason}"))
     }
 
-    /// Returns who will take it in, if that has not happened yet.
+    /// Submits `action`. If it has not reached the ledger yet, returns what it is waiting for.
     fn record(&self, action: Action) -> Result<Option<Pending>> {
         let submission = Submission::new(action, self.dry_run.recorder.durable_head, Delivery::Now);
         Ok(submission.submit(self.context.root, self.state)?.pending)
@@ -128,7 +128,7 @@ impl AgentAccess<'_> {
                 {
                     filter.status_reason(id, row.operation.as_ref(), &row.reason)
                 }
-                // That of an item which calls nothing quotes the phrases of all intents.
+                // Hide the reason. For an item that calls no intent, it quotes the phrases of all intents.
                 _ => String::new(),
             };
         }
@@ -148,7 +148,7 @@ impl AgentAccess<'_> {
         };
         let (mut items, _) = agenda::entries(self.workspace, self.context.clock.local().date(), &mut admits);
         let more = items.split_off(items.len().min(MAX_ROWS)).len();
-        // Its cause may quote other notes.
+        // Replace each error's text, because it may quote notes that the agent cannot see.
         items
             .iter_mut()
             .for_each(|item| item.error = item.error.as_ref().map(|_| "it cannot be used as it is written".to_owned()));
@@ -170,18 +170,18 @@ impl AgentAccess<'_> {
         let intent = intent
             .filter(|intent| filter.knows(intent))
             .ok_or_else(|| anyhow!("nothing that you may see has that id"))?;
-        let mut account = explain::explain(root, id)?;
-        let operation = account.operation.id.as_ref().map(find).transpose()?.flatten();
+        let mut explanation = explain::explain(root, id)?;
+        let operation = explanation.operation.id.as_ref().map(find).transpose()?.flatten();
         if !filter.reads(&intent) || operation.as_ref().is_some_and(|operation| !filter.shares(operation)) {
             let outcome =
-                json!({"id": account.operation.id, "state": account.operation.state, "valid": account.operation.valid});
+                json!({"id": explanation.operation.id, "state": explanation.operation.state, "valid": explanation.operation.valid});
             return Ok(json!({"intent": {"id": intent}, "operation": outcome, "withheld": true}));
         }
-        // What is to be approved is for a person to read.
-        account.pending = None;
-        let mut account = json!(account);
-        filter.scrub_all(&mut account);
-        Ok(account)
+        // Approval requests are shown only to people.
+        explanation.pending = None;
+        let mut explanation = json!(explanation);
+        filter.scrub_all(&mut explanation);
+        Ok(explanation)
     }
 
     pub fn remember(&self, arguments: &Json) -> Result<Added> {
@@ -227,7 +227,7 @@ impl AgentAccess<'_> {
             }
         }
         let is_repeat = earlier.is_some();
-        // What only the dry run has seen may not be in the ledger yet.
+        // Read the ledger itself, because the dry run's state may include entries that are not written yet.
         let settled = if is_repeat { load_operation(root, &operation)?.filter(|known| !known.is_open()) } else { None };
         let ended = match (settled, Pending::on_other_runner(self.state)) {
             (Some(ended), _) => ended,

@@ -14,7 +14,7 @@ use crate::app::files::write_new;
 use crate::observe::link_on_the_way;
 
 const MAX_BYTES: usize = 64 << 10;
-/// Of one agent, that no person has accepted or deleted.
+/// The most proposals that one agent may have open, that is, neither accepted nor deleted by a person.
 const MAX_OPEN: usize = 20;
 
 #[derive(Serialize)]
@@ -32,7 +32,7 @@ impl AgentAccess<'_> {
         let path = WorkPath::new(format!("{folder}/{id}.md")).map_err(|cause| anyhow!(cause))?;
         let layout = &root.layout;
         let place = root.layout.workspace.join(&path);
-        // A disk may not tell letter cases apart.
+        // The file system may be case-insensitive.
         let lower = |path: &std::path::Path| std::path::PathBuf::from(path.to_string_lossy().to_lowercase());
         let is_guarded = layout.guarded().iter().any(|guarded| lower(&place).starts_with(lower(guarded)));
         let is_hidden = path.as_str().split('/').any(|name| name.starts_with('.'));
@@ -92,8 +92,9 @@ impl AgentAccess<'_> {
         Ok(reply)
     }
 
-    /// Two intents that replace one path are both invalid, as is an item that two phrases fit, and one that is renamed
-    /// hands on its past. Each would take effect before any approval.
+    /// Rejects a proposal that would affect other intents before anyone approves it. Sharing an output makes both
+    /// intents invalid, an item that matches two `handles` phrases is invalid, and an identical intent could be taken
+    /// for a rename and inherit the other's history.
     fn harms_no_other(&self, proposed: &Intent) -> Result<()> {
         let overlap = |one: &Output, other: &Output| {
             one.append.is_none()

@@ -24,8 +24,8 @@ use crate::observe::RunContext;
 use crate::root::{Root, usage};
 use crate::workers;
 
-/// How long an approval for one run waits to be used.
-const USUAL_LIFE: std::time::Duration = std::time::Duration::from_hours(7 * 24);
+/// How long an unused approval for one run stays valid.
+const DEFAULT_VALIDITY: std::time::Duration = std::time::Duration::from_hours(7 * 24);
 
 /// A decision that is in the inbox.
 #[derive(Serialize)]
@@ -39,7 +39,7 @@ pub struct Decision {
     pub label: &'static str,
     #[serde(skip)]
     pub effect: String,
-    /// Who takes it in, if not this machine.
+    /// Set if another machine is the runner, and so has to record the decision.
     #[serde(skip)]
     pub note: Option<Pending>,
 }
@@ -48,10 +48,10 @@ pub struct Decision {
 pub struct Approval {
     expires: Timestamp,
     pub approved: RequestView,
-    /// What it covers, in words.
+    /// What the approval covers and until when, in words.
     #[serde(skip)]
     pub reach: String,
-    /// Here its files or paths differ from the request's.
+    /// On this machine, the operation's files or paths differ from those in the request.
     #[serde(skip)]
     pub differs: bool,
 }
@@ -63,7 +63,8 @@ pub struct ApprovalTerms<'a> {
     pub digest: Option<&'a str>,
 }
 
-/// The ledger as it is, since a decision answers an entry, and the workspace as the next cycle will find it.
+/// Holds the ledger's written state, because a decision answers a written entry, and a dry run, which shows the
+/// workspace as the next cycle will find it.
 struct Decider<'a> {
     root: &'a Root,
     state: State,
@@ -140,7 +141,8 @@ fn is_asking(open: &Operation) -> bool {
     open.state() == WorkState::AwaitingApproval
 }
 
-/// What a trigger holds due would be back at once, so only a rejection ends that.
+/// An unstarted operation with a recurring cause cannot be cancelled, because its trigger would make it due again at
+/// once. It has to be rejected instead.
 pub fn can_be_cancelled(open: &Operation) -> bool {
     open.is_open() && open.is_pending() && (open.started.is_some() || !open.occasion.cause.recurs())
 }
@@ -155,7 +157,7 @@ pub fn approve(
 ) -> Result<Decision> {
     let context = RunContext::new(root, None);
     let decider = Decider::open(&context)?;
-    // What was rejected can still be approved, if nothing else waits.
+    // A rejected request can still be approved, if no other request is waiting.
     let open = decider
         .find(id, is_asking)?
         .map_or_else(|| decider.find(id, |open| open.terms().is_some()), |open| Ok(Some(open)))?;
@@ -165,10 +167,10 @@ pub fn approve(
             "`mdos run-once` or `mdos run` makes the request, and `mdos explain` shows it",
         ));
     };
-    let shown = RequestView::load(root, &decider.state, &open.intent, terms)?;
+    let view = RequestView::load(root, &decider.state, &open.intent, terms)?;
     let current = decider.dry_run.scan.workspace.intents.get(&open.intent).map(|intent| intent.digest);
     let is_as_seen = asked.digest.as_ref().is_none_or(|seen| is_digest(seen, terms));
-    if current != Some(shown.request.scope.contract) || !is_as_seen {
+    if current != Some(view.request.scope.contract) || !is_as_seen {
         bail!(
             "`{}` has changed since that request; run a cycle, and read the new one with `mdos explain`",
             open.intent
@@ -176,14 +178,15 @@ pub fn approve(
     }
     let here = decider.dry_run.recorder.state.open_operation(&open.intent, &open.id).and_then(Operation::terms);
     let differs = asked.period.is_none() && here.is_some_and(|here| here != terms);
-    // A cycle that was given a later time would find an approval from now expired at once.
+    // Count from the operation's last entry if that is in the future. Otherwise a cycle run with a later `--now` would
+    // find the approval already expired.
     let expires = Timestamp::now()
         .max(open.updated)
-        .checked_add(asked.period.unwrap_or(USUAL_LIFE))?
+        .checked_add(asked.period.unwrap_or(DEFAULT_VALIDITY))?
         .round(jiff::Unit::Second)?;
     let reach = if asked.period.is_some() { "with any inputs until" } else { "for one run before" };
     let reach = format!("{reach} {}", expires.to_zoned_datetime(root.clock(None).zone).strftime("%Y-%m-%d %H:%M"));
-    let granted = Approval { expires, approved: shown, reach, differs };
+    let granted = Approval { expires, approved: view, reach, differs };
     confirm(&granted)?;
     let grant = Grant { terms: terms.clone(), standing: asked.period.is_some(), expires };
     let request = decider.send(
@@ -208,7 +211,7 @@ pub fn approve(
     Ok(Decision { granted: Some(granted), ..sent })
 }
 
-/// `seen` is the digest of the request that was read, if the person says.
+/// `seen` is the digest of the request that the person read, if they gave one.
 pub fn reject(root: &Root, id: &str, reason: &str, seen: Option<&str>, key: &SigningKey) -> Result<Decision> {
     let context = RunContext::new(root, None);
     let decider = Decider::open(&context)?;
@@ -216,13 +219,13 @@ pub fn reject(root: &Root, id: &str, reason: &str, seen: Option<&str>, key: &Sig
         let terms = decider.find(id, is_asking)?.and_then(Operation::terms);
         ensure!(terms.is_some_and(|terms| is_digest(seen, terms)), "`{id}` has changed since that request");
     }
-    turn_down(&decider, id, reason, key)
+    reject_and_withdraw(&decider, id, reason, key)
 }
 
 /// Rejects the request that waits. If `id` is an intent, its approvals are withdrawn too.
-fn turn_down(decider: &Decider<'_>, id: &str, reason: &str, key: &SigningKey) -> Result<Decision> {
+fn reject_and_withdraw(decider: &Decider<'_>, id: &str, reason: &str, key: &SigningKey) -> Result<Decision> {
     let approved = decider.intent_with_approvals(id);
-    // That several requests wait is no reason to leave a standing approval in force.
+    // Withdraw the intent's approvals even if `id` is ambiguous because several requests are waiting.
     let open = decider.find(id, is_asking).or_else(|several| approved.map(|_| None).ok_or(several))?;
     let mut sent = None;
     let mut effect = Vec::new();
@@ -254,11 +257,11 @@ pub fn cancel(root: &Root, id: &str, key: &SigningKey) -> Result<Decision> {
     let decider = Decider::open(&context)?;
     let running = decider.find(id, |open| open.phase == Phase::Running)?;
     let Some(open) = running.map_or_else(|| decider.find(id, can_be_cancelled), |open| Ok(Some(open)))? else {
-        return turn_down(&decider, id, "", key);
+        return reject_and_withdraw(&decider, id, "", key);
     };
     let request =
         decider.send(Some(open), Action::Cancel { intent: open.intent.clone(), operation: open.id.clone() }, key)?;
-    // No cycle may be following it.
+    // Tell the worker directly, because there may be no cycle following the job.
     let effect = match running.map(|running| running.lease().map(|lease| workers::stop_job(root, lease))) {
         Some(Some(true)) => "its worker will kill it, unless it has ended",
         Some(Some(false)) => "its worker cannot be effect now, and the next cycle tries again",

@@ -1,4 +1,4 @@
-//! A contract is stored in one canonical form. This spells its keys as an intent does, and leaves nothing out.
+//! Renders the keys of a stored, canonical contract as they are written in an intent, omitting nothing.
 
 use serde_json::{Value, json};
 

@@ -20,9 +20,10 @@ use crate::root::Root;
 pub struct RequestView {
     pub digest: Digest,
     pub request: ApprovalRequest,
-    /// It is only displayed, so it stays as the object has it.
+    /// Kept as raw JSON, because the contract is only displayed.
     contract: Map<String, Value>,
-    /// The lines that differ from the last approval, each after `-` or `+`. `None` if there was none.
+    /// The lines that differ from the last approved request, prefixed with `-` or `+`. `None` without an earlier
+    /// approval.
     changes: Option<Vec<String>>,
 }
 
@@ -62,12 +63,12 @@ impl RequestView {
                 changes: None,
             })
         };
-        let mut shown = read(terms.digest)?;
-        anyhow::ensure!(shown.request.terms() == *terms, "the ledger's entry does not match the request that it names");
+        let mut view = read(terms.digest)?;
+        anyhow::ensure!(view.request.terms() == *terms, "the ledger's entry does not match the request that it names");
         let last = state.intents.get(intent).and_then(|record| record.approvals.last);
-        shown.changes = last
-            .map(|last| read(last).map_or_else(|error| vec![format!("{error}")], |last| shown.changes_since(&last)));
-        Ok(shown)
+        view.changes = last
+            .map(|last| read(last).map_or_else(|error| vec![format!("{error}")], |last| view.changes_since(&last)));
+        Ok(view)
     }
 
     fn sections(&self) -> Vec<Section> {
@@ -118,8 +119,8 @@ impl RequestView {
     }
 
     fn changes_since(&self, last: &Self) -> Vec<String> {
-        let flat = |shown: &Self| {
-            let sections = shown.sections().into_iter();
+        let flat = |view: &Self| {
+            let sections = view.sections().into_iter();
             sections
                 .flat_map(|(title, lines)| {
                     lines.into_iter().map(move |line| format!("{title}: {}\n", spelt_out(&line)))
@@ -139,7 +140,7 @@ impl RequestView {
         changes
     }
 
-    /// With what has changed since the last approval.
+    /// The request's sections, plus one that lists the changes since the last approval.
     pub fn all_sections(&self) -> Vec<Section> {
         let mut sections = self.sections();
         let changes =
@@ -150,7 +151,7 @@ impl RequestView {
     }
 }
 
-/// All of the definition that is offered, with what is new and what is gone marked.
+/// A full diff from the pinned tool definition to the one that the server offers.
 fn tool_changes(Pin { pinned, offered }: &Pin) -> Vec<String> {
     let spread = |seen: &ToolSeen| match serde_json::from_str::<Value>(&seen.definition) {
         Ok(json) => format!("{json:#}\n"),

@@ -38,7 +38,7 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct Machine {
     pub enforced: Enforced,
-    /// What it cannot enforce, and what its file system cannot do, in words.
+    /// What the machine cannot enforce, and what its file system cannot do, in words.
     pub lacks: Vec<String>,
     file_system: Option<FileSystem>,
 }
@@ -56,7 +56,7 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
     let mut warnings = Vec::new();
     warnings.extend((!layout.workspace.is_dir() && !workspace.is_absent).then(|| missing_workspace(layout)));
     agenda(workspace, &rows, &mut errors, &mut warnings);
-    // While the policy is broken, every intent would only repeat that.
+    // With a broken policy, every intent would only repeat the policy's error.
     if workspace.policy.faults.is_empty() {
         held_back(&dry_run, &rows, &mut errors, &mut warnings);
         warnings.extend(rows::warnings(workspace, context));
@@ -139,7 +139,7 @@ fn was_read(path: &Path, layout: &Layout, workspace: &Workspace) -> bool {
         || workspace.agenda.items.iter().any(|item| layout.workspace.join(&item.note) == path)
 }
 
-/// Items that cannot run or are in trouble, impossible dates, and lines that were probably meant to run.
+/// Reports items that cannot run or are in trouble, impossible dates, and lines that were probably meant to run.
 fn agenda(workspace: &Workspace, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
     let agenda = &workspace.agenda;
     errors.extend(agenda.invalid.iter().map(|invalid| invalid.diagnostic.clone()));
@@ -171,7 +171,7 @@ fn agenda(workspace: &Workspace, rows: &[StatusRow], errors: &mut Vec<Diagnostic
     }
 }
 
-/// Sound intents that are in trouble, or that the gate would stop if someone ran them.
+/// Reports valid intents that are in trouble, or that the gate would stop if someone ran them.
 fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
     let context = dry_run.context;
     let intents = &dry_run.scan.workspace.intents;

@@ -1,4 +1,4 @@
-//! Policy rows that do nothing: expired, overruled, or for what nobody asks.
+//! Warns of policy rows that have no effect: expired, shadowed or unused.
 
 use mdos_decide::gate::named_requests;
 use mdos_ledger::AgentName;
@@ -19,8 +19,8 @@ pub fn warnings(workspace: &Workspace, context: &RunContext<'_>) -> Vec<Diagnost
         .iter()
         .filter(|row| row.decision != Decision::Allow && row.until.is_none_or(|until| today <= until))
         .collect();
-    // A `deny` is there for what nobody should ask, and a broken intent may ask for anything.
-    // A worker's rows are for the intents of other roots.
+    // Three kinds of row are never reported as unused: a `deny`, which exists for requests that nobody should make; a
+    // row for a broken intent, whose requests are unknown; and a worker's rows, which serve other roots' intents.
     let may_be_unused = |row: &Row| {
         root.settings.worker.is_none()
             && row.decision != Decision::Deny
@@ -49,7 +49,7 @@ pub fn warnings(workspace: &Workspace, context: &RunContext<'_>) -> Vec<Diagnost
     warnings
 }
 
-/// Any name can be given to `--agent`, so a row for agents alone may always be of use.
+/// Whether an agent could use the row. `--agent` accepts any name, so a row that is only for agents always counts.
 fn serves_agents(row: &Row, workspace: &Workspace, root: &Root) -> bool {
     let mut names = workspace.agents.descriptors().map(|agent| agent.name.clone()).chain([AgentName::usual()]);
     let of_model = |model: &Model| {
@@ -63,7 +63,7 @@ fn serves_agents(row: &Row, workspace: &Workspace, root: &Root) -> bool {
             && (row.capability == Capability::Memory || root.settings.models.values().any(of_model))
 }
 
-/// It errs towards yes: files come and go, and so do checkboxes.
+/// Whether any intent could use the row. Errs towards `true`, because files and checkboxes come and go.
 fn is_used(row: &Row, workspace: &Workspace, context: &RunContext<'_>) -> bool {
     let mut intents = workspace.intents.values();
     match row.capability {

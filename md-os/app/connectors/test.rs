@@ -19,7 +19,7 @@ use crate::execute::conformance::{self, TestResult};
 use crate::observe::RunContext;
 use crate::root::{Lock, Root, shutdown, usage};
 
-/// For each run, so that a connector which hangs is found out while a person still waits.
+/// The time limit of each test run. It is short because a person is waiting, and the connector may hang.
 const TIME: Duration = Duration::from_secs(20);
 
 pub struct Sample<'a> {
@@ -30,7 +30,7 @@ pub struct Sample<'a> {
 }
 
 pub struct Tested {
-    /// The intent as which it was tested.
+    /// The file of the intent that the connector was tested with.
     pub source: WorkPath,
     pub checks: Vec<TestResult>,
 }

@@ -22,14 +22,14 @@ pub struct Account {
     pub evidence: EvidencePart,
     /// What a person is asked to approve.
     pub pending: Option<RequestView>,
-    /// Things have changed since that request.
+    /// The operation's terms have changed since the `pending` request was made.
     #[serde(skip)]
     pub is_outdated: bool,
     #[serde(skip)]
     pub known: Option<Operation>,
 }
 
-/// One of the three questions that have checks.
+/// One of the three validity questions (request, execution, operation), with the checks that answer it.
 pub struct Question<'a> {
     pub name: &'static str,
     pub valid: bool,
@@ -48,7 +48,7 @@ pub struct IntentPart {
 
 #[derive(Clone, Serialize)]
 pub struct CheckResult {
-    /// `None` if it was not reached.
+    /// `None` if the check was not reached.
     pub ok: Option<bool>,
     pub reason: String,
     pub code: Code,
@@ -130,24 +130,24 @@ impl Account {
     /// `cleared` says that the gate would let the intent through now, though it has not started.
     pub fn new(
         intent: IntentPart,
-        standing: WorkStatus,
+        status: WorkStatus,
         operation: Option<&Operation>,
         cleared: bool,
         entries: Vec<Head>,
     ) -> Self {
         let held = operation.and_then(|operation| match &operation.phase {
-            // A worker's own policy.
+            // A denial at the precondition check comes from a worker's own policy.
             Phase::Held(held) if (held.state, held.check) == (WorkState::Denied, Check::Precondition) => {
                 Some(Check::Policy)
             }
             Phase::Held(held) => Some(held.check),
             _ => None,
         });
-        let stopped_at = held.or((standing.state == WorkState::Invalid).then_some(Check::Semantic));
+        let stopped_at = held.or((status.state == WorkState::Invalid).then_some(Check::Semantic));
         let started = operation.and_then(|operation| operation.started.as_deref()).filter(|_| stopped_at.is_none());
-        // The checks are made in order, so the one that stopped it says which were passed.
+        // The gate checks in a fixed order, so every check before the failing one has passed.
         let gated = |check: Check, reason: String| match stopped_at {
-            Some(stop) if stop == check => failed(&standing),
+            Some(stop) if stop == check => failed(&status),
             Some(stop) if stop > check => passed(reason),
             None if started.is_some() || cleared || check == Check::Semantic => passed(reason),
             _ => unreached(),
@@ -196,10 +196,10 @@ impl Account {
         execution.valid = request.valid && all(&[&execution.capability, &execution.approval, &execution.brokered]);
 
         let committed = operation.and_then(Operation::committed);
-        // While a retry is due, the answers are about the attempt before it.
+        // While a retry is due, report on the previous attempt.
         let ended = operation
             .and_then(|operation| if let Phase::Ended(state, _) = operation.phase { Some(state) } else { None });
-        let [executed, verified, is_committed] = match (committed, ended.unwrap_or(standing.state)) {
+        let [executed, verified, is_committed] = match (committed, ended.unwrap_or(status.state)) {
             (Some(committed), _) => [
                 passed(if committed.evidence.contains(&Evidence::Person) {
                     "a person says so"
@@ -209,20 +209,20 @@ impl Account {
                     "it reported success"
                 }),
                 passed(evidence(committed)),
-                passed(&standing.reason),
+                passed(&status.reason),
             ],
             _ if started.is_none() => [unreached(), unreached(), unreached()],
-            (_, WorkState::Unverified) => [passed("it reported success"), failed(&standing), unreached()],
-            (_, WorkState::Idle) => [passed(&standing.reason), unreached(), unreached()],
+            (_, WorkState::Unverified) => [passed("it reported success"), failed(&status), unreached()],
+            (_, WorkState::Idle) => [passed(&status.reason), unreached(), unreached()],
             (_, WorkState::Running) => [
                 CheckResult { ok: None, reason: "it is running".into(), code: Code::Running },
                 unreached(),
                 unreached(),
             ],
-            _ => [failed(&standing), unreached(), unreached()],
+            _ => [failed(&status), unreached(), unreached()],
         };
         let valid = execution.valid && all(&[&executed, &verified, &is_committed]);
-        let WorkStatus { operation: id, state, reason, code, fix, .. } = standing;
+        let WorkStatus { operation: id, state, reason, code, fix, .. } = status;
         let evidence = EvidencePart {
             kinds: committed.map(|committed| committed.evidence.clone()).unwrap_or_default(),
             inputs: started.map(|started| started.inputs.clone()),

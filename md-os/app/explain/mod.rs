@@ -23,22 +23,23 @@ use crate::cycle::{DryRun, Snapshot};
 use crate::observe::RunContext;
 use crate::root::{Root, Usage};
 
-/// `id` is an operation; or for its latest, an intent or an agenda item as `NOTE:LINE`.
+/// `id` names an operation. It may also name an intent, or an agenda item as `NOTE:LINE`, for its latest operation.
 pub fn explain(root: &Root, id: &str) -> Result<Account> {
-    // An operation that only the next cycle will record is found by planning all.
-    account_from(root, id, Some(id))
-        .or_else(|error| if error.is::<Usage>() { account_from(root, id, None) } else { Err(error) })
+    // Plan only for `id` first. If that finds nothing, plan every intent: the operation may not be recorded yet.
+    explanation_from(root, id, Some(id))
+        .or_else(|error| if error.is::<Usage>() { explanation_from(root, id, None) } else { Err(error) })
 }
 
-fn account_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
+fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
     let snapshot = Snapshot::take(root, Reach::Work)?;
-    // As of now, what a cycle with a later `--now` has asked would not be due at all.
+    // If the ledger is ahead of the clock (after a cycle with a later `--now`), plan at the ledger's time. Otherwise
+    // the operations that such a cycle held would not be due.
     let context = RunContext::new(root, Some(snapshot.state.time).filter(|time| *time > Timestamp::now()));
     let dry_run = DryRun::from_snapshot(&context, snapshot, focus)?;
     let DryRun { scan, recorder, ready, .. } = &dry_run;
     let state = &recorder.state;
     let ledger = &root.layout.ledger;
-    let (intent, standing, cleared) = match find_intent(state, id) {
+    let (intent, work_status, cleared) = match find_intent(state, id) {
         Ok((intent, record)) => {
             let ready = ready.iter().any(|due| due.intent.id == *intent);
             (Some(intent.clone()), Some(status::intent_status(&dry_run, intent, record, ready)), ready)
@@ -59,12 +60,12 @@ fn account_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
             }
         }
     };
-    let wanted = standing.as_ref().map_or_else(|| OperationId::new(id).ok(), |standing| standing.operation.clone());
+    let wanted = work_status.as_ref().map_or_else(|| OperationId::new(id).ok(), |status| status.operation.clone());
     let (recorded, entries) =
         wanted.as_ref().map(|wanted| Operation::load(ledger, wanted)).transpose()?.unwrap_or_default();
     // The dry run knows more than the ledger, such as that a crash has cut the operation short.
     let planned = wanted.as_ref().and_then(|wanted| state.recent_operation(wanted));
-    // Only its start ends a hold, though the cause may be gone, as after an approval.
+    // An operation stays held until it starts, even when the cause is gone, as after an approval. Show it as queued.
     let is_freed = |held: &&Operation| held.is_held_by_gate() && ready.iter().any(|due| due.operation == held.id);
     let freed = planned.filter(|_| intent.is_none()).filter(is_freed);
     let freed = freed.map(|held| Operation {
@@ -73,7 +74,7 @@ fn account_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
     });
     let operation = freed.as_ref().or(planned).or(recorded.as_ref());
     let cleared = cleared || freed.is_some();
-    let (intent, standing) = match (intent.zip(standing), operation) {
+    let (intent, work_status) = match (intent.zip(work_status), operation) {
         (Some(found), _) => found,
         (None, Some(operation)) => (operation.intent.clone(), WorkStatus::from(operation)),
         (None, None) => {
@@ -96,11 +97,11 @@ fn account_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
         occasion: operation.map(|operation| operation.occasion.clone()),
         id: intent,
     };
-    // The ledger's request and not the dry run's, since that is the one that `approve` answers.
-    let asked = recorded.as_ref().and_then(Operation::terms).filter(|_| standing.state == WorkState::AwaitingApproval);
+    // Show the request in the ledger, not the dry run's, because `approve` answers the one in the ledger.
+    let asked = recorded.as_ref().and_then(Operation::terms).filter(|_| work_status.state == WorkState::AwaitingApproval);
     let pending = asked.map(|terms| RequestView::load(root, state, &meant.id, terms)).transpose()?;
     let is_outdated = asked.is_some() && asked != operation.and_then(Operation::terms);
-    Ok(Account { pending, is_outdated, ..Account::new(meant, standing, operation, cleared, entries) })
+    Ok(Account { pending, is_outdated, ..Account::new(meant, work_status, operation, cleared, entries) })
 }
 
 /// The prose as it was when the operation ran.

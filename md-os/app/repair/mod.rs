@@ -1,4 +1,4 @@
-//! Mends a ledger that is refused. Every byte is kept, and what might run twice is held.
+//! Repairs a ledger that fails verification. No byte is discarded, and work that might run twice is held.
 
 mod objects;
 
@@ -28,27 +28,27 @@ use crate::root::{Lock, Root, machine, random, signing};
 /// What was done, or in a dry run would be.
 #[derive(Default)]
 pub struct RepairReport {
-    /// `None` if no entry was needed.
+    /// The repair's ledger entry. `None` if none was needed.
     pub repaired: Option<Repaired>,
-    /// Why that is, if something was wrong all the same.
+    /// Explains why no entry was needed although something was wrong.
     pub remark: Option<String>,
     pub found_objects: usize,
     pub held: Vec<Doubted>,
     pub twice: Vec<Doubted>,
-    /// The journal has new files.
+    /// The journal's files were replaced.
     is_exchanged: bool,
     /// Why the reports or the signature could not be brought up to date afterwards.
     pub error: Option<anyhow::Error>,
-    /// A merge or the like is waiting to be finished.
+    /// A Git merge or similar operation is unfinished.
     pub is_git_unfinished: bool,
 }
 
 pub struct RepairOptions {
     pub dry_run: bool,
-    /// What is safe to repeat runs again unasked.
+    /// Hold only work that is unsafe to repeat. The rest runs again without approval.
     pub hold_writes_only: bool,
     pub take_over: bool,
-    /// A person answers for the entries that stay, so they are signed without proof.
+    /// A person vouches for the entries that are kept, so they are signed without proof that they are genuine.
     pub vouch: bool,
     pub now: Option<Timestamp>,
 }
@@ -69,15 +69,15 @@ pub fn repair(root: &Root, options: &RepairOptions) -> Result<RepairReport> {
     let was_begun = lock.is_some() && finish_exchange(&layout.ledger)?;
     let repairer = Repairer { context, options, history: History::of(&layout.ledger), lock };
     let mut census = Census::default();
-    let account = match layout.ledger.read(|entry, _| census.apply(entry)) {
+    let report = match layout.ledger.read(|entry, _| census.apply(entry)) {
         Ok(_) if was_begun => {
             RepairReport { is_exchanged: true, ..RepairReport::remark("A repair that was cut short is finished.") }
         }
-        Ok(_) => repairer.mend_objects(&census)?,
-        Err(refusal) => repairer.learn_of_repair()?.map_or_else(|| repairer.mend_chain(&refusal), Ok)?,
+        Ok(_) => repairer.repair_objects(&census)?,
+        Err(refusal) => repairer.learn_of_repair()?.map_or_else(|| repairer.repair_chain(&refusal), Ok)?,
     };
-    let error = account.is_exchanged.then(|| repairer.conclude().err()).flatten();
-    Ok(RepairReport { error, is_git_unfinished: git::unfinished(layout).is_some(), ..account })
+    let error = report.is_exchanged.then(|| repairer.conclude().err()).flatten();
+    Ok(RepairReport { error, is_git_unfinished: git::unfinished(layout).is_some(), ..report })
 }
 
 impl RepairReport {
@@ -87,7 +87,7 @@ impl RepairReport {
 }
 
 impl Repairer<'_> {
-    /// Another clone may have repaired the ledger, and so made this machine's last head a former one.
+    /// Accepts a repair made in another clone, if that repair superseded the head that this machine last saw.
     fn learn_of_repair(&self) -> Result<Option<RepairReport>> {
         let ledger = &self.context.root.layout.ledger;
         let Some(seen) = ledger.seen() else { return Ok(None) };
@@ -101,7 +101,7 @@ impl Repairer<'_> {
             }
         });
         let Some((end, seq)) = read.ok().zip(covering) else { return Ok(None) };
-        // Anyone who can write the ledger can write such an entry.
+        // Anyone who can write to the ledger can forge a repair entry, so check the signature.
         self.check_signable(|key| signing::check(&self.context.root.layout, &end, key).is_ok())?;
         self.lock.as_ref().map(|_| ledger.adopt(end.marked)).transpose()?;
         Ok(Some(RepairReport::remark(format!(
@@ -109,7 +109,8 @@ impl Repairer<'_> {
         ))))
     }
 
-    /// This machine signs what it goes on from. So that must be proved to be its own, or a person must answer for it.
+    /// This machine will sign the entries that it continues from. So they must be proved to be its own, or a person
+    /// must vouch for them.
     fn check_signable(&self, is_proved: impl FnOnce(&str) -> bool) -> Result<(), Untrusted> {
         let layout = &self.context.root.layout;
         if self.options.vouch || self.options.dry_run || signing::own_key(layout).is_none_or(|key| is_proved(&key)) {
@@ -122,14 +123,14 @@ impl Repairer<'_> {
         Err(Untrusted::new(&layout.ledger.folder, None, cause).with_way_out(way_out))
     }
 
-    fn mend_objects(&self, census: &Census) -> Result<RepairReport> {
+    fn repair_objects(&self, census: &Census) -> Result<RepairReport> {
         let layout = &self.context.root.layout;
         let state = State::load(&layout.ledger)?.0;
         let (found_objects, lost_objects) = objects::mend(layout, census, &state, &self.history, self.lock.is_some())?;
         let cause = "objects that were damaged or missing".to_owned();
         let repaired =
             (found_objects + lost_objects.len() > 0).then(|| Repaired { cause, lost_objects, ..Repaired::default() });
-        // To put back what a hash names changes no history, so any clone may do it.
+        // Restoring an object changes no history, so any clone may do it. Only the runner records that.
         let is_recorded =
             |repaired: &Repaired| !repaired.lost_objects.is_empty() || machine::other_runner(&state).is_none();
         if let Some((lock, repaired)) = self.lock.as_ref().zip(repaired.clone().filter(is_recorded)) {
@@ -141,7 +142,7 @@ impl Repairer<'_> {
         Ok(RepairReport { repaired, found_objects, ..RepairReport::default() })
     }
 
-    fn mend_chain(&self, refusal: &Untrusted) -> Result<RepairReport> {
+    fn repair_chain(&self, refusal: &Untrusted) -> Result<RepairReport> {
         let layout = &self.context.root.layout;
         let mut state = State::default();
         let mut census = Census::default();
@@ -192,13 +193,14 @@ impl Repairer<'_> {
         })
     }
 
-    /// What the entries that are set aside show to have run; and if some are lost, all that is due.
+    /// The work to hold: what the set-aside entries show to have run and, if entries are lost, everything that is due.
     fn held(&self, mut doubts: Vec<Doubted>, salvage: &Salvage, state: State) -> Result<Vec<Doubted>> {
         let dry_run = DryRun::from_snapshot(&self.context, Snapshot::with_state(self.context.root, state), None)?;
         let scan = &dry_run.scan;
         let mut suspects = Vec::new();
         for intent in scan.workspace.intents.values().filter(|_| salvage.facts.incomplete) {
-            // A checkout has just written the files of an `each`, which must count as still all the same.
+            // A checkout may have just written the files of an `each`. Observe at a later time, so that they count as
+            // settled.
             let soon = scan.now.max(jiff::Timestamp::now()) + SignedDuration::from_mins(1);
             let observed = dry_run.observe(intent, soon);
             let due = |planner: &Planner<'_>| planner.suspects(&observed, &scan.agenda(), salvage.whole_after);
@@ -206,11 +208,12 @@ impl Repairer<'_> {
         }
         let broken = scan.workspace.broken.iter().filter(|_| salvage.facts.incomplete);
         suspects.extend(broken.flat_map(|broken| plan::blind_suspects(&broken.id)));
-        // The later doubt about the same work gives the reason, and that of a stray entry says more.
-        let is_shown = |suspect: &Doubted| {
+        // For the same work, the last doubt in the list supplies the reason. Those from stray entries say more, so they
+        // go last.
+        let is_listed = |suspect: &Doubted| {
             doubts.iter().any(|doubt| (&doubt.intent, &doubt.occasion) == (&suspect.intent, &suspect.occasion))
         };
-        suspects.retain(|suspect| suspect.operation.is_some() || !is_shown(suspect));
+        suspects.retain(|suspect| suspect.operation.is_some() || !is_listed(suspect));
         suspects.append(&mut doubts);
         let is_safe = |doubt: &Doubted| {
             let intent = scan.workspace.intents.get(&doubt.intent);
@@ -229,7 +232,8 @@ impl Repairer<'_> {
     }
 }
 
-/// The entry that says so may be among those that are lost, and the text must not be added twice.
+/// Returns an `Appended` entry for each appended output whose text is already in its note. The original entry may be
+/// among those lost, and the text must not be added twice.
 fn texts_in_place(layout: &Layout, state: &State) -> Vec<plan::Step> {
     let mut steps = Vec::new();
     for operation in state.open_operations() {

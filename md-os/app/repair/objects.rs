@@ -11,7 +11,7 @@ use mdos_workspace::layout::Layout;
 
 use crate::git::History;
 
-/// Returns how many were found again, and those that were not. Unless it `is_live`, it only looks.
+/// Returns the number of objects recovered, and the digests of those that are lost. Writes nothing unless `is_live`.
 pub fn mend(
     layout: &Layout,
     census: &Census,
@@ -29,7 +29,7 @@ pub fn mend(
         let copy = published.get(&object).filter(|copy| object.is_of(copy));
         let from_git = if copy.is_none() { history.object(object) } else { None };
         if is_live {
-            // What the damaged file holds is kept too, under its true name.
+            // Keep the damaged bytes too, under their own digest.
             if let Some(held) =
                 disk::optional(Digest::of_file(&path)).map_err(|error| disk::failed("read", &path, &error))?
             {

@@ -49,9 +49,9 @@ pub struct Restored {
 }
 
 impl Restored {
-    /// Those that the workspace lacks. With `check` they are only listed.
+    /// Restores the artifacts that the workspace lacks. With `check`, only lists them.
     pub fn of(layout: &Layout, state: &State, check: bool) -> Self {
-        // The next cycle puts these in place, and knows what they replace.
+        // Leave unpublished artifacts to the next cycle, which knows what they replace.
         let unpublished = state.open_operations().flat_map(|open| open.artifacts());
         let unpublished: BTreeSet<_> = unpublished.map(|made| &made.path).collect();
         let guarded = layout.guarded();
@@ -59,7 +59,7 @@ impl Restored {
             |path: &WorkPath| layout.workspace.join(path).symlink_metadata().is_err() && !unpublished.contains(path);
         let absence = presence::absence(layout, state);
         Self::each(state, is_missing, |file, executable| {
-            // The ledger may have come from anywhere.
+            // The ledger may come from an untrusted source, so check each path before writing to it.
             let path = &file.path;
             let target = layout.workspace.join(&file.path);
             if guarded.iter().any(|own| target.starts_with(own))
@@ -76,14 +76,14 @@ impl Restored {
         })
     }
 
-    /// All of them, into the workspace of `past`.
+    /// Copies every artifact into the workspace of `past`.
     pub fn copies(now: &Layout, past: &Layout, state: &State) -> Self {
         Self::each(
             state,
             |_| true,
             |file, executable| {
                 restore(past, file, executable).or_else(|cause| {
-                    // One that is too large to be kept may not have changed since.
+                    // An artifact that was too large for the object store may still be unchanged in the workspace.
                     let current = now.workspace.join(&file.path);
                     let copy = past.workspace.join(&file.path);
                     let is_same = file.sha256.is_of(&current);

@@ -39,7 +39,7 @@ pub fn replay(root: &Root, check: bool, restore: bool) -> Result<Replayed> {
 }
 
 /// Writes the reports and the artifacts as they were at entry `to`.
-pub fn into(root: &Root, shown: &Path, to: Option<u64>) -> Result<Replayed> {
+pub fn into(root: &Root, named: &Path, to: Option<u64>) -> Result<Replayed> {
     let (state, spill, end) = Spill::fold(&root.layout.ledger, to)?;
     if let Some(to) = to.filter(|to| *to > end.head.seq) {
         return Err(usage(
@@ -47,11 +47,11 @@ pub fn into(root: &Root, shown: &Path, to: Option<u64>) -> Result<Replayed> {
             format!("the last is {}; `mdos log` lists them", end.head.seq),
         ));
     }
-    // There an old intent or checkbox would be a new one.
-    if mdos_workspace::layout::resolve(&std::path::absolute(shown)?).starts_with(&root.layout.workspace) {
-        return Err(usage(format!("{} is in the workspace", shown.display()), "name a folder outside it"));
+    // Inside the workspace, the copies of old intents and checkboxes would be scanned as new ones.
+    if mdos_workspace::layout::resolve(&std::path::absolute(named)?).starts_with(&root.layout.workspace) {
+        return Err(usage(format!("{} is in the workspace", named.display()), "name a folder outside it"));
     }
-    let folder = new_folder(root, shown)?;
+    let folder = new_folder(root, named)?;
     let past = Layout { workspace: folder.join("workspace"), reports: folder.join("reports"), ..root.layout.clone() };
     let reports = reports::rebuild(&past, &state, Some(&spill))?;
     Ok(Replayed { entries: state.head.seq, reports, artifacts: Restored::copies(&root.layout, &past, &state) })

@@ -61,11 +61,11 @@ enum Skipped {
 
 pub struct Reruns {
     pub reruns: Vec<Rerun>,
-    /// A signal has ended it before all were run.
+    /// A signal stopped the command before every operation was rerun.
     pub was_stopped: bool,
 }
 
-/// With no `ids`, it takes the operations whose artifacts are current. `on_result` is called after each.
+/// With no `ids`, reruns the operations that made the current artifacts. `on_result` is called after each.
 pub fn rerun(root: &Root, ids: &[String], on_result: impl Fn(&Rerun)) -> Result<Reruns> {
     let lock = Lock::wait_for(root)?;
     let context = RunContext::new(root, None);
@@ -102,7 +102,7 @@ fn makers(root: &Root, state: &State) -> Result<Vec<Operation>> {
     })?;
     let mut operations: Vec<Operation> = found.into_values().collect();
     for operation in &mut operations {
-        // The state knows the name that an intent has now.
+        // The intent may have been renamed since. The state has its current id.
         let made = operation.artifacts().find_map(|made| state.artifacts.get(&made.path));
         if let Some(made) = made.filter(|_| !state.intents.contains_key(&operation.intent)) {
             operation.intent = made.intent.clone();
@@ -121,7 +121,7 @@ fn run_again(
     let started = operation.started.as_ref().filter(|_| operation.committed().is_some()).ok_or(Skipped::NotDone)?;
     let intent = dry_run.scan.workspace.intents.get(&operation.intent).ok_or(CannotRepeat::Unusable)?;
     let needs = intent.needs();
-    // What it could change counts, whatever `effect` it declares.
+    // Go by what the job's grants let it change, whatever `effect` it declares.
     if started.effect != Effect::None
         || intent.effect() != Effect::None
         || needs.acts()

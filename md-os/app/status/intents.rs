@@ -1,4 +1,4 @@
-//! Where one intent stands.
+//! The status of one intent.
 
 use jiff::Timestamp;
 use mdos_decide::plan::Planner;
@@ -10,18 +10,18 @@ use mdos_ledger::{Code, IntentId};
 
 use crate::cycle::DryRun;
 
-/// The ledger's word, and what the next cycle would add to it.
+/// The status that the ledger records, updated with what the next cycle would do.
 pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_ready: bool) -> WorkStatus {
-    let mut standing = record.status();
+    let mut status = record.status();
     let when = record.seen.as_ref().map(|seen| seen.when);
     let phase = record.latest().map(|latest| &latest.phase);
     let is_outdated = match phase {
         None => true,
-        // Only running it can tell whether a `check` or a copy would go better.
+        // After a failed `check` block or input copy, only another attempt can show that the hold is out of date.
         Some(Phase::Held(held)) => held.closed || held.check != Check::Precondition && held.state != WorkState::Failed,
         Some(Phase::Running | Phase::Reconciling(_) | Phase::Queued(_)) => false,
-        // What recurs is always about to run again, and its last result is still the news.
-        Some(_) => when == Some(When::Once) && standing.state != WorkState::Waiting,
+        // A recurring intent is always about to run again, so keep showing its last result.
+        Some(_) => when == Some(When::Once) && status.state != WorkState::Waiting,
     };
     let was_refused = matches!(phase, Some(Phase::Held(held)) if held.closed && held.check != Check::Precondition);
     let is_edited = dry_run
@@ -34,17 +34,17 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
             return WorkStatus::bare(WorkState::Waiting, Code::Due, "due in the next cycle");
         }
         _ if was_refused && dry_run.try_gate(id) == Some(Ok(())) => {
-            standing = record.last_run.as_ref().map_or_else(
+            status = record.last_run.as_ref().map_or_else(
                 || WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
                 WorkStatus::from,
             );
-            standing.reason += "; a request was dropped since, for a cause that is gone";
+            status.reason += "; a request was dropped since, for a cause that is gone";
         }
-        _ if is_ready && when != Some(When::Schedule) && standing.state != WorkState::Waiting => {
-            standing.reason += "; due again"
+        _ if is_ready && when != Some(When::Schedule) && status.state != WorkState::Waiting => {
+            status.reason += "; due again"
         }
-        _ if standing.state == WorkState::Done && when == Some(When::Once) && is_edited == Some(true) => {
-            standing.reason += &format!("; edited since, and `mdos run {}` runs it again", shell_word(id.as_str()));
+        _ if status.state == WorkState::Done && when == Some(When::Once) && is_edited == Some(true) => {
+            status.reason += &format!("; edited since, and `mdos run {}` runs it again", shell_word(id.as_str()));
         }
         _ => {}
     }
@@ -56,23 +56,23 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         .map(|approval| approval.grant.expires)
         .max();
     let approved = approved
-        .filter(|until| *until > dry_run.context.clock.expiry().time && standing.state != WorkState::AwaitingApproval);
-    standing.reason.extend(
+        .filter(|until| *until > dry_run.context.clock.expiry().time && status.state != WorkState::AwaitingApproval);
+    status.reason.extend(
         approved.map(|until| {
             format!("; it has an approval until {}", dry_run.context.clock.zone.to_datetime(until).date())
         }),
     );
-    let operation = standing.operation.as_ref().and_then(|id| dry_run.recorder.state.recent_operation(id));
+    let operation = status.operation.as_ref().and_then(|id| dry_run.recorder.state.recent_operation(id));
     let is_mentioned = |end: Timestamp| match operation.map(|operation| &operation.phase) {
         Some(Phase::Ended(_, ended)) => ended.not_before == Some(end),
-        _ => standing.code == Code::AskedToWait,
+        _ => status.code == Code::AskedToWait,
     };
     let why_not = |Planner { trigger, .. }: &Planner<'_>| {
         let wait = || trigger.not_before().filter(|end| !is_mentioned(*end)).map(wait_until);
         trigger.stopped().map(|stop| stop.to_string()).or_else(wait)
     };
     let why_not = dry_run.with_planner(id, why_not).flatten();
-    standing.reason.extend(why_not.map(|why| format!("; {why}")));
+    status.reason.extend(why_not.map(|why| format!("; {why}")));
     if when == Some(When::Each) {
         let arriving = dry_run
             .scan
@@ -80,9 +80,9 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
             .intents
             .get(id)
             .map(|intent| dry_run.observe(intent, dry_run.scan.now).unsettled.pop_first());
-        standing
+        status
             .reason
             .extend(arriving.flatten().map(|(path, why)| format!("; `{path}` waits, since {}", why.describe())));
     }
-    standing
+    status
 }

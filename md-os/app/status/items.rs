@@ -1,4 +1,4 @@
-//! Where each agenda item that opts in stands.
+//! The status of each agenda item that opts in to running.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,11 +37,11 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
                 planner.trigger.record.open.iter().filter(|open| !open.is_held_by_gate() || !ready.contains(&open.id));
             let open: BTreeMap<_, _> = open.filter_map(|open| Some((open.occasion.key()?, open))).collect();
             for call in calls {
-                let (standing, next_run) = match open.get(&call.checkbox.key) {
+                let (status, next_run) = match open.get(&call.checkbox.key) {
                     Some(open) => (of(open), open.retry_at()),
                     None => item_status(dry_run, planner, call),
                 };
-                rows.push(row(&call.item, Some(id.clone()), standing, next_run));
+                rows.push(row(&call.item, Some(id.clone()), status, next_run));
             }
         });
     }
@@ -54,7 +54,7 @@ fn of(operation: &Operation) -> WorkStatus {
 }
 
 fn item_status(dry_run: &DryRun<'_>, planner: &Planner<'_>, call: &Call) -> (WorkStatus, Option<Timestamp>) {
-    let standing = match planner.trigger.verdict(call, &dry_run.scan.agenda()) {
+    let status = match planner.trigger.verdict(call, &dry_run.scan.agenda()) {
         ItemVerdict::Later(why) => {
             return (WorkStatus::bare(WorkState::Waiting, why.code(), &why.to_string()), why.end());
         }
@@ -75,5 +75,5 @@ fn item_status(dry_run: &DryRun<'_>, planner: &Planner<'_>, call: &Call) -> (Wor
         ),
         ItemVerdict::Unsettled => WorkStatus::bare(WorkState::Waiting, Code::BeingWritten, "its note is being edited"),
     };
-    (standing, None)
+    (status, None)
 }

@@ -1,4 +1,4 @@
-//! Where each intent and each agenda item that opts in stands.
+//! The status of each intent, and of each agenda item that opts in to running.
 
 mod intents;
 mod items;
@@ -22,10 +22,10 @@ use crate::workers::{Roster, roster};
 
 #[derive(Serialize)]
 pub struct StatusRow {
-    /// An agenda item may name none.
+    /// `None` for an agenda item that names no intent.
     pub intent: Option<IntentId>,
     pub source: Option<WorkPath>,
-    /// Only an agenda item has one.
+    /// Set only for an agenda item.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<usize>,
     pub operation: Option<OperationId>,
@@ -35,15 +35,15 @@ pub struct StatusRow {
     /// The part of `reason` that says what to do.
     #[serde(skip)]
     fix: Option<String>,
-    /// Beyond the states that always do, one that is overdue or has an artifact that is not in the workspace.
+    /// True if the state needs a person, the intent is overdue, or an artifact has not reached the workspace.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_person: bool,
-    /// The first slot or retry that is still owed.
+    /// The earliest scheduled run or retry that has yet to start.
     pub next_run: Option<Timestamp>,
-    /// Of its operation's latest attempt.
+    /// The worker that ran the operation's latest attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerName>,
-    /// That and the next few, as the intent's clock shows them.
+    /// `next_run` and the few runs after it, formatted in the intent's time zone.
     #[serde(skip)]
     pub upcoming: Vec<String>,
 }
@@ -57,7 +57,7 @@ pub struct Status {
     pub workers: Option<Roster>,
     #[serde(skip)]
     pub has_daily_limit: bool,
-    /// Whether `status --check` fails. To await an approval is no trouble.
+    /// Whether `status --check` fails. Awaiting approval does not count as trouble.
     #[serde(skip)]
     pub has_trouble: bool,
 }
@@ -115,7 +115,7 @@ impl StatusRow {
         }
     }
 
-    /// What a person would call it on the command line.
+    /// The row's name on the command line: the intent's id, or `NOTE:LINE`.
     pub fn subject(&self) -> String {
         match (&self.source, self.line, &self.intent) {
             (Some(note), Some(line), _) => format!("{note}:{line}"),
@@ -124,7 +124,7 @@ impl StatusRow {
     }
 }
 
-/// Those that have no row.
+/// The problems that are not about an agenda item, and so have no status row.
 pub fn other_problems(state: &State) -> impl Iterator<Item = &Problem> {
     state.problems.iter().filter(|problem| problem.item.is_none())
 }
@@ -136,8 +136,8 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
             let show = |time: Timestamp| {
                 let format =
                     if time.as_second() % 60 == 0 { "%a %Y-%m-%d %H:%M %Z" } else { "%a %Y-%m-%d %H:%M:%S %Z" };
-                let shown = time.to_zoned_datetime(planner.trigger.zone().clone()).strftime(format).to_string();
-                if time <= planner.trigger.now { format!("{shown} (due now)") } else { shown }
+                let formatted = time.to_zoned_datetime(planner.trigger.zone().clone()).strftime(format).to_string();
+                if time <= planner.trigger.now { format!("{formatted} (due now)") } else { formatted }
             };
             planner.trigger.next_runs().map(|time| (time, show(time))).unzip::<_, _, Vec<_>, Vec<_>>()
         });
@@ -157,9 +157,9 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
     // The ledger has one record for an id, and a second file with that id needs its row too.
     for broken in &dry_run.scan.workspace.broken {
         if state.intents.get(&broken.id).and_then(Record::source) != Some(&broken.source) {
-            let standing =
+            let invalid =
                 WorkStatus::bare(WorkState::Invalid, Code::IntentInvalid, &broken.diagnostics[0].to_string());
-            rows.push(row(&broken.id, Some(&broken.source), standing));
+            rows.push(row(&broken.id, Some(&broken.source), invalid));
         }
     }
     rows.sort_by(|one, other| one.intent.cmp(&other.intent));
@@ -177,7 +177,8 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
         let operation = known.find(|known| Some(&known.id) == row.operation.as_ref());
         row.worker = operation.and_then(Operation::lease).map(|lease| lease.name.clone());
         if operation.is_some_and(Operation::is_unpublished) {
-            // A running cycle is about to publish it, unless that has failed already.
+            // A running cycle is about to publish the outputs, so no person is needed unless publishing has already
+            // failed.
             row.state = WorkState::Waiting;
             row.needs_person = !is_cycling || state.problems.iter().any(|problem| problem.operation == row.operation);
         } else if let Some(record) = record.filter(|_| row.line.is_none()) {

@@ -93,7 +93,7 @@ fn as_markdown(entry: &AgendaEntry) -> String {
     )
 }
 
-/// Saved into the vault, the list must ask for no run and open no comment.
+/// Escapes `text`, so that the list cannot request a run or open a comment if it is saved into the vault.
 fn inert(text: &str) -> String {
     let text = plain(text);
     let mut inert = String::new();

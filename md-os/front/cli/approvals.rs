@@ -1,7 +1,7 @@
 //! `mdos approve`, `reject` and `cancel`.
 //!
-//! A job may have written any of the text of a request. So every line of it stands behind a bar, whatever cannot be seen is
-//! spelt out, and what mdos itself has to say comes last, where nothing can scroll it away.
+//! A job may have written any of a request's text. So each line is prefixed with a bar, invisible characters are
+//! escaped, and mdos prints its own text last, where the request cannot scroll it off the screen.
 
 use std::io::IsTerminal;
 
@@ -15,7 +15,7 @@ use crate::front::exit::Exit;
 use crate::front::term::{self, BOLD};
 use crate::root::Root;
 
-/// So that no line reaches the edge of a terminal, and goes on without its bar.
+/// Lines are wrapped at this width, so that the terminal does not wrap one without its bar.
 const COLUMNS: usize = 74;
 
 pub fn approve(root: &Root, arguments: args::Approve, json: bool) -> Result<Exit> {
@@ -66,7 +66,7 @@ pub fn print_request(request: &RequestView) {
     term::print(format!("{BOLD}Digest{BOLD:#} {}", request.digest));
 }
 
-/// A line that goes on gets a dotted bar. Whatever is not ASCII is taken to be wide.
+/// Prefixes `line` with a bar, and each continuation line with a dotted bar. Non-ASCII characters count as two columns.
 fn behind_bar(line: &str, columns: usize) -> String {
     let mut text = "  │ ".to_owned();
     let mut width = 0;

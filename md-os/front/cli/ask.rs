@@ -17,7 +17,7 @@ use crate::front::exit::Exit;
 use crate::front::term;
 use crate::root::{Root, usage};
 
-/// It goes into the ledger.
+/// The size limit of a message, which is stored in the ledger.
 const MAX_BYTES: u64 = 256 << 10;
 
 fn message(words: &[String]) -> Result<String> {

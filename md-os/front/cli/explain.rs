@@ -78,12 +78,12 @@ fn print(root: &Root, account @ Account { intent, operation, evidence, .. }: &Ac
 
 fn print_pending(Account { operation, pending, is_outdated, .. }: &Account) {
     match pending.as_ref().zip(operation.id.as_ref()) {
-        Some((shown, id)) => {
+        Some((request, id)) => {
             term::print("");
-            super::approvals::print_request(shown);
+            super::approvals::print_request(request);
             term::print(match is_outdated {
                 true => "\nThings here have changed since that request. The next cycle makes a new one.".to_owned(),
-                false => format!("\nTo run exactly this: mdos approve {id} --digest {}", shown.digest.short()),
+                false => format!("\nTo run exactly this: mdos approve {id} --digest {}", request.digest.short()),
             });
         }
         None if operation.state == WorkState::AwaitingApproval => {

@@ -17,14 +17,14 @@ use crate::front::term::{self, BOLD};
 use crate::root::{Root, shutdown};
 
 pub fn init(base: Option<&Path>, arguments: &args::Init, json: bool) -> Result<Exit> {
-    let shown = base.unwrap_or(Path::new("")).join(&arguments.dir);
+    let named = base.unwrap_or(Path::new("")).join(&arguments.dir);
     let Initialised { root, is_new, created, warnings } =
-        init::init(&shown, arguments.workspace.as_deref(), term::notify)?;
+        init::init(&named, arguments.workspace.as_deref(), term::notify)?;
     if !json {
         let what = if is_new { "Made the root" } else { "Kept the root" };
         term::print(format!(
             "{what} {BOLD}{}{BOLD:#}, and wrote {}.\n",
-            plain(&shown.to_string_lossy()),
+            plain(&named.to_string_lossy()),
             count(created.len(), "file")
         ));
     }
@@ -46,16 +46,16 @@ pub fn init(base: Option<&Path>, arguments: &args::Init, json: bool) -> Result<E
             &json!({"root": root.layout.root, "workspace": workspace, "created": created, "outcomes": OutcomeJson::list(&summary.outcomes)}),
         );
     } else {
-        print_next_steps(&shown, &root, &summary);
+        print_next_steps(&named, &root, &summary);
     }
     Ok(Exit::trouble_if(summary.has_trouble()))
 }
 
-fn print_next_steps(shown: &Path, root: &Root, summary: &Summary) {
+fn print_next_steps(named: &Path, root: &Root, summary: &Summary) {
     let place = |path: &Path| {
-        path.strip_prefix(&root.layout.root).map_or(path.to_owned(), |below| shown.join(below)).display().to_string()
+        path.strip_prefix(&root.layout.root).map_or(path.to_owned(), |below| named.join(below)).display().to_string()
     };
-    let mdos = format!("mdos -C {}", shell_word(&shown.to_string_lossy()));
+    let mdos = format!("mdos -C {}", shell_word(&named.to_string_lossy()));
     let mut lines = vec![
         ("The jobs", place(&root.layout.workspace.join("intents"))),
         ("What they may do", place(&root.layout.policies)),

@@ -45,7 +45,7 @@ fn wait_and_print(root: &Root, submitted: Submitted, json: bool) -> Result<Exit>
     }
 }
 
-/// `is_printed` says that the person has seen it in words already.
+/// `is_printed` means that the outcome has already been printed as text.
 fn print_answer(answer: &Answer, json: bool, is_printed: bool) -> Exit {
     if json {
         term::json(answer);

@@ -20,7 +20,7 @@ use super::exit::Exit;
 use crate::root::detached;
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
-/// Requests that wait for the one under way. Past that the client's writes block.
+/// How many requests may queue behind the current one. Beyond that, the client's writes block.
 const MAX_QUEUED: usize = 64;
 const INSTRUCTIONS: &str = "This server is an mdos root: jobs that are gated by policy, verified and recorded. \
     Call `boot` first. You can run what policy lets you, and propose more. Only a person approves.";
@@ -52,7 +52,7 @@ fn response(id: &Json, answer: Result<Json, RpcError>) -> Json {
     }
 }
 
-/// A client that has gone is found out by the end of the input.
+/// Ignores write errors. A client that has gone is detected by the end of standard input.
 fn send(message: &Json) {
     let _ = writeln!(io::stdout().lock(), "{message}");
 }
@@ -62,7 +62,7 @@ pub fn serve(root: &Path, agent: &AgentName) -> Result<Exit> {
     std::thread::spawn(move || {
         for message in std::iter::from_fn(receive) {
             match message {
-                // These must not wait for a job.
+                // Answer pings on this thread, so that they do not wait for a job.
                 Ok(message) if message["method"] == "ping" => answer(&message, |_| Ok(json!({}))).iter().for_each(send),
                 Ok(message) => drop(queue.send(message)),
                 Err(refusal) => send(&response(&Json::Null, Err(refusal))),
@@ -80,7 +80,7 @@ pub fn serve(root: &Path, agent: &AgentName) -> Result<Exit> {
         .iter()
         .for_each(send);
     }
-    // In a container, the end of this process would kill a cycle that was handed to it.
+    // In a container, exiting would kill any detached cycle that this process has started.
     detached::wait_for_cycles();
     Ok(Exit::Fine)
 }
@@ -139,7 +139,8 @@ fn handle(RpcRequest { method, params }: &RpcRequest, root: &Path, agent: &Agent
         "tools/call" => {
             let call = Call::read(params["name"].as_str().unwrap_or_default(), &params["arguments"]);
             let call = call.ok_or_else(|| refusal(-32602, format!("there is no tool {}", params["name"])))?;
-            // A model can act on what is wrong with its call only if that comes back as a result.
+            // Return a failed call as a tool result, not a JSON-RPC error, so that the model sees it and can correct
+            // the call.
             match call.and_then(|call| tools::serve(root, agent, call)) {
                 Ok(Reply { text, data: Some(data), is_error }) => {
                     json!({"content": [{"type": "text", "text": text}], "structuredContent": data, "isError": is_error})

@@ -42,7 +42,7 @@ pub fn serve(folder: &Path, agent: &AgentName, call: Call) -> Result<Reply> {
                 budget: budget.unwrap_or(pack::USUAL_TOKENS),
                 from: &from,
             })?;
-            // A client may show its model either form, and only the text has the labels.
+            // A client may show its model either form, and only the text has the labels, so put the text in both.
             let mut data = json!(pack.record);
             data["text"] = json!(pack.text);
             Ok(Reply { text: pack.text, data: Some(data), is_error: false })

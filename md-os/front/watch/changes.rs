@@ -1,4 +1,4 @@
-//! Learns which files have changed: from the kernel, or else by looking.
+//! Detects changed files, from kernel events or else by polling.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -15,13 +15,13 @@ use crate::observe::FileVersion;
 use crate::root::Root;
 
 const POLL: Duration = Duration::from_secs(1);
-/// Between two looks it rests at least this many times as long as one takes.
-const POLL_REST: u32 = 20;
+/// The pause between two polls is at least this many times as long as a poll takes.
+const POLL_PAUSE_FACTOR: u32 = 20;
 
 pub enum Change {
     /// Paths as the kernel names them.
     Announced(Vec<PathBuf>),
-    /// Announcements were lost.
+    /// Kernel events were lost, so anything may have changed.
     Unknown,
     Seen(Vec<PathBuf>),
 }
@@ -31,7 +31,7 @@ pub struct Changes {
     kernel: Option<RecommendedWatcher>,
     /// The folders of the workspace that are watched.
     folders: BTreeSet<PathBuf>,
-    /// Notes that are links, by where they lead.
+    /// Maps the target of each symlinked note to the link.
     links: HashMap<PathBuf, PathBuf>,
     stamps: HashMap<PathBuf, Option<FileVersion>>,
     next_poll: Instant,
@@ -52,7 +52,7 @@ impl Changes {
             Ok(event) if !event.need_rescan() => send(Change::Announced(event.paths)),
             _ => send(Change::Unknown),
         };
-        // Without opens and reads, so that a scan does not call for another.
+        // Ignore open and read events, so that one scan does not trigger another.
         let kernel = || RecommendedWatcher::new(handler, Config::default().with_event_kinds(EventKindMask::CORE));
         let folders = Default::default();
         let links = Default::default();
@@ -66,7 +66,7 @@ impl Changes {
         changes
     }
 
-    /// For a start, and for settings that may name other folders.
+    /// Sets up all watches afresh. Called at startup, and after a change of settings, which may name other folders.
     pub fn start_over(&mut self, root: &Root) {
         for folder in std::mem::take(&mut self.folders) {
             self.kernel.as_mut().map(|kernel| kernel.unwatch(&folder));
@@ -78,20 +78,20 @@ impl Changes {
         }
     }
 
-    /// Watches what was not there to be watched before.
+    /// Adds watches for folders that did not exist earlier.
     pub fn mend(&mut self, root: &Root) {
         for folder in own_folders(root).iter().chain([&root.layout.root]) {
             self.watch(root, folder);
         }
         if self.kernel.is_some() && !self.folders.contains(&root.layout.workspace) {
-            self.take_in(root, &root.layout.workspace);
+            self.watch_tree(root, &root.layout.workspace);
         }
     }
 
     /// Watches a folder and all below it, and returns the files there.
-    fn take_in(&mut self, root: &Root, top: &Path) -> Vec<PathBuf> {
+    fn watch_tree(&mut self, root: &Root, top: &Path) -> Vec<PathBuf> {
         let mut files = Vec::new();
-        // A folder is watched before it is listed, so that nothing comes in between.
+        // Watch each folder before listing it, so that no file created in between is missed.
         walk(root).run_from(top, &mut |path, met| match met {
             Visited::Folder if self.watch(root, path) => drop(self.folders.insert(path.to_owned())),
             Visited::File => {
@@ -131,7 +131,7 @@ impl Changes {
         self.stamps = stamps(root);
     }
 
-    /// The files that a change is about, of those that matter to a cycle.
+    /// The files affected by `change` that matter to a cycle.
     pub fn files(&mut self, root: &Root, change: Change) -> Vec<PathBuf> {
         let layout = &root.layout;
         let mut files = Vec::new();
@@ -155,14 +155,15 @@ impl Changes {
             } else if path == layout.root.join(FILE_NAME) || own.contains(&path) {
                 files.push(path);
             } else if is_in(&|folder| own.iter().any(|own| own == folder)) && !is_hidden(&path) {
-                // A cycle empties the inbox itself.
+                // Ignore deletions in the inbox, which a cycle empties itself.
                 files.extend(Some(path).filter(|path| path.exists() || !path.starts_with(&layout.ledger.folder)));
             }
         }
         files
     }
 
-    /// A folder that arrives stands for the files in it, and one that leaves for itself.
+    /// Updates the watches for a changed workspace path, and returns what changed: the files in a new folder, or else
+    /// the path itself.
     fn in_workspace(&mut self, root: &Root, path: PathBuf) -> Vec<PathBuf> {
         let below: Vec<_> =
             self.folders.range(path.clone()..).take_while(|folder| folder.starts_with(&path)).cloned().collect();
@@ -172,7 +173,7 @@ impl Changes {
         }
         let is_folder = path.is_dir();
         let was_folder = !below.is_empty();
-        let mut files = if is_folder || path.is_symlink() { self.take_in(root, &path) } else { Vec::new() };
+        let mut files = if is_folder || path.is_symlink() { self.watch_tree(root, &path) } else { Vec::new() };
         files.extend((!is_folder || was_folder).then_some(path));
         files
     }
@@ -187,7 +188,7 @@ impl Changes {
         let mut before = std::mem::replace(&mut self.stamps, stamps(root));
         let changed = self.stamps.iter().filter(|(path, stamp)| before.remove(*path).as_ref() != Some(stamp));
         let changed: Vec<_> = changed.map(|(path, _)| path.clone()).collect();
-        self.next_poll = Instant::now() + POLL.max(began.elapsed() * POLL_REST);
+        self.next_poll = Instant::now() + POLL.max(began.elapsed() * POLL_PAUSE_FACTOR);
         Some(Change::Seen(changed.into_iter().chain(before.into_keys()).collect()))
     }
 }

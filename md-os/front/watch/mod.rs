@@ -1,4 +1,4 @@
-//! Decides when `watch` runs a cycle: once a changed file is at rest, and when something falls due.
+//! Decides when `watch` runs a cycle: once a changed file has settled, and when something falls due.
 
 mod changes;
 
@@ -23,23 +23,23 @@ use crate::cycle::{self, Audience, CycleOptions};
 use crate::observe::{Debouncer, QUIET, RunContext};
 use crate::root::{Root, shutdown};
 
-/// A timer stands still while the machine sleeps, so the wall clock is read again this often.
+/// Timers stop while the machine is suspended, so the wall clock is read again at least this often.
 const MAX_SLEEP: Duration = Duration::from_secs(30);
-/// While a sync delivers a thousand notes, each comes to rest at its own moment.
-const LEAST_GAP: Duration = Duration::from_secs(1);
+/// The minimum time between cycle starts. When a sync delivers many notes, each settles at a different moment.
+const MIN_CYCLE_GAP: Duration = Duration::from_secs(1);
 /// Changes are taken in batches, since each batch costs a pass over all unsettled files.
 const BATCH: Duration = Duration::from_millis(50);
 const MAX_BATCH: usize = 100_000;
 enum Message {
     Changed(Change),
-    /// With the time of the next cycle.
+    /// A turn has ended. Carries the time of the next cycle.
     Ended(Result<Timestamp>),
     Shutdown,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Turn {
-    /// Runs a cycle, or rings the one that is running.
+    /// Runs a cycle, or sends the rescan signal to the one that is running.
     Cycle,
     /// Only works out the next due time, which must not wait for a long cycle to end.
     Reschedule,
@@ -60,20 +60,20 @@ struct Watcher {
     is_wanted: bool,
     must_reschedule: bool,
     started: Option<Instant>,
-    /// Turns, of which at most one is a cycle.
+    /// The number of turns in progress. At most one of them is running a cycle.
     running: usize,
-    /// The trouble that was last_error last, which is not last_error again.
+    /// The last error printed, so that the same error is not printed again.
     last_error: Option<String>,
 }
 
-/// Returns once a signal has asked for that, and nothing runs.
+/// Watches until a signal requests shutdown and every turn has ended.
 pub fn watch(root: Root, options: &Options) -> Result<()> {
     let debouncer = Debouncer::default();
     let folder = root.layout.root.clone();
     let (sender, messages) = mpsc::channel();
-    let halts = sender.clone();
+    let shutdown_sender = sender.clone();
     let changed = sender.clone();
-    shutdown::listen(move || drop(halts.send(Message::Shutdown)))?;
+    shutdown::listen(move || drop(shutdown_sender.send(Message::Shutdown)))?;
     let changes = Changes::new(&root, options.poll, move |change| drop(changed.send(Message::Changed(change))));
     let mut watcher = Watcher {
         root,
@@ -162,12 +162,12 @@ impl Watcher {
             self.note_change(change);
         }
         let settings = self.root.layout.root.join(mdos_workspace::settings::FILE_NAME);
-        let mut is_moved = false;
+        let mut settings_changed = false;
         for (path, _) in self.unsettled.extract_if(|_, written| written.elapsed() >= QUIET) {
             self.is_wanted |= !debouncer.is_own(&path);
-            is_moved |= path == settings;
+            settings_changed |= path == settings;
         }
-        if let Some(root) = is_moved.then(|| self.root.reopen().ok()).flatten() {
+        if let Some(root) = settings_changed.then(|| self.root.reopen().ok()).flatten() {
             self.root = root;
             self.changes.start_over(&self.root);
         }
@@ -176,7 +176,7 @@ impl Watcher {
             debouncer.forget();
         }
         self.is_wanted |= Timestamp::now() >= self.next_due;
-        if shutdown::is_requested() || self.started.is_some_and(|started| started.elapsed() < LEAST_GAP) {
+        if shutdown::is_requested() || self.started.is_some_and(|started| started.elapsed() < MIN_CYCLE_GAP) {
             return None;
         }
         let turn = if self.is_wanted && !self.is_held_back() {
@@ -195,7 +195,8 @@ impl Watcher {
         Some(turn)
     }
 
-    /// Half a rule may allow more than the whole, and holds for every job, so no cycle starts on one.
+    /// Whether a policy, connector or settings file is still being written. No cycle starts then, because a
+    /// half-written rule may allow more than the whole one, and applies to every job.
     fn is_held_back(&self) -> bool {
         let layout = &self.root.layout;
         let governs = |path: &PathBuf| {
@@ -210,7 +211,7 @@ impl Watcher {
     fn sleep_time(&self) -> Duration {
         let next_due = Duration::try_from(self.next_due.duration_since(Timestamp::now())).unwrap_or_default();
         let rest = self.unsettled.values().min().map(|written| QUIET.saturating_sub(written.elapsed()));
-        let turn = if self.is_wanted || self.must_reschedule { LEAST_GAP / 4 } else { next_due };
+        let turn = if self.is_wanted || self.must_reschedule { MIN_CYCLE_GAP / 4 } else { next_due };
         rest.into_iter().chain(self.changes.next_poll()).fold(turn.min(MAX_SLEEP), Duration::min)
     }
 }

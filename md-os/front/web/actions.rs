@@ -1,4 +1,4 @@
-//! What the API does. Each decision is the command's own code, and so a file in the inbox.
+//! The API's actions. Each decision calls the same code as its command, and so goes through the inbox.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ pub enum Action<'a> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// Unlike the flag it cannot be left out, since nothing else says what was read.
+    /// Required here, unlike `--digest`, because nothing else says which request the person read.
     digest: String,
     #[serde(rename = "for")]
     period: Option<String>,
@@ -79,9 +79,9 @@ fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
         .map_err(|error| usage(format!("the body does not fit: {error}"), "send one JSON object"))
 }
 
-/// `told`, with a `message` for a person.
-fn reply(status: Status, told: &impl Serialize, message: &str) -> Response {
-    let mut json = json!(told);
+/// Responds with `data` as JSON, plus a `message` for a person.
+fn reply(status: Status, data: &impl Serialize, message: &str) -> Response {
+    let mut json = json!(data);
     json["message"] = message.into();
     Response::json(status, &json)
 }

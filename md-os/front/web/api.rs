@@ -10,7 +10,7 @@ use crate::app::{self, history};
 use crate::front::json::agenda_json;
 use crate::root::{Root, usage};
 
-const USUAL_RUNS: u64 = 100;
+const DEFAULT_RUNS: u64 = 100;
 const MAX_RUNS: u64 = 1000;
 
 pub fn agenda(root: &Root, query: &Query) -> Result<impl Serialize + use<>> {
@@ -21,7 +21,7 @@ pub fn agenda(root: &Root, query: &Query) -> Result<impl Serialize + use<>> {
 }
 
 pub fn runs(root: &Root, query: &Query) -> Result<Page> {
-    let limit = query.number("limit")?.unwrap_or(USUAL_RUNS);
+    let limit = query.number("limit")?.unwrap_or(DEFAULT_RUNS);
     if !(1..=MAX_RUNS).contains(&limit) {
         return Err(usage(format!("`limit` is from 1 to {MAX_RUNS}"), "ask for the rest with `before`"));
     }

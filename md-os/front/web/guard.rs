@@ -1,5 +1,5 @@
-//! Who may ask. The token travels in a header and never in a cookie, which a browser would also send to any other port
-//! of the same host, where a job may be listening.
+//! Access control. The token travels in a header and never in a cookie, which a browser would also send to any other
+//! port of the same host, where a job may be listening.
 
 #![expect(clippy::disallowed_methods, reason = "a token that is lost is made anew")]
 
@@ -17,8 +17,8 @@ use crate::root::{random, usage};
 
 pub struct Guard {
     hosts: Vec<String>,
-    /// It ends with the process, and is the only token that a page stores. So whatever takes the port afterwards gets
-    /// nothing from a tab that is still open.
+    /// A token that is valid only for this process, and the only one that a page stores. So a program that takes over
+    /// the port later gets nothing useful from a tab that is still open.
     session: String,
     kept: Option<String>,
 }
@@ -32,10 +32,11 @@ impl Guard {
         &self.session
     }
 
-    /// Refuses what another site has had a browser send. `local` is the address at which the request arrived.
+    /// Refuses cross-site requests by checking `Host` and `Origin`. `local` is the address at which the request
+    /// arrived.
     pub fn check_site(&self, request: &Request, local: IpAddr) -> Result<(), Response> {
         let host = request.header("host").unwrap_or_default().to_ascii_lowercase();
-        // The port is free, since a tunnel changes it.
+        // Any port is accepted, because a tunnel changes it.
         let has_port = |(_, port): &(&str, &str)| port.parse::<u16>().is_ok();
         let name = host.rsplit_once(':').filter(has_port).map_or(&*host, |(name, _)| name);
         let is_own = |ip: IpAddr| ip.is_loopback() || ip == local.to_canonical();
@@ -56,7 +57,7 @@ impl Guard {
     pub fn check_token(&self, request: &Request) -> Result<(), Response> {
         let given = request.header("authorization").and_then(|value| value.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        // Digests are compared, so the time that it takes says nothing of a token.
+        // Compare digests, so that timing reveals nothing about a token.
         if self.kept.iter().chain([&self.session]).any(|token| given.map(Digest::of) == Some(Digest::of(token))) {
             return Ok(());
         }
@@ -66,7 +67,7 @@ impl Guard {
     }
 }
 
-/// No grant reaches into `.mdos/`.
+/// Reads the persistent token, creating it if needed. Jobs cannot read it, because no grant reaches into `.mdos/`.
 fn kept_token(file: &Path) -> Result<String> {
     cache::make_local(file.parent().unwrap_or(file))?;
     if file.symlink_metadata().is_err() {

@@ -11,11 +11,11 @@ use serde_json::json;
 use crate::front::exit;
 use crate::root::usage;
 
-/// A browser sends the cookies of every other program on the same host.
+/// Generous, because a browser sends the cookies of every other program on the same host.
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 100;
 const MAX_BODY_BYTES: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 const ALWAYS: &str = "\
 Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -31,7 +31,7 @@ Connection: close\r
 
 pub struct Request {
     pub method: String,
-    /// Its parts, decoded.
+    /// The segments of the path, percent-decoded.
     pub path: Vec<String>,
     pub query: Query,
     headers: Vec<(String, String)>,
@@ -60,7 +60,7 @@ pub enum Status {
 
 pub struct Response {
     status: Status,
-    /// No value comes from a request or a note.
+    /// The values are written unescaped, so none may come from a request or a note.
     headers: Vec<(&'static str, String)>,
     body: Vec<u8>,
 }
@@ -72,7 +72,7 @@ impl Request {
 }
 
 impl Query {
-    /// One that is empty is absent, as a form sends those too.
+    /// An empty value counts as absent, because a form also sends its empty fields.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(known, value)| known == name && !value.is_empty()).map(|(_, value)| value.as_str())
     }
@@ -83,7 +83,7 @@ impl Query {
     }
 }
 
-/// Reads until `deadline`, however slowly the bytes come.
+/// Reads once more. Fails after `deadline`, so that a slow client cannot hold the connection open.
 fn read_more(mut stream: &TcpStream, bytes: &mut Vec<u8>, deadline: Instant) -> io::Result<()> {
     let mut buffer = [0; 16 << 10];
     stream.set_read_timeout(Some(deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?))?;
@@ -94,7 +94,7 @@ fn read_more(mut stream: &TcpStream, bytes: &mut Vec<u8>, deadline: Instant) -> 
 
 pub fn read(stream: &TcpStream) -> io::Result<Result<Request, Response>> {
     let mut bytes = Vec::new();
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + IO_TIMEOUT;
     loop {
         read_more(stream, &mut bytes, deadline)?;
         match parse(&bytes) {
@@ -126,7 +126,7 @@ fn parse(bytes: &[u8]) -> Result<Option<(Request, std::ops::Range<usize>)>, Resp
         (header.name.to_ascii_lowercase(), String::from_utf8_lossy(header.value).trim().to_owned())
     };
     let headers: Vec<_> = head.headers.iter().map(header).collect();
-    // A proxy in front might go by the other one.
+    // Refuse duplicates of these headers, because a proxy in front might use the other value.
     for name in ["host", "origin", "authorization", "content-length"] {
         if headers.iter().filter(|(known, _)| known == name).count() > 1 {
             return Err(malformed(&format!("the header `{name}` is given twice")));
@@ -156,7 +156,7 @@ fn parse(bytes: &[u8]) -> Result<Option<(Request, std::ops::Range<usize>)>, Resp
     }
 }
 
-/// To close with bytes unread would reset the connection, and the client might lose the refusal.
+/// Drains the input before closing. Unread bytes would reset the connection, and the client might lose the response.
 pub fn close(stream: &TcpStream) -> io::Result<()> {
     stream.shutdown(Shutdown::Write)?;
     let deadline = Instant::now() + Duration::from_secs(1);
@@ -173,7 +173,7 @@ impl Response {
         Self::new(status, "application/json", format!("{}\n", json!(value)))
     }
 
-    /// In the form of a command's error.
+    /// An error response, in the same JSON form as a command's error.
     pub fn refusal(status: Status, message: &str, fix: &str) -> Self {
         Self::json(status, &exit::as_json(&usage(message, fix)))
     }
@@ -189,7 +189,7 @@ impl Response {
         if self.status != Status::NotModified {
             head += &format!("Content-Length: {}\r\n", self.body.len());
         }
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(IO_TIMEOUT))?;
         stream.write_all(&[head.as_bytes(), b"\r\n", if has_body { &self.body } else { &[] }].concat())
     }
 }

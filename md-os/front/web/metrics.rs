@@ -50,7 +50,7 @@ impl Metrics {
         let rows = overview.rows.iter().filter(|row| row.line.is_none());
         let mut intents: Vec<_> =
             rows.filter_map(|row| Some((overview.state().intents.get_key_value(row.intent.as_ref()?)?, row))).collect();
-        // Two files may claim one id, and a series must not stand twice.
+        // Two files may claim one id, and a series must not appear twice.
         intents.dedup_by_key(|((id, _), _)| *id);
         let states =
             intents.iter().map(|((id, _), row)| format!("{},{}", label("intent", id), label("state", row.state)));
@@ -76,7 +76,7 @@ fn seconds(time: Timestamp) -> f64 {
     time.as_second() as f64
 }
 
-/// A root that cannot be read is a figure too, and the one most worth an alert.
+/// Never fails: an unreadable root is reported as the metric `root_sound`, the one most worth an alert.
 pub fn text(server: &Server) -> String {
     let mut metrics = Metrics::default();
     let looked = server.look(|root| {

@@ -1,4 +1,4 @@
-//! `mdos serve`. It keeps nothing of the root: each request looks afresh, as a command would.
+//! `mdos serve`. The server keeps no state of the root: each request reads it afresh, as a command would.
 
 mod actions;
 mod api;
@@ -33,9 +33,9 @@ struct Server {
     folder: PathBuf,
     guard: Guard,
     key: SigningKey,
-    /// One look at a time, so that many tabs cost no more memory than one.
+    /// Allows one read of the root at a time, so that many tabs use no more memory than one.
     looking: Mutex<()>,
-    /// Apart from that, since a key may wait for its passphrase.
+    /// Allows one action at a time. It is a separate lock, because signing may wait for a key's passphrase.
     acting: Mutex<()>,
 }
 
@@ -67,12 +67,12 @@ pub fn serve(root: &Root, options: Options) -> Result<Exit> {
     };
     announce(listener.local_addr()?, kept.map_or(Ok(server.guard.session()), Err), options.json);
 
-    // A file that a request names is in the workspace, wherever the server was started.
+    // Leave the current folder, so that a path in a request resolves in the workspace wherever the server was started.
     std::env::set_current_dir("/")?;
     let open = AtomicUsize::new(0);
     std::thread::scope(|scope| {
         loop {
-            // Out of descriptors, most likely, and others will close.
+            // `accept` most likely fails for lack of file descriptors, so wait for other connections to close.
             let Ok((stream, _)) = listener.accept().inspect_err(|_| std::thread::sleep(Duration::from_millis(50)))
             else {
                 continue;
@@ -92,7 +92,7 @@ pub fn serve(root: &Root, options: Options) -> Result<Exit> {
     })
 }
 
-/// A token that is kept stays off the output, which a service manager would put in a log.
+/// Prints the address. For a persistent token only its file is printed, because a service manager would log the output.
 fn announce(address: SocketAddr, token: Result<&str, PathBuf>, json: bool) {
     let ip = if address.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { address.ip() };
     let base = format!("http://{}", SocketAddr::new(ip, address.port()));
@@ -109,7 +109,7 @@ fn announce(address: SocketAddr, token: Result<&str, PathBuf>, json: bool) {
     }
 }
 
-/// It is given back even if a request meets a bug.
+/// Counts one open connection. Dropping it lowers the count, even if the request panics.
 struct OpenConnection<'a>(&'a AtomicUsize);
 
 impl<'a> OpenConnection<'a> {

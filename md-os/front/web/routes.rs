@@ -16,7 +16,7 @@ use crate::front::exit::{self, Exit};
 use crate::root::{BadSettings, Root, Unsigned};
 
 enum Route<'a> {
-    /// The same for every root, so it needs no token.
+    /// A static asset's content type and text. It is the same for every root, so it needs no token.
     Public(&'static str, &'static str),
     View(Option<View<'a>>),
     Session,
@@ -86,8 +86,8 @@ fn follow(server: &Server, request: &Request) -> Result<Response, Response> {
 }
 
 fn respond<T: Serialize>(server: &Server, if_misused: Status, look: impl FnOnce(&Root) -> Result<T>) -> Response {
-    let told = server.look(look).map(|value| Response::json(Status::Ok, &value));
-    told.unwrap_or_else(|error| failure(&error, if_misused, Status::Failed))
+    let response = server.look(look).map(|value| Response::json(Status::Ok, &value));
+    response.unwrap_or_else(|error| failure(&error, if_misused, Status::Failed))
 }
 
 fn failure(error: &anyhow::Error, if_misused: Status, otherwise: Status) -> Response {
@@ -101,7 +101,7 @@ fn failure(error: &anyhow::Error, if_misused: Status, otherwise: Status) -> Resp
     Response::json(status, &exit::as_json(error))
 }
 
-/// A page asks again every second, and is mostly told that nothing has changed.
+/// Renders a view with an `ETag`. A page polls every second, and mostly gets `304 Not Modified`.
 fn show(server: &Server, view: Option<View<'_>>, request: &Request) -> Response {
     let markup = server.look(|root| views::render(root, view, &request.query, &server.key));
     let markup = markup.unwrap_or_else(|error| views::failure(&server.folder, &error)).into_string();

@@ -6,7 +6,7 @@ use clap::{Arg, Command, CommandFactory};
 use super::File;
 use crate::front::cli::args::Cli;
 
-/// `mdos` itself, and then each command with those below it.
+/// `mdos` itself, then each command followed by its subcommands.
 fn commands() -> Vec<Command> {
     let mut top = Cli::command().disable_help_subcommand(true);
     top.build();
@@ -21,7 +21,7 @@ fn commands() -> Vec<Command> {
 
 pub fn pages() -> Result<Vec<File>> {
     let page = |command: Command| {
-        // The crate's own synopsis leaves out the values of flags.
+        // `clap_mangen` leaves the values of flags out of its synopsis, so build one from the usage.
         let usage = command.clone().render_usage().to_string().replace("Usage:", "").replace('-', r"\-");
         let synopsis = usage.lines().map(str::trim).collect::<Vec<_>>().join("\n.br\n");
         let man =

@@ -67,7 +67,8 @@ fn schema(name: SchemaName) -> File {
     File { name: format!("mdos-{word}.schema.json"), text: format!("{schema:#}\n") }
 }
 
-/// A person may have edited a timer. The rest goes with the binary, and is replaced after an upgrade.
+/// Refuses to overwrite a timer, which a person may have edited. Other files belong to the binary's version, and are
+/// overwritten.
 fn write(folder: &Path, files: &[File], is_timer: bool) -> Result<()> {
     let is_there = |file: &&File| folder.join(&file.name).symlink_metadata().is_ok();
     let differs = |file: &&File| !fs::read(folder.join(&file.name)).is_ok_and(|held| held == file.text.as_bytes());

@@ -1,4 +1,4 @@
-//! What has cron, systemd or launchd run a root each minute. Each has its own way to keep a path from being read as more.
+//! The files that make cron, systemd or launchd run a cycle each minute. Each format has its own escaping for paths.
 
 use std::path::PathBuf;
 
@@ -12,21 +12,22 @@ use crate::front::cli::args::Sharing;
 use crate::front::term;
 use crate::root::{Root, usage};
 
-/// systemd and launchd start no second cycle while one runs, so that one must look for new work by itself.
+/// systemd and launchd start no second cycle while one runs, so the running cycle must rescan for new work.
 const RESCAN: [&str; 2] = ["--rescan", "1m"];
 /// cron cuts a longer command short.
 const MAX_CRON_BYTES: usize = 998;
 
 pub struct Timer {
-    /// Of its files. Two roots may have one name, so it ends in a hash of the path.
+    /// The stem of the timer's file names. It ends in a hash of the root's path, because two roots may share a name.
     name: String,
     program: String,
     arguments: Vec<String>,
-    /// `MDOS_RUNNER`, without which the ledger would be another runner's.
+    /// The value of `MDOS_RUNNER`. Without it, the timer's cycles would count as a different runner.
     runner: Option<String>,
 }
 
-/// As `PATH` leads to it, since a package manager's link outlasts an upgrade and its target may not.
+/// The path of this binary, preferably as found in `PATH`: a package manager's symlink survives an upgrade, and its
+/// target may not.
 fn own_path() -> Result<PathBuf> {
     let real = std::env::current_exe()?.canonicalize()?;
     let folders = std::env::var_os("PATH").unwrap_or_default();
@@ -69,9 +70,10 @@ impl Timer {
     }
 
     pub fn cron(&self) -> Result<Vec<File>> {
-        // Some crons take a backslash away, and others do not.
+        // Some crons strip backslashes, and others do not.
         self.refuse(|c| c == '\\', "a backslash")?;
-        // A bare `%` would end the command. Outside the quotes, it is one whoever takes its backslash away.
+        // cron ends the command at a bare `%`. Outside the quotes, `\%` gives `%` whether cron or the shell strips the
+        // backslash.
         let word = |word: &str| shell_word(word).replace('%', r"'\%'");
         let runner = self.runner.as_ref().map(|name| format!("MDOS_RUNNER={}", word(name)));
         let command = runner.into_iter().chain(self.words().map(word)).collect::<Vec<_>>().join(" ");
@@ -86,7 +88,7 @@ impl Timer {
             return Err(usage("systemd runs no program with a quote or a backslash in its path", "move mdos"));
         }
         let quoted = |word: &str| format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"));
-        // Variables are filled into the arguments, and nowhere else.
+        // systemd expands `$` variables only in the arguments, so only they need `$$`.
         let arguments = self.words().skip(1).chain(RESCAN).map(|word| match word {
             _ if shell_word(word) == word => word.to_owned(),
             _ => quoted(&word.replace('$', "$$")),

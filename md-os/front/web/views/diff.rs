@@ -43,7 +43,7 @@ pub fn artifacts(overview: &Overview<'_>, artifacts: &[Artifact]) -> Markup {
     }
 }
 
-/// A page asks every second, and two hashes always have one diff.
+/// Renders an artifact's diff. Diffs are cached by their two digests, because a page polls every second.
 fn body(objects: &Objects, made: &Artifact, index: usize, deadline: Instant) -> Markup {
     static DRAWN: Mutex<BTreeMap<(Option<Digest>, Digest), Markup>> = Mutex::new(BTreeMap::new());
     let mut drawn = DRAWN.lock().unwrap_or_else(PoisonError::into_inner);

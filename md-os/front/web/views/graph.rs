@@ -1,4 +1,4 @@
-//! Who takes from whom and who is told, coloured by state.
+//! The graph of intents, with `from` inputs and handlers as edges, coloured by state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ const COLUMNS: usize = 19;
 struct Edge<'a> {
     from: &'a IntentId,
     to: &'a IntentId,
-    /// The key that makes it.
+    /// The intent key that declares this edge.
     key: &'static str,
 }
 
@@ -79,7 +79,7 @@ fn drawing(edges: &[Edge<'_>], states: &BTreeMap<&IntentId, WorkState>) -> Marku
                     }
                 }
                 @for ((edge, (from, to)), passes) in edges.iter().zip(&pairs).zip(&layout.passes) {
-                    path.edge.(edge.key) d=(way(layout.nodes[from], passes, layout.nodes[to])) marker-end="url(#tip)" {
+                    path.edge.(edge.key) d=(edge_path(layout.nodes[from], passes, layout.nodes[to])) marker-end="url(#tip)" {
                         title { (plain(&format!("{} to {}, by {}", edge.from, edge.to, edge.key))) }
                     }
                 }
@@ -98,7 +98,7 @@ fn drawing(edges: &[Edge<'_>], states: &BTreeMap<&IntentId, WorkState>) -> Marku
         }
 }
 
-fn way(from: Cell, passes: &[Cell], to: Cell) -> String {
+fn edge_path(from: Cell, passes: &[Cell], to: Cell) -> String {
     let left = |cell| (corner(cell).0, corner(cell).1 + HEIGHT / 2);
     if to.0 <= from.0 {
         let (x1, y1) = corner(from);

@@ -1,4 +1,4 @@
-//! One intent: where it stands, its history, and a form that runs it.
+//! One intent: its status, its history, and a form that runs it.
 
 use anyhow::Result;
 use maud::{Markup, html};
@@ -75,7 +75,7 @@ fn form(intent: &Intent) -> Markup {
                 label id="item" { "item" input name="params.item" required placeholder="A path in the workspace"; }
             }
             @for field in intent.contract.params.fields() {
-                // Its id keeps what is typed with its parameter, when another is added.
+                // The `id` keeps typed text with its parameter when a page update adds another field.
                 label id={ "param-" (field.name) } {
                     span { (field.name) @if !field.is_required { " (optional)" } }
                     @if field.choices.is_empty() {

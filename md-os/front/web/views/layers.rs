@@ -1,5 +1,5 @@
-//! Lays a graph out in columns. Each connected part gets rows of its own, and an arrow keeps a cell free in each
-//! column that it passes.
+//! Lays a graph out in columns. Each connected component gets its own rows, and an edge reserves a cell in each column
+//! that it crosses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ pub struct Layout {
     pub size: Cell,
 }
 
-/// The longest way to each node. Handlers can make a circle, and the edge that closes one is not counted.
+/// Each node's column: the length of the longest path to it. Handlers can form a cycle, whose closing edge is ignored.
 fn columns(edges: &[(usize, usize)]) -> BTreeMap<usize, usize> {
     let mut left: BTreeSet<_> = edges.iter().flat_map(|&(from, to)| [from, to]).collect();
     let mut columns = BTreeMap::<usize, usize>::new();
@@ -28,7 +28,7 @@ fn columns(edges: &[(usize, usize)]) -> BTreeMap<usize, usize> {
     columns
 }
 
-/// The lowest node of the part that each is in.
+/// Maps each node to the lowest-numbered node of its connected component.
 fn parts(edges: &[(usize, usize)]) -> BTreeMap<usize, usize> {
     let mut parts: BTreeMap<_, _> = edges.iter().flat_map(|&(from, to)| [(from, from), (to, to)]).collect();
     for (from, to) in edges {
@@ -40,7 +40,7 @@ fn parts(edges: &[(usize, usize)]) -> BTreeMap<usize, usize> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Tenant {
+enum Occupant {
     Node(usize),
     Edge(usize),
 }
@@ -48,37 +48,37 @@ enum Tenant {
 pub fn lay_out(edges: &[(usize, usize)]) -> Layout {
     let columns = columns(edges);
     let parts = parts(edges);
-    let mut tenants = BTreeMap::<_, Vec<_>>::new();
+    let mut occupants = BTreeMap::<_, Vec<_>>::new();
     for (node, column) in &columns {
-        tenants.entry((parts[node], *column)).or_default().push(Tenant::Node(*node));
+        occupants.entry((parts[node], *column)).or_default().push(Occupant::Node(*node));
     }
     for (edge, (from, to)) in edges.iter().enumerate() {
         for column in columns[from] + 1..columns[to] {
-            tenants.entry((parts[from], column)).or_default().push(Tenant::Edge(edge));
+            occupants.entry((parts[from], column)).or_default().push(Occupant::Edge(edge));
         }
     }
     let mut layout = Layout { passes: vec![Vec::new(); edges.len()], ..Layout::default() };
     let mut top = 0;
-    for ((_, column), tenants) in tenants {
+    for ((_, column), occupants) in occupants {
         top = if column == 0 { layout.size.1 } else { top };
-        // Each wants the row from which its arrows come.
+        // Each node or edge prefers the average row of its incoming edges.
         let row_before =
             |edge: usize| layout.passes[edge].last().or(layout.nodes.get(&edges[edge].0)).map(|cell| cell.1);
-        let wish = |tenant| {
+        let preferred = |occupant| {
             let incoming =
                 |node| (0..edges.len()).filter(|edge| edges[*edge].1 == node).filter_map(row_before).collect();
-            let rows: Vec<_> = match tenant {
-                Tenant::Node(node) => incoming(node),
-                Tenant::Edge(edge) => Vec::from_iter(row_before(edge)),
+            let rows: Vec<_> = match occupant {
+                Occupant::Node(node) => incoming(node),
+                Occupant::Edge(edge) => Vec::from_iter(row_before(edge)),
             };
-            (rows.iter().sum::<usize>() / rows.len().max(1), tenant)
+            (rows.iter().sum::<usize>() / rows.len().max(1), occupant)
         };
         let mut free = top;
-        for (wish, tenant) in tenants.into_iter().map(wish).collect::<BTreeSet<_>>() {
-            let cell = (column, wish.max(free));
-            match tenant {
-                Tenant::Node(node) => drop(layout.nodes.insert(node, cell)),
-                Tenant::Edge(edge) => layout.passes[edge].push(cell),
+        for (preferred, occupant) in occupants.into_iter().map(preferred).collect::<BTreeSet<_>>() {
+            let cell = (column, preferred.max(free));
+            match occupant {
+                Occupant::Node(node) => drop(layout.nodes.insert(node, cell)),
+                Occupant::Edge(edge) => layout.passes[edge].push(cell),
             }
             free = cell.1 + 1;
             layout.size = (layout.size.0.max(column + 1), layout.size.1.max(free));

@@ -91,7 +91,7 @@ pub fn render(root: &Root, view: Option<View<'_>>, query: &Query, key: &SigningK
     ))
 }
 
-/// In place of any view, while the root cannot be read.
+/// The error page that replaces every view while the root cannot be read.
 pub fn failure(folder: &Path, error: &anyhow::Error) -> Markup {
     frame(folder, "", 1, false, &trouble(error))
 }

@@ -1,4 +1,4 @@
-//! The first view: what needs a person, then what runs, and what has.
+//! The home view: what needs a person, the latest runs, and what is running or comes next.
 
 use anyhow::Result;
 use maud::{Markup, html};
@@ -19,7 +19,7 @@ const RUNS: usize = 60;
 pub fn view(overview: &Overview<'_>) -> Result<Markup> {
     let mut urgent = overview.urgent();
     let all = overview.urgent_count();
-    // What only a person can move goes before what a later run may mend.
+    // List what only a person can unblock before failures that a later run may fix.
     urgent.sort_by_key(|row| (row.state != WorkState::Unknown, row.state != WorkState::AwaitingApproval));
     let runs = latest(&overview.root.layout.ledger, None, None, RUNS)?.runs;
     let today = overview.today();
@@ -101,7 +101,7 @@ fn coming(overview: &Overview<'_>) -> Markup {
                 table {
                     tbody {
                         @for row in rows.iter().take(MAX_COMING) {
-                            tr { td { (subject(overview, row)) } td.wide { (outlook(overview, row)) } }
+                            tr { td { (subject(overview, row)) } td.wide { (progress_or_next_run(overview, row)) } }
                         }
                     }
                 }
@@ -111,7 +111,7 @@ fn coming(overview: &Overview<'_>) -> Markup {
     }
 }
 
-fn outlook(overview: &Overview<'_>, row: &StatusRow) -> Markup {
+fn progress_or_next_run(overview: &Overview<'_>, row: &StatusRow) -> Markup {
     let operation = row.operation.as_ref().and_then(|id| overview.state().recent_operation(id));
     html! {
         @match (row.state, operation, row.next_run) {

@@ -119,7 +119,7 @@ fn logs(overview: &Overview<'_>, known: &Operation) -> Markup {
     }
 }
 
-/// What it was given, and where it connected.
+/// The operation's parameters, inputs and context, and the connections that it made.
 fn reached(Account { intent, evidence, .. }: &Account) -> Markup {
     let mut lines: Vec<_> =
         intent.params.iter().map(|(name, value)| ("Parameter", format!("{name} = {value}"))).collect();
@@ -142,7 +142,7 @@ fn reached(Account { intent, evidence, .. }: &Account) -> Markup {
     }
 }
 
-/// Of entries in a row that say the same, as a hold does for each new input, only the last is shown.
+/// The operation's entries. Consecutive entries that read the same, such as a hold for each new input, share one row.
 fn entries(overview: &Overview<'_>, id: &OperationId) -> Result<Markup> {
     let mut rows = VecDeque::<(Entry, usize)>::new();
     overview.root.layout.ledger.read_trace(id, |entry| {

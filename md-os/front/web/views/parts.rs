@@ -1,4 +1,4 @@
-//! What several views are made of.
+//! Components that several views share.
 
 use std::fmt::Display;
 
@@ -18,12 +18,12 @@ use crate::front::web::http::Query;
 
 const PAGE_LENGTH: usize = 200;
 
-/// One line of anyone's text, which cannot reorder what stands around it.
+/// One line of untrusted text, isolated so that right-to-left characters cannot reorder the text around it.
 pub fn text(text: impl Display) -> Markup {
     html! { bdi { (plain(&text.to_string())) } }
 }
 
-/// A message, with what it has in backticks as code.
+/// A message, with the parts in backticks shown as code.
 pub fn words(message: &str) -> Markup {
     let message = plain(message);
     let is_paired = message.matches('`').count().is_multiple_of(2);
@@ -36,7 +36,7 @@ pub fn words(message: &str) -> Markup {
     }
 }
 
-/// That, with a capital letter unless it begins with a name.
+/// Like [`words`], but capitalises the message unless it begins with a name.
 pub fn sentence(message: &str) -> Markup {
     match message.split_once(' ') {
         Some((first, _))
@@ -48,12 +48,12 @@ pub fn sentence(message: &str) -> Markup {
     }
 }
 
-/// A reason without its advice on what to type, for where a button does that.
+/// A status's reason. Advice on which command to type is left out where the page has a button for it.
 pub fn reason(status: &WorkStatus) -> Markup {
     if status.code == Code::ApprovalNeeded || status.state == WorkState::Unknown {
         return sentence(&status.cause());
     }
-    // Policy rows are there to be copied, with their backticks.
+    // Show suggested policy rows verbatim, backticks included, so that they can be copied.
     let advice = status.fix.as_ref().filter(|_| status.code == Code::NoPolicyRow);
     match advice.and_then(|fix| fix.split_once(": ")) {
         Some((lead, rows)) => html! {
@@ -63,13 +63,13 @@ pub fn reason(status: &WorkStatus) -> Markup {
     }
 }
 
-/// Text of several lines.
+/// Multi-line text, with control characters other than tabs escaped.
 pub fn lines(text: &str) -> String {
     let line = |line: &str| line.split('\t').map(plain).collect::<Vec<_>>().join("\t");
     text.lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// What was meant for a terminal, without its colours. Any other escape is spelt out, and so hides nothing.
+/// Terminal output without its colour codes. Any other escape sequence is made visible, so that it cannot hide text.
 pub fn output(text: &str) -> String {
     let mut pieces = text.split("\x1b[");
     let first = pieces.next().unwrap_or_default().to_owned();
@@ -98,7 +98,7 @@ pub fn intent_link(id: &IntentId) -> Markup {
     html! { a.name href=(intent_path(id)) { (text(id)) } }
 }
 
-/// One that is unknown or has been renamed has no page.
+/// The intent's name as a link, or as plain text if it is unknown or has been renamed, and so has no page.
 pub fn intent_name(overview: &Overview<'_>, id: &IntentId) -> Markup {
     if overview.state().intents.contains_key(id) {
         intent_link(id)
@@ -107,13 +107,13 @@ pub fn intent_name(overview: &Overview<'_>, id: &IntentId) -> Markup {
     }
 }
 
-/// Where a row is best looked into.
+/// The page that a row links to: its operation, or else its intent.
 pub fn row_path(row: &StatusRow) -> Option<String> {
     let intent = row.intent.as_ref().filter(|_| row.line.is_none() || row.state != WorkState::Invalid);
     row.operation.as_ref().map(operation_path).or(intent.map(intent_path))
 }
 
-/// As near as a person would say it, and exactly when pointed at.
+/// A short time such as "today 07:00", with the exact time as a tooltip.
 pub fn time(overview: &Overview<'_>, time: Timestamp) -> Markup {
     let local = time.to_zoned_datetime(overview.zone.clone());
     let today = overview.zone.to_datetime(overview.now).date();
@@ -131,7 +131,7 @@ pub fn since(overview: &Overview<'_>, time: Timestamp) -> String {
     duration(overview.now.duration_since(time).as_secs().max(0) as u64 * 1000).replace("0 ms", "0 s")
 }
 
-/// "12,345".
+/// Formats a number with thousands separators, as in "12,345".
 pub fn number(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", self::number(number / 1000), number % 1000) }
 }
@@ -153,7 +153,8 @@ pub fn cycle_button() -> Markup {
     html! { form { (button("plain", "Run a cycle now", "/cycle", &serde_json::json!({}))) } }
 }
 
-/// The part of a list that the query's `from` names, and links to the others, which keep the query's `kept`.
+/// Returns the page of `all` that starts at the query's `from`, and links to the previous and next pages. The links
+/// preserve the query parameters named in `kept`.
 pub fn paged<'a, T>(all: &'a [T], query: &Query, kept: &[&str]) -> Result<(&'a [T], Markup)> {
     let start =
         (query.number("from")?.unwrap_or(0) as usize).min(all.len().saturating_sub(1) / PAGE_LENGTH * PAGE_LENGTH);

@@ -1,4 +1,4 @@
-//! Charts. Across, they are measured in per cent, so that they fit any screen and their text keeps its size.
+//! Charts. Horizontal positions are percentages, so that a chart fits any screen and its text keeps its size.
 
 use std::collections::BTreeMap;
 
@@ -16,14 +16,14 @@ use crate::app::overview::Overview;
 const MAX_LANES: usize = 24;
 const MAX_TICKS: i64 = 5;
 const DAY: i64 = 86_400;
-/// In seconds.
+/// The possible intervals between axis ticks, in seconds.
 const STEPS: [i64; 18] =
     [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, DAY, 2 * DAY, 7 * DAY, 28 * DAY];
 const BAR_HEIGHT: f64 = 96.0;
-/// So that a few runs do not become a few walls.
+/// A chart has room for at least this many bars, so that a few runs do not get very wide ones.
 const MIN_BARS: usize = 24;
 
-/// Milliseconds from and to.
+/// One run on the timeline. `span` is its start and end, in Unix milliseconds.
 struct Mark<'a> {
     span: (i64, i64),
     state: WorkState,
@@ -68,7 +68,7 @@ pub fn timeline(overview: &Overview<'_>, runs: &[Ending], is_latest: bool) -> Ma
     lanes.sort_by_key(|(_, marks)| marks.iter().all(|mark| mark.state == WorkState::Done));
     let hidden = lanes.drain(lanes.len().min(MAX_LANES)..).count();
     lanes.sort_by_key(|(id, _)| *id);
-    // Where marks overlap, trouble lies on top, and the latest on top of that.
+    // Draw troubled runs over the others, and the latest run over all.
     for (_, earlier) in lanes.iter_mut().filter_map(|(_, marks)| marks.split_last_mut()) {
         earlier.sort_by_key(|mark| mark.state.is_trouble());
     }
@@ -103,7 +103,7 @@ fn summary(marks: &[Mark<'_>]) -> String {
     WorkState::WORDS.iter().filter_map(tally).collect::<Vec<_>>().join(", ")
 }
 
-/// Round times on the wall between two seconds, each in milliseconds and in words.
+/// Axis ticks at round local times between the Unix seconds `first` and `last`, each as milliseconds and a label.
 fn ticks(overview: &Overview<'_>, first: i64, last: i64) -> Vec<(i64, String)> {
     let least = (last - first) / MAX_TICKS + 1;
     let step = STEPS.into_iter().find(|step| *step >= least).unwrap_or((least / DAY + 1) * DAY);

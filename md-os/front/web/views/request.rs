@@ -1,4 +1,4 @@
-//! A contract or a request for approval as a person reads it, and the decisions that an operation is open to.
+//! Renders a contract or an approval request, and the decisions that a person can make on an operation.
 
 use maud::{Markup, html};
 use mdos_ledger::event::WorkState;
@@ -12,7 +12,7 @@ use crate::app::approvals::{self, RequestView, Section};
 use crate::app::explain::Account;
 use crate::app::overview::Overview;
 
-/// A job may have written any of it, so what cannot be seen is spelt out, and no line is cut or out of sight.
+/// A job may have written any of this text, so invisible characters are escaped, and no line is truncated or hidden.
 fn sections(sections: &[Section]) -> Markup {
     html! {
         dl.sections {
@@ -28,7 +28,7 @@ pub fn contract(canonical: &[u8]) -> Markup {
     sections(&approvals::contract_sections(serde_json::from_slice(canonical).unwrap_or_default()))
 }
 
-/// `account.pending` is shown even where it cannot be decided here.
+/// The forms for deciding on an operation. A pending request is shown even if this server cannot sign a decision.
 pub fn decisions(overview: &Overview<'_>, account: &Account, operation: &Operation, key: &SigningKey) -> Markup {
     let path = |verb| format!("{}/{verb}", parts::operation_path(&operation.id));
     let is_locked = overview.dry_run.scan.workspace.policy.front.approvers.is_some() && matches!(key, SigningKey::None);
@@ -41,15 +41,15 @@ pub fn decisions(overview: &Overview<'_>, account: &Account, operation: &Operati
     let id = &operation.id;
     let state = account.operation.state;
     html! {
-        @if let Some(shown) = &account.pending {
-            section.card.asks data-asks={ (id) " " (shown.digest) } {
+        @if let Some(request) = &account.pending {
+            section.card.asks data-asks={ (id) " " (request.digest) } {
                 h2 { "It asks to run exactly this" }
-                (sections(&shown.all_sections()))
-                p.digest { "Digest " code { (shown.digest) } }
+                (sections(&request.all_sections()))
+                p.digest { "Digest " code { (request.digest) } }
                 @if account.is_outdated {
                     div.actions { p { "Things have changed since this request. The next cycle makes a new one." } (parts::cycle_button()) }
                 } @else {
-                    (offer(format!("approve {id} --digest {}", shown.digest.short()), verdicts(shown, &path)))
+                    (offer(format!("approve {id} --digest {}", request.digest.short()), verdicts(request, &path)))
                 }
             }
         } @else if state == WorkState::AwaitingApproval {
@@ -79,7 +79,7 @@ pub fn decisions(overview: &Overview<'_>, account: &Account, operation: &Operati
     }
 }
 
-fn verdicts(shown: &RequestView, path: &dyn Fn(&'static str) -> String) -> Markup {
+fn verdicts(request: &RequestView, path: &dyn Fn(&'static str) -> String) -> Markup {
     html! {
         div.verdicts {
             form.actions {
@@ -92,11 +92,11 @@ fn verdicts(shown: &RequestView, path: &dyn Fn(&'static str) -> String) -> Marku
                         }
                     }
                 }
-                (button("main", "Approve", &path("approve"), &json!({"digest": shown.digest})))
+                (button("main", "Approve", &path("approve"), &json!({"digest": request.digest})))
             }
             form.actions {
                 label { "Reason" input name="reason" placeholder="Optional"; }
-                (button("danger", "Reject", &path("reject"), &json!({"digest": shown.digest})))
+                (button("danger", "Reject", &path("reject"), &json!({"digest": request.digest})))
             }
         }
     }
