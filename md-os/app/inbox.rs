@@ -1,5 +1,5 @@
-//! Submits a request. Whatever a person or an agent asks for goes through the inbox, so it also works during a cycle and
-//! in a clone.
+//! Submits a request. Whatever a person or an agent asks for goes through the inbox, so it also works during a cycle
+//! and in a clone.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
