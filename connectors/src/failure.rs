@@ -4,7 +4,7 @@ use std::time::Duration;
 
 #[derive(Debug)]
 pub struct Failure {
-    /// Whatever is quoted comes last, since the end may be cut.
+    /// Put any quoted text last, since a long message is truncated.
     pub cause: String,
     pub retry: Retry,
     pub harm: Harm,
@@ -14,7 +14,7 @@ pub struct Failure {
 pub enum Retry {
     /// The same request would fail in the same way.
     Useless,
-    /// With how long the other side asked to be left alone.
+    /// A retry may succeed. Holds the delay that the server asked for, if any.
     Helps(Option<Duration>),
 }
 
@@ -22,9 +22,9 @@ pub enum Retry {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
 pub enum Harm {
     None,
-    /// The other side says that it failed, perhaps halfway.
+    /// The server reported a failure, but may have done part of the work.
     Partial,
-    /// It may have worked, and the answer is lost.
+    /// The request may have worked, but its response was lost.
     Unknown,
 }
 
@@ -46,7 +46,7 @@ impl Failure {
     }
 }
 
-/// A file of the stage that cannot be read or written.
+/// An I/O error means that a file in the stage cannot be read or written, so a retry will not help.
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         Self::lasting(error)

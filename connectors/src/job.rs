@@ -15,14 +15,14 @@ pub struct Job {
     pub command: Vec<String>,
     /// The whole environment: nothing is inherited.
     pub env: BTreeMap<String, String>,
-    /// Further variables, whose values are taken out of all that it prints.
+    /// Further variables, whose values are redacted from everything that the job prints.
     pub secrets: BTreeMap<String, String>,
     pub folder: PathBuf,
-    /// A file, not a pipe, so that a program that never reads it blocks nobody.
+    /// A file, not a pipe, so that mdos does not block if the program never reads it.
     pub stdin: Option<PathBuf>,
     /// Whether stdout carries a result. If not, it joins the log.
     pub replies: bool,
-    /// `None` if it is unconfined.
+    /// `None` if the job is unconfined.
     pub grants: Option<Grants>,
     pub time: Duration,
     pub ram_bytes: Option<u64>,
@@ -32,7 +32,7 @@ pub struct Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Isolation {
     None,
-    /// Mounts and processes, on the machine's own network.
+    /// Mount, PID and IPC namespaces, but the machine's own network.
     OpenNetwork,
     Full,
 }
@@ -44,26 +44,26 @@ pub struct Grants {
     pub write: Vec<PathBuf>,
     /// Readable like the system's folders.
     pub programs: Vec<PathBuf>,
-    /// Left out of those folders, for a root that lives in one, such as `/usr/src/app`.
+    /// Paths left out of the system and program folders, for a root that lives in one, such as `/usr/src/app`.
     pub private: Vec<PathBuf>,
-    /// The folder of every job's stage and `HOME`. A grant above it shows the names in it, and no content.
+    /// The folder that holds every job's stage and `HOME`. A read grant above it shows its names but no content.
     pub jobs: PathBuf,
-    /// The folder that holds its working directory, `HOME` and `TMPDIR`.
+    /// The folder that holds the job's working directory, `HOME` and `TMPDIR`.
     pub stage: PathBuf,
-    /// Its `TMPDIR`, which is also its `/dev/shm`.
+    /// The job's `TMPDIR`, which is also its `/dev/shm`.
     pub scratch: PathBuf,
-    /// Its `/etc/hosts`.
+    /// The file to mount as the job's `/etc/hosts`.
     pub hosts: Option<PathBuf>,
     pub open_network: bool,
-    /// It is a connector inside the binary, wherever that is installed.
+    /// The job is a built-in connector, so it may execute the mdos binary, wherever that is installed.
     pub runs_mdos: bool,
 }
 
-/// Every process of the job is dead.
+/// The result of a job, once all its processes are dead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finished {
     pub exit: Exit,
-    /// `None` if there was more than a result may hold.
+    /// The job's stdout. `None` if it exceeded the size limit.
     pub reply: Option<String>,
     pub log: String,
     pub leftovers: Leftovers,
@@ -73,7 +73,7 @@ pub struct Finished {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Leftovers {
     pub count: u32,
-    /// The name of one that was doing the job's own work, as after `&`. A daemon and a bare `sleep` do none.
+    /// The name of a process that was still doing the job's work, as after `&`. Daemons and `sleep` do not count.
     pub at_work: Option<String>,
 }
 
@@ -83,9 +83,9 @@ pub enum Exit {
     Signal(i32),
     TimedOut(Duration),
     OutOfMemory(u64),
-    /// The cycle had it killed.
+    /// The cycle asked for the job to be killed.
     Stopped,
-    /// None of it ran.
+    /// The program could not be started.
     NotStarted(String),
 }
 

@@ -1,4 +1,4 @@
-//! Runs one program at a time inside the kernel's confinement, and reads what it says. Some of those programs are its own.
+//! Runs programs in the kernel's sandbox and captures their output. This crate also has the built-in connectors.
 
 pub mod broker;
 pub mod built_in;

@@ -25,7 +25,7 @@ pub struct ConnectorRequest<'a, Budget> {
     pub with: &'a Map<String, Value>,
     pub params: &'a Params,
     pub inputs: Vec<&'a WorkPath>,
-    /// A tree ends in `/`.
+    /// A folder output ends in `/`.
     pub outputs: Vec<String>,
     pub budget: Budget,
 }
@@ -45,21 +45,21 @@ pub enum Status {
     Unknown,
 }
 
-/// Other members are passed over, so that a connector written for a later mdos still works.
+/// A connector's result. Unknown members are ignored, so that a connector written for a later mdos still works.
 #[derive(Debug, Deserialize)]
 pub struct Reply {
     pub status: Status,
     pub message: Option<String>,
     pub retryable: Option<bool>,
     usage: Option<Map<String, Value>>,
-    /// These two came later, so a connector may have had its own use for the names.
+    /// This member and `retry_after` accept any JSON, since an older connector may use the names for something else.
     #[serde(default)]
     permanent: Value,
     #[serde(default)]
     retry_after: Value,
 }
 
-/// A wait that another program asks for, within reason.
+/// Converts a delay that another program asks for, capped at [`MAX_WAIT`].
 pub(crate) fn wait(seconds: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds.min(MAX_WAIT.as_secs_f64())).ok()
 }
@@ -109,7 +109,7 @@ pub fn parse_usage(bytes: &[u8], redactor: &Redactor) -> Option<Usage> {
     serde_json::from_slice(bytes).ok().filter(is_sound).map(|usage| numbers(&usage, redactor))
 }
 
-/// The figures that budgets count go first, so that no number of others can crowd them out.
+/// Keeps the numeric entries that hold no secret. Those that budgets count sort first, so the cap never drops them.
 fn numbers(usage: &Map<String, Value>, redactor: &Redactor) -> Usage {
     let is_clean = |text: &str| redactor.redact(text.as_bytes()) == text;
     let mut numbers: Vec<_> = usage.iter().filter_map(|(name, value)| Some((name, value.as_number()?))).collect();

@@ -1,4 +1,4 @@
-//! Finds secrets in what a job leaves behind: as they are, and in the encodings that programs put them in unasked.
+//! Finds secrets in a job's logs and outputs, both verbatim and in the encodings that programs commonly apply.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
@@ -7,10 +7,10 @@ use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 
-/// A shorter encoding of a secret would be found by chance.
+/// Shorter encodings of a secret are not searched for, since they would match by chance.
 const MIN_PIECE_BYTES: usize = 8;
-/// A form this long is sought with all white space passed over, since encoders wrap lines and shells join them. A
-/// shorter one could be made up of ordinary words that way.
+/// A form at least this long is matched ignoring white space, since encoders wrap lines and shells join them. A shorter
+/// form could match ordinary words that way.
 const MIN_LOOSE_BYTES: usize = 16;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct Redactor(Vec<Search>);
 
 struct Search {
     forms: AhoCorasick,
-    /// For each form, the secret that it is of.
+    /// For each form, the name of its secret.
     names: Vec<String>,
     is_loose: bool,
 }
@@ -41,18 +41,18 @@ fn forms(value: &str) -> BTreeSet<String> {
     let in_ascii = in_ascii.collect::<String>();
     let hex = value.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
     forms.extend([in_ascii.replace('/', "\\/"), in_ascii, hex.to_uppercase(), hex, mdos_ledger::text::entities(value)]);
-    // Within longer base64, as in `Authorization: Basic`, it may start at any of three offsets.
+    // Within longer base64, as in `Authorization: Basic`, the secret may start at any of three offsets.
     for (offset, engine) in (0..3).flat_map(|offset| [(offset, STANDARD_NO_PAD), (offset, URL_SAFE_NO_PAD)]) {
         let encoded = engine.encode([&[0; 2][..offset], value.as_bytes()].concat());
         forms.extend(encoded.get((offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6).map(str::to_owned));
     }
-    // A secret of several lines is often printed line by line. Armour and short settings are no part of it.
+    // A multi-line secret is often printed line by line, so match each line, except PEM armour and short settings.
     for line in value.lines().filter(|_| value.trim().contains('\n')).map(str::trim) {
         let (part, least) =
             line.trim_end_matches('=').split_once(['=', ':']).map_or((line, 12), |(_, setting)| (setting.trim(), 20));
         forms.extend((part.len() >= least && !part.contains(' ')).then(|| part.to_owned()));
     }
-    // A webhook's address is secret for the parts that cannot be guessed, and its server may echo those alone.
+    // The secret parts of a webhook URL are its random segments, and its server may echo those alone.
     let target = value.strip_prefix("http").and_then(|rest| rest.split_once("://")?.1.split_once('/'));
     let is_random = |part: &&str| {
         let has = |kind: fn(&u8) -> bool| part.as_bytes().iter().any(kind);
@@ -70,7 +70,7 @@ fn forms(value: &str) -> BTreeSet<String> {
     forms
 }
 
-/// Passes over white space, if it is loose.
+/// A reader that skips white space if `is_loose` is set.
 struct WithoutWhitespace<R> {
     inner: R,
     is_loose: bool,
@@ -116,7 +116,7 @@ impl Redactor {
             .map(Self)
     }
 
-    /// How much of a secret can lie on one side of a cut, with room for line endings.
+    /// The most bytes of a secret that can lie on one side of a cut, with room for line endings.
     pub fn longest(&self) -> usize {
         self.0.iter().map(|search| 2 * search.forms.max_pattern_len()).max().unwrap_or_default()
     }
@@ -144,7 +144,7 @@ impl Redactor {
         text + &String::from_utf8_lossy(&bytes[done..])
     }
 
-    /// The name of a secret in what `open` reads.
+    /// The name of a secret that occurs in the stream from `open`, if any does.
     pub fn find<R: Read>(&self, open: impl Fn() -> io::Result<R>) -> io::Result<Option<&str>> {
         for Search { forms, names, is_loose } in &self.0 {
             if let Some(found) =

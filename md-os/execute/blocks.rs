@@ -29,7 +29,7 @@ words! {
 }
 
 impl Role {
-    /// Whether it has all of the operation's grants.
+    /// Whether a block in this role gets all of the operation's grants.
     pub(super) fn acts(self) -> bool {
         matches!(self, Self::Run | Self::Reconcile)
     }
@@ -67,7 +67,8 @@ impl JobRunner<'_> {
         }
         let finished =
             self.run_block(Role::Check, block).map_err(|error| Hold::CheckFailed(Failure::from(error).into()))?;
-        // A hold is recorded again when its reason changes, so a block that prints the time would fill the ledger.
+        // Quote the block's output only if a person asked for the run or a program is missing. A hold is recorded again
+        // whenever its reason changes, so a block that prints the time would fill the ledger.
         let is_quoted = due.occasion.cause.is_persons() || finished.exit == Exit::Code(NOT_FOUND);
         let end = if is_quoted { self.end_of(&finished) } else { ProcessEnd::bare(finished.exit.clone()) };
         let reason = end.of("the check block").into();
@@ -132,7 +133,7 @@ impl JobRunner<'_> {
         let command = interpreter.iter().map(|word| (*word).to_owned()).chain([script.display().to_string()]);
         let mut program = Program { command: command.collect(), reads: vec![script], stdin: None, is_built_in: false };
         if block.language == Language::Node {
-            // Without one, Node would look for a `package.json` in the folders above, where it may not read.
+            // Without a `package.json` here, Node would look for one in the parent folders, which it may not read.
             let package = self.stage.beside("package.json");
             fs::write(&package, "{}")?;
             program.reads.push(package);

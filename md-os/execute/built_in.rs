@@ -1,4 +1,4 @@
-//! Runs a connector that is inside the binary, and keeps what it found out.
+//! Runs a built-in connector, and keeps its findings.
 
 use std::{fs, io};
 

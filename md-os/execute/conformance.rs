@@ -1,5 +1,5 @@
-//! Tries an outside connector against the protocol. It goes through the gate like any run, but is granted nothing
-//! beyond its stage, and nothing of it is kept.
+//! Tests an outside connector against the protocol. The test passes the gate like any run, but is granted nothing
+//! beyond its stage, and its results are not kept.
 
 use std::io;
 
@@ -37,7 +37,7 @@ pub enum CannotTest {
 
 struct Check {
     name: &'static str,
-    /// Makes the text that is sent from the usual request.
+    /// Turns the normal request into the text that this check sends.
     request: fn(Json) -> String,
     is_whole_request: bool,
 }
@@ -92,7 +92,7 @@ pub fn test(host: &Host<'_>, gatekeeper: &dyn Gatekeeper, due: &Due) -> Result<V
         } else {
             runner.judge_cut_request(&finished, status)
         };
-        // A connector that refuses what is new to it gives a valid result, and would stop working with a later mdos.
+        // Rejecting unknown members gives a valid result, but such a connector would break with a later mdos.
         if check.is_whole_request
             && *usual_status.get_or_insert(status) == Some(Status::Ok)
             && status != Some(Status::Ok)

@@ -15,13 +15,13 @@ use super::failure::ConnectorReport;
 use super::launch::Program;
 use super::{Failure, JobRunner};
 
-/// None of it ran, so even a `write` may be tried again.
+/// The claim for a job that never started, so that even a `write` may be retried.
 pub(super) fn not_started(failure: Failure) -> Claim<Failure> {
     Claim::Failed(failure, RetryAdvice { retryable: true, ..RetryAdvice::default() })
 }
 
 impl JobRunner<'_> {
-    /// Runs the built-in connector, the outside connector or the `run` block. What that reports goes into `run`.
+    /// Runs the built-in connector, the outside connector or the `run` block, and stores what it reports in `run`.
     pub(super) fn run_connector(&mut self, run: &mut Run) -> Claim<Failure> {
         let intent = &self.job.due.intent;
         let claim = match (&intent.built_in, &intent.manifest, &intent.contract.blocks.run) {

@@ -85,7 +85,7 @@ impl From<Failure> for Reason {
 }
 
 impl ProcessEnd {
-    /// Without anything that the process printed.
+    /// An end without any of the process's output.
     pub(super) fn bare(exit: Exit) -> Self {
         Self { exit, last_line: None, hint: None }
     }

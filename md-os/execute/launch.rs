@@ -21,11 +21,11 @@ use crate::root::shutdown;
 /// What differs between a block and a connector.
 pub struct Program {
     pub command: Vec<String>,
-    /// Its own files.
+    /// The program's own files, which it may read.
     pub reads: Vec<PathBuf>,
-    /// The request, for one that replies.
+    /// The request file, for a connector.
     pub stdin: Option<PathBuf>,
-    /// It is mdos itself.
+    /// The program is mdos itself.
     pub is_built_in: bool,
 }
 
@@ -105,7 +105,7 @@ impl JobRunner<'_> {
             finished.exit = undelivered;
         }
         self.transcript.was_stopped |= finished.exit == Exit::Stopped;
-        // The stage is gone by the time anyone reads this, and its name would make every message long.
+        // Shorten stage paths in the log: they are long, and the stage is gone by the time anyone reads it.
         finished.log = finished
             .log
             .replace(&*home.to_string_lossy(), "$HOME")
@@ -117,7 +117,7 @@ impl JobRunner<'_> {
         Ok(finished)
     }
 
-    /// Writes the event, the context pack and the memory to files, if the job has them. Returns the variable for each file.
+    /// Writes the event, the context pack and the memory to files, if the job has them. Returns each file's variable.
     fn write_briefing(&self) -> io::Result<Vec<(&'static str, PathBuf)>> {
         let briefing = &self.clearance.briefing;
         let event = self.job.due.occasion.facts.as_ref().map(|facts| format!("{}\n", serde_json::json!(facts)));
@@ -136,7 +136,8 @@ impl JobRunner<'_> {
         Ok(files)
     }
 
-    /// Only `run` and `reconcile` can write the stage and what was granted, and `check` has no network. `None` if it is unconfined.
+    /// The grants and isolation for `role`, or `None` if it runs unconfined. Only `run` and `reconcile` can write the
+    /// working directory and the granted paths, and `check` has no network.
     fn confinement(
         &self,
         role: Role,
@@ -184,7 +185,7 @@ impl JobRunner<'_> {
         ))
     }
 
-    /// Nothing is inherited, so it is the same under cron as in a terminal.
+    /// The job's environment. Nothing is inherited, so it is the same under cron as in a terminal.
     fn environment(&self) -> BTreeMap<String, String> {
         let intent = &self.job.due.intent;
         let values = &self.job.due.values;

@@ -1,4 +1,4 @@
-//! Reads back what a job has asked to have remembered. Each error here makes it `unverified`.
+//! Reads the memory entries that a job wrote to `$MDOS_REMEMBER`. Any error here makes the job `unverified`.
 
 use std::io;
 

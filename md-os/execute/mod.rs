@@ -55,18 +55,18 @@ pub struct Host<'a> {
 
 /// Decides whether a job may run, and whether it may go on.
 pub trait Gatekeeper {
-    /// `staged` has the digests of the inputs as they were copied, once they have been.
+    /// Asks the gate. `staged` has the digests of the copied inputs, or is `None` before they are copied.
     fn clear(&self, due: &Due, resolved: &Resolved, staged: Option<&FileDigests>) -> Result<Clearance, Hold>;
 
-    /// Asked again and again while a process of the job runs.
+    /// Polled while a process of the job runs.
     fn must_stop(&self, due: &Due) -> bool;
 }
 
 #[derive(Clone)]
 pub struct AttemptId {
-    /// From 1.
+    /// Counts from 1.
     pub number: u32,
-    /// All attempts of an operation share it.
+    /// The same for all attempts of an operation.
     pub idempotency_key: String,
 }
 
@@ -85,9 +85,9 @@ pub struct JobRunner<'a> {
     pub stage: Stage,
     pub transcript: Transcript,
     pub supervisors: &'a mut Supervisors,
-    /// Where its connector's own files are.
+    /// The folder with the connector's own files.
     pub connectors: PathBuf,
-    /// Its `HOME`, if it is granted one that lasts.
+    /// The job's `HOME`, if it is granted a persistent one.
     pub lasting_home: PathBuf,
     sources: InputSources,
     /// Empty until [`Self::fetch_secrets`], so that a `check` block has none.
@@ -116,7 +116,7 @@ impl<'a> JobRunner<'a> {
         Self::prepare_from(job, supervisors, |resolved| Ok(resolved.inputs.clone()))
     }
 
-    /// The same with the inputs from elsewhere. `sources` is called only once the gate has agreed.
+    /// Like [`Self::prepare`], but `sources` supplies the inputs. It is called only after the gate has agreed.
     pub fn prepare_from<E: From<Hold>>(
         job: Job<'a>,
         supervisors: &'a mut Supervisors,
@@ -159,7 +159,7 @@ impl<'a> JobRunner<'a> {
     pub fn run(&mut self, verify: Option<&Block>) -> RunResult {
         let began = Instant::now();
         let mut run = Run::default();
-        // To accept a file is to verify it without a run.
+        // `accept` verifies an existing file, so nothing runs.
         let claim = if self.job.due.occasion.accepted().is_some() { Claim::Ok } else { self.run_connector(&mut run) };
         let verified = if matches!(claim, Claim::Ok) { self.read_back(verify) } else { Ok(Verified::default()) };
         run.duration_ms = Some(began.elapsed().as_millis() as u64);

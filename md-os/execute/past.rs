@@ -1,4 +1,4 @@
-//! Goes back to an attempt that has run, with the very inputs that it had: to reconcile it, or to run it again.
+//! Stages a past attempt with the exact inputs that it had, to reconcile it or to run it again.
 
 use std::path::{Path, PathBuf};
 
@@ -77,12 +77,12 @@ impl<'a> JobRunner<'a> {
 }
 
 pub enum RerunError {
-    /// This says nothing of the job.
+    /// The rerun was interrupted, which says nothing about the job itself.
     Interrupted(Reason),
     Failed(Reason),
 }
 
-/// For each input, a file that has the bytes which it had: one on this machine, or else one from `elsewhere`.
+/// For each input, finds a file with its original bytes: on this machine, or else from `elsewhere`.
 pub fn find_inputs(
     layout: &Layout,
     started: &Started,

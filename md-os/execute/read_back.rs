@@ -1,4 +1,4 @@
-//! mdos reads the outputs itself, once every process of the job is dead. Each error here makes it `unverified`.
+//! Verifies a job's outputs, once all its processes are dead. Any error here makes the job `unverified`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -25,7 +25,7 @@ use super::failure::ProcessEnd;
 use super::memory::MemoryError;
 use crate::observe::link_on_the_way;
 
-/// The commit lists each file on one line of the ledger.
+/// The files are capped because the commit lists them all on one line of the ledger.
 pub const MAX_ARTIFACTS: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -108,7 +108,7 @@ impl JobRunner<'_> {
     pub fn read_back(&mut self, verify: Option<&Block>) -> Result<Verified, ReadBackError> {
         let contract = &self.job.due.intent.contract;
         let has_verifier = contract.blocks.verify.is_some();
-        // An exit code, or a file that is merely there, does not show that work which was cut short is whole.
+        // If background work was killed, only a verifier or schemas can show that the outputs are complete.
         let has_schemas = !contract.outputs.is_empty() && contract.outputs.iter().all(|output| output.schema.is_some());
         if let Some(name) = self.transcript.unfinished.clone().filter(|_| !has_verifier && !has_schemas) {
             return Err(ReadBackError::WorkLeftRunning(name));
@@ -141,7 +141,7 @@ impl JobRunner<'_> {
     pub(super) fn read_outputs(&self) -> Result<Vec<OutputFile>, ReadBackError> {
         let due = self.job.due;
         let mut files = Vec::new();
-        // Text that was appended long ago is not there to be accepted.
+        // `accept` skips append outputs, since the appended text does not exist as a file of its own.
         for output in due
             .intent
             .contract
@@ -170,8 +170,8 @@ impl JobRunner<'_> {
         files.iter().find(is_changed).map_or(Ok(()), |file| Err(ReadBackError::VerifierChanged(file.path.clone())))
     }
 
-    /// A connector that was to edit files may have left them as they were. Its reply counts as work only if nothing else
-    /// is wanted.
+    /// Whether a connector that should edit files left them all unchanged. Its reply counts as work only if the reply
+    /// is the only output.
     fn has_edited_nothing(&self, files: &[OutputFile]) -> bool {
         let intent = &self.job.due.intent;
         let profile = intent.profile();

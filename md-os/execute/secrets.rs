@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::root::{Root, shutdown};
 
-/// A value travels in an environment variable.
+/// The size limit of a secret, which must fit in an environment variable.
 const MAX_BYTES: u64 = 64 << 10;
 const COMMAND_TIME: Duration = Duration::from_secs(60);
 
@@ -85,14 +85,14 @@ pub fn value(root: &Root, secret: &Secret) -> Result<String, SourceError> {
     };
     let text = String::from_utf8(bytes).ok().filter(|text| text.len() as u64 <= MAX_BYTES && !text.contains('\0'));
     let text = text.ok_or(SourceError::NotText)?;
-    // What an editor or `echo` adds is no part of it. A key of several lines keeps its last line ending, as SSH needs.
+    // Strip the BOM and final newline that an editor or `echo` adds. A multi-line key keeps its newline, for SSH.
     let text = text.trim_start_matches('\u{feff}');
     let line = text.trim_end_matches(['\r', '\n']);
     let value = if line.contains('\n') { text } else { line };
     if value.trim().is_empty() { Err(SourceError::Empty) } else { Ok(value.to_owned()) }
 }
 
-/// It is the owner's own command, so it runs as mdos does: unconfined, and with mdos's environment.
+/// Runs a secret's command. The root's owner configured it, so it runs unconfined, with mdos's environment.
 fn output(root: &Root, words: &[String]) -> Result<Vec<u8>, SourceError> {
     let program = words.first().map(|word| {
         if word.contains('/') {

@@ -1,4 +1,4 @@
-//! The empty folders of a finished stage can serve the next. To make and remove them costs more than a small job.
+//! Reuses the empty folders of a finished stage. Creating and removing them takes longer than a small job.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -11,20 +11,21 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
 use super::{Stage, remove_tree};
 
-/// A stage with more is not worth the looking.
+/// A stage with more entries is not worth checking for reuse.
 const MAX_ENTRIES: usize = 64;
-/// Before it makes a file, ext4 without a journal looks at each that was lately removed near it. So a stage moves on.
+/// A stage is retired after this many uses. To create a file, ext4 without a journal scans every recently deleted inode
+/// nearby, so a much-used stage gets slow.
 const MAX_USES: u32 = 32;
 
-/// Each with its folders, a parent before what is in it.
+/// The spare stages, each with its list of folders, parents first.
 #[derive(Default)]
 pub struct Spares(Mutex<Vec<(Stage, Vec<PathBuf>)>>);
 
 impl Spares {
-    /// Every process of its attempt must be dead.
+    /// Empties `stage` and keeps it for reuse, if it qualifies. Every process of its attempt must be dead.
     pub fn keep(&self, mut stage: Stage) {
         static KEPT: AtomicU64 = AtomicU64::new(0);
-        // Its operation may need that name again. No operation's has a dot.
+        // Rename the stage, since its operation may need the name again. No operation id has a dot.
         let own = stage.folder.with_file_name(format!("spare.{}", KEPT.fetch_add(1, Ordering::Relaxed)));
         if stage.uses < MAX_USES && fs::rename(&stage.folder, &own).is_ok() {
             stage.folder = own;
@@ -34,8 +35,8 @@ impl Spares {
         }
     }
 
-    /// Puts a spare, if there is one, in the place of `stage`. Its folders are empty, but for those of the working
-    /// directory that are needed.
+    /// Moves a spare, if there is one, to the path of `stage`. Only the spare's top-level folders are kept, and those
+    /// in the working directory for which `is_needed` is true.
     pub(super) fn reuse_for(&self, stage: &mut Stage, is_needed: impl Fn(&Path) -> bool) {
         let Some((spare, folders)) = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop() else { return };
         let is_surplus = |folder: &&PathBuf| {
@@ -49,7 +50,8 @@ impl Spares {
     }
 }
 
-/// Tells ext4 that the stages have nothing to do with each other or with the ledger, so that it keeps them apart.
+/// Creates the folder of stages with ext4's `TOPDIR` flag, which places the stages apart from each other and from the
+/// ledger on disk.
 pub(super) fn make_stages(stages: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(stages)?;
     #[cfg(target_os = "linux")]
@@ -61,10 +63,10 @@ pub(super) fn make_stages(stages: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes its files, and lists its folders. `None` unless each is as mdos would have made it, since a job must not
-/// reach the next through a mode, an owner or an access list.
+/// Removes the stage's files and lists its folders. `None` unless every folder is as mdos would have made it, since a
+/// job must not affect the next through a mode, an owner or an ACL.
 fn emptied(stage: &Stage) -> io::Result<Option<Vec<PathBuf>>> {
-    // `stages/` is made as a stage is, and `.mdos/` as a folder inside the working directory is.
+    // A stage and its top-level folders must match `stages/`. Deeper folders must match `.mdos/`.
     let above = |levels| attributes(stage.folder.ancestors().nth(levels).unwrap_or(&stage.folder));
     let private = above(1)?;
     let usual = above(2)?;
@@ -91,7 +93,7 @@ fn emptied(stage: &Stage) -> io::Result<Option<Vec<PathBuf>>> {
     Ok(Some(folders))
 }
 
-/// Its mode, owner and group and flags. It is an error to have extended attributes.
+/// A folder's mode, owner, group and flags. Fails if the folder has extended attributes.
 fn attributes(folder: &Path) -> io::Result<[u32; 4]> {
     let folder = File::open(folder)?;
     let mut names = [0; 32];
@@ -102,7 +104,7 @@ fn attributes(folder: &Path) -> io::Result<[u32; 4]> {
         rustix::fs::ioctl_getflags(&folder).map_or(0, |flags| flags.difference(rustix::fs::IFlags::TOPDIR).bits());
     #[cfg(not(target_os = "linux"))]
     let flags = 0;
-    // No job can change a label of SELinux.
+    // An SELinux label is allowed, since no job can change it.
     let is_plain = matches!(&names[..length], b"" | b"security.selinux\0");
     is_plain.then(|| [found.mode(), found.uid(), found.gid(), flags]).ok_or(io::ErrorKind::Unsupported.into())
 }

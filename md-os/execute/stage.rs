@@ -16,9 +16,9 @@ use crate::observe::link_on_the_way;
 
 pub struct Stage {
     pub folder: PathBuf,
-    /// The digest of each copy as it was made.
+    /// The digest of each input at the time that it was copied.
     pub inputs: FileDigests,
-    /// How many attempts have had its folders before.
+    /// How many earlier attempts have used this stage's folders.
     pub(super) uses: u32,
 }
 
@@ -33,7 +33,7 @@ impl Stages {
         Self { folder, spares: Spares::default() }
     }
 
-    /// Removes what a killed process left.
+    /// Removes the stages that a killed process left behind.
     pub fn clear(&self) {
         disk::list(&self.folder).unwrap_or_default().iter().for_each(|stage| remove_tree(stage));
     }
@@ -82,7 +82,7 @@ impl Stage {
         self.folder.join("work")
     }
 
-    /// A place beside the working directory.
+    /// A path in the stage, outside the working directory.
     pub fn beside(&self, name: &str) -> PathBuf {
         self.folder.join(name)
     }
@@ -92,7 +92,7 @@ impl Stage {
         copy(&workspace.join(path), &self.work().join(path))
     }
 
-    /// Undoes what the job did to its copy of an input, so that it cannot doctor what its verifier compares with.
+    /// Restores the staged copy of an input, so that the job cannot tamper with what its verifier compares against.
     pub fn restore(&self, path: &WorkPath, real: &Path) -> io::Result<()> {
         let work = self.work();
         let staged = self.inputs.get(path).copied();
@@ -130,7 +130,7 @@ fn copy(real: &Path, to: &Path) -> io::Result<Digest> {
     Ok(from.digest())
 }
 
-/// A job may leave folders that nobody may write, as Go's module cache does, or a tree deeper than any stack or path.
+/// Removes a tree, even one with read-only folders (like Go's module cache) or too deep for recursion or `PATH_MAX`.
 pub fn remove_tree(top: &Path) {
     const MAX_PATH_BYTES: usize = 2048;
     let mut folders = vec![top.to_owned()];

@@ -12,7 +12,7 @@ const MAX_LOG_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 pub struct Transcript {
-    /// It holds no secret.
+    /// Secrets are already redacted.
     pub log: String,
     pub connections: Vec<Connections>,
     /// A block was killed because mdos was told to stop, or a person cancelled it.
@@ -21,15 +21,15 @@ pub struct Transcript {
     pub unfinished: Option<String>,
     pub reporting: Reporting,
     pub tool: Option<ToolNews>,
-    /// What it has asked to have remembered, once that is read back.
+    /// The job's new memory entries, once they are read back.
     pub memos: Vec<Memo>,
 }
 
-/// The definition of the tool that a job calls, if the ledger does not have it as its pin.
+/// The definition of the MCP tool that a job calls, if it is not the one pinned in the ledger.
 pub enum ToolNews {
-    /// The tool was called with this definition, which is its pin from now on.
+    /// The tool was called with this definition, which becomes its pin.
     Pinned(ToolSeen),
-    /// The tool was not called.
+    /// The definition differs from the pin, so the tool was not called.
     Changed(ToolSeen),
 }
 
@@ -43,7 +43,7 @@ impl ToolNews {
 }
 
 impl JobRunner<'_> {
-    /// Continues the attempt's earlier log, so that one file has it all.
+    /// Loads the attempt's earlier log, so that new output is added to the same file.
     pub fn load_log(&mut self) {
         let earlier = disk::read(&self.layout().ledger.logs().join(self.log_file()), MAX_LOG_BYTES).unwrap_or_default();
         self.transcript.log = String::from_utf8_lossy(&earlier).into_owned();
@@ -54,7 +54,7 @@ impl JobRunner<'_> {
         (!self.transcript.log.is_empty()).then(|| self.log_file())
     }
 
-    /// A log is no evidence, so one that cannot be written stops nothing.
+    /// Writes the log. Errors are ignored, since no outcome depends on the log.
     pub fn save_log(&self) {
         let folder = self.layout().ledger.logs();
         if let Some(name) = self.log_name() {

@@ -12,7 +12,7 @@ use super::Appending;
 use super::obstacle::Obstacle;
 use super::replace::Swap;
 
-/// Returns why the text stays out, if it does.
+/// Appends the text. Returns the obstacle if it is withheld.
 pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<Obstacle>> {
     let artifact = swap.artifact;
     let note = swap.splice();
@@ -38,7 +38,7 @@ pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<
     Ok(obstacle)
 }
 
-/// Whether `new` asks for a run that neither `old` nor the added text does.
+/// Whether `new` has a checkbox that requests a run and that neither `old` nor the added `text` has.
 fn uncovers(note: &WorkPath, old: &[u8], new: &[u8], text: &[u8]) -> bool {
     let asking = |bytes| {
         let items = items(note, bytes, &Vault::default()).into_iter().filter(Item::asks);

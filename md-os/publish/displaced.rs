@@ -1,5 +1,5 @@
-//! Gets rid of a file that publishing has displaced. A program that has it open would write to it unseen, so where
-//! leases cannot rule that out, the file itself is kept for a day, and each scan looks whether it has changed.
+//! Disposes of a file that publishing has replaced. A program that still has it open could write to it unnoticed.
+//! Unless a file lease rules that out, the file is kept for a day, and each scan checks whether it has changed.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use mdos_workspace::layout::Layout;
 use crate::observe::RunContext;
 use crate::observe::writers::Writers;
 
-/// In the workspace, since a file keeps its writers only through a rename within one file system.
+/// This folder is in the workspace, since open descriptors follow a file only through a rename on one file system.
 const FOLDER: &str = ".mdos-displaced";
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 /// What is left of a name's 255 bytes beside the time and the digest.
@@ -40,7 +40,8 @@ impl Kept {
     }
 }
 
-/// `file` was at `former`, and had the bytes `digest` when it was last read. The caller syncs its folder.
+/// Removes `file`, or keeps it if it may have a writer. It was at `former`, and had `digest` when it was last read. The
+/// caller syncs its folder.
 pub fn discard(layout: &Layout, file: &Path, digest: Digest, former: &Path) -> io::Result<()> {
     match Writers::of(file) {
         Writers::None => return disk::remove(file),
@@ -59,7 +60,7 @@ pub fn discard(layout: &Layout, file: &Path, digest: Digest, former: &Path) -> i
     match disk::rename(file, &kept) {
         // A note that is linked in from another file system cannot be kept here.
         Err(error) if error.kind() == ErrorKind::CrossesDevices => disk::remove(file),
-        // No promise rests on this sync where a rename is atomic, but without a journal the caller's could lose the file.
+        // No promise rests on this sync if renames are atomic. With no journal, the caller's sync may lose the file.
         renamed => renamed.and_then(|()| disk::sync_parent(&kept)),
     }
 }

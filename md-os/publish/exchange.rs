@@ -1,6 +1,6 @@
 //! Swaps a draft with its target. Without `RENAME_EXCHANGE` that takes three renames, none of which replaces a file:
 //! the target is set aside, the draft takes its place, and the old file takes the draft's. [`Pair::recover`] turns any
-//! state in between into "swapped" or "not swapped", so the callers need to know no other.
+//! intermediate state into "swapped" or "not swapped", so callers see only those two.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use mdos_workspace::layout::Layout;
 use super::{append_durably, digest, displaced, read_note};
 use crate::observe::writers::require_closed;
 
-/// How often a program may make the target anew while it is set aside.
+/// How many recovery steps to try, since a program may keep recreating the target while it is set aside.
 const MAX_TRIES: usize = 20;
 
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    /// Returns whether they are swapped. They are not if a program made the target anew while it was set aside.
+    /// Returns whether the files were swapped. They are not if a program recreated the target while it was set aside.
     /// A version that could only be kept as an object is added to `lost`.
     pub fn exchange(&self, lost: &mut Vec<Digest>) -> io::Result<bool> {
         match disk::exchange(self.draft, self.target) {
@@ -41,7 +41,7 @@ impl Pair<'_> {
         }
     }
 
-    /// Finishes three renames that have put the draft in place, and takes back any that have not.
+    /// Completes an interrupted swap if the draft is already in place, and otherwise rolls it back.
     pub fn recover(&self, lost: &mut Vec<Digest>) -> io::Result<()> {
         let aside = self.aside();
         let fragment = self.fragment();
@@ -56,7 +56,7 @@ impl Pair<'_> {
                     other => other?,
                 }
             } else if digest(self.draft)? == digest(self.target)? {
-                // A rename that was made of a link and a removal was cut short between the two.
+                // A rename that is emulated by a link and an unlink was interrupted between the two.
                 disk::remove(self.draft)?;
             } else if self.is_fragment()? {
                 self.carry_fragment_to(&aside)?;
@@ -76,7 +76,7 @@ impl Pair<'_> {
         self.draft.with_extension("fragment.tmp")
     }
 
-    /// Whether the new target is text that `>>` meant to add to the old one.
+    /// Whether the recreated target holds only text that `>>` meant to append to the old file.
     fn is_fragment(&self) -> io::Result<bool> {
         if !self.is_text {
             return Ok(false);
@@ -100,7 +100,7 @@ impl Pair<'_> {
         displaced::discard(self.layout, &fragment, Digest::of(&text), self.target)
     }
 
-    /// A save has taken the place of the file that was set aside.
+    /// Stores the set-aside file as an object and discards it, because a new save has taken its place.
     fn give_up_aside(&self, lost: &mut Vec<Digest>) -> io::Result<()> {
         let aside = self.aside();
         require_closed(&aside, self.target)?;
@@ -111,8 +111,8 @@ impl Pair<'_> {
     }
 }
 
-/// A guess, which errs towards joining the two texts, since that loses nothing. A whole save starts with the same line
-/// as the old text, and is at least half as long.
+/// Guesses whether `new` is a complete save: it starts with the same line as `old`, and is at least half as long. The
+/// guess errs towards `false`, since joining the two texts loses nothing.
 fn is_whole_save(old: &[u8], new: &[u8]) -> bool {
     fn first_line(text: &[u8]) -> Option<&[u8]> {
         text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).find(|line| !line.is_empty())

@@ -30,7 +30,7 @@ use crate::observe::writers::require_closed;
 
 const MAX_NOTE_BYTES: u64 = 256 << 20;
 
-/// What the ledger knows, and must be told, of text that is appended.
+/// The notes that the ledger shows as already appended to, and a callback that records each new append.
 pub struct Appending<'a> {
     pub already: &'a [WorkPath],
     pub record: &'a dyn Fn(&WorkPath, Edit) -> io::Result<()>,
@@ -64,7 +64,7 @@ pub fn publish(
     Ok(published)
 }
 
-/// Brings back an artifact that is missing, never over a file. Says whether it is in place.
+/// Restores a missing artifact, without overwriting any file. Returns whether the artifact is in place.
 pub fn restore(layout: &Layout, file: &FileDigest, executable: bool) -> io::Result<bool> {
     let artifact = Artifact { executable, ..object_as_artifact(&file.path, file.sha256, None) };
     Swap::new(layout, &artifact, &format!("restore-{}", file.sha256.short()))?.run().map(|obstacle| obstacle.is_none())
@@ -93,7 +93,7 @@ fn place(layout: &Layout, path: &WorkPath) -> io::Result<std::path::PathBuf> {
     }
 }
 
-/// Moves the file of an `each`, never over another. One that changed meanwhile stays, to be processed as it is now.
+/// Moves the input file of an `each` job, without overwriting. A file that has changed stays, to be processed again.
 fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<WorkPath>> {
     let from = layout.workspace.join(&file.path);
     let folder = place(layout, to)?;
@@ -110,7 +110,8 @@ fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<Work
     Ok(None)
 }
 
-/// Moves a file that has these bytes, never over other bytes. Says whether they are at `to`, now or since before a crash.
+/// Moves `from` if it has the digest `bytes`, without overwriting different content. Returns whether that content is at
+/// `to`, which an earlier call may have achieved before a crash.
 fn move_file(layout: &Layout, from: &Path, to: &Path, bytes: Digest) -> io::Result<bool> {
     let is_there = || to.is_file() && bytes.is_of(to);
     // A program that is still writing the file would add to it after it was filed as processed.
@@ -128,7 +129,7 @@ fn move_file(layout: &Layout, from: &Path, to: &Path, bytes: Digest) -> io::Resu
     } else if !is_there() {
         return Ok(false);
     }
-    // No promise rests on this sync where a rename is atomic, but without a journal the next one could lose the file.
+    // No promise rests on this sync if renames are atomic. Without a journal, syncing only `from` could lose the file.
     disk::sync_parent(to)?;
     disk::optional(disk::sync_parent(from)).map(|_| true)
 }

@@ -1,4 +1,4 @@
-//! Finds out, by trying, which of the things that publishing uses the workspace's file system has.
+//! Tests which of the features that publishing uses are supported by the workspace's file system.
 
 #![expect(clippy::disallowed_methods, reason = "its files last only for a moment")]
 
@@ -22,7 +22,7 @@ pub struct FileSystem {
 }
 
 impl FileSystem {
-    /// It makes two hidden files for a moment: in the root if that is on the same file system, so that the vault is left alone.
+    /// Briefly creates two hidden files. They go outside the workspace if the root is on the same file system.
     pub fn probe(layout: &Layout) -> io::Result<Self> {
         access(&layout.workspace, Access::WRITE_OK)?;
         let device = layout.workspace.metadata()?.dev();
@@ -43,7 +43,7 @@ impl FileSystem {
         Ok(Self { exchange, leases })
     }
 
-    /// What is weaker there, or why nothing can be published, in words.
+    /// A message for each missing feature, or for why nothing can be published.
     pub fn shortfalls(probed: &io::Result<Self>) -> Vec<String> {
         let found = match probed {
             Ok(found) => found,

@@ -27,13 +27,14 @@ pub struct Swap<'a> {
 }
 
 impl<'a> Swap<'a> {
-    /// `name` tells its draft from any other in the folder.
+    /// `name` makes the draft's file name unique in its folder.
     pub fn new(layout: &'a Layout, artifact: &'a Artifact, name: &str) -> io::Result<Self> {
         let target = place(layout, &artifact.path)?;
         if target.exists() && !target.is_file() {
             return Err(io::Error::other(format!("`{}` is there and is not a file; move it", artifact.path)));
         }
-        // Beside its target, since an exchange cannot cross file systems; by a fixed name, so that recovery finds it.
+        // The draft is beside the target, since an exchange cannot cross file systems. Its name is fixed, so that
+        // recovery finds it.
         let draft = target.with_file_name(format!(".mdos-{name}.tmp"));
         Ok(Self { artifact, layout, target, draft, displaced: Vec::new() })
     }
@@ -42,13 +43,13 @@ impl<'a> Swap<'a> {
         Splice { layout: self.layout, target: &self.target, draft: &self.draft }
     }
 
-    /// Takes away the file that the artifact `replaces`, and puts nothing in its place. Says whether it is gone.
+    /// Removes the file that the artifact `replaces`, and puts nothing in its place. Returns whether the file is gone.
     pub fn clear_away(&mut self) -> io::Result<bool> {
         require_saved(&self.target)?;
         if self.draft_digest()?.is_none() && digest(&self.target)? == self.artifact.replaces {
             disk::rename_new(&self.target, &self.draft)?;
         }
-        // A person may have saved between the look and the rename.
+        // A person may have saved between the digest check and the rename.
         if self.draft_digest()?.is_some_and(|held| Some(held) != self.artifact.replaces) && !self.target.exists() {
             disk::rename_new(&self.draft, &self.target)?;
         }
@@ -56,7 +57,7 @@ impl<'a> Swap<'a> {
         self.retire_draft().map(|()| !self.target.exists())
     }
 
-    /// Returns why the artifact stays out, if it does.
+    /// Publishes the artifact. Returns the obstacle if it is withheld.
     pub fn run(&mut self) -> io::Result<Option<Obstacle>> {
         if self.artifact.spares_existing {
             return Ok(Some(Obstacle::NotShown));
@@ -66,7 +67,7 @@ impl<'a> Swap<'a> {
             .recover(&mut self.displaced)?;
         let mut is_placed = true;
         if digest(&self.target)? != Some(self.artifact.sha256) {
-            // After a crash, a draft may be half an artifact or a person's text. There is no telling, so it is kept.
+            // A draft left by a crash may be a partial artifact or a person's text, so keep it as an object.
             self.retire_draft()?;
             require_saved(&self.target)?;
             if digest(&self.target)?.is_some_and(|held| Some(held) != self.artifact.replaces) {
@@ -78,7 +79,7 @@ impl<'a> Swap<'a> {
                 other => other?,
             }
         }
-        // The look above and the exchange are two steps, and a person may have saved between them.
+        // The digest check above and the exchange are two steps, and a person may have saved between them.
         let has_displaced_edit =
             self.draft_digest()?.is_some_and(|old| Some(old) != self.artifact.replaces && old != self.artifact.sha256);
         if has_displaced_edit {
@@ -94,7 +95,8 @@ impl<'a> Swap<'a> {
             .exchange(&mut self.displaced)
     }
 
-    /// A program that opened the target before the exchange writes to the draft, so its bytes count only once it is done.
+    /// The draft's digest, once no program is writing to it. A program that opened the target before the exchange is
+    /// writing to what has become the draft.
     fn draft_digest(&self) -> io::Result<Option<Digest>> {
         require_closed(&self.draft, &self.target)?;
         digest(&self.draft)

@@ -1,10 +1,12 @@
 //! Makes one edit, once, to a note that someone may be editing too.
 //!
-//! The edited note is written as a draft and exchanged with the note. A plan beside the draft holds the digests of
-//! both. While the draft has the second, the exchange has not happened; otherwise it has, and the draft holds the old
-//! note. Both files stay until the ledger knows, so a crash at any point can be told from any other.
+//! The edited note is written as a draft and exchanged with the note. A plan file beside the draft holds the digests of
+//! the old and the new text. If the draft has the new digest, the exchange has not happened; otherwise it has, and the
+//! draft holds the old note. Both files stay until the ledger records the edit, so recovery can tell at which step a
+//! crash happened.
 //!
-//! Neither the note nor the draft is read while a program has it open for writing, since half a save could pass for all of it.
+//! Neither the note nor the draft is read while a program has it open for writing, since a partial save could be
+//! mistaken for a complete one.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -37,8 +39,8 @@ pub struct Splice<'a> {
 }
 
 impl Splice<'_> {
-    /// `edit` gets the note as it is, and gives `None` to leave it so. `record` must make it durable that the edit is
-    /// in; it is told of saves that could only be kept as objects. Returns whether the edit is in.
+    /// `edit` gets the note's current bytes, and returns the new bytes or `None` for no change. `record` must durably
+    /// record the edit; it also gets the saves that could only be kept as objects. Returns whether the edit was made.
     pub fn run(
         &self,
         mut edit: impl FnMut(&[u8]) -> Option<Vec<u8>>,
@@ -48,7 +50,7 @@ impl Splice<'_> {
         let mut seen = Vec::new();
         let mut displaced = Vec::new();
         let made = loop {
-            if let Some(made) = self.settle(&mut seen, &mut displaced)? {
+            if let Some(made) = self.finish_exchange(&mut seen, &mut displaced)? {
                 break made;
             }
             self.clear()?;
@@ -75,7 +77,8 @@ impl Splice<'_> {
         self.plan_file().exists() || self.draft.exists()
     }
 
-    /// The plan goes first: without it a draft is known to be worthless, and it must never come back beside a new one.
+    /// Removes the plan and then the draft. In that order, a crash leaves only a draft, which is known to be worthless,
+    /// and an old plan can never reappear beside a new draft.
     pub fn clear(&self) -> io::Result<()> {
         if !self.is_begun() {
             return Ok(());
@@ -109,10 +112,11 @@ impl Splice<'_> {
         self.draft.with_extension("plan.tmp")
     }
 
-    /// A `cautious` try gives way to a save that came while the draft was being synced.
+    /// Writes the draft and the plan, and exchanges the draft with the note. If `cautious`, skips the exchange when the
+    /// note was saved or opened for writing in the meantime.
     fn exchange(&self, old: &[u8], new: &[u8], cautious: bool, lost: &mut Vec<Digest>) -> io::Result<()> {
         disk::make_folder(&self.layout.workspace, self.target.parent().unwrap_or(self.target))?;
-        // With an empty note in its place, a new note is one more exchange.
+        // Create a missing note empty, so that the same exchange works for it.
         if old.is_empty() && !self.target.exists() {
             Appender::open(self.target)?;
         }
@@ -126,9 +130,9 @@ impl Splice<'_> {
         self.pair().exchange(lost).map(drop)
     }
 
-    /// The edit, if it is in the note. If the exchange displaced a save that the draft did not have, that is put
-    /// right. `seen` is left with what the draft held.
-    fn settle(&self, seen: &mut Vec<u8>, lost: &mut Vec<Digest>) -> io::Result<Option<Edit>> {
+    /// Returns the edit if it is in the note. If the exchange displaced a save that the draft did not include, this
+    /// restores that save. Sets `seen` to the draft's content.
+    fn finish_exchange(&self, seen: &mut Vec<u8>, lost: &mut Vec<Digest>) -> io::Result<Option<Edit>> {
         let Some(plan) = self.plan()? else { return Ok(None) };
         self.pair().recover(lost)?;
         disk::sync_parent(self.target)?;
@@ -142,14 +146,14 @@ impl Splice<'_> {
         require_saved(self.target)?;
         let note = read_note(self.target)?.unwrap_or_default();
         match displaced.split_at_checked(plan.old_bytes).filter(|(start, _)| Digest::of(start) == plan.old) {
-            // A person saved over it, or typed on at its end. Their version goes back, and the edit is made to that.
+            // A person saved the note, or extended its last line. Put their version back, so that it gets the edit.
             grown if Digest::of(&note) == plan.new && grown.is_none_or(|(old, _)| !old.ends_with(b"\n")) => {
-                return self.pair().exchange(lost).and_then(|_| self.settle(seen, lost));
+                return self.pair().exchange(lost).and_then(|_| self.finish_exchange(seen, lost));
             }
             // Another program appended to the old file. Its lines are carried over.
             Some((_, added)) if !note.ends_with(added) => append_durably(self.target, added)?,
             Some(_) => {}
-            // Two saves crossed with the exchange, and only one can stand.
+            // Two saves raced with the exchange. Only one can stay in the note, so the other is kept as an object.
             None => lost.push(object),
         }
         Ok(made)

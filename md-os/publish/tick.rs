@@ -1,4 +1,4 @@
-//! Ticks the line of an item that is done, in its note as that is now.
+//! Ticks the checkbox of a finished item, in the current version of its note.
 
 use std::cell::RefCell;
 use std::io;
@@ -14,7 +14,7 @@ use mdos_workspace::layout::{Layout, resolve};
 
 use super::splice::Splice;
 
-/// The files of one tick. A note that is a link is changed where it really is, so the link stays.
+/// The files of one tick. If the note is a symlink, its target is edited, so the link stays.
 pub struct Ticking<'a> {
     layout: &'a Layout,
     target: PathBuf,
@@ -38,7 +38,7 @@ impl<'a> Ticking<'a> {
         Splice { layout: self.layout, target: &self.target, draft: &self.draft }
     }
 
-    /// Calls `record` once the line is ticked, whether by this or by a person. If it is not there, nothing is written.
+    /// Calls `record` once the line is ticked, by mdos or by a person. If the line is missing, nothing is written.
     pub fn run(
         &self,
         intent: &Intent,
@@ -53,7 +53,7 @@ impl<'a> Ticking<'a> {
             let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &pending.checkbox));
             let (open, closed): (Vec<_>, Vec<_>) = lines.partition(|&index| items[index].is_open);
             by_hand = closed.len() > pending.checkbox.closed as usize;
-            // Of a line and the copy that was made of it meanwhile, the one that ran is the more like it.
+            // If the line was copied meanwhile, prefer the one with the same text, and then the nearest line number.
             let distance = |index: &usize| {
                 (items[*index].label() != pending.checkbox.text, items[*index].line.abs_diff(pending.checkbox.line))
             };

@@ -1,4 +1,4 @@
-//! Takes back what an operation did to the workspace. A file that has changed since stays as it is.
+//! Reverts what an operation did to the workspace. A file that has changed since stays as it is.
 
 use std::io;
 
@@ -11,7 +11,7 @@ use mdos_workspace::layout::Layout;
 use super::obstacle::Obstacle;
 use super::{Swap, move_file, object_as_artifact};
 
-/// Every step can be repeated. An error leaves it unfinished, for the next cycle.
+/// Every step can be repeated, so after an error the next cycle finishes the undo.
 pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::Result<Undone> {
     let mut undone =
         Undone { intent: undoing.intent.clone(), reverted: Vec::new(), left: Vec::new(), displaced: Vec::new() };
@@ -28,7 +28,7 @@ pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::
     Ok(undone)
 }
 
-/// Returns why the file stays as it is, if it does.
+/// Reverts one file. Returns the obstacle if the file is left as it is.
 fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest>) -> io::Result<Option<Obstacle>> {
     let objects = Objects::of(&layout.ledger);
     let wanted = if let Before::Bytes { sha256, .. } = file.before { sha256 } else { Digest::default() };

@@ -14,7 +14,7 @@ use super::ServerError;
 use super::wire::{self, Signed};
 use crate::root::{Root, random, signing};
 
-/// For this long an answer stands for the jobs that follow, so that a thousand are held in one wait.
+/// How long a failed connection or a pool check is cached, so that many jobs share one timeout.
 const RECENT: Duration = Duration::from_secs(2);
 const POOL_ANSWER_TIME: Duration = Duration::from_secs(3);
 

@@ -1,7 +1,7 @@
 //! Jobs on other machines. `dispatch/` is the root's side, `serve/` is the worker's, and `wire.rs` has their messages.
 //!
-//! The server may deliver a job twice, or forget a claim. Neither can start a job: only the root's signed `Go` does,
-//! which names one claim's token, and is sent once `operation.started` has that token.
+//! The server may deliver a job twice, or lose a claim. Neither can start a job. Only the root's signed `Go` can: it
+//! names one claim's token, and is sent only after `operation.started` has recorded that token.
 
 mod dispatch;
 mod link;
@@ -90,12 +90,12 @@ fn connect(root: &Root) -> Result<Arc<dyn Broker>, ServerError> {
     broker::connect(access).map_err(|error| ServerError::Connect { cause: Arc::new(error), urls: urls.clone() })
 }
 
-/// Has the worker that holds an offer kill its job, if that still runs, and forget it.
+/// Tells the worker that holds `offer` to kill the job, if it is still running, and to drop its claim.
 fn stop(broker: &dyn Broker, offer: &Ticket) -> io::Result<()> {
     broker.put(&wire::stop_key(offer), b"stop")
 }
 
-/// The same from outside a cycle. Returns whether the server has the message.
+/// Like [`stop`], but from outside a cycle. Returns whether the server received the message.
 pub fn stop_job(root: &Root, lease: &Lease) -> bool {
     connect(root).is_ok_and(|broker| stop(&*broker, &lease.offer).is_ok())
 }

@@ -1,4 +1,4 @@
-//! The workers that the server has lately heard of.
+//! The workers that have recently announced themselves to the server.
 
 use serde::Serialize;
 

@@ -17,17 +17,17 @@ use mdos_workspace::models::Models;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// A worker declines an offer with another.
+/// The version of these messages. A worker declines an offer with any other version.
 pub const VERSION: u32 = 1;
-/// A message of NATS has at most a mebibyte, unless its server allows more.
+/// Well below the default NATS message limit of 1 MiB.
 const MAX_INLINE_BYTES: usize = 128 << 10;
-const MAX_PARCEL_BYTES: u64 = 128 << 20;
+const MAX_PAYLOAD_BYTES: u64 = 128 << 20;
 
 pub fn claim_key(offer: &Ticket) -> String {
     format!("claim.{offer}")
 }
 
-/// The root makes it once it wants no more of an offer: the job is cancelled, given up, or recorded.
+/// The key that the root sets once it is finished with an offer: the job is cancelled, given up or recorded.
 pub fn stop_key(offer: &Ticket) -> String {
     format!("stop.{offer}")
 }
@@ -52,7 +52,7 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     serde_json::from_slice(bytes).ok()
 }
 
-/// What may be too large for a message.
+/// Content that is sent inline if it is small, and otherwise through the server's file store.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Payload {
@@ -75,18 +75,19 @@ impl Payload {
         let mut text = Vec::new();
         match self {
             Self::Inline(inline) => text.extend(inline.bytes()),
-            Self::Stored { sha256, bytes } => broker.get_file(*sha256, (*bytes).min(MAX_PARCEL_BYTES), &mut text)?,
+            Self::Stored { sha256, bytes } => broker.get_file(*sha256, (*bytes).min(MAX_PAYLOAD_BYTES), &mut text)?,
         }
         Ok(serde_json::from_slice(&text)?)
     }
 }
 
-/// A root's `signing_key` signs one key for each cycle, and that signs the messages, which takes no process.
+/// A signed message. The root's `signing_key` certifies one session key per cycle, and the session key signs the
+/// messages, which avoids running `ssh-keygen` for each.
 #[derive(Serialize, Deserialize)]
 pub struct Signed {
     text: String,
     signature: String,
-    /// The root's signature of that key's fingerprint.
+    /// The root's signature of the session key's fingerprint.
     #[serde(rename = "warrant")]
     certificate: String,
 }
@@ -102,7 +103,7 @@ impl Signed {
         keys::signer(Purpose::SessionKey, &keys::signer(Purpose::Job, &self.text, &self.signature)?, &self.certificate)
     }
 
-    /// Whoever has signed it.
+    /// Parses the message without checking its signature.
     pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
         read(self.text.as_bytes())
     }
@@ -114,14 +115,14 @@ pub struct Offer {
     pub id: Ticket,
     pub pool: PoolName,
     pub lease: Duration,
-    /// For a `reconcile` block, the token of the attempt that it is to look into.
+    /// For a `reconcile` block, the token of the attempt to reconcile.
     pub about: Option<Ticket>,
-    /// An [`RemoteJob`].
+    /// A [`RemoteJob`].
     #[serde(rename = "errand")]
     pub job: Payload,
 }
 
-/// All that a worker needs to make an attempt. Of a secret it has only the name.
+/// All that a worker needs to make an attempt. Secrets are only named; their values are not sent.
 #[derive(Serialize, Deserialize)]
 pub struct RemoteJob {
     /// The hash of the root's first entry, which keeps the `HOME`s of two roots apart.
@@ -129,12 +130,12 @@ pub struct RemoteJob {
     pub operation: OperationId,
     pub attempt: u32,
     pub idempotency_key: String,
-    /// Only its `reconcile` block is to run.
+    /// Run only the intent's `reconcile` block.
     pub reconciles: bool,
     pub cause: Cause,
     pub intent: IntentId,
     pub source: WorkPath,
-    /// The intent's file, which must come to this `contract` there too.
+    /// The text of the intent's file. Parsed on the worker, it must give the digest in `contract`.
     pub text: String,
     pub contract: Digest,
     pub values: Values,
@@ -144,7 +145,7 @@ pub struct RemoteJob {
     pub pins: Vec<Digest>,
     pub briefing: Briefing,
     pub inputs: Vec<File>,
-    /// The schemas that it names and the files of its connector, below `workspace/` and `connectors/`.
+    /// The intent's schema files and its connector's files, below `workspace/` and `connectors/`.
     #[serde(rename = "fittings")]
     pub support_files: Vec<File>,
 }
@@ -158,7 +159,7 @@ pub struct File {
     pub modified: Option<SystemTime>,
 }
 
-/// The value of [`claim_key`], which a worker writes again and again for as long as it holds the lease.
+/// The value at [`claim_key`], which a worker rewrites as a heartbeat while it holds the lease.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LeaseRecord {
     pub worker: WorkerName,
@@ -172,7 +173,7 @@ pub struct LeaseRecord {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerQuestion {
-    /// Before it does anything, so that an old offer cannot be played to it again.
+    /// Asked before the worker does anything, so that an old offer cannot be replayed.
     IsWanted(Ticket),
     MayStart(Box<Ready>),
 }
@@ -182,7 +183,7 @@ pub struct Ready {
     pub worker: WorkerName,
     pub id: Ticket,
     pub token: Ticket,
-    /// As its paths resolve there.
+    /// The grants, with their paths as resolved on the worker.
     pub granted: Granted,
     pub enforced: Enforced,
 }
@@ -197,7 +198,7 @@ pub enum Permission {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Report {
-    /// It has not run, and never will under this token.
+    /// The job has not run, and never will under this token.
     Declined {
         state: WorkState,
         reason: String,
@@ -205,7 +206,7 @@ pub enum Report {
         code: Code,
     },
     Ran(Box<RunReport>),
-    /// Whether it happened, or why its `reconcile` block cannot say.
+    /// Whether the attempt had its effect, or why the `reconcile` block could not tell.
     Answered {
         answer: Result<bool, RemoteError>,
         run: Run,
@@ -216,28 +217,28 @@ pub enum Report {
 #[derive(Serialize, Deserialize)]
 pub struct RunReport {
     pub outcome: Claim<RemoteError>,
-    /// For the reason in `outcome` or in `outputs`. A worker of the first release sends none.
+    /// The code of the error in `outcome` or `outputs`. A worker of the first release sends none.
     #[serde(default)]
     pub code: Code,
     pub run: Run,
     pub reporting: Reporting,
     pub was_stopped: bool,
     pub log: String,
-    /// The definition of its tool, if that is news, and whether it differs from its pin.
+    /// The MCP tool's definition, if it is not the pinned one. The flag is true if it conflicts with an existing pin.
     pub tool: Option<(ToolSeen, bool)>,
     /// What the worker has read back, or why that failed.
     pub outputs: Result<Vec<File>, RemoteError>,
-    /// `$MDOS_REMEMBER`
+    /// What the job wrote to `$MDOS_REMEMBER`.
     pub remember: Option<String>,
 }
 
-/// A failure on the worker, in its words.
+/// The message of a failure on the worker.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct RemoteError(pub String);
 
 impl RunReport {
-    /// Makes the job `unverified`, since its outputs cannot be had.
+    /// Makes the job `unverified`, because its outputs cannot be delivered.
     pub fn refuse_outputs(&mut self, reason: Reason) {
         if matches!(self.outcome, Claim::Ok) {
             self.code = reason.code;
@@ -252,7 +253,7 @@ pub struct WorkerInfo {
     pub name: WorkerName,
     pub pool: PoolName,
     pub version: String,
-    /// How many it runs at once.
+    /// How many jobs the worker runs at once.
     pub jobs: usize,
     pub running: Vec<IntentId>,
 }
@@ -268,7 +269,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn only_the_very_text_that_a_roots_deputy_signed_is_the_roots(text in "(?s).*", more in "(?s).+") {
+        fn only_the_exact_text_that_a_certified_session_key_signed_is_the_roots(text in "(?s).*", more in "(?s).+") {
             let [root, session_key, stranger] = ["root", "deputy", "stranger"].map(|seed| SessionKey::new(Digest::of(seed)));
             let certificate = root.sign(Purpose::SessionKey, &session_key.fingerprint()).unwrap();
             let signed: Signed = read(&bytes(&Signed::new(&text, &session_key, &certificate).unwrap())).unwrap();

@@ -1,4 +1,4 @@
-//! What a child of a connector prints.
+//! Captures the output of a connector's child process.
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
@@ -6,19 +6,19 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-/// The end of it, where an agent gives its account.
+/// Only the end of the output is kept, since that is where an agent prints its result.
 const MAX_KEPT_BYTES: usize = 16 << 20;
-/// A process that the child left behind may hold the pipe open for ever.
+/// How long to wait for end of file. A process that the child left behind may hold the pipe open for ever.
 const DRAIN_TIME: Duration = Duration::from_millis(500);
 
 pub struct StderrReader {
     kept: Arc<Mutex<VecDeque<u8>>>,
-    /// Its sender is dropped at the end of the pipe.
+    /// Disconnects when the pipe reaches end of file.
     ended: Receiver<()>,
 }
 
 impl StderrReader {
-    /// Passes it on to the log as it comes, so that a child which is killed leaves one too.
+    /// Reads `pipe` on a thread and copies it to stderr as it arrives, so that a killed child still leaves a log.
     pub fn relay(pipe: Option<impl Read + Send + 'static>) -> Self {
         let kept = Arc::new(Mutex::new(VecDeque::new()));
         let (open, ended) = mpsc::channel::<()>();
@@ -38,7 +38,7 @@ impl StderrReader {
         Self { kept, ended }
     }
 
-    /// For when the child has ended.
+    /// The captured output. Call this after the child has ended.
     pub fn text(&self) -> String {
         let _ = self.ended.recv_timeout(DRAIN_TIME);
         String::from_utf8_lossy(self.kept.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous()).into_owned()

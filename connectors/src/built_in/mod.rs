@@ -3,7 +3,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "a connector can write only to its stage")]
 
-/// Declares the keys of a connector's `with` as `KEYS`, and with what `mdos connectors` says of each as `SETTINGS`.
+/// Declares `KEYS`, the keys of a connector's `with`, and `SETTINGS`, their descriptions for `mdos connectors`.
 macro_rules! settings {
     ($($key:literal => $meaning:literal,)*) => {
         const KEYS: mdos_workspace::built_in::Keys = mdos_workspace::built_in::Keys { known: &[$($key),*] };
@@ -83,18 +83,18 @@ fn run<T: Connector>(work: &Work, findings: &mut Findings) -> Ended {
     T::deserialize(&work.task.with).map_err(Failure::lasting)?.run(work, findings)
 }
 
-/// What a built-in connector learns on the way, however it ends. It adds to the result of the protocol.
+/// What a built-in connector reports beyond the protocol's result, whether it succeeds or fails.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
     pub usage: Usage,
-    /// It may have spent more than `usage` says.
+    /// The connector may have spent more than `usage` says.
     pub is_usage_partial: bool,
     pub tool: Option<ToolSeen>,
-    /// The answer to a question.
+    /// The model's answer to [`Task::question`].
     pub said: Option<ModelMessage>,
-    /// The tokens that it spent, with a guess for what the server did not count.
+    /// The tokens spent, including an estimate for those that the server did not count.
     pub reckoned: u64,
-    /// It had nothing to do.
+    /// The connector had nothing to do.
     #[serde(skip)]
     is_idle: bool,
 }
@@ -112,7 +112,7 @@ pub fn serve() -> io::Result<()> {
     let mut findings = Findings::default();
     let index = ALL.iter().position(|definition| definition.name == work.task.connector);
     let ended = RUNNERS[index.ok_or(io::ErrorKind::InvalidInput)?](&work, &mut findings);
-    // Cut first, half a secret would not be recognised.
+    // Redact before clipping, since half a secret would not be recognised.
     let redactor = Redactor::new(&work.secrets)?;
     let tell = |text: &str| clip(&redactor.redact(text.as_bytes()), 700);
     let mut result = json!(findings);
@@ -127,7 +127,7 @@ pub fn serve() -> io::Result<()> {
     let is_repeatable = work.task.is_repeatable;
     let (status, retryable, advice) = match (retry, harm) {
         (_, Harm::Unknown) if !is_repeatable => ("unknown", false, ""),
-        // To a `write`, `retryable` says that an edit may run it again.
+        // For a non-idempotent `write`, `retryable` lets the job run again once the intent is edited.
         (Retry::Useless, _) => ("failed", harm == Harm::None && !is_repeatable, " (a retry will not help)"),
         (_, Harm::Partial) if !is_repeatable => ("failed", false, " (a retry might help)"),
         _ => ("failed", true, " (a retry can help)"),

@@ -1,4 +1,4 @@
-//! What every model is told beside its prose.
+//! The parts of a prompt, other than the intent's prose, that every model gets.
 
 use mdos_workspace::document;
 use mdos_workspace::labelled::Part;
@@ -15,7 +15,7 @@ pub(super) fn values(work: &Work) -> Vec<Part> {
     params.chain(values).chain(work.event().map(|text| Part::new("value", "event", text))).collect()
 }
 
-/// The text of each persona without its front matter, and then `more`.
+/// The system prompt: the text of each persona without its front matter, and then `more`.
 pub(super) fn standing_orders(work: &Work, more: Option<String>) -> Result<Option<String>, Failure> {
     let mut texts = Vec::new();
     for path in &work.task.personas {

@@ -1,4 +1,4 @@
-//! What a built-in connector is told, and its way to the stage and the network.
+//! The request to a built-in connector, and its helpers for the stage and the network.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,37 +17,37 @@ use super::Question;
 use crate::failure::Failure;
 use crate::web::{Bounds, Client};
 
-/// It passes between two processes of one binary, so it is no part of the protocol.
+/// The request. It passes between two processes of the same binary, so it is not part of the public protocol.
 #[derive(Serialize, Deserialize)]
 pub struct Task {
     pub connector: String,
-    /// The connector's own type, as JSON.
+    /// The connector's settings type, serialized as JSON.
     pub with: serde_json::Value,
     pub prose: String,
     pub idempotency_key: String,
-    /// Its effect is no `write`, or is idempotent.
+    /// The job is safe to repeat: its effect is not `write`, or it is idempotent.
     pub is_repeatable: bool,
     pub params: Params,
     /// In the order in which the intent names them.
     pub inputs: Vec<Input>,
     pub personas: Vec<WorkPath>,
-    /// The text of its pack.
+    /// The text of the context pack.
     pub context: Option<String>,
     /// One turn of a conversation, in place of the prose and the output.
     pub question: Option<Question>,
-    /// It has globs, and no input at all.
+    /// The intent's `inputs` have globs but match no file, and there is no context pack.
     pub lacks_inputs: bool,
     pub outputs: Vec<Wanted>,
     pub allowed: Allowed,
-    /// `None` on the open network.
+    /// The granted hosts, or `None` if the job may reach any host.
     pub hosts: Option<Vec<Endpoint>>,
-    /// The variables that are secrets.
+    /// The names of the environment variables that hold secrets.
     pub secrets: Vec<String>,
     /// The server or the agent to start.
     pub command: Vec<String>,
-    /// The intent's `env`. It is for an agent alone, since a variable can load code into a program.
+    /// The intent's `env`. Only an agent gets it, since a variable such as `LD_PRELOAD` can load code into a program.
     pub env: BTreeMap<String, String>,
-    /// The definitions with which the tool may be called. Any, if it is not pinned yet.
+    /// The digests of the tool definitions that may be called. If empty, the tool is not pinned yet and any may be.
     pub pins: Vec<Digest>,
 }
 
@@ -73,11 +73,11 @@ pub struct Allowed {
     pub cost: Option<Amount>,
 }
 
-/// A task that has begun.
+/// A running task, with its secrets and its deadline.
 pub struct Work {
     pub task: Task,
     pub secrets: Secrets,
-    /// A little before the supervisor's, so that there is time to say what went wrong.
+    /// A little before the supervisor's deadline, so that the connector has time to report what went wrong.
     pub deadline: Instant,
 }
 
@@ -88,7 +88,7 @@ impl Work {
         Self { task, secrets, deadline: Instant::now() + time - (time / 4).min(Duration::from_secs(1)) }
     }
 
-    /// `calls` bounds its requests.
+    /// An HTTP client that makes at most `calls` requests.
     pub fn client(&self, tls: ureq::tls::TlsConfig, calls: Option<u64>) -> Result<Client, Failure> {
         Client::new(Bounds { hosts: self.task.hosts.clone(), deadline: self.deadline, calls }, tls)
     }
@@ -102,7 +102,7 @@ impl Work {
         Ok(command)
     }
 
-    /// `date`, `slot` and `item`, where it has them.
+    /// The values `date`, `slot` and `item`, for those that are set.
     pub fn values(&self) -> impl Iterator<Item = (&'static str, String)> {
         let value = |name: &str| std::env::var(format!("MDOS_{}", name.to_uppercase())).ok();
         ["date", "slot", "item"].into_iter().filter_map(move |name| Some((name, value(name)?)))
@@ -129,7 +129,7 @@ impl Wanted {
     }
 }
 
-/// In lower case, without the dot.
+/// The extension of `path`, in lower case and without the dot.
 pub(super) fn ending(path: impl AsRef<std::path::Path>) -> String {
     path.as_ref().extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
@@ -151,7 +151,7 @@ pub(super) fn write(path: &WorkPath, content: impl AsRef<[u8]>) -> io::Result<()
     std::fs::write(path, content).map_err(|error| disk::failed("write", path.as_ref(), &error))
 }
 
-/// A text file ends its last line.
+/// Adds a final newline if non-empty text lacks one.
 pub(super) fn with_newline(mut text: String) -> String {
     text.extend((!text.is_empty() && !text.ends_with('\n')).then_some('\n'));
     text

@@ -1,4 +1,4 @@
-//! Connects to a granted host, unless its name leads somewhere that the grant did not mean.
+//! Connects to a granted host, unless its name resolves to a local address that the grant did not mean.
 
 use std::net::{IpAddr, Ipv4Addr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
@@ -7,7 +7,7 @@ use mdos_ledger::Endpoint;
 use mdos_ledger::event::Passage;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
-/// Endings of names that say that they are on the local network.
+/// Domain suffixes that may resolve to a private address.
 const LOCAL_NAMES: [&str; 5] = [".local", ".lan", ".internal", ".home.arpa", ".ts.net"];
 
 #[derive(PartialEq)]
@@ -15,7 +15,7 @@ enum Reach {
     Public,
     Private,
     Loopback,
-    /// Link-local, multicast and the like. Only a grant of the address itself reaches it.
+    /// Link-local, multicast and the like. Reachable only if the address itself is granted.
     Special,
 }
 

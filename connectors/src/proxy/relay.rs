@@ -1,4 +1,4 @@
-//! Carries the bytes of a job's connections, and keeps count of them.
+//! Relays the bytes of a job's connections, and counts them.
 
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read, Write};
@@ -12,15 +12,15 @@ use mdos_ledger::event::{Connections, Passage};
 use super::dial::dial;
 use super::request::{self, ProxyRequest};
 
-/// Each takes two threads and two descriptors.
+/// The most connections open at once. Each takes two threads and two descriptors.
 const MAX_OPEN: usize = 128;
-/// A job chooses the names that it is refused, and could fill the ledger with them.
+/// Caps the refused hosts that are recorded. A job chooses those names, and could fill the ledger with them.
 const MAX_REFUSED_TARGETS: usize = 50;
-/// A further connection waits this long for a place.
+/// How long a new connection waits for a free slot.
 const QUEUE_TIME: Duration = Duration::from_secs(30);
-/// When places are short, one that the job has closed gets this long for its answer.
+/// When all slots are taken, a connection that the job has half-closed gets this long to receive its response.
 const LINGER_TIME: Duration = Duration::from_secs(5);
-const NOTHING: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Relays {
     granted: Vec<Endpoint>,
@@ -32,7 +32,7 @@ pub struct Relays {
 struct Shared {
     open: BTreeMap<u64, Link>,
     next: u64,
-    /// The job is dead, so nothing waits for a place any more.
+    /// The job is dead, so new connections do not wait for a slot.
     is_ending: bool,
     tally: BTreeMap<(String, Passage), Connections>,
 }
@@ -67,7 +67,7 @@ impl Relays {
         add(tally.entry((to.clone(), outcome)).or_insert(Connections { to, outcome, count: 0, sent: 0, received: 0 }));
     }
 
-    fn wait_for_place(&self) -> MutexGuard<'_, Shared> {
+    fn wait_for_slot(&self) -> MutexGuard<'_, Shared> {
         let mut shared = self.shared();
         let began = Instant::now();
         while shared.open.len() >= MAX_OPEN && !shared.is_ending && began.elapsed() < QUEUE_TIME {
@@ -76,16 +76,16 @@ impl Relays {
                 .values()
                 .filter(|link| link.sent_all.is_some_and(|at| at.elapsed() > LINGER_TIME))
                 .for_each(Link::cut);
-            shared = self.changed.wait_timeout(shared, NOTHING).unwrap_or_else(PoisonError::into_inner).0;
+            shared = self.changed.wait_timeout(shared, POLL_INTERVAL).unwrap_or_else(PoisonError::into_inner).0;
         }
         shared
     }
 
-    /// `target` is the host in whose place the client was accepted.
+    /// Relays `client` on a new thread. `target` is the host that its listener stands in for, if any.
     pub fn start(self: &Arc<Self>, client: TcpStream, target: Option<Endpoint>) {
         let client = Arc::new(client);
         let relays = self.clone();
-        let mut shared = self.wait_for_place();
+        let mut shared = self.wait_for_slot();
         let id = shared.next;
         if shared.open.len() >= MAX_OPEN || client.set_nonblocking(false).is_err() {
             drop(shared);
@@ -160,11 +160,12 @@ impl Relays {
         self.shared().is_ending = true;
     }
 
-    /// Passes on what the job had sent, for as long as `may_wait`. Also returns whether that was all of it.
+    /// Forwards what the job already sent while `may_wait` is true, and then closes every connection. Returns the
+    /// counts, and whether everything was forwarded.
     pub fn close(&self, may_wait: &dyn Fn() -> bool) -> (Vec<Connections>, bool) {
         let is_sending = |shared: &Shared| shared.open.values().any(|link| link.sent_all.is_none());
         while is_sending(&self.shared()) && may_wait() {
-            drop(self.changed.wait_timeout_while(self.shared(), NOTHING, |shared| is_sending(shared)));
+            drop(self.changed.wait_timeout_while(self.shared(), POLL_INTERVAL, |shared| is_sending(shared)));
         }
         let mut shared = self.shared();
         let is_whole = !is_sending(&shared);
@@ -181,7 +182,7 @@ fn carry(mut from: impl Read, mut to: &TcpStream, count: impl Fn(u64)) {
             Ok(length) if length > 0 && to.write_all(&buffer[..length]).is_ok() => count(length as u64),
             Ok(_) => break Shutdown::Write,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            // This wakes the other direction, and the close that follows is a reset.
+            // Shutting down reads wakes the opposite direction's thread. With no linger, the later close sends a reset.
             Err(_) => {
                 let _ = rustix::net::sockopt::set_socket_linger(to, Some(Duration::ZERO));
                 break Shutdown::Read;

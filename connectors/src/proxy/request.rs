@@ -8,11 +8,11 @@ const MAX_HEADERS: usize = 200;
 pub struct ProxyRequest {
     /// `host:port`, as the client wrote it.
     pub target: String,
-    /// It asked with `CONNECT`, and waits to be told that the way is open.
+    /// The client sent `CONNECT`, and waits for a 200 response.
     pub is_tunnel: bool,
-    /// The connection ends with this request, which the client must be told.
+    /// The connection closes after this request, and the response must tell the client so.
     pub is_single: bool,
-    /// The first bytes for the host.
+    /// The first bytes to send to the host.
     pub opening: Vec<u8>,
 }
 
@@ -31,7 +31,7 @@ pub fn read(mut client: impl Read) -> Option<ProxyRequest> {
     None
 }
 
-/// What a host sends. For a single request, a header after its first line says that no other may follow.
+/// Wraps the host's response. If `is_single`, inserts `Connection: close` after the status line.
 pub fn answer(server: impl Read, is_single: bool) -> impl Read {
     let mut server = BufReader::new(server);
     let mut opening = Vec::new();
@@ -66,7 +66,7 @@ fn interpret(head: &httparse::Request<'_, '_>, body: &[u8]) -> Option<ProxyReque
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let host = authority.rsplit('@').next()?;
     let slash = if path.starts_with('/') { "" } else { "/" };
-    // One request a connection, or the client's next, meant for another host, would go to this one.
+    // Allow one request per connection, or a later request for another host would go to this one.
     let is_single = !head.headers.iter().any(|header| header.name.eq_ignore_ascii_case("upgrade"));
     let connection = if is_single { "close" } else { "upgrade" };
     let mut opening =

@@ -1,4 +1,4 @@
-//! A system on which mdos can confine nothing, and so runs only what is `unconfined`.
+//! The fallback for systems without a sandbox, where mdos runs only `unconfined` jobs.
 
 use std::io;
 use std::net::IpAddr;
@@ -29,12 +29,12 @@ pub fn offer_address(_: IpAddr) -> io::Result<()> {
     Err(io::Error::other(cause()))
 }
 
-/// Nothing here ties a process to its parent, and mdos opens no descriptor that outlives `exec`.
+/// Does nothing: this system has no parent-death signal, and mdos opens no descriptor that outlives `exec`.
 pub fn bind_to_warden() -> io::Result<()> {
     Ok(())
 }
 
-/// Whatever runs here is unconfined, and could reach this process in other ways.
+/// Does nothing: every child here is unconfined, and could reach this process in other ways.
 pub fn keep_private() -> io::Result<()> {
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! All that the system is asked to enforce or to reveal, and the only `unsafe` code.
+//! The system calls that confine a job or query the kernel. This is the only `unsafe` code in mdos.
 #![allow(unsafe_code)]
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
@@ -34,7 +34,7 @@ pub(crate) fn detach(command: &mut Command, ram_bytes: Option<u64>) {
     unsafe { command.pre_exec(enter) };
 }
 
-/// Lets this process live through whatever politely ends the cycle, so that it is left to end the job.
+/// Ignores the signals that end a cycle, so that the supervisor survives them and can kill the job.
 pub(crate) fn outlive_cycle() {
     set_ending_signals(libc::SIG_IGN);
 }

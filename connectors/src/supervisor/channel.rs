@@ -1,4 +1,4 @@
-//! The socket between a worker and its supervisor. It carries lines of JSON, and descriptors.
+//! The socket between a job thread and its supervisor. It carries lines of JSON and file descriptors.
 
 use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
@@ -40,7 +40,7 @@ impl Channel {
         !self.0.buffer().is_empty()
     }
 
-    /// Waits a moment for something to receive.
+    /// Waits up to 100 ms for the socket to become readable.
     pub fn is_ready_soon(&self) -> bool {
         let moment = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
         !matches!(poll(&mut [PollFd::new(self, PollFlags::IN)], Some(&moment)), Ok(0) | Err(Errno::INTR))
@@ -60,7 +60,7 @@ impl Channel {
         Ok(sendmsg(self, &[IoSlice::new(b".")], &mut control, SendFlags::empty()).map(drop)?)
     }
 
-    /// It is always an answer, so nothing is in the buffer before it.
+    /// Bypasses the read buffer. That is safe because a descriptor is only sent as a reply, when the buffer is empty.
     pub fn receive_descriptor(&self) -> io::Result<Option<OwnedFd>> {
         let mut space = [MaybeUninit::uninit(); SPACE_BYTES];
         let mut byte = [0];

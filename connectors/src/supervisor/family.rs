@@ -1,4 +1,4 @@
-//! The processes of a job on Linux: how to find them all, weigh them and end them.
+//! Finds, measures and kills the processes of a job on Linux.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
@@ -15,7 +15,7 @@ use rustix::process::{
 
 use crate::{Isolation, Leftovers};
 
-/// For what ends just after a job does, such as a `tee` that it writes to, or a server that it has killed.
+/// How long to wait for processes that end just after the job, such as a `tee` or a server that the job killed.
 const GRACE: Duration = Duration::from_millis(500);
 
 /// This very binary, even if an upgrade has replaced its file.
@@ -23,7 +23,7 @@ pub fn own_program() -> io::Result<PathBuf> {
     Ok("/proc/self/exe".into())
 }
 
-/// A job's processes are found in `/proc`, where another namespace's numbers would name strangers.
+/// Checks that `/proc` shows this PID namespace. Otherwise the PIDs found there would name unrelated processes.
 pub fn probe() -> io::Result<()> {
     match fs::read_link("/proc/self") {
         Ok(own) if own.as_os_str() == &*std::process::id().to_string() => Ok(()),
@@ -35,12 +35,12 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(set_child_subreaper(Some(getpid()))?)
 }
 
-/// Readable once `child` has ended.
+/// A pidfd that becomes readable once `child` has ended.
 pub fn end_signal(child: &Child) -> io::Result<Option<OwnedFd>> {
     Ok(Some(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?))
 }
 
-/// Ends every process of a job. Its first, `child`, is killed unless it `has_exited`.
+/// Ends every process of a job. `child`, the job's first process, is killed unless it `has_exited`.
 pub fn end_job(
     child: &mut Child,
     folder: &Path,
@@ -59,8 +59,8 @@ pub fn end_job(
     Ok((status?, leftovers))
 }
 
-/// What still runs once the job's work has had a moment to end. Work is whatever is in the job's `session`, apart from
-/// `sleep`, and whatever writes to a file in its `folder`.
+/// Waits up to [`GRACE`] for the job's background work to end, and reports what is left. A process counts as work if it
+/// is in the job's `session` and is not `sleep`, or if it has a file in `folder` open for writing.
 fn leftovers(session: Pid, folder: &Path) -> Leftovers {
     let deadline = Instant::now() + GRACE;
     let mut killed = BTreeSet::new();
@@ -75,7 +75,7 @@ fn leftovers(session: Pid, folder: &Path) -> Leftovers {
             killed.extend(alive.iter().map(|process| process.process));
             return Leftovers { count: killed.len() as u32, at_work: work.first().map(|process| process.name.clone()) };
         }
-        // An orphan that is no work may hold the pipe to a `tee`, which ends only once that is closed.
+        // Kill the orphans that are not work: one may hold open the pipe to a `tee`, which would then never end.
         for orphan in others.into_iter().filter(|other| other.parent == std::process::id() as i32) {
             if let Some(pid) = Pid::from_raw(orphan.process) {
                 let _ = kill_process(pid, Signal::KILL);
@@ -94,7 +94,7 @@ fn end_descendants(isolation: Isolation) -> io::Result<()> {
         match wait(WaitOptions::NOHANG) {
             Err(Errno::CHILD) => return Ok(()),
             Ok(Some(_)) | Err(Errno::INTR) => continue,
-            // The group of 1 stands for every other process, and this namespace has none but the job's.
+            // `kill(-1)` signals every other process in this PID namespace, and all of them belong to the job.
             Ok(None) if isolation != Isolation::None && getpid().is_init() => {
                 kill_process_group(Pid::INIT, Signal::KILL).unwrap_or_default()
             }
@@ -105,11 +105,11 @@ fn end_descendants(isolation: Isolation) -> io::Result<()> {
     }
 }
 
-/// Ends what a killed supervisor left to the cycle, which is the next subreaper up.
+/// Kills the job processes that the cycle, as the next subreaper up, inherited from a killed supervisor.
 pub fn end_orphans() -> io::Result<()> {
     while let killed @ [_, ..] = &kill_children(true)?[..] {
         for &pid in killed {
-            // Another worker may have reaped it first.
+            // Another job thread may have reaped this process first.
             let _ = waitpid(Some(pid), WaitOptions::empty());
         }
     }
@@ -136,7 +136,7 @@ fn descendants() -> Option<Vec<Ids>> {
 pub fn memory_bytes() -> Option<u64> {
     let mut kilobytes = 0;
     for Ids { process, .. } in descendants()? {
-        // A process can hide its shares, and then all that it has mapped counts.
+        // A process can make `smaps_rollup` unreadable. Then use `status`, which counts shared pages in full.
         let read = |name| fs::read(format!("/proc/{process}/{name}"));
         let figures = read("smaps_rollup").or_else(|_| read("status")).unwrap_or_default();
         let figure = |line: &str| {
@@ -165,7 +165,8 @@ fn kill_children(only_jobs: bool) -> io::Result<Vec<Pid>> {
         if !only_jobs || has_left && is_confined() {
             killed.push(pid);
             let _ = kill_process(pid, Signal::KILL);
-            // A job has sessions of its own, so its groups hold nobody else. Ending one at once outruns a forking loop.
+            // A job runs in its own sessions, so its process groups hold no other process. Killing a whole group at
+            // once also stops a fork loop.
             if let Some(group) = Pid::from_raw(child.group).filter(|group| has_left && !group.is_init()) {
                 let _ = kill_process_group(group, Signal::KILL);
             }
@@ -174,7 +175,8 @@ fn kill_children(only_jobs: bool) -> io::Result<Vec<Pid>> {
     Ok(killed)
 }
 
-/// Plain numbers, since a `Pid` cannot be 0: the session of whatever init started, or of a container's visitor.
+/// Fields of `/proc/PID/stat`. The ids are `i32` because a `Pid` cannot be 0, and the session is 0 for a process that
+/// init started or that entered a container from outside.
 struct Ids {
     process: i32,
     parent: i32,
@@ -197,7 +199,7 @@ impl Ids {
     fn of(folder: &Path) -> Option<Self> {
         let stat = fs::read(folder.join("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        // The name in the second field is the job's to choose, so the others are counted from its last bracket.
+        // The job controls the name in the second field, so the later fields are counted from the last `)`.
         let (start, rest) = stat.rsplit_once(')')?;
         let (process, name) = start.split_once(" (")?;
         let mut fields = rest.split_whitespace();

@@ -21,12 +21,12 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// No descriptor tells of a process's end here, so its watcher looks now and then.
+/// Always `None`: this system has no pidfd, so the caller must poll for the child's exit.
 pub fn end_signal(_: &Child) -> io::Result<Option<OwnedFd>> {
     Ok(None)
 }
 
-/// What has left the job's group is out of reach, and there is no telling what was still running.
+/// Kills the job's process group. Processes that left the group survive, and leftovers cannot be listed.
 pub fn end_job(child: &mut Child, _: &Path, _: Isolation, _: bool) -> io::Result<(ExitStatus, Leftovers)> {
     // The child is not reaped yet, so its id still names its group and no other.
     let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
@@ -37,7 +37,7 @@ pub fn end_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// Only the limit on each process holds here.
+/// Always `None`: total memory cannot be measured here, so only the per-process limit applies.
 pub fn memory_bytes() -> Option<u64> {
     None
 }

@@ -1,5 +1,6 @@
-//! A supervisor is a second mdos process that runs jobs for one worker. Every orphan of a job becomes its child, so it can
-//! end the whole tree, `setsid` or not. It does so too when the cycle dies, which a thread of the cycle could not.
+//! A supervisor is a second mdos process that runs the jobs of one thread. Every orphan of a job becomes its child, so
+//! it can kill the whole process tree, even after `setsid`. It also kills the job when the cycle dies, which a thread
+//! inside the cycle could not do.
 
 mod channel;
 #[cfg_attr(not(target_os = "linux"), path = "group.rs")]
@@ -28,13 +29,13 @@ pub(crate) use watch::unstarted;
 
 use crate::{Exit, Finished, Isolation, Job, sandbox};
 
-/// The name under which the binary must call [`serve`].
+/// When the binary is started with this `argv[0]`, it must call [`serve`].
 pub const PROGRAM_NAME: &str = "warden-of-jobs";
 
 #[derive(Serialize, Deserialize)]
 enum Instruction {
     Run(Box<Job>),
-    /// For the job before it, if that still runs.
+    /// Stops the current job. Ignored if that job has already ended.
     Stop,
     Listen(SocketAddr),
 }
@@ -43,7 +44,7 @@ enum Instruction {
 #[derive(Clone, Debug)]
 pub struct SandboxSupport {
     pub enforced: Enforced,
-    /// Why it has no namespaces.
+    /// Why namespaces are unavailable, if they are.
     pub shortfall: Option<String>,
 }
 
@@ -63,7 +64,7 @@ pub enum NoSandbox {
 #[error("{0}")]
 struct SetupError(String);
 
-/// Starts a process, since only trying shows whether namespaces are allowed.
+/// Finds out what this machine can enforce. Starts a supervisor, since only trying shows whether namespaces work.
 pub fn probe() -> Result<SandboxSupport, NoSandbox> {
     let basic = sandbox::probe()?;
     family::probe().map_err(|error| NoSandbox::Other(error.to_string()))?;
@@ -72,7 +73,7 @@ pub fn probe() -> Result<SandboxSupport, NoSandbox> {
     Ok(SandboxSupport { enforced: Enforced { namespaces, signals: basic.signals || namespaces, ..basic }, shortfall })
 }
 
-/// The supervisors of one worker, each started when it is first needed.
+/// The supervisors of one job thread, one per isolation level. Each is started when it is first needed.
 #[derive(Default)]
 pub struct Supervisors(BTreeMap<Isolation, Supervisor>);
 
@@ -92,7 +93,7 @@ impl Supervisors {
 }
 
 pub struct Supervisor {
-    /// Of its one or two processes. `None` once they have ended.
+    /// The process group of the supervisor's one or two processes. `None` once they have ended.
     group: Option<Pid>,
     channel: Channel,
 }
@@ -105,14 +106,14 @@ impl Supervisor {
         command.arg0(PROGRAM_NAME).env_clear().current_dir("/").process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(lock).stderr(Stdio::null());
         let mut supervisor = Self { group: Some(Pid::from_child(&command.spawn()?)), channel: Channel::new(ours) };
-        // The command holds the other end, which would hide a supervisor's death.
+        // `command` holds the other end of the socket, which would keep us from seeing EOF if the supervisor dies.
         drop(command);
         supervisor.channel.send(&isolation)?;
         let ready: Result<(), SetupError> = supervisor.channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
         ready.map(|()| supervisor).map_err(io::Error::other)
     }
 
-    /// An error means that the supervisor is lost, and with it all knowledge of the job. The job is dead even then.
+    /// An error means that the supervisor died, so the job's result is unknown. The job is dead even then.
     pub fn run(&mut self, job: Job, must_stop: &dyn Fn() -> bool) -> io::Result<Finished> {
         if let Ok(Some(finished)) =
             self.channel.send(&Instruction::Run(Box::new(job))).and_then(|()| self.wait(must_stop))
@@ -120,16 +121,16 @@ impl Supervisor {
             return Ok(finished);
         }
         self.group.map(|group| kill_process_group(group, Signal::KILL));
-        self.bury();
+        self.close_and_reap();
         family::end_orphans()?;
         Err(io::Error::other("the process that watched it was killed"))
     }
 
-    /// A socket that listens inside the supervisor's network namespace, if one can be had at `address`.
+    /// A socket that listens inside the supervisor's network namespace, or `None` if `address` cannot be bound.
     pub(crate) fn listen(&mut self, address: SocketAddr) -> io::Result<Option<TcpListener>> {
         let listener =
             self.channel.send(&Instruction::Listen(address)).and_then(|()| self.channel.receive_descriptor());
-        listener.map(|listener| listener.map(TcpListener::from)).inspect_err(|_| self.bury())
+        listener.map(|listener| listener.map(TcpListener::from)).inspect_err(|_| self.close_and_reap())
     }
 
     fn wait(&mut self, must_stop: &dyn Fn() -> bool) -> io::Result<Option<Finished>> {
@@ -142,7 +143,7 @@ impl Supervisor {
         self.channel.receive()
     }
 
-    fn bury(&mut self) {
+    fn close_and_reap(&mut self) {
         self.channel.hang_up();
         if let Some(group) = self.group.take() {
             while matches!(waitpgid(group, WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
@@ -152,11 +153,11 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.bury();
+        self.close_and_reap();
     }
 }
 
-/// The life of a supervisor: orders until the cycle hangs up.
+/// The supervisor's main loop: follows instructions until the cycle closes the socket.
 pub fn serve() -> io::Result<()> {
     sandbox::outlive_cycle();
     let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
@@ -167,10 +168,10 @@ pub fn serve() -> io::Result<()> {
     };
     channel.send(&ready.as_ref().map_err(ToString::to_string))?;
     ready?;
-    while let Some(order) = channel.receive()? {
-        match order {
+    while let Some(instruction) = channel.receive()? {
+        match instruction {
             Instruction::Stop => {}
-            // A stop that was read along with its job would not be noticed later.
+            // A `Stop` that is already in the read buffer would not wake the `poll` in `watch`, so handle it here.
             Instruction::Run(_) if channel.has_more() => channel.send(&Finished::bare(Exit::Stopped))?,
             Instruction::Run(job) => channel.send(&watch::run(&job, isolation, channel.as_fd())?)?,
             Instruction::Listen(address) => {

@@ -1,4 +1,4 @@
-//! Starts one job, drains its pipes, and holds it to its time and its memory.
+//! Starts one job, drains its pipes, and enforces its time and memory limits.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
@@ -17,11 +17,11 @@ use super::family;
 use crate::capture::Capture;
 use crate::{Exit, Finished, Isolation, Job, Redactor, sandbox};
 
-/// How often to look at what no descriptor tells.
-const NOTHING: Duration = Duration::from_millis(50);
+/// How often to check what `poll` cannot report: memory use, and the child's exit if there is no pidfd.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 struct Pipe {
-    /// `None` after its end.
+    /// `None` after end of file.
     reader: Option<PipeReader>,
     capture: Capture,
 }
@@ -56,7 +56,7 @@ fn start(job: &Job, isolation: Isolation) -> io::Result<(Child, [Pipe; 2])> {
     let (reply, stdout) = io::pipe()?;
     let mut command = Command::new(&program);
     command.args(arguments).env_clear().envs(&job.env).envs(&job.secrets).current_dir(&job.folder);
-    // An empty pipe, since through a descriptor of `/dev/null` root could change that file's mode.
+    // Default to an empty pipe, not `/dev/null`: a job that runs as root could `fchmod` the device through stdin.
     command.stdin(
         job.stdin
             .as_ref()
@@ -89,17 +89,18 @@ pub fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
     )
 }
 
-/// Why the child must be killed, unless it has ended. The cycle stops it by saying anything, or by dying.
+/// Waits for the child. Returns `None` if it exited, or else why it must be killed. The cycle stops a job by sending
+/// any message, or by dying.
 fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>) -> io::Result<Option<Exit>> {
     let deadline = Instant::now() + job.time;
     let ended = family::end_signal(child)?;
-    let mut weighed = Instant::now();
-    let patience = if ended.is_none() || job.ram_bytes.is_some() { NOTHING } else { job.time };
+    let mut memory_checked = Instant::now();
+    let poll_timeout = if ended.is_none() || job.ram_bytes.is_some() { POLL_INTERVAL } else { job.time };
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         let readers = pipes.iter().filter_map(|pipe| pipe.reader.as_ref().map(AsFd::as_fd));
         let sources = [cycle].into_iter().chain(readers).chain(ended.as_ref().map(AsFd::as_fd));
         let mut polled: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        match poll(&mut polled, Timespec::try_from(left.min(patience)).ok().as_ref()) {
+        match poll(&mut polled, Timespec::try_from(left.min(poll_timeout)).ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -119,11 +120,11 @@ fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>)
         {
             pipe.drain()?;
         }
-        if let Some(limit) = job.ram_bytes.filter(|_| weighed.elapsed() >= NOTHING) {
+        if let Some(limit) = job.ram_bytes.filter(|_| memory_checked.elapsed() >= POLL_INTERVAL) {
             if family::memory_bytes() > Some(limit) {
                 return Ok(Some(Exit::OutOfMemory(limit)));
             }
-            weighed = Instant::now();
+            memory_checked = Instant::now();
         }
     }
     Ok(Some(Exit::TimedOut(job.time)))

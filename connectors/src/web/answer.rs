@@ -12,7 +12,7 @@ use ureq::{Body, Error};
 
 use crate::failure::{Failure, Harm, Retry};
 
-const MAX_COMPLAINT_BYTES: u64 = 64 << 10;
+const MAX_ERROR_BODY_BYTES: u64 = 64 << 10;
 
 pub struct Answer {
     response: Response<Body>,
@@ -20,7 +20,7 @@ pub struct Answer {
     time: Duration,
 }
 
-/// For a request that has left.
+/// The failure for a request that was sent but got no complete response.
 pub(super) fn lost(origin: &str, error: &Error, time: Duration) -> Failure {
     Failure::lost(match error {
         Error::Timeout(_) => {
@@ -54,7 +54,7 @@ impl Answer {
         format!("{} answered {} {phrase}", self.origin, self.status()).trim_end().to_owned()
     }
 
-    /// `limit` says in words where `max_bytes` comes from.
+    /// Copies the body to `to`, up to `max_bytes`. `limit` names the source of that limit, for the error message.
     pub fn copy(&mut self, to: &mut impl Write, max_bytes: u64, limit: &str) -> Result<u64, Failure> {
         let origin = self.origin.clone();
         let time = self.time;
@@ -65,7 +65,7 @@ impl Answer {
         if self.response.body().content_length() > Some(max_bytes) {
             return Err(too_large());
         }
-        // ureq unpacks gzip, which is all that it asks for, and then takes this header away.
+        // ureq asks only for gzip, decompresses it and removes this header. It cannot decode these other encodings.
         if let Some(coding) = self
             .header("content-encoding")
             .filter(|coding| matches!(&*coding.to_lowercase(), "br" | "compress" | "deflate" | "zstd"))
@@ -98,15 +98,15 @@ impl Answer {
         lost(&self.origin, &error.into(), self.time)
     }
 
-    /// The start of a body that says what went wrong.
+    /// Reads the start of an error response's body.
     pub fn complaint(&mut self) -> String {
         let mut bytes = Vec::new();
-        // Its status is the news, so as much of it as arrives will do.
-        let _ = self.reader().take(MAX_COMPLAINT_BYTES).read_to_end(&mut bytes);
+        // The status already shows the failure, so a partial body will do.
+        let _ = self.reader().take(MAX_ERROR_BODY_BYTES).read_to_end(&mut bytes);
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// For a status that was not expected.
+    /// Converts a response with an unexpected status into a failure.
     pub fn refusal(mut self) -> Failure {
         let body = self.complaint();
         self.refusal_with(&body)
@@ -120,7 +120,7 @@ impl Answer {
             429 if json["error"]["code"] == "insufficient_quota" => (Retry::Useless, Harm::None),
             408 | 425 | 429 => (Retry::Helps(asked), Harm::None),
             503 if asked.is_some() => (Retry::Helps(asked), Harm::None),
-            // A gateway has lost the answer, and knows no more than we do.
+            // A gateway got no response from the server, so the request may or may not have taken effect.
             502 | 504 | 520 | 524 => (Retry::Helps(asked), Harm::Unknown),
             status if status < 500 || matches!(status, 501 | 505) => (Retry::Useless, Harm::Partial),
             _ => (Retry::Helps(asked), Harm::Partial),
@@ -132,7 +132,7 @@ impl Answer {
         Failure { cause: format!("{}{}{colon}{words}", self.summary(), wait.unwrap_or_default()), retry, harm }
     }
 
-    /// Seconds, or a date on the server's own clock.
+    /// Parses `Retry-After`: a number of seconds, or a date, which is compared with the server's `Date` header.
     fn retry_after(&self) -> Option<Duration> {
         let parser = DateTimeParser::new().relaxed_weekday(true);
         let date = |text: String| parser.parse_timestamp(text).ok();

@@ -1,5 +1,5 @@
-//! HTTP for the built-in connectors. It follows redirects and tries again by itself, since only here is it known
-//! whether a request left.
+//! The HTTP client of the built-in connectors. It handles redirects and retries itself, since only this layer knows
+//! whether a request was sent.
 
 mod answer;
 mod redirect;
@@ -24,21 +24,21 @@ pub use tls::{system_trust, trust};
 use crate::failure::{Failure, Harm, Retry};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-/// A longer wait is left to the next attempt, so that it holds up no worker.
+/// The longest wait between retries. A longer wait is left to the next attempt, so that it blocks no job thread.
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Client {
     agent: Agent,
     is_connected: Arc<AtomicBool>,
     bounds: Bounds,
-    /// The requests that reached a server.
+    /// How many requests reached a server.
     pub calls: Cell<u64>,
-    /// The answer to one of them was lost.
+    /// Whether the response to any request was lost.
     pub has_lost: Cell<bool>,
 }
 
 pub struct Bounds {
-    /// `None` on the open network.
+    /// The granted hosts, or `None` if the job may reach any host.
     pub hosts: Option<Vec<Endpoint>>,
     pub deadline: Instant,
     pub calls: Option<u64>,
@@ -65,9 +65,9 @@ pub enum Payload {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Risk {
-    /// It changes nothing.
+    /// The request changes nothing.
     None,
-    /// It may be sent twice.
+    /// The request is safe to send twice.
     Idempotent,
     Once,
 }
@@ -92,7 +92,7 @@ impl HttpRequest {
         self.headers.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }
 
-    /// Adds a header, unless it has one of that name.
+    /// Adds a header, unless the request already has one of that name.
     pub fn offer(&mut self, name: &str, value: impl Into<String>) {
         if self.header(name).is_none() {
             self.headers.push((name.to_owned(), value.into()));
@@ -100,7 +100,8 @@ impl HttpRequest {
     }
 }
 
-/// The last link of ureq's chain. No byte of a request leaves before it has seen the connection, with TLS set up.
+/// The last connector in ureq's chain. It records that the connection is open, with TLS set up. No byte of a request is
+/// sent before that.
 #[derive(Debug)]
 struct SendTracker {
     is_connected: Arc<AtomicBool>,
@@ -111,7 +112,7 @@ impl<T: Transport> Connector<T> for SendTracker {
     type Out = T;
 
     fn connect(&self, details: &ConnectionDetails<'_>, chained: Option<T>) -> Result<Option<T>, Error> {
-        // The chain is run for the proxy itself first, with no proxy.
+        // ureq first runs the chain to connect to the proxy, with no proxy configured. That run does not count.
         self.is_connected
             .store(chained.is_some() && details.config.proxy().is_some() == self.uses_proxy, Ordering::Relaxed);
         Ok(chained)
@@ -123,20 +124,20 @@ impl Client {
         // `no_proxy` is for a job's own servers, and a connector has none.
         let proxy =
             std::env::var("http_proxy").ok().map(|url| Proxy::new(&url)).transpose().map_err(Failure::lasting)?;
-        let witness = SendTracker { is_connected: Arc::default(), uses_proxy: proxy.is_some() };
+        let tracker = SendTracker { is_connected: Arc::default(), uses_proxy: proxy.is_some() };
         let config = Agent::config_builder()
             .proxy(proxy)
             .tls_config(tls)
             .http_status_as_error(false)
             .allow_non_standard_methods(true)
             .max_redirects(0)
-            // On a connection that was kept, a request that never arrived looks like one whose answer was lost.
+            // Disable pooling: on a reused connection, an undelivered request looks like one whose response was lost.
             .max_idle_connections(0)
             .max_idle_connections_per_host(0)
             .user_agent(concat!("mdos/", env!("CARGO_PKG_VERSION")))
             .build();
-        let is_connected = witness.is_connected.clone();
-        let agent = Agent::with_parts(config, DefaultConnector::new().chain(witness), DefaultResolver::default());
+        let is_connected = tracker.is_connected.clone();
+        let agent = Agent::with_parts(config, DefaultConnector::new().chain(tracker), DefaultResolver::default());
         Ok(Self { agent, is_connected, bounds, calls: Cell::new(0), has_lost: Cell::new(false) })
     }
 
@@ -144,14 +145,14 @@ impl Client {
         self.bounds.calls.is_none_or(|allowed| self.calls.get() < allowed)
     }
 
-    /// Sends `request` until an answer with a status that it `expects` has been `read`.
+    /// Sends `request`, with redirects and safe retries, and passes a response whose status it `expects` to `read`.
     pub fn exchange<T>(
         &self,
         mut request: HttpRequest,
         expects: &dyn Fn(u16) -> bool,
         mut read: impl FnMut(Answer) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        // A request that was redirected with 303 has had its effect, whatever becomes of the next.
+        // `has_acted`: a request that was redirected with 303 has had its effect, even if the next request fails.
         let mut tries = 0;
         let mut has_acted = false;
         let failure = loop {
@@ -212,11 +213,11 @@ impl Client {
             None if matches!(&*request.method, "POST" | "PUT" | "PATCH") => self.run(head, "", time),
             None => self.run(head, (), time),
         };
-        let has_left = self.is_connected.load(Ordering::Relaxed);
-        self.calls.set(self.calls.get() + u64::from(has_left));
+        let was_sent = self.is_connected.load(Ordering::Relaxed);
+        self.calls.set(self.calls.get() + u64::from(was_sent));
         match sent {
             Ok(response) => Ok(Answer::new(response, origin, time)),
-            Err(error) if has_left => Err(answer::lost(&origin, &error, time)),
+            Err(error) if was_sent => Err(answer::lost(&origin, &error, time)),
             Err(error) => Err(unreached(&origin, error)),
         }
     }

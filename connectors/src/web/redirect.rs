@@ -1,4 +1,4 @@
-//! Each redirect is held to the grants again, and takes no credentials to another site.
+//! Follows redirects. Each one is checked against the grants, and sends no credentials to another origin.
 
 use mdos_ledger::Endpoint;
 use mdos_workspace::built_in::Address;
@@ -6,11 +6,11 @@ use mdos_workspace::built_in::Address;
 use super::{Answer, HttpRequest, Risk};
 use crate::failure::Failure;
 
-/// Any other header could be a key under a name of the site's own choosing.
+/// The headers that are kept on a redirect to another origin. Any other header could hold an API key.
 const PUBLIC_HEADERS: [&str; 6] =
     ["accept", "accept-language", "content-type", "idempotency-key", "range", "user-agent"];
 
-/// The proxy enforces this. Asking first gives a message that says what to do.
+/// Whether `address` is granted. The proxy enforces the grants; checking here only gives a more helpful error.
 pub(super) fn is_granted(address: &Address, hosts: Option<&[Endpoint]>) -> bool {
     hosts.is_none_or(|hosts| hosts.iter().any(|granted| granted.admits(&address.endpoint())))
 }

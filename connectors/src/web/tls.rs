@@ -1,10 +1,10 @@
-//! Whose certificates are believed.
+//! Chooses the root certificates that TLS trusts.
 
 use std::sync::Arc;
 
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 
-/// Where Debian, Fedora and Alpine keep what the machine's owner trusts.
+/// The system CA bundles of Debian, Fedora and Alpine.
 const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 

@@ -28,8 +28,8 @@ struct WrittenPages {
     marks: BTreeMap<Date, Digest>,
 }
 
-/// Visits each report that differs from the ledger's, with what it should hold: `None` if it should not be there. The
-/// summary comes last. Without a spill, the pages of the days that are shed are taken to be right.
+/// Visits each report that differs from what the ledger gives, with its correct content, or `None` if it should be
+/// deleted. The summary comes last. Without a `spill`, the pages of days with shed outcomes are assumed to be right.
 fn compare(
     layout: &Layout,
     state: &State,
@@ -64,7 +64,7 @@ fn shed_days(state: &State) -> impl Iterator<Item = (Date, &Day)> {
     state.days.all.iter().filter(|(_, day)| day.shed > 0).map(|(date, day)| (*date, day))
 }
 
-/// The names of those that differ.
+/// The names of the reports that differ from what the ledger gives.
 pub fn differences(layout: &Layout, state: &State, spill: &Spill) -> io::Result<Vec<String>> {
     compare(layout, state, Some(spill), |_, _| Ok(()))
 }
@@ -78,15 +78,16 @@ pub fn rebuild(layout: &Layout, state: &State, spill: Option<&Spill>) -> io::Res
     })
 }
 
-/// Of a day's page as it is on the disk, and of all that it is made from. Its outcomes only grow, as its counts show.
+/// A fingerprint of a day's page on disk and of the data behind it. Outcomes are only ever added, so their counts stand
+/// in for them.
 fn mark(layout: &Layout, state: &State, date: Date, day: &Day) -> Digest {
     let stamp = Stamp::at(&layout.reports.join(day_name(date)));
     let sources = (stamp, state.spending.on(date), &day.counts, state.unlinked().collect::<Vec<_>>());
     Digest::of(borsh::to_vec(&sources).unwrap_or_default())
 }
 
-/// Rebuilds the reports unless they were made from this very head, as they are after an idle cycle. A power cut may
-/// have kept the summary and lost a page, so after each start of the machine all are compared once.
+/// Rebuilds the reports unless they were made from the current head, as after an idle cycle. A power cut may have kept
+/// the summary and lost a page, so all reports are compared once after each boot.
 pub fn refresh(layout: &Layout, state: &State) -> Result<()> {
     let summary = disk::read(&layout.reports.join(SUMMARY), MAX_REPORT_BYTES).unwrap_or_default();
     let cache = &layout.ledger.cache;
@@ -96,7 +97,7 @@ pub fn refresh(layout: &Layout, state: &State) -> Result<()> {
     if !is_same_boot || made_from != state.head {
         let WrittenPages { head, marks } = cache.load(NAME).unwrap_or_default();
         let is_right = |(date, day)| marks.get(&date) == Some(&mark(layout, state, date, day));
-        // Marks from another chain could have the same counts.
+        // Fingerprints from a different ledger chain could match by having the same counts.
         let is_ours = || layout.ledger.goes_through(head);
         if shed_days(state).next().is_none() || shed_days(state).all(is_right) && is_ours() {
             rebuild(layout, state, None)?;

@@ -1,4 +1,4 @@
-//! Keeps the outcomes that a fold sheds in a scratch file, until the final state says how their pages read.
+//! Keeps the outcomes that a fold drops from memory in a scratch file, since their pages need the final state.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,12 +14,12 @@ use mdos_ledger::state::{Day, Outcome, State};
 pub struct Spill {
     file: Option<File>,
     length: u64,
-    /// The offset and the length of each lot.
-    lots: BTreeMap<Date, Vec<(u64, usize)>>,
+    /// For each day, the offset and the length of each batch in the file.
+    batches: BTreeMap<Date, Vec<(u64, usize)>>,
 }
 
 impl Spill {
-    /// Folds a ledger from its first entry to `last`, and trusts no cache.
+    /// Folds a ledger from its first entry to `last`, without using any cache.
     pub fn fold(ledger: &Ledger, last: Option<u64>) -> Result<(State, Self, End)> {
         let mut state = State::default();
         let mut spill = Self::default();
@@ -38,15 +38,15 @@ impl Spill {
         let new = || tempfile::tempfile().or_else(|_| tempfile::tempfile_in(ledger.last_seen.with_file_name("")));
         let file = self.file.take().map_or_else(new, Ok)?;
         self.file.insert(file).write_all(&bytes)?;
-        self.lots.entry(date).or_default().push((self.length, bytes.len()));
+        self.batches.entry(date).or_default().push((self.length, bytes.len()));
         self.length += bytes.len() as u64;
         Ok(())
     }
 
-    /// A day with all that it has shed.
+    /// Returns `day` with its spilled outcomes put back.
     pub(super) fn whole(&self, date: Date, day: &Day) -> io::Result<Day> {
         let mut outcomes = Vec::new();
-        for (file, &(offset, length)) in self.file.iter().cycle().zip(self.lots.get(&date).into_iter().flatten()) {
+        for (file, &(offset, length)) in self.file.iter().cycle().zip(self.batches.get(&date).into_iter().flatten()) {
             let mut bytes = vec![0; length];
             file.read_exact_at(&mut bytes, offset)?;
             outcomes.extend(borsh::from_slice::<Vec<Outcome>>(&bytes)?);

@@ -39,7 +39,7 @@ pub(super) struct RunningJob<'a> {
     pub missing_input: Option<PastError>,
 }
 
-/// The terms of an attempt that passed the gate in an earlier cycle.
+/// A gatekeeper that rebuilds the clearance of an attempt that passed the gate in an earlier cycle.
 struct ClearedEarlier<'a> {
     cycle: &'a Cycle<'a>,
     started: &'a Started,
@@ -114,7 +114,8 @@ pub(super) fn resume(
 }
 
 impl RunningJob<'_> {
-    /// Follows it to its end, and records that. `inbox` is the one on which the offer was claimed, if that was in this cycle.
+    /// Follows the attempt to its end, and records the result. `inbox` is the one on which the offer was claimed, if
+    /// that was in this cycle.
     pub fn collect(mut self, inbox: Option<Box<dyn Inbox>>) -> io::Result<AttemptResult> {
         let Self { link, started, lease, .. } = self;
         let Attempt { cycle, due, .. } = self.attempt;
@@ -141,7 +142,7 @@ impl RunningJob<'_> {
             FollowResult::Reported(Report::Declined { reason, .. }) => {
                 let reason =
                     Reason::new(Code::NotStarted, format!("its worker did not start it: {}", clip(&reason, 1000)));
-                // With a duration, it is known to have spent nothing.
+                // A recorded duration, even zero, shows that the attempt is known to have spent nothing.
                 let ended = Ended {
                     run: Run { duration_ms: Some(0), ..Run::default() },
                     ..Ended::because(&due.intent.id, reason)
@@ -155,7 +156,7 @@ impl RunningJob<'_> {
         Ok(result)
     }
 
-    /// The root believes no worker, and reads the outputs back itself.
+    /// The root does not trust the worker's verification, and reads the outputs back itself.
     fn read_back(&mut self, report: RunReport) -> RunResult {
         let RunReport { outcome, code, run, reporting, was_stopped, log, tool, outputs, remember } = report;
         let as_reason = |RemoteError(text)| Reason { code, text };
@@ -164,7 +165,7 @@ impl RunningJob<'_> {
             tool.map(|(seen, has_changed)| if has_changed { ToolNews::Changed(seen) } else { ToolNews::Pinned(seen) });
         runner.transcript =
             Transcript { log, connections: run.connections, was_stopped, reporting, tool, ..Transcript::default() };
-        // The paths and hosts that it was granted are on the worker, so a verifier here gets none.
+        // The granted paths and hosts are the worker's, so a verifier on the root gets none of them.
         let granted = &mut runner.clearance.granted;
         *granted = Granted { memory: granted.memory.clone(), ..Granted::default() };
         let verified = match outcome {
@@ -197,7 +198,7 @@ impl RunningJob<'_> {
     }
 }
 
-/// After this entry, no report under the attempt's token counts.
+/// Records the attempt as lost. Any later report under its token is ignored.
 fn give_up(cycle: &Cycle<'_>, due: &Due, started: &Started, lost: &LostJob) -> io::Result<AttemptResult> {
     let run = Run { worker: started.worker.as_ref().map(|lease| lease.name.clone()), ..Run::default() };
     let ended = Ended { run, ..Ended::because(&due.intent.id, Reason::new(Code::WorkerLost, lost)) };
@@ -206,13 +207,14 @@ fn give_up(cycle: &Cycle<'_>, due: &Due, started: &Started, lost: &LostJob) -> i
     record_end(cycle, due, event).map(|()| if runs_again { AttemptResult::Outdated } else { AttemptResult::Ran })
 }
 
-/// Ends an attempt that made nothing. If this entry were lost, the next cycle would follow the lease again, which is safe.
+/// Records the end of an attempt that made nothing. If the entry is lost, the next cycle follows the lease again, which
+/// is safe.
 fn record_end(cycle: &Cycle<'_>, due: &Due, event: Event) -> io::Result<()> {
-    // No promise rests on this sync, but that would cost a lease, and could leave `unknown` a job that never started.
+    // No promise rests on this sync. Losing the entry costs a lease period, and may mark an unstarted job `unknown`.
     cycle.record_durably(&due.operation, event)
 }
 
-/// It stays `running` for a later cycle, unless a person has cancelled it, or the server no longer keeps its result.
+/// Leaves the attempt `running` for a later cycle, unless it is cancelled or its result has expired on the server.
 fn leave_running(cycle: &Cycle<'_>, due: &Due, started: &Started, error: ServerError) -> io::Result<AttemptResult> {
     let since = cycle.recorder().state.open_operation(&due.intent.id, &due.operation).map(|open| open.updated);
     let longest = 2 * due.intent.contract.budget.time() + mdos_connectors::broker::KEPT;
@@ -224,7 +226,7 @@ fn leave_running(cycle: &Cycle<'_>, due: &Due, started: &Started, error: ServerE
     Ok(AttemptResult::LeftOnWorker)
 }
 
-/// Puts the outputs in the stage. The worker names the files, so this returns a refusal if they are not what was declared.
+/// Downloads the outputs into the stage. Returns a refusal if the worker's files are undeclared or over budget.
 fn fetch_outputs(runner: &JobRunner<'_>, broker: &dyn Broker, files: &[File]) -> io::Result<Option<Reason>> {
     let work = runner.stage.work();
     let outputs = &runner.job.due.intent.contract.outputs;

@@ -14,7 +14,7 @@ use crate::workers::ServerError;
 use crate::workers::link::Link;
 use crate::workers::wire::{self, LeaseRecord, Report, WorkerQuestion};
 
-const LOOK: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) enum FollowResult<T> {
     Reported(T),
@@ -52,8 +52,8 @@ impl LeaseFollower<'_> {
         stop(&*self.link.broker, self.offer)
     }
 
-    /// `receive` fetches what a report names. While that fails the lease runs on, since the worker puts back what the
-    /// server has forgotten.
+    /// Follows the lease to its end. `receive` downloads the files that a report names. If it fails, it is retried for
+    /// one lease period, since the worker uploads again whatever the server has lost.
     pub fn until_end<T>(
         &self,
         mut inbox: Option<Box<dyn Inbox>>,
@@ -71,13 +71,13 @@ impl LeaseFollower<'_> {
             if shutdown::is_urgent() {
                 return FollowResult::Stopped;
             }
-            let value = if looked.is_none_or(|looked| looked.elapsed() > LOOK.min(lease / 4)) {
+            let value = if looked.is_none_or(|looked| looked.elapsed() > POLL_INTERVAL.min(lease / 4)) {
                 let stopped = if (self.is_cancelled)() { self.stop() } else { Ok(()) };
                 let value = stopped.and_then(|()| broker.get(&key));
                 looked = Some(Instant::now());
                 match value {
                     Err(error) if reached.elapsed() > lease => return FollowResult::ServerAway(error.into()),
-                    // Nobody can renew a lease while the server is away, so that time is not held against it.
+                    // No lease can be renewed while the server is down, so that time does not count as silence.
                     Err(_) => {
                         heard = Instant::now();
                         None
@@ -100,7 +100,8 @@ impl LeaseFollower<'_> {
             if let Some(claim) =
                 value.and_then(|value| wire::read::<LeaseRecord>(&value)).filter(|claim| claim.token == *self.token)
             {
-                // A result that cannot be had must not keep the cycle for ever.
+                // After a fetch error, heartbeats stop counting, so an unfetchable result cannot block the cycle for
+                // ever.
                 if beat.replace(claim.beat) != Some(claim.beat) && fetch_error.is_none() {
                     heard = Instant::now();
                 }
@@ -115,7 +116,7 @@ impl LeaseFollower<'_> {
                     None => {}
                 }
             }
-            // The latest look counts, and not the time since: this process may itself have been paused.
+            // Measure up to the last successful poll, not the current time: this process may itself have been paused.
             if reached.saturating_duration_since(heard) > lease {
                 return FollowResult::Lost(fetch_error.map_or(LostJob::Silent(lease), LostJob::ResultLost));
             }

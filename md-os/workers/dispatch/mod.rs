@@ -33,7 +33,7 @@ impl RemoteRunner for Workers {
         pool: &PoolName,
         supervisors: &mut Supervisors,
     ) -> io::Result<AttemptResult> {
-        // A stage is worth making only if somebody can take it.
+        // Check that the pool has a worker before spending time on a stage.
         match self.links.get(cycle.context.root).and_then(|link| link.check_pool(pool).map(|()| link)) {
             Ok(link) => send::send(&link, cycle, due, pool, supervisors),
             Err(error) => cycle.hold(due, &error.into()),

@@ -15,12 +15,12 @@ use crate::workers::wire::{self, LeaseRecord, Offer, Payload, Permission, Ready,
 use crate::workers::{ServerError, waiting};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
-const ANSWER: Duration = Duration::from_secs(3);
+const WORKER_ANSWER_TIME: Duration = Duration::from_secs(3);
 
 pub(super) enum Addressee<'a> {
     /// Any worker, by the queue.
     Pool,
-    /// The one that held this lease.
+    /// Only the worker that held this lease.
     Worker(&'a Lease),
 }
 
@@ -33,7 +33,7 @@ pub(super) struct ClaimedOffer {
 }
 
 impl ClaimedOffer {
-    /// If this is lost, the worker says that it never started.
+    /// Tells the worker to start. If the message is lost, the worker reports that it never started.
     pub fn go(&self, link: &Link) {
         let go = link.signed(&Permission::Go { offer: self.offer.clone(), token: self.ready.token.clone() });
         let _ = go.and_then(|go| link.broker.answer(&self.question, &go));
@@ -48,11 +48,11 @@ enum OfferResult {
     Claimed(Box<ClaimedOffer>),
     Held(Hold),
     Unwanted,
-    /// The server has forgotten it, or a worker took it and was lost.
+    /// The server lost the offer, or a worker took it and then disappeared.
     Vanished,
 }
 
-/// `None` once it `is_unwanted`.
+/// Offers the job until a worker claims it. Returns `None` once `is_unwanted` is true.
 pub(super) fn offer(
     link: &Link,
     pool: &PoolName,
@@ -74,7 +74,8 @@ pub(super) fn offer(
     }
 }
 
-/// The worker asks at an address that is heard only here. So once this returns, the offer can start nothing.
+/// Waits for a worker to claim `offer`. Only this inbox receives the worker's request to start, so unless it is
+/// returned in `Claimed`, the offer can never start a job.
 fn await_claim(
     link: &Link,
     offer: &Offer,
@@ -87,7 +88,7 @@ fn await_claim(
     let mut inbox = broker.listen(&[Source::Address(&wire::offer_address(&offer.id)), Source::Key(&key)])?;
     let place = match to {
         Addressee::Pool => Some(broker.queue(&offer.pool, &signed)?),
-        Addressee::Worker(lease) if broker.ask(&wire::worker_address(&lease.id), &signed, ANSWER)?.is_some() => None,
+        Addressee::Worker(lease) if broker.ask(&wire::worker_address(&lease.id), &signed, WORKER_ANSWER_TIME)?.is_some() => None,
         Addressee::Worker(_) => return Ok(OfferResult::Held(waiting(Code::WorkerUnavailable, "its worker is away"))),
     };
     let is_queued = || place.map_or(Ok(false), |place| broker.is_queued(place, &signed));
@@ -104,7 +105,7 @@ fn await_claim(
             if let Err(error) = link.check_pool(&offer.pool) {
                 return withdrawn(OfferResult::Held(error.into()));
             }
-            // One that has only just left the queue has not had the time to be claimed.
+            // An offer that just left the queue may not be claimed yet, so it must be missing on two checks in a row.
             match (is_queued()?, was_queued) {
                 (false, false) => return Ok(OfferResult::Vanished),
                 (is_queued, _) => (heard, was_queued) = (Instant::now(), is_queued),

@@ -1,4 +1,4 @@
-//! Makes a [`RemoteJob`] of a stage, and puts its files on the server.
+//! Builds a [`RemoteJob`] from a stage, and uploads its files to the server.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;

@@ -1,5 +1,5 @@
-//! Asks how an attempt on a worker went. Only that worker is asked: it alone can know that the job is dead, and its
-//! files and secrets are the ones that the job had.
+//! Reconciles an attempt that ran on a worker. Only that worker is asked: it alone can know that the job is dead, and
+//! it has the files and secrets that the job had.
 
 use mdos_ledger::event::{Lease, WorkState};
 use mdos_ledger::{Code, Reason};

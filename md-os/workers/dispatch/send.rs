@@ -35,7 +35,7 @@ pub(super) fn send(
             Ok(None) => return Ok(AttemptResult::Nothing),
             Err(hold) => return cycle.hold(due, &hold),
         };
-        // It may have been in the queue for long.
+        // The offer may have been queued for a long time, so check that the operation should still run.
         if let Some(result) = is_overtaken(cycle, due) {
             claimed.refuse(link);
             return Ok(result);

@@ -1,4 +1,4 @@
-//! The files that a worker has fetched, by their hashes. The least lately used go once there are too many bytes.
+//! A worker's cache of downloaded files, keyed by digest. The least recently used are evicted when it is full.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -22,7 +22,7 @@ pub struct Cache {
 
 #[derive(Default)]
 struct Index {
-    /// Each with its size, and the turn of its last use.
+    /// For each file, its size and the sequence number of its last use.
     files: BTreeMap<Digest, (u64, u64)>,
     by_turn: BTreeMap<u64, Digest>,
     bytes: u64,
@@ -74,7 +74,8 @@ impl Cache {
         }
     }
 
-    /// Puts the file at `place`, as a link that outlasts its eviction. One from the cache is checked as well.
+    /// Puts the file at `place`, as a hard link that survives eviction. A cached copy is checked against its digest
+    /// too.
     pub fn fetch(&self, broker: &dyn Broker, file: &wire::File, place: &Path) -> io::Result<()> {
         let cached = self.path(file.sha256);
         fs::create_dir_all(place.parent().unwrap_or(place))?;

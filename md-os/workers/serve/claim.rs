@@ -21,7 +21,7 @@ use crate::workers::wire::{
     self, LeaseRecord, Offer, Permission, Ready, RemoteError, RemoteJob, Report, Signed, WorkerQuestion,
 };
 
-/// Its place among what the worker is running.
+/// A guard that removes a job from the worker's `running` map when dropped.
 struct Listed<'a>(&'a Worker<'a>, Ticket);
 
 impl Drop for Listed<'_> {
@@ -31,7 +31,8 @@ impl Drop for Listed<'_> {
 }
 
 impl Worker<'_> {
-    /// Whatever goes wrong before the report is made good by the root, which offers again or counts the lease as lost.
+    /// Handles one offer. The root recovers from any failure before the report: it offers the job again, or treats the
+    /// lease as lost.
     pub(super) fn take(&self, broker: &Arc<dyn Broker>, message: &[u8], supervisors: &mut Supervisors) {
         let signed = wire::read::<Signed>(message);
         let (Some(offer), Ok(token)) = (signed.as_ref().and_then(Signed::read::<Offer>), random().map(Ticket::from))
@@ -98,13 +99,13 @@ impl Worker<'_> {
             self.log_report(job.as_ref().ok(), &report);
             (report, is_posted)
         });
-        // The root may have recorded a start whose word was lost, so even a refusal must reach it.
+        // The root may have recorded a start whose `Go` message was lost, so even a refusal must reach it.
         if is_trusted && !(is_posted && matches!(report, Report::Declined { .. })) {
             std::thread::spawn(move || keeper.deliver_until_received(report, is_posted));
         }
     }
 
-    /// See [`Self::has_had`]. A note that is lost only leaves the answer to a person.
+    /// Records that an attempt started here, for [`Self::has_had`]. If the record is lost, a person must reconcile.
     fn note(&self, token: &Ticket) -> io::Result<()> {
         let folder = self.folder.join("started");
         std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join(token.as_str()), ""))
@@ -128,7 +129,8 @@ impl Worker<'_> {
         }
     }
 
-    /// One operation runs once at a time here, so a `reconcile` block is asked only when its job is dead.
+    /// Adds the job to `running`, unless its operation is already there. So a `reconcile` block runs only after its job
+    /// is dead.
     fn list(&self, token: &Ticket, job: &RemoteJob) -> Result<Listed<'_>, Hold> {
         let mut running = self.running();
         if running.values().any(|(operation, _)| *operation == job.operation) {

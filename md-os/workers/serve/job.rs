@@ -40,12 +40,12 @@ pub struct WorkerJob<'a> {
     pub folder: &'a Path,
     /// Downloads a file of the job to a path.
     pub fetch: &'a dyn Fn(&File, &Path) -> io::Result<()>,
-    /// Asks the root whether it may start, and waits for the answer.
+    /// Asks the root whether the job may start, and waits for the answer.
     pub may_start: &'a dyn Fn(&Clearance, &Intent) -> bool,
     pub is_stopped: &'a dyn Fn() -> bool,
 }
 
-/// A worker keeps no ledger.
+/// An empty ledger view for the gate, since a worker keeps no ledger.
 struct NoLedger {
     state: State,
     today: Date,
@@ -103,12 +103,12 @@ impl WorkerJob<'_> {
         Ok(Report::Answered { answer, run: Run { connections, ..Run::default() }, log })
     }
 
-    /// Where an output waits until the root has it.
+    /// The path at which an output is kept until the root has received it.
     pub fn output(folder: &Path, sha256: Digest) -> PathBuf {
         folder.join("outputs").join(sha256.to_string())
     }
 
-    /// Reads the intent as the root has, with the root's schemas, connectors and models.
+    /// Parses the intent the same way as the root, with the root's schemas, connectors and models.
     fn read_intent(&self) -> Result<Due, Hold> {
         let Self { context, job, .. } = *self;
         for file in &job.support_files {

@@ -1,5 +1,5 @@
-//! Keeps a claim: renews its lease, listens for the root's stop, and sees its report onto the server, again if that
-//! forgets it.
+//! Maintains a claim: renews its lease, checks for a stop from the root, and posts its report, again if the server
+//! loses it.
 
 use std::fs::File;
 use std::io;
@@ -16,9 +16,9 @@ use super::job::WorkerJob;
 use crate::execute::remove_tree;
 use crate::workers::wire::{self, LeaseRecord, Offer, Payload, Report};
 
-/// It is also how soon a cancel is heard.
+/// The longest time between heartbeats, and so the longest delay before a cancellation is noticed.
 const LONGEST_BEAT: Duration = Duration::from_secs(1);
-/// For a root that is away. After this the server's copy must do, if it has one.
+/// How long to keep reposting a report for an absent root. After that, only the server's copy remains, if any.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
 const MAX_REFUSALS: u32 = 2;
@@ -29,12 +29,12 @@ pub struct LeaseKeeper {
     beat: Duration,
     claim: Mutex<LeaseRecord>,
     is_stopped: AtomicBool,
-    /// Of the job, with its outputs. It goes with the claim.
+    /// The job's folder, with its outputs. It is removed when the keeper is dropped.
     pub folder: PathBuf,
 }
 
 impl LeaseKeeper {
-    /// `None` if another has the claim.
+    /// Claims `offer`. `None` if another worker already has.
     pub fn claim(
         broker: &Arc<dyn Broker>,
         offer: &Offer,
@@ -57,7 +57,7 @@ impl LeaseKeeper {
     }
 
     fn renew(&self, report: Option<Payload>) -> io::Result<()> {
-        // Held while it is sent, so that no beat overtakes the report.
+        // Hold the lock while sending, so that an older heartbeat cannot overwrite the report.
         let mut claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
         claim.beat += 1;
         claim.report = report.or(claim.report.take());
@@ -69,7 +69,8 @@ impl LeaseKeeper {
         self.is_stopped.fetch_or(is_told, Ordering::Relaxed) || is_told
     }
 
-    /// While the server is away the job goes on: the root does not count that time against the lease.
+    /// Runs `work` while renewing the lease. The work continues during a server outage, which the root does not count
+    /// against the lease.
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
         let (done, is_done) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
@@ -94,7 +95,7 @@ impl LeaseKeeper {
         self.renew(Some(Payload::wrap(&*self.broker, report)?))
     }
 
-    /// Until the root has recorded it or given up. A report that it could not fetch is posted again.
+    /// Posts the report repeatedly until the root has recorded it or given up, in case the server loses it.
     pub fn deliver_until_received(&self, mut report: Report, mut is_posted: bool) {
         let began = Instant::now();
         let mut pause = self.beat;
@@ -105,7 +106,7 @@ impl LeaseKeeper {
                 break;
             }
             let posted = self.during(|| self.post(&report));
-            // A server that takes the claim and not the files is there, and full.
+            // A server that accepts the claim but not the files is reachable but full.
             refusals += u32::from(posted.is_err() && self.renew(None).is_ok());
             if let (Err(error), Report::Ran(ran), true) = (&posted, &mut report, refusals >= MAX_REFUSALS) {
                 ran.refuse_outputs(Reason::new(Code::OutputRefused, format!("its outputs cannot be sent: {error}")));

@@ -28,15 +28,15 @@ use crate::observe::RunContext;
 use crate::root::{Lock, random, shutdown, usage};
 
 const PAUSE: Duration = Duration::from_millis(200);
-/// For how long it can be asked about an attempt.
-const NOTED: Duration = Duration::from_hours(90 * 24);
+/// How long a worker remembers that it started an attempt, and so can reconcile it.
+const STARTED_RETENTION: Duration = Duration::from_hours(90 * 24);
 const ANNOUNCE: Duration = Duration::from_secs(2);
 
 pub struct Worker<'a> {
     context: &'a RunContext<'a>,
     pool: PoolName,
     name: WorkerName,
-    /// It stays with the folder, whose lock shows that the jobs of an earlier process are dead.
+    /// Stored in the worker's folder, so it survives a restart. The folder's lock shows that earlier jobs are dead.
     id: Ticket,
     folder: PathBuf,
     lock: Lock,
@@ -84,7 +84,7 @@ impl<'a> Worker<'a> {
         let lock = Lock::try_take_in(&folder)?.ok_or_else(taken)?;
         remove_tree(&folder.join("stages"));
         let is_old = |note: &PathBuf| {
-            note.metadata().and_then(|note| note.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > NOTED))
+            note.metadata().and_then(|note| note.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > STARTED_RETENTION))
         };
         disk::list(&folder.join("started"))?.into_iter().filter(is_old).try_for_each(fs::remove_file)?;
         let id = own_id(&folder.join("id"))?;
@@ -104,7 +104,7 @@ impl<'a> Worker<'a> {
         })
     }
 
-    /// Until a signal asks for a halt. Once it has been connected, it outlasts any absence of the server.
+    /// Serves until a signal requests shutdown. After the first connection, it survives any outage of the server.
     pub fn serve(&self) -> Result<()> {
         let broker = &connect(self.context.root)?;
         let pool = wire::pool_address(&self.pool);
@@ -127,7 +127,7 @@ impl<'a> Worker<'a> {
                 });
             }
             while !shutdown::is_requested() {
-                // A roll call has no body.
+                // A message without a body is a pool check. Any other is an offer to reconcile an attempt.
                 let is_for_it = |message: &Message| message.body.is_empty() || self.has_had(&message.body);
                 if let Some(message) = inbox.next(PAUSE).filter(is_for_it)
                     && broker.answer(&message, b"here").is_ok()
@@ -176,7 +176,7 @@ impl<'a> Worker<'a> {
         });
     }
 
-    /// Whether an offer asks about an attempt that was made in this very folder, and not in a copy of it.
+    /// Whether `message` is an offer to reconcile an attempt that started in this folder, and not in a copy of it.
     fn has_had(&self, message: &[u8]) -> bool {
         let about = wire::read::<Signed>(message).and_then(|signed| signed.read::<Offer>()?.about);
         about.is_some_and(|token| self.folder.join("started").join(token.as_str()).exists())

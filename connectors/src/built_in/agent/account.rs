@@ -1,4 +1,4 @@
-//! What an agent says of its own run: its last message, its error and what it spent.
+//! Parses what an agent reports about its own run: its last message, its error and its usage.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,7 @@ struct AgentError {
     message: String,
 }
 
-/// A preset whose account cannot be read has no reply, and its other outputs decide.
+/// If a preset's report cannot be parsed, there is no reply, and the job is judged by its other outputs.
 pub fn read(preset: Option<Preset>, printed: &str, complained: &str, secrets: &Secrets) -> Account {
     let account = preset.and_then(|preset| match preset {
         Preset::Claude => claude(printed),
@@ -37,11 +37,11 @@ pub fn read(preset: Option<Preset>, printed: &str, complained: &str, secrets: &S
     account
 }
 
-/// The JSON values that start a line, last first. Programs print warnings round them.
+/// The JSON values that start a line, last first. Other text, such as warnings, is skipped.
 fn values(printed: &str) -> impl Iterator<Item = Json> {
     let starts =
         printed.rmatch_indices(['{', '[']).map(|(at, _)| at).filter(|at| *at == 0 || printed[..*at].ends_with('\n'));
-    // Only so does the parser bound the nesting, and with it how often one byte is read.
+    // Parsing into `Json` applies serde_json's depth limit, which bounds how often any one byte is read.
     starts.filter_map(|at| serde_json::Deserializer::from_str(&printed[at..]).into_iter::<Json>().next()?.ok())
 }
 
@@ -73,7 +73,7 @@ fn claude(printed: &str) -> Option<Account> {
         total_cost_usd: Option<f64>,
         usage: Option<anthropic::Usage>,
     }
-    // With `--verbose` it prints a list of all its messages.
+    // With `--verbose`, Claude Code prints an array of all its messages.
     let mut messages =
         values(printed).map(|value| value.as_array().and_then(|all| all.last()).cloned().unwrap_or(value));
     let ending: Ending = serde_json::from_value(messages.find(|message| message["type"] == "result")?).ok()?;
@@ -157,7 +157,8 @@ fn gemini(printed: &str) -> Option<Account> {
     Some(Account { reply: response, error: error.map(|error| error.message), usage: usage(tokens, calls, None) })
 }
 
-/// Its usage is in `$MDOS_USAGE`, as a block's is, or is the `usage` of the last JSON object that it printed.
+/// For an agent without a preset. Usage comes from `$MDOS_USAGE`, or else from the last printed JSON object that has a
+/// `usage` member.
 fn any(printed: &str, secrets: &Secrets) -> Account {
     #[derive(Deserialize)]
     struct Reporting {

@@ -44,7 +44,7 @@ pub struct Agent {
     pub key: Option<String>,
     pub url: Option<Address>,
     pub reply: Option<WorkPath>,
-    /// Its `url` is that of no configured model, so who knows what can be done there.
+    /// `url` is not the origin of any configured model, so requests to it cannot be assumed to be read-only.
     has_strange_url: bool,
 }
 
@@ -76,7 +76,7 @@ impl Connector for Agent {
         refuse_prompt(with)?;
         let fields = Fields::of(with, &KEYS)?;
         let preset = fields.read("preset", Preset::read)?;
-        // A value in a command could become an option, or code for `sh -c`. It arrives as a variable instead.
+        // No `${…}` in a command: a value could become an option, or code for `sh -c`. Values arrive as variables.
         let command = fields.read("command", |node| manifest::command(node, context.connectors, fixed))?;
         let command = command.or(preset.map(|preset| vec![preset.to_string()]));
         let command = command.ok_or_else(|| with.fault("`agent` needs a program", "add `with: {preset: claude}`"))?;
@@ -118,7 +118,7 @@ impl BuiltIn for Agent {
         unfilled_prose(contract)
     }
 
-    /// All that it changes is in its stage, unless the intent needs more.
+    /// An agent changes only its stage, unless the intent's `needs` grant more.
     fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
         let api = self.url.clone().or_else(|| Address::parse(self.preset?.api()).ok());
         let effect = api.as_ref().filter(|_| !self.has_strange_url).map(|_| Effect::Read);

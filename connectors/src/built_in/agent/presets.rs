@@ -1,5 +1,5 @@
-//! How each maker's program is run without a person. Their own sandboxes and questions are switched off: mdos's
-//! sandbox is round them, and theirs cannot be set up inside it. So is what they send home, which it would refuse.
+//! How to run each vendor's agent unattended. The agent's own sandbox and permission prompts are turned off: it runs
+//! inside mdos's sandbox, where its own cannot be set up. Telemetry is off too, since mdos would block it.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -29,7 +29,7 @@ pub fn configure(command: &mut Command, preset: Preset, with: &Agent, work: &Wor
     let url = with.url.as_ref().map(|url| url.to_string().trim_end_matches('/').to_owned());
     match preset {
         Preset::Claude => {
-            // Without the first, it refuses that permission mode to root.
+            // Without `IS_SANDBOX`, Claude Code refuses `bypassPermissions` when it runs as root.
             command.env("IS_SANDBOX", "1").env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
             command.env("CLAUDE_CODE_TMPDIR", std::env::temp_dir()).envs(url.map(|url| ("ANTHROPIC_BASE_URL", url)));
             let cost = work.task.allowed.cost.filter(|cost| cost.number() > 0.0);
@@ -39,20 +39,20 @@ pub fn configure(command: &mut Command, preset: Preset, with: &Agent, work: &Wor
         Preset::Codex => {
             let url = url.map(|url| format!("openai_base_url = {}\n", json!(url))).unwrap_or_default();
             let settings = format!("{CODEX_MARK}{url}[analytics]\nenabled = false\n[features]\nplugins = false\n");
-            settle(".codex/config.toml", &settings, |old| old.starts_with(CODEX_MARK))
+            write_settings(".codex/config.toml", &settings, |old| old.starts_with(CODEX_MARK))
         }
         Preset::Gemini => {
             command.envs(url.map(|url| ("GOOGLE_GEMINI_BASE_URL", url)));
             let mut settings = json!({"privacy": {"usageStatisticsEnabled": false}});
-            // With an address of its own it would not take the key for its way to sign in.
+            // With a custom base URL, Gemini CLI would not choose API key authentication by itself.
             with.key.iter().for_each(|_| settings["security"]["auth"]["selectedType"] = "gemini-api-key".into());
-            settle(".gemini/settings.json", &settings.to_string(), |_| false)
+            write_settings(".gemini/settings.json", &settings.to_string(), |_| false)
         }
     }
 }
 
-/// Writes a file of settings, but not over one that a person keeps in a `HOME` that lasts.
-fn settle(name: &str, settings: &str, is_ours: impl Fn(&str) -> bool) -> io::Result<()> {
+/// Writes a settings file below `HOME`, unless a persistent `HOME` already has one that mdos did not write.
+fn write_settings(name: &str, settings: &str, is_ours: impl Fn(&str) -> bool) -> io::Result<()> {
     let path = PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(name);
     match fs::read_to_string(&path) {
         Ok(old) if !is_ours(&old) => Ok(()),

@@ -1,4 +1,4 @@
-//! `connector: agent`: runs an agent's own program in the stage. What it says is kept, and proves nothing.
+//! `connector: agent`: runs an agent's own program in the stage. Its report is kept, but is not evidence of success.
 
 use std::fs::{self, File};
 use std::process::Stdio;
@@ -14,11 +14,11 @@ use crate::built_in::{Ended, Findings, prompt};
 use crate::failure::{Failure, Harm};
 use crate::last_words;
 
-/// It can list the rest itself.
+/// How many inputs the prompt names. The agent can list the rest itself.
 const MAX_NAMED_INPUTS: usize = 200;
 
 pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
-    // A file, so that an agent which never reads its prompt blocks nobody.
+    // The prompt is a file, not a pipe, so that mdos does not block if the agent never reads it.
     let prompt_file = std::env::temp_dir().join("prompt.md");
     let persona = prompt::standing_orders(work, None)?.map(|text| text + "\n\n").unwrap_or_default();
     fs::write(&prompt_file, persona + &prompt(with, work))?;
@@ -43,7 +43,7 @@ pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
         (None, _) => Err(Failure::lost(format!("{name} was killed ({status}){last_words}"))),
         (_, Some(error)) => Err(Failure::passing(format!("{name} says that it failed: {error}")).with(Harm::Partial)),
         (Some(0), None) => {
-            // An agent that said nothing has left no reply, which read-back then misses.
+            // If the agent said nothing, no reply file is written, and read-back reports the output as missing.
             if let Some((path, reply)) = with.reply.as_ref().zip(reply.clone()) {
                 write(path, with_newline(reply)).map_err(|error| Failure::from(error).with(Harm::Partial))?;
             }

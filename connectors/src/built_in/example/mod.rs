@@ -15,7 +15,7 @@ pub struct Example {
     text: String,
 }
 
-/// It declares nothing, so the gate assumes the worst of it.
+/// The connector declares nothing, so the gate applies the strictest defaults.
 impl BuiltIn for Example {}
 
 impl Connector for Example {

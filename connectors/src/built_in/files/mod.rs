@@ -80,7 +80,7 @@ impl Connector for Files {
 }
 
 impl BuiltIn for Files {
-    /// With no effect of its own, it has that of its needs, which are none.
+    /// Declares no effect, so the effect follows from the connector's needs, and it has none.
     fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
         Ok(Manifest { effect: None, basis: Basis::Observed, ..Manifest::strictest() })
     }

@@ -17,7 +17,7 @@ use crate::built_in::Ended;
 use crate::built_in::task::{Wanted, Work, read, write};
 use crate::failure::Failure;
 
-/// They are all held in memory.
+/// Rendering holds all inputs in memory.
 const MAX_RENDERED_INPUT_BYTES: u64 = 64 << 20;
 
 pub(super) fn run(with: &Files, work: &Work) -> Ended {

@@ -38,7 +38,7 @@ settings! {
     "ca" => "A workspace file of PEM certificates to trust, in place of the system's",
 }
 
-/// Those that change nothing, by RFC 9110 and by WebDAV.
+/// The methods that change nothing, according to RFC 9110 and WebDAV.
 const SAFE_METHODS: [&str; 6] = ["GET", "HEAD", "OPTIONS", "TRACE", "PROPFIND", "REPORT"];
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Http {
@@ -124,7 +124,7 @@ impl Http {
         SAFE_METHODS.contains(&self.method.as_str())
     }
 
-    /// Whether only a value or a secret can tell where it goes.
+    /// Whether the URL's host depends on a filled-in value or a secret.
     pub fn has_open_host(&self) -> bool {
         !self.url.is_fixed() && Address::of_opening(self.url.opening()).is_none()
     }
@@ -169,7 +169,7 @@ impl BuiltIn for Http {
         let effect = Some(if self.is_safe() { Effect::Read } else { Effect::Write });
         let mut manifest = Manifest { effect, basis: Basis::Observed, ..Manifest::strictest() };
         let Some(address) = host_of(&self.url, own)? else { return Ok(manifest) };
-        // An intent that lists its hosts has said where a caller may send it.
+        // If the intent lists hosts in `needs.network`, a caller's value may select only one of those.
         let is_listed = own.has_open_network() || own.network.iter().any(|granted| granted.admits(&address.endpoint()));
         if self.has_open_host() && !own.network.is_empty() && !is_listed {
             return Err(UrlError::UnlistedHost(address.endpoint()));

@@ -36,7 +36,7 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
         let Some(output) = work.task.outputs.first().filter(|_| !findings.is_idle) else {
             return Ok(Some(answer.summary()));
         };
-        // The output may also be the body of the next try.
+        // Download to a temporary file, since the output may also be the request body of a retry.
         let draft = std::env::temp_dir().join("answer");
         let bytes = answer.copy(&mut File::create(&draft)?, max_bytes, limit)?;
         let has_all = answer.status() != 206 || with.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("range"));
@@ -50,7 +50,7 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
         placed.map_err(|error| Failure::from(error).with(Harm::Partial))?;
         Ok(Some(format!("{}, with {}", answer.summary(), text::size(bytes))))
     });
-    // A run that reports a figure is always recorded, which a frequent poll has no use for.
+    // Report `calls` only if it is budgeted. A run that reports usage is always recorded, even an idle poll.
     findings.count("calls", allowed.calls.map(|_| client.calls.get()));
     ended
 }
@@ -124,7 +124,7 @@ fn request(with: &Http, work: &Work) -> Result<HttpRequest, Failure> {
     Ok(HttpRequest { body: Some(Payload::Bytes(text.into_bytes())), ..request })
 }
 
-/// A value, such that it stays text in a body of that type.
+/// Escapes `value` for a body of `content_type`, so that it cannot change the body's structure.
 fn escaped(value: &str, content_type: &str) -> String {
     if content_type.contains("json") {
         let quoted = serde_json::json!(value).to_string();

@@ -11,7 +11,7 @@ use crate::web::HttpRequest;
 
 pub const PATH: &str = "/messages";
 const VERSION: &str = "2023-06-01";
-/// What its structured output can enforce. mdos checks the rest afterwards.
+/// The schema keywords that the API's structured output can enforce. mdos checks the rest afterwards.
 const KEYWORDS: &str = "type properties required items enum const anyOf allOf $defs definitions $ref description title";
 
 #[derive(Deserialize)]
@@ -46,7 +46,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// In and out.
+    /// The input tokens, including cached ones, and the output tokens.
     pub fn tokens(&self) -> (u64, u64) {
         let cached = [self.cache_creation_input_tokens, self.cache_read_input_tokens];
         (cached.into_iter().flatten().fold(self.input_tokens, u64::saturating_add), self.output_tokens)
@@ -81,7 +81,8 @@ pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tok
     request
 }
 
-/// The API takes only closed objects. `None` if closing one would rule out what the schema asks for.
+/// Reduces `schema` to what the API accepts: known keywords, and objects with no additional properties. `None` if the
+/// result would reject what `schema` requires.
 fn narrowed(schema: &Json) -> Option<Json> {
     let mut schema = schema.clone();
     let fits = all_parts(&mut schema, &mut |part| {

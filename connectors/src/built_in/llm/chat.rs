@@ -1,4 +1,4 @@
-//! The requests of one attempt to one model, held to its budget.
+//! Sends the requests of one attempt to one model, within the attempt's budget.
 
 use super::Llm;
 use mdos_workspace::built_in::Address;
@@ -13,17 +13,17 @@ use crate::failure::{Failure, Retry};
 use crate::web::{Client, HttpRequest};
 
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
-/// A guess for English, until the server has counted.
+/// An estimate for English text, used until the server reports a count.
 const BYTES_PER_TOKEN: usize = 4;
-/// No context is shorter. A server that reports less has counted nothing, or only what its cache lacked.
+/// No model has a shorter context. A lower count means that the server counted nothing, or only uncached tokens.
 const LEAST_CONTEXT_TOKENS: u64 = 250;
-/// A budget may be far larger than what a model can write at once, and a server refuses to be asked for more.
+/// The default cap on an answer. A budget may far exceed the model's output limit, and servers reject such a cap.
 pub const USUAL_MAX_TOKENS: u64 = 8192;
 
 pub struct ModelResponse {
     pub said: ModelMessage,
     pub end: End,
-    /// In and out.
+    /// Input and output tokens.
     pub tokens: Option<(u64, u64)>,
 }
 
@@ -31,7 +31,7 @@ pub enum End {
     Whole,
     CutOff,
     Refused(String),
-    /// By the API's word for it.
+    /// Any other stop reason, as the API names it.
     Other(String),
 }
 
@@ -40,17 +40,17 @@ pub struct Chat<'a> {
     key: Option<&'a String>,
     client: Client,
     allowed: &'a Allowed,
-    /// In and out, as far as the server has said.
+    /// The input and output tokens that the server has reported so far.
     tokens: (u64, u64),
-    /// The same, with a guess for each answer that did not say.
+    /// Like `tokens`, plus an estimate for each response that had no count.
     reckoned: (u64, u64),
-    /// The bytes and the tokens of the talk so far, at its last count.
+    /// The size of the conversation in bytes and in tokens, as of the last response.
     counted: (usize, u64),
     is_partial: bool,
     length_key: &'static str,
 }
 
-/// `base`, led on to `path`. People give it with and without the `/v1`.
+/// Appends `path` to `base`, which users write with or without the `/v1`.
 pub fn endpoint(base: &Address, path: &str) -> Address {
     let mut address = base.clone();
     let (start, query) = base.target.split_at(base.target.find('?').unwrap_or(base.target.len()));
@@ -105,7 +105,8 @@ impl<'a> Chat<'a> {
             .map(|price| (input as f64 * price.input.number() + output as f64 * price.output.number()) / 1e6)
     }
 
-    /// How long the answer may be, and the key that says so. An error is the key that leaves no room for one.
+    /// The most tokens that the answer may have, and the setting that limits it. An error names the setting that leaves
+    /// no room for any answer.
     pub fn room(&self, question: &Question) -> Result<Option<(u64, &'static str)>, &'static str> {
         let input = self.reckoned.0.saturating_add(self.length(question));
         let output = self.reckoned.1;
@@ -126,7 +127,7 @@ impl<'a> Chat<'a> {
         }
     }
 
-    /// A whole answer.
+    /// Asks the model. An answer that is empty, cut off or refused is a failure.
     pub fn ask(&mut self, question: &mut Question) -> Result<ModelMessage, Failure> {
         let length = self.length(question);
         let no_room = |key| format!("{key} leaves no room for an answer to a prompt of about {length} tokens");
@@ -142,11 +143,11 @@ impl<'a> Chat<'a> {
             if self.length_key == openai::OLDER_LENGTH_KEY && names(&[openai::LENGTH_KEY]) {
                 self.length_key = openai::LENGTH_KEY;
             } else if question.schema.is_some() && names(&["response_format", "output_config", "schema", "grammar"]) {
-                // The prompt has the schema too, and the rounds that follow hold the model to it.
+                // Retry without structured output. The prompt has the schema too, and the repair rounds enforce it.
                 question.schema = None;
             } else if !question.tools.is_empty() && question.turns.len() == 1 && failure.cause.contains("support tools")
             {
-                // Ollama says so of a model that knows of none.
+                // Ollama gives this error for a model without tool support.
                 question.tools.clear();
             } else {
                 return Err(failure);
@@ -161,7 +162,7 @@ impl<'a> Chat<'a> {
         self.is_partial |= tokens.is_none();
         self.counted = (question.bytes() + bytes, input.saturating_add(output));
         tokens.map(|(counted, _)| check_prompt_is_whole(question, counted)).transpose()?;
-        match (end, without_thoughts(&said.text)) {
+        match (end, without_reasoning(&said.text)) {
             (End::Whole, "") if said.uses.is_empty() => Err(Failure::passing("the model's answer is empty")),
             (End::Whole, text) => Ok(ModelMessage { text: text.to_owned(), ..said }),
             (End::CutOff, _) => Err(Failure::lasting(match room.filter(|(most, _)| output >= *most) {
@@ -201,7 +202,7 @@ impl<'a> Chat<'a> {
         findings.is_usage_partial = self.is_partial || self.client.has_lost.get();
         findings.reckoned = self.reckoned.0.saturating_add(self.reckoned.1);
         findings.count("calls", Some(self.client.calls.get()));
-        // With no count at all, a figure would be taken for one that the server gave.
+        // If the server reported no counts at all, report none: a zero would look like the server's own figure.
         if self.tokens != (0, 0) || !findings.is_usage_partial {
             findings.count("input_tokens", Some(self.tokens.0));
             findings.count("output_tokens", Some(self.tokens.1));
@@ -210,7 +211,7 @@ impl<'a> Chat<'a> {
     }
 }
 
-/// Ollama cuts a prompt that is longer than its context length, and answers as if it had read it all. Only its count shows it.
+/// Ollama silently truncates a prompt that exceeds its context length. Only the token count reveals that.
 fn check_prompt_is_whole(question: &Question, counted: u64) -> Result<(), Failure> {
     let least = question.least_tokens();
     if counted < LEAST_CONTEXT_TOKENS || counted >= least - least / 10 {
@@ -222,8 +223,8 @@ fn check_prompt_is_whole(question: &Question, counted: u64) -> Result<(), Failur
     )))
 }
 
-/// Some servers leave a model's reasoning in front of its answer.
-fn without_thoughts(text: &str) -> &str {
+/// Strips the `<think>` block that some servers leave in front of the answer.
+fn without_reasoning(text: &str) -> &str {
     match text.trim_start().strip_prefix("<think>") {
         Some(rest) => rest.split_once("</think>").map_or("", |(_, answer)| answer.trim()),
         // A chat template may have opened the block in the prompt.

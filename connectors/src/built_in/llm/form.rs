@@ -1,4 +1,4 @@
-//! From an output and its schema to what a model is asked for, and from its answer to the file.
+//! Derives the answer format from an output and its schema, and converts the model's answer into the output file.
 
 use mdos_ledger::WorkPath;
 use mdos_workspace::schema::{Compiled, SchemaError};
@@ -14,16 +14,16 @@ pub struct Form {
     schema: Option<(Json, Compiled)>,
 }
 
-/// Structured output is always one object, so anything else travels inside one.
+/// How the answer is structured. Structured output must be one object, so other values are wrapped in one.
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
     Text,
     Json,
-    /// As `value`.
+    /// Any JSON value, wrapped as `{"value": …}`.
     Wrapped,
-    /// As `items`.
+    /// JSON lines, wrapped as `{"items": […]}`.
     Lines,
-    /// As `front_matter` and `body`.
+    /// A Markdown note, as `{"front_matter": …, "body": …}`.
     Note,
 }
 
@@ -60,7 +60,7 @@ impl Form {
     pub fn schema(&self) -> Option<Json> {
         let mut inner = self.schema.as_ref()?.0.clone();
         let mut take = |key: &'static str| Some((key, inner.as_object_mut()?.remove(key)?));
-        // References lead from the top, wherever they stand.
+        // `$ref` paths start at the root of the schema, so the definitions move to the outer schema.
         let _ = [take("$schema"), take("$id")];
         let shared = [take("$defs"), take("definitions")];
         let closed = |properties: Json| {
@@ -77,7 +77,7 @@ impl Form {
         Some(outer)
     }
 
-    /// What follows the prompt. Not every server shows the model the schema that it enforces.
+    /// Format instructions to append to the prompt. Not every server shows the model the schema that it enforces.
     pub fn instruction(&self) -> String {
         match (self.schema(), self.shape) {
             (Some(schema), _) => {
@@ -100,7 +100,7 @@ impl Form {
             return Ok(with_newline(inside.filter(is_wrapping).map_or(answer, |(_, text)| text).to_owned()));
         }
         let answer = unfenced(answer);
-        // A server that enforces nothing may be given what the prose asked for, without the wrapping.
+        // If the server enforces no schema, the model may answer with the note itself, without the JSON wrapper.
         if self.shape == Shape::Note && answer.starts_with("---") {
             return self.checked(with_newline(answer.to_owned()));
         }
@@ -132,7 +132,7 @@ impl Form {
     }
 }
 
-/// JSON is YAML, and keeps each value text.
+/// Builds a note from `front_matter` and `body`. Values are written as JSON, which is YAML and keeps strings quoted.
 fn note(answer: &Json) -> Option<String> {
     let key = |name: &String| match name.chars().all(|c| c.is_alphanumeric() || c == '_') && !name.is_empty() {
         true => name.clone(),
@@ -157,7 +157,7 @@ pub fn is_of_type(part: &Map<String, Json>, name: &str) -> bool {
     }
 }
 
-/// Whether `holds` is true of a schema and of each within it.
+/// Whether `holds` is true of `schema` and of every subschema.
 pub fn all_parts(schema: &mut Json, holds: &mut dyn FnMut(&mut Map<String, Json>) -> bool) -> bool {
     let Some(part) = schema.as_object_mut() else { return false };
     holds(part)

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Connector, Ended, Findings, Work};
 
-/// For `repairs` and `retries`.
+/// The default for `repairs` and `retries`.
 const USUAL_TRIES: u32 = 2;
 
 settings! {
@@ -87,7 +87,7 @@ impl Connector for Llm {
 }
 
 impl BuiltIn for Llm {
-    /// The model's entry lies outside the contract, so its digest here is what holds an approval to it.
+    /// The model's settings are not in the contract, so this digest is what ties an approval to them.
     fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
         let mut manifest =
             Manifest { digest: Digest::of_json(&self.model), effect: Some(Effect::Read), ..Manifest::strictest() };

@@ -11,7 +11,7 @@ use crate::web::HttpRequest;
 
 pub const LENGTH_KEY: &str = "max_completion_tokens";
 pub const OLDER_LENGTH_KEY: &str = "max_tokens";
-/// What `strict` can enforce. With any other keyword, it makes the request an error.
+/// The schema keywords that `strict` mode supports. With any other, the API rejects a strict request.
 const STRICT_KEYWORDS: &str = "type properties required additionalProperties items enum const anyOf $defs $ref \
     description title pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minItems maxItems";
 
@@ -44,7 +44,7 @@ struct Call {
 #[derive(Deserialize)]
 struct Function {
     name: String,
-    /// JSON in a string, though some servers leave out the string.
+    /// Usually a string that contains JSON. Some servers send the JSON value itself.
     #[serde(default)]
     arguments: Json,
 }
@@ -55,7 +55,7 @@ struct Usage {
     completion_tokens: Option<u64>,
 }
 
-/// OpenAI's newer models refuse the older name, and some other servers pass over the newer one.
+/// The name of the length parameter. OpenAI's newer models reject the old name, and some servers ignore the new one.
 pub fn length_key(model: &Model) -> &'static str {
     let is_makers = [".openai.com", ".openai.azure.com"].iter().any(|end| model.url.endpoint().host().ends_with(end));
     if is_makers { LENGTH_KEY } else { OLDER_LENGTH_KEY }

@@ -1,4 +1,4 @@
-//! What a model is asked and what it says, in the terms of no API.
+//! Requests to a model and its responses, independent of any API.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -16,7 +16,7 @@ pub enum Turn {
     User(String),
     /// [`ModelMessage::message`]
     Model(Json),
-    /// For each tool that the model used, the id of that use and what came of it.
+    /// For each tool call of the model, the id of the call and its result.
     Results(Vec<(String, String)>),
 }
 
@@ -31,7 +31,7 @@ pub struct Tool {
 pub struct ModelMessage {
     pub text: String,
     pub uses: Vec<ToolUse>,
-    /// As the API gave it. A model wants its reasoning back with the results of its tools, signature and all.
+    /// The message as the API returned it. A model needs its signed reasoning sent back with the tool results.
     pub message: Json,
 }
 
@@ -43,12 +43,12 @@ pub struct ToolUse {
 }
 
 impl Question {
-    /// About the most that one request with it can take, under a budget.
+    /// A rough upper bound on the tokens, input plus output, that one request uses under a budget.
     pub fn most_tokens(&self) -> u64 {
         self.bytes() as u64 / 2 + super::chat::USUAL_MAX_TOKENS
     }
 
-    /// `results` puts those as its API wants them.
+    /// The turns as API messages. `results` formats tool results for the API in use.
     pub(super) fn messages(&self, results: impl Fn(&[(String, String)]) -> Vec<Json>) -> impl Iterator<Item = Json> {
         self.turns.iter().flat_map(move |turn| match turn {
             Turn::User(text) => vec![json!({"role": "user", "content": text})],
@@ -57,7 +57,7 @@ impl Question {
         })
     }
 
-    /// Fewer tokens than any model makes of it. What the model has said is left out, since servers may drop that.
+    /// A lower bound on the prompt's tokens. The model's own turns are left out, since servers may drop them.
     pub(super) fn least_tokens(&self) -> u64 {
         let turns = self.turns.iter().map(|turn| match turn {
             Turn::User(text) => least_tokens(text),
@@ -78,7 +78,7 @@ impl Question {
     }
 }
 
-/// One for each word or number, and more for one too long to be a token, such as a sentence in Chinese.
+/// Counts one token per word or number, and more for a run too long to be one token, such as a Chinese sentence.
 fn least_tokens(text: &str) -> u64 {
     const LONG_TOKEN_BYTES: usize = 12;
     let words = text.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation());

@@ -13,7 +13,7 @@ use crate::built_in::{Ended, Findings};
 use crate::failure::Failure;
 use crate::web;
 
-/// Four times what the largest contexts hold.
+/// Four times what the largest model contexts hold.
 const MAX_INPUT_BYTES: u64 = 16 << 20;
 
 pub(super) fn run(with: &Llm, work: &Work, findings: &mut Findings) -> Ended {
@@ -54,7 +54,7 @@ fn prompt(work: &Work, form: &Form) -> Result<String, Failure> {
         let labels = vec![("input", input.path.to_string()), ("basis", input.basis.to_string())];
         parts.push(Part { labels, text: text.ok_or_else(|| Failure::lasting(cause()))? });
     }
-    // Models follow best what comes after a long text.
+    // The instructions go last, since models follow them best when they come after a long text.
     let context = work.task.context.as_deref().unwrap_or_default();
     Ok(format!("{context}{}\n{}{}", labelled(&parts), work.task.prose, form.instruction()))
 }

@@ -1,4 +1,4 @@
-//! From the result of a tool to the output.
+//! Converts the result of a tool into the job's output.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -27,7 +27,7 @@ struct Block {
 }
 
 impl Outcome {
-    /// Holds a structured result to the schema that its tool declares.
+    /// Checks a structured result against the tool's `outputSchema`.
     pub(super) fn honours(&self, tool: &str, schema: Option<&Json>) -> Result<(), Failure> {
         let result = self.structured_content.as_ref().filter(|_| self.is_error != Some(true));
         let misfit = result.zip(schema).and_then(|(result, schema)| Compiled::foreign(schema)?.check(result).err());
@@ -39,7 +39,7 @@ impl Outcome {
 }
 
 impl Block {
-    /// A member of its own, or of the resource in it.
+    /// The block's string member `own`, or else the member `embedded` of its embedded resource.
     fn member(&self, own: &str, embedded: &str) -> Option<&str> {
         self.rest.get(own).or_else(|| self.rest.get("resource")?.get(embedded))?.as_str()
     }

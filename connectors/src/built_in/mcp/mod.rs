@@ -39,7 +39,7 @@ pub struct Mcp {
     pub arguments: Data,
     pub file: Option<NamedFile>,
     pub timeout: Option<Duration>,
-    /// The server's, with the effect of this tool. The process that calls it has no use for that.
+    /// The server's manifest, with this tool's effect. Not serialized, since the connector process does not need it.
     #[serde(skip)]
     manifest: Option<Box<Manifest>>,
 }
@@ -80,7 +80,7 @@ impl Connector for Mcp {
         if let Some(node) = fields.get("arguments").or(fields.get("file")).filter(|_| tool.is_none()) {
             return Err(node.fault("these are arguments for no tool", "add `tool`"));
         }
-        // A server may keep all that it is told in a `HOME` that lasts.
+        // A server with a persistent `HOME` may store what it is sent, so that counts as a write.
         let effect =
             manifest.effect.or(manifest.needs.home.then_some(Effect::Write)).unwrap_or(manifest.needs.effect());
         let only_reads = tool.as_ref().is_none_or(|tool| server.read_only.iter().any(|glob| glob.matches(tool)));

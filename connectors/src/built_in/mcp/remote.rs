@@ -17,7 +17,7 @@ use crate::built_in::task::Work;
 use crate::failure::{Failure, Retry};
 use crate::web::{self, Answer, Client, HttpRequest, Risk};
 
-/// Before a stream is taken up again, whatever the server asks for.
+/// The shortest wait before a stream is resumed, even if the server asks for less.
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Server {
@@ -26,14 +26,14 @@ pub struct Server {
     headers: Vec<(String, String)>,
     has_secret_arguments: bool,
     timeout: Option<Duration>,
-    /// How often a call may be sent again within `budget.calls`.
+    /// How many retries of a tool call `budget.calls` allows.
     spare_calls: Option<u64>,
     deadline: Instant,
     session: Option<String>,
     version: Option<&'static str>,
 }
 
-/// Where a stream can be taken up again.
+/// Where and when to resume an event stream.
 struct Cursor {
     last_event: Option<String>,
     pause: Duration,
@@ -69,7 +69,7 @@ impl Server {
         request
     }
 
-    /// `None` if a stream ended before the answer, and can be taken up again.
+    /// `None` if the stream ended before the response, and can be resumed.
     fn read(&self, mut answer: Answer, asked: &Outgoing<'_>, cursor: &mut Cursor) -> Result<Option<Incoming>, Failure> {
         if answer.status() >= 400 {
             let body = answer.complaint();
@@ -123,7 +123,7 @@ impl Server {
                     cursor.last_event = id.take().or(cursor.last_event.take());
                     match serde_json::from_str::<Incoming>(&std::mem::take(&mut data)) {
                         Ok(incoming) if incoming.answers(asked) => return Ok(Some(incoming)),
-                        // If a reply does not arrive, the server says so in its own answer.
+                        // Ignore a failure to send our reply: the server will report that in its own response.
                         Ok(incoming) => drop(incoming.reply().map(|reply| self.tell(self.post(&reply)))),
                         Err(_) => {}
                     }
@@ -153,7 +153,7 @@ impl Link for Server {
         let deadline = self.timeout.map_or(self.deadline, |timeout| self.deadline.min(Instant::now() + timeout));
         let mut cursor = Cursor { last_event: None, pause: Duration::from_secs(1) };
         let mut session = None;
-        // A server without sessions says that it knows no `initialize` with 400 or 404.
+        // A stateless server rejects `initialize` with 400 or 404, so read those responses too.
         let mut heard = self.client.exchange(request, &|status| matches!(status, ..300 | 400 | 404), |answer| {
             session = answer.header("mcp-session-id");
             self.read(answer, message, &mut cursor)
@@ -177,7 +177,7 @@ impl Link for Server {
 }
 
 impl Drop for Server {
-    /// A session that cannot be ended expires by itself.
+    /// Ends the session. A failure is ignored, since the session expires by itself.
     fn drop(&mut self) {
         if self.session.is_some() {
             let _ = self.tell(HttpRequest { timeout: Some(Duration::from_secs(2)), retries: 0, ..self.bare("DELETE") });
@@ -185,7 +185,7 @@ impl Drop for Server {
     }
 }
 
-/// The parts of a request that 2026-07-28 repeats in headers, for gateways to route by.
+/// The headers in which MCP 2026-07-28 repeats parts of a request, so that gateways can route it.
 fn mirrored(message: &Outgoing<'_>) -> Vec<(String, String)> {
     let params = &message.json["params"];
     let mut named = vec![("Mcp-Method".to_owned(), &message.json["method"]), ("Mcp-Name".to_owned(), &params["name"])];

@@ -1,4 +1,4 @@
-//! `connector: mcp`: finds one tool, holds it to its pin, calls it, and writes its result.
+//! `connector: mcp`: finds one tool, checks its definition against its pin, calls it, and writes its result.
 
 use super::{MAX_MESSAGE_BYTES, Mcp};
 use mdos_ledger::Digest;
@@ -17,9 +17,9 @@ use crate::failure::{Failure, Harm};
 use crate::web::Risk;
 
 const MAX_PAGES: usize = 1000;
-/// The digest covers all of a definition. This much of it is kept for a person to read.
+/// How much of a tool's definition is kept for a person to read. The digest covers all of it.
 const MAX_SHOWN_BYTES: usize = 32 << 10;
-/// What a caller, or a model, goes by.
+/// The members of a tool's definition that the pin covers: those that a caller or a model relies on.
 const PINNED: [&str; 5] = ["title", "description", "inputSchema", "outputSchema", "annotations"];
 
 #[derive(Deserialize)]
@@ -65,7 +65,7 @@ pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
     let result: super::content::Outcome =
         session.call(name, arguments, tool.definition.get("inputSchema"), risk, &work.task.idempotency_key)?;
     result.honours(name, tool.definition.get("outputSchema"))?;
-    // A tool that has written the output itself answers only that it has.
+    // If the tool wrote the output file itself, its result is only a confirmation and must not overwrite the file.
     super::content::deliver(name, result, output.filter(|_| held() == before))
 }
 

@@ -1,6 +1,7 @@
-//! JSON-RPC with one MCP server, in whichever era of the protocol it speaks.
+//! JSON-RPC with one MCP server, in whichever version of the protocol it speaks.
 //!
-//! Up to 2025-11-25 a session opens with `initialize`. From 2026-07-28 there is none, and each request says who asks.
+//! Up to 2025-11-25 a session opens with `initialize`. From 2026-07-28 there is no handshake, and each request
+//! identifies the client.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -9,22 +10,22 @@ use serde_json::{Map, Value as Json, json};
 use crate::failure::{Failure, Harm};
 use crate::web::Risk;
 
-/// Newest first. Tools are listed and called alike in all of them.
+/// The versions that open with `initialize`, newest first. Tools are listed and called alike in all of them.
 pub const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 pub const STATELESS: &str = "2026-07-28";
 const METHOD_NOT_FOUND: i64 = -32601;
-/// The codes for a request that is wrong in itself. A tool may have run before it gives one.
-const UNFIT: [i64; 7] = [-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022];
+/// The error codes for an invalid request, which a retry cannot fix. The tool may still have run.
+const INVALID_REQUEST_CODES: [i64; 7] = [-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022];
 
-/// A way to a server.
+/// A transport to a server.
 pub trait Link {
-    /// The answer, unless it is a notification.
+    /// Sends `message` and returns the response, or `None` if `message` is a notification.
     fn send(&mut self, message: &Outgoing<'_>) -> Result<Option<Incoming>, Failure>;
 }
 
 pub struct Outgoing<'a> {
     pub json: Json,
-    /// `None` until it is agreed.
+    /// The protocol version. `None` until it is negotiated.
     pub version: Option<&'static str>,
     pub risk: Risk,
     /// For a call: the schema of its arguments, and its idempotency key.
@@ -51,8 +52,8 @@ pub struct Session {
     link: Box<dyn Link>,
     version: Option<&'static str>,
     last_id: u64,
-    /// Why the handshake failed, until the server has answered without one.
-    snub: Option<Refusal>,
+    /// The error that `initialize` got. It may be reported if the first stateless request fails too.
+    handshake_error: Option<Refusal>,
 }
 
 impl Outgoing<'_> {
@@ -66,13 +67,14 @@ impl Outgoing<'_> {
 }
 
 impl Incoming {
-    /// An error for a request that could not be read has no id. During a call it may be about anything else.
+    /// Whether this is the response to `asked`. An error for an unreadable request has no id, so such an error counts,
+    /// except during a tool call, when it may be about another message.
     pub fn answers(&self, asked: &Outgoing<'_>) -> bool {
         let is_blind_refusal = self.error.is_some() && asked.call.is_none();
         self.method.is_none() && self.id.as_ref().map_or(is_blind_refusal, |id| *id == asked.json["id"])
     }
 
-    /// What to say, if it is the server that asks. mdos offers no sampling, no roots and no person to ask.
+    /// Our reply, if this is a request from the server. mdos offers no sampling, roots or elicitation.
     pub fn reply(&self) -> Option<Json> {
         let (id, method) = self.id.as_ref().zip(self.method.as_deref())?;
         Some(match method {
@@ -88,12 +90,12 @@ fn client() -> Json {
 
 impl Session {
     pub fn open(link: Box<dyn Link>) -> Result<Self, Failure> {
-        let mut session = Self { link, version: None, last_id: 0, snub: None };
+        let mut session = Self { link, version: None, last_id: 0, handshake_error: None };
         let hello = json!({"protocolVersion": WITH_HANDSHAKE[0], "capabilities": {}, "clientInfo": client()});
-        // The handshake goes first, since an older server may answer anything else with silence.
+        // Try the handshake first, since an older server may never answer any other request.
         let result = match session.request("initialize", hello, Risk::None, None)? {
             Ok(result) => result,
-            Err(snub) => return Ok(Self { version: Some(STATELESS), snub: Some(snub), ..session }),
+            Err(handshake_error) => return Ok(Self { version: Some(STATELESS), handshake_error: Some(handshake_error), ..session }),
         };
         let version = &result["protocolVersion"];
         let known = WITH_HANDSHAKE.into_iter().find(|known| version == known);
@@ -106,8 +108,8 @@ impl Session {
 
     /// For a request that changes nothing.
     pub fn ask<T: DeserializeOwned>(&mut self, method: &str, params: Json) -> Result<T, Failure> {
-        match (self.request(method, params, Risk::None, None), self.snub.take()) {
-            (Ok(Err(_)) | Err(_), Some(snub)) if !UNFIT.contains(&snub.code) => read("initialize", Err(snub)),
+        match (self.request(method, params, Risk::None, None), self.handshake_error.take()) {
+            (Ok(Err(_)) | Err(_), Some(handshake_error)) if !INVALID_REQUEST_CODES.contains(&handshake_error.code) => read("initialize", Err(handshake_error)),
             (answer, _) => read(method, answer?),
         }
     }
@@ -153,9 +155,9 @@ fn read<T: DeserializeOwned>(asked: &str, answer: Result<Json, Refusal>) -> Resu
     let result = answer.map_err(|Refusal { code, message }| {
         let cause = format!("the server refuses `{asked}` with the code {code}: {message}");
         match code {
-            // The SDKs' codes for a closed connection and a timeout, which a server in front of another passes on.
+            // The SDKs' codes for a closed connection and a timeout, which a proxying server passes on.
             -32001..=-32000 => Failure::lost(cause),
-            _ if UNFIT.contains(&code) => Failure::lasting(cause).with(Harm::Partial),
+            _ if INVALID_REQUEST_CODES.contains(&code) => Failure::lasting(cause).with(Harm::Partial),
             _ => Failure::passing(cause).with(Harm::Partial),
         }
     })?;

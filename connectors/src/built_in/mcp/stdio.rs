@@ -16,7 +16,7 @@ use crate::built_in::http::run::named;
 use crate::built_in::task::{Work, unstarted};
 use crate::failure::Failure;
 
-/// For a server to put its files in order once its input has ended.
+/// How long a server gets to save its files and exit after its stdin closes.
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Server {
@@ -31,7 +31,8 @@ pub struct Server {
 
 impl Server {
     pub fn start(env: &[(String, Text)], timeout: Option<Duration>, work: &Work) -> Result<Self, Failure> {
-        // In the stage, an input could pass for one of its modules or its settings, and run with its grants.
+        // Run the server outside the working directory. There it could load an input as a module or a settings file,
+        // and that input would run with the server's grants.
         let mut command = work.command(None)?;
         let folder = std::env::temp_dir().join("server");
         std::fs::create_dir(&folder)?;
@@ -52,7 +53,7 @@ impl Server {
         Ok(Self { child, input: Some(input), output, stderr, timeout, deadline: work.deadline })
     }
 
-    /// One that has stopped reading is found out by its silence or its end.
+    /// Ignores errors: a server that has stopped reading is detected when it times out or exits.
     fn write(&self, json: &Json) {
         let _ = self.input.as_ref().map(|input| input.send(format!("{json}\n")));
     }
@@ -68,7 +69,7 @@ impl Server {
     }
 }
 
-/// Whatever else it prints, such as a banner, goes to the log.
+/// Parses the server's stdout into messages. Other text, such as a banner, goes to the log.
 fn messages(stdout: impl Read) -> impl Iterator<Item = Result<Incoming, Failure>> {
     let mut stdout = BufReader::new(stdout);
     std::iter::from_fn(move || {
@@ -82,7 +83,7 @@ fn messages(stdout: impl Read) -> impl Iterator<Item = Result<Incoming, Failure>
                 }
                 _ => {}
             }
-            // A banner may lack the end of its line.
+            // A banner without a final newline may share a line with the message.
             let start = line.iter().position(|byte| *byte == b'{').unwrap_or_default();
             let message = serde_json::from_slice(&line[start..]).ok();
             let stray = String::from_utf8_lossy(if message.is_some() { &line[..start] } else { &line });
@@ -102,7 +103,7 @@ impl Link for Server {
         let began = Instant::now();
         let deadline = self.timeout.map_or(self.deadline, |timeout| self.deadline.min(began + timeout));
         while message.awaits_answer() {
-            // A process that it left behind may hold the pipe open.
+            // Check the process itself, since a child that the server left behind may hold the pipe open.
             let has_ended = self.has_ended();
             match self.output.recv_timeout(Duration::from_millis(100)) {
                 Ok(heard) => match heard? {
@@ -126,7 +127,7 @@ impl Link for Server {
 }
 
 impl Drop for Server {
-    /// The supervisor ends whatever is left.
+    /// Closes the server's stdin and waits briefly for it to exit. The supervisor kills whatever is left.
     fn drop(&mut self) {
         self.input = None;
         let deadline = self.deadline.min(Instant::now() + GRACE);

@@ -14,7 +14,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 use crate::Grants;
 
-/// The newest ABI whose rights have been thought through. An older kernel enforces what it knows.
+/// The newest Landlock ABI whose rights mdos accounts for. An older kernel enforces the subset that it supports.
 const ABI_IN_USE: ABI = ABI::V9;
 
 /// Programs and their data. `/etc` is not granted whole, because it holds keys and passwords.
@@ -34,14 +34,14 @@ const SYSTEM: &[&str] = &[
 /// Debian keeps parts of these interpreters in versioned folders of `/etc`.
 const ETC_PREFIXES: &[&str] = &["python", "java-", "ImageMagick-"];
 const SINKS: &[&str] = &["/dev/null", "/dev/zero", "/dev/full"];
-/// To open the system's paths costs a small job a tenth of its time, so they stay open for the next. Not for long, since
-/// a file such as `resolv.conf` is changed by putting another in its place.
+/// How long the descriptors of the system paths are cached. Opening them takes a tenth of a small job's time. The cache
+/// is brief because a file such as `resolv.conf` is updated by replacing it.
 const KEPT_OPEN: Duration = Duration::from_millis(200);
 
-/// An isolated job has a `/proc` of its own.
+/// Builds the ruleset for `grants`. An isolated job has a `/proc` of its own, and so may read it.
 pub fn ruleset(grants: &Grants, is_isolated: bool) -> io::Result<OwnedFd> {
     let read = AccessFs::from_read(ABI_IN_USE);
-    // A device node would be a way to any disk, and a socket outside the stage a way to another program.
+    // A device node would give access to any disk, and a socket outside the stage access to another program.
     let write = AccessFs::from_all(ABI_IN_USE) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix);
     let handled = Ruleset::default().handle_access(AccessFs::from_all(ABI_IN_USE));
     let scoped = handled.and_then(|ruleset| ruleset.scope(Scope::from_all(ABI_IN_USE)));
@@ -90,7 +90,7 @@ fn system() -> &'static [PathBuf] {
     &PATHS
 }
 
-/// The gate saw a resolved path, so a link in it now was put there since, and is not followed.
+/// Refuses symlinks. The gate checked a resolved path, so any symlink in it was added after that check.
 fn open(path: &Path) -> io::Result<OwnedFd> {
     Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
@@ -129,8 +129,8 @@ impl Rules {
         (&mut self.0).add_rule(PathBeneath::new(file, access)).map(drop).map_err(io::Error::other)
     }
 
-    /// Allows as much of `path` as there is, but nothing `private`. Landlock cannot take a subfolder back, so a folder
-    /// that holds one is granted child by child.
+    /// Allows `path`, if it exists, except for the `private` paths. Landlock cannot exclude a subfolder, so a folder
+    /// that contains a private path is granted child by child.
     fn allow_around(&mut self, path: &Path, access: BitFlags<AccessFs>, private: &[PathBuf]) {
         if !private.iter().any(|private| private.starts_with(path)) {
             // A path that cannot be granted stays closed, which is safe.

@@ -1,4 +1,4 @@
-//! Asks the kernel whether any process has a file open for writing. It grants a read lease only if none has.
+//! Finds out whether any process has a file open for writing. The kernel grants a read lease only if none has.
 
 use std::fs::File;
 use std::io;
@@ -15,10 +15,10 @@ pub fn has_writer(file: &File) -> Option<bool> {
     if NETWORK_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(file).ok()?.f_type as u32)) {
         return None;
     }
-    // A program that opens the file during the lease signals its holder. The default, SIGIO, would end this process.
+    // Opening a leased file sends a signal to the lease holder. The default, SIGIO, would kill this process.
     control(file, F_SETSIG, libc::SIGURG).ok()?;
     match control(file, libc::F_SETLEASE, libc::F_RDLCK) {
-        // To close the file would not do, since a child that another thread has just forked shares it.
+        // Unlock explicitly. Closing is not enough, since a child that another thread just forked shares the file.
         Ok(()) => control(file, libc::F_SETLEASE, libc::F_UNLCK).ok().map(|()| false),
         Err(error) => (error.kind() == io::ErrorKind::WouldBlock).then_some(true),
     }

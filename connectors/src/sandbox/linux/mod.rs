@@ -25,10 +25,10 @@ use crate::{Grants, Isolation};
 
 /// The Landlock ABI that first keeps signals inside the sandbox.
 const ABI_SIGNALS: u32 = 6;
-/// The one that first guards Unix sockets that have a path.
+/// The first Landlock ABI that restricts Unix sockets that have a path.
 const ABI_UNIX_SOCKETS: u32 = 9;
 
-/// The result of a call that gives -1 and sets `errno`.
+/// Converts the result of a system call that returns -1 and sets `errno` on failure.
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
@@ -50,13 +50,14 @@ pub fn probe() -> Result<Enforced, NoSandbox> {
     Ok(Enforced { landlock_abi, seccomp: true, signals: landlock_abi >= ABI_SIGNALS, namespaces: false })
 }
 
-/// For a child between `fork` and `exec`.
+/// Makes this process die with its supervisor, and marks inherited descriptors close-on-exec. Call it in the child,
+/// between `fork` and `exec`.
 pub fn bind_to_warden() -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     // SAFETY: the call takes plain numbers. It marks descriptors, and closes none that this process still uses.
-    // One that cron or a shell left open would be a way round every rule.
+    // A descriptor that cron or a shell left open would let the job bypass the sandbox.
     let marked = unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-    // A kernel without the call has no Landlock either, and so runs only what is unconfined.
+    // A kernel without `close_range` has no Landlock either, and so runs only unconfined jobs.
     checked(marked).map(drop).or_else(|error| if landlock_abi().is_ok() { Err(error) } else { Ok(()) })
 }
 
@@ -65,8 +66,8 @@ pub fn keep_private() -> io::Result<()> {
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// Puts this thread, and all that it starts, under `filter` for good.
-fn take_on(filter: &[libc::sock_filter]) -> io::Result<()> {
+/// Installs the seccomp `filter` permanently, for this thread and everything that it starts.
+fn install_filter(filter: &[libc::sock_filter]) -> io::Result<()> {
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // SAFETY: the kernel only reads `program`, and as much of `filter` as there is.
     checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) }).map(drop)
@@ -79,15 +80,16 @@ pub fn confine(command: &mut Command, grants: &Grants, isolation: Isolation) -> 
     let ruleset = files::ruleset(grants, is_isolated)?;
     let has_sockets = isolation == Isolation::Full || grants.open_network;
     let filter = || syscalls::filter(abi, has_sockets, has_sockets && abi >= ABI_UNIX_SOCKETS);
-    // Compiling a filter is the dearest step here. All jobs of such a supervisor have the same, and it refuses nothing that
-    // the supervisor does, so the supervisor takes it on once and they inherit it.
+    // Compiling a filter is the slowest step here. With full isolation every job has the same filter, and it blocks no
+    // call that the supervisor makes, so the supervisor installs it once and the jobs inherit it.
     static IS_INHERITED: OnceLock<bool> = OnceLock::new();
     let is_inherited = isolation == Isolation::Full
         && abi >= syscalls::ABI_TRUNCATE
-        && *IS_INHERITED.get_or_init(|| take_on(&filter()).is_ok());
+        && *IS_INHERITED.get_or_init(|| install_filter(&filter()).is_ok());
     let filter = (!is_inherited).then(filter);
     let mut mounts = is_isolated.then(|| mounts::Mounts::plan(grants, command.get_current_dir())).transpose()?;
-    // Root keeps only its say over files, which Landlock bounds. `no_new_privs` stops `exec` from restoring the rest.
+    // Root keeps only its file capabilities, which Landlock limits. `no_new_privs` stops `exec` from restoring the
+    // rest.
     let over_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
     let kept = if rustix::process::geteuid().is_root() {
         capabilities(None)?.permitted & over_files
@@ -103,7 +105,7 @@ pub fn confine(command: &mut Command, grants: &Grants, isolation: Isolation) -> 
         )?;
         // SAFETY: the call takes plain numbers.
         checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
-        filter.as_deref().map_or(Ok(()), take_on)
+        filter.as_deref().map_or(Ok(()), install_filter)
     };
     // SAFETY: between `fork` and `exec` the closure makes only system calls: it neither allocates nor takes a lock.
     unsafe { command.pre_exec(enter) };

@@ -15,14 +15,14 @@ use crate::Grants;
 
 const SHARED_MEMORY: &str = "/dev/shm";
 
-/// Made before `fork`, so that entering it allocates nothing.
+/// The mounts for a job. They are planned before `fork`, so that [`Self::enter`] need not allocate.
 pub struct Mounts {
-    /// Each with a place for its copy, which is taken while it is still writable.
+    /// The source, the target, and a slot for a clone of the source mount, taken while that is still writable.
     binds: Vec<(CString, CString, Option<OwnedFd>)>,
     folder: CString,
 }
 
-/// Changes every mount of this namespace.
+/// Sets attributes and propagation on every mount of this namespace.
 pub fn set_attributes(set: u64, propagation: libc::c_ulong) -> io::Result<()> {
     let attributes = libc::mount_attr { attr_set: set, attr_clr: 0, propagation: propagation as _, userns_fd: 0 };
     // SAFETY: the kernel only reads the path, which ends in a zero, and as many bytes of `attributes` as it has.
@@ -39,7 +39,7 @@ pub fn set_attributes(set: u64, propagation: libc::c_ulong) -> io::Result<()> {
     checked(result).map(drop)
 }
 
-/// The gate saw a resolved path, so a link in it now was put there since.
+/// Refuses symlinks. The gate checked a resolved path, so any symlink in it was added after that check.
 fn open(path: &CStr) -> io::Result<OwnedFd> {
     Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
@@ -77,7 +77,7 @@ impl Mounts {
                 .map(|copy| Ok::<_, io::Error>(move_mount(copy, c"", open(to)?, c"", by_descriptor)?))
                 .transpose()?;
         }
-        // The working directory is still on the mount below.
+        // The working directory still refers to the old, covered mount, so enter it again.
         Ok(rustix::process::chdir(self.folder.as_c_str())?)
     }
 }

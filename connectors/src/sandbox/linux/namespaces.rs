@@ -1,4 +1,4 @@
-//! Moves a supervisor into namespaces of its own. They serve all its jobs, one at a time, since no process outlives a job.
+//! Moves a supervisor into its own namespaces. Its jobs use them one at a time, and no process outlives its job.
 
 #![expect(clippy::disallowed_methods, reason = "it writes only to /proc")]
 
@@ -19,14 +19,15 @@ fn unshare(flags: libc::c_int) -> io::Result<()> {
     checked(unsafe { libc::unshare(flags) }.into()).map(drop)
 }
 
-/// Returns in a child that is process 1 of the new namespace, so that whenever it ends the kernel ends all its jobs. The
-/// caller must have one thread. It stays behind, holding what it had open until those jobs are gone.
+/// Forks, and returns only in the child, which is process 1 of the new PID namespace: when it ends, the kernel kills
+/// all its jobs. The parent waits for it, keeping its own descriptors open until those jobs are gone, and then exits.
+/// The caller must have only one thread.
 pub fn isolate(isolation: Isolation) -> io::Result<()> {
     let network = if isolation == Isolation::Full { libc::CLONE_NEWNET } else { 0 };
     let flags = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
     let user = geteuid();
     let group = getegid();
-    // Root needs no user namespace, and in one would lose its say over other users' files.
+    // Try without a user namespace first: root needs none, and inside one would lose access to other users' files.
     if unshare(flags).is_err() {
         unshare(flags | libc::CLONE_NEWUSER)?;
         fs::write("/proc/self/setgroups", "deny")?;
@@ -42,14 +43,14 @@ pub fn isolate(isolation: Isolation) -> io::Result<()> {
     set_attributes(0, libc::MS_SLAVE)?;
     mount("proc", "/proc", "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?;
     if isolation == Isolation::Full {
-        // A port that one job has closed would be taken for a minute, and the next could not listen there.
+        // Disable TIME_WAIT, which would keep the next job from listening on the same port for a minute.
         let _ = fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
         configure("lo", libc::SIOCSIFFLAGS, |request| request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short)?;
     }
     Ok(())
 }
 
-/// Makes `address` one of this namespace's own, so that the proxy can listen in its place.
+/// Adds `address` to this namespace's loopback interface, so that the proxy can listen on it.
 pub fn offer_address(address: IpAddr) -> io::Result<()> {
     let IpAddr::V4(address) = address else { return Ok(()) };
     if address.is_loopback() {

@@ -27,7 +27,7 @@ const REFUSED: &[c_long] = &[
     libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_syslog, libc::SYS_open_by_handle_at, libc::SYS_setns,
 ];
 
-/// `internet` and `unix` say which sockets something else keeps in bounds.
+/// `internet` and `unix` allow those socket families. Set them only if the sockets are granted or confined otherwise.
 pub fn filter(landlock_abi: u32, internet: bool, unix: bool) -> Vec<sock_filter> {
     let mut program = vec![
         load(ARCH),
@@ -38,7 +38,7 @@ pub fn filter(landlock_abi: u32, internet: bool, unix: bool) -> Vec<sock_filter>
         fail(libc::ENOSYS),
     ];
     program.extend(REFUSED.iter().flat_map(|&call| refuse(call, libc::EACCES)));
-    // A ring can open sockets without a system call. Programs that hear "not implemented" fall back.
+    // io_uring can open sockets without the `socket` call. Programs that get `ENOSYS` fall back to ordinary I/O.
     program.extend(refuse(libc::SYS_io_uring_setup, libc::ENOSYS));
     // A connected pair stays inside the job, but one end of a datagram pair can send to any named socket. The Unix
     // family treats `SOCK_RAW` as a datagram too; the mask catches both.
