@@ -1,4 +1,4 @@
-//! Which objects the entries name, and which of those may ever be removed.
+//! Tracks which objects the ledger's entries refer to, and which of those may ever be removed.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
@@ -12,14 +12,14 @@ use crate::{Digest, OperationId};
 
 #[derive(Default)]
 pub struct Census {
-    /// Each object that should be there.
+    /// Each object that should be in the store.
     pub named: BTreeMap<Digest, Reference>,
     /// Artifacts that were too large to keep.
     large: BTreeSet<Digest>,
     unpublished: BTreeMap<OperationId, Vec<Artifact>>,
 }
 
-/// By the latest entry that names an object.
+/// The latest entry that refers to an object, and the longest lifetime that any entry gives the object.
 #[derive(Clone, Copy)]
 pub struct Reference {
     pub seq: u64,
@@ -29,17 +29,17 @@ pub struct Reference {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lifetime {
-    /// Only a job's output, or a list of inputs.
+    /// May be garbage-collected: a job's output, or a list of inputs.
     Limited,
-    /// A person's bytes, or what says what was meant and approved.
+    /// Kept forever: content that a person wrote, a contract, or the terms of an approval.
     Lasting,
 }
 
-/// An object that is not as the ledger says.
+/// An object that is missing or damaged.
 pub struct Defect {
     pub object: Digest,
     pub is_missing: bool,
-    /// The latest entry that names it.
+    /// The latest entry that refers to the object.
     pub seq: Option<u64>,
 }
 
@@ -95,13 +95,14 @@ impl Census {
                 false => Some((old.sha256, Lifetime::Lasting)),
             }
         });
-        // The workspace never had these, so the object is the only copy.
+        // Withheld artifacts never reached the workspace, so the object is the only copy.
         let withheld =
             published.withheld.iter().filter_map(|file| Some((by_path.get(&file.path)?.sha256, Lifetime::Lasting)));
         displaced.chain(withheld).collect()
     }
 
-    /// Whether a line could name an object that is not `present`. A census of only such lines misses none that is missing.
+    /// Whether a line could refer to an object that is not `present`. A census of only these lines still finds every
+    /// missing object.
     pub fn may_miss(skim: &UnparsedLine<'_>, present: &HashSet<Digest>) -> bool {
         let from = |text: &[u8]| memchr::memmem::find(skim.payload, text).map(|at| &skim.payload[at..]);
         let names = match skim.event_type {

@@ -1,4 +1,4 @@
-//! `CHECKPOINT`: a head, and an SSH signature of it. Each hash covers all before it, so the latest one is enough.
+//! `CHECKPOINT`: a head and its SSH signature. Each hash covers all earlier entries, so only the latest head is signed.
 
 use std::io;
 
@@ -25,7 +25,8 @@ impl Checkpoint {
         Some(Self { head: head.parse().ok()?, signature: signature.replace('\r', "") })
     }
 
-    /// Its head must be durable already. If a power cut brings the last one back, the next cycle signs again.
+    /// Writes the checkpoint, whose head must already be durable. If a power cut restores the previous checkpoint, the
+    /// next cycle signs again.
     pub fn store(&self, ledger: &Ledger) -> io::Result<()> {
         disk::replace(&ledger.checkpoint_file(), (Self::message(self.head) + &self.signature).as_bytes())
     }

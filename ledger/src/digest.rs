@@ -1,4 +1,4 @@
-//! SHA-256, the name of every line, contract and artifact.
+//! SHA-256 digests, which identify every line, contract and artifact.
 
 use std::fmt;
 use std::io::{self, Read};
@@ -19,7 +19,7 @@ impl Digest {
         Self::of_parts(&[bytes.as_ref()])
     }
 
-    /// Of `value` as compact JSON.
+    /// The digest of `value` as compact JSON.
     pub fn of_json(value: &impl serde::Serialize) -> Self {
         Self::of(serde_json::json!(value).to_string())
     }
@@ -30,19 +30,19 @@ impl Digest {
         Self(hasher.finalize().into())
     }
 
-    /// Of a regular file, which is streamed.
+    /// The digest of a regular file, which is streamed.
     pub fn of_file(path: &Path) -> io::Result<Self> {
         let mut hashing = Hashing::new(crate::disk::open(path)?);
         io::copy(&mut hashing, &mut io::sink())?;
         Ok(hashing.digest())
     }
 
-    /// Whether the file can be read, and has these bytes.
+    /// Whether the file can be read, and has this digest.
     pub fn is_of(self, path: &Path) -> bool {
         Self::of_file(path).is_ok_and(|held| held == self)
     }
 
-    /// Without branches or tables, so that the compiler does many digits at once.
+    /// Lower-case hex. It uses no branches or tables, so that the compiler can vectorize it.
     pub fn hex(&self) -> [u8; 64] {
         let mut digits = [0; 64];
         for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(self.0) {

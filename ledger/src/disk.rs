@@ -1,4 +1,4 @@
-//! The write seam. Every write that must outlive a crash is one of these calls, so a test can fail each in turn.
+//! All writes that must survive a crash go through this module, so that a test can fail each one in turn.
 
 #![expect(clippy::disallowed_methods, reason = "this is the seam")]
 
@@ -21,7 +21,7 @@ pub enum Mode<'a> {
     /// Less the umask.
     Executable,
     Exactly(u32),
-    /// Those of this file, and as far as is permitted its owner and extended attributes.
+    /// Copies this file's permission bits and, where permitted, its owner and extended attributes.
     Like(&'a File),
 }
 
@@ -33,11 +33,11 @@ pub enum Step {
     Open,
     Create,
     Append,
-    /// From this offset on.
+    /// Writes from this offset on.
     Overwrite(u64),
     Truncate(u64),
     Sync,
-    /// From this path.
+    /// Renames from this path.
     Rename(PathBuf),
     Exchange(PathBuf),
     Remove,
@@ -58,7 +58,7 @@ impl Step {
         }
     }
 
-    /// Takes the step, and names the path in its error.
+    /// Performs the step, and adds the path to any error.
     fn take(self, path: &Path, action: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         #[cfg(feature = "faults")]
         let action = || crate::faults::around(&self, path, action);
@@ -66,7 +66,7 @@ impl Step {
     }
 }
 
-/// Whether the sync that the caller is about to make is to be left out, as a test does to show that it is needed.
+/// Whether to skip the caller's next sync. Tests skip a sync to prove that it is needed.
 #[track_caller]
 pub(crate) fn omits_sync() -> bool {
     #[cfg(feature = "faults")]
@@ -75,7 +75,7 @@ pub(crate) fn omits_sync() -> bool {
     false
 }
 
-/// Whether a test has mdos act as on NFS, which has neither an atomic exchange nor file leases.
+/// Whether a test is simulating NFS, which has neither an atomic exchange nor file leases.
 pub fn simulates_nfs() -> bool {
     #[cfg(feature = "faults")]
     return *crate::faults::SIMULATES_NFS;
@@ -83,7 +83,7 @@ pub fn simulates_nfs() -> bool {
     false
 }
 
-/// How long to wait for a program that is writing a file. Under a simulation, that program has its turn in this call.
+/// How long to wait for another program that is writing a file. A simulation runs that program during this call.
 pub fn patience(usual: Duration) -> Duration {
     #[cfg(feature = "faults")]
     if crate::faults::yields_to_writer() {
@@ -92,7 +92,7 @@ pub fn patience(usual: Duration) -> Duration {
     usual
 }
 
-/// From how many waiting operations on a cycle uses group commit. A simulation lowers it, to get there with few jobs.
+/// The queue length at which a cycle switches to group commit. A simulation lowers it, to get there with few jobs.
 pub fn long_queue(usual: usize) -> usize {
     #[cfg(feature = "faults")]
     if let Some(length) = *crate::faults::LONG_QUEUE {
@@ -101,7 +101,8 @@ pub fn long_queue(usual: usize) -> usize {
     usual
 }
 
-/// How long an end waits for the next start to share its sync. A simulation is slow, and must get to see them share it.
+/// How long a finished operation waits to share a sync with the next start. A simulation runs slowly, so it needs a
+/// longer wait to exercise the shared sync.
 pub fn group_commit_wait(usual: Duration) -> Duration {
     #[cfg(feature = "faults")]
     if crate::faults::LONG_QUEUE.is_some() {
@@ -115,12 +116,12 @@ fn sync(path: &Path, action: impl FnOnce() -> io::Result<()>) -> io::Result<()> 
     if omits_sync() { Ok(()) } else { Step::Sync.take(path, action) }
 }
 
-/// `error`, saying what was tried on which path.
+/// Adds the attempted action and the path to `error`.
 pub fn failed(verb: &str, path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {verb} {}: {error}", path.display()))
 }
 
-/// `None` in place of "no such file".
+/// Maps a "not found" error to `None`.
 pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -137,20 +138,20 @@ pub fn open_with_metadata(path: &Path) -> io::Result<(File, fs::Metadata)> {
     regular(OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?)
 }
 
-/// Opens a path that was judged with its links resolved. A link in it now was put there since, and is not followed.
+/// Opens a path whose symlinks were resolved when it was checked. A symlink in it was added since, and is refused.
 pub fn open_resolved(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let mode = rustix::fs::Mode::empty();
     #[cfg(target_os = "linux")]
     let opened = rustix::fs::openat2(CWD, path, flags, mode, rustix::fs::ResolveFlags::NO_SYMLINKS);
-    // Elsewhere no job is confined, so there is nothing for such a link to get round.
+    // Outside Linux jobs are not sandboxed, so such a symlink would bypass nothing.
     #[cfg(not(target_os = "linux"))]
     let opened = rustix::fs::open(path, flags | OFlags::NOFOLLOW, mode);
     regular(opened?.into()).map(|(file, _)| file)
 }
 
-/// Whether an absolute path, as far as it exists, has no link and no `..` in it. It is one question to the kernel, where
-/// resolving asks one for each name. `false` may also mean that there is no telling.
+/// Whether the existing part of an absolute path has no symlink and no `..`. This takes one system call, where
+/// canonicalizing takes one for each component. `false` may also mean that it could not be determined.
 pub fn is_direct(path: &Path) -> bool {
     #[cfg(target_os = "linux")]
     if path.is_absolute() && !path.components().any(|part| part == std::path::Component::ParentDir) {
@@ -190,9 +191,9 @@ pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Makes a folder and any missing parents, and makes the way to it from `base` durable.
+/// Makes a folder and any missing parents, and syncs each folder entry from `base` down to it.
 pub fn make_folder(base: &Path, path: &Path) -> io::Result<()> {
-    // That a folder is there proves nothing: another thread, or a process that was killed, may have just made it.
+    // An existing folder may not be durable: another thread, or a killed process, may have only just made it.
     static DURABLE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
     let durable = || DURABLE.lock().unwrap_or_else(PoisonError::into_inner);
     let is_there = path.is_dir();
@@ -226,7 +227,7 @@ pub fn create(path: &Path, mode: Mode<'_>, mut content: impl Read) -> io::Result
         };
         let file = written.insert(OpenOptions::new().write(true).create_new(true).mode(bits).open(path)?);
         if let Mode::Like(model) = mode {
-            take_after(file, model)?;
+            copy_owner_and_xattrs(file, model)?;
         }
         if let Mode::Exactly(_) | Mode::Like(_) = mode {
             // exFAT and some mounts have no modes to set. The file was made with no more than these bits.
@@ -240,8 +241,9 @@ pub fn create(path: &Path, mode: Mode<'_>, mut content: impl Read) -> io::Result
     sync(path, || written.iter().try_for_each(File::sync_all))
 }
 
-/// A note that root edits must stay its owner's, with its access lists and its sync tool's marks.
-fn take_after(file: &File, model: &File) -> io::Result<()> {
+/// Copies the owner and extended attributes of `model`. A note that the superuser edits must keep its owner, its ACLs
+/// and its sync tool's attributes.
+fn copy_owner_and_xattrs(file: &File, model: &File) -> io::Result<()> {
     let owner = model.metadata()?;
     let _ = fchown(file, Some(owner.uid()), Some(owner.gid())).or_else(|_| fchown(file, None, Some(owner.gid())));
     let mut names = vec![0; 1 << 16];
@@ -267,7 +269,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     rename(&draft, path)
 }
 
-/// For what can be made again. Nothing is synced, so a power cut may leave anything at `path`.
+/// Replaces a file that can be regenerated. Nothing is synced, so a power cut may leave anything at `path`.
 pub fn replace_unsynced(path: &Path, draft: &Path, bytes: &[u8]) -> io::Result<()> {
     let missing: Vec<_> = path.ancestors().skip(1).take_while(|folder| !folder.is_dir()).collect();
     missing.into_iter().rev().try_for_each(add_folder)?;
@@ -276,7 +278,7 @@ pub fn replace_unsynced(path: &Path, draft: &Path, bytes: &[u8]) -> io::Result<(
     rename(draft, path)
 }
 
-/// Makes `bytes` all that a file has from `offset` on. It is not cut short first, so a crash cannot empty it.
+/// Replaces the file's content from `offset` on. It truncates only after writing, so a crash cannot empty the file.
 pub fn overwrite(path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
     Step::Overwrite(offset).take(path, || {
         let file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
@@ -302,7 +304,7 @@ pub fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     })
 }
 
-/// A link also fails if the name is taken. Where there are no links either, a look has to do.
+/// A hard link also fails if the name is taken. Without hard links, this falls back to a check and then a rename.
 fn rename_new_without_flag(from: &Path, to: &Path) -> io::Result<()> {
     match fs::hard_link(from, to) {
         Ok(()) => fs::remove_file(from),
@@ -367,7 +369,7 @@ impl Appender {
         sync(&self.path, || self.file.sync_data())
     }
 
-    /// Whether its path still leads to this file, and that has `length` bytes.
+    /// Whether the path still refers to this open file, and the file has `length` bytes.
     pub fn is_in_place(&self, length: u64) -> bool {
         let found = self.file.metadata().ok().zip(self.path.metadata().ok());
         found.is_some_and(|(own, named)| own.ino() == named.ino() && own.len() == length)

@@ -1,4 +1,4 @@
-//! A place on the network, spelt one way, so that a grant, a policy row and a connection can be compared.
+//! A host and port in canonical form, so that a grant, a policy row and a connection can be compared.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -46,7 +46,7 @@ impl Endpoint {
             (1..64).contains(&label.len())
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
-        // A resolver takes `127.1` and `0x7f.1` for addresses, which a row for `127.0.0.1` would not know.
+        // A resolver reads `127.1` and `0x7f.1` as addresses, which a policy row for `127.0.0.1` would not match.
         let last = name.rsplit('.').next().unwrap_or_default();
         let is_numeric = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
         let host = match name.parse::<IpAddr>() {
@@ -65,7 +65,7 @@ impl Endpoint {
         self.host.parse().ok()
     }
 
-    /// The open network.
+    /// Whether this is `*`, which means any host.
     pub fn is_anywhere(&self) -> bool {
         self.host == ANYWHERE
     }

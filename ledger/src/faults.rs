@@ -1,4 +1,4 @@
-//! Faults for tests, at the Nth step of the write seam. With `MDOS_FAULT`:
+//! Fault injection for tests, at the Nth step in `disk.rs`. With `MDOS_FAULT`:
 //!
 //! - `kill:N` kills the process before it, and `stop:N` stops the process there until it is continued;
 //! - `full:N` and `eio:N` fail it, a write halfway; `stays-full:N` also fails each later write;
@@ -25,7 +25,7 @@ use crate::disk::Step;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Taped {
-    /// `bytes` are those that it wrote. Of the steps that fail, only writes and syncs leave a mark.
+    /// `bytes` is what the step wrote. Failed steps are recorded only if they are writes or syncs.
     Step {
         step: Step,
         path: PathBuf,
@@ -37,7 +37,7 @@ pub enum Taped {
     Site(String),
 }
 
-/// Held through each step, so that the tape has them in their true order.
+/// The step counter. It stays locked during each step, so that the tape has the steps in their true order.
 static STEPS: Mutex<u64> = Mutex::new(0);
 
 static FAULT: LazyLock<Option<(String, u64)>> = LazyLock::new(|| {
@@ -111,7 +111,7 @@ fn fault(count: u64, step: &Step, path: &Path) -> io::Result<Option<Errno>> {
         "stays-full" if count > *at && needs_room => return Ok(Some(Errno::NOSPC)),
         _ if count != *at => {}
         "kill" => kill_process(getpid(), Signal::KILL)?,
-        // Sent to this thread, which so cannot take the step first.
+        // `raise` signals this thread, so the thread stops before it can perform the step.
         "stop" => signal_hook::low_level::raise(Signal::STOP.as_raw())?,
         "full" | "stays-full" => return Ok(Some(Errno::NOSPC)),
         "eio" => return Ok(Some(Errno::IO)),

@@ -1,4 +1,4 @@
-//! What people ask for. A request is a file, so that it can be made during a long cycle or in another clone.
+//! The inbox of requests. A request is a file, so that it can be made during a long cycle or in another clone.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,9 +19,9 @@ const MAX_REQUEST_BYTES: u64 = 1 << 20;
 #[serde(deny_unknown_fields)]
 pub struct InboxRequest {
     pub v: u64,
-    /// The ledger remembers it, so a copy that a sync brings back counts for nothing.
+    /// The ledger records this id, so a copy of the file that a sync brings back is ignored.
     pub id: OperationId,
-    /// The entry that it answers; for `run`, the last that the person could see.
+    /// The entry that the request answers. For `run`, the latest entry that the person could see.
     pub answers: Head,
     /// The hash of the ledger's first entry, so that a decision counts in no other root.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -78,7 +78,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// It is done once the ledger has it.
+    /// Whether the action is complete once it is recorded, with no job to run.
     pub fn runs_nothing(&self) -> bool {
         use Action::*;
         matches!(self, Resolve { .. } | Undo { .. } | Remember(_) | Retire(_) | Pack(_) | Propose(_) | Adopt(_))
@@ -86,7 +86,8 @@ impl Action {
 }
 
 impl InboxRequest {
-    /// Anyone may ask for a run, since the gate decides on that; and what only adds to the record decides nothing.
+    /// Whether the request needs an approver's authority. A run does not, since the gate decides on it. Nor does a
+    /// request that only records something.
     pub fn is_decision(&self) -> bool {
         use Action::*;
         !matches!(self.action, Run { .. } | Remember(_) | Retire(_) | Pack(_) | Propose(_))
@@ -114,7 +115,7 @@ pub enum UnreadableRequest {
 pub struct InboxFile {
     pub path: PathBuf,
     pub request: Result<InboxRequest, UnreadableRequest>,
-    /// Its text and the signature that lies beside it, if one does.
+    /// The file's text and its signature, if a signature file lies beside it.
     pub signed: Option<(String, String)>,
 }
 
@@ -124,7 +125,7 @@ impl InboxFile {
     }
 }
 
-/// As `ssh-keygen -Y sign` names it.
+/// The path of a file's signature, as `ssh-keygen -Y sign` names it.
 fn signature_of(file: &Path) -> PathBuf {
     file.with_added_extension("sig")
 }

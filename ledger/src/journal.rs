@@ -1,4 +1,4 @@
-//! Appends to the chain. Only the holder of the root's lock makes one of these.
+//! Appends to the chain. Only the holder of the root's lock may create a `Journal`.
 
 use std::io;
 use std::path::PathBuf;
@@ -21,19 +21,20 @@ pub struct Journal {
     end: End,
     /// Opened on first use, so that an idle cycle touches nothing.
     file: Option<Appender>,
-    /// After a failed write or sync nobody knows what the file holds, so nothing more is added to it.
+    /// The first failed write or sync. After that the file's content is unknown, so nothing more is appended.
     failure: Option<String>,
     /// The last entry that is known to be durable.
     synced: Head,
-    /// Whether `HEAD` may lag by a few entries, as it does after a power cut. To move it costs more than the sync.
+    /// Whether `HEAD` may lag by a few entries, as it can after a power cut. Updating it costs more than the sync.
     pub is_group_commit: bool,
-    /// `HEAD` does not have a start that is not safe to repeat, whose loss must always be noticed.
-    is_mark_owed: bool,
+    /// A start that is unsafe to repeat is newer than `HEAD`. The next sync must update `HEAD`, so that a loss of that
+    /// entry is always detected.
+    must_update_head: bool,
 }
 
 impl Journal {
-    /// What an earlier cycle wrote is durable only after the next [`Self::sync`]. A torn tail goes into the objects, and
-    /// the event that says so is returned.
+    /// Opens the journal for appending. What an earlier cycle wrote is durable only after the next [`Self::sync`]. A
+    /// torn tail is moved to the object store, and the event that records this is returned.
     pub fn resume(ledger: Ledger, mut end: End) -> io::Result<(Self, Option<Event>)> {
         if end.file.as_deref().is_some_and(segment::is_packed) {
             end.file = None;
@@ -48,12 +49,12 @@ impl Journal {
             file: None,
             failure: None,
             is_group_commit: false,
-            is_mark_owed: false,
+            must_update_head: false,
         };
         let torn = journal.set_aside_tail()?;
         let path = journal.path();
         let End { bytes, marked_bytes, .. } = &journal.end;
-        // After a failed sync Linux still shows the bytes, and calls them clean. Only writing them again saves them.
+        // After a failed sync, Linux keeps the bytes cached but marks them clean. Only rewriting gets them to disk.
         if marked_bytes < bytes {
             let text = disk::read(&path, segment::MAX_BYTES)?;
             disk::overwrite(&path, *marked_bytes, text.get(*marked_bytes as usize..).unwrap_or_default())?;
@@ -70,7 +71,7 @@ impl Journal {
         };
         let length = self.end.bytes;
         self.file()?.truncate(length)?;
-        // Otherwise a power cut could leave new entries with the end of the torn ones behind them.
+        // Without this sync, a power cut could leave new entries followed by the rest of the torn tail.
         self.file()?.sync()?;
         self.end.tail = Tail::Clean;
         Ok(Some(Event::TailSetAside(event)))
@@ -100,24 +101,25 @@ impl Journal {
             journal.write(text.as_bytes())?;
             journal.end.head = entry.head;
             if matches!(event, Event::Started(started) if !started.is_safe_to_repeat()) {
-                journal.is_mark_owed = true;
+                journal.must_update_head = true;
                 let _ = Starts::of(&journal.ledger).add(&text);
             }
             Ok(entry)
         })
     }
 
-    /// Makes every entry durable, and only then moves the marks, so that they never lead.
+    /// Makes every entry durable, and only then updates `HEAD` and the last seen head, so that neither is ever ahead.
     #[track_caller]
     pub fn sync(&mut self) -> io::Result<()> {
-        let may_lag = self.is_group_commit && !self.is_mark_owed && self.end.head.seq - self.end.marked.seq < MAX_LAG;
+        let may_lag =
+            self.is_group_commit && !self.must_update_head && self.end.head.seq - self.end.marked.seq < MAX_LAG;
         let done = if may_lag { self.synced } else { self.end.marked };
         if self.failure.is_none() && (done == self.end.head || disk::omits_sync()) {
             return Ok(());
         }
         self.guarded(|journal| {
             let length = journal.end.bytes;
-            // A checkout puts another file in its place, and entries would then go where nobody reads them.
+            // A Git checkout replaces the file, and entries would then be appended to one that nobody reads.
             if !journal.file()?.is_in_place(length) {
                 let path = journal.path();
                 return Err(io::Error::other(format!("another program changed {} during the cycle", path.display())));
@@ -127,7 +129,7 @@ impl Journal {
             if !may_lag {
                 disk::replace(&journal.ledger.head_file(), format!("{}\n", journal.end.head).as_bytes())?;
                 journal.end.marked = journal.end.head;
-                journal.is_mark_owed = false;
+                journal.must_update_head = false;
             }
             journal.remember_head()
         })

@@ -1,4 +1,4 @@
-//! The only truth: a hash-chained journal, the objects that it names, and the state that folds from it.
+//! The source of truth: a hash-chained journal, the objects that it refers to, and the state folded from it.
 
 pub mod cache;
 pub mod census;

@@ -64,14 +64,14 @@ pub struct Entry {
     pub timestamp: Timestamp,
     pub event_type: Cow<'static, str>,
     pub session: SessionId,
-    /// The operation, or else the session.
+    /// The id of the entry's operation, or of its session if it has none.
     pub trace: OperationId,
     /// `None` if this version does not know the type.
     pub event: Option<Event>,
 }
 
 impl Entry {
-    /// Whether it belongs to the cycle and to no operation.
+    /// Whether the entry belongs to the session and to no operation.
     pub fn is_of_session(&self) -> bool {
         self.trace.as_str() == self.session.as_str()
     }
@@ -129,7 +129,7 @@ pub fn seal(
     members.seal()
 }
 
-/// A line as it would be had it followed `prev`.
+/// Rehashes a line so that it follows `prev`.
 pub(crate) fn reseal(prev: Digest, line: &[u8]) -> serde_json::Result<String> {
     Unsealed::<&RawValue> { prev, ..serde_json::from_slice(line)? }.seal()
 }
@@ -152,7 +152,7 @@ pub(crate) fn is_conflict_marker(line: &[u8]) -> bool {
     ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|marker| line.starts_with(marker.as_bytes()))
 }
 
-/// A line that is sealed and linked, and whose payload nobody has parsed.
+/// A line whose hash and link to the previous entry are verified, but whose payload is not parsed.
 pub struct UnparsedLine<'a> {
     pub head: Head,
     timestamp: &'a [u8],
@@ -162,7 +162,8 @@ pub struct UnparsedLine<'a> {
     pub payload: &'a [u8],
 }
 
-/// Reads a line that follows `prev`, if it has the very form that mdos writes. Any other is for [`unseal`] to judge.
+/// The fast path: reads a line that follows `prev`, if it has exactly the form that mdos writes. Any other line needs
+/// [`unseal`].
 pub fn skim(prev: Head, line: &[u8]) -> Option<UnparsedLine<'_>> {
     let (body, seal) = line.split_at_checked(line.len().checked_sub(SEAL_BYTES)?)?;
     let rest = body.strip_suffix(b"\"")?.strip_suffix(&prev.hash.hex())?.strip_suffix(br#","prev":""#)?;
@@ -195,7 +196,7 @@ impl UnparsedLine<'_> {
         serde_json::from_slice::<IgnoredAny>(self.payload).is_ok()
     }
 
-    /// `None` if it is flawed, or of a type that this version does not know.
+    /// Parses the line. `None` if it is malformed, or of a type that this version does not know.
     pub fn entry(&self) -> Option<Entry> {
         let text = |bytes| str::from_utf8(bytes).ok();
         let event = Event::parse(text(self.event_type)?, text(self.payload)?).ok()??;
@@ -222,7 +223,7 @@ pub fn unseal(prev: Head, line: &[u8]) -> Result<Entry, Flaw> {
     }
 }
 
-/// Reads a line wherever it stands, and gives its `prev` too.
+/// Reads a line without checking its position in the chain. Also returns its `prev`.
 pub fn unseal_alone(line: &[u8]) -> Result<(Entry, Digest), Flaw> {
     if is_conflict_marker(line) {
         return Err(Flaw::Conflict);

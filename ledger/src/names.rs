@@ -55,7 +55,7 @@ checked_name!(
     SessionId, check_token
 );
 checked_name!(
-    /// A path below the workspace, with `/` between its parts and no way out.
+    /// A relative path with `/` between its parts, which cannot escape the workspace.
     WorkPath, check_path
 );
 
@@ -69,11 +69,11 @@ checked_name!(
 );
 
 checked_name!(
-    /// The workers that an intent `runs_on`.
+    /// The pool of workers that an intent `runs_on`.
     PoolName, check_pool
 );
 checked_name!(
-    /// What people call a worker.
+    /// The display name of a worker.
     WorkerName, check_worker
 );
 checked_name!(
@@ -167,7 +167,7 @@ impl AgentName {
         Self("default".into())
     }
 
-    /// What policy rows know it as.
+    /// The source by which policy rows match this agent: `agent:NAME`.
     pub fn source(&self) -> WorkPath {
         WorkPath(format!("{}{self}", Self::PREFIX))
     }
@@ -180,7 +180,7 @@ impl From<Digest> for SessionId {
 }
 
 impl WorkPath {
-    /// `path` as seen from the folder `base`.
+    /// `path` relative to the folder `base`.
     pub fn below(base: &Path, path: &Path) -> Result<Self, &'static str> {
         let relative = path.strip_prefix(base).map_err(|_| "the path is outside the workspace")?;
         Self::new(relative.to_str().ok_or("the name is not UTF-8")?)

@@ -11,7 +11,7 @@ use crate::disk::{self, Mode};
 use crate::event::Artifact;
 use crate::{Digest, Hashing};
 
-/// A larger artifact is kept only until it is published, since the objects travel in Git.
+/// A larger artifact is kept only until it is published, since objects are committed to Git.
 pub const MAX_KEPT_BYTES: u64 = 16 << 20;
 
 pub fn damaged(digest: Digest) -> io::Error {
@@ -28,7 +28,7 @@ impl Objects {
         Self { ledger: ledger.clone(), folder: ledger.folder.join("objects") }
     }
 
-    /// The place of an object, seen from the root.
+    /// The path of an object, relative to the root.
     pub fn name(digest: Digest) -> String {
         format!("ledger/objects/{}", Self::file_name(digest))
     }
@@ -42,7 +42,7 @@ impl Objects {
         self.folder.join(Self::file_name(digest))
     }
 
-    /// Drafts and large artifacts. It is kept out of Git, and emptied once all is published.
+    /// The folder for temporary files and large artifacts. Git ignores it, and it is emptied once all is published.
     fn pending(&self) -> PathBuf {
         self.folder.join("pending")
     }
@@ -60,7 +60,7 @@ impl Objects {
         self.put(bytes, digest).map(|()| digest)
     }
 
-    /// Stores `content`, which must have the given digest, for good.
+    /// Permanently stores `content`, which must have the given digest.
     pub fn put(&self, content: impl Read, digest: Digest) -> io::Result<()> {
         self.store(content, digest, &self.path(digest))
     }
@@ -76,19 +76,19 @@ impl Objects {
         if Digest::of(&bytes) == digest { Ok(bytes) } else { Err(damaged(digest)) }
     }
 
-    /// A large artifact is among the others too if it was withheld, or is a person's.
+    /// Falls back to the permanent store, which has a large artifact if it was withheld or is a person's.
     pub fn open_artifact(&self, artifact: &Artifact) -> io::Result<File> {
         let path = self.artifact_path(artifact);
         let opened = disk::open(&path).or_else(|error| disk::open(&self.path(artifact.sha256)).map_err(|_| error));
         opened.map_err(|error| disk::failed("read", &path, &error))
     }
 
-    /// Whether the object is there, and is what its name says.
+    /// Whether the object exists and its content matches its digest.
     pub fn holds(&self, digest: Digest) -> bool {
         digest.is_of(&self.path(digest))
     }
 
-    /// The name of each object that is there, whatever it holds.
+    /// The digests of all stored objects, by file name. Their content is not checked.
     pub fn list(&self) -> io::Result<BTreeSet<Digest>> {
         let mut names = BTreeSet::new();
         for folder in disk::list(&self.folder)?.iter().filter(|folder| folder.is_dir()) {
@@ -106,7 +106,7 @@ impl Objects {
     fn store(&self, content: impl Read, digest: Digest, path: &Path) -> io::Result<()> {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
         self.ledger.make_folder(path.parent().unwrap_or(path))?;
-        // A name is no proof: the file may have been damaged, or renamed into place just before a crash.
+        // An existing file is checked and synced: it may be damaged, or renamed into place just before a crash.
         if digest.is_of(path) {
             return disk::sync_parent(path);
         }

@@ -29,12 +29,12 @@ words! {
 }
 
 impl Cause {
-    /// Such an operation is queued by an entry. The others are worked out afresh by each cycle until they start.
+    /// Whether a ledger entry queues the operation. For other causes, each cycle recomputes it until it starts.
     pub fn is_asked(self) -> bool {
         self.is_persons() || self == Self::Handler
     }
 
-    /// Such an occasion stays due until it has run, where a slot passes and a request is answered.
+    /// Whether the occasion stays due until it has run. In contrast, a slot expires and a request is answered once.
     pub fn recurs(self) -> bool {
         !self.is_asked() && self != Self::Slot
     }
@@ -47,7 +47,7 @@ impl Cause {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Occasion {
     pub cause: Cause,
-    /// As a person typed them.
+    /// The parameters as a person typed them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub params: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -59,7 +59,7 @@ pub struct Occasion {
     pub file: Option<FileDigest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub facts: Option<Box<Facts>>,
-    /// The agenda item that it is for.
+    /// The agenda item that the operation is for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkbox: Option<Box<Checkbox>>,
     /// Who made the request, unless a person did.
@@ -88,7 +88,7 @@ impl Occasion {
     }
 }
 
-/// Among the agenda items that call one intent, which one this is.
+/// Identifies an agenda item among those that call the same intent.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize,
 )]
@@ -102,12 +102,12 @@ pub struct ItemKey {
 pub struct Checkbox {
     #[serde(flatten)]
     pub key: ItemKey,
-    /// Where it was at the time. It is found again by its key.
+    /// The line number at the time. The item is found again by its key, not by this number.
     pub line: usize,
     pub text: String,
     /// How many lines of the same item were ticked already.
     pub closed: u32,
-    /// Some other notes that asked for the same then. A line in one of them is not this one, moved.
+    /// Some other notes that had the same item at the time. A line in one of them is not taken for this item, moved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_in: Vec<WorkPath>,
 }
@@ -131,7 +131,7 @@ pub struct Facts {
     pub event: Signal,
     #[serde(flatten)]
     pub first: Alert,
-    /// Whatever else newly needs a person.
+    /// Any further new alerts.
     pub more: Vec<Alert>,
     /// How many handlers led to this one.
     pub depth: u32,
@@ -139,7 +139,7 @@ pub struct Facts {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Alert {
-    /// The entry that tells of it.
+    /// The entry that caused the alert.
     pub seq: u64,
     pub intent: Option<IntentId>,
     /// The intent's file, or the file that cannot be used.

@@ -1,4 +1,4 @@
-//! One operation, as its events tell it.
+//! The state of one operation, folded from its events.
 
 use std::sync::Arc;
 
@@ -24,12 +24,12 @@ pub struct Operation {
     pub occasion: Occasion,
     /// Its latest attempt.
     pub started: Option<Arc<Started>>,
-    /// The notes that have its text already.
+    /// The notes to which its text has already been appended.
     pub appended: Vec<WorkPath>,
     pub phase: Phase,
-    /// A person has asked for its end.
+    /// A person has asked to cancel the operation.
     pub is_cancelled: bool,
-    /// What a person has had taken back.
+    /// What `mdos undo` has reverted.
     pub undone: Option<Arc<Undone>>,
     /// Its latest entry.
     pub head: Head,
@@ -44,7 +44,7 @@ pub enum Phase {
     Queued(Reason),
     Held(Held),
     Running,
-    /// It is unknown, and its `reconcile` block is still to be asked.
+    /// The outcome is unknown, and the `reconcile` block has yet to run.
     Reconciling(Ended),
     /// A person said that it happened, and the commit is still to be written.
     Attested,
@@ -54,7 +54,7 @@ pub enum Phase {
 }
 
 impl Operation {
-    /// Any operation, however old, with the place of each of its entries.
+    /// Reads an operation of any age from the journal. Also returns the head of each of its entries.
     pub fn load(ledger: &Ledger, id: &OperationId) -> Result<(Option<Self>, Vec<Head>), Untrusted> {
         let mut found = None;
         let mut entries = Vec::new();
@@ -106,7 +106,7 @@ impl Operation {
             Event::Cancelling(_) => return self.is_cancelled = true,
             Event::Appended(appended) => return self.appended.push(appended.path.clone()),
             Event::Started(started) => {
-                // The entry has the typed parameters, and does not repeat them as they were given.
+                // Keep the parameters as they were given, since the entry has only their parsed values.
                 self.occasion =
                     Occasion { params: std::mem::take(&mut self.occasion.params), ..started.occasion.clone() };
                 self.started = Some(Arc::new((**started).clone()));
@@ -165,7 +165,7 @@ impl Operation {
         }
     }
 
-    /// None until it is committed.
+    /// The artifacts, which are empty until the operation is committed.
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         self.committed().into_iter().flat_map(|committed| &committed.artifacts)
     }
@@ -177,12 +177,12 @@ impl Operation {
         }
     }
 
-    /// It waits for a start, or for another attempt.
+    /// Whether the operation waits for its first attempt, or for another.
     pub fn is_pending(&self) -> bool {
         matches!(self.phase, Phase::Queued(_) | Phase::Held(_)) || self.retry_at().is_some()
     }
 
-    /// And not by what only a try can tell, such as a `check` block or a worker.
+    /// Whether the gate holds the operation, as opposed to a precondition such as a `check` block or a worker.
     pub fn is_held_by_gate(&self) -> bool {
         matches!(&self.phase, Phase::Held(held) if held.check != Check::Precondition)
     }
@@ -199,12 +199,12 @@ impl Operation {
         }
     }
 
-    /// Of its latest attempt, if that was on a worker.
+    /// The lease of the latest attempt, if that was on a worker.
     pub fn lease(&self) -> Option<&Lease> {
         self.started.as_ref()?.worker.as_deref()
     }
 
-    /// It may be running whether or not a cycle is.
+    /// Whether the operation is running on a worker, where it can continue without a cycle.
     pub fn is_on_worker(&self) -> bool {
         self.phase == Phase::Running && self.lease().is_some()
     }
@@ -213,7 +213,7 @@ impl Operation {
         self.started.as_ref().map_or(0, |started| started.attempt)
     }
 
-    /// Whether it went wrong after it may have had part of its effect.
+    /// Whether the operation failed when it may already have had part of its effect.
     pub fn may_have_half_happened(&self) -> bool {
         matches!(&self.phase, Phase::Ended(WorkState::Failed | WorkState::Unverified, ended) if !ended.retryable)
             && self.started.as_ref().is_some_and(|started| !started.is_safe_to_repeat())
@@ -223,7 +223,7 @@ impl Operation {
         matches!(self.phase, Phase::Committed(_)) && self.is_open()
     }
 
-    /// An agent asked for it, and it ended without a start. That says nothing of its intent.
+    /// Whether an agent's request ended without starting. Such a refusal does not affect the intent's status.
     pub fn is_turned_away(&self) -> bool {
         self.occasion.agent.is_some() && self.started.is_none() && !self.is_open() && !self.is_cancelled
     }
@@ -270,15 +270,15 @@ impl Operation {
         }
     }
 
-    /// That, without the file or the line that it is about.
+    /// [`Self::reason`] without its file or line prefix.
     pub fn bare_reason(&self) -> String {
         match self.lease().filter(|_| !matches!(self.phase, Phase::Held(_)) && self.undone.is_none()) {
-            Some(lease) => format!("on `{}`: {}", lease.name, self.told()),
-            None => self.told(),
+            Some(lease) => format!("on `{}`: {}", lease.name, self.phase_reason()),
+            None => self.phase_reason(),
         }
     }
 
-    fn told(&self) -> String {
+    fn phase_reason(&self) -> String {
         if let Some(undone) = &self.undone {
             return undone.summary();
         }
@@ -309,14 +309,14 @@ impl Operation {
             }
             Phase::Ended(WorkState::Unknown, ended) => format!("{}; {}", ended.reason, self.fix().unwrap_or_default()),
             Phase::Ended(_, ended) => {
-                let parts = [Some(ended.reason.clone()), self.way_to_repeat(), ended.not_before.map(wait_until)];
+                let parts = [Some(ended.reason.clone()), self.repeat_advice(), ended.not_before.map(wait_until)];
                 parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
             }
         }
     }
 
-    /// For one that may have half happened.
-    fn way_to_repeat(&self) -> Option<String> {
+    /// Advice on repeating an operation that may have had part of its effect.
+    fn repeat_advice(&self) -> Option<String> {
         if !self.may_have_half_happened() {
             return None;
         } else if matches!(self.occasion.cause, Cause::Slot | Cause::Change) {
@@ -382,7 +382,7 @@ fn edits(committed: &Committed, published: &Published) -> String {
     }
 }
 
-/// What a commit rests on, in words.
+/// Describes the evidence for a commit.
 pub fn evidence(committed: &Committed) -> String {
     let has = |evidence| committed.evidence.contains(&evidence);
     let evidence = match (has(Evidence::Schema), has(Evidence::VerifyBlock)) {

@@ -1,14 +1,14 @@
-//! Spreads a list of like pieces of work over the cores.
+//! Spreads a list of similar tasks over the cores.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// Beyond this, threads that mostly ask the kernel only get in each other's way.
+/// With more threads than this, work that is mostly system calls only contends.
 const MAX_THREADS: usize = 8;
-/// A thread costs about as much as so many small files.
+/// Starting a thread costs about as much as handling this many small files.
 const BATCH: usize = 32;
 
-/// To ask reads several files, so it is asked once.
+/// The number of cores. It is cached, since finding it reads several files.
 pub fn cores() -> usize {
     static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES
@@ -33,7 +33,7 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<
     map_on(if items.len() > BATCH { cores() } else { 1 }, items, work)
 }
 
-/// The same, for work that mostly waits for the disk.
+/// Like [`map`], for work that mostly waits for the disk.
 pub fn map_waiting<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     map_on(MAX_THREADS, items, work)
 }
@@ -41,12 +41,12 @@ pub fn map_waiting<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync)
 fn map_on<T: Sync, R: Send>(threads: usize, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let helpers = (threads.min(MAX_THREADS) - 1).min(items.len() / BATCH);
     let next = AtomicUsize::new(0);
-    let take_turns = || {
+    let run_batches = || {
         let starts = std::iter::repeat_with(|| next.fetch_add(BATCH, Ordering::Relaxed));
         let batch = |start: usize| (start, items[start..].iter().take(BATCH).map(&work).collect::<Vec<_>>());
         starts.take_while(|start| *start < items.len()).map(batch).collect::<Vec<_>>()
     };
-    let mut batches: Vec<_> = with_helpers(helpers, take_turns, take_turns).into_iter().flatten().collect();
+    let mut batches: Vec<_> = with_helpers(helpers, run_batches, run_batches).into_iter().flatten().collect();
     batches.sort_unstable_by_key(|(start, _)| *start);
     batches.into_iter().flat_map(|(_, results)| results).collect()
 }

@@ -83,7 +83,7 @@ fn former_name(entry: &Entry) -> Option<&IntentId> {
     if let Some(Event::IntentSeen(seen)) = &entry.event { seen.renamed_from.as_ref() } else { None }
 }
 
-/// Up to `limit` that lie before an entry: of all intents, or of one under each name that it has had.
+/// Up to `limit` runs that ended before entry `before`: of all intents, or of one under each id that it has had.
 pub fn latest(
     ledger: &Ledger,
     of: Option<(&IntentId, &Record)>,
@@ -92,7 +92,7 @@ pub fn latest(
 ) -> Result<Page, Untrusted> {
     let mut name = of.map(|(id, _)| id.clone());
     let before = before.unwrap_or(u64::MAX);
-    // A rename may lie beyond `before`, and says under which name to look.
+    // A rename after `before` must be read too, since it gives the earlier id to look for.
     let is_renamed = of.is_some_and(|(_, record)| record.renamed >= before);
     let since = of.map_or(0, |(_, record)| record.since);
     let mut runs = Vec::new();

@@ -9,7 +9,7 @@ use crate::{
     AgentName, Digest, Endpoint, IntentId, MemoId, OperationId, PoolName, SessionId, Ticket, WorkPath, WorkerName,
 };
 
-/// For a type that is not written as it is held.
+/// Implements `JsonSchema` for a type whose JSON form differs from its Rust form.
 #[macro_export]
 macro_rules! described {
     ($name:ident, $schema:tt) => {
@@ -46,7 +46,7 @@ described!(WorkPath, {"description": "A path below the workspace", "type": "stri
 described!(Endpoint, {"description": "`host`, `host:port` or `*`", "type": "string"});
 described!(Amount, {"type": "number", "minimum": 0});
 
-/// It lets further members and event types pass, since a later version may add them.
+/// The schema of a line. It allows unknown members and event types, since a later version may add them.
 pub fn of_line() -> Value {
     let mut generator = schemars::SchemaGenerator::default();
     let case = |(event_type, payload)| {

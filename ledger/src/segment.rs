@@ -1,4 +1,4 @@
-//! The files of the journal. Each is `SEQ.ndjson`, after its first entry, or once `gc` has packed it `SEQ.ndjson.gz`.
+//! The journal's files. Each is named `SEQ.ndjson` after its first entry, or `SEQ.ndjson.gz` once `gc` has packed it.
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use flate2::read::{GzEncoder, MultiGzDecoder};
 use crate::disk;
 use crate::line::MAX_LINE_BYTES;
 
-/// Git stores a changed file again in full until it repacks, and hosts stop showing diffs of large ones.
+/// Files are kept small: Git stores a changed file in full until it repacks, and hosts show no diffs of large files.
 pub(crate) const ROLL_OVER_BYTES: u64 = 1 << 20;
-/// For reading one whole. It leaves room for both sides of a conflict, and for files that a person has joined.
+/// The limit for reading a whole file. It leaves room for both sides of a conflict, and for concatenated files.
 pub const MAX_BYTES: u64 = 32 * MAX_LINE_BYTES as u64;
 
 /// Whether the next entry begins a new file.
@@ -39,7 +39,7 @@ pub fn packed(path: &Path) -> PathBuf {
     path.with_added_extension("gz")
 }
 
-/// In the order of the chain. A crash may leave a file both plain and packed, and then the plain one counts.
+/// The journal's files in chain order. If a crash left a file both plain and packed, only the plain one is listed.
 pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = disk::list(folder)?;
     files.retain(|file| is_segment(file));
@@ -47,7 +47,7 @@ pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Readers take no lock, so a file may have been packed since it was listed.
+/// Opens a file at `offset`, or else its packed form: readers take no lock, so `gc` may have packed it meanwhile.
 pub fn open_at(path: &Path, offset: u64) -> io::Result<impl BufRead + use<>> {
     let unpacked = |file| {
         let mut reader = MultiGzDecoder::new(file);
@@ -61,7 +61,7 @@ pub fn open_at(path: &Path, offset: u64) -> io::Result<impl BufRead + use<>> {
     Ok(BufReader::with_capacity(1 << 16, reader))
 }
 
-/// As much of a file's text as can be had from its bytes.
+/// The text of a file, decompressed if it is packed. For a damaged archive, as much as can be decoded.
 pub fn text(path: &Path, bytes: Vec<u8>) -> Vec<u8> {
     if !is_packed(path) {
         return bytes;

@@ -1,5 +1,5 @@
-//! This machine's own copy of the latest starts that are not safe to repeat. A rewind takes their entries away, and often
-//! their intents and items too. The copy still tells a repair what has run.
+//! A local copy of the latest `operation.started` entries that are unsafe to repeat. Rewinding the ledger removes those
+//! entries, and often their intents and items too. This copy still tells a repair what has run.
 
 #![expect(clippy::disallowed_methods, reason = "this copy only helps a repair, and may be lost")]
 
@@ -22,7 +22,7 @@ impl Starts {
         Self { older, newer }
     }
 
-    /// It is a second line of defence, so it is not synced.
+    /// Appends a line. The copy is only a second line of defence, so it is not synced.
     pub(crate) fn add(&self, line: &str) -> io::Result<()> {
         if self.newer.metadata().is_ok_and(|found| found.len() > 4 << 20) {
             fs::rename(&self.newer, &self.older)?;
@@ -35,7 +35,7 @@ impl Starts {
         text.concat().split(|byte| *byte == b'\n').filter_map(|text| Some(line::unseal_alone(text).ok()?.0)).collect()
     }
 
-    /// Once a repair has recorded them. If they stay, a later one only asks again.
+    /// Removes the copy after a repair has recorded it. If removal fails, a later repair merely asks again.
     pub fn clear(&self) {
         let _ = (fs::remove_file(&self.older), fs::remove_file(&self.newer));
     }

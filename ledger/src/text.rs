@@ -9,7 +9,7 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     }
 }
 
-/// `text` on one line, with every character that could steer a terminal or reorder the line spelt out.
+/// `text` on one line, with control characters and bidirectional overrides escaped.
 pub fn plain(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
@@ -60,9 +60,9 @@ pub fn size(bytes: u64) -> String {
     format!("{number} {}", ["B", "KiB", "MiB", "GiB", "TiB"][power as usize])
 }
 
-/// `text` with each character that a reader could not see, or that could steer a terminal, as its number.
+/// `text` with each invisible or control character replaced by its Unicode escape.
 pub fn spelt_out(text: &str) -> String {
-    // Debug escaping knows which those are, but for some that have a shape, and some that are blank by design.
+    // `escape_debug` finds those characters, except that it also escapes tabs, quotes and `\`, and misses some blanks.
     let is_blank = |c: char| matches!(c, '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}');
     let is_seen = |c: char| matches!(c, '\t' | '\\' | '\'' | '"') || c.escape_debug().len() == 1 && !is_blank(c);
     text.chars().map(|c| if is_seen(c) { c.to_string() } else { c.escape_unicode().to_string() }).collect()

@@ -1,8 +1,8 @@
-//! The words that files, entries and messages share.
+//! The enums whose names appear in files, ledger entries and messages.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-/// An enum whose variants are words in files and on screen.
+/// Defines an enum whose variants each have one fixed string, for serialization and display.
 #[macro_export]
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
@@ -84,7 +84,7 @@ words! {
 }
 
 words! {
-    /// How an artifact came to be known, surest first.
+    /// Where an artifact's content came from, most certain first.
     #[derive(BorshSerialize, BorshDeserialize)]
     Basis {
         Stated = "stated",
@@ -94,7 +94,7 @@ words! {
 }
 
 words! {
-    /// What a `done` rests on.
+    /// The evidence that an operation is `done`.
     #[derive(BorshSerialize, BorshDeserialize)]
     Evidence {
         Outputs = "outputs",
@@ -112,7 +112,7 @@ words! {
     Check {
         Semantic = "semantic",
         Policy = "policy",
-        /// The composition rule.
+        /// An input taken from another intent must be that intent's verified output.
         Epistemic = "epistemic",
         State = "state",
         Approval = "approval",

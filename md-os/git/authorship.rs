@@ -11,22 +11,22 @@ use mdos_workspace::layout::resolve;
 
 use super::Repository;
 
-/// Some bytes at a path.
+/// One version of a file: its path and its digest.
 type Version<Place = PathBuf> = (Place, Digest);
 
-/// What the ledger says.
+/// The file versions that mdos wrote, removed, moved or edited, according to the ledger.
 #[derive(Default, BorshSerialize, BorshDeserialize)]
 pub struct History {
     written: BTreeSet<Version<WorkPath>>,
     removed: BTreeSet<Version<WorkPath>>,
-    /// What each move was made from.
+    /// The source path of each moved file.
     moves: BTreeMap<Version<WorkPath>, WorkPath>,
-    /// For each note, what each tick or added text was made from.
+    /// For each note, maps the digest after each tick or append to the digest before it.
     edits: BTreeMap<WorkPath, BTreeMap<Digest, Digest>>,
     moving: BTreeMap<OperationId, FileDigest>,
 }
 
-/// That, with its paths as the disk has them now.
+/// A [`History`] with its paths resolved to their current places on disk.
 pub struct Authorship {
     written: BTreeSet<Version>,
     removed: BTreeSet<Version>,
@@ -69,7 +69,7 @@ impl History {
         match before {
             Before::Absent => drop(self.removed.insert((path.clone(), *sha256))),
             Before::Place(from) => self.moved(path, from, *sha256),
-            // Earlier bytes are known already if they were mdos's own.
+            // If mdos wrote the restored bytes, they are in `written` already.
             Before::Bytes { .. } | Before::Shorter => {}
         }
     }
@@ -81,7 +81,7 @@ impl Authorship {
         let moves =
             history.moves.into_iter().map(|((to, digest), from)| (placed((to, digest)), placed((from, digest))));
         let edits = history.edits.into_iter().flat_map(|(note, edits)| {
-            // A note that is a link was changed where it really is.
+            // If the note is a symlink, mdos edited its target.
             let real = resolve(&workspace.join(note));
             edits.into_iter().map(move |(after, before)| ((real.clone(), after), (real.clone(), before)))
         });
@@ -108,7 +108,7 @@ impl Authorship {
         };
         let now = (path.to_owned(), now);
         let mut bases = BTreeMap::new();
-        // Undoing can lead back to an earlier version, and so in a circle.
+        // An undo can restore an earlier version and so form a loop, which `take` bounds.
         let mut lineage =
             std::iter::successors(Some(&now), |version| self.derived.get(*version)).take(self.derived.len() + 1);
         lineage.any(|version @ (path, digest)| {

@@ -23,7 +23,8 @@ struct Change {
     is_staged_otherwise: bool,
 }
 
-/// All of it follows from the ledger and the last commit, so one that was put off is caught up with by the next.
+/// Commits mdos's own changes. They follow from the ledger and the last commit, so the next commit includes anything
+/// from one that was postponed.
 pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
     let mut changes = changes(repository, layout)?;
     if changes.is_empty() {
@@ -44,7 +45,7 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
             state.shed_days();
         })?;
     let authorship = Authorship::of(history, &layout.workspace);
-    // The rest may be the runner's, and have come by a sync tool.
+    // On a machine that is not the runner, commit only the inbox: a sync tool may have brought the other changes.
     changes.retain(|path, _| {
         machine::other_runner(&state).is_none() || path.starts_with(layout.ledger.folder.join("inbox"))
     });
@@ -66,7 +67,7 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
     let commit =
         repository.git_with_identity("commit").with(["--quiet", "--only", "-m", &message(&outcomes, state.head)]);
     let output = commit.for_paths(repository, changes.keys()).run()?;
-    // A change of line endings alone is one that Git first lists, and then finds empty.
+    // Git lists a change of line endings alone as modified, and then finds nothing to commit.
     let is_empty = ["nothing to commit", "nothing added to commit", "no changes added to commit"]
         .iter()
         .any(|words| String::from_utf8_lossy(&output.stdout).contains(words));
@@ -87,7 +88,7 @@ fn changes(repository: &Repository, layout: &Layout) -> Result<BTreeMap<PathBuf,
             changes.insert(repository.place(name), change);
         }
     }
-    // A rule such as `*.gz` must not leave a clone with half a chain.
+    // Add ignored journal files too: an ignore rule such as `*.gz` must not leave a clone with half a chain.
     if changes.keys().any(|path| is_record(path, layout)) && layout.ledger.folder.starts_with(&repository.top) {
         let listed =
             repository.git("ls-files").with(["-z", "--"]).with([repository.literal(&layout.ledger.folder)]).bytes()?;
@@ -102,7 +103,7 @@ fn changes(repository: &Repository, layout: &Layout) -> Result<BTreeMap<PathBuf,
     Ok(changes)
 }
 
-/// Whether it is a file of the ledger or a report, and meant for Git.
+/// Whether `path` is a ledger file or a report that belongs in Git.
 fn is_record(path: &Path, layout: &Layout) -> bool {
     let ledger = &layout.ledger;
     let ending = path.extension().unwrap_or_default();
@@ -119,7 +120,7 @@ fn is_record(path: &Path, layout: &Layout) -> bool {
     }
 }
 
-/// For a vault's own repository, which has no ledger.
+/// The head in the latest `Ledger-Head` commit trailer. A vault's own repository has no `HEAD` file of the ledger.
 fn last_trailer(repository: &Repository) -> Option<Head> {
     let log =
         repository.git("log").with(["-1", "--grep=^Ledger-Head: ", "--format=%(trailers:key=Ledger-Head,valueonly)"]);

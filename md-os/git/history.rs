@@ -1,4 +1,5 @@
-//! Finds entries and objects that some commit, stash or reflog still has. Each is known by its hash, so none can be forged.
+//! Finds entries and objects that a commit, stash or reflog still has. Each is checked by its hash, so none can be
+//! forged.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use mdos_ledger::{Digest, segment};
 
 use super::Repository;
 
-/// A file that grew has a version for each commit, and the latest few have all that the others do.
+/// A journal file has a version for each commit. It only grows, so the latest few contain all that the others do.
 const MAX_VERSIONS_TRIED: usize = 30;
 
 pub struct History<'a> {
@@ -62,7 +63,7 @@ impl<'a> History<'a> {
     /// The text of a journal file that has the entry.
     pub fn segment_with(&self, wanted: Head) -> Option<Vec<u8>> {
         let last = segment::packed(&self.ledger.folder.join(segment::name(wanted.seq)));
-        // Each clone names a file after its own first entry, so the nearest name may be another's.
+        // Each clone names a file after its own first entry, so the nearest name may be another clone's file.
         let files = self.versions().range(..=last).rev().map(|(path, _)| path).filter(|path| segment::is_segment(path));
         let mut texts = files.take(4).flat_map(|path| self.blobs(path).map(|bytes| segment::text(path, bytes)));
         let has_it = |line: &[u8]| {

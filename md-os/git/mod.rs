@@ -27,13 +27,13 @@ pub enum Sharing {
     Sync,
 }
 
-/// The Git side of one cycle. Trouble that passes by itself is only warned of, since no job is at fault.
+/// The Git work of one cycle. A transient failure is only a warning, since no job is at fault.
 pub struct GitSession<'a> {
     root: &'a Root,
     lock: &'a Lock,
-    /// The root's, and the workspace's if that is another; with how a pull went.
+    /// The root's repository, and the workspace's if that is separate, each with the result of its pull.
     repositories: Vec<(Repository, Option<Pulled>)>,
-    /// What a person has to set up first.
+    /// Setup that is missing, such as a repository or a remote, as messages for the user.
     lacks: Vec<String>,
     put_off: Vec<String>,
 }
@@ -59,7 +59,8 @@ impl<'a> GitSession<'a> {
     }
 
     fn pull(&mut self, repository: &Repository) -> Result<Pulled> {
-        // What a crash or a plain cycle left would stand in the way of a merge. The cycle will say if this fails.
+        // Commit leftovers of a crash or of a cycle without `--commit`, which would block a merge. `finish` reports
+        // errors.
         let _ = commit::own_files(repository, &self.root.layout);
         let pulled = sync::pull(repository, &self.root.layout, self.lock)?;
         match &pulled {
@@ -77,7 +78,7 @@ impl<'a> GitSession<'a> {
         self.repositories.iter().any(|(_, pulled)| matches!(pulled, Some(Pulled::PutOff(_) | Pulled::Blocked(_))))
     }
 
-    /// The entries that raise attention for a sync that is blocked or long put off, or end it.
+    /// The events that record or clear a problem for a sync that is blocked or long postponed.
     pub fn problem_events(&self, state: &State) -> Vec<Event> {
         let pulls = || self.repositories.iter().filter_map(|(_, pulled)| pulled.as_ref());
         let blocked =
@@ -100,7 +101,7 @@ impl<'a> GitSession<'a> {
         known.cloned().map(Event::ProblemCleared).into_iter().chain(now.map(Event::ProblemFound)).collect()
     }
 
-    /// Returns what a person has to set up first.
+    /// Commits, and pushes if syncing. Returns messages about any setup that is missing.
     pub fn finish(mut self) -> Result<Vec<String>> {
         for (repository, pulled) in &self.repositories {
             if let Err(error) = commit::own_files(repository, &self.root.layout) {
@@ -109,7 +110,7 @@ impl<'a> GitSession<'a> {
                 && !shutdown::is_requested()
                 && sync::push(repository).is_err()
             {
-                // Somebody may have pushed while the jobs ran. A conflict with that is the next cycle's news.
+                // Somebody may have pushed while the jobs ran, so pull and retry. The next cycle records any conflict.
                 let pushed = match sync::pull(repository, &self.root.layout, self.lock)? {
                     Pulled::PutOff(cause) | Pulled::Blocked(cause) => Err(anyhow::anyhow!(cause)),
                     Pulled::Done | Pulled::Nowhere => sync::push(repository),

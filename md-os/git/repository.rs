@@ -15,12 +15,12 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::root::shutdown;
 
-/// A hook may think for a while.
+/// How long a local command may print nothing. It is generous because a hook may be slow.
 const LOCAL_SILENCE: Duration = Duration::from_secs(120);
-/// A transfer shows its progress, so one that says nothing has stalled.
+/// How long a fetch or push may print nothing. Both show progress, so silence means a stall.
 const REMOTE_SILENCE: Duration = Duration::from_secs(20);
-const LONGEST: Duration = Duration::from_mins(30);
-/// Set when mdos is called from a hook, where they would lead to another repository or index.
+const MAX_DURATION: Duration = Duration::from_mins(30);
+/// Variables that are set when a Git hook calls mdos. They are removed, as they may name another repository or index.
 const INHERITED: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
 
@@ -38,7 +38,7 @@ pub struct Git {
 pub struct GitOutput {
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
-    /// The line of its standard error that tells most.
+    /// The most informative line of standard error.
     pub error_line: String,
 }
 
@@ -77,14 +77,14 @@ impl Repository {
         self.git("cat-file").with(["--filters"]).with([name]).bytes().ok()
     }
 
-    /// A path as no pattern.
+    /// A pathspec that matches `path` literally, not as a glob.
     pub fn literal(&self, path: &Path) -> OsString {
         let mut spec = OsString::from(":(top,literal)");
         spec.push(path.strip_prefix(&self.top).unwrap_or(path));
         spec
     }
 
-    /// Of a path in Git's output.
+    /// The absolute path for a name in Git's output.
     pub fn place(&self, name: &[u8]) -> PathBuf {
         self.top.join(OsStr::from_bytes(name))
     }
@@ -96,7 +96,7 @@ impl Git {
         self
     }
 
-    /// They go on standard input, since there may be more than a command line holds.
+    /// Passes `paths` on standard input, since there may be more than a command line holds.
     pub fn for_paths<'a>(mut self, repository: &Repository, paths: impl Iterator<Item = &'a PathBuf>) -> Self {
         self.input = paths.flat_map(|path| repository.literal(path).into_vec().into_iter().chain([0])).collect();
         self.command.stdin(Stdio::piped());
@@ -130,17 +130,17 @@ impl Git {
         forward(child.stdout.take(), 0, sender.clone());
         forward(child.stderr.take(), 1, sender);
         let is_remote = matches!(self.verb, "fetch" | "push");
-        let patience = if is_remote { REMOTE_SILENCE } else { LOCAL_SILENCE };
+        let max_silence = if is_remote { REMOTE_SILENCE } else { LOCAL_SILENCE };
         let mut streams = [Vec::new(), Vec::new()];
         let began = Instant::now();
-        let mut heard = Instant::now();
+        let mut last_output = Instant::now();
         let status = loop {
             let received = chunks.recv_timeout(Duration::from_millis(200));
             if let Ok((stream, chunk)) = &received {
                 streams[*stream].extend(chunk);
-                heard = Instant::now();
+                last_output = Instant::now();
             } else if let Some(status) = child.try_wait()? {
-                // A daemon that it started may keep the pipes open, so a long quiet counts as their end too.
+                // A daemon that Git started may keep the pipes open, so 2 s of silence also counts as end of output.
                 while let Ok((stream, chunk)) = chunks.recv_timeout(Duration::from_secs(2)) {
                     streams[stream].extend(chunk);
                 }
@@ -148,8 +148,11 @@ impl Git {
             } else if received == Err(RecvTimeoutError::Disconnected) {
                 std::thread::sleep(Duration::from_micros(200));
             }
-            if heard.elapsed() > patience || began.elapsed() > LONGEST || is_remote && shutdown::is_requested() {
-                // On this signal Git removes its lock files. One that was stopped at a prompt must wake to get it.
+            if last_output.elapsed() > max_silence
+                || began.elapsed() > MAX_DURATION
+                || is_remote && shutdown::is_requested()
+            {
+                // SIGTERM lets Git remove its lock files. A process stopped at a prompt needs SIGCONT to receive it.
                 let group = Pid::from_child(&child);
                 let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process_group(group, signal));
                 std::thread::sleep(Duration::from_millis(200));
@@ -162,9 +165,9 @@ impl Git {
         let lines = || {
             stderr.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("warning:"))
         };
-        let telling =
+        let first_error =
             lines().find_map(|line| ["fatal: ", "error: ", "! "].iter().find_map(|mark| line.strip_prefix(mark)));
-        let error_line = clip(telling.or(lines().next_back()).unwrap_or("it gave no reason"), 300);
+        let error_line = clip(first_error.or(lines().next_back()).unwrap_or("it gave no reason"), 300);
         Ok(GitOutput { code: status.code(), stdout, error_line })
     }
 }

@@ -1,4 +1,4 @@
-//! Pulls and pushes. A merge is worked out apart from the files, so a conflict or a crash never leaves one half done.
+//! Pulls and pushes. A merge is computed outside the working tree, so a conflict or a crash never leaves one half done.
 
 use anyhow::{Result, bail};
 use mdos_ledger::chain::Untrusted;
@@ -12,7 +12,7 @@ pub enum Pulled {
     Done,
     /// There is no remote.
     Nowhere,
-    /// The next cycle may have more luck.
+    /// The pull failed, and the next cycle retries it.
     PutOff(String),
     /// A person has to merge.
     Blocked(String),
@@ -20,21 +20,21 @@ pub enum Pulled {
 
 struct Upstream {
     remote: String,
-    /// The branch there.
+    /// The branch on the remote.
     branch: String,
-    /// What was last fetched of that.
+    /// The remote-tracking ref of that branch.
     fetched: String,
 }
 
 fn upstream(repository: &Repository) -> Option<Upstream> {
     let name = repository.git("symbolic-ref").with(["-q", "--short", "HEAD"]).line().ok()?;
     let setting = |key: String| repository.git("config").with(["--get", &key]).line().ok();
-    // A branch that the remote does not have may be private, unless the remote has none at all.
-    let is_meant = || {
+    // Default to `origin` only if it has this branch or no branches at all. Otherwise the branch may be private.
+    let may_use_origin = || {
         let known = repository.git("for-each-ref").with(["--count=1", "refs/remotes/origin"]).line();
         known.is_ok_and(|known| known.is_empty()) || exists(repository, &format!("refs/remotes/origin/{name}"))
     };
-    let origin = || setting("remote.origin.url".into()).filter(|_| is_meant()).map(|_| "origin".to_owned());
+    let origin = || setting("remote.origin.url".into()).filter(|_| may_use_origin()).map(|_| "origin".to_owned());
     let remote = setting(format!("branch.{name}.remote")).or_else(origin)?;
     let branch = setting(format!("branch.{name}.merge")).unwrap_or(format!("refs/heads/{name}"));
     let fetched = repository.git("rev-parse").with(["--symbolic-full-name", "@{upstream}"]).line();
@@ -50,11 +50,11 @@ fn exists(repository: &Repository, commit: &str) -> bool {
     repository.git("rev-parse").with(["-q", "--verify", commit]).succeeds()
 }
 
-/// An error means that the remote's ledger has gone its own way.
+/// Fetches and merges. An error means that the remote has ledger entries that cannot be merged.
 pub fn pull(repository: &Repository, layout: &Layout, lock: &Lock) -> Result<Pulled> {
     let Some(Upstream { remote, fetched, .. }) = upstream(repository) else { return Ok(Pulled::Nowhere) };
     let reached = repository.git("fetch").with(["--progress", "--no-tags", "--", &remote]).bytes();
-    // What an earlier fetch brought counts, even while the remote is down.
+    // Merge what an earlier fetch brought, even if the remote is down.
     let merged = match exists(repository, &fetched) && !contains(repository, "HEAD", &fetched) {
         true => merge(repository, &fetched, lock).unwrap_or_else(|error| Pulled::PutOff(format!("{error:#}"))),
         false => Pulled::Done,
@@ -106,7 +106,7 @@ fn merge(repository: &Repository, fetched: &str, lock: &Lock) -> Result<Pulled> 
         "--no-overwrite-ignore",
         &target,
     ]);
-    // If mdos is killed now, the next cycle waits for Git as it would for a job.
+    // Git inherits the jobs lock, so if mdos is killed, the next cycle waits for Git as it would for a job.
     forward.command.stdin(lock.jobs.try_clone()?);
     match forward.run()? {
         output if output.code == Some(0) => Ok(Pulled::Done),

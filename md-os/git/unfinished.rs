@@ -1,4 +1,4 @@
-//! In the middle of a rebase or a merge the files are a state that nobody chose, so nothing starts.
+//! Detects an unfinished rebase or merge. The working tree is then in an intermediate state, so no job may start.
 
 use std::path::{Path, PathBuf};
 
@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use mdos_ledger::disk;
 use mdos_workspace::layout::Layout;
 
-/// What Git leaves in its folder while each is unfinished.
-const SIGNS: [(&str, &str); 6] = [
+/// The files that Git keeps in `.git` while a command is unfinished, each with that command.
+const MARKER_FILES: [(&str, &str); 6] = [
     ("rebase-apply/applying", "am"),
     ("rebase-merge", "rebase"),
     ("rebase-apply", "rebase"),
@@ -16,11 +16,11 @@ const SIGNS: [(&str, &str); 6] = [
     ("REVERT_HEAD", "revert"),
 ];
 
-/// The command that is unfinished, and where. Every cycle asks, so this starts no process.
+/// The unfinished Git command, and its repository. Every cycle calls this, so it starts no process.
 pub fn unfinished(layout: &Layout) -> Option<(&'static str, &Path)> {
     [&layout.root, &layout.workspace].into_iter().find_map(|folder| {
         let (top, git) = folder.ancestors().find_map(|top| Some((top, git_folder(top)?)))?;
-        SIGNS.iter().find(|(sign, _)| git.join(sign).exists()).map(|(_, command)| (*command, top))
+        MARKER_FILES.iter().find(|(sign, _)| git.join(sign).exists()).map(|(_, command)| (*command, top))
     })
 }
 
@@ -46,7 +46,7 @@ pub fn check_no_rebase(layout: &Layout) -> Result<()> {
 pub fn check_nothing_unfinished(layout: &Layout) -> Result<()> {
     let Some(found) = unfinished(layout) else { return Ok(()) };
     check_no_rebase(layout)?;
-    // A conflict in the ledger has a way out of its own.
+    // Check the ledger first, since a conflict there has its own error and advice.
     layout.ledger.check()?;
     refuse(found)
 }

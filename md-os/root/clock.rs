@@ -23,7 +23,7 @@ impl Clock {
         *self.given.lock().unwrap_or_else(PoisonError::into_inner) = Some((now, Instant::now()));
     }
 
-    /// The time, if it was given.
+    /// The current time according to `--now`, if that was given.
     pub fn given(&self) -> Option<Timestamp> {
         let given = *self.given.lock().unwrap_or_else(PoisonError::into_inner);
         given.map(|(given, at)| given.checked_add(at.elapsed()).unwrap_or(given))
@@ -37,7 +37,8 @@ impl Clock {
         self.now().to_zoned_datetime(self.zone.clone())
     }
 
-    /// The time by which approvals expire, and its day, by which rows do. `--now` cannot bring either back.
+    /// The time against which approvals expire, and the day against which policy rows do. It is never before the real
+    /// time, so `--now` cannot revive either.
     pub fn expiry(&self) -> Expiry {
         let time = self.now().max(Timestamp::now());
         Expiry { time, day: self.zone.to_datetime(time).date() }

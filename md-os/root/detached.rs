@@ -1,5 +1,5 @@
-//! Starts a cycle in a process of its own, which outlives this one. Nobody reads its output, so the next `run-once` or
-//! `watch` reports its bad news.
+//! Starts a cycle in a detached process, which outlives this one. Nobody reads its output, so the next `run-once` or
+//! `watch` reports any outcomes that need a person.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -29,7 +29,7 @@ pub fn start_cycle(root: &Path, flags: CycleFlags, stderr: Stdio) -> io::Result<
     command.args(flags.commit.then_some("--commit")).args(flags.sync.then_some("--sync"));
     command.args(flags.jobs.map(|jobs| format!("--jobs={jobs}")));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr);
-    // In a group of its own, Ctrl-C for this process cuts none of its jobs short.
+    // The child gets its own process group, so that Ctrl-C on this process does not interrupt its jobs.
     let mut child = command.process_group(0).spawn()?;
     let mut waiters = waiters();
     waiters.retain(|waiter| !waiter.is_finished());

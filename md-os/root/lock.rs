@@ -16,12 +16,12 @@ pub struct Lock {
     _cycle: File,
     /// Shared with the supervisors, which outlive a killed cycle for as long as its jobs do.
     pub jobs: File,
-    /// It is last, so that it is dropped once both locks are released.
+    /// This field is last, so that it is dropped after both locks are released.
     _hand_over: Option<HandOver>,
 }
 
-/// A `run-once` that finds the lock taken leaves its work to the holder. A holder that is no full cycle, such as `gc`,
-/// `ask` or an agent's `run`, starts one when it lets go.
+/// A `run-once` that finds the lock taken leaves its work to the holder. A holder that is not a full cycle, such as
+/// `gc`, `ask` or an agent's `run`, starts a cycle when it releases the lock.
 struct HandOver {
     root: PathBuf,
     signal: RescanSignal,
@@ -48,19 +48,19 @@ impl Drop for HandOver {
 }
 
 impl Lock {
-    /// `None` if another process has it.
+    /// Takes the root's lock. `None` if another process has it.
     pub fn try_take(root: &Root) -> io::Result<Option<Self>> {
         Ok(Self::try_take_for_all_work(&root.layout)?.map(|lock| Self { _hand_over: Some(HandOver::of(root)), ..lock }))
     }
 
-    /// The same for a cycle that itself runs whatever is handed to it.
+    /// Like [`Self::try_take`], for a cycle that itself runs any work that is handed over to it.
     pub fn try_take_for_all_work(layout: &Layout) -> io::Result<Option<Self>> {
         cache::make_local(&layout.local).map_err(|error| disk::failed("make", &layout.local, &error))?;
         let lock = Self::try_take_in(&layout.local)?;
         Ok(lock.inspect(|_| layout.ledger.cache.keep(cache::CacheMode::Always)))
     }
 
-    /// The same for any folder, such as a worker's.
+    /// Takes the lock in any folder, such as a worker's. `None` if another process has it.
     pub fn try_take_in(folder: &Path) -> io::Result<Option<Self>> {
         let cycle = open(folder, "lock")?;
         match cycle.try_lock() {
@@ -70,7 +70,7 @@ impl Lock {
         }
     }
 
-    /// For a command that needs the root to itself.
+    /// Blocks until it has the lock, for a command that needs exclusive access to the root.
     pub fn wait_for(root: &Root) -> io::Result<Self> {
         let layout = &root.layout;
         if Self::is_held(layout) {
@@ -89,7 +89,7 @@ impl Lock {
         Ok(Self { _cycle: cycle, jobs, _hand_over: None })
     }
 
-    /// This tests the lock of the jobs. To test the main lock, even briefly, would turn a starting cycle away.
+    /// Probes the jobs lock. Probing the main lock, even briefly, could make a starting cycle find it taken.
     pub fn is_held(layout: &Layout) -> bool {
         File::open(layout.local.join("jobs"))
             .is_ok_and(|jobs| matches!(jobs.try_lock_shared(), Err(TryLockError::WouldBlock)))

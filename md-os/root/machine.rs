@@ -1,4 +1,5 @@
-//! One runner writes a root's journal. A lock cannot reach into a synced folder or a clone, so the ledger says which.
+//! Only one machine, the runner, writes a root's journal. A file lock does not work across synced folders or clones, so
+//! the ledger records which machine that is.
 
 use mdos_ledger::Digest;
 use mdos_ledger::chain::Untrusted;
@@ -10,7 +11,7 @@ pub fn this_runner() -> Runner {
     if let Some(name) = std::env::var_os("MDOS_RUNNER").filter(|name| !name.is_empty()) {
         return Runner { name: name.to_string_lossy().into_owned(), machine: None };
     }
-    // The id itself is not to be shown, so it is hashed with a word of our own.
+    // The machine id is confidential, so only a hash of it with an mdos-specific prefix is recorded.
     let id = std::fs::read("/etc/machine-id").ok().filter(|id| id.trim_ascii().len() == 32);
     Runner {
         name: rustix::system::uname().nodename().to_string_lossy().into_owned(),

@@ -35,18 +35,18 @@ pub struct Root {
     pub notify: Notify,
 }
 
-/// Only the front end prints. The layers below it pass what cannot wait for their result to this function.
+/// Only the front end prints. Lower layers call this function with messages that cannot wait until they return.
 pub type Notify = fn(Notice<'_>);
 
 pub enum Notice<'a> {
     Warning(&'a str),
     /// Something has failed, and the command goes on.
     Error(&'a str),
-    /// A further finding of an error that is about to be returned.
+    /// An extra detail of an error that is about to be returned.
     Detail(&'a str),
     /// The command needs the lock, and a cycle has it.
     WaitingForLock,
-    /// The ledger counts this outcome as reported, and the command's result does not have it.
+    /// An outcome to print: the ledger counts it as reported, but the command's result does not include it.
     Outcome(&'a Outcome),
 }
 

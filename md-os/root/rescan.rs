@@ -33,7 +33,7 @@ impl RescanSignal {
         sent.map_err(|error| disk::failed("write", &self.0, &error))
     }
 
-    /// Also asks the holder of the lock to see that all due work runs, in a cycle with these flags.
+    /// Like [`Self::send`], and also asks the lock holder to make sure that all due work runs, with these flags.
     pub fn send_for_all_work(&self, now: Option<Timestamp>, flags: CycleFlags) -> io::Result<()> {
         let file = self.all_work_file();
         fs::write(&file, serde_json::to_vec(&flags)?).map_err(|error| disk::failed("write", &file, &error))?;
@@ -50,7 +50,7 @@ impl RescanSignal {
         Some(serde_json::from_slice(&bytes).unwrap_or_default())
     }
 
-    /// For a cycle that runs all the work that its next scan finds.
+    /// Like [`Self::take`], and also takes any request to run all due work. Only a full cycle may call this.
     pub fn take_for_all_work(&self) -> Option<Rescan> {
         let was_wanted = fs::remove_file(self.all_work_file()).is_ok();
         self.take().or(was_wanted.then(Rescan::default))

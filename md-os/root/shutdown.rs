@@ -13,9 +13,9 @@ const GRACE: Duration = Duration::from_secs(3);
 static ASKED_AT: OnceLock<Instant> = OnceLock::new();
 static ASKED_TWICE: AtomicBool = AtomicBool::new(false);
 
-/// From now on a signal requests a shutdown, and calls `wake`.
+/// Installs signal handlers that request a shutdown and call `wake`.
 pub fn listen(wake: impl Fn() + Send + 'static) -> io::Result<()> {
-    // Under `nohup` a hang-up is ignored, and must stay so.
+    // Handle SIGHUP only on a terminal: under `nohup` it is ignored, and must stay so.
     let hang_up = Some(SIGHUP).filter(|_| std::io::IsTerminal::is_terminal(&io::stdout()));
     let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
     std::thread::spawn(move || {

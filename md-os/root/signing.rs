@@ -11,17 +11,17 @@ use mdos_ledger::line::Head;
 use mdos_workspace::keys::{self, Purpose};
 use mdos_workspace::layout::Layout;
 
-/// `ssh-keygen` knows passphrases, agents and hardware keys, so mdos never signs with a private key itself.
+/// Signs with `ssh-keygen`, which handles passphrases, agents and hardware keys, so mdos needs no private key itself.
 pub fn sign(purpose: Purpose, key: &Path, text: &str) -> Result<String> {
     let mut command = Command::new("ssh-keygen");
     command.args(["-q", "-Y", "sign", "-n", &purpose.to_string(), "-f"]).arg(key);
     if purpose == Purpose::Checkpoint {
-        // Nobody is there to type a passphrase, and the cycle holds the lock.
+        // Never prompt for a passphrase: the cycle is unattended, and holds the lock.
         command.env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", "false").stderr(Stdio::piped());
     }
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let mut child = spawned.context("cannot start `ssh-keygen`, which does the signing")?;
-    // If it gives up before it reads, its exit status says so.
+    // A write error is ignored: if `ssh-keygen` exits before reading, its exit status reports the failure.
     let _ = child.stdin.take().map(|mut stdin| stdin.write_all(text.as_bytes()));
     let output = child.wait_with_output()?;
     let said = String::from_utf8_lossy(&output.stderr).lines().last().map(|line| format!(": {line}"));
@@ -39,7 +39,7 @@ pub fn signer(checkpoint: &Checkpoint) -> Option<String> {
     keys::signer(Purpose::Checkpoint, &Checkpoint::message(checkpoint.head), &checkpoint.signature)
 }
 
-/// Why the chain is not signed by `key` up to its end, if it is not.
+/// Checks that `key` has signed the chain up to its end.
 pub fn check(layout: &Layout, end: &End, key: &str) -> Result<(), Untrusted> {
     let cause = match end.checkpoint.as_ref().map(|checkpoint| (checkpoint.head.seq, signer(checkpoint))) {
         None => "there is no checkpoint, so nothing is signed".to_owned(),
@@ -51,16 +51,16 @@ pub fn check(layout: &Layout, end: &End, key: &str) -> Result<(), Untrusted> {
     Err(Untrusted::new(&layout.ledger.checkpoint_file(), None, cause))
 }
 
-/// A chain that somebody else rewrote must not get the next signature. So this machine must have seen it grow, or
-/// it must be signed already.
+/// Guards against signing a chain that somebody else rewrote. This machine must have seen the ledger before, or the
+/// chain must already be signed with this machine's key.
 pub fn check_is_own_chain(layout: &Layout, end: &End) -> Result<(), Untrusted> {
-    let is_strange = end.head.seq > 0 && layout.ledger.seen().is_none();
-    let Some(key) = own_key(layout).filter(|_| is_strange) else { return Ok(()) };
+    let is_unseen = end.head.seq > 0 && layout.ledger.seen().is_none();
+    let Some(key) = own_key(layout).filter(|_| is_unseen) else { return Ok(()) };
     let way_out = "if you know this ledger to be genuine, `mdos run-once --take-over` signs it as it is";
     check(layout, end, &key).map_err(|untrusted| untrusted.with_way_out(way_out))
 }
 
-/// Signs `head`, which must be durable, unless the `last` checkpoint does.
+/// Signs `head`, which must be durable, unless the `last` checkpoint already signs it with this key.
 pub fn sign_checkpoint(layout: &Layout, head: Head, last: Option<&Checkpoint>) -> Result<()> {
     let is_signed = || last.is_some_and(|last| last.head == head && signer(last) == own_key(layout));
     let Some(key) = layout.signing_key.as_ref().filter(|_| head.seq > 0 && !is_signed()) else { return Ok(()) };

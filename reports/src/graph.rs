@@ -1,4 +1,4 @@
-//! `graph.md`: who takes from whom and who is told, as a Mermaid chart.
+//! `graph.md`: a Mermaid chart of the inputs and handlers that connect intents.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use mdos_ledger::{Digest, IntentId};
 
 use crate::markdown::Page;
 
-/// Mermaid refuses to draw more than 500.
+/// Mermaid refuses to draw more than 500 edges.
 const MAX_EDGES: usize = 400;
 
 pub fn page(state: &State) -> String {
@@ -58,7 +58,7 @@ pub fn page(state: &State) -> String {
     page.finish()
 }
 
-/// By digest, so that it is no keyword and does not shift when another intent is added.
+/// A node id from the intent id's digest, so it is never a Mermaid keyword and is stable when intents are added.
 fn node(id: &IntentId) -> String {
     format!("n{}", &Digest::of(id.as_str()).short()[..8])
 }

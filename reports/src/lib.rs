@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use mdos_ledger::state::State;
 
-/// Written last, and names the head that it was made from. So it shows whether the other reports are up to date.
+/// This report is written last and names the head that it was made from, so it shows whether the others are current.
 pub const SUMMARY: &str = "state.json";
 /// The folders in which every file is a report.
 pub const FOLDERS: [&str; 3] = ["intents", "journal", "projects"];
@@ -38,7 +38,7 @@ pub fn day_name(date: jiff::civil::Date) -> String {
     format!("journal/{date}.md")
 }
 
-/// Each report by its path under `reports/`, but for the days that have shed outcomes. An empty ledger has none.
+/// Each report by its path under `reports/`, except days whose outcomes were dropped. An empty ledger has none.
 pub fn render(state: &State) -> BTreeMap<String, String> {
     let mut pages = BTreeMap::new();
     if state.head.seq > 0 {

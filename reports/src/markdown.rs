@@ -1,4 +1,4 @@
-//! Writes Markdown in which a user's text stays text, on a Git host and in Obsidian.
+//! Writes Markdown with a user's text escaped, so that it renders literally on a Git host and in Obsidian.
 
 use std::fmt::Write;
 
@@ -42,7 +42,7 @@ impl Page {
     }
 }
 
-/// Text that renders as it is.
+/// Escapes text so that it renders literally.
 pub fn text(raw: &str) -> String {
     let mut escaped = String::new();
     let mut last = ' ';
@@ -69,14 +69,14 @@ pub fn message(raw: &str) -> String {
 }
 
 pub fn code(raw: &str) -> String {
-    // Dataview evaluates inline code that starts so, and `\|` cannot be written in a table's code.
+    // Dataview evaluates inline code that starts with `=` or `$`, and code in a table cannot contain `\|`.
     if raw.contains('`') || raw.contains("\\|") || raw.trim().is_empty() || raw.trim_start().starts_with(['=', '$']) {
         return text(raw);
     }
     format!("`{}`", plain(&clip(raw, MAX_TEXT_BYTES)))
 }
 
-/// A link to an intent's page from a page that is `up` from the top of the reports.
+/// A link to an intent's page. `up` leads from the linking page to the top of the reports, such as `../`.
 pub fn intent_link(id: &IntentId, up: &str) -> String {
     link(id, &format!("{up}intents"))
 }

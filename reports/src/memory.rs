@@ -1,4 +1,4 @@
-//! `memory.md`: what is in dispute, then each tier.
+//! `memory.md`: the entries that conflict, then each tier.
 
 use mdos_ledger::event::Tier;
 use mdos_ledger::state::{Recalled, State};

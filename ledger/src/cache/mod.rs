@@ -1,7 +1,7 @@
-//! What one command keeps in `.mdos/cache/` for the next. None of it is synced, and none is needed.
+//! The caches in `.mdos/cache/`, which speed up the next command. They are never synced, and may be lost.
 //!
-//! A file counts only if it is whole, and was written in that very place, by this binary and user, since this boot. So
-//! neither a power cut, an upgrade, a copy nor a Git remote can pass one off.
+//! A cache file is used only if it is complete and was written to that same inode, by this binary and user, since this
+//! boot. So a file left by a power cut, an upgrade, a copy or a Git remote is never taken for a valid cache.
 
 #![expect(clippy::disallowed_methods, reason = "a cache may be lost")]
 
@@ -20,14 +20,15 @@ pub use stamp::{Stamp, StampTime};
 
 use crate::disk;
 
-/// It differs after each start of the machine.
+/// The kernel's boot id, which changes at each reboot.
 pub static BOOT: LazyLock<Option<Vec<u8>>> = LazyLock::new(|| fs::read("/proc/sys/kernel/random/boot_id").ok());
 
 /// Whether a command writes caches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum CacheMode {
     Never,
-    /// A command that only looks leaves a root as it is, unless the next would have to wait as long.
+    /// For read-only commands: write a cache only if its result was slow to compute, and otherwise leave the root as
+    /// is.
     #[default]
     IfDear,
     Always,
@@ -48,7 +49,7 @@ pub fn make_local(local: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Of `bytes` as they stand in `file`.
+/// The checksum of `bytes`, bound to the inode of `file` and to this binary, user and boot.
 pub(crate) fn checksum(file: &fs::Metadata, bytes: &[u8]) -> [u8; 4] {
     static WRITER: LazyLock<Option<u64>> = LazyLock::new(|| {
         let own = fs::metadata("/proc/self/exe").or_else(|_| std::env::current_exe()?.metadata()).ok()?;
@@ -75,9 +76,9 @@ impl Cache {
         *self.keeping.lock().unwrap_or_else(PoisonError::into_inner) = keeping;
     }
 
-    /// Whether a result that was or was not dear is to be stored.
+    /// Whether a result should be cached. `is_dear` says that it was slow to compute.
     pub fn keeps(&self, is_dear: bool) -> bool {
-        // What root left in a user's folder, that user could not replace.
+        // Only the folder's owner writes: a user could not replace cache files that the superuser left there.
         let is_own = || {
             let root = self.folder.ancestors().nth(2).and_then(|root| root.metadata().ok());
             root.is_some_and(|root| root.uid() == rustix::process::geteuid().as_raw())
@@ -92,7 +93,7 @@ impl Cache {
         self.load_sized(name).map(|(value, _)| value)
     }
 
-    /// With its length in bytes.
+    /// Like `load`, but also returns the encoded length in bytes.
     pub fn load_sized<T: BorshDeserialize>(&self, name: &str) -> Option<(T, usize)> {
         let mut file = self.open(name)?;
         let metadata = file.metadata().ok()?;
@@ -103,7 +104,7 @@ impl Cache {
         Some((borsh::from_slice(body).ok()?, body.len()))
     }
 
-    /// A cache that cannot be written costs only time.
+    /// Writes a cache file. Errors are ignored, since a missing cache costs only time.
     pub fn store(&self, name: &str, value: &impl BorshSerialize) {
         let path = self.folder.join(name);
         let write = || {
@@ -114,7 +115,7 @@ impl Cache {
             let mut file = File::create_new(&draft)?;
             bytes.extend(checksum(&file.metadata()?, &bytes));
             file.write_all(&bytes)?;
-            // A rename over a file would make ext4 write this one out at once.
+            // Remove the old file first: a rename over an existing file makes ext4 flush the new one at once.
             let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
             fs::rename(draft, &path)
         };
@@ -125,7 +126,7 @@ impl Cache {
         disk::open(&self.folder.join(name)).ok()
     }
 
-    /// For a file that is changed in place.
+    /// Opens or creates a cache file for writing in place.
     pub(crate) fn edit(&self, name: &str) -> Option<File> {
         let flags = (rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK).bits() as i32;
         let mut options = File::options();

@@ -1,4 +1,4 @@
-//! Tells that a file is as it was without reading it, as Git's index does.
+//! Detects from its metadata alone that a file is unchanged, as Git's index does.
 
 use std::fs::Metadata;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
@@ -11,14 +11,14 @@ use borsh::{BorshDeserialize, BorshSerialize};
 const SECOND: i128 = 1_000_000_000;
 /// Files get their times from a clock that ticks at least every 10 ms.
 const TICK: i128 = SECOND / 40;
-/// FAT's ticks every 2 s.
+/// FAT's timestamps have a resolution of 2 s.
 const COARSE_TICK: i128 = 2 * SECOND + TICK;
 
-/// Of a file's device, inode, size and both of its times. No program can set the time of the last change.
+/// A hash of a file's device, inode, size, mtime and ctime. The ctime is included because no program can set it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
 pub struct Stamp(u64);
 
-/// A time before any of the files that it stamps were read.
+/// A time taken before reading the files that are stamped with it.
 #[derive(Clone, Copy, Debug)]
 pub struct StampTime(i128);
 
@@ -37,7 +37,7 @@ impl Stamp {
         Self(hash([file.dev(), file.ino(), file.len(), modified as u64, changed as u64]))
     }
 
-    /// However lately it has changed. `None` if there is no such file.
+    /// The stamp of the file at `path`, even if it has only just changed. `None` if there is no such file.
     pub fn at(path: &Path) -> Option<Self> {
         path.metadata().ok().map(|file| Self::of(&file))
     }
@@ -48,19 +48,20 @@ impl StampTime {
         Self(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i128))
     }
 
-    /// `None` if the file changed so lately that another change could leave it the same times.
+    /// `None` if the file changed so recently that another change could leave its timestamps the same.
     pub fn stamp(self, file: &Metadata) -> Option<Stamp> {
         self.is_past(times(file)).then(|| Stamp::of(file))
     }
 
-    /// For what a program may write through a mapping, as a database does. The kernel notes only the first such write
-    /// to a page until it has saved that, which takes up to 35 s. So this stamp changes once more, a minute later.
+    /// The stamp for a file that may be written through `mmap`, as databases are. The kernel updates the timestamps
+    /// only on the first write to a page until writeback, which takes up to 35 s. So this stamp changes once more, a
+    /// minute after the last change.
     pub fn content_stamp(self, file: &Metadata) -> Option<Stamp> {
         self.stamp(file).map(|stamp| Stamp(hash((stamp, times(file)[1] + 60 * SECOND < self.0))))
     }
 
     fn is_past(self, [modified, changed]: [i128; 2]) -> bool {
-        // Some file systems keep only the first. One far ahead was set by hand.
+        // Some file systems keep only the mtime. An mtime far in the future was set by hand, and is ignored.
         let latest = if modified > self.0 + 60 * SECOND { changed } else { modified.max(changed) };
         latest + if latest % SECOND == 0 { COARSE_TICK } else { TICK } < self.0
     }

@@ -10,7 +10,8 @@ use crate::event::Event;
 use crate::line::{Entry, UnparsedLine};
 
 impl Ledger {
-    /// The last `limit` entries `within` that count, newest first. `may_count` spares the parsing of most others.
+    /// The last `limit` entries in the range `within` for which `counts` is true, newest first. `may_count` is a cheap
+    /// prefilter that avoids parsing most other lines.
     pub fn read_back(
         &self,
         mut within: Range<u64>,

@@ -1,17 +1,17 @@
-//! Folds a ledger, going on from a snapshot if the chain still goes through its head.
+//! Folds a ledger, resuming from a cached snapshot if the chain still contains the snapshot's head.
 
 use super::{End, Ledger, LineFilter, Untrusted};
 use crate::line::{Entry, Head};
 use borsh::{BorshDeserialize, BorshSerialize};
 
-/// A snapshot is written again once it lags by an entry for so many of its bytes, which bounds the wear of a disk.
+/// A snapshot is rewritten once it lags by one entry per this many bytes of its size. This limits disk wear.
 const BYTES_PER_ENTRY: usize = 8 << 10;
-/// To fold so many entries takes a time that a person notices.
-const DEAR_ENTRIES: u64 = 20_000;
+/// Folding this many entries takes long enough for a person to notice.
+const SLOW_FOLD_ENTRIES: u64 = 20_000;
 
 impl Ledger {
-    /// `name` is that of the snapshot, which is used only if it is not beyond entry `latest`. After a snapshot that
-    /// proves wrong, `apply` begins again with a new value.
+    /// Folds the entries with `apply`, resuming from the cached snapshot `name` unless that is beyond entry `latest`.
+    /// If the snapshot proves wrong, the fold restarts from the first entry with a default value.
     pub fn fold<T: BorshSerialize + BorshDeserialize + Default>(
         &self,
         name: &str,
@@ -21,7 +21,7 @@ impl Ledger {
         let mut catch_up = |((through, mut value), bytes): ((Head, T), usize)| {
             let mut known = self.sound_pieces();
             known.retain(|piece| piece.head().seq <= through.seq);
-            let indexes = self.cache.keeps(self.marked().seq.saturating_sub(through.seq) >= DEAR_ENTRIES);
+            let indexes = self.cache.keeps(self.marked().seq.saturating_sub(through.seq) >= SLOW_FOLD_ENTRIES);
             let filter = LineFilter { wants: &|skim, _| skim.head.seq > through.seq, known: &known, through, indexes };
             let end = self.read_filtered(&filter, |entry, _| {
                 if entry.head.seq > through.seq {

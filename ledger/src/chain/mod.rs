@@ -1,4 +1,4 @@
-//! Reads the journal from its first line, and refuses it at the first that cannot be trusted.
+//! Reads and verifies the journal from its start, and fails at the first line that cannot be trusted.
 
 mod back;
 mod fold;
@@ -21,12 +21,12 @@ use crate::line::{self, Flaw, Head};
 #[derive(Clone, Debug)]
 pub struct Ledger {
     pub folder: PathBuf,
-    /// The last head seen on this machine. It is kept out of Git, so it shows a checkout of an older ledger.
+    /// The file with the last head seen on this machine. It is not in Git, so it reveals a checkout of an older ledger.
     pub last_seen: PathBuf,
     pub cache: Cache,
 }
 
-/// Why nothing may run.
+/// The ledger cannot be trusted, or this machine may not write to it. Nothing runs until that is fixed.
 #[derive(Debug, thiserror::Error)]
 pub struct Untrusted {
     pub verdict: &'static str,
@@ -87,7 +87,7 @@ impl Untrusted {
     }
 }
 
-/// The end of a sound chain: all that is needed to go on writing.
+/// The end of a verified chain: all that is needed to append to it.
 #[derive(Debug, Default)]
 pub struct End {
     pub head: Head,
@@ -97,7 +97,7 @@ pub struct End {
     pub file: Option<PathBuf>,
     /// How much of `file` is known to be durable.
     pub marked_bytes: u64,
-    /// The length of the sound part of `file`.
+    /// The length of the valid part of `file`.
     pub bytes: u64,
     pub lines: u64,
     pub tail: Tail,
@@ -107,7 +107,7 @@ pub struct End {
 pub enum Tail {
     #[default]
     Clean,
-    /// The last entry is whole but for its line ending.
+    /// The last entry is complete, but lacks its line ending.
     Unended,
     /// A write was cut short, or a power cut left a hole in what was not synced.
     Torn(Vec<u8>),
@@ -131,7 +131,8 @@ impl Ledger {
         self.folder.join("CHECKPOINT")
     }
 
-    /// It is there only while a repair exchanges files, and is this machine's own: nobody else must choose what that does.
+    /// The file that lists a repair's pending renames and removals, and exists only during the repair. It is local to
+    /// this machine, so that no remote can choose which files are changed.
     pub(crate) fn repair_file(&self) -> PathBuf {
         self.last_seen.with_file_name("repair")
     }
@@ -141,12 +142,12 @@ impl Ledger {
         disk::make_folder(self.folder.parent().unwrap_or(&self.folder), folder)
     }
 
-    /// The last head seen on this machine. It is only a cache, so a damaged one is passed over.
+    /// The last head seen on this machine. Its file is only a cache, so a damaged one is ignored.
     pub fn seen(&self) -> Option<Head> {
         read_mark(&self.last_seen, |text| text.parse().ok()).ok().flatten()
     }
 
-    /// Makes it durable that this machine has seen the ledger, and none of it beyond `head`.
+    /// Durably records that this machine has seen the ledger up to `head`, and no further.
     pub fn adopt(&self, head: Head) -> io::Result<()> {
         let folder = self.last_seen.parent().unwrap_or(&self.last_seen);
         disk::make_folder(folder.parent().unwrap_or(folder), folder)?;
@@ -156,7 +157,7 @@ impl Ledger {
         disk::sync_parent(&self.last_seen)
     }
 
-    /// Notes on this machine how far the chain is known to be durable. It is a cache, so it is not synced.
+    /// Records on this machine how far the chain is known to be durable. The file is only a cache, so it is not synced.
     pub fn remember(&self, head: Head) -> io::Result<()> {
         let mark = format!("{head}\n");
         if head == Head::default() || disk::read(&self.last_seen, 1024).is_ok_and(|held| held == mark.as_bytes()) {

@@ -1,4 +1,5 @@
-//! Checks about a mebibyte of the journal: a usual file, or a part of a larger one. Pieces can be checked side by side.
+//! Verifies one piece of the journal, about 1 MiB: a normal file, or part of a larger one. Pieces can be verified in
+//! parallel.
 
 use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
@@ -17,13 +18,13 @@ pub(super) struct Piece<'a> {
     pub stamp: Option<Stamp>,
     pub from: u64,
     to: u64,
-    /// It may be torn, since a crash may have cut a write to this file short.
+    /// The piece is in the file being appended to, so a crash may have left a torn last line.
     is_growing: bool,
-    /// Its entries fit in memory.
+    /// The piece's entries fit in memory.
     pub is_small: bool,
 }
 
-/// A piece that was found sound. It is so for as long as its file has that stamp.
+/// A piece that passed verification. The result holds for as long as its file keeps the same stamp.
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct CheckedPiece {
     pub(super) number: usize,
@@ -31,10 +32,10 @@ pub struct CheckedPiece {
     pub(super) run: Run,
 }
 
-/// Sound lines in a row.
+/// Consecutive valid lines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub(super) struct Run {
-    /// What the first follows.
+    /// The head that the first line follows.
     pub start: Head,
     pub head: Head,
     pub bytes: u64,
@@ -44,16 +45,16 @@ pub(super) struct Run {
 #[derive(Default)]
 pub(super) struct Checked {
     pub run: Run,
-    /// Up to the entry that `HEAD` names.
+    /// The bytes of the piece up to and including the entry that `HEAD` names.
     pub marked_bytes: u64,
     pub tail: Tail,
     pub traces: Option<Traces>,
 }
 
-/// What holds for all pieces.
+/// The context shared by the checks of all pieces.
 pub(super) struct Checker<'a> {
     pub ledger: &'a Ledger,
-    /// Entries that the chain must have, each with where it is kept. The first is that of `HEAD`.
+    /// The heads that the chain must contain, each with the file that records it. The first is from `HEAD`.
     pub marks: &'a [(Head, PathBuf)],
     pub filter: &'a LineFilter<'a>,
 }
@@ -85,7 +86,7 @@ impl<'a> Piece<'a> {
         pieces
     }
 
-    /// With the offset of its first line.
+    /// Returns a reader at the piece's first line, and that line's offset.
     fn open(&self) -> io::Result<(impl BufRead + use<>, u64)> {
         let Some(before) = self.from.checked_sub(1) else { return Ok((segment::open_at(self.file, 0)?, 0)) };
         let mut reader = segment::open_at(self.file, before)?;
@@ -94,7 +95,7 @@ impl<'a> Piece<'a> {
         Ok((reader, before + skipped as u64))
     }
 
-    /// What its first line says that it follows.
+    /// The head that the piece's first line claims to follow.
     pub fn claimed_start(&self) -> Option<Head> {
         let mut text = Vec::new();
         self.open().ok()?.0.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut text).ok()?;
@@ -104,12 +105,12 @@ impl<'a> Piece<'a> {
 }
 
 impl Checker<'_> {
-    /// Whether a run can be passed over: it hides no mark.
+    /// Whether a cached run can be skipped: each mark is either outside the run or equal to its last head.
     pub fn agrees(&self, run: &Run) -> bool {
         self.marks.iter().all(|(mark, _)| mark.seq <= run.start.seq || mark.seq > run.head.seq || *mark == run.head)
     }
 
-    /// `lines_before` are those of its file.
+    /// Verifies a piece that must follow `start`. `lines_before` is the number of earlier lines in the same file.
     pub fn check(
         &self,
         piece: &Piece<'_>,
@@ -149,7 +150,7 @@ impl Checker<'_> {
             (run.head, entry) = match read {
                 Ok(read) => read,
                 Err(Flaw::Malformed(_) | Flaw::Changed) if may_be_torn() => {
-                    // Anything after an unended line is being written now, and is not there for this reader.
+                    // Bytes after an unterminated line are being written concurrently, so this reader ignores them.
                     if ended || text.len() >= MAX_LINE_BYTES {
                         reader.take(segment::MAX_BYTES).read_to_end(&mut text).map_err(unreadable)?;
                     }

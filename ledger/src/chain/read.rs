@@ -1,4 +1,5 @@
-//! Goes through the journal piece by piece: on all cores, in order, and past what is known to be sound.
+//! Reads the journal piece by piece. Pieces are verified in parallel and visited in order, and those already verified
+//! can be skipped.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -13,18 +14,19 @@ use crate::line::{Entry, Head, UnparsedLine};
 use crate::{OperationId, segment};
 
 const NAME: &str = "chain";
-/// More would only wait for the one thread that takes their entries.
+/// More workers would only wait for the single thread that consumes their entries.
 const MAX_WORKERS: usize = 4;
 
 /// Which lines a reader needs as entries. The others are only checked against their hashes.
 pub struct LineFilter<'a> {
-    /// It is also told whether the line is in the last file. A line in an unusual form is parsed unasked.
+    /// Whether to parse a line. The `bool` says whether the line is in the last file. A line that is not in mdos's own
+    /// format is always parsed.
     pub wants: &'a (dyn Fn(&UnparsedLine<'_>, bool) -> bool + Sync),
-    /// Pieces that have no such line, and need not be read while their files are unchanged.
+    /// Verified pieces with no wanted line. They are skipped while their files are unchanged.
     pub known: &'a [CheckedPiece],
     /// An entry that the chain must have.
     pub through: Head,
-    /// Whether to store what is learnt of the pieces.
+    /// Whether to cache which pieces were verified, and their Bloom filters.
     pub indexes: bool,
 }
 
@@ -33,7 +35,7 @@ impl LineFilter<'_> {
         LineFilter { wants: &|_, _| true, known: &[], through: Head::NONE, indexes: false };
 }
 
-/// A piece that a worker has checked, on the word of its first line.
+/// A piece that a worker thread has verified, assuming the starting head that its first line claims.
 struct PrecheckedPiece {
     checked: Checked,
     lines: Arc<Lines>,
@@ -51,7 +53,7 @@ impl Ledger {
         self.read_filtered(&LineFilter::ALL, visit)
     }
 
-    /// Checks the files that have changed since a cycle last did.
+    /// Verifies the journal files that have changed since their verification was cached.
     pub fn check(&self) -> Result<End, Untrusted> {
         self.read_filtered(
             &LineFilter { wants: &|_, _| false, known: &self.sound_pieces(), ..LineFilter::ALL },
@@ -67,7 +69,7 @@ impl Ledger {
         .is_ok()
     }
 
-    /// Checks likewise, and visits the entries of one trace.
+    /// Verifies like `check`, and visits the entries of one trace.
     pub fn read_trace(&self, trace: &OperationId, mut visit: impl FnMut(&Entry)) -> Result<End, Untrusted> {
         let index = Index::open(&self.cache, false);
         let name = trace.as_str().as_bytes();
@@ -79,13 +81,13 @@ impl Ledger {
         })
     }
 
-    /// As an earlier reader found them.
+    /// The pieces that an earlier read verified, from the cache.
     pub fn sound_pieces(&self) -> Vec<CheckedPiece> {
         self.cache.load(NAME).unwrap_or_default()
     }
 
-    /// This needs no lock: the marks are read before the lines and never lead them, and a line that is being written
-    /// looks like a torn one.
+    /// Verifies the chain and visits the entries that `filter` wants. This needs no lock: the marks (such as `HEAD`)
+    /// are read before the lines and are never ahead of them, and a line being written looks like a torn one.
     pub fn read_filtered(
         &self,
         filter: &LineFilter<'_>,
@@ -120,7 +122,8 @@ impl Ledger {
                     end.lines = 0;
                     end.tail = Tail::Clean;
                 } else if end.tail != Tail::Clean {
-                    // The file has ended. Only the last can be torn, and for another one this piece is empty.
+                    // The file's tail was already reached. Only the last file can be torn, and in any other this piece
+                    // is empty.
                     is_for_worker(&piece).then(|| turns.next().map(mpsc::Receiver::recv));
                     continue;
                 }
@@ -159,9 +162,9 @@ impl Ledger {
         Ok(end)
     }
 
-    /// The entries that the chain must have, each with where it is kept.
+    /// The marks: heads that the chain must contain, each with the file that records it.
     fn marks(&self, through: Head) -> Result<(End, [(Head, PathBuf); 4]), Untrusted> {
-        // Without a `last_seen` there is no folder to look for the mark in.
+        // Without a `last_seen` path, there is no folder in which to look for the repair file.
         if self.last_seen.is_absolute() && self.repair_file().exists() {
             let untrusted = Untrusted::new(&self.repair_file(), None, "a repair was cut short");
             return Err(untrusted.with_way_out("run `mdos repair`, which finishes it"));
@@ -195,13 +198,13 @@ impl End {
 }
 
 impl Checker<'_> {
-    /// Whatever is amiss is left to be found again in order, with its place.
+    /// Verifies pieces on a worker thread. Errors are dropped: the in-order pass finds them again, with line numbers.
     fn work_ahead<'p>(
         &self,
         pieces: impl Iterator<Item = &'p &'p Piece<'p>>,
         done: &mpsc::SyncSender<Option<PrecheckedPiece>>,
     ) {
-        // They come back to be freed here. Freed by another thread, each allocation would wait for a lock.
+        // Buffers are kept to be freed on this thread. Freeing on another would take an allocator lock for each one.
         let mut lent = VecDeque::new();
         for piece in pieces {
             let spent = lent.pop_front_if(|lines| Arc::strong_count(lines) == 1).and_then(Arc::into_inner);

@@ -1,5 +1,5 @@
-//! A Bloom filter of the `trace_id`s and intents in each piece of the journal, so that an old operation is found without
-//! a search.
+//! A Bloom filter of the `trace_id`s and intents in each piece of the journal, so that an old operation is found
+//! without reading every piece.
 
 use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -14,7 +14,7 @@ use crate::cache::{Cache, checksum};
 use crate::line::UnparsedLine;
 
 const NAME: &str = "traces";
-/// A piece has about 500 traces, and is then read in vain once in 5,000 times.
+/// The filter's size. With about 500 traces in a piece, the false-positive rate is 1 in 5,000.
 const BYTES: usize = 2048;
 /// The head of the piece, its filter, and their checksum.
 const SLOT_BYTES: usize = 40 + BYTES + 4;
@@ -32,12 +32,12 @@ fn bits(trace: &[u8]) -> [(usize, u8); 4] {
     [0, 16, 32, 48].map(|shift| (hash >> shift) as usize).map(|bit| (bit / 8 % BYTES, 1 << (bit % 8)))
 }
 
-/// An id up to the first character that JSON escapes. No id has a backslash of its own.
+/// The filter key of an intent: its id up to the first character that JSON escapes. Ids contain no backslash.
 pub(super) fn intent_key(intent: &IntentId) -> &[u8] {
     intent.as_str().split('"').next().unwrap_or_default().as_bytes()
 }
 
-/// That of the first intent which a payload names. mdos writes an event's own first.
+/// The key of the first intent in a payload. mdos writes an event's own intent before any other.
 pub(super) fn intent_in<'a>(skim: &UnparsedLine<'a>) -> Option<&'a [u8]> {
     static MEMBER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(br#""intent":""#));
     let rest = &skim.payload[MEMBER.find(skim.payload)? + MEMBER.needle().len()..];
@@ -50,7 +50,7 @@ impl Traces {
     }
 }
 
-/// One slot for each piece, in their order.
+/// The cache file of Bloom filters, with one slot for each piece, in order.
 pub(super) struct Index(Option<(File, std::fs::Metadata)>);
 
 impl Index {

@@ -14,7 +14,7 @@ pub struct Asked {
     pub agent: AgentName,
     pub text: String,
     pub model: String,
-    /// Of the text of each descriptor that bounds it, its own first.
+    /// The digest of each descriptor that limits the agent, its own first.
     pub descriptors: Vec<FileDigest>,
     pub persona: Vec<FileDigest>,
     pub context: Option<Packed>,
@@ -29,7 +29,7 @@ pub struct Asked {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Replied {
     pub agent: AgentName,
-    /// `done` or `failed`. It says that the answer is whole, and not that it is right.
+    /// `done` or `failed`. `done` means that the answer is complete, not that it is correct.
     pub state: WorkState,
     pub text: String,
     pub reason: Option<String>,
@@ -44,7 +44,7 @@ pub struct Replied {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolCall {
     pub name: String,
-    /// As the model gave them.
+    /// The arguments as the model gave them.
     pub arguments: serde_json::Value,
     /// The `trace_id` of the operation, or of the conversation that it delegated.
     pub operation: Option<OperationId>,
@@ -55,12 +55,12 @@ pub struct ToolCall {
     pub code: Code,
 }
 
-/// What a model takes a `#mdos` item to mean.
+/// A model's interpretation of a `#mdos` item.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Interpreted {
     pub note: WorkPath,
     pub phrase: String,
-    /// Of the intents that it could choose from.
+    /// The digest of the intents that the model could choose from.
     pub offer: Digest,
     #[serde(flatten)]
     pub reading: Reading,
@@ -81,13 +81,13 @@ pub enum Reading {
     Failed {
         reason: String,
     },
-    /// The gate did not let it be asked.
+    /// The gate did not allow the model call.
     Refused {
         reason: String,
     },
 }
 
-/// Durable before the file is written.
+/// An intent that an agent proposes. The entry is durable before the file is written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Drafted {
     pub agent: AgentName,

@@ -1,4 +1,4 @@
-//! What a cycle finds, outside any attempt.
+//! Events that a cycle records outside any attempt.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
@@ -20,17 +20,17 @@ pub struct SessionStart {
     /// Seconds east of UTC. Reports use it, so that their bytes do not depend on a machine's zone database.
     pub utc_offset: i32,
     pub now_given: bool,
-    /// From 1 on there are `memory.md` and `boot.md`. A ledger without it keeps the reports that it had.
+    /// The edition of the reports. Edition 1 adds `memory.md` and `boot.md`. Older ledgers keep their set of reports.
     #[serde(default)]
     pub reports: u32,
 }
 
-/// Who writes the journal.
+/// The machine that writes the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Runner {
     #[serde(rename = "runner")]
     pub name: String,
-    /// What tells two machines of one name apart. A name that a person gave has none.
+    /// A hash of the machine id, to tell apart two hosts of one name. Absent if `MDOS_RUNNER` gave the name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<String>,
 }
@@ -44,7 +44,7 @@ impl Runner {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionEnd {
-    /// It leaves news that needs a person for the next `run-once` or `watch` to report. Without this, all is reported.
+    /// The session left outcomes that need a person for the next `run-once` or `watch` to report.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unreported: bool,
 }
@@ -65,10 +65,10 @@ pub struct Problem {
     #[serde(default)]
     #[schemars(with = "String")]
     pub code: Code,
-    /// For an agenda item: the digest of its text and its fault, which stays when lines are added above it.
+    /// For an agenda item: the digest of its text and its error, which is stable when lines are added above it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Digest>,
-    /// The operation whose publishing, tick or undo this file is in the way of.
+    /// The operation whose publishing, tick or undo this file blocks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<OperationId>,
 }
@@ -81,7 +81,7 @@ impl Problem {
     pub(crate) fn with_code(&self) -> Self {
         let code = match self.code {
             Code::Unspecified if self.item.is_some() => Code::ItemInvalid,
-            // That release marked a delay in no other way, and its wording cannot change any more.
+            // The first release marked a delay only by this wording, which is therefore fixed.
             Code::Unspecified if self.file == Self::GIT && self.reason.starts_with("for more than a day, ") => {
                 Code::SyncDelayed
             }
@@ -102,14 +102,14 @@ pub struct Seen {
     pub enabled: bool,
     /// The object that holds the contract.
     pub contract: Digest,
-    /// The digest of the contract without its prose, by which a renamed intent is known.
+    /// The digest of the contract without its prose, used to recognize a renamed intent.
     pub behaviour: Digest,
-    /// The digest of its `run` block, by which a proposal is known when its keys are edited too.
+    /// The digest of the `run` block, used to recognize a proposed intent even after its keys are edited.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renamed_from: Option<IntentId>,
-    /// With its zone, if it names one.
+    /// The schedule, with its time zone if it names one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -145,7 +145,7 @@ pub struct Counted {
     pub day: Date,
     pub state: WorkState,
     pub count: u64,
-    /// The slots that were missed between them.
+    /// How many slots were missed between the counted runs.
     pub missed: u64,
     #[schemars(with = "Time")]
     pub last_slot: Timestamp,
@@ -169,7 +169,7 @@ pub struct CheckboxOf {
 pub struct Ticked {
     pub intent: IntentId,
     pub checkbox: Checkbox,
-    /// Saves of the note that crossed with the tick, and are kept as objects.
+    /// Saves of the note that raced with the tick, and are kept as objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub displaced: Vec<Digest>,
     /// `None` if a person ticked it.
@@ -177,7 +177,7 @@ pub struct Ticked {
     pub edit: Option<Edit>,
 }
 
-/// The digests of a note around a change that mdos made.
+/// The digests of a note before and after a change that mdos made.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Edit {
     pub before: Digest,

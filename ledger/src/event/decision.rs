@@ -1,4 +1,4 @@
-//! What people decide. In each payload, `request` is the id of the file in the inbox that said so.
+//! Decisions that people make. In each payload, `request` is the id of the inbox file that carried the decision.
 
 use crate::cache::foreign;
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -12,18 +12,18 @@ use crate::{Code, Digest, IntentId, OperationId};
 /// What an approval is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Terms {
-    /// The object that says all of it: contract, parameters, connector, grants, inputs, and why it asks.
+    /// The object with the full terms: contract, parameters, connector, grants, inputs, and why approval is needed.
     pub digest: Digest,
-    /// The digest of the contract, the parameters and the connector, to which a standing approval is held.
+    /// The digest of the contract, the parameters and the connector. A standing approval holds only while it matches.
     pub scope: Digest,
-    /// One for each row or other cause that asks.
+    /// One digest for each policy row or other cause that requires approval.
     pub asks: Vec<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Grant {
     pub terms: Terms,
-    /// It covers any inputs, any number of times.
+    /// The approval covers any inputs, any number of times.
     pub standing: bool,
     #[schemars(with = "Time")]
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]

@@ -1,4 +1,4 @@
-//! What is remembered, and what a reader was shown.
+//! Events for memory entries and context packs.
 
 use crate::cache::foreign;
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -13,11 +13,11 @@ use crate::{Digest, IntentId, MemoId, words};
 words! {
     #[derive(BorshSerialize, BorshDeserialize)]
     Tier {
-        /// In every pack.
+        /// Included in every context pack.
         Core = "core",
-        /// In a pack that it matches.
+        /// Included in a pack whose query it matches.
         Recall = "recall",
-        /// The same, behind what is current.
+        /// Like `recall`, but ranked at half the weight.
         Archive = "archive",
     }
 }
@@ -33,7 +33,7 @@ words! {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Memo {
-    /// It follows from the key, the text and the source, so that to say a thing again adds nothing.
+    /// Derived from the key, the text and the source, so that writing the same entry again adds nothing.
     pub id: MemoId,
     pub key: Option<String>,
     pub text: String,
@@ -44,7 +44,7 @@ pub struct Memo {
     #[schemars(with = "Option<Time>")]
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub expires: Option<Timestamp>,
-    /// It takes the place of what its source has said under its key.
+    /// The entry replaces earlier ones with the same source and key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replace: bool,
 }
@@ -53,7 +53,7 @@ pub struct Memo {
 pub struct Remembered {
     #[serde(flatten)]
     pub memo: Memo,
-    /// An operation's entry counts once the commit that follows it does.
+    /// Set if an operation wrote the entry, which then takes effect only when that operation commits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub intent: Option<IntentId>,
 }
@@ -88,7 +88,7 @@ pub struct Excerpt {
     pub from: SourceKind,
     /// A workspace path, or the id of an entry of the memory.
     pub source: String,
-    /// The first and the last.
+    /// The first and last line numbers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lines: Option<(usize, usize)>,
     pub basis: Basis,

@@ -1,4 +1,4 @@
-//! What can happen. These types are the ledger's payloads, so a released name or meaning never changes.
+//! The event types. They are the ledger's payloads, so a released name or meaning never changes.
 
 mod agent;
 mod cycle;
@@ -49,7 +49,7 @@ macro_rules! events {
                 }
             }
 
-            /// `None` for a type that this version does not know. One that cannot be skipped comes with a newer `v`.
+            /// `None` for a type that this version does not know. A type that is unsafe to skip needs a newer `v`.
             pub fn parse(event_type: &str, payload: &str) -> serde_json::Result<Option<Self>> {
                 match event_type {
                     $($name => serde_json::from_str(payload).map(Self::$variant).map(Some),)*
@@ -64,13 +64,13 @@ events! {
     "session.start" => SessionStart(SessionStart),
     "session.end" => SessionEnd(SessionEnd),
     "ledger.tail_set_aside" => TailSetAside(TailSetAside),
-    /// It stands in for an entry that could not be read, so that the later ones keep their numbers.
+    /// A placeholder for an entry that could not be read, so that later entries keep their numbers.
     "ledger.gap" => Gap(Gap),
     "ledger.repaired" => Repaired(Repaired),
     "ledger.taken_over" => TakenOver(TakenOver),
-    /// Durable before they are removed.
+    /// Durable before the objects are removed.
     "objects.collected" => Collected(Collected),
-    /// It may have run in entries that a repair could not keep in the chain.
+    /// Work may have run in entries that a repair could not keep in the chain.
     "work.doubted" => Doubted(Doubted),
     /// A file that is not an intent cannot be used.
     "problem.found" => ProblemFound(Problem),
@@ -81,7 +81,7 @@ events! {
     "intent.removed" => IntentRemoved(Removed),
     "intent.overdue" => IntentOverdue(Overdue),
     "slots.missed" => Missed(Missed),
-    /// Runs under `record: changes` that ended as the one before them did.
+    /// A count of runs under `record: changes` that had the same result as the run before them.
     "runs.counted" => Counted(Counted),
     /// A file on which an `each` failed was taken away or changed.
     "item.gone" => ItemGone(FileOf),
@@ -93,7 +93,7 @@ events! {
     "checkbox.gone" => CheckboxGone(CheckboxOf),
     /// A tool was called with this definition: its first, or one that a person approved.
     "tool.pinned" => ToolPinned(ToolSeen),
-    /// A tool had another definition than its pin, and was not called.
+    /// A tool's definition differed from the pinned one, so the tool was not called.
     "tool.changed" => ToolChanged(ToolSeen),
     "operation.requested" => Requested(Requested),
     "operation.held" => Held(Held),
@@ -101,7 +101,7 @@ events! {
     "operation.started" => Started(Box<Started>),
     /// Durable before anything is published.
     "operation.committed" => Committed(Committed),
-    /// Text is in a note, and must not be added again.
+    /// Text has been appended to a note, and must not be appended again.
     "operation.appended" => Appended(Appended),
     "operation.published" => Published(Published),
     "operation.skipped" => Skipped(Ended),
@@ -111,31 +111,31 @@ events! {
     "operation.cancelled" => Cancelled(Ended),
     /// An attempt was cut short, and is safe to repeat.
     "operation.interrupted" => Interrupted(Ended),
-    /// An attempt at a `write` was cut short, and its `reconcile` block is to say how it went.
+    /// An attempt at a `write` was interrupted, and its `reconcile` block must determine whether it took effect.
     "operation.reconciling" => Reconciling(Ended),
     /// Durable before a file is touched.
     "operation.undoing" => Undoing(Undoing),
     "operation.undone" => Undone(Undone),
     /// A person said how an `unknown` operation went.
     "operation.resolved" => Resolved(Resolved),
-    /// A person has asked for its end.
+    /// A person has asked to cancel the operation.
     "operation.cancelling" => Cancelling(Decided),
     "memory.written" => Remembered(Remembered),
     "memory.retired" => Retired(Retired),
-    /// For a reader outside any operation or conversation.
+    /// A context pack was made for a reader outside any operation or conversation.
     "context.packed" => Packed(Packed),
     /// Durable before a model is called.
     "user.message" => Asked(Box<Asked>),
     "agent.reply" => Replied(Replied),
     "item.resolved" => Interpreted(Interpreted),
     "proposal.written" => Drafted(Drafted),
-    /// A person has made an agent's proposal their own.
+    /// A person has accepted an agent's proposal.
     "proposal.accepted" => Adopted(FileDigest),
     "approval.granted" => Approved(Approved),
     "approval.rejected" => Rejected(Rejected),
-    /// None of an intent's approvals counts any more.
+    /// All of an intent's approvals are revoked.
     "approval.withdrawn" => Withdrawn(Decided),
-    /// The decision that follows has a sound signature.
+    /// The decision that follows has a valid signature.
     "request.signed" => Signed(Signed),
     /// A decision came too late, or without the signature that it needs.
     "request.refused" => Refused(Refused),

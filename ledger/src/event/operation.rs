@@ -1,4 +1,4 @@
-//! The life of an operation.
+//! Events in the life cycle of an operation.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -61,7 +61,7 @@ pub struct Held {
     /// What a person is asked to approve.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terms: Option<Terms>,
-    /// The operation is over: a request is answered once, and does not lie in wait.
+    /// The hold ends the operation: a request is answered once, and does not stay queued.
     pub closed: bool,
 }
 
@@ -77,10 +77,10 @@ pub struct Started {
     /// The value of `${slot}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slot: Option<String>,
-    /// The digest of its values for `once_per`.
+    /// The digest of the operation's values for `once_per`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub once_key: Option<Digest>,
-    /// What its commit will move, even one on a person's word.
+    /// The file that the commit will move, even if the commit comes from `mdos resolve --happened`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moves: Option<Move>,
     pub attempt: u32,
@@ -90,18 +90,18 @@ pub struct Started {
     pub params: Params,
     pub effect: Effect,
     pub idempotent: bool,
-    /// Its contract has a `reconcile` block.
+    /// The contract has a `reconcile` block.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reconciles: bool,
     pub inputs: Inputs,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<Packed>,
-    /// Of `$MDOS_MEMORY`.
+    /// The digest of `$MDOS_MEMORY`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_sha256: Option<Digest>,
     /// The policy rows that allowed it, each as `file:line`.
     pub allowed_by: Vec<String>,
-    /// The request that approved it.
+    /// The request that approved the operation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<OperationId>,
     #[serde(flatten)]
@@ -109,7 +109,7 @@ pub struct Started {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reserved: Amounts,
     pub enforced: Enforced,
-    /// Only under `runs_on`.
+    /// The worker's lease. Set only under `runs_on`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<Box<Lease>>,
 }
@@ -121,7 +121,7 @@ pub struct Granted {
     pub write: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network: Vec<Endpoint>,
-    /// By name.
+    /// The names of the secrets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -155,13 +155,13 @@ impl Started {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Inputs {
     pub count: usize,
-    /// Of all their paths and digests, less its own outputs. `when: changed` compares it.
+    /// The digest of all input paths and digests, except the intent's own outputs. `when: changed` compares it.
     pub digest: Digest,
-    /// The least sure basis among them.
+    /// The least certain basis among the inputs.
     pub basis: Basis,
-    /// All of them, or the first few if there is a `list`.
+    /// All inputs, or the first few if there is a `list`.
     pub files: Vec<FileDigest>,
-    /// The object that lists them all.
+    /// The object that lists all inputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub list: Option<Digest>,
 }
@@ -172,7 +172,7 @@ pub struct FileDigest {
     pub sha256: Digest,
 }
 
-/// What the kernel held an attempt to.
+/// The restrictions that the kernel enforced on an attempt.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize,
 )]
@@ -180,7 +180,7 @@ pub struct Enforced {
     pub landlock_abi: u32,
     pub seccomp: bool,
     pub signals: bool,
-    /// It had mounts and processes of its own, and unless it was granted `*` a network of its own.
+    /// The attempt had its own mount and PID namespaces, and its own network namespace unless it was granted `*`.
     #[serde(default)]
     pub namespaces: bool,
 }
@@ -203,33 +203,33 @@ pub struct Artifact {
     pub bytes: u64,
     pub basis: Basis,
     pub executable: bool,
-    /// What the workspace held there at the start. Anything else at publish is a person's edit.
+    /// The digest of the file at `path` when the attempt started. Anything else at publish time is a person's edit.
     pub replaces: Option<Digest>,
-    /// What it replaces is not what mdos last put there.
+    /// The replaced file differs from what mdos last put there.
     pub replaces_edit: bool,
-    /// The workspace has a person's file there that the job was not shown, so this is not published.
+    /// A person's file that the job was not shown is at `path`, so the artifact is not published.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spares_existing: bool,
-    /// It is text to add to the file, and replaces nothing.
+    /// The artifact is text to append to the file, and replaces nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub append: Option<Append>,
-    /// The agenda items in it that would run.
+    /// The runnable agenda items in the artifact.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub proposes: Vec<Proposed>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Proposed {
-    /// The digest by which it is known in this note, however its words and dates are edited.
+    /// Identifies the item within this note, even if its wording or dates are edited.
     pub call: Digest,
-    /// The digest by which it is known in any note. A copy of a line that a person has already has none.
+    /// Identifies the item in any note. Absent for a copy of a line that a person already has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Append {
-    /// The heading at the end of whose section it goes.
+    /// The text is appended at the end of the section with this heading.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub under: Option<String>,
 }
@@ -241,7 +241,7 @@ pub struct Move {
     pub to: WorkPath,
 }
 
-/// What an attempt leaves behind, however it ends.
+/// The measurements and output of an attempt, however it ends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -261,7 +261,7 @@ pub struct Run {
     pub connections: Vec<Connections>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerName>,
-    /// How many of its processes were still running when it exited with 0.
+    /// How many of the job's processes were still running when it exited with 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub killed_processes: Option<u32>,
 }
@@ -299,7 +299,7 @@ impl fmt::Display for Connections {
     }
 }
 
-/// The connections to one place that ended alike.
+/// Totals for the connections with the same destination and outcome.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Connections {
     pub to: String,
@@ -315,7 +315,7 @@ pub type Usage = BTreeMap<String, serde_json::Number>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Published {
     pub intent: IntentId,
-    /// What was replaced.
+    /// The files that publishing replaced.
     pub displaced: Vec<FileDigest>,
     /// Artifacts that stayed out of the workspace.
     pub withheld: Vec<Withheld>,
@@ -341,12 +341,12 @@ pub struct Ended {
     pub code: Code,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retryable: bool,
-    /// The operation is not over: its next attempt is due then.
+    /// When the next attempt is due. If set, the operation is not over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub retry_at: Option<Timestamp>,
-    /// Its connector asked that the intent be left alone until then.
+    /// The connector asked that the intent not run again before this time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Time>")]
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
@@ -356,7 +356,7 @@ pub struct Ended {
 }
 
 impl Ended {
-    /// An end that no attempt reported.
+    /// An ending without an attempt's result, as after a crash.
     pub fn because(intent: &IntentId, Reason { code, text }: Reason) -> Self {
         Self {
             intent: intent.clone(),

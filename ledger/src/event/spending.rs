@@ -26,14 +26,14 @@ words! {
     #[derive(BorshSerialize, BorshDeserialize)]
     Sureness {
         Measured = "measured",
-        /// By the job.
+        /// Reported by the job.
         Reported = "reported",
-        /// The job did not say, so what was reserved stands.
+        /// The job reported nothing, so the reserved amount is used.
         Estimated = "estimated",
     }
 }
 
-/// In millionths, so that three times 0.1 is not more than 0.3.
+/// A fixed-point amount in millionths, so that three times 0.1 is not more than 0.3.
 #[derive(
     Clone,
     Copy,
@@ -86,7 +86,7 @@ impl Amount {
 impl TryFrom<f64> for Amount {
     type Error = &'static str;
 
-    /// However little is spent, it is not nothing. However much, sums of it do not overflow.
+    /// A tiny positive number rounds up, not to zero. A huge one is capped, so that sums do not overflow.
     fn try_from(number: f64) -> Result<Self, Self::Error> {
         let parts = ((number.min(4e12) * PARTS as f64).round() as u64).max(u64::from(number > 0.0));
         if number >= 0.0 { Ok(Self(parts)) } else { Err("an amount is a number, and not negative") }

@@ -10,8 +10,8 @@ use crate::Digest;
 pub struct ToolSeen {
     pub server: String,
     pub tool: String,
-    /// Of its title, description, schemas and annotations, as compact JSON with sorted keys.
+    /// The digest of the tool's title, description, schemas and annotations, as compact JSON with sorted keys.
     pub sha256: Digest,
-    /// That JSON, cut if it is long.
+    /// The JSON that was hashed, truncated if it is long.
     pub definition: String,
 }

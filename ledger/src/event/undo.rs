@@ -1,4 +1,4 @@
-//! Taking back what an operation did to the workspace.
+//! Events for undoing what an operation did to the workspace.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use schemars::JsonSchema;
@@ -30,7 +30,7 @@ pub enum Before {
         sha256: Digest,
         basis: Basis,
     },
-    /// The note lacked that text.
+    /// The note did not have the appended text.
     Shorter,
     /// The file was at this path.
     Place(WorkPath),
@@ -42,6 +42,6 @@ pub struct Undone {
     pub reverted: Vec<Reversal>,
     /// Files that stay as they are.
     pub left: Vec<Withheld>,
-    /// Saves that crossed with it.
+    /// Saves that raced with the undo, and are kept as objects.
     pub displaced: Vec<FileDigest>,
 }

@@ -1,4 +1,4 @@
-//! What is done to the ledger itself.
+//! Events for maintenance of the ledger itself.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use crate::{Code, Digest, IntentId, OperationId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TakenOver {
-    /// The runner before.
+    /// The previous runner.
     pub from: String,
 }
 
@@ -24,15 +24,15 @@ pub struct Repaired {
     pub kept: Vec<Kept>,
     /// How many entries came back from Git.
     pub recovered: u64,
-    /// How many of another line of history were taken out.
+    /// How many entries of another branch of the history were taken out.
     pub set_aside: u64,
-    /// How many are now a `ledger.gap`.
+    /// How many entries were replaced by a `ledger.gap`.
     pub lost: u64,
-    /// Some things may have happened of which no entry is left.
+    /// Entries may be missing, so some work may have happened without a record.
     pub incomplete: bool,
     /// From this entry on, the hashes are new.
     pub rehashed_from: Option<u64>,
-    /// Heads that were named or reached, and are not in the chain.
+    /// Earlier heads and branch tips that are not in the repaired chain.
     pub former_heads: Vec<Head>,
     pub lost_objects: Vec<Digest>,
 }
@@ -53,14 +53,14 @@ pub struct Kept {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Doubted {
     pub intent: IntentId,
-    /// With a slot, it stands for each slot up to that one.
+    /// If the occasion has a slot, the event covers every slot up to that one.
     pub occasion: Occasion,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<OperationId>,
-    /// The digest of its values for `once_per`.
+    /// The digest of the operation's values for `once_per`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub once_key: Option<Digest>,
-    /// By which its intent is known under another name.
+    /// The contract's digest, used to recognize the intent after a rename.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contract: Option<Digest>,
     pub reason: String,

@@ -7,18 +7,18 @@ use serde::{Deserialize, Serialize};
 use super::FileDigest;
 use crate::{PoolName, Ticket, WorkerName};
 
-/// The one claim whose result counts. With it, a later cycle can take the attempt up.
+/// The only worker claim whose result is accepted. It lets a later cycle resume the attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Lease {
     pub name: WorkerName,
     pub pool: PoolName,
-    /// Of the worker's folder, which tells two of one name apart.
+    /// The id of the worker's folder, which tells apart two workers of one name.
     pub id: Ticket,
-    /// The offer that it claimed.
+    /// The offer that the worker claimed.
     pub offer: Ticket,
     /// The fencing token.
     pub token: Ticket,
-    /// What the workspace held at the outputs.
+    /// The files that the workspace had at the output paths.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<FileDigest>,
 }

@@ -1,7 +1,7 @@
-//! Puts a repaired journal in the place of the old one, all or nothing.
+//! Replaces the journal with a repaired one, all or nothing.
 //!
-//! The old files become objects, and the new ones are written as drafts. Then `.mdos/repair` lists them. From that moment the
-//! ledger is refused until the list has been worked off, which can be repeated.
+//! The old files are stored as objects, and the new ones are written as temporary files. Then `.mdos/repair` lists the
+//! renames and removals. From then on the ledger is refused until the list has been applied, which is idempotent.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
@@ -29,7 +29,7 @@ struct List {
 pub struct Exchange<'a> {
     ledger: &'a Ledger,
     list: List,
-    /// The files that hold what they should already.
+    /// The files that already have the right content.
     staying: BTreeSet<WorkPath>,
     head: Head,
     /// The file that is being filled, and its first entry.
@@ -38,7 +38,7 @@ pub struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    /// Drafts the salvaged chain.
+    /// Writes the salvaged chain to temporary files.
     pub fn begin(ledger: &'a Ledger, salvage: &Salvage) -> io::Result<Self> {
         ledger.make_folder(&ledger.folder)?;
         let list = Default::default();
@@ -93,7 +93,7 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    /// As the journal does, so that files which were sound come out as they are.
+    /// Splits files where the journal does, so that undamaged files come out unchanged.
     fn roll_over(&mut self) -> io::Result<()> {
         if segment::is_full(self.text.len() as u64) { self.flush() } else { Ok(()) }
     }
@@ -120,11 +120,11 @@ impl<'a> Exchange<'a> {
     }
 }
 
-/// Works off the list, and says whether there was one.
+/// Applies the list in `.mdos/repair`. Returns whether there was one.
 pub fn finish_exchange(ledger: &Ledger) -> io::Result<bool> {
     let file = ledger.repair_file();
     let Some(bytes) = disk::optional(disk::read(&file, MAX_BYTES))? else { return Ok(false) };
-    // Without its list, what an exchange has left is damage like any other.
+    // If the list is unreadable, a half-done exchange is repaired like any other damage.
     let Ok(list) = serde_json::from_slice::<List>(&bytes) else { return disk::remove(&file).map(|()| false) };
     disk::sync_parent(&file)?;
     for path in list.put.iter().map(|name| ledger.folder.join(name)).filter(|path| disk::draft_of(path).exists()) {

@@ -1,7 +1,7 @@
-//! Makes one sound chain of a journal that was damaged, rewound or written by two clones.
+//! Rebuilds one valid chain from a journal that was damaged, rewound or written by two clones.
 //!
-//! Each line proves itself by its hash and names the one before, so the lines form a tree wherever they stand. One path
-//! through it becomes the chain. A hole in that path is filled from elsewhere if it can be, and else marked as a gap.
+//! Each line has its own hash and that of its predecessor, so the lines form a tree in whatever order they are found.
+//! One path through the tree becomes the chain. A missing entry is fetched from Git if possible, or else becomes a gap.
 
 mod exchange;
 mod tree;
@@ -17,7 +17,7 @@ use crate::line::{self, Entry, Head};
 use crate::{Digest, checkpoint, disk};
 use tree::Tree;
 
-/// Each takes a line, so a wild `seq` must not fill the disk.
+/// Each missing entry becomes a line, so this limit keeps a bogus `seq` from filling the disk.
 const MAX_GAP_ENTRIES: u64 = 1 << 20;
 
 /// Gives the text of a journal file that has the entry, if one can be found outside the ledger.
@@ -27,9 +27,9 @@ pub struct Salvage {
     tree: Tree,
     /// The entries that stay, oldest first.
     path: Vec<Head>,
-    /// Entries of another line of history, oldest first.
+    /// Entries of another branch of the history, oldest first.
     pub strays: Vec<Entry>,
-    /// All that the journal alone can tell of the repair.
+    /// The fields of the `ledger.repaired` event that follow from the journal alone.
     pub facts: Repaired,
     /// No entry is missing after this one.
     pub whole_after: u64,
@@ -69,7 +69,7 @@ impl Salvage {
         Ok(Self { tree, path, strays, facts, whole_after })
     }
 
-    /// Whether `head` vouches for all of the new chain, by being its last entry with no hole before it.
+    /// Whether `head` covers the whole new chain: it is the last entry, and no entry before it is missing.
     pub fn ends_at(&self, head: Head) -> bool {
         self.facts.rehashed_from.is_none() && self.path.last() == Some(&head)
     }
@@ -104,7 +104,7 @@ impl Salvage {
     }
 }
 
-/// Every head that a mark names, this machine's first. After a conflict `HEAD` names two.
+/// The heads in the last-seen file, `HEAD` and `CHECKPOINT`, in that order. After a merge conflict `HEAD` has two.
 fn marks(ledger: &Ledger) -> Vec<Head> {
     let files = [ledger.last_seen.clone(), ledger.head_file(), ledger.checkpoint_file()];
     let texts = files.map(|file| disk::read(&file, checkpoint::MAX_BYTES).unwrap_or_default());

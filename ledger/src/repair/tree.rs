@@ -1,4 +1,4 @@
-//! Every line that matches its own hash, with the one that it follows.
+//! The tree of all lines that match their own hash, each linked to its predecessor.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,9 +15,9 @@ use crate::{Digest, disk, segment};
 pub struct Tree {
     sources: Vec<Source>,
     nodes: BTreeMap<Head, Node>,
-    /// The source and the offset of the last line that is no entry.
+    /// The source and the offset of the last line that is not a valid entry.
     last_junk: Option<(usize, usize)>,
-    /// What was sought elsewhere, so that it is sought once.
+    /// The entries already looked up outside the ledger, so that each is looked up once.
     sought: BTreeSet<Head>,
 }
 
@@ -51,7 +51,7 @@ impl Tree {
         for path in segment::list(&ledger.folder).map_err(|error| unreadable(&ledger.folder, error))? {
             let source = Source::File(path.clone());
             for (number, flaw) in tree.add(source).map_err(|error| unreadable(&path, error))? {
-                // A sound line after it shows that a digit was damaged, since no version goes back.
+                // Versions never decrease, so a later valid line shows that a "newer" version is a damaged digit.
                 match flaw {
                     Some(flaw @ Flaw::Newer(_)) => newer = newer.or(Some(Untrusted::flawed(&path, number, &flaw))),
                     None => newer = None,
@@ -96,12 +96,12 @@ impl Tree {
         matches!(self.sources[self.nodes[&head].source], Source::Borrowed(_))
     }
 
-    /// The place that an entry says it follows.
+    /// The head that an entry claims to follow.
     pub fn before(&self, head: Head) -> Head {
         Head { seq: head.seq - 1, hash: self.nodes[&head].prev }
     }
 
-    /// Borrows `wanted` and those before it, until they join what is here.
+    /// Fetches `wanted` and its ancestors from outside the ledger, until they join the ledger's own entries.
     pub fn fetch(&mut self, mut wanted: Head, borrow: Borrow<'_>) {
         while wanted.seq > 0 {
             if !self.has(wanted) && self.sought.insert(wanted) {
@@ -129,8 +129,8 @@ impl Tree {
         self.own().rev().filter(move |head| !followed.contains(head))
     }
 
-    /// From `tip` back to the start. Where an entry is missing, whatever stands in its place is not to be trusted, and
-    /// the path goes on below that.
+    /// The heads from `tip` back to the start. If an entry is missing, another with the same `seq` cannot be trusted,
+    /// so the path continues at a lower `seq`.
     fn ancestry(&self, tip: Head) -> impl Iterator<Item = Head> {
         std::iter::successors(Some(tip), |&head| {
             let before = self.before(head);
@@ -139,7 +139,7 @@ impl Tree {
         })
     }
 
-    /// The longest path that has the first of the `marks` that is known, oldest entry first.
+    /// The longest path through the first of the `marks` that is in the tree, oldest entry first.
     pub fn path_through(&self, marks: &[Head]) -> Vec<Head> {
         let known = || marks.iter().copied().filter(|mark| self.has(*mark));
         let tips: BTreeSet<_> = self.leaves().chain(known()).collect();
@@ -171,7 +171,7 @@ impl Tree {
     }
 }
 
-/// Reads lines back, with one source at hand.
+/// Reads the text of lines, keeping one source in memory at a time.
 pub struct Lines<'a> {
     tree: &'a Tree,
     open: Option<(usize, Cow<'a, [u8]>)>,

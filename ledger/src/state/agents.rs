@@ -1,4 +1,4 @@
-//! The part of the fold that takes in memory, conversations, and what models and agents propose.
+//! Folds the events for memory, conversations, and proposals by models and agents.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use crate::event::{Event, Interpreted, Reading};
 use crate::line::Entry;
 use crate::text::count;
 
-/// By the phrase, so that a line keeps its meaning when it is moved.
+/// Interpretations keyed by phrase, so that a line keeps its meaning when it is moved.
 pub type Readings = BTreeMap<String, Interpretation>;
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -22,7 +22,7 @@ pub struct Interpretation {
     pub at: Timestamp,
     /// The sets of intents among which a model has chosen, or found none.
     pub answered: BTreeSet<Digest>,
-    /// In a row.
+    /// Consecutive failures.
     pub failures: u32,
 }
 
@@ -55,7 +55,7 @@ impl State {
             }
             _ => {}
         }
-        // What came through the inbox has the id of its request for its trace.
+        // An event that came from the inbox has its request's id as its trace.
         if is_request && event.intent().is_none() {
             self.requests.insert(&entry.trace);
         }

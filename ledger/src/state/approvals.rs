@@ -8,22 +8,22 @@ use borsh::{BorshDeserialize, BorshSerialize};
 
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Approvals {
-    /// Expired ones too, until they are replaced.
+    /// Includes expired approvals, until they are replaced.
     pub granted: Vec<Approval>,
-    /// With the person's reason.
+    /// The digests of rejected terms, each with the person's reason.
     pub rejected: BTreeMap<Digest, String>,
-    /// The latest that was approved, against which a new request is shown.
+    /// The digest of the last approved terms, with which a new request is compared for display.
     pub last: Option<Digest>,
     /// The entry that last used or rejected each digest. An approval that was given before it is stale.
     settled: BTreeMap<Digest, u64>,
-    /// The entry that last withdrew them all.
+    /// The entry that last withdrew all approvals.
     withdrawn: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Approval {
     pub request: OperationId,
-    /// The operation that it was given for; once it is used, the one that used it.
+    /// The operation that the approval was given for, or once it is used, the operation that used it.
     pub operation: OperationId,
     pub is_used: bool,
     pub grant: Grant,
@@ -31,7 +31,7 @@ pub struct Approval {
 }
 
 impl Approval {
-    /// The further attempts of the operation that used it are covered too.
+    /// Whether the approval covers `terms`. A used approval still covers retries of the operation that used it.
     pub fn covers(&self, terms: &Terms, operation: &OperationId) -> bool {
         let given = &self.grant.terms;
         match self.grant.standing {
@@ -56,7 +56,7 @@ impl Approvals {
         self.granted.push(Approval { request, operation: operation.clone(), is_used: false, grant, signer });
     }
 
-    /// `lasts` says that the same occasion will come up again, and is not to ask again.
+    /// `lasts` means that the same occasion will recur, so the rejection is remembered and nobody is asked again.
     pub(super) fn reject(&mut self, rejected: &Rejected, lasts: bool, seq: u64) {
         self.granted.retain(|approval| approval.grant.terms.digest != rejected.digest);
         self.rejected.extend(lasts.then(|| (rejected.digest, rejected.reason.clone())));
@@ -78,7 +78,7 @@ impl Approvals {
         }
     }
 
-    /// An operation now asks for `terms`, so what it was given for anything else is void.
+    /// The operation needs approval for `terms`, so its one-time approvals for other terms are dropped.
     pub(super) fn void(&mut self, operation: &OperationId, terms: &Terms) {
         self.granted.retain(|Approval { grant, operation: given_for, .. }| {
             grant.standing || given_for != operation || grant.terms == *terms
@@ -89,7 +89,7 @@ impl Approvals {
         self.granted.retain(|approval| approval.grant.standing || approval.operation != *operation);
     }
 
-    /// One that is unused stays, for the request that may have taken this operation's place.
+    /// Drops the approval that a finished operation used. An unused one stays, for a request that may replace it.
     pub(super) fn close(&mut self, operation: &OperationId) {
         self.granted.retain(|approval| !approval.is_used || approval.operation != *operation);
     }

@@ -18,9 +18,9 @@ pub struct Checkboxes {
     pub unticked: BTreeMap<ItemKey, PendingTick>,
     /// Done and ticked.
     pub ticked: BTreeMap<ItemKey, Tick>,
-    /// Those that ran and did not get done, while their lines are open.
+    /// Items that ran without success, for as long as their lines stay unticked.
     pub resting: BTreeMap<ItemKey, Operation>,
-    /// Those that may have half happened, in whichever note they turn up next.
+    /// Items that may have had part of their effect. The key omits the note, so they are recognized in any note.
     pub doubtful: BTreeMap<Digest, OperationId>,
 }
 
@@ -36,14 +36,15 @@ pub struct PendingTick {
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Tick {
     pub operation: OperationId,
-    /// How many ticked lines of the item that made. With fewer, an open line is this one again, and no new request.
+    /// How many ticked lines the item had after this tick. If a scan finds fewer, an unticked line is this same item
+    /// again, and not a new request.
     pub closed: u32,
     /// A scan from before this entry may still show the line open.
     pub seq: u64,
     /// The day on which it was done.
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub day: Date,
-    /// These two are those of its [`Checkbox`].
+    /// `text` and `also_in` are copied from the item's [`Checkbox`].
     pub text: String,
     pub also_in: Vec<WorkPath>,
 }
@@ -58,7 +59,7 @@ pub struct DoneLine<'a> {
 }
 
 impl Checkboxes {
-    /// The debts for one set of parameters and date, in any note.
+    /// The pending ticks for one set of parameters and date, in any note.
     pub fn unticked_anywhere(&self, what: Digest) -> impl Iterator<Item = &PendingTick> {
         self.unticked.values().filter(move |pending| pending.checkbox.key.what == what)
     }

@@ -1,4 +1,4 @@
-//! The outcomes of each day. Only the journal's pages need them one by one, so a long history lets go of the older ones.
+//! The outcomes of each day. Only the journal reports need the full lists, so older days keep only their counts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use crate::{Code, IntentId, OperationId};
 
 /// How many outcomes of one day are listed one by one. The rest are counted.
 const DAY_LENGTH: usize = 500;
-/// How many are in memory before those of other days than the latest are shed.
+/// How many outcomes may be in memory before those of all days but the latest are dropped.
 const MAX_HELD: usize = 2 * DAY_LENGTH;
 
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -21,14 +21,14 @@ pub struct Days {
     pub all: BTreeMap<Date, Day>,
     /// The number of outcomes in `all`.
     held: usize,
-    /// Ids that an outcome may name though no intent has them.
+    /// Ids that outcomes may mention but that no intent has, such as the old id of a renamed intent.
     pub(super) strangers: BTreeSet<IntentId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Day {
     pub timezone: String,
-    /// How many went before `outcomes`, and have been shed.
+    /// How many earlier outcomes were dropped from `outcomes`.
     pub shed: usize,
     pub outcomes: Vec<Outcome>,
     pub counts: BTreeMap<WorkState, usize>,
@@ -78,7 +78,7 @@ impl State {
         }
     }
 
-    /// Returns what it has let go of, which is mostly nothing.
+    /// Drops the outcomes of older days if too many are in memory. Returns the dropped ones, usually none.
     pub fn shed_days(&mut self) -> Vec<(Date, Vec<Outcome>)> {
         let mut shed = Vec::new();
         if self.days.held > MAX_HELD {

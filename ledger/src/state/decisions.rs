@@ -1,4 +1,4 @@
-//! The part of the fold that takes in what people decide.
+//! Folds the events for people's decisions.
 
 use super::State;
 use crate::event::{Event, WorkState};
@@ -7,7 +7,7 @@ use crate::occasion::Cause;
 use crate::{Code, Reason};
 
 impl State {
-    /// Returns what a person would want to be told of it.
+    /// Applies a decision, and returns the state and reason to report, if any.
     pub(super) fn take_decision(&mut self, entry: &Entry, event: &Event) -> Option<(WorkState, Reason)> {
         let (request, told) = match event {
             Event::Signed(signed) => {

@@ -15,7 +15,7 @@ use crate::{MemoId, OperationId};
 pub struct Memory {
     kept: BTreeMap<MemoId, Kept>,
     by_key: BTreeMap<String, BTreeSet<MemoId>>,
-    /// What an operation has written just before its commit, which a crash may have cut off.
+    /// Entries that wait for their operation's commit, which a crash may have prevented.
     pending: Vec<(OperationId, Kept)>,
 }
 
@@ -34,7 +34,7 @@ pub struct Kept {
 pub struct Recalled<'a> {
     #[serde(flatten)]
     pub kept: &'a Kept,
-    /// Another entry says something else under its key.
+    /// Another entry has the same key and a different text.
     pub conflict: bool,
 }
 
@@ -74,7 +74,7 @@ impl Memory {
         if awaits_commit { self.pending.push((entry.trace.clone(), kept)) } else { self.keep(kept) }
     }
 
-    /// For any other entry of an operation.
+    /// Keeps the operation's pending entries if its next event is the commit, and otherwise drops them.
     pub(super) fn settle(&mut self, operation: &OperationId, is_committed: bool) {
         let own: Vec<_> = self.pending.extract_if(.., |(writer, _)| writer == operation).collect();
         own.into_iter().filter(|_| is_committed).for_each(|(_, kept)| self.keep(kept));

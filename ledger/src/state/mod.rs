@@ -1,4 +1,4 @@
-//! The one fold. A live cycle, `status` and `replay` all learn what is so by applying entries to a [`State`].
+//! The ledger's only fold. A live cycle, `status` and `replay` all get their state by applying entries to a [`State`].
 
 mod agents;
 mod approvals;
@@ -51,12 +51,12 @@ const MAX_ALERTS: usize = 100;
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct State {
     pub head: Head,
-    /// Of the latest entry.
+    /// The time of the latest entry.
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub time: Timestamp,
     /// The hash of the first entry, which tells this ledger from any other.
     pub origin: Digest,
-    /// Of the latest session.
+    /// The runner of the latest session.
     pub runner: Option<Runner>,
     pub timezone: String,
     utc_offset: i32,
@@ -66,7 +66,7 @@ pub struct State {
     pub artifacts: BTreeMap<WorkPath, Provenance>,
     /// The notes to which an intent has added text.
     pub appended: BTreeMap<WorkPath, BTreeSet<IntentId>>,
-    /// The files among those in which no person had written at the last addition, with their digest and basis then.
+    /// The `appended` files in which no person had written as of the last append, with their digest and basis then.
     unowned: BTreeMap<WorkPath, (Digest, Basis)>,
     pub proposals: Proposals,
     pub spending: Spending,
@@ -78,19 +78,19 @@ pub struct State {
     /// The newest set of reports that a session has asked for.
     pub reports: u32,
     pub possibly_executed: BTreeMap<IntentId, PossiblyExecuted>,
-    /// What a person has asked to have taken back, while that is unfinished.
+    /// Undos that have started and not finished.
     pub undoing: BTreeMap<OperationId, Undoing>,
     /// The latest signed request, and its key.
     signer: Option<(OperationId, String)>,
     /// The operation and the note of the latest tick, whose drafts a crash may have left.
     pub last_tick: Option<(OperationId, WorkPath)>,
-    /// What newly needed a person, oldest first.
+    /// The latest alerts for a person, oldest first.
     pub alerts: VecDeque<Alert>,
     /// The entry with which the latest session began.
     session_seq: u64,
     /// The entry of the latest repair.
     repair_seq: u64,
-    /// Every request that was taken in, and every call of a handler.
+    /// The ids of all recorded requests and handler calls.
     pub requests: Requests,
     pub days: Days,
     pub unreported: Unreported,
@@ -104,15 +104,15 @@ pub struct Provenance {
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub at: Timestamp,
     pub executable: bool,
-    /// What mdos has left there since, if it has undone the file or moved it away. Else the same as `sha256`.
+    /// The digest that mdos last left at the path: `sha256`, unless mdos has since undone the file or moved it away.
     pub left: Option<Digest>,
-    /// An undo has put an earlier job's bytes there, and not a person's.
+    /// An undo restored an earlier job's output at the path, and not a person's file.
     pub is_earlier_artifact: bool,
-    /// The attempt that made it, whose values `accept` verifies with.
+    /// The attempt that made the file. `accept` verifies with that attempt's values.
     pub started: Arc<Started>,
 }
 
-/// Each takes eight bytes, of its hash.
+/// A set of request ids, each stored as the first eight bytes of its hash.
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Requests(BTreeSet<u64>);
 
@@ -132,7 +132,7 @@ impl State {
         self.repair_seq > self.session_seq
     }
 
-    /// Older days may have only their counts. See [`Days`].
+    /// Folds the ledger into a state. Older days may have only their counts. See [`Days`].
     pub fn load(ledger: &Ledger) -> Result<(Self, End), Untrusted> {
         ledger.fold("state", u64::MAX, |state: &mut Self, entry| {
             state.apply(entry);
@@ -303,12 +303,12 @@ impl State {
         Some(outcome)
     }
 
-    /// The time on the wall of the latest session.
+    /// Converts to local time, with the UTC offset of the latest session.
     pub fn local(&self, timestamp: Timestamp) -> DateTime {
         Offset::from_seconds(self.utc_offset).unwrap_or(Offset::UTC).to_datetime(timestamp)
     }
 
-    /// Of each file that jobs have made.
+    /// The basis of each file that a job or an agent has written.
     pub fn bases(&self) -> impl Iterator<Item = (&WorkPath, Basis)> {
         let unowned = self.unowned.iter().map(|(path, (_, basis))| (path, *basis));
         self.artifacts
@@ -318,7 +318,7 @@ impl State {
             .chain(self.drafts.keys().map(|path| (path, Basis::Inferred)))
     }
 
-    /// `None` for a person's file.
+    /// The basis of the file at `path`. `None` for a person's file.
     pub fn basis_of(&self, path: &WorkPath) -> Option<Basis> {
         let made = self.artifacts.get(path).map(|made| made.basis).max(self.drafts.get(path).map(|_| Basis::Inferred));
         made.max(self.unowned.get(path).map(|(_, basis)| *basis))
@@ -333,7 +333,7 @@ impl State {
         made.map(|made| Author { intent: made.intent.clone(), basis: made.basis }).or_else(drafted)
     }
 
-    /// That, or one that added to it.
+    /// Like [`Self::maker_of`], but falls back to an intent that appended to the file.
     pub fn author_of(&self, path: &WorkPath) -> Option<Author> {
         self.maker_of(path)
             .or_else(|| Some(Author { intent: self.appended.get(path)?.first()?.clone(), basis: Basis::Observed }))
@@ -347,7 +347,7 @@ impl State {
         self.intents.get(intent)?.open.iter().find(|open| open.id == *id)
     }
 
-    /// One that is open, or among the latest of its intent.
+    /// Finds an operation that is open, or in the recent history of its intent.
     pub fn recent_operation(&self, id: &OperationId) -> Option<&Operation> {
         let finished = self.intents.values().flat_map(|record| record.history.iter().map(|(_, operation)| operation));
         self.open_operations().chain(finished).find(|known| known.id == *id)
@@ -379,7 +379,7 @@ impl State {
                 .filter(|made| made.intent == old)
                 .for_each(|made| made.intent = seen.intent.clone());
         }
-        // It may have been renamed before the chain knew it by its old name.
+        // The intent may have been renamed before the chain recorded its old id, so match it by contract.
         let is_unseen = |id: &IntentId| self.intents.get(id).is_none_or(|record| record.seen.is_none());
         let former = self
             .possibly_executed
@@ -388,7 +388,7 @@ impl State {
         if let Some(possibly_executed) = former.map(|(_, possibly_executed)| possibly_executed.clone()) {
             self.possibly_executed.entry(seen.intent.clone()).or_insert(possibly_executed);
         }
-        // A job's copy of what a person wrote casts no doubt on the original.
+        // A job's copy of a known intent is not marked as a proposal, since the mark would also match the original.
         if let Some(author) = self.author_of(&seen.source) {
             let known = || self.intents.values().filter_map(|record| record.seen.as_ref());
             for mark in seen.script.into_iter().chain([seen.behaviour]) {
@@ -399,7 +399,7 @@ impl State {
         }
         let session_seq = self.session_seq;
         let record = self.record(&seen.intent);
-        // What needed a person before it began to listen is not new to it.
+        // An intent is not told of alerts from before it was enabled or given its current `when`.
         if record.seen.as_ref().is_none_or(|before| (before.when, before.enabled) != (seen.when, seen.enabled)) {
             record.attended = session_seq;
         }
@@ -425,11 +425,12 @@ impl State {
                     .into_iter()
                     .for_each(|possibly_executed| possibly_executed.start(&operation.id, started));
             }
-            // An input that changes while a request waits is no news.
+            // Do not report a pending approval again when only its inputs have changed.
             Event::Held(held) if asked_before.as_ref() == Some(&held.reason) => return None,
             Event::Requested(requested) => {
                 self.requests.insert(&entry.trace);
-                // A call is known by the entry that it tells of. Its id follows from a hash, which a repair may change.
+                // Match a handler call by the entry that caused it. Its id derives from a hash, which a repair may
+                // change.
                 if let Some(facts) = &requested.occasion.facts {
                     self.intents
                         .values_mut()
@@ -445,7 +446,7 @@ impl State {
             }
             Event::Resolved(resolved) => self.requests.insert(&resolved.request),
             Event::Committed(committed) => self.note_provenance(&operation, committed),
-            // A basis stays with its file, and so does being a proposal.
+            // A moved file keeps its basis and its authors, so a proposal in it stays a proposal.
             Event::Published(published) => {
                 if let Some((item, to)) = operation.occasion.item().zip(published.moved_to.as_ref()) {
                     self.artifacts.extend(self.artifacts.get(&item.path).map(|made| (to.clone(), made.clone())));
@@ -457,7 +458,7 @@ impl State {
         }
         let cause = operation.occasion.cause;
         let state = match &operation.phase {
-            // Nobody waited for an operation that is withdrawn before it starts, unless it was a person's.
+            // Report an automatic cancellation only if a person requested the operation.
             Phase::Ended(WorkState::Cancelled, _) if !cause.is_persons() && !operation.is_cancelled => return None,
             Phase::Ended(state, _) => *state,
             Phase::Held(held) => held.state,
@@ -481,13 +482,13 @@ impl State {
         } else if (flagged.replace(state) != Some(state) || matches!(cause, Cause::Item | Cause::Checkbox))
             && !matches!(cause, Cause::Attention | Cause::Accept)
         {
-            // Two intents that listen for trouble must not keep each other running.
+            // `Attention` runs raise no alerts, or two `when: attention` intents could trigger each other forever.
             self.alert(&outcome);
         }
         Some(outcome)
     }
 
-    /// At the commit, since a crash may leave a file published and the entry for that unwritten.
+    /// Records provenance at the commit, since a crash may leave a file published without `operation.published`.
     fn note_provenance(&mut self, operation: &Operation, committed: &Committed) {
         for artifact in committed.artifacts.iter().filter(|artifact| !artifact.spares_existing) {
             let accepted = self.artifacts.get(&artifact.path).filter(|_| operation.occasion.cause == Cause::Accept);

@@ -1,4 +1,5 @@
-//! Runnable text that jobs have written. It is known by what it does, so that an edit or a move does not disguise it.
+//! Intents and agenda items that jobs have written. They are keyed by what they do, so an edit or move cannot hide
+//! them.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ pub struct Proposals {
 }
 
 impl Proposals {
-    /// A person who accepts an artifact answers for all that is in it.
+    /// Records the proposals in an artifact. If a person has accepted the artifact, clears them instead.
     pub(super) fn note(&mut self, artifact: &Artifact, intent: &IntentId) {
         let author = Author { intent: intent.clone(), basis: artifact.basis };
         if artifact.basis == Basis::Stated {

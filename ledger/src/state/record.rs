@@ -17,16 +17,16 @@ use crate::{Code, Digest, IntentId, OperationId, WorkPath};
 
 /// How many finished operations an intent remembers. The journal has the rest.
 const HISTORY_LENGTH: usize = 20;
-/// A handler may have a handler, and so may that. No chain goes further, so none is endless.
+/// Limits a chain of handlers to a handler, its handler and one more, so that no chain is endless.
 const MAX_HANDLER_DEPTH: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Record {
-    /// The entry with which it began.
+    /// The first entry about the intent.
     pub since: u64,
-    /// The entry that gave it its present id, if it had another.
+    /// The entry that last renamed the intent, or 0.
     pub renamed: u64,
-    /// Its last valid form.
+    /// The intent's last valid definition.
     pub seen: Option<Seen>,
     pub invalid: Option<Invalid>,
     pub removed: bool,
@@ -46,40 +46,40 @@ pub struct Record {
     /// The entry that last ended one of its operations.
     pub last_closed: u64,
     pub counters: RunCounters,
-    /// How its latest attempt went wrong, which closes its edges.
+    /// How the latest attempt failed, if it did. This blocks the intents that take inputs from this one.
     pub setback: Option<WorkState>,
-    /// What its connector asked for when the latest attempt ended. It outlasts that operation.
+    /// The delay that the connector requested when the latest attempt ended. It outlasts that operation.
     pub wait: Option<Wait>,
-    /// What its last `done` put in place.
+    /// The files that the last successful run wrote, apart from appends.
     pub products: Vec<WorkPath>,
-    /// Files that its `each` is through with.
+    /// Files that the intent's `each` has finished with, and will not process again.
     pub items: BTreeSet<(WorkPath, Digest)>,
-    /// Files on which it failed, while they are there.
+    /// Files on which the intent's `each` failed, for as long as they are unchanged.
     pub bad_items: BTreeMap<WorkPath, Operation>,
     pub checkboxes: Checkboxes,
     pub approvals: Approvals,
     /// The operation that was `done` for each value of `once_per`.
     pub done_keys: BTreeMap<Digest, OperationId>,
-    /// For each set of parameters, by its digest, the last run if that may have half happened.
+    /// By the digest of the parameters: the last run, if it may have had part of its effect.
     pub half_done: BTreeMap<Digest, OperationId>,
-    /// Handlers that are owed a call.
+    /// Handler calls that are yet to be requested.
     pub calls: Vec<Call>,
     /// Why it is overdue.
     pub overdue: Option<String>,
     /// The last alert that it was told of, under `when: attention`.
     pub attended: u64,
-    /// The state in which it last needed a person, so that the same again is not news.
+    /// The state in which the intent last needed a person, so that a repeat raises no new alert.
     pub(super) flagged: Option<WorkState>,
 }
 
-/// The running totals, which a run that is only counted moves too.
+/// Totals for an intent. They include runs that are only counted, under `record: changes`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct RunCounters {
-    /// The entry that last moved them.
+    /// The entry that last changed the counters.
     pub seq: u64,
     pub runs: u64,
     pub counted: u64,
-    /// Bad ends in a row.
+    /// Consecutive failures.
     pub streak: u64,
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub last_slot: Option<Timestamp>,
@@ -91,7 +91,7 @@ pub struct RunCounters {
 pub struct Wait {
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub until: Timestamp,
-    /// Another contract may call another server.
+    /// The wait applies only to this contract, since another contract may call another server.
     pub contract: Digest,
 }
 
@@ -123,7 +123,7 @@ impl Record {
         }
         if before.is_none_or(|before| before.schedule != seen.schedule) {
             self.scheduled_at = Timestamp::from_second(at.as_second() - at.as_second() % 60).unwrap_or(at);
-            // A slot that has run stays run. One far ahead came from a wrong clock, and editing is the way out of that.
+            // Keep a past `last_slot`. A future one came from a wrong clock, and editing the schedule resets it.
             self.counters.last_slot = self.counters.last_slot.filter(|slot| *slot <= at);
         }
         if self.invalid.take().is_some() {
@@ -146,7 +146,7 @@ impl Record {
         }
     }
 
-    /// Applies an entry to its operation, and returns that.
+    /// Applies an entry to its operation, and returns the updated operation.
     pub(super) fn advance(&mut self, entry: &Entry, event: &Event, intent: &IntentId, at: DateTime) -> Operation {
         let index = self.open.iter().position(|operation| operation.id == entry.trace).unwrap_or_else(|| {
             self.open.push(Operation::new(entry, intent));
@@ -157,7 +157,7 @@ impl Record {
         let is_run = operation.started.is_some() && operation.occasion.cause != Cause::Accept;
         match (event, &operation.phase) {
             (Event::Held(Held { terms: Some(terms), .. }), _) => self.approvals.void(&operation.id, terms),
-            // What a person has cancelled does not come up again.
+            // A file or slot that a person has cancelled does not become due again.
             (Event::Cancelled(_), _) if operation.is_cancelled => {
                 self.items.extend(operation.occasion.item().map(|item| (item.path.clone(), item.sha256)));
                 if operation.occasion.cause == Cause::Slot {
@@ -179,7 +179,7 @@ impl Record {
                     self.attended.max(facts.map_or(0, |facts| facts.more.last().unwrap_or(&facts.first).seq));
             }
             (Event::Committed(committed), _) => {
-                // To accept an older file says nothing of the latest result.
+                // Accepting a file that the last successful run did not write leaves the latest failure standing.
                 if is_run || committed.artifacts.iter().any(|artifact| self.products.contains(&artifact.path)) {
                     self.setback = None;
                 }
@@ -196,10 +196,10 @@ impl Record {
                 }
             }
             (Event::Resolved(_), _) if operation.occasion.item().is_some() => self.setback = None,
-            // Its edges close at once, but whether it went wrong is still open.
+            // Block dependent intents at once, but do not count a failure until the outcome is known.
             (Event::Reconciling(_), _) => self.setback = Some(WorkState::Unknown),
             (_, Phase::Ended(state, ended)) if is_run && *state != WorkState::Cancelled => {
-                // One bad file of an `each` casts no doubt on what was made from the others.
+                // A failure on one file of an `each` does not invalidate the outputs made from the others.
                 let is_setback =
                     state.is_trouble() && (operation.occasion.item().is_none() || *state == WorkState::Unknown);
                 self.setback = is_setback.then_some(*state).or(self.setback);
@@ -222,7 +222,7 @@ impl Record {
                 self.last_run = Some(operation.clone());
             }
             if operation.started.is_some() || operation.occasion.cause.is_asked() || operation.is_cancelled {
-                // An agent must not be able to push out what has run.
+                // Evict refused agent requests first, so that an agent cannot push real runs out of the history.
                 let refusal = self.history.iter().rposition(|(_, past)| past.is_turned_away());
                 refusal.filter(|_| self.history.len() == HISTORY_LENGTH).map(|oldest| self.history.remove(oldest));
                 self.history.push_front((at, operation.clone()));
@@ -241,7 +241,7 @@ impl Record {
         }
     }
 
-    /// Counts an end, and owes a handler a call if a streak begins or is over.
+    /// Counts a finished run, and queues a handler call if a failure streak begins or ends.
     fn conclude(&mut self, operation: &Operation, bad: bool) {
         if let Some(item) = operation.occasion.item() {
             self.bad_items.remove(&item.path);
@@ -253,9 +253,9 @@ impl Record {
                 self.items.insert((item.path.clone(), item.sha256));
             }
         }
-        let turned = bad == (self.counters.streak == 0);
+        let streak_changed = bad == (self.counters.streak == 0);
         self.counters.streak = if bad { self.counters.streak + 1 } else { 0 };
-        let Some(seen) = self.seen.as_ref().filter(|_| turned) else { return };
+        let Some(seen) = self.seen.as_ref().filter(|_| streak_changed) else { return };
         let (event, handler) =
             if bad { (Signal::Failure, &seen.on_failure) } else { (Signal::Recovery, &seen.on_recovery) };
         let depth = operation.occasion.facts.as_ref().map_or(0, |facts| facts.depth + 1);
@@ -278,16 +278,16 @@ impl Record {
         self.open.iter().find(|operation| operation.state() == WorkState::Unknown)
     }
 
-    /// The operation that speaks for the intent: one that blocks it or a file that it failed on, else the latest.
+    /// The operation that gives the intent its status: one that blocks it or failed on a file, or else the latest.
     pub fn latest(&self) -> Option<&Operation> {
         let running = self.open.iter().find(|operation| operation.phase == Phase::Running);
         let held_item = self.open.iter().find(|open| open.occasion.cause == Cause::Item && open.state().needs_person());
         let mut finished = self.history.iter().map(|(_, operation)| operation);
-        // Neither a withdrawn request nor a refused edit says anything about the intent.
+        // Withdrawn or refused requests, and failed `accept`s, do not affect the intent's status.
         let finished = finished.find(|operation| match operation.state() {
             _ if operation.is_turned_away() => false,
             WorkState::Cancelled => operation.started.is_some() || operation.is_cancelled,
-            // A file that it failed on speaks through `bad_items`, and only while it is there.
+            // A failure on a file is reported through `bad_items`, and only while that file is there.
             state if operation.occasion.item().is_some() && operation.started.is_some() => !state.is_trouble(),
             state if state.is_trouble() && operation.occasion.cause == Cause::Checkbox => operation
                 .occasion

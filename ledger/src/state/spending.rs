@@ -1,4 +1,4 @@
-//! The totals that daily limits are held against. An attempt counts on the day that it starts: at first with what it
+//! The totals that are checked against daily limits. An attempt counts on the day that it starts: at first with what it
 //! reserved, and once it ends with what it spent.
 
 use std::collections::BTreeMap;
@@ -26,7 +26,7 @@ pub struct Spending {
     running: BTreeMap<OperationId, Reservation>,
 }
 
-/// Of the attempts that have ended, but for `runs`.
+/// One day's totals. `runs` counts the attempts that have started, and the other fields those that have ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, BorshSerialize, BorshDeserialize)]
 pub struct Totals {
     pub runs: u64,
@@ -63,8 +63,8 @@ impl Spending {
         self.reported.get(intent)?.get(&meter).copied()
     }
 
-    /// What the running attempts have set aside, of those whose agent `counts`. A conversation is left out: it waits
-    /// for its tools, which must not wait for it.
+    /// The total reserved by running attempts whose agent passes `counts`. Conversations are excluded: a conversation
+    /// waits for its tool calls, so blocking those on its reservation would deadlock.
     pub fn reserved(&self, meter: Meter, day: Date, counts: impl Fn(Option<&AgentName>) -> bool) -> Amount {
         let running = self
             .running
@@ -91,14 +91,14 @@ impl Spending {
         self.running.insert(trace.clone(), Reservation { intent: None, agent, day, amounts });
     }
 
-    /// No conversation outlives its session.
+    /// Settles the conversations that an earlier session left open, since none outlives its session.
     pub(super) fn end_talks(&mut self) {
         let cut_off: Vec<_> =
             self.running.iter().filter(|(_, held)| held.intent.is_none()).map(|(id, _)| id.clone()).collect();
         cut_off.iter().for_each(|trace| self.settle(trace, &Run::default()));
     }
 
-    /// An end that no attempt reported, as after a crash, has no figures. The reservation then stands.
+    /// Replaces a reservation with what was spent. With no figures, as after a crash, the reserved amount is charged.
     pub(super) fn settle(&mut self, operation: &OperationId, run: &Run) {
         let Some(Reservation { intent, agent, day, amounts }) = self.running.remove(operation) else { return };
         for meter in [Meter::Tokens, Meter::Cost] {

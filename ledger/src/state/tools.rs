@@ -1,4 +1,4 @@
-//! The definition that each MCP tool is held to.
+//! The pinned definition of each MCP tool.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub struct Tools(BTreeMap<(String, String), Pin>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, BorshSerialize, BorshDeserialize)]
 pub struct Pin {
     pub pinned: ToolSeen,
-    /// What the server offered instead. Until a person approves that, the tool is not called.
+    /// A different definition that the server offered. The tool is not called until a person approves it.
     pub offered: Option<ToolSeen>,
 }
 

@@ -1,5 +1,5 @@
-//! What has come to need a person since the last session that reported all of that. Any command can record bad news,
-//! but only `run-once` and `watch` are sure to be read, so it waits here for one of them.
+//! Outcomes that need a person and have not been reported. Any command can record such an outcome, but only the output
+//! of `run-once` and `watch` is sure to be read, so the outcome is kept until one of them reports it.
 
 use std::collections::VecDeque;
 
@@ -39,7 +39,7 @@ impl Unreported {
         }
         self.outcomes.retain(|(_, earlier)| earlier.operation.is_none() || earlier.operation != outcome.operation);
         if self.outcomes.len() == MAX_LISTED {
-            // What makes a cycle exit 1 is the last to go.
+            // Evict first an outcome that would not make a cycle exit with 1.
             let oldest = self.outcomes.iter().position(|(_, listed)| !listed.state.is_trouble());
             self.outcomes.remove(oldest.unwrap_or_default());
             self.unlisted += 1;

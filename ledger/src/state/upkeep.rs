@@ -1,4 +1,4 @@
-//! The part of the fold that takes in repairs, take-overs and what a person has undone.
+//! Folds the events for repairs, take-overs and undos.
 
 use super::{Outcome, State, Subject};
 use crate::Code;
@@ -15,7 +15,7 @@ impl State {
             }
             Event::Repaired(repaired) => {
                 self.repair_seq = entry.head.seq;
-                // Among what is missing may be the withdrawal of an approval.
+                // The missing entries may include the withdrawal of an approval, so all approvals are withdrawn.
                 for record in self.intents.values_mut().filter(|_| repaired.leaves_doubt()) {
                     record.approvals.withdraw(entry.head.seq);
                 }
