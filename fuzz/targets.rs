@@ -88,7 +88,7 @@ fn intent(scratch: &Scratch, bytes: &[u8]) {
     assert!(workspace.intents.len() + workspace.broken.len() <= 1);
     for intent in workspace.intents.values() {
         assert_eq!(Digest::of(&intent.canonical), intent.digest);
-        intent.warnings().iter().for_each(|doubt| assert!(!doubt.render().is_empty()));
+        intent.warnings().iter().for_each(|warning| assert!(!warning.render().is_empty()));
         if let Some(schedule) = &intent.contract.timing.schedule {
             let slots = Slots { schedule, zone: &TimeZone::UTC, origin: "2027-01-04T07:00:00Z".parse().unwrap() };
             assert!(slots.after(None).take(3).is_sorted_by(|one, next| one < next));
@@ -124,7 +124,7 @@ fn agenda(scratch: &Scratch, bytes: &[u8]) {
     assert!(relevance(bytes) == Relevance::Work || !has(|item| item.fields.is_opted_in()) && !is_addressed(bytes));
     assert!(relevance(bytes) != Relevance::None || !has(|item| item.fields.id.is_some()));
     let runnable =
-        |item: &Item| item.asks() && item.status == ' ' && item.error().is_none() && item.fields.doubt.is_none();
+        |item: &Item| item.asks() && item.status == ' ' && item.error().is_none() && item.fields.ambiguity.is_none();
     let closed = |bytes| agenda::items(&note, bytes, &vault).iter().filter(|item| !item.is_open).count();
     let mut chosen = None;
     let mut choose = |items: &[Item]| {

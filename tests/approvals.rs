@@ -238,3 +238,15 @@ fn a_request_outlasts_a_day_whose_total_is_used_up() {
     root.mdos(&format!("run-once --now {}", jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24))).exits(0);
     assert_eq!(root.starts(), "b a");
 }
+
+#[test]
+fn a_request_outlasts_a_typo_in_the_policy() {
+    let root = Root::new();
+    root.job("a", "when: manual\napproval: required\noutputs: [out/a]", "echo > out/a").mdos("run a");
+    let policy = root.read("workspace/policies/default.md");
+    root.policy("| alow | x | run | y |").cycle().exits(1);
+    root.write("workspace/policies/default.md", policy).cycle();
+    root.mdos("approve a").exits(0);
+    root.cycle().exits(0);
+    assert_eq!(root.starts(), "a");
+}

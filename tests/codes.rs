@@ -19,6 +19,7 @@ pub fn assert_each_reason_has_a_code(json: &Value) {
         Value::Array(items) => items.iter().for_each(assert_each_reason_has_a_code),
         _ => {}
     }
+    assert!(json["reason"] != "(withheld by policy)" || json["code"] == "withheld", "its code says too much: {json}");
 }
 
 #[test]

@@ -30,7 +30,8 @@ impl<'a> Mount<'a> {
 impl Drop for Mount<'_> {
     fn drop(&mut self) {
         self.root.shell("fusermount -uz workspace");
-        let _ = (self.server.kill(), self.server.wait());
+        let _ = self.server.kill();
+        let _ = self.server.wait();
     }
 }
 

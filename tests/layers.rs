@@ -64,6 +64,8 @@ fn no_layer_imports_from_above_or_beside_itself() {
     {
         assert_eq!(upward_imports(path, code), BTreeSet::new(), "{path}");
         assert!(path.starts_with("md-os/front/cli/") || !code.contains("clap::"), "{path} knows the command line");
+        let skips_app = ["Objects::of(", "runs::latest", "cycle::run("].iter().any(|call| code.contains(call));
+        assert!(!path.starts_with("md-os/front/") || !skips_app, "{path} does what belongs in app/");
         let prints = ["println!", "stdout().lock", "anstream::"].iter().any(|call| code.contains(call));
         assert!(path.starts_with("md-os/front/") || !prints, "{path} prints");
     }
@@ -85,11 +87,11 @@ fn an_upward_import_is_found_however_it_is_written() {
 /// Whether a statement builds a tuple only to take it apart, or to drop a part of it. With `else`, the parts are one
 /// condition.
 fn has_tuple_trick(code: &str) -> bool {
+    let code = code.replace("=>", ";");
     let statements = code.split([';', '{', '}']).map(|statement| statement.split_whitespace().collect::<String>());
     let is_packed = |statement: &str| {
-        (statement.starts_with("let(") || statement.starts_with('('))
-            && statement.contains(")=(")
-            && !statement.ends_with("else")
+        let is_taken_apart = (statement.starts_with("let(") || statement.starts_with('(')) && statement.contains(")=(");
+        (is_taken_apart || statement.starts_with("let_=(")) && !statement.ends_with("else")
     };
     let is_dropped =
         |statement: &str| statement.starts_with('(') && statement.contains("),") && statement.ends_with(").1");
@@ -98,7 +100,13 @@ fn has_tuple_trick(code: &str) -> bool {
 
 #[test]
 fn no_tuple_packs_unrelated_values() {
-    for trick in ["let (a, mut b) =\n (1, 2);", "(self.a, self.b) = (1, 2);", "{ (all.push(one), one).1 }"] {
+    for trick in [
+        "let (a, mut b) =\n (1, 2);",
+        "(self.a, self.b) = (1, 2);",
+        "{ (all.push(one), one).1 }",
+        "Some(c) => (a, b) = (c, 0),",
+        "let _ = (child.kill(), child.wait());",
+    ] {
         assert!(has_tuple_trick(trick), "{trick}");
     }
     for plain in ["let (a, b) = pair();", "let (Some(a), Ok(b)) = (one, two) else { return };"] {

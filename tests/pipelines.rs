@@ -218,3 +218,12 @@ fn a_queued_consumer_takes_what_its_producer_made_last() {
     assert_eq!((root.starts(), root.read("workspace/out/b")), ("a a b".into(), root.read("workspace/out/a")));
     assert!(root.events("operation.held").is_empty());
 }
+
+#[test]
+fn a_dropped_request_still_names_the_producer_that_it_waited_for() {
+    let root = Root::new();
+    root.job("up", "outputs: [out/none]", "true").job("down", "inputs: [{from: up}]\noutputs: [out/b]", "echo > out/b");
+    root.cycle().exits(1);
+    root.mdos("run down");
+    assert_eq!(root.row("down")["code"], "producer_not_ready");
+}

@@ -395,7 +395,7 @@ fn an_item_with_a_later_date_in_any_plugins_form_is_never_due_now() {
         let found = items(&path, note.as_bytes(), &Vault::default());
         let [Item { fields, .. }] = &found[..] else { panic!("{note}") };
         let is_held = fields.first_day() > Some(today) || fields.mentions.iter().any(|mention| mention.day > today);
-        assert!(is_held || fields.doubt.is_some(), "{note}");
+        assert!(is_held || fields.ambiguity.is_some(), "{note}");
     });
 }
 

@@ -85,3 +85,30 @@ fn accents_match_however_they_are_composed() {
     root.write("workspace/ne\u{301}/a b.md", "- [ ] [run:: café]").cycle().exits(0);
     assert_eq!(root.starts(), "café");
 }
+
+#[test]
+fn a_note_in_a_legacy_code_page_is_ticked_with_no_other_byte_changed() {
+    let root = Root::new();
+    let before = latin1("# Déjà\n- [ ] Café `crème` [run:: a]\nà bientôt\n");
+    root.callable("a", "").write("workspace/n.md", &before).cycle().exits(0);
+    let after = &root.snapshot("workspace")["n.md"];
+    assert!(
+        after.starts_with(&latin1("# Déjà\n- [x] Café `crème` [run:: a]")) && after.ends_with(&latin1("\nà bientôt\n"))
+    );
+}
+
+#[test]
+fn a_legacy_code_page_hides_no_date_and_no_request() {
+    // In Shift-JIS the second byte of a character may be a backtick, a backslash or a bracket.
+    for line in [
+        &b"- [ ] [run:: a] \x83` [due:: 2100-01-01] \x83`"[..],
+        b"- [ ] [run:: a] \x95\\[due:: 2100-01-01]",
+        b"- [ ] [run:: a] \x81[ [due:: 2100-01-01]",
+        b"- [ ] [run:: a] \x81[\x81[ [due:: 2100-01-01] \x83]\x83]",
+    ] {
+        let root = Root::new();
+        root.callable("a", "").write("workspace/n.md", line).cycle();
+        assert_eq!(root.starts(), "", "{}", line.escape_ascii());
+    }
+    Root::new().write("workspace/n.md", b"- [ ] Ping\xa0#mdos").cycle().exits(1).says("the file is not UTF-8");
+}

@@ -43,7 +43,7 @@ impl Capture {
 }
 
 /// The line of a log that is most likely to say why its program ended.
-pub fn last_words(log: &str) -> Option<&str> {
+pub fn last_error_line(log: &str) -> Option<&str> {
     let mut lines = log.lines().rev().map(str::trim).filter(|line| !line.is_empty());
     // Node ends a stack trace with its version, far below the message.
     match lines.next() {

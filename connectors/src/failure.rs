@@ -7,7 +7,7 @@ pub struct Failure {
     /// Put any quoted text last, since a long message is truncated.
     pub cause: String,
     pub retry: Retry,
-    pub harm: Harm,
+    pub harm: SideEffect,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub enum Retry {
 
 /// What may have changed outside the stage, least first.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
-pub enum Harm {
+pub enum SideEffect {
     None,
     /// The server reported a failure, but may have done part of the work.
     Partial,
@@ -29,19 +29,19 @@ pub enum Harm {
 }
 
 impl Failure {
-    pub fn lasting(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), retry: Retry::Useless, harm: Harm::None }
+    pub fn permanent(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), retry: Retry::Useless, harm: SideEffect::None }
     }
 
-    pub fn passing(cause: impl ToString) -> Self {
-        Self { retry: Retry::Helps(None), ..Self::lasting(cause) }
+    pub fn transient(cause: impl ToString) -> Self {
+        Self { retry: Retry::Helps(None), ..Self::permanent(cause) }
     }
 
     pub fn lost(cause: impl ToString) -> Self {
-        Self::passing(cause).with(Harm::Unknown)
+        Self::transient(cause).with(SideEffect::Unknown)
     }
 
-    pub fn with(self, harm: Harm) -> Self {
+    pub fn with(self, harm: SideEffect) -> Self {
         Self { harm, ..self }
     }
 }
@@ -49,6 +49,6 @@ impl Failure {
 /// An I/O error means that a file in the stage cannot be read or written, so a retry will not help.
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
-        Self::lasting(error)
+        Self::permanent(error)
     }
 }

@@ -12,7 +12,7 @@ mod sandbox;
 pub mod supervisor;
 mod web;
 
-pub use capture::last_words;
+pub use capture::last_error_line;
 pub use job::{Exit, Finished, Grants, Isolation, Job, Leftovers};
 pub use redact::Redactor;
 pub use sandbox::has_writer;

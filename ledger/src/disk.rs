@@ -84,7 +84,7 @@ pub fn simulates_nfs() -> bool {
 }
 
 /// How long to wait for another program that is writing a file. A simulation runs that program during this call.
-pub fn patience(usual: Duration) -> Duration {
+pub fn writer_wait(usual: Duration) -> Duration {
     #[cfg(feature = "faults")]
     if crate::faults::yields_to_writer() {
         return Duration::ZERO;
@@ -256,14 +256,14 @@ fn copy_owner_and_xattrs(file: &File, model: &File) -> io::Result<()> {
     Ok(())
 }
 
-pub fn draft_of(path: &Path) -> PathBuf {
+pub fn temp_path_of(path: &Path) -> PathBuf {
     path.with_added_extension("tmp")
 }
 
 /// Puts `bytes` at `path`, so that a crash leaves the old file or the new one.
 #[track_caller]
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = draft_of(path);
+    let draft = temp_path_of(path);
     remove(&draft)?;
     create(&draft, Mode::Usual, bytes)?;
     rename(&draft, path)

@@ -224,12 +224,12 @@ impl Operation {
     }
 
     /// Whether an agent's request ended without starting. Such a refusal does not affect the intent's status.
-    pub fn is_turned_away(&self) -> bool {
+    pub fn is_refused_agent_request(&self) -> bool {
         self.occasion.agent.is_some() && self.started.is_none() && !self.is_open() && !self.is_cancelled
     }
 
     pub fn needs_person(&self) -> bool {
-        self.state().needs_person() && !self.is_turned_away()
+        self.state().needs_person() && !self.is_refused_agent_request()
             || self.is_unpublished()
             || matches!(&self.phase, Phase::Published(_, done) if !done.withheld.is_empty() && self.undone.is_none())
     }

@@ -131,6 +131,8 @@ words! {
         OtherBytes = "other_bytes",
         NotRepeatable = "not_repeatable",
 
+        /// The reason is hidden from the agent that asks.
+        Withheld = "withheld",
         /// The entry was written by an earlier release, which recorded no codes, or by a later one with a new code.
         #[default]
         #[serde(other)]

@@ -109,7 +109,10 @@ pub fn latest(
         let entries = ledger.read_back(within.clone(), name.as_ref(), &may_count, &counts, limit + 1 - runs.len())?;
         runs.extend(entries.iter().map_while(Ending::of));
         match entries.iter().find_map(|entry| Some((entry.head.seq, former_name(entry)?))) {
-            Some((seq, former)) if runs.len() <= limit => (within.end, name) = (seq, Some(former.clone())),
+            Some((seq, former)) if runs.len() <= limit => {
+                within.end = seq;
+                name = Some(former.clone());
+            }
             _ => break,
         }
     }

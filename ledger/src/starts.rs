@@ -37,6 +37,7 @@ impl Starts {
 
     /// Removes the copy after a repair has recorded it. If removal fails, a later repair merely asks again.
     pub fn clear(&self) {
-        let _ = (fs::remove_file(&self.older), fs::remove_file(&self.newer));
+        let _ = fs::remove_file(&self.older);
+        let _ = fs::remove_file(&self.newer);
     }
 }

@@ -61,7 +61,7 @@ pub fn size(bytes: u64) -> String {
 }
 
 /// `text` with each invisible or control character replaced by its Unicode escape.
-pub fn spelt_out(text: &str) -> String {
+pub fn escape_invisible(text: &str) -> String {
     // `escape_debug` finds those characters, except that it also escapes tabs, quotes and `\`, and misses some blanks.
     let is_blank = |c: char| matches!(c, '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}');
     let is_seen = |c: char| matches!(c, '\t' | '\\' | '\'' | '"') || c.escape_debug().len() == 1 && !is_blank(c);

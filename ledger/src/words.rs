@@ -125,7 +125,7 @@ words! {
 words! {
     /// What the proxy did with a connection.
     #[derive(BorshSerialize, BorshDeserialize)]
-    Passage {
+    ConnectionOutcome {
         Connected = "connected",
         NotGranted = "not_granted",
         /// A public name led to a local address.
@@ -135,7 +135,7 @@ words! {
     }
 }
 
-impl Passage {
+impl ConnectionOutcome {
     pub fn cause(self) -> &'static str {
         match self {
             Self::Connected => "it is granted",

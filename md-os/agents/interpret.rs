@@ -38,9 +38,9 @@ struct Choice {
     params: Json,
 }
 
-pub struct Interpreter;
+pub struct ModelItemInterpreter;
 
-impl ItemInterpreter for Interpreter {
+impl ItemInterpreter for ModelItemInterpreter {
     fn interpret(&self, cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
         interpret(cycle, agent)
     }
@@ -101,7 +101,7 @@ fn interpret(cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()> {
         };
         let note = item.note.clone();
         let phrase = item.fields.phrase.clone();
-        cycle.recorder().note(Event::Interpreted(Interpreted { note, phrase, offer, reading }))?;
+        cycle.recorder().record_session_event(Event::Interpreted(Interpreted { note, phrase, offer, reading }))?;
     }
     Ok(())
 }

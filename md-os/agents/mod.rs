@@ -19,7 +19,7 @@ use serde_json::Value as Json;
 
 pub use ask::{Answer, ask};
 pub use conversation::Prompt;
-pub use interpret::Interpreter;
+pub use interpret::ModelItemInterpreter;
 pub use tools::{as_tool, params_from_json, runnable_intents};
 pub use visibility::{VisibilityFilter, VisibleOutput};
 

@@ -8,7 +8,7 @@ use mdos_decide::ending::Claim;
 use mdos_decide::gate::{Allowance, Clearance, Conversation};
 use mdos_decide::hold::Hold;
 use mdos_decide::plan::Due;
-use mdos_decide::usage::{self, Reporting};
+use mdos_decide::usage::{self, UsageReport};
 use mdos_ledger::event::{Amount, Amounts, FileDigest, Meter, Run};
 use mdos_ledger::{AgentName, Code, Reason, WorkPath};
 use mdos_workspace::ValueError;
@@ -162,7 +162,7 @@ impl<'a> ModelSession<'a> {
         let called = self.runner.run_built_in(Some(question.clone()), &mut run);
         let (claim, findings) = called.map_err(|error| ModelError::Failed(error.to_string()))?;
         if claim.is_cut_short() {
-            self.runner.transcript.reporting = Reporting::Partial;
+            self.runner.transcript.reporting = UsageReport::Partial;
         }
         // A call whose answer was lost may have spent as much as a call can.
         let is_unsure = findings.is_usage_partial || claim.is_cut_short();

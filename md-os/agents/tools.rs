@@ -217,7 +217,7 @@ impl ToolHandler<'_> {
         let outputs =
             filter.outputs(ended).into_iter().filter_map(|output| Some(Part::new("output", output.path, output.text?)));
         let reason = Reason::new(ended.code(), ended.reason());
-        let told = Some(filter.reason(Some(ended), &reason.text));
+        let told = Some(filter.reason(Some(ended), reason.clone()).text);
         Ok(ToolResult { operation: Some(operation), state: ended.state(), reason, told, parts: outputs.collect() })
     }
 

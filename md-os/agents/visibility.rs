@@ -8,7 +8,7 @@ use mdos_ledger::event::{Access, Basis, Check, FileDigest, SourceKind, Started, 
 use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::text::clip;
-use mdos_ledger::{Digest, IntentId, WorkPath};
+use mdos_ledger::{Code, Digest, IntentId, OperationId, Reason, WorkPath};
 use mdos_workspace::document;
 use mdos_workspace::pack::PackSources;
 use mdos_workspace::policy::Reader;
@@ -57,7 +57,7 @@ impl<'a> VisibilityFilter<'a> {
     }
 
     /// Whether the reader may learn that the intent exists.
-    pub fn knows(&self, id: &IntentId) -> bool {
+    pub fn may_know_intent(&self, id: &IntentId) -> bool {
         self.reader.may_run(id)
             || self.source(id).is_some_and(|source| {
                 self.reader.sees(source) || is_proposal_of(self.reader, &self.pack_sources, source)
@@ -65,8 +65,8 @@ impl<'a> VisibilityFilter<'a> {
     }
 
     /// Whether the reader may also see the intent's text.
-    pub fn reads(&self, id: &IntentId) -> bool {
-        self.knows(id) && self.source(id).is_some_and(|source| !self.reader.is_kept_from(source))
+    pub fn may_read_intent(&self, id: &IntentId) -> bool {
+        self.may_know_intent(id) && self.source(id).is_some_and(|source| !self.reader.is_kept_from(source))
     }
 
     fn source(&self, id: &IntentId) -> Option<&WorkPath> {
@@ -74,7 +74,7 @@ impl<'a> VisibilityFilter<'a> {
     }
 
     /// Whether the reader could have read everything that the operation could.
-    pub fn shares(&self, operation: &Operation) -> bool {
+    pub fn could_read_all_of(&self, operation: &Operation) -> bool {
         let occasion = &operation.occasion;
         let mut named =
             occasion.key().map(|key| &key.note).into_iter().chain(occasion.file.iter().map(|file| &file.path));
@@ -82,7 +82,7 @@ impl<'a> VisibilityFilter<'a> {
         let is_early = matches!(&operation.phase, Phase::Held(held) if matches!(held.check, Check::Precondition | Check::Capability));
         let quotes = operation.state() != WorkState::Done || operation.run().is_some_and(|run| run.message.is_some());
         let writes_unseen = |Started { granted, .. }: &Started| granted.home || !self.sees_all(&granted.write);
-        self.reads(&operation.intent)
+        self.may_read_intent(&operation.intent)
             && !is_early
             && !(quotes && operation.started.as_deref().is_some_and(writes_unseen))
             && occasion.facts.is_none()
@@ -113,25 +113,25 @@ impl<'a> VisibilityFilter<'a> {
 
     /// The reason as the reader may see it. The reason for a `done`, or for the gate's denial of an agent, quotes
     /// nothing from the job, so only hidden file names are removed.
-    pub fn reason(&self, about: Option<&Operation>, reason: &str) -> String {
+    pub fn reason(&self, about: Option<&Operation>, reason: Reason) -> Reason {
         let is_plain = |operation: &Operation| {
             operation.state() == WorkState::Done
                 || operation.started.is_none()
                     && operation.occasion.agent.is_some()
                     && operation.state() == WorkState::Denied
         };
-        if about.is_none_or(|operation| is_plain(operation) || self.shares(operation)) {
-            self.scrub(reason)
+        if about.is_none_or(|operation| is_plain(operation) || self.could_read_all_of(operation)) {
+            reason.reworded(|text| self.scrub(text))
         } else {
-            WITHHELD.to_owned()
+            Reason::new(Code::Withheld, WITHHELD)
         }
     }
 
     /// Like [`Self::reason`], for the reason in an intent's status.
-    pub fn status_reason(&self, id: &IntentId, operation: Option<&mdos_ledger::OperationId>, reason: &str) -> String {
+    pub fn status_reason(&self, id: &IntentId, operation: Option<&OperationId>, reason: Reason) -> Reason {
         let about = operation.map(|operation| self.pack_sources.state.recent_operation(operation));
-        if !self.reads(id) || matches!(about, Some(None)) {
-            WITHHELD.to_owned()
+        if !self.may_read_intent(id) || matches!(about, Some(None)) {
+            Reason::new(Code::Withheld, WITHHELD)
         } else {
             self.reason(about.flatten(), reason)
         }

@@ -50,7 +50,7 @@ pub fn object_in(folder: &Path, digest: Digest) -> PathBuf {
 }
 
 fn refusal(file: &Path, line: Option<u64>, cause: impl ToString) -> Untrusted {
-    Untrusted::new(file, line, cause).with_way_out("ask for the bundle again")
+    Untrusted::new(file, line, cause).with_fix("ask for the bundle again")
 }
 
 /// Verifies the bundle in `folder`. If `key` is given, the bundle must be signed by that key.
@@ -62,7 +62,7 @@ pub fn check(folder: &Path, key: Option<&str>) -> Result<Checked, Untrusted> {
     let message = text(&file).map_err(|error| refusal(&file, None, error))?;
     let manifest: Manifest = serde_json::from_str(&message).map_err(|error| refusal(&file, None, error))?;
     if manifest.v != VERSION {
-        return Err(refusal(&file, None, format!("it has format version {}", manifest.v)).with_way_out("upgrade mdos"));
+        return Err(refusal(&file, None, format!("it has format version {}", manifest.v)).with_fix("upgrade mdos"));
     }
     let signer = disk::optional(text(&signature)).map_err(|error| refusal(&signature, None, error))?;
     let signer = signer.map(|signed| {

@@ -15,7 +15,7 @@ use super::inbox::{Delivery, Submission};
 use crate::observe::RunContext;
 use crate::root::Root;
 
-pub struct Subject<'a> {
+pub struct PackQuery<'a> {
     pub query: &'a str,
     /// In tokens.
     pub budget: u64,
@@ -27,7 +27,7 @@ pub struct Subject<'a> {
 /// the ledger.
 pub fn context(
     root: &Root,
-    subject: &Subject<'_>,
+    subject: &PackQuery<'_>,
     agent: Option<&AgentName>,
     record: bool,
     now: Option<Timestamp>,
@@ -50,7 +50,7 @@ pub fn context(
     Ok(pack)
 }
 
-pub(super) fn make_pack(context: &RunContext<'_>, state: &State, reader: &Reader<'_>, subject: &Subject<'_>) -> Pack {
+pub(super) fn make_pack(context: &RunContext<'_>, state: &State, reader: &Reader<'_>, subject: &PackQuery<'_>) -> Pack {
     let all = pack::all_source_kinds();
     let from = if subject.from.is_empty() { &all } else { subject.from };
     let request =

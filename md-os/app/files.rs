@@ -14,7 +14,7 @@ use mdos_workspace::layout;
 use crate::root::{Root, usage};
 
 /// The size limit of an imported file.
-pub const MAX_FOREIGN_BYTES: u64 = 1 << 20;
+pub const MAX_IMPORT_BYTES: u64 = 1 << 20;
 
 /// Makes the folder that a command is to fill, and returns its real path.
 pub fn new_folder(root: &Root, folder: &Path) -> Result<PathBuf> {
@@ -67,8 +67,8 @@ pub fn locate(file: &Path, root: Option<&Root>) -> PathBuf {
 }
 
 /// Reads a file to import, up to one byte past the size limit, so that the parser can tell when it is too large.
-pub fn read_foreign(path: &Path) -> Result<Vec<u8>> {
+pub fn read_import(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = disk::open(path).and_then(|file| file.take(MAX_FOREIGN_BYTES + 1).read_to_end(&mut bytes));
+    let read = disk::open(path).and_then(|file| file.take(MAX_IMPORT_BYTES + 1).read_to_end(&mut bytes));
     read.map(|_| bytes).map_err(|error| usage(format!("cannot read {}: {error}", path.display()), "check the spelling"))
 }

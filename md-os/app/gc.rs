@@ -97,7 +97,7 @@ impl Garbage {
 
     fn collect(&self, ledger: &Ledger, recorder: &mut Recorder) -> io::Result<()> {
         for objects in self.objects.chunks(OBJECTS_PER_ENTRY) {
-            recorder.note(Event::Collected(Collected { objects: objects.to_vec() }))?;
+            recorder.record_session_event(Event::Collected(Collected { objects: objects.to_vec() }))?;
         }
         recorder.sync()?;
         self.objects.iter().try_for_each(|object| disk::remove(&Objects::of(ledger).path(*object)))?;

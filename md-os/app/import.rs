@@ -10,7 +10,7 @@ use mdos_workspace::scan::{Known, scan};
 use mdos_workspace::{Diagnostic, crontab};
 use serde::Serialize;
 
-use super::files::{MAX_FOREIGN_BYTES, read_foreign, write_new};
+use super::files::{MAX_IMPORT_BYTES, read_import, write_new};
 use super::locate;
 use crate::observe::presence;
 use crate::root::{Root, usage};
@@ -41,11 +41,11 @@ pub fn crontab(root: &Root, file: &Path) -> Result<Imported> {
     let name = file.display().to_string();
     let mut bytes = Vec::new();
     let source = std::fs::File::open(if name == "-" { Path::new("/dev/stdin") } else { file });
-    let read = source.and_then(|source| source.take(MAX_FOREIGN_BYTES + 1).read_to_end(&mut bytes));
+    let read = source.and_then(|source| source.take(MAX_IMPORT_BYTES + 1).read_to_end(&mut bytes));
     if read
         .map_err(|error| usage(format!("cannot read {name}: {error}"), "try `crontab -l | mdos import crontab -`"))?
         as u64
-        > MAX_FOREIGN_BYTES
+        > MAX_IMPORT_BYTES
     {
         return Err(usage(format!("{name} is larger than 1 MiB"), "split it"));
     }
@@ -68,7 +68,7 @@ pub fn is_contract(file: &Path) -> bool {
 pub fn foreign(root: &Root, file: &Path) -> Result<Option<Imported>> {
     let name = file.display().to_string();
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-    let bytes = read_foreign(&locate(file, Some(root)))?;
+    let bytes = read_import(&locate(file, Some(root)))?;
     let imported = match is_contract(file).then(|| Task::read(&bytes)) {
         Some(Ok(task)) => task.import(&name, &stem),
         Some(Err(_)) => return Ok(None),

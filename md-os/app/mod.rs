@@ -27,6 +27,7 @@ pub mod resolve;
 pub mod run;
 pub mod run_once;
 pub mod status;
+pub mod stored;
 pub mod undo;
 pub mod verify;
 pub mod worker;
@@ -35,7 +36,7 @@ pub use files::locate;
 pub use inbox::{Pending, SigningKey};
 pub use lookup::find_intent;
 
-use crate::agents::Interpreter;
+use crate::agents::ModelItemInterpreter;
 use crate::cycle::{Audience, CycleOptions};
 use crate::root::Root;
 use crate::workers::Workers;
@@ -51,6 +52,6 @@ pub fn cycle_options(root: &Root) -> CycleOptions {
         only: None,
         progress: None,
         remote: Box::new(Workers::default()),
-        interpreter: Box::new(Interpreter),
+        interpreter: Box::new(ModelItemInterpreter),
     }
 }

@@ -6,7 +6,7 @@ use mdos_decide::plan::Planner;
 use mdos_ledger::event::When;
 
 use crate::cycle::{DryRun, Summary};
-use crate::observe::{QUIET, RunContext};
+use crate::observe::{DEBOUNCE_PERIOD, RunContext};
 
 /// A network file system sends no change events, so the workspace is scanned at least this often.
 const MAX_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
@@ -33,7 +33,7 @@ pub fn next_cycle(context: &RunContext<'_>, ended: Option<&Summary>) -> Result<T
         must_poll |=
             trigger.is_active() && (timing.overdue.is_some() || matches!(timing.when, When::Changed | When::Each));
         // A slot that came due as the cycle ended has no entry yet.
-        times.extend(trigger.next_runs().filter(|time| *time > now - QUIET).map(|time| time.max(now)));
+        times.extend(trigger.next_runs().filter(|time| *time > now - DEBOUNCE_PERIOD).map(|time| time.max(now)));
         times.extend(planner.item_times(&scan.agenda()).chain(trigger.not_before()));
     };
     for id in &scan.workspace.order {
@@ -46,6 +46,6 @@ pub fn next_cycle(context: &RunContext<'_>, ended: Option<&Summary>) -> Result<T
         && dry_run.ready.iter().any(|due| {
             due.successor.is_none() && dry_run.recorder.state.open_operation(&due.intent.id, &due.operation).is_none()
         });
-    times.extend((is_fresh || !scan.unsettled.is_empty()).then(|| now + QUIET));
+    times.extend((is_fresh || !scan.unsettled.is_empty()).then(|| now + DEBOUNCE_PERIOD));
     Ok(times.into_iter().min().unwrap_or(now))
 }

@@ -3,10 +3,12 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use mdos_ledger::IntentId;
 use mdos_ledger::event::Problem;
 use mdos_ledger::line::Head;
-use mdos_ledger::state::{State, Totals};
-use mdos_workspace::listing::Reach;
+use mdos_ledger::runs::{self, Page};
+use mdos_ledger::state::{Record, State, Totals};
+use mdos_workspace::listing::NoteFilter;
 
 use super::status::{self, StatusRow};
 use crate::cycle::{DryRun, Snapshot};
@@ -20,7 +22,7 @@ pub struct Overview<'a> {
     /// The latest entry on disk. The dry run's state may be ahead of it.
     pub head: Head,
     pub written: Timestamp,
-    pub is_cycling: bool,
+    pub is_cycle_running: bool,
     pub now: Timestamp,
     pub zone: TimeZone,
 }
@@ -28,7 +30,7 @@ pub struct Overview<'a> {
 impl<'a> Overview<'a> {
     pub fn of(context: &'a RunContext<'a>) -> Result<Self> {
         let root = context.root;
-        let snapshot = Snapshot::take(root, Reach::Work)?;
+        let snapshot = Snapshot::take(root, NoteFilter::Work)?;
         let head = snapshot.state.head;
         let written = snapshot.state.time;
         let dry_run = DryRun::from_snapshot(context, snapshot, None)?;
@@ -38,10 +40,15 @@ impl<'a> Overview<'a> {
             dry_run,
             head,
             written,
-            is_cycling: Lock::is_held(&root.layout),
+            is_cycle_running: Lock::is_held(&root.layout),
             now: context.clock.now(),
             zone: context.clock.zone.clone(),
         })
+    }
+
+    /// The latest runs before the entry `before`, of one intent or of all.
+    pub fn runs(&self, intent: Option<(&IntentId, &Record)>, before: Option<u64>, limit: usize) -> Result<Page> {
+        Ok(runs::latest(&self.root.layout.ledger, intent, before, limit)?)
     }
 
     pub fn state(&self) -> &State {

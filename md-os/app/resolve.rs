@@ -7,12 +7,12 @@ use mdos_ledger::inbox::Action;
 
 use super::inbox::{Delivery, Submission, recover_if_free};
 use super::lookup::load_operation;
-use super::run::Answer;
+use super::run::RequestStatus;
 use super::{SigningKey, explain, find_intent};
 use crate::root::{Root, usage};
 
 /// `attempt` is the attempt that the person investigated, if they named one.
-pub fn resolve(root: &Root, id: &str, happened: bool, attempt: Option<u32>, key: &SigningKey) -> Result<Answer> {
+pub fn resolve(root: &Root, id: &str, happened: bool, attempt: Option<u32>, key: &SigningKey) -> Result<RequestStatus> {
     let (lock, state) = recover_if_free(root)?;
     // For `NOTE:LINE`, let `explain` find the operation, because the item may have moved since it ran.
     let row = id.contains(".md:").then(|| explain::explain(root, id)).transpose()?;
@@ -36,5 +36,5 @@ pub fn resolve(root: &Root, id: &str, happened: bool, attempt: Option<u32>, key:
         Some(pending) => pending.status(),
         None => load_operation(root, &unknown.id)?.as_ref().unwrap_or(unknown).into(),
     };
-    Ok(Answer::new(&unknown.intent, status))
+    Ok(RequestStatus::new(&unknown.intent, status))
 }

@@ -31,14 +31,14 @@ pub enum Submitted {
     },
     /// Nothing is left to wait for. An intent that is invalid has `faults`.
     Answered {
-        answer: Answer,
+        answer: RequestStatus,
         faults: Vec<Diagnostic>,
     },
 }
 
 /// The status of a request.
 #[derive(Serialize)]
-pub struct Answer {
+pub struct RequestStatus {
     pub intent: IntentId,
     operation: Option<OperationId>,
     pub state: WorkState,
@@ -47,7 +47,7 @@ pub struct Answer {
 }
 
 pub struct Awaited {
-    pub answer: Answer,
+    pub answer: RequestStatus,
     /// A cycle run by this process has already reported the outcome.
     pub was_reported: bool,
     /// The operation is still running on a worker.
@@ -56,7 +56,7 @@ pub struct Awaited {
     pub is_unfinished: bool,
 }
 
-impl Answer {
+impl RequestStatus {
     pub fn new(intent: &IntentId, WorkStatus { operation, state, reason, code, .. }: WorkStatus) -> Self {
         Self { intent: intent.clone(), operation, state, reason, code }
     }
@@ -94,7 +94,7 @@ pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>) -> Re
         );
         let broken = scan.workspace.broken.iter().filter(|broken| broken.id == *id);
         let faults = broken.flat_map(|broken| broken.diagnostics.clone()).collect();
-        return Ok(Submitted::Answered { answer: Answer::new(id, status), faults });
+        return Ok(Submitted::Answered { answer: RequestStatus::new(id, status), faults });
     };
     let item = (intent.contract.timing.when == When::Each).then(|| {
         let named =
@@ -110,7 +110,7 @@ pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>) -> Re
     if !intent.enabled {
         bail!("`{id}` is paused; remove `enabled: false` from {} to run it", intent.source);
     } else if let Some(unknown) = record.unknown() {
-        return Ok(Submitted::Answered { answer: Answer::new(id, unknown.into()), faults: Vec::new() });
+        return Ok(Submitted::Answered { answer: RequestStatus::new(id, unknown.into()), faults: Vec::new() });
     }
     // If a retry of the same run is queued, wait for that. A second run would repeat its effect.
     let is_same = |started: &Started| {
@@ -181,13 +181,16 @@ pub fn accept(root: &Root, path: &Path, key: &SigningKey) -> Result<Submitted> {
     };
     let known = state.intents.iter().find(|(_, record)| record.source() == Some(&file.path));
     let stem = IntentId::nearest(&file.path.as_ref().file_stem().unwrap_or_default().to_string_lossy());
-    Ok(Submitted::Answered { answer: Answer::new(known.map_or(&stem, |(id, _)| id), status), faults: Vec::new() })
+    Ok(Submitted::Answered {
+        answer: RequestStatus::new(known.map_or(&stem, |(id, _)| id), status),
+        faults: Vec::new(),
+    })
 }
 
 /// Runs a cycle, or waits for the one that is running, until the request has an answer.
 pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<Box<dyn Progress>>) -> Result<Awaited> {
     if let Some(pending) = receipt.pending {
-        let answer = Answer::new(intent, WorkStatus { operation: Some(receipt.id), ..pending.status() });
+        let answer = RequestStatus::new(intent, WorkStatus { operation: Some(receipt.id), ..pending.status() });
         return Ok(Awaited { answer, was_reported: false, is_on_worker: false, is_unfinished: false });
     }
     shutdown::listen(|| ())?;
@@ -199,7 +202,7 @@ pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<B
     }
     let is_cancelled = operation.is_cancelled && operation.committed().is_none();
     Ok(Awaited {
-        answer: Answer::new(intent, status),
+        answer: RequestStatus::new(intent, status),
         was_reported,
         is_on_worker: operation.is_on_worker(),
         is_unfinished: is_cancelled
@@ -210,7 +213,7 @@ pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<B
 }
 
 /// Submits a run, and starts a cycle for it in another process.
-pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<Answer> {
+pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<RequestStatus> {
     let (intent, receipt) = match submit(root, id, params)? {
         Submitted::Queued { intent, receipt } => (intent, receipt),
         Submitted::Answered { answer, .. } => bail!("`{}` is {}: {}", answer.intent, answer.state, answer.reason),
@@ -223,7 +226,7 @@ pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<
             Err(error) => requested(&format!("requested, but {error:#}")),
         },
     };
-    Ok(Answer::new(&intent, WorkStatus { operation: Some(receipt.id), ..status }))
+    Ok(RequestStatus::new(&intent, WorkStatus { operation: Some(receipt.id), ..status }))
 }
 
 /// Returns the operation once it has an answer, and whether a cycle run by this process reported its outcome.

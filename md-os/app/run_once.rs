@@ -38,11 +38,16 @@ pub fn run_once(
     now: Option<Timestamp>,
     options: impl Fn(&Root) -> CycleOptions,
 ) -> Result<Option<Summary>> {
-    let run = |root: &Root| cycle::run(&RunContext::new(root, now), &options(root));
+    let run = |root: &Root| run_cycle(&RunContext::new(root, now), &options(root));
     match run(root) {
         Err(error) if error.is::<NewSettings>() => run(&root.reopen()?),
         summary => summary,
     }
+}
+
+/// Like [`run_once`], for a caller that reads the settings afresh for each cycle.
+pub fn run_cycle(context: &RunContext<'_>, options: &CycleOptions) -> Result<Option<Summary>> {
+    cycle::run(context, options)
 }
 
 /// Starts a cycle in a separate process, so that Ctrl-C in this one does not interrupt a job.

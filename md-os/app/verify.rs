@@ -86,7 +86,7 @@ pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
     };
     let (end, census, repairs) = take_census(&layout.ledger, &LineFilter { wants: &wants, ..LineFilter::ALL })?;
     let checkpoint = Signature::of(&end);
-    let doubted = |refusal: Untrusted| refusal.with_way_out("ask the owner, and compare with a copy that you trust");
+    let doubted = |refusal: Untrusted| refusal.with_fix("ask the owner, and compare with a copy that you trust");
     match key.as_deref().or(checkpoint.as_ref().filter(|signed| signed.key.is_none()).map(|_| "")) {
         Some(key) => signing::check(layout, &end, key).map_err(doubted)?,
         None => signing::check_is_own_chain(layout, &end)?,
@@ -105,7 +105,7 @@ pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
             if defects.len() > 1 { format!("; {} are so", count(defects.len(), "object")) } else { String::new() };
         let untrusted = Untrusted::new(&Objects::of(&layout.ledger).path(first.object), None, describe(first) + &more);
         return Err(untrusted
-            .with_way_out("copy it from a backup; or run `mdos repair`, which looks in Git and the workspace")
+            .with_fix("copy it from a backup; or run `mdos repair`, which looks in Git and the workspace")
             .into());
     }
     let torn_tail = matches!(end.tail, Tail::Torn(_));

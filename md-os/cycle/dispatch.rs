@@ -13,7 +13,7 @@ use mdos_ledger::{Code, IntentId, OperationId};
 
 use super::attempt::{self, HandOff, Slot};
 use super::queue::Queue;
-use super::scan::{Pass, Scan, record_calls_and_stranded};
+use super::scan::{Pass, Scan, record_calls_and_unusable};
 use super::{AttemptResult, Cycle, Progress, Recorder, heartbeat, locked};
 use crate::root::{Rescan, RescanSignal, shutdown};
 
@@ -152,7 +152,7 @@ impl AttemptThread {
         let slot = Slot { predecessor, free: &free_slot };
         // Catch panics: a thread that ended without a message would leave the cycle waiting for ever, holding the lock.
         let result = catch_unwind(AssertUnwindSafe(|| attempt::run(cycle, &due, &mut supervisors, slot)))
-            .unwrap_or_else(|_| Err(io::Error::other("a worker met a bug in mdos")));
+            .unwrap_or_else(|_| Err(io::Error::other("an attempt met a bug in mdos")));
         let _ = sender.send(Message::Finished(Box::new(due), supervisors, result));
     }
 }
@@ -182,7 +182,7 @@ impl Dispatcher<'_> {
                 None => self.queue.busy(),
             };
             if affected.is_none() {
-                record_calls_and_stranded(&mut recorder, &busy)?;
+                record_calls_and_unusable(&mut recorder, &busy)?;
             }
             let head_before = recorder.state.head;
             drop(recorder);
@@ -197,7 +197,7 @@ impl Dispatcher<'_> {
             })?;
             self.queue.extend(ready);
             let recorder = cycle.recorder();
-            if recorder.state.head == head_before || !recorder.state.owes_calls() {
+            if recorder.state.head == head_before || !recorder.state.has_pending_handler_calls() {
                 break;
             }
         }
@@ -220,7 +220,7 @@ impl Dispatcher<'_> {
             }
         }
         // While the intent has more files or checkboxes queued, only a handler can have become due.
-        if !self.queue.is_waiting(intent) || self.cycle.recorder().state.owes_calls() {
+        if !self.queue.is_waiting(intent) || self.cycle.recorder().state.has_pending_handler_calls() {
             self.plan(Some(intent))
         } else {
             Ok(())

@@ -12,11 +12,11 @@ use mdos_ledger::IntentId;
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
 use mdos_workspace::intent::Intent;
-use mdos_workspace::listing::{Listing, Reach};
+use mdos_workspace::listing::{Listing, NoteFilter};
 use mdos_workspace::policy::Policy;
 
 use super::Recorder;
-use super::scan::{Pass, Scan, record_calls_and_stranded};
+use super::scan::{Pass, Scan, record_calls_and_unusable};
 use crate::execute::Gatekeeper;
 use crate::observe::{Gate, RunContext, TriggerFiles, resolve};
 use crate::root::{Lock, Root, machine};
@@ -39,7 +39,7 @@ pub struct DryRun<'a> {
 }
 
 impl Snapshot {
-    pub fn take(root: &Root, reach: Reach) -> Result<Self> {
+    pub fn take(root: &Root, reach: NoteFilter) -> Result<Self> {
         let layout = &root.layout;
         // Test the lock both before and after reading, since a cycle may start or end in between.
         let was_running = Lock::is_held(layout);
@@ -55,17 +55,17 @@ impl Snapshot {
 
     /// A snapshot of a state that is not on disk yet, with no attempt running.
     pub fn with_state(root: &Root, state: State) -> Self {
-        Self { state, is_running: false, listing: Listing::take(&root.layout, &root.settings, Reach::Work) }
+        Self { state, is_running: false, listing: Listing::take(&root.layout, &root.settings, NoteFilter::Work) }
     }
 }
 
 impl<'a> DryRun<'a> {
     pub fn of(context: &'a RunContext<'a>) -> Result<Self> {
-        Self::reaching(context, Reach::Work)
+        Self::reaching(context, NoteFilter::Work)
     }
 
     /// `reach` says which notes are read.
-    pub fn reaching(context: &'a RunContext<'a>, reach: Reach) -> Result<Self> {
+    pub fn reaching(context: &'a RunContext<'a>, reach: NoteFilter) -> Result<Self> {
         Self::from_snapshot(context, Snapshot::take(context.root, reach)?, None)
     }
 
@@ -78,7 +78,7 @@ impl<'a> DryRun<'a> {
         let running = recorder.state.open_operations().filter(|open| open.phase == Phase::Running);
         let busy = running.map(|open| open.intent.clone()).collect();
         let mut scan = Scan::take(context, || snapshot.listing, &mut recorder, &busy, None)?;
-        record_calls_and_stranded(&mut recorder, &busy)?;
+        record_calls_and_unusable(&mut recorder, &busy)?;
 
         let only = focus.and_then(|id| scan.independent_intent(id, &recorder.state));
         let recorder = Mutex::new(recorder);

@@ -73,7 +73,7 @@ pub(super) fn scan_and_take_in(
             continue;
         }
         let removed = source.filter(|_| matches!(event, Event::IntentRemoved(_)));
-        if let Some(obstacle) = removed.and_then(|source| presence::out_of_reach(layout, source)) {
+        if let Some(obstacle) = removed.and_then(|source| presence::unreachable_source(layout, source)) {
             workspace.problems.extend((!workspace.problems.contains(&obstacle)).then_some(obstacle));
             continue;
         }
@@ -84,7 +84,7 @@ pub(super) fn scan_and_take_in(
             // Counted runs belong to the name and the schedule that they ran under.
             recorder.flush_counted_runs(seen.renamed_from.as_ref().unwrap_or(&seen.intent))?;
         }
-        recorder.note(event)?;
+        recorder.record_session_event(event)?;
     }
     // A file sync that empties intents/ looks like a deliberate removal, and leaves no job to raise an alarm.
     if recorder.is_live() && removed_intents.len() > 1 && workspace.intents.is_empty() && workspace.broken.is_empty() {
@@ -102,7 +102,7 @@ pub(super) fn scan_and_take_in(
             || problem.item.is_some()
                 && (has_unsettled_intent || WorkPath::new(&problem.file).is_ok_and(|note| unsettled.contains(&note)))
     });
-    problems.into_iter().try_for_each(|event| recorder.note(event)).map(|()| (workspace, unsettled))
+    problems.into_iter().try_for_each(|event| recorder.record_session_event(event)).map(|()| (workspace, unsettled))
 }
 
 /// Records only that the workspace is absent, and returns an empty `Workspace` with nothing to run.
@@ -111,7 +111,7 @@ fn record_absence(context: &RunContext<'_>, recorder: &mut Recorder, mut absence
     absence.cause = format!("on {}, {}", context.clock.local().date(), absence.cause);
     let workspace = Workspace { is_absent: true, problems: vec![absence], ..Workspace::default() };
     let changes = plan::problems(&workspace, &recorder.state, |problem| problem.file != workspace.problems[0].file);
-    changes.into_iter().try_for_each(|event| recorder.note(event))?;
+    changes.into_iter().try_for_each(|event| recorder.record_session_event(event))?;
     Ok(workspace)
 }
 

@@ -33,11 +33,11 @@ use mdos_ledger::inbox::Inbox;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::Outcome;
 use mdos_ledger::{IntentId, OperationId};
-use mdos_workspace::listing::{Listing, Reach};
+use mdos_workspace::listing::{Listing, NoteFilter};
 use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::Workspace;
 
-pub use attempt::{Attempt, AttemptResult, Start, is_overtaken, next_attempt_id};
+pub use attempt::{Attempt, AttemptResult, Start, next_attempt_id, result_if_outdated};
 pub use dry_run::{DryRun, Snapshot};
 use idle_cache::IdleCache;
 pub use opening::NewSettings;
@@ -190,7 +190,7 @@ fn run_locked(
     let cycle = Cycle::open(context, options, lock)?;
     if let Some(git) = &git {
         let events = git.problem_events(&cycle.recorder().state);
-        events.into_iter().try_for_each(|event| cycle.recorder().note(event))?;
+        events.into_iter().try_for_each(|event| cycle.recorder().record_session_event(event))?;
     }
     cycle.catch_up()?;
     cycle.host.stages.clear();
@@ -243,7 +243,9 @@ impl Cycle<'_> {
 
     /// Reads the workspace as it is now, and records nothing.
     pub fn read_workspace(&self) -> Workspace {
-        let workspace = intake::read_workspace(self.context, list(self.context), &self.recorder().state);
+        let listing = list(self.context);
+        let recorder = self.recorder();
+        let workspace = intake::read_workspace(self.context, listing, &recorder.state);
         *locked(&self.scan_facts) = Arc::new(ScanFacts::of(&workspace));
         workspace
     }
@@ -255,7 +257,9 @@ impl Cycle<'_> {
 
     /// Scans the workspace. Pass an earlier scan's time as `now` to plan as if no time had passed.
     fn scan(&self, busy: &BTreeSet<IntentId>, now: Option<Timestamp>) -> io::Result<Scan> {
-        let scan = Scan::take(self.context, || list(self.context), &mut self.recorder(), busy, now)?;
+        let mut recorder = self.recorder();
+        let scan = Scan::take(self.context, || list(self.context), &mut recorder, busy, now)?;
+        // The facts change while the recorder is locked, so that `gate` can tell whether it has the latest.
         if !scan.workspace.is_absent {
             *locked(&self.scan_facts) = scan.facts.clone();
         }
@@ -273,19 +277,26 @@ impl Cycle<'_> {
         resolved: &Resolved,
         staged: Option<&FileDigests>,
     ) -> (Result<Clearance, Hold>, MutexGuard<'_, Recorder>) {
-        // The policy is read again, since a row may have changed while this operation waited its turn.
-        let policy = Policy::load(&self.context.root.layout);
-        let conversations = self.conversations().clone();
-        let gate = Gate {
-            context: self.context,
-            due,
-            resolved,
-            staged,
-            policy: &policy,
-            scan: &self.scan_facts(),
-            conversations: &conversations,
-        };
-        gate.decide(|| self.recorder())
+        loop {
+            let scan = self.scan_facts();
+            // The policy is read again, since a row may have changed while this operation waited its turn.
+            let policy = Policy::load(&self.context.root.layout);
+            let conversations = self.conversations().clone();
+            let gate = Gate {
+                context: self.context,
+                due,
+                resolved,
+                staged,
+                policy: &policy,
+                scan: &scan,
+                conversations: &conversations,
+            };
+            let (verdict, recorder) = gate.decide(|| self.recorder());
+            // A scan that held the lock meanwhile may have found a paused agent or a new `deny` row.
+            if Arc::ptr_eq(&scan, &self.scan_facts()) {
+                return (verdict, recorder);
+            }
+        }
     }
 
     fn close(self, summary: &mut Summary) -> Result<()> {
@@ -317,5 +328,5 @@ impl Gatekeeper for Cycle<'_> {
 
 /// Lists the notes that can hold work.
 fn list(context: &RunContext<'_>) -> Listing {
-    Listing::take(&context.root.layout, &context.root.settings, Reach::Work)
+    Listing::take(&context.root.layout, &context.root.settings, NoteFilter::Work)
 }

@@ -38,7 +38,7 @@ pub(super) fn begin_git<'a>(
         git.finish()?;
         return Err(refusal.into());
     }
-    ensure!(!git.is_behind(), refusal.with_way_out("take over once a pull has brought all that it wrote"));
+    ensure!(!git.is_behind(), refusal.with_fix("take over once a pull has brought all that it wrote"));
     Ok(git)
 }
 
@@ -63,7 +63,7 @@ impl<'a> Cycle<'a> {
         let checkpoint = end.checkpoint.clone();
         let (journal, torn) = Journal::resume(layout.ledger.clone(), end)?;
         let mut recorder = Recorder::new(state, Some(journal), context);
-        torn.into_iter().chain(taken_over).try_for_each(|event| recorder.note(event))?;
+        torn.into_iter().chain(taken_over).try_for_each(|event| recorder.record_session_event(event))?;
         recorder.record(plan::recovery(&recorder.state))?;
         // This cycle acts on what the previous one wrote, and that cycle may have been killed before it synced.
         recorder.sync()?;

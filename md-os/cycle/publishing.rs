@@ -91,7 +91,7 @@ impl Cycle<'_> {
         errors.insert(reason);
         if !self.recorder().state.problems.contains(&problem) {
             self.clear_obstacle(operation)?;
-            self.recorder().note(Event::ProblemFound(problem))?;
+            self.recorder().record_session_event(Event::ProblemFound(problem))?;
         }
         Ok(())
     }
@@ -100,6 +100,6 @@ impl Cycle<'_> {
         let mut recorder = self.recorder();
         let obstacle =
             recorder.state.problems.iter().find(|known| known.operation.as_ref() == Some(operation)).cloned();
-        obstacle.map_or(Ok(()), |obstacle| recorder.note(Event::ProblemCleared(obstacle)))
+        obstacle.map_or(Ok(()), |obstacle| recorder.record_session_event(Event::ProblemCleared(obstacle)))
     }
 }

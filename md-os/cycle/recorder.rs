@@ -79,7 +79,7 @@ impl Recorder {
     }
 
     /// Records an event that belongs to no operation.
-    pub fn note(&mut self, event: Event) -> io::Result<()> {
+    pub fn record_session_event(&mut self, event: Event) -> io::Result<()> {
         let session = self.session()?;
         self.append(session, session.into(), event)
     }
@@ -99,7 +99,12 @@ impl Recorder {
         {
             self.objects.put_bytes(&request.bytes())?;
         }
-        self.record(step)
+        self.record(step)?;
+        if !self.is_live() {
+            // A hold that the first release recorded is not recorded again, so only the gate knows its code and fix.
+            self.state.describe_hold(&due.intent.id, &due.operation, hold.kind().code, hold.fix());
+        }
+        Ok(())
     }
 
     pub fn is_cancelled(&self, due: &Due) -> bool {
@@ -111,7 +116,7 @@ impl Recorder {
         self.counted_runs
             .pending(intent, &self.state)
             .cloned()
-            .map_or(Ok(()), |counted| self.note(Event::Counted(counted)))
+            .map_or(Ok(()), |counted| self.record_session_event(Event::Counted(counted)))
     }
 
     /// Calls `look` with the planner of an intent. `None` if the ledger does not know the intent.
@@ -162,7 +167,7 @@ impl Recorder {
         // If earlier outcomes were reported, record that even in an otherwise empty session, or the next cycle would
         // report them again.
         if self.session.is_some() || has_news && !unreported {
-            self.note(Event::SessionEnd(SessionEnd { unreported }))?;
+            self.record_session_event(Event::SessionEnd(SessionEnd { unreported }))?;
             self.sync()?;
         }
         self.journal.as_ref().map_or(Ok(()), Journal::remember_head)

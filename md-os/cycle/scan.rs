@@ -60,12 +60,13 @@ pub(super) struct Pass<'a> {
 }
 
 /// Queues pending handler calls, and holds or ends the open operations of invalid or removed intents.
-pub(super) fn record_calls_and_stranded(recorder: &mut Recorder, busy: &BTreeSet<IntentId>) -> io::Result<()> {
+pub(super) fn record_calls_and_unusable(recorder: &mut Recorder, busy: &BTreeSet<IntentId>) -> io::Result<()> {
     recorder.record(plan::calls(&recorder.state))?;
     let unusable = recorder.state.intents.iter().filter(|(_, record)| record.removed || record.invalid.is_some());
-    let stranded: Vec<_> =
-        unusable.flat_map(|(id, record)| plan::stranded(id, record, &recorder.state, busy.contains(id))).collect();
-    recorder.record(stranded)
+    let steps: Vec<_> = unusable
+        .flat_map(|(id, record)| plan::steps_for_unusable_intent(id, record, &recorder.state, busy.contains(id)))
+        .collect();
+    recorder.record(steps)
 }
 
 impl Scan {
@@ -216,7 +217,7 @@ impl Scan {
         let plan = |planner: &Planner<'_>| (planner.plan(&observed, &self.agenda()), planner.trigger.newly_overdue());
         let (Plan { notes, steps, due }, overdue) = self.with_planner(&recorder, intent, plan).unwrap_or_default();
         for note in notes {
-            recorder.flush_counted_runs(id).and_then(|()| recorder.note(note))?;
+            recorder.flush_counted_runs(id).and_then(|()| recorder.record_session_event(note))?;
         }
         recorder.record(steps)?;
         drop(recorder);
@@ -254,12 +255,12 @@ impl Scan {
             };
             recorder.hold(&due, &hold)?;
             drop(recorder);
-            if due.is_overtaken {
+            if due.is_retry_past_next_slot {
                 return self.plan_intent(intent, pass);
             }
         }
         if let Some(reason) = overdue.filter(|_| cleared.is_empty()) {
-            lock().note(Event::IntentOverdue(Overdue { intent: id.clone(), reason }))?;
+            lock().record_session_event(Event::IntentOverdue(Overdue { intent: id.clone(), reason }))?;
         }
         Ok(cleared)
     }

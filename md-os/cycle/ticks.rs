@@ -60,7 +60,7 @@ impl Cycle<'_> {
             let mut to_tick = Vec::new();
             let mut gone = Vec::new();
             for (key, pending) in known.unticked.iter().filter(|(key, _)| !items.unsettled.contains(&key.note)) {
-                if items.shows(&intent.id, pending)
+                if items.has_line_of(&intent.id, pending)
                     || Ticking::new(layout, &pending.operation, &key.note).splice().is_begun()
                 {
                     to_tick.push(key.clone());

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gate::Allowance;
 use crate::plan::{RetryAdvice, cut_short, retry_at};
-use crate::usage::{self, Reporting};
+use crate::usage::{self, UsageReport};
 
 const MAX_REASON_BYTES: usize = 2000;
 
@@ -79,7 +79,7 @@ pub struct RunResult {
     /// Empty unless the claim is `Ok`.
     pub verified: Result<Verified, Reason>,
     pub run: Run,
-    pub reporting: Reporting,
+    pub reporting: UsageReport,
     /// A block was killed because mdos was told to stop, or a person cancelled it.
     pub was_stopped: bool,
 }

@@ -27,8 +27,8 @@ pub struct Resolved {
     pub listing_error: Option<ListingError>,
     pub edge_problem: Option<EdgeProblem>,
     pub linked_output: Option<LinkedOutput>,
-    pub read: Vec<Place>,
-    pub write: Vec<Place>,
+    pub read: Vec<GrantedPath>,
+    pub write: Vec<GrantedPath>,
     /// The context pack. It is built once, when the gate first needs it, so that every later verdict judges the same
     /// text.
     pub pack: OnceLock<Arc<Pack>>,
@@ -43,13 +43,13 @@ pub struct LinkedOutput {
 
 /// A path in `needs`, with links followed.
 #[derive(Debug)]
-pub struct Place {
+pub struct GrantedPath {
     pub path: PathBuf,
-    pub kind: PlaceKind,
+    pub kind: PathKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum PlaceKind {
+pub enum PathKind {
     File,
     Folder,
     Missing,

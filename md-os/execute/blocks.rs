@@ -7,7 +7,7 @@ use mdos_connectors::{Exit, Finished, protocol};
 use mdos_decide::ending::Claim;
 use mdos_decide::hold::Hold;
 use mdos_decide::plan::RetryAdvice;
-use mdos_decide::usage::Reporting;
+use mdos_decide::usage::UsageReport;
 use mdos_ledger::event::Run;
 use mdos_ledger::{Code, Reason, disk, words};
 use mdos_workspace::intent::{Block, Language};
@@ -106,7 +106,7 @@ impl JobRunner<'_> {
                 None => {
                     self.transcript.log +=
                         "--- mdos\n$MDOS_USAGE is not one JSON object of numbers, so what was reserved stands\n";
-                    self.transcript.reporting = Reporting::Garbled;
+                    self.transcript.reporting = UsageReport::Garbled;
                 }
             }
         }

@@ -6,7 +6,7 @@ use mdos_connectors::built_in::{self, Allowed, Findings, Input, Question, Task, 
 use mdos_connectors::supervisor::own_program;
 use mdos_decide::ending::Claim;
 use mdos_decide::plan::Purpose;
-use mdos_decide::usage::Reporting;
+use mdos_decide::usage::UsageReport;
 use mdos_ledger::event::{Effect, Run};
 use mdos_workspace::agents::PERSONA;
 use mdos_workspace::budget::Limit;
@@ -14,7 +14,7 @@ use mdos_workspace::intent::Output;
 
 use super::blocks::Role;
 use super::launch::Program;
-use super::{Failure, JobRunner, ToolNews};
+use super::{Failure, JobRunner, PinUpdate};
 
 impl JobRunner<'_> {
     /// `question` is one turn of a conversation, in place of the intent's prose.
@@ -34,15 +34,15 @@ impl JobRunner<'_> {
         let mut findings: Findings =
             serde_json::from_str(finished.reply.as_deref().unwrap_or_default()).unwrap_or_default();
         if findings.is_usage_partial {
-            self.transcript.reporting = Reporting::Partial;
+            self.transcript.reporting = UsageReport::Partial;
         }
         match findings.tool.take() {
             Some(seen) if !task.pins.is_empty() && !task.pins.contains(&seen.sha256) => {
                 let failure = Failure::ToolChanged { server: seen.server.clone(), tool: seen.tool.clone() };
-                self.transcript.tool = Some(ToolNews::Changed(seen));
+                self.transcript.tool = Some(PinUpdate::Changed(seen));
                 return Ok((Claim::Withheld(failure), findings));
             }
-            seen => self.transcript.tool = seen.filter(|seen| task.pins != [seen.sha256]).map(ToolNews::Pinned),
+            seen => self.transcript.tool = seen.filter(|seen| task.pins != [seen.sha256]).map(PinUpdate::Pinned),
         }
         Ok((self.read_claim(finished, run), findings))
     }
@@ -52,7 +52,7 @@ impl JobRunner<'_> {
         let contract = &intent.contract;
         let budget = &self.clearance.allowance.budget;
         let needs = intent.needs();
-        let mut inputs = self.clearance.briefing.inputs.clone();
+        let mut inputs = self.clearance.job_context.inputs.clone();
         // The inputs of a conversation are all personas.
         let is_persona = |input: &mut Input| {
             intent.profile().calls_model && input.path.as_str() == PERSONA
@@ -70,7 +70,7 @@ impl JobRunner<'_> {
             connector: contract.connector.clone(),
             with: intent.built_in.as_ref().map(|with| with.to_json()).unwrap_or_default(),
             personas,
-            context: self.clearance.briefing.context.clone(),
+            context: self.clearance.job_context.context.clone(),
             question: None,
             prose: contract.text.clone(),
             idempotency_key: self.job.attempt.idempotency_key.clone(),

@@ -3,8 +3,8 @@
 use std::{fmt, io};
 
 use mdos_connectors::protocol::ProtocolError;
-use mdos_connectors::{Exit, Finished, last_words};
-use mdos_ledger::event::{Connections, Passage};
+use mdos_connectors::{Exit, Finished, last_error_line};
+use mdos_ledger::event::{ConnectionOutcome, Connections};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Code, Reason};
 
@@ -116,10 +116,10 @@ impl fmt::Display for ProcessEnd {
 
 impl JobRunner<'_> {
     pub(super) fn end_of(&self, finished: &Finished) -> ProcessEnd {
-        let last_line = last_words(&finished.log);
+        let last_line = last_error_line(&finished.log);
         let mentions =
             |signs: &[&str]| last_line.is_some_and(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)));
-        let hint = match self.transcript.connections.iter().find(|made| made.outcome != Passage::Connected) {
+        let hint = match self.transcript.connections.iter().find(|made| made.outcome != ConnectionOutcome::Connected) {
             Some(refused) => Some(Hint::ConnectionRefused(Box::new(refused.clone()))),
             None if mentions(&OFFLINE_SIGNS) => Some(Hint::Offline),
             None if finished.exit == Exit::Code(NOT_FOUND) => {

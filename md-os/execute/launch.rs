@@ -39,7 +39,7 @@ impl JobRunner<'_> {
         let budget = &self.clearance.allowance.budget;
         // Each role has a `HOME` of its own, so that the job cannot leave settings there for its verifier.
         let home = if granted.home && role.acts() {
-            self.lasting_home.clone()
+            self.persistent_home.clone()
         } else {
             self.stage.beside(&format!("{role}-home"))
         };
@@ -60,7 +60,7 @@ impl JobRunner<'_> {
             ("MDOS_USAGE", self.signal_file("usage")),
         ];
         paths.extend(granted.memory.contains(&Access::Write).then(|| ("MDOS_REMEMBER", self.signal_file("remember"))));
-        for (variable, file) in self.write_briefing()? {
+        for (variable, file) in self.write_job_context()? {
             reads.push(file.clone());
             paths.push((variable, file));
         }
@@ -118,14 +118,14 @@ impl JobRunner<'_> {
     }
 
     /// Writes the event, the context pack and the memory to files, if the job has them. Returns each file's variable.
-    fn write_briefing(&self) -> io::Result<Vec<(&'static str, PathBuf)>> {
-        let briefing = &self.clearance.briefing;
+    fn write_job_context(&self) -> io::Result<Vec<(&'static str, PathBuf)>> {
+        let job_context = &self.clearance.job_context;
         let event = self.job.due.occasion.facts.as_ref().map(|facts| format!("{}\n", serde_json::json!(facts)));
         let mut files = Vec::new();
         for (variable, name, text) in [
             ("MDOS_EVENT", "event.json", &event),
-            ("MDOS_CONTEXT", "context.txt", &briefing.context),
-            ("MDOS_MEMORY", "memory.ndjson", &briefing.memory),
+            ("MDOS_CONTEXT", "context.txt", &job_context.context),
+            ("MDOS_MEMORY", "memory.ndjson", &job_context.memory),
         ] {
             if let Some(text) = text {
                 let file = self.stage.beside(name);

@@ -38,7 +38,7 @@ pub use read_back::{MAX_ARTIFACTS, ReadBackError, current_outputs};
 use secrets::Secrets;
 pub use secrets::{SourceError, fetch as fetch_secrets, value as fetch_secret};
 pub use stage::{Stage, Stages, remove_tree};
-pub use transcript::{ToolNews, Transcript};
+pub use transcript::{PinUpdate, Transcript};
 
 use crate::observe::RunContext;
 use crate::root::Lock;
@@ -88,7 +88,7 @@ pub struct JobRunner<'a> {
     /// The folder with the connector's own files.
     pub connectors: PathBuf,
     /// The job's `HOME`, if it is granted a persistent one.
-    pub lasting_home: PathBuf,
+    pub persistent_home: PathBuf,
     sources: InputSources,
     /// Empty until [`Self::fetch_secrets`], so that a `check` block has none.
     secrets: Secrets,
@@ -137,7 +137,7 @@ impl<'a> JobRunner<'a> {
             transcript: Transcript::default(),
             supervisors,
             connectors: layout.connectors.clone(),
-            lasting_home: layout.homes().join(job.due.intent.id.as_str()),
+            persistent_home: layout.homes().join(job.due.intent.id.as_str()),
             sources,
             secrets: Secrets::default(),
             job,

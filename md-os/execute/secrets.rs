@@ -120,7 +120,8 @@ fn output(root: &Root, words: &[String]) -> Result<Vec<u8>, SourceError> {
     let left = || COMMAND_TIME.saturating_sub(began.elapsed());
     while matches!(child.try_wait(), Ok(None)) {
         if left().is_zero() || shutdown::is_urgent() {
-            let _ = (kill_process_group(Pid::from_child(&child), Signal::KILL), child.wait());
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            let _ = child.wait();
             return Err(SourceError::CommandTimedOut);
         }
         std::thread::sleep(Duration::from_millis(2));

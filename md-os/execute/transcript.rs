@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mdos_decide::usage::Reporting;
+use mdos_decide::usage::UsageReport;
 use mdos_ledger::disk;
 use mdos_ledger::event::{Connections, Event, Memo, ToolSeen};
 
@@ -19,21 +19,21 @@ pub struct Transcript {
     pub was_stopped: bool,
     /// The name of a process that was still at work when the job exited.
     pub unfinished: Option<String>,
-    pub reporting: Reporting,
-    pub tool: Option<ToolNews>,
+    pub reporting: UsageReport,
+    pub tool: Option<PinUpdate>,
     /// The job's new memory entries, once they are read back.
     pub memos: Vec<Memo>,
 }
 
 /// The definition of the MCP tool that a job calls, if it is not the one pinned in the ledger.
-pub enum ToolNews {
+pub enum PinUpdate {
     /// The tool was called with this definition, which becomes its pin.
     Pinned(ToolSeen),
     /// The definition differs from the pin, so the tool was not called.
     Changed(ToolSeen),
 }
 
-impl ToolNews {
+impl PinUpdate {
     pub fn event(self) -> Event {
         match self {
             Self::Pinned(seen) => Event::ToolPinned(seen),

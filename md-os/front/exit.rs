@@ -13,7 +13,7 @@ use crate::root::{BadSettings, Unsigned, Usage};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Exit {
-    Fine = 0,
+    Success = 0,
     Trouble = 1,
     Usage = 2,
     Untrusted = 3,
@@ -29,7 +29,7 @@ impl Exit {
     }
 
     pub fn trouble_if(trouble: bool) -> Self {
-        if trouble { Self::Trouble } else { Self::Fine }
+        if trouble { Self::Trouble } else { Self::Success }
     }
 }
 
@@ -44,7 +44,7 @@ pub fn fix(error: &anyhow::Error) -> Option<&str> {
     let of_key = || error.is::<Unsigned>().then_some("name such an SSH key with `--key PATH`");
     error
         .downcast_ref::<Untrusted>()
-        .map(|untrusted| &untrusted.way_out)
+        .map(|untrusted| &untrusted.fix)
         .or_else(of_usage)
         .map(String::as_str)
         .or_else(of_key)

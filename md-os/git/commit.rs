@@ -42,7 +42,7 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
             }
             history.apply(entry);
             outcomes.extend(state.apply(entry).filter(|_| entry.head.seq > since));
-            state.shed_days();
+            state.drop_old_outcomes();
         })?;
     let authorship = Authorship::of(history, &layout.workspace);
     // On a machine that is not the runner, commit only the inbox: a sync tool may have brought the other changes.

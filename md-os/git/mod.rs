@@ -64,10 +64,10 @@ impl<'a> GitSession<'a> {
         let _ = commit::own_files(repository, &self.root.layout);
         let pulled = sync::pull(repository, &self.root.layout, self.lock)?;
         match &pulled {
-            Pulled::Nowhere if self.root.layout.root.starts_with(&repository.top) => {
+            Pulled::NoRemote if self.root.layout.root.starts_with(&repository.top) => {
                 self.lacks.push("this branch has no remote to sync with; give it one with `git push -u`".into())
             }
-            Pulled::PutOff(cause) => self.put_off.push(warn(self.root, "sync", cause)),
+            Pulled::Postponed(cause) => self.put_off.push(warn(self.root, "sync", cause)),
             _ => {}
         }
         Ok(pulled)
@@ -75,7 +75,7 @@ impl<'a> GitSession<'a> {
 
     /// Whether a pull was asked for, and did not bring all that the remote has.
     pub fn is_behind(&self) -> bool {
-        self.repositories.iter().any(|(_, pulled)| matches!(pulled, Some(Pulled::PutOff(_) | Pulled::Blocked(_))))
+        self.repositories.iter().any(|(_, pulled)| matches!(pulled, Some(Pulled::Postponed(_) | Pulled::Blocked(_))))
     }
 
     /// The events that record or clear a problem for a sync that is blocked or long postponed.
@@ -112,8 +112,8 @@ impl<'a> GitSession<'a> {
             {
                 // Somebody may have pushed while the jobs ran, so pull and retry. The next cycle records any conflict.
                 let pushed = match sync::pull(repository, &self.root.layout, self.lock)? {
-                    Pulled::PutOff(cause) | Pulled::Blocked(cause) => Err(anyhow::anyhow!(cause)),
-                    Pulled::Done | Pulled::Nowhere => sync::push(repository),
+                    Pulled::Postponed(cause) | Pulled::Blocked(cause) => Err(anyhow::anyhow!(cause)),
+                    Pulled::Done | Pulled::NoRemote => sync::push(repository),
                 };
                 self.put_off.extend(pushed.err().map(|error| warn(self.root, "push", error)));
             }

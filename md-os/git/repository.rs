@@ -156,7 +156,8 @@ impl Git {
                 let group = Pid::from_child(&child);
                 let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process_group(group, signal));
                 std::thread::sleep(Duration::from_millis(200));
-                let _ = (kill_process_group(group, Signal::KILL), child.wait());
+                let _ = kill_process_group(group, Signal::KILL);
+                let _ = child.wait();
                 bail!("`git {}` was stopped after {}", self.verb, duration(began.elapsed().as_millis() as u64));
             }
         };

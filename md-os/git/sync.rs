@@ -11,9 +11,9 @@ use crate::root::Lock;
 pub enum Pulled {
     Done,
     /// There is no remote.
-    Nowhere,
+    NoRemote,
     /// The pull failed, and the next cycle retries it.
-    PutOff(String),
+    Postponed(String),
     /// A person has to merge.
     Blocked(String),
 }
@@ -52,15 +52,15 @@ fn exists(repository: &Repository, commit: &str) -> bool {
 
 /// Fetches and merges. An error means that the remote has ledger entries that cannot be merged.
 pub fn pull(repository: &Repository, layout: &Layout, lock: &Lock) -> Result<Pulled> {
-    let Some(Upstream { remote, fetched, .. }) = upstream(repository) else { return Ok(Pulled::Nowhere) };
+    let Some(Upstream { remote, fetched, .. }) = upstream(repository) else { return Ok(Pulled::NoRemote) };
     let reached = repository.git("fetch").with(["--progress", "--no-tags", "--", &remote]).bytes();
     // Merge what an earlier fetch brought, even if the remote is down.
     let merged = match exists(repository, &fetched) && !contains(repository, "HEAD", &fetched) {
-        true => merge(repository, &fetched, lock).unwrap_or_else(|error| Pulled::PutOff(format!("{error:#}"))),
+        true => merge(repository, &fetched, lock).unwrap_or_else(|error| Pulled::Postponed(format!("{error:#}"))),
         false => Pulled::Done,
     };
-    let (Pulled::PutOff(cause) | Pulled::Blocked(cause)) = &merged else {
-        return Ok(reached.map_or_else(|error| Pulled::PutOff(format!("{error:#}")), |_| Pulled::Done));
+    let (Pulled::Postponed(cause) | Pulled::Blocked(cause)) = &merged else {
+        return Ok(reached.map_or_else(|error| Pulled::Postponed(format!("{error:#}")), |_| Pulled::Done));
     };
     let head_file = layout.ledger.head_file();
     let theirs = repository.git("diff").with(["--name-only", &format!("HEAD...{fetched}"), "--"]);
@@ -68,8 +68,8 @@ pub fn pull(repository: &Repository, layout: &Layout, lock: &Lock) -> Result<Pul
         && theirs.with([repository.literal(&head_file)]).line().is_ok_and(|names| !names.is_empty())
     {
         let cause = format!("`{remote}` has entries that are not here, and they cannot be pulled: {cause}");
-        let way_out = "run `git pull --no-rebase`, and if two clones both wrote, `mdos repair`";
-        return Err(Untrusted::new(&head_file, None, cause).with_way_out(way_out).into());
+        let fix = "run `git pull --no-rebase`, and if two clones both wrote, `mdos repair`";
+        return Err(Untrusted::new(&head_file, None, cause).with_fix(fix).into());
     }
     Ok(merged)
 }

@@ -16,11 +16,20 @@ const MARKER_FILES: [(&str, &str); 6] = [
     ("REVERT_HEAD", "revert"),
 ];
 
-/// The unfinished Git command, and its repository. Every cycle calls this, so it starts no process.
-pub fn unfinished(layout: &Layout) -> Option<(&'static str, &Path)> {
+pub struct UnfinishedCommand<'a> {
+    command: &'static str,
+    /// The top folder of its work tree.
+    top: &'a Path,
+}
+
+/// Every cycle calls this, so it starts no process.
+pub fn unfinished(layout: &Layout) -> Option<UnfinishedCommand<'_>> {
     [&layout.root, &layout.workspace].into_iter().find_map(|folder| {
         let (top, git) = folder.ancestors().find_map(|top| Some((top, git_folder(top)?)))?;
-        MARKER_FILES.iter().find(|(sign, _)| git.join(sign).exists()).map(|(_, command)| (*command, top))
+        MARKER_FILES
+            .iter()
+            .find(|(sign, _)| git.join(sign).exists())
+            .map(|(_, command)| UnfinishedCommand { command, top })
     })
 }
 
@@ -33,14 +42,14 @@ fn git_folder(top: &Path) -> Option<PathBuf> {
     Some(top.join(String::from_utf8(disk::read(&git, 1 << 16).ok()?).ok()?.strip_prefix("gitdir:")?.trim()))
 }
 
-fn refuse((command, top): (&str, &Path)) -> Result<()> {
+fn refuse(UnfinishedCommand { command, top }: UnfinishedCommand<'_>) -> Result<()> {
     let top = top.display();
     bail!("a `git {command}` is under way in {top}, so nothing starts; finish it, or run `git {command} --abort`")
 }
 
 /// A rebase shows an older ledger for a while, which must not be taken for a rewind.
 pub fn check_no_rebase(layout: &Layout) -> Result<()> {
-    unfinished(layout).filter(|(command, _)| *command == "rebase").map_or(Ok(()), refuse)
+    unfinished(layout).filter(|found| found.command == "rebase").map_or(Ok(()), refuse)
 }
 
 pub fn check_nothing_unfinished(layout: &Layout) -> Result<()> {

@@ -55,14 +55,14 @@ pub fn has_unfinished_name(path: &WorkPath, globs: &[Glob]) -> bool {
 }
 
 /// Checks whether the files of one `each` are completely written.
-pub struct Arrivals {
+pub struct CompletionChecker {
     now: Timestamp,
     /// The folders that have been listed, and the files in them that have a part file.
     listed: BTreeSet<PathBuf>,
     with_part_file: BTreeSet<PathBuf>,
 }
 
-impl Arrivals {
+impl CompletionChecker {
     pub fn at(now: Timestamp) -> Self {
         Self { now, listed: BTreeSet::new(), with_part_file: BTreeSet::new() }
     }
@@ -126,7 +126,7 @@ fn lacks_end(path: &Path, length: u64) -> bool {
 
 /// Whether a plain input is still being written. A log or a database stays open indefinitely, so an open file counts
 /// only if it is new or empty, or if its change triggered the job (`is_trigger`).
-pub fn is_input_arriving(file: &Path, is_trigger: bool) -> bool {
+pub fn is_input_being_written(file: &Path, is_trigger: bool) -> bool {
     let is_recent =
         |time: Option<Timestamp>| time.is_some_and(|time| Timestamp::now().duration_since(time) < LONGEST_WAIT);
     let may_be_arriving = |found: &Metadata| {
@@ -134,5 +134,5 @@ pub fn is_input_arriving(file: &Path, is_trigger: bool) -> bool {
         is_recent(Timestamp::from_second(found.ctime()).ok()) && (is_trigger || is_new || found.len() == 0)
     };
     let Some(found) = file.metadata().ok().filter(may_be_arriving) else { return false };
-    !wait_until_closed(file) || found.len() == 0 && Arrivals::at(Timestamp::now()).has_part_file(file)
+    !wait_until_closed(file) || found.len() == 0 && CompletionChecker::at(Timestamp::now()).has_part_file(file)
 }

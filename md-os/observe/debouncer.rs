@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 /// Obsidian saves every two seconds while someone types, so a file that is quiet for longer is at rest.
-pub const QUIET: Duration = Duration::from_secs(3);
+pub const DEBOUNCE_PERIOD: Duration = Duration::from_secs(3);
 
 /// What tells one version of a file from another.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +46,7 @@ impl Debouncer {
     pub fn is_settling(&self, path: &Path) -> bool {
         let age =
             |found: Metadata| found.modified().ok().map(|time| time.elapsed().unwrap_or_else(|ahead| ahead.duration()));
-        path.metadata().ok().and_then(age).is_some_and(|age| age < QUIET) && !self.is_own(path)
+        path.metadata().ok().and_then(age).is_some_and(|age| age < DEBOUNCE_PERIOD) && !self.is_own(path)
     }
 
     /// Calls `write`, and marks `paths` as changed by mdos, except those that someone was typing in just before.

@@ -21,7 +21,7 @@ use mdos_workspace::intent::Intent;
 use mdos_workspace::layout::Layout;
 use mdos_workspace::pack::PackSources;
 
-pub use debouncer::{Debouncer, FileVersion, QUIET};
+pub use debouncer::{DEBOUNCE_PERIOD, Debouncer, FileVersion};
 use dependencies::Dependencies;
 use digests::DigestCache;
 pub use gate::{Gate, LedgerView, ScanFacts};

@@ -43,7 +43,7 @@ pub fn require(root: &Root) -> Result<()> {
 }
 
 /// Why a scan has missed an intent's file that may well exist: it is behind a link to nowhere, or cannot be read.
-pub fn out_of_reach(layout: &Layout, source: &WorkPath) -> Option<Diagnostic> {
+pub fn unreachable_source(layout: &Layout, source: &WorkPath) -> Option<Diagnostic> {
     let path = layout.workspace.join(source);
     let mut way = path.ancestors().take_while(|part| *part != layout.workspace);
     if let Some(link) = way.find(|part| part.is_symlink() && !part.exists()) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use mdos_decide::paths::{FileDigests, LinkedOutput, ListingError, MAX_INPUTS, Place, PlaceKind, Resolved};
+use mdos_decide::paths::{FileDigests, GrantedPath, LinkedOutput, ListingError, MAX_INPUTS, PathKind, Resolved};
 use mdos_decide::plan::{Due, EdgeProblem};
 use mdos_ledger::WorkPath;
 use mdos_ledger::event::FileDigest;
@@ -93,13 +93,13 @@ fn with_places(resolved: Resolved, intent: &Intent, layout: &Layout) -> Resolved
     let place = |text: &String| {
         let path = layout.place(text);
         let kind = match path.metadata() {
-            Ok(found) if found.is_dir() => PlaceKind::Folder,
-            Ok(_) => PlaceKind::File,
+            Ok(found) if found.is_dir() => PathKind::Folder,
+            Ok(_) => PathKind::File,
             // The path may exist on the worker. A folder needs the wider grant, so that is the safe guess.
-            Err(_) if contract.runs_on.is_some() => PlaceKind::Folder,
-            Err(_) => PlaceKind::Missing,
+            Err(_) if contract.runs_on.is_some() => PathKind::Folder,
+            Err(_) => PathKind::Missing,
         };
-        Place { path, kind }
+        GrantedPath { path, kind }
     };
     let needs = intent.needs();
     let mut outputs = contract.outputs.iter().map(|output| &output.path).chain(&contract.timing.move_to);

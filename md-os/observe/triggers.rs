@@ -13,7 +13,7 @@ use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::intent::{Intent, any_filling};
 
-use super::arrival::{Arrivals, has_unfinished_name};
+use super::arrival::{CompletionChecker, has_unfinished_name};
 use super::{LedgerView, RunContext, matching_files, resolve};
 
 /// The files that the trigger of one intent depends on.
@@ -98,7 +98,7 @@ fn candidates(files: BTreeMap<WorkPath, PathBuf>, intent: &Intent, state: &State
 
 fn items(candidates: Vec<Candidate>, intent: &Intent, now: Timestamp, context: &RunContext<'_>) -> ObservedFiles {
     // File times are real, so a `--now` in the past must not make a file look recent.
-    let mut arrivals = Arrivals::at(now.max(Timestamp::now()));
+    let mut arrivals = CompletionChecker::at(now.max(Timestamp::now()));
     let mut observed = ObservedFiles::default();
     for Candidate { path, real, processed } in candidates {
         if has_unfinished_name(&path, &intent.contract.timing.each.include) {

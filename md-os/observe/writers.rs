@@ -10,6 +10,8 @@ use mdos_ledger::disk;
 
 /// Long enough for a save, and short enough not to hold up a cycle for a program that keeps its file open.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A file that is found open this long after a wait may have been closed meanwhile, so it is waited for again.
+const FORGET_AFTER: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +43,8 @@ pub fn wait_until_closed(path: &Path) -> bool {
     static DEADLINES: Mutex<BTreeMap<PathBuf, Instant>> = Mutex::new(BTreeMap::new());
     let deadlines = || DEADLINES.lock().unwrap_or_else(PoisonError::into_inner);
     if Writers::of(path) == Writers::Some {
-        let deadline = Instant::now() + disk::patience(CLOSE_TIMEOUT);
+        deadlines().retain(|_, deadline| deadline.elapsed() < FORGET_AFTER);
+        let deadline = Instant::now() + disk::writer_wait(CLOSE_TIMEOUT);
         let deadline = *deadlines().entry(path.to_owned()).or_insert(deadline);
         if !wait_while(deadline, || Writers::of(path) == Writers::Some) {
             return false;
@@ -68,7 +71,7 @@ pub fn require_saved(path: &Path) -> io::Result<()> {
         path.metadata().is_ok_and(|found| found.len() == 0 && is_recent(&found))
     };
     if is_just_emptied() && Writers::of(path) == Writers::Unknown {
-        wait_while(Instant::now() + disk::patience(CLOSE_TIMEOUT), is_just_emptied);
+        wait_while(Instant::now() + disk::writer_wait(CLOSE_TIMEOUT), is_just_emptied);
     }
     require_closed(path, path)
 }

@@ -6,7 +6,7 @@ use std::io;
 use mdos_ledger::WorkPath;
 use mdos_ledger::objects::Objects;
 use mdos_workspace::agenda::{Item, Signature, Vault, items, requests_in};
-use mdos_workspace::append::splice;
+use mdos_workspace::append::{AppendRefusal, splice};
 
 use super::Appending;
 use super::obstacle::Obstacle;
@@ -24,7 +24,7 @@ pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<
     let mut obstacle = None;
     let edit = |old: &[u8]| {
         let new = splice(old, &text, under).and_then(|new| match uncovers(&artifact.path, old, &new, &text) {
-            true => Err("it would bring a checkbox out of a comment or a code block, and that would run"),
+            true => Err(AppendRefusal::UncoversCheckbox),
             false => Ok(new),
         });
         new.map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok()

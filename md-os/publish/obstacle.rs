@@ -1,6 +1,7 @@
 //! Why a file of the workspace is left as it is.
 
 use mdos_ledger::Code;
+use mdos_workspace::append::AppendRefusal;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Obstacle {
@@ -12,7 +13,7 @@ to let the job replace it, name it in `inputs` or delete it"
     )]
     NotShown,
     #[error("{0}")]
-    AppendRefused(&'static str),
+    AppendRefused(AppendRefusal),
     #[error("it has changed since")]
     ChangedSince,
     #[error("its earlier bytes are not among the objects")]

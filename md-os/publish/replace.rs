@@ -44,7 +44,7 @@ impl<'a> Swap<'a> {
     }
 
     /// Removes the file that the artifact `replaces`, and puts nothing in its place. Returns whether the file is gone.
-    pub fn clear_away(&mut self) -> io::Result<bool> {
+    pub fn remove_target(&mut self) -> io::Result<bool> {
         require_saved(&self.target)?;
         if self.draft_digest()?.is_none() && digest(&self.target)? == self.artifact.replaces {
             disk::rename_new(&self.target, &self.draft)?;

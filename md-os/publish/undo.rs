@@ -35,7 +35,7 @@ fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest
     let artifact = object_as_artifact(&file.path, wanted, Some(file.sha256));
     let Ok(mut swap) = Swap::new(layout, &artifact, name) else { return Ok(Some(Obstacle::ChangedSince)) };
     let (is_back, why_not) = match &file.before {
-        Before::Absent => (swap.clear_away()?, Obstacle::ChangedSince),
+        Before::Absent => (swap.remove_target()?, Obstacle::ChangedSince),
         Before::Bytes { .. } if !objects.holds(wanted) => (false, Obstacle::EarlierBytesMissing),
         Before::Bytes { .. } => (swap.run()?.is_none(), Obstacle::ChangedSince),
         Before::Shorter if !objects.holds(file.sha256) => (false, Obstacle::AddedTextMissing),

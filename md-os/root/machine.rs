@@ -29,7 +29,7 @@ pub fn check_is_runner(layout: &Layout, state: &State) -> Result<(), Untrusted> 
     let own = Some(this_runner().name).filter(|own| own != other);
     let own = own.map_or("another machine of that name".to_owned(), |own| format!("`{own}`"));
     let cause = format!("it was last written by the runner `{other}`, and this is {own}");
-    let way_out = "leave the jobs to that one; or stop it, fetch all that it wrote, and pass `--take-over` once";
-    let refusal = Untrusted::new(&layout.ledger.folder, None, cause).with_way_out(way_out);
+    let fix = "leave the jobs to that one; or stop it, fetch all that it wrote, and pass `--take-over` once";
+    let refusal = Untrusted::new(&layout.ledger.folder, None, cause).with_fix(fix);
     Err(Untrusted { verdict: "this machine is not the runner", ..refusal })
 }

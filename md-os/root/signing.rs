@@ -56,8 +56,8 @@ pub fn check(layout: &Layout, end: &End, key: &str) -> Result<(), Untrusted> {
 pub fn check_is_own_chain(layout: &Layout, end: &End) -> Result<(), Untrusted> {
     let is_unseen = end.head.seq > 0 && layout.ledger.seen().is_none();
     let Some(key) = own_key(layout).filter(|_| is_unseen) else { return Ok(()) };
-    let way_out = "if you know this ledger to be genuine, `mdos run-once --take-over` signs it as it is";
-    check(layout, end, &key).map_err(|untrusted| untrusted.with_way_out(way_out))
+    let fix = "if you know this ledger to be genuine, `mdos run-once --take-over` signs it as it is";
+    check(layout, end, &key).map_err(|untrusted| untrusted.with_fix(fix))
 }
 
 /// Signs `head`, which must be durable, unless the `last` checkpoint already signs it with this key.

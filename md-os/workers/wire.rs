@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use mdos_connectors::broker::Broker;
 use mdos_decide::ending::Claim;
-use mdos_decide::gate::Briefing;
-use mdos_decide::usage::Reporting;
+use mdos_decide::gate::JobContext;
+use mdos_decide::usage::UsageReport;
 use mdos_ledger::event::{Enforced, Granted, Run, ToolSeen, WorkState};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::{Code, Digest, IntentId, OperationId, PoolName, Reason, Ticket, WorkPath, WorkerName};
@@ -32,7 +32,7 @@ pub fn stop_key(offer: &Ticket) -> String {
     format!("stop.{offer}")
 }
 
-pub fn offer_address(offer: &Ticket) -> String {
+pub fn add_loopback_address(offer: &Ticket) -> String {
     format!("offers.{offer}")
 }
 
@@ -143,7 +143,7 @@ pub struct RemoteJob {
     pub budget: Vec<(Limit, mdos_ledger::event::Amount)>,
     pub models: Models,
     pub pins: Vec<Digest>,
-    pub briefing: Briefing,
+    pub briefing: JobContext,
     pub inputs: Vec<File>,
     /// The intent's schema files and its connector's files, below `workspace/` and `connectors/`.
     #[serde(rename = "fittings")]
@@ -169,7 +169,7 @@ pub struct LeaseRecord {
     pub report: Option<Payload>,
 }
 
-/// What a worker asks at [`offer_address`]. The answer is a signed [`Permission`], or empty for no.
+/// What a worker asks at [`add_loopback_address`]. The answer is a signed [`Permission`], or empty for no.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerQuestion {
@@ -221,7 +221,7 @@ pub struct RunReport {
     #[serde(default)]
     pub code: Code,
     pub run: Run,
-    pub reporting: Reporting,
+    pub reporting: UsageReport,
     pub was_stopped: bool,
     pub log: String,
     /// The MCP tool's definition, if it is not the pinned one. The flag is true if it conflicts with an existing pin.

@@ -30,7 +30,7 @@ pub struct Briefing<'a> {
 pub struct Brief<'a> {
     pub id: &'a IntentId,
     pub title: &'a str,
-    pub standing: WorkStatus,
+    pub status: WorkStatus,
 }
 
 impl<'a> Briefing<'a> {
@@ -39,8 +39,8 @@ impl<'a> Briefing<'a> {
         records.sort_by_key(|(_, record)| Reverse(record.latest().map(|latest| latest.head.seq)));
         let intents = records.into_iter().filter_map(|(id, record)| {
             let title = record.seen.as_ref().map_or("", |seen| &seen.title);
-            let standing = record.status();
-            (!record.removed || standing.needs_person).then_some(Brief { id, title, standing })
+            let status = record.status();
+            (!record.removed || status.needs_person).then_some(Brief { id, title, status })
         });
         Self { state, head: state.head, intents: intents.collect(), memory: state.memory.at(state.time) }
     }
@@ -51,7 +51,7 @@ impl<'a> Briefing<'a> {
         let time = state.local(state.time);
         let mut states = BTreeMap::<_, usize>::new();
         page.block(format!("As of entry {}, on {}. {RULES}", self.head.seq, time.strftime("%Y-%m-%d at %H:%M")));
-        self.intents.iter().for_each(|brief| *states.entry(brief.standing.state).or_default() += 1);
+        self.intents.iter().for_each(|brief| *states.entry(brief.status.state).or_default() += 1);
         let states: String = states.iter().map(|(state, number)| format!(", {number} {state}")).collect();
         page.block(format!(
             "{}{states}. {} that cannot be used. That day: {}.",
@@ -59,11 +59,11 @@ impl<'a> Briefing<'a> {
             count(state.problems.len(), "other file"),
             state.spending.on(time.date())
         ));
-        let (needy, rest): (Vec<_>, Vec<_>) = self.intents.iter().partition(|brief| brief.standing.needs_person);
+        let (needy, rest): (Vec<_>, Vec<_>) = self.intents.iter().partition(|brief| brief.status.needs_person);
         let line = |brief: &Brief<'_>, words| {
-            format!("{} is {}: {words}", code(&clip(brief.id.as_str(), TEXT_BYTES)), brief.standing.state)
+            format!("{} is {}: {words}", code(&clip(brief.id.as_str(), TEXT_BYTES)), brief.status.state)
         };
-        let needy = needy.into_iter().map(|brief| line(brief, message(&clip(&brief.standing.reason, TEXT_BYTES))));
+        let needy = needy.into_iter().map(|brief| line(brief, message(&clip(&brief.status.reason, TEXT_BYTES))));
         list(&mut page, "Needs a person", needy, NEEDS_PERSON_BYTES);
         let rest = rest.into_iter().map(|brief| line(brief, text(&clip(brief.title, TEXT_BYTES))));
         list(&mut page, "Other intents, the latest first", rest, INTENTS_BYTES);

@@ -11,16 +11,15 @@ const MAX_DAYS: usize = 14;
 
 pub fn page(state: &State) -> String {
     let mut page = Page::titled("mdos");
-    let standings: Vec<_> = state.intents.iter().map(|(id, record)| (id, record, record.status())).collect();
+    let statuses: Vec<_> = state.intents.iter().map(|(id, record)| (id, record, record.status())).collect();
 
     page.block("## Needs a person");
     let files =
         state.problems.iter().map(|problem| [code(&problem.file), badge(WorkState::Invalid), message(&problem.reason)]);
-    let intents = standings.iter().filter(|(_, _, standing)| standing.needs_person);
-    let intents =
-        intents.map(|(id, _, standing)| [intent_link(id, ""), badge(standing.state), message(&standing.reason)]);
-    let items = standings.iter().flat_map(|(id, record, standing)| {
-        let others = record.troubled_checkboxes().filter(|item| standing.operation.as_ref() != Some(&item.id));
+    let intents = statuses.iter().filter(|(_, _, status)| status.needs_person);
+    let intents = intents.map(|(id, _, status)| [intent_link(id, ""), badge(status.state), message(&status.reason)]);
+    let items = statuses.iter().flat_map(|(id, record, status)| {
+        let others = record.troubled_checkboxes().filter(|item| status.operation.as_ref() != Some(&item.id));
         others.map(|item| [intent_link(id, ""), badge(item.state()), message(&item.reason())])
     });
     match files.chain(intents).chain(items).collect::<Vec<_>>() {
@@ -29,10 +28,10 @@ pub fn page(state: &State) -> String {
     }
 
     page.block("## Intents");
-    let present = standings.iter().filter(|(_, record, _)| !record.removed);
-    let rows = present.map(|(id, record, standing)| {
+    let present = statuses.iter().filter(|(_, record, _)| !record.removed);
+    let rows = present.map(|(id, record, status)| {
         let title = record.seen.as_ref().map(|seen| text(&seen.title)).unwrap_or_default();
-        [intent_link(id, ""), badge(standing.state), title]
+        [intent_link(id, ""), badge(status.state), title]
     });
     page.table(["Intent", "State", "What it is for"], rows, MAX_ROWS);
 

@@ -12,8 +12,8 @@ const MAX_ROWS: usize = 50;
 
 pub fn page(id: &IntentId, record: &Record) -> String {
     let mut page = Page::titled(&text(record.seen.as_ref().map_or(id.as_str(), |seen| &seen.title)));
-    let standing = record.status();
-    page.block(format!("**{}**: {}", badge(standing.state), message(&standing.reason)));
+    let status = record.status();
+    page.block(format!("**{}**: {}", badge(status.state), message(&status.reason)));
 
     let mut facts = vec![format!("- Id: {}", code(id.as_str()))];
     facts.extend(record.source().map(|source| format!("- Source: {}", code(source.as_str()))));

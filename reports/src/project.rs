@@ -23,11 +23,11 @@ pub fn all(state: &State) -> BTreeMap<&IntentId, Members<'_>> {
 
 pub fn page(name: &IntentId, members: &Members<'_>) -> String {
     let mut page = Page::titled(&text(name.as_str()));
-    let mut standings: Vec<_> = members.iter().map(|(id, record)| (id, record, record.status())).collect();
-    standings.sort_by_key(|(_, _, standing)| !standing.needs_person);
-    let rows = standings.iter().map(|(id, record, standing)| {
+    let mut statuses: Vec<_> = members.iter().map(|(id, record)| (id, record, record.status())).collect();
+    statuses.sort_by_key(|(_, _, status)| !status.needs_person);
+    let rows = statuses.iter().map(|(id, record, status)| {
         let title = record.seen.as_ref().map(|seen| text(&seen.title)).unwrap_or_default();
-        [intent_link(id, "../"), badge(standing.state), title, message(&standing.reason)]
+        [intent_link(id, "../"), badge(status.state), title, message(&status.reason)]
     });
     page.table(["Intent", "State", "What it is for", "Detail"], rows, MAX_ROWS);
     page.block("[All reports](../README.md)");

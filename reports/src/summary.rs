@@ -28,14 +28,14 @@ struct Work<'a> {
 
 pub fn page(state: &State) -> String {
     let work = state.intents.iter().filter_map(|(intent, record)| {
-        let standing = record.status();
-        (!record.removed || standing.needs_person).then(|| Work {
+        let status = record.status();
+        (!record.removed || status.needs_person).then(|| Work {
             intent,
             source: record.source(),
             contract: record.seen.as_ref().map(|seen| seen.contract),
-            operation: standing.operation,
-            state: standing.state,
-            reason: standing.reason,
+            operation: status.operation,
+            state: status.state,
+            reason: status.reason,
         })
     });
     let summary = Summary { v: 1, head: state.head, work: work.collect(), problems: &state.problems };

@@ -59,6 +59,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }

@@ -47,6 +47,18 @@ fn a_root_of_c9971ab_opens_and_replays() {
 }
 
 #[test]
+fn a_hold_of_c9971ab_is_shown_with_its_code() {
+    if lacks("ssh-keygen") {
+        return;
+    }
+    let root = frozen_root();
+    let status = as_runner(&root, "status --json").json();
+    let is_held = |row: &&serde_json::Value| ["denied", "awaiting-approval"].contains(&row["state"].as_str().unwrap());
+    let held: Vec<_> = status["work"].as_array().unwrap().iter().filter(is_held).collect();
+    assert!(!held.is_empty() && held.iter().all(|row| row["code"] != "unspecified"), "{status}");
+}
+
+#[test]
 fn each_request_of_c9971ab_keeps_its_digest() {
     if lacks("ssh-keygen") {
         return;

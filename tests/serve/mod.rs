@@ -71,7 +71,8 @@ impl Served {
 
 impl Drop for Served {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }
 

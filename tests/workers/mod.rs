@@ -37,7 +37,8 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 

@@ -110,7 +110,7 @@ impl Descriptor {
         };
         let mut faults = Vec::new();
         let fields = Fields::collect(&node, &KEYS, true, &mut faults);
-        faults.extend(fields.guesses(source).or_else(|| source.guess_in(body..source.text.len())));
+        faults.extend(fields.invalid_bytes(source).or_else(|| source.invalid_bytes_in(body..source.text.len())));
         // The misspelt key may be `name`, so the descriptor could be meant for any agent.
         let is_named = faults.is_empty() || fields.get("name").is_some();
         let stem = composed(path.as_ref().file_stem().and_then(|stem| stem.to_str()).unwrap_or_default());
@@ -127,7 +127,8 @@ impl Descriptor {
             .map(Node::text)
             .transpose()
             .map_err(|fault| faults.push(fault));
-        let mut budget = fields.take("budget", &mut faults, |node| Budget::read(node, &OF_CONVERSATION)).unwrap_or_default();
+        let mut budget =
+            fields.take("budget", &mut faults, |node| Budget::read(node, &OF_CONVERSATION)).unwrap_or_default();
         let mut daily = fields.take("daily", &mut faults, |node| Budget::read(node, &OF_DAY)).unwrap_or_default();
         budget.0.remove(&Limit::DailyCost).into_iter().for_each(|cost| daily.narrow(Limit::Cost, cost));
         let descriptor = Self {

@@ -5,10 +5,18 @@ use pulldown_cmark::{Event, HeadingLevel, Parser, Tag, TagEnd};
 
 use crate::glob::composed;
 
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum AppendRefusal {
+    #[error("it is saved as UTF-16, which the text is not; save it as UTF-8, and add the text by hand")]
+    Utf16,
+    #[error("it would bring a checkbox out of a comment or a code block, and that would run")]
+    UncoversCheckbox,
+}
+
 /// The note with `text` at its end, or at the end of the section `under`, which is made if it is missing.
-pub fn splice(note: &[u8], text: &[u8], under: Option<&str>) -> Result<Vec<u8>, &'static str> {
+pub fn splice(note: &[u8], text: &[u8], under: Option<&str>) -> Result<Vec<u8>, AppendRefusal> {
     if note.starts_with(&[0xff, 0xfe]) || note.starts_with(&[0xfe, 0xff]) {
-        return Err("it is saved as UTF-16, which the text is not");
+        return Err(AppendRefusal::Utf16);
     }
     let is_crlf = note.split_inclusive(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r\n"));
     let ending: &[u8] = if is_crlf { b"\r\n" } else { b"\n" };

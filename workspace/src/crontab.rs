@@ -45,7 +45,7 @@ struct Context {
 type Loss = (String, String);
 
 pub fn import(name: &str, bytes: &[u8]) -> Result<Import, Diagnostic> {
-    let source = Source::decode(name, bytes)?.certain()?;
+    let source = Source::decode(name, bytes)?.require_valid_encoding()?;
     let mut import = Import::default();
     let mut context = Context::default();
     for (index, (start, line)) in lines(&source.text).enumerate() {

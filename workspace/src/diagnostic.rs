@@ -14,10 +14,17 @@ pub struct Fault {
     pub fix: String,
     /// The line may hold a secret, so it is not quoted: cron would mail it.
     pub is_private: bool,
+    pub is_duplicate_key: bool,
 }
 
 pub fn fault(span: &Range<usize>, cause: impl ToString, fix: impl ToString) -> Fault {
-    Fault { span: span.clone(), cause: cause.to_string(), fix: fix.to_string(), is_private: false }
+    Fault {
+        span: span.clone(),
+        cause: cause.to_string(),
+        fix: fix.to_string(),
+        is_private: false,
+        is_duplicate_key: false,
+    }
 }
 
 /// What is wrong with a value and how to correct it, before the value's place in a file is known.

@@ -9,7 +9,7 @@ use crate::{Diagnostic, note, yaml};
 
 /// Decodes `bytes`. `None` if the text has a NUL character.
 pub fn text(bytes: &[u8]) -> Option<String> {
-    Some(lossy(bytes).0).filter(|text| !text.contains('\0'))
+    Some(lossy(bytes)).filter(|text| !text.contains('\0'))
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, WINDOWS_1252};
 
 pub struct Decoded<'a> {
     /// Without the byte order mark, and with the line endings that it had.
@@ -24,6 +24,19 @@ impl<'a> Decoded<'a> {
 
     pub fn has_invalid_bytes(&self, span: Range<usize>) -> bool {
         self.is_damaged && self.text.get(span).is_none_or(|text| text.contains(char::REPLACEMENT_CHARACTER))
+    }
+
+    /// The text as the contract format defines it: a byte that is not UTF-8 stands for its Windows-1252 character. An
+    /// intent's prose is part of its digest, so any other reading would void the approvals of such an intent.
+    pub fn contract_text(self) -> Cow<'a, str> {
+        if !self.is_damaged || self.encoding != UTF_8 {
+            return self.text;
+        }
+        let chunks = self.bytes[self.mark..].utf8_chunks();
+        chunks
+            .flat_map(|chunk| [chunk.valid().into(), WINDOWS_1252.decode_without_bom_handling(chunk.invalid()).0])
+            .collect::<String>()
+            .into()
     }
 
     /// The bytes of `text[span]`, with each edit made. Edits are in order, and do not overlap.

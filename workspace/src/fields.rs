@@ -52,18 +52,18 @@ impl<'a> Fields<'a> {
     }
 
     /// A fault if a value has non-ASCII text and the file has invalid bytes. Comments and editors' keys do not count.
-    pub fn guesses(&self, source: &Source) -> Option<Fault> {
+    pub fn invalid_bytes(&self, source: &Source) -> Option<Fault> {
         let mut pending: Vec<_> = self.entries.iter().map(|entry| entry.2).collect();
         while let Some(node) = pending.pop() {
             let invalid = match &node.value {
-                Value::Scalar { .. } => source.guess_in(node.span.clone()),
+                Value::Scalar { .. } => source.invalid_bytes_in(node.span.clone()),
                 Value::List(items) => {
                     pending.extend(items);
                     None
                 }
                 Value::Map(pairs) => {
                     pending.extend(pairs.iter().map(|(_, value)| value));
-                    pairs.iter().find_map(|(key, _)| source.guess_in(key.span.clone()))
+                    pairs.iter().find_map(|(key, _)| source.invalid_bytes_in(key.span.clone()))
                 }
             };
             if invalid.is_some() {

@@ -23,7 +23,7 @@ words! {
 
 /// The fingerprint of the key in a file. A private key file has the public key in the clear, even with a passphrase.
 pub fn in_file(path: &Path) -> Option<String> {
-    let text = crate::source::lossy(&disk::read(path, 1 << 16).ok()?).0;
+    let text = crate::source::lossy(&disk::read(path, 1 << 16).ok()?);
     fingerprint(&text).or_else(|| fingerprint(&PrivateKey::from_openssh(&text).ok()?.public_key().to_openssh().ok()?))
 }
 

@@ -37,7 +37,7 @@ pub enum Relevance {
 
 /// Which notes are wanted.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
+pub enum NoteFilter {
     /// The notes that affect what runs.
     Work,
     /// All notes, for their plain checkboxes. Each is listed as `Relevance::Work`.
@@ -67,7 +67,7 @@ struct Classifier<'a> {
     walk: &'a Walk<'a>,
     known: &'a [(Stamp, Relevance)],
     started: StampTime,
-    reach: Reach,
+    reach: NoteFilter,
     notes: Vec<Note>,
     stamps: Vec<(Stamp, Relevance)>,
     read: usize,
@@ -75,13 +75,13 @@ struct Classifier<'a> {
 }
 
 impl Listing {
-    pub fn take(layout: &Layout, settings: &Settings, reach: Reach) -> Self {
+    pub fn take(layout: &Layout, settings: &Settings, reach: NoteFilter) -> Self {
         let vault = Vault::around(&layout.workspace);
         let policies = layout.workspace.join("policies");
         let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
         let walk = Walk { layout, ignore: &settings.ignore, skips: &skips };
         let cache = &layout.ledger.cache;
-        let known: Vec<_> = (reach == Reach::Work).then(|| cache.load(NAME)).flatten().unwrap_or_default();
+        let known: Vec<_> = (reach == NoteFilter::Work).then(|| cache.load(NAME)).flatten().unwrap_or_default();
         let started = StampTime::now();
         let mut listing = Self::default();
         let new = || Classifier {
@@ -98,7 +98,7 @@ impl Listing {
         let batches = Mutex::new(batches);
         let next = || batches.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
         let drain = |mut classifier: Classifier<'_>| {
-            std::iter::from_fn(next).for_each(|batch| classifier.sort_batch(batch));
+            std::iter::from_fn(next).for_each(|(number, files)| classifier.sort_batch(number, files));
             (classifier.notes, classifier.stamps, classifier.read)
         };
         let lead = || {
@@ -114,8 +114,8 @@ impl Listing {
                     Reached::Files(mut files) => {
                         while !files.is_empty() {
                             let batch = (number, files.split_off(files.len().saturating_sub(BATCH)));
-                            if let Err(mpsc::TrySendError::Full(batch)) = queue.try_send(batch) {
-                                classifier.sort_batch(batch);
+                            if let Err(mpsc::TrySendError::Full((number, files))) = queue.try_send(batch) {
+                                classifier.sort_batch(number, files);
                             }
                         }
                     }
@@ -154,7 +154,7 @@ impl Listing {
 }
 
 impl Classifier<'_> {
-    fn sort_batch(&mut self, (number, files): (usize, Vec<DirEntry>)) {
+    fn sort_batch(&mut self, number: usize, files: Vec<DirEntry>) {
         for file in files.iter().filter(|file| is_note(file.file_name().as_ref())) {
             self.sort(number, || file.metadata(), || file.path());
         }
@@ -173,13 +173,13 @@ impl Classifier<'_> {
         let Some(path) = known
             .is_none_or(|(_, relevance)| relevance != Relevance::None)
             .then(path)
-            .filter(|path| !self.walk.passes_over(path))
+            .filter(|path| !self.walk.is_skipped(path))
         else {
             return;
         };
         let (stamp, relevance) = match known {
             Some((stamp, relevance)) => (Some(stamp), relevance),
-            None if self.reach == Reach::All => (None, Relevance::Work),
+            None if self.reach == NoteFilter::All => (None, Relevance::Work),
             None => self.read(&path).unwrap_or((None, Relevance::Work)),
         };
         self.notes.extend((relevance != Relevance::None).then_some(Note { path, relevance, stamp, number }));
@@ -213,8 +213,9 @@ pub fn relevance(bytes: &[u8]) -> Relevance {
         false => item.fields.id.map_or(Relevance::None, |_| Relevance::Ids),
     };
     let of_items = items.into_iter().map(of_item).max().unwrap_or(Relevance::None);
-    let is_work =
-        of_items == Relevance::Work || is_addressed(bytes) || !agenda::unread_requests(&note, bytes, &vault).is_empty();
+    let is_work = of_items == Relevance::Work
+        || is_addressed(bytes)
+        || !agenda::malformed_requests(&note, bytes, &vault).is_empty();
     if is_work { Relevance::Work } else { of_items }
 }
 

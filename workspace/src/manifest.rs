@@ -79,7 +79,7 @@ impl Manifest {
         let kind = Fields::collect(&node, &KEYS, true, &mut Vec::new()).get("mdos");
         let is_server = kind.is_some_and(|kind| kind.word(&[("mcp", ())]).is_ok());
         let fields = Fields::collect(&node, if is_server { &server::KEYS } else { &KEYS }, true, &mut faults);
-        faults.extend(fields.guesses(&source));
+        faults.extend(fields.invalid_bytes(&source));
         for (key, example) in [("mdos", "mdos: connector"), ("command", "command: [python3, ./program.py]")] {
             if fields.get(key).is_none() && !is_server {
                 faults.push(node.fault(format!("`{key}` is missing"), format!("add `{example}`")));

@@ -16,7 +16,7 @@ use crate::agents::{self, Agents};
 use crate::copies::{is_conflict_copy, possible_originals};
 use crate::intent::{self, Broken, Context, Intent};
 use crate::layout::Layout;
-use crate::listing::{Listing, Note, Reach, Relevance};
+use crate::listing::{Listing, Note, NoteFilter, Relevance};
 use crate::manifest::{Manifest, Manifests, built_in_names};
 use crate::note::{self, FrontMatter};
 use crate::policy::Policy;
@@ -74,7 +74,7 @@ impl Known<'_> {
 }
 
 pub fn scan(layout: &Layout, settings: &Settings, today: Date, known: &Known<'_>) -> Workspace {
-    scan_listed(Listing::take(layout, settings, Reach::Work), layout, settings, today, known)
+    scan_listed(Listing::take(layout, settings, NoteFilter::Work), layout, settings, today, known)
 }
 
 pub fn scan_listed(
@@ -239,7 +239,7 @@ impl Content {
             _ if is_unmarked => ("the file is not UTF-8 text", "save it as UTF-8"),
             Ok(note) => {
                 if !vault.seems_template(&name) {
-                    content.problems.extend(agenda::unread_requests(&note, &bytes, vault));
+                    content.problems.extend(agenda::malformed_requests(&note, &bytes, vault));
                 }
                 match is_intent.then(|| Source::limited(&name, &bytes)) {
                     Some(Ok(source)) if agents::is_descriptor(&source.text) => {
@@ -267,7 +267,7 @@ impl Intent {
 
 /// Whether a note is an intent or a descriptor.
 pub fn is_addressed(bytes: &[u8]) -> bool {
-    let start = |length: usize| lossy(&bytes[..length.min(bytes.len())]).0;
+    let start = |length: usize| lossy(&bytes[..length.min(bytes.len())]);
     match start(PEEK_BYTES) {
         text if bytes.len() > PEEK_BYTES && matches!(note::front_matter(&text), FrontMatter::Unclosed(_)) => {
             note::addresses_mdos(&start(MAX_FILE_BYTES as usize))

@@ -79,7 +79,7 @@ impl Schedule {
         &self.text
     }
 
-    pub fn doubt(&self) -> Option<(String, &'static str)> {
+    pub fn warning(&self) -> Option<(String, &'static str)> {
         match self.rule {
             Rule::Never => {
                 Some((format!("the schedule `{}` never fires", self.text), "choose a day that the month has"))

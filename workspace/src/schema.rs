@@ -32,7 +32,7 @@ impl Schema {
 
     /// Reads a JSON or YAML file.
     pub(crate) fn load(path: &Path, name: &str) -> Result<Self, crate::Diagnostic> {
-        let source = Source::read(path, name)?.certain()?;
+        let source = Source::read(path, name)?.require_valid_encoding()?;
         if let Ok(json) = serde_json::from_str(&source.text) {
             return Ok(Self(json));
         }
@@ -41,7 +41,7 @@ impl Schema {
     }
 
     /// A keyword that looks misspelt, and the likely correct one. JSON Schema silently ignores unknown keywords.
-    pub fn slip(&self) -> Option<(&str, &'static str)> {
+    pub fn misspelt_keyword(&self) -> Option<(&str, &'static str)> {
         let mut pending = vec![&self.0];
         while let Some(schema) = pending.pop() {
             for (key, value) in schema.as_object().into_iter().flatten() {
@@ -127,7 +127,7 @@ impl Compiled {
     }
 
     fn check_front_matter(&self, bytes: &[u8]) -> Result<(), SchemaError> {
-        let (node, _) = note::split(&lossy(bytes).0).map_err(|fault| SchemaError::Unreadable(fault.cause))?;
+        let (node, _) = note::split(&lossy(bytes)).map_err(|fault| SchemaError::Unreadable(fault.cause))?;
         self.check(&node.ok_or(SchemaError::NoFrontMatter)?.to_json())
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::built_in::{Takes, Text, percent_encoded, web};
+use crate::built_in::{Placeholders, Text, percent_encoded, web};
 use crate::diagnostic::{Fault, fault};
 use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
@@ -18,13 +18,13 @@ pub(crate) const KEYS: Keys =
 
 #[derive(Clone, Debug)]
 pub struct Server {
-    pub reach: Reach,
+    pub reach: Transport,
     /// The tools that the owner declares read-only. A server's own hints are not trusted.
     pub read_only: Vec<Glob>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Reach {
+pub enum Transport {
     /// The manifest has the command.
     Stdio {
         env: Vec<(String, Text)>,
@@ -45,16 +45,16 @@ impl Server {
             return Err(node.fault(format!("`{stray}` means nothing with `{key}`"), "remove it"));
         }
         let reach = if key == "url" {
-            let url = web::url(node, Takes::Secrets)?;
+            let url = web::url(node, Placeholders::Secrets)?;
             let address = web::host_of(&url, needs).map_err(|cause| node.fault(cause, "correct that"))?;
             needs.network.extend(address.map(|address| address.endpoint()));
             needs.secrets.extend(url.secrets().cloned());
-            let headers = fields.read("headers", |node| web::headers(node, Takes::Secrets))?;
-            Reach::Http { url, headers: headers.unwrap_or_default() }
+            let headers = fields.read("headers", |node| web::headers(node, Placeholders::Secrets))?;
+            Transport::Http { url, headers: headers.unwrap_or_default() }
         } else {
-            Reach::Stdio { env: fields.read("env", env)?.unwrap_or_default() }
+            Transport::Stdio { env: fields.read("env", env)?.unwrap_or_default() }
         };
-        let (Reach::Http { headers: named, .. } | Reach::Stdio { env: named }) = &reach;
+        let (Transport::Http { headers: named, .. } | Transport::Stdio { env: named }) = &reach;
         needs.secrets.extend(named.iter().flat_map(|(_, text)| text.secrets()).cloned());
         Ok(Self { reach, read_only: fields.read("read_only", |node| node.each(glob))?.unwrap_or_default() })
     }
@@ -64,7 +64,7 @@ fn env(node: &Node) -> Result<Vec<(String, Text)>, Fault> {
     match node.pairs()?.iter().find(|(key, _)| !is_variable_name(&key.name) || key.name == "PATH") {
         Some((key, _)) if key.name == "PATH" => Err(fault(&key.span, "mdos sets `PATH` itself", "use `tools`")),
         Some((key, _)) => Err(fault(&key.span, "this cannot name a variable", "use letters, digits and `_`")),
-        None => Text::read_map(node, Takes::Secrets),
+        None => Text::read_map(node, Placeholders::Secrets),
     }
 }
 

@@ -78,7 +78,7 @@ impl Settings {
         let node = yaml::parse(&source.text, unfenced(&source.text)).map_err(|fault| vec![source.explain(fault)])?;
         let mut faults = Vec::new();
         let fields = Fields::collect(&node, &KEYS, false, &mut faults);
-        faults.extend(fields.guesses(&source));
+        faults.extend(fields.invalid_bytes(&source));
         let owned = |node: &Node| node.text().map(str::to_owned);
         let settings = Self {
             workspace: fields.take("workspace", &mut faults, owned),

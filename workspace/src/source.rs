@@ -1,5 +1,6 @@
 //! Turns a file's bytes into text, so that the way it was saved changes nothing after this point.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 
@@ -17,7 +18,7 @@ pub struct Source {
     pub name: String,
     /// With `\n` for every line ending, and no byte order mark.
     pub text: String,
-    /// The file has invalid bytes, which `text` has as U+FFFD.
+    /// The file has bytes that are invalid in its encoding.
     is_damaged: bool,
 }
 
@@ -34,21 +35,22 @@ impl Source {
     }
 
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
-        let (text, is_damaged) = lossy(bytes);
-        let source = Self { name: name.to_owned(), text, is_damaged };
+        let decoded = Decoded::new(bytes);
+        let is_damaged = decoded.has_invalid_bytes(0..decoded.text.len());
+        let source = Self { name: name.to_owned(), text: with_line_feeds(decoded.contract_text()), is_damaged };
         source.text.find('\0').map(|at| source.explain(not_text(at))).map_or(Ok(source), Err)
     }
 
     /// A fault if the file has invalid bytes and `span` has non-ASCII text. Invalid bytes are harmless in prose, but
     /// could silently change a script or a path.
-    pub fn guess_in(&self, span: Range<usize>) -> Option<Fault> {
+    pub fn invalid_bytes_in(&self, span: Range<usize>) -> Option<Fault> {
         let text = self.text.get(span.clone()).filter(|_| self.is_damaged)?;
         text.find(|c: char| !c.is_ascii() && !c.is_whitespace()).map(|at| not_text(span.start + at))
     }
 
-    /// Applies [`Self::guess_in`] to the whole file, for a file that has no prose.
-    pub fn certain(self) -> Result<Self, Diagnostic> {
-        self.guess_in(0..self.text.len()).map(|fault| self.explain(fault)).map_or(Ok(self), Err)
+    /// Applies [`Self::invalid_bytes_in`] to the whole file, for a file that has no prose.
+    pub fn require_valid_encoding(self) -> Result<Self, Diagnostic> {
+        self.invalid_bytes_in(0..self.text.len()).map(|fault| self.explain(fault)).map_or(Ok(self), Err)
     }
 
     pub fn explain(&self, fault: Fault) -> Diagnostic {
@@ -65,12 +67,13 @@ pub fn not_text(at: usize) -> Fault {
     fault(&(at..at + 3), "the file is not UTF-8 text", "save it as UTF-8")
 }
 
-/// The text, and whether it has U+FFFD in place of invalid bytes.
-pub fn lossy(bytes: &[u8]) -> (String, bool) {
-    let decoded = Decoded::new(bytes);
-    let is_damaged = decoded.has_invalid_bytes(0..decoded.text.len());
-    let text = decoded.text;
-    (if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }, is_damaged)
+/// The text, with U+FFFD in place of invalid bytes.
+pub fn lossy(bytes: &[u8]) -> String {
+    with_line_feeds(Decoded::new(bytes).text)
+}
+
+fn with_line_feeds(text: Cow<'_, str>) -> String {
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() }
 }
 
 pub fn unreadable(name: &str, error: &std::io::Error) -> Diagnostic {

@@ -27,7 +27,7 @@ pub enum Visited {
 /// Like [`Visited`], but with a folder's files in one batch, so that the caller can spread them over threads.
 pub enum Reached {
     Folder,
-    /// The files of a folder, unsorted and not yet filtered by [`Walk::passes_over`].
+    /// The files of a folder, unsorted and not yet filtered by [`Walk::is_skipped`].
     Files(Vec<DirEntry>),
     /// A link to a file.
     Linked,
@@ -36,7 +36,7 @@ pub enum Reached {
 
 impl Walk<'_> {
     /// Whether the walk skips `path`, assuming that it does not skip the parent folder.
-    pub fn passes_over(&self, path: &Path) -> bool {
+    pub fn is_skipped(&self, path: &Path) -> bool {
         let name = || path.strip_prefix(&self.layout.workspace).unwrap_or(path).to_string_lossy();
         is_hidden(path)
             || path.ends_with("node_modules")
@@ -58,7 +58,7 @@ impl Walk<'_> {
             Reached::Unreadable(error) => visit(path, Visited::Unreadable(error)),
             Reached::Files(files) => {
                 let mut paths: Vec<_> =
-                    files.iter().map(DirEntry::path).filter(|path| !self.passes_over(path)).collect();
+                    files.iter().map(DirEntry::path).filter(|path| !self.is_skipped(path)).collect();
                 paths.sort_unstable_by(by_name);
                 paths.iter().for_each(|path| visit(path, Visited::File));
             }
@@ -125,7 +125,7 @@ impl Walk<'_> {
             };
             files.retain(|file| is_seen.is_none_or(|is_seen| !is_seen(&file.path())));
             visit(&folder, Reached::Files(files));
-            others.retain(|(path, _)| !self.passes_over(path) && is_seen.is_none_or(|is_seen| !is_seen(path)));
+            others.retain(|(path, _)| !self.is_skipped(path) && is_seen.is_none_or(|is_seen| !is_seen(path)));
             others.sort_unstable_by(|one, other| by_name(&one.0, &other.0));
             links.extend(others.extract_if(.., |(_, is_link)| *is_link).map(|(path, _)| path));
             folders.extend(others.into_iter().rev().map(|(path, _)| path));

@@ -110,10 +110,19 @@ fn with_plain_spaces(yaml: &str) -> (Cow<'_, str>, Vec<usize>) {
             plain.push(c);
             match c {
                 _ if quote.is_some() => quote = quote.filter(|quote| *quote != c),
-                '"' | '\'' if in_gap => (quote, in_gap) = (Some(c), false),
+                '"' | '\'' if in_gap => {
+                    quote = Some(c);
+                    in_gap = false;
+                }
                 '[' | '{' if in_gap => brackets += 1,
-                ']' | '}' => (brackets, in_gap) = (brackets.saturating_sub(1), false),
-                ':' if brackets > 0 || !has_key => (has_key, in_gap) = (true, true),
+                ']' | '}' => {
+                    brackets = brackets.saturating_sub(1);
+                    in_gap = false;
+                }
+                ':' if brackets > 0 || !has_key => {
+                    has_key = true;
+                    in_gap = true;
+                }
                 ',' => in_gap = brackets > 0,
                 _ => in_gap &= matches!(c, ' ' | '-'),
             }
@@ -153,7 +162,8 @@ fn pair_up(nodes: Vec<Node>) -> Result<Value, Fault> {
             return Err(fault(&key.span, "a key must be text", "put it in double quotes"));
         };
         if !names.insert(name.clone()) {
-            return Err(fault(&key.span, format!("`{name}` is given twice"), "keep one"));
+            let twice = fault(&key.span, format!("`{name}` is given twice"), "keep one");
+            return Err(Fault { is_duplicate_key: true, ..twice });
         }
         pairs.push((Key { span: key.span, name }, value));
     }

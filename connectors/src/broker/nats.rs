@@ -153,7 +153,11 @@ impl Stores {
                     break;
                 }
                 size += chunk.len();
-                chunks.push(with_timeout(with_timeout(self.context.publish(subject.clone(), chunk.into())).await?).await?.sequence);
+                chunks.push(
+                    with_timeout(with_timeout(self.context.publish(subject.clone(), chunk.into())).await?)
+                        .await?
+                        .sequence,
+                );
             }
             if content.digest() != name {
                 return Err(failed("a file changed while it was being sent"));
@@ -166,9 +170,11 @@ impl Stores {
             let mut headers = HeaderMap::new();
             let place = format!("$O.{FILES}.M.{}", URL_SAFE.encode(name.hex()));
             headers.insert("Nats-Rollup", "sub");
-            with_timeout(with_timeout(self.context.publish_with_headers(place, headers, about.to_string().into())).await?)
-                .await
-                .map(drop)
+            with_timeout(
+                with_timeout(self.context.publish_with_headers(place, headers, about.to_string().into())).await?,
+            )
+            .await
+            .map(drop)
         };
         let sent = sent.await;
         if sent.is_err()
@@ -226,8 +232,10 @@ impl Broker for Nats {
                 ack_wait: TIMEOUT,
                 ..Default::default()
             };
-            let consumer =
-                stores.consumer.get_or_try_init(|| with_timeout(stores.jobs.get_or_create_consumer(&name, config))).await?;
+            let consumer = stores
+                .consumer
+                .get_or_try_init(|| with_timeout(stores.jobs.get_or_create_consumer(&name, config)))
+                .await?;
             let mut batch = with_timeout(consumer.batch().max_messages(1).expires(PULL).messages()).await?;
             let Some(message) = with_timeout(batch.try_next()).await? else {
                 // An empty batch may also mean that the server lost the consumer, so check that it exists.
@@ -259,9 +267,11 @@ impl Broker for Nats {
 
     fn announced(&self) -> io::Result<Vec<Vec<u8>>> {
         self.with(async |stores| {
-            let keys: Vec<_> = with_timeout(with_timeout(stores.workers.keys()).await?.take(1000).try_collect()).await?;
+            let keys: Vec<_> =
+                with_timeout(with_timeout(stores.workers.keys()).await?.take(1000).try_collect()).await?;
             let values =
-                futures_util::future::try_join_all(keys.iter().map(|key| with_timeout(stores.workers.get(key)))).await?;
+                futures_util::future::try_join_all(keys.iter().map(|key| with_timeout(stores.workers.get(key))))
+                    .await?;
             Ok(values.into_iter().flatten().map(Vec::from).collect())
         })
     }

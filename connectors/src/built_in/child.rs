@@ -11,13 +11,13 @@ const MAX_KEPT_BYTES: usize = 16 << 20;
 /// How long to wait for end of file. A process that the child left behind may hold the pipe open for ever.
 const DRAIN_TIME: Duration = Duration::from_millis(500);
 
-pub struct StderrReader {
+pub struct OutputReader {
     kept: Arc<Mutex<VecDeque<u8>>>,
     /// Disconnects when the pipe reaches end of file.
     ended: Receiver<()>,
 }
 
-impl StderrReader {
+impl OutputReader {
     /// Reads `pipe` on a thread and copies it to stderr as it arrives, so that a killed child still leaves a log.
     pub fn relay(pipe: Option<impl Read + Send + 'static>) -> Self {
         let kept = Arc::new(Mutex::new(VecDeque::new()));

@@ -52,7 +52,7 @@ use task::Work;
 pub use task::{Allowed, Input, Task, Wanted};
 
 use crate::Redactor;
-use crate::failure::{Failure, Harm, Retry};
+use crate::failure::{Failure, Retry, SideEffect};
 
 /// The argument with which the binary must call [`serve`].
 pub const ARGUMENT: &str = "--as-built-in-connector";
@@ -80,7 +80,7 @@ const fn definition<T: Connector>() -> Definition {
 }
 
 fn run<T: Connector>(work: &Work, findings: &mut Findings) -> Ended {
-    T::deserialize(&work.task.with).map_err(Failure::lasting)?.run(work, findings)
+    T::deserialize(&work.task.with).map_err(Failure::permanent)?.run(work, findings)
 }
 
 /// What a built-in connector reports beyond the protocol's result, whether it succeeds or fails.
@@ -126,10 +126,10 @@ pub fn serve() -> io::Result<()> {
     };
     let is_repeatable = work.task.is_repeatable;
     let (status, retryable, advice) = match (retry, harm) {
-        (_, Harm::Unknown) if !is_repeatable => ("unknown", false, ""),
+        (_, SideEffect::Unknown) if !is_repeatable => ("unknown", false, ""),
         // For a non-idempotent `write`, `retryable` lets the job run again once the intent is edited.
-        (Retry::Useless, _) => ("failed", harm == Harm::None && !is_repeatable, " (a retry will not help)"),
-        (_, Harm::Partial) if !is_repeatable => ("failed", false, " (a retry might help)"),
+        (Retry::Useless, _) => ("failed", harm == SideEffect::None && !is_repeatable, " (a retry will not help)"),
+        (_, SideEffect::Partial) if !is_repeatable => ("failed", false, " (a retry might help)"),
         _ => ("failed", true, " (a retry can help)"),
     };
     let asked = if let Retry::Helps(asked) = retry { asked } else { None };

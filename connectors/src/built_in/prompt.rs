@@ -16,12 +16,12 @@ pub(super) fn values(work: &Work) -> Vec<Part> {
 }
 
 /// The system prompt: the text of each persona without its front matter, and then `more`.
-pub(super) fn standing_orders(work: &Work, more: Option<String>) -> Result<Option<String>, Failure> {
+pub(super) fn system_prompt(work: &Work, more: Option<String>) -> Result<Option<String>, Failure> {
     let mut texts = Vec::new();
     for path in &work.task.personas {
         let text = document::text(&read(path, MAX_PERSONA_BYTES)?)
-            .ok_or_else(|| Failure::lasting(format!("`{path}` is not text")))?;
-        texts.push(document::parse(path.as_str(), &text).map_err(Failure::lasting)?.1.trim().to_owned());
+            .ok_or_else(|| Failure::permanent(format!("`{path}` is not text")))?;
+        texts.push(document::parse(path.as_str(), &text).map_err(Failure::permanent)?.1.trim().to_owned());
     }
     texts.extend(more);
     texts.retain(|text| !text.is_empty());

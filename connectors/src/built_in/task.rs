@@ -117,7 +117,7 @@ impl Work {
     pub fn texts(&self, max_bytes: u64) -> Result<Vec<(&Input, Option<String>)>, Failure> {
         let sizes = self.task.inputs.iter().filter_map(|input| input.path.as_ref().metadata().ok());
         if sizes.map(|metadata| metadata.len()).sum::<u64>() > max_bytes {
-            return Err(Failure::lasting(format!("its inputs are larger than {}", text::size(max_bytes))));
+            return Err(Failure::permanent(format!("its inputs are larger than {}", text::size(max_bytes))));
         }
         self.task.inputs.iter().map(|input| Ok((input, document::text(&read(&input.path, max_bytes)?)))).collect()
     }
@@ -139,7 +139,7 @@ pub(super) fn locate(file: &NamedFile) -> Result<PathBuf, Failure> {
         NamedFile::Input(path) => Ok(path.as_ref().to_owned()),
         NamedFile::Event => std::env::var_os("MDOS_EVENT")
             .map(PathBuf::from)
-            .ok_or_else(|| Failure::lasting("there is no `$MDOS_EVENT`, since this run is not a handler's")),
+            .ok_or_else(|| Failure::permanent("there is no `$MDOS_EVENT`, since this run is not a handler's")),
     }
 }
 
@@ -159,5 +159,5 @@ pub(super) fn with_newline(mut text: String) -> String {
 
 /// For a child that could not be started, and so has done nothing.
 pub(super) fn unstarted(command: &Command, error: io::Error) -> Failure {
-    Failure::lasting(crate::supervisor::unstarted(command.get_program().as_ref(), &error))
+    Failure::permanent(crate::supervisor::unstarted(command.get_program().as_ref(), &error))
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use mdos_ledger::Endpoint;
-use mdos_ledger::event::Passage;
+use mdos_ledger::event::ConnectionOutcome;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// Domain suffixes that may resolve to a private address.
@@ -51,16 +51,16 @@ fn suits(target: &Endpoint, address: IpAddr) -> bool {
 }
 
 /// The name is resolved once, and the addresses that were checked are the ones that are tried.
-pub fn dial(target: &Endpoint) -> Result<TcpStream, Passage> {
+pub fn dial(target: &Endpoint) -> Result<TcpStream, ConnectionOutcome> {
     let resolved = (target.host(), target.port.unwrap_or_default()).to_socket_addrs();
-    let addresses: Vec<_> = resolved.map_err(|_| Passage::Unreachable)?.collect();
+    let addresses: Vec<_> = resolved.map_err(|_| ConnectionOutcome::Unreachable)?.collect();
     if !addresses.iter().all(|address| suits(target, address.ip())) {
-        return Err(Passage::LocalAddress);
+        return Err(ConnectionOutcome::LocalAddress);
     }
     addresses
         .iter()
         .find_map(|address| TcpStream::connect_timeout(address, CONNECT_TIME).ok())
-        .ok_or(Passage::Unreachable)
+        .ok_or(ConnectionOutcome::Unreachable)
 }
 
 #[cfg(test)]

@@ -50,7 +50,9 @@ impl Proxy {
             for &port in endpoint.port.as_ref().map_or(&USUAL_PORTS[..], std::slice::from_ref) {
                 // If the address cannot be bound, as for most IPv6 addresses, the job can still use the HTTP proxy.
                 listeners.extend(
-                    supervisor.listen(SocketAddr::new(address, port))?.map(|listener| (listener, Some(endpoint.on(port)))),
+                    supervisor
+                        .listen(SocketAddr::new(address, port))?
+                        .map(|listener| (listener, Some(endpoint.on(port)))),
                 );
             }
         }
@@ -98,7 +100,8 @@ fn accept(listeners: &[Listener], stopped: &io::PipeReader, relays: &Arc<Relays>
         let mut polled: Vec<_> = listeners.iter().map(|(listener, _)| PollFd::new(listener, PollFlags::IN)).collect();
         polled.push(PollFd::new(stopped, PollFlags::IN));
         let _ = poll(&mut polled, None);
-        for ((listener, target), _) in listeners.iter().zip(&polled).filter(|(_, polled)| !polled.revents().is_empty()) {
+        for ((listener, target), _) in listeners.iter().zip(&polled).filter(|(_, polled)| !polled.revents().is_empty())
+        {
             listener.incoming().map_while(Result::ok).for_each(|client| relays.start(client, target.clone()));
         }
         if polled.last().is_some_and(|stopped| !stopped.revents().is_empty()) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use mdos_ledger::Endpoint;
-use mdos_ledger::event::{Connections, Passage};
+use mdos_ledger::event::{ConnectionOutcome, Connections};
 
 use super::dial::dial;
 use super::request::{self, ProxyRequest};
@@ -34,7 +34,7 @@ struct Shared {
     next: u64,
     /// The job is dead, so new connections do not wait for a slot.
     is_ending: bool,
-    tally: BTreeMap<(String, Passage), Connections>,
+    tally: BTreeMap<(String, ConnectionOutcome), Connections>,
 }
 
 struct Link {
@@ -58,9 +58,9 @@ impl Relays {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn count(&self, target: &str, outcome: Passage, add: impl FnOnce(&mut Connections)) {
+    fn count(&self, target: &str, outcome: ConnectionOutcome, add: impl FnOnce(&mut Connections)) {
         let tally = &mut self.shared().tally;
-        let is_one_too_many = outcome != Passage::Connected
+        let is_one_too_many = outcome != ConnectionOutcome::Connected
             && tally.len() >= MAX_REFUSED_TARGETS
             && !tally.contains_key(&(target.to_owned(), outcome));
         let to = if is_one_too_many { "others" } else { target }.to_owned();
@@ -89,9 +89,11 @@ impl Relays {
         let id = shared.next;
         if shared.open.len() >= MAX_OPEN || client.set_nonblocking(false).is_err() {
             drop(shared);
-            return self.count(&target.map_or("the proxy".to_owned(), String::from), Passage::TooMany, |tally| {
-                tally.count += 1
-            });
+            return self.count(
+                &target.map_or("the proxy".to_owned(), String::from),
+                ConnectionOutcome::TooMany,
+                |tally| tally.count += 1,
+            );
         }
         shared.next += 1;
         shared.open.insert(id, Link { sockets: vec![client.clone()], sent_all: None });
@@ -122,12 +124,14 @@ impl Relays {
             .filter(|asked| asked.port.is_some() && self.granted.iter().any(|grant| grant.admits(asked)));
         // A refused name is kept whole and in its own case, so that a secret in it can be found.
         let name = endpoint.as_ref().map_or(target, Endpoint::to_string);
-        let dialled = endpoint.as_ref().ok_or(Passage::NotGranted).and_then(dial).map(Arc::new);
-        self.count(&name, dialled.as_ref().err().copied().unwrap_or(Passage::Connected), |tally| tally.count += 1);
+        let dialled = endpoint.as_ref().ok_or(ConnectionOutcome::NotGranted).and_then(dial).map(Arc::new);
+        self.count(&name, dialled.as_ref().err().copied().unwrap_or(ConnectionOutcome::Connected), |tally| {
+            tally.count += 1
+        });
         let server = match dialled {
             Ok(server) => server,
             Err(_) if !is_http => return,
-            Err(Passage::Unreachable) => {
+            Err(ConnectionOutcome::Unreachable) => {
                 return refuse(client, "502 Bad Gateway", &format!("{name} cannot be reached"));
             }
             Err(passage) => {
@@ -139,16 +143,17 @@ impl Relays {
         if !is_wanted || is_tunnel && client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").is_err() {
             return;
         }
-        let _ = (client.set_nodelay(true), server.set_nodelay(true));
+        let _ = client.set_nodelay(true);
+        let _ = server.set_nodelay(true);
         std::thread::scope(|scope| {
             let back = || {
                 carry(request::answer(&*server, is_single), client, |bytes| {
-                    self.count(&name, Passage::Connected, |tally| tally.received += bytes)
+                    self.count(&name, ConnectionOutcome::Connected, |tally| tally.received += bytes)
                 })
             };
             if std::thread::Builder::new().spawn_scoped(scope, back).is_ok() {
                 carry(opening.as_slice().chain(client), &server, |bytes| {
-                    self.count(&name, Passage::Connected, |tally| tally.sent += bytes)
+                    self.count(&name, ConnectionOutcome::Connected, |tally| tally.sent += bytes)
                 });
             }
             self.shared().open.entry(id).and_modify(|link| link.sent_all = Some(Instant::now()));

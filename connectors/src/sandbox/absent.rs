@@ -25,12 +25,12 @@ pub fn isolate(_: Isolation) -> io::Result<()> {
     Err(io::Error::other(cause()))
 }
 
-pub fn offer_address(_: IpAddr) -> io::Result<()> {
+pub fn add_loopback_address(_: IpAddr) -> io::Result<()> {
     Err(io::Error::other(cause()))
 }
 
 /// Does nothing: this system has no parent-death signal, and mdos opens no descriptor that outlives `exec`.
-pub fn bind_to_warden() -> io::Result<()> {
+pub fn bind_to_supervisor() -> io::Result<()> {
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use std::process::Command;
 use rustix::process::{Resource, Rlimit, setrlimit, setsid};
 
 pub use system::has_writer;
-pub(crate) use system::{confine, isolate, keep_private, offer_address, probe};
+pub(crate) use system::{add_loopback_address, confine, isolate, keep_private, probe};
 
 /// The signals that end a cycle, which a supervisor must outlive.
 const ENDING_SIGNALS: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
@@ -28,7 +28,7 @@ pub(crate) fn detach(command: &mut Command, ram_bytes: Option<u64>) {
         // A core file would hold the job's secrets.
         limit(Resource::Core, 0)?;
         ram_bytes.map(|bytes| limit(Resource::Data, bytes)).transpose()?;
-        system::bind_to_warden()
+        system::bind_to_supervisor()
     };
     // SAFETY: between `fork` and `exec` the closure makes only system calls: it neither allocates nor takes a lock.
     unsafe { command.pre_exec(enter) };

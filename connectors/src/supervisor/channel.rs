@@ -46,7 +46,7 @@ impl Channel {
         !matches!(poll(&mut [PollFd::new(self, PollFlags::IN)], Some(&moment)), Ok(0) | Err(Errno::INTR))
     }
 
-    pub fn hang_up(&self) {
+    pub fn close(&self) {
         let _ = self.0.get_ref().shutdown(std::net::Shutdown::Both);
     }
 

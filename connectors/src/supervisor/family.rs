@@ -36,7 +36,7 @@ pub fn adopt_orphans() -> io::Result<()> {
 }
 
 /// A pidfd that becomes readable once `child` has ended.
-pub fn end_signal(child: &Child) -> io::Result<Option<OwnedFd>> {
+pub fn exit_fd(child: &Child) -> io::Result<Option<OwnedFd>> {
     Ok(Some(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?))
 }
 

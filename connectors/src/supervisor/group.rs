@@ -22,7 +22,7 @@ pub fn adopt_orphans() -> io::Result<()> {
 }
 
 /// Always `None`: this system has no pidfd, so the caller must poll for the child's exit.
-pub fn end_signal(_: &Child) -> io::Result<Option<OwnedFd>> {
+pub fn exit_fd(_: &Child) -> io::Result<Option<OwnedFd>> {
     Ok(None)
 }
 

@@ -144,7 +144,7 @@ impl Supervisor {
     }
 
     fn close_and_reap(&mut self) {
-        self.channel.hang_up();
+        self.channel.close();
         if let Some(group) = self.group.take() {
             while matches!(waitpgid(group, WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
         }
@@ -175,7 +175,8 @@ pub fn serve() -> io::Result<()> {
             Instruction::Run(_) if channel.has_more() => channel.send(&Finished::bare(Exit::Stopped))?,
             Instruction::Run(job) => channel.send(&watch::run(&job, isolation, channel.as_fd())?)?,
             Instruction::Listen(address) => {
-                let listen = || sandbox::offer_address(address.ip()).and_then(|()| TcpListener::bind(address)).ok();
+                let listen =
+                    || sandbox::add_loopback_address(address.ip()).and_then(|()| TcpListener::bind(address)).ok();
                 channel.send_descriptor((isolation == Isolation::Full).then(listen).flatten().map(OwnedFd::from))?
             }
         }

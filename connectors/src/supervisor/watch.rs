@@ -93,7 +93,7 @@ pub fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
 /// any message, or by dying.
 fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>) -> io::Result<Option<Exit>> {
     let deadline = Instant::now() + job.time;
-    let ended = family::end_signal(child)?;
+    let ended = family::exit_fd(child)?;
     let mut memory_checked = Instant::now();
     let poll_timeout = if ended.is_none() || job.ram_bytes.is_some() { POLL_INTERVAL } else { job.time };
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {

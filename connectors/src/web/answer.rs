@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use ureq::http::Response;
 use ureq::{Body, Error};
 
-use crate::failure::{Failure, Harm, Retry};
+use crate::failure::{Failure, Retry, SideEffect};
 
 const MAX_ERROR_BODY_BYTES: u64 = 64 << 10;
 
@@ -60,7 +60,7 @@ impl Answer {
         let time = self.time;
         let too_large = || {
             let cause = format!("the answer of {origin} is larger than {} ({limit})", text::size(max_bytes));
-            Failure::lasting(cause).with(Harm::Partial)
+            Failure::permanent(cause).with(SideEffect::Partial)
         };
         if self.response.body().content_length() > Some(max_bytes) {
             return Err(too_large());
@@ -70,9 +70,8 @@ impl Answer {
             .header("content-encoding")
             .filter(|coding| matches!(&*coding.to_lowercase(), "br" | "compress" | "deflate" | "zstd"))
         {
-            return Err(
-                Failure::lasting(format!("the answer of {origin} is packed with `{coding}`")).with(Harm::Partial)
-            );
+            return Err(Failure::permanent(format!("the answer of {origin} is packed with `{coding}`"))
+                .with(SideEffect::Partial));
         }
         let mut body = self.reader();
         let mut length = 0;
@@ -83,7 +82,7 @@ impl Answer {
                 0 => return Ok(length),
                 _ if length > max_bytes => return Err(too_large()),
                 taken => {
-                    to.write_all(part).map_err(|error| Failure::from(error).with(Harm::Partial))?;
+                    to.write_all(part).map_err(|error| Failure::from(error).with(SideEffect::Partial))?;
                     body.consume(taken);
                 }
             }
@@ -99,7 +98,7 @@ impl Answer {
     }
 
     /// Reads the start of an error response's body.
-    pub fn complaint(&mut self) -> String {
+    pub fn error_body(&mut self) -> String {
         let mut bytes = Vec::new();
         // The status already shows the failure, so a partial body will do.
         let _ = self.reader().take(MAX_ERROR_BODY_BYTES).read_to_end(&mut bytes);
@@ -108,7 +107,7 @@ impl Answer {
 
     /// Converts a response with an unexpected status into a failure.
     pub fn refusal(mut self) -> Failure {
-        let body = self.complaint();
+        let body = self.error_body();
         self.refusal_with(&body)
     }
 
@@ -117,13 +116,13 @@ impl Answer {
         let asked = self.retry_after();
         let (retry, harm) = match self.status() {
             // OpenAI's API says 429 for an account that is out of credit, too.
-            429 if json["error"]["code"] == "insufficient_quota" => (Retry::Useless, Harm::None),
-            408 | 425 | 429 => (Retry::Helps(asked), Harm::None),
-            503 if asked.is_some() => (Retry::Helps(asked), Harm::None),
+            429 if json["error"]["code"] == "insufficient_quota" => (Retry::Useless, SideEffect::None),
+            408 | 425 | 429 => (Retry::Helps(asked), SideEffect::None),
+            503 if asked.is_some() => (Retry::Helps(asked), SideEffect::None),
             // A gateway got no response from the server, so the request may or may not have taken effect.
-            502 | 504 | 520 | 524 => (Retry::Helps(asked), Harm::Unknown),
-            status if status < 500 || matches!(status, 501 | 505) => (Retry::Useless, Harm::Partial),
-            _ => (Retry::Helps(asked), Harm::Partial),
+            502 | 504 | 520 | 524 => (Retry::Helps(asked), SideEffect::Unknown),
+            status if status < 500 || matches!(status, 501 | 505) => (Retry::Useless, SideEffect::Partial),
+            _ => (Retry::Helps(asked), SideEffect::Partial),
         };
         let words = ["/error/message", "/error", "/message"].iter().find_map(|place| json.pointer(place)?.as_str());
         let words = words.unwrap_or(body).split_whitespace().collect::<Vec<_>>().join(" ");

@@ -21,7 +21,7 @@ use ureq::{Agent, Error, Proxy};
 pub use answer::Answer;
 pub use tls::{system_trust, trust};
 
-use crate::failure::{Failure, Harm, Retry};
+use crate::failure::{Failure, Retry, SideEffect};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 /// The longest wait between retries. A longer wait is left to the next attempt, so that it blocks no job thread.
@@ -123,7 +123,7 @@ impl Client {
     pub fn new(bounds: Bounds, tls: ureq::tls::TlsConfig) -> Result<Self, Failure> {
         // `no_proxy` is for a job's own servers, and a connector has none.
         let proxy =
-            std::env::var("http_proxy").ok().map(|url| Proxy::new(&url)).transpose().map_err(Failure::lasting)?;
+            std::env::var("http_proxy").ok().map(|url| Proxy::new(&url)).transpose().map_err(Failure::permanent)?;
         let tracker = SendTracker { is_connected: Arc::default(), uses_proxy: proxy.is_some() };
         let config = Agent::config_builder()
             .proxy(proxy)
@@ -171,13 +171,13 @@ impl Client {
                 Ok(answer) => answer.refusal(),
                 Err(failure) => failure,
             };
-            self.has_lost.set(self.has_lost.get() || failure.harm == Harm::Unknown);
+            self.has_lost.set(self.has_lost.get() || failure.harm == SideEffect::Unknown);
             if request.risk == Risk::None {
-                failure.harm = Harm::None;
+                failure.harm = SideEffect::None;
             }
             let Retry::Helps(asked) = failure.retry else { break failure };
             let pause = asked.unwrap_or((FIRST_PAUSE * (1 << tries)).min(MAX_PAUSE));
-            let is_safe = failure.harm == Harm::None || request.risk != Risk::Once;
+            let is_safe = failure.harm == SideEffect::None || request.risk != Risk::Once;
             let fits = pause <= MAX_PAUSE && Instant::now() + pause + FIRST_PAUSE < self.bounds.deadline;
             if !is_safe || !fits || tries == request.retries || !self.has_calls_left() {
                 break failure;
@@ -186,21 +186,21 @@ impl Client {
             std::thread::sleep(pause);
             tries += 1;
         };
-        Err(if has_acted { Failure { harm: failure.harm.max(Harm::Partial), ..failure } } else { failure })
+        Err(if has_acted { Failure { harm: failure.harm.max(SideEffect::Partial), ..failure } } else { failure })
     }
 
     fn send(&self, request: &HttpRequest) -> Result<Answer, Failure> {
         let origin = request.address.origin();
         let left = self.bounds.deadline.saturating_duration_since(Instant::now());
         if !self.has_calls_left() {
-            return Err(Failure::lasting("`budget.calls` allows no further request"));
+            return Err(Failure::permanent("`budget.calls` allows no further request"));
         } else if !redirect::is_granted(&request.address, self.bounds.hosts.as_deref()) {
-            return Err(Failure::lasting(format!("{} is not in `needs.network`", request.address.endpoint())));
+            return Err(Failure::permanent(format!("{} is not in `needs.network`", request.address.endpoint())));
         }
         let time = request.timeout.map_or(left, |timeout| timeout.min(left));
         let mut head = http::Request::builder().method(request.method.as_str()).uri(request.address.to_string());
         for (name, value) in &request.headers {
-            let unfit = |_| Failure::lasting(format!("the header `{name}` has a line break or a control character"));
+            let unfit = |_| Failure::permanent(format!("the header `{name}` has a line break or a control character"));
             head = head.header(name, HeaderValue::from_bytes(value.trim().as_bytes()).map_err(unfit)?);
         }
         self.is_connected.store(false, Ordering::Relaxed);
@@ -236,15 +236,15 @@ fn unreached(origin: &str, error: Error) -> Failure {
     let says = |cause: &dyn std::fmt::Display| format!("{origin} cannot be reached, so nothing was sent: {cause}");
     match error {
         Error::ConnectProxyFailed(reason) if reason.contains("403") => {
-            Failure::lasting(says(&"its name leads to a local address"))
+            Failure::permanent(says(&"its name leads to a local address"))
         }
-        Error::ConnectProxyFailed(_) => Failure::passing(says(&"no connection could be made")),
+        Error::ConnectProxyFailed(_) => Failure::transient(says(&"no connection could be made")),
         Error::Io(error) if error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
-            Failure::lasting(says(&format!("TLS: {error}")))
+            Failure::permanent(says(&format!("TLS: {error}")))
         }
         Error::Io(_) | Error::Timeout(_) | Error::HostNotFound | Error::ConnectionFailed => {
-            Failure::passing(says(&error))
+            Failure::transient(says(&error))
         }
-        _ => Failure::lasting(says(&error)),
+        _ => Failure::permanent(says(&error)),
     }
 }

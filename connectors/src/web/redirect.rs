@@ -17,7 +17,7 @@ pub(super) fn is_granted(address: &Address, hosts: Option<&[Endpoint]>) -> bool 
 
 impl HttpRequest {
     pub(super) fn follow(&mut self, answer: &Answer, hosts: Option<&[Endpoint]>) -> Result<(), Failure> {
-        let refuse = |why: String| Failure::lasting(format!("{}, {why}", answer.summary()));
+        let refuse = |why: String| Failure::permanent(format!("{}, {why}", answer.summary()));
         let next = self.address.join(&answer.location().unwrap_or_default());
         let next = next.map_err(|cause| refuse(format!("and its redirect cannot be followed: {cause}")))?;
         let status = answer.status();

@@ -30,7 +30,7 @@ pub enum CacheMode {
     /// For read-only commands: write a cache only if its result was slow to compute, and otherwise leave the root as
     /// is.
     #[default]
-    IfDear,
+    IfSlow,
     Always,
 }
 
@@ -77,14 +77,14 @@ impl Cache {
     }
 
     /// Whether a result should be cached. `is_dear` says that it was slow to compute.
-    pub fn keeps(&self, is_dear: bool) -> bool {
+    pub fn keeps(&self, is_slow: bool) -> bool {
         // Only the folder's owner writes: a user could not replace cache files that the superuser left there.
         let is_own = || {
             let root = self.folder.ancestors().nth(2).and_then(|root| root.metadata().ok());
             root.is_some_and(|root| root.uid() == rustix::process::geteuid().as_raw())
         };
         match *self.keeping.lock().unwrap_or_else(PoisonError::into_inner) {
-            CacheMode::IfDear => is_dear && is_own(),
+            CacheMode::IfSlow => is_slow && is_own(),
             keeping => keeping == CacheMode::Always,
         }
     }
@@ -109,7 +109,7 @@ impl Cache {
         let path = self.folder.join(name);
         let write = || {
             let mut bytes = borsh::to_vec(value)?;
-            let draft = disk::draft_of(&path);
+            let draft = disk::temp_path_of(&path);
             self.make()?;
             disk::optional(fs::remove_file(&draft))?;
             let mut file = File::create_new(&draft)?;

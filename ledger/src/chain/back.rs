@@ -21,7 +21,7 @@ impl Ledger {
         limit: usize,
     ) -> Result<Vec<Entry>, Untrusted> {
         let index = Index::open(&self.cache, false);
-        let sound = self.sound_pieces();
+        let sound = self.verified_pieces();
         let key = intent.map(intent_key);
         let may_hold = |piece: &&CheckedPiece| {
             piece.run.start.seq < within.end.saturating_sub(1)

@@ -19,7 +19,7 @@ impl Ledger {
         mut apply: impl FnMut(&mut T, &Entry),
     ) -> Result<(T, End), Untrusted> {
         let mut catch_up = |((through, mut value), bytes): ((Head, T), usize)| {
-            let mut known = self.sound_pieces();
+            let mut known = self.verified_pieces();
             known.retain(|piece| piece.head().seq <= through.seq);
             let indexes = self.cache.keeps(self.marked().seq.saturating_sub(through.seq) >= SLOW_FOLD_ENTRIES);
             let filter = LineFilter { wants: &|skim, _| skim.head.seq > through.seq, known: &known, through, indexes };

@@ -33,7 +33,7 @@ pub struct Untrusted {
     pub file: PathBuf,
     pub line: Option<u64>,
     pub cause: String,
-    pub way_out: String,
+    pub fix: String,
 }
 
 impl fmt::Display for Untrusted {
@@ -58,20 +58,20 @@ impl Untrusted {
             file: file.to_owned(),
             line: line.filter(|_| !file.is_dir()),
             cause: cause.to_string(),
-            way_out: REPAIR.to_owned(),
+            fix: REPAIR.to_owned(),
         }
     }
 
-    pub fn with_way_out(self, way_out: impl Into<String>) -> Self {
-        Self { way_out: way_out.into(), ..self }
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..self }
     }
 
     pub(crate) fn flawed(file: &Path, line: u64, flaw: &Flaw) -> Self {
         let untrusted = Self::new(file, Some(line), flaw);
         match flaw {
-            Flaw::Newer(_) => untrusted.with_way_out("upgrade mdos"),
+            Flaw::Newer(_) => untrusted.with_fix("upgrade mdos"),
             Flaw::Conflict => {
-                untrusted.with_way_out(format!("two clones both wrote; on the one that is to go on, {REPAIR}"))
+                untrusted.with_fix(format!("two clones both wrote; on the one that is to go on, {REPAIR}"))
             }
             _ => untrusted,
         }
@@ -79,11 +79,7 @@ impl Untrusted {
 
     pub(crate) fn unreadable(file: &Path, error: &io::Error) -> Self {
         let untrusted = Self::new(file, None, error);
-        if error.kind() == io::ErrorKind::PermissionDenied {
-            untrusted.with_way_out("make it readable")
-        } else {
-            untrusted
-        }
+        if error.kind() == io::ErrorKind::PermissionDenied { untrusted.with_fix("make it readable") } else { untrusted }
     }
 }
 
@@ -174,9 +170,9 @@ impl Ledger {
     fn rewound(&self, mark: &Path, file: &Path, line: u64, cause: String) -> Untrusted {
         let untrusted = Untrusted::new(file, Some(line), cause);
         if mark == self.last_seen {
-            untrusted.with_way_out(format!("check out the newer ledger again; or {REPAIR}"))
+            untrusted.with_fix(format!("check out the newer ledger again; or {REPAIR}"))
         } else if mark == self.checkpoint_file() {
-            untrusted.with_way_out(format!("it was rewritten after it was signed; find out by whom, then {REPAIR}"))
+            untrusted.with_fix(format!("it was rewritten after it was signed; find out by whom, then {REPAIR}"))
         } else {
             untrusted
         }

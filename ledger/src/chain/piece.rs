@@ -114,7 +114,8 @@ impl Checker<'_> {
     pub fn check(
         &self,
         piece: &Piece<'_>,
-        (start, lines_before): (Head, u64),
+        start: Head,
+        lines_before: u64,
         visit: &mut dyn FnMut(Entry, &[u8]),
     ) -> Result<Checked, Untrusted> {
         let unreadable = |error| Untrusted::unreadable(piece.file, &error);

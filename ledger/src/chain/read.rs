@@ -56,14 +56,14 @@ impl Ledger {
     /// Verifies the journal files that have changed since their verification was cached.
     pub fn check(&self) -> Result<End, Untrusted> {
         self.read_filtered(
-            &LineFilter { wants: &|_, _| false, known: &self.sound_pieces(), ..LineFilter::ALL },
+            &LineFilter { wants: &|_, _| false, known: &self.verified_pieces(), ..LineFilter::ALL },
             |_, _| (),
         )
     }
 
     pub fn goes_through(&self, through: Head) -> bool {
         self.read_filtered(
-            &LineFilter { wants: &|_, _| false, known: &self.sound_pieces(), through, indexes: false },
+            &LineFilter { wants: &|_, _| false, known: &self.verified_pieces(), through, indexes: false },
             |_, _| (),
         )
         .is_ok()
@@ -73,7 +73,7 @@ impl Ledger {
     pub fn read_trace(&self, trace: &OperationId, mut visit: impl FnMut(&Entry)) -> Result<End, Untrusted> {
         let index = Index::open(&self.cache, false);
         let name = trace.as_str().as_bytes();
-        let mut known = self.sound_pieces();
+        let mut known = self.verified_pieces();
         known.retain(|piece| index.rules_out(piece, name));
         let filter = LineFilter { wants: &|skim, _| skim.trace == name, known: &known, ..LineFilter::ALL };
         self.read_filtered(&filter, |entry, _| {
@@ -82,7 +82,7 @@ impl Ledger {
     }
 
     /// The pieces that an earlier read verified, from the cache.
-    pub fn sound_pieces(&self) -> Vec<CheckedPiece> {
+    pub fn verified_pieces(&self) -> Vec<CheckedPiece> {
         self.cache.load(NAME).unwrap_or_default()
     }
 
@@ -137,7 +137,7 @@ impl Ledger {
                         lines.entries.iter().for_each(|(entry, line)| visit(entry, &lines.text[line.clone()]));
                         checked
                     }
-                    _ => checker.check(piece, (end.head, end.lines), &mut |entry, line| visit(&entry, line))?,
+                    _ => checker.check(piece, end.head, end.lines, &mut |entry, line| visit(&entry, line))?,
                 };
                 if let Some(stamp) = piece.stamp.filter(|_| filter.indexes && checked.tail == Tail::Clean) {
                     let piece = CheckedPiece { number, place: (stamp, piece.from), run: checked.run };
@@ -156,7 +156,7 @@ impl Ledger {
                 format!("it ends at entry {}, but {} names entry {}", end.head.seq, kept_in.display(), mark.seq);
             return Err(self.rewound(kept_in, end.file.as_ref().unwrap_or(&self.folder), end.lines + 1, cause));
         }
-        if index.is_some() && sound != self.sound_pieces() {
+        if index.is_some() && sound != self.verified_pieces() {
             self.cache.store(NAME, &sound);
         }
         Ok(end)
@@ -167,7 +167,7 @@ impl Ledger {
         // Without a `last_seen` path, there is no folder in which to look for the repair file.
         if self.last_seen.is_absolute() && self.repair_file().exists() {
             let untrusted = Untrusted::new(&self.repair_file(), None, "a repair was cut short");
-            return Err(untrusted.with_way_out("run `mdos repair`, which finishes it"));
+            return Err(untrusted.with_fix("run `mdos repair`, which finishes it"));
         }
         let seen = self.seen();
         let end = End {
@@ -215,7 +215,7 @@ impl Checker<'_> {
                 entries.push((entry, text.len()..text.len() + line.len()));
                 text.extend_from_slice(line);
             };
-            let checked = piece.claimed_start().and_then(|start| self.check(piece, (start, 0), &mut keep).ok());
+            let checked = piece.claimed_start().and_then(|start| self.check(piece, start, 0, &mut keep).ok());
             let lines = Arc::new(Lines { entries, text });
             lent.push_back(lines.clone());
             if done.send(checked.map(|checked| PrecheckedPiece { checked, lines })).is_err() {

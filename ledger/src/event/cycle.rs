@@ -80,6 +80,7 @@ impl Problem {
     /// Gives an entry of the first release, which recorded no codes, the code that a scan would give it today.
     pub(crate) fn with_code(&self) -> Self {
         let code = match self.code {
+            Code::Unspecified if self.operation.is_some() => Code::PublishBlocked,
             Code::Unspecified if self.item.is_some() => Code::ItemInvalid,
             // The first release marked a delay only by this wording, which is therefore fixed.
             Code::Unspecified if self.file == Self::GIT && self.reason.starts_with("for more than a day, ") => {

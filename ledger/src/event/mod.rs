@@ -26,7 +26,7 @@ pub use upkeep::*;
 pub use worker::*;
 
 use crate::IntentId;
-pub use crate::words::{Basis, Check, Effect, Evidence, Passage, When, WorkState};
+pub use crate::words::{Basis, Check, ConnectionOutcome, Effect, Evidence, When, WorkState};
 
 macro_rules! events {
     ($($(#[$doc:meta])* $name:literal => $variant:ident($payload:ty),)*) => {

@@ -10,7 +10,9 @@ use jiff::civil::Date;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Amounts, Basis, Check, Effect, Evidence, Lease, Meter, Packed, Passage, Spent, Terms, WorkState};
+use super::{
+    Access, Amounts, Basis, Check, ConnectionOutcome, Effect, Evidence, Lease, Meter, Packed, Spent, Terms, WorkState,
+};
 use crate::occasion::{Cause, Checkbox, Occasion};
 use crate::schema::{Day, Time};
 use crate::{Code, Digest, Endpoint, IntentId, OperationId, Reason, WorkPath, WorkerName};
@@ -291,7 +293,7 @@ impl fmt::Display for Connections {
         let count = crate::text::count(self.count as usize, "connection");
         let size = crate::text::size;
         match self.outcome {
-            Passage::Connected => {
+            ConnectionOutcome::Connected => {
                 write!(f, "{}: {count}, {} sent, {} received", self.to, size(self.sent), size(self.received))
             }
             outcome => write!(f, "{}: {count} not made, as {}", self.to, outcome.cause()),
@@ -303,7 +305,7 @@ impl fmt::Display for Connections {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Connections {
     pub to: String,
-    pub outcome: Passage,
+    pub outcome: ConnectionOutcome,
     pub count: u64,
     pub sent: u64,
     pub received: u64,

@@ -24,7 +24,7 @@ words! {
 words! {
     /// How an amount is known.
     #[derive(BorshSerialize, BorshDeserialize)]
-    Sureness {
+    AmountSource {
         Measured = "measured",
         /// Reported by the job.
         Reported = "reported",
@@ -56,7 +56,7 @@ pub type Amounts = BTreeMap<Meter, Amount>;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Spent {
     pub amount: Amount,
-    pub how: Sureness,
+    pub how: AmountSource,
 }
 
 impl Amount {

@@ -113,8 +113,8 @@ impl<'a> Exchange<'a> {
     }
 
     fn draft(&mut self, path: &Path, text: &[u8]) -> io::Result<()> {
-        disk::remove(&disk::draft_of(path))?;
-        disk::create(&disk::draft_of(path), Mode::Usual, text)?;
+        disk::remove(&disk::temp_path_of(path))?;
+        disk::create(&disk::temp_path_of(path), Mode::Usual, text)?;
         self.list.put.push(self.name(path)?);
         Ok(())
     }
@@ -127,8 +127,8 @@ pub fn finish_exchange(ledger: &Ledger) -> io::Result<bool> {
     // If the list is unreadable, a half-done exchange is repaired like any other damage.
     let Ok(list) = serde_json::from_slice::<List>(&bytes) else { return disk::remove(&file).map(|()| false) };
     disk::sync_parent(&file)?;
-    for path in list.put.iter().map(|name| ledger.folder.join(name)).filter(|path| disk::draft_of(path).exists()) {
-        disk::rename(&disk::draft_of(&path), &path)?;
+    for path in list.put.iter().map(|name| ledger.folder.join(name)).filter(|path| disk::temp_path_of(path).exists()) {
+        disk::rename(&disk::temp_path_of(&path), &path)?;
     }
     list.remove.iter().try_for_each(|name| disk::remove(&ledger.folder.join(name)))?;
     disk::sync_parent(&ledger.head_file())?;

@@ -21,14 +21,14 @@ use tree::Tree;
 const MAX_GAP_ENTRIES: u64 = 1 << 20;
 
 /// Gives the text of a journal file that has the entry, if one can be found outside the ledger.
-pub type Borrow<'a> = &'a mut dyn FnMut(Head) -> Option<Vec<u8>>;
+pub type FetchSegment<'a> = &'a mut dyn FnMut(Head) -> Option<Vec<u8>>;
 
 pub struct Salvage {
     tree: Tree,
     /// The entries that stay, oldest first.
     path: Vec<Head>,
     /// Entries of another branch of the history, oldest first.
-    pub strays: Vec<Entry>,
+    pub off_chain: Vec<Entry>,
     /// The fields of the `ledger.repaired` event that follow from the journal alone.
     pub facts: Repaired,
     /// No entry is missing after this one.
@@ -36,7 +36,7 @@ pub struct Salvage {
 }
 
 impl Salvage {
-    pub fn gather(ledger: &Ledger, borrow: Borrow<'_>) -> Result<Self, Untrusted> {
+    pub fn gather(ledger: &Ledger, borrow: FetchSegment<'_>) -> Result<Self, Untrusted> {
         let mut tree = Tree::read(ledger)?;
         let marks = marks(ledger);
         marks.iter().for_each(|mark| tree.fetch(*mark, borrow));
@@ -47,18 +47,18 @@ impl Salvage {
         let lost = tip.seq - path.len() as u64;
         if lost > MAX_GAP_ENTRIES {
             let untrusted = Untrusted::new(&ledger.folder, None, format!("{lost} entries are missing"));
-            return Err(untrusted.with_way_out("that is too many to repair; restore the ledger from a backup"));
+            return Err(untrusted.with_fix("that is too many to repair; restore the ledger from a backup"));
         }
-        let strays = tree.beside(&on_path, &marks).map_err(|error| Untrusted::unreadable(&ledger.folder, &error))?;
+        let off_chain = tree.beside(&on_path, &marks).map_err(|error| Untrusted::unreadable(&ledger.folder, &error))?;
         let follows = |index: usize| index.checked_sub(1).map(|before| path[before]).unwrap_or_default();
         let holes: Vec<_> = (0..path.len()).filter(|&index| tree.before(path[index]) != follows(index)).collect();
-        let is_cut_off = marks.iter().any(|mark| !tree.has(*mark)) || tree.has_junk_after(tip, !strays.is_empty());
+        let is_cut_off = marks.iter().any(|mark| !tree.has(*mark)) || tree.has_junk_after(tip, !off_chain.is_empty());
         let rehashed_from = holes.first().map(|&index| follows(index).seq + 1);
         let mut former_heads: BTreeSet<_> = marks.iter().copied().filter(|mark| !on_path.contains(mark)).collect();
         former_heads.extend(tree.leaves().filter(|leaf| !on_path.contains(leaf)).chain(rehashed_from.map(|_| tip)));
         let facts = Repaired {
             recovered: path.iter().filter(|head| tree.is_borrowed(**head)).count() as u64,
-            set_aside: strays.len() as u64,
+            set_aside: off_chain.len() as u64,
             lost,
             incomplete: is_cut_off || !holes.is_empty(),
             rehashed_from,
@@ -66,7 +66,7 @@ impl Salvage {
             ..Repaired::default()
         };
         let whole_after = if is_cut_off { u64::MAX } else { holes.last().map_or(0, |&index| path[index].seq - 1) };
-        Ok(Self { tree, path, strays, facts, whole_after })
+        Ok(Self { tree, path, off_chain, facts, whole_after })
     }
 
     /// Whether `head` covers the whole new chain: it is the last entry, and no entry before it is missing.

@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::Borrow;
+use super::FetchSegment;
 use crate::chain::{Ledger, Untrusted};
 use crate::line::{self, Entry, Flaw, Head};
 use crate::{Digest, disk, segment};
@@ -47,7 +47,7 @@ impl Tree {
         let mut tree = Self::default();
         let mut newer = None;
         let unreadable =
-            |path: &PathBuf, error| Untrusted::new(path, None, error).with_way_out("make it readable, or move it away");
+            |path: &PathBuf, error| Untrusted::new(path, None, error).with_fix("make it readable, or move it away");
         for path in segment::list(&ledger.folder).map_err(|error| unreadable(&ledger.folder, error))? {
             let source = Source::File(path.clone());
             for (number, flaw) in tree.add(source).map_err(|error| unreadable(&path, error))? {
@@ -102,7 +102,7 @@ impl Tree {
     }
 
     /// Fetches `wanted` and its ancestors from outside the ledger, until they join the ledger's own entries.
-    pub fn fetch(&mut self, mut wanted: Head, borrow: Borrow<'_>) {
+    pub fn fetch(&mut self, mut wanted: Head, borrow: FetchSegment<'_>) {
         while wanted.seq > 0 {
             if !self.has(wanted) && self.sought.insert(wanted) {
                 borrow(wanted).map(|text| self.add(Source::Borrowed(text)));
@@ -114,7 +114,7 @@ impl Tree {
         }
     }
 
-    pub fn fill_holes(&mut self, borrow: Borrow<'_>) {
+    pub fn fill_holes(&mut self, borrow: FetchSegment<'_>) {
         let holes: Vec<_> = self.own().map(|head| self.before(head)).filter(|before| !self.has(*before)).collect();
         holes.into_iter().for_each(|hole| self.fetch(hole, borrow));
     }

@@ -39,7 +39,7 @@ impl State {
                 self.proposals.adopt(&file.path);
             }
             Event::Interpreted(interpreted) => self.interpret(interpreted, entry.timestamp),
-            Event::Asked(asked) => self.spending.start_talk(&entry.trace, asked, at.date()),
+            Event::Asked(asked) => self.spending.start_conversation(&entry.trace, asked, at.date()),
             Event::Replied(replied) => {
                 self.spending.settle(&entry.trace, &replied.run);
                 let answered = || format!("answered, with {}", count(replied.tool_calls.len(), "tool call"));
@@ -68,7 +68,10 @@ impl State {
         match reading {
             Reading::Failed { .. } => failures += 1,
             Reading::Refused { .. } => {}
-            Reading::Chosen { .. } | Reading::None { .. } => (_, failures) = (answered.insert(*offer), 0),
+            Reading::Chosen { .. } | Reading::None { .. } => {
+                answered.insert(*offer);
+                failures = 0;
+            }
         }
         self.readings.insert(phrase.clone(), Interpretation { reading: reading.clone(), at, answered, failures });
     }

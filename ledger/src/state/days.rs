@@ -22,7 +22,7 @@ pub struct Days {
     /// The number of outcomes in `all`.
     held: usize,
     /// Ids that outcomes may mention but that no intent has, such as the old id of a renamed intent.
-    pub(super) strangers: BTreeSet<IntentId>,
+    pub(super) unknown_ids: BTreeSet<IntentId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -73,13 +73,13 @@ impl State {
             if let Subject::Intent(id) = &outcome.subject
                 && !self.intents.contains_key(id)
             {
-                self.days.strangers.insert(id.clone());
+                self.days.unknown_ids.insert(id.clone());
             }
         }
     }
 
     /// Drops the outcomes of older days if too many are in memory. Returns the dropped ones, usually none.
-    pub fn shed_days(&mut self) -> Vec<(Date, Vec<Outcome>)> {
+    pub fn drop_old_outcomes(&mut self) -> Vec<(Date, Vec<Outcome>)> {
         let mut shed = Vec::new();
         if self.days.held > MAX_HELD {
             let latest = self.local(self.time).date();
@@ -96,6 +96,6 @@ impl State {
 
     /// The ids that a page of the journal may name without a link.
     pub fn unlinked(&self) -> impl Iterator<Item = &IntentId> {
-        self.days.strangers.iter().filter(|id| !self.intents.contains_key(id))
+        self.days.unknown_ids.iter().filter(|id| !self.intents.contains_key(id))
     }
 }

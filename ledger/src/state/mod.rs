@@ -136,7 +136,7 @@ impl State {
     pub fn load(ledger: &Ledger) -> Result<(Self, End), Untrusted> {
         ledger.fold("state", u64::MAX, |state: &mut Self, entry| {
             state.apply(entry);
-            state.shed_days();
+            state.drop_old_outcomes();
         })
     }
 
@@ -162,7 +162,7 @@ impl State {
                 self.session_seq = entry.head.seq;
                 self.runner = Some(session.runner.clone());
                 self.reports = self.reports.max(session.reports);
-                self.spending.end_talks();
+                self.spending.end_conversations();
                 None
             }
             Event::TailSetAside(tail) => {
@@ -339,12 +339,23 @@ impl State {
             .or_else(|| Some(Author { intent: self.appended.get(path)?.first()?.clone(), basis: Basis::Observed }))
     }
 
-    pub fn owes_calls(&self) -> bool {
+    pub fn has_pending_handler_calls(&self) -> bool {
         self.intents.values().any(|record| !record.calls.is_empty())
     }
 
     pub fn open_operation(&self, intent: &IntentId, id: &OperationId) -> Option<&Operation> {
         self.intents.get(intent)?.open.iter().find(|open| open.id == *id)
+    }
+
+    /// Gives a hold that was recorded without a code its code and fix. This is for dry runs, whose state is not cached.
+    pub fn describe_hold(&mut self, intent: &IntentId, id: &OperationId, code: Code, fix: Option<String>) {
+        let open = self.intents.get_mut(intent).and_then(|record| record.open.iter_mut().find(|open| open.id == *id));
+        if let Some(Operation { phase: Phase::Held(held), .. }) = open
+            && held.code.is_unspecified()
+        {
+            held.code = code;
+            held.fix = fix;
+        }
     }
 
     /// Finds an operation that is open, or in the recent history of its intent.
@@ -358,14 +369,14 @@ impl State {
     }
 
     fn record(&mut self, intent: &IntentId) -> &mut Record {
-        let new = || Record { since: self.head.seq, attended: self.session_seq, ..Record::default() };
+        let new = || Record { since: self.head.seq, last_alert_seq: self.session_seq, ..Record::default() };
         self.intents.entry(intent.clone()).or_insert_with(new)
     }
 
     fn see(&mut self, seen: &Seen, at: Timestamp) {
         if let Some((old, mut earlier)) = seen.renamed_from.as_ref().and_then(|old| self.intents.remove_entry(old)) {
             earlier.rename(&seen.intent, self.head.seq);
-            self.days.strangers.insert(old.clone());
+            self.days.unknown_ids.insert(old.clone());
             self.spending.rename(&old, &seen.intent);
             let possibly_executed = self.possibly_executed.remove(&old);
             self.possibly_executed
@@ -401,7 +412,7 @@ impl State {
         let record = self.record(&seen.intent);
         // An intent is not told of alerts from before it was enabled or given its current `when`.
         if record.seen.as_ref().is_none_or(|before| (before.when, before.enabled) != (seen.when, seen.enabled)) {
-            record.attended = session_seq;
+            record.last_alert_seq = session_seq;
         }
         record.see(seen, at);
     }

@@ -47,7 +47,7 @@ pub struct Record {
     pub last_closed: u64,
     pub counters: RunCounters,
     /// How the latest attempt failed, if it did. This blocks the intents that take inputs from this one.
-    pub setback: Option<WorkState>,
+    pub last_failure: Option<WorkState>,
     /// The delay that the connector requested when the latest attempt ended. It outlasts that operation.
     pub wait: Option<Wait>,
     /// The files that the last successful run wrote, apart from appends.
@@ -67,7 +67,7 @@ pub struct Record {
     /// Why it is overdue.
     pub overdue: Option<String>,
     /// The last alert that it was told of, under `when: attention`.
-    pub attended: u64,
+    pub last_alert_seq: u64,
     /// The state in which the intent last needed a person, so that a repeat raises no new alert.
     pub(super) flagged: Option<WorkState>,
 }
@@ -175,13 +175,13 @@ impl Record {
                 self.counters.last_slot = self.counters.last_slot.max(operation.occasion.slot);
                 self.counters.seq = entry.head.seq;
                 let facts = operation.occasion.facts.as_ref().filter(|facts| facts.event == Signal::Attention);
-                self.attended =
-                    self.attended.max(facts.map_or(0, |facts| facts.more.last().unwrap_or(&facts.first).seq));
+                self.last_alert_seq =
+                    self.last_alert_seq.max(facts.map_or(0, |facts| facts.more.last().unwrap_or(&facts.first).seq));
             }
             (Event::Committed(committed), _) => {
                 // Accepting a file that the last successful run did not write leaves the latest failure standing.
                 if is_run || committed.artifacts.iter().any(|artifact| self.products.contains(&artifact.path)) {
-                    self.setback = None;
+                    self.last_failure = None;
                 }
                 if is_run {
                     self.overdue = None;
@@ -195,14 +195,14 @@ impl Record {
                     self.conclude(&operation, false);
                 }
             }
-            (Event::Resolved(_), _) if operation.occasion.item().is_some() => self.setback = None,
+            (Event::Resolved(_), _) if operation.occasion.item().is_some() => self.last_failure = None,
             // Block dependent intents at once, but do not count a failure until the outcome is known.
-            (Event::Reconciling(_), _) => self.setback = Some(WorkState::Unknown),
+            (Event::Reconciling(_), _) => self.last_failure = Some(WorkState::Unknown),
             (_, Phase::Ended(state, ended)) if is_run && *state != WorkState::Cancelled => {
                 // A failure on one file of an `each` does not invalidate the outputs made from the others.
-                let is_setback =
+                let is_failure =
                     state.is_trouble() && (operation.occasion.item().is_none() || *state == WorkState::Unknown);
-                self.setback = is_setback.then_some(*state).or(self.setback);
+                self.last_failure = is_failure.then_some(*state).or(self.last_failure);
                 let asked = ended.not_before.zip(operation.started.as_ref());
                 self.wait = asked.map(|(until, started)| Wait { until, contract: started.contract }).or(self.wait);
                 if ended.retry_at.is_none() {
@@ -223,7 +223,7 @@ impl Record {
             }
             if operation.started.is_some() || operation.occasion.cause.is_asked() || operation.is_cancelled {
                 // Evict refused agent requests first, so that an agent cannot push real runs out of the history.
-                let refusal = self.history.iter().rposition(|(_, past)| past.is_turned_away());
+                let refusal = self.history.iter().rposition(|(_, past)| past.is_refused_agent_request());
                 refusal.filter(|_| self.history.len() == HISTORY_LENGTH).map(|oldest| self.history.remove(oldest));
                 self.history.push_front((at, operation.clone()));
                 self.history.truncate(HISTORY_LENGTH);
@@ -285,7 +285,7 @@ impl Record {
         let mut finished = self.history.iter().map(|(_, operation)| operation);
         // Withdrawn or refused requests, and failed `accept`s, do not affect the intent's status.
         let finished = finished.find(|operation| match operation.state() {
-            _ if operation.is_turned_away() => false,
+            _ if operation.is_refused_agent_request() => false,
             WorkState::Cancelled => operation.started.is_some() || operation.is_cancelled,
             // A failure on a file is reported through `bad_items`, and only while that file is there.
             state if operation.occasion.item().is_some() && operation.started.is_some() => !state.is_trouble(),

@@ -8,7 +8,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::civil::Date;
 use serde::Serialize;
 
-use crate::event::{Amount, Amounts, Asked, Meter, Run, Started, Sureness};
+use crate::event::{Amount, AmountSource, Amounts, Asked, Meter, Run, Started};
 use crate::occasion::Cause;
 use crate::{AgentName, IntentId, OperationId};
 
@@ -85,14 +85,14 @@ impl Spending {
         self.running.insert(operation.clone(), Reservation { intent, agent, day, amounts: started.reserved.clone() });
     }
 
-    pub(super) fn start_talk(&mut self, trace: &OperationId, asked: &Asked, day: Date) {
+    pub(super) fn start_conversation(&mut self, trace: &OperationId, asked: &Asked, day: Date) {
         let agent = Some(asked.agent.clone());
         let amounts = asked.reserved.clone();
         self.running.insert(trace.clone(), Reservation { intent: None, agent, day, amounts });
     }
 
     /// Settles the conversations that an earlier session left open, since none outlives its session.
-    pub(super) fn end_talks(&mut self) {
+    pub(super) fn end_conversations(&mut self) {
         let cut_off: Vec<_> =
             self.running.iter().filter(|(_, held)| held.intent.is_none()).map(|(id, _)| id.clone()).collect();
         cut_off.iter().for_each(|trace| self.settle(trace, &Run::default()));
@@ -102,18 +102,20 @@ impl Spending {
     pub(super) fn settle(&mut self, operation: &OperationId, run: &Run) {
         let Some(Reservation { intent, agent, day, amounts }) = self.running.remove(operation) else { return };
         for meter in [Meter::Tokens, Meter::Cost] {
-            let unsettled =
-                amounts.get(&meter).filter(|_| run.duration_ms.is_none()).map(|amount| (*amount, Sureness::Estimated));
+            let unsettled = amounts
+                .get(&meter)
+                .filter(|_| run.duration_ms.is_none())
+                .map(|amount| (*amount, AmountSource::Estimated));
             let Some((amount, how)) = run.spent.get(&meter).map(|spent| (spent.amount, spent.how)).or(unsettled) else {
                 continue;
             };
             self.count(agent.as_ref(), day, |totals| {
                 let total = if meter == Meter::Cost { &mut totals.cost } else { &mut totals.tokens };
                 *total = total.plus(amount);
-                totals.estimated |= how == Sureness::Estimated;
+                totals.estimated |= how == AmountSource::Estimated;
             });
             let Some(intent) = &intent else { continue };
-            if how != Sureness::Estimated {
+            if how != AmountSource::Estimated {
                 self.reported.entry(intent.clone()).or_default().insert(meter, amount);
             }
             if meter == Meter::Cost {

@@ -11,7 +11,7 @@ use mdos_ledger::state::State;
 use mdos_ledger::{IntentId, WorkPath, words};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::{Field, Item, Priority};
-use mdos_workspace::listing::{Listing, Reach};
+use mdos_workspace::listing::{Listing, NoteFilter};
 use mdos_workspace::scan::{Known, Workspace, scan_listed};
 use serde::Serialize;
 
@@ -78,7 +78,7 @@ pub fn agenda(root: &Root, criteria: &Criteria, now: Option<Timestamp>) -> Resul
     let state = root.settings.resolve_items.as_ref().map(|_| State::load(&root.layout.ledger)).transpose()?;
     let readings = state.as_ref().map_or(Known::NOTHING.readings, |(state, _)| &state.readings);
     let known = Known { readings, ..Known::NOTHING };
-    let listing = Listing::take(&root.layout, &root.settings, Reach::All);
+    let listing = Listing::take(&root.layout, &root.settings, NoteFilter::All);
     let workspace = scan_listed(listing, &root.layout, &root.settings, today, &known);
     let mut filter = filter::Filter::new(root, criteria)?;
     let (entries, errors) =

@@ -9,17 +9,17 @@ use mdos_decide::gate::agent_authority;
 use mdos_ledger::event::{Access, WorkState};
 use mdos_ledger::inbox::Action;
 use mdos_ledger::state::{State, WorkStatus};
-use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId};
+use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, Reason};
 use mdos_reports::Briefing;
 use mdos_workspace::agenda::Item;
-use mdos_workspace::listing::Reach;
+use mdos_workspace::listing::NoteFilter;
 use mdos_workspace::pack::{self, Pack};
 use mdos_workspace::policy::{Capability, PolicyRequest, Reader};
 use mdos_workspace::scan::Workspace;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::context::{Subject, make_pack};
+use super::context::{PackQuery, make_pack};
 use super::inbox::{Delivery, Submission};
 use super::lookup::load_operation;
 use super::memory::Added;
@@ -57,7 +57,7 @@ pub struct RunOutcome {
 pub fn with_access<T>(
     root: &Root,
     agent: &AgentName,
-    reach: Reach,
+    reach: NoteFilter,
     work: impl FnOnce(&AgentAccess<'_>) -> Result<T>,
 ) -> Result<T> {
     let context = RunContext::new(root, None);
@@ -75,7 +75,7 @@ pub fn with_access<T>(
 }
 
 impl AgentAccess<'_> {
-    pub fn context(&self, subject: &Subject<'_>) -> Result<Pack> {
+    pub fn context(&self, subject: &PackQuery<'_>) -> Result<Pack> {
         ensure!(pack::BUDGETS.contains(&subject.budget), "a budget is from 100 to 1000000 tokens");
         let pack = make_pack(self.context, self.state, self.reader, subject);
         self.record(Action::Pack(pack.record.clone()))?;
@@ -100,11 +100,12 @@ impl AgentAccess<'_> {
         let mut briefing = Briefing::of(self.state);
         let filter = self.filter();
         briefing.head = self.dry_run.recorder.durable_head;
-        briefing.intents.retain(|brief| filter.knows(brief.id));
+        briefing.intents.retain(|brief| filter.may_know_intent(brief.id));
         for brief in &mut briefing.intents {
-            brief.title = if filter.reads(brief.id) { brief.title } else { "" };
-            brief.standing.reason =
-                filter.status_reason(brief.id, brief.standing.operation.as_ref(), &brief.standing.reason);
+            brief.title = if filter.may_read_intent(brief.id) { brief.title } else { "" };
+            let status = &mut brief.status;
+            let reason = Reason::new(status.code, &status.reason);
+            status.reason = filter.status_reason(brief.id, status.operation.as_ref(), reason).text;
         }
         briefing
             .memory
@@ -117,20 +118,22 @@ impl AgentAccess<'_> {
         let filter = self.filter();
         rows.retain(|row| match (row.line, &row.source, &row.intent) {
             (Some(_), Some(note), _) => self.reader.sees(note),
-            (.., intent) => intent.as_ref().is_some_and(|id| filter.knows(id)),
+            (.., intent) => intent.as_ref().is_some_and(|id| filter.may_know_intent(id)),
         });
         let more = rows.split_off(rows.len().min(MAX_ROWS)).len();
         for row in &mut rows {
-            row.reason = match &row.intent {
+            let shown = match &row.intent {
                 Some(id)
                     if row.line.is_some()
                         || row.source.as_ref().is_some_and(|source| !self.reader.is_kept_from(source)) =>
                 {
-                    filter.status_reason(id, row.operation.as_ref(), &row.reason)
+                    filter.status_reason(id, row.operation.as_ref(), Reason::new(row.code, &row.reason))
                 }
                 // Hide the reason. For an item that calls no intent, it quotes the phrases of all intents.
-                _ => String::new(),
+                _ => Reason::new(Code::Withheld, ""),
             };
+            row.reason = shown.text;
+            row.code = shown.code;
         }
         let runnable = agents::runnable_intents(self.workspace, self.reader).take(MAX_ROWS).map(|intent| {
             let tool = agents::as_tool(intent, self.reader);
@@ -168,13 +171,14 @@ impl AgentAccess<'_> {
             intent => intent,
         };
         let intent = intent
-            .filter(|intent| filter.knows(intent))
+            .filter(|intent| filter.may_know_intent(intent))
             .ok_or_else(|| anyhow!("nothing that you may see has that id"))?;
         let mut explanation = explain::explain(root, id)?;
         let operation = explanation.operation.id.as_ref().map(find).transpose()?.flatten();
-        if !filter.reads(&intent) || operation.as_ref().is_some_and(|operation| !filter.shares(operation)) {
-            let outcome =
-                json!({"id": explanation.operation.id, "state": explanation.operation.state, "valid": explanation.operation.valid});
+        if !filter.may_read_intent(&intent)
+            || operation.as_ref().is_some_and(|operation| !filter.could_read_all_of(operation))
+        {
+            let outcome = json!({"id": explanation.operation.id, "state": explanation.operation.state, "valid": explanation.operation.valid});
             return Ok(json!({"intent": {"id": intent}, "operation": outcome, "withheld": true}));
         }
         // Approval requests are shown only to people.
@@ -250,10 +254,11 @@ impl AgentAccess<'_> {
             }
         };
         let filter = self.filter();
+        let shown = filter.reason(Some(&ended), Reason::new(ended.code(), ended.reason()));
         Ok(RunOutcome {
             state: ended.state(),
-            reason: filter.reason(Some(&ended), &ended.reason()),
-            code: ended.code(),
+            reason: shown.text,
+            code: shown.code,
             outputs: filter.outputs(&ended),
             repeated: is_repeat,
             intent: ended.intent,

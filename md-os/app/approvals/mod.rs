@@ -264,7 +264,7 @@ pub fn cancel(root: &Root, id: &str, key: &SigningKey) -> Result<Decision> {
     // Tell the worker directly, because there may be no cycle following the job.
     let effect = match running.map(|running| running.lease().map(|lease| workers::stop_job(root, lease))) {
         Some(Some(true)) => "its worker will kill it, unless it has ended",
-        Some(Some(false)) => "its worker cannot be effect now, and the next cycle tries again",
+        Some(Some(false)) => "its worker cannot be told now, and the next cycle tries again",
         Some(None) => "the cycle that runs it will kill it",
         None => "the next cycle drops it",
     };

@@ -7,7 +7,7 @@ use mdos_decide::gate::ApprovalRequest;
 use mdos_ledger::event::{Terms, ToolSeen};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Pin, State};
-use mdos_ledger::text::{count, spelt_out};
+use mdos_ledger::text::{count, escape_invisible};
 use mdos_ledger::{Digest, IntentId};
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -38,7 +38,7 @@ pub fn contract_sections(mut keys: Map<String, Value>) -> Vec<Section> {
     for (role, block) in
         ["check", "run", "verify", "reconcile"].into_iter().filter_map(|role| Some((role, keys.remove(role)?)))
     {
-        let language = spelt_out(block["language"].as_str().unwrap_or_default());
+        let language = escape_invisible(block["language"].as_str().unwrap_or_default());
         sections.push((format!("The {role} block, in {language}"), lines(&block["code"])));
     }
     sections.push(("Contract".to_owned(), keys.iter().map(|(key, value)| as_written(key, value)).collect()));
@@ -66,8 +66,8 @@ impl RequestView {
         let mut view = read(terms.digest)?;
         anyhow::ensure!(view.request.terms() == *terms, "the ledger's entry does not match the request that it names");
         let last = state.intents.get(intent).and_then(|record| record.approvals.last);
-        view.changes = last
-            .map(|last| read(last).map_or_else(|error| vec![format!("{error}")], |last| view.changes_since(&last)));
+        view.changes =
+            last.map(|last| read(last).map_or_else(|error| vec![format!("{error}")], |last| view.changes_since(&last)));
         Ok(view)
     }
 
@@ -123,7 +123,7 @@ impl RequestView {
             let sections = view.sections().into_iter();
             sections
                 .flat_map(|(title, lines)| {
-                    lines.into_iter().map(move |line| format!("{title}: {}\n", spelt_out(&line)))
+                    lines.into_iter().map(move |line| format!("{title}: {}\n", escape_invisible(&line)))
                 })
                 .collect::<String>()
         };

@@ -12,13 +12,13 @@ use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{count, shell_word};
 use mdos_workspace::foreign::task::{Flaw, Task};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
-use mdos_workspace::listing::Reach;
+use mdos_workspace::listing::NoteFilter;
 use mdos_workspace::policy::{Capability, PolicyRequest};
 use mdos_workspace::scan::{Workspace, examine, missing_workspace};
 use mdos_workspace::{Diagnostic, ValueError, settings};
 use serde::Serialize;
 
-use super::files::read_foreign;
+use super::files::read_import;
 use super::status::StatusRow;
 use crate::app::status;
 use crate::cycle::DryRun;
@@ -26,7 +26,7 @@ use crate::observe::RunContext;
 use crate::publish::FileSystem;
 use crate::root::{Root, usage};
 
-pub struct Report {
+pub struct CheckReport {
     /// What was checked, in words.
     pub subject: String,
     pub errors: Vec<Diagnostic>,
@@ -44,9 +44,9 @@ pub struct Machine {
 }
 
 /// With a `file`, only what concerns that file or folder is reported.
-pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result<Report> {
+pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result<CheckReport> {
     let context = &RunContext::new(root, now);
-    let dry_run = DryRun::reaching(context, Reach::All)?;
+    let dry_run = DryRun::reaching(context, NoteFilter::All)?;
     let layout = &context.root.layout;
     let workspace = &dry_run.scan.workspace;
     let mut rows = status::rows(&dry_run);
@@ -97,12 +97,12 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
     let file_system = layout.workspace.is_dir().then(|| FileSystem::probe(layout));
     lacks.extend(file_system.iter().flat_map(FileSystem::shortfalls));
     let machine = Machine { enforced, lacks, file_system: file_system.and_then(Result::ok) };
-    Ok(Report { subject: checked, errors, warnings, work: rows, machine })
+    Ok(CheckReport { subject: checked, errors, warnings, work: rows, machine })
 }
 
 /// Reads a `hello.task/v1` contract.
 pub fn contract(path: &Path) -> Result<Result<Task, Vec<Flaw>>> {
-    Ok(Task::read(&read_foreign(path)?))
+    Ok(Task::read(&read_import(path)?))
 }
 
 /// The cause of a status, and what to do about it. Only the gate's denials come with a fix of their own.

@@ -1,5 +1,7 @@
 //! Warns of policy rows that have no effect: expired, shadowed or unused.
 
+use mdos_connectors::built_in::Connector as _;
+use mdos_connectors::built_in::llm::Llm;
 use mdos_decide::gate::named_requests;
 use mdos_ledger::AgentName;
 use mdos_workspace::Diagnostic;
@@ -54,9 +56,11 @@ fn serves_agents(row: &Row, workspace: &Workspace, root: &Root) -> bool {
     let mut names = workspace.agents.descriptors().map(|agent| agent.name.clone()).chain([AgentName::usual()]);
     let of_model = |model: &Model| {
         let key = model.key.iter().map(|key| PolicyRequest::new(Capability::Secret, key, false));
-        let requests =
-            [PolicyRequest::new(Capability::Connector, "llm", false), PolicyRequest::network(&model.url.endpoint())];
-        row.capability == Capability::Input || key.chain(requests).any(|request| row.speaks_to(&request))
+        let requests = [
+            PolicyRequest::new(Capability::Connector, Llm::NAME, false),
+            PolicyRequest::network(&model.url.endpoint()),
+        ];
+        row.capability == Capability::Input || key.chain(requests).any(|request| row.matches(&request))
     };
     row.is_for_agents_alone()
         || names.any(|name| row.is_for(&name.source()))
@@ -67,7 +71,7 @@ fn serves_agents(row: &Row, workspace: &Workspace, root: &Root) -> bool {
 fn is_used(row: &Row, workspace: &Workspace, context: &RunContext<'_>) -> bool {
     let mut intents = workspace.intents.values();
     match row.capability {
-        Capability::Run => intents.any(|intent| row.speaks_to(&PolicyRequest::new(Capability::Run, &intent.id, false))),
+        Capability::Run => intents.any(|intent| row.matches(&PolicyRequest::new(Capability::Run, &intent.id, false))),
         _ => intents.any(|intent| row.is_for(&intent.source) && may_ask(intent, row, context)),
     }
 }
@@ -77,14 +81,14 @@ fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
     let needs = intent.needs();
     let names = |path: &str, scope: String| {
         path.contains("${")
-            || [false, true].iter().any(|&tree| row.speaks_to(&PolicyRequest::new(row.capability, &scope, tree)))
+            || [false, true].iter().any(|&tree| row.matches(&PolicyRequest::new(row.capability, &scope, tree)))
     };
     let places =
         |paths: &[String]| paths.iter().any(|path| names(path, context.root.layout.place(path).display().to_string()));
     let has_inputs = !contract.inputs.is_empty() || !contract.timing.each.is_empty();
     let reads_through_link = || {
         let inputs = matching_files(&contract.inputs, &contract.outputs, context).inputs;
-        inputs.values().any(|real| row.speaks_to(&PolicyRequest::new(Capability::Read, real.display(), false)))
+        inputs.values().any(|real| row.matches(&PolicyRequest::new(Capability::Read, real.display(), false)))
     };
     match row.capability {
         Capability::Input => {
@@ -101,6 +105,6 @@ fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
         Capability::Write => places(&needs.write),
         Capability::Network if intent.profile().has_variable_host => true,
         Capability::Inferred => needs.acts(),
-        _ => named_requests(intent).iter().any(|request| row.speaks_to(request)),
+        _ => named_requests(intent).iter().any(|request| row.matches(request)),
     }
 }

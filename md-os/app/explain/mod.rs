@@ -1,6 +1,6 @@
 //! What an operation meant, was allowed, did and proved.
 
-mod account;
+mod explanation;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -9,11 +9,11 @@ use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::{Code, Digest, OperationId, Reason};
-use mdos_workspace::listing::Reach;
+use mdos_workspace::listing::NoteFilter;
 use serde::Deserialize;
 
-use account::IntentPart;
-pub use account::{Account, CheckResult, Question};
+use explanation::IntentPart;
+pub use explanation::{CheckResult, Explanation, Question};
 
 use super::approvals::RequestView;
 use super::find_intent;
@@ -24,14 +24,14 @@ use crate::observe::RunContext;
 use crate::root::{Root, Usage};
 
 /// `id` names an operation. It may also name an intent, or an agenda item as `NOTE:LINE`, for its latest operation.
-pub fn explain(root: &Root, id: &str) -> Result<Account> {
+pub fn explain(root: &Root, id: &str) -> Result<Explanation> {
     // Plan only for `id` first. If that finds nothing, plan every intent: the operation may not be recorded yet.
     explanation_from(root, id, Some(id))
         .or_else(|error| if error.is::<Usage>() { explanation_from(root, id, None) } else { Err(error) })
 }
 
-fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Account> {
-    let snapshot = Snapshot::take(root, Reach::Work)?;
+fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Explanation> {
+    let snapshot = Snapshot::take(root, NoteFilter::Work)?;
     // If the ledger is ahead of the clock (after a cycle with a later `--now`), plan at the ledger's time. Otherwise
     // the operations that such a cycle held would not be due.
     let context = RunContext::new(root, Some(snapshot.state.time).filter(|time| *time > Timestamp::now()));
@@ -78,7 +78,7 @@ fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Accoun
         (Some(found), _) => found,
         (None, Some(operation)) => (operation.intent.clone(), WorkStatus::from(operation)),
         (None, None) => {
-            return Err(find_intent(state, id).err().unwrap_or_else(|| anyhow::anyhow!("`{id}` has no standing")));
+            return Err(find_intent(state, id).err().unwrap_or_else(|| anyhow::anyhow!("`{id}` has no status")));
         }
     };
 
@@ -98,10 +98,11 @@ fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Accoun
         id: intent,
     };
     // Show the request in the ledger, not the dry run's, because `approve` answers the one in the ledger.
-    let asked = recorded.as_ref().and_then(Operation::terms).filter(|_| work_status.state == WorkState::AwaitingApproval);
+    let asked =
+        recorded.as_ref().and_then(Operation::terms).filter(|_| work_status.state == WorkState::AwaitingApproval);
     let pending = asked.map(|terms| RequestView::load(root, state, &meant.id, terms)).transpose()?;
     let is_outdated = asked.is_some() && asked != operation.and_then(Operation::terms);
-    Ok(Account { pending, is_outdated, ..Account::new(meant, work_status, operation, cleared, entries) })
+    Ok(Explanation { pending, is_outdated, ..Explanation::new(meant, work_status, operation, cleared, entries) })
 }
 
 /// The prose as it was when the operation ran.

@@ -34,7 +34,7 @@ pub struct RepairReport {
     pub remark: Option<String>,
     pub found_objects: usize,
     pub held: Vec<Doubted>,
-    pub twice: Vec<Doubted>,
+    pub ran_twice: Vec<Doubted>,
     /// The journal's files were replaced.
     is_exchanged: bool,
     /// Why the reports or the signature could not be brought up to date afterwards.
@@ -118,15 +118,15 @@ impl Repairer<'_> {
         }
         let cause =
             "a repair would sign entries that may not be those that were written here: damage and a rewrite look alike";
-        let way_out =
-            "restore it from a copy that you trust; or if you know it to be genuine, run `mdos repair --vouch`";
-        Err(Untrusted::new(&layout.ledger.folder, None, cause).with_way_out(way_out))
+        let fix = "restore it from a copy that you trust; or if you know it to be genuine, run `mdos repair --vouch`";
+        Err(Untrusted::new(&layout.ledger.folder, None, cause).with_fix(fix))
     }
 
     fn repair_objects(&self, census: &Census) -> Result<RepairReport> {
         let layout = &self.context.root.layout;
         let state = State::load(&layout.ledger)?.0;
-        let (found_objects, lost_objects) = objects::mend(layout, census, &state, &self.history, self.lock.is_some())?;
+        let (found_objects, lost_objects) =
+            objects::recover(layout, census, &state, &self.history, self.lock.is_some())?;
         let cause = "objects that were damaged or missing".to_owned();
         let repaired =
             (found_objects + lost_objects.len() > 0).then(|| Repaired { cause, lost_objects, ..Repaired::default() });
@@ -136,7 +136,7 @@ impl Repairer<'_> {
         if let Some((lock, repaired)) = self.lock.as_ref().zip(repaired.clone().filter(is_recorded)) {
             let cycle_options = CycleOptions { takes_over: self.options.take_over, ..cycle_options(self.context.root) };
             cycle::run_without_jobs(&self.context, &cycle_options, lock, |recorder| {
-                Ok(recorder.note(Event::Repaired(repaired))?)
+                Ok(recorder.record_session_event(Event::Repaired(repaired))?)
             })?;
         }
         Ok(RepairReport { repaired, found_objects, ..RepairReport::default() })
@@ -160,18 +160,19 @@ impl Repairer<'_> {
         let taken_over =
             machine::other_runner(&state).map(|from| Event::TakenOver(TakenOver { from: from.to_owned() }));
         if !self.options.take_over {
-            let way_out = "repair it on that runner, and fetch the result; or pass `--take-over` to become the runner";
-            machine::check_is_runner(layout, &state).map_err(|refusal| refusal.with_way_out(way_out))?;
+            let fix = "repair it on that runner, and fetch the result; or pass `--take-over` to become the runner";
+            machine::check_is_runner(layout, &state).map_err(|refusal| refusal.with_fix(fix))?;
         }
-        let (found_objects, lost_objects) = objects::mend(layout, &census, &state, &self.history, self.lock.is_some())?;
+        let (found_objects, lost_objects) =
+            objects::recover(layout, &census, &state, &self.history, self.lock.is_some())?;
         let place = layout.show(&refusal.file) + &refusal.line.map(|line| format!(":{line}")).unwrap_or_default();
         let cause = format!("{place}: {}", refusal.cause.replace(&format!("{}/", layout.root.display()), ""));
         let mut repaired = Repaired { cause, lost_objects, ..salvage.facts.clone() };
-        let mut strays = if repaired.incomplete { Starts::of(&layout.ledger).read() } else { Vec::new() };
-        strays.extend(salvage.strays.iter().cloned());
-        let plan::Strays { doubts, twice } = plan::strays(&strays, &keys, &state);
+        let mut off_chain_runs = if repaired.incomplete { Starts::of(&layout.ledger).read() } else { Vec::new() };
+        off_chain_runs.extend(salvage.off_chain.iter().cloned());
+        let plan::OffChainRuns { possible_repeats, ran_twice } = plan::off_chain_runs(&off_chain_runs, &keys, &state);
         let appended = if repaired.incomplete { texts_in_place(layout, &state) } else { Vec::new() };
-        let held = self.held(doubts, &salvage, state)?;
+        let held = self.held(possible_repeats, &salvage, state)?;
         if self.lock.is_some() {
             let mut exchange = Exchange::begin(&layout.ledger, &salvage)?;
             let session = random()?;
@@ -187,40 +188,42 @@ impl Repairer<'_> {
             repaired: Some(repaired),
             found_objects,
             held,
-            twice,
+            ran_twice,
             is_exchanged: self.lock.is_some(),
             ..RepairReport::default()
         })
     }
 
     /// The work to hold: what the set-aside entries show to have run and, if entries are lost, everything that is due.
-    fn held(&self, mut doubts: Vec<Doubted>, salvage: &Salvage, state: State) -> Result<Vec<Doubted>> {
+    fn held(&self, mut possible_repeats: Vec<Doubted>, salvage: &Salvage, state: State) -> Result<Vec<Doubted>> {
         let dry_run = DryRun::from_snapshot(&self.context, Snapshot::with_state(self.context.root, state), None)?;
         let scan = &dry_run.scan;
-        let mut suspects = Vec::new();
+        let mut possibly_executed = Vec::new();
         for intent in scan.workspace.intents.values().filter(|_| salvage.facts.incomplete) {
             // A checkout may have just written the files of an `each`. Observe at a later time, so that they count as
             // settled.
             let soon = scan.now.max(jiff::Timestamp::now()) + SignedDuration::from_mins(1);
             let observed = dry_run.observe(intent, soon);
-            let due = |planner: &Planner<'_>| planner.suspects(&observed, &scan.agenda(), salvage.whole_after);
-            suspects.extend(dry_run.with_planner(&intent.id, due).into_iter().flatten());
+            let due = |planner: &Planner<'_>| planner.possibly_executed(&observed, &scan.agenda(), salvage.whole_after);
+            possibly_executed.extend(dry_run.with_planner(&intent.id, due).into_iter().flatten());
         }
         let broken = scan.workspace.broken.iter().filter(|_| salvage.facts.incomplete);
-        suspects.extend(broken.flat_map(|broken| plan::blind_suspects(&broken.id)));
+        possibly_executed.extend(broken.flat_map(|broken| plan::possibly_executed_if_unreadable(&broken.id)));
         // For the same work, the last doubt in the list supplies the reason. Those from stray entries say more, so they
         // go last.
         let is_listed = |suspect: &Doubted| {
-            doubts.iter().any(|doubt| (&doubt.intent, &doubt.occasion) == (&suspect.intent, &suspect.occasion))
+            possible_repeats
+                .iter()
+                .any(|repeat| (&repeat.intent, &repeat.occasion) == (&suspect.intent, &suspect.occasion))
         };
-        suspects.retain(|suspect| suspect.operation.is_some() || !is_listed(suspect));
-        suspects.append(&mut doubts);
-        let is_safe = |doubt: &Doubted| {
-            let intent = scan.workspace.intents.get(&doubt.intent);
+        possibly_executed.retain(|suspect| suspect.operation.is_some() || !is_listed(suspect));
+        possibly_executed.append(&mut possible_repeats);
+        let is_safe = |repeat: &Doubted| {
+            let intent = scan.workspace.intents.get(&repeat.intent);
             intent.is_some_and(|intent| intent.effect() != Effect::Write || intent.contract.idempotent)
         };
-        suspects.retain(|doubt| !(self.options.hold_writes_only && is_safe(doubt)));
-        Ok(suspects)
+        possibly_executed.retain(|repeat| !(self.options.hold_writes_only && is_safe(repeat)));
+        Ok(possibly_executed)
     }
 
     fn conclude(&self) -> Result<()> {

@@ -12,7 +12,7 @@ use mdos_workspace::layout::Layout;
 use crate::git::History;
 
 /// Returns the number of objects recovered, and the digests of those that are lost. Writes nothing unless `is_live`.
-pub fn mend(
+pub fn recover(
     layout: &Layout,
     census: &Census,
     state: &State,

@@ -24,6 +24,8 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         Some(_) => when == Some(When::Once) && status.state != WorkState::Waiting,
     };
     let was_refused = matches!(phase, Some(Phase::Held(held)) if held.closed && held.check != Check::Precondition);
+    // The gate is tried as if the producers had delivered, so they are looked at apart.
+    let lacks_edge = || dry_run.with_planner(id, |planner| planner.probe().is_ok_and(|due| due.edge_files.is_err()));
     let is_edited = dry_run
         .with_planner(id, |planner| record.last_run.as_ref().is_some_and(|last| planner.trigger.is_edited_since(last)));
     match dry_run.scan.deferred.get(id) {
@@ -33,7 +35,7 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         _ if is_ready && is_outdated => {
             return WorkStatus::bare(WorkState::Waiting, Code::Due, "due in the next cycle");
         }
-        _ if was_refused && dry_run.try_gate(id) == Some(Ok(())) => {
+        _ if was_refused && lacks_edge() == Some(false) && dry_run.try_gate(id) == Some(Ok(())) => {
             status = record.last_run.as_ref().map_or_else(
                 || WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
                 WorkStatus::from,

@@ -68,7 +68,7 @@ fn item_status(dry_run: &DryRun<'_>, planner: &Planner<'_>, call: &Call) -> (Wor
             operation: Some(operation.clone()),
             ..WorkStatus::bare(WorkState::Done, Code::Unticked, "the next cycle ticks it")
         },
-        ItemVerdict::Marked => WorkStatus::bare(
+        ItemVerdict::CustomStatus => WorkStatus::bare(
             WorkState::Idle,
             Code::Marked,
             &format!("it is marked `{}`, and only an empty box runs", call.item.status),

@@ -157,17 +157,16 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
     // The ledger has one record for an id, and a second file with that id needs its row too.
     for broken in &dry_run.scan.workspace.broken {
         if state.intents.get(&broken.id).and_then(Record::source) != Some(&broken.source) {
-            let invalid =
-                WorkStatus::bare(WorkState::Invalid, Code::IntentInvalid, &broken.diagnostics[0].to_string());
+            let invalid = WorkStatus::bare(WorkState::Invalid, Code::IntentInvalid, &broken.diagnostics[0].to_string());
             rows.push(row(&broken.id, Some(&broken.source), invalid));
         }
     }
     rows.sort_by(|one, other| one.intent.cmp(&other.intent));
     rows.extend(items::rows(dry_run));
-    let is_cycling = Lock::is_held(&dry_run.context.root.layout);
+    let is_cycle_running = Lock::is_held(&dry_run.context.root.layout);
     for row in &mut rows {
         let pool = row.intent.as_ref().and_then(|id| dry_run.scan.workspace.intents.get(id)?.contract.runs_on.as_ref());
-        if let Some(pool) = pool.filter(|_| is_cycling && matches!(row.code, Code::Requested | Code::Due)) {
+        if let Some(pool) = pool.filter(|_| is_cycle_running && matches!(row.code, Code::Requested | Code::Due)) {
             row.code = Code::AwaitingWorker;
             row.reason = format!("it is on its way to a free worker of the pool `{pool}`");
         }
@@ -180,7 +179,8 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
             // A running cycle is about to publish the outputs, so no person is needed unless publishing has already
             // failed.
             row.state = WorkState::Waiting;
-            row.needs_person = !is_cycling || state.problems.iter().any(|problem| problem.operation == row.operation);
+            row.needs_person =
+                !is_cycle_running || state.problems.iter().any(|problem| problem.operation == row.operation);
         } else if let Some(record) = record.filter(|_| row.line.is_none()) {
             let is_withheld = operation.is_some_and(|done| done.committed().is_some() && done.needs_person());
             row.needs_person |= is_withheld || is_overdue(record);

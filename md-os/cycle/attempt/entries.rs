@@ -6,8 +6,8 @@ use std::io;
 use mdos_decide::ending::{OutputFile, Verified};
 use mdos_decide::plan::fingerprint;
 use mdos_ledger::event::{
-    Amount, Artifact, Basis, Committed, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter, Move, Passage,
-    Proposed, Run, Started, WorkState,
+    Amount, Artifact, Basis, Committed, ConnectionOutcome, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter,
+    Move, Proposed, Run, Started, WorkState,
 };
 use mdos_ledger::objects::Objects;
 use mdos_ledger::occasion::{Cause, Occasion};
@@ -59,7 +59,7 @@ impl Attempt<'_> {
             reconciles: intent.contract.blocks.reconcile.is_some(),
             inputs: Inputs { count: staged.len(), digest, basis: clearance.basis, files, list: None },
             context: clearance.context.clone(),
-            memory_sha256: clearance.briefing.memory_sha256(),
+            memory_sha256: clearance.job_context.memory_sha256(),
             allowed_by: clearance.allowed_by.clone(),
             approval: clearance.approval.clone(),
             granted: clearance.granted.clone(),
@@ -76,7 +76,7 @@ impl Attempt<'_> {
             files.truncate(MAX_LISTED_INPUTS);
         }
         recorder.flush_counted_runs(&started.intent)?;
-        self.due.missed.clone().map(|missed| recorder.note(Event::Missed(missed))).transpose()?;
+        self.due.missed.clone().map(|missed| recorder.record_session_event(Event::Missed(missed))).transpose()?;
         recorder.record([(self.due.operation.clone(), Event::Started(Box::new(started)))])?;
         recorder.sync()
     }
@@ -189,7 +189,7 @@ impl Attempt<'_> {
         // After an `accept`, the same failure must be recorded again, because it blocks the intent's consumers once
         // more.
         let last = record.and_then(|record| {
-            record.last_run.as_ref().filter(|last| !last.state().is_trouble() || record.setback.is_some())
+            record.last_run.as_ref().filter(|last| !last.state().is_trouble() || record.last_failure.is_some())
         });
         let Some((last, last_slot)) =
             last.filter(|last| is_same(last, event, self.due.intent.digest)).zip(self.due.occasion.slot)
@@ -232,11 +232,12 @@ fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
                 | Event::Failed(Ended { run, .. })
                 | Event::Unverified(Ended { run, .. }),
                 _,
-            ) if run
-                .connections
+            ) if run.connections.iter().any(|made| {
+                made.outcome != ConnectionOutcome::Connected && made.outcome != ConnectionOutcome::Unreachable
+            }) || run
+                .spent
                 .iter()
-                .any(|made| made.outcome != Passage::Connected && made.outcome != Passage::Unreachable)
-                || run.spent.iter().any(|(meter, spent)| *meter != Meter::Seconds && spent.amount > Amount::ZERO) =>
+                .any(|(meter, spent)| *meter != Meter::Seconds && spent.amount > Amount::ZERO) =>
             {
                 false
             }

@@ -15,10 +15,10 @@ use mdos_decide::plan::{Due, Purpose};
 use mdos_ledger::event::{Event, Remembered, Started};
 
 pub use group_commit::{HandOff, Slot};
-pub use start::{Start, is_overtaken, next_attempt_id};
+pub use start::{Start, next_attempt_id, result_if_outdated};
 
 use super::Cycle;
-use crate::execute::{AttemptId, Job, JobRunner, ToolNews, current_outputs, stage_failed};
+use crate::execute::{AttemptId, Job, JobRunner, PinUpdate, current_outputs, stage_failed};
 use crate::observe::resolve;
 
 /// What the dispatcher must know of an attempt that is over.
@@ -57,7 +57,7 @@ pub(super) fn run(
     }
     if let Some(file) = start::half_saved_source(cycle, due) {
         return cycle.hold(due, &Hold::SourceBeingWritten(file));
-    } else if let Some(result) = is_overtaken(cycle, due) {
+    } else if let Some(result) = result_if_outdated(cycle, due) {
         return Ok(result);
     } else if let Some(pool) = due.pool() {
         return cycle.options.remote.send(cycle, due, pool, supervisors);
@@ -142,9 +142,9 @@ impl<'a> Attempt<'a> {
         end: Event,
         free_slot: &dyn Fn(&mut Supervisors) -> Option<HandOff>,
     ) -> io::Result<AttemptResult> {
-        let is_outdated = matches!(self.runner.transcript.tool, Some(ToolNews::Changed(_)));
+        let is_outdated = matches!(self.runner.transcript.tool, Some(PinUpdate::Changed(_)));
         if let Some(news) = self.runner.transcript.tool.take() {
-            self.cycle.recorder().note(news.event())?;
+            self.cycle.recorder().record_session_event(news.event())?;
         }
         let successor = free_slot(self.runner.supervisors);
         self.runner.save_log();

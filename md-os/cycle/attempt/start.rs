@@ -35,7 +35,7 @@ pub enum Start {
 }
 
 /// The result to return if the operation is outdated or its intent has stopped since planning. `None` if it can go on.
-pub fn is_overtaken(cycle: &Cycle<'_>, due: &Due) -> Option<AttemptResult> {
+pub fn result_if_outdated(cycle: &Cycle<'_>, due: &Due) -> Option<AttemptResult> {
     if !due.intent.is_current(&cycle.context.root.layout) || due.has_stale_edges(&cycle.recorder().state) {
         return Some(AttemptResult::Outdated);
     }
@@ -89,7 +89,7 @@ pub(super) fn half_saved_source(cycle: &Cycle<'_>, due: &Due) -> Option<String> 
     let may_wait = may_wait_for_writers(cycle, due);
     let notes = [&due.intent.source].into_iter().chain(due.occasion.key().map(|key| &key.note));
     let mut files = notes.map(|note| layout.workspace.join(note)).chain(Policy::load(layout).files);
-    files.find(|file| arrival::is_input_arriving(file, may_wait)).map(|file| layout.show(&file))
+    files.find(|file| arrival::is_input_being_written(file, may_wait)).map(|file| layout.show(&file))
 }
 
 /// An input that a program has not finished writing.
@@ -97,7 +97,7 @@ pub(super) fn half_written_input<'a>(cycle: &Cycle<'_>, due: &Due, resolved: &'a
     let is_trigger = due.occasion.cause == Cause::Change && may_wait_for_writers(cycle, due);
     let is_item = |path: &WorkPath| due.occasion.item().is_some_and(|item| item.path == *path);
     let mut inputs = resolved.inputs.iter();
-    inputs.find(|(path, real)| arrival::is_input_arriving(real, is_trigger || is_item(path))).map(|(path, _)| path)
+    inputs.find(|(path, real)| arrival::is_input_being_written(real, is_trigger || is_item(path))).map(|(path, _)| path)
 }
 
 pub fn next_attempt_id(cycle: &Cycle<'_>, due: &Due) -> io::Result<AttemptId> {
@@ -113,11 +113,9 @@ impl<'a> Attempt<'a> {
     /// Asks the gate a last time, and records the start under the same lock. So no two threads use one approval, or the
     /// same part of a daily total. `amend` may add to the entry.
     pub fn start(&mut self, amend: impl Fn(&mut Started)) -> io::Result<Start> {
-        if git::unfinished(&self.cycle.context.root.layout).is_some() {
-            return Ok(Start::Dropped);
-        }
         let (verdict, mut recorder) = self.gate_staged();
-        if recorder.is_cancelled(self.due) || shutdown::is_requested() {
+        let is_git_busy = git::unfinished(&self.cycle.context.root.layout).is_some();
+        if is_git_busy || recorder.is_cancelled(self.due) || shutdown::is_requested() {
             return Ok(Start::Dropped);
         }
         self.runner.clearance = match verdict {

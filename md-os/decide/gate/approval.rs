@@ -4,7 +4,7 @@ use mdos_ledger::OperationId;
 use mdos_ledger::state::{Approval, Approvals};
 
 use super::asks::Asks;
-use super::{Briefing, GateInput, NotCleared};
+use super::{GateInput, JobContext, NotCleared};
 use crate::hold::Hold;
 use crate::plan::Purpose;
 
@@ -18,7 +18,7 @@ pub enum PastApproval {
 
 impl GateInput<'_> {
     /// The id of the inbox request that approved the operation, or `None` if it needs no approval.
-    pub(super) fn approval(&self, asks: &Asks, briefing: &Briefing) -> Result<Option<OperationId>, NotCleared> {
+    pub(super) fn approval(&self, asks: &Asks, job_context: &JobContext) -> Result<Option<OperationId>, NotCleared> {
         if asks.is_empty() {
             return Ok(None);
         }
@@ -30,7 +30,7 @@ impl GateInput<'_> {
             return Ok(used);
         }
 
-        let request = Box::new(self.approval_request(asks, briefing)?);
+        let request = Box::new(self.approval_request(asks, job_context)?);
         let terms = request.terms();
         let none = Approvals::default();
         let approvals = self.state.intents.get(&self.due.intent.id).map_or(&none, |record| &record.approvals);

@@ -10,7 +10,7 @@ use mdos_workspace::intent::Intent;
 use serde::{Deserialize, Serialize};
 
 use super::asks::Asks;
-use super::{Briefing, Fact, GateInput, NotCleared};
+use super::{Fact, GateInput, JobContext, NotCleared};
 
 /// How many inputs a request lists by name. `input_digest` covers all of them.
 const MAX_LISTED_INPUTS: usize = 200;
@@ -79,7 +79,11 @@ impl ApprovalRequest {
 }
 
 impl GateInput<'_> {
-    pub(super) fn approval_request(&self, asks: &Asks, briefing: &Briefing) -> Result<ApprovalRequest, NotCleared> {
+    pub(super) fn approval_request(
+        &self,
+        asks: &Asks,
+        job_context: &JobContext,
+    ) -> Result<ApprovalRequest, NotCleared> {
         let Intent { id, source, digest, manifest, .. } = &*self.due.intent;
         let occasion = &self.due.occasion;
         let connector = match manifest {
@@ -118,7 +122,7 @@ impl GateInput<'_> {
             facts: occasion.facts.clone().map(without_codes),
             agent: occasion.agent.clone(),
             context: self.context(),
-            memory_sha256: briefing.memory_sha256(),
+            memory_sha256: job_context.memory_sha256(),
             tool: self.pin().filter(|pin| pin.offered.is_some()).cloned(),
         })
     }

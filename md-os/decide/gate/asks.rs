@@ -48,7 +48,7 @@ impl<'a> GateInput<'a> {
             .or_else(|| item.as_ref().filter(|item| item.is_interpreted(intent)).map(|item| item.note.clone()));
         let chosen = chooser.filter(|_| !occasion.params.is_empty()).map(|chooser| (chooser, Basis::Inferred));
         let files = staged.chain(read.map(|(path, basis)| (path.clone(), basis)));
-        files.chain(passed).chain(chosen).chain(self.briefing_sources()).collect()
+        files.chain(passed).chain(chosen).chain(self.job_context_sources()).collect()
     }
 
     fn item_author(&self) -> Option<Author> {
@@ -128,7 +128,9 @@ impl<'a> GateInput<'a> {
             self.item_author().map(|author| AskReason::ItemWrittenBy(author.intent)),
             self.pin().and_then(|pin| pin.offered.as_ref()).map(AskReason::ToolChanged),
             repeat,
-            possibly_executed.and_then(|known| known.about(operation, occasion, *once_key)).map(AskReason::HeldByRepair),
+            possibly_executed
+                .and_then(|known| known.about(operation, occasion, *once_key))
+                .map(AskReason::HeldByRepair),
         ];
         let mut asks = Asks::new();
         for reason in reasons.into_iter().chain(others.into_iter().flatten()) {

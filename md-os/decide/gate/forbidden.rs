@@ -6,7 +6,7 @@ use mdos_ledger::WorkPath;
 
 use super::GateInput;
 use super::rows::destination;
-use crate::paths::{LinkedOutput, Place};
+use crate::paths::{GrantedPath, LinkedOutput};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Forbidden {
@@ -78,7 +78,7 @@ impl GateInput<'_> {
                 return Some(Forbidden::ChangesDescriptor { path, descriptor: file.clone() });
             }
         }
-        resolved.write.iter().find_map(|Place { path, .. }| {
+        resolved.write.iter().find_map(|GrantedPath { path, .. }| {
             if self.linked.iter().chain([&layout.workspace]).any(|notes| overlap(path, notes)) {
                 return Some(Forbidden::WritesWorkspace(path.clone()));
             }

@@ -8,8 +8,8 @@ mod approval;
 mod approval_request;
 mod ask_reason;
 mod asks;
-mod briefing;
 mod forbidden;
+mod job_context;
 mod rows;
 mod spending;
 #[cfg(test)]
@@ -32,13 +32,13 @@ use mdos_workspace::settings::Settings;
 
 pub use approval::PastApproval;
 pub use approval_request::ApprovalRequest;
-pub use briefing::Briefing;
 pub use forbidden::Forbidden;
+pub use job_context::JobContext;
 pub use rows::{Citation, named_requests};
 pub use spending::{Allowance, DailyCap};
 
 use crate::hold::Hold;
-use crate::paths::{FileDigests, Place, PlaceKind, Resolved};
+use crate::paths::{FileDigests, GrantedPath, PathKind, Resolved};
 use crate::plan::{Due, Purpose};
 
 /// One operation, and everything that the gate needs to judge it.
@@ -125,11 +125,11 @@ pub struct Clearance {
     /// Digests of the tool definitions that the job may call: the pinned one, and a changed one that was approved.
     pub pins: Vec<Digest>,
     pub context: Option<Packed>,
-    pub briefing: Briefing,
+    pub job_context: JobContext,
 }
 
 impl Clearance {
-    /// A clearance without rows, approval or briefing, for an operation that has passed those checks elsewhere.
+    /// A clearance without rows, approval or context, for an operation that has passed those checks elsewhere.
     pub fn bare(granted: Granted, enforced: Enforced, allowance: Allowance, basis: Basis) -> Self {
         Self {
             allowed_by: Vec::new(),
@@ -140,7 +140,7 @@ impl Clearance {
             basis,
             pins: Vec::new(),
             context: None,
-            briefing: Briefing::default(),
+            job_context: JobContext::default(),
         }
     }
 }
@@ -184,8 +184,8 @@ impl<'a> GateInput<'a> {
         }
 
         // Check approval before the daily totals, so that a person can approve even while today's total is used up.
-        let briefing = self.briefing();
-        let approval = self.approval(&asks, &briefing)?;
+        let job_context = self.job_context();
+        let approval = self.approval(&asks, &job_context)?;
         let allowance = self.allowance(budget, authority.as_ref())?;
         let used: BTreeSet<_> = matches.iter().map(|found| &found.row.place).collect();
         Ok(Clearance {
@@ -209,7 +209,7 @@ impl<'a> GateInput<'a> {
                 .map(|seen| seen.sha256)
                 .collect(),
             context: self.context(),
-            briefing,
+            job_context,
         })
     }
 
@@ -248,7 +248,7 @@ impl<'a> GateInput<'a> {
     }
 
     fn granted(&self) -> Granted {
-        let paths = |places: &[Place]| places.iter().map(|place| place.path.display().to_string()).collect();
+        let paths = |places: &[GrantedPath]| places.iter().map(|place| place.path.display().to_string()).collect();
         let Needs { network, secrets, memory, home, unconfined, .. } = self.needs();
         Granted {
             read: paths(&self.resolved.read),
@@ -285,7 +285,7 @@ impl<'a> GateInput<'a> {
     fn enforceable(&self) -> Result<Enforced, NotCleared> {
         let needs = self.needs();
         let mut places = self.resolved.read.iter().chain(&self.resolved.write);
-        if let Some(place) = places.find(|place| place.kind == PlaceKind::Missing) {
+        if let Some(place) = places.find(|place| place.kind == PathKind::Missing) {
             return Err(Hold::PathMissing(place.path.clone()).into());
         } else if needs.unconfined {
             return Ok(Enforced::default());

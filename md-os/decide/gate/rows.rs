@@ -11,7 +11,7 @@ use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Row};
 
 use super::GateInput;
 use crate::hold::Hold;
-use crate::paths::{Place, PlaceKind};
+use crate::paths::{GrantedPath, PathKind};
 use crate::plan::{Due, Purpose};
 
 /// The most missing rows that one message suggests.
@@ -138,7 +138,7 @@ impl<'a> GateInput<'a> {
                 requests.insert(PolicyRequest::new(
                     Capability::Input,
                     inside.display(),
-                    place.kind == PlaceKind::Folder,
+                    place.kind == PathKind::Folder,
                 ));
             } else if workspace.starts_with(&place.path) {
                 requests.insert(PolicyRequest::new(Capability::Input, "", true));
@@ -166,9 +166,9 @@ fn caller(due: &Due) -> Option<WorkPath> {
     due.occasion.key().map(|key| key.note.clone()).or_else(|| WorkPath::new(facts?.first.source.as_ref()?).ok())
 }
 
-impl Place {
+impl GrantedPath {
     fn request(&self, capability: Capability) -> PolicyRequest {
-        PolicyRequest::new(capability, self.path.display(), self.kind == PlaceKind::Folder)
+        PolicyRequest::new(capability, self.path.display(), self.kind == PathKind::Folder)
     }
 }
 

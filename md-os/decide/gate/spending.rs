@@ -19,7 +19,7 @@ pub struct Allowance {
     pub budget: Budget,
     pub reserved: Amounts,
     /// The meters that are charged the reserved amount if the job reports no figure for them.
-    pub presumed: Vec<Meter>,
+    pub charged_if_unreported: Vec<Meter>,
     /// The attempt counts towards a daily total, so it must be recorded in the ledger.
     pub is_counted: bool,
     /// The attempt fits only if running attempts spend less than they reserved, so it must wait for them to end.
@@ -96,7 +96,7 @@ impl GateInput<'_> {
                 allowance.budget.narrow(limit, cap.total.minus(cap.spent));
             }
             allowance.reserved.extend(allowance.budget.get(limit).map(|most| (meter, most)));
-            allowance.presumed.push(meter);
+            allowance.charged_if_unreported.push(meter);
         }
         Ok(allowance)
     }
@@ -143,7 +143,7 @@ impl GateInput<'_> {
             allowance.is_counted |= needed > Amount::ZERO;
         }
         allowance.reserved.insert(meter, needed);
-        allowance.presumed.extend(is_presumed.then_some(meter));
+        allowance.charged_if_unreported.extend(is_presumed.then_some(meter));
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use mdos_workspace::policy::Policy;
 use super::{Clearance, Expiry, Fact, Facts, GateInput, GateTime, NotCleared};
 use crate::fixture::{Fixture, at, path};
 use crate::hold::Hold;
-use crate::paths::{Place, PlaceKind, Resolved};
+use crate::paths::{GrantedPath, PathKind, Resolved};
 
 const TABLE: &str = "| Decision | Source | Capability | Scope | Why | Until |\n|---|---|---|---|---|---|\n\
 | allow | `**` | connector | `*` |\n| allow | `**` | output | `out/**` |\n";
@@ -32,7 +32,7 @@ impl Case {
         let policy = Policy::parse("policies/a.md", &format!("{front}{TABLE}{rows}\n"), &fixture.layout);
         let Needs { read, write, .. } = fixture.intent.needs();
         let places = |paths: Vec<String>| {
-            paths.into_iter().map(|path| Place { path: PathBuf::from(path), kind: PlaceKind::Folder }).collect()
+            paths.into_iter().map(|path| GrantedPath { path: PathBuf::from(path), kind: PathKind::Folder }).collect()
         };
         let inputs = fixture
             .intent

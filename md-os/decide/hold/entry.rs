@@ -25,6 +25,9 @@ impl Hold {
         let mut approvals = record.into_iter().flat_map(|record| &record.approvals.granted);
         let is_approved = held_state == WorkState::Waiting
             && approvals.any(|approval| approval.operation == *operation && state.time < approval.grant.expires);
+        // A typo in the policy says nothing about a request that has already been accepted.
+        let outlasts_typo =
+            matches!(self, Self::PolicyUnreadable(_)) && open.is_some_and(|open| matches!(open.phase, Phase::Held(_)));
         let held = Held {
             intent: intent.clone(),
             cause: occasion.cause,
@@ -36,7 +39,7 @@ impl Hold {
             code,
             fix: self.fix(),
             terms: self.approval_request().map(|request| request.terms()),
-            closed: is_fresh_request && held_state != WorkState::AwaitingApproval && !is_approved,
+            closed: is_fresh_request && held_state != WorkState::AwaitingApproval && !is_approved && !outlasts_typo,
         };
 
         // Do not record the hold again if only its line has moved, or if an earlier release recorded it without a code.

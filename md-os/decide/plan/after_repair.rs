@@ -12,17 +12,17 @@ use super::{AgendaView, ItemVerdict, ObservedFiles, Planner, checkboxes};
 
 /// Operations that started in entries which are not part of the repaired chain.
 #[derive(Default)]
-pub struct Strays {
+pub struct OffChainRuns {
     /// Work that the chain has not run, and so might repeat.
-    pub doubts: Vec<Doubted>,
+    pub possible_repeats: Vec<Doubted>,
     /// Work that the chain has also run.
-    pub twice: Vec<Doubted>,
+    pub ran_twice: Vec<Doubted>,
 }
 
 /// Finds the operations that started in `entries`. `keys` are the chain's idempotency keys, which identify the starts
 /// that the chain already has.
-pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Strays {
-    let mut found = Strays::default();
+pub fn off_chain_runs(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> OffChainRuns {
+    let mut found = OffChainRuns::default();
     let mut starts = BTreeMap::new();
     for entry in entries {
         if let Some(Event::Started(started)) = &entry.event
@@ -44,7 +44,7 @@ pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Stra
             code: Code::MayHaveRun,
         };
         if record.is_some_and(|record| has_run(record, started)) {
-            found.twice.push(doubted(occasion.clone()));
+            found.ran_twice.push(doubted(occasion.clone()));
             continue;
         }
         // A manual run also satisfies the intent's trigger. This chain lacks that run, so flag the trigger.
@@ -54,7 +54,7 @@ pub fn strays(entries: &[Entry], keys: &BTreeSet<String>, state: &State) -> Stra
             Some(When::Changed) => Cause::Change,
             Some(_) => Cause::Request,
         };
-        found.doubts.push(doubted(Occasion { cause: trigger, ..occasion.clone() }));
+        found.possible_repeats.push(doubted(Occasion { cause: trigger, ..occasion.clone() }));
     }
     found
 }
@@ -81,7 +81,12 @@ fn has_run(record: &Record, started: &Started) -> bool {
 
 impl Planner<'_> {
     /// Flags all due work, since any of it may have run in lost entries. No entry after seq `whole_after` is lost.
-    pub fn suspects(&self, observed: &ObservedFiles, items: &AgendaView<'_>, whole_after: u64) -> Vec<Doubted> {
+    pub fn possibly_executed(
+        &self,
+        observed: &ObservedFiles,
+        items: &AgendaView<'_>,
+        whole_after: u64,
+    ) -> Vec<Doubted> {
         let id = &self.intent.id;
         let record = self.trigger.record;
         let mut due = self.trigger.occasions(observed, &self.state.alerts).0;
@@ -109,7 +114,7 @@ impl Planner<'_> {
 }
 
 /// Flags the `once` and `changed` triggers of an intent that cannot be read, since what is due is unknown.
-pub fn blind_suspects(id: &IntentId) -> [Doubted; 2] {
+pub fn possibly_executed_if_unreadable(id: &IntentId) -> [Doubted; 2] {
     [Cause::Once, Cause::Change].map(|cause| suspect(id, cause.into()))
 }
 

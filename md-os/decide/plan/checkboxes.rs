@@ -39,7 +39,7 @@ pub enum ItemVerdict<'a> {
     /// This operation completed the item, and its line is or will be ticked.
     Done(&'a OperationId),
     /// The checkbox has a custom status character.
-    Marked,
+    CustomStatus,
     /// Someone may still be typing in the item's note or in one that it depends on, so this scan decides nothing.
     Unsettled,
 }
@@ -82,7 +82,7 @@ impl<'a> AgendaView<'a> {
     }
 
     /// Whether the line of a pending tick is still in its original note, either open or ticked by hand.
-    pub fn shows(&self, intent: &IntentId, PendingTick { checkbox, .. }: &PendingTick) -> bool {
+    pub fn has_line_of(&self, intent: &IntentId, PendingTick { checkbox, .. }: &PendingTick) -> bool {
         let lines = self.agenda.lines(intent, &checkbox.key);
         !lines.open.is_empty() || lines.closed > checkbox.closed
     }
@@ -114,7 +114,7 @@ impl<'a> AgendaView<'a> {
     /// The operation that completed this line, if its tick is still pending or was made after the scan.
     fn done_by<'k>(&self, intent: &IntentId, known: &'k Checkboxes, checkbox: &Checkbox) -> Option<&'k OperationId> {
         let came_here = |pending: &&PendingTick| {
-            !self.shows(intent, pending)
+            !self.has_line_of(intent, pending)
                 && self.moved(intent, known, pending).is_some_and(|moved| moved.checkbox.key == checkbox.key)
         };
         let pending =
@@ -141,7 +141,7 @@ impl<'a> TriggerContext<'a> {
         } else if items.unsettled.contains(&key.note) || items.has_unsettled_blocker(item) {
             return ItemVerdict::Unsettled;
         } else if item.status != ' ' {
-            return ItemVerdict::Marked;
+            return ItemVerdict::CustomStatus;
         }
         let is_edited = |last: &Operation| {
             self.is_edited_since(last) || last.occasion.checkbox.as_ref().is_some_and(|then| then.text != checkbox.text)

@@ -39,7 +39,7 @@ pub struct Due {
     /// them in every cycle.
     pub missed: Option<Missed>,
     /// Whether this is a retry and a later slot is already due.
-    pub is_overtaken: bool,
+    pub is_retry_past_next_slot: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,7 +95,7 @@ impl Due {
             has_filled_needs: false,
             edge_files: Ok(Vec::new()),
             missed: None,
-            is_overtaken: false,
+            is_retry_past_next_slot: false,
         }
     }
 
@@ -132,7 +132,7 @@ impl Due {
     /// The entry that records `hold`. A retry that is still held when the next slot is due fails instead, so that it
     /// does not block the schedule for ever.
     pub fn held(&self, hold: &Hold, state: &State) -> Option<Step> {
-        if !self.is_overtaken {
+        if !self.is_retry_past_next_slot {
             return hold.step(&self.intent.id, &self.operation, &self.occasion, state);
         }
         let reason =
@@ -156,7 +156,7 @@ impl Due {
     pub fn has_stale_edges(&self, state: &State) -> bool {
         self.edge_files.iter().flatten().any(|taken| {
             state.artifacts.get(&taken.file.path).is_none_or(|made| made.sha256 != taken.file.sha256)
-                || state.intents.get(&taken.from).is_some_and(|producer| producer.setback.is_some())
+                || state.intents.get(&taken.from).is_some_and(|producer| producer.last_failure.is_some())
         })
     }
 }

@@ -59,8 +59,8 @@ pub fn edge_files(
     let mut files = Vec::new();
     for Edge { from, path, max_age, .. } in &intent.contract.inputs.edges {
         let record = state.intents.get(from);
-        if let Some(setback) = record.and_then(|record| record.setback) {
-            return Err(EdgeProblem::BadResult { from: from.clone(), state: setback });
+        if let Some(last_failure) = record.and_then(|record| record.last_failure) {
+            return Err(EdgeProblem::BadResult { from: from.clone(), state: last_failure });
         }
         let Some((record, last_done)) = record.zip(counters_of(from).last_done) else {
             return Err(EdgeProblem::NeverDone(from.clone()));

@@ -20,13 +20,13 @@ mod undo;
 use mdos_ledger::OperationId;
 use mdos_ledger::event::Event;
 
-pub use after_repair::{Strays, blind_suspects, strays};
+pub use after_repair::{OffChainRuns, off_chain_runs, possibly_executed_if_unreadable};
 pub use changes::{changes, problems};
 pub use checkboxes::{AgendaView, ItemVerdict, Postponement};
 pub use due::{CannotRepeat, Due, Purpose, slot_text};
 pub use edges::EdgeProblem;
 pub use observed::{ObservedFiles, Unfinished, fingerprint, is_own_file};
-pub use open::{is_abandoned, stranded};
+pub use open::{is_abandoned, steps_for_unusable_intent};
 pub use planner::{Plan, Planner};
 pub use recovery::{RetryAdvice, cut_short, reconciled, recovery, repeated, retry_at};
 pub use repeats::PossibleRepeat;

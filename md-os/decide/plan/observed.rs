@@ -47,14 +47,14 @@ impl Unfinished {
 }
 
 impl ObservedFiles {
-    pub fn is_unsure(&self, occasion: &Occasion) -> bool {
+    pub fn is_item_unsettled(&self, occasion: &Occasion) -> bool {
         occasion.item().is_some_and(|item| self.unsettled.contains_key(&item.path))
     }
 
     /// Whether the file of `occasion` is gone or changed.
     pub fn lacks(&self, occasion: &Occasion) -> bool {
         let found = |item: &FileDigest| self.items.binary_search_by(|other| other.path.cmp(&item.path)).ok();
-        !self.is_unsure(occasion)
+        !self.is_item_unsettled(occasion)
             && occasion.item().is_some_and(|item| found(item).is_none_or(|index| self.items[index] != *item))
     }
 }

@@ -50,7 +50,7 @@ impl Withdrawal {
 
 /// The entries to record for the open operations of an intent that is invalid or removed. `is_busy` is true if this
 /// cycle is running an attempt of that intent.
-pub fn stranded(id: &IntentId, record: &Record, state: &State, is_busy: bool) -> Vec<Step> {
+pub fn steps_for_unusable_intent(id: &IntentId, record: &Record, state: &State, is_busy: bool) -> Vec<Step> {
     let of_pending = |open: &Operation| match record.removed {
         true => Some(Withdrawal::IntentGone.step(id, open)),
         false if open.is_cancelled => Some(Withdrawal::by_person(open).step(id, open)),
@@ -74,7 +74,7 @@ pub fn is_abandoned(record: &Record, open: &Operation) -> bool {
 }
 
 /// Whether `open` already covers a due occasion, so that the occasion needs no new operation.
-pub fn stands_for(open: &Operation, occasion: &Occasion) -> bool {
+pub fn covers_occasion(open: &Operation, occasion: &Occasion) -> bool {
     match occasion.cause {
         Cause::Item => occasion.file == open.occasion.file,
         Cause::Checkbox => occasion.key() == open.occasion.key(),

@@ -12,7 +12,7 @@ use mdos_ledger::{Digest, IntentId, OperationId};
 use mdos_workspace::agenda::Call;
 use mdos_workspace::intent::{BindError, Edge, Intent, Values};
 
-use super::open::{Withdrawal, stands_for, superseded};
+use super::open::{Withdrawal, covers_occasion, superseded};
 use super::{
     AgendaView, CannotRepeat, Due, ItemVerdict, ObservedFiles, Purpose, Step, TriggerContext, checkboxes, edges,
     reconciled, slot_text,
@@ -42,7 +42,7 @@ pub struct Planner<'a> {
 struct Candidate {
     operation: OperationId,
     occasion: Occasion,
-    is_overtaken: bool,
+    is_retry_past_next_slot: bool,
 }
 
 impl Planner<'_> {
@@ -78,10 +78,14 @@ impl Planner<'_> {
         }
 
         let mut candidates = self.continue_open(&mut occasions, observed, items, &mut plan.steps);
-        let fresh = |occasion| Candidate { operation: next_id(id, record, &occasion), occasion, is_overtaken: false };
+        let fresh = |occasion| Candidate {
+            operation: next_id(id, record, &occasion),
+            occasion,
+            is_retry_past_next_slot: false,
+        };
         candidates.extend(occasions.into_iter().filter(|_| record.unknown().is_none()).map(fresh));
 
-        for Candidate { operation, occasion, is_overtaken } in candidates {
+        for Candidate { operation, occasion, is_retry_past_next_slot } in candidates {
             let call = occasion.key().and_then(|key| calls.get(key));
             let prepared = match (occasion.cause, call, &observed.listing_error) {
                 (Cause::Item, _, Some(fault)) if occasion.file.is_none() => Err(Hold::EachUnlisted(fault.clone())),
@@ -99,7 +103,7 @@ impl Planner<'_> {
                 (Err(hold), _) => plan.steps.extend(hold.step(id, &operation, &occasion, self.state)),
                 (Ok(due), None) => plan.due.push(Due {
                     missed: missed.take_if(|missed| Some(missed.last) < occasion.slot),
-                    is_overtaken,
+                    is_retry_past_next_slot,
                     ..due
                 }),
                 (_, Some(hold)) if occasion.cause.is_asked() => {
@@ -145,14 +149,16 @@ impl Planner<'_> {
         let record = self.trigger.record;
         let mut candidates = Vec::new();
         for open in &record.open {
-            let occasion =
-                occasions.iter().position(|occasion| stands_for(open, occasion)).map(|index| occasions.remove(index));
+            let occasion = occasions
+                .iter()
+                .position(|occasion| covers_occasion(open, occasion))
+                .map(|index| occasions.remove(index));
             let cause = open.occasion.cause;
             let is_fresh = open.started.is_none() && !open.occasion.cause.is_asked();
-            let is_unsure = observed.is_unsure(&open.occasion)
+            let is_item_unsettled = observed.is_item_unsettled(&open.occasion)
                 || open.occasion.key().is_some_and(|key| items.unsettled.contains(&key.note));
             let withdrawal = match cause {
-                _ if !open.is_pending() || is_unsure => continue,
+                _ if !open.is_pending() || is_item_unsettled => continue,
                 _ if open.is_cancelled => Some(Withdrawal::by_person(open)),
                 _ if (is_fresh || cause == Cause::Checkbox) && occasion.is_none() => Some(Withdrawal::NoLongerDue),
                 Cause::Item if observed.lacks(&open.occasion) => Some(Withdrawal::FileGone),
@@ -163,7 +169,7 @@ impl Planner<'_> {
             } else if open.retry_at().is_none_or(|at| at <= self.trigger.now || self.trigger.is_edited_since(open)) {
                 candidates.push(Candidate {
                     operation: open.id.clone(),
-                    is_overtaken: !is_fresh && occasion.as_ref().is_some_and(|next| next.slot.is_some()),
+                    is_retry_past_next_slot: !is_fresh && occasion.as_ref().is_some_and(|next| next.slot.is_some()),
                     occasion: occasion
                         .filter(|_| is_fresh || cause == Cause::Checkbox)
                         .unwrap_or_else(|| open.occasion.clone()),

@@ -9,7 +9,7 @@ use mdos_ledger::state::{Call, State};
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
 
 use mdos_workspace::keys::{Purpose, signer};
-use mdos_workspace::policy::Front;
+use mdos_workspace::policy::PolicyFrontMatter;
 
 use super::decisions::DecisionIntake;
 use super::{PastOperation, Step};
@@ -39,7 +39,7 @@ pub enum RefusedRequest {
 /// `past` is the operation to undo.
 pub fn take_in(
     file: &InboxFile,
-    front: &Front,
+    front: &PolicyFrontMatter,
     state: &State,
     past: Option<&PastOperation>,
 ) -> Result<Vec<Step>, RefusedRequest> {

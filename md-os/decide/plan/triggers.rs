@@ -139,7 +139,7 @@ impl<'a> TriggerContext<'a> {
                 files.map(|file| Occasion { file, ..Cause::Item.into() }).collect()
             }
             When::Attention => {
-                let mut news = alerts.iter().filter(|alert| alert.seq > self.record.attended).cloned();
+                let mut news = alerts.iter().filter(|alert| alert.seq > self.record.last_alert_seq).cloned();
                 let facts =
                     news.next().map(|first| Facts { event: Signal::Attention, first, more: news.collect(), depth: 1 });
                 Vec::from_iter(facts.map(|facts| Occasion { facts: Some(Box::new(facts)), ..Cause::Attention.into() }))

@@ -31,7 +31,7 @@ pub fn agenda(root: &Root, args::Agenda { all, project, path, tag, at }: args::A
         print(&agenda.entries, agenda.today);
         agenda.unread().iter().for_each(|problem| term::warn(problem));
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn print(entries: &[AgendaEntry], today: Date) {

@@ -6,7 +6,7 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
-use mdos_ledger::text::{plain, spelt_out};
+use mdos_ledger::text::{escape_invisible, plain};
 
 use super::args;
 use crate::app::SigningKey;
@@ -25,7 +25,8 @@ pub fn approve(root: &Root, arguments: args::Approve, json: bool) -> Result<Exit
         }
         if *differs {
             term::warn(
-                "here its files or paths differ from that request, and it will ask again if they do where it runs",
+                "on this machine the job's files or paths no longer match that request; \
+                if they do not match when it is about to run, it asks again",
             );
         }
         let must_ask = !json && std::io::stdin().is_terminal() && arguments.digest.is_none();
@@ -54,14 +55,14 @@ fn print(decision: &Decision, json: bool) -> Exit {
         Some(_) => term::print(format!("\n{}", line(term::GREEN))),
         None => term::print(line(term::YELLOW)),
     }
-    Exit::Fine
+    Exit::Success
 }
 
 pub fn print_request(request: &RequestView) {
     let columns = if std::io::stdout().is_terminal() { COLUMNS } else { usize::MAX };
     for (title, lines) in request.all_sections() {
         term::print(format!("{BOLD}{title}{BOLD:#}"));
-        lines.iter().for_each(|line| term::print(behind_bar(&spelt_out(line), columns)));
+        lines.iter().for_each(|line| term::print(behind_bar(&escape_invisible(line), columns)));
     }
     term::print(format!("{BOLD}Digest{BOLD:#} {}", request.digest));
 }

@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 use super::args;
 use crate::agents::{Answer, Prompt};
 use crate::app;
-use crate::app::context::Subject;
+use crate::app::context::PackQuery;
 use crate::front::exit::Exit;
 use crate::front::term;
 use crate::root::{Root, usage};
@@ -68,7 +68,7 @@ fn print(Answer { trace, reply, pack, remembered, may_remember, .. }: &Answer, a
 }
 
 pub fn context(root: &Root, asked: &args::agents::Context, json: bool) -> Result<Exit> {
-    let subject = Subject { query: &asked.query.join(" "), budget: asked.budget, from: &asked.from };
+    let subject = PackQuery { query: &asked.query.join(" "), budget: asked.budget, from: &asked.from };
     let pack = app::context::context(root, &subject, asked.agent.as_ref(), !asked.dry_run, asked.at.now)?;
     if json {
         term::json(&pack_json(&pack));
@@ -78,7 +78,7 @@ pub fn context(root: &Root, asked: &args::agents::Context, json: bool) -> Result
             term::eprint("Nothing that this reader may see matches.");
         }
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn pack_json(pack: &Pack) -> Json {

@@ -8,14 +8,14 @@ use mdos_ledger::text::{count, plain};
 use mdos_workspace::Diagnostic;
 use serde_json::json;
 
-use crate::app::check::{self, Report};
+use crate::app::check::{self, CheckReport};
 use crate::front::exit::Exit;
 use crate::front::json::DiagnosticJson;
 use crate::front::term;
 use crate::root::Root;
 
 pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>, json: bool) -> Result<Exit> {
-    let Report { subject, errors, warnings, work, machine } = check::check(root, now, file)?;
+    let CheckReport { subject, errors, warnings, work, machine } = check::check(root, now, file)?;
     if json {
         let diagnostics: Vec<_> =
             errors.iter().map(DiagnosticJson::error).chain(warnings.iter().map(DiagnosticJson::warning)).collect();

@@ -1,11 +1,11 @@
 //! `mdos explain`
 
 use anyhow::Result;
-use mdos_ledger::disk;
 use mdos_ledger::event::WorkState;
 use mdos_ledger::text::plain;
 
-use crate::app::explain::{self, Account, Question};
+use crate::app::explain::{self, Explanation, Question};
+use crate::app::stored::{self, Log};
 use crate::front::describe;
 use crate::front::exit::Exit;
 use crate::front::term::{self, BOLD, DIM, GREEN, RED};
@@ -14,17 +14,17 @@ use crate::root::Root;
 const MAX_LINES: usize = 12;
 
 pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
-    let account = explain::explain(root, id)?;
+    let explanation = explain::explain(root, id)?;
     if json {
-        term::json(&account);
+        term::json(&explanation);
     } else {
-        print(root, &account);
-        print_pending(&account);
+        print(root, &explanation);
+        print_pending(&explanation);
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
-fn print(root: &Root, account @ Account { intent, operation, evidence, .. }: &Account) {
+fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, .. }: &Explanation) {
     let id = operation.id.as_ref().map(|id| format!(", operation {id}")).unwrap_or_default();
     term::print(format!("{BOLD}{}{BOLD:#}{id}: {}", plain(intent.id.as_str()), operation.state));
     indented([operation.reason.clone()]);
@@ -36,7 +36,7 @@ fn print(root: &Root, account @ Account { intent, operation, evidence, .. }: &Ac
     let contract = intent.contract.map(|digest| format!(", contract {}", digest.short())).unwrap_or_default();
     indented(intent.source.iter().map(|source| format!("({source}{contract})")));
 
-    account.questions().iter().for_each(question);
+    explanation.questions().iter().for_each(question);
 
     term::print(format!("\n{BOLD}What shows it{BOLD:#}"));
     let artifacts = evidence.artifacts.iter().take(MAX_LINES);
@@ -60,8 +60,7 @@ fn print(root: &Root, account @ Account { intent, operation, evidence, .. }: &Ac
         format!("ledger entries {}", entries.join(", "))
     }]);
     if let Some(log) = &evidence.run.log {
-        let path = root.layout.ledger.logs().join(std::path::Path::new(log).file_name().unwrap_or_default());
-        let text = String::from_utf8_lossy(&disk::read(&path, 16 << 20).unwrap_or_default()).into_owned();
+        let Log { path, text } = stored::log(root, log);
         indented([format!(
             "{}{}",
             root.layout.show(&path),
@@ -76,7 +75,7 @@ fn print(root: &Root, account @ Account { intent, operation, evidence, .. }: &Ac
     }
 }
 
-fn print_pending(Account { operation, pending, is_outdated, .. }: &Account) {
+fn print_pending(Explanation { operation, pending, is_outdated, .. }: &Explanation) {
     match pending.as_ref().zip(operation.id.as_ref()) {
         Some((request, id)) => {
             term::print("");

@@ -34,7 +34,7 @@ pub fn crontab(root: &Root, file: &Path, json: bool) -> Result<Exit> {
             "They need this under policies/, and a row for each of the `needs` that you add:\n\n{TABLE}\n{rows}"
         ));
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 pub fn foreign(root: &Root, file: &Path, json: bool) -> Result<Exit> {
@@ -52,11 +52,11 @@ pub fn foreign(root: &Root, file: &Path, json: bool) -> Result<Exit> {
             term::print(plain(&format!("Kept {source} as it is. To import it again, move that away.")));
         }
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn print_json(Imported { intents, policy, losses }: &Imported) -> Exit {
     let diagnostics: Vec<_> = losses.iter().map(DiagnosticJson::warning).collect();
     term::json(&json!({"intents": intents, "policy": policy, "diagnostics": diagnostics}));
-    Exit::Fine
+    Exit::Success
 }

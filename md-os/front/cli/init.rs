@@ -82,5 +82,5 @@ pub fn new(root: &Root, name: &str, json: bool) -> Result<Exit> {
         let file = root.layout.show(&root.layout.workspace.join(&new.source));
         term::print(plain(&format!("Wrote {file}. Edit it, then: mdos run {}", shell_word(new.intent.as_str()))));
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

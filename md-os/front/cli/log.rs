@@ -42,7 +42,7 @@ pub fn log(root: &Root, filter: &args::Log, json: bool) -> Result<Exit> {
     if json {
         let _ = write!(out, "{}\n]}}\n", if is_first { JSON_START } else { "" });
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn moment(text: &str, zone: &TimeZone, end_of_day: bool) -> Result<Timestamp> {

@@ -47,7 +47,7 @@ pub fn memory(root: &Root, subcommand: Option<Subcommand>, now: Option<Timestamp
             if json { term::json(&retired) } else { confirm(&format!("Retired {}.", retired.id), retired.waiting) }
         }
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn confirm(message: &str, waiting: Option<Pending>) {

@@ -28,10 +28,10 @@ pub fn repair(
 }
 
 fn print(report: &RepairReport, dry_run: bool, json: bool) {
-    let RepairReport { repaired, remark, found_objects, held, twice, .. } = report;
+    let RepairReport { repaired, remark, found_objects, held, ran_twice, .. } = report;
     if json {
         return term::json(
-            &json!({"ok": true, "repaired": repaired, "found_objects": found_objects, "held": held, "ran_twice": twice}),
+            &json!({"ok": true, "repaired": repaired, "found_objects": found_objects, "held": held, "ran_twice": ran_twice}),
         );
     }
     let Some(repaired) = repaired else {
@@ -43,17 +43,17 @@ fn print(report: &RepairReport, dry_run: bool, json: bool) {
         plain(&repaired.cause)
     ));
     facts(repaired, *found_objects).iter().for_each(|fact| term::print(format!("  {}", plain(fact))));
-    let row = |style, label, doubt: &Doubted| {
+    let row = |style, label, repeat: &Doubted| {
         term::print(term::labelled(
             style,
             label,
-            doubt.intent.as_str(),
+            repeat.intent.as_str(),
             0,
-            &format!("{}: {}", work(doubt), doubt.reason),
+            &format!("{}: {}", work(repeat), repeat.reason),
         ))
     };
-    twice.iter().for_each(|doubt| row(term::RED, "ran twice", doubt));
-    held.iter().for_each(|doubt| row(term::YELLOW, "held", doubt));
+    ran_twice.iter().for_each(|repeat| row(term::RED, "ran twice", repeat));
+    held.iter().for_each(|repeat| row(term::YELLOW, "held", repeat));
     term::print(match held.is_empty() {
         true => "Nothing is held.",
         false => "Each of those awaits approval when it comes due: `mdos approve` runs it, and `mdos reject` does not.",

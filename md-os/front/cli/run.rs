@@ -8,7 +8,7 @@ use mdos_ledger::event::{Before, Effect, WorkState};
 use mdos_ledger::text::plain;
 
 use super::args;
-use crate::app::run::{self, Answer, Submitted};
+use crate::app::run::{self, RequestStatus, Submitted};
 use crate::app::undo::Undo;
 use crate::app::{self, SigningKey};
 use crate::front::exit::Exit;
@@ -46,7 +46,7 @@ fn wait_and_print(root: &Root, submitted: Submitted, json: bool) -> Result<Exit>
 }
 
 /// `is_printed` means that the outcome has already been printed as text.
-fn print_answer(answer: &Answer, json: bool, is_printed: bool) -> Exit {
+fn print_answer(answer: &RequestStatus, json: bool, is_printed: bool) -> Exit {
     if json {
         term::json(answer);
     } else if !is_printed {

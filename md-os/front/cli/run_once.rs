@@ -80,13 +80,13 @@ pub fn watch(root: Root, arguments: &args::Watch, json: bool) -> Result<Exit> {
         term::eprint(format!("Watching {}. Ctrl-C stops.", plain(&root.layout.workspace.to_string_lossy())));
     }
     watch::watch(root, &watch::Options { jobs: arguments.workers.jobs, poll: arguments.poll, json })
-        .map(|()| Exit::Fine)
+        .map(|()| Exit::Success)
 }
 
 pub fn worker(root: &Root, args::Worker { pool, name, workers }: args::Worker, json: bool) -> Result<Exit> {
     let as_json = |event: &WorkerEvent<'_>| term::print(json!(event));
     app::worker::serve(root, pool, name, workers.jobs, if json { as_json } else { print_worker_event })
-        .map(|()| Exit::Fine)
+        .map(|()| Exit::Success)
 }
 
 fn print_worker_event(WorkerEvent { worker, event, source, operation, detail }: &WorkerEvent<'_>) {

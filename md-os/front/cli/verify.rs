@@ -18,7 +18,7 @@ pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
     let verified = verify::verify(root, key)?;
     if json {
         term::json(&verified);
-        return Ok(Exit::Fine);
+        return Ok(Exit::Success);
     }
     let Verified { head, torn_tail, objects, checkpoint, repairs, .. } = verified;
     term::print(match head.seq {
@@ -43,7 +43,7 @@ pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
     if torn_tail {
         term::print("Its last line was cut short. The next cycle sets that line aside.");
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 pub fn bundle(folder: &Path, key: Option<&Path>, json: bool) -> Result<Exit> {
@@ -55,7 +55,7 @@ pub fn bundle(folder: &Path, key: Option<&Path>, json: bool) -> Result<Exit> {
             "ok": true, "intent": operation.intent, "operation": operation.id, "state": state,
             "entries": manifest.entries, "omitted": omitted, "key": signer,
         }));
-        return Ok(Exit::Fine);
+        return Ok(Exit::Success);
     }
     term::print(format!(
         "{GREEN}The bundle is sound{GREEN:#}: operation {} of {}",
@@ -74,7 +74,7 @@ pub fn bundle(folder: &Path, key: Option<&Path>, json: bool) -> Result<Exit> {
     term::print(signer.map_or("It is not signed, so it shows no more than its sender says.".to_owned(), |signer| {
         format!("It is signed by {signer}")
     }));
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool, json: bool) -> Result<Exit> {
@@ -84,7 +84,7 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool, js
         term::json(
             &json!({"intent": intent, "operation": operation, "bundle": folder.to_string_lossy(), "omitted": omitted, "key": signer}),
         );
-        return Ok(Exit::Fine);
+        return Ok(Exit::Success);
     }
     let name = name.to_string_lossy();
     let signed = if signer.is_some() { "signed" } else { "not signed" };
@@ -93,5 +93,5 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool, js
         term::print(format!("The object {} is not kept, so only its hash is in it.", object.short()));
     }
     term::print(plain(&format!("`mdos verify {}` checks it on any machine.", shell_word(&name))));
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

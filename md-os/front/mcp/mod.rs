@@ -82,7 +82,7 @@ pub fn serve(root: &Path, agent: &AgentName) -> Result<Exit> {
     }
     // In a container, exiting would kill any detached cycle that this process has started.
     detached::wait_for_cycles();
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn receive() -> Option<Result<Json, RpcError>> {

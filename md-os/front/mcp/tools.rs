@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::Result;
 use mdos_ledger::AgentName;
 use mdos_ledger::event::WorkState;
-use mdos_workspace::listing::Reach;
+use mdos_workspace::listing::NoteFilter;
 use mdos_workspace::pack;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::catalogue::Call;
 use crate::app::agent::with_access;
-use crate::app::context::Subject;
+use crate::app::context::PackQuery;
 use crate::front::term;
 use crate::root::Root;
 
@@ -30,14 +30,14 @@ impl Reply {
 }
 
 pub fn serve(folder: &Path, agent: &AgentName, call: Call) -> Result<Reply> {
-    let reach = if matches!(call, Call::Agenda { .. }) { Reach::All } else { Reach::Work };
+    let reach = if matches!(call, Call::Agenda { .. }) { NoteFilter::All } else { NoteFilter::Work };
     with_access(&Root::open(folder, term::notify)?, agent, reach, |access| match call {
         Call::Boot {} => Ok(Reply { text: access.boot(), data: None, is_error: false }),
         Call::Status {} => Ok(Reply::of(access.status())),
         Call::Agenda { all } => Ok(Reply::of(access.agenda(all))),
         Call::Explain { id } => access.explain(&id).map(Reply::of),
         Call::Context { query, budget, from } => {
-            let pack = access.context(&Subject {
+            let pack = access.context(&PackQuery {
                 query: &query,
                 budget: budget.unwrap_or(pack::USUAL_TOKENS),
                 from: &from,

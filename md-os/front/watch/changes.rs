@@ -20,7 +20,7 @@ const POLL_PAUSE_FACTOR: u32 = 20;
 
 pub enum Change {
     /// Paths as the kernel names them.
-    Announced(Vec<PathBuf>),
+    Notified(Vec<PathBuf>),
     /// Kernel events were lost, so anything may have changed.
     Unknown,
     Seen(Vec<PathBuf>),
@@ -49,7 +49,7 @@ fn own_folders(root: &Root) -> [PathBuf; 3] {
 impl Changes {
     pub fn new(root: &Root, poll: bool, send: impl Fn(Change) + Send + 'static) -> Self {
         let handler = move |event: notify::Result<Event>| match event {
-            Ok(event) if !event.need_rescan() => send(Change::Announced(event.paths)),
+            Ok(event) if !event.need_rescan() => send(Change::Notified(event.paths)),
             _ => send(Change::Unknown),
         };
         // Ignore open and read events, so that one scan does not trigger another.
@@ -72,14 +72,14 @@ impl Changes {
             self.kernel.as_mut().map(|kernel| kernel.unwatch(&folder));
         }
         self.links.clear();
-        self.mend(root);
+        self.add_missing_watches(root);
         if self.kernel.is_none() {
             self.stamps = stamps(root);
         }
     }
 
     /// Adds watches for folders that did not exist earlier.
-    pub fn mend(&mut self, root: &Root) {
+    pub fn add_missing_watches(&mut self, root: &Root) {
         for folder in own_folders(root).iter().chain([&root.layout.root]) {
             self.watch(root, folder);
         }
@@ -136,7 +136,7 @@ impl Changes {
         let layout = &root.layout;
         let mut files = Vec::new();
         let paths = match change {
-            Change::Announced(paths) => paths,
+            Change::Notified(paths) => paths,
             Change::Seen(files) => return files,
             Change::Unknown => {
                 self.start_over(root);
@@ -149,7 +149,7 @@ impl Changes {
             if let Some(link) = self.links.get(&path) {
                 files.push(link.clone());
             } else if path == layout.workspace
-                || is_in(&|folder| self.folders.contains(folder)) && !walk(root).passes_over(&path)
+                || is_in(&|folder| self.folders.contains(folder)) && !walk(root).is_skipped(&path)
             {
                 files.extend(self.in_workspace(root, path));
             } else if path == layout.root.join(FILE_NAME) || own.contains(&path) {

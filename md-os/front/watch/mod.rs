@@ -18,9 +18,9 @@ use changes::{Change, Changes};
 
 use super::json::OutcomeJson;
 use super::{exit, term};
-use crate::app::{cycle_options, next_cycle};
-use crate::cycle::{self, Audience, CycleOptions};
-use crate::observe::{Debouncer, QUIET, RunContext};
+use crate::app::{cycle_options, next_cycle, run_once};
+use crate::cycle::{Audience, CycleOptions};
+use crate::observe::{DEBOUNCE_PERIOD, Debouncer, RunContext};
 use crate::root::{Root, shutdown};
 
 /// Timers stop while the machine is suspended, so the wall clock is read again at least this often.
@@ -127,7 +127,7 @@ fn run_turn(turn: Turn, folder: &Path, options: &Options, debouncer: &Debouncer)
         progress: term::progress(options.json),
         ..cycle_options(&root)
     };
-    let summary = if turn == Turn::Cycle { cycle::run(&context, &cycle_options)? } else { None };
+    let summary = if turn == Turn::Cycle { run_once::run_cycle(&context, &cycle_options)? } else { None };
     if let Some(summary) = &summary {
         summary.notify_errors(&root);
         if options.json && !summary.outcomes.is_empty() {
@@ -163,7 +163,7 @@ impl Watcher {
         }
         let settings = self.root.layout.root.join(mdos_workspace::settings::FILE_NAME);
         let mut settings_changed = false;
-        for (path, _) in self.unsettled.extract_if(|_, written| written.elapsed() >= QUIET) {
+        for (path, _) in self.unsettled.extract_if(|_, written| written.elapsed() >= DEBOUNCE_PERIOD) {
             self.is_wanted |= !debouncer.is_own(&path);
             settings_changed |= path == settings;
         }
@@ -185,7 +185,7 @@ impl Watcher {
             self.must_reschedule.then_some(Turn::Reschedule)?
         };
         if turn == Turn::Cycle {
-            self.changes.mend(&self.root);
+            self.changes.add_missing_watches(&self.root);
             self.is_wanted = false;
             self.started = Some(Instant::now());
             self.next_due = Timestamp::MAX;
@@ -210,7 +210,7 @@ impl Watcher {
 
     fn sleep_time(&self) -> Duration {
         let next_due = Duration::try_from(self.next_due.duration_since(Timestamp::now())).unwrap_or_default();
-        let rest = self.unsettled.values().min().map(|written| QUIET.saturating_sub(written.elapsed()));
+        let rest = self.unsettled.values().min().map(|written| DEBOUNCE_PERIOD.saturating_sub(written.elapsed()));
         let turn = if self.is_wanted || self.must_reschedule { MIN_CYCLE_GAP / 4 } else { next_due };
         rest.into_iter().chain(self.changes.next_poll()).fold(turn.min(MAX_SLEEP), Duration::min)
     }

@@ -35,7 +35,7 @@ impl Metrics {
     fn of_root(&mut self, overview: &Overview<'_>) {
         let today = overview.today();
         self.one("needs_person", "How many things need a person.", overview.urgent_count() as f64);
-        self.one("cycle_running", "Whether a cycle is running on this machine.", overview.is_cycling.into());
+        self.one("cycle_running", "Whether a cycle is running on this machine.", overview.is_cycle_running.into());
         self.one("ledger_entries", "The length of the chain.", overview.head.seq as f64);
         self.one("ledger_written_timestamp_seconds", "The time of the latest entry.", seconds(overview.written));
         self.one("today_runs", "Attempts started today.", today.runs as f64);

@@ -48,7 +48,7 @@ fn compare(
         }
     }
     let summary = pages.remove_entry(SUMMARY);
-    let shed = shed_days(state).filter_map(|(date, day)| Some((date, spill?.whole(date, day))));
+    let shed = drop_old_outcomes(state).filter_map(|(date, day)| Some((date, spill?.whole(date, day))));
     let shed = shed.map(|(date, day)| Ok((day_name(date), mdos_reports::day_page(date, &day?, state))));
     for page in pages.into_iter().map(Ok).chain(shed).chain(summary.map(io::Result::Ok)) {
         let (name, page) = page?;
@@ -60,7 +60,7 @@ fn compare(
     Ok(names)
 }
 
-fn shed_days(state: &State) -> impl Iterator<Item = (Date, &Day)> {
+fn drop_old_outcomes(state: &State) -> impl Iterator<Item = (Date, &Day)> {
     state.days.all.iter().filter(|(_, day)| day.shed > 0).map(|(date, day)| (*date, day))
 }
 
@@ -99,7 +99,7 @@ pub fn refresh(layout: &Layout, state: &State) -> Result<()> {
         let is_right = |(date, day)| marks.get(&date) == Some(&mark(layout, state, date, day));
         // Fingerprints from a different ledger chain could match by having the same counts.
         let is_ours = || layout.ledger.goes_through(head);
-        if shed_days(state).next().is_none() || shed_days(state).all(is_right) && is_ours() {
+        if drop_old_outcomes(state).next().is_none() || drop_old_outcomes(state).all(is_right) && is_ours() {
             rebuild(layout, state, None)?;
         } else {
             let (state, spill, _) = Spill::fold(&layout.ledger, None)?;

@@ -27,7 +27,10 @@ impl Spill {
         let end = ledger.read(|entry, _| {
             if last.is_none_or(|last| entry.head.seq <= last) && spilled.is_ok() {
                 state.apply(entry);
-                spilled = state.shed_days().iter().try_for_each(|(date, outcomes)| spill.put(ledger, *date, outcomes));
+                spilled = state
+                    .drop_old_outcomes()
+                    .iter()
+                    .try_for_each(|(date, outcomes)| spill.put(ledger, *date, outcomes));
             }
         })?;
         spilled.context("cannot write a scratch file; set `TMPDIR` to a folder with room").map(|()| (state, spill, end))

@@ -23,7 +23,7 @@ use super::stop;
 use crate::cycle::{Attempt, AttemptResult, Cycle};
 use crate::execute::past::{PastError, find_inputs};
 use crate::execute::{
-    AttemptId, Gatekeeper, InputSources, Job, JobRunner, MAX_ARTIFACTS, ToolNews, Transcript, remove_tree,
+    AttemptId, Gatekeeper, InputSources, Job, JobRunner, MAX_ARTIFACTS, PinUpdate, Transcript, remove_tree,
 };
 use crate::workers::link::{Link, Links};
 use crate::workers::wire::{File, RemoteError, Report, RunReport};
@@ -55,7 +55,7 @@ impl Gatekeeper for ClearedEarlier<'_> {
         let allowance = Allowance {
             budget,
             reserved: reserved.clone(),
-            presumed: reserved.keys().copied().collect(),
+            charged_if_unreported: reserved.keys().copied().collect(),
             ..Allowance::default()
         };
         Ok(Clearance::bare(granted.clone(), *enforced, allowance, inputs.basis))
@@ -161,8 +161,8 @@ impl RunningJob<'_> {
         let RunReport { outcome, code, run, reporting, was_stopped, log, tool, outputs, remember } = report;
         let as_reason = |RemoteError(text)| Reason { code, text };
         let runner = &mut self.attempt.runner;
-        let tool =
-            tool.map(|(seen, has_changed)| if has_changed { ToolNews::Changed(seen) } else { ToolNews::Pinned(seen) });
+        let tool = tool
+            .map(|(seen, has_changed)| if has_changed { PinUpdate::Changed(seen) } else { PinUpdate::Pinned(seen) });
         runner.transcript =
             Transcript { log, connections: run.connections, was_stopped, reporting, tool, ..Transcript::default() };
         // The granted paths and hosts are the worker's, so a verifier on the root gets none of them.

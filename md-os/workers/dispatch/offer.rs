@@ -85,10 +85,14 @@ fn await_claim(
     let broker = &*link.broker;
     let key = wire::claim_key(&offer.id);
     let signed = link.signed(offer)?;
-    let mut inbox = broker.listen(&[Source::Address(&wire::offer_address(&offer.id)), Source::Key(&key)])?;
+    let mut inbox = broker.listen(&[Source::Address(&wire::add_loopback_address(&offer.id)), Source::Key(&key)])?;
     let place = match to {
         Addressee::Pool => Some(broker.queue(&offer.pool, &signed)?),
-        Addressee::Worker(lease) if broker.ask(&wire::worker_address(&lease.id), &signed, WORKER_ANSWER_TIME)?.is_some() => None,
+        Addressee::Worker(lease)
+            if broker.ask(&wire::worker_address(&lease.id), &signed, WORKER_ANSWER_TIME)?.is_some() =>
+        {
+            None
+        }
         Addressee::Worker(_) => return Ok(OfferResult::Held(waiting(Code::WorkerUnavailable, "its worker is away"))),
     };
     let is_queued = || place.map_or(Ok(false), |place| broker.is_queued(place, &signed));
@@ -108,7 +112,10 @@ fn await_claim(
             // An offer that just left the queue may not be claimed yet, so it must be missing on two checks in a row.
             match (is_queued()?, was_queued) {
                 (false, false) => return Ok(OfferResult::Vanished),
-                (is_queued, _) => (heard, was_queued) = (Instant::now(), is_queued),
+                (is_queued, _) => {
+                    heard = Instant::now();
+                    was_queued = is_queued;
+                }
             }
         }
         let Some(message) = inbox.next(TICK) else { continue };

@@ -85,7 +85,7 @@ pub(super) fn pack(cycle: &Cycle<'_>, runner: &JobRunner<'_>, broker: &dyn Broke
             .cloned()
             .unwrap_or_default(),
         pins: clearance.pins.clone(),
-        briefing: clearance.briefing.clone(),
+        briefing: clearance.job_context.clone(),
         inputs: stage.inputs.iter().map(input).collect::<Result<_, _>>()?,
         support_files: schemas
             .chain(connector_files(intent, &context.root.layout)?)

@@ -10,7 +10,7 @@ use mdos_ledger::event::{FileDigest, Lease};
 use super::collect::RunningJob;
 use super::offer::{Addressee, offer};
 use super::pack;
-use crate::cycle::{Attempt, AttemptResult, Cycle, Start, is_overtaken, next_attempt_id};
+use crate::cycle::{Attempt, AttemptResult, Cycle, Start, next_attempt_id, result_if_outdated};
 use crate::root::shutdown;
 use crate::workers::link::Link;
 
@@ -36,7 +36,7 @@ pub(super) fn send(
             Err(hold) => return cycle.hold(due, &hold),
         };
         // The offer may have been queued for a long time, so check that the operation should still run.
-        if let Some(result) = is_overtaken(cycle, due) {
+        if let Some(result) = result_if_outdated(cycle, due) {
             claimed.refuse(link);
             return Ok(result);
         }

@@ -48,7 +48,7 @@ impl Cache {
         let mut files: Vec<_> = disk::list(&folder)?.into_iter().filter_map(found).collect();
         files.sort();
         let cache = Self { folder, most_bytes, index: Mutex::default() };
-        files.into_iter().for_each(|(_, name, bytes)| cache.note(name, bytes));
+        files.into_iter().for_each(|(_, name, bytes)| cache.record_session_event(name, bytes));
         Ok(cache)
     }
 
@@ -60,7 +60,7 @@ impl Cache {
         self.folder.join(name.to_string())
     }
 
-    fn note(&self, name: Digest, bytes: u64) {
+    fn record_session_event(&self, name: Digest, bytes: u64) {
         let mut index = self.index();
         let bytes = bytes.max(LEAST_BYTES);
         index.remove(name);
@@ -80,13 +80,14 @@ impl Cache {
         let cached = self.path(file.sha256);
         fs::create_dir_all(place.parent().unwrap_or(place))?;
         if fs::hard_link(&cached, place).is_err() || !file.sha256.is_of(place) {
-            let _ = (fs::remove_file(place), fs::remove_file(&cached));
+            let _ = fs::remove_file(place);
+            let _ = fs::remove_file(&cached);
             broker.get_file(file.sha256, file.bytes, &mut File::create_new(place)?)?;
             if file.bytes > self.most_bytes || fs::hard_link(place, &cached).is_err() {
                 return Ok(());
             }
         }
-        self.note(file.sha256, file.bytes);
+        self.record_session_event(file.sha256, file.bytes);
         Ok(())
     }
 }

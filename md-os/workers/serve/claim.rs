@@ -43,7 +43,7 @@ impl Worker<'_> {
         let is_trusted = signer.as_ref().is_some_and(|key| self.trusts.contains(key));
         let is_told = |question: WorkerQuestion, word: Permission| {
             let answer =
-                broker.ask(&wire::offer_address(&offer.id), &wire::bytes(&question), offer.lease).ok().flatten();
+                broker.ask(&wire::add_loopback_address(&offer.id), &wire::bytes(&question), offer.lease).ok().flatten();
             let answer = answer.and_then(|answer| wire::read::<Signed>(&answer));
             answer.is_some_and(|answer| answer.signer() == signer && answer.read() == Some(word))
         };
@@ -67,13 +67,13 @@ impl Worker<'_> {
             let id = self.id.clone();
             let granted = clearance.granted.clone();
             let ready = Box::new(Ready { worker, id, token: token.clone(), granted, enforced: clearance.enforced });
-            (intent.contract.blocks.reconcile.is_none() || self.note(&token).is_ok())
+            (intent.contract.blocks.reconcile.is_none() || self.record_session_event(&token).is_ok())
                 && is_told(
                     WorkerQuestion::MayStart(ready),
                     Permission::Go { offer: offer.id.clone(), token: token.clone() },
                 )
         };
-        let (report, is_posted) = keeper.during(|| {
+        let (report, is_posted) = keeper.renew_while(|| {
             let job = self.open(&**broker, signer.as_deref(), &offer);
             let report = job.as_ref().map_err(Hold::clone).and_then(|job| {
                 let _listed = self.list(&token, job)?;
@@ -106,7 +106,7 @@ impl Worker<'_> {
     }
 
     /// Records that an attempt started here, for [`Self::has_had`]. If the record is lost, a person must reconcile.
-    fn note(&self, token: &Ticket) -> io::Result<()> {
+    fn record_session_event(&self, token: &Ticket) -> io::Result<()> {
         let folder = self.folder.join("started");
         std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join(token.as_str()), ""))
     }

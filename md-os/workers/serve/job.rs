@@ -24,7 +24,7 @@ use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::manifests;
 use mdos_workspace::settings::Settings;
 
-use crate::execute::{AttemptId, Gatekeeper, Host, Job, JobRunner, Stages, ToolNews, Transcript, stage_failed};
+use crate::execute::{AttemptId, Gatekeeper, Host, Job, JobRunner, PinUpdate, Stages, Transcript, stage_failed};
 use crate::observe::{Gate, LedgerView, RunContext, ScanFacts, resolve_with_inputs};
 use crate::root::Lock;
 use crate::workers::wire::{File, RemoteError, RemoteJob, Report, RunReport};
@@ -68,7 +68,7 @@ impl Gatekeeper for WorkerJob<'_> {
         let gate = Gate { context, due, resolved, staged, policy, scan: &ScanFacts::default(), conversations: &[] };
         let mut clearance = gate.admit(&NoLedger { state: State::default(), today: context.clock.local().date() })?;
         clearance.allowance.budget.narrow_to(&Budget(self.job.budget.iter().copied().collect()));
-        Ok(Clearance { pins: self.job.pins.clone(), briefing: self.job.briefing.clone(), ..clearance })
+        Ok(Clearance { pins: self.job.pins.clone(), job_context: self.job.briefing.clone(), ..clearance })
     }
 
     fn must_stop(&self, _: &Due) -> bool {
@@ -173,7 +173,7 @@ impl WorkerJob<'_> {
         runner.connectors = runner.stage.beside("connectors");
         disk::optional(fs::rename(self.support_folder().join("connectors"), &runner.connectors))
             .map_err(stage_failed)?;
-        runner.lasting_home = layout.homes().join(format!("{}-{}", self.job.origin.short(), due.intent.id));
+        runner.persistent_home = layout.homes().join(format!("{}-{}", self.job.origin.short(), due.intent.id));
         Ok(runner)
     }
 
@@ -205,8 +205,8 @@ impl WorkerJob<'_> {
             was_stopped: result.was_stopped,
             log: runner.transcript.log,
             tool: runner.transcript.tool.map(|news| match news {
-                ToolNews::Changed(seen) => (seen, true),
-                ToolNews::Pinned(seen) => (seen, false),
+                PinUpdate::Changed(seen) => (seen, true),
+                PinUpdate::Pinned(seen) => (seen, false),
             }),
         }
     }

@@ -71,7 +71,7 @@ impl LeaseKeeper {
 
     /// Runs `work` while renewing the lease. The work continues during a server outage, which the root does not count
     /// against the lease.
-    pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn renew_while<T>(&self, work: impl FnOnce() -> T) -> T {
         let (done, is_done) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
@@ -105,7 +105,7 @@ impl LeaseKeeper {
             if self.listen() && (is_posted || refusals > MAX_REFUSALS) {
                 break;
             }
-            let posted = self.during(|| self.post(&report));
+            let posted = self.renew_while(|| self.post(&report));
             // A server that accepts the claim but not the files is reachable but full.
             refusals += u32::from(posted.is_err() && self.renew(None).is_ok());
             if let (Err(error), Report::Ran(ran), true) = (&posted, &mut report, refusals >= MAX_REFUSALS) {

@@ -84,7 +84,9 @@ impl<'a> Worker<'a> {
         let lock = Lock::try_take_in(&folder)?.ok_or_else(taken)?;
         remove_tree(&folder.join("stages"));
         let is_old = |note: &PathBuf| {
-            note.metadata().and_then(|note| note.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > STARTED_RETENTION))
+            note.metadata()
+                .and_then(|note| note.modified())
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > STARTED_RETENTION))
         };
         disk::list(&folder.join("started"))?.into_iter().filter(is_old).try_for_each(fs::remove_file)?;
         let id = own_id(&folder.join("id"))?;

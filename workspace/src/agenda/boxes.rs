@@ -8,14 +8,14 @@ use super::comments::{self, fill, holds};
 use super::outline::is_list_item;
 use crate::note::{self, FrontMatter};
 
-/// The characters that mask each byte of inline code, and of a comment, in [`Found::visible`].
+/// The characters that mask each byte of inline code, and of a comment, in [`CheckboxSpans::visible`].
 pub const CODE: char = '\0';
 pub const COMMENT: char = '\u{1}';
 /// Parsing is quadratic in the number of lists and quotes that one line opens, so a line with more than this many is
 /// treated as prose.
 const MAX_MARKERS: usize = 100;
 
-pub struct Found {
+pub struct CheckboxSpans {
     /// Counted from 1.
     pub number: usize,
     /// The whole line, without its ending.
@@ -31,10 +31,10 @@ pub struct Found {
     /// Further lines belong to the item.
     pub has_children: bool,
     /// The line is between Git conflict markers.
-    pub is_contested: bool,
+    pub is_in_merge_conflict: bool,
     pub may_be_hidden: bool,
     /// The item's continuation lines, masked like `visible`.
-    pub sequel: String,
+    pub continuation: String,
 }
 
 /// What follows the first `[c]` in `text`, whether or not that is a checkbox.
@@ -52,7 +52,7 @@ pub struct Blocks {
     pub fenced_code: Vec<Range<usize>>,
     pub indented_code: Vec<Range<usize>>,
     pub html: Vec<Range<usize>>,
-    doubtful: Vec<Range<usize>>,
+    ambiguous: Vec<Range<usize>>,
 }
 
 impl Blocks {
@@ -76,7 +76,7 @@ impl Blocks {
             let is_inline = !note[span.clone()].contains(['\r', '\n']);
             fill(&mut visible, span, if is_inline { filler } else { '\n' });
         }
-        Self { markdown, visible, items, fenced_code, indented_code, html, doubtful: comments.doubtful }
+        Self { markdown, visible, items, fenced_code, indented_code, html, ambiguous: comments.ambiguous }
     }
 
     /// The note with its front matter, multi-line comments and fenced code replaced by spaces.
@@ -86,23 +86,23 @@ impl Blocks {
     }
 }
 
-pub fn find(note: &str) -> Vec<Found> {
+pub fn find(note: &str) -> Vec<CheckboxSpans> {
     if after_box(note).is_none() {
         return Vec::new();
     }
-    let Blocks { markdown, visible, items, doubtful, .. } = Blocks::of(note);
+    let Blocks { markdown, visible, items, ambiguous, .. } = Blocks::of(note);
     let mut found = Vec::new();
-    let mut is_contested = false;
+    let mut is_in_merge_conflict = false;
     let mut boxes = items.into_iter().filter_map(|item| Some((status(&markdown, item.start)?, item.end))).peekable();
     for (index, (start, line)) in note::lines(&markdown).enumerate() {
-        is_contested = line.starts_with("<<<<<<< ") || is_contested && !line.starts_with(">>>>>>> ");
+        is_in_merge_conflict = line.starts_with("<<<<<<< ") || is_in_merge_conflict && !line.starts_with(">>>>>>> ");
         let end = start + line.trim_end_matches('\r').len();
         let Some((status, item_end)) = boxes.next_if(|(status, _)| status.start < end) else { continue };
         let rest = &visible[status.end + 1..end];
         let shown = rest.split('\n').next().unwrap_or_default();
         let from = status.end + 1 + shown.len() - shown.trim_start().len();
         let below = markdown.get(end..item_end).unwrap_or_default();
-        found.push(Found {
+        found.push(CheckboxSpans {
             number: index + 1,
             line: start..end,
             status,
@@ -110,16 +110,16 @@ pub fn find(note: &str) -> Vec<Found> {
             visible: shown.trim().to_owned(),
             is_cut_short: shown.len() < rest.len(),
             has_children: below.contains(|c: char| c != '>' && !c.is_whitespace()),
-            is_contested,
-            may_be_hidden: holds(&doubtful, end.saturating_sub(1)),
-            sequel: sequel(visible.get(end..item_end).unwrap_or_default()),
+            is_in_merge_conflict,
+            may_be_hidden: holds(&ambiguous, end.saturating_sub(1)),
+            continuation: continuation(visible.get(end..item_end).unwrap_or_default()),
         });
     }
     found
 }
 
 /// The item's continuation lines, which end where a nested list or a code block begins.
-fn sequel(below: &str) -> String {
+fn continuation(below: &str) -> String {
     let lines = below.split('\n').skip(1).map(|line| line.trim_start_matches([' ', '\t', '>']).trim_end());
     let own = lines.take_while(|line| !is_list_item(line) && !line.starts_with("```") && !line.starts_with("~~~"));
     own.collect::<Vec<_>>().join("\n")

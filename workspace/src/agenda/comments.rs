@@ -13,7 +13,7 @@ const MAX_PARSES: usize = 20;
 pub struct Comments {
     pub hidden: Vec<Range<usize>>,
     /// Spans that a comment marker in the middle of a line may or may not be meant to hide.
-    pub doubtful: Vec<Range<usize>>,
+    pub ambiguous: Vec<Range<usize>>,
 }
 
 /// Replaces each byte of `span` with `filler`, except line endings.
@@ -52,7 +52,7 @@ pub fn find(markdown: &mut String) -> Comments {
             (None, _) => markdown.len(),
             (Some(is_code), _) if is_code || markdown[..at].ends_with('\\') || open == "$$" && !opens_line => continue,
             (_, Some(closing)) if !opens_line && after(&blanks, at).is_some_and(|blank| blank < closing) => {
-                comments.doubt(at..closing);
+                comments.ambiguity(at..closing);
                 continue;
             }
             (_, Some(closing)) => closing + close.len(),
@@ -60,7 +60,7 @@ pub fn find(markdown: &mut String) -> Comments {
             // This marker is never closed, so an earlier mid-line marker may be the unpaired one. If this marker starts
             // a line, it hides the rest of the note.
             (_, None) => {
-                first_multiline.into_iter().for_each(|first| comments.doubt(first..at));
+                first_multiline.into_iter().for_each(|first| comments.ambiguity(first..at));
                 if opens_line { markdown.len() } else { continue }
             }
         };
@@ -75,11 +75,11 @@ pub fn find(markdown: &mut String) -> Comments {
 }
 
 impl Comments {
-    fn doubt(&mut self, mut span: Range<usize>) {
-        while let Some(last) = self.doubtful.pop_if(|last| last.end >= span.start) {
+    fn ambiguity(&mut self, mut span: Range<usize>) {
+        while let Some(last) = self.ambiguous.pop_if(|last| last.end >= span.start) {
             span = last.start.min(span.start)..last.end.max(span.end);
         }
-        self.doubtful.push(span);
+        self.ambiguous.push(span);
     }
 }
 

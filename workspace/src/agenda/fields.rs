@@ -39,7 +39,7 @@ const SIGNS: [(&str, Priority); 6] = [
 /// An item as release c9971ab parses it, with the marks of other plugins as plain words. A ledger may identify the item
 /// by this form.
 #[derive(Clone, Debug)]
-pub struct Former {
+pub struct LegacyFields {
     pub description: String,
     pub phrase: String,
     pub dates: BTreeMap<Field, Date>,
@@ -52,7 +52,7 @@ pub struct Fields {
     /// The description without `#mdos` and without leading or trailing tags. `handles` is matched against this.
     pub phrase: String,
     /// Set if the line has marks of other plugins.
-    pub former: Option<Former>,
+    pub former: Option<LegacyFields>,
     /// Without their `#`.
     pub tags: Vec<String>,
     pub dates: BTreeMap<Field, Date>,
@@ -79,7 +79,7 @@ pub struct Fields {
     /// A fault that is reported whether or not the item opts in.
     pub error: Option<Fault>,
     /// An ambiguity that is harmless in a plain checkbox, but makes an item that opts in invalid.
-    pub doubt: Option<Fault>,
+    pub ambiguity: Option<Fault>,
 }
 
 /// Whether `text` has `⏰` or `⏲` and then a digit, as the Reminder and Todoist plugins write a time.
@@ -104,7 +104,11 @@ impl Fields {
                     continue;
                 }
                 (Kind::Unclosed, _) => {
-                    fields.doubts(&mark.span, format!("the field `{value}` is never closed"), "add its bracket");
+                    fields.flag_ambiguity(
+                        &mark.span,
+                        format!("the field `{value}` is never closed"),
+                        "add its bracket",
+                    );
                     continue;
                 }
                 (Kind::Inline(key), _) => {
@@ -117,7 +121,7 @@ impl Fields {
                     continue;
                 }
                 if given.insert(field, value).is_some_and(|before| before != value) && field != Field::DependsOn {
-                    fields.doubts(&mark.span, format!("`{field}` is given twice"), "keep one");
+                    fields.flag_ambiguity(&mark.span, format!("`{field}` is given twice"), "keep one");
                 }
             }
             if mark.kind == Kind::Emoji(Field::DependsOn) {
@@ -133,9 +137,9 @@ impl Fields {
         let prose = fields.description.clone();
         let whole = 0..text.len();
         if prose.starts_with("~~") {
-            fields.doubts(&whole, "it is struck out", "mark it `[-]`, or remove the `~~`");
+            fields.flag_ambiguity(&whole, "it is struck out", "mark it `[-]`, or remove the `~~`");
         } else if has_alarm(&prose) {
-            fields.doubts(&whole, "a `⏰` time is not read", "write `⏳ DATE` and `[at:: 14:30]`");
+            fields.flag_ambiguity(&whole, "a `⏰` time is not read", "write `⏳ DATE` and `[at:: 14:30]`");
         }
         fields
     }
@@ -150,8 +154,8 @@ impl Fields {
         fields.map(|(_, name, _)| unlinked(name)).chain(self.tags.iter().filter_map(|tag| tag.strip_prefix("project/")))
     }
 
-    pub(super) fn doubts(&mut self, span: &Range<usize>, cause: impl ToString, fix: &str) {
-        self.doubt.get_or_insert_with(|| fault(span, cause, fix));
+    pub(super) fn flag_ambiguity(&mut self, span: &Range<usize>, cause: impl ToString, fix: &str) {
+        self.ambiguity.get_or_insert_with(|| fault(span, cause, fix));
     }
 
     /// Stores `value` in `field`. Returns whether it could be read as a value of that field.
@@ -184,7 +188,7 @@ impl Fields {
                 Ok(())
             }
         };
-        taken.map_err(|error| self.doubts(&mark.span, error.cause, &error.fix)).is_ok()
+        taken.map_err(|error| self.flag_ambiguity(&mark.span, error.cause, &error.fix)).is_ok()
     }
 
     fn take_name(&mut self, field: Field, value: &str) {
@@ -212,7 +216,7 @@ impl Fields {
     fn take_time(&mut self, time: Result<Time, crate::dates::DateError>, span: &Range<usize>) {
         match time {
             Ok(time) if self.at.replace(time).is_some_and(|before| before != time) => {
-                self.doubts(span, "it has two times of day", "keep one")
+                self.flag_ambiguity(span, "it has two times of day", "keep one")
             }
             Ok(_) => {}
             Err(cause) => drop(self.error.get_or_insert_with(|| fault(span, cause, "write it as 14:30"))),
@@ -223,7 +227,7 @@ impl Fields {
     /// since in the middle they may be part of a value.
     fn cut_plugin_marks(&mut self, text: &str, cuts: &[(Range<usize>, bool)], marks: &[Range<usize>]) {
         let phrase = std::mem::take(&mut self.phrase);
-        self.former = Some(Former { description: self.description.clone(), phrase, dates: self.dates.clone() });
+        self.former = Some(LegacyFields { description: self.description.clone(), phrase, dates: self.dates.clone() });
         let with_marks = |are_like_tags| {
             let mut all: Vec<_> =
                 marks.iter().map(|span| (span.clone(), are_like_tags)).chain(cuts.iter().cloned()).collect();

@@ -7,10 +7,10 @@ use jiff::civil::{Date, DateTime};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, WorkPath};
 
-use super::boxes::{self, Found};
-use super::fields::{Fields, Former};
+use super::boxes::{self, CheckboxSpans};
+use super::fields::{Fields, LegacyFields};
 use super::marks::{Mark, marks};
-use super::outline::{self, Place};
+use super::outline::{self, OutlineContext};
 use super::plugin_dates::is_meant_as_date;
 use super::timing::NoteName;
 use super::vault::Vault;
@@ -42,7 +42,7 @@ pub(super) fn placed<'a>(
     note: &'a WorkPath,
     decoded: &'a Decoded<'_>,
     vault: &'a Vault,
-) -> impl Iterator<Item = (Item, Found, Vec<Mark>)> + 'a {
+) -> impl Iterator<Item = (Item, CheckboxSpans, Vec<Mark>)> + 'a {
     let note_date = vault.date_of(note);
     let has_template = vault.is_logseq && decoded.text.contains("template:: ");
     // Lazy, since most notes have no item that needs the outline.
@@ -53,7 +53,7 @@ pub(super) fn placed<'a>(
         let mut fields = Fields::read(text, &marks);
         let whole = 0..text.len();
         let place = if has_template || fields.is_opted_in() { places.get(&found.number).copied() } else { None };
-        let place: Place = place.unwrap_or_default();
+        let place: OutlineContext = place.unwrap_or_default();
         if place.is_template && vault.is_logseq {
             return None;
         }
@@ -64,8 +64,8 @@ pub(super) fn placed<'a>(
             |span: &Range<usize>| decoded.has_invalid_bytes(found.text.start + span.start..found.text.start + span.end);
         let mut values = fields.inline.iter().map(|(.., span)| span).chain(fields.run.is_none().then_some(&whole));
         let has_value =
-            |mark: &Mark| !mark.value.is_empty() || is_meant_as_date(found.sequel[mark.span.end..].trim_start());
-        let doubt = if found.is_contested {
+            |mark: &Mark| !mark.value.is_empty() || is_meant_as_date(found.continuation[mark.span.end..].trim_start());
+        let ambiguity = if found.is_in_merge_conflict {
             Some(fault(&whole, "it is between Git conflict markers", "finish the merge, and remove the markers"))
         } else if found.may_be_hidden {
             Some(fault(
@@ -73,9 +73,9 @@ pub(super) fn placed<'a>(
                 "a `%%` or `<!--` in mid-line may be meant to hide it",
                 "put that mark on a line of its own, or `\\` before it",
             ))
-        } else if super::marks::marks(&found.sequel)
+        } else if super::marks::marks(&found.continuation)
             .iter()
-            .any(|mark| mark.field(&found.sequel).is_some() && has_value(mark))
+            .any(|mark| mark.field(&found.continuation).is_some() && has_value(mark))
         {
             Some(fault(&whole, "it has a field on its next line, where none is read", "put the item on one line"))
         } else if fields.repeat.is_some() && found.visible.replace("\\%%", "").contains("%%") {
@@ -83,10 +83,12 @@ pub(super) fn placed<'a>(
             Some(fault(&whole, cause, "close it, or put `\\` before it"))
         } else if text.len() > MAX_RUNNABLE_BYTES {
             Some(fault(&(0..0), "an item that runs is at most 16 KiB long", "pass long text in an input file"))
+        } else if has_invalid_bytes(&whole) && may_be_split_character(text) {
+            Some(not_text(0))
         } else {
             values.find(|span| has_invalid_bytes(span)).map(|span| not_text(span.start))
         };
-        fields.doubt = doubt.or(fields.doubt);
+        fields.ambiguity = ambiguity.or(fields.ambiguity);
         let status = decoded.text[found.status.clone()].chars().next().filter(|c| !c.is_whitespace()).unwrap_or(' ');
         let item = Item {
             note: note.clone(),
@@ -107,7 +109,7 @@ pub fn items(note: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Item> {
 
 /// The signature of each checkbox line in `bytes` that opts in, even if it is ticked, hidden or outside a list.
 pub fn requests_in(bytes: &[u8]) -> Vec<Signature> {
-    let text = crate::source::lossy(bytes).0;
+    let text = crate::source::lossy(bytes);
     let mut signatures = Vec::new();
     for line in text.lines().filter_map(boxes::after_box).map(|rest| format!("- [ ]{rest}")) {
         for found in boxes::find(&line) {
@@ -116,6 +118,15 @@ pub fn requests_in(bytes: &[u8]) -> Vec<Signature> {
         }
     }
     signatures
+}
+
+/// Whether Markdown's syntax begins straight after an invalid byte. In Shift-JIS or GBK that byte may be the second half
+/// of a character, and the code span or the escape that it seems to begin could hide a date.
+fn may_be_split_character(text: &str) -> bool {
+    let mut before_code_spans = text.split_inclusive('`').step_by(2);
+    before_code_spans.any(|before| before.ends_with("\u{fffd}`"))
+        || text.contains("\u{fffd}\\[")
+        || text.contains("\u{fffd}\\(")
 }
 
 /// Digests of what a line requests, computed without knowing the intents.
@@ -156,7 +167,7 @@ impl Item {
     /// The item with the label and identity that release c9971ab gives it, if those differ. The returned item still
     /// waits for the same day.
     pub fn as_formerly_read(&self) -> Option<Self> {
-        let Former { description, phrase, dates } = self.fields.former.clone()?;
+        let LegacyFields { description, phrase, dates } = self.fields.former.clone()?;
         let fields = Fields { description, phrase, dates, not_before: self.fields.first_day(), ..self.fields.clone() };
         Some(Self { fields, ..self.clone() })
     }

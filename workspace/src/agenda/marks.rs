@@ -102,7 +102,9 @@ pub fn marks(text: &str) -> Vec<Mark> {
         let rest = &text[at..];
         let next = at + c.len_utf8();
         let whole = |kind, end| Mark { kind, span: at..end, value: next..end };
-        let starts_word = || text[..at].chars().next_back().is_none_or(|before| is_gap(before) || before == COMMENT);
+        // An invalid byte may be a legacy code page's no-break space.
+        let is_boundary = |c: char| is_gap(c) || c == COMMENT || c == char::REPLACEMENT_CHARACTER;
+        let starts_word = || text[..at].chars().next_back().is_none_or(is_boundary);
         let of_plugin = (c.is_ascii_alphabetic() || "@(>".contains(c)).then(|| plugin_dates::mark(text, at)).flatten();
         let mark = match c {
             _ if of_plugin.is_some() => of_plugin,

@@ -30,7 +30,7 @@ pub use item::{Item, Signature, items, requests_in};
 pub use marks::Field;
 pub use note_date::day_in_path;
 pub use tick::tick;
-pub use unread::unread_requests;
+pub use unread::malformed_requests;
 pub use vault::Vault;
 
 use crate::Diagnostic;
@@ -171,7 +171,7 @@ impl Agenda {
             let stray = stray.map(|id| {
                 fault(&(0..item.text.len()), format!("it does not wait for `{id}`"), "put a comma before that id")
             });
-            let unclear = item.fields.error.clone().or(item.fields.doubt.clone()).or(stray);
+            let unclear = item.fields.error.clone().or(item.fields.ambiguity.clone()).or(stray);
             let is_unmatched = unclear.is_none()
                 && item.fields.run.is_none()
                 && matches.iter().all(|(intent, _)| item.is_interpreted(intent));
@@ -229,7 +229,7 @@ impl Agenda {
 
 /// The values of `project` in a note's front matter.
 pub fn projects_of_note(bytes: &[u8]) -> Vec<String> {
-    let node = crate::note::split(&crate::source::lossy(bytes).0).ok().and_then(|(node, _)| node);
+    let node = crate::note::split(&crate::source::lossy(bytes)).ok().and_then(|(node, _)| node);
     let mut pairs = node.iter().flat_map(|node| node.pairs().unwrap_or_default());
     let named = pairs.find(|(key, _)| key.name.eq_ignore_ascii_case("project"));
     named

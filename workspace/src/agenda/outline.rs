@@ -11,7 +11,7 @@ use crate::{dates, note};
 
 /// The context of a list item, which the items nested in it inherit.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Place {
+pub struct OutlineContext {
     /// The item's page, its own block or a parent block has `template::`, which marks a template in Logseq.
     pub is_template: bool,
     /// A parent block has `template::`.
@@ -26,12 +26,12 @@ pub struct Place {
 }
 
 /// The place of each list item, by the number of its line.
-pub fn places(text: &str) -> BTreeMap<usize, Place> {
+pub fn places(text: &str) -> BTreeMap<usize, OutlineContext> {
     let mut page = front_matter(text);
     let text = Blocks::of(text).without_fenced_code();
     // Stacks of the open headings (level, place) and the open list items (indentation, line, place).
-    let mut headings = Vec::<(usize, Place)>::new();
-    let mut items = Vec::<(usize, usize, Place)>::new();
+    let mut headings = Vec::<(usize, OutlineContext)>::new();
+    let mut items = Vec::<(usize, usize, OutlineContext)>::new();
     let mut places = BTreeMap::new();
     let mut is_after_rule = false;
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
@@ -62,7 +62,7 @@ pub fn places(text: &str) -> BTreeMap<usize, Place> {
                 place.is_template |= is_template;
                 place.is_under_template |= is_template;
                 place.take_marks(content);
-                places.entry(*own_line).and_modify(|own: &mut Place| own.is_template |= is_template);
+                places.entry(*own_line).and_modify(|own: &mut OutlineContext| own.is_template |= is_template);
             }
             None => page.is_template |= is_template,
         }
@@ -71,8 +71,8 @@ pub fn places(text: &str) -> BTreeMap<usize, Place> {
 }
 
 /// Reads the note's properties, since Dataview applies them to the note's tasks.
-fn front_matter(text: &str) -> Place {
-    let mut place = Place::default();
+fn front_matter(text: &str) -> OutlineContext {
+    let mut place = OutlineContext::default();
     let note::FrontMatter::Closed { yaml, .. } = note::front_matter(text) else { return place };
     for (key, value) in text[yaml].lines().filter_map(|line| line.split_once(':')) {
         place.is_on_board |= key == "kanban-plugin";
@@ -107,7 +107,7 @@ fn date_alone(title: &str) -> Option<Date> {
     words.all(|word| word.is_empty() || dates::abbreviated(word, &dates::WEEKDAYS, 2).is_some()).then_some(day)
 }
 
-impl Place {
+impl OutlineContext {
     /// Takes dates and times from the marks of other plugins in `line`. Dates of the Tasks plugin are skipped, since
     /// nested items do not inherit them.
     fn take_marks(&mut self, line: &str) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::civil::Date;
 use mdos_ledger::WorkPath;
 
-use super::boxes::Found;
+use super::boxes::CheckboxSpans;
 use super::item::placed;
 use super::marks::{Field, Kind, Mark, is_gap, moment};
 use super::{Item, Vault};
@@ -49,7 +49,7 @@ pub fn tick(
 
 struct Line<'a> {
     item: &'a Item,
-    found: &'a Found,
+    found: &'a CheckboxSpans,
     marks: &'a [Mark],
 }
 
@@ -70,7 +70,7 @@ impl Line<'_> {
 
     /// Whether the line holds this item and nothing else, and no other line belongs to it.
     fn stands_alone(&self, note: &str) -> bool {
-        let Found { line, status, has_children, is_cut_short, .. } = self.found;
+        let CheckboxSpans { line, status, has_children, is_cut_short, .. } = self.found;
         // Without this line, a `---` below would turn the paragraph above into a heading.
         !note[line.end..].trim_start_matches(['\r', '\n', ' ', '>']).starts_with("---")
             && !has_children

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use jiff::civil::{Date, ISOWeekDate, Time, Weekday};
 
-use super::boxes::Found;
+use super::boxes::CheckboxSpans;
 use super::comments::fill;
 use super::fields::{Fields, has_alarm};
 use super::marks::{Field, Kind, Mark, marks, moment};
 use super::note_date::{NoteDate, in_name};
-use super::outline::Place;
+use super::outline::OutlineContext;
 use super::plugin_dates::{MAX_MARK_BYTES, field_named, without_weekday};
 use crate::dates::{self, DateError, leading_time};
 
@@ -35,7 +35,7 @@ impl Fields {
             let day = self.read_mark(field, &text[mark.value.clone()], &text[mark.span.clone()], &mark.span);
             if day.is_some() && self.repeat.is_some() {
                 let cause = format!("it repeats, and mdos would not move `{}` on", &text[mark.span.clone()]);
-                self.doubts(&mark.span, cause, "write that date as `📅 2027-01-31`");
+                self.flag_ambiguity(&mark.span, cause, "write that date as `📅 2027-01-31`");
             }
             match day {
                 Some(day) if self.day().is_none() => drop(self.dates.insert(field, day)),
@@ -62,24 +62,35 @@ impl Fields {
                 day
             }
             Err(cause) => {
-                self.doubts(span, cause, "write `⏳ 2027-01-31`, with `[at:: 14:30]` or a `🔁` rule if it needs one");
+                self.flag_ambiguity(
+                    span,
+                    cause,
+                    "write `⏳ 2027-01-31`, with `[at:: 14:30]` or a `🔁` rule if it needs one",
+                );
                 None
             }
         }
     }
 
     /// Reads dates and times from outside the fields: the prose, the lines below, the outline and the note's name.
-    pub(super) fn take_surroundings(&mut self, found: &Found, own_marks: &[Mark], place: Place, note: NoteName<'_>) {
+    pub(super) fn take_surroundings(
+        &mut self,
+        found: &CheckboxSpans,
+        own_marks: &[Mark],
+        place: OutlineContext,
+        note: NoteName<'_>,
+    ) {
         let whole = 0..found.visible.len();
         let prose = prose(&found.visible, own_marks);
-        for mark in marks(&found.sequel) {
+        for mark in marks(&found.continuation) {
             if let Kind::Plugin(field) = mark.kind {
-                let day = self.read_mark(field, &found.sequel[mark.value], &found.sequel[mark.span], &whole);
+                let day =
+                    self.read_mark(field, &found.continuation[mark.value], &found.continuation[mark.span], &whole);
                 self.not_before = self.not_before.max(day);
             }
         }
-        if has_alarm(&found.sequel) {
-            self.doubts(&whole, "a `⏰` time is not read", "write `⏳ DATE` and `[at:: 14:30]`");
+        if has_alarm(&found.continuation) {
+            self.flag_ambiguity(&whole, "a `⏰` time is not read", "write `⏳ DATE` and `[at:: 14:30]`");
         }
         let time = opening_time(&prose).max(self.time_in_fields());
         self.not_before_time = self.not_before_time.max(time).max(place.time.filter(|_| self.day().is_none()));
@@ -87,7 +98,7 @@ impl Fields {
         if self.first_day().is_none() {
             match note.date.cloned().or_else(|| time.and(in_name(note.name)).map(NoteDate::Day)) {
                 Some(NoteDate::Day(day)) => self.note_day = Some(day),
-                Some(NoteDate::Unreadable(format)) => self.doubts(
+                Some(NoteDate::Unreadable(format)) => self.flag_ambiguity(
                     &whole,
                     format!("its note's name may be a date in the format `{format}`, which mdos cannot read"),
                     OWN_DATE,
@@ -100,21 +111,25 @@ impl Fields {
         }
         if place.is_under_template {
             let fix = "move it out of that block, or mark it `[-]`";
-            self.doubts(&whole, "it is under a block with `template::`, which Logseq takes for a template", fix);
+            self.flag_ambiguity(
+                &whole,
+                "it is under a block with `template::`, which Logseq takes for a template",
+                fix,
+            );
         }
         if note.may_be_template {
             let fix = "name the template with its folder in the plugin's settings";
-            self.doubts(&whole, "its note has the name of a template in the vault's settings", fix);
+            self.flag_ambiguity(&whole, "its note has the name of a template in the vault's settings", fix);
         }
         if place.is_archived {
-            self.doubts(&whole, "it is in the archive of its board", "mark it `[-]`, or move it to a lane");
+            self.flag_ambiguity(&whole, "it is in the archive of its board", "mark it `[-]`, or move it to a lane");
         }
         if let Some(span) = unread_mark(&prose, place.is_on_board) {
             let cause = format!("`{}` looks like a date or a placeholder that mdos cannot read", &prose[span.clone()]);
-            self.doubts(&span, cause, "write a date as `⏳ 2027-01-31`, or put this in backticks");
+            self.flag_ambiguity(&span, cause, "write a date as `⏳ 2027-01-31`, or put this in backticks");
         }
         if self.day().is_none() {
-            self.take_mentions(&prose, &found.sequel, place);
+            self.take_mentions(&prose, &found.continuation, place);
         }
     }
 
@@ -126,14 +141,14 @@ impl Fields {
         let start = named("startTime").and_then(|(_, value, span)| {
             let time = leading_time(&value).and_then(|(time, _)| time.ok());
             if time.is_none() {
-                self.doubts(&span, format!("mdos cannot read the time `{value}`"), "write it as 14:30");
+                self.flag_ambiguity(&span, format!("mdos cannot read the time `{value}`"), "write it as 14:30");
             }
             time
         });
         reminder.max(start)
     }
 
-    fn take_mentions(&mut self, prose: &str, below: &str, place: Place) {
+    fn take_mentions(&mut self, prose: &str, below: &str, place: OutlineContext) {
         let in_line = dates::all_in(prose).into_iter().chain(periods_linked(prose)).map(|(day, span)| Mention {
             day,
             holder: "its text",
@@ -147,7 +162,11 @@ impl Fields {
         // Logseq puts a block's properties on the lines below it.
         let mut properties = below.lines().filter_map(|line| line.trim().split_once(":: "));
         if let Some((key, _)) = properties.find(|(key, value)| is_unread_date(key, value)) {
-            self.doubts(&(0..prose.len()), format!("mdos cannot read the date in `{key}::` below it"), OWN_DATE);
+            self.flag_ambiguity(
+                &(0..prose.len()),
+                format!("mdos cannot read the date in `{key}::` below it"),
+                OWN_DATE,
+            );
         }
     }
 }

@@ -27,7 +27,7 @@ enum LineStart {
 }
 
 /// A line in fenced code, a comment or front matter is hidden on purpose, and is not reported.
-pub fn unread_requests(name: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Diagnostic> {
+pub fn malformed_requests(name: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<Diagnostic> {
     let text = Decoded::new(bytes).text;
     let found = LazyCell::new(|| boxes::find(&text).into_iter().map(|found| found.line).collect::<Vec<_>>());
     let blocks = LazyCell::new(|| Blocks::of(&text));

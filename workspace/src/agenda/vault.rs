@@ -161,7 +161,7 @@ impl Vault {
     fn read(&mut self, top: &Path, settings: &Path, plugin: &str) -> Option<Json> {
         let name = if plugin.ends_with(".json") { plugin.to_owned() } else { format!("plugins/{plugin}/data.json") };
         let file = settings.join(name);
-        let parse = |bytes: Vec<u8>| serde_json::from_str(&lossy(&bytes).0).map_err(std::io::Error::other);
+        let parse = |bytes: Vec<u8>| serde_json::from_str(&lossy(&bytes)).map_err(std::io::Error::other);
         let saved =
             disk::optional(disk::read(&file, MAX_SETTINGS_BYTES)).and_then(|bytes| bytes.map(parse).transpose());
         saved.unwrap_or_else(|error| {

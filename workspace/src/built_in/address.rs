@@ -56,7 +56,7 @@ impl Address {
     }
 
     /// Parses `start`, the known prefix of an address. `None` if the prefix ends before the host is complete.
-    pub fn of_opening(start: &str) -> Option<Result<Self, &'static str>> {
+    pub fn from_prefix(start: &str) -> Option<Result<Self, &'static str>> {
         start.split_once("://").filter(|(_, rest)| rest.contains(['/', '?', '#'])).map(|_| Self::parse(start))
     }
 

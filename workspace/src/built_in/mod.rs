@@ -12,7 +12,7 @@ use mdos_ledger::WorkPath;
 use serde::Serialize;
 
 pub use address::Address;
-pub use text::{Data, Secrets, Takes, Text, fixed, percent_encoded};
+pub use text::{Data, Placeholders, Secrets, Text, fixed, percent_encoded};
 pub use values::{NamedFile, lacks_prompt, one_file_at_most, path, refuse_prompt, small_count, unfilled_prose};
 pub use web::UrlError;
 

@@ -36,7 +36,7 @@ enum Piece {
 
 /// Which kinds of placeholder a text may contain.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Takes {
+pub enum Placeholders {
     Nothing,
     Values,
     Secrets,
@@ -49,11 +49,11 @@ pub fn percent_encoded(text: &str) -> String {
 
 /// Reads a text that may contain no placeholder.
 pub fn fixed(node: &Node) -> Result<String, Fault> {
-    Text::read(node, Takes::Nothing).map(|text| text.opening().to_owned())
+    Text::read(node, Placeholders::Nothing).map(|text| text.opening().to_owned())
 }
 
 impl Text {
-    pub fn read(node: &Node, takes: Takes) -> Result<Self, Fault> {
+    pub fn read(node: &Node, takes: Placeholders) -> Result<Self, Fault> {
         // The YAML parser reports a missing value as `~` with an empty span.
         let written = if node.span.is_empty() { "" } else { node.verbatim()? };
         let mut names = Vec::new();
@@ -69,11 +69,11 @@ impl Text {
             pieces.extend((!part.is_empty()).then(|| Piece::Written(part.to_owned())));
             let Some(name) = names.next() else { break };
             pieces.push(match (name.strip_prefix("secrets."), takes) {
-                (Some(secret), Takes::Secrets | Takes::Both) if is_variable_name(secret) => {
+                (Some(secret), Placeholders::Secrets | Placeholders::Both) if is_variable_name(secret) => {
                     Piece::Secret(secret.into())
                 }
-                (None, Takes::Values | Takes::Both) => Piece::Open(name),
-                (None, Takes::Secrets) => {
+                (None, Placeholders::Values | Placeholders::Both) => Piece::Open(name),
+                (None, Placeholders::Secrets) => {
                     let fix = "only `${secrets.NAME}` is";
                     return Err(node.fault(format!("`${{{name}}}` is not filled in here"), fix));
                 }
@@ -84,7 +84,7 @@ impl Text {
     }
 
     /// Each key of a map, with its text.
-    pub fn read_map(node: &Node, takes: Takes) -> Result<Vec<(String, Self)>, Fault> {
+    pub fn read_map(node: &Node, takes: Placeholders) -> Result<Vec<(String, Self)>, Fault> {
         let mut all = Vec::new();
         for (key, value) in node.pairs()? {
             all.extend(value.each(|one| Ok((key.name.clone(), Self::read(one, takes)?)))?);
@@ -175,7 +175,7 @@ pub enum Data {
 }
 
 impl Data {
-    pub fn read(node: &Node, takes: Takes) -> Result<Self, Fault> {
+    pub fn read(node: &Node, takes: Placeholders) -> Result<Self, Fault> {
         Ok(match &node.value {
             Value::List(items) => {
                 Self::List(items.iter().map(|item| Self::read(item, takes)).collect::<Result<_, _>>()?)

@@ -3,7 +3,7 @@
 use mdos_ledger::WorkPath;
 use serde::{Deserialize, Serialize};
 
-use super::{Mismatch, Takes, Text};
+use super::{Mismatch, Placeholders, Text};
 use crate::diagnostic::{Fault, ValueError};
 use crate::intent::{Contract, work_path};
 use crate::yaml::Node;
@@ -29,7 +29,7 @@ impl NamedFile {
 }
 
 pub fn path(node: &Node) -> Result<WorkPath, Fault> {
-    Text::read(node, Takes::Values)?;
+    Text::read(node, Placeholders::Values)?;
     work_path(node, node.text()?, "keep the file there")
 }
 

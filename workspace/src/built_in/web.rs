@@ -2,7 +2,7 @@
 
 use mdos_ledger::Endpoint;
 
-use super::{Address, Secrets, Takes, Text};
+use super::{Address, Placeholders, Secrets, Text};
 use crate::diagnostic::{Fault, fault};
 use crate::intent::{Needs, is_variable_name};
 use crate::yaml::Node;
@@ -26,19 +26,19 @@ pub enum UrlError {
 /// The address, of which only the scheme and host are reliable. `None` if the host is not known yet.
 pub fn host_of(url: &Text, own: &Needs) -> Result<Option<Address>, UrlError> {
     let (start, is_whole) = url.url(&Secrets::new())?;
-    let address = if is_whole { Some(Address::parse(&start)) } else { Address::of_opening(&start) };
+    let address = if is_whole { Some(Address::parse(&start)) } else { Address::from_prefix(&start) };
     if address.is_none() && url.is_filled() && !own.is_online() {
         return Err(UrlError::SecretHost);
     }
     address.transpose().map_err(UrlError::Invalid)
 }
 
-pub fn url(node: &Node, takes: Takes) -> Result<Text, Fault> {
+pub fn url(node: &Node, takes: Placeholders) -> Result<Text, Fault> {
     node.text()?;
     let url = Text::read(node, takes)?;
     let start = url.opening();
     let address = match start.contains("://") || start.is_empty() {
-        true if !url.is_fixed() => Address::of_opening(start),
+        true if !url.is_fixed() => Address::from_prefix(start),
         _ => Some(Address::parse(start)),
     };
     let fix = "write one such as \"https://example.org/path\", and any password under `basic_auth` or `headers`";
@@ -49,7 +49,7 @@ pub fn is_token(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }
 
-pub fn headers(node: &Node, takes: Takes) -> Result<Vec<(String, Text)>, Fault> {
+pub fn headers(node: &Node, takes: Placeholders) -> Result<Vec<(String, Text)>, Fault> {
     for (key, value) in node.pairs()? {
         let last = value.verbatim().unwrap_or_default().split(' ').next_back().unwrap_or_default();
         if value.verbatim().is_ok_and(|text| text.contains("{{"))

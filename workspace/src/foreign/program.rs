@@ -9,7 +9,7 @@ use crate::{Diagnostic, note};
 const SECTIONS: [&str; 4] = ["Trigger", "Conditions", "Actions", "Output"];
 
 pub fn import(file: &str, stem: &str, bytes: &[u8]) -> Result<Imported, Diagnostic> {
-    let source = Source::limited(file, bytes)?.certain()?;
+    let source = Source::limited(file, bytes)?.require_valid_encoding()?;
     let start = note::split(&source.text).map_or(0, |(_, body)| body);
     let mut id = stem.to_owned();
     let mut sections = vec![(String::new(), Vec::new())];

@@ -225,14 +225,13 @@ impl Task {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(whole("the contract is larger than 32 KiB".into(), "shorten it"));
         }
-        let source =
-            Source::decode("", bytes).and_then(Source::certain).map_err(|fault| whole(fault.cause, &fault.fix))?;
+        let source = Source::decode("", bytes)
+            .and_then(Source::require_valid_encoding)
+            .map_err(|fault| whole(fault.cause, &fault.fix))?;
         let mut json: Json = serde_json::from_str(&source.text)
             .map_err(|error| whole(format!("this is not JSON: {error}"), "correct it"))?;
         // `serde_json` accepts duplicate members. The YAML reader, which also parses JSON, reports them.
-        let twice = yaml::parse(&source.text, 0..source.text.len())
-            .err()
-            .filter(|fault| fault.cause.ends_with("is given twice"));
+        let twice = yaml::parse(&source.text, 0..source.text.len()).err().filter(|fault| fault.is_duplicate_key);
         let mut flaws = twice.map(|fault| whole(fault.cause, &fault.fix)).unwrap_or_default();
         CONTRACT.check(&mut json, "$", &mut flaws);
         if !flaws.is_empty() {

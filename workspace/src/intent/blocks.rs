@@ -70,7 +70,7 @@ pub fn read(source: &Source, start: usize, faults: &mut Vec<Fault>) -> Body {
                 match body.add(&info, code, text, &span, comment_marks % 2 == 1) {
                     Ok(true) => {
                         body.prose += &text[std::mem::replace(&mut prose_from, span.end)..span.start];
-                        faults.extend(source.guess_in(span));
+                        faults.extend(source.invalid_bytes_in(span));
                     }
                     Ok(false) => {}
                     Err(fault) => faults.push(fault),

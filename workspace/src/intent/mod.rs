@@ -115,19 +115,22 @@ pub struct Contract {
 impl Intent {
     /// Warnings about what is valid but probably a mistake.
     pub fn warnings(&self) -> Vec<Diagnostic> {
-        let slips =
-            self.contract.outputs.iter().filter_map(|output| Some((&output.path, output.schema.as_ref()?.slip()?)));
-        let doubts = slips.map(|(path, (key, meant))| {
+        let misspellings = self
+            .contract
+            .outputs
+            .iter()
+            .filter_map(|output| Some((&output.path, output.schema.as_ref()?.misspelt_keyword()?)));
+        let warnings = misspellings.map(|(path, (key, meant))| {
             Diagnostic::new(
                 &self.source,
                 format!("`{key}` in the schema of `{path}` checks nothing"),
                 format!("did you mean `{meant}`?"),
             )
         });
-        let schedule = self.contract.timing.schedule.as_ref().and_then(|schedule| schedule.doubt());
+        let schedule = self.contract.timing.schedule.as_ref().and_then(|schedule| schedule.warning());
         let with = self.built_in.as_ref().and_then(|built_in| built_in.warning(&self.contract));
         let with = with.map(|warning| Diagnostic::new(&self.source, warning.cause, warning.fix));
-        doubts.chain(schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix))).chain(with).collect()
+        warnings.chain(schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix))).chain(with).collect()
     }
 
     pub fn script(&self) -> Option<Digest> {

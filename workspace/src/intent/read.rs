@@ -98,7 +98,9 @@ pub(crate) fn read(
     let route = fields.take("connector", &mut faults, |node| route(node, fields.get("with"), &mut contract, context));
     let (manifest, built_in) = route.unwrap_or_default();
     // A connector receives the prose as input, so invalid bytes in the prose are a fault too.
-    faults.extend(fields.guesses(&source).or_else(|| manifest.as_ref().and_then(|_| source.guess_in(body_span))));
+    faults.extend(
+        fields.invalid_bytes(&source).or_else(|| manifest.as_ref().and_then(|_| source.invalid_bytes_in(body_span))),
+    );
 
     let behaviour = Digest::of(canonical(&contract));
     contract.text = body.prose;

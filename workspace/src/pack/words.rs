@@ -4,8 +4,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 /// Stop words, which would match nearly every note.
-const STOP_WORDS: &str =
-    "a about an and are as at be by can could did do does for from had has have how i in is it its me \
+const STOP_WORDS: &str = "a about an and are as at be by can could did do does for from had has have how i in is it its me \
     my of on or our please s should t tell that the their there this to was we were what when where which who why will \
     with would you your";
 

@@ -19,19 +19,19 @@ pub(crate) const KEYS: Keys = Keys { known: &["mdos", "limits", "daily", "approv
 pub type Ceilings = BTreeMap<Limit, (Amount, String)>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Front {
+pub struct PolicyFrontMatter {
     pub limits: Ceilings,
     pub daily: Ceilings,
     /// The fingerprints of the approvers' keys. `None` if decisions need no signature.
     pub approvers: Option<BTreeSet<String>>,
 }
 
-impl Front {
+impl PolicyFrontMatter {
     /// Returns whether the file sets anything.
     pub(super) fn add(&mut self, node: &Node, source: &Source, faults: &mut Vec<Fault>) -> bool {
         let fields = Fields::collect(node, &KEYS, true, faults);
         fields.take("mdos", faults, |node| node.word(&[("policy", ())]));
-        faults.extend(fields.guesses(source));
+        faults.extend(fields.invalid_bytes(source));
         for (key, keys, ceilings) in [("limits", &OF_BUDGET, &mut self.limits), ("daily", &OF_DAY, &mut self.daily)] {
             for (limit, amount) in fields.take(key, faults, |node| Budget::read(node, keys)).unwrap_or_default().0 {
                 let ceiling = (amount, source.name.clone());

@@ -12,9 +12,9 @@ use jiff::civil::Date;
 use mdos_ledger::{AgentName, WorkPath, words};
 use walkdir::WalkDir;
 
-pub use front::Front;
 #[cfg(test)]
 pub(crate) use front::KEYS;
+pub use front::PolicyFrontMatter;
 pub use reader::{NotAllowed, Reader};
 pub use request::PolicyRequest;
 
@@ -69,7 +69,7 @@ pub struct Row {
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub rows: Vec<Row>,
-    pub front: Front,
+    pub front: PolicyFrontMatter,
     /// The files of those approvers' keys that are on this machine: `$MDOS_KEY`, and any in `~/.ssh`.
     pub own_keys: Vec<PathBuf>,
     /// Errors in the policy files. While there is any, everything is denied.
@@ -142,7 +142,7 @@ impl<'a> Rules<'a> {
     /// The row that decides the request. `None` if no row matches, which means denied.
     pub fn decide(&self, request: &PolicyRequest) -> Option<&'a Row> {
         // Ties are broken by the rule's text, so that reordering rows invalidates no approval.
-        self.0.iter().copied().filter(|row| row.speaks_to(request)).min_by_key(|row| (Reverse(row.decision), &row.rule))
+        self.0.iter().copied().filter(|row| row.matches(request)).min_by_key(|row| (Reverse(row.decision), &row.rule))
     }
 }
 
@@ -195,7 +195,7 @@ impl Row {
 
     /// Whether the row matches `request`. To allow a folder, a row must cover all of it. To deny or ask, it need only
     /// match something in it.
-    pub fn speaks_to(&self, request: &PolicyRequest) -> bool {
+    pub fn matches(&self, request: &PolicyRequest) -> bool {
         let scope = request.scope.as_str();
         // The kernel grants a folder with all that is below it, so a row for a folder matches those paths too.
         let beyond_stage = matches!(request.capability, Capability::Read | Capability::Write);

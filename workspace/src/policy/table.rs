@@ -8,7 +8,7 @@ use mdos_ledger::words;
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use super::request::network_glob;
-use super::{Capability, Decision, Front, Row};
+use super::{Capability, Decision, PolicyFrontMatter, Row};
 use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::fields::word;
 use crate::glob::{Glob, GlobError, escape};
@@ -40,7 +40,7 @@ struct Cell {
     marked_up: bool,
 }
 
-pub fn read(source: &Source, layout: &Layout, front: &mut Front) -> Result<Vec<Row>, Vec<Diagnostic>> {
+pub fn read(source: &Source, layout: &Layout, front: &mut PolicyFrontMatter) -> Result<Vec<Row>, Vec<Diagnostic>> {
     let text = &source.text;
     let parts = note::conflict_marker(text).map_or_else(|| note::split(text), Err);
     let (front_matter, start) = parts.map_err(|fault| vec![source.explain(fault)])?;
@@ -79,7 +79,10 @@ pub fn read(source: &Source, layout: &Layout, front: &mut Front) -> Result<Vec<R
                 comment_marks += part.matches("%%").count();
                 cell.text += &part;
             }
-            Event::Code(part) => (cell.text, cell.code_spans) = (cell.text + &part, cell.code_spans + 1),
+            Event::Code(part) => {
+                cell.text += &part;
+                cell.code_spans += 1;
+            }
             // Markdown takes the stars of `a/**, b/**` for emphasis. They are put back.
             Event::Start(Tag::Emphasis | Tag::Strong) | Event::End(TagEnd::Emphasis | TagEnd::Strong) => {
                 let width = if matches!(event, Event::Start(Tag::Strong) | Event::End(TagEnd::Strong)) { 2 } else { 1 };
@@ -101,14 +104,14 @@ pub fn read(source: &Source, layout: &Layout, front: &mut Front) -> Result<Vec<R
                 let Some(columns) = &columns else { continue };
                 let place = format!("{}:{}", source.name, line_starts.partition_point(|&start| start <= span.start));
                 let ruling = columns.iter().zip(&cells).filter(|(column, _)| **column != Column::Why);
-                faults.extend(ruling.filter_map(|(_, cell)| source.guess_in(cell.span.clone())));
+                faults.extend(ruling.filter_map(|(_, cell)| source.invalid_bytes_in(cell.span.clone())));
                 // The parser drops cells beyond the header's, as a renderer does.
                 let dropped = cells.last().and_then(|last| text.get(last.span.end..span.end)).unwrap_or_default();
                 if dropped.contains(|c: char| c != '|' && !c.is_whitespace()) {
                     faults.push(fault(
                         &span,
                         "this row has more cells than its header",
-                        "remove one, or write `\\|` for a literal bar",
+                        "put each row on a line of its own, remove a cell, or write `\\|` for a literal bar",
                     ));
                 } else if comment_marks % 2 == 1 {
                     faults.push(fault(

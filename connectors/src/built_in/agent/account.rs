@@ -10,11 +10,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Number, Value as Json};
 
-use crate::built_in::llm::anthropic;
+use crate::built_in::llm::{Tokens, anthropic};
 use crate::{Redactor, protocol};
 
 #[derive(Default)]
-pub struct Account {
+pub struct AgentReport {
     pub reply: Option<String>,
     pub error: Option<String>,
     pub usage: Usage,
@@ -26,7 +26,7 @@ struct AgentError {
 }
 
 /// If a preset's report cannot be parsed, there is no reply, and the job is judged by its other outputs.
-pub fn read(preset: Option<Preset>, printed: &str, complained: &str, secrets: &Secrets) -> Account {
+pub fn read(preset: Option<Preset>, printed: &str, complained: &str, secrets: &Secrets) -> AgentReport {
     let account = preset.and_then(|preset| match preset {
         Preset::Claude => claude(printed),
         Preset::Codex => codex(printed),
@@ -49,19 +49,20 @@ fn objects<T: DeserializeOwned>(printed: &str) -> impl Iterator<Item = T> {
     values(printed).filter(Json::is_object).filter_map(|object| serde_json::from_value(object).ok())
 }
 
-fn usage(tokens: Option<(u64, u64)>, calls: Option<u64>, cost: Option<f64>) -> Usage {
-    let (input, output) = tokens.unzip();
+fn usage(tokens: Option<Tokens>, calls: Option<u64>, cost: Option<f64>) -> Usage {
+    let input = tokens.map(|tokens| tokens.input);
+    let output = tokens.map(|tokens| tokens.output);
     let counts = [("input_tokens", input), ("output_tokens", output), ("calls", calls)]
         .map(|(name, count)| (name, count.map(Number::from)));
     let cost = ("cost", cost.filter(|cost| *cost >= 0.0).and_then(Number::from_f64));
     counts.into_iter().chain([cost]).filter_map(|(name, figure)| Some((name.to_owned(), figure?))).collect()
 }
 
-fn sum(all: impl Iterator<Item = (u64, u64)>) -> Option<(u64, u64)> {
-    all.reduce(|one, other| (one.0.saturating_add(other.0), one.1.saturating_add(other.1)))
+fn sum(counts: impl IntoIterator<Item = Tokens>) -> Option<Tokens> {
+    counts.into_iter().reduce(Tokens::plus)
 }
 
-fn claude(printed: &str) -> Option<Account> {
+fn claude(printed: &str) -> Option<AgentReport> {
     #[derive(Deserialize)]
     struct Ending {
         subtype: Option<String>,
@@ -80,26 +81,26 @@ fn claude(printed: &str) -> Option<Account> {
     let subtype = ending.subtype.filter(|subtype| subtype != "success");
     let broken_off = ending.stop_reason.filter(|reason| matches!(&**reason, "max_tokens" | "refusal"));
     let error = (ending.is_error || subtype.is_some()).then(|| ending.result.clone().or(subtype).unwrap_or_default());
-    Some(Account {
+    Some(AgentReport {
         error: error.or(broken_off.map(|reason| format!("its answer ended with `{reason}`"))),
         usage: usage(ending.usage.as_ref().map(anthropic::Usage::tokens), ending.num_turns, ending.total_cost_usd),
         reply: ending.result,
     })
 }
 
-fn codex(printed: &str) -> Option<Account> {
+fn codex(printed: &str) -> Option<AgentReport> {
     #[derive(Deserialize)]
     #[serde(tag = "type")]
     enum Event {
         #[serde(rename = "turn.completed")]
-        Completed { usage: Tokens },
+        Completed { usage: TokenCounts },
         #[serde(rename = "turn.failed")]
         Failed { error: AgentError },
         #[serde(rename = "item.completed")]
         Item { item: Item },
     }
     #[derive(Deserialize)]
-    struct Tokens {
+    struct TokenCounts {
         input_tokens: u64,
         output_tokens: u64,
     }
@@ -108,20 +109,20 @@ fn codex(printed: &str) -> Option<Account> {
     enum Item {
         AgentMessage { text: String },
     }
-    let mut account = None::<Account>;
+    let mut account = None::<AgentReport>;
     let mut turns = Vec::new();
     for event in objects(printed) {
-        let Account { reply, error, .. } = account.get_or_insert_default();
+        let AgentReport { reply, error, .. } = account.get_or_insert_default();
         match event {
-            Event::Completed { usage } => turns.push((usage.input_tokens, usage.output_tokens)),
+            Event::Completed { usage } => turns.push(Tokens { input: usage.input_tokens, output: usage.output_tokens }),
             Event::Failed { error: complaint } => drop(error.get_or_insert(complaint.message)),
             Event::Item { item: Item::AgentMessage { text } } => drop(reply.get_or_insert(text)),
         }
     }
-    Some(Account { usage: usage(sum(turns.into_iter()), None, None), ..account? })
+    Some(AgentReport { usage: usage(sum(turns), None, None), ..account? })
 }
 
-fn gemini(printed: &str) -> Option<Account> {
+fn gemini(printed: &str) -> Option<AgentReport> {
     #[derive(Deserialize)]
     struct Output {
         response: Option<String>,
@@ -135,7 +136,7 @@ fn gemini(printed: &str) -> Option<Account> {
     #[derive(Deserialize)]
     struct Model {
         api: Option<Requests>,
-        tokens: Tokens,
+        tokens: TokenCounts,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -143,31 +144,33 @@ fn gemini(printed: &str) -> Option<Account> {
         total_requests: u64,
     }
     #[derive(Deserialize)]
-    struct Tokens {
+    struct TokenCounts {
         prompt: u64,
         total: u64,
     }
     let Output { response, error, stats } =
         objects::<Output>(printed).find(|output| output.response.is_some() || output.error.is_some())?;
     let models = stats.map(|stats| stats.models).unwrap_or_default();
-    let tokens =
-        sum(models.values().map(|model| (model.tokens.prompt, model.tokens.total.saturating_sub(model.tokens.prompt))));
+    let tokens = sum(models.values().map(|model| Tokens {
+        input: model.tokens.prompt,
+        output: model.tokens.total.saturating_sub(model.tokens.prompt),
+    }));
     let calls =
         models.values().filter_map(|model| Some(model.api.as_ref()?.total_requests)).reduce(u64::saturating_add);
-    Some(Account { reply: response, error: error.map(|error| error.message), usage: usage(tokens, calls, None) })
+    Some(AgentReport { reply: response, error: error.map(|error| error.message), usage: usage(tokens, calls, None) })
 }
 
 /// For an agent without a preset. Usage comes from `$MDOS_USAGE`, or else from the last printed JSON object that has a
 /// `usage` member.
-fn any(printed: &str, secrets: &Secrets) -> Account {
+fn any(printed: &str, secrets: &Secrets) -> AgentReport {
     #[derive(Deserialize)]
-    struct Reporting {
+    struct UsageReport {
         usage: Json,
     }
     let in_file = std::env::var_os("MDOS_USAGE").and_then(|path| disk::read(path.as_ref(), 1 << 16).ok());
     let bytes =
-        in_file.or_else(|| objects::<Reporting>(printed).next().map(|last| last.usage.to_string().into_bytes()));
+        in_file.or_else(|| objects::<UsageReport>(printed).next().map(|last| last.usage.to_string().into_bytes()));
     let usage =
         bytes.zip(Redactor::new(secrets).ok()).and_then(|(bytes, redactor)| protocol::parse_usage(&bytes, &redactor));
-    Account { reply: Some(printed.to_owned()), error: None, usage: usage.unwrap_or_default() }
+    AgentReport { reply: Some(printed.to_owned()), error: None, usage: usage.unwrap_or_default() }
 }

@@ -6,13 +6,13 @@ use std::process::Stdio;
 use super::Agent;
 use mdos_workspace::labelled::{Part, labelled};
 
-use super::account::Account;
+use super::account::AgentReport;
 
-use crate::built_in::child::StderrReader;
+use crate::built_in::child::OutputReader;
 use crate::built_in::task::{Work, unstarted, with_newline, write};
 use crate::built_in::{Ended, Findings, prompt};
-use crate::failure::{Failure, Harm};
-use crate::last_words;
+use crate::failure::{Failure, SideEffect};
+use crate::last_error_line;
 
 /// How many inputs the prompt names. The agent can list the rest itself.
 const MAX_NAMED_INPUTS: usize = 200;
@@ -20,37 +20,39 @@ const MAX_NAMED_INPUTS: usize = 200;
 pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
     // The prompt is a file, not a pipe, so that mdos does not block if the agent never reads it.
     let prompt_file = std::env::temp_dir().join("prompt.md");
-    let persona = prompt::standing_orders(work, None)?.map(|text| text + "\n\n").unwrap_or_default();
+    let persona = prompt::system_prompt(work, None)?.map(|text| text + "\n\n").unwrap_or_default();
     fs::write(&prompt_file, persona + &prompt(with, work))?;
     let mut command = work.command(work.task.env.get("PATH"))?;
     with.preset.map(|preset| super::presets::configure(&mut command, preset, with, work)).transpose()?;
     command.args(&with.args).envs(&work.task.env).stdin(File::open(prompt_file)?);
     let started = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.map_err(|error| unstarted(&command, error))?;
-    let stdout = StderrReader::relay(child.stdout.take());
-    let stderr = StderrReader::relay(child.stderr.take());
+    let stdout = OutputReader::relay(child.stdout.take());
+    let stderr = OutputReader::relay(child.stderr.take());
     let status = child.wait().map_err(Failure::lost)?;
 
     let printed = stdout.text();
     let complained = stderr.text();
-    let Account { reply, error, usage } = super::account::read(with.preset, &printed, &complained, &work.secrets);
-    let last_words =
-        last_words(&complained).or(last_words(&printed)).map(|line| format!(": {line}")).unwrap_or_default();
+    let AgentReport { reply, error, usage } = super::account::read(with.preset, &printed, &complained, &work.secrets);
+    let last_error_line =
+        last_error_line(&complained).or(last_error_line(&printed)).map(|line| format!(": {line}")).unwrap_or_default();
     findings.is_usage_partial = usage.is_empty() || status.code().is_none();
     findings.usage = usage;
     let name = with.preset.map_or("the agent".to_owned(), |preset| format!("`{preset}`"));
     match (status.code(), error) {
-        (None, _) => Err(Failure::lost(format!("{name} was killed ({status}){last_words}"))),
-        (_, Some(error)) => Err(Failure::passing(format!("{name} says that it failed: {error}")).with(Harm::Partial)),
+        (None, _) => Err(Failure::lost(format!("{name} was killed ({status}){last_error_line}"))),
+        (_, Some(error)) => {
+            Err(Failure::transient(format!("{name} says that it failed: {error}")).with(SideEffect::Partial))
+        }
         (Some(0), None) => {
             // If the agent said nothing, no reply file is written, and read-back reports the output as missing.
             if let Some((path, reply)) = with.reply.as_ref().zip(reply.clone()) {
-                write(path, with_newline(reply)).map_err(|error| Failure::from(error).with(Harm::Partial))?;
+                write(path, with_newline(reply)).map_err(|error| Failure::from(error).with(SideEffect::Partial))?;
             }
             Ok(reply.filter(|_| with.reply.is_none()))
         }
         (Some(code), None) => {
-            Err(Failure::passing(format!("{name} exited with {code}{last_words}")).with(Harm::Partial))
+            Err(Failure::transient(format!("{name} exited with {code}{last_error_line}")).with(SideEffect::Partial))
         }
     }
 }

@@ -5,7 +5,8 @@ mod run;
 use mdos_ledger::event::Basis;
 use mdos_ledger::{WorkPath, words};
 use mdos_workspace::built_in::{
-    BuiltIn, Fault, Fields, Mismatch, Node, Profile, Takes, Templates, Text, UrlError, fixed, one_file_at_most, path,
+    BuiltIn, Fault, Fields, Mismatch, Node, Placeholders, Profile, Templates, Text, UrlError, fixed, one_file_at_most,
+    path,
 };
 use mdos_workspace::intent::{Context, Contract, Needs};
 use mdos_workspace::manifest::Manifest;
@@ -65,7 +66,7 @@ impl Connector for Files {
         Ok(match (action, template) {
             (Action::Copy, _) => Self::Copy { base: fields.read("base", path)? },
             (Action::Concat, _) => Self::Concat {
-                separator: fields.read("separator", |node| Text::read(node, Takes::Values))?.unwrap_or_default(),
+                separator: fields.read("separator", |node| Text::read(node, Placeholders::Values))?.unwrap_or_default(),
             },
             (Action::Render, Some(("template", node))) if node.text()?.contains("{{") => {
                 return Err(node.fault("`template` is the path of a file", "write the template itself under `text`"));

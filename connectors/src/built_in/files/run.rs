@@ -21,11 +21,11 @@ use crate::failure::Failure;
 const MAX_RENDERED_INPUT_BYTES: u64 = 64 << 20;
 
 pub(super) fn run(with: &Files, work: &Work) -> Ended {
-    let output = work.task.outputs.first().ok_or_else(|| Failure::lasting("there is no output"))?;
+    let output = work.task.outputs.first().ok_or_else(|| Failure::permanent("there is no output"))?;
     let inputs: Vec<_> = work.task.inputs.iter().map(|input| &input.path).collect();
     match with {
         Files::Copy { .. } | Files::Concat { .. } if inputs.is_empty() => {
-            return Err(Failure::lasting("no file matches its `inputs`"));
+            return Err(Failure::permanent("no file matches its `inputs`"));
         }
         Files::Copy { base } => copy(&inputs, base.as_ref(), output)?,
         Files::Concat { separator } => concat(&inputs, &separator.plain(&work.secrets), &output.path)?,
@@ -37,11 +37,11 @@ pub(super) fn run(with: &Files, work: &Work) -> Ended {
 fn copy(inputs: &[&WorkPath], base: Option<&WorkPath>, output: &Wanted) -> Result<(), Failure> {
     if !output.tree && inputs.len() > 1 {
         let cause = format!("{} inputs cannot be copied to one file; end the output with `/`", inputs.len());
-        return Err(Failure::lasting(cause));
+        return Err(Failure::permanent(cause));
     }
     for input in inputs {
         let below = base.map_or(Ok(input.as_ref()), |base| Path::new(input.as_str()).strip_prefix(base));
-        let below = below.map_err(|_| Failure::lasting(format!("the input `{input}` is not below `base`")))?;
+        let below = below.map_err(|_| Failure::permanent(format!("the input `{input}` is not below `base`")))?;
         let to = if output.tree { output.path.as_ref().join(below) } else { output.path.as_ref().to_owned() };
         // Copied onto itself, a file would be emptied.
         if to != input.as_ref() {
@@ -68,7 +68,7 @@ fn render(template: &Template, work: &Work, output: &Wanted) -> Result<String, F
         Template::Inline(text) => ("with.text", Some(text.clone())),
         Template::File(path) => (path.as_str(), document::text(&read(path, MAX_RENDERED_INPUT_BYTES)?)),
     };
-    let source = source.ok_or_else(|| Failure::lasting(format!("the template `{name}` is not text")))?;
+    let source = source.ok_or_else(|| Failure::permanent(format!("the template `{name}` is not text")))?;
     let mut inputs = Vec::new();
     let mut files = BTreeMap::new();
     let mut texts = BTreeMap::new();
@@ -77,7 +77,7 @@ fn render(template: &Template, work: &Work, output: &Wanted) -> Result<String, F
     {
         let path = input.path.as_str();
         let stem = input.path.as_ref().file_stem().and_then(|stem| stem.to_str());
-        let parsed = text.as_deref().map(|text| document::parse(path, text)).transpose().map_err(Failure::lasting)?;
+        let parsed = text.as_deref().map(|text| document::parse(path, text)).transpose().map_err(Failure::permanent)?;
         let (data, body) = parsed.unzip();
         let mut file = json!({"path": path, "name": stem, "text": text, "body": body, "data": data});
         file.as_object_mut().into_iter().for_each(|members| members.retain(|_, value| !value.is_null()));
@@ -97,7 +97,7 @@ fn render(template: &Template, work: &Work, output: &Wanted) -> Result<String, F
 
     let mut environment = Environment::new();
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).trim_blocks(true).lstrip_blocks(true).build();
-    environment.set_syntax(syntax.map_err(Failure::lasting)?);
+    environment.set_syntax(syntax.map_err(Failure::permanent)?);
     // A misspelt name must not become an empty place in a report.
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     environment.set_debug(true);
@@ -108,12 +108,12 @@ fn render(template: &Template, work: &Work, output: &Wanted) -> Result<String, F
     if output.ending() == "json" {
         let fix = "put each value through `| tojson`";
         document::parse(output.path.as_str(), &rendered)
-            .map_err(|cause| Failure::lasting(format!("{cause}; {fix}")))?;
+            .map_err(|cause| Failure::permanent(format!("{cause}; {fix}")))?;
     }
     Ok(rendered)
 }
 
 fn explain(error: &minijinja::Error) -> Failure {
     let marked = error.template_source().zip(error.range()).and_then(|(source, range)| source.get(range));
-    Failure::lasting(format!("{error}{}", marked.map(|marked| format!(", at `{marked}`")).unwrap_or_default()))
+    Failure::permanent(format!("{error}{}", marked.map(|marked| format!(", at `{marked}`")).unwrap_or_default()))
 }

@@ -10,8 +10,8 @@ use mdos_ledger::event::{Basis, Effect, When};
 use mdos_workspace::budget::Limit;
 use mdos_workspace::built_in::web::{headers, host_of, is_token, url};
 use mdos_workspace::built_in::{
-    Address, BuiltIn, Data, Fault, Fields, Keys, Mismatch, NamedFile, Node, Profile, Takes, Templates, Text, UrlError,
-    Value, fixed, one_file_at_most, path, small_count,
+    Address, BuiltIn, Data, Fault, Fields, Keys, Mismatch, NamedFile, Node, Placeholders, Profile, Templates, Text,
+    UrlError, Value, fixed, one_file_at_most, path, small_count,
 };
 use mdos_workspace::intent::{Context, Contract, Needs};
 use mdos_workspace::manifest::Manifest;
@@ -87,22 +87,22 @@ impl Connector for Http {
     fn read(with: &Node, _context: &Context<'_>) -> Result<Self, Fault> {
         let fields = Fields::of(with, &KEYS)?;
         let body = fields.one_of(&["body", "json", "form", "file"])?.map(|(key, node)| match (key, &node.value) {
-            ("form", _) => Text::read_map(node, Takes::Both).map(Body::Form),
+            ("form", _) => Text::read_map(node, Placeholders::Both).map(Body::Form),
             ("file", _) => NamedFile::read(node).map(Body::File),
-            ("body", Value::Scalar { .. }) => Text::read(node, Takes::Both).map(Body::Text),
+            ("body", Value::Scalar { .. }) => Text::read(node, Placeholders::Both).map(Body::Text),
             (_, Value::Scalar { text, .. }) if text.trim_start().starts_with("{\"") => {
-                Text::read(node, Takes::Both).map(Body::Text)
+                Text::read(node, Placeholders::Both).map(Body::Text)
             }
-            _ => Data::read(node, Takes::Both).map(Body::Json),
+            _ => Data::read(node, Placeholders::Both).map(Body::Json),
         });
         let body = body.transpose()?;
         let method = fields.read("method", |node| method(node, body.is_some()))?;
-        let address = fields.read("url", |node| url(node, Takes::Both))?;
+        let address = fields.read("url", |node| url(node, Placeholders::Both))?;
         Ok(Self {
             url: address.ok_or_else(|| with.fault("`http` needs an address", "add `with: {url: \"https://…\"}`"))?,
             method: method.unwrap_or_else(|| if body.is_some() { "POST" } else { "GET" }.to_owned()),
-            query: fields.read("query", |node| Text::read_map(node, Takes::Both))?.unwrap_or_default(),
-            headers: fields.read("headers", |node| headers(node, Takes::Both))?.unwrap_or_default(),
+            query: fields.read("query", |node| Text::read_map(node, Placeholders::Both))?.unwrap_or_default(),
+            headers: fields.read("headers", |node| headers(node, Placeholders::Both))?.unwrap_or_default(),
             basic_auth: fields.read("basic_auth", basic_auth)?,
             body,
             expect: fields.read("expect", statuses)?.unwrap_or_else(|| Vec::from([200..=299])),
@@ -126,7 +126,7 @@ impl Http {
 
     /// Whether the URL's host depends on a filled-in value or a secret.
     pub fn has_open_host(&self) -> bool {
-        !self.url.is_fixed() && Address::of_opening(self.url.opening()).is_none()
+        !self.url.is_fixed() && Address::from_prefix(self.url.opening()).is_none()
     }
 }
 
@@ -198,7 +198,7 @@ fn method(node: &Node, has_body: bool) -> Result<String, Fault> {
 
 fn basic_auth(node: &Node) -> Result<(Text, Text), Fault> {
     let fields = Fields::of(node, &Keys { known: &["user", "password"] })?;
-    let part = |key| fields.read(key, |node| Text::read(node, Takes::Both)).map(Option::unwrap_or_default);
+    let part = |key| fields.read(key, |node| Text::read(node, Placeholders::Both)).map(Option::unwrap_or_default);
     Ok((part("user")?, part("password")?))
 }
 

@@ -11,7 +11,7 @@ use mdos_workspace::built_in::{Address, Secrets, Text, UrlError, percent_encoded
 
 use crate::built_in::task::{Work, ending, locate, read};
 use crate::built_in::{Ended, Findings};
-use crate::failure::{Failure, Harm};
+use crate::failure::{Failure, SideEffect};
 use crate::web::{self, HttpRequest, Payload, Risk};
 
 const JSON: &str = "application/json";
@@ -21,7 +21,7 @@ const MAX_BUNDLE_BYTES: u64 = 4 << 20;
 pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
     let tls = match &with.ca {
         Some(path) => web::trust(&read(path, MAX_BUNDLE_BYTES)?)
-            .ok_or_else(|| Failure::lasting(format!("`{path}` holds no certificate in PEM form")))?,
+            .ok_or_else(|| Failure::permanent(format!("`{path}` holds no certificate in PEM form")))?,
         None => web::system_trust(),
     };
     let allowed = &work.task.allowed;
@@ -43,11 +43,13 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
         let owes_json = output.ending() == "json" && output.schema.is_none() && answer.status() < 300 && bytes > 0;
         if !has_all || owes_json && !is_json(&draft)? {
             let what = if has_all { "is not JSON" } else { "is only a part" };
-            return Err(Failure::lasting(format!("{}, with a body that {what}", answer.summary())).with(Harm::Partial));
+            return Err(
+                Failure::permanent(format!("{}, with a body that {what}", answer.summary())).with(SideEffect::Partial)
+            );
         }
         let placed =
             std::fs::rename(draft, &output.path).map_err(|error| disk::failed("write", output.path.as_ref(), &error));
-        placed.map_err(|error| Failure::from(error).with(Harm::Partial))?;
+        placed.map_err(|error| Failure::from(error).with(SideEffect::Partial))?;
         Ok(Some(format!("{}, with {}", answer.summary(), text::size(bytes))))
     });
     // Report `calls` only if it is budgeted. A run that reports usage is always recorded, even an idle poll.
@@ -63,8 +65,8 @@ fn is_json(path: &std::path::Path) -> std::io::Result<bool> {
 }
 
 pub(in crate::built_in) fn address(url: &Text, secrets: &Secrets) -> Result<Address, Failure> {
-    let (url, _) = url.url(secrets).map_err(Failure::lasting)?;
-    Address::parse(&url).map_err(|cause| Failure::lasting(UrlError::Invalid(cause)))
+    let (url, _) = url.url(secrets).map_err(Failure::permanent)?;
+    Address::parse(&url).map_err(|cause| Failure::permanent(UrlError::Invalid(cause)))
 }
 
 pub(in crate::built_in) fn named(pairs: &[(String, Text)], secrets: &Secrets) -> Vec<(String, String)> {

@@ -4,7 +4,7 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Malformed, ModelResponse, endpoint, parse};
+use super::chat::{End, Malformed, ModelResponse, Tokens, endpoint, parse};
 use super::form::{all_parts, is_of_type};
 use super::question::{ModelMessage, Question, ToolUse};
 use crate::web::HttpRequest;
@@ -46,10 +46,11 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// The input tokens, including cached ones, and the output tokens.
-    pub fn tokens(&self) -> (u64, u64) {
+    /// Cached tokens count as input.
+    pub fn tokens(&self) -> Tokens {
         let cached = [self.cache_creation_input_tokens, self.cache_read_input_tokens];
-        (cached.into_iter().flatten().fold(self.input_tokens, u64::saturating_add), self.output_tokens)
+        let input = cached.into_iter().flatten().fold(self.input_tokens, u64::saturating_add);
+        Tokens { input, output: self.output_tokens }
     }
 }
 
@@ -97,7 +98,7 @@ fn narrowed(schema: &Json) -> Option<Json> {
     fits.then_some(schema)
 }
 
-pub fn heard(body: &[u8]) -> Result<ModelResponse, Malformed> {
+pub fn parse_response(body: &[u8]) -> Result<ModelResponse, Malformed> {
     let Message { content, stop_reason, usage } = parse(body)?;
     let mut text = String::new();
     let mut uses = Vec::new();

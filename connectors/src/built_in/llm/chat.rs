@@ -20,11 +20,27 @@ const LEAST_CONTEXT_TOKENS: u64 = 250;
 /// The default cap on an answer. A budget may far exceed the model's output limit, and servers reject such a cap.
 pub const USUAL_MAX_TOKENS: u64 = 8192;
 
+#[derive(Clone, Copy, Default)]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+}
+
+impl Tokens {
+    pub fn plus(self, more: Self) -> Self {
+        Self { input: self.input.saturating_add(more.input), output: self.output.saturating_add(more.output) }
+    }
+
+    fn total(self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+}
+
 pub struct ModelResponse {
     pub said: ModelMessage,
     pub end: End,
     /// Input and output tokens.
-    pub tokens: Option<(u64, u64)>,
+    pub tokens: Option<Tokens>,
 }
 
 pub enum End {
@@ -41,11 +57,12 @@ pub struct Chat<'a> {
     client: Client,
     allowed: &'a Allowed,
     /// The input and output tokens that the server has reported so far.
-    tokens: (u64, u64),
+    tokens: Tokens,
     /// Like `tokens`, plus an estimate for each response that had no count.
-    reckoned: (u64, u64),
-    /// The size of the conversation in bytes and in tokens, as of the last response.
-    counted: (usize, u64),
+    estimated: Tokens,
+    /// The size of the conversation as of the last response.
+    counted_bytes: usize,
+    counted_tokens: u64,
     is_partial: bool,
     length_key: &'static str,
 }
@@ -86,19 +103,21 @@ impl<'a> Chat<'a> {
             key,
             client,
             allowed,
-            tokens: (0, 0),
-            reckoned: (0, 0),
-            counted: (0, 0),
+            tokens: Tokens::default(),
+            estimated: Tokens::default(),
+            counted_bytes: 0,
+            counted_tokens: 0,
             is_partial: false,
             length_key: openai::length_key(&with.model),
         }
     }
 
     fn length(&self, question: &Question) -> u64 {
-        self.counted.1.saturating_add((question.bytes().saturating_sub(self.counted.0) / BYTES_PER_TOKEN) as u64)
+        self.counted_tokens
+            .saturating_add((question.bytes().saturating_sub(self.counted_bytes) / BYTES_PER_TOKEN) as u64)
     }
 
-    fn cost(&self, (input, output): (u64, u64)) -> Option<f64> {
+    fn cost(&self, Tokens { input, output }: Tokens) -> Option<f64> {
         self.with
             .model
             .price
@@ -107,11 +126,12 @@ impl<'a> Chat<'a> {
 
     /// The most tokens that the answer may have, and the setting that limits it. An error names the setting that leaves
     /// no room for any answer.
-    pub fn room(&self, question: &Question) -> Result<Option<(u64, &'static str)>, &'static str> {
-        let input = self.reckoned.0.saturating_add(self.length(question));
-        let output = self.reckoned.1;
+    pub fn answer_limit(&self, question: &Question) -> Result<Option<(u64, &'static str)>, &'static str> {
+        let input = self.estimated.input.saturating_add(self.length(question));
+        let output = self.estimated.output;
         let by_tokens = self.allowed.tokens.map(|tokens| tokens.saturating_sub(input.saturating_add(output)));
-        let by_cost = self.allowed.cost.zip(self.cost((input, output)).zip(self.cost((0, 1))));
+        let by_cost =
+            self.allowed.cost.zip(self.cost(Tokens { input, output }).zip(self.cost(Tokens { input: 0, output: 1 })));
         let by_cost = by_cost.filter(|(cost, (spent, each))| *each > 0.0 || *spent > cost.number());
         let by_cost = by_cost.map(|(cost, (spent, each))| ((cost.number() - spent) / each) as u64);
         let is_bounded = by_tokens.or(by_cost).is_some() || self.with.model.api == Api::Anthropic;
@@ -131,7 +151,7 @@ impl<'a> Chat<'a> {
     pub fn ask(&mut self, question: &mut Question) -> Result<ModelMessage, Failure> {
         let length = self.length(question);
         let no_room = |key| format!("{key} leaves no room for an answer to a prompt of about {length} tokens");
-        let room = self.room(question).map_err(|key| Failure::lasting(no_room(key)))?;
+        let room = self.answer_limit(question).map_err(|key| Failure::permanent(no_room(key)))?;
         let ModelResponse { said, end, tokens } = loop {
             let failure = match self.send(question, room) {
                 Ok(said) => break said,
@@ -155,25 +175,29 @@ impl<'a> Chat<'a> {
             eprintln!("{}; asking in another way", failure.cause);
         };
         let bytes = said.message.to_string().len();
-        let (input, output) = tokens.unwrap_or((length, (bytes / BYTES_PER_TOKEN) as u64));
-        let add = |sum: &mut (u64, u64)| *sum = (sum.0.saturating_add(input), sum.1.saturating_add(output));
-        add(&mut self.reckoned);
-        tokens.inspect(|_| add(&mut self.tokens));
-        self.is_partial |= tokens.is_none();
-        self.counted = (question.bytes() + bytes, input.saturating_add(output));
-        tokens.map(|(counted, _)| check_prompt_is_whole(question, counted)).transpose()?;
+        let spent = tokens.unwrap_or(Tokens { input: length, output: (bytes / BYTES_PER_TOKEN) as u64 });
+        self.estimated = self.estimated.plus(spent);
+        self.counted_bytes = question.bytes() + bytes;
+        self.counted_tokens = spent.total();
+        match tokens {
+            Some(reported) => {
+                self.tokens = self.tokens.plus(reported);
+                check_prompt_is_whole(question, reported.input)?;
+            }
+            None => self.is_partial = true,
+        }
         match (end, without_reasoning(&said.text)) {
-            (End::Whole, "") if said.uses.is_empty() => Err(Failure::passing("the model's answer is empty")),
+            (End::Whole, "") if said.uses.is_empty() => Err(Failure::transient("the model's answer is empty")),
             (End::Whole, text) => Ok(ModelMessage { text: text.to_owned(), ..said }),
-            (End::CutOff, _) => Err(Failure::lasting(match room.filter(|(most, _)| output >= *most) {
+            (End::CutOff, _) => Err(Failure::permanent(match room.filter(|(most, _)| spent.output >= *most) {
                 Some((most, key)) => format!("the model's answer was cut off at {most} tokens; raise {key}"),
                 None => {
                     "the model's answer was cut off at its limit of length; ask for less, or give it less".to_owned()
                 }
             })),
-            (End::Refused(words), _) => Err(Failure::lasting(format!("the model refused: {words}"))),
+            (End::Refused(words), _) => Err(Failure::permanent(format!("the model refused: {words}"))),
             (End::Other(word), _) => {
-                Err(Failure::passing(format!("the model's answer is not whole: it ended with `{word}`")))
+                Err(Failure::transient(format!("the model's answer is not whole: it ended with `{word}`")))
             }
         }
     }
@@ -185,13 +209,14 @@ impl<'a> Chat<'a> {
             Api::OpenAi => openai::request(model, self.key, question, most.map(|most| (self.length_key, most))),
             Api::Anthropic => anthropic::request(model, self.key, question, most),
         };
-        let read = if model.api == Api::OpenAi { openai::heard } else { anthropic::heard };
+        let read = if model.api == Api::OpenAi { openai::parse_response } else { anthropic::parse_response };
         let request = HttpRequest { timeout: self.with.timeout, retries: self.with.retries, ..request };
         self.client.exchange(request, &|status| status == 200, |mut answer| {
             let mut body = Vec::new();
             let said = answer.copy(&mut body, MAX_ANSWER_BYTES, "the limit for a model").and_then(|_| {
-                read(&body)
-                    .map_err(|cause| Failure::passing(format!("the answer of {} is malformed: {cause}", answer.origin)))
+                read(&body).map_err(|cause| {
+                    Failure::transient(format!("the answer of {} is malformed: {cause}", answer.origin))
+                })
             });
             self.is_partial |= said.is_err();
             said
@@ -200,12 +225,12 @@ impl<'a> Chat<'a> {
 
     pub fn report(&self, findings: &mut Findings) {
         findings.is_usage_partial = self.is_partial || self.client.has_lost.get();
-        findings.reckoned = self.reckoned.0.saturating_add(self.reckoned.1);
+        findings.reckoned = self.estimated.total();
         findings.count("calls", Some(self.client.calls.get()));
         // If the server reported no counts at all, report none: a zero would look like the server's own figure.
-        if self.tokens != (0, 0) || !findings.is_usage_partial {
-            findings.count("input_tokens", Some(self.tokens.0));
-            findings.count("output_tokens", Some(self.tokens.1));
+        if self.tokens.total() > 0 || !findings.is_usage_partial {
+            findings.count("input_tokens", Some(self.tokens.input));
+            findings.count("output_tokens", Some(self.tokens.output));
             findings.count("cost", self.cost(self.tokens));
         }
     }
@@ -217,7 +242,7 @@ fn check_prompt_is_whole(question: &Question, counted: u64) -> Result<(), Failur
     if counted < LEAST_CONTEXT_TOKENS || counted >= least - least / 10 {
         return Ok(());
     }
-    Err(Failure::lasting(format!(
+    Err(Failure::permanent(format!(
         "the server read only {counted} tokens of a prompt of at least {least}, so it has cut the prompt to its context length; \
         raise that (for Ollama, `OLLAMA_CONTEXT_LENGTH`), or give it less"
     )))

@@ -44,7 +44,7 @@ impl Form {
     pub fn of(output: &Wanted) -> Result<Self, Failure> {
         let schema =
             output.schema.as_ref().map(|schema| schema.compile().map(|compiled| (schema.json().clone(), compiled)));
-        let schema = schema.transpose().map_err(Failure::lasting)?;
+        let schema = schema.transpose().map_err(Failure::permanent)?;
         let shape = match (&*output.ending(), &schema) {
             ("ndjson" | "jsonl", _) => Shape::Lines,
             ("md" | "markdown", Some(_)) => Shape::Note,

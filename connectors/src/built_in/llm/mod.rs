@@ -7,6 +7,8 @@ mod openai;
 pub(super) mod question;
 mod run;
 
+pub(super) use chat::Tokens;
+
 use std::time::Duration;
 
 use mdos_ledger::Digest;
@@ -14,8 +16,8 @@ use mdos_ledger::event::Effect;
 use mdos_workspace::ValueError;
 use mdos_workspace::budget::Limit;
 use mdos_workspace::built_in::{
-    BuiltIn, Fault, Fields, Mismatch, Node, Profile, Takes, Templates, Text, UrlError, lacks_prompt, one_file_at_most,
-    refuse_prompt, small_count, unfilled_prose,
+    BuiltIn, Fault, Fields, Mismatch, Node, Placeholders, Profile, Templates, Text, UrlError, lacks_prompt,
+    one_file_at_most, refuse_prompt, small_count, unfilled_prose,
 };
 use mdos_workspace::intent::{Context, Contract, Needs};
 use mdos_workspace::manifest::Manifest;
@@ -77,7 +79,7 @@ impl Connector for Llm {
         model.options.extend(temperature.map(|number| ("temperature".to_owned(), number.into())));
         Ok(Self {
             model,
-            system: fields.read("system", |node| Text::read(node, Takes::Values))?,
+            system: fields.read("system", |node| Text::read(node, Placeholders::Values))?,
             max_tokens: fields.read("max_tokens", |node| Limit::Tokens.read(node))?.map(|tokens| tokens.floor()),
             repairs: fields.read("repairs", small_count)?.unwrap_or(USUAL_TRIES),
             retries: fields.read("retries", small_count)?.unwrap_or(USUAL_TRIES),

@@ -4,7 +4,7 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Malformed, ModelResponse, endpoint, parse};
+use super::chat::{End, Malformed, ModelResponse, Tokens, endpoint, parse};
 use super::form::all_parts;
 use super::question::{ModelMessage, Question, ToolUse};
 use crate::web::HttpRequest;
@@ -101,7 +101,7 @@ fn is_strict(schema: &Json) -> bool {
     })
 }
 
-pub fn heard(body: &[u8]) -> Result<ModelResponse, Malformed> {
+pub fn parse_response(body: &[u8]) -> Result<ModelResponse, Malformed> {
     let Completion { choices, usage } = parse(body)?;
     let Choice { mut message, finish_reason } = choices.into_iter().next().ok_or(Malformed::NoChoices)?;
     let Message { content, refusal, tool_calls } = Message::deserialize(&message).map_err(Malformed::Json)?;
@@ -124,6 +124,6 @@ pub fn heard(body: &[u8]) -> Result<ModelResponse, Malformed> {
         message = json!({"content": content});
     }
     message["role"] = "assistant".into();
-    let tokens = usage.and_then(|usage| usage.prompt_tokens.zip(usage.completion_tokens));
+    let tokens = usage.and_then(|usage| Some(Tokens { input: usage.prompt_tokens?, output: usage.completion_tokens? }));
     Ok(ModelResponse { said: ModelMessage { text: content.unwrap_or_default(), uses, message }, end, tokens })
 }

@@ -26,7 +26,7 @@ pub(super) fn run(with: &Llm, work: &Work, findings: &mut Findings) -> Ended {
         Chat::new(with, with.model.key.as_ref().and_then(|name| work.secrets.get(name)), client, &work.task.allowed);
     let ended = match work.task.question.clone() {
         Some(mut question) => {
-            question.system = prompt::standing_orders(work, question.system)?;
+            question.system = prompt::system_prompt(work, question.system)?;
             chat.ask(&mut question).map(|said| findings.said = Some(said))
         }
         None => make_output(with, work, &mut chat),
@@ -36,10 +36,10 @@ pub(super) fn run(with: &Llm, work: &Work, findings: &mut Findings) -> Ended {
 }
 
 fn make_output(with: &Llm, work: &Work, chat: &mut Chat<'_>) -> Result<(), Failure> {
-    let output = work.task.outputs.first().ok_or_else(|| Failure::lasting("there is no output"))?;
+    let output = work.task.outputs.first().ok_or_else(|| Failure::permanent("there is no output"))?;
     let form = Form::of(output)?;
     let question = Question {
-        system: prompt::standing_orders(work, with.system.as_ref().map(|system| system.plain(&work.secrets)))?,
+        system: prompt::system_prompt(work, with.system.as_ref().map(|system| system.plain(&work.secrets)))?,
         turns: vec![Turn::User(prompt(work, &form)?)],
         schema: form.schema(),
         tools: Vec::new(),
@@ -52,7 +52,7 @@ fn prompt(work: &Work, form: &Form) -> Result<String, Failure> {
     for (input, text) in work.texts(MAX_INPUT_BYTES)? {
         let cause = || format!("the input `{}` is not text; leave it out, or convert it first", input.path);
         let labels = vec![("input", input.path.to_string()), ("basis", input.basis.to_string())];
-        parts.push(Part { labels, text: text.ok_or_else(|| Failure::lasting(cause()))? });
+        parts.push(Part { labels, text: text.ok_or_else(|| Failure::permanent(cause()))? });
     }
     // The instructions go last, since models follow them best when they come after a long text.
     let context = work.task.context.as_deref().unwrap_or_default();
@@ -63,7 +63,7 @@ fn converse(chat: &mut Chat<'_>, mut question: Question, form: &Form, mut repair
     loop {
         let ModelMessage { text: answer, uses, message } = chat.ask(&mut question)?;
         if !uses.is_empty() {
-            return Err(Failure::passing("the model's answer is not whole: it wants a tool, and was offered none"));
+            return Err(Failure::transient("the model's answer is not whole: it wants a tool, and was offered none"));
         }
         let fault = match form.file(&answer) {
             Ok(file) => return Ok(file),
@@ -72,10 +72,10 @@ fn converse(chat: &mut Chat<'_>, mut question: Question, form: &Form, mut repair
         eprintln!("this answer cannot be used: {fault}\n{answer}");
         let again = format!("That answer cannot be used: {fault}\nAnswer again, with the whole corrected JSON alone.");
         question.turns.extend([Turn::Model(message), Turn::User(again)]);
-        if let Some(limit) = if repairs == 0 { Some("`repairs`") } else { chat.room(&question).err() } {
+        if let Some(limit) = if repairs == 0 { Some("`repairs`") } else { chat.answer_limit(&question).err() } {
             let cause =
                 format!("the model's answer does not fit its output, and {limit} allows no further round: {fault}");
-            return Err(Failure::passing(cause));
+            return Err(Failure::transient(cause));
         }
         repairs -= 1;
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::built_in::task::{with_newline, write};
 use crate::built_in::{Ended, Wanted};
-use crate::failure::{Failure, Harm};
+use crate::failure::{Failure, SideEffect};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,12 +28,12 @@ struct Block {
 
 impl Outcome {
     /// Checks a structured result against the tool's `outputSchema`.
-    pub(super) fn honours(&self, tool: &str, schema: Option<&Json>) -> Result<(), Failure> {
+    pub(super) fn check_schema(&self, tool: &str, schema: Option<&Json>) -> Result<(), Failure> {
         let result = self.structured_content.as_ref().filter(|_| self.is_error != Some(true));
         let misfit = result.zip(schema).and_then(|(result, schema)| Compiled::foreign(schema)?.check(result).err());
         misfit.map_or(Ok(()), |cause| {
-            Err(Failure::lasting(format!("the result of `{tool}` breaks its own `outputSchema`: {cause}"))
-                .with(Harm::Partial))
+            Err(Failure::permanent(format!("the result of `{tool}` breaks its own `outputSchema`: {cause}"))
+                .with(SideEffect::Partial))
         })
     }
 }
@@ -55,7 +55,7 @@ pub(super) fn deliver(tool: &str, outcome: Outcome, output: Option<&Wanted>) -> 
         blocks.iter().filter_map(|block| block.member("text", "text").or(block.member("uri", ""))).collect();
     let text = texts.join("\n");
     // From here on the tool has run.
-    let spoilt = |cause: String| Failure::lasting(cause).with(Harm::Partial);
+    let spoilt = |cause: String| Failure::permanent(cause).with(SideEffect::Partial);
     if is_error == Some(true) {
         return Err(spoilt(format!("`{tool}` says that it failed: {text}")));
     }

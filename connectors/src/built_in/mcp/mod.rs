@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use mdos_ledger::event::Effect;
 use mdos_workspace::built_in::{
-    BuiltIn, Data, Fault, Fields, Mismatch, NamedFile, Node, Profile, Takes, Templates, UrlError, fixed,
+    BuiltIn, Data, Fault, Fields, Mismatch, NamedFile, Node, Placeholders, Profile, Templates, UrlError, fixed,
     one_file_at_most, suggest,
 };
 use mdos_workspace::intent::{Context, Contract, Needs};
 use mdos_workspace::manifest::Manifest;
-use mdos_workspace::server::{Reach, tool_scope};
+use mdos_workspace::server::{Transport, tool_scope};
 use serde::{Deserialize, Serialize};
 
 use super::{Connector, Ended, Findings, Work};
@@ -34,7 +34,7 @@ settings! {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mcp {
     pub server: String,
-    pub reach: Reach,
+    pub reach: Transport,
     pub tool: Option<String>,
     pub arguments: Data,
     pub file: Option<NamedFile>,
@@ -85,7 +85,8 @@ impl Connector for Mcp {
             manifest.effect.or(manifest.needs.home.then_some(Effect::Write)).unwrap_or(manifest.needs.effect());
         let only_reads = tool.as_ref().is_none_or(|tool| server.read_only.iter().any(|glob| glob.matches(tool)));
         let effect = Some(if only_reads { effect.min(Effect::Read) } else { effect });
-        let arguments = fields.read("arguments", |node| node.pairs().and_then(|_| Data::read(node, Takes::Both)))?;
+        let arguments =
+            fields.read("arguments", |node| node.pairs().and_then(|_| Data::read(node, Placeholders::Both)))?;
         Ok(Self {
             server: name.to_owned(),
             reach: server.reach.clone(),

@@ -72,7 +72,7 @@ impl Server {
     /// `None` if the stream ended before the response, and can be resumed.
     fn read(&self, mut answer: Answer, asked: &Outgoing<'_>, cursor: &mut Cursor) -> Result<Option<Incoming>, Failure> {
         if answer.status() >= 400 {
-            let body = answer.complaint();
+            let body = answer.error_body();
             let refusal = serde_json::from_str(&body).ok().filter(|incoming: &Incoming| incoming.answers(asked));
             return refusal.map(Some).ok_or_else(|| answer.refusal_with(&body));
         }

@@ -4,7 +4,7 @@ use super::{MAX_MESSAGE_BYTES, Mcp};
 use mdos_ledger::Digest;
 use mdos_ledger::event::ToolSeen;
 use mdos_ledger::text::clip;
-use mdos_workspace::server::Reach;
+use mdos_workspace::server::Transport;
 use mdos_workspace::{document, nearest};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
@@ -13,7 +13,7 @@ use super::session::{Link, Session};
 
 use crate::built_in::task::{Work, locate, read, write};
 use crate::built_in::{Ended, Findings};
-use crate::failure::{Failure, Harm};
+use crate::failure::{Failure, SideEffect};
 use crate::web::Risk;
 
 const MAX_PAGES: usize = 1000;
@@ -39,10 +39,10 @@ struct Tool {
 pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
     let arguments = arguments(with, work)?;
     let link: Box<dyn Link> = match &with.reach {
-        Reach::Stdio { env } => Box::new(super::stdio::Server::start(env, with.timeout, work)?),
-        Reach::Http { url, headers } => Box::new(super::remote::Server::new(url, headers, with, work)?),
+        Transport::Stdio { env } => Box::new(super::stdio::Server::start(env, with.timeout, work)?),
+        Transport::Http { url, headers } => Box::new(super::remote::Server::new(url, headers, with, work)?),
     };
-    let harmless = |failure: Failure| failure.with(Harm::None);
+    let harmless = |failure: Failure| failure.with(SideEffect::None);
     let mut session = Session::open(link).map_err(harmless)?;
     let tools = tools(&mut session).map_err(harmless)?;
     let output = work.task.outputs.first();
@@ -54,17 +54,17 @@ pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
     let tool = tools.iter().find(|tool| tool.name == *name).ok_or_else(|| unknown(with, name, &tools))?;
     let seen = findings.tool.insert(seen(with, tool));
     if !work.task.pins.is_empty() && !work.task.pins.contains(&seen.sha256) {
-        return Err(Failure::lasting("the tool has changed since it was pinned"));
+        return Err(Failure::permanent("the tool has changed since it was pinned"));
     }
     if work.task.allowed.calls == Some(0) {
-        return Err(Failure::lasting("`budget.calls` allows no call"));
+        return Err(Failure::permanent("`budget.calls` allows no call"));
     }
     let held = || output.and_then(|output| Digest::of_file(output.path.as_ref()).ok());
     let before = held();
     let risk = if work.task.is_repeatable { Risk::Idempotent } else { Risk::Once };
     let result: super::content::Outcome =
         session.call(name, arguments, tool.definition.get("inputSchema"), risk, &work.task.idempotency_key)?;
-    result.honours(name, tool.definition.get("outputSchema"))?;
+    result.check_schema(name, tool.definition.get("outputSchema"))?;
     // If the tool wrote the output file itself, its result is only a confirmation and must not overwrite the file.
     super::content::deliver(name, result, output.filter(|_| held() == before))
 }
@@ -75,9 +75,9 @@ fn arguments(with: &Mcp, work: &Work) -> Result<Map<String, Json>, Failure> {
         let path = locate(file)?;
         let name = path.display().to_string();
         let text = document::text(&read(&path, MAX_MESSAGE_BYTES)?);
-        match document::parse(&name, &text.unwrap_or_default()).map_err(Failure::lasting)?.0 {
+        match document::parse(&name, &text.unwrap_or_default()).map_err(Failure::permanent)?.0 {
             Json::Object(all) => arguments = all,
-            _ => return Err(Failure::lasting(format!("`{name}` is not a JSON or YAML file with one object"))),
+            _ => return Err(Failure::permanent(format!("`{name}` is not a JSON or YAML file with one object"))),
         }
     }
     arguments.extend(with.arguments.json(&work.secrets).as_object().cloned().unwrap_or_default());
@@ -98,14 +98,14 @@ fn tools(session: &mut Session) -> Result<Vec<Tool>, Failure> {
             None => return Ok(all),
         }
     }
-    Err(Failure::lasting(format!("the server's list of tools goes on past {MAX_PAGES} pages or 32 MiB")))
+    Err(Failure::permanent(format!("the server's list of tools goes on past {MAX_PAGES} pages or 32 MiB")))
 }
 
 fn unknown(with: &Mcp, name: &str, tools: &[Tool]) -> Failure {
     let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
     let fix = nearest(name, names.iter().copied())
         .map_or_else(|| format!("it has: {}", names.join(", ")), |near| format!("did you mean `{near}`?"));
-    Failure::lasting(format!("`{}` has no tool `{name}`; {fix}", with.server))
+    Failure::permanent(format!("`{}` has no tool `{name}`; {fix}", with.server))
 }
 
 fn seen(with: &Mcp, tool: &Tool) -> ToolSeen {

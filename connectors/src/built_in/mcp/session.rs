@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json, json};
 
-use crate::failure::{Failure, Harm};
+use crate::failure::{Failure, SideEffect};
 use crate::web::Risk;
 
 /// The versions that open with `initialize`, newest first. Tools are listed and called alike in all of them.
@@ -95,12 +95,14 @@ impl Session {
         // Try the handshake first, since an older server may never answer any other request.
         let result = match session.request("initialize", hello, Risk::None, None)? {
             Ok(result) => result,
-            Err(handshake_error) => return Ok(Self { version: Some(STATELESS), handshake_error: Some(handshake_error), ..session }),
+            Err(handshake_error) => {
+                return Ok(Self { version: Some(STATELESS), handshake_error: Some(handshake_error), ..session });
+            }
         };
         let version = &result["protocolVersion"];
         let known = WITH_HANDSHAKE.into_iter().find(|known| version == known);
         session.version =
-            Some(known.ok_or_else(|| Failure::lasting(format!("mdos does not speak MCP version {version}")))?);
+            Some(known.ok_or_else(|| Failure::permanent(format!("mdos does not speak MCP version {version}")))?);
         let json = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
         session.link.send(&Outgoing { json, version: session.version, risk: Risk::None, call: None })?;
         Ok(session)
@@ -109,7 +111,9 @@ impl Session {
     /// For a request that changes nothing.
     pub fn ask<T: DeserializeOwned>(&mut self, method: &str, params: Json) -> Result<T, Failure> {
         match (self.request(method, params, Risk::None, None), self.handshake_error.take()) {
-            (Ok(Err(_)) | Err(_), Some(handshake_error)) if !INVALID_REQUEST_CODES.contains(&handshake_error.code) => read("initialize", Err(handshake_error)),
+            (Ok(Err(_)) | Err(_), Some(handshake_error)) if !INVALID_REQUEST_CODES.contains(&handshake_error.code) => {
+                read("initialize", Err(handshake_error))
+            }
             (answer, _) => read(method, answer?),
         }
     }
@@ -157,13 +161,13 @@ fn read<T: DeserializeOwned>(asked: &str, answer: Result<Json, Refusal>) -> Resu
         match code {
             // The SDKs' codes for a closed connection and a timeout, which a proxying server passes on.
             -32001..=-32000 => Failure::lost(cause),
-            _ if INVALID_REQUEST_CODES.contains(&code) => Failure::lasting(cause).with(Harm::Partial),
-            _ => Failure::passing(cause).with(Harm::Partial),
+            _ if INVALID_REQUEST_CODES.contains(&code) => Failure::permanent(cause).with(SideEffect::Partial),
+            _ => Failure::transient(cause).with(SideEffect::Partial),
         }
     })?;
     if result.get("resultType").is_some_and(|kind| kind != "complete") {
         let cause = format!("`{asked}` wants more input, and nobody is there to give it");
-        return Err(Failure::lasting(cause).with(Harm::Partial));
+        return Err(Failure::permanent(cause).with(SideEffect::Partial));
     }
     serde_json::from_value(result)
         .map_err(|error| Failure::lost(format!("the answer to `{asked}` is malformed: {error}")))

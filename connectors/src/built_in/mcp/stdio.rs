@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use super::MAX_MESSAGE_BYTES;
 use super::session::{Incoming, Link, Outgoing};
-use crate::built_in::child::StderrReader;
+use crate::built_in::child::OutputReader;
 use crate::built_in::http::run::named;
 use crate::built_in::task::{Work, unstarted};
 use crate::failure::Failure;
@@ -24,7 +24,7 @@ pub struct Server {
     /// Both pipes have threads, so that a server which neither reads nor writes cannot outlast a timeout.
     input: Option<Sender<String>>,
     output: Receiver<Result<Incoming, Failure>>,
-    stderr: StderrReader,
+    stderr: OutputReader,
     timeout: Option<Duration>,
     deadline: Instant,
 }
@@ -41,7 +41,7 @@ impl Server {
         let mut child = command.spawn().map_err(|error| unstarted(&command, error))?;
         let stdin = child.stdin.take();
         let stdout = child.stdout.take();
-        let stderr = StderrReader::relay(child.stderr.take());
+        let stderr = OutputReader::relay(child.stderr.take());
         let (input, lines) = mpsc::channel::<String>();
         let (heard, output) = mpsc::sync_channel(0);
         std::thread::spawn(move || {
@@ -63,7 +63,7 @@ impl Server {
     }
 
     fn ended(&mut self) -> Failure {
-        let last = crate::last_words(&self.stderr.text()).map(|line| format!(": {line}")).unwrap_or_default();
+        let last = crate::last_error_line(&self.stderr.text()).map(|line| format!(": {line}")).unwrap_or_default();
         let status = self.child.try_wait().ok().flatten().map(|status| format!(" ({status})")).unwrap_or_default();
         Failure::lost(format!("the server ended without an answer{status}{last}"))
     }

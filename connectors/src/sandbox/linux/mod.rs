@@ -18,7 +18,7 @@ use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_paren
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
 
 pub use leases::has_writer;
-pub use namespaces::{isolate, offer_address};
+pub use namespaces::{add_loopback_address, isolate};
 
 use crate::supervisor::NoSandbox;
 use crate::{Grants, Isolation};
@@ -52,7 +52,7 @@ pub fn probe() -> Result<Enforced, NoSandbox> {
 
 /// Makes this process die with its supervisor, and marks inherited descriptors close-on-exec. Call it in the child,
 /// between `fork` and `exec`.
-pub fn bind_to_warden() -> io::Result<()> {
+pub fn bind_to_supervisor() -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     // SAFETY: the call takes plain numbers. It marks descriptors, and closes none that this process still uses.
     // A descriptor that cron or a shell left open would let the job bypass the sandbox.

@@ -51,7 +51,7 @@ pub fn isolate(isolation: Isolation) -> io::Result<()> {
 }
 
 /// Adds `address` to this namespace's loopback interface, so that the proxy can listen on it.
-pub fn offer_address(address: IpAddr) -> io::Result<()> {
+pub fn add_loopback_address(address: IpAddr) -> io::Result<()> {
     let IpAddr::V4(address) = address else { return Ok(()) };
     if address.is_loopback() {
         return Ok(());

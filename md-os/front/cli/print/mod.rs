@@ -55,7 +55,7 @@ pub fn print(open: impl Fn() -> Result<Root>, Print { what, into }: Print, json:
         (None, [only]) => term::print(only.text.trim_end()),
         (None, _) => files.iter().for_each(|file| term::print(format!("# {}\n{}", file.name, file.text))),
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn schema(name: SchemaName) -> File {

@@ -13,6 +13,8 @@ use similar::{ChangeTag, TextDiff};
 
 use super::parts;
 use crate::app::overview::Overview;
+use crate::app::stored::{self, StoredText};
+use crate::root::Root;
 
 const MAX_ARTIFACTS: usize = 200;
 const MAX_DIFFS: usize = 20;
@@ -22,7 +24,6 @@ const MAX_LINES: usize = 500;
 const MAX_LINE_BYTES: usize = 2000;
 
 pub fn artifacts(overview: &Overview<'_>, artifacts: &[Artifact]) -> Markup {
-    let objects = Objects::of(&overview.root.layout.ledger);
     let deadline = Instant::now() + Duration::from_secs(1);
     let mut sorted: Vec<_> = artifacts.iter().collect();
     sorted.sort_by_key(|made| made.replaces == Some(made.sha256));
@@ -36,7 +37,7 @@ pub fn artifacts(overview: &Overview<'_>, artifacts: &[Artifact]) -> Markup {
                         code title=(made.sha256) { (made.sha256.short()) }
                     }
                 }
-                (body(&objects, made, index, deadline))
+                (body(overview.root, made, index, deadline))
             }
         }
         @if sorted.len() > MAX_ARTIFACTS { p.dim { "And " (count(sorted.len() - MAX_ARTIFACTS, "other")) "." } }
@@ -44,7 +45,7 @@ pub fn artifacts(overview: &Overview<'_>, artifacts: &[Artifact]) -> Markup {
 }
 
 /// Renders an artifact's diff. Diffs are cached by their two digests, because a page polls every second.
-fn body(objects: &Objects, made: &Artifact, index: usize, deadline: Instant) -> Markup {
+fn body(root: &Root, made: &Artifact, index: usize, deadline: Instant) -> Markup {
     static DRAWN: Mutex<BTreeMap<(Option<Digest>, Digest), Markup>> = Mutex::new(BTreeMap::new());
     let mut drawn = DRAWN.lock().unwrap_or_else(PoisonError::into_inner);
     let key = (made.replaces, made.sha256);
@@ -53,7 +54,7 @@ fn body(objects: &Objects, made: &Artifact, index: usize, deadline: Instant) -> 
     } else if drawn.len() >= 3 * MAX_DIFFS {
         drawn.clear();
     }
-    match texts(objects, made, index) {
+    match texts(root, made, index) {
         Ok((old, new)) => drawn.entry(key).or_insert(table(&old, &new, deadline)).clone(),
         Err(why) => html! { p.dim { (parts::words(&why.to_string())) } },
     }
@@ -85,17 +86,16 @@ enum NotShown {
 }
 
 /// The text before and after.
-fn texts(objects: &Objects, made: &Artifact, index: usize) -> Result<(String, String), NotShown> {
+fn texts(root: &Root, made: &Artifact, index: usize) -> Result<(String, String), NotShown> {
     let read = |what, digest: Digest| {
         let object = Objects::name(digest);
-        match objects.path(digest).metadata() {
-            Err(_) => Err(NotShown::NotKept { what }),
-            Ok(_) if index >= MAX_DIFFS => Err(NotShown::TooMany { object }),
-            Ok(file) if file.len() > MAX_BYTES => Err(NotShown::TooLarge { what, object }),
-            Ok(_) => String::from_utf8(objects.read(digest)?)
-                .ok()
-                .filter(|text| !text.contains('\0'))
-                .ok_or(NotShown::NotText { what, object }),
+        let is_past_limit = index >= MAX_DIFFS;
+        match stored::text(root, digest, if is_past_limit { 0 } else { MAX_BYTES })? {
+            StoredText::NotKept => Err(NotShown::NotKept { what }),
+            _ if is_past_limit => Err(NotShown::TooMany { object }),
+            StoredText::TooLarge => Err(NotShown::TooLarge { what, object }),
+            StoredText::Binary => Err(NotShown::NotText { what, object }),
+            StoredText::Text(text) => Ok(text),
         }
     };
     let new = read("The file", made.sha256)?;

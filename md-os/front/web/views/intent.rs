@@ -3,7 +3,6 @@
 use anyhow::Result;
 use maud::{Markup, html};
 use mdos_ledger::event::{Amount, When, WorkState};
-use mdos_ledger::runs::latest;
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{duration, plain};
 use mdos_workspace::intent::Intent;
@@ -21,7 +20,7 @@ const PAGE_LENGTH: usize = 50;
 pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> {
     let (id, record) = find_intent(overview.state(), id)?;
     let before = query.number("before")?;
-    let page = latest(&overview.root.layout.ledger, Some((id, record)), before, PAGE_LENGTH)?;
+    let page = overview.runs(Some((id, record)), before, PAGE_LENGTH)?;
     let row = overview.rows.iter().find(|row| row.line.is_none() && row.intent.as_ref() == Some(id));
     let workspace = &overview.dry_run.scan.workspace;
     let status = row.map_or_else(|| record.status(), StatusRow::status);

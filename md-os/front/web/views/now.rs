@@ -3,7 +3,6 @@
 use anyhow::Result;
 use maud::{Markup, html};
 use mdos_ledger::event::{Amount, WorkState};
-use mdos_ledger::runs::latest;
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::count;
 
@@ -21,7 +20,7 @@ pub fn view(overview: &Overview<'_>) -> Result<Markup> {
     let all = overview.urgent_count();
     // List what only a person can unblock before failures that a later run may fix.
     urgent.sort_by_key(|row| (row.state != WorkState::Unknown, row.state != WorkState::AwaitingApproval));
-    let runs = latest(&overview.root.layout.ledger, None, None, RUNS)?.runs;
+    let runs = overview.runs(None, None, RUNS)?.runs;
     let today = overview.today();
     Ok(html! {
         h1 {
@@ -92,7 +91,7 @@ fn coming(overview: &Overview<'_>) -> Markup {
     let is_due = !overview.dry_run.ready.is_empty() || overview.state().head != overview.head;
     html! {
         section {
-            div.heading { h2 { "Running and next" } @if is_due && !overview.is_cycling { (parts::cycle_button()) } }
+            div.heading { h2 { "Running and next" } @if is_due && !overview.is_cycle_running { (parts::cycle_button()) } }
             @if rows.is_empty() && is_due {
                 (parts::empty("Nothing runs, and the next cycle has changes to record."))
             } @else if rows.is_empty() {

@@ -7,15 +7,14 @@ use maud::{Markup, html};
 use mdos_ledger::OperationId;
 use mdos_ledger::event::Meter;
 use mdos_ledger::line::Entry;
-use mdos_ledger::objects::Objects;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::text::{count, duration, size};
 
 use super::parts::{self, chip, figure, text, words};
 use super::{chain, diff, request};
-use crate::app::explain::{self, Account, CheckResult, Question};
+use crate::app::explain::{self, CheckResult, Explanation, Question};
 use crate::app::overview::Overview;
-use crate::app::{SigningKey, history};
+use crate::app::{SigningKey, history, stored};
 use crate::front::describe;
 
 const MAX_LOGS: u32 = 5;
@@ -23,32 +22,32 @@ const MAX_LOG_BYTES: usize = 200 << 10;
 const MAX_ENTRIES: usize = 200;
 
 pub fn view(overview: &Overview<'_>, id: &str, key: &SigningKey) -> Result<Markup> {
-    let account = explain::explain(overview.root, id)?;
-    let Account { intent, operation: outcome, evidence, known, .. } = &account;
-    let contract = intent.contract.and_then(|digest| Objects::of(&overview.root.layout.ledger).read(digest).ok());
+    let explanation = explain::explain(overview.root, id)?;
+    let Explanation { intent, operation: outcome, evidence, known, .. } = &explanation;
+    let contract = intent.contract.and_then(|digest| stored::contract(overview.root, digest));
     Ok(html! {
         div.title {
             h1 { (parts::intent_name(overview, &intent.id)) @if let Some(id) = &outcome.id { " " small { (id) } } }
             (chip(outcome.state))
         }
         p.lead { (parts::reason(&outcome.status())) }
-        @if let Some(known) = known { (request::decisions(overview, &account, known, key)) (figures(overview, &account, known)) }
-        ol.stages { @for stage in account.questions() { (self::stage(&stage)) } }
+        @if let Some(known) = known { (request::decisions(overview, &explanation, known, key)) (figures(overview, &explanation, known)) }
+        ol.stages { @for stage in explanation.questions() { (self::stage(&stage)) } }
         @if !evidence.artifacts.is_empty() { section { h2 { "Artifacts" } (diff::artifacts(overview, &evidence.artifacts)) } }
         @if let Some(known) = known.as_ref().filter(|known| known.started.is_some()) { (logs(overview, known)) }
-        @if let Some(contract) = contract.filter(|_| account.pending.is_none()) {
+        @if let Some(contract) = contract.filter(|_| explanation.pending.is_none()) {
             section {
                 div.heading { h2 { "What was meant" } @if let Some(source) = &intent.source { span.dim { (text(source)) } } }
                 div.card { (request::contract(&contract)) }
             }
         }
-        (reached(&account))
+        (reached(&explanation))
         @if let Some(id) = &outcome.id { (entries(overview, id)?) }
     })
 }
 
-fn figures(overview: &Overview<'_>, account: &Account, known: &Operation) -> Markup {
-    let run = &account.evidence.run;
+fn figures(overview: &Overview<'_>, explanation: &Explanation, known: &Operation) -> Markup {
+    let run = &explanation.evidence.run;
     html! {
         dl.figures {
             (figure("Cause", &text(describe::cause(&known.occasion))))
@@ -120,7 +119,7 @@ fn logs(overview: &Overview<'_>, known: &Operation) -> Markup {
 }
 
 /// The operation's parameters, inputs and context, and the connections that it made.
-fn reached(Account { intent, evidence, .. }: &Account) -> Markup {
+fn reached(Explanation { intent, evidence, .. }: &Explanation) -> Markup {
     let mut lines: Vec<_> =
         intent.params.iter().map(|(name, value)| ("Parameter", format!("{name} = {value}"))).collect();
     if let Some(inputs) = &evidence.inputs {

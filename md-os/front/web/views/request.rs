@@ -3,13 +3,13 @@
 use maud::{Markup, html};
 use mdos_ledger::event::WorkState;
 use mdos_ledger::operation::{Operation, Phase};
-use mdos_ledger::text::spelt_out;
+use mdos_ledger::text::escape_invisible;
 use serde_json::json;
 
 use super::parts::{self, button};
 use crate::app::SigningKey;
 use crate::app::approvals::{self, RequestView, Section};
-use crate::app::explain::Account;
+use crate::app::explain::Explanation;
 use crate::app::overview::Overview;
 
 /// A job may have written any of this text, so invisible characters are escaped, and no line is truncated or hidden.
@@ -18,7 +18,7 @@ fn sections(sections: &[Section]) -> Markup {
         dl.sections {
             @for (title, lines) in sections {
                 dt { (title) }
-                dd { pre { @for line in lines { span { (spelt_out(line)) "\n" } } } }
+                dd { pre { @for line in lines { span { (escape_invisible(line)) "\n" } } } }
             }
         }
     }
@@ -29,7 +29,12 @@ pub fn contract(canonical: &[u8]) -> Markup {
 }
 
 /// The forms for deciding on an operation. A pending request is shown even if this server cannot sign a decision.
-pub fn decisions(overview: &Overview<'_>, account: &Account, operation: &Operation, key: &SigningKey) -> Markup {
+pub fn decisions(
+    overview: &Overview<'_>,
+    explanation: &Explanation,
+    operation: &Operation,
+    key: &SigningKey,
+) -> Markup {
     let path = |verb| format!("{}/{verb}", parts::operation_path(&operation.id));
     let is_locked = overview.dry_run.scan.workspace.policy.front.approvers.is_some() && matches!(key, SigningKey::None);
     let offer = |command: String, forms: Markup| match is_locked {
@@ -39,14 +44,14 @@ pub fn decisions(overview: &Overview<'_>, account: &Account, operation: &Operati
         false => forms,
     };
     let id = &operation.id;
-    let state = account.operation.state;
+    let state = explanation.operation.state;
     html! {
-        @if let Some(request) = &account.pending {
+        @if let Some(request) = &explanation.pending {
             section.card.asks data-asks={ (id) " " (request.digest) } {
                 h2 { "It asks to run exactly this" }
                 (sections(&request.all_sections()))
                 p.digest { "Digest " code { (request.digest) } }
-                @if account.is_outdated {
+                @if explanation.is_outdated {
                     div.actions { p { "Things have changed since this request. The next cycle makes a new one." } (parts::cycle_button()) }
                 } @else {
                     (offer(format!("approve {id} --digest {}", request.digest.short()), verdicts(request, &path)))
@@ -68,10 +73,10 @@ pub fn decisions(overview: &Overview<'_>, account: &Account, operation: &Operati
             }
         } @else if state == WorkState::Running || approvals::can_be_cancelled(operation) {
             div.actions {
-                @if state == WorkState::Waiting && !overview.is_cycling { (parts::cycle_button()) }
+                @if state == WorkState::Waiting && !overview.is_cycle_running { (parts::cycle_button()) }
                 (offer(format!("cancel {id}"), html! { form { (button("danger", "Cancel it", &path("cancel"), &json!({}))) } }))
             }
-        } @else if state == WorkState::Waiting && operation.is_open() && !overview.is_cycling {
+        } @else if state == WorkState::Waiting && operation.is_open() && !overview.is_cycle_running {
             div.actions { (parts::cycle_button()) }
         } @else if state.is_trouble() && operation.occasion.checkbox.is_some() && !operation.is_open() {
             form.actions data-follow { (button("plain", "Run this item again", &format!("/intents/{id}/run"), &json!({}))) }

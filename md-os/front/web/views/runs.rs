@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use maud::{Markup, html};
-use mdos_ledger::runs::{Page, latest};
+use mdos_ledger::runs::Page;
 use mdos_ledger::text::duration;
 
 use super::parts::{self, chip};
@@ -14,7 +14,7 @@ const PAGE_LENGTH: usize = 100;
 
 pub fn view(overview: &Overview<'_>, query: &Query) -> Result<Markup> {
     let before = query.number("before")?;
-    let page = latest(&overview.root.layout.ledger, None, before, PAGE_LENGTH)?;
+    let page = overview.runs(None, before, PAGE_LENGTH)?;
     Ok(html! {
         h1 { "Runs" }
         (plot::timeline(overview, &page.runs, before.is_none()))

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use maud::{Markup, html};
 use mdos_ledger::event::WorkState;
-use mdos_ledger::runs::{Page, latest};
+use mdos_ledger::runs::Page;
 
 use super::parts::{self, chip, text};
 use super::runs;
@@ -16,7 +16,7 @@ const RUNS: usize = 200;
 pub fn view(overview: &Overview<'_>) -> Result<Markup> {
     let none = || usage("this root has no workers", "name their server under `nats` in mdos.yaml");
     let Roster { online, error } = roster(overview.root).ok_or_else(none)?;
-    let mut runs = latest(&overview.root.layout.ledger, None, None, RUNS)?.runs;
+    let mut runs = overview.runs(None, None, RUNS)?.runs;
     runs.retain(|run| run.worker.is_some());
     Ok(html! {
         h1 { "Workers" }

@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::app::approvals::RequestView;
 
 #[derive(Serialize)]
-pub struct Account {
+pub struct Explanation {
     pub intent: IntentPart,
     pub request: RequestPart,
     pub execution: ExecutionPart,
@@ -126,7 +126,7 @@ fn all(answers: &[&CheckResult]) -> bool {
     answers.iter().all(|answer| answer.ok == Some(true))
 }
 
-impl Account {
+impl Explanation {
     /// `cleared` says that the gate would let the intent through now, though it has not started.
     pub fn new(
         intent: IntentPart,

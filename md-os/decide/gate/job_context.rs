@@ -15,7 +15,7 @@ const MEMORY: &str = "memory";
 
 /// What a job is told beyond its input files. Only the root knows this, so it is sent along with a job to a worker.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Briefing {
+pub struct JobContext {
     pub context: Option<String>,
     /// The memory, as one JSON entry per line.
     pub memory: Option<String>,
@@ -23,18 +23,18 @@ pub struct Briefing {
     pub inputs: Vec<Input>,
 }
 
-impl Briefing {
+impl JobContext {
     pub fn memory_sha256(&self) -> Option<Digest> {
         self.memory.as_ref().map(Digest::of)
     }
 }
 
 impl GateInput<'_> {
-    pub(super) fn briefing(&self) -> Briefing {
+    pub(super) fn job_context(&self) -> JobContext {
         let as_lines = |entries: Vec<Recalled<'_>>| {
             entries.iter().map(|entry| format!("{}\n", serde_json::json!(entry))).collect()
         };
-        Briefing {
+        JobContext {
             context: self.resolved.pack.get().map(|pack| pack.text.clone()),
             memory: self.readable_memory().map(as_lines),
             inputs: if self.due.intent.built_in.is_some() { self.ranked_inputs() } else { Vec::new() },
@@ -50,7 +50,7 @@ impl GateInput<'_> {
     }
 
     /// Where each part of the briefing comes from. Text that a model wrote is `inferred` however a job reads it.
-    pub(super) fn briefing_sources(&self) -> impl Iterator<Item = (WorkPath, Basis)> {
+    pub(super) fn job_context_sources(&self) -> impl Iterator<Item = (WorkPath, Basis)> {
         let parts = self
             .context_parts()
             .map(|part| (if part.from == SourceKind::Memory { MEMORY } else { &part.source }, part.basis));
