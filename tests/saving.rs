@@ -110,5 +110,7 @@ fn a_legacy_code_page_hides_no_date_and_no_request() {
         root.callable("a", "").write("workspace/n.md", line).cycle();
         assert_eq!(root.starts(), "", "{}", line.escape_ascii());
     }
-    Root::new().write("workspace/n.md", b"- [ ] Ping\xa0#mdos").cycle().exits(1).says("the file is not UTF-8");
+    let root = Root::new();
+    root.callable("a", "handles: 'Ping{rest}'").write("workspace/n.md", b"- [ ] Ping\xa0#mdos");
+    root.cycle().exits(1).says("the file is not UTF-8");
 }

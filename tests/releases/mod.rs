@@ -53,7 +53,7 @@ fn a_hold_of_c9971ab_is_shown_with_its_code() {
     }
     let root = frozen_root();
     let status = as_runner(&root, "status --json").json();
-    let is_held = |row: &&serde_json::Value| ["denied", "awaiting-approval"].contains(&row["state"].as_str().unwrap());
+    let is_held = |row: &&serde_json::Value| ["denied", "awaiting_approval"].contains(&row["state"].as_str().unwrap());
     let held: Vec<_> = status["work"].as_array().unwrap().iter().filter(is_held).collect();
     assert!(!held.is_empty() && held.iter().all(|row| row["code"] != "unspecified"), "{status}");
 }
