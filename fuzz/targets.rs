@@ -132,7 +132,7 @@ fn agenda(scratch: &Scratch, bytes: &[u8]) {
         chosen = Some(items[index].text.clone());
         Some(index)
     };
-    if let Some(ticked) = agenda::tick(&note, bytes, &vault, TODAY, &mut choose) {
+    if let Some(ticked) = agenda::tick(&note, bytes, &vault, TODAY, None, &mut choose) {
         let is_deleted = chosen.is_some_and(|text| text.to_lowercase().contains("delete"));
         assert!(is_deleted || closed(&ticked) == closed(bytes) + 1, "a tick did not close exactly one item");
     }

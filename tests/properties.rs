@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::chain::Tail;
 use mdos_ledger::state::State;
 use mdos_ledger::{Endpoint, WorkPath};
-use mdos_workspace::agenda::{Item, Vault, items, tick};
-use mdos_workspace::append::splice;
+use mdos_workspace::agenda::{Item, Vault, items, requests_in, tick};
+use mdos_workspace::append::{Position, splice};
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Decision, Policy, PolicyRequest};
 use mdos_workspace::scan::scan;
@@ -214,6 +214,11 @@ fn an_append_only_inserts() {
         b"",
         b"- x",
         b"> ## Feed",
+        b"***",
+        b"%%",
+        b"[^1]: note",
+        b"<!-- a -->",
+        b"[[a]]",
         b"caf\xe9",
         b"\xef\xbb\xbf",
         b" ",
@@ -221,7 +226,7 @@ fn an_append_only_inserts() {
     let note = (prop::collection::vec(select(lines), 0..9), select(vec![&b"\n"[..], b"\r\n"]));
     for_all(2000, (note, select(vec![None, Some("Feed")])), |((lines, ending), under)| {
         let note = lines.join(ending);
-        let spliced = splice(&note, b"NEW\n", under).unwrap();
+        let spliced = splice(&note, b"NEW\n", Position { under, is_note: true }).unwrap();
         let kept_before = note.iter().zip(&spliced).take_while(|(old, new)| old == new).count();
         assert!(spliced.ends_with(&note[kept_before..]) && spliced.len() > note.len());
         assert_eq!(
@@ -284,6 +289,7 @@ fn a_tick_changes_no_other_byte() {
                 &note(" ", ""),
                 &Vault::default(),
                 jiff::civil::date(2027, 1, 5),
+                None,
                 choose,
             );
             assert_eq!(ticked, Some(note("x", " ✅ 2027-01-05")));
@@ -342,9 +348,32 @@ fn any_item_of_any_note_can_be_ticked_and_leaves_the_others() {
             expected -= usize::from(items[chosen].fields.next_dates(jiff::civil::date(2027, 1, 5)).is_none());
             Some(chosen)
         };
-        if let Some(ticked) = tick(&path, note.as_bytes(), &vault, jiff::civil::date(2027, 1, 5), choose) {
+        if let Some(ticked) = tick(&path, note.as_bytes(), &vault, jiff::civil::date(2027, 1, 5), None, choose) {
             assert_eq!(open(&ticked), expected, "{note:?} became {:?}", String::from_utf8_lossy(&ticked));
         }
+    });
+}
+
+#[test]
+fn a_result_is_always_written_and_never_makes_hides_or_changes_an_item() {
+    #[rustfmt::skip]
+    let pieces = vec![
+        "\n", "\r", "\u{2028}", " ", "\t", "- ", "1. ", "> ", "[ ] ", "[x] ", "[", "]", "(", ")", "[[", "#mdos", "#", "run", "::", ":",
+        "it", "TODO ", "%", "%%", "<!--", "<div>", "`", "```", "~~~", "$$", "\\", "---", "📅 2027-01-04", "\u{a0}", "\u{200b}",
+    ];
+    let lines = vec!["- [ ] [run:: it]\n", "1. [ ] [run:: it]\n\t- [ ] child\n", "> - [ ] [run:: it]\r\n> more\r\n"];
+    let path = WorkPath::new("n.md").unwrap();
+    let vault = Vault::default();
+    for_all(4000, (select(lines), prop::collection::vec(select(pieces), 0..12)), |(line, pieces)| {
+        let note = format!("{line}- [ ] Below #mdos %% a comment %% `code`\n");
+        let ticked = |result| tick(&path, note.as_bytes(), &vault, jiff::civil::date(2027, 1, 5), result, |_| Some(0));
+        let result = pieces.concat() + "END";
+        let [plain, answered] = [None, Some(&*result)].map(|result| ticked(result).unwrap());
+        let texts = |bytes| items(&path, bytes, &vault).into_iter().map(|item| item.text).collect::<Vec<_>>();
+        let text = String::from_utf8_lossy(&answered);
+        assert!(text.contains("END"), "{result:?}");
+        assert_eq!(texts(&answered), texts(&plain), "{text:?}");
+        assert!(requests_in(&answered) == requests_in(&plain), "{text:?}");
     });
 }
 

@@ -122,7 +122,8 @@ fn the_environment_is_not_inherited() {
     let root = Root::new();
     root.job("a", "outputs: out/a", "env | cut -d= -f1 | grep -vxE 'PWD|SHLVL|_' | sort | xargs > out/a");
     root.shell("export MDOS_ROOT=$PWD; cd /; LEAK=1 mdos run-once").exits(0);
-    let names = "HOME LANG MDOS_DATE MDOS_IDEMPOTENCY_KEY MDOS_SKIP MDOS_USAGE MDOS_USER_HOME PATH TMPDIR TZ\n";
+    let names = "HOME LANG MDOS_DAILY MDOS_DATE MDOS_IDEMPOTENCY_KEY MDOS_MONTHLY MDOS_OUTPUT_1 MDOS_SKIP MDOS_USAGE \
+        MDOS_USER_HOME MDOS_WEEKLY PATH TMPDIR TZ\n";
     assert_eq!(root.read("workspace/out/a"), names);
 }
 

@@ -158,7 +158,8 @@ fn an_item_that_is_far_behind_catches_up_by_one_line_a_cycle() {
 fn next_line(line: &str, today: &str) -> String {
     let note = mdos_ledger::WorkPath::new("n.md").unwrap();
     let vault = Default::default();
-    let ticked = mdos_workspace::agenda::tick(&note, line.as_bytes(), &vault, today.parse().unwrap(), |_| Some(0));
+    let ticked =
+        mdos_workspace::agenda::tick(&note, line.as_bytes(), &vault, today.parse().unwrap(), None, |_| Some(0));
     String::from_utf8(ticked.unwrap()).unwrap().lines().next().unwrap().to_owned()
 }
 

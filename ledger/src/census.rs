@@ -5,7 +5,7 @@ use std::io;
 
 use jiff::Timestamp;
 
-use crate::event::{Artifact, Basis, Event, Published};
+use crate::event::{Artifact, Basis, Change, Committed, Event, Published};
 use crate::line::{Entry, UnparsedLine};
 use crate::objects::{MAX_KEPT_BYTES, Objects};
 use crate::{Digest, OperationId};
@@ -17,6 +17,8 @@ pub struct Census {
     /// Artifacts that were too large to keep.
     large: BTreeSet<Digest>,
     unpublished: BTreeMap<OperationId, Vec<Artifact>>,
+    /// The job's version of each file in a change set that is not published yet.
+    unmerged: BTreeMap<OperationId, Vec<Digest>>,
 }
 
 /// The latest entry that refers to an object, and the longest lifetime that any entry gives the object.
@@ -43,6 +45,12 @@ pub struct Defect {
     pub seq: Option<u64>,
 }
 
+/// What a change replaced may be a person's text, and is kept for good.
+fn of_change(change: &Change) -> impl Iterator<Item = (Digest, Lifetime)> {
+    let life = |object| if change.old_object() == Some(object) { Lifetime::Lasting } else { Lifetime::Limited };
+    change.objects().map(move |object| (object, life(object)))
+}
+
 impl Census {
     pub fn apply(&mut self, entry: &Entry) {
         let lasting = |digest: Digest| (digest, Lifetime::Lasting);
@@ -52,7 +60,13 @@ impl Census {
             Some(Event::Started(started)) => {
                 started.inputs.list.iter().map(|list| (*list, Lifetime::Limited)).collect()
             }
-            Some(Event::Committed(committed)) => self.committed(&entry.trace, &committed.artifacts),
+            Some(Event::Committed(committed)) => self.committed(&entry.trace, committed),
+            Some(Event::ResultHeld(held)) => {
+                [self.committed(&entry.trace, &held.commit), vec![lasting(held.terms.digest)]].concat()
+            }
+            Some(Event::ChangeApplied(step)) => {
+                step.made.iter().flat_map(of_change).chain(step.displaced.iter().copied().map(lasting)).collect()
+            }
             Some(Event::Published(published)) => self.published(&entry.trace, published),
             Some(Event::Ticked(ticked)) => ticked.displaced.iter().copied().map(lasting).collect(),
             Some(Event::Undone(undone)) => undone.displaced.iter().map(|save| lasting(save.sha256)).collect(),
@@ -76,12 +90,17 @@ impl Census {
         }
     }
 
-    fn committed(&mut self, operation: &OperationId, artifacts: &[Artifact]) -> Vec<(Digest, Lifetime)> {
+    fn committed(&mut self, operation: &OperationId, committed: &Committed) -> Vec<(Digest, Lifetime)> {
+        let artifacts = &committed.artifacts;
+        let versions = committed.edits.as_ref().map(|set| set.changes.iter().filter_map(Change::new_object).collect());
+        self.unmerged.extend(versions.map(|versions| (operation.clone(), versions)));
         let (kept, large): (Vec<_>, Vec<_>) = artifacts.iter().partition(|made| made.bytes <= MAX_KEPT_BYTES);
         self.large.extend(large.iter().map(|made| made.sha256));
         self.unpublished.extend((!artifacts.is_empty()).then(|| (operation.clone(), artifacts.to_vec())));
         let life = |made: &Artifact| if made.basis == Basis::Stated { Lifetime::Lasting } else { Lifetime::Limited };
-        kept.into_iter().map(|made| (made.sha256, life(made))).collect()
+        let templates = artifacts.iter().filter_map(|made| Some((made.template?, Lifetime::Limited)));
+        let of_changes = committed.changes().iter().flat_map(of_change);
+        kept.into_iter().map(|made| (made.sha256, life(made))).chain(templates).chain(of_changes).collect()
     }
 
     fn published(&mut self, operation: &OperationId, published: &Published) -> Vec<(Digest, Lifetime)> {
@@ -98,7 +117,8 @@ impl Census {
         // Withheld artifacts never reached the workspace, so the object is the only copy.
         let withheld =
             published.withheld.iter().filter_map(|file| Some((by_path.get(&file.path)?.sha256, Lifetime::Lasting)));
-        displaced.chain(withheld).collect()
+        let unmerged = self.unmerged.remove(operation).filter(|_| published.conflicted).unwrap_or_default();
+        displaced.chain(withheld).chain(unmerged.into_iter().map(|version| (version, Lifetime::Lasting))).collect()
     }
 
     /// Whether a line could refer to an object that is not `present`. A census of only these lines still finds every

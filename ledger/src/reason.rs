@@ -112,6 +112,8 @@ words! {
         // The workspace and the ledger
         FileEdited = "file_edited",
         FileNotShown = "file_not_shown",
+        FileExists = "file_exists",
+        Conflict = "conflict",
         AppendRefused = "append_refused",
         SaveCrossed = "save_crossed",
         PublishBlocked = "publish_blocked",

@@ -103,6 +103,7 @@ words! {
         ExitCode = "exit-code",
         Person = "person",
         Reconcile = "reconcile",
+        Changes = "changes",
     }
 }
 

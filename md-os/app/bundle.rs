@@ -42,7 +42,10 @@ pub struct Checked {
 /// person, and are not exported.
 pub fn objects_of(operation: &Operation) -> BTreeSet<Digest> {
     let before = operation.started.iter().flat_map(|started| started.inputs.list.into_iter().chain([started.contract]));
-    before.chain(operation.artifacts().map(|made| made.sha256)).collect()
+    let changes = operation.committed().into_iter().flat_map(|committed| committed.changes());
+    // A file that the job edited holds a person's text too, so only its digest is in the bundle.
+    let created = changes.filter(|change| change.old_object().is_none()).filter_map(|change| change.new_object());
+    before.chain(operation.artifacts().map(|made| made.sha256)).chain(created).collect()
 }
 
 pub fn object_in(folder: &Path, digest: Digest) -> PathBuf {

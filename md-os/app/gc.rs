@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use mdos_ledger::census::{Census, Lifetime};
 use mdos_ledger::chain::Ledger;
-use mdos_ledger::event::{Before, Collected, Event};
+use mdos_ledger::event::{Before, Change, Collected, Event};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, disk, line, segment};
@@ -114,9 +114,10 @@ fn needed(state: &State) -> BTreeSet<Digest> {
         record.history.iter().map(|(_, operation)| operation).find(|operation| operation.committed().is_some())
     });
     for operation in state.open_operations().chain(latest) {
-        needed.extend(operation.artifacts().flat_map(|made| made.replaces.into_iter().chain([made.sha256])));
+        needed.extend(operation.objects());
         needed.extend(operation.started.as_ref().and_then(|started| started.inputs.list));
     }
+    needed.extend(state.undoing.values().flat_map(|undoing| &undoing.changes).flat_map(Change::objects));
     for file in state.undoing.values().flat_map(|undoing| &undoing.files) {
         needed.insert(if let Before::Bytes { sha256, .. } = file.before { sha256 } else { file.sha256 });
     }

@@ -80,11 +80,9 @@ pub fn init(named: &Path, workspace: Option<&Path>, notify: Notify) -> Result<In
     if is_new {
         files.extend(starter(&layout).into_iter().map(|(path, text)| (layout.workspace.join(path), text.to_owned())));
         // The settings file is written last, because it marks the folder as a root.
-        let line = setting.map(|path| format!("workspace: {}", json!(path)));
-        files.push((
-            folder.join(FILE_NAME),
-            SETTINGS.replace("# workspace: ~/vault", line.as_deref().unwrap_or("# workspace: ~/vault")),
-        ));
+        let text = setting
+            .map_or(SETTINGS.to_owned(), |path| SETTINGS.replace("# workspace: ~/vault", &for_vault(&path, &layout)));
+        files.push((folder.join(FILE_NAME), text));
     }
     let mut created = Vec::new();
     for (path, text) in files {
@@ -95,6 +93,14 @@ pub fn init(named: &Path, workspace: Option<&Path>, notify: Notify) -> Result<In
     let has_workspace = root.layout.workspace.is_dir();
     let warnings = if has_workspace { FileSystem::shortfalls(&FileSystem::probe(&root.layout)) } else { Vec::new() };
     Ok(Initialised { root, is_new, created, warnings })
+}
+
+/// The settings for a vault that a person already has. The status note takes a name that none of their notes has.
+fn for_vault(workspace: &str, layout: &Layout) -> String {
+    let names = ["mdos.md".to_owned()].into_iter().chain((1..).map(|number| format!("mdos-status-{number}.md")));
+    let note =
+        names.into_iter().find(|name| layout.workspace.join(name).symlink_metadata().is_err()).unwrap_or_default();
+    format!("workspace: {}\nstatus_note: {note}\nplain_checkboxes: warn", json!(workspace))
 }
 
 /// The starter files to write. A workspace with a policy gets none, because the starter policy would widen it. A

@@ -27,6 +27,7 @@ pub mod resolve;
 pub mod run;
 pub mod run_once;
 pub mod status;
+mod status_note;
 pub mod stored;
 pub mod undo;
 pub mod verify;
@@ -53,5 +54,6 @@ pub fn cycle_options(root: &Root) -> CycleOptions {
         progress: None,
         remote: Box::new(Workers::default()),
         interpreter: Box::new(ModelItemInterpreter),
+        status_note: Box::new(status_note::StatusNote),
     }
 }

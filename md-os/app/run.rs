@@ -172,7 +172,7 @@ pub fn accept(root: &Root, path: &Path, key: &SigningKey) -> Result<Submitted> {
             intent: made.intent.clone(),
             receipt: submit(Action::Accept(file), Delivery::ByCaller)?,
         });
-    } else if !state.drafts.contains_key(&file.path) {
+    } else if !state.drafts.contains_key(&file.path) && !state.edited.contains_key(&file.path) {
         return Err(usage(format!("no intent made `{}`", file.path), "only an artifact can be accepted"));
     }
     let status = match submit(Action::Adopt(file.clone()), Delivery::Now)?.pending {
@@ -271,7 +271,7 @@ pub(super) fn run_until_answered(
 }
 
 fn has_answer(operation: &Operation) -> bool {
-    !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..))
+    !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..) | Phase::ResultHeld(_))
 }
 
 /// A value that changes whenever the ledger's head moves.

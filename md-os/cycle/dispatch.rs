@@ -237,13 +237,14 @@ impl Dispatcher<'_> {
         self.after_scan()
     }
 
-    /// Applies pending undos and ticks, and plans. A tick may unblock other items, so either change forces another
+    /// Applies approved results, undos and ticks, and plans. A tick may unblock other items, so any change forces another
     /// scan.
     fn after_scan(&mut self) -> io::Result<()> {
         self.stop_abandoned();
+        let has_published = self.cycle.publish_approved()?;
         let has_undone = self.cycle.undo_requested()?;
         let has_ticked = self.cycle.tick_found(&self.scan, &self.queue.busy())?;
-        self.is_stale = has_undone || has_ticked;
+        self.is_stale = has_published || has_undone || has_ticked;
         self.plan(None)
     }
 

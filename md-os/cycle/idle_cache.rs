@@ -68,6 +68,7 @@ fn usual_dependencies(layout: &Layout) -> Option<Vec<PathBuf>> {
     paths.extend([ledger.checkpoint_file(), ledger.last_seen.clone(), layout.connectors.clone()]);
     paths.extend([ledger.folder.join("inbox"), ledger.folder.join("objects/pending"), layout.local.join("stages")]);
     paths.extend(key.flat_map(|key| [key.clone(), key.with_added_extension("pub")]));
+    paths.extend(layout.status_note.clone());
     // A manifest or an intent may name any file in the connectors folder.
     let connectors = WalkDir::new(&layout.connectors).follow_links(true).into_iter().take(MAX_CONNECTOR_FILES + 1);
     let path = |found: walkdir::Result<DirEntry>| {

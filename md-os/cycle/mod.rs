@@ -23,12 +23,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_decide::gate::{Clearance, Conversation};
+use mdos_decide::gate::{AsksForResult, Clearance, Conversation};
 use mdos_decide::hold::Hold;
 use mdos_decide::paths::{FileDigests, Resolved};
 use mdos_decide::plan::{Due, Purpose};
 use mdos_ledger::checkpoint::Checkpoint;
-use mdos_ledger::event::Event;
+use mdos_ledger::event::{Committed, Event, Started};
 use mdos_ledger::inbox::Inbox;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::Outcome;
@@ -41,11 +41,11 @@ pub use attempt::{Attempt, AttemptResult, Start, next_attempt_id, result_if_outd
 pub use dry_run::{DryRun, Snapshot};
 use idle_cache::IdleCache;
 pub use opening::NewSettings;
-pub use options::{Activity, Audience, CycleOptions, ItemInterpreter, Progress, RemoteRunner};
+pub use options::{Activity, Audience, CycleOptions, ItemInterpreter, Progress, RemoteRunner, StatusNoteKeeper};
 pub use recorder::{Recorder, session_start};
 use scan::Scan;
 
-use crate::execute::{Gatekeeper, Host};
+use crate::execute::{Gatekeeper, Host, JobRunner};
 use crate::git;
 use crate::observe::{Gate, RunContext, ScanFacts};
 use crate::publish::reports;
@@ -90,6 +90,8 @@ pub struct Cycle<'a> {
     conversations: Mutex<Vec<Conversation>>,
     /// The operations that a thread of this cycle is working on.
     active: Mutex<BTreeSet<OperationId>>,
+    /// The operations that this cycle has published, or has tried to.
+    published: Mutex<BTreeSet<OperationId>>,
     /// See [`Summary::errors`]. This lock is also held while publishing, so that two operations never interleave their
     /// file swaps.
     errors: Mutex<BTreeSet<String>>,
@@ -197,8 +199,16 @@ fn run_locked(
     if let Some(agent) = root.settings.resolve_items.as_ref().filter(|_| options.only.is_none()) {
         options.interpreter.interpret(&cycle, agent)?;
     }
+    let status_note = root.layout.status_note.as_deref().filter(|_| !cycle.lacks_workspace());
+    let unusable = |error| format!("the status note cannot be kept up to date: {error:#}");
+    if let Some(note) = status_note.filter(|_| options.only.is_none()) {
+        summary.errors.extend(options.status_note.submit_ticks(&cycle, note).err().map(unusable));
+    }
     let last_scan =
         dispatch::until_idle(&cycle, options.only.as_ref(), options.progress.as_deref(), &mut summary.outcomes)?;
+    if let Some(note) = status_note.filter(|_| !last_scan.workspace.is_absent) {
+        summary.errors.extend(options.status_note.refresh(&cycle, note).err().map(unusable));
+    }
     let idle_cache = IdleCache::after(context, &last_scan, &cycle.recorder());
     cycle.close(summary)?;
     if let Some(idle_cache) = idle_cache.filter(|_| summary.errors.is_empty() && !shutdown::is_requested()) {
@@ -299,6 +309,25 @@ impl Cycle<'_> {
         }
     }
 
+    /// Asks the gate about what a job has made.
+    fn review(
+        &self,
+        runner: &JobRunner<'_>,
+        started: &Started,
+        result: &Committed,
+    ) -> Result<Option<AsksForResult>, Hold> {
+        let gate = Gate {
+            context: self.context,
+            due: runner.job.due,
+            resolved: &runner.job.resolved,
+            staged: Some(&runner.stage.inputs),
+            policy: &Policy::load(&self.context.root.layout),
+            scan: &self.scan_facts(),
+            conversations: &[],
+        };
+        gate.review(|| self.recorder(), started, result)
+    }
+
     fn close(self, summary: &mut Summary) -> Result<()> {
         let layout = &self.context.root.layout;
         let mut recorder = self.recorder();
@@ -307,7 +336,7 @@ impl Cycle<'_> {
         if let Err(error) = signing::sign_checkpoint(layout, recorder.state.head, self.checkpoint.as_ref()) {
             summary.errors.insert(format!("the ledger is not signed, and the next cycle will try: {error:#}"));
         }
-        if publishing::unpublished(&recorder.state).is_empty() {
+        if !recorder.state.open_operations().any(|open| open.is_unpublished() || open.held_result().is_some()) {
             Objects::of(&layout.ledger).clear_pending()?;
         }
         reports::refresh(layout, &recorder.state)

@@ -75,6 +75,7 @@ impl<'a> Cycle<'a> {
             scan_facts: Mutex::default(),
             conversations: Mutex::default(),
             active: Mutex::default(),
+            published: Mutex::default(),
             errors: Mutex::default(),
             checkpoint,
         })

@@ -1,6 +1,7 @@
 //! How a cycle is to run, and the traits through which it reaches the layers above it.
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use mdos_connectors::supervisor::Supervisors;
@@ -29,6 +30,7 @@ pub struct CycleOptions {
     pub progress: Option<Box<dyn Progress>>,
     pub remote: Box<dyn RemoteRunner>,
     pub interpreter: Box<dyn ItemInterpreter>,
+    pub status_note: Box<dyn StatusNoteKeeper>,
 }
 
 /// Who reads what a command prints of its cycle.
@@ -83,4 +85,12 @@ pub trait RemoteRunner: Sync {
 /// Asks a model which intent an agenda item means, and records the answer.
 pub trait ItemInterpreter: Sync {
     fn interpret(&self, cycle: &Cycle<'_>, agent: &AgentName) -> io::Result<()>;
+}
+
+/// Reads and writes the status note, at the start and at the end of a cycle.
+pub trait StatusNoteKeeper: Sync {
+    /// Puts a request in the inbox for each box that a person has ticked.
+    fn submit_ticks(&self, cycle: &Cycle<'_>, note: &Path) -> anyhow::Result<()>;
+
+    fn refresh(&self, cycle: &Cycle<'_>, note: &Path) -> anyhow::Result<()>;
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use mdos_ledger::event::{Appended, Committed, Event, Problem};
+use mdos_ledger::event::{Change, Committed, Event, Problem};
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::State;
-use mdos_ledger::{Code, OperationId, WorkPath};
+use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
 
 use super::{Cycle, locked};
 use crate::observe::presence;
-use crate::publish;
+use crate::publish::{self, Progress};
 
 pub(super) fn unpublished(state: &State) -> Vec<(OperationId, Committed)> {
     let committed = state.open_operations().filter_map(|operation| match &operation.phase {
@@ -31,6 +31,28 @@ impl Cycle<'_> {
         self.undo_requested().map(drop)
     }
 
+    /// Publishes the results that a person has approved since the cycle began. Returns whether there were any.
+    pub(super) fn publish_approved(&self) -> io::Result<bool> {
+        let mut waiting = unpublished(&self.recorder().state);
+        waiting.retain(|(id, _)| !locked(&self.published).contains(id) && !locked(&self.active).contains(id));
+        if waiting.is_empty() || self.lacks_workspace() {
+            return Ok(false);
+        }
+        waiting.iter().try_for_each(|(operation, committed)| self.publish(operation, committed)).map(|()| true)
+    }
+
+    pub(super) fn progress_of<'a>(
+        &self,
+        intent: &IntentId,
+        operation: &OperationId,
+        record: &'a dyn Fn(Event) -> io::Result<()>,
+    ) -> Progress<'a> {
+        let state = &self.recorder().state;
+        let open = state.open_operation(intent, operation);
+        let appended = open.map(|open| open.appended.clone()).unwrap_or_default();
+        Progress { appended, changes: state.changing.get(operation).cloned(), record }
+    }
+
     /// While the workspace is absent, nothing is published, ticked or undone. The scan reports the absence.
     pub(super) fn lacks_workspace(&self) -> bool {
         presence::absence(&self.context.root.layout, &self.recorder().state).is_some()
@@ -42,20 +64,14 @@ impl Cycle<'_> {
             return Ok(());
         }
         let mut errors = locked(&self.errors);
-        let already =
-            self.recorder().state.open_operation(&committed.intent, operation).map(|open| open.appended.clone());
-        let already = already.unwrap_or_default();
-        let record = |path: &WorkPath, edit| {
-            self.record_durably(
-                operation,
-                Event::Appended(Appended { intent: committed.intent.clone(), path: path.clone(), edit: Some(edit) }),
-            )
-        };
+        locked(&self.published).insert(operation.clone());
+        let record = |event| self.record_durably(operation, event);
+        let progress = self.progress_of(&committed.intent, operation, &record);
         let layout = &self.context.root.layout;
-        let appending = publish::Appending { already: &already, record: &record };
         let moved = committed.moves.iter().map(|moves| &moves.file.path);
-        let paths = || committed.artifacts.iter().map(|artifact| &artifact.path).chain(moved.clone());
-        match self.context.writing(paths(), || publish::publish(layout, operation, committed, &appending)) {
+        let changed = || committed.changes().iter().flat_map(Change::paths);
+        let paths = || changed().chain(committed.artifacts.iter().map(|artifact| &artifact.path)).chain(moved.clone());
+        match self.context.writing(paths(), || publish::publish(layout, operation, committed, &progress)) {
             Ok(published) => {
                 if let Some((debouncer, moved)) = self.context.debouncer.zip(published.moved_to.as_ref()) {
                     debouncer.mark_as_own(layout.workspace.join(moved));

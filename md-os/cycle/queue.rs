@@ -51,6 +51,7 @@ pub struct Queue {
 type Rank = (Reverse<(Option<u32>, bool, i64)>, Priority);
 
 struct Running {
+    due: Due,
     since: Instant,
     is_short: bool,
     /// The worker pool. A job on a worker does not count against this machine's `jobs`.
@@ -153,7 +154,11 @@ impl Queue {
             None => !is_closed && (!is_full || is_short(due)),
             pool => sent.get(&pool).is_none_or(|sent| *sent < MAX_SENT),
         };
-        let may_start = |id| !self.running.contains_key(id) && self.waiting[id].front().is_some_and(has_room);
+        let is_its_turn = |due: &Due| !self.running.values().any(|running| running.due.takes_turns_with(due));
+        let may_start = |id| {
+            !self.running.contains_key(id)
+                && self.waiting[id].front().is_some_and(|due| has_room(due) && is_its_turn(due))
+        };
         let (_, id) = self.order.take(&self.order.iter().find(|(_, id)| may_start(id))?.clone())?;
         let mut queue = self.waiting.remove(&id)?;
         let due = queue.pop_front()?;
@@ -172,7 +177,13 @@ impl Queue {
         }
         self.running.insert(
             id,
-            Running { since: Instant::now(), is_short: is_short(&due), pool: due.pool().cloned(), has_ended: false },
+            Running {
+                due: due.clone(),
+                since: Instant::now(),
+                is_short: is_short(&due),
+                pool: due.pool().cloned(),
+                has_ended: false,
+            },
         );
         Some(due)
     }

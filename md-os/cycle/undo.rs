@@ -6,7 +6,7 @@ use std::io;
 use mdos_decide::plan::PastOperation;
 use mdos_ledger::OperationId;
 use mdos_ledger::chain::{Ledger, Untrusted};
-use mdos_ledger::event::{Before, Event};
+use mdos_ledger::event::{Before, Change, Event};
 use mdos_ledger::operation::Operation;
 
 use super::{Cycle, locked};
@@ -40,15 +40,20 @@ impl Cycle<'_> {
                 Before::Place(from) => Some(from),
                 _ => None,
             });
-            let paths = undoing.files.iter().map(|file| &file.path).chain(places);
-            match self.context.writing(paths, || publish::undo(&self.context.root.layout, operation, undoing)) {
+            let changed = undoing.changes.iter().flat_map(Change::paths);
+            let paths: Vec<_> = undoing.files.iter().map(|file| &file.path).chain(places).chain(changed).collect();
+            let record = |event| self.record_durably(operation, event);
+            let progress = self.progress_of(&undoing.intent, operation, &record);
+            match self.context.writing(paths.iter().copied(), || {
+                publish::undo(&self.context.root.layout, operation, undoing, &progress)
+            }) {
                 Ok(undone) => {
                     is_changed = true;
                     self.recorder().record([(operation.clone(), Event::Undone(undone))])?
                 }
                 Err(error) => {
                     let reason = format!("operation {operation} is to be undone, and the next cycle will try: {error}");
-                    self.record_obstacle(&mut errors, operation, undoing.files.first().map(|file| &file.path), reason)?;
+                    self.record_obstacle(&mut errors, operation, paths.first().copied(), reason)?;
                 }
             }
         }

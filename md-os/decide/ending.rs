@@ -1,7 +1,7 @@
 //! How an attempt has ended, judged from what the job claims and what mdos has read back.
 
 use jiff::Timestamp;
-use mdos_ledger::event::{Ended, Event, Evidence, Run, Started};
+use mdos_ledger::event::{Change, Ended, Event, Evidence, Links, Run, Started};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, Reason, WorkPath};
 use mdos_workspace::budget::Limit;
@@ -71,6 +71,14 @@ pub struct OutputFile {
 pub struct Verified {
     pub files: Vec<OutputFile>,
     pub evidence: Vec<Evidence>,
+    pub changes: Vec<Change>,
+    /// The path that the job wrote to `$MDOS_MOVE_TO`.
+    pub moved_to: Option<WorkPath>,
+    pub links: Links,
+    /// What the job wrote to `$MDOS_RESULT`.
+    pub result: Option<String>,
+    /// The job changed nothing, and owed nothing.
+    pub is_idle: bool,
 }
 
 /// All that is known once the processes of an attempt are dead. No reason in it holds a secret.

@@ -1,6 +1,6 @@
 //! An operation's paths and globs, as resolved against the disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -20,6 +20,8 @@ pub type FileDigests = BTreeMap<WorkPath, Digest>;
 pub struct Resolved {
     /// Each input, and its path with links followed.
     pub inputs: BTreeMap<WorkPath, PathBuf>,
+    /// Those of `inputs` that the job may change.
+    pub edits: BTreeSet<WorkPath>,
     /// Inputs that are named literally, not by a glob, and do not exist.
     pub missing: Vec<WorkPath>,
     /// The digests that files from `from` edges, and the `each` file, must have.

@@ -78,9 +78,11 @@ impl JobRunner<'_> {
             params: self.job.due.values.params.clone(),
             lacks_inputs: inputs.is_empty()
                 && contract.context.is_none()
-                && contract.inputs.include.iter().any(|glob| !glob.is_literal()),
+                && (contract.inputs.include.iter().any(|glob| !glob.is_literal())
+                    || !intent.filled.optional_inputs.is_empty()),
             inputs,
             outputs: contract.outputs.iter().map(wanted).collect(),
+            edits: contract.edits.include.iter().map(|glob| glob.as_str().to_owned()).collect(),
             allowed: Allowed {
                 time: budget.time(),
                 output_bytes: budget.whole(Limit::Output),

@@ -12,8 +12,11 @@ use mdos_connectors::{Exit, Finished, Grants, Isolation};
 use mdos_ledger::event::{Access, Connections};
 use mdos_ledger::text::clip;
 use mdos_workspace::budget::Limit;
+use mdos_workspace::calendar::Period;
+use mdos_workspace::intent::{Contract, Inputs};
 
 use super::JobRunner;
+use super::answers::{MOVE_TO, RESULT};
 use super::blocks::Role;
 use crate::observe::default_search_path;
 use crate::root::shutdown;
@@ -60,6 +63,14 @@ impl JobRunner<'_> {
             ("MDOS_USAGE", self.signal_file("usage")),
         ];
         paths.extend(granted.memory.contains(&Access::Write).then(|| ("MDOS_REMEMBER", self.signal_file("remember"))));
+        let values = &self.job.due.values;
+        paths.extend(values.note.as_ref().map(|_| ("MDOS_RESULT", self.signal_file(RESULT))));
+        paths.extend(values.item.as_ref().map(|_| ("MDOS_MOVE_TO", self.signal_file(MOVE_TO))));
+        if role == Role::Verify && !self.job.due.intent.contract.edits.is_empty() {
+            fs::create_dir_all(self.stage.originals())?;
+            reads.push(self.stage.originals());
+            paths.push(("MDOS_BEFORE", self.stage.originals()));
+        }
         for (variable, file) in self.write_job_context()? {
             reads.push(file.clone());
             paths.push((variable, file));
@@ -199,17 +210,37 @@ impl JobRunner<'_> {
             ("MDOS_USER_HOME", Some(self.layout().home.display().to_string())),
             ("MDOS_SLOT", values.slot.clone()),
             ("MDOS_ITEM", values.item.as_ref().map(ToString::to_string)),
+            ("MDOS_NOTE", values.note.as_ref().map(ToString::to_string)),
         ];
         let variables = variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         let params = values
             .params
             .iter()
             .map(|(name, value)| (format!("MDOS_PARAM_{}", name.to_uppercase()), value.to_string()));
-        variables.chain(params).collect()
+        let periodic = Period::WORDS.iter().filter_map(|(name, period)| {
+            let note = values.vault.calendar.note(*period, values.date).ok()?;
+            Some((format!("MDOS_{}", name.to_uppercase()), note.path.to_string()))
+        });
+        variables.chain(params).chain(periodic).chain(listed_paths(&intent.contract)).collect()
     }
 
     /// The job chose these host names, so they may hold a secret.
     fn note_connections(&mut self, made: Connections) {
         self.transcript.connections.push(Connections { to: clip(&self.redact(&made.to), 300), ..made });
     }
+}
+
+/// `MDOS_INPUT_1` and so on: each entry of `inputs`, `edits` and `outputs`, with its values filled in.
+fn listed_paths(contract: &Contract) -> Vec<(String, String)> {
+    // The kernel limits the size of the environment, and nobody counts further.
+    const MAX_NUMBERED: usize = 100;
+    let of_globs = |globs: &Inputs| globs.include.iter().map(|glob| glob.as_str().to_owned()).collect::<Vec<_>>();
+    let outputs = contract.outputs.iter().map(|output| output.path.to_string()).collect();
+    let mut variables = Vec::new();
+    for (key, paths) in
+        [("INPUT", of_globs(&contract.inputs)), ("EDIT", of_globs(&contract.edits)), ("OUTPUT", outputs)]
+    {
+        variables.extend((1..=MAX_NUMBERED).zip(paths).map(|(number, path)| (format!("MDOS_{key}_{number}"), path)));
+    }
+    variables
 }

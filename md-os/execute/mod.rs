@@ -3,10 +3,13 @@
 
 #![expect(clippy::disallowed_methods, reason = "stages and logs may be lost")]
 
+mod answers;
 mod blocks;
 mod built_in;
 pub mod conformance;
 mod connector;
+mod dropped;
+mod edits;
 mod failure;
 mod launch;
 mod memory;
@@ -33,6 +36,7 @@ use mdos_ledger::{Code, Reason, WorkPath};
 use mdos_workspace::intent::Block;
 use mdos_workspace::layout::Layout;
 
+pub use answers::Answers;
 pub use failure::Failure;
 pub use read_back::{MAX_ARTIFACTS, ReadBackError, current_outputs};
 use secrets::Secrets;
@@ -131,7 +135,7 @@ impl<'a> JobRunner<'a> {
             return Err(Hold::InputChanged(path.clone()).into());
         }
         let layout = &job.host.context.root.layout;
-        Ok(Self {
+        let runner = Self {
             clearance,
             stage,
             transcript: Transcript::default(),
@@ -141,7 +145,9 @@ impl<'a> JobRunner<'a> {
             sources,
             secrets: Secrets::default(),
             job,
-        })
+        };
+        runner.stage_edits().map_err(stage_failed)?;
+        Ok(runner)
     }
 
     /// Asks the gate again, about the very bytes that are staged.
@@ -161,6 +167,9 @@ impl<'a> JobRunner<'a> {
         let mut run = Run::default();
         // `accept` verifies an existing file, so nothing runs.
         let claim = if self.job.due.occasion.accepted().is_some() { Claim::Ok } else { self.run_connector(&mut run) };
+        if matches!(claim, Claim::Ok | Claim::Skip(_)) {
+            run.dropped = self.dropped_files();
+        }
         let verified = if matches!(claim, Claim::Ok) { self.read_back(verify) } else { Ok(Verified::default()) };
         run.duration_ms = Some(began.elapsed().as_millis() as u64);
         self.result(claim.map(Reason::from), verified.map_err(Reason::from), run)
@@ -168,6 +177,8 @@ impl<'a> JobRunner<'a> {
 
     /// Completes a result from the transcript, and takes the secrets out of its reasons.
     pub fn result(&mut self, claim: Claim<Reason>, verified: Result<Verified, Reason>, mut run: Run) -> RunResult {
+        let is_idle = verified.as_ref().is_ok_and(|verified| verified.is_idle);
+        let claim = if is_idle { Claim::Skip(Reason::new(Code::NothingToDo, "it changed nothing")) } else { claim };
         run.log = self.log_name();
         run.connections = std::mem::take(&mut self.transcript.connections);
         RunResult {

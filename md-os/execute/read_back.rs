@@ -1,6 +1,6 @@
 //! Verifies a job's outputs, once all its processes are dead. Any error here makes the job `unverified`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,10 +9,11 @@ use ReadBackError as E;
 use mdos_connectors::{Exit, Redactor};
 use mdos_decide::ending::{OutputFile, Verified};
 use mdos_decide::paths::FileDigests;
-use mdos_ledger::event::Evidence;
+use mdos_decide::plan::Due;
+use mdos_ledger::event::{Change, Evidence, Links, Move};
 use mdos_ledger::objects::MAX_KEPT_BYTES;
 use mdos_ledger::occasion::Cause;
-use mdos_ledger::text::size;
+use mdos_ledger::text::{count, size};
 use mdos_ledger::{Code, Digest, Reason, WorkPath, disk};
 use mdos_workspace::budget::Limit;
 use mdos_workspace::intent::{Block, Output};
@@ -21,6 +22,7 @@ use walkdir::WalkDir;
 
 use super::JobRunner;
 use super::blocks::Role;
+use super::edits::Edited;
 use super::failure::ProcessEnd;
 use super::memory::MemoryError;
 use crate::observe::link_on_the_way;
@@ -53,6 +55,16 @@ end the script with `wait`, stop what it starts, or add a `verify` block"
     BadName(WorkPath, &'static str),
     #[error("the text to append to `{0}` is larger than 16 MiB")]
     AppendTooLarge(WorkPath),
+    #[error("`{0}` is larger than 16 MiB, so `edits` can only move it; to write it, make it one of `outputs`")]
+    EditTooLarge(WorkPath),
+    #[error("the job has made a file that cannot be kept: {0}")]
+    BadEditName(&'static str),
+    #[error("the job's files cannot be read: {0}")]
+    StageUnreadable(io::Error),
+    #[error("$MDOS_MOVE_TO names `{text}`, but {cause}")]
+    BadTarget { text: String, cause: &'static str },
+    #[error("it changed {}, and `budget.files` allows {allowed}", count(*.files, "file"))]
+    TooManyChanges { files: usize, allowed: u64 },
     #[error("there are more than {MAX_ARTIFACTS} output files; pack them into an archive")]
     TooManyFiles,
     #[error("the output `{path}` holds the secret `{secret}`")]
@@ -90,9 +102,13 @@ impl From<ReadBackError> for Reason {
             | E::BadName(..)
             | E::AppendTooLarge(_)
             | E::TooManyFiles
+            | E::EditTooLarge(_)
+            | E::BadEditName(_)
+            | E::StageUnreadable(_)
+            | E::BadTarget { .. }
             | E::HoldsSecret { .. } => Code::OutputRefused,
             E::BadSchema(_) | E::BreaksSchema(..) => Code::SchemaMismatch,
-            E::OverBudget { .. } => Code::OverBudget,
+            E::OverBudget { .. } | E::TooManyChanges { .. } => Code::OverBudget,
             E::NothingChanged => Code::NothingChanged,
             E::InputNotRestored(..) | E::VerifierNotRun(_) | E::VerifierFailed(_) | E::VerifierChanged(_) => {
                 Code::VerifyFailed
@@ -109,32 +125,72 @@ impl JobRunner<'_> {
         let contract = &self.job.due.intent.contract;
         let has_verifier = contract.blocks.verify.is_some();
         // If background work was killed, only a verifier or schemas can show that the outputs are complete.
-        let has_schemas = !contract.outputs.is_empty() && contract.outputs.iter().all(|output| output.schema.is_some());
+        let has_schemas = !contract.outputs.is_empty()
+            && contract.edits.is_empty()
+            && contract.outputs.iter().all(|output| output.schema.is_some());
         if let Some(name) = self.transcript.unfinished.clone().filter(|_| !has_verifier && !has_schemas) {
             return Err(ReadBackError::WorkLeftRunning(name));
         }
         let files = self.read_outputs()?;
-        let bytes = files.iter().map(|file| file.bytes).sum();
-        if let Some(allowed) = self.clearance.allowance.budget.whole(Limit::Output).filter(|allowed| bytes > *allowed) {
-            return Err(ReadBackError::OverBudget { bytes, allowed });
+        let is_accept = self.job.due.occasion.cause == Cause::Accept;
+        let answers = self.answers();
+        let moved_to = answers.move_to.as_deref().map(|text| self.named_target(text)).transpose()?.flatten();
+        let Edited { changes, links } = self.read_changes(moved_to.clone())?;
+        self.check_budget(&files, &changes)?;
+
+        let moves_item = answers.move_to.is_some() || contract.timing.move_to.is_some();
+        let has_other_evidence = contract.edits.is_empty() && (has_verifier || contract.trust_exit_code);
+        if files.is_empty() && changes.is_empty() && !moves_item && !has_other_evidence && !is_accept {
+            return Ok(Verified { is_idle: true, ..Verified::default() });
         }
-        if !has_verifier && self.job.due.occasion.cause != Cause::Accept && self.has_edited_nothing(&files) {
+        if !has_verifier && !is_accept && changes.is_empty() && self.has_edited_nothing(&files) {
             return Err(ReadBackError::NothingChanged);
         }
         if let Some(block) = verify {
-            self.run_verifier(block, &files)?;
+            self.run_verifier(block, &files, &changes)?;
         }
         self.transcript.memos = self.read_memos()?;
+        let is_checked = |output: &Output| output.schema.is_some() && files.iter().any(|file| output.holds(&file.path));
         let evidence = [
             (Evidence::Outputs, !files.is_empty()),
-            (Evidence::Schema, contract.outputs.iter().any(|output| output.schema.is_some())),
+            (Evidence::Changes, !changes.is_empty()),
+            (Evidence::Schema, contract.outputs.iter().any(is_checked)),
             (Evidence::VerifyBlock, has_verifier),
-            (Evidence::ExitCode, files.is_empty() && !has_verifier),
+            (Evidence::ExitCode, files.is_empty() && changes.is_empty() && !has_verifier),
         ];
-        Ok(Verified {
-            files,
-            evidence: evidence.into_iter().filter_map(|(evidence, holds)| holds.then_some(evidence)).collect(),
-        })
+        let evidence = evidence.into_iter().filter_map(|(evidence, holds)| holds.then_some(evidence)).collect();
+        Ok(Verified { files, evidence, changes, moved_to, links, result: answers.result, is_idle: false })
+    }
+
+    /// `moved_to` is the path that the job named for its item.
+    fn read_changes(&self, moved_to: Option<WorkPath>) -> Result<Edited, ReadBackError> {
+        let Due { intent, occasion, .. } = self.job.due;
+        if intent.contract.edits.is_empty() && moved_to.is_none() || occasion.cause == Cause::Accept {
+            return Ok(Edited { changes: Vec::new(), links: Links::default() });
+        }
+        let by_folder = occasion.item().cloned().zip(intent.contract.timing.move_to.clone());
+        self.read_edits(moved_to.or(by_folder.map(|(file, folder)| Move::into_folder(file, folder).target())))
+    }
+
+    fn check_budget(&self, files: &[OutputFile], changes: &[Change]) -> Result<(), ReadBackError> {
+        let budget = &self.clearance.allowance.budget;
+        let written = changes.iter().filter(|change| change.new_object().is_some());
+        let sizes = written.filter_map(|change| Some(self.stage.work().join(&change.path).metadata().ok()?.len()));
+        let bytes = files.iter().map(|file| file.bytes).chain(sizes).sum();
+        if let Some(allowed) = budget.whole(Limit::Output).filter(|allowed| bytes > *allowed) {
+            return Err(ReadBackError::OverBudget { bytes, allowed });
+        }
+        let files = files.len() + changes.iter().map(|change| &change.path).collect::<BTreeSet<_>>().len();
+        match budget.whole(Limit::Files).filter(|allowed| files as u64 > *allowed) {
+            Some(allowed) => Err(ReadBackError::TooManyChanges { files, allowed }),
+            None if files > MAX_ARTIFACTS => Err(ReadBackError::TooManyFiles),
+            None => Ok(()),
+        }
+    }
+
+    /// Looks for a secret in a path, and in the content of `file` if there is one.
+    pub(super) fn refuse_secret(&self, path: &WorkPath, file: Option<&Path>) -> Result<(), ReadBackError> {
+        refuse_secret(&self.secrets.redactor, path, file)
     }
 
     /// Hashes each output, and checks it against its schema and for secrets.
@@ -154,9 +210,10 @@ impl JobRunner<'_> {
         Ok(files)
     }
 
-    fn run_verifier(&mut self, block: &Block, files: &[OutputFile]) -> Result<(), ReadBackError> {
+    fn run_verifier(&mut self, block: &Block, files: &[OutputFile], changes: &[Change]) -> Result<(), ReadBackError> {
         let outputs = &self.job.due.intent.contract.outputs;
-        for (path, source) in self.sources.iter().filter(|(path, _)| !outputs.iter().any(|output| output.holds(path))) {
+        let is_result = |path: &WorkPath| outputs.iter().any(|output| output.holds(path)) || self.is_editable(path);
+        for (path, source) in self.sources.iter().filter(|(path, _)| !is_result(path)) {
             self.stage.restore(path, source).map_err(|error| ReadBackError::InputNotRestored(path.clone(), error))?;
         }
         let finished = self.run_block(Role::Verify, block).map_err(ReadBackError::VerifierNotRun)?;
@@ -164,10 +221,12 @@ impl JobRunner<'_> {
             return Err(ReadBackError::VerifierFailed(self.end_of(&finished)));
         }
         // The kernel does not keep an unconfined verifier from writing to the outputs.
-        let is_changed = |file: &&OutputFile| {
-            self.clearance.granted.unconfined && !file.sha256.is_of(&self.stage.work().join(&file.path))
+        let edited = changes.iter().filter_map(|change| Some((&change.path, change.new_object()?)));
+        let mut made = files.iter().map(|file| (&file.path, file.sha256)).chain(edited);
+        let is_changed = |(path, digest): &(&WorkPath, Digest)| {
+            self.clearance.granted.unconfined && !digest.is_of(&self.stage.work().join(path))
         };
-        files.iter().find(is_changed).map_or(Ok(()), |file| Err(ReadBackError::VerifierChanged(file.path.clone())))
+        made.find(is_changed).map_or(Ok(()), |(path, _)| Err(ReadBackError::VerifierChanged(path.clone())))
     }
 
     /// Whether a connector that should edit files left them all unchanged. Its reply counts as work only if the reply
@@ -196,6 +255,7 @@ fn read_output(
         return Err(ReadBackError::Link(link));
     }
     match (top.exists(), top.is_dir(), output.tree) {
+        (false, ..) if output.optional => return Ok(()),
         (false, ..) => return Err(ReadBackError::Missing(name())),
         (_, true, false) => return Err(ReadBackError::UnexpectedFolder(name())),
         (_, false, true) => return Err(ReadBackError::NotAFolder(name())),
@@ -220,10 +280,7 @@ fn read_output(
             return Err(ReadBackError::TooManyFiles);
         }
         // This comes before the schema, whose error would quote the secret.
-        let name_and_content = || Ok(path.as_str().as_bytes().chain(disk::open(entry.path())?));
-        if let Some(secret) = redactor.find(name_and_content).map_err(unreadable)? {
-            return Err(ReadBackError::HoldsSecret { secret: secret.to_owned(), path });
-        }
+        refuse_secret(redactor, &path, Some(entry.path()))?;
         let sha256 = Digest::of_file(entry.path()).map_err(unreadable)?;
         if let Some(schema) = &schema {
             let checked = schema.check_file(path.as_ref(), disk::open(entry.path()).map_err(unreadable)?);
@@ -231,7 +288,19 @@ fn read_output(
         }
         files.push(OutputFile { path, sha256, bytes: metadata.len(), executable: metadata.mode() & 0o100 != 0 });
     }
-    if files.len() == count_before { Err(ReadBackError::EmptyFolder(name())) } else { Ok(()) }
+    if files.len() == count_before && !output.optional { Err(ReadBackError::EmptyFolder(name())) } else { Ok(()) }
+}
+
+fn refuse_secret(redactor: &Redactor, path: &WorkPath, file: Option<&Path>) -> Result<(), ReadBackError> {
+    let name_and_content = || {
+        let content: Box<dyn Read> =
+            if let Some(file) = file { Box::new(disk::open(file)?) } else { Box::new(io::empty()) };
+        Ok(path.as_str().as_bytes().chain(content))
+    };
+    match redactor.find(name_and_content).map_err(|error| ReadBackError::Unreadable(path.clone(), error))? {
+        Some(secret) => Err(ReadBackError::HoldsSecret { secret: secret.to_owned(), path: path.clone() }),
+        None => Ok(()),
+    }
 }
 
 /// What the workspace holds where the outputs will go.

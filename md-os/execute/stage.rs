@@ -18,6 +18,8 @@ pub struct Stage {
     pub folder: PathBuf,
     /// The digest of each input at the time that it was copied.
     pub inputs: FileDigests,
+    /// The digest of the text with which each missing periodic note starts.
+    pub templates: FileDigests,
     /// How many earlier attempts have used this stage's folders.
     pub(super) uses: u32,
 }
@@ -48,7 +50,12 @@ impl Stages {
         if !stages.is_dir() {
             make_stages(stages).map_err(|error| disk::failed("make", stages, &error))?;
         }
-        let mut stage = Stage { folder: stages.join(due.operation.as_str()), inputs: BTreeMap::new(), uses: 0 };
+        let mut stage = Stage {
+            folder: stages.join(due.operation.as_str()),
+            inputs: BTreeMap::new(),
+            templates: BTreeMap::new(),
+            uses: 0,
+        };
         let work = stage.work();
         let outputs = &due.intent.contract.outputs;
         remove_tree(&stage.folder);
@@ -85,6 +92,21 @@ impl Stage {
     /// A path in the stage, outside the working directory.
     pub fn beside(&self, name: &str) -> PathBuf {
         self.folder.join(name)
+    }
+
+    /// The folder with the files of `edits` and the templates, as they were before the job. No `run` block can reach it.
+    pub fn originals(&self) -> PathBuf {
+        self.beside("before")
+    }
+
+    pub fn original(&self, path: &WorkPath) -> PathBuf {
+        self.originals().join(path)
+    }
+
+    pub(super) fn keep_original(&self, path: &WorkPath) -> io::Result<()> {
+        let original = self.original(path);
+        fs::create_dir_all(original.parent().unwrap_or(&original))?;
+        fs::copy(self.work().join(path), original).map(drop)
     }
 
     /// Copies a file of the workspace into the stage, as if the job had made it.

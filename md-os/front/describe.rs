@@ -25,9 +25,12 @@ pub fn cause(occasion: &Occasion) -> String {
 pub fn entry(entry: &Entry) -> String {
     let detail = entry.event.as_ref().map(|event| match event {
         Event::SessionStart(start) => format!("mdos {} on {}", start.version, start.runner.name),
-        Event::SessionEnd(_) | Event::Gap(_) | Event::IntentRemoved(_) | Event::Withdrawn(_) | Event::Cancelling(_) => {
-            String::new()
-        }
+        Event::ChangesBegun(_)
+        | Event::SessionEnd(_)
+        | Event::Gap(_)
+        | Event::IntentRemoved(_)
+        | Event::Withdrawn(_)
+        | Event::Cancelling(_) => String::new(),
         Event::Requested(requested) => {
             requested.occasion.cause.to_string()
                 + &requested.occasion.agent.as_ref().map(|agent| format!(" by {}", agent.source())).unwrap_or_default()
@@ -66,7 +69,7 @@ pub fn entry(entry: &Entry) -> String {
         Event::Drafted(drafted) => format!("{} by {}", drafted.file.path, drafted.agent),
         Event::Adopted(file) => file.path.to_string(),
         Event::Doubted(doubted) => doubted.reason.clone(),
-        Event::Undoing(undoing) => count(undoing.files.len(), "file"),
+        Event::Undoing(undoing) => count(undoing.files.len() + undoing.changes.len(), "file"),
         Event::Undone(undone) => undone.summary(),
         Event::Ticked(Ticked { checkbox, .. })
         | Event::CheckboxGone(CheckboxOf { checkbox, .. })
@@ -93,8 +96,17 @@ pub fn entry(entry: &Entry) -> String {
             format!("attempt {}, {}{worker}", started.attempt, count(started.inputs.count, "input"))
         }
         Event::Committed(committed) => {
-            format!("{}; {}", count(committed.artifacts.len(), "artifact"), evidence(committed))
+            let changes = committed.edits.as_ref().map(|set| format!(", {}", count(set.changes.len(), "change")));
+            format!(
+                "{}{}; {}",
+                count(committed.artifacts.len(), "artifact"),
+                changes.unwrap_or_default(),
+                evidence(committed)
+            )
         }
+        Event::ResultHeld(held) => held.reason.clone(),
+        Event::ChangeApplied(step) => step.made.as_ref().map(ToString::to_string).unwrap_or_default(),
+        Event::ChangeConflicted(step) => format!("{}: {}", step.conflict.path, step.conflict.reason),
         Event::Published(published) => {
             format!("{} displaced, {} withheld", published.displaced.len(), published.withheld.len())
         }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use mdos_ledger::event::{Appended, Basis, Before, Edit, Event, FileDigest, Reversal, Ticked};
+use mdos_ledger::event::{
+    Appended, Basis, Before, Change, ChangeApplied, Edit, Event, FileAction, FileDigest, Reversal, Ticked,
+};
 use mdos_ledger::line::Entry;
 use mdos_ledger::{Digest, OperationId, WorkPath};
 use mdos_workspace::layout::resolve;
@@ -50,6 +52,12 @@ impl History {
                 }
             }
             Some(Event::Appended(Appended { path, edit: Some(edit), .. })) => self.edited(path, *edit),
+            Some(Event::ChangeApplied(ChangeApplied { made: Some(Change { path, action, .. }), .. })) => match action {
+                FileAction::Create { sha256, .. } => drop(self.written.insert((path.clone(), *sha256))),
+                FileAction::Move { from, sha256 } => self.moved(from, path, *sha256),
+                FileAction::Edit { before, sha256 } => self.edited(path, Edit { before: *before, after: *sha256 }),
+                FileAction::Delete { before, .. } => drop(self.removed.insert((path.clone(), *before))),
+            },
             Some(Event::Ticked(Ticked { checkbox, edit: Some(edit), .. })) => self.edited(&checkbox.key.note, *edit),
             Some(Event::Undone(undone)) => undone.reverted.iter().for_each(|reversal| self.reverted(reversal)),
             _ => {}

@@ -50,7 +50,8 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
         machine::other_runner(&state).is_none() || path.starts_with(layout.ledger.folder.join("inbox"))
     });
     changes.retain(|path, change| {
-        is_record(path, layout) || !change.is_staged_otherwise && authorship.is_own(path, repository)
+        let is_own = || layout.status_note.as_ref() == Some(path) || authorship.is_own(path, repository);
+        is_record(path, layout) || !change.is_staged_otherwise && is_own()
     });
     if changes.is_empty() {
         return Ok(());

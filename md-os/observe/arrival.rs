@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::Metadata;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use mdos_decide::plan::Unfinished;
@@ -57,6 +58,8 @@ pub fn has_unfinished_name(path: &WorkPath, globs: &[Glob]) -> bool {
 /// Checks whether the files of one `each` are completely written.
 pub struct CompletionChecker {
     now: Timestamp,
+    /// The intent's `settle`, which takes the place of the usual wait.
+    pub settle: Option<Duration>,
     /// The folders that have been listed, and the files in them that have a part file.
     listed: BTreeSet<PathBuf>,
     with_part_file: BTreeSet<PathBuf>,
@@ -64,7 +67,7 @@ pub struct CompletionChecker {
 
 impl CompletionChecker {
     pub fn at(now: Timestamp) -> Self {
-        Self { now, listed: BTreeSet::new(), with_part_file: BTreeSet::new() }
+        Self { now, settle: None, listed: BTreeSet::new(), with_part_file: BTreeSet::new() }
     }
 
     pub fn unfinished(&mut self, file: &Path) -> Option<Unfinished> {
@@ -76,8 +79,9 @@ impl CompletionChecker {
         };
         match Writers::of(file) {
             Writers::Some => Some(Unfinished::Open),
+            _ if self.settle.is_some_and(|settle| still_for.unsigned_abs() < settle) => Some(Unfinished::Settling),
             Writers::Unknown if still_for < UNSURE_WAIT => Some(Unfinished::Recent),
-            _ if still_for < USUAL_WAIT => Some(Unfinished::Recent),
+            _ if self.settle.is_none() && still_for < USUAL_WAIT => Some(Unfinished::Recent),
             _ if self.has_part_file(file) => Some(Unfinished::HasPartFile),
             // An empty file without an extension is taken as a deliberate marker, as from `touch`.
             _ if still_for < UNSURE_WAIT && metadata.len() == 0 && file.extension().is_some() => {

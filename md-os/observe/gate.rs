@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use jiff::civil::Date;
 use mdos_connectors::supervisor;
-use mdos_decide::gate::{Clearance, Conversation, Fact, Facts, GateInput, GateTime, NotCleared};
+use mdos_decide::gate::{AsksForResult, Clearance, Conversation, Fact, Facts, GateInput, GateTime, NotCleared};
 use mdos_decide::hold::Hold;
 use mdos_decide::paths::{FileDigests, Resolved};
 use mdos_decide::plan::Due;
+use mdos_ledger::event::{Committed, Started};
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
 use mdos_workspace::agenda::Vault;
@@ -78,11 +79,22 @@ impl Gate<'_> {
         verdict
     }
 
-    fn ask<G: Deref<Target: LedgerView>>(
+    /// Asks about what a job has made.
+    pub fn review<G: Deref<Target: LedgerView>>(
         &self,
         lock: impl Fn() -> G,
-        question: fn(&GateInput<'_>) -> Result<Clearance, NotCleared>,
-    ) -> (Result<Clearance, Hold>, G) {
+        started: &Started,
+        result: &Committed,
+    ) -> Result<Option<AsksForResult>, Hold> {
+        let (verdict, _) = self.ask(lock, |input| input.review(started, result));
+        verdict
+    }
+
+    fn ask<G: Deref<Target: LedgerView>, T>(
+        &self,
+        lock: impl Fn() -> G,
+        question: impl Fn(&GateInput<'_>) -> Result<T, NotCleared>,
+    ) -> (Result<T, Hold>, G) {
         let context = self.context;
         // If the sandbox has already been probed, supplying the result up front is free.
         let mut facts = Facts { sandbox: context.sandbox.get().cloned(), ..Facts::default() };
@@ -103,7 +115,7 @@ impl Gate<'_> {
                 time: GateTime { now: context.clock.now(), today: ledger.today(), expiry: context.clock.expiry() },
             };
             let needed = match question(&input) {
-                Ok(clearance) => return (Ok(clearance), ledger),
+                Ok(verdict) => return (Ok(verdict), ledger),
                 Err(NotCleared::Held(hold)) => return (Err(hold), ledger),
                 Err(NotCleared::Needs(fact)) => fact,
             };

@@ -5,6 +5,7 @@ mod debouncer;
 mod dependencies;
 mod digests;
 mod gate;
+mod near_misses;
 pub mod presence;
 mod resolve;
 mod triggers;
@@ -25,6 +26,7 @@ pub use debouncer::{DEBOUNCE_PERIOD, Debouncer, FileVersion};
 use dependencies::Dependencies;
 use digests::DigestCache;
 pub use gate::{Gate, LedgerView, ScanFacts};
+pub use near_misses::near_misses;
 pub use resolve::{link_on_the_way, matching_files, resolve, resolve_with_inputs};
 pub use triggers::TriggerFiles;
 

@@ -11,7 +11,7 @@ use mdos_ledger::event::FileDigest;
 use mdos_ledger::occasion::Cause;
 use mdos_workspace::agents::PERSONA;
 use mdos_workspace::glob::{Glob, escape};
-use mdos_workspace::intent::{Inputs, Intent, Output};
+use mdos_workspace::intent::{Contract, Inputs, Intent, Output};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::scan::is_hidden;
 use walkdir::{DirEntry, WalkDir};
@@ -26,6 +26,8 @@ pub fn resolve(due: &Due, context: &RunContext<'_>) -> Resolved {
     let unstaged: Vec<_> =
         contract.outputs.iter().filter(|output| !(profile.edits_outputs && output.tree)).cloned().collect();
     let mut resolved = with_places(matching_files(&contract.inputs, &unstaged, context), &due.intent, layout);
+    resolved.missing.retain(|path| !due.intent.filled.optional_inputs.contains(path));
+    add_edits(&mut resolved, &due.intent, context);
     add_edge_files(&mut resolved, due, context);
     if let Some(item) = due.occasion.item() {
         // The `each` file was hashed when it was found, and is checked against that digest as it is copied.
@@ -66,6 +68,30 @@ pub fn matching_files(inputs: &Inputs, outputs: &[Output], context: &RunContext<
 fn expect(resolved: &mut Resolved, file: &FileDigest, real: PathBuf) {
     resolved.expected.insert(file.path.clone(), file.sha256);
     resolved.inputs.insert(file.path.clone(), real);
+}
+
+/// The files that `edits` names are inputs too. One that is missing may be created.
+fn add_edits(resolved: &mut Resolved, intent: &Intent, context: &RunContext<'_>) {
+    let Contract { edits, outputs, .. } = &intent.contract;
+    if edits.is_empty() {
+        return;
+    }
+    let workspace = &context.root.layout.workspace;
+    let found = matching_files(edits, outputs, context);
+    resolved.listing_error = resolved.listing_error.take().or(found.listing_error);
+    // A wildcard passes over what no job may change: guarded files, and those that are behind a link.
+    let is_editable = |(path, real): &(WorkPath, PathBuf)| {
+        *real == workspace.join(path) && !context.guarded.iter().any(|guarded| real.starts_with(guarded))
+    };
+    for (path, real) in found.inputs.into_iter().filter(is_editable) {
+        resolved.edits.insert(path.clone());
+        resolved.inputs.insert(path, real);
+    }
+    let mut fixed_parts =
+        edits.include.iter().filter_map(|glob| WorkPath::new(glob.fixed_part().trim_end_matches('/')).ok());
+    let linked =
+        fixed_parts.find_map(|output| Some(LinkedOutput { link: link_on_the_way(workspace, &output)?, output }));
+    resolved.linked_output = resolved.linked_output.take().or(linked);
 }
 
 fn add_edge_files(resolved: &mut Resolved, due: &Due, context: &RunContext<'_>) {
@@ -164,7 +190,7 @@ impl InputListing<'_> {
         // `[draft] plan.md` is more likely a name than a pattern, if there is such a file.
         let is_file_name = !glob.is_literal() && workspace.join(glob.as_str()).exists();
         let is_named = is_file_name || glob.is_literal();
-        let prefix = if is_file_name { glob.as_str() } else { Glob::split_literal(glob.as_str()).0 };
+        let prefix = if is_file_name { glob.as_str() } else { glob.fixed_part() };
         let glob = &if is_file_name { Glob::new(&escape(glob.as_str()))? } else { glob.clone() };
         // The file system may use another Unicode normalization than the intent, and then only a walk finds the name.
         let start = Some(workspace.join(prefix))

@@ -76,11 +76,13 @@ struct Candidate {
     real: PathBuf,
     /// The digests of the file's versions that have been processed.
     processed: Vec<Digest>,
+    /// The digest with which another intent published it. Those bytes are known to be whole.
+    published: Option<Digest>,
 }
 
 /// Leaves out the files that the intent has made or moved itself.
 fn candidates(files: BTreeMap<WorkPath, PathBuf>, intent: &Intent, state: &State) -> Vec<Candidate> {
-    let destination = intent.contract.timing.move_to.as_ref().and_then(any_filling);
+    let destination = intent.contract.timing.move_to.as_ref().and_then(|folder| any_filling(folder, intent));
     let is_moved = |path: &WorkPath| {
         destination
             .as_ref()
@@ -91,7 +93,9 @@ fn candidates(files: BTreeMap<WorkPath, PathBuf>, intent: &Intent, state: &State
     let candidate = |(path, real): (WorkPath, PathBuf)| {
         let later = record.into_iter().flat_map(|record| record.items.range((path.clone(), Digest::default())..));
         let processed = later.take_while(|(done, _)| *done == path).map(|(_, digest)| *digest).collect();
-        Candidate { path, real, processed }
+        let published =
+            state.artifacts.get(&path).and_then(|made| made.left).filter(|_| intent.contract.timing.settle.is_none());
+        Candidate { path, real, processed, published }
     };
     files.into_iter().filter(|(path, _)| !is_moved(path) && !is_own_file(path, intent, state)).map(candidate).collect()
 }
@@ -99,8 +103,9 @@ fn candidates(files: BTreeMap<WorkPath, PathBuf>, intent: &Intent, state: &State
 fn items(candidates: Vec<Candidate>, intent: &Intent, now: Timestamp, context: &RunContext<'_>) -> ObservedFiles {
     // File times are real, so a `--now` in the past must not make a file look recent.
     let mut arrivals = CompletionChecker::at(now.max(Timestamp::now()));
+    arrivals.settle = intent.contract.timing.settle;
     let mut observed = ObservedFiles::default();
-    for Candidate { path, real, processed } in candidates {
+    for Candidate { path, real, processed, published } in candidates {
         if has_unfinished_name(&path, &intent.contract.timing.each.include) {
             observed.unsettled.insert(path, Unfinished::TemporaryName);
             continue;
@@ -108,7 +113,8 @@ fn items(candidates: Vec<Candidate>, intent: &Intent, now: Timestamp, context: &
         // An unreadable file is still an item, so that its operation reports the error.
         let digest = || context.digests.of(&real).unwrap_or_default();
         // A file that stays after its run need not be checked for writers in every cycle.
-        if let Some(sha256) = (!processed.is_empty()).then(digest).filter(|now| processed.contains(now)) {
+        let whole: Vec<_> = processed.into_iter().chain(published).collect();
+        if let Some(sha256) = (!whole.is_empty()).then(digest).filter(|now| whole.contains(now)) {
             observed.items.push(FileDigest { path, sha256 });
         } else if let Some(why) = arrivals.unfinished(&real) {
             // No file stamp will show when the file is finished, so the plan cannot be cached.

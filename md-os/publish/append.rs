@@ -3,43 +3,54 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use mdos_ledger::WorkPath;
+use mdos_ledger::event::{Appended, Event};
 use mdos_ledger::objects::Objects;
+use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::agenda::{Item, Signature, Vault, items, requests_in};
-use mdos_workspace::append::{AppendRefusal, splice};
+use mdos_workspace::append::{AppendRefusal, Position, splice};
+use mdos_workspace::scan::is_note;
 
-use super::Appending;
+use super::Progress;
 use super::obstacle::Obstacle;
 use super::replace::Swap;
 
 /// Appends the text. Returns the obstacle if it is withheld.
-pub fn run(swap: &mut Swap<'_>, appending: &Appending<'_>) -> io::Result<Option<Obstacle>> {
+pub fn run(swap: &mut Swap<'_>, intent: &IntentId, progress: &Progress<'_>) -> io::Result<Option<Obstacle>> {
     let artifact = swap.artifact;
     let note = swap.splice();
-    if artifact.bytes == 0 || appending.already.contains(&artifact.path) {
+    if artifact.bytes == 0 || progress.appended.contains(&artifact.path) {
         return note.clear().map(|()| None);
     }
-    let text = Objects::of(&swap.layout.ledger).read(artifact.sha256)?;
+    let objects = Objects::of(&swap.layout.ledger);
+    let text = objects.read(artifact.sha256)?;
+    let template = artifact.template.map(|template| objects.read(template)).transpose()?;
     let under = artifact.append.as_ref().and_then(|append| append.under.as_deref());
     let mut obstacle = None;
     let edit = |old: &[u8]| {
-        let new = splice(old, &text, under).and_then(|new| match uncovers(&artifact.path, old, &new, &text) {
-            true => Err(AppendRefusal::UncoversCheckbox),
-            false => Ok(new),
+        let old = template.as_deref().filter(|_| old.is_empty()).unwrap_or(old);
+        let new = splice(old, &text, Position { under, is_note: is_note(artifact.path.as_ref()) }).and_then(|new| {
+            match uncovers(&artifact.path, old, &new, &text) {
+                true => Err(AppendRefusal::UncoversCheckbox),
+                false => Ok(new),
+            }
         });
         new.map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok()
     };
     let mut crossed = Vec::new();
     note.run(edit, |made, displaced| {
         crossed = displaced;
-        (appending.record)(&artifact.path, made)
+        (progress.record)(Event::Appended(Appended {
+            intent: intent.clone(),
+            path: artifact.path.clone(),
+            edit: Some(made),
+        }))
     })?;
     swap.displaced.extend(crossed);
     Ok(obstacle)
 }
 
 /// Whether `new` has a checkbox that requests a run and that neither `old` nor the added `text` has.
-fn uncovers(note: &WorkPath, old: &[u8], new: &[u8], text: &[u8]) -> bool {
+pub(super) fn uncovers(note: &WorkPath, old: &[u8], new: &[u8], text: &[u8]) -> bool {
     let asking = |bytes| {
         let items = items(note, bytes, &Vault::default()).into_iter().filter(Item::asks);
         items.map(|item| Signature::of(&item.fields)).collect::<BTreeSet<_>>()

@@ -1,6 +1,7 @@
 //! Puts committed work into the workspace. Every step can be repeated, so after a crash the same code finishes.
 
 mod append;
+mod changes;
 mod displaced;
 mod exchange;
 mod obstacle;
@@ -8,18 +9,22 @@ mod probe;
 mod replace;
 pub mod reports;
 mod splice;
+pub mod status_note;
 mod tick;
 mod undo;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use mdos_ledger::event::{Artifact, Basis, Committed, Edit, FileDigest, Move, Published, Withheld};
+use mdos_ledger::event::{Artifact, Basis, Change, Committed, Event, FileDigest, Move, Published, Withheld};
 use mdos_ledger::objects::Objects;
+use mdos_ledger::state::ChangeProgress;
 use mdos_ledger::{Digest, OperationId, WorkPath, disk};
 use mdos_workspace::layout::Layout;
 
+use changes::ChangeSetWriter;
 pub use displaced::late_writes;
+use obstacle::Obstacle;
 pub use probe::FileSystem;
 use replace::Swap;
 pub use tick::{Ticking, is_line_of};
@@ -30,10 +35,13 @@ use crate::observe::writers::require_closed;
 
 const MAX_NOTE_BYTES: u64 = 256 << 20;
 
-/// The notes that the ledger shows as already appended to, and a callback that records each new append.
-pub struct Appending<'a> {
-    pub already: &'a [WorkPath],
-    pub record: &'a dyn Fn(&WorkPath, Edit) -> io::Result<()>,
+/// What the ledger has of an earlier try to publish or undo an operation, and the way to add to that.
+pub struct Progress<'a> {
+    /// The notes that have been appended to.
+    pub appended: Vec<WorkPath>,
+    pub changes: Option<ChangeProgress>,
+    /// Records an event of the operation durably.
+    pub record: &'a dyn Fn(Event) -> io::Result<()>,
 }
 
 /// An error leaves the operation committed and unpublished, for the next cycle to finish.
@@ -41,14 +49,30 @@ pub fn publish(
     layout: &Layout,
     operation: &OperationId,
     committed: &Committed,
-    appending: &Appending<'_>,
+    progress: &Progress<'_>,
 ) -> io::Result<Published> {
     let objects = Objects::of(&layout.ledger);
+    let intent = &committed.intent;
+    let writer = ChangeSetWriter {
+        layout,
+        intent,
+        changes: committed.changes(),
+        operation,
+        is_undo: false,
+        record: progress.record,
+    };
+    let ChangeProgress { made, conflicts, displaced, .. } = writer.apply(progress.changes.clone())?;
+    let conflicted = !conflicts.is_empty();
+    let changes = if conflicted { Vec::new() } else { made };
     let mut published =
-        Published { intent: committed.intent.clone(), displaced: Vec::new(), withheld: Vec::new(), moved_to: None };
+        Published { intent: intent.clone(), displaced, withheld: conflicts, moved_to: None, changes, conflicted };
     for (index, artifact) in committed.artifacts.iter().enumerate() {
         let mut swap = Swap::new(layout, artifact, &format!("{operation}-{index}"))?;
-        let obstacle = if artifact.append.is_some() { append::run(&mut swap, appending)? } else { swap.run()? };
+        let obstacle = match artifact.append {
+            _ if conflicted => Some(Obstacle::SetConflicts),
+            Some(_) => append::run(&mut swap, intent, progress)?,
+            None => swap.run()?.map(|obstacle| if artifact.creates { Obstacle::Exists } else { obstacle }),
+        };
         let path = || artifact.path.clone();
         published.displaced.extend(swap.displaced.iter().map(|&sha256| FileDigest { path: path(), sha256 }));
         if let Some(obstacle) = obstacle {
@@ -60,7 +84,12 @@ pub fn publish(
             published.withheld.push(Withheld { path: path(), reason, code: obstacle.code() });
         }
     }
-    published.moved_to = committed.moves.as_ref().map(|moves| relocate(layout, moves)).transpose()?.flatten();
+    if let Some(moves) = committed.moves.as_ref().filter(|_| !conflicted) {
+        // The change set may have edited the file first.
+        let edited =
+            published.changes.iter().find(|change| change.path == moves.file.path).and_then(Change::new_object);
+        published.moved_to = relocate(layout, moves, edited.unwrap_or(moves.file.sha256))?;
+    }
     Ok(published)
 }
 
@@ -80,6 +109,9 @@ fn object_as_artifact(path: &WorkPath, sha256: Digest, replaces: Option<Digest>)
         executable: false,
         replaces,
         replaces_edit: false,
+        displaces_unseen_edit: None,
+        creates: false,
+        template: None,
         spares_existing: false,
         append: None,
         proposes: Vec::new(),
@@ -94,16 +126,17 @@ fn place(layout: &Layout, path: &WorkPath) -> io::Result<std::path::PathBuf> {
 }
 
 /// Moves the input file of an `each` job, without overwriting. A file that has changed stays, to be processed again.
-fn relocate(layout: &Layout, Move { file, to }: &Move) -> io::Result<Option<WorkPath>> {
-    let from = layout.workspace.join(&file.path);
-    let folder = place(layout, to)?;
-    let name = Path::new(from.file_name().unwrap_or_default());
+fn relocate(layout: &Layout, moves: &Move, version: Digest) -> io::Result<Option<WorkPath>> {
+    let from = layout.workspace.join(&moves.file.path);
+    place(layout, &moves.to)?;
+    let wanted = layout.workspace.join(moves.target());
+    let name = Path::new(wanted.file_name().unwrap_or_default());
     let stem = name.file_stem().unwrap_or_default().to_string_lossy();
     let extension = name.extension().unwrap_or_default();
-    let unique = Path::new(&format!("{}-{}", &stem[..stem.floor_char_boundary(200)], file.sha256.short()))
+    let unique = Path::new(&format!("{}-{}", &stem[..stem.floor_char_boundary(200)], version.short()))
         .with_added_extension(extension);
-    for target in [folder.join(name), folder.join(unique)] {
-        if move_file(layout, &from, &target, file.sha256)? {
+    for target in [wanted.clone(), wanted.with_file_name(unique)] {
+        if move_file(layout, &from, &target, version)? {
             return Ok(WorkPath::below(&layout.workspace, &target).ok());
         }
     }

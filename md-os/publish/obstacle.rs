@@ -12,6 +12,10 @@ pub enum Obstacle {
 to let the job replace it, name it in `inputs` or delete it"
     )]
     NotShown,
+    #[error("it is there already, and `mode: create` never replaces a file")]
+    Exists,
+    #[error("the job's edits conflict, so none of its files is published")]
+    SetConflicts,
     #[error("{0}")]
     AppendRefused(AppendRefusal),
     #[error("it has changed since")]
@@ -31,6 +35,8 @@ impl Obstacle {
         match self {
             Self::Edited | Self::ChangedSince | Self::AddedTextChanged | Self::CannotMoveBack => Code::FileEdited,
             Self::NotShown => Code::FileNotShown,
+            Self::Exists => Code::FileExists,
+            Self::SetConflicts => Code::Conflict,
             Self::AppendRefused(_) => Code::AppendRefused,
             Self::EarlierBytesMissing | Self::AddedTextMissing => Code::ObjectMissing,
         }

@@ -67,7 +67,7 @@ impl<'a> Ticking<'a> {
             record(Ticked { intent: intent.id.clone(), checkbox: checkbox.borrow().clone(), displaced, edit })
         };
         let is_ticked = self.splice().run(
-            |old| agenda::tick(note, old, vault, pending.day, &mut choose),
+            |old| agenda::tick(note, old, vault, pending.day, pending.result.as_deref(), &mut choose),
             |edit, displaced| record(Some(edit), displaced),
         )?;
         if by_hand && !is_ticked { record(None, Vec::new()) } else { Ok(()) }

@@ -2,19 +2,31 @@
 
 use std::io;
 
-use mdos_ledger::event::{Before, FileDigest, Reversal, Undoing, Undone, Withheld};
+use mdos_ledger::event::{Basis, Before, Change, FileAction, FileDigest, Reversal, Undoing, Undone, Withheld};
 use mdos_ledger::objects::Objects;
+use mdos_ledger::state::ChangeProgress;
 use mdos_ledger::{Digest, OperationId, Reason};
 use mdos_workspace::append::unsplice;
 use mdos_workspace::layout::Layout;
 
 use super::obstacle::Obstacle;
-use super::{Swap, move_file, object_as_artifact};
+use super::{ChangeSetWriter, Progress, Swap, move_file, object_as_artifact};
 
 /// Every step can be repeated, so after an error the next cycle finishes the undo.
-pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::Result<Undone> {
-    let mut undone =
-        Undone { intent: undoing.intent.clone(), reverted: Vec::new(), left: Vec::new(), displaced: Vec::new() };
+pub fn undo(
+    layout: &Layout,
+    operation: &OperationId,
+    undoing: &Undoing,
+    progress: &Progress<'_>,
+) -> io::Result<Undone> {
+    let Undoing { intent, changes, .. } = undoing;
+    let writer = ChangeSetWriter { layout, intent, changes, operation, is_undo: true, record: progress.record };
+    let ChangeProgress { made, conflicts, displaced, .. } = writer.apply(progress.changes.clone())?;
+    let mut undone = Undone { intent: intent.clone(), reverted: Vec::new(), left: conflicts, displaced };
+    if !undone.left.is_empty() {
+        return Ok(undone);
+    }
+    undone.reverted.extend(made.into_iter().map(as_reversal));
     for (index, file) in undoing.files.iter().enumerate() {
         let mut crossed = Vec::new();
         let path = || file.path.clone();
@@ -26,6 +38,17 @@ pub fn undo(layout: &Layout, operation: &OperationId, undoing: &Undoing) -> io::
         undone.displaced.extend(crossed.into_iter().map(|sha256| FileDigest { path: path(), sha256 }));
     }
     Ok(undone)
+}
+
+/// Describes a step that took a change back.
+fn as_reversal(Change { path, action, .. }: Change) -> Reversal {
+    let restored = |sha256| Before::Bytes { sha256, basis: Basis::Stated };
+    match action {
+        FileAction::Create { sha256, .. } => Reversal { path, sha256, before: restored(sha256) },
+        FileAction::Edit { before, sha256 } => Reversal { path, sha256: before, before: restored(sha256) },
+        FileAction::Move { from, sha256 } => Reversal { path: from, sha256, before: Before::Place(path) },
+        FileAction::Delete { before, .. } => Reversal { path, sha256: before, before: Before::Absent },
+    }
 }
 
 /// Reverts one file. Returns the obstacle if the file is left as it is.

@@ -17,6 +17,8 @@ use mdos_workspace::models::Models;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::execute::Answers;
+
 /// The version of these messages. A worker declines an offer with any other version.
 pub const VERSION: u32 = 1;
 /// Well below the default NATS message limit of 1 MiB.
@@ -209,7 +211,7 @@ pub enum Report {
     /// Whether the attempt had its effect, or why the `reconcile` block could not tell.
     Answered {
         answer: Result<bool, RemoteError>,
-        run: Run,
+        run: Box<Run>,
         log: String,
     },
 }
@@ -230,6 +232,8 @@ pub struct RunReport {
     pub outputs: Result<Vec<File>, RemoteError>,
     /// What the job wrote to `$MDOS_REMEMBER`.
     pub remember: Option<String>,
+    #[serde(default)]
+    pub answers: Answers,
 }
 
 /// The message of a failure on the worker.

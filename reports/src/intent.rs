@@ -86,4 +86,11 @@ fn last_run(page: &mut Page, operation: &Operation) {
         });
         page.table(["Artifact", "Bytes", "Basis", "SHA-256"], rows, MAX_ROWS);
     }
+    if let Some(set) = operation.committed().and_then(|committed| committed.edits.as_ref()) {
+        page.table(["Change"], set.changes.iter().map(|change| [text(&change.to_string())]), MAX_ROWS);
+    }
+    if let Some(committed) = operation.committed().filter(|committed| !committed.links.broken.is_empty()) {
+        let rows = committed.links.broken.iter().map(|link| [code(&link.target), code(link.note.as_str())]);
+        page.table(["Broken link", "In"], rows, MAX_ROWS);
+    }
 }

@@ -5,7 +5,7 @@ mod front;
 mod graph;
 mod intent;
 mod journal;
-mod markdown;
+pub mod markdown;
 mod memory;
 mod project;
 mod summary;

@@ -25,13 +25,14 @@ words! {
         Calls = "calls",
         Cost = "cost",
         DailyCost = "daily_cost",
+        Files = "files",
         /// Only under `daily`.
         Runs = "runs",
     }
 }
 
 pub(crate) const OF_BUDGET: Keys =
-    Keys { known: &["time", "ram", "output", "attempts", "tokens", "calls", "cost", "daily_cost"] };
+    Keys { known: &["time", "ram", "output", "attempts", "tokens", "calls", "cost", "daily_cost", "files"] };
 pub(crate) const OF_DAY: Keys = Keys { known: &["runs", "tokens", "cost"] };
 
 /// The limits that are set. Time is in milliseconds, and sizes are in bytes.

@@ -9,10 +9,21 @@ use crate::glob::composed;
 use crate::source::Source;
 use crate::yaml::{Key, Node, Value};
 
-/// Keys that editors add to any note.
-pub const EDITOR_KEYS: &[&str] = &["title", "tags", "aliases", "cssclasses", "created", "updated", "modified"];
+/// Keys that Obsidian and its plugins add to any note. A space stands for any separator, or none.
+#[rustfmt::skip]
+pub const EDITOR_KEYS: &[&str] = &[
+    "title", "tags", "tag", "aliases", "alias", "cssclasses", "cssclass", "publish", "permalink", "uid", "banner", "icon",
+    "created", "updated", "modified", "date created", "date modified", "date updated", "created at", "modified at",
+    "updated at", "creation date", "modification date", "last modified", "last updated", "linter yaml title alias",
+    "disabled rules",
+];
 const MAX_LIST_LENGTH: usize = 1000;
 const MAX_DAYS: u64 = 3660;
+
+fn is_editor_key(name: &str) -> bool {
+    let letters = name.replace([' ', '-', '_'], "");
+    name.starts_with("x-") || EDITOR_KEYS.iter().any(|key| key.split(' ').flat_map(str::chars).eq(letters.chars()))
+}
 
 /// The keys that a map may have.
 pub struct Keys {
@@ -20,6 +31,7 @@ pub struct Keys {
 }
 
 /// A map whose keys are all known.
+#[derive(Default)]
 pub struct Fields<'a> {
     entries: Vec<(&'static str, &'a Key, &'a Node)>,
 }
@@ -30,7 +42,7 @@ impl<'a> Fields<'a> {
         let mut fields = Self { entries: Vec::new() };
         for (key, value) in node.pairs().map_err(|fault| faults.push(fault)).unwrap_or_default() {
             let name = key.name.trim().to_lowercase();
-            if in_note && (EDITOR_KEYS.contains(&name.as_str()) || name.starts_with("x-")) {
+            if in_note && is_editor_key(&name) {
                 continue;
             }
             faults.push(match keys.known.iter().find(|known| **known == name) {

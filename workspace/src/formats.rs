@@ -16,7 +16,8 @@ pub fn schema(name: &str, built_ins: &[Definition]) -> Json {
     let all = yaml::parse(DEFINITIONS, 0..DEFINITIONS.len()).map(|node| node.to_json()).unwrap_or_default();
     let mut schema = all[name].clone();
     if name != "settings" {
-        schema["patternProperties"] = json!({format!("^(x-.*|{})$", EDITOR_KEYS.join("|")): true});
+        schema["patternProperties"] =
+            json!({format!("^(x-.*|{})$", EDITOR_KEYS.join("|").replace(' ', "[ _-]?")): true});
     }
     if name == "intent" {
         schema["allOf"] = built_ins.iter().map(settings_of).collect();

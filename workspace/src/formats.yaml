@@ -16,6 +16,7 @@ intent:
       anyOf: [{enum: [last, none]}, {type: integer, minimum: 0, maximum: 1000}]
     each: {description: "In place of `when`: one run for each file that matches", $ref: "#/$defs/texts"}
     move_to: {description: The folder into which the file of an `each` moves, $ref: "#/$defs/text"}
+    settle: {description: How long the file of an `each` must have been still, $ref: "#/$defs/duration"}
     enabled: {description: "`false` pauses it", $ref: "#/$defs/flag"}
     connector: {description: "`shell`, `files`, `http`, `llm`, `mcp`, `agent`, or one in connectors/", $ref: "#/$defs/text"}
     with: {description: The settings of its connector, type: object}
@@ -30,6 +31,7 @@ intent:
     inputs:
       description: Workspace paths and globs, and the results of other intents
       anyOf: [{$ref: "#/$defs/input"}, {type: array, maxItems: 1000, items: {$ref: "#/$defs/input"}}]
+    edits: {description: "The paths, folders and globs that it may change", $ref: "#/$defs/texts"}
     outputs:
       description: The files that it must make; `dir/` is a tree
       anyOf: [{$ref: "#/$defs/output"}, {type: array, maxItems: 1000, items: {$ref: "#/$defs/output"}}]
@@ -45,7 +47,7 @@ intent:
         after: {type: integer, minimum: 1}
         until: {$ref: "#/$defs/date"}
         failures: {type: integer, minimum: 1}
-    approval: {description: "`required` asks a person even where policy allows", enum: [required, none]}
+    approval: {description: "`required` asks a person before it runs, and `result` before its files change", enum: [required, result, none]}
     verify: {description: For a job with no other evidence, const: exit-code}
     on_failure: {description: The intent to call when a streak of bad ends begins, $ref: "#/$defs/text"}
     on_recovery: {description: The intent to call when that is over, $ref: "#/$defs/text"}
@@ -78,6 +80,9 @@ policy:
     limits: {description: Ceilings on each `budget`, $ref: "#/$defs/budget"}
     daily: {description: Totals for a day, $ref: "#/$defs/daily"}
     approvers: {description: The SSH public keys whose decisions count, $ref: "#/$defs/texts"}
+    decide_from:
+      description: "`note` lets a tick in the status note decide"
+      anyOf: [{const: note}, {type: array, items: {const: note}}]
 
 connector:
   title: The front matter of an mdos connector or MCP server
@@ -117,7 +122,7 @@ agent:
     budget:
       description: For one conversation
       $ref: "#/$defs/budget"
-      properties: {ram: false, output: false, attempts: false}
+      properties: {ram: false, output: false, attempts: false, files: false}
     daily: {description: Totals for a day, $ref: "#/$defs/daily"}
     enabled: {description: "`false` pauses it", $ref: "#/$defs/flag"}
     until: {description: The last day on which it acts, $ref: "#/$defs/date"}
@@ -141,6 +146,8 @@ settings:
       additionalProperties: {$ref: "#/$defs/secret"}
     models: {description: "By name; `default` is the usual one", type: object, additionalProperties: {$ref: "#/$defs/model"}}
     resolve_items: {description: "`true` or an agent: its model reads items that no phrase fits", type: [boolean, string]}
+    status_note: {description: The note of the workspace that shows where things stand, type: string}
+    plain_checkboxes: {description: How `check` treats mistakes in checkboxes that do not opt in, enum: [error, warn]}
     signing_key: {description: The path of an SSH key that signs the ledger, type: string}
     nats: {description: The server between a root and its workers, $ref: "#/$defs/nats"}
     worker: {description: For `mdos worker`, $ref: "#/$defs/worker"}
@@ -195,7 +202,8 @@ output:
       properties:
         path: {$ref: "#/$defs/text"}
         schema: {description: "A JSON Schema, or the workspace path of one", type: [object, boolean, string]}
-        mode: {enum: [replace, append]}
+        mode: {enum: [replace, append, create]}
+        optional: {description: The job need not write it, $ref: "#/$defs/flag"}
         under: {description: The heading below which text is appended, $ref: "#/$defs/text"}
 
 needs:
@@ -222,6 +230,7 @@ budget:
     calls: {$ref: "#/$defs/figure"}
     cost: {$ref: "#/$defs/figure"}
     daily_cost: {$ref: "#/$defs/figure"}
+    files: {$ref: "#/$defs/figure"}
 
 daily:
   type: object

@@ -45,7 +45,7 @@ pub fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.nfc().collect::<String>().into() }
 }
 
-fn is_plain(text: &str) -> bool {
+pub(crate) fn is_plain(text: &str) -> bool {
     !text.contains(['*', '?', '[', '{', '\\'])
 }
 
@@ -77,6 +77,28 @@ impl Glob {
             parts.push(Part::AnyDepth);
         }
         Ok(Self { text: text.to_owned(), parts })
+    }
+
+    /// A glob for one path, whatever characters that has.
+    pub fn literal(path: &str) -> Self {
+        let parts = composed(path).split('/').map(|part| Part::Literal(part.to_owned())).collect();
+        Self { text: path.to_owned(), parts }
+    }
+
+    /// A glob that is written as `text` and matches as `self` does, for a text that is still to be filled in.
+    pub fn written_as(self, text: &str) -> Self {
+        Self { text: text.to_owned(), ..self }
+    }
+
+    /// The same glob in lower case.
+    pub fn to_lowercase(&self) -> Option<Self> {
+        let text = self.text.to_lowercase();
+        if self.is_literal() { Some(Self::literal(&text)) } else { Self::new(&text).ok() }
+    }
+
+    /// The path below which all its matches lie. It is empty if they can be anywhere.
+    pub fn fixed_part(&self) -> &str {
+        if self.is_literal() { &self.text } else { Self::split_literal(&self.text).0 }
     }
 
     pub fn as_str(&self) -> &str {

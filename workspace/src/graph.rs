@@ -122,7 +122,9 @@ impl Workspace {
         for intent in self.intents.values().filter(|intent| intent.enabled) {
             // A path with `${params.…}` depends on the caller, so it is skipped. Paths with `${item}` clash only if
             // their intents have the same `each` globs.
-            for output in replaced(intent).filter(|output| !output.path.as_str().contains("${params.")) {
+            for output in
+                replaced(intent).filter(|output| !output.creates && !output.path.as_str().contains("${params."))
+            {
                 let each = intent.contract.timing.each.include.iter().map(|glob| glob.as_str());
                 let items = each.filter(|_| output.path.as_str().contains("${item}")).collect();
                 owners.entry((items, output.path.as_ref())).or_default().push(intent);

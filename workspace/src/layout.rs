@@ -16,6 +16,7 @@ pub struct Layout {
     pub policies: PathBuf,
     pub connectors: PathBuf,
     pub reports: PathBuf,
+    pub status_note: Option<PathBuf>,
     /// `.mdos/`
     pub local: PathBuf,
     pub ledger: Ledger,
@@ -43,6 +44,7 @@ impl Layout {
             policies: resolve(&workspace.join("policies")),
             connectors: place("connectors"),
             reports: place("reports"),
+            status_note: settings.status_note.as_ref().map(|note| workspace.join(note)),
             built_ins,
             ledger,
             tools: settings.tools.iter().map(|tool| place(tool)).collect(),
@@ -77,9 +79,12 @@ impl Layout {
         self.workspace != usual || usual.is_symlink()
     }
 
-    /// Whether `path` is one of mdos's own folders. These are not part of the workspace, even if they are inside it.
+    /// Whether `path` is one of mdos's own folders, or the status note. No scan or glob takes these in.
     pub fn is_own(&self, path: &Path) -> bool {
-        [&self.ledger.folder, &self.reports, &self.connectors, &self.local].iter().any(|own| *own == path)
+        [&self.ledger.folder, &self.reports, &self.connectors, &self.local]
+            .into_iter()
+            .chain(&self.status_note)
+            .any(|own| own == path)
     }
 
     /// Whether reading `place`, a resolved path, would reveal memory entries.
@@ -99,6 +104,7 @@ impl Layout {
         let mut guarded = vec![self.root.join(settings::FILE_NAME), self.workspace.join("policies")];
         guarded.extend([&self.connectors, &self.ledger.folder, &self.reports, &self.local].map(PathBuf::clone));
         guarded.extend(self.tools.iter().cloned().chain(std::env::current_exe()));
+        guarded.extend(self.status_note.clone());
         guarded.extend(self.secret_files.iter().map(|(_, file)| file.clone()));
         for folder in [&self.root, &self.workspace] {
             let names = [".git", ".gitattributes", ".gitignore", ".obsidian", ".vscode", ".idea"];

@@ -1,5 +1,6 @@
 //! Reads the intents and checkboxes of a workspace. A scan never fails: files that cannot be used are reported.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,8 +15,9 @@ use crate::Diagnostic;
 use crate::agenda::{self, Agenda, MAX_NOTE_BYTES, Vault};
 use crate::agents::{self, Agents};
 use crate::copies::{is_conflict_copy, possible_originals};
-use crate::intent::{self, Broken, Context, Intent};
+use crate::intent::{self, Broken, Context, Contract, Intent};
 use crate::layout::Layout;
+use crate::links::{FileIndex, wiki_target};
 use crate::listing::{Listing, Note, NoteFilter, Relevance};
 use crate::manifest::{Manifest, Manifests, built_in_names};
 use crate::note::{self, FrontMatter};
@@ -112,6 +114,7 @@ pub fn scan_listed(
     let readings = Some(known.readings).filter(|_| settings.resolve_items.is_some()).unwrap_or(Known::NOTHING.readings);
     workspace.admit(found);
     workspace.mark_copies();
+    workspace.add_vault_paths(layout, settings);
     for (phrase, interpretation) in readings {
         if let Reading::Chosen { intent, params } = &interpretation.reading
             && let Some(intent) = workspace.intents.get_mut(intent)
@@ -173,6 +176,23 @@ impl Workspace {
             found.extend(intent);
         }
         found
+    }
+
+    /// Tells each intent where the periodic notes are, and where its `[[links]]` lead.
+    fn add_vault_paths(&mut self, layout: &Layout, settings: &Settings) {
+        // Listing all files costs a walk, which only a link needs.
+        let files = LazyCell::new(|| FileIndex::of(layout, settings));
+        for intent in self.intents.values_mut().map(Arc::make_mut) {
+            intent.vault.calendar = self.agenda.vault.calendar.clone();
+            let Contract { inputs, edits, .. } = &intent.contract;
+            for glob in [inputs, edits].into_iter().flat_map(|globs| globs.include.iter().chain(&globs.exclude)) {
+                if let Some(target) = wiki_target(glob.as_str()) {
+                    let mut found: Vec<_> = files.candidates(target).into_iter().cloned().collect();
+                    found.sort();
+                    intent.vault.links.insert(glob.as_str().to_owned(), found);
+                }
+            }
+        }
     }
 
     /// Sets `copy_of` on each intent that is named like a copy of another. Unless the suffix is a number or "copy", the

@@ -5,12 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use mdos_ledger::AgentName;
+use mdos_ledger::{AgentName, WorkPath};
 
 use crate::diagnostic::{Diagnostic, Fault};
 use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
+use crate::intent::work_path;
 use crate::models::{self, Models};
+use crate::scan::is_note;
 use crate::secrets::{self, Secret};
 use crate::source::Source;
 use crate::workers::{Nats, Worker};
@@ -23,7 +25,7 @@ pub const MAX_JOBS: u32 = 256;
 pub(crate) const KEYS: Keys = Keys {
     known: &[
         "workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets", "models", "resolve_items",
-        "signing_key", "retention", "nats", "worker",
+        "signing_key", "retention", "nats", "worker", "status_note", "plain_checkboxes",
     ],
 };
 
@@ -43,6 +45,9 @@ pub struct Settings {
     pub retention: Retention,
     pub nats: Option<Nats>,
     pub worker: Option<Worker>,
+    pub status_note: Option<WorkPath>,
+    /// `check` gives one warning for all the mistakes in checkboxes that do not opt in.
+    pub sums_up_plain_checkboxes: bool,
 }
 
 /// How long `gc` leaves things alone.
@@ -104,12 +109,24 @@ impl Settings {
             retention: fields.take("retention", &mut faults, retention).unwrap_or_default(),
             nats: fields.take("nats", &mut faults, Nats::read),
             worker: fields.take("worker", &mut faults, Worker::read),
+            status_note: fields.take("status_note", &mut faults, status_note),
+            sums_up_plain_checkboxes: fields
+                .take("plain_checkboxes", &mut faults, |node| node.word(&[("warn", true), ("error", false)]))
+                .unwrap_or_default(),
             jobs: fields.take("jobs", &mut faults, |node| node.whole_number(MAX_JOBS)),
             ignore: fields.take("ignore", &mut faults, |node| node.each(glob)).unwrap_or_default(),
             tools: fields.take("tools", &mut faults, |node| node.each(owned)).unwrap_or_default(),
         };
         if faults.is_empty() { Ok(settings) } else { Err(source.explain_all(faults)) }
     }
+}
+
+fn status_note(node: &Node) -> Result<WorkPath, Fault> {
+    let path = work_path(node, node.text()?, "name a note such as `mdos.md`")?;
+    if !is_note(path.as_ref()) || path.as_str().to_lowercase().starts_with("policies/") {
+        return Err(node.fault("the status note must be a note outside policies/", "name one such as `mdos.md`"));
+    }
+    Ok(path)
 }
 
 /// The range of `text` inside a Markdown code fence, if settings pasted from a page came with one.

@@ -38,6 +38,8 @@ pub struct Task {
     /// The intent's `inputs` have globs but match no file, and there is no context pack.
     pub lacks_inputs: bool,
     pub outputs: Vec<Wanted>,
+    /// The paths and globs that the job may change.
+    pub edits: Vec<String>,
     pub allowed: Allowed,
     /// The granted hosts, or `None` if the job may reach any host.
     pub hosts: Option<Vec<Endpoint>>,

@@ -1,6 +1,7 @@
 //! The event types. They are the ledger's payloads, so a released name or meaning never changes.
 
 mod agent;
+mod changes;
 mod cycle;
 mod decision;
 mod memory;
@@ -15,6 +16,7 @@ use schemars::{Schema, SchemaGenerator};
 use serde::Serialize;
 
 pub use agent::*;
+pub use changes::*;
 pub use cycle::*;
 pub use decision::*;
 pub use memory::*;
@@ -99,10 +101,18 @@ events! {
     "operation.held" => Held(Held),
     /// Durable before the connector starts.
     "operation.started" => Started(Box<Started>),
+    /// The job's work is verified, and waits for a person's approval.
+    "operation.result_held" => ResultHeld(Box<HeldResult>),
     /// Durable before anything is published.
     "operation.committed" => Committed(Committed),
     /// Text has been appended to a note, and must not be appended again.
     "operation.appended" => Appended(Appended),
+    /// No file of a change set conflicts. Durable before the first is touched.
+    "changes.begun" => ChangesBegun(ChangesBegun),
+    /// The next step of a change set is made, and must not be made again.
+    "changes.applied" => ChangeApplied(ChangeApplied),
+    /// The next step cannot be made, so those before it are to be taken back.
+    "changes.conflicted" => ChangeConflicted(ChangeConflicted),
     "operation.published" => Published(Published),
     "operation.skipped" => Skipped(Ended),
     "operation.failed" => Failed(Ended),
@@ -167,6 +177,10 @@ impl Event {
             Held(e) => Some(&e.intent),
             Started(e) => Some(&e.intent),
             Committed(e) => Some(&e.intent),
+            ResultHeld(e) => Some(&e.intent),
+            ChangesBegun(e) => Some(&e.intent),
+            ChangeApplied(e) => Some(&e.intent),
+            ChangeConflicted(e) => Some(&e.intent),
             Published(e) => Some(&e.intent),
             Skipped(e) | Failed(e) | Unverified(e) | Unknown(e) | Cancelled(e) | Interrupted(e) | Reconciling(e) => {
                 Some(&e.intent)

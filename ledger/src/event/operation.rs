@@ -11,7 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Amounts, Basis, Check, ConnectionOutcome, Effect, Evidence, Lease, Meter, Packed, Spent, Terms, WorkState,
+    Access, Amounts, Basis, Change, ChangeSet, Check, ConnectionOutcome, Effect, Evidence, Lease, Links, Meter, Packed,
+    Spent, Terms, WorkState,
 };
 use crate::occasion::{Cause, Checkbox, Occasion};
 use crate::schema::{Day, Time};
@@ -194,6 +195,13 @@ pub struct Committed {
     pub artifacts: Vec<Artifact>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moves: Option<Move>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edits: Option<Box<ChangeSet>>,
+    #[serde(default, skip_serializing_if = "Links::is_empty")]
+    pub links: Links,
+    /// What the job wrote to `$MDOS_RESULT`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
     #[serde(flatten)]
     pub run: Run,
 }
@@ -209,6 +217,15 @@ pub struct Artifact {
     pub replaces: Option<Digest>,
     /// The replaced file differs from what mdos last put there.
     pub replaces_edit: bool,
+    /// With `replaces_edit`: whether that was a person's change which the job had not seen. The first release does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub displaces_unseen_edit: Option<bool>,
+    /// `mode: create`
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub creates: bool,
+    /// The object with the text that an appended periodic note starts from, if it does not exist.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<Digest>,
     /// A person's file that the job was not shown is at `path`, so the artifact is not published.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spares_existing: bool,
@@ -220,13 +237,22 @@ pub struct Artifact {
     pub proposes: Vec<Proposed>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
+impl Artifact {
+    pub fn changes_nothing(&self) -> bool {
+        if self.append.is_some() { self.bytes == 0 } else { self.replaces == Some(self.sha256) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Proposed {
     /// Identifies the item within this note, even if its wording or dates are edited.
     pub call: Digest,
     /// Identifies the item in any note. Absent for a copy of a line that a person already has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<Digest>,
+    /// The job did not write the line, but moved it unchanged from this note.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<WorkPath>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
@@ -236,11 +262,30 @@ pub struct Append {
     pub under: Option<String>,
 }
 
-/// The file of an `each`, and the folder that it goes to.
+/// The file of an `each`, and where it goes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Move {
     pub file: FileDigest,
+    /// The folder that `move_to` names, or with `is_named`, the whole path.
     pub to: WorkPath,
+    /// The job chose the path, in `$MDOS_MOVE_TO`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_named: bool,
+    /// With `is_named`: the agenda items that go with the file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub proposes: Vec<Proposed>,
+}
+
+impl Move {
+    pub fn into_folder(file: FileDigest, to: WorkPath) -> Self {
+        Self { file, to, is_named: false, proposes: Vec::new() }
+    }
+
+    /// The file's new path, unless another file has that.
+    pub fn target(&self) -> WorkPath {
+        let name = self.file.path.as_str().rsplit('/').next().unwrap_or_default();
+        WorkPath::new(format!("{}/{name}", self.to)).ok().filter(|_| !self.is_named).unwrap_or(self.to.clone())
+    }
 }
 
 /// The measurements and output of an attempt, however it ends.
@@ -266,6 +311,9 @@ pub struct Run {
     /// How many of the job's processes were still running when it exited with 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub killed_processes: Option<u32>,
+    /// The first few files that the job changed in its stage without declaring them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<WorkPath>,
 }
 
 impl Run {
@@ -323,6 +371,12 @@ pub struct Published {
     pub withheld: Vec<Withheld>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<WorkPath>,
+    /// The change set as it was made, after any merges.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    /// The change set conflicts with the workspace, so nothing is published. `withheld` begins with the cause.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub conflicted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]

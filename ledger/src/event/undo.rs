@@ -4,7 +4,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Basis, FileDigest, Withheld};
+use super::{Basis, Change, FileDigest, Withheld};
 use crate::{Digest, IntentId, OperationId, WorkPath};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
@@ -12,6 +12,9 @@ pub struct Undoing {
     pub intent: IntentId,
     pub request: OperationId,
     pub files: Vec<Reversal>,
+    /// The steps that take a change set back. If one conflicts, nothing is undone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]

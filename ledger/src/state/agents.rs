@@ -36,6 +36,7 @@ impl State {
             Event::Drafted(drafted) => drop(self.drafts.insert(drafted.file.path.clone(), drafted.agent.clone())),
             Event::Adopted(file) => {
                 self.drafts.remove(&file.path);
+                self.edited.remove(&file.path);
                 self.proposals.adopt(&file.path);
             }
             Event::Interpreted(interpreted) => self.interpret(interpreted, entry.timestamp),

@@ -31,6 +31,8 @@ pub struct PendingTick {
     /// The day on which it was done.
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub day: Date,
+    /// The text to put below the ticked line.
+    pub result: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -95,9 +97,17 @@ impl Checkboxes {
     pub(super) fn close(&mut self, operation: &Operation, day: Date) {
         let Some(checkbox) = operation.occasion.checkbox.as_deref() else { return };
         let key = checkbox.key.clone();
-        if operation.committed().is_some() {
+        if let Some(committed) = operation.committed().filter(|_| !operation.has_conflicted()) {
             self.doubtful.remove(&key.what);
-            self.unticked.insert(key, PendingTick { operation: operation.id.clone(), checkbox: checkbox.clone(), day });
+            self.unticked.insert(
+                key,
+                PendingTick {
+                    operation: operation.id.clone(),
+                    checkbox: checkbox.clone(),
+                    day,
+                    result: committed.result.clone(),
+                },
+            );
         } else if operation.is_cancelled || operation.state() != crate::event::WorkState::Cancelled {
             self.doubtful.extend(operation.may_have_half_happened().then(|| (key.what, operation.id.clone())));
             self.resting.insert(key, operation.clone());

@@ -4,15 +4,24 @@ use super::State;
 use crate::event::{Event, WorkState};
 use crate::line::Entry;
 use crate::occasion::Cause;
-use crate::{Code, Reason};
+use crate::{Code, IntentId, OperationId, Reason};
 
 impl State {
+    fn has_held_result(&self, intent: &IntentId, operation: &OperationId) -> bool {
+        self.open_operation(intent, operation).is_some_and(|open| open.held_result().is_some())
+    }
+
     /// Applies a decision, and returns the state and reason to report, if any.
     pub(super) fn take_decision(&mut self, entry: &Entry, event: &Event) -> Option<(WorkState, Reason)> {
         let (request, told) = match event {
             Event::Signed(signed) => {
                 self.signer = Some((signed.request.clone(), signed.key.clone()));
                 return None;
+            }
+            Event::Approved(approved) if self.has_held_result(&approved.intent, &entry.trace) => {
+                let open = self.record(&approved.intent).open.iter_mut().filter(|open| open.id == entry.trace);
+                open.for_each(|open| open.apply(entry));
+                (&approved.request, None)
             }
             Event::Approved(approved) => {
                 let signer = self.signer.take().filter(|(request, _)| *request == approved.request).map(|(_, key)| key);
@@ -29,7 +38,8 @@ impl State {
                 )
             }
             Event::Rejected(rejected) => {
-                let cause = self.open_operation(&rejected.intent, &entry.trace).map(|open| open.occasion.cause);
+                let open = self.open_operation(&rejected.intent, &entry.trace);
+                let cause = open.filter(|open| open.held_result().is_none()).map(|open| open.occasion.cause);
                 self.record(&rejected.intent).approvals.reject(
                     rejected,
                     cause.is_some_and(Cause::recurs),

@@ -2,6 +2,7 @@
 
 mod agents;
 mod approvals;
+mod changes;
 mod checkboxes;
 mod days;
 mod decisions;
@@ -26,6 +27,7 @@ use jiff::tz::Offset;
 
 pub use agents::{Interpretation, Readings};
 pub use approvals::{Approval, Approvals};
+pub use changes::{ChangeProgress, EditedFile};
 pub use checkboxes::{Checkboxes, DoneLine, PendingTick, Tick};
 pub use days::{Day, Days, Outcome, Subject};
 pub use memory::{Kept, Memory, Recalled};
@@ -68,6 +70,10 @@ pub struct State {
     pub appended: BTreeMap<WorkPath, BTreeSet<IntentId>>,
     /// The `appended` files in which no person had written as of the last append, with their digest and basis then.
     unowned: BTreeMap<WorkPath, (Digest, Basis)>,
+    /// The files that change sets have marked, until a person accepts them.
+    pub edited: BTreeMap<WorkPath, EditedFile>,
+    /// The change sets, and their undos, that are partly applied.
+    pub changing: BTreeMap<OperationId, ChangeProgress>,
     pub proposals: Proposals,
     pub spending: Spending,
     pub tools: Tools,
@@ -282,6 +288,7 @@ impl State {
             event @ (Event::Requested(_)
             | Event::Held(_)
             | Event::Started(_)
+            | Event::ResultHeld(_)
             | Event::Committed(_)
             | Event::Appended(_)
             | Event::Published(_)
@@ -293,6 +300,10 @@ impl State {
             | Event::Interrupted(_)
             | Event::Reconciling(_)
             | Event::Resolved(_)) => self.advance(entry, event, at),
+            event @ (Event::ChangesBegun(_) | Event::ChangeApplied(_) | Event::ChangeConflicted(_)) => {
+                self.take_change_step(&entry.trace, event);
+                None
+            }
             Event::SessionEnd(_) | Event::Gap(_) | Event::Collected(_) => None,
         }?;
         if outcome.operation.is_none() && outcome.needs_person {
@@ -315,6 +326,7 @@ impl State {
             .iter()
             .map(|(path, made)| (path, made.basis))
             .chain(unowned)
+            .chain(self.edited.iter().map(|(path, edited)| (path, edited.author.basis)))
             .chain(self.drafts.keys().map(|path| (path, Basis::Inferred)))
     }
 
@@ -322,15 +334,21 @@ impl State {
     pub fn basis_of(&self, path: &WorkPath) -> Option<Basis> {
         let made = self.artifacts.get(path).map(|made| made.basis).max(self.drafts.get(path).map(|_| Basis::Inferred));
         made.max(self.unowned.get(path).map(|(_, basis)| *basis))
+            .max(self.edited.get(path).map(|edited| edited.author.basis))
     }
 
     /// The job or the agent that wrote the file at `path`, unless a person has accepted it since.
     pub fn maker_of(&self, path: &WorkPath) -> Option<Author> {
         let made = self.artifacts.get(path).filter(|made| made.basis != Basis::Stated);
-        let drafted = || {
-            Some(Author { intent: IntentId::nearest(self.drafts.get(path)?.source().as_str()), basis: Basis::Inferred })
-        };
-        made.map(|made| Author { intent: made.intent.clone(), basis: made.basis }).or_else(drafted)
+        let edited = || self.edited.get(path).filter(|edited| edited.is_intent).map(|edited| edited.author.clone());
+        made.map(|made| Author { intent: made.intent.clone(), basis: made.basis })
+            .or_else(|| self.drafter_of(path))
+            .or_else(edited)
+    }
+
+    /// The agent that proposed the file at `path`, unless a person has accepted it since.
+    pub fn drafter_of(&self, path: &WorkPath) -> Option<Author> {
+        Some(Author { intent: IntentId::nearest(self.drafts.get(path)?.source().as_str()), basis: Basis::Inferred })
     }
 
     /// Like [`Self::maker_of`], but falls back to an intent that appended to the file.
@@ -422,7 +440,9 @@ impl State {
         let asked_before =
             self.open_operation(intent, &entry.trace).filter(|open| open.terms().is_some()).map(Operation::bare_reason);
         let operation = self.record(intent).advance(entry, event, intent, at);
-        self.memory.settle(&entry.trace, matches!(event, Event::Committed(_)));
+        if !matches!(event, Event::ResultHeld(_)) {
+            self.memory.settle(&entry.trace, matches!(event, Event::Committed(_)));
+        }
         if let Some(run) =
             operation.run().or(if let Event::Interrupted(ended) = event { Some(&ended.run) } else { None })
         {
@@ -459,7 +479,14 @@ impl State {
             Event::Committed(committed) => self.note_provenance(&operation, committed),
             // A moved file keeps its basis and its authors, so a proposal in it stays a proposal.
             Event::Published(published) => {
+                self.changing.remove(&entry.trace);
                 if let Some((item, to)) = operation.occasion.item().zip(published.moved_to.as_ref()) {
+                    self.proposals.follow_note(&item.path, to);
+                    for moves in operation.committed().into_iter().flat_map(|committed| &committed.moves) {
+                        let author = Author { intent: intent.clone(), basis: Basis::Observed };
+                        self.proposals.note_lines(to, &moves.proposes, &author);
+                    }
+                    self.edited.extend(self.edited.get(&item.path).map(|edited| (to.clone(), edited.clone())));
                     self.artifacts.extend(self.artifacts.get(&item.path).map(|made| (to.clone(), made.clone())));
                     self.artifacts.entry(item.path.clone()).and_modify(|made| made.left = None);
                     self.appended.extend(self.appended.get(&item.path).map(|authors| (to.clone(), authors.clone())));
@@ -473,6 +500,7 @@ impl State {
             Phase::Ended(WorkState::Cancelled, _) if !cause.is_persons() && !operation.is_cancelled => return None,
             Phase::Ended(state, _) => *state,
             Phase::Held(held) => held.state,
+            Phase::ResultHeld(_) => operation.state(),
             _ if !operation.is_open() || matches!(event, Event::Interrupted(_)) => operation.state(),
             _ => return None,
         };
@@ -501,6 +529,7 @@ impl State {
 
     /// Records provenance at the commit, since a crash may leave a file published without `operation.published`.
     fn note_provenance(&mut self, operation: &Operation, committed: &Committed) {
+        committed.edits.iter().for_each(|set| self.note_change_set(set, &operation.intent));
         for artifact in committed.artifacts.iter().filter(|artifact| !artifact.spares_existing) {
             let accepted = self.artifacts.get(&artifact.path).filter(|_| operation.occasion.cause == Cause::Accept);
             let Some(started) = accepted.map(|made| &made.started).or(operation.started.as_ref()).cloned() else {
@@ -509,6 +538,9 @@ impl State {
             let path = artifact.path.clone();
             let intent = operation.intent.clone();
             self.proposals.note(artifact, &intent);
+            if artifact.basis == Basis::Stated {
+                self.edited.remove(&path);
+            }
             if artifact.append.is_some() {
                 self.appended.entry(path).or_default().insert(intent);
             } else {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 
 use super::{Approvals, Checkboxes, WorkStatus};
-use crate::event::{Counted, Event, Held, Invalid, Seen, WorkState};
+use crate::event::{Change, Committed, Counted, Event, FileAction, Held, Invalid, Seen, When, WorkState};
 use crate::line::Entry;
 use crate::occasion::{Alert, Cause, Facts, Signal};
 use crate::operation::{Operation, Phase};
@@ -178,22 +178,17 @@ impl Record {
                 self.last_alert_seq =
                     self.last_alert_seq.max(facts.map_or(0, |facts| facts.more.last().unwrap_or(&facts.first).seq));
             }
-            (Event::Committed(committed), _) => {
-                // Accepting a file that the last successful run did not write leaves the latest failure standing.
-                if is_run || committed.artifacts.iter().any(|artifact| self.products.contains(&artifact.path)) {
-                    self.last_failure = None;
-                }
-                if is_run {
-                    self.overdue = None;
-                    self.counters.last_done = Some(entry.timestamp);
-                    let replacing =
-                        committed.artifacts.iter().filter(|made| made.append.is_none() && !made.spares_existing);
-                    self.products = replacing.map(|artifact| artifact.path.clone()).collect();
-                    self.done_keys.extend(
-                        operation.started.iter().filter_map(|started| Some((started.once_key?, operation.id.clone()))),
-                    );
-                    self.conclude(&operation, false);
-                }
+            (Event::Published(_), _) if operation.has_conflicted() => {
+                self.last_failure = operation.occasion.item().map_or(Some(WorkState::Failed), |_| self.last_failure);
+                self.conclude(&operation, true);
+            }
+            // A change set may yet conflict, so its operation has succeeded only once it is published.
+            (Event::Committed(committed), _) if committed.edits.is_none() => {
+                self.succeed(&operation, committed, is_run)
+            }
+            (Event::Published(_), Phase::Published(committed, _)) if committed.edits.is_some() => {
+                self.succeed(&operation, committed, is_run);
+                self.take_own_versions(committed);
             }
             (Event::Resolved(_), _) if operation.occasion.item().is_some() => self.last_failure = None,
             // Block dependent intents at once, but do not count a failure until the outcome is known.
@@ -232,6 +227,39 @@ impl Record {
         operation
     }
 
+    fn succeed(&mut self, operation: &Operation, committed: &Committed, is_run: bool) {
+        // Accepting a file that the last successful run did not write leaves the latest failure standing.
+        if is_run || committed.artifacts.iter().any(|artifact| self.products.contains(&artifact.path)) {
+            self.last_failure = None;
+        }
+        if is_run {
+            self.overdue = None;
+            self.counters.last_done = Some(operation.updated);
+            let replacing = committed.artifacts.iter().filter(|made| made.append.is_none() && !made.spares_existing);
+            self.products = replacing.map(|artifact| artifact.path.clone()).collect();
+            self.done_keys
+                .extend(operation.started.iter().filter_map(|started| Some((started.once_key?, operation.id.clone()))));
+            self.conclude(operation, false);
+        }
+    }
+
+    /// What an `each` has made of a file that it had processed counts as processed too, and so does a file that it created.
+    fn take_own_versions(&mut self, committed: &Committed) {
+        if self.seen.as_ref().is_none_or(|seen| seen.when != When::Each) {
+            return;
+        }
+        for Change { path, action, .. } in committed.changes() {
+            let is_processed = |path: &WorkPath, digest: &Digest| self.items.contains(&(path.clone(), *digest));
+            let version = match action {
+                FileAction::Create { sha256, .. } => *sha256,
+                FileAction::Move { from, sha256 } if is_processed(from, sha256) => *sha256,
+                FileAction::Edit { before, sha256 } if is_processed(path, before) => *sha256,
+                _ => continue,
+            };
+            self.items.insert((path.clone(), version));
+        }
+    }
+
     fn note_half_done(&mut self, run: &Operation) {
         let is_half_done = run.may_have_half_happened();
         if let Some(started) = run.started.as_ref().filter(|_| is_half_done || !self.half_done.is_empty()) {
@@ -252,6 +280,14 @@ impl Record {
             if !bad || operation.may_have_half_happened() {
                 self.items.insert((item.path.clone(), item.sha256));
             }
+        }
+        // A job may rename its file within the folder that it watches.
+        if let Phase::Published(Committed { moves: Some(moves), .. }, _)
+        | Phase::Committed(Committed { moves: Some(moves), .. }) = &operation.phase
+            && moves.is_named
+            && !bad
+        {
+            self.items.insert((moves.target(), moves.file.sha256));
         }
         let streak_changed = bad == (self.counters.streak == 0);
         self.counters.streak = if bad { self.counters.streak + 1 } else { 0 };

@@ -50,6 +50,7 @@ impl State {
 
     fn undo(&mut self, entry: &Entry, undone: &Undone) {
         self.undoing.remove(&entry.trace);
+        self.changing.remove(&entry.trace);
         for reversal in undone.reverted.iter().filter(|reversal| reversal.before != Before::Shorter) {
             let Some(made) = self.artifacts.get_mut(&reversal.path) else { continue };
             made.left = None;

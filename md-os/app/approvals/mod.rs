@@ -1,5 +1,6 @@
 //! Approves, rejects and cancels. These write only to the inbox, so they work during a cycle and in a clone.
 
+mod diff;
 mod spelling;
 mod view;
 
@@ -25,7 +26,7 @@ use crate::root::{Root, usage};
 use crate::workers;
 
 /// How long an unused approval for one run stays valid.
-const DEFAULT_VALIDITY: std::time::Duration = std::time::Duration::from_hours(7 * 24);
+const DEFAULT_VALIDITY: Duration = Duration::from_hours(7 * 24);
 
 /// A decision that is in the inbox.
 #[derive(Serialize)]
@@ -147,6 +148,13 @@ pub fn can_be_cancelled(open: &Operation) -> bool {
     open.is_open() && open.is_pending() && (open.started.is_some() || !open.occasion.cause.recurs())
 }
 
+/// When an approval that is given now ends. `period` is that of a standing one.
+pub(super) fn expiry(open: &Operation, period: Option<Duration>) -> Result<Timestamp> {
+    // Count from the operation's last entry if that is in the future. Otherwise a cycle run with a later `--now` would
+    // find the approval already expired.
+    Ok(Timestamp::now().max(open.updated).checked_add(period.unwrap_or(DEFAULT_VALIDITY))?.round(jiff::Unit::Second)?)
+}
+
 /// `confirm` is shown what would be approved, and can refuse with an error.
 pub fn approve(
     root: &Root,
@@ -170,7 +178,10 @@ pub fn approve(
     let view = RequestView::load(root, &decider.state, &open.intent, terms)?;
     let current = decider.dry_run.scan.workspace.intents.get(&open.intent).map(|intent| intent.digest);
     let is_as_seen = asked.digest.as_ref().is_none_or(|seen| is_digest(seen, terms));
-    if current != Some(view.request.scope.contract) || !is_as_seen {
+    let is_result = open.held_result().is_some();
+    if is_result && asked.period.is_some() {
+        return Err(usage("each result is approved on its own", "leave out `--for`"));
+    } else if current != Some(view.request.scope.contract) && !is_result || !is_as_seen {
         bail!(
             "`{}` has changed since that request; run a cycle, and read the new one with `mdos explain`",
             open.intent
@@ -178,14 +189,10 @@ pub fn approve(
     }
     let here = decider.dry_run.recorder.state.open_operation(&open.intent, &open.id).and_then(Operation::terms);
     let differs = asked.period.is_none() && here.is_some_and(|here| here != terms);
-    // Count from the operation's last entry if that is in the future. Otherwise a cycle run with a later `--now` would
-    // find the approval already expired.
-    let expires = Timestamp::now()
-        .max(open.updated)
-        .checked_add(asked.period.unwrap_or(DEFAULT_VALIDITY))?
-        .round(jiff::Unit::Second)?;
+    let expires = expiry(open, asked.period)?;
     let reach = if asked.period.is_some() { "with any inputs until" } else { "for one run before" };
     let reach = format!("{reach} {}", expires.to_zoned_datetime(root.clock(None).zone).strftime("%Y-%m-%d %H:%M"));
+    let reach = if is_result { "with exactly these changes".to_owned() } else { reach };
     let granted = Approval { expires, approved: view, reach, differs };
     confirm(&granted)?;
     let grant = Grant { terms: terms.clone(), standing: asked.period.is_some(), expires };
@@ -205,8 +212,11 @@ pub fn approve(
         .get(&open.intent)
         .is_some_and(|intent| intent.contract.runs_on.is_none());
     let missing = places.read.iter().chain(&places.write).filter(|_| is_here).find(is_missing);
-    let next =
-        missing.map_or("the next cycle runs it".to_owned(), |path| format!("it runs once you have created {path}"));
+    let next = match missing {
+        _ if is_result => "the next cycle makes them".to_owned(),
+        Some(path) => format!("it runs once you have created {path}"),
+        None => "the next cycle runs it".to_owned(),
+    };
     let sent = decider.decision("approved", &open.intent, Some(open), request, &format!("{}; {next}", granted.reach));
     Ok(Decision { granted: Some(granted), ..sent })
 }

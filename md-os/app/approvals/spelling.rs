@@ -6,10 +6,11 @@ pub fn as_written(key: &str, value: &Value) -> String {
     let mut value = value.clone();
     match key {
         "needs_approval" => return "approval: required".to_owned(),
+        "approves_result" => return "approval: result".to_owned(),
         "trust_exit_code" => return "verify: exit-code".to_owned(),
         "record_changes" => return "record: changes".to_owned(),
-        "overdue" => value = length(&value),
-        "inputs" | "each" => value = files(&value),
+        "overdue" | "settle" => value = length(&value),
+        "inputs" | "each" | "edits" => value = files(&value),
         "budget" => {
             let time = value.as_object_mut().and_then(|budget| budget.remove("time_ms")?.as_u64());
             time.into_iter().for_each(|ms| value["time"] = exactly(ms));

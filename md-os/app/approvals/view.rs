@@ -25,6 +25,9 @@ pub struct RequestView {
     /// The lines that differ from the last approved request, prefixed with `-` or `+`. `None` without an earlier
     /// approval.
     changes: Option<Vec<String>>,
+    /// For a result: what it would change in the workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    diff: Option<Vec<String>>,
 }
 
 /// A title and its lines.
@@ -61,10 +64,14 @@ impl RequestView {
                 contract: serde_json::from_slice(&object(request.scope.contract)?)?,
                 request,
                 changes: None,
+                diff: None,
             })
         };
         let mut view = read(terms.digest)?;
         anyhow::ensure!(view.request.terms() == *terms, "the ledger's entry does not match the request that it names");
+        if let Some(result) = &view.request.result {
+            return Ok(Self { diff: Some(super::diff::of_result(root, result)), ..view });
+        }
         let last = state.intents.get(intent).and_then(|record| record.approvals.last);
         view.changes =
             last.map(|last| read(last).map_or_else(|error| vec![format!("{error}")], |last| view.changes_since(&last)));
@@ -143,6 +150,11 @@ impl RequestView {
     /// The request's sections, plus one that lists the changes since the last approval.
     pub fn all_sections(&self) -> Vec<Section> {
         let mut sections = self.sections();
+        if let Some(diff) = &self.diff {
+            // The job has run, so its contract and its grants are no longer in question.
+            sections.retain(|(title, _)| matches!(title.as_str(), "Called by" | "Parameters" | "Why it asks"));
+            sections.insert(0, ("What it would change".to_owned(), diff.clone()));
+        }
         let changes =
             self.changes.clone().map(|changes| if changes.is_empty() { vec!["nothing".to_owned()] } else { changes });
         let at = sections.len().saturating_sub(2);

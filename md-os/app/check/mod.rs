@@ -22,7 +22,7 @@ use super::files::read_import;
 use super::status::StatusRow;
 use crate::app::status;
 use crate::cycle::DryRun;
-use crate::observe::RunContext;
+use crate::observe::{RunContext, near_misses};
 use crate::publish::FileSystem;
 use crate::root::{Root, usage};
 
@@ -56,6 +56,14 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
     let mut warnings = Vec::new();
     warnings.extend((!layout.workspace.is_dir() && !workspace.is_absent).then(|| missing_workspace(layout)));
     agenda(workspace, &rows, &mut errors, &mut warnings);
+    let plain = workspace.agenda.items.iter().filter(|item| item.is_open && !item.asks());
+    let mistakes: Vec<_> = plain.filter_map(|item| item.error()).collect();
+    match (root.settings.sums_up_plain_checkboxes, file) {
+        (false, _) => errors.extend(mistakes),
+        (true, Some(_)) => warnings.extend(mistakes),
+        (true, None) => warnings.extend(summed_up(&mistakes)),
+    }
+    warnings.extend(unusable_decide_from(workspace, layout));
     // With a broken policy, every intent would only repeat the policy's error.
     if workspace.policy.faults.is_empty() {
         held_back(&dry_run, &rows, &mut errors, &mut warnings);
@@ -100,6 +108,26 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
     Ok(CheckReport { subject: checked, errors, warnings, work: rows, machine })
 }
 
+/// One warning for all the mistakes in checkboxes that do not opt in, shown at the first.
+fn summed_up(mistakes: &[Diagnostic]) -> Option<Diagnostic> {
+    let first = mistakes.first()?;
+    let cause =
+        format!("{} in checkboxes that mdos does not run, such as: {}", count(mistakes.len(), "mistake"), first.cause);
+    Some(Diagnostic { cause, fix: "`mdos check FOLDER` lists those of a folder or a note".to_owned(), ..first.clone() })
+}
+
+fn unusable_decide_from(workspace: &Workspace, layout: &Layout) -> Option<Diagnostic> {
+    let front = Some(&workspace.policy.front).filter(|front| front.lists_note == Some(true))?;
+    let (cause, fix) = match layout.status_note {
+        _ if front.approvers.is_some() => {
+            ("`approvers` must sign each decision, and a tick has no signature", "remove one of the two keys")
+        }
+        None => ("there is no status note", "add `status_note: mdos.md` to mdos.yaml"),
+        Some(_) => return None,
+    };
+    Some(Diagnostic::new("policies", format!("`decide_from: [note]` does nothing, since {cause}"), fix))
+}
+
 /// Reads a `hello.task/v1` contract.
 pub fn contract(path: &Path) -> Result<Result<Task, Vec<Flaw>>> {
     Ok(Task::read(&read_import(path)?))
@@ -139,12 +167,11 @@ fn was_read(path: &Path, layout: &Layout, workspace: &Workspace) -> bool {
         || workspace.agenda.items.iter().any(|item| layout.workspace.join(&item.note) == path)
 }
 
-/// Reports items that cannot run or are in trouble, impossible dates, and lines that were probably meant to run.
+/// Reports items that cannot run or are in trouble, and lines that were probably meant to run.
 fn agenda(workspace: &Workspace, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
     let agenda = &workspace.agenda;
     errors.extend(agenda.invalid.iter().map(|invalid| invalid.diagnostic.clone()));
     for item in agenda.items.iter().filter(|item| item.is_open && !item.asks()) {
-        errors.extend(item.error());
         warnings.extend(
             item.is_near_miss().then(|| item.remark("this item does not run", "to opt in, write `[run:: ID]`")),
         );
@@ -200,6 +227,7 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
             warnings.push(finding("would be", &hold.status()));
         }
         warnings.extend(intent.warnings());
+        warnings.extend(near_misses(intent, context));
         let settings = &context.root.settings;
         let lacking = [("nats", settings.nats.is_none()), ("signing_key", settings.signing_key.is_none())].into_iter();
         for (key, _) in lacking.filter(|(_, lacks)| *lacks && intent.contract.runs_on.is_some()) {

@@ -85,7 +85,7 @@ fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
     };
     let places =
         |paths: &[String]| paths.iter().any(|path| names(path, context.root.layout.place(path).display().to_string()));
-    let has_inputs = !contract.inputs.is_empty() || !contract.timing.each.is_empty();
+    let has_inputs = !contract.inputs.is_empty() || !contract.timing.each.is_empty() || !contract.edits.is_empty();
     let reads_through_link = || {
         let inputs = matching_files(&contract.inputs, &contract.outputs, context).inputs;
         inputs.values().any(|real| row.matches(&PolicyRequest::new(Capability::Read, real.display(), false)))
@@ -96,12 +96,14 @@ fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
         }
         Capability::Memory if contract.context.is_some() || !needs.read.is_empty() => true,
         Capability::Output => {
-            contract.timing.move_to.is_some()
+            !contract.timing.each.is_empty()
+                || !contract.edits.is_empty()
                 || contract.outputs.iter().any(|output| names(output.path.as_str(), output.path.to_string()))
         }
         Capability::Read => {
             places(&needs.read) || reads_through_link() || row.decision == Decision::Ask && places(&needs.write)
         }
+        Capability::Delete => !contract.edits.is_empty(),
         Capability::Write => places(&needs.write),
         Capability::Network if intent.profile().has_variable_host => true,
         Capability::Inferred => needs.acts(),

@@ -1,7 +1,7 @@
 //! The five answers of `explain`, worked out from an operation's entries.
 
 use mdos_ledger::event::{
-    Artifact, Check, Enforced, Evidence, Granted, Inputs, Packed, Params, Run, Started, WorkState,
+    Artifact, Change, Check, Enforced, Evidence, Granted, Inputs, Links, Packed, Params, Run, Started, WorkState,
 };
 use mdos_ledger::line::Head;
 use mdos_ledger::occasion::Occasion;
@@ -92,6 +92,12 @@ pub struct EvidencePart {
     pub inputs: Option<Inputs>,
     pub context: Option<Packed>,
     pub artifacts: Vec<Artifact>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Links::is_empty")]
+    pub links: Links,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
     pub allowed_by: Vec<String>,
     pub granted: Option<Granted>,
     pub enforced: Option<Enforced>,
@@ -209,8 +215,11 @@ impl Explanation {
                     "it reported success"
                 }),
                 passed(evidence(committed)),
-                passed(&status.reason),
+                if operation.is_some_and(Operation::has_conflicted) { failed(&status) } else { passed(&status.reason) },
             ],
+            _ if let Some(held) = operation.and_then(Operation::held_result) => {
+                [passed("it reported success"), passed(evidence(&held.commit)), failed(&status)]
+            }
             _ if started.is_none() => [unreached(), unreached(), unreached()],
             (_, WorkState::Unverified) => [passed("it reported success"), failed(&status), unreached()],
             (_, WorkState::Idle) => [passed(&status.reason), unreached(), unreached()],
@@ -228,6 +237,9 @@ impl Explanation {
             inputs: started.map(|started| started.inputs.clone()),
             context: started.and_then(|started| started.context.clone()),
             artifacts: committed.map(|committed| committed.artifacts.clone()).unwrap_or_default(),
+            changes: committed.map(|committed| committed.changes().to_vec()).unwrap_or_default(),
+            links: committed.map(|committed| committed.links.clone()).unwrap_or_default(),
+            result: committed.and_then(|committed| committed.result.clone()),
             allowed_by: started.map(|started| started.allowed_by.clone()).unwrap_or_default(),
             granted: started.map(|started| started.granted.clone()),
             enforced: started.map(|started| started.enforced),

@@ -47,6 +47,8 @@ enum Skipped {
     HasEffects,
     #[error("a person made it")]
     MadeByPerson,
+    #[error("it edits files, which have changed since")]
+    EditsFiles,
     #[error("the context or the memory that it was shown is not kept")]
     BriefingNotKept,
     #[error("it ran on a worker")]
@@ -129,6 +131,8 @@ fn run_again(
         || needs.home
     {
         return Err(Skipped::HasEffects);
+    } else if !intent.contract.edits.is_empty() {
+        return Err(Skipped::EditsFiles);
     } else if operation.occasion.cause == Cause::Accept {
         return Err(Skipped::MadeByPerson);
     } else if started.context.is_some() || started.memory_sha256.is_some() {

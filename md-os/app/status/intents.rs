@@ -9,6 +9,7 @@ use mdos_ledger::text::{shell_word, wait_until};
 use mdos_ledger::{Code, IntentId};
 
 use crate::cycle::DryRun;
+use crate::observe::near_misses;
 
 /// The status that the ledger records, updated with what the next cycle would do.
 pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_ready: bool) -> WorkStatus {
@@ -19,7 +20,7 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         None => true,
         // After a failed `check` block or input copy, only another attempt can show that the hold is out of date.
         Some(Phase::Held(held)) => held.closed || held.check != Check::Precondition && held.state != WorkState::Failed,
-        Some(Phase::Running | Phase::Reconciling(_) | Phase::Queued(_)) => false,
+        Some(Phase::Running | Phase::Reconciling(_) | Phase::Queued(_) | Phase::ResultHeld(_)) => false,
         // A recurring intent is always about to run again, so keep showing its last result.
         Some(_) => when == Some(When::Once) && status.state != WorkState::Waiting,
     };
@@ -85,6 +86,9 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         status
             .reason
             .extend(arriving.flatten().map(|(path, why)| format!("; `{path}` waits, since {}", why.describe())));
+        let near_miss =
+            dry_run.scan.workspace.intents.get(id).and_then(|intent| near_misses(intent, dry_run.context).pop());
+        status.reason.extend(near_miss.map(|near_miss| format!("; {}", near_miss.cause)));
     }
     status
 }

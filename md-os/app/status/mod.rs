@@ -67,7 +67,8 @@ pub fn status(root: &Root, now: Option<Timestamp>) -> Result<Status> {
     let dry_run = DryRun::of(&context)?;
     let state = &dry_run.recorder.state;
     let work = rows(&dry_run);
-    let is_stuck = state.open_operations().any(Operation::is_unpublished) && !Lock::is_held(&root.layout);
+    let is_stuck =
+        state.open_operations().any(|open| is_left_unpublished(open, &dry_run)) && !Lock::is_held(&root.layout);
     let is_overdue = |row: &StatusRow| row.intent.as_ref().and_then(|id| state.intents.get(id)).is_some_and(is_overdue);
     let is_in_trouble =
         |row: &StatusRow| row.needs_person && row.state != WorkState::AwaitingApproval || is_overdue(row);
@@ -79,6 +80,11 @@ pub fn status(root: &Root, now: Option<Timestamp>) -> Result<Status> {
         has_trouble: is_stuck || work.iter().any(is_in_trouble) || !state.problems.is_empty(),
         work,
     })
+}
+
+/// A result whose approval is still in the inbox is committed only in the dry run, and no cycle has failed to publish it.
+fn is_left_unpublished(operation: &Operation, dry_run: &DryRun<'_>) -> bool {
+    operation.is_unpublished() && operation.head.seq <= dry_run.recorder.durable_head.seq
 }
 
 fn is_overdue(record: &Record) -> bool {
@@ -175,7 +181,11 @@ pub fn rows(dry_run: &DryRun<'_>) -> Vec<StatusRow> {
             record.into_iter().flat_map(|record| record.open.iter().chain(record.history.iter().map(|(_, past)| past)));
         let operation = known.find(|known| Some(&known.id) == row.operation.as_ref());
         row.worker = operation.and_then(Operation::lease).map(|lease| lease.name.clone());
-        if operation.is_some_and(Operation::is_unpublished) {
+        if operation.is_some_and(|open| open.is_unpublished() && !is_left_unpublished(open, dry_run)) {
+            row.state = WorkState::Waiting;
+            row.code = Code::Approved;
+            row.reason = "approved, and the next cycle publishes it".to_owned();
+        } else if operation.is_some_and(Operation::is_unpublished) {
             // A running cycle is about to publish the outputs, so no person is needed unless publishing has already
             // failed.
             row.state = WorkState::Waiting;

@@ -1,31 +1,28 @@
 //! The entries that an attempt leaves, and the case in which it leaves none.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 
-use mdos_decide::ending::{OutputFile, Verified};
 use mdos_decide::plan::fingerprint;
+use mdos_ledger::Digest;
 use mdos_ledger::event::{
-    Amount, Artifact, Basis, Committed, ConnectionOutcome, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter,
-    Move, Proposed, Run, Started, WorkState,
+    Amount, Artifact, Committed, ConnectionOutcome, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter, Move,
+    Started, WorkState,
 };
 use mdos_ledger::objects::Objects;
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::State;
-use mdos_ledger::{Digest, disk};
-use mdos_workspace::agenda::{MAX_NOTE_BYTES, requests_in};
-use mdos_workspace::scan::is_note;
 
 use super::{Attempt, HandOff};
 use crate::cycle::Recorder;
-use crate::execute::{JobRunner, ReadBackError};
+use crate::execute::JobRunner;
 
 /// With more inputs than this, the entry names an object that lists them.
 const MAX_LISTED_INPUTS: usize = 10;
 
 impl Attempt<'_> {
-    fn objects(&self) -> Objects {
+    pub(super) fn objects(&self) -> Objects {
         Objects::of(&self.cycle.context.root.layout.ledger)
     }
 
@@ -48,7 +45,7 @@ impl Attempt<'_> {
                 .item()
                 .cloned()
                 .zip(intent.contract.timing.move_to.clone())
-                .map(|(file, to)| Move { file, to }),
+                .map(|(file, to)| Move::into_folder(file, to)),
             attempt: job.attempt.number,
             idempotency_key: job.attempt.idempotency_key.clone(),
             contract: intent.digest,
@@ -96,72 +93,6 @@ impl Attempt<'_> {
         if recorder.is_durable(end) { Ok(()) } else { recorder.sync() }
     }
 
-    /// Builds the commit event for verified outputs. It does not store them.
-    pub(super) fn committed(&self, started: &Started, verified: Verified, run: Run) -> Committed {
-        let intent = &self.due.intent;
-        let stage = &self.runner.stage;
-        let runnable_lines = &self.cycle.scan_facts().runnable_lines;
-        let basis = if self.due.occasion.accepted().is_some() {
-            Basis::Stated
-        } else {
-            intent.basis().max(started.inputs.basis)
-        };
-        let artifact = |OutputFile { path, sha256, bytes, executable }| {
-            let output = intent.contract.outputs.iter().find(|output| output.holds(&path));
-            let append = output.and_then(|output| output.append.clone());
-            let replaces = self.replaces.get(&path).copied().filter(|_| append.is_none());
-            let previous = self.cycle.recorder().state.artifacts.get(&path).cloned();
-            // A file that a person accepted counts as their edit, not as the job's last output.
-            let last = previous.as_ref().filter(|last| last.basis != Basis::Stated).map(|last| last.sha256);
-            let replaces_edit = replaces.is_some_and(|held| Some(held) != last && held != sha256);
-            // Declaring a single-file output permits replacing that file. The exception is a file that no job made and
-            // that an input glob covers, since the job was expected to see it first.
-            let is_unnamed =
-                output.is_some_and(|output| output.tree) || last.is_none() && intent.contract.inputs.cover(&path);
-            let is_restored = previous.is_some_and(|last| last.is_earlier_artifact && last.left == replaces);
-            let spares_existing = replaces_edit && is_unnamed && !is_restored && !stage.inputs.contains_key(&path);
-            let proposes = proposals(&stage.work().join(&path), runnable_lines, basis);
-            Artifact {
-                path,
-                sha256,
-                bytes,
-                basis,
-                executable,
-                replaces,
-                replaces_edit,
-                spares_existing,
-                append,
-                proposes,
-            }
-        };
-        let counts = |made: &OutputFile| self.due.occasion.accepted().is_none_or(|file| file.path == made.path);
-        let artifacts = verified.files.into_iter().filter(counts).map(artifact).collect();
-        Committed {
-            intent: intent.id.clone(),
-            evidence: verified.evidence,
-            artifacts,
-            moves: started.moves.clone(),
-            run,
-        }
-    }
-
-    /// Stores a commit's artifacts, and returns the event to record: `Unverified` if an artifact cannot be read.
-    pub(super) fn store_artifacts(&self, committed: Committed) -> io::Result<Event> {
-        for artifact in &committed.artifacts {
-            match disk::open(&self.runner.stage.work().join(&artifact.path)) {
-                Ok(file) => self.objects().put_artifact(file, artifact)?,
-                Err(error) => {
-                    let reason = ReadBackError::Unreadable(artifact.path.clone(), error).into();
-                    return Ok(Event::Unverified(Ended {
-                        run: committed.run,
-                        ..Ended::because(&committed.intent, reason)
-                    }));
-                }
-            }
-        }
-        Ok(Event::Committed(committed))
-    }
-
     /// Whether recording the start can be put off until the end shows if the run needs entries or is only counted.
     pub(super) fn may_be_only_counted(&self, state: &State) -> bool {
         let clearance = &self.runner.clearance;
@@ -204,22 +135,7 @@ impl Attempt<'_> {
     }
 }
 
-/// The runnable lines of a note that a job made. Lines that already exist elsewhere are not attributed to the job,
-/// unless the basis is `Stated`, as when a person accepts the note.
-fn proposals(file: &std::path::Path, known: &BTreeSet<Digest>, basis: Basis) -> Vec<Proposed> {
-    let bytes = is_note(file).then(|| disk::read(file, MAX_NOTE_BYTES).ok()).flatten().unwrap_or_default();
-    let signatures: BTreeSet<_> = requests_in(&bytes).into_iter().collect();
-    let is_new = |line: &Digest| basis == Basis::Stated || !known.contains(line);
-    signatures
-        .into_iter()
-        .map(|signature| Proposed { call: signature.call, line: Some(signature.line).filter(is_new) })
-        .collect()
-}
-
 fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
-    let changes_nothing = |artifact: &Artifact| {
-        if artifact.append.is_some() { artifact.bytes == 0 } else { artifact.replaces == Some(artifact.sha256) }
-    };
     let made = |committed: &Committed| {
         committed.artifacts.iter().map(|made| (made.path.clone(), made.sha256)).collect::<Vec<_>>()
     };
@@ -242,7 +158,9 @@ fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
                 false
             }
             (Event::Committed(now), _) => {
-                last.committed().map(made) == Some(made(now)) && now.artifacts.iter().all(changes_nothing)
+                last.committed().map(made) == Some(made(now))
+                    && now.edits.is_none()
+                    && now.artifacts.iter().all(Artifact::changes_nothing)
             }
             // A retry or a wait takes effect only if an entry records it.
             (Event::Failed(ended) | Event::Unverified(ended), _) if ended.retry_at.or(ended.not_before).is_some() => {

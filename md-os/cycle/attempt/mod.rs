@@ -1,5 +1,6 @@
 //! The life of one attempt: prepare it, record its start, run it, record its end, and publish what it made.
 
+mod commit;
 mod entries;
 mod group_commit;
 mod reconcile;
@@ -14,6 +15,7 @@ use mdos_decide::paths::FileDigests;
 use mdos_decide::plan::{Due, Purpose};
 use mdos_ledger::event::{Event, Remembered, Started};
 
+use commit::End;
 pub use group_commit::{HandOff, Slot};
 pub use start::{Start, next_attempt_id, result_if_outdated};
 
@@ -103,13 +105,14 @@ impl<'a> Attempt<'a> {
         let workspace = &cycle.context.root.layout.workspace;
         let job = Job { host: &cycle.host, gatekeeper: cycle, due, resolved: resolve(due, cycle.context), attempt: id };
         let mut replaces = FileDigests::new();
-        let runner = JobRunner::prepare_from(job, supervisors, |resolved| {
+        let mut runner = JobRunner::prepare_from(job, supervisors, |resolved| {
             if let Some(path) = start::half_written_input(cycle, due, resolved) {
                 return Err(Hold::InputBeingWritten(path.clone()));
             }
             replaces = current_outputs(workspace, &due.intent.contract.outputs).map_err(stage_failed)?;
             Ok(resolved.inputs.clone())
         })?;
+        runner.start_periodic_notes().map_err(stage_failed)?;
         if let Some(accepted) = due.occasion.accepted() {
             // An `accept` runs no job. The workspace's files are staged as its outputs instead.
             for path in replaces.keys() {
@@ -123,7 +126,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Judges the result, and returns the event that ends the attempt.
-    pub fn judge(&self, started: &Started, result: RunResult) -> Event {
+    pub fn judge(&self, started: &Started, result: RunResult) -> End {
         let judge = Judge {
             started,
             allowance: &self.runner.clearance.allowance,
@@ -131,15 +134,15 @@ impl<'a> Attempt<'a> {
             now: self.cycle.context.clock.now(),
         };
         match judge.judge(result) {
-            Ending::Done(verified, run) => Event::Committed(self.committed(started, verified, run)),
-            Ending::Other(event) => event,
+            Ending::Done(verified, run) => self.review(started, self.committed(started, verified, run)),
+            Ending::Other(event) => End { event, request: None },
         }
     }
 
     /// Records the attempt's end, and publishes its outputs. For `free_slot`, see [`Slot::free`].
     pub fn finish(
         mut self,
-        end: Event,
+        end: End,
         free_slot: &dyn Fn(&mut Supervisors) -> Option<HandOff>,
     ) -> io::Result<AttemptResult> {
         let is_outdated = matches!(self.runner.transcript.tool, Some(PinUpdate::Changed(_)));
@@ -148,10 +151,10 @@ impl<'a> Attempt<'a> {
         }
         let successor = free_slot(self.runner.supervisors);
         self.runner.save_log();
-        let end = if let Event::Committed(committed) = end { self.store_artifacts(committed)? } else { end };
+        let end = self.store_objects(end)?;
         let memos = std::mem::take(&mut self.runner.transcript.memos)
             .into_iter()
-            .filter(|_| matches!(end, Event::Committed(_)));
+            .filter(|_| matches!(end, Event::Committed(_) | Event::ResultHeld(_)));
         let memos = memos.map(|memo| Event::Remembered(Remembered { memo, intent: Some(self.due.intent.id.clone()) }));
         self.record_end(memos.chain([end.clone()]), successor)?;
         deliver(self.cycle, self.due, &end)?;
@@ -161,7 +164,7 @@ impl<'a> Attempt<'a> {
         Ok(if is_outdated { AttemptResult::Outdated } else { AttemptResult::Ran })
     }
 
-    fn run_job(&mut self, started: &Started) -> Event {
+    fn run_job(&mut self, started: &Started) -> End {
         let result = self.runner.run(self.due.intent.contract.blocks.verify.as_ref());
         self.judge(started, result)
     }
@@ -174,7 +177,7 @@ impl<'a> Attempt<'a> {
     ) -> io::Result<AttemptResult> {
         let end = self.run_job(&started);
         let transcript = &self.runner.transcript;
-        if transcript.tool.is_none() && transcript.memos.is_empty() && self.count_if_same(&end)? {
+        if transcript.tool.is_none() && transcript.memos.is_empty() && self.count_if_same(&end.event)? {
             return Ok(AttemptResult::Nothing);
         }
         self.record_start(started, &mut self.cycle.recorder())?;

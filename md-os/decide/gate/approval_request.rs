@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use mdos_ledger::event::{FileDigest, Granted, Packed, Params, Terms};
+use mdos_ledger::event::{Artifact, Change, Committed, FileDigest, Granted, Links, Move, Packed, Params, Terms};
 use mdos_ledger::occasion::{Facts, ItemKey};
 use mdos_ledger::state::Pin;
-use mdos_ledger::{AgentName, Code, Digest, IntentId, WorkPath};
+use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
 use mdos_workspace::intent::Intent;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,28 @@ pub struct ApprovalRequest {
     pub context: Option<Packed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_sha256: Option<Digest>,
+    /// Set if the job has run, and it is its result that is to be approved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<ResultToApprove>,
+}
+
+/// All that approving a result lets into the workspace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResultToApprove {
+    operation: OperationId,
+    pub artifacts: Vec<Artifact>,
+    pub changes: Vec<Change>,
+    pub moves: Option<Move>,
+    pub links: Links,
+    /// The text for below the calling line.
+    pub text: Option<String>,
+}
+
+impl ResultToApprove {
+    pub(super) fn of(operation: &OperationId, result: &Committed) -> Self {
+        let Committed { artifacts, moves, links, result: text, .. } = result.clone();
+        Self { operation: operation.clone(), artifacts, changes: result.changes().to_vec(), moves, links, text }
+    }
 }
 
 /// The part of a request that must stay the same for a standing approval to apply.
@@ -123,6 +145,7 @@ impl GateInput<'_> {
             agent: occasion.agent.clone(),
             context: self.context(),
             memory_sha256: job_context.memory_sha256(),
+            result: None,
             tool: self.pin().filter(|pin| pin.offered.is_some()).cloned(),
         })
     }

@@ -54,7 +54,13 @@ impl<'a> GateInput<'a> {
     fn item_author(&self) -> Option<Author> {
         let item = self.due.item.as_ref()?;
         let Signature { call, line } = Signature::of(&item.fields);
-        self.state.maker_of(&item.note).or_else(|| self.state.proposals.author_of_item(&item.note, call, line).cloned())
+        let proposals = &self.state.proposals;
+        // A job must not get a line run by moving it out of a note that may not call the intent.
+        let run = PolicyRequest::new(Capability::Run, &self.due.intent.id, false);
+        let may_call = |note| self.rules(note).decide(&run).is_some_and(|row| row.decision == Decision::Allow);
+        let mover = proposals.origin_of_item(&item.note, call).filter(|(origin, _)| !may_call(origin));
+        let author = proposals.author_of_item(&item.note, call, line).or(mover.map(|(_, mover)| mover));
+        self.state.drafter_of(&item.note).or(author.cloned())
     }
 
     /// Whether the operation can have outside effects. Network access to a configured model does not count, if the

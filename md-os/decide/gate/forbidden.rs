@@ -53,36 +53,46 @@ impl GateInput<'_> {
         self.forbidden_change().or_else(|| self.forbidden_read())
     }
 
+    /// The guarded path that `path` is, holds or lies in. The file system may ignore letter case.
+    fn guard(&self, path: &Path) -> Option<String> {
+        let lower = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
+        let mut guarded = self.guarded.iter().chain(&self.policy.files).chain(&self.policy.own_keys);
+        let status_note = || self.layout.status_note.as_ref().filter(|note| lower(note) == lower(path));
+        guarded.find(|guarded| overlap(path, guarded)).or_else(status_note).map(|guarded| self.layout.show(guarded))
+    }
+
+    /// Why no job may change a path of the workspace.
+    pub(super) fn forbidden_path(&self, path: &WorkPath) -> Option<Forbidden> {
+        // A file that is moved away may be reached through a linked folder.
+        let real = self.resolved.inputs.get(path).cloned().unwrap_or_else(|| self.layout.workspace.join(path));
+        if let Some(guarded) = self.guard(&real) {
+            return Some(Forbidden::ChangesGuarded { path: path.clone(), guarded });
+        }
+        // Changing an agent's descriptor could unpause the agent. A descriptor that a job wrote is exempt, because it
+        // has no effect until a person accepts it.
+        let is_persons =
+            |file: &&WorkPath| self.state.maker_of(file).is_none() && self.due.occasion.accepted().is_none();
+        let descriptor = self.agents.files.iter().filter(is_persons).find(|file| file.is_within(path))?;
+        Some(Forbidden::ChangesDescriptor { path: path.clone(), descriptor: descriptor.clone() })
+    }
+
     fn forbidden_change(&self) -> Option<Forbidden> {
-        let Self { due, resolved, policy, layout, .. } = self;
+        let Self { due, resolved, layout, .. } = self;
         let contract = &due.intent.contract;
-        let guard = |path: &Path| {
-            let mut guarded = self.guarded.iter().chain(&policy.files).chain(&policy.own_keys);
-            guarded.find(|guarded| overlap(path, guarded)).map(|guarded| layout.show(guarded))
-        };
         if let Some(linked) = &resolved.linked_output {
             return Some(Forbidden::OutputThroughLink(linked.clone()));
         }
         let moved = due.occasion.item().filter(|_| contract.timing.move_to.is_some()).map(|item| item.path.clone());
-        for path in contract.outputs.iter().map(|output| output.path.clone()).chain(destination(due)).chain(moved) {
-            // A file that is moved away may be reached through a linked folder.
-            let real = resolved.inputs.get(&path).cloned().unwrap_or_else(|| layout.workspace.join(&path));
-            if let Some(guarded) = guard(&real) {
-                return Some(Forbidden::ChangesGuarded { path, guarded });
-            }
-            // Changing an agent's descriptor could unpause the agent. A descriptor that a job wrote is exempt, because
-            // it has no effect until a person accepts it.
-            let is_persons =
-                |file: &&WorkPath| self.state.maker_of(file).is_none() && due.occasion.accepted().is_none();
-            if let Some(file) = self.agents.files.iter().filter(is_persons).find(|file| file.is_within(&path)) {
-                return Some(Forbidden::ChangesDescriptor { path, descriptor: file.clone() });
-            }
+        let outputs = contract.outputs.iter().map(|output| output.path.clone());
+        let mut changed = outputs.chain(destination(due)).chain(moved).chain(contract.edits.named_paths());
+        if let Some(forbidden) = changed.find_map(|path| self.forbidden_path(&path)) {
+            return Some(forbidden);
         }
         resolved.write.iter().find_map(|GrantedPath { path, .. }| {
             if self.linked.iter().chain([&layout.workspace]).any(|notes| overlap(path, notes)) {
                 return Some(Forbidden::WritesWorkspace(path.clone()));
             }
-            guard(path).map(|guarded| Forbidden::WritesGuarded { path: path.clone(), guarded })
+            self.guard(path).map(|guarded| Forbidden::WritesGuarded { path: path.clone(), guarded })
         })
     }
 

@@ -10,6 +10,7 @@ mod ask_reason;
 mod asks;
 mod forbidden;
 mod job_context;
+mod result;
 mod rows;
 mod spending;
 #[cfg(test)]
@@ -31,9 +32,10 @@ use mdos_workspace::policy::{Policy, Rules};
 use mdos_workspace::settings::Settings;
 
 pub use approval::PastApproval;
-pub use approval_request::ApprovalRequest;
+pub use approval_request::{ApprovalRequest, ResultToApprove};
 pub use forbidden::Forbidden;
 pub use job_context::JobContext;
+pub use result::AsksForResult;
 pub use rows::{Citation, named_requests};
 pub use spending::{Allowance, DailyCap};
 

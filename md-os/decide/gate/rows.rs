@@ -6,7 +6,9 @@ use mdos_ledger::event::{Access, SourceKind};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::{AgentName, WorkPath};
 use mdos_workspace::agents::Authority;
+use mdos_workspace::glob::Glob;
 use mdos_workspace::intent::Intent;
+use mdos_workspace::layout::{Layout, expand};
 use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Row};
 
 use super::GateInput;
@@ -62,7 +64,7 @@ impl<'a> GateInput<'a> {
         source: &WorkPath,
         callers: impl Iterator<Item = WorkPath>,
     ) -> Result<Vec<RowMatch<'a>>, Hold> {
-        let due = self.due;
+        let Self { due, resolved, .. } = self;
         let rules = self.rules(source);
         let mut matches = Vec::new();
         let mut unmatched = Vec::new();
@@ -70,6 +72,16 @@ impl<'a> GateInput<'a> {
             match rules.decide(&request) {
                 Some(row) => matches.push(RowMatch { request, row }),
                 None => unmatched.push(request),
+            }
+        }
+
+        // A folder or a glob may match nothing yet, and a job should not run only to have its files refused.
+        for glob in due.intent.contract.edits.include.iter().filter(|glob| !glob.is_literal()) {
+            let folder = glob.fixed_part().trim_end_matches('/');
+            if !rules.permit_within(Capability::Output, folder)
+                && !resolved.edits.iter().any(|path| glob.matches(path.as_str()))
+            {
+                unmatched.push(PolicyRequest::new(Capability::Output, folder, true));
             }
         }
 
@@ -101,7 +113,7 @@ impl<'a> GateInput<'a> {
             Some(first) => Err(Hold::NoRow {
                 first: first.clone(),
                 others: unmatched.len() - 1,
-                rows: suggested_rows(&due.intent, source, &unmatched),
+                rows: suggested_rows(&due.intent, source, &unmatched, self.layout),
             }),
         }
     }
@@ -130,6 +142,11 @@ impl<'a> GateInput<'a> {
         }));
         let outputs = intent.contract.outputs.iter();
         requests.extend(outputs.map(|output| PolicyRequest::new(Capability::Output, &output.path, output.tree)));
+        for path in resolved.edits.iter().cloned().chain(intent.contract.edits.named_paths()) {
+            requests.extend(
+                [Capability::Input, Capability::Output].map(|capability| PolicyRequest::new(capability, &path, false)),
+            );
+        }
         requests.extend(destination(due).map(|path| PolicyRequest::new(Capability::Output, path, false)));
         requests.extend(resolved.write.iter().map(|place| place.request(Capability::Write)));
         for place in &resolved.read {
@@ -178,20 +195,46 @@ pub(super) fn destination(due: &Due) -> Option<WorkPath> {
     WorkPath::new(format!("{folder}/{}", item.path.as_str().rsplit('/').next()?)).ok()
 }
 
-/// Rows that a person can paste into a policy. Inputs that match a glob get one row for the glob, not one each.
-fn suggested_rows(intent: &Intent, source: &WorkPath, unmatched: &[PolicyRequest]) -> Vec<String> {
+/// Rows that a person can paste into a policy. A path that came from a glob or a date gets a row for the glob, which will
+/// also do for the next run.
+pub(super) fn suggested_rows(
+    intent: &Intent,
+    source: &WorkPath,
+    unmatched: &[PolicyRequest],
+    layout: &Layout,
+) -> Vec<String> {
+    let contract = &intent.contract;
+    let of_values = |request: &PolicyRequest| {
+        let is_outside = matches!(request.capability, Capability::Read | Capability::Write);
+        let placed = |text: &String| match is_outside {
+            true => expand(text, &layout.workspace, &layout.home).display().to_string(),
+            false => text.clone(),
+        };
+        let globs = intent.filled.globs.iter().flat_map(|text| [placed(text), format!("{}/**", placed(text))]);
+        let mut globs = globs.filter_map(|text| Glob::new(&text).ok());
+        globs.find(|glob| if request.tree { glob.covers(&request.scope) } else { glob.matches(&request.scope) })
+    };
     let mut rows = Vec::new();
     for request in unmatched {
-        let glob = intent
-            .contract
-            .inputs
-            .include
-            .iter()
-            .find(|glob| request.capability == Capability::Input && glob.matches(&request.scope));
-        let row = request.allowing_row(source, glob);
-        if !rows.contains(&row) && rows.len() < MAX_SUGGESTED_ROWS {
+        let written = match request.capability {
+            Capability::Input => vec![&contract.inputs, &contract.edits, &contract.timing.each],
+            Capability::Output | Capability::Delete => vec![&contract.edits],
+            Capability::Read | Capability::Write => Vec::new(),
+            _ => {
+                rows.push(request.allowing_row(source, None));
+                continue;
+            }
+        };
+        let mut written = written.into_iter().flat_map(|globs| &globs.include).filter(|glob| !glob.is_literal());
+        let glob = of_values(request).or_else(|| written.find(|glob| glob.matches(&request.scope)).cloned());
+        let row = request.allowing_row(source, glob.as_ref());
+        if !rows.contains(&row) {
             rows.push(row);
         }
+        if rows.len() >= MAX_SUGGESTED_ROWS {
+            break;
+        }
     }
+    rows.truncate(MAX_SUGGESTED_ROWS);
     rows
 }

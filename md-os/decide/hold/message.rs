@@ -65,6 +65,7 @@ impl Hold {
                 format!("operation {id} is unknown, and nothing else starts before `mdos resolve {id}`")
             }
             Self::LastResultUnpublished => "its last result is not published yet".to_owned(),
+            Self::LastResultUnapproved(id) => format!("its last result, operation {id}, awaits approval"),
             Self::ConnectorAskedToWait(end) => wait_until(*end),
             Self::DoneOnce(id) => format!("operation {id} has done this already, and `once_per` allows one"),
             Self::Edge(problem) => problem.to_string(),

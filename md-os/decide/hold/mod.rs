@@ -94,6 +94,7 @@ pub enum Hold {
     Stopped(StopReached),
     EarlierUnknown(OperationId),
     LastResultUnpublished,
+    LastResultUnapproved(OperationId),
     ConnectorAskedToWait(Timestamp),
     DoneOnce(OperationId),
 
@@ -183,6 +184,7 @@ impl Hold {
             Self::Stopped(_) => waiting(Code::Stopped),
             Self::EarlierUnknown(_) => waiting(Code::EarlierUnknown),
             Self::LastResultUnpublished => waiting(Code::Unpublished),
+            Self::LastResultUnapproved(_) => waiting(Code::WaitsForOther),
             Self::ConnectorAskedToWait(_) => not_now(Code::AskedToWait),
             Self::DoneOnce(_) => kind(WorkState::Idle, Check::State, Code::OncePer),
             Self::Edge(problem) => kind(WorkState::Waiting, Check::Epistemic, problem.code()),

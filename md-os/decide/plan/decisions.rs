@@ -2,11 +2,13 @@
 
 use mdos_ledger::event::{Approved, Decided, Event, Grant, Refused, Rejected};
 use mdos_ledger::inbox::InboxRequest;
-use mdos_ledger::operation::Phase;
+use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
 use mdos_ledger::{Code, Digest, IntentId, OperationId};
 
 use super::Step;
+use super::open::Withdrawal;
+use super::recovery::approved;
 
 /// Turns a person's decision from the inbox into ledger steps.
 pub struct DecisionIntake<'a> {
@@ -29,13 +31,16 @@ impl DecisionIntake<'_> {
     }
 
     pub fn approve(&self, operation: &OperationId, grant: &Grant) -> Vec<Step> {
+        if let Some(open) = self.with_held_result(operation) {
+            return self.approve_result(open, grant);
+        }
         let record = self.state.intents.get(self.intent);
         // The gate compares the digest itself. This check only stops an outdated approval from reviving a request that
         // has since changed.
         let asking = self
             .state
             .open_operation(self.intent, operation)
-            .filter(|open| open.terms().is_none_or(|terms| *terms == grant.terms));
+            .filter(|open| open.committed().is_none() && open.terms().is_none_or(|terms| *terms == grant.terms));
         if record.is_none_or(|record| record.approvals.is_stale(grant, self.request.answers.seq)) {
             return self.too_late(operation, "was run or turned down since this approval was given");
         } else if asking.is_none() && !grant.standing {
@@ -45,15 +50,38 @@ impl DecisionIntake<'_> {
         vec![(operation.clone(), Event::Approved(Approved { intent, request, grant: grant.clone() }))]
     }
 
+    fn with_held_result(&self, operation: &OperationId) -> Option<&Operation> {
+        self.state.open_operation(self.intent, operation).filter(|open| open.held_result().is_some())
+    }
+
+    fn approve_result(&self, open: &Operation, grant: &Grant) -> Vec<Step> {
+        let Some(held) = open.held_result().filter(|held| held.terms == grant.terms && !grant.standing) else {
+            return self.too_late(&open.id, "has a result, and this approval is not for that");
+        };
+        let Decided { intent, request } = self.decided();
+        let events = [Event::Approved(Approved { intent, request, grant: grant.clone() }), approved(open, held)];
+        events.map(|event| (open.id.clone(), event)).into()
+    }
+
+    /// The request to cancel comes first, so that recovery ends the operation if a crash cuts these entries short.
+    fn drop_result(&self, open: &Operation, rejected: Option<Event>) -> Vec<Step> {
+        let decisions = [Event::Cancelling(self.decided())].into_iter().chain(rejected);
+        decisions.map(|event| (open.id.clone(), event)).chain([Withdrawal::Rejected.step(self.intent, open)]).collect()
+    }
+
     /// A rejection applies to the operation's current request, even if that has changed since the person saw it.
     pub fn reject(&self, operation: &OperationId, digest: Digest, reason: &str) -> Vec<Step> {
-        let Some(open) = self.state.open_operation(self.intent, operation).filter(|open| open.is_pending()) else {
+        let waits = |open: &&Operation| open.is_pending() || open.held_result().is_some();
+        let Some(open) = self.state.open_operation(self.intent, operation).filter(waits) else {
             return self.too_late(operation, "no longer waits, and so cannot be rejected");
         };
         let Decided { intent, request } = self.decided();
         let digest = open.terms().map_or(digest, |terms| terms.digest);
         let rejected =
             Event::Rejected(Rejected { intent, request, digest, reason: mdos_ledger::text::clip(reason, 500) });
+        if open.held_result().is_some() {
+            return self.drop_result(open, Some(rejected));
+        }
         let ends = (!open.occasion.cause.recurs()).then(|| Event::Cancelling(self.decided()));
         [rejected].into_iter().chain(ends).map(|event| (operation.clone(), event)).collect()
     }
@@ -64,6 +92,7 @@ impl DecisionIntake<'_> {
 
     pub fn cancel(&self, operation: &OperationId) -> Vec<Step> {
         match self.state.open_operation(self.intent, operation) {
+            Some(open) if open.held_result().is_some() => self.drop_result(open, None),
             Some(open) if open.is_pending() || open.phase == Phase::Running => {
                 vec![(operation.clone(), Event::Cancelling(self.decided()))]
             }

@@ -8,8 +8,9 @@ use mdos_ledger::event::{Ended, Event, Missed, Started};
 use mdos_ledger::occasion::{Cause, ItemKey, Occasion};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::State;
-use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, PoolName, Reason};
+use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, PoolName, Reason, WorkPath};
 use mdos_workspace::agenda::Item;
+use mdos_workspace::glob::Glob;
 use mdos_workspace::intent::{FillError, Intent, Values};
 
 use super::{EdgeProblem, PossibleRepeat, Step, edges};
@@ -103,16 +104,15 @@ impl Due {
     pub fn again(intent: &Intent, operation: &Operation, purpose: Purpose) -> Result<Self, CannotRepeat> {
         let started = operation.started.as_ref().filter(|started| started.contract == intent.digest);
         let Started { date, slot, params, occasion, .. } = &**started.ok_or(CannotRepeat::Edited)?;
-        let item = occasion.item().map(|item| item.path.clone());
         let values =
-            Values { date: *date, slot: slot.clone(), item, params: params.clone(), facts: occasion.facts.clone() };
+            Values { slot: slot.clone(), params: params.clone(), ..Values::on(*date, intent).for_occasion(occasion) };
         let filled = Arc::new(intent.filled(&values)?);
         Ok(Self { purpose, ..Self::plain(filled, operation.id.clone(), operation.occasion.clone(), values) })
     }
 
     /// The call of an agent's model.
     pub fn conversation(intent: Intent, agent: &AgentName, id: OperationId, now: &ZonedDateTime) -> Self {
-        let values = Values::on(now.date());
+        let values = Values::on(now.date(), &intent);
         let occasion = Occasion { agent: Some(agent.clone()), ..Cause::Request.into() };
         Self { purpose: Purpose::Conversation, ..Self::plain(Arc::new(intent), id, occasion, values) }
     }
@@ -120,9 +120,8 @@ impl Due {
     /// A trial run that is not recorded. The ledger need not know the intent.
     pub fn sample(intent: &Intent, occasion: Occasion, state: &State, now: &ZonedDateTime) -> Result<Self, FillError> {
         let slot = intent.contract.timing.schedule.as_ref().map(|_| slot_text(now.timestamp(), now.time_zone()));
-        let item = occasion.item().map(|item| item.path.clone());
         let params = intent.contract.params.bind(&occasion.params)?;
-        let values = Values { date: now.date(), slot, item, params, facts: None };
+        let values = Values { slot, params, ..Values::on(now.date(), intent).for_occasion(&occasion) };
         let counters_of = |id: &IntentId| state.intents.get(id).map(|record| record.counters).unwrap_or_default();
         let filled = Arc::new(intent.filled(&values)?);
         let edge_files = edges::edge_files(&filled, state, &counters_of, now.timestamp());
@@ -150,6 +149,22 @@ impl Due {
     /// before it starts.
     pub fn is_one_of_many(&self) -> bool {
         matches!(self.occasion.cause, Cause::Item | Cause::Checkbox)
+    }
+
+    /// Whether the two must not run at once, because one has `edits` that may take in a file which the other changes.
+    pub fn takes_turns_with(&self, other: &Self) -> bool {
+        self.edits_files_of(other) || other.edits_files_of(self)
+    }
+
+    fn edits_files_of(&self, other: &Self) -> bool {
+        let theirs = &other.intent.contract;
+        let of_outputs = || theirs.outputs.iter().map(|output| output.path.as_str());
+        let single =
+            || other.occasion.key().map(|key| &key.note).into_iter().chain(&other.values.item).map(WorkPath::as_str);
+        self.intent.contract.edits.include.iter().any(|own| {
+            let mut places = theirs.edits.include.iter().map(Glob::fixed_part).chain(of_outputs()).chain(single());
+            places.any(|place| own.matches_at_or_above(place) || own.reaches_into(place))
+        })
     }
 
     /// Whether a producer has ended again since this was planned.

@@ -6,7 +6,7 @@ use mdos_ledger::event::FileDigest;
 use mdos_ledger::occasion::Occasion;
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
-use mdos_workspace::intent::Intent;
+use mdos_workspace::intent::{Contract, Intent};
 
 use crate::paths::{FileDigests, ListingError};
 
@@ -26,6 +26,7 @@ pub struct ObservedFiles {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unfinished {
     Recent,
+    Settling,
     Open,
     Empty,
     LacksEnd,
@@ -37,6 +38,7 @@ impl Unfinished {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Recent => "it was written just now",
+            Self::Settling => "it has not been still for as long as `settle` says",
             Self::Open => "a program has it open for writing",
             Self::Empty => "it is new and empty",
             Self::LacksEnd => "it lacks the end of its format",
@@ -59,9 +61,12 @@ impl ObservedFiles {
     }
 }
 
-/// One digest for a set of inputs. The intent's own outputs are left out, or each run would trigger another.
+/// One digest for a set of inputs. The intent's own outputs are left out, or each run would trigger another. So are the
+/// files that it only edits, if it has other inputs.
 pub fn fingerprint(inputs: &FileDigests, intent: &Intent, state: &State) -> Digest {
-    let triggers = inputs.iter().filter(|(path, _)| !is_own_file(path, intent, state));
+    let Contract { inputs: named, edits, .. } = &intent.contract;
+    let is_only_edited = |path| !named.is_empty() && edits.cover(path) && !named.cover(path);
+    let triggers = inputs.iter().filter(|(path, _)| !is_own_file(path, intent, state) && !is_only_edited(path));
     Digest::of(triggers.map(|(path, digest)| format!("{digest}{path}\0")).collect::<String>())
 }
 

@@ -64,7 +64,8 @@ pub fn steps_for_unusable_intent(id: &IntentId, record: &Record, state: &State, 
             Some((open.id.clone(), cut_short(started, ended, open.is_cancelled)))
         })
     };
-    record.open.iter().filter_map(|open| if open.is_pending() { of_pending(open) } else { of_started(open) }).collect()
+    let waits = |open: &Operation| open.is_pending() || record.removed && open.held_result().is_some();
+    record.open.iter().filter_map(|open| if waits(open) { of_pending(open) } else { of_started(open) }).collect()
 }
 
 /// Whether `open` is an attempt on a worker that no cycle will resume. An invalid intent may still be fixed, so its

@@ -185,7 +185,10 @@ impl Planner<'_> {
         let contract = &intent.contract;
         let ages = |edge: &Edge| edge.max_age.is_some();
         let has_slot = || contract.templates().iter().any(|(_, text)| text.contains("${slot"));
-        let drifts = contract.timing.when == When::Changed && (contract.inputs.edges.iter().any(ages) || has_slot());
+        // A note of the same name may appear in any folder, and no file stamp would show that.
+        let has_link = !intent.vault.links.is_empty();
+        let drifts =
+            contract.timing.when == When::Changed && (contract.inputs.edges.iter().any(ages) || has_slot() || has_link);
         let times = trigger.next_runs().chain(self.item_times(items)).chain(trigger.deadline());
         let times = times.chain(trigger.not_before());
         times.chain(drifts.then_some(trigger.now)).min()
@@ -222,7 +225,7 @@ impl Planner<'_> {
     }
 
     fn bare_values(&self) -> Values {
-        Values::on(self.trigger.zone().to_datetime(self.trigger.now).date())
+        Values::on(self.trigger.zone().to_datetime(self.trigger.now).date(), self.intent)
     }
 
     fn prepare(&self, operation: &OperationId, occasion: &Occasion, call: Option<&Call>) -> Result<Due, Hold> {
@@ -237,6 +240,10 @@ impl Planner<'_> {
         // A new run would read a stale cursor, which the unpublished run has already advanced.
         if occasion.item().is_none() && record.open.iter().any(Operation::is_unpublished) {
             return Err(Hold::LastResultUnpublished);
+        }
+        let unapproved = record.open.iter().find(|open| open.held_result().is_some());
+        if let Some(open) = unapproved.filter(|_| occasion.item().is_none() && occasion.key().is_none()) {
+            return Err(Hold::LastResultUnapproved(open.id.clone()));
         }
         let is_accept = occasion.cause == Cause::Accept;
         let values = self.values(operation, occasion).map_err(|error| Hold::BadValues(error.into()))?;
@@ -280,9 +287,8 @@ impl Planner<'_> {
             slot: maker
                 .or(earlier)
                 .map_or_else(|| slot.map(|slot| slot_text(slot, zone)), |started| started.slot.clone()),
-            item: occasion.item().map(|item| item.path.clone()),
-            facts: occasion.facts.clone(),
             params: maker.map_or_else(|| contract.params.bind(&occasion.params), |maker| Ok(maker.params.clone()))?,
+            ..self.bare_values().for_occasion(occasion)
         })
     }
 }

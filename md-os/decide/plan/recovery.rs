@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use mdos_ledger::event::{Committed, Ended, Event, Evidence, Run, Started};
+use mdos_ledger::event::{Committed, Ended, Event, Evidence, HeldResult, Links, Run, Started};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
 use mdos_ledger::{Code, Reason};
@@ -43,7 +43,7 @@ pub fn retry_at(started: &Started, advice: RetryAdvice, attempts: u32, now: Time
     now.checked_add(backoff).ok().max(advice.wait_ends(now)).filter(|_| is_wanted)
 }
 
-/// Ends the local attempts that a crash left running, and commits those that a person attested. Call this only when no
+/// Ends the local attempts that a crash left running, and finishes what a person has decided. Call this only when no
 /// attempt is alive on this machine.
 pub fn recovery(state: &State) -> Vec<Step> {
     let steps = state.open_operations().filter_map(|operation| {
@@ -54,6 +54,10 @@ pub fn recovery(state: &State) -> Vec<Step> {
                 operation.is_cancelled,
             ),
             (Phase::Attested, _) => attested(operation, Evidence::Person, Run::default()),
+            (Phase::ResultHeld(_), _) if operation.is_cancelled => {
+                return Some(Withdrawal::Rejected.step(&operation.intent, operation));
+            }
+            (Phase::ResultHeld(held), _) if operation.is_approved => approved(operation, held),
             _ => return None,
         };
         Some((operation.id.clone(), event))
@@ -115,6 +119,14 @@ pub(super) fn attested(operation: &Operation, evidence: Evidence, run: Run) -> E
         evidence: vec![evidence],
         artifacts: Vec::new(),
         moves: operation.started.as_ref().and_then(|started| started.moves.clone()),
+        edits: None,
+        links: Links::default(),
+        result: None,
         run,
     })
+}
+
+/// The commit of a result that a person has approved.
+pub(super) fn approved(operation: &Operation, held: &HeldResult) -> Event {
+    Event::Committed(Committed { intent: operation.intent.clone(), ..held.commit.clone() })
 }

@@ -12,6 +12,7 @@ use mdos_workspace::keys::{Purpose, signer};
 use mdos_workspace::policy::PolicyFrontMatter;
 
 use super::decisions::DecisionIntake;
+use super::undo::Reversals;
 use super::{PastOperation, Step};
 
 /// Why a file stays in the inbox, and is reported as a problem.
@@ -110,7 +111,9 @@ fn steps(request: &InboxRequest, state: &State, past: Option<&PastOperation>) ->
             let intent = past.operation.intent.clone();
             let request = request.id.clone();
             Ok(vec![match past.reversals(state) {
-                Ok(files) => (operation.clone(), Event::Undoing(Undoing { intent, request, files })),
+                Ok(Reversals { files, changes }) => {
+                    (operation.clone(), Event::Undoing(Undoing { intent, request, files, changes }))
+                }
                 Err(why) => (
                     request.clone(),
                     Event::Refused(Refused { request, reason: why.to_string(), code: Code::DecisionRefused }),

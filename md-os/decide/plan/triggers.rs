@@ -115,7 +115,9 @@ impl<'a> TriggerContext<'a> {
             }
             When::Changed => {
                 let is_stale = |last: &Operation| {
+                    let left = last.committed().and_then(|committed| Some(committed.edits.as_ref()?.inputs_after));
                     last.started.as_ref().map(|started| started.inputs.digest) != observed.inputs
+                        && left.is_none_or(|left| Some(left) != observed.inputs)
                         || self.is_edited_since(last) && self.intent.effect() != Effect::Write
                         || worth_another_try(last)
                 };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mdos_ledger::event::{Artifact, Basis, Before, Reversal};
+use mdos_ledger::event::{Artifact, Basis, Before, Change, FileAction, Reversal};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
 use mdos_ledger::{OperationId, WorkPath};
@@ -22,8 +22,15 @@ pub enum NothingToUndo {
     ChangedNoFile(OperationId),
 }
 
+/// What an undo is to do.
+pub struct Reversals {
+    pub files: Vec<Reversal>,
+    /// The steps that take a change set back.
+    pub changes: Vec<Change>,
+}
+
 impl PastOperation {
-    pub fn reversals(&self, state: &State) -> Result<Vec<Reversal>, NothingToUndo> {
+    pub fn reversals(&self, state: &State) -> Result<Reversals, NothingToUndo> {
         let operation = &self.operation;
         let id = &self.operation.id;
         if operation.undone.as_ref().is_some_and(|undone| undone.left.is_empty()) || state.undoing.contains_key(id) {
@@ -31,6 +38,9 @@ impl PastOperation {
         }
         let nothing = || NothingToUndo::ChangedNoFile(id.clone());
         let Phase::Published(committed, published) = &operation.phase else { return Err(nothing()) };
+        if published.conflicted {
+            return Err(nothing());
+        }
         let withheld: BTreeSet<_> = published.withheld.iter().map(|file| &file.path).collect();
         let reversal = |made: &Artifact| {
             let before = match (&made.append, made.replaces) {
@@ -49,11 +59,21 @@ impl PastOperation {
             sha256: moves.file.sha256,
             before: Before::Place(moves.file.path.clone()),
         });
-        let mut files: Vec<_> = committed.artifacts.iter().filter_map(reversal).chain(moved).collect();
-        if let Some(undone) = &operation.undone {
+        let mut changes: Vec<_> = published.changes.iter().rev().map(Change::inverse).collect();
+        let mut files: Vec<_> = committed.artifacts.iter().filter_map(reversal).collect();
+        match moved {
+            // The change set may have edited the file before it was moved, so the file must go back first.
+            Some(Reversal { path, sha256, before: Before::Place(place) }) if !changes.is_empty() => {
+                changes.insert(0, Change::new(place, FileAction::Move { from: path, sha256 }))
+            }
+            moved => files.extend(moved),
+        }
+        // If an earlier undo reverted nothing, all is still to do. Otherwise it took the change set back.
+        if let Some(undone) = operation.undone.as_ref().filter(|undone| !undone.reverted.is_empty()) {
             let left: BTreeSet<_> = undone.left.iter().map(|file| &file.path).collect();
             files.retain(|file| left.contains(&file.path));
+            changes.clear();
         }
-        if files.is_empty() { Err(nothing()) } else { Ok(files) }
+        if files.is_empty() && changes.is_empty() { Err(nothing()) } else { Ok(Reversals { files, changes }) }
     }
 }

@@ -45,6 +45,10 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, .
             format!("{} ({} bytes, {}, sha256 {})", made.path, made.bytes, made.basis, made.sha256.short())
         }),
     );
+    indented(evidence.changes.iter().take(MAX_LINES).map(ToString::to_string));
+    let broken = evidence.links.broken.iter().take(MAX_LINES);
+    indented(broken.map(|link| format!("broke the link to {} in {}", link.target, link.note)));
+    indented(evidence.result.iter().flat_map(|result| result.lines()).map(|line| format!("result: {line}")));
     indented(evidence.context.iter().map(|pack| {
         format!(
             "it was shown the context {}, of {}",
@@ -82,7 +86,14 @@ fn print_pending(Explanation { operation, pending, is_outdated, .. }: &Explanati
             super::approvals::print_request(request);
             term::print(match is_outdated {
                 true => "\nThings here have changed since that request. The next cycle makes a new one.".to_owned(),
-                false => format!("\nTo run exactly this: mdos approve {id} --digest {}", request.digest.short()),
+                false => {
+                    let what = if request.request.result.is_some() {
+                        "make exactly these changes"
+                    } else {
+                        "run exactly this"
+                    };
+                    format!("\nTo {what}: mdos approve {id} --digest {}", request.digest.short())
+                }
             });
         }
         None if operation.state == WorkState::AwaitingApproval => {

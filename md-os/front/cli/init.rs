@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::args;
 use crate::app::init::{self, Initialised};
+use crate::app::new::FromRecipe;
 use crate::app::{self, cycle_options};
 use crate::cycle::{Audience, CycleOptions, Summary};
 use crate::front::exit::Exit;
@@ -60,6 +61,7 @@ fn print_next_steps(named: &Path, root: &Root, summary: &Summary) {
         ("The jobs", place(&root.layout.workspace.join("intents"))),
         ("What they may do", place(&root.layout.policies)),
     ];
+    lines.extend(root.layout.status_note.as_ref().map(|note| ("Where they stand", place(note))));
     if summary.outcomes.is_empty() {
         lines.push(("Run them", format!("{mdos} run-once")));
     } else {
@@ -74,13 +76,22 @@ fn print_next_steps(named: &Path, root: &Root, summary: &Summary) {
     lines.iter().for_each(|(label, text)| term::print(format!("{BOLD}{label:>17}{BOLD:#}  {}", plain(text))));
 }
 
-pub fn new(root: &Root, name: &str, json: bool) -> Result<Exit> {
-    let new = app::new::new(root, name)?;
+pub fn new(root: &Root, arguments: &args::New, json: bool) -> Result<Exit> {
+    let values = super::run::pairs(&arguments.values)?;
+    let recipe = arguments.from.as_deref().map(|name| FromRecipe { name, values, allow: arguments.allow });
+    let new = app::new::new(root, &arguments.name, recipe.as_ref())?;
+    let show = |path| root.layout.show(&root.layout.workspace.join(path));
+    let files: Vec<_> = [&new.source].into_iter().chain(&new.others).chain(&new.policy).map(show).collect();
+    let files = files.join(", ");
     if json {
         term::json(&new);
+    } else if recipe.is_none() {
+        term::print(plain(&format!("Wrote {files}. Edit it, then: mdos run {}", shell_word(new.intent.as_str()))));
     } else {
-        let file = root.layout.show(&root.layout.workspace.join(&new.source));
-        term::print(plain(&format!("Wrote {file}. Edit it, then: mdos run {}", shell_word(new.intent.as_str()))));
+        let rows =
+            if new.policy.is_some() { "It may do this:" } else { "It runs once a file in policies/ has these rows:" };
+        term::print(plain(&format!("Wrote {files}. {rows}")) + "\n");
+        new.policy_table().lines().for_each(|row| term::print(plain(row)));
     }
     Ok(Exit::Success)
 }

@@ -42,7 +42,7 @@ fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
     let open_for_audit = || root::find(root.clone()).map(|folder| Root::open_for_audit(&folder, term::notify));
     match command {
         Command::Init(arguments) => init::init(root.as_deref(), &arguments, json),
-        Command::New { name } => init::new(&open()?, &name, json),
+        Command::New(arguments) => init::new(&open()?, &arguments, json),
         Command::Check { file: Some(file), .. } if app::import::is_contract(&file) => {
             check::contract(&app::locate(&file, open_for_audit().ok().as_ref()), &file, json)
         }

@@ -152,7 +152,10 @@ impl Changes {
                 || is_in(&|folder| self.folders.contains(folder)) && !walk(root).is_skipped(&path)
             {
                 files.extend(self.in_workspace(root, path));
-            } else if path == layout.root.join(FILE_NAME) || own.contains(&path) {
+            } else if path == layout.root.join(FILE_NAME)
+                || own.contains(&path)
+                || layout.status_note.as_ref() == Some(&path)
+            {
                 files.push(path);
             } else if is_in(&|folder| own.iter().any(|own| own == folder)) && !is_hidden(&path) {
                 // Ignore deletions in the inbox, which a cycle empties itself.
@@ -195,6 +198,7 @@ impl Changes {
 
 fn stamps(root: &Root) -> HashMap<PathBuf, Option<FileVersion>> {
     let mut files = vec![root.layout.root.join(FILE_NAME)];
+    files.extend(root.layout.status_note.clone());
     files.extend(
         own_folders(root)
             .iter()

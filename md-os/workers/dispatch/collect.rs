@@ -23,7 +23,7 @@ use super::stop;
 use crate::cycle::{Attempt, AttemptResult, Cycle};
 use crate::execute::past::{PastError, find_inputs};
 use crate::execute::{
-    AttemptId, Gatekeeper, InputSources, Job, JobRunner, MAX_ARTIFACTS, PinUpdate, Transcript, remove_tree,
+    Answers, AttemptId, Gatekeeper, InputSources, Job, JobRunner, MAX_ARTIFACTS, PinUpdate, Transcript, remove_tree,
 };
 use crate::workers::link::{Link, Links};
 use crate::workers::wire::{File, RemoteError, Report, RunReport};
@@ -158,7 +158,7 @@ impl RunningJob<'_> {
 
     /// The root does not trust the worker's verification, and reads the outputs back itself.
     fn read_back(&mut self, report: RunReport) -> RunResult {
-        let RunReport { outcome, code, run, reporting, was_stopped, log, tool, outputs, remember } = report;
+        let RunReport { outcome, code, run, reporting, was_stopped, log, tool, outputs, remember, answers } = report;
         let as_reason = |RemoteError(text)| Reason { code, text };
         let runner = &mut self.attempt.runner;
         let tool = tool
@@ -169,13 +169,14 @@ impl RunningJob<'_> {
         let granted = &mut runner.clearance.granted;
         *granted = Granted { memory: granted.memory.clone(), ..Granted::default() };
         let verified = match outcome {
-            Claim::Ok => outputs.map_err(as_reason).and_then(|_| self.verify(remember)),
+            Claim::Ok => outputs.map_err(as_reason).and_then(|_| self.verify(remember, answers)),
             _ => Ok(Verified::default()),
         };
         let run = Run {
             duration_ms: run.duration_ms.or(Some(0)),
             message: run.message.map(|text| clip(&text, 1000)),
             usage: run.usage,
+            dropped: run.dropped.into_iter().take(10).collect(),
             worker: Some(self.lease.name.clone()),
             ..Run::default()
         };
@@ -183,7 +184,7 @@ impl RunningJob<'_> {
     }
 
     /// `remember` is what the job wrote to `$MDOS_REMEMBER`.
-    fn verify(&mut self, remember: Option<String>) -> Result<Verified, Reason> {
+    fn verify(&mut self, remember: Option<String>, answers: Answers) -> Result<Verified, Reason> {
         let intent = &self.attempt.due.intent;
         let block = intent.contract.blocks.verify.as_ref().filter(|_| !verifies_on_worker(intent));
         if let Some(cause) = self.missing_input.as_ref().filter(|_| block.is_some()) {
@@ -194,6 +195,9 @@ impl RunningJob<'_> {
             let written = fs::create_dir_all(file.parent().unwrap_or(&file)).and_then(|()| fs::write(&file, text));
             written.map_err(|error| Reason::new(Code::MemoryRefused, error))?;
         }
+        let runner = &mut self.attempt.runner;
+        let staged = runner.put_answers(answers).and_then(|()| runner.start_periodic_notes());
+        staged.map_err(|error| Reason::new(Code::StageFailed, error))?;
         Ok(self.attempt.runner.read_back(block)?)
     }
 }

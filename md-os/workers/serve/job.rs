@@ -100,7 +100,7 @@ impl WorkerJob<'_> {
         };
         let answer = runner.reconcile(block).map_err(|error| RemoteError(runner.redacted(error).text));
         let Transcript { connections, log, .. } = runner.transcript;
-        Ok(Report::Answered { answer, run: Run { connections, ..Run::default() }, log })
+        Ok(Report::Answered { answer, run: Box::new(Run { connections, ..Run::default() }), log })
     }
 
     /// The path at which an output is kept until the root has received it.
@@ -200,6 +200,7 @@ impl WorkerJob<'_> {
             outcome: result.claim.map(as_text),
             outputs: outputs.map_err(as_text),
             remember: remember.and_then(|bytes| mdos_workspace::document::text(&bytes)),
+            answers: runner.answers(),
             run: result.run,
             reporting: result.reporting,
             was_stopped: result.was_stopped,

@@ -73,6 +73,8 @@ pub struct Fields {
     pub after_ids: Option<String>,
     /// `🏁 delete`
     pub deletes: bool,
+    /// The next occurrence has no scheduled date, if it has another.
+    pub drops_scheduled: bool,
     pub run: Option<String>,
     /// Every inline field, as key, value and span.
     pub inline: Vec<(String, String, Range<usize>)>,
@@ -240,6 +242,18 @@ impl Fields {
         self.phrase = phrase;
     }
 
+    /// Takes the Tasks plugin's global filter out of the phrase, where it could become part of a parameter.
+    pub(super) fn remove_global_filter(&mut self, filter: &str) {
+        let without = |text: &str| format!(" {text} ").replace(&format!(" {filter} "), " ").trim().to_owned();
+        if self.run.is_some() || without(&self.phrase) == self.phrase {
+            return;
+        }
+        let Self { description, phrase, dates, .. } = self.clone();
+        self.description = without(&description);
+        self.phrase = without(&phrase);
+        self.former.get_or_insert(LegacyFields { description, phrase, dates });
+    }
+
     fn describe(&mut self, text: &str, cuts: &[(Range<usize>, bool)]) {
         // Runs of prose, and tags, in order.
         let mut parts = Vec::new();
@@ -295,10 +309,13 @@ impl Fields {
 
     /// The dates of the next occurrence when the item is ticked on `today`. All move by the same number of days.
     pub fn next_dates(&self, today: Date) -> Option<BTreeMap<Field, Date>> {
-        let (_, &reference) = self.dates.first_key_value().filter(|(field, _)| **field <= Field::Start)?;
+        let mut dates: BTreeMap<_, _> =
+            self.dates.range(..=Field::Start).map(|(field, date)| (*field, *date)).collect();
+        if self.drops_scheduled && dates.len() > 1 {
+            dates.remove(&Field::Scheduled);
+        }
+        let (_, &reference) = dates.first_key_value()?;
         let shift = self.repeat.as_ref()?.next(reference, today)?.duration_since(reference);
-        let moved =
-            self.dates.range(..=Field::Start).map(|(field, date)| Some((*field, date.checked_add(shift).ok()?)));
-        moved.collect()
+        dates.into_iter().map(|(field, date)| Some((field, date.checked_add(shift).ok()?))).collect()
     }
 }

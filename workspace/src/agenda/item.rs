@@ -51,6 +51,8 @@ pub(super) fn placed<'a>(
         let text = &decoded.text[found.text.clone()];
         let marks = marks(&found.visible);
         let mut fields = Fields::read(text, &marks);
+        fields.drops_scheduled = vault.tasks.drops_scheduled;
+        vault.tasks.global_filter.iter().for_each(|filter| fields.remove_global_filter(filter));
         let whole = 0..text.len();
         let place = if has_template || fields.is_opted_in() { places.get(&found.number).copied() } else { None };
         let place: OutlineContext = place.unwrap_or_default();

@@ -10,6 +10,7 @@ mod note_date;
 mod outline;
 mod plugin_dates;
 mod recurrence;
+mod result;
 mod tick;
 mod timing;
 mod unread;

@@ -8,17 +8,19 @@ use mdos_ledger::WorkPath;
 use super::boxes::CheckboxSpans;
 use super::item::placed;
 use super::marks::{Field, Kind, Mark, is_gap, moment};
-use super::{Item, Vault};
+use super::{Item, Vault, result};
 use crate::encoding::Decoded;
 
 type Edit = (Range<usize>, String);
 
-/// The note with one item ticked on `today`. `choose` gets every item, and returns the index of the one to tick.
+/// The note with one item ticked on `today`, and `result` below it. `choose` gets every item, and returns the index of
+/// the one to tick.
 pub fn tick(
     note: &WorkPath,
     bytes: &[u8],
     vault: &Vault,
     today: Date,
+    result: Option<&str>,
     choose: impl FnOnce(&[Item]) -> Option<usize>,
 ) -> Option<Vec<u8>> {
     let decoded = Decoded::new(bytes);
@@ -34,17 +36,30 @@ pub fn tick(
     let ending = own_ending.or_else(|| ending_at(text.find(['\r', '\n'])?)).unwrap_or("\n");
     let next = line.next(today).map(|edits| decoded.edited(found.line.clone(), &edits));
     let ticked = decoded.edited(found.line.clone(), &line.ticked(today));
-    let removal = (line.item.fields.deletes && line.stands_alone(text)).then(|| match &next {
+    let removal = (line.item.fields.deletes && result.is_none() && line.stands_alone(text)).then(|| match &next {
         Some(next) => decoded.with(found.line.clone(), next),
         None => decoded.with(found.line.start..found.line.end + own_ending.map_or(0, str::len), &[]),
     });
     // If deleting this line would change how many other items are found, tick it and keep it instead.
     let spares_others =
         |removal: &Vec<u8>| super::items(note, removal, vault).len() + usize::from(next.is_none()) == items.len();
-    removal.filter(spares_others).or_else(|| {
-        let next = next.map(|next| [next, decoded.encode(ending)].concat());
-        Some(decoded.with(found.line.clone(), &[next.unwrap_or_default(), ticked].concat()))
-    })
+    if let Some(removal) = removal.filter(spares_others) {
+        return Some(removal);
+    }
+    let with_lines_below = |below: &str| {
+        let ticked = [ticked.clone(), decoded.encode(below)].concat();
+        let mut lines = vec![ticked];
+        if let Some(next) = &next {
+            lines.insert(usize::from(vault.tasks.repeats_below), next.clone());
+        }
+        decoded.with(found.line.clone(), &lines.join(&decoded.encode(ending)[..]))
+    };
+    let plain = with_lines_below("");
+    let Some(result) = result else { return Some(plain) };
+    // In an odd outline, the result could turn a line below into an item, or hide one. It is then left out.
+    let texts = |bytes: &[u8]| super::items(note, bytes, vault).into_iter().map(|item| item.text).collect::<Vec<_>>();
+    let with_result = with_lines_below(&result::as_children(result, text, found, ending));
+    Some(if texts(&with_result) == texts(&plain) { with_result } else { plain })
 }
 
 struct Line<'a> {
@@ -107,6 +122,7 @@ impl Line<'_> {
         edits.extend(self.dates().filter_map(|(field, _, date)| Some(self.edit(date, dates.get(&field)?))));
         let is_own = |mark: &&Mark| match mark.field(text) {
             Some(Field::Id | Field::DependsOn | Field::Done | Field::Cancelled) => !mark.value.is_empty(),
+            Some(Field::Scheduled) => !mark.value.is_empty() && !dates.contains_key(&Field::Scheduled),
             _ => mark.kind == Kind::BlockId,
         };
         let with_gap = |span: &Range<usize>| text[..span.start].trim_end_matches(is_gap).len()..span.end;

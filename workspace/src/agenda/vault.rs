@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use super::note_date::{NameRule, NoteDate, is_readable};
 use crate::Diagnostic;
+use crate::calendar::{Calendar, CalendarSettings};
 use crate::glob::composed;
 use crate::scan::is_hidden;
 use crate::source::lossy;
@@ -56,13 +57,26 @@ pub struct Vault {
     pub(super) is_logseq: bool,
     /// Every settings folder of the vault configures a template folder.
     names_folder: bool,
-    /// Custom status characters that the Tasks settings define as done, cancelled or not a task.
-    closing: Vec<char>,
+    pub(super) tasks: TasksSettings,
+    pub calendar: Calendar,
     note_dates: Vec<NameRule>,
     /// The path of the workspace, relative to the vault.
     prefix: PathBuf,
     /// Set if a settings file cannot be read. Templates then cannot be told from notes, so no checkbox runs.
     pub fault: Option<Diagnostic>,
+}
+
+/// The settings of the Tasks plugin that change how an item is read or ticked.
+#[derive(Clone, Debug, Default)]
+pub(super) struct TasksSettings {
+    /// Custom status characters that are defined as done, cancelled or not a task.
+    closing: Vec<char>,
+    /// The word that marks a checkbox as a task, and is no part of its text.
+    pub global_filter: Option<String>,
+    /// The next line of a repeating item goes below the ticked one.
+    pub repeats_below: bool,
+    /// The next line of a repeating item has no scheduled date, if it has another.
+    pub drops_scheduled: bool,
 }
 
 /// Normalises letter case and accents, since vaults move between file systems that treat them differently.
@@ -99,6 +113,33 @@ fn texts<'a>(value: &'a Json, path: &str) -> Vec<&'a str> {
     }
 }
 
+/// The file in which a plugin keeps its settings, and their content if it exists.
+fn read_settings(settings: &Path, plugin: &str) -> (PathBuf, std::io::Result<Option<Json>>) {
+    let name = if plugin.ends_with(".json") { plugin.to_owned() } else { format!("plugins/{plugin}/data.json") };
+    let file = settings.join(name);
+    let parse = |bytes: Vec<u8>| serde_json::from_str(&lossy(&bytes)).map_err(std::io::Error::other);
+    let saved = disk::optional(disk::read(&file, MAX_SETTINGS_BYTES)).and_then(|bytes| bytes.map(parse).transpose());
+    (file, saved)
+}
+
+fn calendar_settings(top: &Path, settings: &Path) -> CalendarSettings {
+    let mut unreadable = None;
+    let mut read = |plugin: &str| match read_settings(settings, plugin) {
+        (_, Ok(saved)) => saved.unwrap_or_default(),
+        (file, Err(_)) => {
+            unreadable = Some(file.strip_prefix(top).unwrap_or(&file).display().to_string());
+            Json::Null
+        }
+    };
+    let daily_notes = read("daily-notes.json");
+    // A plugin that is turned off leaves its settings behind.
+    let enabled = read("community-plugins.json");
+    let is_on = |plugin: &str| enabled.as_array().is_none_or(|all| all.iter().any(|name| name == plugin));
+    let [periodic_notes, calendar] =
+        ["periodic-notes", "calendar"].map(|plugin| if is_on(plugin) { read(plugin) } else { Json::Null });
+    CalendarSettings { daily_notes, periodic_notes, calendar, unreadable }
+}
+
 fn owned(texts: Vec<&str>) -> Vec<String> {
     texts.into_iter().map(str::to_owned).collect()
 }
@@ -120,7 +161,9 @@ impl Vault {
                 .extend(is_logseq.then(|| NameRule { folders: vec!["journals".into()], formats: Vec::new() }));
             vault.names_folder = !folders.is_empty();
             folders.iter().for_each(|folder| vault.add_settings(top, folder));
-            if !folders.is_empty() {
+            // Devices can differ, so the periodic notes are those of the usual folder if there is one.
+            if let Some(settings) = folders.iter().find(|folder| folder.ends_with(".obsidian")).or(folders.first()) {
+                vault.calendar = calendar_settings(top, settings).into_calendar(&vault.prefix.to_string_lossy());
                 break;
             }
         }
@@ -159,11 +202,7 @@ impl Vault {
     }
 
     fn read(&mut self, top: &Path, settings: &Path, plugin: &str) -> Option<Json> {
-        let name = if plugin.ends_with(".json") { plugin.to_owned() } else { format!("plugins/{plugin}/data.json") };
-        let file = settings.join(name);
-        let parse = |bytes: Vec<u8>| serde_json::from_str(&lossy(&bytes)).map_err(std::io::Error::other);
-        let saved =
-            disk::optional(disk::read(&file, MAX_SETTINGS_BYTES)).and_then(|bytes| bytes.map(parse).transpose());
+        let (file, saved) = read_settings(settings, plugin);
         saved.unwrap_or_else(|error| {
             let cause = format!("it cannot be read, so no checkbox runs: {error}");
             let name = file.strip_prefix(top).unwrap_or(&file).display();
@@ -185,8 +224,12 @@ impl Vault {
         for status in saved["statusSettings"]["customStatuses"].as_array().into_iter().flatten() {
             let closes = matches!(status["type"].as_str(), Some("DONE" | "CANCELLED" | "NON_TASK"));
             let symbol = status["symbol"].as_str().and_then(|symbol| symbol.chars().next());
-            self.closing.extend(symbol.filter(|symbol| closes && *symbol != ' '));
+            self.tasks.closing.extend(symbol.filter(|symbol| closes && *symbol != ' '));
         }
+        let filter = saved["globalFilter"].as_str().map(str::trim).filter(|filter| !filter.is_empty());
+        self.tasks.global_filter = self.tasks.global_filter.take().or(filter.map(str::to_owned));
+        self.tasks.repeats_below |= saved["recurrenceOnNextLine"] == true;
+        self.tasks.drops_scheduled |= saved["removeScheduledDateOnRecurrence"] == true;
         if saved["useFilenameAsScheduledDate"] == true {
             let folders = owned(texts(saved, "filenameAsDateFolders/*"));
             self.note_dates.push(NameRule { folders, formats: owned(texts(saved, "filenameAsScheduledDateFormat")) });
@@ -207,7 +250,7 @@ impl Vault {
     }
 
     pub fn is_open(&self, status: char) -> bool {
-        !matches!(status, 'x' | 'X' | '-') && !self.closing.contains(&status)
+        !matches!(status, 'x' | 'X' | '-') && !self.tasks.closing.contains(&status)
     }
 
     pub(super) fn date_of(&self, note: &WorkPath) -> Option<NoteDate> {

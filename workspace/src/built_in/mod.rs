@@ -20,7 +20,7 @@ use crate::ValueError;
 pub use crate::diagnostic::{Fault, suggest};
 pub use crate::fields::{Fields, Keys};
 use crate::glob::{Glob, escape};
-use crate::intent::{Context, Contract, FillError, Needs, Values};
+use crate::intent::{Context, Contract, FillError, Needs, Values, expand};
 use crate::manifest::Manifest;
 use crate::models::Model;
 pub use crate::yaml::{Node, Value};
@@ -141,7 +141,10 @@ impl Clone for Box<dyn BuiltIn> {
 
 impl dyn BuiltIn {
     pub(crate) fn inputs(&mut self) -> Vec<Glob> {
-        let glob = |path: &str| if path.contains("${") { Glob::new(path) } else { Glob::new(&escape(path)) };
+        let glob = |path: &str| match expand(path, |_| Ok("*".into())) {
+            Ok(unfilled) if path.contains("${") => Glob::new(&unfilled).map(|glob| glob.written_as(path)),
+            _ => Glob::new(&escape(path)),
+        };
         self.templates().inputs.into_iter().filter_map(|path| glob(path.as_str()).ok()).collect()
     }
 

@@ -6,7 +6,7 @@ use mdos_ledger::event::When;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 
 use super::read::canonical;
-use super::{Blocks, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing};
+use super::{Blocks, Contract, Filled, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, VaultPaths};
 use crate::budget::Budget;
 use crate::built_in::BuiltIn;
 use crate::manifest::Manifest;
@@ -23,6 +23,7 @@ impl Contract {
                 catch_up: None,
                 each: Inputs::default(),
                 move_to: None,
+                settle: None,
                 once_per: Vec::new(),
                 stop: None,
                 on_failure: None,
@@ -35,12 +36,14 @@ impl Contract {
             params: Parameters::default(),
             handles: Phrases::default(),
             inputs: Inputs::default(),
+            edits: Inputs::default(),
             outputs: Vec::new(),
             needs: Needs::default(),
             effect: None,
             idempotent: false,
             budget: Budget::default(),
             needs_approval: false,
+            approves_result: false,
             trust_exit_code: false,
             env: BTreeMap::new(),
             context: None,
@@ -52,7 +55,7 @@ impl Contract {
 
 impl Output {
     pub fn file(path: WorkPath) -> Self {
-        Self { path, tree: false, schema: None, append: None, schema_span: 0..0 }
+        Self { path, tree: false, schema: None, append: None, creates: false, optional: false, schema_span: 0..0 }
     }
 }
 
@@ -83,6 +86,8 @@ impl Intent {
             built_in,
             readings: BTreeMap::new(),
             copy_of: None,
+            vault: VaultPaths::default(),
+            filled: Filled::default(),
         }
     }
 }

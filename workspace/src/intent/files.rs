@@ -1,4 +1,4 @@
-//! The files of a contract: `inputs` and `outputs`.
+//! The files of a contract: `inputs`, `edits` and `outputs`.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -7,10 +7,11 @@ use mdos_ledger::event::Append;
 use mdos_ledger::{IntentId, WorkPath};
 use serde::Serialize;
 
-use super::Context;
+use super::{Context, expand};
 use crate::diagnostic::Fault;
 use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
+use crate::links::wiki_target;
 use crate::schema::Schema;
 use crate::yaml::{Node, Value};
 
@@ -43,6 +44,11 @@ pub struct Output {
     pub schema: Option<Schema>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub append: Option<Append>,
+    /// `mode: create`: a file that is there already stays.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub creates: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
     #[serde(skip)]
     pub(super) schema_span: Range<usize>,
 }
@@ -76,6 +82,8 @@ impl Inputs {
                     max_age: fields.read("max_age", Node::duration)?,
                     place: inputs.include.len(),
                 });
+            } else if let Some(name) = unquoted_link(item) {
+                inputs.include.push(glob(item, &format!("[[{name}]]"))?);
             } else if let Some(excluded) = item.text()?.strip_prefix('!') {
                 inputs.exclude.push(glob(item, excluded)?);
             } else {
@@ -87,15 +95,46 @@ impl Inputs {
     }
 }
 
+/// Without quotes, YAML reads `[[Note]]` as a list in a list.
+fn unquoted_link(item: &Node) -> Option<&str> {
+    let Value::List(inside) = &item.value else { return None };
+    let [only] = &inside[..] else { return None };
+    only.text().ok().or_else(|| unquoted_link(only))
+}
+
+/// Reads `each` or `edits`, which take no edges.
+pub(super) fn globs_alone(node: &Node, key: &str, example: &str) -> Result<Inputs, Fault> {
+    match Inputs::read(node)? {
+        globs if globs.include.is_empty() || !globs.edges.is_empty() => {
+            Err(node.fault(format!("`{key}` takes globs"), format!("write one such as \"{example}\"")))
+        }
+        globs => Ok(globs),
+    }
+}
+
 fn glob(node: &Node, text: &str) -> Result<Glob, Fault> {
+    if let Some(target) = wiki_target(text) {
+        return Ok(Glob::literal(&format!("{target}.md")).written_as(text));
+    }
     let path = work_path(node, text, "name other files under `needs.read`")?;
-    let glob = Glob::new(&format!("{path}{}", if text.ends_with('/') { "/" } else { "" }));
+    let text = format!("{path}{}", if text.ends_with('/') { "/" } else { "" });
+    // A date's format may have characters that mean something in a glob.
+    let unfilled = expand(&text, |_| Ok("*".to_owned())).unwrap_or_else(|_| text.clone());
+    let glob = Glob::new(&unfilled).map(|glob| glob.written_as(&text));
     glob.map_err(|cause| node.fault(format!("this is not a glob: {cause}"), "put `\\` before a literal `[` or `{`"))
 }
 
-/// Reads an output's `mode` and `under`.
-fn append(fields: &Fields<'_>) -> Result<Option<Append>, Fault> {
-    let appends = fields.read("mode", |node| node.word(&[("replace", false), ("append", true)]))?.unwrap_or_default();
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Mode {
+    #[default]
+    Replace,
+    Append,
+    Create,
+}
+
+/// Reads an output's `under`.
+fn append(fields: &Fields<'_>, mode: Mode) -> Result<Option<Append>, Fault> {
+    let appends = mode == Mode::Append;
     let under = fields.read("under", |node| match node.text()? {
         _ if !appends => Err(node.fault("`under` says where to append", "add `mode: append`")),
         heading if heading.contains('\n') || heading.trim_matches(['#', ' ']).is_empty() => {
@@ -126,13 +165,15 @@ impl Output {
     }
 
     fn read(node: &Node, context: &Context<'_>) -> Result<Self, Fault> {
-        let (path, schema, append) = if matches!(node.value, Value::Map(_)) {
-            let fields = Fields::of(node, &Keys { known: &["path", "schema", "mode", "under"] })?;
-            let path = fields.get("path").ok_or_else(|| node.fault("this output has no `path`", "add one"))?;
-            (path, fields.get("schema"), append(&fields)?)
-        } else {
-            (node, None, None)
-        };
+        let keys = Keys { known: &["path", "schema", "mode", "under", "optional"] };
+        let is_map = matches!(node.value, Value::Map(_));
+        let fields = if is_map { Fields::of(node, &keys)? } else { Fields::default() };
+        let path = if is_map { fields.get("path") } else { Some(node) };
+        let path = path.ok_or_else(|| node.fault("this output has no `path`", "add one"))?;
+        let schema = fields.get("schema");
+        let modes = [("replace", Mode::Replace), ("append", Mode::Append), ("create", Mode::Create)];
+        let mode = fields.read("mode", |node| node.word(&modes))?.unwrap_or_default();
+        let append = append(&fields, mode)?;
         let text = path.text()?;
         if text.contains('*') {
             return Err(path.fault("an output cannot be a glob", "name the file, or a whole folder as `dir/`"));
@@ -142,6 +183,8 @@ impl Output {
         }
         Ok(Self {
             append,
+            creates: mode == Mode::Create,
+            optional: fields.read("optional", Node::boolean)?.unwrap_or_default(),
             path: work_path(path, text, "name other places under `needs.write`")?,
             tree: text.ends_with('/'),
             schema_span: schema.map(|node| node.span.clone()).unwrap_or_default(),
@@ -177,6 +220,21 @@ pub(crate) fn work_path(node: &Node, text: &str, otherwise: &str) -> Result<Work
 }
 
 impl Inputs {
+    /// The entries that are no globs.
+    pub fn named_paths(&self) -> impl Iterator<Item = WorkPath> {
+        self.include.iter().filter(|glob| glob.is_literal()).filter_map(|glob| WorkPath::new(glob.as_str()).ok())
+    }
+
+    /// Like [`Self::cover`], but a wildcard passes over hidden files, as it does in a listing.
+    pub fn select(&self, path: &WorkPath) -> bool {
+        let selects = |glob: &Glob| {
+            let mut hidden = path.as_str().split('/').filter(|name| name.starts_with('.'));
+            (glob.is_literal() && glob.matches_at_or_above(path.as_str()) || glob.matches(path.as_str()))
+                && hidden.all(|name| glob.names_hidden(name))
+        };
+        self.include.iter().any(selects) && self.cover(path)
+    }
+
     /// Whether the paths and globs match `path`. This ignores the rule that globs skip the intent's own outputs.
     pub fn cover(&self, path: &WorkPath) -> bool {
         let is_named = |glob: &Glob| glob.is_literal() && glob.matches_at_or_above(path.as_str());

@@ -1,28 +1,27 @@
 //! Fills `${…}` into the paths and settings of a contract. A value is only ever data: it cannot escape its path
 //! segment, widen a glob, or be substituted into a script.
 
-use jiff::civil::Date;
 use mdos_ledger::WorkPath;
-use mdos_ledger::event::{Param, Params, When};
-use mdos_ledger::occasion::Facts;
-use mdos_ledger::text::clip;
+use mdos_ledger::event::When;
 use serde_json::Value as Json;
 
-use super::{BindError, Contract, Intent, is_variable_name};
+use super::{BindError, Contract, Inputs, Intent, Values, is_variable_name};
 use crate::built_in::UrlError;
+use crate::calendar::{CalendarError, DatePlaceholder, Period, PeriodicNote, PlaceholderError};
 use crate::diagnostic::{ValueError, suggest};
-use crate::glob::{Glob, GlobError, escape};
+use crate::glob::{Glob, GlobError, escape, is_plain};
+use crate::links::wiki_target;
 use crate::schema::SchemaError;
 
-/// The values that one operation fills in, and passes to its blocks as environment variables.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Values {
-    pub date: Date,
-    pub slot: Option<String>,
-    pub item: Option<WorkPath>,
-    pub params: Params,
-    /// The event that triggered the run, if the intent runs as a handler.
-    pub facts: Option<Box<Facts>>,
+/// What filling in has found out about an intent's paths.
+#[derive(Clone, Debug, Default)]
+pub struct Filled {
+    /// The paths that are periodic notes of the vault.
+    pub periodic_notes: Vec<PeriodicNote>,
+    /// The paths that `${daily}` and its kin gave. Such an input may be missing, since not every day has a note.
+    pub optional_inputs: Vec<WorkPath>,
+    /// For each path that has a date or a file in it, a glob that also matches the paths of other runs.
+    pub globs: Vec<String>,
 }
 
 /// Why the values of a run cannot be filled into a contract.
@@ -40,6 +39,12 @@ pub enum FillError {
     NotAPathPart { name: String, value: String },
     #[error("{0}")]
     Path(&'static str),
+    #[error("`{link}` could be `{one}` or `{other}`; put its folder in the link")]
+    AmbiguousLink { link: String, one: WorkPath, other: WorkPath },
+    #[error(transparent)]
+    Placeholder(#[from] PlaceholderError),
+    #[error(transparent)]
+    Calendar(#[from] CalendarError),
     #[error(transparent)]
     Glob(#[from] GlobError),
     #[error(transparent)]
@@ -72,12 +77,15 @@ pub(crate) fn expand(
 /// Checks that each placeholder in `text` will have a value.
 pub(super) fn check(text: &str, contract: &Contract, is_built_in_with: bool) -> Result<(), ValueError> {
     let mut known: Vec<_> = contract.params.names().iter().map(|name| format!("params.{name}")).collect();
-    known.push("date".into());
+    known.extend(["date", "daily", "weekly", "monthly"].map(str::to_owned));
     known.extend((contract.timing.when == When::Schedule).then(|| "slot".into()));
     known.extend((contract.timing.when == When::Each).then(|| "item".into()));
     let facts = ["event", "intent", "source", "operation", "state", "reason"].map(|name| format!("event.{name}"));
     known.extend(facts.into_iter().filter(|_| is_built_in_with));
     let checked = expand(text, |name| {
+        if let Some(placeholder) = DatePlaceholder::parse(name) {
+            return Ok(placeholder.map(|_| String::new())?);
+        }
         let is_known = known.iter().any(|known| known == name) || is_built_in_with && name.starts_with("secrets.");
         if is_known { Ok(String::new()) } else { Err(FillError::NoValue(name.to_owned())) }
     });
@@ -90,63 +98,70 @@ pub(super) fn check(text: &str, contract: &Contract, is_built_in_with: bool) -> 
             };
             Err(ValueError::new(format!("`${{{name}}}` has no value in this intent"), fix))
         }
+        Err(FillError::Placeholder(error)) => {
+            Err(ValueError::new(error, "write it like `${daily-1d}` or `${date-7d:YYYY-MM}`"))
+        }
         Err(error) => Err(ValueError::new(error, "close it with `}`, or write `$${` for the characters themselves")),
     }
 }
 
 /// A glob for every path that `template` can become.
-pub fn any_filling(template: &WorkPath) -> Option<Glob> {
-    let marked = expand(template.as_str(), |_| Ok("\0".into())).ok()?;
-    Glob::new(&escape(&marked).replace('\0', "*")).ok()
+pub fn any_filling(template: &WorkPath, intent: &Intent) -> Option<Glob> {
+    Glob::new(&widen(template.as_str(), escape, |name| Some(date_glob(name, intent).unwrap_or("*".into())))?).ok()
+}
+
+fn date_glob(name: &str, intent: &Intent) -> Option<String> {
+    Some(DatePlaceholder::parse(name)?.ok()?.glob(&intent.vault.calendar))
+}
+
+/// `template` with each placeholder replaced by `glob_of` it, and the text between them passed through `literal`.
+fn widen(template: &str, literal: fn(&str) -> String, glob_of: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let mut globs = Vec::new();
+    let mark = |name: &str| {
+        globs.push(glob_of(name));
+        Ok("\0".to_owned())
+    };
+    let marked = expand(template, mark).ok()?;
+    let mut globs = globs.into_iter().chain([Some(String::new())]);
+    marked.split('\0').map(|text| Some(literal(text) + &globs.next()??)).collect()
 }
 
 impl Values {
-    /// For a run that has no slot, file or parameters.
-    pub fn on(date: Date) -> Self {
-        Self { date, slot: None, item: None, params: Params::new(), facts: None }
-    }
-
-    pub(crate) fn typed(&self, name: &str) -> Result<Param, FillError> {
-        let value = match name {
-            "date" => Some(Param::Text(self.date.to_string())),
-            "slot" => self.slot.clone().map(Param::Text),
-            "item" => self.item.as_ref().map(|item| Param::Text(item.to_string())),
-            _ if name.starts_with("event.") => self.facts.as_ref().map(|facts| {
-                Param::Text(serde_json::json!(facts)[&name["event.".len()..]].as_str().unwrap_or_default().to_owned())
-            }),
-            _ => name.strip_prefix("params.").and_then(|name| self.params.get(name)).cloned(),
-        };
-        value.ok_or_else(|| FillError::NoValue(name.to_owned()))
-    }
-
-    fn get(&self, name: &str) -> Result<String, FillError> {
-        self.typed(name).map(|value| value.to_string())
-    }
-
-    /// The value of `name`, for use in a path. An unsafe value is refused rather than escaped, since the job must be
-    /// able to build the same path from its environment variable.
-    fn in_path(&self, name: &str) -> Result<String, FillError> {
-        let value = self.get(name)?;
-        let is_unsafe = value.is_empty()
-            || value.starts_with(['.', '~'])
-            || value.contains(['/', '\\'])
-            || value.contains(char::is_control);
-        if is_unsafe && name != "item" {
-            return Err(FillError::NotAPathPart { name: name.to_owned(), value: clip(&value, 64) });
-        }
-        Ok(value)
-    }
-
     pub(crate) fn path(&self, path: &mut WorkPath) -> Result<(), FillError> {
         *path = WorkPath::new(expand(path.as_str(), |name| self.in_path(name))?).map_err(FillError::Path)?;
         Ok(())
     }
 
+    fn globs(&self, Inputs { include, exclude, edges }: &mut Inputs) -> Result<(), FillError> {
+        let of_edges = edges.iter_mut().flat_map(|edge| &mut edge.path);
+        include.iter_mut().chain(exclude).chain(of_edges).try_for_each(|glob| self.glob(glob))
+    }
+
     fn glob(&self, glob: &mut Glob) -> Result<(), FillError> {
-        if glob.as_str().contains("${") {
-            *glob = Glob::new(&expand(glob.as_str(), |name| self.in_path(name).map(|value| escape(&value)))?)?;
-        }
+        let text = glob.as_str();
+        *glob = if let Some(target) = wiki_target(text) {
+            Glob::literal(&self.linked_file(text, target)?)
+        } else if !text.contains("${") {
+            return Ok(());
+        } else if is_plain(&expand(text, |_| Ok("x".into()))?) && !text.ends_with('/') {
+            Glob::literal(WorkPath::new(expand(text, |name| self.in_path(name))?).map_err(FillError::Path)?.as_str())
+        } else {
+            Glob::new(&expand(text, |name| self.in_path(name).map(|value| escape(&value)))?)?
+        };
         Ok(())
+    }
+
+    /// A link that leads nowhere stands for the note that Obsidian would make of it.
+    fn linked_file(&self, link: &str, target: &str) -> Result<String, FillError> {
+        match self.vault.links.get(link).map_or(&[][..], Vec::as_slice) {
+            [] => Ok(WorkPath::new(format!("{}.md", target.trim_end_matches(".md")))
+                .map_err(FillError::Path)?
+                .to_string()),
+            [only] => Ok(only.to_string()),
+            [one, other, ..] => {
+                Err(FillError::AmbiguousLink { link: link.to_owned(), one: one.clone(), other: other.clone() })
+            }
+        }
     }
 
     fn json(&self, json: &mut Json) -> Result<(), FillError> {
@@ -169,12 +184,15 @@ impl Contract {
             .chain(&self.inputs.exclude)
             .chain(self.inputs.edges.iter().flat_map(|edge| &edge.path));
         let mut texts: Vec<_> = inputs.map(|glob| ("inputs", glob.as_str().to_owned())).collect();
+        texts.extend(
+            self.edits.include.iter().chain(&self.edits.exclude).map(|glob| ("edits", glob.as_str().to_owned())),
+        );
         texts.extend(self.outputs.iter().map(|output| ("outputs", output.path.to_string())));
         texts.extend(self.needs.read.iter().chain(&self.needs.write).map(|path| ("needs", path.clone())));
         texts.extend(self.timing.move_to.iter().map(|path| ("move_to", path.to_string())));
         texts.extend(self.with.iter().map(|with| ("with", serde_json::json!(with).to_string())));
         texts.extend(self.context.iter().flat_map(|settings| &settings.query).map(|query| ("context", query.clone())));
-        texts.retain(|(_, text)| text.contains("${"));
+        texts.retain(|(_, text)| text.contains("${") || wiki_target(text).is_some());
         texts
     }
 }
@@ -182,10 +200,10 @@ impl Contract {
 impl Intent {
     /// The intent with one operation's values filled in. Its digests remain those of the unfilled intent.
     pub fn filled(&self, values: &Values) -> Result<Self, FillError> {
-        let mut intent = self.clone();
-        let Contract { inputs, outputs, needs, timing, with, context, .. } = &mut intent.contract;
-        let edges = inputs.edges.iter_mut().flat_map(|edge| &mut edge.path);
-        inputs.include.iter_mut().chain(&mut inputs.exclude).chain(edges).try_for_each(|glob| values.glob(glob))?;
+        let mut intent = Self { filled: self.survey_paths(values), ..self.clone() };
+        let Contract { inputs, edits, outputs, needs, timing, with, context, .. } = &mut intent.contract;
+        values.globs(inputs)?;
+        values.globs(edits)?;
         outputs
             .iter_mut()
             .map(|output| &mut output.path)
@@ -208,5 +226,48 @@ impl Intent {
             checked.map_err(|cause| FillError::Settings { connector: self.contract.connector.clone(), cause })?;
         }
         Ok(intent)
+    }
+
+    /// A glob for what `template` becomes in any run.
+    pub fn on_any_day(&self, template: &str) -> String {
+        let each = self.contract.timing.each.include.first().map(|glob| glob.as_str().to_owned());
+        let glob_of =
+            |name: &str| date_glob(name, self).or(each.clone().filter(|_| name == "item")).or(Some("*".into()));
+        widen(template, str::to_owned, glob_of).unwrap_or(template.to_owned())
+    }
+
+    fn survey_paths(&self, values: &Values) -> Filled {
+        let mut filled = Filled::default();
+        let calendar = &values.vault.calendar;
+        let glob_of = |name: &str| match name {
+            "slot" => Some("*".to_owned()),
+            "item" => {
+                let mut globs = self.contract.timing.each.include.iter();
+                globs
+                    .find(|glob| values.item.as_ref().is_some_and(|item| glob.matches(item.as_str())))
+                    .map(|glob| glob.as_str().into())
+            }
+            _ => date_glob(name, self).or_else(|| values.in_path(name).ok().map(|value| escape(&value))),
+        };
+        for (key, template) in self.contract.templates().iter().filter(|(key, _)| !matches!(*key, "with" | "context")) {
+            let literal = if matches!(*key, "inputs" | "edits") { str::to_owned } else { escape };
+            filled.globs.extend(widen(template, literal, glob_of));
+            let mut dates = Vec::new();
+            let note_date = |name: &str| {
+                dates.extend(
+                    DatePlaceholder::parse(name).and_then(Result::ok).map(|date| (date.period, date.day(values.date))),
+                );
+                values.in_path(name)
+            };
+            let Ok(path) = expand(template, note_date) else { continue };
+            for (named_period, day) in dates {
+                let notes = Period::WORDS.iter().filter_map(|(_, period)| calendar.note(*period, day).ok());
+                for note in notes.filter(|note| note.path.as_str() == path) {
+                    filled.optional_inputs.extend(named_period.map(|_| note.path.clone()));
+                    filled.periodic_notes.push(note);
+                }
+            }
+        }
+        filled
     }
 }

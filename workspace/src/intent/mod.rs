@@ -9,6 +9,7 @@ mod params;
 mod phrases;
 mod read;
 mod timing;
+mod values;
 
 use std::collections::BTreeMap;
 
@@ -20,13 +21,14 @@ pub use blocks::{Block, Blocks, Language};
 pub(crate) use files::work_path;
 pub use files::{Edge, Inputs, Output};
 pub(crate) use fill::expand;
-pub use fill::{FillError, Values, any_filling};
+pub use fill::{FillError, Filled, any_filling};
 pub use needs::Needs;
 pub use params::{BindError, Parameters};
 pub use phrases::Phrases;
 pub use read::{Context, read_text};
 pub(crate) use read::{is_variable_name, read};
 pub use timing::{Stop, Timing};
+pub use values::{Values, VaultPaths};
 #[cfg(test)]
 pub(crate) use {needs::KEYS as OF_NEEDS, params::KEYS as OF_PARAMETER, read::KEYS};
 
@@ -62,6 +64,10 @@ pub struct Intent {
     pub readings: BTreeMap<String, Given>,
     /// Set if this file may be a sync tool's or an editor's copy of another intent: the path of that intent.
     pub copy_of: Option<WorkPath>,
+    /// What its periodic notes and `[[links]]` stand for.
+    pub vault: VaultPaths,
+    /// Empty until [`Self::filled`].
+    pub filled: Filled,
 }
 
 /// An intent that cannot run as it is written.
@@ -89,6 +95,9 @@ pub struct Contract {
     pub handles: Phrases,
     #[serde(skip_serializing_if = "Inputs::is_empty")]
     pub inputs: Inputs,
+    /// The files that the job may change, create, move and delete.
+    #[serde(skip_serializing_if = "Inputs::is_empty")]
+    pub edits: Inputs,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Output>,
     #[serde(skip_serializing_if = "Needs::is_empty")]
@@ -100,6 +109,9 @@ pub struct Contract {
     pub budget: Budget,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_approval: bool,
+    /// `approval: result`
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub approves_result: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub trust_exit_code: bool,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -130,7 +142,12 @@ impl Intent {
         let schedule = self.contract.timing.schedule.as_ref().and_then(|schedule| schedule.warning());
         let with = self.built_in.as_ref().and_then(|built_in| built_in.warning(&self.contract));
         let with = with.map(|warning| Diagnostic::new(&self.source, warning.cause, warning.fix));
-        warnings.chain(schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix))).chain(with).collect()
+        let acts_first = (self.contract.approves_result && self.effect() == Effect::Write).then(|| {
+            let cause = "`approval: result` holds only its files, and it acts on the world before anyone is asked";
+            Diagnostic::new(&self.source, cause, "say `effect: read` if it only reads, or use `approval: required`")
+        });
+        let schedule = schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix));
+        warnings.chain(schedule).chain(with).chain(acts_first).collect()
     }
 
     pub fn script(&self) -> Option<Digest> {

@@ -7,7 +7,11 @@ use mdos_ledger::event::{Effect, When};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Digest, IntentId, WorkPath};
 
-use super::{BindError, Broken, Contract, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, blocks, fill};
+use super::files::globs_alone;
+use super::{
+    BindError, Broken, Contract, Filled, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, VaultPaths,
+    blocks, fill,
+};
 use crate::budget::{Budget, OF_BUDGET};
 use crate::built_in::{BuiltIn, Definition};
 use crate::diagnostic::{Diagnostic, Fault, fault, suggest};
@@ -28,11 +32,22 @@ pub(crate) const KEYS: Keys = Keys {
         "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
         "budget", "verify", "enabled", "env", "schedule", "timezone", "catch_up", "each", "move_to", "once_per", "stop",
         "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles", "approval", "context",
-        "runs_on",
+        "runs_on", "edits", "settle",
     ],
 };
 
-const NESTED_KEYS: &[&str] = &["with", "params", "inputs", "outputs", "needs", "budget", "env", "stop", "context"];
+const NESTED_KEYS: &[&str] =
+    &["with", "params", "inputs", "edits", "outputs", "needs", "budget", "env", "stop", "context"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Approval {
+    Required,
+    Result,
+    None,
+}
+
+const APPROVALS: &[(&str, Approval)] =
+    &[("required", Approval::Required), ("result", Approval::Result), ("none", Approval::None)];
 
 /// What an intent may refer to.
 pub struct Context<'a> {
@@ -138,6 +153,8 @@ pub(crate) fn read(
         built_in,
         readings: BTreeMap::new(),
         copy_of: None,
+        vault: VaultPaths::default(),
+        filled: Filled::default(),
     })
 }
 
@@ -178,6 +195,7 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
         (true, false) => When::Changed,
         (true, true) => When::Once,
     };
+    let approval = fields.take("approval", faults, |node| node.word(APPROVALS));
     Contract {
         text: String::new(),
         timing: Timing::read(fields, usual, &params, faults),
@@ -190,14 +208,14 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
         params,
         handles,
         inputs,
+        edits: fields.take("edits", faults, |node| globs_alone(node, "edits", "notes/*.md")).unwrap_or_default(),
         outputs: fields.take("outputs", faults, |node| Output::read_all(node, context)).unwrap_or_default(),
         needs: fields.take("needs", faults, Needs::read).unwrap_or_default(),
         effect: fields.take("effect", faults, |node| node.word(Effect::WORDS)),
         idempotent: fields.take("idempotent", faults, Node::boolean).unwrap_or_default(),
         budget: fields.take("budget", faults, |node| Budget::read(node, &OF_BUDGET)).unwrap_or_default(),
-        needs_approval: fields
-            .take("approval", faults, |node| node.word(&[("required", true), ("none", false)]))
-            .unwrap_or_default(),
+        needs_approval: approval == Some(Approval::Required),
+        approves_result: approval == Some(Approval::Result),
         trust_exit_code: fields.take("verify", faults, |node| node.word(&[("exit-code", true)])).unwrap_or_default(),
         env: fields.take("env", faults, env).unwrap_or_default(),
         context: fields.take("context", faults, ContextSettings::read).flatten(),
@@ -241,8 +259,9 @@ fn key_conflicts(
         let fix = format!("see `with` in connectors/{}.md", contract.connector);
         faults.push(at("with").fault(format!("`with` does not suit `{}`: {cause}", contract.connector), fix));
     }
-    if contract.outputs.is_empty() && contract.blocks.verify.is_none() && !contract.trust_exit_code {
-        let fix = "declare `outputs`, add a `verify` block, or say `verify: exit-code`";
+    let changes_files = !contract.outputs.is_empty() || !contract.edits.is_empty();
+    if !changes_files && contract.blocks.verify.is_none() && !contract.trust_exit_code {
+        let fix = "declare `outputs` or `edits`, add a `verify` block, or say `verify: exit-code`";
         faults.push(anchor.fault("nothing could show that this job worked", fix));
     }
     for (key, text) in contract.templates() {
@@ -254,6 +273,17 @@ fn key_conflicts(
         faults.push(
             at("needs").fault(format!("a worker has no workspace to read `{path}` in"), "make it one of the `inputs`"),
         );
+    }
+    if contract.runs_on.is_some() && !contract.edits.is_empty() {
+        faults.push(at("edits").fault("a job on a worker cannot have `edits`", "use `outputs`, or remove `runs_on`"));
+    }
+    if contract.approves_result && !changes_files && contract.timing.when != When::Each {
+        let fix = "use `approval: required`, which asks before the job runs";
+        faults.push(at("approval").fault("it changes no file, so it has no result to approve", fix));
+    }
+    let is_edited = |output: &&Output| contract.edits.include.iter().any(|glob| glob.as_str() == output.path.as_str());
+    if let Some(output) = contract.outputs.iter().find(is_edited) {
+        faults.push(at("edits").fault(format!("`{}` is one of its `outputs` too", output.path), "keep one of the two"));
     }
     if contract.timing.record_changes && contract.runs_on.is_some() {
         faults.push(at("record").fault("every run on a worker is recorded", "remove `record: changes`"));

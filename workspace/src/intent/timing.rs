@@ -8,7 +8,7 @@ use mdos_ledger::event::When;
 use mdos_ledger::{IntentId, WorkPath};
 use serde::Serialize;
 
-use super::files::work_path;
+use super::files::{globs_alone, work_path};
 use super::{Inputs, Parameters};
 use crate::diagnostic::{Fault, suggest};
 use crate::fields::{Fields, Keys};
@@ -32,6 +32,9 @@ pub struct Timing {
     pub each: Inputs,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub move_to: Option<WorkPath>,
+    /// How long a file of `each` must have been still.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settle: Option<Duration>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub once_per: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,7 +67,9 @@ impl Timing {
         if let (Some((first, _)), Some((second, node))) = (triggers.next(), triggers.next()) {
             faults.push(node.fault(format!("`{first}` and `{second}` both say when it runs"), "keep one"));
         }
-        for (key, needed) in [("timezone", "schedule"), ("catch_up", "schedule"), ("move_to", "each")] {
+        for (key, needed) in
+            [("timezone", "schedule"), ("catch_up", "schedule"), ("move_to", "each"), ("settle", "each")]
+        {
             let stray = fields.get(key).filter(|_| fields.get(needed).is_none());
             faults.extend(stray.map(|node| {
                 node.fault(format!("`{key}` means nothing without `{needed}`"), "add that, or remove this")
@@ -72,12 +77,7 @@ impl Timing {
         }
         let schedule =
             fields.take("schedule", faults, |node| Schedule::parse(node.text()?).map_err(|error| error.at(&node.span)));
-        let each = fields.take("each", faults, |node| match Inputs::read(node)? {
-            each if each.include.is_empty() || !each.edges.is_empty() => {
-                Err(node.fault("`each` takes globs", "write one such as \"inbox/*.csv\""))
-            }
-            each => Ok(each),
-        });
+        let each = fields.take("each", faults, |node| globs_alone(node, "each", "inbox/*.csv"));
         let implied = schedule.as_ref().map(|_| When::Schedule).or(each.as_ref().map(|_| When::Each));
         let parameter = |node: &Node| match node.text()? {
             name if params.names().contains(&name) => Ok(name.to_owned()),
@@ -94,6 +94,7 @@ impl Timing {
             }),
             each: each.unwrap_or_default(),
             move_to: fields.take("move_to", faults, |node| work_path(node, node.text()?, "name a folder")),
+            settle: fields.take("settle", faults, Node::duration),
             once_per: fields.take("once_per", faults, |node| node.each(parameter)).unwrap_or_default(),
             stop: fields.take("stop", faults, stop),
             on_failure: fields.take("on_failure", faults, Node::intent_id),

@@ -1,4 +1,4 @@
-//! The front matter of policy files: `limits`, `daily` and `approvers`. Where files differ, the strictest wins.
+//! The front matter of policy files: `limits`, `daily`, `approvers` and `decide_from`. Where files differ, the strictest wins.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use crate::keys;
 use crate::source::Source;
 use crate::yaml::Node;
 
-pub(crate) const KEYS: Keys = Keys { known: &["mdos", "limits", "daily", "approvers"] };
+pub(crate) const KEYS: Keys = Keys { known: &["mdos", "limits", "daily", "approvers", "decide_from"] };
 
 /// The ceiling of each limit, with the name of the file that sets it.
 pub type Ceilings = BTreeMap<Limit, (Amount, String)>;
@@ -24,6 +24,8 @@ pub struct PolicyFrontMatter {
     pub daily: Ceilings,
     /// The fingerprints of the approvers' keys. `None` if decisions need no signature.
     pub approvers: Option<BTreeSet<String>>,
+    /// Whether each file that has `decide_from` lists `note`. `None` if no file has that key.
+    pub lists_note: Option<bool>,
 }
 
 impl PolicyFrontMatter {
@@ -44,6 +46,10 @@ impl PolicyFrontMatter {
         if let Some(keys) = fields.take("approvers", faults, |node| node.each(keys::read)).map(BTreeSet::from_iter) {
             self.approvers = Some(self.approvers.as_ref().map_or(keys.clone(), |known| known & &keys));
         }
+        if let Some(places) = fields.take("decide_from", faults, |node| node.each(|place| place.word(&[("note", ())])))
+        {
+            self.lists_note = Some(self.lists_note.unwrap_or(true) && !places.is_empty());
+        }
         KEYS.known[1..].iter().any(|key| fields.get(key).is_some())
     }
 
@@ -62,6 +68,11 @@ impl PolicyFrontMatter {
             .chain(keys)
             .filter_map(|key| key.canonicalize().ok())
             .collect()
+    }
+
+    /// Whether a tick in the status note is a decision. A tick has no signature, so it never is under `approvers`.
+    pub fn decides_from_note(&self) -> bool {
+        self.lists_note == Some(true) && self.approvers.is_none()
     }
 
     pub fn accepts(&self, signer: Option<&str>) -> bool {

@@ -48,6 +48,7 @@ words! {
         Unconfined = "unconfined",
         Inferred = "inferred",
         Pool = "pool",
+        Delete = "delete",
     }
 }
 
@@ -139,6 +140,12 @@ impl Policy {
 pub struct Rules<'a>(Vec<&'a Row>);
 
 impl<'a> Rules<'a> {
+    /// Whether any row lets the source use `capability` for something in `folder`.
+    pub fn permit_within(&self, capability: Capability, folder: &str) -> bool {
+        let mut rows = self.0.iter().filter(|row| row.capability == capability && row.decision != Decision::Deny);
+        rows.any(|row| row.scopes.iter().any(|glob| glob.reaches_into(folder)))
+    }
+
     /// The row that decides the request. `None` if no row matches, which means denied.
     pub fn decide(&self, request: &PolicyRequest) -> Option<&'a Row> {
         // Ties are broken by the rule's text, so that reordering rows invalidates no approval.

@@ -131,7 +131,11 @@ impl BuiltIn for Agent {
 
     fn mismatch(&self, contract: &Contract) -> Option<Mismatch> {
         let is_output = |reply: &&WorkPath| contract.outputs.iter().any(|output| output.holds(reply));
-        if contract.outputs.is_empty() && contract.blocks.verify.is_none() && contract.trust_exit_code {
+        if contract.outputs.is_empty()
+            && contract.edits.is_empty()
+            && contract.blocks.verify.is_none()
+            && contract.trust_exit_code
+        {
             Some(Mismatch::new(
                 "verify",
                 "an agent's word is no evidence",

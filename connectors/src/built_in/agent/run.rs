@@ -71,5 +71,9 @@ fn prompt(with: &Agent, work: &Work) -> String {
         let schema = output.schema.as_ref().map(|schema| format!(", which must fit the JSON Schema {}", schema.json()));
         text += &format!("Write {kind} {path}{}.\n", schema.unwrap_or_default());
     }
+    if !task.edits.is_empty() {
+        text +=
+            &format!("You may change, create, move and delete files that match {}.\n", serde_json::json!(task.edits));
+    }
     format!("{text}No other file there is kept.\n\n{}{}", labelled(&parts), task.context.as_deref().unwrap_or_default())
 }

@@ -41,11 +41,8 @@ pub struct Cli {
 pub enum Command {
     /// Make a root with a starter policy and intents; never overwrites a file
     Init(Init),
-    /// Write a new intent from a template
-    New {
-        /// Its id, which puts it in intents/; or a workspace path
-        name: String,
-    },
+    /// Write a new intent from a template, or install a recipe
+    New(New),
     /// Say what is wrong with the files, when intents run next, and what this machine can enforce; runs nothing
     Check {
         /// Report on this file only; one that ends in .json is checked as a hello.task/v1 contract, and needs no root
@@ -204,6 +201,21 @@ pub struct At {
     /// Take this for the time (RFC 3339)
     #[arg(long, value_name = "TIME", value_parser = crate::root::parse_now)]
     pub now: Option<Timestamp>,
+}
+
+#[derive(Args)]
+pub struct New {
+    /// Its id, which puts it in intents/; or a workspace path
+    pub name: String,
+    /// A ready-made job for a vault
+    #[arg(long, value_name = "RECIPE", value_parser = crate::app::new::RECIPES.each_ref().map(|recipe| recipe.name))]
+    pub from: Option<String>,
+    /// Also write the policy rows that the recipe needs, to policies/NAME.md
+    #[arg(long, requires = "from")]
+    pub allow: bool,
+    /// For the recipe `news`: feed=URL
+    #[arg(value_name = "KEY=VALUE", requires = "from")]
+    pub values: Vec<String>,
 }
 
 #[derive(Args)]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use maud::{Markup, html};
 use mdos_ledger::Digest;
-use mdos_ledger::event::Artifact;
+use mdos_ledger::event::{Artifact, Change};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::text::{clip, count, size};
 use similar::{ChangeTag, TextDiff};
@@ -37,24 +37,40 @@ pub fn artifacts(overview: &Overview<'_>, artifacts: &[Artifact]) -> Markup {
                         code title=(made.sha256) { (made.sha256.short()) }
                     }
                 }
-                (body(overview.root, made, index, deadline))
+                (body(overview.root, made.replaces, Some(made.sha256), index, deadline))
             }
         }
         @if sorted.len() > MAX_ARTIFACTS { p.dim { "And " (count(sorted.len() - MAX_ARTIFACTS, "other")) "." } }
     }
 }
 
-/// Renders an artifact's diff. Diffs are cached by their two digests, because a page polls every second.
-fn body(root: &Root, made: &Artifact, index: usize, deadline: Instant) -> Markup {
-    static DRAWN: Mutex<BTreeMap<(Option<Digest>, Digest), Markup>> = Mutex::new(BTreeMap::new());
+pub fn changes(overview: &Overview<'_>, changes: &[Change]) -> Markup {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    html! {
+        @for (index, change) in changes.iter().take(MAX_ARTIFACTS).enumerate() {
+            details.card.file open[index < MAX_OPEN] {
+                summary { b { (parts::text(change)) } }
+                @if change.moved_from().is_none() { (body(overview.root, change.old_object(), change.new_object(), index, deadline)) }
+            }
+        }
+        @if changes.len() > MAX_ARTIFACTS { p.dim { "And " (count(changes.len() - MAX_ARTIFACTS, "other")) "." } }
+    }
+}
+
+/// The digests of a file before and after. `None` where there is no file.
+type Versions = (Option<Digest>, Option<Digest>);
+
+/// Renders a file's diff. Diffs are cached by their two digests, because a page polls every second.
+fn body(root: &Root, old: Option<Digest>, new: Option<Digest>, index: usize, deadline: Instant) -> Markup {
+    static DRAWN: Mutex<BTreeMap<Versions, Markup>> = Mutex::new(BTreeMap::new());
     let mut drawn = DRAWN.lock().unwrap_or_else(PoisonError::into_inner);
-    let key = (made.replaces, made.sha256);
+    let key = (old, new);
     if let Some(table) = drawn.get(&key).filter(|_| index < MAX_DIFFS) {
         return table.clone();
     } else if drawn.len() >= 3 * MAX_DIFFS {
         drawn.clear();
     }
-    match texts(root, made, index) {
+    match texts(root, key, index) {
         Ok((old, new)) => drawn.entry(key).or_insert(table(&old, &new, deadline)).clone(),
         Err(why) => html! { p.dim { (parts::words(&why.to_string())) } },
     }
@@ -65,7 +81,7 @@ fn change(made: &Artifact) -> &'static str {
         _ if made.append.is_some() => "appended",
         None => "new",
         Some(old) if old == made.sha256 => "unchanged",
-        Some(_) if made.replaces_edit => "replaced a hand-edited file",
+        Some(_) if made.displaces_unseen_edit.unwrap_or(made.replaces_edit) => "replaced a hand-edited file",
         Some(_) => "changed",
     }
 }
@@ -86,7 +102,7 @@ enum NotShown {
 }
 
 /// The text before and after.
-fn texts(root: &Root, made: &Artifact, index: usize) -> Result<(String, String), NotShown> {
+fn texts(root: &Root, (old, new): Versions, index: usize) -> Result<(String, String), NotShown> {
     let read = |what, digest: Digest| {
         let object = Objects::name(digest);
         let is_past_limit = index >= MAX_DIFFS;
@@ -98,8 +114,8 @@ fn texts(root: &Root, made: &Artifact, index: usize) -> Result<(String, String),
             StoredText::Text(text) => Ok(text),
         }
     };
-    let new = read("The file", made.sha256)?;
-    Ok((made.replaces.map(|old| read("What it replaced", old)).transpose()?.unwrap_or_default(), new))
+    let new = new.map(|new| read("The file", new)).transpose()?.unwrap_or_default();
+    Ok((old.map(|old| read("What it replaced", old)).transpose()?.unwrap_or_default(), new))
 }
 
 fn table(old: &str, new: &str, deadline: Instant) -> Markup {

@@ -33,6 +33,7 @@ pub fn view(overview: &Overview<'_>, id: &str, key: &SigningKey) -> Result<Marku
         p.lead { (parts::reason(&outcome.status())) }
         @if let Some(known) = known { (request::decisions(overview, &explanation, known, key)) (figures(overview, &explanation, known)) }
         ol.stages { @for stage in explanation.questions() { (self::stage(&stage)) } }
+        @if !evidence.changes.is_empty() { section { h2 { "Changes" } (diff::changes(overview, &evidence.changes)) } }
         @if !evidence.artifacts.is_empty() { section { h2 { "Artifacts" } (diff::artifacts(overview, &evidence.artifacts)) } }
         @if let Some(known) = known.as_ref().filter(|known| known.started.is_some()) { (logs(overview, known)) }
         @if let Some(contract) = contract.filter(|_| explanation.pending.is_none()) {

@@ -48,7 +48,7 @@ pub fn decisions(
     html! {
         @if let Some(request) = &explanation.pending {
             section.card.asks data-asks={ (id) " " (request.digest) } {
-                h2 { "It asks to run exactly this" }
+                h2 { @if request.request.result.is_some() { "It asks to make exactly these changes" } @else { "It asks to run exactly this" } }
                 (sections(&request.all_sections()))
                 p.digest { "Digest " code { (request.digest) } }
                 @if explanation.is_outdated {
@@ -88,7 +88,7 @@ fn verdicts(request: &RequestView, path: &dyn Fn(&'static str) -> String) -> Mar
     html! {
         div.verdicts {
             form.actions {
-                label {
+                @if request.request.result.is_none() { label {
                     "Covers"
                     select name="for" {
                         option value="" { "this one run" }
@@ -96,7 +96,7 @@ fn verdicts(request: &RequestView, path: &dyn Fn(&'static str) -> String) -> Mar
                             option value=(period) { "any inputs for " (words) }
                         }
                     }
-                }
+                } }
                 (button("main", "Approve", &path("approve"), &json!({"digest": request.digest})))
             }
             form.actions {

@@ -1,9 +1,14 @@
 //! Adds text to a note, changing none of the bytes that are there.
 
+mod footer;
+
+use std::ops::Range;
+
 use mdos_ledger::line::without_ending;
 use pulldown_cmark::{Event, HeadingLevel, Parser, Tag, TagEnd};
 
 use crate::glob::composed;
+use crate::note::{FrontMatter, front_matter};
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum AppendRefusal {
@@ -13,8 +18,17 @@ pub enum AppendRefusal {
     UncoversCheckbox,
 }
 
-/// The note with `text` at its end, or at the end of the section `under`, which is made if it is missing.
-pub fn splice(note: &[u8], text: &[u8], under: Option<&str>) -> Result<Vec<u8>, AppendRefusal> {
+/// Where text goes in a file.
+#[derive(Clone, Copy)]
+pub struct Position<'a> {
+    /// The heading of the section, which is made if it is missing.
+    pub under: Option<&'a str>,
+    /// The file is Markdown, so the text goes above a closing rule or a footer.
+    pub is_note: bool,
+}
+
+/// The note with `text` at its end, or at the end of a section.
+pub fn splice(note: &[u8], text: &[u8], Position { under, is_note }: Position<'_>) -> Result<Vec<u8>, AppendRefusal> {
     if note.starts_with(&[0xff, 0xfe]) || note.starts_with(&[0xfe, 0xff]) {
         return Err(AppendRefusal::Utf16);
     }
@@ -23,8 +37,14 @@ pub fn splice(note: &[u8], text: &[u8], under: Option<&str>) -> Result<Vec<u8>, 
     // Replace each invalid byte with `?`, so that offsets still match the note.
     let masked: String =
         note.utf8_chunks().map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len())).collect();
-    let found = under.and_then(|heading| section_end(&masked, heading));
-    let (before, after) = note.split_at(found.unwrap_or(note.len()));
+    let found = under.and_then(|heading| section(&masked, heading));
+    let whole = found.clone().unwrap_or(body_start(&masked)..note.len());
+    let footer = is_note.then(|| footer::start(&masked, whole.clone(), &String::from_utf8_lossy(text))).flatten();
+    let end = match footer.or(found.as_ref().map(|section| section.end)) {
+        Some(end) => after_last_text(&masked, end),
+        None => note.len(),
+    };
+    let (before, after) = note.split_at(end);
 
     let mut spliced = before.to_vec();
     let is_blank = before.strip_prefix("\u{feff}".as_bytes()).unwrap_or(before).is_empty();
@@ -43,7 +63,8 @@ pub fn splice(note: &[u8], text: &[u8], under: Option<&str>) -> Result<Vec<u8>, 
         spliced.extend([line.strip_suffix(b"\r").unwrap_or(line), ending].concat());
     }
     // Directly above an underlined heading, the text would become part of it.
-    if !after.is_empty() && !after.starts_with(b"#") && !after[0].is_ascii_whitespace() {
+    let stands_apart = [&b"#"[..], b"***", b"___"].iter().any(|start| after.starts_with(start));
+    if after.first().is_some_and(|first| !first.is_ascii_whitespace()) && !stands_apart {
         spliced.extend(ending);
     }
     spliced.extend(after);
@@ -60,33 +81,45 @@ pub fn unsplice(note: &[u8], text: &[u8]) -> Option<Vec<u8>> {
     Some([&lines[..at], &lines[at + added.len()..]].concat().concat())
 }
 
-/// The offset after the last line of the section that is not blank.
-fn section_end(note: &str, heading: &str) -> Option<usize> {
-    let name = |line: &str| composed(line.trim().trim_matches('#').trim()).to_lowercase();
-    let start = match crate::note::front_matter(note.trim_start_matches('\u{feff}')) {
-        crate::note::FrontMatter::Closed { body, .. } => body,
+/// The offset after the byte order mark and the front matter.
+fn body_start(note: &str) -> usize {
+    let text = note.trim_start_matches('\u{feff}');
+    let body = match front_matter(text) {
+        FrontMatter::Closed { body, .. } => body,
         _ => 0,
-    } + (note.len() - note.trim_start_matches('\u{feff}').len());
+    };
+    note.len() - text.len() + body
+}
+
+/// The offset after the last line before `end` that is not blank.
+fn after_last_text(note: &str, end: usize) -> usize {
+    let last = note[..end].trim_end().len();
+    note[last..end].find('\n').filter(|_| last > 0).map_or(end, |newline| last + newline + 1)
+}
+
+/// The span of a section, with its heading.
+fn section(note: &str, heading: &str) -> Option<Range<usize>> {
+    let name = |line: &str| composed(line.trim().trim_matches('#').trim()).to_lowercase();
+    let start = body_start(note);
     let mut depth = 0;
-    let mut open = None::<HeadingLevel>;
+    let mut open = None::<(HeadingLevel, usize)>;
     let mut end = note.len();
     for (event, span) in Parser::new(&note[start..]).into_offset_iter() {
         match event {
             Event::Start(Tag::BlockQuote(_) | Tag::List(_)) => depth += 1,
             Event::End(TagEnd::BlockQuote(_) | TagEnd::List(_)) => depth -= 1,
             Event::Start(Tag::Heading { level, .. }) if depth == 0 => match open {
-                Some(section) if level <= section => {
+                Some((section, _)) if level <= section => {
                     end = start + span.start;
                     break;
                 }
                 None if note[start + span.start..].lines().next().is_some_and(|line| name(line) == name(heading)) => {
-                    open = Some(level)
+                    open = Some((level, start + span.start))
                 }
                 _ => {}
             },
             _ => {}
         }
     }
-    let last = open.map(|_| note[..end].trim_end().len())?;
-    Some(note[last..end].find('\n').map_or(end, |newline| last + newline + 1))
+    open.map(|(_, heading)| heading..end)
 }

@@ -1,21 +1,24 @@
 //! The state of one operation, folded from its events.
 
+mod message;
+
 use std::sync::Arc;
 
 use crate::cache::foreign;
 use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 
+pub(crate) use message::made;
+pub use message::{evidence, links};
+
 use crate::chain::{Ledger, Untrusted};
 use crate::event::{
-    Artifact, Check, Committed, Ended, Event, Evidence, FileDigest, Held, Lease, Published, Run, Started, Terms,
-    Undone, WorkState,
+    Artifact, Change, Check, Committed, Ended, Event, Held, HeldResult, Lease, Published, Run, Started, Terms, Undone,
+    WorkState,
 };
 use crate::line::{Entry, Head};
-use crate::objects::Objects;
 use crate::occasion::{Cause, Occasion};
-use crate::text::{count, shell_word, wait_until};
-use crate::{Code, IntentId, OperationId, Reason, WorkPath};
+use crate::{Code, Digest, IntentId, OperationId, Reason, WorkPath};
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Operation {
@@ -29,6 +32,8 @@ pub struct Operation {
     pub phase: Phase,
     /// A person has asked to cancel the operation.
     pub is_cancelled: bool,
+    /// A person has approved its held result.
+    pub is_approved: bool,
     /// What `mdos undo` has reverted.
     pub undone: Option<Arc<Undone>>,
     /// Its latest entry.
@@ -48,6 +53,8 @@ pub enum Phase {
     Reconciling(Ended),
     /// A person said that it happened, and the commit is still to be written.
     Attested,
+    /// The work is verified, and a person must approve it before it is committed.
+    ResultHeld(Box<HeldResult>),
     Committed(Committed),
     Published(Committed, Published),
     Ended(WorkState, Ended),
@@ -76,6 +83,7 @@ impl Operation {
             appended: Vec::new(),
             started: None,
             is_cancelled: false,
+            is_approved: false,
             undone: None,
             phase: Phase::Queued(Reason::default()),
             head: entry.head,
@@ -112,6 +120,8 @@ impl Operation {
                 self.started = Some(Arc::new((**started).clone()));
                 Phase::Running
             }
+            Event::ResultHeld(held) => Phase::ResultHeld(held.clone()),
+            Event::Approved(_) if self.held_result().is_some() => return self.is_approved = true,
             Event::Committed(committed) => Phase::Committed(committed.clone()),
             Event::Published(published) => match self.committed() {
                 Some(committed) => Phase::Published(committed.clone(), published.clone()),
@@ -141,6 +151,8 @@ impl Operation {
             Phase::Held(held) => held.state,
             Phase::Running => WorkState::Running,
             Phase::Reconciling(_) => WorkState::Unknown,
+            Phase::ResultHeld(_) => WorkState::AwaitingApproval,
+            Phase::Published(_, published) if published.conflicted => WorkState::Failed,
             Phase::Committed(_) | Phase::Published(..) => WorkState::Done,
             Phase::Ended(_, Ended { retry_at: Some(_), .. }) => WorkState::Waiting,
             Phase::Ended(state, _) => *state,
@@ -150,7 +162,7 @@ impl Operation {
     /// Whether more events are to come.
     pub fn is_open(&self) -> bool {
         match &self.phase {
-            Phase::Queued(_) | Phase::Running | Phase::Reconciling(_) | Phase::Attested => true,
+            Phase::Queued(_) | Phase::Running | Phase::Reconciling(_) | Phase::Attested | Phase::ResultHeld(_) => true,
             Phase::Held(held) => !held.closed,
             Phase::Committed(committed) => committed.changes_workspace(),
             Phase::Published(..) => false,
@@ -165,6 +177,23 @@ impl Operation {
         }
     }
 
+    pub fn held_result(&self) -> Option<&HeldResult> {
+        if let Phase::ResultHeld(held) = &self.phase { Some(held) } else { None }
+    }
+
+    /// Whether its change set conflicted with the workspace, so that nothing of it was published.
+    pub fn has_conflicted(&self) -> bool {
+        matches!(&self.phase, Phase::Published(_, published) if published.conflicted)
+    }
+
+    /// The objects that its result consists of, and that publishing or undoing it reads.
+    pub fn objects(&self) -> Vec<Digest> {
+        let Some(result) = self.committed().or(self.held_result().map(|held| &held.commit)) else { return Vec::new() };
+        let made = if let Phase::Published(_, published) = &self.phase { &published.changes[..] } else { &[] };
+        let of_artifacts = result.artifacts.iter().flat_map(|made| [Some(made.sha256), made.replaces, made.template]);
+        of_artifacts.flatten().chain(result.changes().iter().chain(made).flat_map(Change::objects)).collect()
+    }
+
     /// The artifacts, which are empty until the operation is committed.
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         self.committed().into_iter().flat_map(|committed| &committed.artifacts)
@@ -173,6 +202,7 @@ impl Operation {
     pub fn run(&self) -> Option<&Run> {
         match &self.phase {
             Phase::Ended(_, ended) | Phase::Reconciling(ended) => Some(&ended.run),
+            Phase::ResultHeld(held) => Some(&held.commit.run),
             _ => self.committed().map(|committed| &committed.run),
         }
     }
@@ -189,7 +219,10 @@ impl Operation {
 
     /// What a person is asked to approve, or has rejected.
     pub fn terms(&self) -> Option<&Terms> {
-        if let Phase::Held(held) = &self.phase { held.terms.as_ref() } else { None }
+        match &self.phase {
+            Phase::Held(held) => held.terms.as_ref(),
+            _ => self.held_result().map(|held| &held.terms),
+        }
     }
 
     pub fn retry_at(&self) -> Option<Timestamp> {
@@ -215,7 +248,9 @@ impl Operation {
 
     /// Whether the operation failed when it may already have had part of its effect.
     pub fn may_have_half_happened(&self) -> bool {
-        matches!(&self.phase, Phase::Ended(WorkState::Failed | WorkState::Unverified, ended) if !ended.retryable)
+        let has_failed =
+            matches!(&self.phase, Phase::Ended(WorkState::Failed | WorkState::Unverified, ended) if !ended.retryable);
+        (has_failed || self.has_conflicted())
             && self.started.as_ref().is_some_and(|started| !started.is_safe_to_repeat())
     }
 
@@ -243,160 +278,21 @@ impl Operation {
             Phase::Held(held) => held.code,
             Phase::Running => Code::Running,
             Phase::Attested => Code::Attested,
+            Phase::ResultHeld(_) => Code::ApprovalNeeded,
             Phase::Committed(_) if self.is_open() => Code::Unpublished,
             Phase::Committed(_) => Code::Verified,
             Phase::Published(_, published) => published.withheld.first().map_or(Code::Verified, |file| file.code),
             Phase::Reconciling(ended) | Phase::Ended(_, ended) => ended.code,
         }
     }
-
-    /// The end of [`Self::reason`] that says what a person can do.
-    pub fn fix(&self) -> Option<String> {
-        match &self.phase {
-            Phase::Held(held) => held.fix.clone(),
-            Phase::Ended(WorkState::Unknown, _) => {
-                Some(format!("find out, then run `mdos resolve {} --happened` or `--not-happened`", self.id))
-            }
-            _ => None,
-        }
-    }
-
-    /// Why it is in its state, in one line.
-    pub fn reason(&self) -> String {
-        match (self.occasion.item(), &self.occasion.checkbox) {
-            (Some(item), _) => format!("{}: {}", item.path, self.bare_reason()),
-            (_, Some(checkbox)) => format!("{}:{}: {}", checkbox.key.note, checkbox.line, self.bare_reason()),
-            _ => self.bare_reason(),
-        }
-    }
-
-    /// [`Self::reason`] without its file or line prefix.
-    pub fn bare_reason(&self) -> String {
-        match self.lease().filter(|_| !matches!(self.phase, Phase::Held(_)) && self.undone.is_none()) {
-            Some(lease) => format!("on `{}`: {}", lease.name, self.phase_reason()),
-            None => self.phase_reason(),
-        }
-    }
-
-    fn phase_reason(&self) -> String {
-        if let Some(undone) = &self.undone {
-            return undone.summary();
-        }
-        match &self.phase {
-            Phase::Queued(reason) => reason.text.clone(),
-            Phase::Held(held) if held.closed => format!("the request was dropped: {}", held.reason),
-            Phase::Held(held) => held.reason.clone(),
-            Phase::Running => format!("attempt {}", self.attempts()),
-            Phase::Reconciling(ended) => {
-                let when = if self.lease().is_some() { ", once that worker can be asked" } else { "" };
-                format!("{}; its reconcile block is to say which{when}", ended.reason)
-            }
-            Phase::Attested => "a person says that it happened".into(),
-            Phase::Committed(_) if self.is_open() => "committed, and not yet published".into(),
-            Phase::Committed(committed) => evidence(committed),
-            Phase::Published(committed, published) => match &published.withheld[..] {
-                [] => {
-                    let moved = published.moved_to.as_ref().map(|to| format!("; moved to {to}")).unwrap_or_default();
-                    format!("{}{}{moved}{}", self.made(committed), evidence(committed), edits(committed, published))
-                }
-                [first] => format!("{} was not published: {}", first.path, first.reason),
-                all @ [first, ..] => {
-                    format!("{} were not published; {}: {}", count(all.len(), "file"), first.path, first.reason)
-                }
-            },
-            Phase::Ended(_, ended @ Ended { retry_at: Some(at), .. }) => {
-                format!("{}; attempt {} is due at {at:.0}", ended.reason, self.attempts() + 1)
-            }
-            Phase::Ended(WorkState::Unknown, ended) => format!("{}; {}", ended.reason, self.fix().unwrap_or_default()),
-            Phase::Ended(_, ended) => {
-                let parts = [Some(ended.reason.clone()), self.repeat_advice(), ended.not_before.map(wait_until)];
-                parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
-            }
-        }
-    }
-
-    /// Advice on repeating an operation that may have had part of its effect.
-    fn repeat_advice(&self) -> Option<String> {
-        if !self.may_have_half_happened() {
-            return None;
-        } else if matches!(self.occasion.cause, Cause::Slot | Cause::Change) {
-            return Some("it may have half happened, so this run is not tried again".into());
-        }
-        let item = self.occasion.item().map(|item| format!(" item={}", shell_word(item.path.as_str())));
-        let intent = match self.occasion.checkbox {
-            Some(_) => self.id.to_string(),
-            None => shell_word(self.intent.as_str()) + &item.unwrap_or_default(),
-        };
-        Some(format!("it may have half happened, so only `mdos run {intent}` repeats it"))
-    }
-
-    fn made(&self, committed: &Committed) -> String {
-        match &committed.artifacts[..] {
-            [only] if self.occasion.cause == Cause::Accept => format!("accepted {} as a person's; ", only.path),
-            _ => made(committed),
-        }
-    }
-}
-
-pub(crate) fn made(committed: &Committed) -> String {
-    match &committed.artifacts[..] {
-        [] => String::new(),
-        [only] if only.append.is_some() => format!("added to {}; ", only.path),
-        [only] => format!("wrote {}; ", only.path),
-        all => format!("wrote {}; ", count(all.len(), "file")),
-    }
 }
 
 impl Committed {
+    pub fn changes(&self) -> &[Change] {
+        self.edits.as_ref().map_or(&[], |set| &set.changes)
+    }
+
     pub fn changes_workspace(&self) -> bool {
-        !self.artifacts.is_empty() || self.moves.is_some()
-    }
-}
-
-impl Undone {
-    pub fn summary(&self) -> String {
-        let left =
-            self.left.first().map(|first| format!(", and {} left: {}: {}", self.left.len(), first.path, first.reason));
-        format!(
-            "undone: {} put back{}; outside effects stay",
-            count(self.reverted.len(), "file"),
-            left.unwrap_or_default()
-        )
-    }
-}
-
-/// Where to find a person's text that an artifact replaced.
-fn edits(committed: &Committed, published: &Published) -> String {
-    let is_appended =
-        |file: &&FileDigest| committed.artifacts.iter().any(|made| made.append.is_some() && made.path == file.path);
-    if committed.artifacts.iter().any(|made| made.append.is_some())
-        && let Some(save) = published.displaced.iter().find(is_appended)
-    {
-        return format!("; a save of {} crossed with that, and is kept as {}", save.path, Objects::name(save.sha256));
-    }
-    let mut edits = committed.artifacts.iter().filter(|artifact| artifact.replaces_edit);
-    match (edits.next().and_then(|artifact| artifact.replaces), edits.count()) {
-        (None, _) => String::new(),
-        (Some(digest), 0) => format!("; the hand-edited file that it replaced is kept as {}", Objects::name(digest)),
-        (Some(_), more) => format!("; {} hand-edited files that it replaced are kept as objects", more + 1),
-    }
-}
-
-/// Describes the evidence for a commit.
-pub fn evidence(committed: &Committed) -> String {
-    let has = |evidence| committed.evidence.contains(&evidence);
-    let evidence = match (has(Evidence::Schema), has(Evidence::VerifyBlock)) {
-        (true, true) => "passed its schema and verify block",
-        (true, false) => "passed its schema",
-        (false, true) => "passed its verify block",
-        _ if has(Evidence::Outputs) => "checked for presence only",
-        _ if has(Evidence::Reconcile) => "its reconcile block says that it happened",
-        _ if has(Evidence::Person) => "on a person's word",
-        _ => "exit-code only, with no other evidence",
-    };
-    match committed.run.killed_processes {
-        None => evidence.to_owned(),
-        Some(1) => format!("{evidence}; 1 running process was killed when it exited"),
-        Some(count) => format!("{evidence}; {count} running processes were killed when it exited"),
+        !self.artifacts.is_empty() || self.moves.is_some() || self.edits.is_some()
     }
 }

@@ -1,0 +1,212 @@
+//! Puts the state of an operation into words. Reports are made of these, so the words for an old entry must not change.
+
+use std::collections::BTreeSet;
+
+use super::{Operation, Phase};
+use crate::event::{Artifact, Committed, Ended, Evidence, FileDigest, Links, Published, Run, Undone, WorkState};
+use crate::objects::Objects;
+use crate::occasion::Cause;
+use crate::text::{count, shell_word, wait_until};
+use crate::{Code, WorkPath};
+
+impl Operation {
+    /// The end of [`Self::reason`] that says what a person can do.
+    pub fn fix(&self) -> Option<String> {
+        match &self.phase {
+            Phase::Held(held) => held.fix.clone(),
+            Phase::ResultHeld(_) => Some(format!("see `mdos explain {}`, then `approve` or `reject` it", self.id)),
+            Phase::Ended(WorkState::Unknown, _) => {
+                Some(format!("find out, then run `mdos resolve {} --happened` or `--not-happened`", self.id))
+            }
+            _ => None,
+        }
+    }
+
+    /// Why it is in its state, in one line.
+    pub fn reason(&self) -> String {
+        match (self.occasion.item(), &self.occasion.checkbox) {
+            (Some(item), _) => format!("{}: {}", item.path, self.bare_reason()),
+            (_, Some(checkbox)) => format!("{}:{}: {}", checkbox.key.note, checkbox.line, self.bare_reason()),
+            _ => self.bare_reason(),
+        }
+    }
+
+    /// [`Self::reason`] without its file or line prefix.
+    pub fn bare_reason(&self) -> String {
+        match self.lease().filter(|_| !matches!(self.phase, Phase::Held(_)) && self.undone.is_none()) {
+            Some(lease) => format!("on `{}`: {}", lease.name, self.phase_reason()),
+            None => self.phase_reason(),
+        }
+    }
+
+    fn phase_reason(&self) -> String {
+        if let Some(undone) = &self.undone {
+            return undone.summary();
+        }
+        match &self.phase {
+            Phase::Queued(reason) => reason.text.clone(),
+            Phase::Held(held) if held.closed => format!("the request was dropped: {}", held.reason),
+            Phase::Held(held) => held.reason.clone(),
+            Phase::Running => format!("attempt {}", self.attempts()),
+            Phase::Reconciling(ended) => {
+                let when = if self.lease().is_some() { ", once that worker can be asked" } else { "" };
+                format!("{}; its reconcile block is to say which{when}", ended.reason)
+            }
+            Phase::Attested => "a person says that it happened".into(),
+            Phase::Committed(_) if self.is_open() => "committed, and not yet published".into(),
+            Phase::ResultHeld(held) => format!("{}; {}", held.reason, self.fix().unwrap_or_default()),
+            Phase::Committed(committed) => evidence(committed) + &dropped(&committed.run),
+            Phase::Published(_, published) if published.conflicted => conflict(published),
+            Phase::Published(committed, published) => match &published.withheld[..] {
+                [] => {
+                    let moved = published.moved_to.as_ref().map(|to| format!("; moved to {to}")).unwrap_or_default();
+                    let remarks = [edits(self, committed, published), links(&committed.links), dropped(&committed.run)];
+                    format!("{}{}{moved}{}", self.made(committed), evidence(committed), remarks.concat())
+                }
+                [first] => format!("{} was not published: {}", first.path, first.reason),
+                all @ [first, ..] => {
+                    format!("{} were not published; {}: {}", count(all.len(), "file"), first.path, first.reason)
+                }
+            },
+            Phase::Ended(_, ended @ Ended { retry_at: Some(at), .. }) => {
+                format!("{}; attempt {} is due at {at:.0}", ended.reason, self.attempts() + 1)
+            }
+            Phase::Ended(WorkState::Unknown, ended) => format!("{}; {}", ended.reason, self.fix().unwrap_or_default()),
+            Phase::Ended(_, ended) => {
+                let parts = [Some(ended.reason.clone()), self.repeat_advice(), ended.not_before.map(wait_until)];
+                parts.into_iter().flatten().collect::<Vec<_>>().join("; ") + &dropped(&ended.run)
+            }
+        }
+    }
+
+    /// Advice on repeating an operation that may have had part of its effect.
+    fn repeat_advice(&self) -> Option<String> {
+        if !self.may_have_half_happened() {
+            return None;
+        } else if matches!(self.occasion.cause, Cause::Slot | Cause::Change) {
+            return Some("it may have half happened, so this run is not tried again".into());
+        }
+        let item = self.occasion.item().map(|item| format!(" item={}", shell_word(item.path.as_str())));
+        let intent = match self.occasion.checkbox {
+            Some(_) => self.id.to_string(),
+            None => shell_word(self.intent.as_str()) + &item.unwrap_or_default(),
+        };
+        Some(format!("it may have half happened, so only `mdos run {intent}` repeats it"))
+    }
+
+    fn made(&self, committed: &Committed) -> String {
+        match &committed.artifacts[..] {
+            [only] if self.occasion.cause == Cause::Accept => format!("accepted {} as a person's; ", only.path),
+            _ => made(committed),
+        }
+    }
+}
+
+pub(crate) fn made(committed: &Committed) -> String {
+    let written = match &committed.artifacts[..] {
+        [] => String::new(),
+        [only] if only.append.is_some() => format!("added to {}; ", only.path),
+        [only] => format!("wrote {}; ", only.path),
+        all => format!("wrote {}; ", count(all.len(), "file")),
+    };
+    let changed = match committed.changes() {
+        [] => String::new(),
+        [only] => format!("{only}; "),
+        [one, other] => format!("{one}, {other}; "),
+        all => {
+            format!("changed {}; ", count(all.iter().map(|change| &change.path).collect::<BTreeSet<_>>().len(), "file"))
+        }
+    };
+    written + &changed
+}
+
+impl Undone {
+    pub fn summary(&self) -> String {
+        let left =
+            self.left.first().map(|first| format!(", and {} left: {}: {}", self.left.len(), first.path, first.reason));
+        format!(
+            "undone: {} put back{}; outside effects stay",
+            count(self.reverted.len(), "file"),
+            left.unwrap_or_default()
+        )
+    }
+}
+
+/// Where to find a person's text that the operation displaced.
+fn edits(operation: &Operation, committed: &Committed, published: &Published) -> String {
+    let is_merged = |file: &&FileDigest| {
+        committed.artifacts.iter().any(|made| made.append.is_some() && made.path == file.path)
+            || committed.changes().iter().any(|change| change.path == file.path)
+    };
+    let has_merged = committed.edits.is_some() || committed.artifacts.iter().any(|made| made.append.is_some());
+    if has_merged && let Some(save) = published.displaced.iter().find(is_merged) {
+        return format!("; a save of {} crossed with that, and is kept as {}", save.path, Objects::name(save.sha256));
+    }
+    let displaces = |made: &&Artifact| made.displaces_unseen_edit.unwrap_or(made.replaces_edit);
+    let mut edits = committed.artifacts.iter().filter(displaces);
+    let Some(first) = edits.next() else { return String::new() };
+    let kept = match (first.replaces, edits.count()) {
+        (None, _) => return String::new(),
+        (Some(digest), 0) => format!("; the hand-edited file that it replaced is kept as {}", Objects::name(digest)),
+        (Some(_), more) => format!("; {} hand-edited files that it replaced are kept as objects", more + 1),
+    };
+    // The reports of the first release must replay as they were, and have no such advice.
+    match first.displaces_unseen_edit {
+        Some(_) => format!("{kept}, and `mdos undo {}` puts that back", operation.id),
+        None => kept,
+    }
+}
+
+fn conflict(published: &Published) -> String {
+    let Some(first) = published.withheld.first() else { return String::new() };
+    let mut stuck = published.withheld[1..].iter().filter(|file| file.code == Code::FileEdited);
+    let outcome = match stuck.next() {
+        None => "no file was changed".to_owned(),
+        Some(file) => format!("its changes were taken back, except in {}, which has been edited since", file.path),
+    };
+    format!("{outcome}, because {} conflicts: {}", first.path, first.reason)
+}
+
+pub fn links(links: &Links) -> String {
+    let mut text = String::new();
+    if links.mended > 0 {
+        text += &format!("; mended {}", count(links.mended, "link"));
+    }
+    if !links.broken.is_empty() {
+        let named: Vec<_> =
+            links.broken.iter().take(3).map(|link| format!("`{}` in {}", link.target, link.note)).collect();
+        let more = if links.broken_count > named.len() { ", …" } else { "" };
+        text +=
+            &format!("; broke {} that it may not mend: {}{more}", count(links.broken_count, "link"), named.join(", "));
+    }
+    text
+}
+
+fn dropped(run: &Run) -> String {
+    if run.dropped.is_empty() {
+        return String::new();
+    }
+    let named: Vec<_> = run.dropped.iter().take(3).map(WorkPath::as_str).collect();
+    let more = if run.dropped.len() > named.len() { " and others" } else { "" };
+    format!("; its changes to {}{more} were dropped, since neither `outputs` nor `edits` names them", named.join(", "))
+}
+
+/// Describes the evidence for a commit.
+pub fn evidence(committed: &Committed) -> String {
+    let has = |evidence| committed.evidence.contains(&evidence);
+    let evidence = match (has(Evidence::Schema), has(Evidence::VerifyBlock)) {
+        (true, true) => "passed its schema and verify block",
+        (true, false) => "passed its schema",
+        (false, true) => "passed its verify block",
+        _ if has(Evidence::Outputs) => "checked for presence only",
+        _ if has(Evidence::Changes) => "checked for changes only",
+        _ if has(Evidence::Reconcile) => "its reconcile block says that it happened",
+        _ if has(Evidence::Person) => "on a person's word",
+        _ => "exit-code only, with no other evidence",
+    };
+    match committed.run.killed_processes {
+        None => evidence.to_owned(),
+        Some(1) => format!("{evidence}; 1 running process was killed when it exited"),
+        Some(count) => format!("{evidence}; {count} running processes were killed when it exited"),
+    }
+}

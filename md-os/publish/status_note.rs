@@ -1,0 +1,105 @@
+//! Writes mdos's part of the status note. That part lies between two comments, and text outside them stays.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use mdos_ledger::Digest;
+use mdos_ledger::objects::Objects;
+use mdos_workspace::layout::{Layout, resolve};
+
+use super::read_note;
+use super::splice::Splice;
+use crate::observe::writers::require_saved;
+
+const BEGIN: &str = "<!-- mdos rewrites everything from here to its closing comment: ";
+const END: &str = "<!-- mdos: end -->";
+/// Each box has this comment, with the id of the request that a tick makes.
+const BOX: &str = "<!-- mdos: box ";
+
+/// A line with a box that a person can tick.
+pub fn checkbox(label: &str, id: &str) -> String {
+    format!("- [ ] {label} {BOX}{id} -->")
+}
+
+/// The id of the box on this line, and whether it is ticked. A plugin may have added a date after the comment.
+fn read_box(line: &str) -> Option<(&str, bool)> {
+    let (status, rest) = line.strip_prefix(['-', '*', '+'])?.strip_prefix(" [")?.split_once(']')?;
+    Some((rest.split_once(BOX)?.1.split_once(' ')?.0, status.eq_ignore_ascii_case("x")))
+}
+
+fn ticked_in(text: &str) -> Vec<String> {
+    text.lines().filter_map(read_box).filter(|(_, is_ticked)| *is_ticked).map(|(id, _)| id.to_owned()).collect()
+}
+
+/// The ids of the boxes that are ticked.
+pub fn ticked(note: &Path) -> io::Result<Vec<String>> {
+    require_saved(note)?;
+    Ok(ticked_in(&String::from_utf8_lossy(&read_note(note)?.unwrap_or_default())))
+}
+
+/// A digest of the text that does not change with its ticks, its line endings or its blank lines.
+fn checksum(body: &str) -> String {
+    let lines = body.lines().map(|line| read_box(line).map_or(line.trim_end(), |(id, _)| id));
+    Digest::of(lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")).short()
+}
+
+/// mdos's part of an existing note.
+struct Part {
+    span: Range<usize>,
+    /// The checksum of the text that mdos wrote.
+    written: String,
+    body: String,
+}
+
+impl Part {
+    fn find(note: &[u8]) -> Option<Self> {
+        let position = |text: &str, from: usize| {
+            note[from..].windows(text.len()).position(|window| window == text.as_bytes()).map(|at| from + at)
+        };
+        let start = position(BEGIN, 0)?;
+        let end = position(END, start);
+        let inside = String::from_utf8_lossy(&note[start + BEGIN.len()..end.unwrap_or(note.len())]);
+        let (written, body) = inside.split_once(" -->").unwrap_or(("", &inside));
+        Some(Self {
+            span: start..end.map_or(note.len(), |end| end + END.len()),
+            written: written.into(),
+            body: body.into(),
+        })
+    }
+}
+
+/// Brings the note up to date. If a person had typed in mdos's part, returns the object that keeps their version.
+pub fn write(layout: &Layout, note: &Path, body: &str) -> io::Result<Option<Digest>> {
+    let target = resolve(note);
+    let draft = target.with_file_name(".mdos-status.tmp");
+    let splice = Splice { layout, target: &target, draft: &draft };
+    let sum = checksum(body);
+    let mut kept = Ok(None);
+    let mut edit = |old: &[u8]| {
+        let part = Part::find(old);
+        let is_edited = part.as_ref().is_some_and(|part| part.written != checksum(&part.body));
+        if part.as_ref().is_some_and(|part| part.written == sum) && !is_edited {
+            return None;
+        } else if is_edited {
+            kept = Objects::of(&layout.ledger).put_bytes(old).map(Some);
+            kept.as_ref().ok()?;
+        }
+        // A box that was ticked since the cycle looked stays ticked, for the next cycle.
+        let ticks = ticked_in(&String::from_utf8_lossy(old));
+        let with_tick = |line: &str| match read_box(line) {
+            Some((id, _)) if ticks.iter().any(|ticked| ticked == id) => line.replacen("[ ]", "[x]", 1) + "\n",
+            _ => format!("{line}\n"),
+        };
+        let own = format!("{BEGIN}{sum} -->\n{}\n{END}", body.lines().map(with_tick).collect::<String>());
+        Some(match part {
+            Some(Part { span, .. }) => [&old[..span.start], own.as_bytes(), &old[span.end..]].concat(),
+            None => [old, if old.is_empty() { b"" } else { b"\n\n" }, own.as_bytes(), b"\n"].concat(),
+        })
+    };
+    // The first run may only finish what a crash cut short.
+    for _ in 0..1 + usize::from(splice.is_begun()) {
+        splice.run(&mut edit, |_, _| Ok(()))?;
+    }
+    kept
+}
