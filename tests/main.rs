@@ -58,6 +58,7 @@ mod serve;
 mod simulation;
 mod ticking;
 mod undo;
+mod vault;
 mod verification;
 mod waits;
 mod watch;

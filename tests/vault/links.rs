@@ -1,0 +1,51 @@
+//! `[[links]]` as inputs, and the links to a file that moves.
+
+use super::vault;
+
+#[test]
+fn a_link_is_an_input_wherever_its_note_is() {
+    for inputs in
+        ["['[[Reading list]]']", "[[Reading list]]", "['[[reading list|books]]']", "['[[deep/Reading list#To read]]']"]
+    {
+        let root = vault();
+        root.note("very/deep/Reading list.md", "books\n");
+        root.job("copy", &format!("inputs: {inputs}\noutputs: out/copy"), r#"cp "$MDOS_INPUT_1" out/copy"#)
+            .cycle()
+            .exits(0);
+        root.holds("out/copy", "books\n");
+    }
+}
+
+#[test]
+fn a_link_to_no_note_waits_and_one_to_two_is_refused() {
+    let root = vault();
+    root.job("copy", "inputs: ['[[List]]']\noutputs: out/copy", r#"cp "$MDOS_INPUT_1" out/copy"#).cycle();
+    root.is("copy", "waiting", "List");
+    root.note("a/List.md", "a\n").note("b/List.md", "b\n").cycle().exits(1).says("could be `a/List.md` or `b/List.md`");
+    root.remove("workspace/a").cycle().exits(0);
+    root.holds("out/copy", "b\n");
+}
+
+#[test]
+fn a_move_mends_the_links_that_it_may_and_reports_the_others() {
+    let root = vault();
+    let links = |name: &str, address: &str| {
+        format!("[[{name}]] ![[{name}#Top|shown]] [text]({address}) `[[Old plan]]` [[Old plans]]\n")
+    };
+    root.note("n/Old plan.md", "plan\n").note("n/index.md", &links("Old plan", "Old%20plan.md"));
+    root.note("other.md", "[[old plan]]\n");
+    let ran = root.job("rename", "edits: [n/]", "mv 'n/Old plan.md' 'n/New plan.md'").cycle().exits(0);
+    ran.says("mended 3 links").says("broke 1 link").says("other.md");
+    root.holds("n/index.md", &links("New plan", "New%20plan.md")).holds("other.md", "[[old plan]]\n");
+    root.mdos("undo rename").exits(0);
+    root.holds("n/index.md", &links("Old plan", "Old%20plan.md"));
+}
+
+#[test]
+fn a_move_to_another_folder_changes_only_the_links_that_have_a_path() {
+    let root = vault();
+    root.note("n/a.md", "![](pic.png) [[b]]\n").note("n/pic.png", "").note("x/pic.png", "");
+    root.note("n/b.md", "[[a]] [[n/a]]\n");
+    root.job("file", "edits: [n/, done/]", "mv n/a.md done/a.md").cycle().exits(0);
+    root.holds("n/b.md", "[[a]] [[done/a]]\n").holds("done/a.md", "![](../n/pic.png) [[b]]\n");
+}
