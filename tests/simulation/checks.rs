@@ -78,6 +78,8 @@ impl Ending<'_> {
             match &entry.event {
                 Some(Event::Repaired(repaired)) => self.repairs.push(repaired.clone()),
                 Some(Event::Ticked(Ticked { edit: None, .. })) => self.outcomes.extend(["ticked by hand".into()]),
+                // An undo of a change set that conflicts leaves all as it was.
+                Some(Event::Undone(undone)) if undone.reverted.is_empty() && undone.intent.as_str() == "tidy" => {}
                 Some(Event::Undone(undone)) => self.outcomes.extend([format!("undone {}", undone.intent)]),
                 Some(Event::Committed(_)) => commits.push(entry.trace.clone()),
                 _ => {}
@@ -99,6 +101,11 @@ impl Ending<'_> {
 
     fn text(&self, path: &str) -> Option<&str> {
         str::from_utf8(self.tree.get(Path::new(path))?.as_ref()?).ok()
+    }
+
+    /// Whether a person has saved a file at or below `path` while mdos was at work on it.
+    fn has_save_in(&self, path: &str) -> bool {
+        self.world.typed.iter().any(|(at, text)| at.starts_with(path) && text.starts_with("typed before step"))
     }
 
     fn nothing_acknowledged_is_lost(&self) -> Result<()> {
@@ -140,6 +147,8 @@ impl Ending<'_> {
             let is_note = path.extension().is_some_and(|ending| ending == "md");
             let is_right = |place: &Path| match place.extension() {
                 Some(ending) if ending == "kept" => self.is_reported(place) || !is_note,
+                // A change set may have moved the note to another folder.
+                _ if is_note && path.starts_with("workspace/n") => place.file_name() == path.file_name(),
                 _ if is_note => place == path,
                 _ => is_lasting(place),
             };
@@ -160,7 +169,9 @@ impl Ending<'_> {
     fn all_is_finished(&self, story: &Story) -> Result<()> {
         for job in story.due {
             let may_be_unknown = ["send", "call", "dies"].contains(job);
-            ensure!(self.is("done", job) || may_be_unknown && self.is("unknown", job), "`{job}` did not get done");
+            let has_conflicted = *job == "tidy" && self.is("failed", job) && self.has_save_in("workspace/n");
+            let has_ended = self.is("done", job) || may_be_unknown && self.is("unknown", job) || has_conflicted;
+            ensure!(has_ended, "`{job}` did not get done");
         }
         for open in self.state.open_operations() {
             let needs_person = matches!(open.state(), WorkState::Unknown | WorkState::AwaitingApproval);
@@ -183,6 +194,30 @@ impl Ending<'_> {
         Ok(())
     }
 
+    fn a_change_set_is_whole_or_absent(&self, stands: bool) -> Result<()> {
+        for (name, text, is_new) in [
+            ("a.md", "tidied", true),
+            ("new.md", "created", true),
+            ("run.sh", "true", true),
+            ("sub/b.md", "typed by hand", true),
+            ("b.md", "typed by hand", false),
+            ("old.txt", "obsolete", false),
+        ] {
+            let path = format!("workspace/n/{name}");
+            let held = self.text(&path);
+            // A save that crosses a move or a deletion may leave a file at either place.
+            let is_crossed = match name {
+                "a.md" => false,
+                "b.md" | "sub/b.md" => self.has_save_in("workspace/n/b.md") || self.has_save_in("workspace/n/sub"),
+                _ => self.has_save_in(&path),
+            };
+            let times = held.unwrap_or_default().matches(text).count();
+            let is_right = if stands == is_new { times == 1 } else { times == 0 && (held.is_none() || name == "a.md") };
+            ensure!(is_right || is_crossed && times <= 1, "half a change set: {path} has {held:?}");
+        }
+        Ok(())
+    }
+
     fn the_workspace_matches_the_ledger(&self) -> Result<()> {
         let stands = |job| self.is("done", job) && !self.is("undone", job);
         let is_edited =
@@ -197,6 +232,13 @@ impl Ending<'_> {
         }
         for note in ["workspace/log.md", "workspace/out/fresh.md"] {
             ensure!(count(note, "logged") == usize::from(stands("log")), "{note} has {:?}", self.text(note));
+        }
+        if self.text("workspace/n/a.md").is_some() {
+            self.a_change_set_is_whole_or_absent(stands("tidy"))?;
+            ensure!(count("workspace/n/a.md", "drafted") == usize::from(stands("draft")), "the held result is wrong");
+        }
+        if let Some(note) = self.text("workspace/mdos.md").filter(|_| !self.world.has_had_open_writer) {
+            ensure!(note.matches("## Needs you").count() == 1, "the status note has {note:?}");
         }
         if let Some(todo) = self.text("workspace/todo.md") {
             let is_ticked = todo.starts_with("- [x] Call") && todo.matches('✅').count() == 1;

@@ -151,7 +151,29 @@ pub const NFS: Story = Story {
 /// Two jobs run at once, an end shares its sync with the next start, and `HEAD` lags behind the journal.
 pub const QUEUE: Story = Story { name: "queue", jobs: QUEUED, prelude: |_| (), acts: &[Mdos("run-once")], due: QUEUED };
 
-pub const ALL: [&Story; 9] = [&QUEUE, &NFS, &CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
+/// One job edits, creates, moves and deletes files, the result of another waits for approval, and there is a status note.
+pub const EDITS: Story = Story {
+    name: "edits",
+    jobs: &["tidy", "draft"],
+    prelude: |rig| {
+        rig.root.write("mdos.yaml", rig.root.read("mdos.yaml") + "status_note: mdos.md\n");
+    },
+    acts: &[Mdos("run-once"), Type("workspace/n/a.md"), Mdos("approve draft"), Mdos("run-once")],
+    due: &["tidy"],
+};
+
+pub const UNDO_EDITS: Story = Story {
+    name: "undo-edits",
+    jobs: &["tidy"],
+    prelude: |rig| {
+        rig.run("run-once", &Fault::None).ran.exits(0);
+    },
+    acts: &[Type("workspace/n/a.md"), Mdos("undo tidy")],
+    due: &["tidy"],
+};
+
+pub const ALL: [&Story; 11] =
+    [&EDITS, &UNDO_EDITS, &QUEUE, &NFS, &CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
 
 /// It marks damaged bytes, which must be kept like a person's.
 const DAMAGED: &str = "typed into the ledger";
@@ -194,6 +216,13 @@ fn add(root: &Root, job: &str) {
             "outputs: out/lie",
             &(block("sh run", "echo lie > out/lie") + &block("sh verify", "false")),
         ),
+        "tidy" => {
+            let script = "sed -i '1i tidied' n/a.md; echo created > n/new.md; echo true > n/run.sh; chmod +x n/run.sh\n\
+                mkdir n/sub; mv n/b.md n/sub/b.md; rm n/old.txt";
+            root.write("workspace/n/a.md", "one\ntyped first\n").write("workspace/n/b.md", "typed by hand\n");
+            root.write("workspace/n/old.txt", "obsolete\n").job(job, "edits: [n/]", script)
+        }
+        "draft" => root.job(job, "approval: result\nedits: [n/a.md]", "sed -i 's/^one$/drafted/' n/a.md"),
         "asked" => root.job(job, &write("approval: required"), &effect),
         "poke" => root.job(job, &write("when: manual"), &effect),
         "dies" => root.job(job, WRITES_HOME, &format!("{effect}; kill -9 $$")),
@@ -207,7 +236,8 @@ impl Story {
         let has_long_queue = self.name == QUEUE.name;
         let rig = Rig { root: Root::new(), omitted: String::new(), is_on_nfs: self.name == NFS.name, has_long_queue };
         let settings = format!("timezone: UTC\njobs: {}\n", if has_long_queue { 2 } else { 1 });
-        let rows = "| allow | `**` | run | `*` |\n| allow | `**` | output | `log.md` |\n";
+        let rows = "| allow | `**` | run | `*` |\n| allow | `**` | output | `log.md`, `n/**` |\n\
+            | allow | `**` | delete | `n/**` |\n";
         rig.root.write("workspace/policies/more.md", format!("{HEADER}{rows}"));
         rig.root.write("mdos.yaml", settings).write("~/tape", "").write(".mdos/lock", "");
         self.jobs.iter().for_each(|job| add(&rig.root, job));
