@@ -110,6 +110,15 @@ fn a_jobs_own_edits_do_not_trigger_it_but_a_persons_do() {
 }
 
 #[test]
+fn a_job_that_edits_each_file_runs_once_for_each_version_that_a_person_made() {
+    let root = with_notes(vault());
+    root.job("stamp", "each: 'n/*.md'\nedits: ['${item}']", r#"echo stamp >> "$MDOS_ITEM""#).cycle().exits(0);
+    root.shell("touch -d yesterday workspace/n/*").exits(0);
+    root.is_idle().note("n/a.md", "typed\n").cycle().exits(0);
+    root.holds("n/a.md", "typed\nstamp\n").holds("n/b.md", "b\nstamp\n");
+}
+
+#[test]
 fn a_persons_edit_during_the_run_triggers_it_again() {
     let root = with_notes(vault());
     root.slow_job("count", "when: changed\nedits: [n/]", "cat n/c.md > n/a.md");

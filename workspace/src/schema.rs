@@ -1,9 +1,13 @@
 //! JSON Schemas (draft 2020-12), and checking an output against one.
+//!
+//! Validators are built only with the functions of `jsonschema` that are not generic. Its builder would have them all
+//! compiled again in this crate, which is optimised. Without its default features it fetches no other document.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use jsonschema::{Draft, Validator};
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{ReferencingError, Validator};
 use mdos_ledger::text::clip;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -63,8 +67,7 @@ impl Schema {
         if self.0.as_object().is_some_and(|schema| schema.is_empty()) {
             return Err(SchemaError::Empty);
         }
-        let options = jsonschema::options().with_draft(Draft::Draft202012).offline();
-        options.build(&self.0).map(Compiled).map_err(|error| describe(&error))
+        jsonschema::draft202012::new(&self.0).map(Compiled).map_err(|error| describe(&error))
     }
 }
 
@@ -75,6 +78,8 @@ pub enum SchemaError {
     /// A value breaks the schema, or a schema breaks the rules for schemas. `place` is a JSON pointer.
     #[error("{}{message}", if place.is_empty() { String::new() } else { format!("at {place}: ") })]
     Violation { place: String, message: String },
+    #[error("a `$ref` leads outside it, and other documents are not fetched")]
+    OtherDocument,
     #[error("a schema can check at most 64 MiB at once")]
     TooLarge,
     #[error("it is not JSON: {0}")]
@@ -93,7 +98,7 @@ impl Compiled {
     /// Compiles a third party's schema, in the draft that it names. `None` if it is invalid, or refers to another
     /// document.
     pub fn foreign(schema: &Json) -> Option<Self> {
-        jsonschema::options().offline().build(schema).ok().map(Self)
+        jsonschema::validator_for(schema).ok().map(Self)
     }
 
     pub fn check(&self, value: &Json) -> Result<(), SchemaError> {
@@ -133,6 +138,9 @@ impl Compiled {
 }
 
 fn describe(error: &jsonschema::ValidationError<'_>) -> SchemaError {
+    if matches!(error.kind(), ValidationErrorKind::Referencing(ReferencingError::Unretrievable { .. })) {
+        return SchemaError::OtherDocument;
+    }
     // The offending value is part of the message, and may be the whole document.
     let message = error.to_string();
     let message = if message.len() > 300 { clip(&error.masked().to_string(), 300) } else { message };

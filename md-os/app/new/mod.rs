@@ -63,9 +63,11 @@ pub fn new(root: &Root, name: &str, from: Option<&FromRecipe<'_>>) -> Result<New
     let mut new = NewIntent { intent: id, source: source.clone(), others: Vec::new(), rows: Vec::new(), policy: None };
     let mut files = vec![(source.clone(), TEMPLATE.replace("NAME", &plain_name))];
     if let Some(from) = from {
-        files = Recipe::named(from.name)?.intents(&source, &plain_name, &from.values)?;
+        let recipe = Recipe::named(from.name)?;
+        files = recipe.intents(&source, &plain_name, &from.values)?;
         new.others = files.iter().map(|(path, _)| path.clone()).filter(|path| *path != source).collect();
         new.rows = recipes::rows(root, &workspace, &files)?;
+        new.rows.extend(recipe.delete_row(&source));
     }
     files.iter().try_for_each(|(path, _)| require_free_id(path, &workspace))?;
     if from.is_some_and(|from| from.allow) {

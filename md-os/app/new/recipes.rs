@@ -17,6 +17,10 @@ pub struct Recipe {
     pub name: &'static str,
     /// Each intent, with what its file's name adds to the name that the person chose.
     intents: &'static [(&'static str, &'static str)],
+    /// Each value that a person can give as `KEY=VALUE`, with the quoted sample in the front matter that it replaces.
+    values: &'static [(&'static str, &'static str)],
+    /// The folder from which its first intent removes files. No key of an intent says that in advance.
+    deletes: Option<&'static str>,
 }
 
 macro_rules! recipe {
@@ -27,22 +31,20 @@ macro_rules! recipe {
                 ("", include_str!(concat!("../../starter/recipes/", $name, ".md"))),
                 $(($suffix, include_str!(concat!("../../starter/recipes/", $name, $suffix, ".md"))),)*
             ],
+            values: &[],
+            deletes: None,
         }
     };
 }
 
 pub const RECIPES: [Recipe; 6] = [
-    recipe!("news", "-feed"),
+    Recipe { values: &[("feed", "https://example.org/feed.xml")], ..recipe!("news", "-feed") },
     recipe!("clip"),
     recipe!("rollover"),
     recipe!("weekly-review"),
-    recipe!("file-inbox", "-tags"),
+    Recipe { deletes: Some("Inbox/"), ..recipe!("file-inbox", "-tags") },
     recipe!("rename-scans"),
 ];
-
-/// The address and the host that `news-feed.md` has until `feed=` gives others.
-const SAMPLE_FEED: &str = "https://example.org/feed.xml";
-const SAMPLE_HOST: &str = "example.org:443";
 
 impl Recipe {
     pub(super) fn named(name: &str) -> Result<&'static Self> {
@@ -58,29 +60,44 @@ impl Recipe {
         name: &str,
         values: &BTreeMap<String, String>,
     ) -> Result<Vec<(WorkPath, String)>> {
-        let takes_feed = self.intents.iter().any(|(_, text)| text.contains(SAMPLE_FEED));
-        if let Some(stray) = values.keys().find(|key| *key != "feed" || !takes_feed) {
-            return Err(usage(
-                format!("the recipe `{}` takes no `{stray}`", self.name),
-                "leave it out, and edit the new intent",
-            ));
-        }
-        let feed = values.get("feed").map_or(SAMPLE_FEED, String::as_str);
-        let address =
-            Address::parse(feed).map_err(|cause| usage(format!("`feed`: {cause}"), "give the feed's whole address"))?;
-        let quoted = |text: &str| serde_json::json!(text).to_string();
+        let replacements = self.replacements(values)?;
         let stem = source.as_ref().with_extension("");
         let file = |(suffix, text): &(&str, &str)| {
             let path = WorkPath::new(format!("{}{suffix}.md", stem.display())).map_err(anyhow::Error::msg)?;
-            let text =
-                text.replace("NAME", name).replace(&quoted(SAMPLE_HOST), &quoted(&address.endpoint().to_string()));
-            Ok((
-                if suffix.is_empty() { source.clone() } else { path },
-                text.replace(&quoted(SAMPLE_FEED), &quoted(feed)),
-            ))
+            let replace = |text: String, (sample, value): &(String, String)| text.replace(sample, value);
+            let text = replacements.iter().fold(text.replace("NAME", name), replace);
+            Ok((if suffix.is_empty() { source.clone() } else { path }, text))
         };
         self.intents.iter().map(file).collect()
     }
+
+    /// Each sample with the value that takes its place, both quoted. A web address also replaces its sample's host.
+    fn replacements(&self, given: &BTreeMap<String, String>) -> Result<Vec<(String, String)>> {
+        let quoted = |text: &str| serde_json::json!(text).to_string();
+        let mut replacements = Vec::new();
+        for (key, value) in given {
+            let Some((_, sample)) = self.values.iter().find(|(known, _)| known == key) else {
+                let fix = "leave it out, and edit the new intent";
+                return Err(usage(format!("the recipe `{}` takes no `{key}`", self.name), fix));
+            };
+            replacements.push((quoted(sample), quoted(value)));
+            if let Ok(sample) = Address::parse(sample) {
+                let address = Address::parse(value)
+                    .map_err(|cause| usage(format!("`{key}`: {cause}"), "give a whole web address"))?;
+                replacements.push((quoted(&sample.endpoint().to_string()), quoted(&address.endpoint().to_string())));
+            }
+        }
+        Ok(replacements)
+    }
+
+    /// The row that lets the intent at `source` remove files, if it does.
+    pub(super) fn delete_row(&self, source: &WorkPath) -> Option<String> {
+        self.deletes.map(|folder| row(Capability::Delete, folder, source))
+    }
+}
+
+fn row(capability: Capability, glob: &str, source: &WorkPath) -> String {
+    PolicyRequest::new(capability, glob, false).allowing_row(source, Glob::new(glob).ok().as_ref())
 }
 
 /// The rows that allow all that the intents declare, on any day. Fails if an intent would be invalid in this root.
@@ -109,9 +126,6 @@ fn rows_of(intent: &Intent) -> Vec<String> {
     let outputs =
         contract.outputs.iter().map(|output| format!("{}{}", output.path, if output.tree { "/" } else { "" }));
     let written = outputs.chain(contract.timing.move_to.iter().map(|folder| format!("{folder}/")));
-    // Of these recipes, those that take files out of their folders are the ones that ask first.
-    let removed =
-        if contract.approves_result { globs(&contract.edits).into_iter().take(1).collect() } else { Vec::new() };
     let persona = intent.profile().calls_model.then(|| mdos_workspace::agents::PERSONA.to_owned());
     let scopes = [
         (
@@ -120,15 +134,11 @@ fn rows_of(intent: &Intent) -> Vec<String> {
                 .concat(),
         ),
         (Capability::Output, written.map(|path| intent.on_any_day(&path)).chain(globs(&contract.edits)).collect()),
-        (Capability::Delete, removed),
     ];
     let mut rows: Vec<_> =
         named_requests(intent).iter().map(|request| request.allowing_row(&intent.source, None)).collect();
     for (capability, scopes) in scopes {
-        let row = |scope: String| {
-            PolicyRequest::new(capability, &scope, false).allowing_row(&intent.source, Glob::new(&scope).ok().as_ref())
-        };
-        rows.extend(scopes.into_iter().map(row));
+        rows.extend(scopes.iter().map(|scope| row(capability, scope, &intent.source)));
     }
     if !contract.handles.is_empty() {
         rows.push(format!("| allow | `**/*.md` | run | `{}` |", mdos_workspace::glob::escape(intent.id.as_str())));
