@@ -180,6 +180,15 @@ impl From<Digest> for SessionId {
 }
 
 impl WorkPath {
+    /// The path for a file whose own name is taken: that name, with a part of its digest.
+    pub fn with_digest(&self, digest: crate::Digest) -> Self {
+        let path: &Path = self.as_ref();
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let name = format!("{}-{}", &stem[..stem.floor_char_boundary(200)], digest.short());
+        let unique = path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default());
+        Self::new(unique.to_string_lossy()).unwrap_or_else(|_| self.clone())
+    }
+
     /// `path` relative to the folder `base`.
     pub fn below(base: &Path, path: &Path) -> Result<Self, &'static str> {
         let relative = path.strip_prefix(base).map_err(|_| "the path is outside the workspace")?;

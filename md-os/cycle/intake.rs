@@ -11,7 +11,6 @@ use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Record, State};
 use mdos_ledger::{IntentId, WorkPath, parallel};
 use mdos_workspace::Diagnostic;
-use mdos_workspace::layout::Layout;
 use mdos_workspace::listing::Listing;
 use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::{Known, Workspace, scan_listed};
@@ -93,7 +92,7 @@ pub(super) fn scan_and_take_in(
             .root
             .warn(&format!("all {count} intents are gone from the workspace, so nothing will run until they are back"));
     }
-    let refused = take_in_requests(layout, files, &workspace.policy, recorder)?;
+    let refused = take_in_requests(context, files, &workspace.policy, recorder)?;
     workspace.problems.extend(refused);
     workspace.problems.extend(publish::late_writes(context));
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
@@ -144,11 +143,12 @@ fn unsettled(context: &RunContext<'_>, workspace: &Workspace, state: &State) -> 
 
 /// Records the inbox files and removes them once the ledger is synced. Returns a diagnostic for each refused file.
 pub(super) fn take_in_requests(
-    layout: &Layout,
+    context: &RunContext<'_>,
     files: Vec<InboxFile>,
     policy: &Policy,
     recorder: &mut Recorder,
 ) -> io::Result<Vec<Diagnostic>> {
+    let layout = &context.root.layout;
     let mut taken = Vec::new();
     let mut refused = Vec::new();
     for file in files {
@@ -162,7 +162,13 @@ pub(super) fn take_in_requests(
             }
             _ => Ok(None),
         };
-        match plan::take_in(&file, &policy.front, &recorder.state, past.map_err(io::Error::other)?.as_ref()) {
+        match plan::take_in(
+            &file,
+            policy,
+            context.clock.expiry(),
+            &recorder.state,
+            past.map_err(io::Error::other)?.as_ref(),
+        ) {
             Ok(steps) => recorder.record(steps).map(|()| taken.push(file))?,
             Err(cause) => refused.push(Diagnostic::new(
                 layout.show(&file.path),

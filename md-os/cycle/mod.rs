@@ -150,7 +150,7 @@ pub fn run_without_jobs(
     let cycle = Cycle::open(context, options, lock)?;
     let mut files = Inbox::of(&layout.ledger).files()?;
     files.retain(|file| file.request.as_ref().is_ok_and(|request| request.action.runs_nothing()));
-    intake::take_in_requests(layout, files, &Policy::load(layout), &mut cycle.recorder())?;
+    intake::take_in_requests(context, files, &Policy::load(layout), &mut cycle.recorder())?;
     cycle.catch_up()?;
     also(&mut cycle.recorder())?;
     let mut summary = Summary::default();

@@ -37,7 +37,7 @@ impl Cycle<'_> {
         let mut is_changed = false;
         for (operation, undoing) in &asked {
             let places = undoing.files.iter().filter_map(|file| match &file.before {
-                Before::Place(from) => Some(from),
+                Before::Place(from) | Before::Copy(from) => Some(from),
                 _ => None,
             });
             let changed = undoing.changes.iter().flat_map(Change::paths);

@@ -3,9 +3,10 @@
 use std::io::Read;
 use std::{fs, io};
 
+use mdos_ledger::event::Move;
 use mdos_ledger::objects::MAX_KEPT_BYTES;
 use mdos_ledger::text::clip;
-use mdos_ledger::{WorkPath, disk};
+use mdos_ledger::{Digest, WorkPath, disk};
 use mdos_workspace::scan::{is_addressed, is_note};
 use serde::{Deserialize, Serialize};
 
@@ -52,8 +53,28 @@ impl JobRunner<'_> {
         Ok(())
     }
 
-    /// The new path of the job's item. `None` if it is to stay, or on a worker, where the root checks the path.
-    pub(super) fn named_target(&self, text: &str) -> Result<Option<WorkPath>, ReadBackError> {
+    /// The new path of the job's item, if that has to be settled now, so that links can follow it. `named` is the text of
+    /// `$MDOS_MOVE_TO`.
+    pub(super) fn item_target(&self, named: Option<&str>) -> Result<Option<WorkPath>, ReadBackError> {
+        let contract = &self.job.due.intent.contract;
+        let Some(item) = self.job.due.occasion.item() else { return Ok(None) };
+        let by_folder = contract.timing.move_to.clone().filter(|_| !contract.edits.is_empty());
+        let wanted = match named {
+            Some(text) => self.named_target(text)?,
+            None => by_folder.map(|folder| Move::into_folder(item.clone(), folder).target()),
+        };
+        let version =
+            Digest::of_file(&self.stage.work().join(&item.path)).ok().filter(|_| self.is_editable(&item.path));
+        let version = version.unwrap_or(item.sha256);
+        let is_taken = |path: &WorkPath| {
+            let place = self.layout().workspace.join(path);
+            place.exists() && !version.is_of(&place)
+        };
+        Ok(wanted.map(|path| if is_taken(&path) { path.with_digest(version) } else { path }))
+    }
+
+    /// `None` if the item is to stay.
+    fn named_target(&self, text: &str) -> Result<Option<WorkPath>, ReadBackError> {
         let Some(item) = self.job.due.occasion.item().map(|item| &item.path) else { return Ok(None) };
         let refuse = |cause| ReadBackError::BadTarget { text: clip(text, 200), cause };
         let workspace = &self.layout().workspace;

@@ -13,14 +13,17 @@ use mdos_ledger::objects::MAX_KEPT_BYTES;
 use mdos_ledger::{Digest, WorkPath, disk};
 use mdos_workspace::calendar::PeriodicNote;
 use mdos_workspace::links::{FileIndex, Moves};
-use mdos_workspace::scan::is_note;
+use mdos_workspace::scan::{is_addressed, is_note};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{JobRunner, ReadBackError};
 
 const MAX_LISTED_LINKS: usize = 100;
 
+#[derive(Default)]
 pub struct Edited {
+    /// Whether the job has changed a file itself. The other changes mend links.
+    pub has_own_changes: bool,
     pub changes: Vec<Change>,
     pub links: Links,
 }
@@ -54,8 +57,7 @@ impl JobRunner<'_> {
         let is_appended = |note: &PeriodicNote| {
             contract.outputs.iter().any(|output| output.append.is_some() && output.path == note.path)
         };
-        let find =
-            |name: &str| FileIndex::of(layout, &context.root.settings).candidates(name).first().copied().cloned();
+        let find = |name: &str| FileIndex::of(layout, &context.root.settings).candidates(name).next().cloned();
         let mut templates = BTreeMap::new();
         for note in due.intent.filled.periodic_notes.iter().filter(|note| is_edited(note) || is_appended(note)) {
             if self.stage.inputs.contains_key(&note.path) || layout.workspace.join(&note.path).exists() {
@@ -85,21 +87,68 @@ impl JobRunner<'_> {
     /// `item_target` is where the file of an `each` is to go, if the links to it should follow.
     pub(super) fn read_edits(&self, item_target: Option<WorkPath>) -> Result<Edited, ReadBackError> {
         let mut files = self.staged_files()?;
-        let origins = files.origins(|path| {
+        let origins = self.origins(&files);
+        let own_changes = files.changes(&origins);
+        let deleted: BTreeSet<_> = own_changes
+            .iter()
+            .filter(|change| change.moved_from().is_none())
+            .filter_map(Change::vacated)
+            .cloned()
+            .collect();
+        self.refuse_moves_out(&files, &deleted)?;
+        let item = self.job.due.occasion.item().map(|item| item.path.clone());
+        let item = item.filter(|item| !own_changes.iter().any(|change| change.vacated() == Some(item)));
+        let all_origins: Origins = origins.clone().into_iter().chain(item_target.zip(item)).collect();
+        let has_links_to_check = !all_origins.is_empty() || !deleted.is_empty();
+        let links = has_links_to_check.then(|| self.mend_links(&mut files, all_origins, deleted)).transpose()?;
+
+        let own_paths: BTreeSet<_> = own_changes.iter().map(|change| &change.path).collect();
+        let mut changes = files.changes(&origins);
+        for change in &mut changes {
+            let path = &change.path;
+            self.check_change(change, origins.get(path).unwrap_or(path))?;
+            let is_intent =
+                || disk::read(&self.stage.work().join(path), MAX_KEPT_BYTES).is_ok_and(|bytes| is_addressed(&bytes));
+            change.is_intent = own_paths.contains(path) && is_note(path.as_ref()) && is_intent();
+            if let FileAction::Delete { mode, .. } = &mut change.action {
+                *mode = self.layout().workspace.join(path).metadata().ok().map(|found| found.mode() & 0o777);
+            }
+        }
+        Ok(Edited { has_own_changes: !own_changes.is_empty(), changes, links: links.unwrap_or_default() })
+    }
+
+    fn origins(&self, files: &StagedFiles) -> Origins {
+        files.origins(|path| {
             self.lines(if files.after.contains_key(path) {
                 self.stage.work().join(path)
             } else {
                 self.stage.original(path)
             })
+        })
+    }
+
+    /// A file that the job has moved to where its changes are dropped would just be deleted, which the job did not mean.
+    fn refuse_moves_out(&self, files: &StagedFiles, deleted: &BTreeSet<WorkPath>) -> Result<(), ReadBackError> {
+        if deleted.is_empty() {
+            return Ok(());
+        }
+        let work = self.stage.work();
+        let outputs = &self.job.due.intent.contract.outputs;
+        let found = WalkDir::new(&work).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+        let undeclared = found.filter_map(|entry| WorkPath::below(&work, entry.path()).ok()).filter(|path| {
+            !files.after.contains_key(path)
+                && !self.stage.inputs.contains_key(path)
+                && !outputs.iter().any(|output| output.holds(path))
         });
-        let item = self.job.due.occasion.item().map(|item| item.path.clone());
-        let all_origins: Origins = origins.clone().into_iter().chain(item_target.zip(item)).collect();
-        let links = if all_origins.is_empty() { Links::default() } else { self.mend_links(&mut files, all_origins)? };
-        let changes = files.changes(&origins);
-        changes
-            .iter()
-            .try_for_each(|change| self.check_change(change, origins.get(&change.path).unwrap_or(&change.path)))?;
-        Ok(Edited { changes, links })
+        let outside = StagedFiles {
+            before: deleted.iter().map(|path| (path.clone(), files.before[path])).collect(),
+            after: undeclared
+                .filter_map(|path| Digest::of_file(&work.join(&path)).ok().map(|digest| (path, digest)))
+                .collect(),
+            ..StagedFiles::default()
+        };
+        let moved_out = self.origins(&outside).pop_first();
+        moved_out.map_or(Ok(()), |(to, from)| Err(ReadBackError::MovedOutOfEdits { from, to }))
     }
 
     fn lines(&self, file: PathBuf) -> LineSet {
@@ -149,11 +198,16 @@ impl JobRunner<'_> {
     }
 
     /// Rewrites the links that the moves break in the notes that the job may edit, and lists those in all others.
-    fn mend_links(&self, files: &mut StagedFiles, origins: Origins) -> Result<Links, ReadBackError> {
+    fn mend_links(
+        &self,
+        files: &mut StagedFiles,
+        origins: Origins,
+        deleted: BTreeSet<WorkPath>,
+    ) -> Result<Links, ReadBackError> {
         let root = self.job.host.context.root;
         let mut index = FileIndex::of(&root.layout, &root.settings);
-        origins.values().for_each(|old| index.add(old.clone()));
-        let moves = Moves::new(index, origins.into_iter().map(|(new, old)| (old, new)).collect());
+        origins.values().for_each(|old| index.add(old));
+        let moves = Moves::new(index, origins.into_iter().map(|(new, old)| (old, new)).collect(), deleted);
         let notes: BTreeSet<_> =
             moves.paths().chain(files.after.keys()).filter(|path| is_note(path.as_ref())).cloned().collect();
         let mut links = Links::default();

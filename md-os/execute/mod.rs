@@ -177,8 +177,11 @@ impl<'a> JobRunner<'a> {
 
     /// Completes a result from the transcript, and takes the secrets out of its reasons.
     pub fn result(&mut self, claim: Claim<Reason>, verified: Result<Verified, Reason>, mut run: Run) -> RunResult {
-        let is_idle = verified.as_ref().is_ok_and(|verified| verified.is_idle);
-        let claim = if is_idle { Claim::Skip(Reason::new(Code::NothingToDo, "it changed nothing")) } else { claim };
+        let idle = verified.as_ref().ok().filter(|verified| verified.is_idle).map(|idle| {
+            let answer = idle.result.as_ref().map(|text| format!(", and says: {}", text.replace('\n', " ")));
+            Reason::new(Code::NothingChanged, format!("it changed nothing{}", answer.unwrap_or_default()))
+        });
+        let claim = idle.map_or(claim, Claim::Skip);
         run.log = self.log_name();
         run.connections = std::mem::take(&mut self.transcript.connections);
         RunResult {

@@ -9,8 +9,7 @@ use ReadBackError as E;
 use mdos_connectors::{Exit, Redactor};
 use mdos_decide::ending::{OutputFile, Verified};
 use mdos_decide::paths::FileDigests;
-use mdos_decide::plan::Due;
-use mdos_ledger::event::{Change, Evidence, Links, Move};
+use mdos_ledger::event::{Change, Effect, Evidence};
 use mdos_ledger::objects::MAX_KEPT_BYTES;
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::{count, size};
@@ -57,6 +56,8 @@ end the script with `wait`, stop what it starts, or add a `verify` block"
     AppendTooLarge(WorkPath),
     #[error("`{0}` is larger than 16 MiB, so `edits` can only move it; to write it, make it one of `outputs`")]
     EditTooLarge(WorkPath),
+    #[error("it moved `{from}` to `{to}`, which `edits` does not name; add that place to `edits`")]
+    MovedOutOfEdits { from: WorkPath, to: WorkPath },
     #[error("the job has made a file that cannot be kept: {0}")]
     BadEditName(&'static str),
     #[error("the job's files cannot be read: {0}")]
@@ -103,6 +104,7 @@ impl From<ReadBackError> for Reason {
             | E::AppendTooLarge(_)
             | E::TooManyFiles
             | E::EditTooLarge(_)
+            | E::MovedOutOfEdits { .. }
             | E::BadEditName(_)
             | E::StageUnreadable(_)
             | E::BadTarget { .. }
@@ -134,14 +136,18 @@ impl JobRunner<'_> {
         let files = self.read_outputs()?;
         let is_accept = self.job.due.occasion.cause == Cause::Accept;
         let answers = self.answers();
-        let moved_to = answers.move_to.as_deref().map(|text| self.named_target(text)).transpose()?.flatten();
-        let Edited { changes, links } = self.read_changes(moved_to.clone())?;
+        let moved_to = self.item_target(answers.move_to.as_deref())?;
+        let has_paths_to_follow = (!contract.edits.is_empty() || moved_to.is_some()) && !is_accept;
+        let Edited { has_own_changes, changes, links } =
+            has_paths_to_follow.then(|| self.read_edits(moved_to.clone())).transpose()?.unwrap_or_default();
         self.check_budget(&files, &changes)?;
 
-        let moves_item = answers.move_to.is_some() || contract.timing.move_to.is_some();
-        let has_other_evidence = contract.edits.is_empty() && (has_verifier || contract.trust_exit_code);
-        if files.is_empty() && changes.is_empty() && !moves_item && !has_other_evidence && !is_accept {
-            return Ok(Verified { is_idle: true, ..Verified::default() });
+        let has_changes = has_own_changes || answers.move_to.is_some();
+        let has_other_work =
+            contract.edits.is_empty() || moved_to.is_some() || self.job.due.intent.effect() == Effect::Write;
+        let has_other_evidence = has_other_work && (has_verifier || contract.trust_exit_code);
+        if files.is_empty() && !has_changes && !has_other_evidence && !is_accept {
+            return Ok(Verified { is_idle: true, result: answers.result, ..Verified::default() });
         }
         if !has_verifier && !is_accept && changes.is_empty() && self.has_edited_nothing(&files) {
             return Err(ReadBackError::NothingChanged);
@@ -153,23 +159,13 @@ impl JobRunner<'_> {
         let is_checked = |output: &Output| output.schema.is_some() && files.iter().any(|file| output.holds(&file.path));
         let evidence = [
             (Evidence::Outputs, !files.is_empty()),
-            (Evidence::Changes, !changes.is_empty()),
+            (Evidence::Changes, has_changes),
             (Evidence::Schema, contract.outputs.iter().any(is_checked)),
             (Evidence::VerifyBlock, has_verifier),
-            (Evidence::ExitCode, files.is_empty() && changes.is_empty() && !has_verifier),
+            (Evidence::ExitCode, files.is_empty() && !has_changes && !has_verifier),
         ];
         let evidence = evidence.into_iter().filter_map(|(evidence, holds)| holds.then_some(evidence)).collect();
         Ok(Verified { files, evidence, changes, moved_to, links, result: answers.result, is_idle: false })
-    }
-
-    /// `moved_to` is the path that the job named for its item.
-    fn read_changes(&self, moved_to: Option<WorkPath>) -> Result<Edited, ReadBackError> {
-        let Due { intent, occasion, .. } = self.job.due;
-        if intent.contract.edits.is_empty() && moved_to.is_none() || occasion.cause == Cause::Accept {
-            return Ok(Edited { changes: Vec::new(), links: Links::default() });
-        }
-        let by_folder = occasion.item().cloned().zip(intent.contract.timing.move_to.clone());
-        self.read_edits(moved_to.or(by_folder.map(|(file, folder)| Move::into_folder(file, folder).target())))
     }
 
     fn check_budget(&self, files: &[OutputFile], changes: &[Change]) -> Result<(), ReadBackError> {

@@ -76,6 +76,7 @@ impl History {
     fn reverted(&mut self, Reversal { path, sha256, before }: &Reversal) {
         match before {
             Before::Absent => drop(self.removed.insert((path.clone(), *sha256))),
+            Before::Copy(place) => drop(self.written.insert((place.clone(), *sha256))),
             Before::Place(from) => self.moved(path, from, *sha256),
             // If mdos wrote the restored bytes, they are in `written` already.
             Before::Bytes { .. } | Before::Shorter => {}

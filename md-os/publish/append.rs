@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use mdos_ledger::event::{Appended, Event};
+use mdos_ledger::event::{Appended, Artifact, Event};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::agenda::{Item, Signature, Vault, items, requests_in};
 use mdos_workspace::append::{AppendRefusal, Position, splice};
+use mdos_workspace::layout::Layout;
 use mdos_workspace::scan::is_note;
 
 use super::Progress;
@@ -21,21 +22,9 @@ pub fn run(swap: &mut Swap<'_>, intent: &IntentId, progress: &Progress<'_>) -> i
     if artifact.bytes == 0 || progress.appended.contains(&artifact.path) {
         return note.clear().map(|()| None);
     }
-    let objects = Objects::of(&swap.layout.ledger);
-    let text = objects.read(artifact.sha256)?;
-    let template = artifact.template.map(|template| objects.read(template)).transpose()?;
-    let under = artifact.append.as_ref().and_then(|append| append.under.as_deref());
+    let appended = appended(swap.layout, artifact)?;
     let mut obstacle = None;
-    let edit = |old: &[u8]| {
-        let old = template.as_deref().filter(|_| old.is_empty()).unwrap_or(old);
-        let new = splice(old, &text, Position { under, is_note: is_note(artifact.path.as_ref()) }).and_then(|new| {
-            match uncovers(&artifact.path, old, &new, &text) {
-                true => Err(AppendRefusal::UncoversCheckbox),
-                false => Ok(new),
-            }
-        });
-        new.map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok()
-    };
+    let edit = |old: &[u8]| appended(old).map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok();
     let mut crossed = Vec::new();
     note.run(edit, |made, displaced| {
         crossed = displaced;
@@ -47,6 +36,19 @@ pub fn run(swap: &mut Swap<'_>, intent: &IntentId, progress: &Progress<'_>) -> i
     })?;
     swap.displaced.extend(crossed);
     Ok(obstacle)
+}
+
+/// The function that gives a note's bytes with the artifact's text added.
+pub fn appended(layout: &Layout, artifact: &Artifact) -> io::Result<impl Fn(&[u8]) -> Result<Vec<u8>, AppendRefusal>> {
+    let objects = Objects::of(&layout.ledger);
+    let text = objects.read(artifact.sha256)?;
+    let template = artifact.template.map(|template| objects.read(template)).transpose()?;
+    let under = artifact.append.as_ref().and_then(|append| append.under.as_deref());
+    Ok(move |old: &[u8]| {
+        let old = template.as_deref().filter(|_| old.is_empty()).unwrap_or(old);
+        let new = splice(old, &text, Position { under, is_note: is_note(artifact.path.as_ref()) })?;
+        if uncovers(&artifact.path, old, &new, &text) { Err(AppendRefusal::UncoversCheckbox) } else { Ok(new) }
+    })
 }
 
 /// Whether `new` has a checkbox that requests a run and that neither `old` nor the added `text` has.

@@ -16,10 +16,10 @@ mod undo;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use mdos_ledger::event::{Artifact, Basis, Change, Committed, Event, FileDigest, Move, Published, Withheld};
+use mdos_ledger::event::{Artifact, Basis, Committed, Event, FileDigest, Move, Published, Withheld};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::ChangeProgress;
-use mdos_ledger::{Digest, OperationId, WorkPath, disk};
+use mdos_ledger::{Code, Digest, OperationId, WorkPath, disk};
 use mdos_workspace::layout::Layout;
 
 use changes::ChangeSetWriter;
@@ -31,7 +31,7 @@ pub use tick::{Ticking, is_line_of};
 pub use undo::undo;
 
 use crate::observe::link_on_the_way;
-use crate::observe::writers::require_closed;
+use crate::observe::writers::{require_closed, require_saved};
 
 const MAX_NOTE_BYTES: u64 = 256 << 20;
 
@@ -53,15 +53,16 @@ pub fn publish(
 ) -> io::Result<Published> {
     let objects = Objects::of(&layout.ledger);
     let intent = &committed.intent;
-    let writer = ChangeSetWriter {
-        layout,
-        intent,
-        changes: committed.changes(),
-        operation,
-        is_undo: false,
-        record: progress.record,
+    let steps = committed.steps();
+    let writer =
+        ChangeSetWriter { layout, intent, changes: &steps, operation, is_undo: false, record: progress.record };
+    // A job may move text from a note into an output, so the note must stay if the output cannot be published.
+    let is_unbegun = !steps.is_empty() && progress.changes.is_none();
+    let blocked = is_unbegun.then(|| blocked_artifact(layout, committed)).transpose()?.flatten();
+    let ChangeProgress { made, conflicts, displaced, .. } = match blocked {
+        Some(conflict) => ChangeProgress { conflicts: vec![conflict], ..ChangeProgress::default() },
+        None => writer.apply(progress.changes.clone())?,
     };
-    let ChangeProgress { made, conflicts, displaced, .. } = writer.apply(progress.changes.clone())?;
     let conflicted = !conflicts.is_empty();
     let changes = if conflicted { Vec::new() } else { made };
     let mut published =
@@ -85,12 +86,35 @@ pub fn publish(
         }
     }
     if let Some(moves) = committed.moves.as_ref().filter(|_| !conflicted) {
-        // The change set may have edited the file first.
-        let edited =
-            published.changes.iter().find(|change| change.path == moves.file.path).and_then(Change::new_object);
-        published.moved_to = relocate(layout, moves, edited.unwrap_or(moves.file.sha256))?;
+        published.moved_to = if steps.is_empty() { relocate(layout, moves)? } else { Some(moves.target()) };
     }
     Ok(published)
+}
+
+/// The first artifact that would be withheld if it were published now.
+fn blocked_artifact(layout: &Layout, committed: &Committed) -> io::Result<Option<Withheld>> {
+    for artifact in &committed.artifacts {
+        let target = place(layout, &artifact.path)?;
+        require_saved(&target)?;
+        let is_edited = |held| Some(held) != artifact.replaces && held != artifact.sha256;
+        let obstacle = match artifact.append {
+            Some(_) => append::appended(layout, artifact)?(&read_note(&target)?.unwrap_or_default())
+                .err()
+                .map(Obstacle::AppendRefused),
+            None if !artifact.spares_existing && !digest(&target)?.is_some_and(is_edited) => None,
+            None if artifact.creates => Some(Obstacle::Exists),
+            None if artifact.spares_existing => Some(Obstacle::NotShown),
+            None => Some(Obstacle::Edited),
+        };
+        if let Some(obstacle) = obstacle {
+            return Ok(Some(Withheld {
+                path: artifact.path.clone(),
+                reason: obstacle.to_string(),
+                code: Code::Conflict,
+            }));
+        }
+    }
+    Ok(None)
 }
 
 /// Restores a missing artifact, without overwriting any file. Returns whether the artifact is in place.
@@ -126,18 +150,13 @@ fn place(layout: &Layout, path: &WorkPath) -> io::Result<std::path::PathBuf> {
 }
 
 /// Moves the input file of an `each` job, without overwriting. A file that has changed stays, to be processed again.
-fn relocate(layout: &Layout, moves: &Move, version: Digest) -> io::Result<Option<WorkPath>> {
+fn relocate(layout: &Layout, moves: &Move) -> io::Result<Option<WorkPath>> {
+    let version = moves.file.sha256;
     let from = layout.workspace.join(&moves.file.path);
     place(layout, &moves.to)?;
-    let wanted = layout.workspace.join(moves.target());
-    let name = Path::new(wanted.file_name().unwrap_or_default());
-    let stem = name.file_stem().unwrap_or_default().to_string_lossy();
-    let extension = name.extension().unwrap_or_default();
-    let unique = Path::new(&format!("{}-{}", &stem[..stem.floor_char_boundary(200)], version.short()))
-        .with_added_extension(extension);
-    for target in [wanted.clone(), wanted.with_file_name(unique)] {
-        if move_file(layout, &from, &target, version)? {
-            return Ok(WorkPath::below(&layout.workspace, &target).ok());
+    for target in [moves.target(), moves.target().with_digest(version)] {
+        if move_file(layout, &from, &layout.workspace.join(&target), version)? {
+            return Ok(Some(target));
         }
     }
     Ok(None)

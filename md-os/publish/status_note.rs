@@ -1,11 +1,11 @@
 //! Writes mdos's part of the status note. That part lies between two comments, and text outside them stays.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 
 use mdos_ledger::Digest;
-use mdos_ledger::objects::Objects;
 use mdos_workspace::layout::{Layout, resolve};
 
 use super::read_note;
@@ -38,10 +38,33 @@ pub fn ticked(note: &Path) -> io::Result<Vec<String>> {
     Ok(ticked_in(&String::from_utf8_lossy(&read_note(note)?.unwrap_or_default())))
 }
 
-/// A digest of the text that does not change with its ticks, its line endings or its blank lines.
+/// The lines that are not blank, without their ticks and the date that a plugin adds to a tick.
+fn bare_lines(body: &str) -> impl Iterator<Item = String> {
+    let bare = |line: &str| match read_box(line).and(line.split_once(']')) {
+        Some((_, rest)) => ["✅", "[completion::"]
+            .iter()
+            .fold(rest, |rest, date| rest.split(date).next().unwrap_or(rest))
+            .trim()
+            .to_owned(),
+        None => line.trim_end().to_owned(),
+    };
+    body.lines().map(bare).filter(|line| !line.is_empty())
+}
+
 fn checksum(body: &str) -> String {
-    let lines = body.lines().map(|line| read_box(line).map_or(line.trim_end(), |(id, _)| id));
-    Digest::of(lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")).short()
+    Digest::of(bare_lines(body).collect::<Vec<_>>().join("\n")).short()
+}
+
+/// A callout with the lines of `edited` that `body` lacks. mdos cannot tell which of them a person typed.
+fn rescued(edited: &str, body: &str) -> String {
+    let kept: BTreeSet<_> = bare_lines(body).collect();
+    let lines: String =
+        bare_lines(edited).filter(|line| !kept.contains(line)).map(|line| format!("\n> {line}")).collect();
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("\n\n> [!note] Moved out of mdos's part, in which someone had typed{lines}")
+    }
 }
 
 /// mdos's part of an existing note.
@@ -69,29 +92,26 @@ impl Part {
     }
 }
 
-/// Brings the note up to date. If a person had typed in mdos's part, returns the object that keeps their version.
-pub fn write(layout: &Layout, note: &Path, body: &str) -> io::Result<Option<Digest>> {
+/// Brings the note up to date. What a person has typed in mdos's part is moved below that.
+pub fn write(layout: &Layout, note: &Path, body: &str) -> io::Result<()> {
     let target = resolve(note);
     let draft = target.with_file_name(".mdos-status.tmp");
     let splice = Splice { layout, target: &target, draft: &draft };
     let sum = checksum(body);
-    let mut kept = Ok(None);
-    let mut edit = |old: &[u8]| {
+    let edit = |old: &[u8]| {
         let part = Part::find(old);
-        let is_edited = part.as_ref().is_some_and(|part| part.written != checksum(&part.body));
-        if part.as_ref().is_some_and(|part| part.written == sum) && !is_edited {
+        let edited = part.as_ref().filter(|part| part.written != checksum(&part.body));
+        if part.as_ref().is_some_and(|part| part.written == sum) && edited.is_none() {
             return None;
-        } else if is_edited {
-            kept = Objects::of(&layout.ledger).put_bytes(old).map(Some);
-            kept.as_ref().ok()?;
         }
+        let below = edited.map(|part| rescued(&part.body, body)).unwrap_or_default();
         // A box that was ticked since the cycle looked stays ticked, for the next cycle.
         let ticks = ticked_in(&String::from_utf8_lossy(old));
         let with_tick = |line: &str| match read_box(line) {
             Some((id, _)) if ticks.iter().any(|ticked| ticked == id) => line.replacen("[ ]", "[x]", 1) + "\n",
             _ => format!("{line}\n"),
         };
-        let own = format!("{BEGIN}{sum} -->\n{}\n{END}", body.lines().map(with_tick).collect::<String>());
+        let own = format!("{BEGIN}{sum} -->\n{}\n{END}{below}", body.lines().map(with_tick).collect::<String>());
         Some(match part {
             Some(Part { span, .. }) => [&old[..span.start], own.as_bytes(), &old[span.end..]].concat(),
             None => [old, if old.is_empty() { b"" } else { b"\n\n" }, own.as_bytes(), b"\n"].concat(),
@@ -99,7 +119,7 @@ pub fn write(layout: &Layout, note: &Path, body: &str) -> io::Result<Option<Dige
     };
     // The first run may only finish what a crash cut short.
     for _ in 0..1 + usize::from(splice.is_begun()) {
-        splice.run(&mut edit, |_, _| Ok(()))?;
+        splice.run(edit, |_, _| Ok(()))?;
     }
-    kept
+    Ok(())
 }

@@ -5,12 +5,12 @@ use std::io;
 use mdos_ledger::event::{Basis, Before, Change, FileAction, FileDigest, Reversal, Undoing, Undone, Withheld};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::ChangeProgress;
-use mdos_ledger::{Digest, OperationId, Reason};
+use mdos_ledger::{Digest, OperationId, Reason, disk};
 use mdos_workspace::append::unsplice;
 use mdos_workspace::layout::Layout;
 
 use super::obstacle::Obstacle;
-use super::{ChangeSetWriter, Progress, Swap, move_file, object_as_artifact};
+use super::{ChangeSetWriter, Progress, Swap, move_file, object_as_artifact, restore};
 
 /// Every step can be repeated, so after an error the next cycle finishes the undo.
 pub fn undo(
@@ -69,6 +69,14 @@ fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest
                 Ok(())
             };
             (swap.splice().run(|old| unsplice(old, &text), keep)?, Obstacle::AddedTextChanged)
+        }
+        Before::Copy(_) if !file.sha256.is_of(&swap.target) => (false, Obstacle::ChangedSince),
+        Before::Copy(place) => {
+            objects.put(disk::open(&swap.target)?, file.sha256)?;
+            (
+                restore(layout, &FileDigest { path: place.clone(), sha256: file.sha256 }, false)?,
+                Obstacle::CannotMoveBack,
+            )
         }
         Before::Place(from) => {
             let is_back = move_file(layout, &swap.target, &layout.workspace.join(from), file.sha256)?;

@@ -198,3 +198,78 @@ fn a_change_set_is_committed_to_git_with_the_ledger() {
     root.shell("git add -A; git commit -qm notes; mdos run-once --commit").exits(0);
     assert_eq!(root.shell("git status --porcelain").stdout, "");
 }
+
+#[test]
+fn a_file_that_is_moved_out_of_what_the_job_may_edit_is_not_deleted() {
+    for script in ["mkdir old; mv n/a.md old/", "mkdir .trash; mv n/a.md .trash/x.md", "mv n/a.md .; echo more >> a.md"]
+    {
+        let root = with_notes(vault());
+        root.job("file", "edits: [n/]", script).cycle().exits(1).says("which `edits` does not name");
+        is_untouched(&root);
+    }
+}
+
+#[test]
+fn no_note_changes_if_an_output_of_the_same_run_cannot_be_published() {
+    for (mode, archive) in [("create", &b"older\n"[..]), ("append", b"\xff\xfea\0")] {
+        let root = with_notes(vault());
+        let keys = format!("edits: [n/]\noutputs: [{{path: archive.md, mode: {mode}}}]");
+        root.write("workspace/archive.md", archive).job("file", &keys, "mv n/a.md archive.md");
+        root.cycle().exits(1).says("no file was changed");
+        is_untouched(&root);
+    }
+}
+
+#[test]
+fn undo_gives_a_deleted_file_its_mode_back() {
+    let root = with_notes(vault());
+    root.job("clear", "edits: [n/]", "rm n/a.md n/b.md");
+    let ran = root
+        .shell("cd workspace/n; chmod 600 a.md; chmod 755 b.md; mdos run-once; mdos undo clear; stat -c %a [ab].md");
+    ran.exits(0).says("600\n755\n");
+}
+
+#[test]
+fn moving_the_item_to_its_folder_is_no_evidence_of_work() {
+    let root = with_notes(vault());
+    root.job("file", "each: 'n/*'\nmove_to: done\nedits: [log.md]", "true").cycle().exits(0).says("it changed nothing");
+    is_untouched(&root);
+}
+
+#[test]
+fn an_item_that_is_edited_and_renamed_within_its_glob_is_processed_once() {
+    let root = vault();
+    let script = r#"echo tag >> "$MDOS_ITEM"; echo "n/x$(basename "$MDOS_ITEM")" > "$MDOS_MOVE_TO""#;
+    root.note("n/a.md", "a\n").job("file", "each: 'n/*'\nedits: [n/]", script).cycle().exits(0);
+    root.shell("touch -d yesterday workspace/n/*").exits(0);
+    root.is_idle().holds("n/xa.md", "a\ntag\n").mdos("undo file").exits(0);
+    root.holds("n/a.md", "a\n").lacks("n/xa.md");
+}
+
+#[test]
+fn a_checkbox_whose_job_acted_and_changed_no_file_is_not_repeated_by_an_edit() {
+    let root = vault();
+    let script = r#"echo sent >> "$MDOS_USER_HOME/sent"; echo Nothing new > "$MDOS_RESULT""#;
+    root.job("send", "when: manual\nneeds: {write: ['~/']}\nedits: [n/]", script);
+    root.note("todo.md", "- [ ] Send [run:: send]\n").cycle().says("Nothing new");
+    root.note("todo.md", "- [ ] Send it [run:: send]\n").cycle();
+    assert_eq!(root.read("~/sent"), "sent\n");
+}
+
+#[test]
+fn a_line_in_a_template_does_not_run_because_a_job_moved_it() {
+    let root = vault();
+    root.plugin("templates.json", serde_json::json!({"folder": "T"})).note("T/a.md", "- [ ] [run:: send]\n");
+    root.job("send", "when: manual\nverify: exit-code", "true").job("move", "edits: [T/, n/]", "mv T/a.md n/").cycle();
+    root.cycle();
+    root.item_is(1, "awaiting_approval", "proposal");
+}
+
+#[test]
+fn each_takes_no_values() {
+    vault()
+        .job("a", "each: '${daily}'\nverify: exit-code", "true")
+        .mdos("check")
+        .exits(1)
+        .says("not filled into `each`");
+}

@@ -98,3 +98,31 @@ fn the_calling_line_is_ticked_only_once_the_result_is_approved() {
     let note = root.read("workspace/todo.md");
     assert!(note.starts_with("- [x] ") && note.ends_with("\n  - Done\n"), "{note}");
 }
+
+#[test]
+fn an_approval_does_not_outweigh_a_row_that_was_added_since() {
+    let root = held();
+    root.policy(&format!("{NOTE_ROWS}| deny | `**` | delete | `**` |\n")).mdos("approve tidy");
+    root.cycle().says("the policy no longer allows delete `n/b.md`");
+    root.holds("n/a.md", "one\ntwo\n").is("tidy", "awaiting_approval", "");
+}
+
+#[test]
+fn no_byte_hides_the_change_to_a_note() {
+    let root = vault();
+    root.note("a.md", "dear\n")
+        .job("spoil", "approval: result\nedits: [a.md]", r"printf 'gone\351\0\n' > a.md")
+        .cycle();
+    root.mdos("explain spoil").says("-dear").says("+gone");
+}
+
+#[test]
+fn an_item_moves_together_with_the_links_to_it_and_with_what_was_typed_meanwhile() {
+    let root = vault();
+    root.note("in/a.md", "a\n").note("index.md", "[[a]]\n");
+    root.job("file", "each: 'in/*'\napproval: result\nedits: [index.md]", r#"echo done/b.md > "$MDOS_MOVE_TO""#)
+        .cycle();
+    root.write("workspace/in/a.md", "a\ntyped\n").mdos("approve file").exits(0);
+    root.cycle().exits(0);
+    root.holds("done/b.md", "a\ntyped\n").holds("index.md", "[[b]]\n");
+}

@@ -49,3 +49,42 @@ fn a_move_to_another_folder_changes_only_the_links_that_have_a_path() {
     root.job("file", "edits: [n/, done/]", "mv n/a.md done/a.md").cycle().exits(0);
     root.holds("n/b.md", "[[a]] [[done/a]]\n").holds("done/a.md", "![](../n/pic.png) [[b]]\n");
 }
+
+#[test]
+fn links_to_a_deleted_note_are_reported() {
+    let root = vault();
+    root.note("n/a.md", "a\n").note("n/b.md", "b\n").note("n/index.md", "[[a]] [[b]]\n");
+    root.job("merge", "edits: [n/]", "mv n/a.md n/b.md").cycle().exits(0).says("broke 1 link: `a` in n/index.md");
+}
+
+#[test]
+fn links_follow_an_item_to_the_name_that_it_really_gets() {
+    let root = vault();
+    root.note("in/a.md", "new\n").note("done/b.md", "other\n").note("index.md", "[[a]]\n");
+    root.job("file", "each: 'in/*'\nedits: [index.md]", r#"echo done/b.md > "$MDOS_MOVE_TO""#).cycle().exits(0);
+    let link = root.read("workspace/index.md");
+    root.holds(&format!("done/{}.md", link.trim().trim_matches(['[', ']'])), "new\n").holds("done/b.md", "other\n");
+}
+
+#[test]
+fn hundreds_of_notes_that_are_renamed_and_edited_at_once_keep_their_links() {
+    let root = vault();
+    let links = |name: &str| (0..520).map(|number| format!("[[{name}{number}]]\n")).collect::<String>();
+    for number in 0..520 {
+        root.write(&format!("workspace/n/a{number}.md"), format!("## Template\nText {number}\n"));
+    }
+    let script = r#"cd n; for f in a*.md; do { echo tag; cat $f; } > b${f#a}; done; rm a*.md"#;
+    root.note("n/index.md", &links("a")).job("rename", "approval: result\nedits: [n/]", script).cycle();
+    let held = &root.events("operation.result_held")[0]["payload"]["commit"];
+    assert_eq!(held["links"], serde_json::json!({"mended": 520, "broken_count": 0, "broken": []}));
+    assert!(root.keeps(links("b")));
+}
+
+#[test]
+fn an_intent_in_which_only_a_link_was_mended_is_no_proposal() {
+    let root = vault();
+    let body = format!("See [[a]].\n{}", crate::harness::block("sh run", "true"));
+    root.note("n/a.md", "a\n").intent("other", "when: manual\nverify: exit-code", &body);
+    root.job("rename", "edits: [n/, intents/other.md]", "mv n/a.md n/b.md").cycle().says("mended 1 link");
+    root.mdos("run other").exits(0).says("done");
+}

@@ -82,6 +82,7 @@ fn appended_text_goes_above_whatever_closes_the_note_or_its_section() {
         (", under: Log", "## Log\n- a\n", "\n***\n## Next\n"),
         (", under: Log", "## Log\n- a\n", "\n---\n\n## Next\n"),
         ("", "- a\n", "\n%% kanban:settings\n```\n{}\n```\n%%"),
+        (", under: Log", "## 📓 Log:\n- a\n", "\n## Next\n"),
         ("", "- a[^1]\n", "\n[^1]: A footnote\n"),
         ("", "- a\n", "\n---\n[[2027-03-02]] | [[2027-03-04]]\n"),
         ("", "- a\n", "\n___\n```dataview\nLIST\n```\n<!-- end -->\n"),
@@ -114,4 +115,15 @@ fn only_an_edit_that_the_job_did_not_see_is_called_displaced() {
     let ran = root.job("sort", "inputs: [a.md]\noutputs: [a.md]", "sort -o a.md a.md").cycle().exits(0);
     assert!(!ran.stdout.contains("hand-edited"), "{}", ran.stdout);
     root.job("blind", "outputs: [b.md]", "echo job > b.md").cycle().says("hand-edited").says("mdos undo");
+}
+
+#[test]
+fn a_row_that_denies_deleting_the_item_keeps_a_job_from_renaming_it() {
+    let root = vault();
+    root.policy("| allow | `**` | output | `**` |\n| deny | `**` | delete | `**` |\n").note("in/a.txt", "a");
+    root.job("file", "each: 'in/*'\nverify: exit-code", r#"echo b.txt > "$MDOS_MOVE_TO""#)
+        .cycle()
+        .exits(1)
+        .says("is denied by");
+    root.holds("in/a.txt", "a");
 }

@@ -134,6 +134,20 @@ fn rollover_moves_open_tasks_beside_news_while_a_person_types() {
 }
 
 #[test]
+fn rollover_carries_whole_tasks_across_days_without_a_cycle() {
+    if lacks("python3") {
+        return;
+    }
+    let root = empty_vault(None);
+    install(&root, "rollover", "");
+    let tasks = "- [/] Trip\n\t- flights\n\n\t- hotel\n1. [ ] Code\n\t```\n\ta\n\n\tb\n\t```\n";
+    root.note("Daily/2027-03-01.md", &format!("\u{feff}{tasks}\nProse\n")).at("2027-03-01T12:00").exits(0);
+    root.note(TODAY, "## ✅ Tasks\u{a0}\n\n## Later\n").at(NOON).exits(0);
+    root.holds(TODAY, &format!("## ✅ Tasks\u{a0}\n{tasks}\n## Later\n"))
+        .holds("Daily/2027-03-01.md", "\u{feff}\nProse\n");
+}
+
+#[test]
 fn weekly_review_lists_the_tasks_of_the_days_that_have_a_note() {
     if lacks("python3") {
         return;
@@ -154,18 +168,20 @@ fn file_inbox_tags_and_files_a_note_once_a_person_has_approved() {
     let model = Mock::script([said("openai", r#"{"folder": "Projects", "tags": ["house"]}"#, "stop")]);
     let root = empty_vault(Some(&model));
     install(&root, "file-inbox", "");
-    let text = "---\ntags:\n  - old\nauthor: me\n---\nThe roof leaks.\n";
+    let text = "---\ntags: # mine\n  - \"📥\"\n  - c++\nauthor: me\n---\nThe roof leaks.\n";
     root.note("Inbox/Roof.md", text)
         .note("Areas/House.md", "[[Inbox/Roof]]\n")
         .write("workspace/Inbox/New.md", "Still typ");
     root.cycle().says("awaiting_approval");
-    root.holds("Inbox/Roof.md", text).mdos("explain my-file-inbox").says("+tags: [old, house]");
+    root.holds("Inbox/Roof.md", text).mdos("explain my-file-inbox").says("+  - house");
     root.mdos("approve my-file-inbox").exits(0);
     root.cycle().exits(0);
-    root.holds("Projects/Roof.md", "---\nauthor: me\ntags: [old, house]\n---\nThe roof leaks.\n")
-        .lacks("Inbox/Roof.md");
+    root.holds("Projects/Roof.md", &text.replace("author", "  - house\nauthor")).lacks("Inbox/Roof.md");
     root.holds("Areas/House.md", "[[Projects/Roof]]\n").is_idle();
     assert_eq!(model.heard().len(), 1);
+
+    // The model gives the same answer for another note of the same name.
+    root.remove("workspace/Projects/Roof.md").note("Inbox/Roof.md", "Tiles\n").cycle().says("awaiting_approval");
 }
 
 /// A PDF of one page with one line. Poppler rebuilds the table of offsets that it lacks.
@@ -197,4 +213,8 @@ fn rename_scans_names_each_by_its_text_keeps_it_once_and_logs_it() {
     let rows =
         format!("| 2027-03-03 | [[{}]] | SCAN01.PDF |\n| 2027-03-03 | [[{}]] | scan03.pdf |\n", names[0], names[1]);
     root.holds("Documents/Scans.md", &format!("| Filed | Document | Scanned as |\n|---|---|---|\n{rows}"));
+
+    root.note("Scans/again.pdf", &invoice).cycle().exits(0).says("is kept once");
+    root.mdos("undo my-rename-scans").exits(0);
+    root.holds("Scans/again.pdf", &invoice).holds(&format!("Documents/{}", names[0]), &invoice);
 }

@@ -80,8 +80,8 @@ fn it_comes_back_when_deleted_and_a_persons_text_in_it_is_not_lost() {
     root.drop_file(NOTE, &format!("Above\n{note}Below\n")).simple("more").cycle().exits(0);
     shows(&root, &["Above\n", "out/more", "Below\n"]);
     let typed = root.read(NOTE).replace("## Needs you", "## Needs you\nMy thought");
-    root.drop_file(NOTE, &typed).cycle().says("their version is kept");
-    assert!(root.keeps(&typed));
+    root.drop_file(NOTE, &typed).cycle().exits(0);
+    shows(root.is_idle(), &["<!-- mdos: end -->\n\n> [!note]", "\n> My thought\nBelow\n"]);
 }
 
 #[test]

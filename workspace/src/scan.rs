@@ -187,7 +187,7 @@ impl Workspace {
             let Contract { inputs, edits, .. } = &intent.contract;
             for glob in [inputs, edits].into_iter().flat_map(|globs| globs.include.iter().chain(&globs.exclude)) {
                 if let Some(target) = wiki_target(glob.as_str()) {
-                    let mut found: Vec<_> = files.candidates(target).into_iter().cloned().collect();
+                    let mut found: Vec<_> = files.candidates(target).cloned().collect();
                     found.sort();
                     intent.vault.links.insert(glob.as_str().to_owned(), found);
                 }

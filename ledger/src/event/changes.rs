@@ -32,6 +32,9 @@ pub enum FileAction {
         template: Option<Digest>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         executable: bool,
+        /// For the undo of a deletion: the permission bits that the file had.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mode: Option<u32>,
     },
     Move {
         from: WorkPath,
@@ -46,6 +49,8 @@ pub enum FileAction {
         /// For the undo of a new periodic note: what stays of it, beside anything that a person has typed since.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         template: Option<Digest>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mode: Option<u32>,
     },
 }
 
@@ -115,12 +120,12 @@ impl Change {
         let path = self.path.clone();
         match self.action.clone() {
             FileAction::Create { sha256, template, .. } => {
-                Self::new(path, FileAction::Delete { before: sha256, template })
+                Self::new(path, FileAction::Delete { before: sha256, template, mode: None })
             }
             FileAction::Move { from, sha256 } => Self::new(from, FileAction::Move { from: path, sha256 }),
             FileAction::Edit { before, sha256 } => Self::new(path, FileAction::Edit { before: sha256, sha256: before }),
-            FileAction::Delete { before, template } => {
-                Self::new(path, FileAction::Create { sha256: before, template, executable: false })
+            FileAction::Delete { before, template, mode } => {
+                Self::new(path, FileAction::Create { sha256: before, template, executable: false, mode })
             }
         }
     }

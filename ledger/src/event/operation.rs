@@ -268,9 +268,12 @@ pub struct Move {
     pub file: FileDigest,
     /// The folder that `move_to` names, or with `is_named`, the whole path.
     pub to: WorkPath,
-    /// The job chose the path, in `$MDOS_MOVE_TO`.
+    /// The path was settled after the run, since the job named it in `$MDOS_MOVE_TO` or has `edits`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_named: bool,
+    /// The same bytes were at the new path already, so only one file is kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_duplicate: bool,
     /// With `is_named`: the agenda items that go with the file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub proposes: Vec<Proposed>,
@@ -278,7 +281,7 @@ pub struct Move {
 
 impl Move {
     pub fn into_folder(file: FileDigest, to: WorkPath) -> Self {
-        Self { file, to, is_named: false, proposes: Vec::new() }
+        Self { file, to, is_named: false, is_duplicate: false, proposes: Vec::new() }
     }
 
     /// The file's new path, unless another file has that.

@@ -37,6 +37,8 @@ pub enum Before {
     Shorter,
     /// The file was at this path.
     Place(WorkPath),
+    /// A copy of the file was at this path. The file itself stays.
+    Copy(WorkPath),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]

@@ -56,11 +56,25 @@ impl Operation {
             Phase::Committed(_) if self.is_open() => "committed, and not yet published".into(),
             Phase::ResultHeld(held) => format!("{}; {}", held.reason, self.fix().unwrap_or_default()),
             Phase::Committed(committed) => evidence(committed) + &dropped(&committed.run),
-            Phase::Published(_, published) if published.conflicted => conflict(published),
+            Phase::Published(_, published) if published.conflicted => {
+                [Some(conflict(published)), self.repeat_advice()].into_iter().flatten().collect::<Vec<_>>().join("; ")
+            }
             Phase::Published(committed, published) => match &published.withheld[..] {
                 [] => {
-                    let moved = published.moved_to.as_ref().map(|to| format!("; moved to {to}")).unwrap_or_default();
-                    let remarks = [edits(self, committed, published), links(&committed.links), dropped(&committed.run)];
+                    let moved = published
+                        .moved_to
+                        .as_ref()
+                        .map(|to| match committed.moves.as_ref().is_some_and(|moves| moves.is_duplicate) {
+                            true => format!("; it is the same as {to}, and is kept once"),
+                            false => format!("; moved to {to}"),
+                        })
+                        .unwrap_or_default();
+                    let remarks = [
+                        already_made(committed, published),
+                        edits(self, committed, published),
+                        links(&committed.links),
+                        dropped(&committed.run),
+                    ];
                     format!("{}{}{moved}{}", self.made(committed), evidence(committed), remarks.concat())
                 }
                 [first] => format!("{} was not published: {}", first.path, first.reason),
@@ -81,7 +95,7 @@ impl Operation {
 
     /// Advice on repeating an operation that may have had part of its effect.
     fn repeat_advice(&self) -> Option<String> {
-        if !self.may_have_half_happened() {
+        if !self.may_have_half_happened() || self.state() == WorkState::Idle && self.occasion.checkbox.is_none() {
             return None;
         } else if matches!(self.occasion.cause, Cause::Slot | Cause::Change) {
             return Some("it may have half happened, so this run is not tried again".into());
@@ -157,6 +171,13 @@ fn edits(operation: &Operation, committed: &Committed, published: &Published) ->
     }
 }
 
+fn already_made(committed: &Committed, published: &Published) -> String {
+    match committed.steps().len().saturating_sub(published.changes.len()) {
+        0 => String::new(),
+        spared => format!("; {} had been made already", count(spared, "change")),
+    }
+}
+
 fn conflict(published: &Published) -> String {
     let Some(first) = published.withheld.first() else { return String::new() };
     let mut stuck = published.withheld[1..].iter().filter(|file| file.code == Code::FileEdited);
@@ -176,8 +197,7 @@ pub fn links(links: &Links) -> String {
         let named: Vec<_> =
             links.broken.iter().take(3).map(|link| format!("`{}` in {}", link.target, link.note)).collect();
         let more = if links.broken_count > named.len() { ", …" } else { "" };
-        text +=
-            &format!("; broke {} that it may not mend: {}{more}", count(links.broken_count, "link"), named.join(", "));
+        text += &format!("; broke {}: {}{more}", count(links.broken_count, "link"), named.join(", "));
     }
     text
 }
@@ -199,7 +219,7 @@ pub fn evidence(committed: &Committed) -> String {
         (true, false) => "passed its schema",
         (false, true) => "passed its verify block",
         _ if has(Evidence::Outputs) => "checked for presence only",
-        _ if has(Evidence::Changes) => "checked for changes only",
+        _ if has(Evidence::Changes) => "no verify block checked these changes",
         _ if has(Evidence::Reconcile) => "its reconcile block says that it happened",
         _ if has(Evidence::Person) => "on a person's word",
         _ => "exit-code only, with no other evidence",

@@ -13,8 +13,8 @@ pub use message::{evidence, links};
 
 use crate::chain::{Ledger, Untrusted};
 use crate::event::{
-    Artifact, Change, Check, Committed, Ended, Event, Held, HeldResult, Lease, Published, Run, Started, Terms, Undone,
-    WorkState,
+    Artifact, Change, Check, Committed, Ended, Event, FileAction, Held, HeldResult, Lease, Published, Run, Started,
+    Terms, Undone, WorkState,
 };
 use crate::line::{Entry, Head};
 use crate::occasion::{Cause, Occasion};
@@ -246,11 +246,14 @@ impl Operation {
         self.started.as_ref().map_or(0, |started| started.attempt)
     }
 
-    /// Whether the operation failed when it may already have had part of its effect.
+    /// Whether the operation did not get done, when it may already have had part of its effect.
     pub fn may_have_half_happened(&self) -> bool {
         let has_failed =
             matches!(&self.phase, Phase::Ended(WorkState::Failed | WorkState::Unverified, ended) if !ended.retryable);
-        (has_failed || self.has_conflicted())
+        // Unlike a job that says that it had nothing to do, one that only changed no file may have acted outside.
+        let has_changed_nothing =
+            matches!(&self.phase, Phase::Ended(WorkState::Idle, ended) if ended.code == Code::NothingChanged);
+        (has_failed || has_changed_nothing || self.has_conflicted())
             && self.started.as_ref().is_some_and(|started| !started.is_safe_to_repeat())
     }
 
@@ -290,6 +293,17 @@ impl Operation {
 impl Committed {
     pub fn changes(&self) -> &[Change] {
         self.edits.as_ref().map_or(&[], |set| &set.changes)
+    }
+
+    /// The steps that are made all together or not at all: the change set, and then the move of the item.
+    pub fn steps(&self) -> Vec<Change> {
+        let changes = self.changes();
+        let of_item = self.moves.as_ref().filter(|_| !changes.is_empty()).map(|moves| {
+            let edited = changes.iter().find(|change| change.path == moves.file.path).and_then(Change::new_object);
+            let sha256 = edited.unwrap_or(moves.file.sha256);
+            Change::new(moves.target(), FileAction::Move { from: moves.file.path.clone(), sha256 })
+        });
+        changes.iter().cloned().chain(of_item).collect()
     }
 
     pub fn changes_workspace(&self) -> bool {

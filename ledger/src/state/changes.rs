@@ -3,7 +3,8 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::{Author, State};
-use crate::event::{Basis, Change, ChangeSet, Event, FileDigest, Withheld};
+use crate::event::{Basis, Change, ChangeSet, ChangesBegun, Event, FileDigest, Withheld};
+use crate::operation::Operation;
 use crate::{IntentId, OperationId};
 
 /// How far a change set, or its undo, has got. Its steps are made in order.
@@ -50,11 +51,18 @@ impl ChangeProgress {
 
 impl State {
     pub(super) fn take_change_step(&mut self, operation: &OperationId, event: &Event) {
+        // Most conflicts are found before any file is touched, and then no file is marked.
+        if let Event::ChangesBegun(ChangesBegun { intent }) = event {
+            let committed = self.open_operation(intent, operation).and_then(Operation::committed);
+            if let Some(set) = committed.and_then(|committed| committed.edits.clone()) {
+                self.note_change_set(&set, intent);
+            }
+        }
         self.changing.entry(operation.clone()).or_default().apply(event);
     }
 
     /// A job's edit of a person's note leaves the note theirs, so only what needs care later is remembered.
-    pub(super) fn note_change_set(&mut self, set: &ChangeSet, intent: &IntentId) {
+    fn note_change_set(&mut self, set: &ChangeSet, intent: &IntentId) {
         let author = |basis| Author { intent: intent.clone(), basis };
         for change in &set.changes {
             let basis = match change.moved_from() {

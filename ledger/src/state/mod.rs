@@ -529,7 +529,6 @@ impl State {
 
     /// Records provenance at the commit, since a crash may leave a file published without `operation.published`.
     fn note_provenance(&mut self, operation: &Operation, committed: &Committed) {
-        committed.edits.iter().for_each(|set| self.note_change_set(set, &operation.intent));
         for artifact in committed.artifacts.iter().filter(|artifact| !artifact.spares_existing) {
             let accepted = self.artifacts.get(&artifact.path).filter(|_| operation.occasion.cause == Cause::Accept);
             let Some(started) = accepted.map(|made| &made.started).or(operation.started.as_ref()).cloned() else {

@@ -248,7 +248,7 @@ impl Record {
         if self.seen.as_ref().is_none_or(|seen| seen.when != When::Each) {
             return;
         }
-        for Change { path, action, .. } in committed.changes() {
+        for Change { path, action, .. } in &committed.steps() {
             let is_processed = |path: &WorkPath, digest: &Digest| self.items.contains(&(path.clone(), *digest));
             let version = match action {
                 FileAction::Create { sha256, .. } => *sha256,

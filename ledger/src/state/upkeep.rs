@@ -51,7 +51,9 @@ impl State {
     fn undo(&mut self, entry: &Entry, undone: &Undone) {
         self.undoing.remove(&entry.trace);
         self.changing.remove(&entry.trace);
-        for reversal in undone.reverted.iter().filter(|reversal| reversal.before != Before::Shorter) {
+        for reversal in
+            undone.reverted.iter().filter(|reversal| !matches!(reversal.before, Before::Shorter | Before::Copy(_)))
+        {
             let Some(made) = self.artifacts.get_mut(&reversal.path) else { continue };
             made.left = None;
             if let Before::Bytes { sha256, basis } = reversal.before {

@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use mdos_decide::gate::ResultToApprove;
 use mdos_ledger::event::{Artifact, Change, FileAction};
-use mdos_ledger::objects::Objects;
+use mdos_ledger::objects::{MAX_KEPT_BYTES, Objects};
 use mdos_ledger::text::count;
 use mdos_ledger::{Digest, WorkPath, disk};
+use mdos_workspace::scan::is_note;
 use similar::TextDiff;
 
-use crate::app::stored::{self, StoredText};
 use crate::root::Root;
-
-const MAX_SHOWN_BYTES: u64 = 1 << 20;
 
 /// Each line of a file is prefixed with `+`, `-` or a space, so none can pass for the line that names a file.
 pub fn of_result(root: &Root, result: &ResultToApprove) -> Vec<String> {
@@ -60,12 +58,12 @@ fn of_artifact(root: &Root, made: &Artifact) -> Vec<String> {
 fn hunks(root: &Root, path: &WorkPath, old: Option<Digest>, new: Option<Digest>) -> Vec<String> {
     let text = |digest: Option<Digest>| {
         let Some(digest) = digest else { return Some(String::new()) };
-        if let Ok(StoredText::Text(text)) = stored::text(root, digest, MAX_SHOWN_BYTES) {
-            return Some(text);
-        }
         // What an output replaces becomes an object only when it is published.
-        let bytes = disk::read(&root.layout.workspace.join(path), MAX_SHOWN_BYTES).ok();
-        String::from_utf8(bytes.filter(|bytes| Digest::of(bytes) == digest && !bytes.contains(&0))?).ok()
+        let places = [Objects::of(&root.layout.ledger).path(digest), root.layout.workspace.join(path)];
+        let mut versions = places.iter().filter_map(|place| disk::read(place, MAX_KEPT_BYTES).ok());
+        let bytes = versions.find(|bytes| Digest::of(bytes) == digest)?;
+        // No byte that a job puts in a note may hide the change from the person who approves it.
+        (is_note(path.as_ref()) || !bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
     };
     let (Some(old_text), Some(new_text)) = (text(old), text(new)) else {
         let object = new.or(old).map(Objects::name).unwrap_or_default();

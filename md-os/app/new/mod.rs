@@ -68,6 +68,9 @@ pub fn new(root: &Root, name: &str, from: Option<&FromRecipe<'_>>) -> Result<New
         new.others = files.iter().map(|(path, _)| path.clone()).filter(|path| *path != source).collect();
         new.rows = recipes::rows(root, &workspace, &files)?;
         new.rows.extend(recipe.delete_row(&source));
+        for sample in recipe.samples_left(&from.values) {
+            root.warn(&format!("it has the sample value {sample}; put your own in its files before it runs"));
+        }
     }
     files.iter().try_for_each(|(path, _)| require_free_id(path, &workspace))?;
     if from.is_some_and(|from| from.allow) {

@@ -90,6 +90,15 @@ impl Recipe {
         Ok(replacements)
     }
 
+    /// The values that were not given, each as `KEY=SAMPLE`.
+    pub(super) fn samples_left(&self, given: &BTreeMap<String, String>) -> Vec<String> {
+        self.values
+            .iter()
+            .filter(|(key, _)| !given.contains_key(*key))
+            .map(|(key, sample)| format!("{key}={sample}"))
+            .collect()
+    }
+
     /// The row that lets the intent at `source` remove files, if it does.
     pub(super) fn delete_row(&self, source: &WorkPath) -> Option<String> {
         self.deletes.map(|folder| row(Capability::Delete, folder, source))
@@ -121,8 +130,14 @@ pub(super) fn rows(root: &Root, workspace: &Workspace, files: &[(WorkPath, Strin
 
 fn rows_of(intent: &Intent) -> Vec<String> {
     let contract = &intent.contract;
-    let globs =
-        |inputs: &Inputs| inputs.include.iter().map(|glob| intent.on_any_day(glob.as_str())).collect::<Vec<_>>();
+    let globs = |inputs: &Inputs| {
+        inputs
+            .include
+            .iter()
+            .chain(inputs.edges.iter().flat_map(|edge| &edge.path))
+            .map(|glob| intent.on_any_day(glob.as_str()))
+            .collect::<Vec<_>>()
+    };
     let outputs =
         contract.outputs.iter().map(|output| format!("{}{}", output.path, if output.tree { "/" } else { "" }));
     let written = outputs.chain(contract.timing.move_to.iter().map(|folder| format!("{folder}/")));

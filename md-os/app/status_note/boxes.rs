@@ -68,7 +68,11 @@ fn failed(record: &Record) -> impl Iterator<Item = &Operation> {
         .values()
         .chain(record.bad_items.values())
         .chain(record.last_run.iter().filter(is_plain));
-    runs.filter(|run| matches!(run.state(), WorkState::Failed | WorkState::Unverified))
+    let is_being_repeated = |run: &Operation| {
+        let path = |operation: &Operation| operation.occasion.item().map(|item| item.path.clone());
+        record.open.iter().any(|open| open.occasion.key() == run.occasion.key() && path(open) == path(run))
+    };
+    runs.filter(move |run| matches!(run.state(), WorkState::Failed | WorkState::Unverified) && !is_being_repeated(run))
 }
 
 /// The id covers the operation, its attempt and what it asks. Once it is used, a box that is offered again has another.

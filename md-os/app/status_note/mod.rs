@@ -8,7 +8,6 @@ use std::path::Path;
 
 use anyhow::Result;
 use mdos_ledger::WorkPath;
-use mdos_ledger::objects::Objects;
 use mdos_workspace::policy::Policy;
 
 use super::inbox::{Delivery, Submission};
@@ -71,13 +70,6 @@ impl StatusNoteKeeper for StatusNote {
         let recorded = cycle.recorder().state.clone();
         let dry_run = DryRun::from_snapshot(context, Snapshot::with_state(root, recorded.clone()), None)?;
         let body = page::render(&dry_run, &recorded)?;
-        let written = context.writing([&path], || status_note::write(&root.layout, note, &body));
-        if let Some(kept) = unless_busy(written, context)? {
-            root.warn(&format!(
-                "someone had typed in mdos's part of {path}; their version is kept as {}",
-                Objects::name(kept)
-            ));
-        }
-        Ok(())
+        unless_busy(context.writing([&path], || status_note::write(&root.layout, note, &body)), context)
     }
 }

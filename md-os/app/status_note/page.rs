@@ -101,8 +101,9 @@ impl Writer<'_> {
 
     fn needs_person(&mut self, rows: &[StatusRow]) -> Result<()> {
         let policy = &self.dry_run.scan.workspace.policy;
-        let offered = boxes::offered(self.recorded).filter(|_| super::decides_from_note(policy));
-        let offered: Vec<_> = offered.take(MAX_DECISIONS).collect();
+        let mut all_offered = boxes::offered(self.recorded).filter(|_| super::decides_from_note(policy));
+        let offered: Vec<_> = all_offered.by_ref().take(MAX_DECISIONS).collect();
+        let unshown = all_offered.count();
         let has_boxes = |id: &OperationId| offered.iter().any(|(operation, _)| operation.id == *id);
         let mut items = BTreeMap::new();
         // An intent's row may repeat that of one of its checkboxes, which comes later and takes its place.
@@ -130,6 +131,9 @@ impl Writer<'_> {
             self.page.block(
                 "To approve and reject in this note, put `decide_from: [note]` in the front matter of a policy.",
             );
+        }
+        if unshown > 0 {
+            self.page.block(format!("Once you have decided on those below, {unshown} more will be shown."));
         }
         offered.into_iter().try_for_each(|(operation, boxes)| self.decision(operation, boxes))
     }

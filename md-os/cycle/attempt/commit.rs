@@ -11,7 +11,7 @@ use mdos_decide::plan::fingerprint;
 use mdos_ledger::event::{Artifact, Basis, Change, ChangeSet, Committed, Ended, Event, HeldResult, Move, Run, Started};
 use mdos_ledger::{Digest, Reason, WorkPath, disk};
 use mdos_workspace::agenda::MAX_NOTE_BYTES;
-use mdos_workspace::scan::{is_addressed, is_note};
+use mdos_workspace::scan::is_note;
 
 use super::Attempt;
 use crate::execute::ReadBackError;
@@ -39,12 +39,16 @@ impl Attempt<'_> {
         let basis = if accepted.is_some() { Basis::Stated } else { intent.basis().max(started.inputs.basis) };
         let Verified { files, evidence, changes, moved_to, links, result, .. } = verified;
         let counts = |made: &OutputFile| accepted.is_none_or(|file| file.path == made.path);
-        let named_move = moved_to.and_then(|target| self.named_move(target));
+        let moves = moved_to.and_then(|target| self.named_move(target)).or(started.moves.clone());
+        // The job may have moved or deleted its item itself.
+        let moves = moves.filter(|moves| !changes.iter().any(|change| change.vacated() == Some(&moves.file.path)));
+        let workspace = &self.cycle.context.root.layout.workspace;
+        let is_duplicate = |moves: &Move| moves.file.sha256.is_of(&workspace.join(moves.target()));
         Committed {
             intent: intent.id.clone(),
             evidence,
             artifacts: files.into_iter().filter(counts).map(|file| self.artifact(file, basis)).collect(),
-            moves: named_move.or(started.moves.clone()),
+            moves: moves.map(|moves| Move { is_duplicate: is_duplicate(&moves), ..moves }),
             edits: (!changes.is_empty()).then(|| Box::new(self.change_set(changes, basis))),
             links,
             result,
@@ -100,7 +104,7 @@ impl Attempt<'_> {
             NoteVersions { path: to.clone(), before: Vec::new(), after: note_text(&to, &source) },
         ];
         let proposes = proposals_in_edits(versions.into_iter(), &self.cycle.scan_facts().runnable_lines).remove(&to);
-        Some(Move { file, to, is_named: true, proposes: proposes.unwrap_or_default() })
+        Some(Move { file, to, is_named: true, is_duplicate: false, proposes: proposes.unwrap_or_default() })
     }
 
     fn change_set(&self, mut changes: Vec<Change>, basis: Basis) -> ChangeSet {
@@ -115,7 +119,6 @@ impl Attempt<'_> {
         let mut proposals = proposals_in_edits(versions, &self.cycle.scan_facts().runnable_lines);
         for change in &mut changes {
             change.proposes = proposals.remove(&change.path).unwrap_or_default();
-            change.is_intent = is_addressed(&after(&change.path));
         }
         let files = applied(stage.inputs.clone(), &changes);
         ChangeSet { inputs_after: fingerprint(&files, &self.due.intent, &self.cycle.recorder().state), changes, basis }

@@ -14,7 +14,7 @@ const MAX_LINES: usize = 100_000;
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum MergeError {
     /// The line is counted from 1, in the person's version.
-    #[error("it and the job both changed line {0}")]
+    #[error("someone changed its line {0} meanwhile, and the job changed that line too")]
     SameLine(usize),
     #[error("it has changed meanwhile, and is not text that can be merged")]
     NotText,

@@ -12,10 +12,11 @@ pub use proposals::{NoteVersions, proposals_in_edits, proposals_in_output};
 
 use crate::paths::FileDigests;
 
-/// Comparing the texts of more pairs than this would take too long. Moves are then found by content and name alone.
-const MAX_COMPARED_PAIRS: usize = 250_000;
+/// A line that more new files have is one of a template, and does not show which of them a file has become.
+const MAX_FILES_OF_LINE: usize = 20;
 
 /// The files that a job may change.
+#[derive(Default)]
 pub struct StagedFiles {
     /// As they were copied from the workspace.
     pub before: FileDigests,
@@ -53,17 +54,26 @@ impl StagedFiles {
                 old.is_none_or(|old| !gone.remove(old))
             });
         }
-        if gone.is_empty() || new.is_empty() || gone.len() * new.len() > MAX_COMPARED_PAIRS {
+        if gone.is_empty() {
             return origins;
         }
-        let mut new: Vec<_> = new.into_iter().map(|path| (path, lines(path))).collect();
+        let new: BTreeMap<_, _> = new.into_iter().map(|path| (path, lines(path))).collect();
+        let mut files_of_line = BTreeMap::<_, Vec<_>>::new();
+        for (path, lines) in &new {
+            lines.iter().for_each(|line| files_of_line.entry(line).or_default().push(*path));
+        }
+        files_of_line.retain(|_, files| files.len() <= MAX_FILES_OF_LINE);
         for old in gone {
             let own = lines(old);
-            let shared = new.iter().map(|(_, lines)| lines.intersection(&own).count()).enumerate();
-            if let Some((index, _)) =
-                shared.filter(|(_, shared)| 2 * shared > own.len()).max_by_key(|(_, shared)| *shared)
+            let mut shared = BTreeMap::<&WorkPath, usize>::new();
+            for path in own.iter().filter_map(|line| files_of_line.get(line)).flatten() {
+                *shared.entry(path).or_default() += 1;
+            }
+            let likeliest =
+                shared.into_iter().filter(|(path, _)| !origins.contains_key(path)).max_by_key(|(_, lines)| *lines);
+            if let Some((path, _)) = likeliest.filter(|(path, _)| 2 * new[path].intersection(&own).count() > own.len())
             {
-                origins.insert(new.remove(index).0.clone(), old.clone());
+                origins.insert(path.clone(), old.clone());
             }
         }
         origins
@@ -82,15 +92,16 @@ impl StagedFiles {
             match self.before.get(origin.unwrap_or(path)) {
                 Some(&before) if before != sha256 => add(FileAction::Edit { before, sha256 }),
                 None if template != Some(sha256) => {
-                    add(FileAction::Create { sha256, template, executable: self.executable.contains(path) })
+                    add(FileAction::Create { sha256, template, executable: self.executable.contains(path), mode: None })
                 }
                 _ => {}
             }
         }
         let moved: BTreeSet<_> = origins.values().collect();
         let deleted = self.before.iter().filter(|(path, _)| !self.after.contains_key(path) && !moved.contains(path));
-        let deletion =
-            |(path, &before): (&WorkPath, _)| Change::new(path.clone(), FileAction::Delete { before, template: None });
+        let deletion = |(path, &before): (&WorkPath, _)| {
+            Change::new(path.clone(), FileAction::Delete { before, template: None, mode: None })
+        };
         changes.extend(deleted.map(deletion));
         changes
     }

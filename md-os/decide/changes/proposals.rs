@@ -73,7 +73,14 @@ pub fn proposals_in_edits(
     let mut proposals = BTreeMap::<_, Vec<_>>::new();
     for (path, request) in added {
         let from = removed.get_mut(&request).and_then(Vec::pop);
-        let proposed = Proposed { from, ..written(request.signature, known) };
+        let proposed = match from {
+            None => written(request.signature, known),
+            // A line that could not run where it was, as in a template, must not come to run by being moved.
+            Some(from) => {
+                let Signature { call, line } = request.signature;
+                Proposed { call, line: None, from: known.contains(&line).then_some(from) }
+            }
+        };
         let of_note = proposals.entry(path).or_default();
         if of_note.last() != Some(&proposed) {
             of_note.push(proposed);

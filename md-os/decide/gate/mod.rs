@@ -35,7 +35,7 @@ pub use approval::PastApproval;
 pub use approval_request::{ApprovalRequest, ResultToApprove};
 pub use forbidden::Forbidden;
 pub use job_context::JobContext;
-pub use result::AsksForResult;
+pub use result::{AsksForResult, revoked_request};
 pub use rows::{Citation, named_requests};
 pub use spending::{Allowance, DailyCap};
 

@@ -2,7 +2,7 @@
 
 use mdos_ledger::WorkPath;
 use mdos_ledger::event::{Change, Committed, Move, Started};
-use mdos_workspace::policy::{Capability, Decision, PolicyRequest};
+use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Rules};
 
 use super::approval_request::ResultToApprove;
 use super::ask_reason::AskReason;
@@ -22,16 +22,19 @@ impl GateInput<'_> {
     pub fn review(&self, started: &Started, result: &Committed) -> Result<Option<AsksForResult>, NotCleared> {
         let intent = &self.due.intent;
         let mut asks = Asks::new();
-        let requests = self.requests_of(result);
+        let rules = self.rules(&intent.source);
+        let requests = requests_of(result, &rules);
         if let Some(fault) = self.policy.faults.first().filter(|_| !requests.is_empty()) {
             return Err(Hold::PolicyUnreadable(Box::new(fault.clone())).into());
         }
-        let rules = self.rules(&intent.source);
+        let item = result.moves.iter().filter(|moves| moves.is_named).map(|moves| &moves.file.path);
+        if let Some(forbidden) =
+            requests.iter().map(|(path, _)| *path).chain(item).find_map(|path| self.forbidden_path(path))
+        {
+            return Err(Hold::Forbidden(forbidden).into());
+        }
         let mut unmatched = Vec::new();
-        for (path, request) in requests {
-            if let Some(forbidden) = self.forbidden_path(path) {
-                return Err(Hold::Forbidden(forbidden).into());
-            }
+        for (_, request) in requests {
             match rules.decide(&request) {
                 None => unmatched.push(request),
                 Some(row) if row.decision == Decision::Deny => {
@@ -59,27 +62,31 @@ impl GateInput<'_> {
         };
         Ok(Some(AsksForResult { request, cause: format!("its changes wait for a person, since {cause}") }))
     }
+}
 
-    fn requests_of<'r>(&self, result: &'r Committed) -> Vec<(&'r WorkPath, PolicyRequest)> {
-        let request = |capability, path: &'r WorkPath| (path, PolicyRequest::new(capability, path, false));
-        let mut requests = Vec::new();
-        for change in result.changes() {
-            requests.extend(
-                Some(&change.path)
-                    .filter(|path| change.vacated() != Some(path))
-                    .map(|path| request(Capability::Output, path)),
-            );
-            requests.extend(Change::vacated(change).map(|path| request(Capability::Delete, path)));
-        }
-        if let Some(Move { file, to, is_named: true, .. }) = &result.moves {
-            requests.push(request(Capability::Output, to));
-            // As with `move_to`, the file itself needs no row, but one that restricts it counts.
-            let own = request(Capability::Output, &file.path);
-            let is_restricted = self.rules(&self.due.intent.source).decide(&own.1).is_some();
-            requests.extend((is_restricted || self.forbidden_path(&file.path).is_some()).then_some(own));
-        }
-        requests
+/// The requests for the paths that a job has chosen.
+fn requests_of<'r>(result: &'r Committed, rules: &Rules<'_>) -> Vec<(&'r WorkPath, PolicyRequest)> {
+    let request = |capability, path: &'r WorkPath| (path, PolicyRequest::new(capability, path, false));
+    let mut requests = Vec::new();
+    for change in result.changes() {
+        let written = Some(&change.path).filter(|path| change.vacated() != Some(path));
+        requests.extend(written.map(|path| request(Capability::Output, path)));
+        requests.extend(Change::vacated(change).map(|path| request(Capability::Delete, path)));
     }
+    if let Some(Move { file, to, is_named: true, .. }) = &result.moves {
+        requests.push(request(Capability::Output, to));
+        // As with `move_to`, the file of an `each` needs no row to leave its place, but one that restricts it counts.
+        let own = [Capability::Output, Capability::Delete].map(|capability| request(capability, &file.path));
+        requests.extend(own.into_iter().filter(|(_, request)| rules.decide(request).is_some()));
+    }
+    requests
+}
+
+/// The first thing that a held result would do, and that the rows no longer permit.
+pub fn revoked_request(result: &Committed, rules: &Rules<'_>) -> Option<PolicyRequest> {
+    let of_artifacts = result.artifacts.iter().map(|made| PolicyRequest::new(Capability::Output, &made.path, false));
+    let mut requests = requests_of(result, rules).into_iter().map(|(_, request)| request).chain(of_artifacts);
+    requests.find(|request| rules.decide(request).is_none_or(|row| row.decision == Decision::Deny))
 }
 
 fn changes_nothing(result: &Committed) -> bool {

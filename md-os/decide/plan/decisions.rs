@@ -6,15 +6,20 @@ use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
 use mdos_ledger::{Code, Digest, IntentId, OperationId};
 
+use mdos_workspace::policy::Policy;
+
 use super::Step;
 use super::open::Withdrawal;
 use super::recovery::approved;
+use crate::gate::{Expiry, revoked_request};
 
 /// Turns a person's decision from the inbox into ledger steps.
 pub struct DecisionIntake<'a> {
     pub request: &'a InboxRequest,
     pub intent: &'a IntentId,
     pub state: &'a State,
+    pub policy: &'a Policy,
+    pub expiry: Expiry,
 }
 
 impl DecisionIntake<'_> {
@@ -58,6 +63,13 @@ impl DecisionIntake<'_> {
         let Some(held) = open.held_result().filter(|held| held.terms == grant.terms && !grant.standing) else {
             return self.too_late(&open.id, "has a result, and this approval is not for that");
         };
+        let source = self.state.intents.get(self.intent).and_then(|record| record.source());
+        let Some(source) = source.filter(|_| grant.expires > self.expiry.time) else {
+            return self.too_late(&open.id, "still waits, since its approval has expired");
+        };
+        if let Some(request) = revoked_request(&held.commit, &self.policy.rules_for(source, self.expiry.day)) {
+            return self.too_late(&open.id, &format!("still waits, since the policy no longer allows {request}"));
+        }
         let Decided { intent, request } = self.decided();
         let events = [Event::Approved(Approved { intent, request, grant: grant.clone() }), approved(open, held)];
         events.map(|event| (open.id.clone(), event)).into()

@@ -9,11 +9,12 @@ use mdos_ledger::state::{Call, State};
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
 
 use mdos_workspace::keys::{Purpose, signer};
-use mdos_workspace::policy::PolicyFrontMatter;
+use mdos_workspace::policy::Policy;
 
 use super::decisions::DecisionIntake;
 use super::undo::Reversals;
 use super::{PastOperation, Step};
+use crate::gate::Expiry;
 
 /// Why a file stays in the inbox, and is reported as a problem.
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +41,8 @@ pub enum RefusedRequest {
 /// `past` is the operation to undo.
 pub fn take_in(
     file: &InboxFile,
-    front: &PolicyFrontMatter,
+    policy: &Policy,
+    expiry: Expiry,
     state: &State,
     past: Option<&PastOperation>,
 ) -> Result<Vec<Step>, RefusedRequest> {
@@ -58,18 +60,24 @@ pub fn take_in(
     });
     if request.ledger.is_some_and(|ledger| ledger != state.origin) || signed.is_some() && request.ledger.is_none() {
         return Err(RefusedRequest::OtherLedger);
-    } else if request.is_decision() && !front.accepts(signed.as_ref().map(|signed| signed.key.as_str())) {
+    } else if request.is_decision() && !policy.front.accepts(signed.as_ref().map(|signed| signed.key.as_str())) {
         return Err(RefusedRequest::Unsigned);
     }
     Ok(signed
         .map(|signed| (request.id.clone(), Event::Signed(signed)))
         .into_iter()
-        .chain(steps(request, state, past)?)
+        .chain(steps(request, policy, expiry, state, past)?)
         .collect())
 }
 
-fn steps(request: &InboxRequest, state: &State, past: Option<&PastOperation>) -> Result<Vec<Step>, RefusedRequest> {
-    let deciding = |intent| DecisionIntake { request, intent, state };
+fn steps(
+    request: &InboxRequest,
+    policy: &Policy,
+    expiry: Expiry,
+    state: &State,
+    past: Option<&PastOperation>,
+) -> Result<Vec<Step>, RefusedRequest> {
+    let deciding = |intent| DecisionIntake { request, intent, state, policy, expiry };
     let alone = |event| Ok(vec![(request.id.clone(), event)]);
     match &request.action {
         Action::Remember(memo) => alone(Event::Remembered(Remembered { memo: memo.clone(), intent: None })),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mdos_ledger::event::{Artifact, Basis, Before, Change, FileAction, Reversal};
+use mdos_ledger::event::{Artifact, Basis, Before, Change, Reversal};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
 use mdos_ledger::{OperationId, WorkPath};
@@ -57,16 +57,19 @@ impl PastOperation {
         let moved = committed.moves.as_ref().zip(published.moved_to.clone()).map(|(moves, path)| Reversal {
             path,
             sha256: moves.file.sha256,
-            before: Before::Place(moves.file.path.clone()),
+            before: if moves.is_duplicate { Before::Copy } else { Before::Place }(moves.file.path.clone()),
         });
         let mut changes: Vec<_> = published.changes.iter().rev().map(Change::inverse).collect();
         let mut files: Vec<_> = committed.artifacts.iter().filter_map(reversal).collect();
+        // Beside a change set, the item's move is the last step. That of a duplicate is not to be made in reverse.
+        let is_step = |moved: &Reversal| published.changes.last().is_some_and(|last| last.path == moved.path);
         match moved {
-            // The change set may have edited the file before it was moved, so the file must go back first.
-            Some(Reversal { path, sha256, before: Before::Place(place) }) if !changes.is_empty() => {
-                changes.insert(0, Change::new(place, FileAction::Move { from: path, sha256 }))
+            Some(moved @ Reversal { before: Before::Place(_), .. }) if is_step(&moved) => {}
+            Some(moved) => {
+                changes.retain(|change| change.moved_from() != Some(&moved.path));
+                files.push(moved);
             }
-            moved => files.extend(moved),
+            None => {}
         }
         // If an earlier undo reverted nothing, all is still to do. Otherwise it took the change set back.
         if let Some(undone) = operation.undone.as_ref().filter(|undone| !undone.reverted.is_empty()) {

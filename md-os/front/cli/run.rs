@@ -69,7 +69,8 @@ fn print_undo(undo: &Undo) {
     for file in &undo.reverted {
         let done = match &file.before {
             Before::Absent => "removed, as it was not there before".to_owned(),
-            Before::Bytes { .. } => "has its earlier bytes again".to_owned(),
+            Before::Bytes { .. } => "the job's change to it is taken back".to_owned(),
+            Before::Copy(place) => format!("stays, and its copy is at {place} again"),
             Before::Shorter => "the text that was added is taken out".to_owned(),
             Before::Place(from) => format!("moved back to {from}"),
         };

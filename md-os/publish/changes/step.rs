@@ -104,7 +104,7 @@ impl Step<'_> {
                 record(Some(Change::new(path.clone(), FileAction::Move { from: from.clone(), sha256 })), Vec::new())
                     .map(Ok)
             }
-            FileAction::Delete { before, template } if !splice.is_begun() => {
+            FileAction::Delete { before, template, .. } if !splice.is_begun() => {
                 let artifact = object_as_artifact(path, Digest::default(), Some(*before));
                 let mut swap = Swap::new(self.layout, &artifact, &format!("{}-gone", self.name))?;
                 if swap.remove_target()? {
@@ -142,7 +142,7 @@ impl Step<'_> {
             FileAction::Create { .. } => return Ok(Err(Conflict::Taken)),
             _ if current.is_none() => return Ok(Err(Conflict::Gone)),
             FileAction::Edit { before, sha256 } => (Some(before), sha256),
-            FileAction::Delete { before, template: Some(template) } => (Some(before), template),
+            FileAction::Delete { before, template: Some(template), .. } => (Some(before), template),
             FileAction::Delete { .. } | FileAction::Move { .. } => return Ok(Err(Conflict::Changed)),
         };
         let person = current.unwrap_or_default();
@@ -169,13 +169,14 @@ impl Step<'_> {
         record: impl FnOnce(Option<Change>, Vec<Digest>) -> io::Result<()>,
     ) -> StepResult<()> {
         let target = splice.target;
-        // A splice makes a missing file itself, but not an executable one, and it cannot tell an empty one from none.
-        if let FileAction::Create { sha256, executable, .. } = self.change.action
-            && (executable || sha256 == Digest::of(""))
+        // A splice makes a missing file itself, but not with a mode of its own, and it cannot tell an empty one from none.
+        if let FileAction::Create { sha256, executable, mode, .. } = self.change.action
+            && (executable || mode.is_some() || sha256 == Digest::of(""))
             && !target.exists()
         {
             disk::make_folder(&self.layout.workspace, target.parent().unwrap_or(target))?;
-            disk::create(target, if executable { Mode::Executable } else { Mode::Usual }, io::empty())?;
+            let mode = mode.map_or(if executable { Mode::Executable } else { Mode::Usual }, Mode::Exactly);
+            disk::create(target, mode, io::empty())?;
             disk::sync_parent(target)?;
         }
         let mut refusal = Ok(Ok(()));
@@ -220,8 +221,8 @@ impl Step<'_> {
 
     fn made(&self, Edit { before, after }: Edit) -> Change {
         let action = match self.change.action {
-            FileAction::Create { template, executable, .. } if before == Digest::of("") => {
-                FileAction::Create { sha256: after, template, executable }
+            FileAction::Create { template, executable, mode, .. } if before == Digest::of("") => {
+                FileAction::Create { sha256: after, template, executable, mode }
             }
             _ => FileAction::Edit { before, sha256: after },
         };

@@ -99,7 +99,15 @@ fn after_last_text(note: &str, end: usize) -> usize {
 
 /// The span of a section, with its heading.
 fn section(note: &str, heading: &str) -> Option<Range<usize>> {
-    let name = |line: &str| composed(line.trim().trim_matches('#').trim()).to_lowercase();
+    let exact = |line: &str| composed(line.trim().trim_matches('#').trim()).to_lowercase();
+    // Templates often decorate a heading, as in `## 📰 News`.
+    let bare = |line: &str| exact(line).trim_matches(|c: char| !c.is_alphanumeric()).to_owned();
+    let has_bare_name = exact(heading) == bare(heading);
+    section_where(note, |line| exact(line) == exact(heading))
+        .or_else(|| section_where(note, |line| has_bare_name && bare(line) == bare(heading)))
+}
+
+fn section_where(note: &str, is_wanted: impl Fn(&str) -> bool) -> Option<Range<usize>> {
     let start = body_start(note);
     let mut depth = 0;
     let mut open = None::<(HeadingLevel, usize)>;
@@ -113,7 +121,7 @@ fn section(note: &str, heading: &str) -> Option<Range<usize>> {
                     end = start + span.start;
                     break;
                 }
-                None if note[start + span.start..].lines().next().is_some_and(|line| name(line) == name(heading)) => {
+                None if note[start + span.start..].lines().next().is_some_and(&is_wanted) => {
                     open = Some((level, start + span.start))
                 }
                 _ => {}

@@ -12,6 +12,8 @@ use super::files::{globs_alone, work_path};
 use super::{Inputs, Parameters};
 use crate::diagnostic::{Fault, suggest};
 use crate::fields::{Fields, Keys};
+use crate::glob::Glob;
+use crate::links::wiki_target;
 use crate::schedule::Schedule;
 use crate::settings::timezone;
 use crate::yaml::Node;
@@ -77,7 +79,7 @@ impl Timing {
         }
         let schedule =
             fields.take("schedule", faults, |node| Schedule::parse(node.text()?).map_err(|error| error.at(&node.span)));
-        let each = fields.take("each", faults, |node| globs_alone(node, "each", "inbox/*.csv"));
+        let each = fields.take("each", faults, each_globs);
         let implied = schedule.as_ref().map(|_| When::Schedule).or(each.as_ref().map(|_| When::Each));
         let parameter = |node: &Node| match node.text()? {
             name if params.names().contains(&name) => Ok(name.to_owned()),
@@ -111,4 +113,13 @@ fn stop(node: &Node) -> Result<Stop, Fault> {
     let fields = Fields::of(node, &Keys { known: &["after", "until", "failures"] })?;
     let number = |key| fields.read(key, |node| node.whole_number(1_000_000_000));
     Ok(Stop { after: number("after")?, until: fields.read("until", Node::date)?, failures: number("failures")? })
+}
+
+fn each_globs(node: &Node) -> Result<Inputs, Fault> {
+    let each = globs_alone(node, "each", "inbox/*.csv")?;
+    let needs_filling = |glob: &Glob| glob.as_str().contains("${") || wiki_target(glob.as_str()).is_some();
+    if each.include.iter().chain(&each.exclude).any(needs_filling) {
+        return Err(node.fault("values and links are not filled into `each`", "write a glob, or use `inputs`"));
+    }
+    Ok(each)
 }

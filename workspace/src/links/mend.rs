@@ -18,6 +18,7 @@ pub struct Moves {
     after: FileIndex,
     new_paths: BTreeMap<WorkPath, WorkPath>,
     old_paths: BTreeMap<WorkPath, WorkPath>,
+    deleted: BTreeSet<WorkPath>,
     /// The old and new file names. Only a link that ends in one can break, unless its own note has moved.
     names: BTreeSet<String>,
 }
@@ -27,7 +28,7 @@ pub struct Mended {
     pub bytes: Vec<u8>,
     /// The targets, as they were written, of the links that the moves break.
     pub broken: Vec<String>,
-    /// Those of `broken` that cannot be rewritten, since no wiki link can spell the new name.
+    /// Those of `broken` that cannot be rewritten, since their file is deleted or no wiki link can spell its new name.
     pub unmendable: Vec<String>,
 }
 
@@ -37,13 +38,14 @@ fn stem(path: &str) -> String {
 
 impl Moves {
     /// `new_paths` has the new path of each file that moves.
-    pub fn new(before: FileIndex, new_paths: BTreeMap<WorkPath, WorkPath>) -> Self {
+    pub fn new(before: FileIndex, new_paths: BTreeMap<WorkPath, WorkPath>, deleted: BTreeSet<WorkPath>) -> Self {
         let mut after = before.clone();
-        new_paths.keys().for_each(|old| after.remove(old));
-        new_paths.values().for_each(|new| after.add(new.clone()));
-        let names = new_paths.iter().flat_map(|(old, new)| [stem(old.as_str()), stem(new.as_str())]).collect();
+        new_paths.keys().chain(&deleted).for_each(|old| after.remove(old));
+        new_paths.values().for_each(|new| after.add(new));
+        let names =
+            new_paths.keys().chain(new_paths.values()).chain(&deleted).map(|path| stem(path.as_str())).collect();
         let old_paths = new_paths.iter().map(|(old, new)| (new.clone(), old.clone())).collect();
-        Self { before, after, new_paths, old_paths, names }
+        Self { before, after, new_paths, old_paths, deleted, names }
     }
 
     /// The files as they are after the moves.
@@ -83,7 +85,7 @@ impl Moves {
             if is_code.is_some_and(|span| span.contains(&link.span.start)) || is_overlapping {
                 continue;
             }
-            match self.spell(note, file, &link, is_relative) {
+            match self.spell(note, file, &link, is_relative).filter(|_| !self.deleted.contains(file)) {
                 Some(target) => edits.push((link.span, target)),
                 None => mended.unmendable.push(link.target.clone()),
             }
@@ -97,7 +99,7 @@ impl Moves {
     /// How `note` must write `link` for it to lead to `file`.
     fn spell(&self, note: &WorkPath, file: &WorkPath, link: &Link, is_relative: bool) -> Option<String> {
         let name = file_name(file.as_str());
-        let is_unique = || self.after.candidates(name).len() == 1 && self.after.resolve(note, name) == Some(file);
+        let is_unique = || self.after.candidates(name).nth(1).is_none() && self.after.resolve(note, name) == Some(file);
         let path = match link.target.contains('/') {
             _ if is_relative => path_from(note, file),
             false if is_unique() => name.to_owned(),
@@ -139,10 +141,10 @@ mod tests {
         let path = |text: &str| WorkPath::new(text).unwrap();
         let mut files = FileIndex::default();
         for file in ["in/Old.md", "in/Same.md", "in/pic.png", "in/n.md", "Twin.md", "in/Lone.md"] {
-            files.add(path(file));
+            files.add(&path(file));
         }
         let moved = [("in/Old.md", "done/New one.md"), ("in/Same.md", "done/Same.md"), ("in/Lone.md", "done/Twin.md")];
-        let moves = Moves::new(files, moved.map(|(old, new)| (path(old), path(new))).into());
+        let moves = Moves::new(files, moved.map(|(old, new)| (path(old), path(new))).into(), BTreeSet::new());
         for (note, before, after) in [
             ("in/n.md", "[[Old]] ![[old#H|words]]", "[[New one]] ![[New one#H|words]]"),
             ("in/n.md", "| [[in/Old\\|x]] |", "| [[done/New one\\|x]] |"),

@@ -3,7 +3,7 @@
 mod mend;
 mod parse;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mdos_ledger::WorkPath;
 
@@ -14,9 +14,16 @@ use crate::layout::Layout;
 use crate::settings::Settings;
 use crate::walk::{Visited, Walk};
 
-/// The files of a workspace, by their names in lower case, since Obsidian ignores case in a link.
+/// The files of a workspace. Paths are compared in lower case, since Obsidian ignores case in a link.
 #[derive(Clone, Default)]
-pub struct FileIndex(BTreeMap<String, Vec<WorkPath>>);
+pub struct FileIndex {
+    by_path: BTreeMap<String, Namesakes>,
+    /// `a/b/c.md` is under `b/c.md` and `c.md`.
+    by_ending: BTreeMap<String, Namesakes>,
+}
+
+/// Files with the length of their paths, so that the one nearest to the top comes first.
+type Namesakes = BTreeSet<(usize, WorkPath)>;
 
 fn folded(text: &str) -> String {
     composed(text).to_lowercase()
@@ -52,51 +59,56 @@ impl FileIndex {
         let mut index = Self::default();
         Walk { layout, ignore: &settings.ignore, skips: &|_| false }.run(&mut |path, visited| {
             if let (Visited::File, Ok(path)) = (visited, WorkPath::below(&layout.workspace, path)) {
-                index.add(path);
+                index.add(&path);
             }
         });
         index
     }
 
-    pub fn add(&mut self, path: WorkPath) {
-        let namesakes = self.0.entry(folded(file_name(path.as_str()))).or_default();
-        if !namesakes.contains(&path) {
-            namesakes.push(path);
+    /// Calls `change` with each set that `path` belongs in.
+    fn update(&mut self, path: &WorkPath, change: impl Fn(&mut Namesakes, (usize, WorkPath)) -> bool) {
+        let whole = folded(path.as_str());
+        let entry = || (path.as_str().len(), path.clone());
+        for (slash, _) in whole.match_indices('/') {
+            change(self.by_ending.entry(whole[slash + 1..].to_owned()).or_default(), entry());
         }
+        change(self.by_path.entry(whole).or_default(), entry());
+    }
+
+    pub fn add(&mut self, path: &WorkPath) {
+        self.update(path, Namesakes::insert);
     }
 
     pub fn remove(&mut self, path: &WorkPath) {
-        self.0.entry(folded(file_name(path.as_str()))).or_default().retain(|known| known != path);
+        self.update(path, |namesakes, entry| namesakes.remove(&entry));
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &WorkPath> {
-        self.0.values().flatten()
+        self.by_path.values().flatten().map(|(_, path)| path)
     }
 
     /// The files whose paths end in `target`, with or without `.md`. One whose whole path it is hides the others.
-    pub fn candidates(&self, target: &str) -> Vec<&WorkPath> {
+    pub fn candidates(&self, target: &str) -> impl Iterator<Item = &WorkPath> + use<'_> {
+        Self::first_in(&[&self.by_path, &self.by_ending], target)
+    }
+
+    fn first_in<'a>(
+        maps: &[&'a BTreeMap<String, Namesakes>],
+        target: &str,
+    ) -> impl Iterator<Item = &'a WorkPath> + use<'a> {
         let target = folded(target.trim_start_matches('/'));
-        for wanted in [format!("{target}.md"), target] {
-            let namesakes = self.0.get(file_name(&wanted)).into_iter().flatten();
-            let (whole, mut others): (Vec<_>, Vec<_>) = namesakes.partition(|path| folded(path.as_str()) == wanted);
-            others.retain(|path| folded(path.as_str()).ends_with(&format!("/{wanted}")));
-            if let Some(found) = [whole, others].into_iter().find(|found| !found.is_empty()) {
-                return found;
-            }
-        }
-        Vec::new()
+        let spellings = [format!("{target}.md"), target];
+        let mut sets = spellings.iter().flat_map(|wanted| maps.iter().filter_map(move |map| map.get(wanted)));
+        sets.find(|found| !found.is_empty()).into_iter().flatten().map(|(_, path)| path)
     }
 
     /// The file that `target` names from the folder of `note`.
     fn beside(&self, note: &WorkPath, target: &str) -> Option<&WorkPath> {
-        let path = relative_to(note, target)?;
-        let depth = |path: &str| path.matches('/').count();
-        self.candidates(&path).into_iter().find(|found| depth(found.as_str()) == depth(&path))
+        Self::first_in(&[&self.by_path], &relative_to(note, target)?).next()
     }
 
     /// The file to which a link in `note` leads: one beside the note, or else the one nearest to the top.
     fn resolve(&self, note: &WorkPath, target: &str) -> Option<&WorkPath> {
-        let nearest = || self.candidates(target).into_iter().min_by_key(|path| (path.as_str().len(), *path));
-        self.beside(note, target).or_else(nearest)
+        self.beside(note, target).or_else(|| self.candidates(target).next())
     }
 }
