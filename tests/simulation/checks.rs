@@ -215,6 +215,8 @@ impl Ending<'_> {
             let is_right = if stands == is_new { times == 1 } else { times == 0 && (held.is_none() || name == "a.md") };
             ensure!(is_right || is_crossed && times <= 1, "half a change set: {path} has {held:?}");
         }
+        let has_empty_file = self.text("workspace/n/z/empty").is_some();
+        ensure!(has_empty_file == stands || self.has_save_in("workspace/n/z"), "half a change set: the empty file");
         Ok(())
     }
 

@@ -1,7 +1,8 @@
 //! Tests mdos as a storage engine is tested. The real binary tapes each step that it takes through the write seam. A
 //! model of the disk says what a crash at any moment could leave, and the real binary then recovers from that.
 //!
-//! `MDOS_SCHEDULES` is the number of random schedules, and `MDOS_SEED` chooses others.
+//! `MDOS_SCHEDULES` is the number of random schedules, and `MDOS_SEED` chooses others. While you look for a fault,
+//! `MDOS_STORY` keeps a suite to one story, and `MDOS_SYNCS` to the syncs whose `FILE:LINE` contains that text.
 
 mod checks;
 mod dice;
@@ -30,10 +31,15 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
+fn chosen_stories() -> impl DoubleEndedIterator<Item = &'static stories::Story> {
+    let only = std::env::var("MDOS_STORY").ok();
+    stories::ALL.into_iter().filter(move |story| only.as_ref().is_none_or(|name| name == story.name))
+}
+
 /// Tries each story, and returns the number of schedules.
 fn simulate(what: &str, seed: u64, play: impl Fn(&Recording, &mut Dice) -> Result<()>) -> usize {
     let mut schedules = 0;
-    for story in stories::ALL.into_iter().filter(|story| story.name != "decisions" || !lacks("ssh-keygen")) {
+    for story in chosen_stories().filter(|story| story.name != "decisions" || !lacks("ssh-keygen")) {
         let recording = Recording::of(story, "");
         play(&recording, &mut Dice(setting("MDOS_SEED", 0) << 8 | seed)).unwrap_or_else(|error| panic!("{error:#}"));
         schedules += recording.schedules.get();

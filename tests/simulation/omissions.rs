@@ -11,7 +11,7 @@ use super::dice::Dice;
 use super::disk::Crash;
 use super::rig::Fault;
 use super::schedule::{Passage, Recording};
-use super::stories::{self, Story};
+use super::stories::Story;
 use super::world::Moment;
 use crate::harness::lacks;
 
@@ -76,7 +76,7 @@ fn sites_in_source() -> BTreeMap<String, bool> {
 /// For each site, the ways to reach it.
 fn openings() -> BTreeMap<String, Vec<(&'static Story, Opening)>> {
     let mut openings = BTreeMap::<_, Vec<_>>::new();
-    for story in stories::ALL.into_iter().rev() {
+    for story in super::chosen_stories().rev() {
         let recording = Recording::of(story, "");
         let kills = sites(&recording.whole).into_iter().flat_map(|site| {
             let is_repeated = occurrences(&recording.whole, &site).len() > 1;
@@ -148,7 +148,8 @@ fn each_sync_is_needed() {
         return;
     }
     let openings = openings();
-    let sites = Vec::from_iter(sites_in_source());
+    let only = std::env::var("MDOS_SYNCS").unwrap_or_default();
+    let sites = Vec::from_iter(sites_in_source().into_iter().filter(|(site, _)| site.contains(&only)));
     let is_missed = |(site, passes_on): &(String, bool)| {
         openings.get(site).map_or(!passes_on, |openings| !is_noticed(site, openings))
     };

@@ -218,7 +218,7 @@ fn add(root: &Root, job: &str) {
         ),
         "tidy" => {
             let script = "sed -i '1i tidied' n/a.md; echo created > n/new.md; echo true > n/run.sh; chmod +x n/run.sh\n\
-                mkdir n/sub; mv n/b.md n/sub/b.md; rm n/old.txt";
+                mkdir n/sub; mv n/b.md n/sub/b.md; rm n/old.txt; mkdir n/z; : > n/z/empty";
             root.write("workspace/n/a.md", "one\ntyped first\n").write("workspace/n/b.md", "typed by hand\n");
             root.write("workspace/n/old.txt", "obsolete\n").job(job, "edits: [n/]", script)
         }

@@ -172,11 +172,14 @@ impl Step<'_> {
         // A splice makes a missing file itself, but not with a mode of its own, and it cannot tell an empty one from none.
         if let FileAction::Create { sha256, executable, mode, .. } = self.change.action
             && (executable || mode.is_some() || sha256 == Digest::of(""))
-            && !target.exists()
         {
             disk::make_folder(&self.layout.workspace, target.parent().unwrap_or(target))?;
             let mode = mode.map_or(if executable { Mode::Executable } else { Mode::Usual }, Mode::Exactly);
-            disk::create(target, mode, io::empty())?;
+            if !target.exists() {
+                // No promise rests on the sync of the file, which has no bytes yet. The sync of its folder keeps it.
+                disk::create(target, mode, io::empty())?;
+            }
+            // A cycle that made the file may have ended before this sync.
             disk::sync_parent(target)?;
         }
         let mut refusal = Ok(Ok(()));
