@@ -40,6 +40,11 @@ impl Kept {
     }
 }
 
+/// A power cut can empty a kept draft whose sync had failed. No one's text is in such a file.
+fn is_empty(file: &Path) -> bool {
+    file.metadata().is_ok_and(|found| found.len() == 0)
+}
+
 /// Removes `file`, or keeps it if it may have a writer. It was at `former`, and had `digest` when it was last read. The
 /// caller syncs its folder.
 pub fn discard(layout: &Layout, file: &Path, digest: Digest, former: &Path) -> io::Result<()> {
@@ -49,7 +54,9 @@ pub fn discard(layout: &Layout, file: &Path, digest: Digest, former: &Path) -> i
         Writers::Unknown | Writers::Some => {}
     }
     let now = Timestamp::now();
-    let is_spent = |kept: &Kept| now.duration_since(kept.since) > KEPT_FOR && kept.digest.is_of(&kept.path);
+    let is_spent = |kept: &Kept| {
+        now.duration_since(kept.since) > KEPT_FOR && (kept.digest.is_of(&kept.path) || is_empty(&kept.path))
+    };
     Kept::all(layout).into_iter().filter(is_spent).try_for_each(|kept| disk::remove(&kept.path))?;
 
     let folder = layout.workspace.join(FOLDER);
@@ -72,7 +79,7 @@ pub fn late_writes(context: &RunContext<'_>) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     for Kept { path, digest, former_name, .. } in Kept::all(layout) {
         context.dependencies.add(&path);
-        if context.digests.of(&path).is_ok_and(|now| now != digest) {
+        if context.digests.of(&path).is_ok_and(|now| now != digest) && !is_empty(&path) {
             let file = path.strip_prefix(&layout.workspace).unwrap_or(&path).display();
             let cause = format!("a program wrote to `{former_name}` after mdos had replaced it, and its text is here");
             found.push(Diagnostic::new(file, cause, "copy what you need from this file, then delete it"));
