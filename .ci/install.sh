@@ -15,3 +15,10 @@ install_programs() {
     "${as_root[@]}" apt-get install -y -qq "${missing[@]}"
   fi
 }
+
+# What the tests run in the sandbox.
+install_sandboxed_programs() {
+  install_programs git:git python3:python3 node:nodejs npm:npm curl:curl openssl:openssl ssh:openssh-client restic:restic rsync:rsync \
+    sqlite3:sqlite3 gpg:gnupg pg_ctlcluster:postgresql jq:jq zstd:zstd zip:zip unzip:unzip wget:wget make:make pgrep:procps \
+    script:bsdutils cc:gcc perl:perl
+}

@@ -11,6 +11,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::machines::Machine;
+
 /// CI names a copy when it runs the tests as a user who cannot enter the build folder.
 pub static MDOS: LazyLock<String> =
     LazyLock::new(|| std::env::var("MDOS_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_mdos").to_owned()));
@@ -28,6 +30,7 @@ pub const WRITES_HOME: &str = "needs: {write: ['~/']}\nverify: exit-code";
 /// A folder that holds `root/`, and `home/` for what lies outside it.
 pub struct Root {
     scratch: TempDir,
+    machine: Machine,
 }
 
 pub struct Ran {
@@ -38,7 +41,7 @@ pub struct Ran {
 
 impl Root {
     pub fn absent() -> Self {
-        let root = Self { scratch: TempDir::new().unwrap() };
+        let root = Self { scratch: TempDir::new().unwrap(), machine: Machine::AsItIs };
         fs::create_dir(root.path("")).unwrap();
         fs::create_dir(root.path("~/")).unwrap();
         root
@@ -57,6 +60,11 @@ impl Root {
         root.write("~/.gitconfig", "[user]\nname = test\nemail = test@localhost\n[init]\ndefaultBranch = main\n");
         root.shell("mdos init .; git init -q; git add -A; git commit -qm start").exits(0);
         root
+    }
+
+    /// [`Self::spawn`] then runs mdos as on that machine.
+    pub fn on(self, machine: Machine) -> Self {
+        Self { machine, ..self }
     }
 
     /// `~/x` is in the home; anything else is in the root.
@@ -126,7 +134,8 @@ impl Root {
 
     /// Arguments are split at spaces.
     pub fn spawn(&self, arguments: &str) -> Child {
-        self.command(&MDOS).args(arguments.split(' ')).spawn().unwrap()
+        let words: Vec<_> = self.machine.wrapper().into_iter().chain([&**MDOS]).chain(arguments.split(' ')).collect();
+        self.command(words[0]).args(&words[1..]).spawn().unwrap()
     }
 
     pub fn mdos(&self, arguments: &str) -> Ran {

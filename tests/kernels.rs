@@ -1,6 +1,7 @@
 //! What holds with namespaces, without them, and with no sandbox at all.
 
 use crate::harness::{Root, WRITES_HOME, block, lacks, lacks_namespaces};
+use crate::machines::Machine;
 use crate::sandbox::{LEAVE_PROCESSES, all_dead};
 
 /// Runs what follows where no namespace can be made, as in most containers.
@@ -47,7 +48,7 @@ if __name__ == '__main__':
 }
 
 #[test]
-fn without_namespaces_jobs_are_confined_and_named_hosts_are_refused() {
+fn without_namespaces_jobs_are_confined_and_check_names_the_cause() {
     if lacks_namespaces() {
         return;
     }
@@ -59,10 +60,28 @@ fn without_namespaces_jobs_are_confined_and_named_hosts_are_refused() {
         "needs: {network: '*'}\nverify: exit-code",
         "true",
     );
-    root.shell(&format!("{WITHOUT_NAMESPACES} mdos run-once")).exits(1).says("only in a network namespace");
-    assert!(all_dead(root.is("a", "done", "").is("c", "done", "")));
+    root.shell(&format!("{WITHOUT_NAMESPACES} mdos run-once")).exits(0);
+    assert!(all_dead(root.is("a", "done", "").is("b", "done", "").is("c", "done", "")));
     assert_eq!(root.events("operation.started")[0]["payload"]["enforced"]["namespaces"], false);
-    root.shell(&format!("{WITHOUT_NAMESPACES} mdos check")).says("Without namespaces");
+    root.shell(&format!("{WITHOUT_NAMESPACES} mdos check"))
+        .says("Without namespaces")
+        .says("sysctl -w user.max_user_namespaces");
+}
+
+#[test]
+fn with_neither_namespaces_nor_a_broker_named_hosts_are_refused_and_there_are_no_sockets() {
+    if lacks("python3") {
+        return;
+    }
+    let root = Root::new().on(Machine::NoBroker);
+    root.policy("| allow | `**` | network | `*` |").job("a", "needs: {network: 127.0.0.1}\nverify: exit-code", "true");
+    root.job(
+        "b",
+        "verify: exit-code",
+        "for f in INET UNIX; do ! python3 -c \"from socket import *; socket(AF_$f)\" || exit; done",
+    );
+    root.cycle().exits(1).says("cannot be held to named hosts");
+    root.is("b", "done", "").mdos("check").says("named hosts, `needs.sockets`");
 }
 
 #[test]

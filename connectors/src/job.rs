@@ -5,8 +5,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use mdos_ledger::text;
+use mdos_ledger::{Endpoint, text};
 use serde::{Deserialize, Serialize};
+
+use crate::PrivateTmp;
 
 /// Not `Debug`, since it holds secrets.
 #[derive(Serialize, Deserialize)]
@@ -28,13 +30,31 @@ pub struct Job {
     pub ram_bytes: Option<u64>,
 }
 
-/// The namespaces that a supervisor and its jobs have to themselves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Isolation {
-    None,
-    /// Mount, PID and IPC namespaces, but the machine's own network.
-    OpenNetwork,
-    Full,
+/// What all the confined jobs of one supervisor share: its namespaces and its seccomp filter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Profile {
+    pub namespaces: bool,
+    pub open_network: bool,
+    pub sees_processes: bool,
+    /// The supervisor answers the opening of `/etc/hosts`, since nothing can be mounted there.
+    pub serves_hosts: bool,
+    /// The supervisor notes each file that a job is refused.
+    pub traces: bool,
+}
+
+impl Profile {
+    pub fn has_own_network(self) -> bool {
+        self.namespaces && !self.open_network
+    }
+
+    pub fn has_own_pids(self) -> bool {
+        self.namespaces && !self.sees_processes
+    }
+
+    /// Whether jobs are in the machine's network, and only the supervisor keeps them to their hosts.
+    pub fn is_routed(self) -> bool {
+        !self.namespaces && !self.open_network
+    }
 }
 
 /// What a job can reach beyond the system's own programs.
@@ -42,6 +62,8 @@ pub enum Isolation {
 pub struct Grants {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    /// Unix sockets, or folders of them.
+    pub sockets: Vec<PathBuf>,
     /// Readable like the system's folders.
     pub programs: Vec<PathBuf>,
     /// Paths left out of the system and program folders, for a root that lives in one, such as `/usr/src/app`.
@@ -52,9 +74,11 @@ pub struct Grants {
     pub stage: PathBuf,
     /// The job's `TMPDIR`, which is also its `/dev/shm`.
     pub scratch: PathBuf,
-    /// The file to mount as the job's `/etc/hosts`.
+    pub tmp: Option<PrivateTmp>,
+    /// The job's `/etc/hosts`.
     pub hosts: Option<PathBuf>,
-    pub open_network: bool,
+    /// What the broker sends first on each connection to a proxy that other programs can reach too.
+    pub proxy_token: Option<mdos_ledger::Digest>,
     /// The job is a built-in connector, so it may execute the mdos binary, wherever that is installed.
     pub runs_mdos: bool,
 }
@@ -67,6 +91,21 @@ pub struct Finished {
     pub reply: Option<String>,
     pub log: String,
     pub leftovers: Leftovers,
+    /// What the sandbox refused, and how often.
+    pub blocked: Vec<(Blocked, u64)>,
+}
+
+/// Something that a job tried to reach and was not granted. Only connections are noted unless the job is traced.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Blocked {
+    /// A host, with its port if the job got as far as naming one.
+    Network(Endpoint),
+    Socket(String),
+    Read(String),
+    Write(String),
+    /// A file that is not in the job's working directory, by its path from there.
+    Missing(String),
+    Processes,
 }
 
 /// The processes that were still running when a job exited with 0, and were killed.
@@ -91,7 +130,7 @@ pub enum Exit {
 
 impl Finished {
     pub fn bare(exit: Exit) -> Self {
-        Self { exit, reply: None, log: String::new(), leftovers: Leftovers::default() }
+        Self { exit, reply: None, log: String::new(), leftovers: Leftovers::default(), blocked: Vec::new() }
     }
 }
 

@@ -10,10 +10,12 @@ pub mod proxy;
 mod redact;
 mod sandbox;
 pub mod supervisor;
+mod tmp;
 mod web;
 
 pub use capture::last_error_line;
-pub use job::{Exit, Finished, Grants, Isolation, Job, Leftovers};
+pub use job::{Blocked, Exit, Finished, Grants, Job, Leftovers, Profile};
 pub use redact::Redactor;
 pub use sandbox::has_writer;
+pub use tmp::{PrivateTmp, ShortPath};
 pub use web::system_trust;

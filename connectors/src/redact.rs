@@ -65,6 +65,8 @@ fn forms(value: &str) -> BTreeSet<String> {
             .filter(is_random)
             .map(str::to_owned),
     );
+    // A host name is recorded in lower case.
+    forms.insert(value.to_lowercase());
     forms.retain(|form| form.len() >= MIN_PIECE_BYTES);
     forms.extend([value.to_owned(), value.trim().to_owned()].into_iter().filter(|form| !form.is_empty()));
     forms

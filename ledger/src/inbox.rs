@@ -43,6 +43,8 @@ pub enum Action {
         checkbox: Option<Box<Checkbox>>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         agent: Option<AgentName>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        trace: bool,
     },
     Accept(FileDigest),
     Resolve {

@@ -65,11 +65,23 @@ pub struct Occasion {
     /// Who made the request, unless a person did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentName>,
+    /// `mdos run --trace`
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trace: bool,
 }
 
 impl From<Cause> for Occasion {
     fn from(cause: Cause) -> Self {
-        Self { cause, params: BTreeMap::new(), slot: None, file: None, facts: None, checkbox: None, agent: None }
+        Self {
+            cause,
+            params: BTreeMap::new(),
+            slot: None,
+            file: None,
+            facts: None,
+            checkbox: None,
+            agent: None,
+            trace: false,
+        }
     }
 }
 

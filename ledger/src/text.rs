@@ -23,6 +23,12 @@ pub fn plain(text: &str) -> String {
     line
 }
 
+/// Takes the policy rows off the end of a message, where each has a line of its own.
+pub fn split_rows(message: &str) -> (&str, Vec<String>) {
+    let (text, rows) = message.split_at(message.find("\n| allow | ").unwrap_or(message.len()));
+    (text, rows.lines().skip(1).map(plain).collect())
+}
+
 /// "1 file", "2 files".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

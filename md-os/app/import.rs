@@ -1,5 +1,6 @@
 //! Turns a crontab, a `hello.task/v1` contract or an MD-OS program into intents that are switched off.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 
@@ -21,7 +22,7 @@ const CRON_ROW: &str = "| allow | `intents/cron-*.md` | connector | `shell` |";
 pub struct Imported {
     pub intents: Vec<ImportedIntent>,
     /// The policy rows that they need.
-    pub policy: Vec<&'static str>,
+    pub policy: Vec<String>,
     /// What could not be carried over.
     pub losses: Vec<Diagnostic>,
 }
@@ -37,7 +38,7 @@ pub struct ImportedIntent {
 }
 
 /// `file` may be `-`, for standard input.
-pub fn crontab(root: &Root, file: &Path) -> Result<Imported> {
+pub fn crontab(root: &Root, file: &Path, options: crontab::Options) -> Result<Imported> {
     let name = file.display().to_string();
     let mut bytes = Vec::new();
     let source = std::fs::File::open(if name == "-" { Path::new("/dev/stdin") } else { file });
@@ -49,15 +50,37 @@ pub fn crontab(root: &Root, file: &Path) -> Result<Imported> {
     {
         return Err(usage(format!("{name} is larger than 1 MiB"), "split it"));
     }
-    let import = crontab::import(&name, &bytes)?;
+    let import = crontab::import(&name, &bytes, options, &root.layout)?;
     presence::require(root)?;
+    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
+    let sources = workspace.intents.values().map(|intent| (&intent.id, &intent.source));
+    let sources = sources.chain(workspace.broken.iter().map(|broken| (&broken.id, &broken.source)));
+    let text = |source| {
+        String::from_utf8_lossy(&read_import(&root.layout.workspace.join(source)).unwrap_or_default()).into_owned()
+    };
+    let existing: Vec<_> = sources.map(|(id, source)| (id.to_string(), source.to_string(), text(source))).collect();
+    let mut taken: BTreeSet<_> = existing.iter().map(|(id, ..)| id.clone()).collect();
     let mut intents = Vec::new();
-    for intent in &import.intents {
-        let source = format!("intents/{}.md", intent.id);
-        let created = write_new(&root.layout.workspace.join(&source), &intent.text)?;
-        intents.push(ImportedIntent { intent: intent.id.to_string(), source, line: intent.line, created });
+    for crontab::Imported { name, former_id, mark, line, text } in import.intents {
+        if let Some((id, source, _)) =
+            existing.iter().find(|(id, _, text)| *id == former_id || text.contains(mark.trim_end()))
+        {
+            intents.push(ImportedIntent { intent: id.clone(), source: source.clone(), line, created: false });
+            continue;
+        }
+        for id in [name.clone()].into_iter().chain((2..).map(|number| format!("{name}-{number}"))) {
+            let source = format!("intents/{id}.md");
+            if taken.insert(id.clone()) && write_new(&root.layout.workspace.join(&source), &text)? {
+                intents.push(ImportedIntent { intent: id, source, line, created: true });
+                break;
+            }
+        }
     }
-    Ok(Imported { policy: Vec::from_iter(intents.first().map(|_| CRON_ROW)), intents, losses: import.losses })
+    let unconfined = intents.iter().filter(|imported| options.unconfined && imported.created);
+    let unconfined = unconfined
+        .map(|ImportedIntent { intent, source, .. }| format!("| allow | `{source}` | unconfined | `{intent}` |"));
+    let policy = intents.first().map(|_| CRON_ROW.to_owned()).into_iter().chain(unconfined).collect();
+    Ok(Imported { policy, intents, losses: import.losses })
 }
 
 pub fn is_contract(file: &Path) -> bool {

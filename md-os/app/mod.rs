@@ -2,6 +2,7 @@
 
 pub mod agenda;
 pub mod agent;
+pub mod allow;
 pub mod approvals;
 pub mod ask;
 pub mod bundle;
@@ -29,6 +30,8 @@ pub mod run_once;
 pub mod status;
 mod status_note;
 pub mod stored;
+pub mod switch;
+pub mod trace;
 pub mod undo;
 pub mod verify;
 pub mod worker;

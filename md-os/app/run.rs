@@ -9,6 +9,7 @@ use mdos_ledger::event::{Started, When, WorkState};
 use mdos_ledger::inbox::Action;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{State, WorkStatus};
+use mdos_ledger::text::shell_word;
 use mdos_ledger::{Code, IntentId, OperationId, disk};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::{Agenda, Call};
@@ -17,6 +18,7 @@ use serde::Serialize;
 use super::files::workspace_file;
 use super::inbox::{Delivery, Receipt, Submission};
 use super::lookup::{is_place, load_operation};
+use super::trace::Trace;
 use super::{Pending, SigningKey, cycle_options, find_intent};
 use crate::cycle::{self, Audience, CycleOptions, DryRun, Progress};
 use crate::observe::RunContext;
@@ -54,6 +56,8 @@ pub struct Awaited {
     pub is_on_worker: bool,
     /// The operation was cancelled, or has yet to be retried, published or fetched from its worker.
     pub is_unfinished: bool,
+    /// Set if it was traced, and has run.
+    pub trace: Option<Trace>,
 }
 
 impl RequestStatus {
@@ -63,7 +67,7 @@ impl RequestStatus {
 }
 
 /// Puts the request in the inbox. `id` is an intent, or an agenda item as `NOTE:LINE` or as one of its operations.
-pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>) -> Result<Submitted> {
+pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>, trace: bool) -> Result<Submitted> {
     let context = RunContext::new(root, None);
     let DryRun { scan, recorder, .. } = DryRun::of(&context)?;
     let state = &recorder.state;
@@ -71,7 +75,7 @@ pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>) -> Re
         return Err(absence.clone().into());
     }
     let queue = |intent: &IntentId, params, item, checkbox| {
-        let action = Action::Run { intent: intent.clone(), params, item, checkbox, agent: None };
+        let action = Action::Run { intent: intent.clone(), params, item, checkbox, agent: None, trace };
         let receipt = Submission::new(action, recorder.durable_head, Delivery::ByCaller).submit(root, state)?;
         Ok(Submitted::Queued { intent: intent.clone(), receipt })
     };
@@ -107,14 +111,14 @@ pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>) -> Re
         .params
         .bind(&params)
         .map_err(|cause| usage(cause, format!("see `params` in {}", intent.source)))?;
-    if !intent.enabled {
-        bail!("`{id}` is paused; remove `enabled: false` from {} to run it", intent.source);
+    if !intent.enabled && !trace {
+        bail!("`{id}` is paused by `enabled: false`; `mdos enable {}` lets it run", shell_word(id.as_str()));
     } else if let Some(unknown) = record.unknown() {
         return Ok(Submitted::Answered { answer: RequestStatus::new(id, unknown.into()), faults: Vec::new() });
     }
     // If a retry of the same run is queued, wait for that. A second run would repeat its effect.
     let is_same = |started: &Started| {
-        started.params == bound && started.occasion.checkbox.is_none() && started.occasion.file == item
+        !trace && started.params == bound && started.occasion.checkbox.is_none() && started.occasion.file == item
     };
     match record
         .open
@@ -191,7 +195,7 @@ pub fn accept(root: &Root, path: &Path, key: &SigningKey) -> Result<Submitted> {
 pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<Box<dyn Progress>>) -> Result<Awaited> {
     if let Some(pending) = receipt.pending {
         let answer = RequestStatus::new(intent, WorkStatus { operation: Some(receipt.id), ..pending.status() });
-        return Ok(Awaited { answer, was_reported: false, is_on_worker: false, is_unfinished: false });
+        return Ok(Awaited { answer, was_reported: false, is_on_worker: false, is_unfinished: false, trace: None });
     }
     shutdown::listen(|| ())?;
     let options = CycleOptions { audience: Audience::Requester(receipt.id.clone()), progress, ..cycle_options(root) };
@@ -204,6 +208,7 @@ pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<B
     Ok(Awaited {
         answer: RequestStatus::new(intent, status),
         was_reported,
+        trace: Trace::of(root, &operation),
         is_on_worker: operation.is_on_worker(),
         is_unfinished: is_cancelled
             || operation.is_unpublished()
@@ -214,7 +219,7 @@ pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<B
 
 /// Submits a run, and starts a cycle for it in another process.
 pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<RequestStatus> {
-    let (intent, receipt) = match submit(root, id, params)? {
+    let (intent, receipt) = match submit(root, id, params, false)? {
         Submitted::Queued { intent, receipt } => (intent, receipt),
         Submitted::Answered { answer, .. } => bail!("`{}` is {}: {}", answer.intent, answer.state, answer.reason),
     };

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_decide::gate::Clearance;
+use mdos_decide::gate::{Clearance, GateInput, NotCleared};
 use mdos_decide::hold::Hold;
 use mdos_decide::paths::{FileDigests, Resolved};
 use mdos_decide::plan::{self, Due, ObservedFiles, Planner, Purpose};
@@ -108,9 +108,37 @@ impl<'a> DryRun<'a> {
 
     /// What the gate would say to a plain run of an intent; `None` if that depends on values which a caller gives.
     pub fn try_gate(&self, id: &IntentId) -> Option<Result<(), Hold>> {
-        let mut due = self.with_planner(id, |planner| planner.probe().ok().or_else(|| planner.unfilled()))??;
+        let Ok(mut due) = self.with_planner(id, |planner| planner.probe())? else {
+            return self.coming_denial(id).map(Err);
+        };
         due.edge_files = due.edge_files.or(Ok(Vec::new()));
         Some(self.gate(&due))
+    }
+
+    /// Asks the gate about an operation that stands for any run of an intent.
+    pub fn ask_about_sample<T>(
+        &self,
+        id: &IntentId,
+        question: impl Fn(&GateInput<'_>) -> Result<T, NotCleared>,
+    ) -> Option<Result<T, Hold>> {
+        let due = &self.with_planner(id, |planner| planner.sample())??;
+        let resolved = &resolve(due, self.context);
+        let policy = &self.scan.workspace.policy;
+        let gate = Gate {
+            context: self.context,
+            due,
+            resolved,
+            staged: None,
+            policy,
+            scan: &self.scan.facts,
+            conversations: &[],
+        };
+        let (answer, _) = gate.ask(|| &self.recorder, question);
+        Some(answer)
+    }
+
+    pub fn coming_denial(&self, id: &IntentId) -> Option<Hold> {
+        self.ask_about_sample(id, |gate| gate.coming_denial())?.err()
     }
 
     pub fn gate(&self, due: &Due) -> Result<(), Hold> {

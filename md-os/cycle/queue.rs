@@ -154,7 +154,14 @@ impl Queue {
             None => !is_closed && (!is_full || is_short(due)),
             pool => sent.get(&pool).is_none_or(|sent| *sent < MAX_SENT),
         };
-        let is_its_turn = |due: &Due| !self.running.values().any(|running| running.due.takes_turns_with(due));
+        // A job that an earlier cycle left on a worker is running already, though it still waits here to be followed.
+        let is_remote = |due: &Due| due.purpose != Purpose::Run && due.pool().is_some();
+        let remote: Vec<_> =
+            self.waiting.values().take_while(|_| self.has_pools).flatten().filter(|due| is_remote(due)).collect();
+        let is_its_turn = |due: &Due| {
+            let mut others = self.running.values().map(|running| &running.due).chain(remote.iter().copied());
+            is_remote(due) || !others.any(|other| other.takes_turns_with(due))
+        };
         let may_start = |id| {
             !self.running.contains_key(id)
                 && self.waiting[id].front().is_some_and(|due| has_room(due) && is_its_turn(due))

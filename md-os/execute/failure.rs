@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use mdos_connectors::protocol::ProtocolError;
 use mdos_connectors::{Exit, Finished, last_error_line};
-use mdos_ledger::event::{ConnectionOutcome, Connections};
+use mdos_ledger::event::ConnectionOutcome;
 use mdos_ledger::text::clip;
 use mdos_ledger::{Code, Reason};
 
@@ -56,15 +56,13 @@ pub struct ProcessEnd {
 /// A guess at why a process failed in the sandbox. It changes only the message.
 #[derive(Debug, thiserror::Error)]
 enum Hint {
-    #[error("{0}")]
-    ConnectionRefused(Box<Connections>),
     #[error("a job reaches only the hosts in `needs.network`")]
     Offline,
     #[error("sought in {0}; see `tools`")]
     ProgramNotFound(String),
     #[error("each block has a `HOME` of its own; yours is `$MDOS_USER_HOME`")]
     OwnHome,
-    #[error("a job sees only its `inputs` and `needs`")]
+    #[error("a job sees only its `inputs` and `needs`; `mdos run --trace` says what it was refused")]
     PathBlocked,
 }
 
@@ -120,7 +118,8 @@ impl JobRunner<'_> {
         let mentions =
             |signs: &[&str]| last_line.is_some_and(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)));
         let hint = match self.transcript.connections.iter().find(|made| made.outcome != ConnectionOutcome::Connected) {
-            Some(refused) => Some(Hint::ConnectionRefused(Box::new(refused.clone()))),
+            // That is added to the reason, whatever its kind.
+            Some(_) => None,
             None if mentions(&OFFLINE_SIGNS) => Some(Hint::Offline),
             None if finished.exit == Exit::Code(NOT_FOUND) => {
                 Some(Hint::ProgramNotFound(search_path(self.layout(), &self.job.due.intent)))

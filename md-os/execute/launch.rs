@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use mdos_connectors::proxy::Proxy;
-use mdos_connectors::{Exit, Finished, Grants, Isolation};
-use mdos_ledger::event::{Access, Connections};
-use mdos_ledger::text::clip;
+use mdos_connectors::{Blocked, Exit, Finished, Grants, PrivateTmp, Profile, ShortPath};
+use mdos_ledger::Endpoint;
+use mdos_ledger::event::Access;
 use mdos_workspace::budget::Limit;
 use mdos_workspace::calendar::Period;
 use mdos_workspace::intent::{Contract, Inputs};
@@ -19,7 +19,7 @@ use super::JobRunner;
 use super::answers::{MOVE_TO, RESULT};
 use super::blocks::Role;
 use crate::observe::default_search_path;
-use crate::root::shutdown;
+use crate::root::{random, shutdown};
 
 /// What differs between a block and a connector.
 pub struct Program {
@@ -56,12 +56,7 @@ impl JobRunner<'_> {
         if !is_built_in {
             env.extend(self.job.due.intent.contract.env.clone());
         }
-        let mut paths = vec![
-            ("HOME", home.clone()),
-            ("TMPDIR", tmp.clone()),
-            ("MDOS_SKIP", self.signal_file("skip")),
-            ("MDOS_USAGE", self.signal_file("usage")),
-        ];
+        let mut paths = vec![("MDOS_SKIP", self.signal_file("skip")), ("MDOS_USAGE", self.signal_file("usage"))];
         paths.extend(granted.memory.contains(&Access::Write).then(|| ("MDOS_REMEMBER", self.signal_file("remember"))));
         let values = &self.job.due.values;
         paths.extend(values.note.as_ref().map(|_| ("MDOS_RESULT", self.signal_file(RESULT))));
@@ -77,16 +72,33 @@ impl JobRunner<'_> {
         }
         env.extend(paths.into_iter().map(|(name, path)| (name.to_owned(), path.display().to_string())));
 
-        let (mut grants, isolation) = self.confinement(role, reads, writes, tmp).unzip();
+        let (mut grants, profile) = self.confinement(role, reads, writes, tmp.clone())?.unzip();
         if let Some(grants) = &mut grants {
             grants.runs_mdos = is_built_in;
         }
-        let supervisor = self.supervisors.get(isolation.unwrap_or(Isolation::None), &self.job.host.lock.jobs)?;
-        let has_proxy = role != Role::Check && isolation == Some(Isolation::Full) && !granted.network.is_empty();
-        let proxy = has_proxy.then(|| Proxy::open(supervisor, &granted.network)).transpose()?;
+        let private_tmp = grants.as_ref().and_then(|grants| grants.tmp.clone());
+        let short = ShortPath::to(&self.stage.folder, grants.as_ref());
+        // A `HOME` that lasts keeps its path, since programs store that in their files.
+        let shortened =
+            |path: PathBuf| path.strip_prefix(&self.stage.folder).map_or(path.clone(), |below| short.seen.join(below));
+        let home = shortened(home);
+        env.extend(
+            [("HOME", &home), ("TMPDIR", &shortened(tmp))]
+                .map(|(name, path)| (name.to_owned(), path.display().to_string())),
+        );
+        env.extend(profile.and_then(resolver_options).map(|options| ("RES_OPTIONS".to_owned(), options)));
+
+        let supervisor = self.supervisors.get(profile, &self.job.host.lock.jobs)?;
+        let has_proxy = profile.is_some_and(|profile| {
+            role != Role::Check && !profile.open_network && (profile.traces || !granted.network.is_empty())
+        });
+        let token = (has_proxy && profile.is_some_and(Profile::is_routed)).then(random).transpose()?;
+        let proxy = has_proxy.then(|| Proxy::open(supervisor, &granted.network, token)).transpose()?;
+        let names = proxy.as_ref().map(|proxy| proxy.names.clone()).unwrap_or_default();
         let mut hosts_written = Ok(());
         if let Some((proxy, grants)) = proxy.as_ref().zip(grants.as_mut()) {
             env.extend(proxy.env.clone());
+            grants.proxy_token = token;
             hosts_written = fs::write(grants.hosts.insert(self.stage.beside("hosts")), &proxy.hosts);
         }
         let process = mdos_connectors::Job {
@@ -111,16 +123,22 @@ impl JobRunner<'_> {
         connections.into_iter().for_each(|made| self.note_connections(made));
 
         let mut finished = finished?;
+        let mut blocked = std::mem::take(&mut finished.blocked);
+        // No grant gives a `check` block a connection or a write.
+        blocked.retain(|(blocked, _)| role != Role::Check || matches!(blocked, Blocked::Read(_) | Blocked::Processes));
+        self.note_blocked(blocked, &names);
         // An exit code does not show success while bytes that the job sent are still in the proxy.
         if has_exited && !is_delivered {
             finished.exit = undelivered;
         }
         self.transcript.was_stopped |= finished.exit == Exit::Stopped;
         // Shorten stage paths in the log: they are long, and the stage is gone by the time anyone reads it.
-        finished.log = finished
-            .log
-            .replace(&*home.to_string_lossy(), "$HOME")
-            .replace(&*self.stage.beside("").to_string_lossy(), "");
+        let stage = self.stage.beside("");
+        let moved = private_tmp.and_then(|tmp| Some(tmp.machines_at?.join(stage.strip_prefix("/tmp").ok()?).join("")));
+        finished.log = finished.log.replace(&*home.to_string_lossy(), "$HOME");
+        for path in moved.into_iter().chain([stage, short.seen.join("")]) {
+            finished.log = finished.log.replace(&*path.to_string_lossy(), "");
+        }
         if !finished.log.is_empty() {
             self.transcript.log +=
                 &format!("--- {role}\n{}\n", finished.log.strip_suffix('\n').unwrap_or(&finished.log));
@@ -147,21 +165,21 @@ impl JobRunner<'_> {
         Ok(files)
     }
 
-    /// The grants and isolation for `role`, or `None` if it runs unconfined. Only `run` and `reconcile` can write the
-    /// working directory and the granted paths, and `check` has no network.
+    /// The grants and the supervisor's profile for `role`, or `None` if it runs unconfined. Only `run` and `reconcile` can write the
+    /// working directory and the granted paths, and `check` has no network and no sockets.
     fn confinement(
         &self,
         role: Role,
         mut read: Vec<PathBuf>,
         mut write: Vec<PathBuf>,
         scratch: PathBuf,
-    ) -> Option<(Grants, Isolation)> {
+    ) -> io::Result<Option<(Grants, Profile)>> {
         let layout = self.layout();
         let granted = &self.clearance.granted;
         let support =
             self.job.host.context.sandbox().as_ref().ok().filter(|_| !granted.unconfined || role == Role::Check);
         if granted.unconfined && support.is_none() {
-            return None;
+            return Ok(None);
         }
         read.extend(
             self.job.resolved.read.iter().map(|place| place.path.clone()).chain(granted.unconfined.then(|| "/".into())),
@@ -171,29 +189,29 @@ impl JobRunner<'_> {
         let mut private = vec![layout.root.join(".git")];
         private.extend([&layout.workspace, &layout.ledger.folder, &layout.reports, &layout.local].map(PathBuf::clone));
         private.extend(layout.secret_files.iter().map(|(_, file)| file.clone()));
-        let open_network = role != Role::Check && granted.network.iter().any(|endpoint| endpoint.is_anywhere());
-        let isolation = match support.is_some_and(|support| support.enforced.namespaces) {
-            false => Isolation::None,
-            true if open_network => Isolation::OpenNetwork,
-            true => Isolation::Full,
+        let is_online = role != Role::Check;
+        let namespaces = support.is_some_and(|support| support.enforced.namespaces);
+        let open_network = is_online && granted.network.iter().any(Endpoint::is_anywhere);
+        let traces = self.job.due.occasion.trace;
+        let has_names = traces || granted.network.iter().any(|host| host.address().is_none());
+        let serves_hosts = is_online && has_names && !namespaces && !open_network;
+        let profile = Profile { namespaces, open_network, sees_processes: granted.processes, serves_hosts, traces };
+        let mut grants = Grants {
+            read,
+            write,
+            sockets: self.job.resolved.sockets.iter().filter(|_| is_online).map(|place| place.path.clone()).collect(),
+            programs: layout.tools.clone(),
+            private,
+            jobs: layout.local.clone(),
+            stage: self.stage.folder.clone(),
+            scratch,
+            ..Grants::default()
         };
-        let programs = layout.tools.clone();
-        let stage = self.stage.folder.clone();
-        Some((
-            Grants {
-                read,
-                write,
-                programs,
-                private,
-                jobs: layout.local.clone(),
-                stage,
-                scratch,
-                hosts: None,
-                open_network,
-                runs_mdos: false,
-            },
-            isolation,
-        ))
+        if namespaces {
+            grants.tmp = PrivateTmp::make(self.stage.beside(&format!("{role}-slash-tmp")), &grants, &layout.home)?;
+            grants.write.extend(grants.tmp.as_ref().map(|tmp| tmp.folder.clone()));
+        }
+        Ok(Some((grants, profile)))
     }
 
     /// The job's environment. Nothing is inherited, so it is the same under cron as in a terminal.
@@ -223,11 +241,14 @@ impl JobRunner<'_> {
         });
         variables.chain(params).chain(periodic).chain(listed_paths(&intent.contract)).collect()
     }
+}
 
-    /// The job chose these host names, so they may hold a secret.
-    fn note_connections(&mut self, made: Connections) {
-        self.transcript.connections.push(Connections { to: clip(&self.redact(&made.to), 300), ..made });
-    }
+/// Has the C library ask the supervisor's name server in a way that shows which host a job wants.
+fn resolver_options(profile: Profile) -> Option<String> {
+    let over_tcp = profile.is_routed().then_some("use-vc");
+    let without_search_domain = (profile.traces && !profile.open_network).then_some("ndots:0");
+    Some(over_tcp.into_iter().chain(without_search_domain).collect::<Vec<_>>().join(" "))
+        .filter(|options| !options.is_empty())
 }
 
 /// `MDOS_INPUT_1` and so on: each entry of `inputs`, `edits` and `outputs`, with its values filled in.

@@ -4,6 +4,7 @@
 #![expect(clippy::disallowed_methods, reason = "stages and logs may be lost")]
 
 mod answers;
+mod blocked;
 mod blocks;
 mod built_in;
 pub mod conformance;
@@ -37,6 +38,7 @@ use mdos_workspace::intent::Block;
 use mdos_workspace::layout::Layout;
 
 pub use answers::Answers;
+pub use blocked::needs_for;
 pub use failure::Failure;
 pub use read_back::{MAX_ARTIFACTS, ReadBackError, current_outputs};
 use secrets::Secrets;
@@ -172,7 +174,14 @@ impl<'a> JobRunner<'a> {
         }
         let verified = if matches!(claim, Claim::Ok) { self.read_back(verify) } else { Ok(Verified::default()) };
         run.duration_ms = Some(began.elapsed().as_millis() as u64);
-        self.result(claim.map(Reason::from), verified.map_err(Reason::from), run)
+        if self.job.due.occasion.trace {
+            run.blocked = self.refusals();
+        }
+        let is_skip = matches!(claim, Claim::Skip(_));
+        let claim =
+            claim.map(|failure| if is_skip { failure.into() } else { self.with_refused_connections(failure.into()) });
+        let verified = verified.map_err(|error| self.with_refused_connections(error.into()));
+        self.result(claim, verified, run)
     }
 
     /// Completes a result from the transcript, and takes the secrets out of its reasons.

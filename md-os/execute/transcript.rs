@@ -4,7 +4,9 @@ use std::fs;
 
 use mdos_decide::usage::UsageReport;
 use mdos_ledger::disk;
-use mdos_ledger::event::{Connections, Event, Memo, ToolSeen};
+use std::collections::BTreeSet;
+
+use mdos_ledger::event::{Connections, Event, Memo, Refusal, ToolSeen};
 
 use super::JobRunner;
 
@@ -15,6 +17,8 @@ pub struct Transcript {
     /// Secrets are already redacted.
     pub log: String,
     pub connections: Vec<Connections>,
+    /// What a traced job was refused, apart from connections.
+    pub refusals: BTreeSet<Refusal>,
     /// A block was killed because mdos was told to stop, or a person cancelled it.
     pub was_stopped: bool,
     /// The name of a process that was still at work when the job exited.

@@ -6,7 +6,7 @@ use std::io::{IsTerminal, Write};
 use anstyle::{AnsiColor, Style};
 use mdos_ledger::event::WorkState;
 use mdos_ledger::state::Outcome;
-use mdos_ledger::text::plain;
+use mdos_ledger::text::{plain, split_rows};
 use serde::Serialize;
 
 use crate::cycle::{Activity, Progress};
@@ -30,14 +30,20 @@ pub fn lines(text: &str) {
     text.lines().for_each(|line| print(line.split('\t').map(plain).collect::<Vec<_>>().join("\t")));
 }
 
+/// One line, followed by any policy rows that it suggests.
+pub fn message(text: &str) -> String {
+    let (text, rows) = split_rows(text);
+    [vec![plain(text)], rows].concat().join("\n")
+}
+
 pub fn eprint(line: impl Display) {
     let _ = writeln!(anstream::stderr(), "{line}");
 }
 
 pub fn error(message: &str, fix: Option<&str>) {
-    eprint(format!("{RED}error{RED:#}: {}", plain(message)));
+    eprint(format!("{RED}error{RED:#}: {}", self::message(message)));
     if let Some(fix) = fix {
-        eprint(format!("  {BOLD}help{BOLD:#}: {}", plain(fix)));
+        eprint(format!("  {BOLD}help{BOLD:#}: {}", self::message(fix)));
     }
 }
 
@@ -72,7 +78,7 @@ pub fn row(state: WorkState, subject: &str, width: usize, reason: &str) -> Strin
 }
 
 pub fn labelled(style: Style, label: impl Display, subject: &str, width: usize, reason: &str) -> String {
-    format!("{style}{label:>STATE_WIDTH$}{style:#}  {BOLD}{:width$}{BOLD:#}  {}", plain(subject), plain(reason))
+    format!("{style}{label:>STATE_WIDTH$}{style:#}  {BOLD}{:width$}{BOLD:#}  {}", plain(subject), message(reason))
 }
 
 fn outcome_line(outcome: &Outcome) -> String {

@@ -90,7 +90,7 @@ impl Gate<'_> {
         verdict
     }
 
-    fn ask<G: Deref<Target: LedgerView>, T>(
+    pub fn ask<G: Deref<Target: LedgerView>, T>(
         &self,
         lock: impl Fn() -> G,
         question: impl Fn(&GateInput<'_>) -> Result<T, NotCleared>,

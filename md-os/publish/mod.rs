@@ -117,6 +117,20 @@ fn blocked_artifact(layout: &Layout, committed: &Committed) -> io::Result<Option
     Ok(None)
 }
 
+/// Makes one edit of a note because a person asks, without losing a save that crosses with it. `edit` returns `None` to leave
+/// the note as it is. Returns whether the edit was made.
+pub fn edit_note(layout: &Layout, note: &Path, edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> io::Result<bool> {
+    let target = mdos_workspace::layout::resolve(note);
+    let name = Digest::of(target.file_name().unwrap_or_default().as_encoded_bytes()).short();
+    let splice =
+        splice::Splice { layout, target: &target, draft: &target.with_file_name(format!(".mdos-edit-{name}.tmp")) };
+    // The first run may only finish what a crash cut short.
+    if splice.is_begun() {
+        splice.run(|_| None, |_, _| Ok(()))?;
+    }
+    splice.run(edit, |_, _| Ok(()))
+}
+
 /// Restores a missing artifact, without overwriting any file. Returns whether the artifact is in place.
 pub fn restore(layout: &Layout, file: &FileDigest, executable: bool) -> io::Result<bool> {
     let artifact = Artifact { executable, ..object_as_artifact(&file.path, file.sha256, None) };

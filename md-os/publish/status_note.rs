@@ -6,10 +6,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use mdos_ledger::Digest;
-use mdos_workspace::layout::{Layout, resolve};
+use mdos_workspace::layout::Layout;
 
-use super::read_note;
-use super::splice::Splice;
+use super::{edit_note, read_note};
 use crate::observe::writers::require_saved;
 
 const BEGIN: &str = "<!-- mdos rewrites everything from here to its closing comment: ";
@@ -94,9 +93,6 @@ impl Part {
 
 /// Brings the note up to date. What a person has typed in mdos's part is moved below that.
 pub fn write(layout: &Layout, note: &Path, body: &str) -> io::Result<()> {
-    let target = resolve(note);
-    let draft = target.with_file_name(".mdos-status.tmp");
-    let splice = Splice { layout, target: &target, draft: &draft };
     let sum = checksum(body);
     let edit = |old: &[u8]| {
         let part = Part::find(old);
@@ -117,9 +113,5 @@ pub fn write(layout: &Layout, note: &Path, body: &str) -> io::Result<()> {
             None => [old, if old.is_empty() { b"" } else { b"\n\n" }, own.as_bytes(), b"\n"].concat(),
         })
     };
-    // The first run may only finish what a crash cut short.
-    for _ in 0..1 + usize::from(splice.is_begun()) {
-        splice.run(edit, |_, _| Ok(()))?;
-    }
-    Ok(())
+    edit_note(layout, note, edit).map(drop)
 }

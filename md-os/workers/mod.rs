@@ -65,7 +65,8 @@ fn waiting(code: Code, cause: impl ToString) -> Hold {
 /// The `verify` block runs at the root, unless the job needs what is only where it ran.
 fn verifies_on_worker(intent: &Intent) -> bool {
     let needs = intent.needs();
-    intent.contract.blocks.verify.is_some() && (needs.acts() || !needs.read.is_empty() || !needs.secrets.is_empty())
+    intent.contract.blocks.verify.is_some()
+        && (needs.acts() || !needs.read.is_empty() || !needs.secrets.is_empty() || needs.processes)
 }
 
 fn settings(root: &Root) -> Result<&Nats, ServerError> {

@@ -65,6 +65,8 @@ fn last_run(page: &mut Page, operation: &Operation) {
         listed("Could read", &started.granted.read),
         listed("Could write", &started.granted.write),
         listed("Could reach", &started.granted.network.iter().map(ToString::to_string).collect::<Vec<_>>()),
+        listed("Could connect to", &started.granted.sockets),
+        started.granted.processes.then(|| "- Could see the machine's processes".to_owned()),
         listed("Secrets", &started.granted.secrets),
         Some(format!("- Held by: {}", started.enforced)),
         listed("Allowed by", &started.allowed_by),

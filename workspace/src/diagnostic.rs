@@ -119,7 +119,8 @@ impl Diagnostic {
     fn render_as(&self, level: Level<'_>) -> String {
         let file = plain(&self.file);
         let cause = plain(&self.cause);
-        let fix = plain(&self.fix);
+        let (fix, rows) = mdos_ledger::text::split_rows(&self.fix);
+        let fix = plain(fix);
         let title = level.primary_title(cause);
         let group = match &self.excerpt {
             Some(excerpt) => title.element(
@@ -130,7 +131,8 @@ impl Diagnostic {
             ),
             None => title.element(annotate_snippets::Origin::path(&file)),
         };
-        Renderer::styled().render(&[group.element(Level::HELP.message(fix))])
+        let rendered = Renderer::styled().render(&[group.element(Level::HELP.message(fix))]);
+        [vec![rendered], rows].concat().join("\n")
     }
 }
 

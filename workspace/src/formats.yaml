@@ -16,6 +16,7 @@ intent:
       anyOf: [{enum: [last, none]}, {type: integer, minimum: 0, maximum: 1000}]
     each: {description: "In place of `when`: one run for each file that matches", $ref: "#/$defs/texts"}
     move_to: {description: The folder into which the file of an `each` moves, $ref: "#/$defs/text"}
+    lock: {description: Intents with the same lock do not run at once, $ref: "#/$defs/text"}
     settle: {description: How long the file of an `each` must have been still, $ref: "#/$defs/duration"}
     enabled: {description: "`false` pauses it", $ref: "#/$defs/flag"}
     connector: {description: "`shell`, `files`, `http`, `llm`, `mcp`, `agent`, or one in connectors/", $ref: "#/$defs/text"}
@@ -213,6 +214,8 @@ needs:
     read: {description: Plain paths, $ref: "#/$defs/texts"}
     write: {description: Plain paths, $ref: "#/$defs/texts"}
     network: {description: "Each `host`, `host:port` or `*`", type: [string, array], items: {type: string}, maxItems: 50}
+    sockets: {description: Paths of Unix sockets, $ref: "#/$defs/texts"}
+    processes: {description: "See the machine's processes", $ref: "#/$defs/flag"}
     secrets: {description: Names from `secrets` in mdos.yaml, $ref: "#/$defs/texts"}
     memory: {anyOf: [{$ref: "#/$defs/flag"}, {enum: [read, write]}, {type: array, items: {enum: [read, write]}}]}
     home: {description: A HOME of its own that lasts, $ref: "#/$defs/flag"}

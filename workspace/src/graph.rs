@@ -66,7 +66,8 @@ impl Workspace {
                             wanted.matches_at_or_above(made) || output.tree && wanted.reaches_into(made)
                         })
                 };
-                if !replaced(producer).any(gives) {
+                // An edge without a path needs no file, since it then carries the producer's commit.
+                if edge.path.is_some() && !replaced(producer).any(gives) {
                     flaw(
                         "from",
                         format!("{} has no such output to hand on", producer.source),

@@ -79,6 +79,14 @@ impl Layout {
         self.workspace != usual || usual.is_symlink()
     }
 
+    /// A path on the machine as a person would write it in `needs`.
+    pub fn from_home(&self, path: &Path) -> String {
+        match path.strip_prefix(&self.home).ok().filter(|_| self.home.parent().is_some()) {
+            Some(below) => format!("~/{}", below.display()),
+            None => path.display().to_string(),
+        }
+    }
+
     /// Whether `path` is one of mdos's own folders, or the status note. No scan or glob takes these in.
     pub fn is_own(&self, path: &Path) -> bool {
         [&self.ledger.folder, &self.reports, &self.connectors, &self.local]

@@ -107,7 +107,6 @@ impl Findings {
 
 /// Reads a task on stdin, and prints its result.
 pub fn serve() -> io::Result<()> {
-    crate::sandbox::keep_private()?;
     let work = Work::new(serde_json::from_reader(io::stdin().lock())?);
     let mut findings = Findings::default();
     let index = ALL.iter().position(|definition| definition.name == work.task.connector);

@@ -95,8 +95,9 @@ impl Work {
         Client::new(Bounds { hosts: self.task.hosts.clone(), deadline: self.deadline, calls }, tls)
     }
 
-    /// The task's command, ready to start.
+    /// The task's command, ready to start. From now on this process is closed to its children.
     pub fn command(&self, search_path: Option<&String>) -> Result<Command, Failure> {
+        crate::sandbox::keep_private()?;
         let (name, arguments) = self.task.command.split_first().ok_or(io::Error::from(io::ErrorKind::InvalidInput))?;
         let search_path = search_path.cloned().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
         let mut command = Command::new(crate::supervisor::find_program(name, &search_path)?);

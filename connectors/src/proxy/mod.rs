@@ -1,4 +1,4 @@
-//! A job's only route to the network. It listens in the job's network namespace, and connects from mdos's own.
+//! A job's only route to the network. It listens where the job's supervisor leads its connections, and connects from mdos's own network.
 //!
 //! It acts as an HTTP proxy, and also stands in for each granted host, for programs that ignore proxy settings.
 
@@ -12,8 +12,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use mdos_ledger::Endpoint;
 use mdos_ledger::event::Connections;
+use mdos_ledger::{Digest, Endpoint};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use relay::Relays;
@@ -31,6 +31,8 @@ pub struct Proxy {
     pub env: BTreeMap<String, String>,
     /// The job's `/etc/hosts`.
     pub hosts: String,
+    /// The granted name for each address that stands in for one.
+    pub names: BTreeMap<IpAddr, Endpoint>,
     relays: Arc<Relays>,
     /// Closing this pipe stops the accept loop.
     stop: PipeWriter,
@@ -41,7 +43,8 @@ pub struct Proxy {
 type Listener = (TcpListener, Option<Endpoint>);
 
 impl Proxy {
-    pub fn open(supervisor: &mut Supervisor, granted: &[Endpoint]) -> io::Result<Self> {
+    /// With a `token`, it serves only connections that begin with that.
+    pub fn open(supervisor: &mut Supervisor, granted: &[Endpoint], token: Option<Digest>) -> io::Result<Self> {
         let mut listeners = Vec::<Listener>::new();
         let mut stand_ins = BTreeMap::from([("localhost", IpAddr::from(Ipv4Addr::LOCALHOST))]);
         for endpoint in granted {
@@ -70,16 +73,22 @@ impl Proxy {
             .into_iter()
             .flat_map(|(name, value)| [(name.to_owned(), value.clone()), (name.to_uppercase(), value.clone())]);
 
-        let relays = Arc::new(Relays::new(granted));
+        let relays = Arc::new(Relays::new(granted, token));
         let (stopped, stop) = io::pipe()?;
         listeners.iter().try_for_each(|(listener, _)| listener.set_nonblocking(true))?;
         let serving = relays.clone();
+        let is_stand_in = |address: &IpAddr| *address != Ipv4Addr::LOCALHOST;
+        let names = granted
+            .iter()
+            .filter_map(|host| Some((stand_ins.get(host.host()).copied().filter(is_stand_in)?, host.clone())))
+            .collect();
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         stand_ins.entry(&machine).or_insert(Ipv4Addr::LOCALHOST.into());
         Ok(Self {
             env: env.collect(),
             hosts: stand_ins.iter().map(|(name, address)| format!("{address} {name}\n")).collect(),
             acceptor: std::thread::Builder::new().spawn(move || accept(&listeners, &stopped, &serving))?,
+            names,
             relays,
             stop,
         })

@@ -6,8 +6,8 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use mdos_ledger::Endpoint;
 use mdos_ledger::event::{ConnectionOutcome, Connections};
+use mdos_ledger::{Digest, Endpoint};
 
 use super::dial::dial;
 use super::request::{self, ProxyRequest};
@@ -20,10 +20,12 @@ const MAX_REFUSED_TARGETS: usize = 50;
 const QUEUE_TIME: Duration = Duration::from_secs(30);
 /// When all slots are taken, a connection that the job has half-closed gets this long to receive its response.
 const LINGER_TIME: Duration = Duration::from_secs(5);
+const TOKEN_TIME: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Relays {
     granted: Vec<Endpoint>,
+    token: Option<Digest>,
     shared: Mutex<Shared>,
     changed: Condvar,
 }
@@ -49,9 +51,19 @@ impl Link {
     }
 }
 
+fn begins_with(mut client: &TcpStream, token: Digest) -> std::io::Result<bool> {
+    let token = token.to_string().into_bytes();
+    let mut sent = vec![0; token.len()];
+    client.set_read_timeout(Some(TOKEN_TIME))?;
+    client.read_exact(&mut sent)?;
+    client.set_read_timeout(None)?;
+    // Digests are compared, so that the time taken tells nothing of the token.
+    Ok(Digest::of(sent) == Digest::of(token))
+}
+
 impl Relays {
-    pub fn new(granted: &[Endpoint]) -> Self {
-        Self { granted: granted.to_vec(), shared: Mutex::default(), changed: Condvar::new() }
+    pub fn new(granted: &[Endpoint], token: Option<Digest>) -> Self {
+        Self { granted: granted.to_vec(), token, shared: Mutex::default(), changed: Condvar::new() }
     }
 
     fn shared(&self) -> MutexGuard<'_, Shared> {
@@ -98,7 +110,9 @@ impl Relays {
         shared.next += 1;
         shared.open.insert(id, Link { sockets: vec![client.clone()], sent_all: None });
         let serve = move || {
-            relays.serve(id, &client, target);
+            if relays.token.is_none_or(|token| begins_with(&client, token).unwrap_or(false)) {
+                relays.serve(id, &client, target);
+            }
             relays.shared().open.remove(&id);
             relays.changed.notify_all();
         };

@@ -1,35 +1,51 @@
-//! The fallback for systems without a sandbox, where mdos runs only `unconfined` jobs.
+//! The fallback for systems and CPUs without a sandbox, where mdos runs only `unconfined` jobs.
 
+use std::env::consts::{ARCH, OS};
 use std::io;
-use std::net::IpAddr;
-use std::process::Command;
+use std::net::{SocketAddr, TcpListener};
+use std::process::{Child, Command};
 
 use mdos_ledger::event::Enforced;
 
 use crate::supervisor::NoSandbox;
-use crate::{Grants, Isolation};
+use crate::{Blocked, Grants, Profile};
 
 fn cause() -> String {
-    format!("mdos has no sandbox for {}", std::env::consts::OS)
+    match OS {
+        "linux" => format!("the seccomp filter of mdos does not know the system calls of {ARCH}"),
+        _ => format!("mdos has no sandbox for {OS}"),
+    }
 }
 
 pub fn probe() -> Result<Enforced, NoSandbox> {
     Err(NoSandbox::Other(cause()))
 }
 
-pub fn confine(_: &mut Command, _: &Grants, _: Isolation) -> io::Result<()> {
-    Err(io::Error::other(cause()))
+pub enum Sandbox {}
+
+impl Sandbox {
+    pub fn set_up(_: Profile) -> io::Result<Self> {
+        Err(io::Error::other(cause()))
+    }
+
+    pub fn lacks_broker(&self) -> Option<String> {
+        match *self {}
+    }
+
+    pub fn listen(&self, _: SocketAddr) -> io::Result<TcpListener> {
+        match *self {}
+    }
+
+    pub fn spawn(&self, _: Command, _: &Grants) -> io::Result<io::Result<Child>> {
+        match *self {}
+    }
+
+    pub fn end_job(&self) -> Vec<(Blocked, u64)> {
+        match *self {}
+    }
 }
 
-pub fn isolate(_: Isolation) -> io::Result<()> {
-    Err(io::Error::other(cause()))
-}
-
-pub fn add_loopback_address(_: IpAddr) -> io::Result<()> {
-    Err(io::Error::other(cause()))
-}
-
-/// Does nothing: this system has no parent-death signal, and mdos opens no descriptor that outlives `exec`.
+/// Does nothing: every child here is unconfined, and mdos opens no descriptor that outlives `exec`.
 pub fn bind_to_supervisor() -> io::Result<()> {
     Ok(())
 }
@@ -39,7 +55,7 @@ pub fn keep_private() -> io::Result<()> {
     Ok(())
 }
 
-/// Only Linux has file leases.
+/// File leases are not used here.
 pub fn has_writer(_: &std::fs::File) -> Option<bool> {
     None
 }

@@ -1,8 +1,9 @@
 //! The system calls that confine a job or query the kernel. This is the only `unsafe` code in mdos.
 #![allow(unsafe_code)]
 
-#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "absent.rs")]
+// The seccomp filter has to know the CPU's system calls.
+#[cfg_attr(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")), path = "linux/mod.rs")]
+#[cfg_attr(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))), path = "absent.rs")]
 mod system;
 
 use std::os::unix::process::CommandExt;
@@ -11,7 +12,7 @@ use std::process::Command;
 use rustix::process::{Resource, Rlimit, setrlimit, setsid};
 
 pub use system::has_writer;
-pub(crate) use system::{add_loopback_address, confine, isolate, keep_private, probe};
+pub(crate) use system::{Sandbox, keep_private, probe};
 
 /// The signals that end a cycle, which a supervisor must outlive.
 const ENDING_SIGNALS: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];

@@ -13,7 +13,7 @@ use rustix::process::{
     wait, waitpid,
 };
 
-use crate::{Isolation, Leftovers};
+use crate::Leftovers;
 
 /// How long to wait for processes that end just after the job, such as a `tee` or a server that the job killed.
 const GRACE: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ pub fn exit_fd(child: &Child) -> io::Result<Option<OwnedFd>> {
 pub fn end_job(
     child: &mut Child,
     folder: &Path,
-    isolation: Isolation,
+    is_confined: bool,
     has_exited: bool,
 ) -> io::Result<(ExitStatus, Leftovers)> {
     let leader = Pid::from_child(child);
@@ -55,7 +55,7 @@ pub fn end_job(
     let status = child.wait();
     let has_succeeded = has_exited && status.as_ref().is_ok_and(ExitStatus::success);
     let leftovers = if has_succeeded { leftovers(leader, folder) } else { Leftovers::default() };
-    end_descendants(isolation)?;
+    end_descendants(is_confined)?;
     Ok((status?, leftovers))
 }
 
@@ -89,13 +89,13 @@ fn leftovers(session: Pid, folder: &Path) -> Leftovers {
 
 /// Returns once this process has no child. Every descendant becomes its child in the end, so "no child" from the kernel
 /// is proof that none is alive.
-fn end_descendants(isolation: Isolation) -> io::Result<()> {
+fn end_descendants(is_confined: bool) -> io::Result<()> {
     loop {
         match wait(WaitOptions::NOHANG) {
             Err(Errno::CHILD) => return Ok(()),
             Ok(Some(_)) | Err(Errno::INTR) => continue,
             // `kill(-1)` signals every other process in this PID namespace, and all of them belong to the job.
-            Ok(None) if isolation != Isolation::None && getpid().is_init() => {
+            Ok(None) if is_confined && getpid().is_init() => {
                 kill_process_group(Pid::INIT, Signal::KILL).unwrap_or_default()
             }
             Ok(None) => drop(kill_children(false)?),

@@ -7,7 +7,7 @@ use std::process::{Child, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{Isolation, Leftovers};
+use crate::Leftovers;
 
 pub fn own_program() -> io::Result<PathBuf> {
     std::env::current_exe()
@@ -27,7 +27,7 @@ pub fn exit_fd(_: &Child) -> io::Result<Option<OwnedFd>> {
 }
 
 /// Kills the job's process group. Processes that left the group survive, and leftovers cannot be listed.
-pub fn end_job(child: &mut Child, _: &Path, _: Isolation, _: bool) -> io::Result<(ExitStatus, Leftovers)> {
+pub fn end_job(child: &mut Child, _: &Path, _: bool, _: bool) -> io::Result<(ExitStatus, Leftovers)> {
     // The child is not reaped yet, so its id still names its group and no other.
     let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
     Ok((child.wait()?, Leftovers::default()))

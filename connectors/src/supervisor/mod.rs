@@ -3,6 +3,7 @@
 //! inside the cycle could not do.
 
 mod channel;
+mod diagnosis;
 #[cfg_attr(not(target_os = "linux"), path = "group.rs")]
 mod family;
 mod watch;
@@ -23,11 +24,13 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 use serde::{Deserialize, Serialize};
 
 use channel::Channel;
+pub use diagnosis::Shortfall;
 pub use family::own_program;
 pub use watch::find as find_program;
 pub(crate) use watch::unstarted;
 
-use crate::{Exit, Finished, Isolation, Job, sandbox};
+use crate::sandbox::{self, Sandbox};
+use crate::{Exit, Finished, Job, Profile};
 
 /// When the binary is started with this `argv[0]`, it must call [`serve`].
 pub const PROGRAM_NAME: &str = "warden-of-jobs";
@@ -45,7 +48,9 @@ enum Instruction {
 pub struct SandboxSupport {
     pub enforced: Enforced,
     /// Why namespaces are unavailable, if they are.
-    pub shortfall: Option<String>,
+    pub shortfall: Option<Shortfall>,
+    /// Why a supervisor cannot answer its jobs' system calls, if it cannot.
+    pub lacks_broker: Option<String>,
 }
 
 /// Why no job can be confined on this machine.
@@ -68,14 +73,20 @@ struct SetupError(String);
 pub fn probe() -> Result<SandboxSupport, NoSandbox> {
     let basic = sandbox::probe()?;
     family::probe().map_err(|error| NoSandbox::Other(error.to_string()))?;
-    let shortfall = Supervisor::spawn(Isolation::Full, Stdio::null()).err().map(|error| error.to_string());
+    let spawn = |namespaces| Supervisor::spawn(Some(Profile { namespaces, ..Profile::default() }), Stdio::null());
+    let isolated = spawn(true);
+    let shortfall = isolated.as_ref().err().map(Shortfall::of_namespaces);
+    let supervisor = isolated.or_else(|_| spawn(false)).map_err(|error| NoSandbox::Other(error.to_string()))?;
+    let lacks_broker = supervisor.lacks_broker.clone();
     let namespaces = shortfall.is_none();
-    Ok(SandboxSupport { enforced: Enforced { namespaces, signals: basic.signals || namespaces, ..basic }, shortfall })
+    let signals = basic.signals || namespaces || lacks_broker.is_none();
+    Ok(SandboxSupport { enforced: Enforced { namespaces, signals, ..basic }, shortfall, lacks_broker })
 }
 
-/// The supervisors of one job thread, one per isolation level. Each is started when it is first needed.
+/// The supervisors of one job thread: one for each profile, and one for unconfined jobs. Each is started when it is
+/// first needed.
 #[derive(Default)]
-pub struct Supervisors(BTreeMap<Isolation, Supervisor>);
+pub struct Supervisors(BTreeMap<Option<Profile>, Supervisor>);
 
 impl Supervisors {
     pub fn is_empty(&self) -> bool {
@@ -83,11 +94,11 @@ impl Supervisors {
     }
 
     /// A supervisor keeps `lock` open, so whoever gets that lock next knows that no job is left alive.
-    pub fn get(&mut self, isolation: Isolation, lock: &File) -> io::Result<&mut Supervisor> {
+    pub fn get(&mut self, profile: Option<Profile>, lock: &File) -> io::Result<&mut Supervisor> {
         self.0.retain(|_, supervisor| supervisor.group.is_some());
-        Ok(match self.0.entry(isolation) {
+        Ok(match self.0.entry(profile) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Supervisor::spawn(isolation, lock.try_clone()?.into())?),
+            Entry::Vacant(entry) => entry.insert(Supervisor::spawn(profile, lock.try_clone()?.into())?),
         })
     }
 }
@@ -96,21 +107,25 @@ pub struct Supervisor {
     /// The process group of the supervisor's one or two processes. `None` once they have ended.
     group: Option<Pid>,
     channel: Channel,
+    lacks_broker: Option<String>,
 }
 
 impl Supervisor {
-    fn spawn(isolation: Isolation, lock: Stdio) -> io::Result<Self> {
+    fn spawn(profile: Option<Profile>, lock: Stdio) -> io::Result<Self> {
         family::adopt_orphans()?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(own_program()?);
         command.arg0(PROGRAM_NAME).env_clear().current_dir("/").process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(lock).stderr(Stdio::null());
-        let mut supervisor = Self { group: Some(Pid::from_child(&command.spawn()?)), channel: Channel::new(ours) };
+        let mut supervisor =
+            Self { group: Some(Pid::from_child(&command.spawn()?)), channel: Channel::new(ours), lacks_broker: None };
         // `command` holds the other end of the socket, which would keep us from seeing EOF if the supervisor dies.
         drop(command);
-        supervisor.channel.send(&isolation)?;
-        let ready: Result<(), SetupError> = supervisor.channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
-        ready.map(|()| supervisor).map_err(io::Error::other)
+        supervisor.channel.send(&profile)?;
+        let ready: Result<Option<String>, SetupError> =
+            supervisor.channel.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        supervisor.lacks_broker = ready.map_err(io::Error::other)?;
+        Ok(supervisor)
     }
 
     /// An error means that the supervisor died, so the job's result is unknown. The job is dead even then.
@@ -126,7 +141,7 @@ impl Supervisor {
         Err(io::Error::other("the process that watched it was killed"))
     }
 
-    /// A socket that listens inside the supervisor's network namespace, or `None` if `address` cannot be bound.
+    /// A socket that gets the next job's connections to `address`, or `None` if that cannot be bound.
     pub(crate) fn listen(&mut self, address: SocketAddr) -> io::Result<Option<TcpListener>> {
         let listener =
             self.channel.send(&Instruction::Listen(address)).and_then(|()| self.channel.receive_descriptor());
@@ -161,23 +176,29 @@ impl Drop for Supervisor {
 pub fn serve() -> io::Result<()> {
     sandbox::outlive_cycle();
     let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let Some(isolation) = channel.receive()? else { return Ok(()) };
-    let ready = match isolation {
-        Isolation::None => family::adopt_orphans().and_then(|()| family::probe()),
-        _ => sandbox::isolate(isolation),
-    };
-    channel.send(&ready.as_ref().map_err(ToString::to_string))?;
-    ready?;
+    let Some(profile) = channel.receive::<Option<Profile>>()? else { return Ok(()) };
+    let sandbox = profile.map(Sandbox::set_up).transpose();
+    let sandbox = sandbox.and_then(|sandbox| family::adopt_orphans().and_then(|()| family::probe()).map(|()| sandbox));
+    let lacks_broker = |sandbox: &Option<Sandbox>| sandbox.as_ref().and_then(Sandbox::lacks_broker);
+    channel.send(&sandbox.as_ref().map(lacks_broker).map_err(ToString::to_string))?;
+    let sandbox = sandbox?;
     while let Some(instruction) = channel.receive()? {
         match instruction {
             Instruction::Stop => {}
-            // A `Stop` that is already in the read buffer would not wake the `poll` in `watch`, so handle it here.
-            Instruction::Run(_) if channel.has_more() => channel.send(&Finished::bare(Exit::Stopped))?,
-            Instruction::Run(job) => channel.send(&watch::run(&job, isolation, channel.as_fd())?)?,
+            Instruction::Run(job) => {
+                // A `Stop` that is already in the read buffer would not wake the `poll` in `watch`, so handle it here.
+                let finished = match channel.has_more() {
+                    true => Finished::bare(Exit::Stopped),
+                    false => watch::run(&job, sandbox.as_ref(), channel.as_fd())?,
+                };
+                channel.send(&Finished {
+                    blocked: sandbox.as_ref().map(Sandbox::end_job).unwrap_or_default(),
+                    ..finished
+                })?
+            }
             Instruction::Listen(address) => {
-                let listen =
-                    || sandbox::add_loopback_address(address.ip()).and_then(|()| TcpListener::bind(address)).ok();
-                channel.send_descriptor((isolation == Isolation::Full).then(listen).flatten().map(OwnedFd::from))?
+                let listener = sandbox.as_ref().and_then(|sandbox| sandbox.listen(address).ok());
+                channel.send_descriptor(listener.map(OwnedFd::from))?
             }
         }
     }

@@ -15,7 +15,8 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::family;
 use crate::capture::Capture;
-use crate::{Exit, Finished, Isolation, Job, Redactor, sandbox};
+use crate::sandbox::{self, Sandbox};
+use crate::{Exit, Finished, Job, Redactor};
 
 /// How often to check what `poll` cannot report: memory use, and the child's exit if there is no pidfd.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -26,14 +27,14 @@ struct Pipe {
     capture: Capture,
 }
 
-pub fn run(job: &Job, isolation: Isolation, cycle: BorrowedFd<'_>) -> io::Result<Finished> {
+pub fn run(job: &Job, sandbox: Option<&Sandbox>, cycle: BorrowedFd<'_>) -> io::Result<Finished> {
     let redactor = Redactor::new(&job.secrets)?;
-    let (mut child, mut pipes) = match start(job, isolation) {
+    let (mut child, mut pipes) = match start(job, sandbox) {
         Ok(started) => started,
         Err(error) => return Ok(Finished::bare(Exit::NotStarted(error.to_string()))),
     };
     let cut_short = watch(&child, &mut pipes, job, cycle);
-    let ended = family::end_job(&mut child, &job.folder, isolation, matches!(cut_short, Ok(None)));
+    let ended = family::end_job(&mut child, &job.folder, sandbox.is_some(), matches!(cut_short, Ok(None)));
     let cut_short = cut_short?;
     let (status, leftovers) = ended?;
 
@@ -46,10 +47,10 @@ pub fn run(job: &Job, isolation: Isolation, cycle: BorrowedFd<'_>) -> io::Result
     let exit = cut_short
         .unwrap_or_else(|| status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code));
     let reply = reply.is_whole().then(|| reply.into_text(&redactor));
-    Ok(Finished { exit, reply, log: log.into_text(&redactor), leftovers })
+    Ok(Finished { exit, reply, log: log.into_text(&redactor), leftovers, blocked: Vec::new() })
 }
 
-fn start(job: &Job, isolation: Isolation) -> io::Result<(Child, [Pipe; 2])> {
+fn start(job: &Job, sandbox: Option<&Sandbox>) -> io::Result<(Child, [Pipe; 2])> {
     let (name, arguments) = job.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let program = find(name, job.env.get("PATH").map_or("", String::as_str))?;
     let (log, stderr) = io::pipe()?;
@@ -64,8 +65,12 @@ fn start(job: &Job, isolation: Isolation) -> io::Result<(Child, [Pipe; 2])> {
     );
     command.stdout(if job.replies { stdout } else { stderr.try_clone()? }).stderr(stderr);
     sandbox::detach(&mut command, job.ram_bytes);
-    job.grants.as_ref().map(|grants| sandbox::confine(&mut command, grants, isolation)).transpose()?;
-    let child = command.spawn().map_err(|error| unstarted(&program, &error))?;
+    let spawned = match (sandbox, &job.grants) {
+        (Some(sandbox), Some(grants)) => sandbox.spawn(command, grants)?,
+        (None, None) => command.spawn(),
+        _ => return Err(io::Error::other("it was sent to the wrong supervisor")),
+    };
+    let child = spawned.map_err(|error| unstarted(&program, &error))?;
     Ok((child, [log, reply].map(|reader| Pipe { reader: Some(reader), capture: Capture::default() })))
 }
 

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::occasion::{Cause, Checkbox, Occasion};
 use crate::schema::{Day, Time};
+use crate::words;
 use crate::{Code, Digest, Endpoint, IntentId, OperationId, Reason, WorkPath, WorkerName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
@@ -124,6 +125,10 @@ pub struct Granted {
     pub write: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network: Vec<Endpoint>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub processes: bool,
     /// The names of the secrets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
@@ -142,6 +147,8 @@ impl Granted {
         list.extend(self.read.iter().map(|path| format!("read {path}")));
         list.extend(self.write.iter().map(|path| format!("write {path}")));
         list.extend(self.network.iter().map(|endpoint| format!("network {endpoint}")));
+        list.extend(self.sockets.iter().map(|path| format!("socket {path}")));
+        list.extend(self.processes.then(|| "a view of the machine's processes".to_owned()));
         list.extend(self.secrets.iter().map(|name| format!("secret {name}")));
         list.extend(self.memory.iter().map(|access| format!("memory {access}")));
         list.extend(self.home.then(|| "a HOME that lasts".to_owned()));
@@ -164,6 +171,9 @@ pub struct Inputs {
     pub basis: Basis,
     /// All inputs, or the first few if there is a `list`.
     pub files: Vec<FileDigest>,
+    /// The operations of the intents that it takes no file `from`, and only comes after.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<OperationId>,
     /// The object that lists all inputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub list: Option<Digest>,
@@ -183,7 +193,7 @@ pub struct Enforced {
     pub landlock_abi: u32,
     pub seccomp: bool,
     pub signals: bool,
-    /// The attempt had its own mount and PID namespaces, and its own network namespace unless it was granted `*`.
+    /// The attempt had its own mount namespace, and those for the network and for processes unless it was granted the machine's.
     #[serde(default)]
     pub namespaces: bool,
 }
@@ -317,6 +327,31 @@ pub struct Run {
     /// The first few files that the job changed in its stage without declaring them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<WorkPath>,
+    /// For a traced run: what the sandbox refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocked: Vec<Refusal>,
+}
+
+/// Something that a job was refused, as the grant that would allow it.
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize,
+)]
+pub struct Refusal {
+    pub capability: Refusable,
+    pub scope: String,
+}
+
+words! {
+    /// The capabilities that the sandbox enforces while a job runs.
+    #[derive(BorshSerialize, BorshDeserialize)]
+    Refusable {
+        Input = "input",
+        Read = "read",
+        Write = "write",
+        Network = "network",
+        Socket = "socket",
+        Processes = "processes",
+    }
 }
 
 impl Run {

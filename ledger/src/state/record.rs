@@ -52,6 +52,8 @@ pub struct Record {
     pub wait: Option<Wait>,
     /// The files that the last successful run wrote, apart from appends.
     pub products: Vec<WorkPath>,
+    /// That run.
+    pub last_commit: Option<OperationId>,
     /// Files that the intent's `each` has finished with, and will not process again.
     pub items: BTreeSet<(WorkPath, Digest)>,
     /// Files on which the intent's `each` failed, for as long as they are unchanged.
@@ -234,6 +236,7 @@ impl Record {
         }
         if is_run {
             self.overdue = None;
+            self.last_commit = Some(operation.id.clone());
             self.counters.last_done = Some(operation.updated);
             let replacing = committed.artifacts.iter().filter(|made| made.append.is_none() && !made.spares_existing);
             self.products = replacing.map(|artifact| artifact.path.clone()).collect();

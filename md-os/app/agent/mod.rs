@@ -220,6 +220,7 @@ impl AgentAccess<'_> {
             None => {
                 let params = agents::bind_params(self.workspace, self.reader, id, arguments)?;
                 let action = Action::Run {
+                    trace: false,
                     intent: id.clone(),
                     params,
                     item: None,

@@ -1,22 +1,29 @@
 //! Finds what is wrong with the files, and what this machine can enforce. It runs nothing.
 
 mod rows;
+mod sockets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use mdos_connectors::supervisor::Shortfall;
+use mdos_ledger::IntentId;
 use mdos_ledger::event::{Enforced, When, WorkState};
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{count, shell_word};
+use mdos_workspace::agenda::Call;
 use mdos_workspace::foreign::task::{Flaw, Task};
+use mdos_workspace::intent::ANY_VALUE;
 use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::listing::NoteFilter;
-use mdos_workspace::policy::{Capability, PolicyRequest};
+use mdos_workspace::policy::{Capability, Decision, PolicyRequest, advice_to_add};
 use mdos_workspace::scan::{Workspace, examine, missing_workspace};
 use mdos_workspace::{Diagnostic, ValueError, settings};
 use serde::Serialize;
+
+use sockets::strong_sockets;
 
 use super::files::read_import;
 use super::status::StatusRow;
@@ -67,6 +74,7 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
     // With a broken policy, every intent would only repeat the policy's error.
     if workspace.policy.faults.is_empty() {
         held_back(&dry_run, &rows, &mut errors, &mut warnings);
+        warnings.extend(coming_denials_of_items(workspace, &rows, context));
         warnings.extend(rows::warnings(workspace, context));
     }
 
@@ -147,12 +155,17 @@ fn machine(context: &RunContext<'_>) -> (Enforced, Vec<String>) {
         Ok(support) => support,
         Err(cause) => return (Enforced::default(), vec![format!("Only what is allowed `unconfined` runs: {cause}.")]),
     };
-    let lacks = support.shortfall.iter().map(|cause| {
+    let of_namespaces = support.shortfall.iter().map(|Shortfall { cause, fix }| {
         format!(
-            "Without namespaces ({cause}), named hosts are refused, \
-            and a job can change the modes and times of its user's files."
+            "Without namespaces ({cause}), a job has no `/tmp` or `/dev/shm` of its own, \
+            and can change the modes and times of its user's files. To get them, {fix}."
         )
     });
+    let of_broker = support.lacks_broker.iter().map(|cause| {
+        let hosts = if support.enforced.namespaces { "" } else { "named hosts, " };
+        format!("Since {cause}, {hosts}`needs.sockets` and `needs.processes` are refused, and `--trace` sees no files.")
+    });
+    let lacks = of_namespaces.chain(of_broker);
     let signals = (!support.enforced.signals).then(|| "A job can signal its user's other processes.".to_owned());
     (support.enforced, lacks.chain(signals).collect())
 }
@@ -198,6 +211,29 @@ fn agenda(workspace: &Workspace, rows: &[StatusRow], errors: &mut Vec<Diagnostic
     }
 }
 
+/// One warning for each note whose checkboxes have yet to be due, and will then be denied the call.
+fn coming_denials_of_items(workspace: &Workspace, rows: &[StatusRow], context: &RunContext<'_>) -> Vec<Diagnostic> {
+    let denied = rows.iter().filter(|row| row.state == WorkState::Denied);
+    let mut told: BTreeSet<_> = denied.filter_map(|row| row.intent.as_ref().zip(row.source.as_ref())).collect();
+    let calls = workspace.agenda.all_calls().filter(|(intent, call)| told.insert((intent, &call.item.note)));
+    let warning = |(intent, call): (&IntentId, &Call)| {
+        let request = PolicyRequest::new(Capability::Run, intent, false);
+        let note = &call.item.note;
+        let (cause, fix) = match workspace.policy.rules_for(note, context.clock.expiry().day).decide(&request) {
+            None => (
+                format!("no policy row allows {note} to {request}"),
+                advice_to_add(&[request.allowing_row(note, None)]),
+            ),
+            Some(row) if row.decision == Decision::Deny => {
+                (format!("{request} is denied by {}", row.place), "change that row".to_owned())
+            }
+            Some(_) => return None,
+        };
+        Some(call.item.remark(format!("this item would be `denied`: {cause}"), fix))
+    };
+    calls.filter_map(warning).collect()
+}
+
 /// Reports valid intents that are in trouble, or that the gate would stop if someone ran them.
 fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
     let context = dry_run.context;
@@ -209,23 +245,26 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
         let Some(intent) = row.intent.as_ref().and_then(|id| intents.get(id)) else { continue };
         let is_of_item =
             |item: &StatusRow| item.line.is_some() && item.operation.is_some() && item.operation == row.operation;
-        if row.state.needs_person() && rows.iter().any(is_of_item) {
-            continue;
-        }
+        let is_told_as_item = row.state.needs_person() && rows.iter().any(is_of_item);
         let finding = |verb: &str, status: &WorkStatus| {
             let ValueError { cause, fix } = cause_and_fix(status, intent.id.as_str());
+            let cause = cause.replace(&*ANY_VALUE, "*");
             Diagnostic::new(&intent.source, format!("`{}` {verb} `{}`: {cause}", intent.id, status.state), fix)
         };
-        if row.state.is_trouble() {
+        let can_run_again = intent.contract.timing.when != When::Once || row.state != WorkState::Done;
+        let coming = match row.state {
+            WorkState::Denied => None,
+            _ if !intent.enabled || !can_run_again => None,
+            state if state.needs_person() => dry_run.coming_denial(&intent.id),
+            _ => dry_run.coming_denial(&intent.id).or_else(|| dry_run.try_gate(&intent.id)?.err()),
+        };
+        if row.state.is_trouble() && !is_told_as_item {
             errors.push(finding("stands at", &row.status()));
-        } else if row.state == WorkState::AwaitingApproval {
+        } else if row.state == WorkState::AwaitingApproval && !is_told_as_item {
             warnings.push(finding("stands at", &row.status()));
-        } else if intent.enabled
-            && (intent.contract.timing.when != When::Once || row.state != WorkState::Done)
-            && let Some(Err(hold)) = dry_run.try_gate(&intent.id)
-        {
-            warnings.push(finding("would be", &hold.status()));
         }
+        warnings.extend(coming.map(|hold| finding("would be", &hold.status())));
+        warnings.extend(strong_sockets(intent, &context.root.layout));
         warnings.extend(intent.warnings());
         warnings.extend(near_misses(intent, context));
         let settings = &context.root.settings;
@@ -259,7 +298,7 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
             .chain(&timing.on_recovery)
             .map(|handler| PolicyRequest::new(Capability::Run, handler, false));
         for call in calls.collect::<BTreeSet<_>>().iter().filter(|call| rules.decide(call).is_none()) {
-            let fix = format!("add to a table under policies/: {}", call.allowing_row(&intent.source, None));
+            let fix = advice_to_add(&[call.allowing_row(&intent.source, None)]);
             warnings.push(Diagnostic::new(&intent.source, format!("no policy row allows it to {call}"), fix));
         }
     }

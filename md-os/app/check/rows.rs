@@ -105,6 +105,7 @@ fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
         }
         Capability::Delete => !contract.edits.is_empty(),
         Capability::Write => places(&needs.write),
+        Capability::Socket => places(&needs.sockets),
         Capability::Network if intent.profile().has_variable_host => true,
         Capability::Inferred => needs.acts(),
         _ => named_requests(intent).iter().any(|request| row.matches(request)),

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use mdos_ledger::{IntentId, WorkPath};
+use mdos_workspace::policy::TABLE_HEAD;
 use mdos_workspace::scan::{Known, Workspace, is_note, scan};
 use serde::Serialize;
 
@@ -16,7 +17,6 @@ use crate::observe::presence;
 use crate::root::{Root, usage};
 
 const TEMPLATE: &str = include_str!("../../starter/new.md");
-const TABLE_HEAD: &str = "| Decision | Source | Capability | Scope |\n|---|---|---|---|\n";
 
 #[derive(Serialize)]
 pub struct NewIntent {

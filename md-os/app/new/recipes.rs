@@ -1,4 +1,4 @@
-//! Ready-made jobs for a vault, and the policy rows that they need.
+//! Ready-made jobs, and the policy rows that they need.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use mdos_ledger::WorkPath;
 use mdos_workspace::built_in::Address;
 use mdos_workspace::glob::Glob;
 use mdos_workspace::intent::{Context, Inputs, Intent, read_text};
+use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, PolicyRequest};
 use mdos_workspace::scan::Workspace;
 
@@ -37,13 +38,26 @@ macro_rules! recipe {
     };
 }
 
-pub const RECIPES: [Recipe; 6] = [
+pub const RECIPES: [Recipe; 9] = [
     Recipe { values: &[("feed", "https://example.org/feed.xml")], ..recipe!("news", "-feed") },
     recipe!("clip"),
     recipe!("rollover"),
     recipe!("weekly-review"),
     Recipe { deletes: Some("Inbox/"), ..recipe!("file-inbox", "-tags") },
     recipe!("rename-scans"),
+    Recipe {
+        values: &[("source", "~/Documents"), ("repository", "~/Backups/restic")],
+        ..recipe!("restic", "-check", "-prune")
+    },
+    Recipe {
+        values: &[
+            ("database", "postgres"),
+            ("socket", "/var/run/postgresql/.s.PGSQL.5432"),
+            ("folder", "~/Backups/postgres"),
+        ],
+        ..recipe!("pg-dump")
+    },
+    Recipe { values: &[("url", "https://example.org/health")], ..recipe!("health-check") },
 ];
 
 impl Recipe {
@@ -119,7 +133,7 @@ pub(super) fn rows(root: &Root, workspace: &Workspace, files: &[(WorkPath, Strin
             usage(format!("this recipe cannot run here yet: {}", fault.cause), &fault.fix)
         })?;
         intent.vault.calendar = workspace.agenda.vault.calendar.clone();
-        for row in rows_of(&intent) {
+        for row in rows_of(&intent, &root.layout) {
             if !rows.contains(&row) {
                 rows.push(row);
             }
@@ -128,7 +142,7 @@ pub(super) fn rows(root: &Root, workspace: &Workspace, files: &[(WorkPath, Strin
     Ok(rows)
 }
 
-fn rows_of(intent: &Intent) -> Vec<String> {
+fn rows_of(intent: &Intent, layout: &Layout) -> Vec<String> {
     let contract = &intent.contract;
     let globs = |inputs: &Inputs| {
         inputs
@@ -154,6 +168,13 @@ fn rows_of(intent: &Intent) -> Vec<String> {
         named_requests(intent).iter().map(|request| request.allowing_row(&intent.source, None)).collect();
     for (capability, scopes) in scopes {
         rows.extend(scopes.iter().map(|scope| row(capability, scope, &intent.source)));
+    }
+    let needs = &contract.needs;
+    for (capability, paths) in
+        [(Capability::Read, &needs.read), (Capability::Write, &needs.write), (Capability::Socket, &needs.sockets)]
+    {
+        let request = |path: &String| PolicyRequest::new(capability, layout.from_home(&layout.place(path)), false);
+        rows.extend(paths.iter().map(|path| request(path).allowing_row(&intent.source, None)));
     }
     if !contract.handles.is_empty() {
         rows.push(format!("| allow | `**/*.md` | run | `{}` |", mdos_workspace::glob::escape(intent.id.as_str())));

@@ -114,7 +114,7 @@ pub fn action(about: &Operation, choice: Choice) -> Result<Option<Action>> {
                 .flat_map(|started| &started.params)
                 .map(|(name, value)| (name.clone(), value.to_string()));
             let params = if occasion.cause == Cause::Request { occasion.params } else { typed.collect() };
-            Action::Run { intent, params, item: occasion.file, checkbox: occasion.checkbox, agent: None }
+            Action::Run { intent, params, item: occasion.file, checkbox: occasion.checkbox, agent: None, trace: false }
         }
     }))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use mdos_decide::plan::fingerprint;
+use mdos_decide::plan::{edge_commits, fingerprint};
 use mdos_ledger::Digest;
 use mdos_ledger::event::{
     Amount, Artifact, Committed, ConnectionOutcome, Counted, Effect, Ended, Event, FileDigest, Inputs, Meter, Move,
@@ -54,7 +54,14 @@ impl Attempt<'_> {
             effect: if self.due.occasion.accepted().is_some() { Effect::None } else { intent.effect() },
             idempotent: intent.contract.idempotent,
             reconciles: intent.contract.blocks.reconcile.is_some(),
-            inputs: Inputs { count: staged.len(), digest, basis: clearance.basis, files, list: None },
+            inputs: Inputs {
+                count: staged.len(),
+                digest,
+                basis: clearance.basis,
+                files,
+                commits: edge_commits(intent, state),
+                list: None,
+            },
             context: clearance.context.clone(),
             memory_sha256: clearance.job_context.memory_sha256(),
             allowed_by: clearance.allowed_by.clone(),

@@ -108,6 +108,11 @@ impl GateInput<'_> {
                 return Some(Forbidden::ReadsPrivate { path: path.clone(), private });
             }
         }
+        if let Some(GrantedPath { path, .. }) =
+            self.resolved.sockets.iter().find(|place| overlap(&place.path, &self.layout.local))
+        {
+            return Some(Forbidden::ReadsPrivate { path: path.clone(), private: Private::OtherJobs });
+        }
         // Only a path inside `.mdos/` counts, since the sandbox takes that folder out of a wider grant.
         let path = readable().find(|path| path.starts_with(&self.layout.local))?;
         Some(Forbidden::ReadsPrivate { path: path.clone(), private: Private::OtherJobs })

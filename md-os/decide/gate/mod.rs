@@ -10,6 +10,7 @@ mod ask_reason;
 mod asks;
 mod forbidden;
 mod job_context;
+mod missing_rows;
 mod result;
 mod rows;
 mod spending;
@@ -35,6 +36,7 @@ pub use approval::PastApproval;
 pub use approval_request::{ApprovalRequest, ResultToApprove};
 pub use forbidden::Forbidden;
 pub use job_context::JobContext;
+pub use missing_rows::MissingRows;
 pub use result::{AsksForResult, revoked_request};
 pub use rows::{Citation, named_requests};
 pub use spending::{Allowance, DailyCap};
@@ -251,11 +253,13 @@ impl<'a> GateInput<'a> {
 
     fn granted(&self) -> Granted {
         let paths = |places: &[GrantedPath]| places.iter().map(|place| place.path.display().to_string()).collect();
-        let Needs { network, secrets, memory, home, unconfined, .. } = self.needs();
+        let Needs { network, processes, secrets, memory, home, unconfined, .. } = self.needs();
         Granted {
             read: paths(&self.resolved.read),
             write: paths(&self.resolved.write),
             network,
+            sockets: paths(&self.resolved.sockets),
+            processes,
             secrets,
             memory,
             home,
@@ -286,18 +290,39 @@ impl<'a> GateInput<'a> {
     /// What the kernel will enforce, if that covers all of the operation's grants.
     fn enforceable(&self) -> Result<Enforced, NotCleared> {
         let needs = self.needs();
-        let mut places = self.resolved.read.iter().chain(&self.resolved.write);
+        let mut places = self.resolved.read.iter().chain(&self.resolved.write).chain(&self.resolved.sockets);
         if let Some(place) = places.find(|place| place.kind == PathKind::Missing) {
             return Err(Hold::PathMissing(place.path.clone()).into());
         } else if needs.unconfined {
             return Ok(Enforced::default());
         }
-        match self.facts.sandbox.as_ref().ok_or(NotCleared::Needs(Fact::Sandbox))? {
-            Err(cause) => Err(Hold::NoSandbox(cause.clone()).into()),
-            Ok(SandboxSupport { shortfall: Some(cause), .. }) if needs.is_online() && !needs.has_open_network() => {
-                Err(Hold::NoNetworkNamespace { cause: cause.clone() }.into())
-            }
-            Ok(support) => Ok(support.enforced),
+        self.sandbox_support()
+    }
+
+    /// What this machine enforces, if it can confine a job with these needs.
+    fn sandbox_support(&self) -> Result<Enforced, NotCleared> {
+        let needs = self.needs();
+        let found = self.facts.sandbox.as_ref().ok_or(NotCleared::Needs(Fact::Sandbox))?;
+        let SandboxSupport { enforced, shortfall, lacks_broker } =
+            found.as_ref().map_err(|cause| Hold::NoSandbox(cause.clone()))?;
+        let Some(lacks_broker) = lacks_broker else { return Ok(*enforced) };
+        if let Some(shortfall) = shortfall.as_ref().filter(|_| needs.is_online() && !needs.has_open_network()) {
+            return Err(
+                Hold::NoNetworkNamespace { shortfall: shortfall.clone(), lacks_broker: lacks_broker.clone() }.into()
+            );
+        } else if !needs.sockets.is_empty() || needs.processes {
+            let cause = format!("`needs.sockets` and `needs.processes` cannot be enforced, since {lacks_broker}");
+            return Err(Hold::NoSandbox(NoSandbox::Other(cause)).into());
         }
+        Ok(*enforced)
+    }
+
+    /// A denial that any run would meet, whatever it has to wait for first.
+    pub fn coming_denial(&self) -> Result<(), NotCleared> {
+        self.check_bounds()?;
+        self.matching_rows(None)?;
+        self.budget()?;
+        let is_confined_here = self.due.pool().is_none() && !self.needs().unconfined;
+        is_confined_here.then(|| self.sandbox_support()).transpose().map(drop)
     }
 }

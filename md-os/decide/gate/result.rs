@@ -7,7 +7,8 @@ use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Rules};
 use super::approval_request::ResultToApprove;
 use super::ask_reason::AskReason;
 use super::asks::Asks;
-use super::rows::{Citation, suggested_rows};
+use super::missing_rows::suggested_rows;
+use super::rows::{Citation, MAX_SUGGESTED_ROWS};
 use super::{ApprovalRequest, GateInput, JobContext, NotCleared};
 use crate::hold::Hold;
 
@@ -49,7 +50,8 @@ impl GateInput<'_> {
             }
         }
         if let Some(first) = unmatched.first() {
-            let rows = suggested_rows(intent, &intent.source, &unmatched, self.layout);
+            let rows =
+                suggested_rows(intent, &intent.source, &unmatched, self.layout).take(MAX_SUGGESTED_ROWS).collect();
             return Err(Hold::NoRow { first: first.clone(), others: unmatched.len() - 1, rows }.into());
         }
         if intent.contract.approves_result && self.due.occasion.accepted().is_none() && !changes_nothing(result) {

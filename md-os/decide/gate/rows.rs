@@ -6,18 +6,17 @@ use mdos_ledger::event::{Access, SourceKind};
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::{AgentName, WorkPath};
 use mdos_workspace::agents::Authority;
-use mdos_workspace::glob::Glob;
 use mdos_workspace::intent::Intent;
-use mdos_workspace::layout::{Layout, expand};
 use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Row};
 
 use super::GateInput;
+use super::missing_rows::{row_for_caller, suggested_rows};
 use crate::hold::Hold;
 use crate::paths::{GrantedPath, PathKind};
 use crate::plan::{Due, Purpose};
 
 /// The most missing rows that one message suggests.
-const MAX_SUGGESTED_ROWS: usize = 4;
+pub(super) const MAX_SUGGESTED_ROWS: usize = 10;
 
 /// A request, and the row that allows it or asks about it.
 pub(super) struct RowMatch<'a> {
@@ -64,6 +63,33 @@ impl<'a> GateInput<'a> {
         source: &WorkPath,
         callers: impl Iterator<Item = WorkPath>,
     ) -> Result<Vec<RowMatch<'a>>, Hold> {
+        let due = self.due;
+        let (mut matches, unmatched) = self.match_requests(source);
+        let rows = || suggested_rows(&due.intent, source, &unmatched, self.layout).take(MAX_SUGGESTED_ROWS);
+
+        // The caller needs a `run` row. The called intent does not inherit the caller's grants.
+        for caller in callers {
+            let request = PolicyRequest::new(Capability::Run, &due.intent.id, false);
+            let Some(row) = self.rules(&caller).decide(&request) else {
+                let rows = [row_for_caller(&due.intent, &caller)].into_iter().chain(rows()).collect();
+                return Err(Hold::NoRowForCaller { rows, caller, request });
+            };
+            matches.push(RowMatch { request, row });
+        }
+
+        if let Some(denial) = matches.iter().find(|found| found.row.decision == Decision::Deny) {
+            return Err(Hold::DeniedByRow { request: denial.request.clone(), row: Citation::of(denial.row) });
+        }
+        match unmatched.first() {
+            None => Ok(matches),
+            Some(first) => {
+                Err(Hold::NoRow { first: first.clone(), others: unmatched.len() - 1, rows: rows().collect() })
+            }
+        }
+    }
+
+    /// The requests that a row decides, and those that none does.
+    pub(super) fn match_requests(&self, source: &WorkPath) -> (Vec<RowMatch<'a>>, Vec<PolicyRequest>) {
         let Self { due, resolved, .. } = self;
         let rules = self.rules(source);
         let mut matches = Vec::new();
@@ -96,26 +122,7 @@ impl<'a> GateInput<'a> {
             matches.extend(restriction.map(|row| RowMatch { request, row }));
         }
 
-        // The caller needs a `run` row. The called intent does not inherit the caller's grants.
-        for caller in callers {
-            let request = PolicyRequest::new(Capability::Run, &due.intent.id, false);
-            let Some(row) = self.rules(&caller).decide(&request) else {
-                return Err(Hold::NoRowForCaller { row: request.allowing_row(&caller, None), caller, request });
-            };
-            matches.push(RowMatch { request, row });
-        }
-
-        if let Some(denial) = matches.iter().find(|found| found.row.decision == Decision::Deny) {
-            return Err(Hold::DeniedByRow { request: denial.request.clone(), row: Citation::of(denial.row) });
-        }
-        match unmatched.first() {
-            None => Ok(matches),
-            Some(first) => Err(Hold::NoRow {
-                first: first.clone(),
-                others: unmatched.len() - 1,
-                rows: suggested_rows(&due.intent, source, &unmatched, self.layout),
-            }),
-        }
+        (matches, unmatched)
     }
 
     /// One request for each thing that the operation or its connector needs.
@@ -149,6 +156,7 @@ impl<'a> GateInput<'a> {
         }
         requests.extend(destination(due).map(|path| PolicyRequest::new(Capability::Output, path, false)));
         requests.extend(resolved.write.iter().map(|place| place.request(Capability::Write)));
+        requests.extend(resolved.sockets.iter().map(|place| place.request(Capability::Socket)));
         for place in &resolved.read {
             requests.insert(place.request(Capability::Read));
             if let Ok(inside) = place.path.strip_prefix(workspace) {
@@ -173,6 +181,7 @@ pub fn named_requests(intent: &Intent) -> BTreeSet<PolicyRequest> {
     requests.extend(needs.secrets.iter().map(|name| PolicyRequest::new(Capability::Secret, name, false)));
     requests.extend(needs.memory.iter().map(|access| PolicyRequest::new(Capability::Memory, access, false)));
     requests.extend(intent.contract.runs_on.iter().map(|pool| PolicyRequest::new(Capability::Pool, pool, false)));
+    requests.extend(needs.processes.then(|| PolicyRequest::new(Capability::Processes, &intent.id, false)));
     requests.extend(needs.unconfined.then(|| PolicyRequest::new(Capability::Unconfined, &intent.id, false)));
     requests
 }
@@ -193,48 +202,4 @@ impl GrantedPath {
 pub(super) fn destination(due: &Due) -> Option<WorkPath> {
     let (folder, item) = due.intent.contract.timing.move_to.as_ref().zip(due.occasion.item())?;
     WorkPath::new(format!("{folder}/{}", item.path.as_str().rsplit('/').next()?)).ok()
-}
-
-/// Rows that a person can paste into a policy. A path that came from a glob or a date gets a row for the glob, which will
-/// also do for the next run.
-pub(super) fn suggested_rows(
-    intent: &Intent,
-    source: &WorkPath,
-    unmatched: &[PolicyRequest],
-    layout: &Layout,
-) -> Vec<String> {
-    let contract = &intent.contract;
-    let of_values = |request: &PolicyRequest| {
-        let is_outside = matches!(request.capability, Capability::Read | Capability::Write);
-        let placed = |text: &String| match is_outside {
-            true => expand(text, &layout.workspace, &layout.home).display().to_string(),
-            false => text.clone(),
-        };
-        let globs = intent.filled.globs.iter().flat_map(|text| [placed(text), format!("{}/**", placed(text))]);
-        let mut globs = globs.filter_map(|text| Glob::new(&text).ok());
-        globs.find(|glob| if request.tree { glob.covers(&request.scope) } else { glob.matches(&request.scope) })
-    };
-    let mut rows = Vec::new();
-    for request in unmatched {
-        let written = match request.capability {
-            Capability::Input => vec![&contract.inputs, &contract.edits, &contract.timing.each],
-            Capability::Output | Capability::Delete => vec![&contract.edits],
-            Capability::Read | Capability::Write => Vec::new(),
-            _ => {
-                rows.push(request.allowing_row(source, None));
-                continue;
-            }
-        };
-        let mut written = written.into_iter().flat_map(|globs| &globs.include).filter(|glob| !glob.is_literal());
-        let glob = of_values(request).or_else(|| written.find(|glob| glob.matches(&request.scope)).cloned());
-        let row = request.allowing_row(source, glob.as_ref());
-        if !rows.contains(&row) {
-            rows.push(row);
-        }
-        if rows.len() >= MAX_SUGGESTED_ROWS {
-            break;
-        }
-    }
-    rows.truncate(MAX_SUGGESTED_ROWS);
-    rows
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::tz::TimeZone;
-use mdos_connectors::supervisor::{NoSandbox, SandboxSupport};
+use mdos_connectors::supervisor::{NoSandbox, SandboxSupport, Shortfall};
 use mdos_ledger::event::{Approved, Enforced, Event, Grant};
 use mdos_ledger::{Code, Digest};
 use mdos_workspace::intent::Needs;
@@ -46,7 +46,7 @@ impl Case {
         let facts = Facts {
             input_digests: Some(Ok(resolved.inputs.keys().map(|path| (path.clone(), Digest::of("text"))).collect())),
             programs: Some(Default::default()),
-            sandbox: Some(Ok(SandboxSupport { enforced: Enforced::default(), shortfall: None })),
+            sandbox: Some(Ok(SandboxSupport { enforced: Enforced::default(), shortfall: None, lacks_broker: None })),
         };
         Self { fixture, policy, resolved, facts }
     }
@@ -158,8 +158,11 @@ fn a_budget_must_fit_the_limits_and_the_daily_totals() {
 #[test]
 fn a_job_runs_only_where_its_grants_can_be_enforced() {
     let rows = "| allow | `**` | network | `*` |\n| allow | `**` | unconfined | `*` |";
-    let no_namespaces =
-        Ok(SandboxSupport { enforced: Enforced::default(), shortfall: Some("they are off".to_owned()) });
+    let no_namespaces = Ok(SandboxSupport {
+        enforced: Enforced::default(),
+        shortfall: Some(Shortfall { cause: "they are off".to_owned(), fix: "turn them on" }),
+        lacks_broker: Some("it is busy".to_owned()),
+    });
     for (keys, sandbox, expected) in [
         ("", Err(NoSandbox::Seccomp), Some(Code::NoSandbox)),
         ("needs: {unconfined: true}", Err(NoSandbox::Seccomp), None),

@@ -6,6 +6,7 @@ use mdos_ledger::Reason;
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{clip, count, wait_until};
 use mdos_workspace::budget::Limit;
+use mdos_workspace::policy::advice_to_add;
 
 use super::Hold;
 use crate::gate::PastApproval;
@@ -49,9 +50,10 @@ impl Hold {
             }
             Self::SecretUndefined(name) | Self::WorkerLacksSecret(name) => format!("there is no secret `{name}`"),
             Self::NoSandbox(cause) => cause.to_string(),
-            Self::NoNetworkNamespace { cause } => {
+            Self::NoNetworkNamespace { shortfall, lacks_broker } => {
                 format!(
-                    "a job can be held to named hosts only in a network namespace, and none can be made here ({cause})"
+                    "a job cannot be held to named hosts without a network namespace ({}), since {lacks_broker}",
+                    shortfall.cause
                 )
             }
             Self::PathMissing(path) => format!("{} is not there to be granted", path.display()),
@@ -102,19 +104,17 @@ impl Hold {
 
     /// What a person can do to clear the hold.
     pub fn fix(&self) -> Option<String> {
-        let add = |rows: &str| format!("add to a table under policies/: {rows}");
         Some(match self {
             Self::PolicyUnreadable(fault) => fault.fix.clone(),
             Self::Forbidden(forbidden) => forbidden.fix()?.to_owned(),
-            Self::NoRow { rows, .. } => add(&rows.join(" and ")),
-            Self::NoRowForCaller { row, .. } => add(row),
+            Self::NoRow { rows, .. } | Self::NoRowForCaller { rows, .. } => advice_to_add(rows),
             Self::BudgetAboveLimit { .. } | Self::BudgetNeverFits { .. } => "lower it".to_owned(),
             Self::ProgramNotAsPinned { found, .. } => format!("restore it, or pin {found}"),
             Self::WorkerHasDailyTotal { .. } => "remove that".to_owned(),
             Self::SecretUndefined(_) => "add it to `secrets` in mdos.yaml".to_owned(),
             Self::WorkerLacksSecret(_) => "add it to `secrets` in mdos.yaml, and start the worker again".to_owned(),
             Self::NoSandbox(_) => "only a job that asks for and is allowed `unconfined` can run here".to_owned(),
-            Self::NoNetworkNamespace { .. } => "allow user namespaces, or ask for \"*\"".to_owned(),
+            Self::NoNetworkNamespace { shortfall, .. } => shortfall.fix.to_owned(),
             Self::PathMissing(_) => "create it".to_owned(),
             Self::EachLacksFile => "pass `item=PATH`".to_owned(),
             Self::DailyTotalTooSmall { cap, has_estimates: true } => format!(
@@ -154,7 +154,11 @@ fn approval_cause(causes: &[String], past: Option<PastApproval>) -> String {
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fix = self.fix().map(|fix| format!("; {fix}")).unwrap_or_default();
-        f.write_str(&clip(&(self.cause() + &fix), MAX_BYTES))
+        // Half a row could not be pasted, so a fix with rows is not cut.
+        match self {
+            Self::NoRow { .. } | Self::NoRowForCaller { .. } => write!(f, "{}{fix}", clip(&self.cause(), MAX_BYTES)),
+            _ => f.write_str(&clip(&(self.cause() + &fix), MAX_BYTES)),
+        }
     }
 }
 

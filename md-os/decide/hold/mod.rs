@@ -6,7 +6,7 @@ mod message;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use mdos_connectors::supervisor::NoSandbox;
+use mdos_connectors::supervisor::{NoSandbox, Shortfall};
 use mdos_ledger::event::{Amount, Check, WorkState};
 use mdos_ledger::{Code, Digest, OperationId, Reason, WorkPath};
 use mdos_workspace::Diagnostic;
@@ -31,11 +31,11 @@ pub enum Hold {
         others: usize,
         rows: Vec<String>,
     },
-    /// No row lets `caller` (a note, agent or intent) run the intent. Adding `row` would.
+    /// No row lets `caller` (a note, agent or intent) run the intent. Adding `rows` would, and would allow all else.
     NoRowForCaller {
         caller: WorkPath,
         request: PolicyRequest,
-        row: String,
+        rows: Vec<String>,
     },
     DeniedByRow {
         request: PolicyRequest,
@@ -78,7 +78,8 @@ pub enum Hold {
     // This machine cannot enforce the operation's grants.
     NoSandbox(NoSandbox),
     NoNetworkNamespace {
-        cause: String,
+        shortfall: Shortfall,
+        lacks_broker: String,
     },
     PathMissing(PathBuf),
 

@@ -151,9 +151,12 @@ impl Due {
         matches!(self.occasion.cause, Cause::Item | Cause::Checkbox)
     }
 
-    /// Whether the two must not run at once, because one has `edits` that may take in a file which the other changes.
+    /// Whether the two must not run at once, because they have the same `lock`, or one may edit a file that the other changes.
     pub fn takes_turns_with(&self, other: &Self) -> bool {
-        self.edits_files_of(other) || other.edits_files_of(self)
+        let lock = &self.intent.contract.timing.lock;
+        lock.is_some() && *lock == other.intent.contract.timing.lock
+            || self.edits_files_of(other)
+            || other.edits_files_of(self)
     }
 
     fn edits_files_of(&self, other: &Self) -> bool {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use mdos_ledger::event::{FileDigest, WorkState};
 use mdos_ledger::state::{RunCounters, State};
 use mdos_ledger::text::{duration, shell_word};
-use mdos_ledger::{Code, IntentId, WorkPath};
+use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
 use mdos_workspace::intent::{Edge, Intent};
 
 #[derive(Clone, Debug)]
@@ -30,6 +30,8 @@ pub enum EdgeProblem {
     NotMade { from: IntentId, glob: Option<String> },
     #[error("`{path}` from `{from}` is older than `max_age`, {}", duration(.max_age.as_millis() as u64))]
     TooOld { path: WorkPath, from: IntentId, max_age: Duration },
+    #[error("`{from}` was last done longer ago than `max_age`, {}", duration(.max_age.as_millis() as u64))]
+    CommitTooOld { from: IntentId, max_age: Duration },
     #[error("`{path}` was edited since it was verified; undo that, or run `mdos accept {}`", shell_word(.path.as_str()))]
     Edited { path: WorkPath },
     #[error("`{path}` is gone; put it back, or run `mdos run {}`", shell_word(.from.as_str()))]
@@ -42,11 +44,18 @@ impl EdgeProblem {
             Self::BadResult { .. } | Self::NeverDone(_) | Self::Unpublished(_) | Self::NotMade { .. } => {
                 Code::ProducerNotReady
             }
-            Self::TooOld { .. } => Code::InputTooOld,
+            Self::TooOld { .. } | Self::CommitTooOld { .. } => Code::InputTooOld,
             Self::Edited { .. } => Code::InputChanged,
             Self::Gone { .. } => Code::InputMissing,
         }
     }
+}
+
+/// The last `done` operation of each producer that hands on no file. The edge carries that instead.
+pub fn edge_commits(intent: &Intent, state: &State) -> Vec<OperationId> {
+    let edges = intent.contract.inputs.edges.iter().filter(|edge| edge.path.is_none());
+    let records = edges.filter_map(|edge| state.intents.get(&edge.from));
+    records.filter(|record| record.products.is_empty()).filter_map(|record| record.last_commit.clone()).collect()
 }
 
 /// The files that an intent's edges supply, each with its expected digest, or why the intent must wait.
@@ -77,7 +86,13 @@ pub fn edge_files(
             }
             None => record.products.iter().collect(),
         };
-        if wanted.is_empty() {
+        if wanted.is_empty() && path.is_none() {
+            if let Some(max_age) =
+                max_age.filter(|max_age| last_done.checked_add(*max_age).is_ok_and(|expiry| now > expiry))
+            {
+                return Err(EdgeProblem::CommitTooOld { from: from.clone(), max_age });
+            }
+        } else if wanted.is_empty() {
             return Err(EdgeProblem::NotMade {
                 from: from.clone(),
                 glob: path.as_ref().map(|glob| glob.as_str().to_owned()),

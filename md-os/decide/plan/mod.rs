@@ -24,7 +24,7 @@ pub use after_repair::{OffChainRuns, off_chain_runs, possibly_executed_if_unread
 pub use changes::{changes, problems};
 pub use checkboxes::{AgendaView, ItemVerdict, Postponement};
 pub use due::{CannotRepeat, Due, Purpose, slot_text};
-pub use edges::EdgeProblem;
+pub use edges::{EdgeProblem, edge_commits};
 pub use observed::{ObservedFiles, Unfinished, fingerprint, is_own_file};
 pub use open::{is_abandoned, steps_for_unusable_intent};
 pub use planner::{Plan, Planner};

@@ -67,7 +67,8 @@ pub fn fingerprint(inputs: &FileDigests, intent: &Intent, state: &State) -> Dige
     let Contract { inputs: named, edits, .. } = &intent.contract;
     let is_only_edited = |path| !named.is_empty() && edits.cover(path) && !named.cover(path);
     let triggers = inputs.iter().filter(|(path, _)| !is_own_file(path, intent, state) && !is_only_edited(path));
-    Digest::of(triggers.map(|(path, digest)| format!("{digest}{path}\0")).collect::<String>())
+    let commits = super::edge_commits(intent, state).into_iter().map(|operation| format!("{operation}\0"));
+    Digest::of(triggers.map(|(path, digest)| format!("{digest}{path}\0")).chain(commits).collect::<String>())
 }
 
 /// Whether the intent writes the file, or has written or appended to it.

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use mdos_ledger::WorkPath;
+use mdos_ledger::event::FileDigest;
 use mdos_ledger::event::{CheckboxOf, Ended, Event, FileOf, When};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Record, RunCounters, State};
 use mdos_ledger::{Digest, IntentId, OperationId};
 use mdos_workspace::agenda::Call;
-use mdos_workspace::intent::{BindError, Edge, Intent, Values};
+use mdos_workspace::intent::{ANY_VALUE, BindError, Edge, Intent, Values};
 
 use super::open::{Withdrawal, covers_occasion, superseded};
 use super::{
@@ -215,13 +217,24 @@ impl Planner<'_> {
         self.prepare(&next_id(&self.intent.id, self.trigger.record, &occasion), &occasion, None)
     }
 
-    /// An operation without caller-supplied values, or `None` if the intent's templates need some.
-    pub fn unfilled(&self) -> Option<Due> {
-        let occasion = Occasion::from(Cause::Request);
-        let values = self.bare_values();
+    /// An operation that stands for any run of the intent. What a caller or a file would give is `ANY_VALUE` in it.
+    pub fn sample(&self) -> Option<Due> {
+        let contract = &self.intent.contract;
+        let item = contract.timing.each.include.first().and_then(|glob| {
+            let path = glob.as_str().replace("**", "*").replace('*', &ANY_VALUE);
+            let path = if glob.matches(&path) { path } else { format!("{}{}", glob.fixed_part(), *ANY_VALUE) };
+            Some(FileDigest { path: WorkPath::new(path).ok()?, sha256: Digest::default() })
+        });
+        let occasion = Occasion { file: item, ..Cause::Request.into() };
+        let values = Values {
+            params: contract.params.defaults(),
+            is_sample: true,
+            ..self.bare_values().for_occasion(&occasion)
+        };
         let intent = Arc::new(self.intent.filled(&values).ok()?);
         let operation = next_id(&self.intent.id, self.trigger.record, &occasion);
-        Some(Due::plain(intent, operation, occasion, values))
+        let edge_files = edges::edge_files(&intent, self.state, self.counters_of, self.trigger.now).or(Ok(Vec::new()));
+        Some(Due { edge_files, ..Due::plain(intent, operation, occasion, values) })
     }
 
     fn bare_values(&self) -> Values {
@@ -231,7 +244,8 @@ impl Planner<'_> {
     fn prepare(&self, operation: &OperationId, occasion: &Occasion, call: Option<&Call>) -> Result<Due, Hold> {
         let contract = &self.intent.contract;
         let TriggerContext { record, now, .. } = self.trigger;
-        if !self.intent.enabled {
+        // A person tries a job out before they enable it.
+        if !self.intent.enabled && !occasion.trace {
             return Err(Hold::Paused);
         }
         if let Some(Operation { id, .. }) = record.unknown() {

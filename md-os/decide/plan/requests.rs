@@ -93,7 +93,7 @@ fn steps(
         Action::Run { intent, .. } if state.intents.get(intent).is_none_or(|record| record.removed) => {
             Err(RefusedRequest::NothingToRun(intent.clone()))
         }
-        Action::Run { intent, params, item, checkbox, agent } => Ok(vec![requested(
+        Action::Run { intent, params, item, checkbox, agent, trace } => Ok(vec![requested(
             &request.id,
             intent,
             Occasion {
@@ -101,6 +101,7 @@ fn steps(
                 file: item.clone(),
                 checkbox: checkbox.clone(),
                 agent: agent.clone(),
+                trace: *trace,
                 ..Cause::Request.into()
             },
         )]),

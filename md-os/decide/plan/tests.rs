@@ -44,6 +44,7 @@ fn started(due: &Due, attempt: u32, observed: &ObservedFiles) -> Started {
             digest: observed.inputs.unwrap_or_default(),
             basis: intent.basis(),
             files: Vec::new(),
+            commits: Vec::new(),
             list: None,
         },
         context: None,

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use mdos_ledger::text::{count, plain};
+use mdos_workspace::crontab::Options;
+use mdos_workspace::policy::TABLE_HEAD;
 use serde_json::json;
 
 use crate::app::import::{self, Imported, ImportedIntent};
@@ -13,10 +15,8 @@ use crate::front::json::DiagnosticJson;
 use crate::front::term;
 use crate::root::Root;
 
-const TABLE: &str = "| Decision | Source | Capability | Scope |\n|---|---|---|---|";
-
-pub fn crontab(root: &Root, file: &Path, json: bool) -> Result<Exit> {
-    let imported = import::crontab(root, file)?;
+pub fn crontab(root: &Root, file: &Path, options: Options, json: bool) -> Result<Exit> {
+    let imported = import::crontab(root, file, options)?;
     if json {
         return Ok(print_json(&imported));
     }
@@ -25,13 +25,12 @@ pub fn crontab(root: &Root, file: &Path, json: bool) -> Result<Exit> {
     }
     imported.losses.iter().for_each(|loss| term::print(format!("\n{}", loss.render_warning())));
     let jobs = count(imported.intents.len(), "job");
-    term::print(format!(
-        "\nImported {jobs}, switched off. Unlike under cron, each has no network and a `budget.time`."
-    ));
+    term::print(format!("\nImported {jobs}, switched off. Each may run for a day, which is its `budget.time`."));
     if !imported.policy.is_empty() {
-        let rows = imported.policy.join("\n");
-        term::print(format!(
-            "They need this under policies/, and a row for each of the `needs` that you add:\n\n{TABLE}\n{rows}"
+        term::print("For each, run `mdos allow ID`, try it with `mdos run ID --trace`, and then run `mdos enable ID`.");
+        term::lines(&format!(
+            "To write the policy by hand instead, begin with this:\n\n{TABLE_HEAD}{}",
+            imported.policy.join("\n")
         ));
     }
     Ok(Exit::Success)

@@ -1,6 +1,7 @@
 //! The command line. `args/` declares it, and each other file renders the commands that its name stands for.
 
 mod agenda;
+mod allow;
 mod approvals;
 mod args;
 mod ask;
@@ -47,7 +48,9 @@ fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
             check::contract(&app::locate(&file, open_for_audit().ok().as_ref()), &file, json)
         }
         Command::Check { file, at } => check::check(&open()?, at.now, file.as_deref(), json),
-        Command::Import(Import { other: Some(Other::Crontab { file }), .. }) => import::crontab(&open()?, &file, json),
+        Command::Import(Import { other: Some(Other::Crontab { file, idempotent, unconfined }), .. }) => {
+            import::crontab(&open()?, &file, mdos_workspace::crontab::Options { idempotent, unconfined }, json)
+        }
         Command::Import(Import { file, .. }) => import::foreign(&open()?, &file.unwrap_or_default(), json),
         Command::Ask(arguments) => ask::ask(&open()?, &arguments, json),
         Command::Memory { action, now } => memory::memory(&open()?, action, now, json),
@@ -63,7 +66,10 @@ fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Watch(arguments) => run_once::watch(open()?, &arguments, json),
         Command::Worker(arguments) => run_once::worker(&open()?, arguments, json),
         Command::Agenda(arguments) => agenda::agenda(&open()?, arguments, json),
-        Command::Run { id, params } => run::run(&open()?, &id, &params, json),
+        Command::Run { id, params, trace } => run::run(&open()?, &id, &params, trace, json),
+        Command::Allow { id, yes } => allow::allow(&open()?, &id, yes, json),
+        Command::Enable { id } => allow::switch(&open()?, &id, true, json),
+        Command::Disable { id } => allow::switch(&open()?, &id, false, json),
         Command::Resolve(arguments) => run::resolve(&open()?, arguments, json),
         Command::Status { check, at } => status::status(&open()?, at.now, check, json),
         Command::Explain { id } => explain::explain(&open()?, &id, json),

@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use mdos_ledger::event::{Before, Effect, WorkState};
-use mdos_ledger::text::plain;
+use mdos_ledger::event::{Before, Effect, Refusable, Refusal, WorkState};
+use mdos_ledger::text::{plain, shell_word};
+use serde::Serialize;
 
 use super::args;
 use crate::app::run::{self, RequestStatus, Submitted};
+use crate::app::trace::Trace;
 use crate::app::undo::Undo;
 use crate::app::{self, SigningKey};
 use crate::front::exit::Exit;
 use crate::front::term;
 use crate::root::{Root, usage};
 
-pub fn run(root: &Root, id: &str, params: &[String], json: bool) -> Result<Exit> {
-    wait_and_print(root, run::submit(root, id, pairs(params)?)?, json)
+pub fn run(root: &Root, id: &str, params: &[String], trace: bool, json: bool) -> Result<Exit> {
+    wait_and_print(root, run::submit(root, id, pairs(params)?, trace)?, json)
 }
 
 pub fn accept(root: &Root, path: &Path, key: &SigningKey, json: bool) -> Result<Exit> {
@@ -39,7 +41,10 @@ fn wait_and_print(root: &Root, submitted: Submitted, json: bool) -> Result<Exit>
             if awaited.is_on_worker {
                 term::eprint("note: it goes on there, but is not followed now; a later cycle takes it up");
             }
-            let exit = print_answer(&awaited.answer, json, awaited.was_reported);
+            let exit = match &awaited.trace {
+                Some(trace) => print_traced(&awaited.answer, trace, json, awaited.was_reported),
+                None => print_answer(&awaited.answer, json, awaited.was_reported),
+            };
             Ok(if awaited.is_unfinished { Exit::Trouble } else { exit })
         }
     }
@@ -53,6 +58,38 @@ fn print_answer(answer: &RequestStatus, json: bool, is_printed: bool) -> Exit {
         term::print(term::row(answer.state, answer.intent.as_str(), 0, &answer.reason));
     }
     Exit::trouble_if(answer.state.is_trouble())
+}
+
+fn print_traced(answer: &RequestStatus, trace: &Trace, json: bool, is_printed: bool) -> Exit {
+    #[derive(Serialize)]
+    struct Traced<'a> {
+        #[serde(flatten)]
+        answer: &'a RequestStatus,
+        #[serde(flatten)]
+        trace: &'a Trace,
+    }
+    let exit = print_answer(answer, false, is_printed || json);
+    if json {
+        term::json(&Traced { answer, trace });
+        return exit;
+    }
+    term::print(if trace.blocked.is_empty() {
+        "\nThe sandbox refused it nothing."
+    } else {
+        "\nThe sandbox refused it:"
+    });
+    for Refusal { capability, scope } in &trace.blocked {
+        let advice = if *capability == Refusable::Input { ", which is not among its `inputs`" } else { "" };
+        term::print(plain(&format!("  {capability} {scope}{advice}")));
+    }
+    if !trace.needs.is_empty() {
+        let id = shell_word(answer.intent.as_str());
+        term::print(
+            plain(&format!("If it should have all that, give it these `needs`, and run `mdos allow {id}`:")) + "\n",
+        );
+        term::lines(&trace.needs);
+    }
+    exit
 }
 
 pub fn undo(root: &Root, id: &str, key: &SigningKey, json: bool) -> Result<Exit> {

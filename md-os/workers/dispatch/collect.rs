@@ -177,6 +177,7 @@ impl RunningJob<'_> {
             message: run.message.map(|text| clip(&text, 1000)),
             usage: run.usage,
             dropped: run.dropped.into_iter().take(10).collect(),
+            blocked: run.blocked.into_iter().take(MAX_ARTIFACTS).collect(),
             worker: Some(self.lease.name.clone()),
             ..Run::default()
         };

@@ -56,6 +56,7 @@ pub(super) fn send(
         let start = attempt.start(|started| {
             started.granted.read.clone_from(&ready.granted.read);
             started.granted.write.clone_from(&ready.granted.write);
+            started.granted.sockets.clone_from(&ready.granted.sockets);
             started.enforced = ready.enforced;
             started.worker = Some(Box::new(lease.clone()));
         });

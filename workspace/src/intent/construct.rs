@@ -24,6 +24,7 @@ impl Contract {
                 each: Inputs::default(),
                 move_to: None,
                 settle: None,
+                lock: None,
                 once_per: Vec::new(),
                 stop: None,
                 on_failure: None,

@@ -188,7 +188,14 @@ impl Contract {
             self.edits.include.iter().chain(&self.edits.exclude).map(|glob| ("edits", glob.as_str().to_owned())),
         );
         texts.extend(self.outputs.iter().map(|output| ("outputs", output.path.to_string())));
-        texts.extend(self.needs.read.iter().chain(&self.needs.write).map(|path| ("needs", path.clone())));
+        texts.extend(
+            self.needs
+                .read
+                .iter()
+                .chain(&self.needs.write)
+                .chain(&self.needs.sockets)
+                .map(|path| ("needs", path.clone())),
+        );
         texts.extend(self.timing.move_to.iter().map(|path| ("move_to", path.to_string())));
         texts.extend(self.with.iter().map(|with| ("with", serde_json::json!(with).to_string())));
         texts.extend(self.context.iter().flat_map(|settings| &settings.query).map(|query| ("context", query.clone())));
@@ -209,7 +216,7 @@ impl Intent {
             .map(|output| &mut output.path)
             .chain(&mut timing.move_to)
             .try_for_each(|path| values.path(path))?;
-        for path in needs.read.iter_mut().chain(&mut needs.write) {
+        for path in needs.read.iter_mut().chain(&mut needs.write).chain(&mut needs.sockets) {
             *path = expand(path, |name| values.in_path(name))?;
         }
         for query in context.iter_mut().flat_map(|settings| &mut settings.query) {

@@ -28,7 +28,7 @@ pub use phrases::Phrases;
 pub use read::{Context, read_text};
 pub(crate) use read::{is_variable_name, read};
 pub use timing::{Stop, Timing};
-pub use values::{Values, VaultPaths};
+pub use values::{ANY_VALUE, Values, VaultPaths};
 #[cfg(test)]
 pub(crate) use {needs::KEYS as OF_NEEDS, params::KEYS as OF_PARAMETER, read::KEYS};
 
@@ -38,6 +38,7 @@ use crate::budget::Budget;
 use crate::built_in::{BuiltIn, Profile};
 use crate::manifest::Manifest;
 use crate::pack::ContextSettings;
+use crate::shell;
 
 #[derive(Clone, Debug)]
 pub struct Intent {
@@ -147,7 +148,17 @@ impl Intent {
             Diagnostic::new(&self.source, cause, "say `effect: read` if it only reads, or use `approval: required`")
         });
         let schedule = schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix));
-        warnings.chain(schedule).chain(with).chain(acts_first).collect()
+        warnings.chain(schedule).chain(with).chain(acts_first).chain(self.blind_to_processes()).collect()
+    }
+
+    /// `pgrep x || alert` would raise a false alarm, and still end `done`.
+    fn blind_to_processes(&self) -> Option<Diagnostic> {
+        let Needs { processes, unconfined, .. } = self.needs();
+        let Blocks { run, verify, check, reconcile } = &self.contract.blocks;
+        let mut blocks = [run, verify, check, reconcile].into_iter().flatten().filter(|_| !processes && !unconfined);
+        let program = blocks.find_map(|block| shell::process_lister(&block.code))?;
+        let cause = format!("`{program}` sees only the job's own processes");
+        Some(Diagnostic::new(&self.source, cause, "add `processes: true` to `needs`"))
     }
 
     pub fn script(&self) -> Option<Digest> {

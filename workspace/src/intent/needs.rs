@@ -8,7 +8,8 @@ use crate::diagnostic::Fault;
 use crate::fields::{Fields, Keys};
 use crate::yaml::Node;
 
-pub(crate) const KEYS: Keys = Keys { known: &["read", "write", "network", "secrets", "memory", "home", "unconfined"] };
+pub(crate) const KEYS: Keys =
+    Keys { known: &["read", "write", "network", "sockets", "processes", "secrets", "memory", "home", "unconfined"] };
 /// The proxy holds up to eight sockets for each host.
 const MAX_HOSTS: usize = 50;
 
@@ -20,6 +21,10 @@ pub struct Needs {
     pub write: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub network: Vec<Endpoint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub processes: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -45,11 +50,11 @@ impl Needs {
 
     /// Whether the job can change something outside its stage.
     pub fn acts(&self) -> bool {
-        self.is_online() || !self.write.is_empty()
+        self.is_online() || !self.write.is_empty() || !self.sockets.is_empty()
     }
 
     pub fn effect(&self) -> Effect {
-        match (self.acts(), self.read.is_empty()) {
+        match (self.acts(), self.read.is_empty() && !self.processes) {
             (true, _) => Effect::Write,
             (false, false) => Effect::Read,
             (false, true) => Effect::None,
@@ -60,6 +65,8 @@ impl Needs {
         self.read.extend_from_slice(&other.read);
         self.write.extend_from_slice(&other.write);
         self.network.extend_from_slice(&other.network);
+        self.sockets.extend_from_slice(&other.sockets);
+        self.processes |= other.processes;
         self.secrets.extend_from_slice(&other.secrets);
         self.memory.extend_from_slice(&other.memory);
         self.home |= other.home;
@@ -80,6 +87,8 @@ impl Needs {
             read: paths("read")?,
             write: paths("write")?,
             network: fields.read("network", hosts)?.unwrap_or_default(),
+            sockets: paths("sockets")?,
+            processes: flag("processes")?,
             secrets: fields
                 .read("secrets", |node| node.each(|name| name.text().map(str::to_owned)))?
                 .unwrap_or_default(),

@@ -116,6 +116,10 @@ impl Parameters {
         json!({"type": "object", "properties": properties, "required": required.map(|(name, _)| name).collect::<Vec<_>>()})
     }
 
+    pub fn defaults(&self) -> Params {
+        self.0.iter().filter_map(|(name, parameter)| Some((name.clone(), parameter.default.clone()?))).collect()
+    }
+
     /// Gives each value its type, and fills in the defaults.
     pub fn bind(&self, given: &BTreeMap<String, String>) -> Result<Params, BindError> {
         let names = self.names();

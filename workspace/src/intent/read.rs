@@ -32,7 +32,7 @@ pub(crate) const KEYS: Keys = Keys {
         "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
         "budget", "verify", "enabled", "env", "schedule", "timezone", "catch_up", "each", "move_to", "once_per", "stop",
         "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles", "approval", "context",
-        "runs_on", "edits", "settle",
+        "runs_on", "edits", "settle", "lock",
     ],
 };
 

@@ -19,6 +19,7 @@ use crate::settings::timezone;
 use crate::yaml::Node;
 
 const MAX_CATCH_UP: u32 = 1000;
+const MAX_LOCK_BYTES: usize = 200;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Timing {
@@ -49,6 +50,9 @@ pub struct Timing {
     pub overdue: Option<Duration>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub record_changes: bool,
+    /// Intents with the same lock do not run at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -96,6 +100,7 @@ impl Timing {
             }),
             each: each.unwrap_or_default(),
             move_to: fields.take("move_to", faults, |node| work_path(node, node.text()?, "name a folder")),
+            lock: fields.take("lock", faults, lock_name),
             settle: fields.take("settle", faults, Node::duration),
             once_per: fields.take("once_per", faults, |node| node.each(parameter)).unwrap_or_default(),
             stop: fields.take("stop", faults, stop),
@@ -122,4 +127,13 @@ fn each_globs(node: &Node) -> Result<Inputs, Fault> {
         return Err(node.fault("values and links are not filled into `each`", "write a glob, or use `inputs`"));
     }
     Ok(each)
+}
+
+fn lock_name(node: &Node) -> Result<String, Fault> {
+    match node.text()?.trim() {
+        _ if node.boolean().is_ok() => Err(node.fault("`lock` takes a name", "write one such as `backup`")),
+        name if name.is_empty() || name.len() > MAX_LOCK_BYTES || name.contains("${") => Err(node
+            .fault(format!("a lock has a fixed name of up to {MAX_LOCK_BYTES} bytes"), "write one such as `backup`")),
+        name => Ok(crate::glob::composed(name).to_lowercase()),
+    }
 }

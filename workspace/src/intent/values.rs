@@ -1,6 +1,8 @@
 //! The values of one operation, and what each `${name}` stands for.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use jiff::civil::Date;
 use mdos_ledger::WorkPath;
@@ -26,7 +28,14 @@ pub struct Values {
     pub note: Option<WorkPath>,
     #[serde(default)]
     pub vault: VaultPaths,
+    /// These stand for any run, so a value that a caller would give is [`ANY_VALUE`].
+    #[serde(skip)]
+    pub is_sample: bool,
 }
+
+/// Takes the place of a value that is not known yet. It is valid in a path and in a host name. It becomes `*` in a
+/// suggested row, so it is random: no file or intent may be able to have it in its name.
+pub static ANY_VALUE: LazyLock<String> = LazyLock::new(|| format!("any{:016x}", RandomState::new().hash_one(())));
 
 /// What an intent's paths take from the vault. A worker has no vault, so this travels with the values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,7 +49,7 @@ impl Values {
     /// For a run that has no slot, file or parameters.
     pub fn on(date: Date, intent: &Intent) -> Self {
         let vault = intent.vault.clone();
-        Self { date, slot: None, item: None, params: Params::new(), facts: None, note: None, vault }
+        Self { date, slot: None, item: None, params: Params::new(), facts: None, note: None, vault, is_sample: false }
     }
 
     /// Adds what follows from the occasion of the run.
@@ -65,7 +74,8 @@ impl Values {
             }),
             _ => name.strip_prefix("params.").and_then(|name| self.params.get(name)).cloned(),
         };
-        value.ok_or_else(|| FillError::NoValue(name.to_owned()))
+        let sample = || self.is_sample.then(|| Param::Text(ANY_VALUE.clone()));
+        value.or_else(sample).ok_or_else(|| FillError::NoValue(name.to_owned()))
     }
 
     pub(super) fn get(&self, name: &str) -> Result<String, FillError> {

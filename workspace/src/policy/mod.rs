@@ -49,7 +49,24 @@ words! {
         Inferred = "inferred",
         Pool = "pool",
         Delete = "delete",
+        Socket = "socket",
+        Processes = "processes",
     }
+}
+
+impl Capability {
+    /// Whether its scopes are paths on the machine, and not in the workspace.
+    pub fn is_for_machine_paths(self) -> bool {
+        matches!(self, Self::Read | Self::Write | Self::Socket)
+    }
+}
+
+/// The first two lines of a policy's table.
+pub const TABLE_HEAD: &str = "| Decision | Source | Capability | Scope |\n|---|---|---|---|\n";
+
+/// The advice to add some rows, each on a line of its own.
+pub fn advice_to_add(rows: &[String]) -> String {
+    format!("add to a table under policies/:\n{}", rows.join("\n"))
 }
 
 #[derive(Clone, Debug)]
@@ -205,7 +222,7 @@ impl Row {
     pub fn matches(&self, request: &PolicyRequest) -> bool {
         let scope = request.scope.as_str();
         // The kernel grants a folder with all that is below it, so a row for a folder matches those paths too.
-        let beyond_stage = matches!(request.capability, Capability::Read | Capability::Write);
+        let beyond_stage = request.capability.is_for_machine_paths();
         // Likewise, a row for `mcp` matches every server, and a row for a server matches all of its tools.
         let is_tool = request.capability == Capability::Connector && scope.starts_with("mcp:");
         self.capability == request.capability

@@ -28,7 +28,7 @@ pub enum NotAllowed {
     #[error("{request} is not allowed to {viewer}, says {place}")]
     ByRow { request: PolicyRequest, viewer: String, place: String },
     #[error(
-        "no policy row allows {viewer}{} {request}; add to a table under policies/: {row}",
+        "no policy row allows {viewer}{} {request}; add to a table under policies/:\n{row}",
         if *has_parents { " and each of its parents" } else { "" }
     )]
     NoRow { request: PolicyRequest, viewer: String, has_parents: bool, row: String },

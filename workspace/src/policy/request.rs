@@ -59,6 +59,11 @@ impl PolicyRequest {
 
     /// The narrowest row that allows the request, or with `widened`, a row that allows all that the glob matches.
     pub fn allowing_row(&self, source: &WorkPath, widened: Option<&Glob>) -> String {
+        self.allowing_row_for(&escape(source.as_str()), widened)
+    }
+
+    /// The same for all the sources that a glob matches.
+    pub fn allowing_row_for(&self, sources: &str, widened: Option<&Glob>) -> String {
         let cell = |glob: String| {
             let fence = if glob.contains('`') { "``" } else { "`" };
             format!("{fence}{}{fence}", glob.replace('|', "\\|"))
@@ -69,7 +74,7 @@ impl PolicyRequest {
             (scope, false) => scope,
         });
         let scope = widened.filter(|glob| !glob.is_literal()).map_or(scope, |glob| glob.as_str().to_owned());
-        format!("| allow | {} | {} | {} |", cell(escape(source.as_str())), self.capability, cell(scope))
+        format!("| allow | {} | {} | {} |", cell(sources.to_owned()), self.capability, cell(scope))
     }
 }
 

@@ -188,8 +188,8 @@ fn row(columns: &[Column], cells: &[Cell], place: String, layout: &Layout) -> Re
     let restricts = decision != Decision::Allow;
     let sources = cell(Column::Source).globs("source", |text| in_workspace(text, layout, restricts))?;
     let scopes = cell(Column::Scope).globs("scope", |text| match capability {
-        Capability::Input | Capability::Output => in_workspace(text, layout, restricts),
-        Capability::Read | Capability::Write if !text.starts_with("**") => {
+        Capability::Input | Capability::Output | Capability::Delete => in_workspace(text, layout, restricts),
+        _ if capability.is_for_machine_paths() && !text.starts_with("**") => {
             let (literal, rest) = Glob::split_literal(text);
             Ok(vec![joined(&layout.place(literal), rest)?])
         }

@@ -7,11 +7,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
 use super::checked;
-use crate::Grants;
+use super::files::open;
+use crate::{Grants, PrivateTmp};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 
@@ -19,6 +19,8 @@ const SHARED_MEMORY: &str = "/dev/shm";
 pub struct Mounts {
     /// The source, the target, and a slot for a clone of the source mount, taken while that is still writable.
     binds: Vec<(CString, CString, Option<OwnedFd>)>,
+    /// The job's own `/tmp`, and where the machine's is to be seen.
+    tmp: Option<(CString, Option<CString>)>,
     folder: CString,
 }
 
@@ -39,13 +41,18 @@ pub fn set_attributes(set: u64, propagation: libc::c_ulong) -> io::Result<()> {
     checked(result).map(drop)
 }
 
-/// Refuses symlinks. The gate checked a resolved path, so any symlink in it was added after that check.
-fn open(path: &CStr) -> io::Result<OwnedFd> {
-    Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+fn clone_mounts(path: &CStr) -> io::Result<OwnedFd> {
+    let whole = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    Ok(open_tree(open(path)?, c"", whole | OpenTreeFlags::AT_EMPTY_PATH)?)
+}
+
+fn attach(mounts: OwnedFd, path: &CStr) -> io::Result<()> {
+    let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(move_mount(mounts, c"", open(path)?, c"", by_descriptor)?)
 }
 
 impl Mounts {
-    pub fn plan(grants: &Grants, folder: Option<&Path>) -> io::Result<Self> {
+    pub fn plan(grants: &Grants, folder: &Path) -> io::Result<Self> {
         let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
         // The stage is one mount, so that a file can be renamed from `TMPDIR` into place.
         let outside = grants.write.iter().filter(|path| !path.starts_with(&grants.stage));
@@ -60,22 +67,29 @@ impl Mounts {
         );
         binds.extend(grants.hosts.clone().zip(Path::new("/etc/hosts").canonicalize().ok()));
         let binds = binds.iter().map(|(from, to)| Ok((text(from)?, text(to)?, None)));
-        Ok(Self { binds: binds.collect::<io::Result<_>>()?, folder: text(folder.unwrap_or(Path::new("/")))? })
+        let tmp =
+            |tmp: &PrivateTmp| io::Result::Ok((text(&tmp.folder)?, tmp.machines_at.as_deref().map(text).transpose()?));
+        Ok(Self {
+            binds: binds.collect::<io::Result<_>>()?,
+            tmp: grants.tmp.as_ref().map(tmp).transpose()?,
+            folder: text(folder)?,
+        })
     }
 
     pub fn enter(&mut self) -> io::Result<()> {
         // SAFETY: the call takes a number, and this flag does not unshare the table of descriptors.
         checked(unsafe { libc::unshare(libc::CLONE_NEWNS) }.into())?;
-        let whole = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
         for (from, _, copy) in &mut self.binds {
-            *copy = Some(open_tree(open(from)?, c"", whole | OpenTreeFlags::AT_EMPTY_PATH)?);
+            *copy = Some(clone_mounts(from)?);
         }
         set_attributes(libc::MOUNT_ATTR_RDONLY, libc::MS_PRIVATE)?;
-        let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         for (_, to, copy) in &mut self.binds {
-            copy.take()
-                .map(|copy| Ok::<_, io::Error>(move_mount(copy, c"", open(to)?, c"", by_descriptor)?))
-                .transpose()?;
+            copy.take().map(|copy| attach(copy, to)).transpose()?;
+        }
+        // This comes last, since it hides the paths of all that is below the machine's `/tmp`.
+        if let Some((own, machines_at)) = &self.tmp {
+            machines_at.as_ref().map(|at| attach(clone_mounts(c"/tmp")?, at)).transpose()?;
+            attach(clone_mounts(own)?, c"/tmp")?;
         }
         // The working directory still refers to the old, covered mount, so enter it again.
         Ok(rustix::process::chdir(self.folder.as_c_str())?)

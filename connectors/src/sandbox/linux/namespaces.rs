@@ -10,21 +10,22 @@ use rustix::mount::{MountFlags, mount};
 use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::{Pid, WaitOptions, getegid, geteuid, waitpid};
 
-use super::checked;
 use super::mounts::set_attributes;
-use crate::Isolation;
+use super::{checked, system_copies};
+use crate::Profile;
 
 fn unshare(flags: libc::c_int) -> io::Result<()> {
     // SAFETY: the call takes a number. No flag that is passed here unshares the table of descriptors.
     checked(unsafe { libc::unshare(flags) }.into()).map(drop)
 }
 
-/// Forks, and returns only in the child, which is process 1 of the new PID namespace: when it ends, the kernel kills
-/// all its jobs. The parent waits for it, keeping its own descriptors open until those jobs are gone, and then exits.
+/// With a PID namespace, this forks and returns only in the child, which is process 1 there: when it ends, the kernel
+/// kills all its jobs. The parent waits for it, keeping its own descriptors open until those jobs are gone, and then exits.
 /// The caller must have only one thread.
-pub fn isolate(isolation: Isolation) -> io::Result<()> {
-    let network = if isolation == Isolation::Full { libc::CLONE_NEWNET } else { 0 };
-    let flags = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
+pub fn isolate(profile: Profile) -> io::Result<()> {
+    let network = if profile.has_own_network() { libc::CLONE_NEWNET } else { 0 };
+    let pids = if profile.has_own_pids() { libc::CLONE_NEWPID } else { 0 };
+    let flags = libc::CLONE_NEWNS | libc::CLONE_NEWIPC | pids | network;
     let user = geteuid();
     let group = getegid();
     // Try without a user namespace first: root needs none, and inside one would lose access to other users' files.
@@ -34,20 +35,30 @@ pub fn isolate(isolation: Isolation) -> io::Result<()> {
         fs::write("/proc/self/uid_map", format!("{0} {0} 1", user.as_raw()))?;
         fs::write("/proc/self/gid_map", format!("{0} {0} 1", group.as_raw()))?;
     }
-    // SAFETY: with one thread, the child is a whole copy in which no lock is held.
-    if let Some(child) = Pid::from_raw(checked(unsafe { libc::fork() }.into())? as i32) {
-        let _ = waitpid(Some(child), WaitOptions::empty());
-        std::process::exit(0);
-    }
     // A disk that is mounted later still appears here, and nothing that is mounted here appears outside.
     set_attributes(0, libc::MS_SLAVE)?;
-    mount("proc", "/proc", "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?;
-    if isolation == Isolation::Full {
+    // Without the copies only `ssh` is hindered, and it says why.
+    let _ = system_copies::mount();
+    if profile.has_own_pids() {
+        // SAFETY: with one thread, the child is a whole copy in which no lock is held.
+        if let Some(child) = Pid::from_raw(checked(unsafe { libc::fork() }.into())? as i32) {
+            let _ = waitpid(Some(child), WaitOptions::empty());
+            std::process::exit(0);
+        }
+        mount("proc", "/proc", "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?;
+    }
+    if profile.has_own_network() {
         // Disable TIME_WAIT, which would keep the next job from listening on the same port for a minute.
         let _ = fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
         configure("lo", libc::SIOCSIFFLAGS, |request| request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short)?;
     }
     Ok(())
+}
+
+/// Gives this mount namespace pseudo-terminals of its own, among which are none of the user's.
+pub fn mount_terminals() -> io::Result<()> {
+    let options = c"newinstance,ptmxmode=0666,mode=0600";
+    Ok(mount("devpts", "/dev/pts", "devpts", MountFlags::NOSUID | MountFlags::NOEXEC, options)?)
 }
 
 /// Adds `address` to this namespace's loopback interface, so that the proxy can listen on it.

@@ -70,6 +70,27 @@ pub enum Command {
         /// Its parameters; for an `each`, the file as item=PATH
         #[arg(value_name = "NAME=VALUE")]
         params: Vec<String>,
+        /// End with what the sandbox refused it, and the `needs` that would allow that; runs a paused intent too
+        #[arg(long)]
+        trace: bool,
+    },
+    /// Show the policy rows that an intent lacks, and add them after asking
+    Allow {
+        /// The intent; or an agenda item, as NOTE:LINE
+        id: String,
+        /// Add them without asking
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Set `enabled: true` in an intent, and change nothing else
+    Enable {
+        /// The intent
+        id: String,
+    },
+    /// Pause an intent with `enabled: false`, and change nothing else
+    Disable {
+        /// The intent
+        id: String,
     },
     /// Show where each intent and each opted-in checkbox stands
     Status {
@@ -154,7 +175,7 @@ pub enum Command {
         #[arg(long, value_name = "NAME", value_parser = agents::name)]
         agent: AgentName,
     },
-    /// Print a cron line, a systemd or launchd timer, a JSON Schema, shell completions or the manual
+    /// Print a cron line, a systemd or launchd timer, an AppArmor profile, a JSON Schema, shell completions or the manual
     Print(Print),
 }
 
@@ -173,6 +194,12 @@ pub enum Other {
     Crontab {
         /// The crontab, or - for standard input
         file: PathBuf,
+        /// Say that each job is safe to repeat, so that one which is interrupted runs again by itself
+        #[arg(long)]
+        idempotent: bool,
+        /// Ask for no sandbox, in place of the `needs` that can be seen
+        #[arg(long)]
+        unconfined: bool,
     },
 }
 
@@ -207,13 +234,13 @@ pub struct At {
 pub struct New {
     /// Its id, which puts it in intents/; or a workspace path
     pub name: String,
-    /// A ready-made job for a vault
+    /// A ready-made job
     #[arg(long, value_name = "RECIPE", value_parser = crate::app::new::RECIPES.each_ref().map(|recipe| recipe.name))]
     pub from: Option<String>,
     /// Also write the policy rows that the recipe needs, to policies/NAME.md
     #[arg(long, requires = "from")]
     pub allow: bool,
-    /// For the recipe `news`: feed=URL
+    /// The recipe's values, such as feed=URL
     #[arg(value_name = "KEY=VALUE", requires = "from")]
     pub values: Vec<String>,
 }

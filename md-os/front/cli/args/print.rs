@@ -21,6 +21,12 @@ pub enum Printable {
     Systemd(Sharing),
     /// A launchd file that runs this root each minute, for ~/Library/LaunchAgents
     Launchd(Sharing),
+    /// An AppArmor profile that lets mdos make namespaces, for /etc/apparmor.d/mdos on Ubuntu 24.04 and later
+    Apparmor {
+        /// Where mdos is installed [default: this very file]
+        #[arg(long, value_name = "PATH")]
+        program: Option<PathBuf>,
+    },
     /// The JSON Schema of a kind of front matter, of the settings, or of a line of the ledger
     Schema {
         /// What it describes

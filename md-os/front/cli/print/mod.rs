@@ -34,6 +34,7 @@ pub fn print(open: impl Fn() -> Result<Root>, Print { what, into }: Print, json:
         Printable::Cron(sharing) => Timer::new(&open()?, sharing)?.cron()?,
         Printable::Systemd(sharing) => Timer::new(&open()?, sharing)?.systemd()?,
         Printable::Launchd(sharing) => Timer::new(&open()?, sharing)?.launchd(),
+        Printable::Apparmor { program } => vec![apparmor(program.as_deref())?],
         Printable::Schema { name } => vec![schema(*name)],
         Printable::Completions { shell } => {
             let mut script = Vec::new();
@@ -56,6 +57,21 @@ pub fn print(open: impl Fn() -> Result<Root>, Print { what, into }: Print, json:
         (None, _) => files.iter().for_each(|file| term::print(format!("# {}\n{}", file.name, file.text))),
     }
     Ok(Exit::Success)
+}
+
+fn apparmor(program: Option<&Path>) -> Result<File> {
+    let program = program.map_or_else(std::env::current_exe, std::path::absolute)?;
+    let is_plain = |path: &&str| path.chars().all(|c| c.is_alphanumeric() || "/._-+ ".contains(c));
+    let Some(path) = program.to_str().filter(is_plain) else {
+        let cause = format!("AppArmor would read {} as a pattern", program.display());
+        return Err(usage(cause, "install mdos at a path with only letters, digits and `/._-+`"));
+    };
+    let text = format!(
+        "# Lets mdos make the user namespaces in which it confines its jobs. It restricts nothing.\n\n\
+        abi <abi/4.0>,\ninclude <tunables/global>\n\n\
+        profile mdos \"{path}\" flags=(unconfined) {{\n  userns,\n\n  include if exists <local/mdos>\n}}\n"
+    );
+    Ok(File { name: "mdos".to_owned(), text })
 }
 
 fn schema(name: SchemaName) -> File {

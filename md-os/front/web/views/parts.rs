@@ -53,9 +53,9 @@ pub fn reason(status: &WorkStatus) -> Markup {
     if status.code == Code::ApprovalNeeded || status.state == WorkState::Unknown {
         return sentence(&status.cause());
     }
-    // Show suggested policy rows verbatim, backticks included, so that they can be copied.
+    // Show suggested policy rows verbatim, so that they can be copied. The first release put them all on one line.
     let advice = status.fix.as_ref().filter(|_| status.code == Code::NoPolicyRow);
-    match advice.and_then(|fix| fix.split_once(": ")) {
+    match advice.and_then(|fix| fix.split_once(":\n").or(fix.split_once(": "))) {
         Some((lead, rows)) => html! {
         (sentence(&format!("{}; {lead}:", status.cause()))) code.rows { (lines(&rows.replace("| and |", "|\n|"))) }
         },
