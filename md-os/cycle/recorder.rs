@@ -167,7 +167,8 @@ impl Recorder {
         // If earlier outcomes were reported, record that even in an otherwise empty session, or the next cycle would
         // report them again.
         if self.session.is_some() || has_news && !unreported {
-            self.record_session_event(Event::SessionEnd(SessionEnd { unreported }))?;
+            let answered = self.reporter.answered().filter(|_| unreported);
+            self.record_session_event(Event::SessionEnd(SessionEnd { unreported, answered }))?;
             self.sync()?;
         }
         self.journal.as_ref().map_or(Ok(()), Journal::remember_head)

@@ -62,6 +62,14 @@ impl Reporter {
         self.pending.splice(..0, backlog);
     }
 
+    /// The operation whose outcome goes to the person who asked for it.
+    pub(super) fn answered(&self) -> Option<OperationId> {
+        match &self.audience {
+            Audience::Requester(operation) => Some(operation.clone()),
+            Audience::Nobody | Audience::Operator => None,
+        }
+    }
+
     pub(super) fn has_reported(&self, unreported: &Unreported) -> bool {
         match &self.audience {
             Audience::Nobody => false,

@@ -47,6 +47,9 @@ pub struct SessionEnd {
     /// The session left outcomes that need a person for the next `run-once` or `watch` to report.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unreported: bool,
+    /// An operation whose outcome was reported all the same, as the answer to `mdos run`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered: Option<crate::OperationId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -61,6 +61,7 @@ fn is_dealt_with(outcome: &Outcome, entry: &Entry, event: &Event) -> bool {
         | Event::IntentRemoved(Removed { intent }) => {
             outcome.state == WorkState::Invalid && matches!(&outcome.subject, Subject::Intent(id) if id == intent)
         }
+        Event::SessionEnd(end) => end.answered.is_some() && end.answered == outcome.operation,
         Event::ProblemCleared(problem) => outcome.reason == problem.reason,
         _ => false,
     }

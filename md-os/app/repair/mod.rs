@@ -181,7 +181,7 @@ impl Repairer<'_> {
             let events =
                 opening.chain([Event::Repaired(repaired.clone())]).chain(held.iter().cloned().map(Event::Doubted));
             let mut steps: Vec<_> = events.map(|event| (session.into(), event)).chain(appended).collect();
-            steps.push((session.into(), Event::SessionEnd(SessionEnd { unreported: true })));
+            steps.push((session.into(), Event::SessionEnd(SessionEnd { unreported: true, answered: None })));
             exchange.commit(self.context.clock.now(), session, &steps)?;
         }
         Ok(RepairReport {
