@@ -69,6 +69,8 @@ fn import_writes_the_needs_that_it_can_see() {
         ("flock -n /tmp/a.lock ./run.sh", "run", r#"read: ["~/run.sh"]"#),
         ("sed /^#/d ~/www/$1 /$2", "sed-d", r#"read: ["~/www"]"#),
         ("~/tidy", "tidy", r#"read: ["~/tidy","~/www"] write: ["~/logs"]"#),
+        ("PGHOST=/run/pg PGPORT=7 psql shop", "psql-shop", r#"sockets: ["/run/pg/.s.PGSQL.7"]"#),
+        ("tar cf - ~/www | sum", "tar-cf", r#"read: ["~/www"]"#),
         ("pgrep -x nginx || echo down", "pgrep-nginx", "processes: true"),
     ] {
         root.write("~/tab", format!("@daily {command}\n")).mdos("import crontab ../home/tab").exits(0);
@@ -103,6 +105,15 @@ fn import_warns_of_what_would_go_wrong_and_takes_its_flags() {
     assert!(!ran.exits(0).says("| unconfined | `cron-touch-done` |").stdout.contains("waits for a person"));
     root.shell("mdos allow cron-touch-done --yes; mdos enable cron-touch-done; mdos run cron-touch-done").exits(0);
     assert!(root.has("~/done") && root.last("operation.started")["idempotent"] == true);
+}
+
+#[test]
+fn import_warns_of_a_pipeline_and_of_a_signal() {
+    let root = Root::new();
+    root.write("~/tab", "@daily false | cat\n@daily false || echo '|'\n@daily kill -0 1\n");
+    let ran = root.mdos("import crontab ../home/tab").exits(0).says("even `kill -0` fails");
+    assert_eq!(ran.stdout.matches("only the last command of its pipeline").count(), 1);
+    root.mdos("run cron-false --trace").exits(0).says("refused `cron-false` no file");
 }
 
 #[test]

@@ -50,6 +50,11 @@ impl PrivateTmp {
         Ok(Some(Self { folder, machines_at: machines_at.map(Path::to_owned) }))
     }
 
+    /// Where the job finds a path of the machine, if that is elsewhere.
+    pub fn moved(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.machines_at.as_ref()?.join(path.strip_prefix(TMP).ok()?))
+    }
+
     /// Where a path that the job sees is on the machine.
     pub(crate) fn on_machine(&self, seen: &Path) -> PathBuf {
         match (seen.strip_prefix(TMP), self.machines_at.as_ref().and_then(|at| seen.strip_prefix(at).ok())) {

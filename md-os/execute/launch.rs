@@ -134,7 +134,7 @@ impl JobRunner<'_> {
         self.transcript.was_stopped |= finished.exit == Exit::Stopped;
         // Shorten stage paths in the log: they are long, and the stage is gone by the time anyone reads it.
         let stage = self.stage.beside("");
-        let moved = private_tmp.and_then(|tmp| Some(tmp.machines_at?.join(stage.strip_prefix("/tmp").ok()?).join("")));
+        let moved = private_tmp.and_then(|tmp| Some(tmp.moved(&stage)?.join("")));
         finished.log = finished.log.replace(&*home.to_string_lossy(), "$HOME");
         for path in moved.into_iter().chain([stage, short.seen.join("")]) {
             finished.log = finished.log.replace(&*path.to_string_lossy(), "");

@@ -127,3 +127,13 @@ fn a_refused_name_or_path_that_holds_a_secret_is_redacted() {
         assert!(!(said + &journal).to_lowercase().contains("hunter2"), "{journal}");
     }
 }
+
+#[test]
+fn a_trace_asks_for_no_folder_that_holds_the_root_and_its_failure_is_not_reported_again() {
+    let root = Root::new();
+    root.job("other", "verify: exit-code", "false");
+    root.job("a", "when: manual\nverify: exit-code", r#"mkdir "$MDOS_USER_HOME/../cache""#);
+    let answer = root.mdos("run a --trace --json").exits(1).json();
+    assert_eq!(answer["blocked"], json!([{"capability": "write", "scope": root.path("~/").with_file_name("cache")}]));
+    assert!(!root.cycle().exits(1).says("other").stdout.contains("mkdir"));
+}

@@ -18,6 +18,8 @@ pub struct Simple {
     pub writes: Vec<String>,
     /// It ends in `&`.
     pub is_background: bool,
+    /// Its output goes into a `|`.
+    pub is_piped: bool,
 }
 
 impl Simple {
@@ -114,6 +116,7 @@ pub fn commands(script: &str) -> Vec<Simple> {
             ('&', _) if level.redirection.is_some() && level.word.is_none() => level.push(c),
             ('&', _) if chars.peek() == Some(&'>') => {}
             ('&' | '|' | ';' | '(' | ')' | '\n', _) => {
+                level.command.is_piped = c == '|' && chars.next_if_eq(&'|').is_none();
                 level.command.is_background = c == '&' && chars.next_if_eq(&'&').is_none();
                 level.end_command(&mut found);
             }

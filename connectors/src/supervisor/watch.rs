@@ -34,7 +34,9 @@ pub fn run(job: &Job, sandbox: Option<&Sandbox>, cycle: BorrowedFd<'_>) -> io::R
         Err(error) => return Ok(Finished::bare(Exit::NotStarted(error.to_string()))),
     };
     let cut_short = watch(&child, &mut pipes, job, cycle);
-    let ended = family::end_job(&mut child, &job.folder, sandbox.is_some(), matches!(cut_short, Ok(None)));
+    let moved = job.grants.as_ref().and_then(|grants| grants.tmp.as_ref()?.moved(&job.folder));
+    let folder = moved.as_ref().unwrap_or(&job.folder);
+    let ended = family::end_job(&mut child, folder, sandbox.is_some(), matches!(cut_short, Ok(None)));
     let cut_short = cut_short?;
     let (status, leftovers) = ended?;
 

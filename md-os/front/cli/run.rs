@@ -73,11 +73,8 @@ fn print_traced(answer: &RequestStatus, trace: &Trace, json: bool, is_printed: b
         term::json(&Traced { answer, trace });
         return exit;
     }
-    term::print(if trace.blocked.is_empty() {
-        "\nThe sandbox refused it nothing."
-    } else {
-        "\nThe sandbox refused it:"
-    });
+    let what = if trace.blocked.is_empty() { " no file, host or socket." } else { ":" };
+    term::print(format!("\n{}", plain(&format!("The sandbox refused `{}`{what}", answer.intent))));
     for Refusal { capability, scope } in &trace.blocked {
         let advice = if *capability == Refusable::Input { ", which is not among its `inputs`" } else { "" };
         term::print(plain(&format!("  {capability} {scope}{advice}")));

@@ -167,6 +167,12 @@ impl Context<'_> {
                 "remove the `&`, or end the script with `wait`",
             );
         }
+        if commands.iter().any(|command| command.is_piped) {
+            warn(
+                "as under cron, only the last command of its pipeline can make it fail, so an empty dump would be `done`",
+                "make its block `bash run` with `set -o pipefail`, or give it a `verify` block",
+            );
+        }
         if !self.options.unconfined {
             losses.extend(self.doubts(&command, &commands, &needs));
         }
@@ -188,6 +194,14 @@ impl Context<'_> {
         if let Some(program) = shell::process_lister(command) {
             let fix = "it was given `needs.processes`, with which it sees them all and can signal none";
             losses.push((format!("`{program}` in a job sees only the job's own processes"), fix.to_owned()));
+        }
+        if commands.iter().any(|command| matches!(command.program(), "kill" | "pkill" | "killall")) {
+            let fix =
+                "use `ps -p PID` with `needs.processes` to see whether one is alive, or else make the job `unconfined`";
+            losses.push((
+                "a job can signal only its own processes, so even `kill -0` fails for others".into(),
+                fix.into(),
+            ));
         }
         if needs.network.is_empty() && commands.iter().any(|command| NETWORK_PROGRAMS.contains(&command.program())) {
             losses.push(("its hosts cannot be seen here".into(), "`mdos run ID --trace` names them".into()));

@@ -122,7 +122,7 @@ impl Reader<'_> {
             None => vec![word.as_str()],
         });
         let arguments: Vec<_> = split.collect();
-        self.read_hosts(program, &arguments);
+        self.read_hosts(program, &arguments, &variables);
         if program == "cd" {
             self.current = arguments.first().and_then(|word| self.path(word)).unwrap_or(self.home.clone());
         } else if matches!(program, "sh" | "bash")
@@ -144,7 +144,8 @@ impl Reader<'_> {
         if !interpreter.any(|word| matches!(file_name(word), "sh" | "bash" | "dash")) {
             return;
         }
-        let (home, current) = (self.home.clone(), self.current.clone());
+        let home = self.home.clone();
+        let current = self.current.clone();
         let mut inner = Reader { home, current, is_in_script: true, needs: SeenNeeds::default(), ..*self };
         shell::commands(&script).iter().for_each(|command| inner.read(command));
         let SeenNeeds { read, write, network, sockets, .. } = inner.needs;
@@ -168,7 +169,7 @@ impl Reader<'_> {
             let is_last = index + 1 == arguments.len();
             let is_archive = makes_archive && before.ends_with('f') && !before.contains('/');
             let is_here = || self.current != self.home && !word.starts_with('-') && self.current.join(word).exists();
-            if options.contains(&before) && !word.contains(':') && *word != "-" || is_archive {
+            if options.contains(&before) && !word.contains(':') && *word != "-" || is_archive && *word != "-" {
                 self.add_write(word);
             } else if !self.is_path(word) && !is_here() {
                 continue;
@@ -183,7 +184,7 @@ impl Reader<'_> {
         }
     }
 
-    fn read_hosts(&mut self, program: &str, arguments: &[&str]) {
+    fn read_hosts(&mut self, program: &str, arguments: &[&str], variables: &BTreeMap<&str, &str>) {
         let after = |options: &[&str]| arguments.windows(2).find(|pair| options.contains(&pair[0])).map(|pair| pair[1]);
         let expanded: Vec<_> = arguments.iter().map(|word| self.expand(word)).collect();
         let addresses = expanded.iter().filter(|_| !ONLY_LOOK.contains(&program)).filter_map(|word| {
@@ -199,8 +200,9 @@ impl Reader<'_> {
             }
             _ => None,
         };
-        let port = after(&["-p", "-P"]).filter(|port| port.parse::<u16>().is_ok());
-        let (host, usual_port, socket) = match after(&["-h", "--host"]) {
+        let for_postgres = |name| variables.get(name).copied().filter(|_| POSTGRES_CLIENTS.contains(&program));
+        let port = after(&["-p", "-P"]).or(for_postgres("PGPORT")).filter(|port| port.parse::<u16>().is_ok());
+        let (host, usual_port, socket) = match after(&["-h", "--host"]).or(for_postgres("PGHOST")) {
             host if POSTGRES_CLIENTS.contains(&program) => {
                 let folder = host.unwrap_or("/var/run/postgresql");
                 (host, "5432", Some(format!("{folder}/.s.PGSQL.{}", port.unwrap_or("5432"))))

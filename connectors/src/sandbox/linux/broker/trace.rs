@@ -21,7 +21,7 @@ const HARMLESS: &[&str] = &[
     "/etc/machine-id", "/etc/hostname", "/etc/mailname", "/etc/fstab", "/etc/mtab", "/etc/selinux", "/etc/login.defs",
     "/etc/krb5.conf", "/etc/gss", "/etc/ldap", "/etc/pkcs11", "/etc/popt", "/etc/popt.d", "/etc/xattr.conf", "/etc/mailcap",
     "/etc/lsb-release", "/etc/default/locale", "/etc/postgresql", "/etc/postgresql-common", "/etc/netsvc.conf",
-    "/var/run/utmp", "/run/utmp", "/run/mount", "/run/systemd/userdb", "/var/cache/fontconfig", "/var/cache/ldconfig",
+    "/etc/shadow", "/etc/gshadow", "/var/run/utmp", "/run/utmp", "/run/mount", "/run/systemd/userdb", "/var/cache/fontconfig", "/var/cache/ldconfig",
 ];
 
 /// What a call does with a path.
@@ -162,7 +162,13 @@ impl Job {
         let path = match need {
             // A file in a folder that only the machine's `/tmp` has cannot be made in the job's.
             Need::WriteFolder => {
-                hidden.filter(|_| !path.parent().is_some_and(Path::exists)).unwrap_or(path).parent()?.to_owned()
+                let file = hidden.filter(|_| !path.parent().is_some_and(Path::exists)).unwrap_or(path);
+                let folder = file.parent()?;
+                // No row can allow writing a folder that holds the root, as `~` often does. The person must make the file.
+                if self.grants.jobs.starts_with(folder) && !file.starts_with(&self.grants.jobs) && !file.exists() {
+                    return Some(Blocked::Write(file.display().to_string()));
+                }
+                folder.to_owned()
             }
             _ => hidden.unwrap_or(path),
         };
