@@ -105,6 +105,29 @@ impl Glob {
         &self.text
     }
 
+    /// A path that most likely matches: `any` for each run of stars, and the first of each choice.
+    pub fn example(&self, any: &str) -> String {
+        let mut path = String::new();
+        let mut chars = self.as_str().chars().peekable();
+        let mut is_in_braces = false;
+        while let Some(c) = chars.next() {
+            match c {
+                '\\' => path.extend(chars.next()),
+                '*' if chars.peek() == Some(&'*') => {}
+                '*' => path += any,
+                '?' => path.push('a'),
+                '[' => {
+                    path.extend(chars.next().map(|first| if matches!(first, '!' | '^') { 'a' } else { first }));
+                    chars.find(|c| *c == ']');
+                }
+                '{' | '}' => is_in_braces = c == '{',
+                ',' if is_in_braces => is_in_braces = chars.find(|c| *c == '}').is_none(),
+                _ => path.push(c),
+            }
+        }
+        path
+    }
+
     pub fn is_literal(&self) -> bool {
         self.parts.iter().all(|part| matches!(part, Part::Literal(_)))
     }
@@ -229,6 +252,14 @@ mod tests {
             let folder = path[..cut.min(path.len() - 1)].join("/");
             prop_assert!(!glob.covers(&folder) || matches);
             prop_assert!(!matches || glob.reaches_into(&folder));
+        }
+    }
+
+    #[test]
+    fn an_example_matches_its_glob() {
+        for text in ["in/*.{pdf,PDF}", "**/a,b-[0-9]?.md", r"a\*/[!x]*", "in/**"] {
+            let glob = Glob::new(text).unwrap();
+            assert!(glob.matches(&glob.example("any")), "{}", glob.example("any"));
         }
     }
 }

@@ -221,7 +221,7 @@ impl Planner<'_> {
     pub fn sample(&self) -> Option<Due> {
         let contract = &self.intent.contract;
         let item = contract.timing.each.include.first().and_then(|glob| {
-            let path = glob.as_str().replace("**", "*").replace('*', &ANY_VALUE);
+            let path = glob.example(&ANY_VALUE);
             let path = if glob.matches(&path) { path } else { format!("{}{}", glob.fixed_part(), *ANY_VALUE) };
             Some(FileDigest { path: WorkPath::new(path).ok()?, sha256: Digest::default() })
         });
