@@ -56,7 +56,7 @@ impl PrivateTmp {
     }
 
     /// Where a path that the job sees is on the machine.
-    pub(crate) fn on_machine(&self, seen: &Path) -> PathBuf {
+    pub fn on_machine(&self, seen: &Path) -> PathBuf {
         match (seen.strip_prefix(TMP), self.machines_at.as_ref().and_then(|at| seen.strip_prefix(at).ok())) {
             (Ok(below), _) => self.folder.join(below),
             (_, Some(below)) => Path::new(TMP).join(below),
