@@ -6,8 +6,9 @@ use crate::harness::{Root, WRITES_HOME, block, lacks, lacks_namespaces};
 /// Shell that leaves three processes behind. They share a lock, since their ids mean nothing outside their namespace.
 pub const LEAVE_PROCESSES: &str = r#"pids="$MDOS_USER_HOME/pids"; exec 9>> "$pids"; flock 9
 sleep 600 & echo $! >> "$pids"
-setsid sleep 600 & echo $! >> "$pids"
-(setsid sh -c 'trap "" TERM; sleep 600' & echo $! >> "$pids")"#;
+setsid sh -c ': > "$TMPDIR/a"; exec sleep 600' & echo $! >> "$pids"
+(setsid sh -c 'trap "" TERM; : > "$TMPDIR/b"; sleep 600' & echo $! >> "$pids")
+until [ -e "$TMPDIR/a" ] && [ -e "$TMPDIR/b" ]; do sleep 0.01; done"#;
 
 pub fn all_dead(root: &Root) -> bool {
     assert_eq!(root.read("~/pids").lines().count(), 3);
