@@ -161,7 +161,8 @@ impl Ending<'_> {
     /// The cycle wrote the reports from the state that it had in memory.
     fn replay_equals_the_live_state(&self) -> Result<()> {
         for (name, page) in mdos_reports::render(&self.state) {
-            ensure!(self.text(&format!("reports/{name}")) == Some(&page), "reports/{name} differs from a replay");
+            let held = self.text(&format!("reports/{name}"));
+            ensure!(held == Some(&page), "reports/{name} has {held:?}, and a replay gives {page:?}");
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //!
 //! `MDOS_SCHEDULES` is the number of random schedules, and `MDOS_SEED` chooses others. While you look for a fault,
 //! `MDOS_STORY` keeps a suite to one story, and `MDOS_SYNCS` to the syncs whose `FILE:LINE` contains that text.
+//! One story has too few schedules, so a suite that counts them then fails at its very end.
 
 mod checks;
 mod dice;
