@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{as_runner, frozen_root};
+use super::{RELEASES, as_runner, frozen_root};
 use crate::built_in::llm::said;
 use crate::docs::page;
 use crate::harness::{Root, lacks, lacks_namespaces};
@@ -152,11 +152,11 @@ impl Interface {
 }
 
 #[test]
-fn nothing_that_c9971ab_offered_has_gone() {
+fn nothing_that_a_release_offered_has_gone() {
     if lacks("ssh-keygen") || lacks_namespaces() {
         return;
     }
-    let root = frozen_root();
+    let root = frozen_root(RELEASES[0]);
     let mut found = Interface::default();
     found.add_flags(&root);
     found.add_routes(&root);
@@ -168,12 +168,12 @@ fn nothing_that_c9971ab_offered_has_gone() {
     for command in COMMANDS {
         found.add_members(&format!("mdos {command} $"), &as_runner(&root, &format!("--json {command}")).json());
     }
-    found.add_tools(&frozen_root());
+    found.add_tools(&frozen_root(RELEASES[0]));
     found.add_conversation();
 
     let text: String = found.0.iter().map(|line| format!("{line}\n")).collect();
     std::fs::write(format!("{}/interface.txt", env!("CARGO_TARGET_TMPDIR")), text).unwrap();
-    let frozen = page("tests/roots/c9971ab.txt");
+    let frozen = RELEASES.map(|release| page(&format!("tests/roots/{release}.txt"))).concat();
     let gone: Vec<_> = frozen.lines().filter(|line| !found.has(line)).collect();
     assert!(gone.is_empty(), "these have gone: {gone:#?}");
 }
