@@ -35,6 +35,7 @@ mod kernels;
 mod kills;
 mod layers;
 mod ledger;
+mod logs;
 mod machines;
 mod mock;
 mod network;

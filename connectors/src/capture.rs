@@ -2,9 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::Redactor;
-
-const HALF_BYTES: usize = 512 << 10;
+use crate::log::{HALF_BYTES, cut_marker};
 
 #[derive(Default)]
 pub struct Capture {
@@ -27,18 +25,12 @@ impl Capture {
         self.dropped == 0
     }
 
-    pub fn into_text(mut self, redactor: &Redactor) -> String {
-        if self.is_whole() {
-            self.head.extend(self.tail);
-            return redactor.redact(&self.head);
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        if !self.is_whole() {
+            self.head.extend(cut_marker(self.dropped).bytes());
         }
-        // Half a secret on either side of the cut would not be recognised, so those bytes go too.
-        let head = redactor.redact(&self.head);
-        let tail = redactor.redact(self.tail.make_contiguous());
-        let margin = redactor.longest();
-        let head = &head[..head.floor_char_boundary(head.len().saturating_sub(margin))];
-        let tail = &tail[tail.ceil_char_boundary(margin)..];
-        format!("{head}\n[mdos cut {} bytes here]\n{tail}", self.dropped + 2 * margin as u64)
+        self.head.extend(self.tail);
+        self.head
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use mdos_ledger::{Endpoint, text};
 use serde::{Deserialize, Serialize};
 
-use crate::PrivateTmp;
+use crate::{LogFile, PrivateTmp};
 
 /// Not `Debug`, since it holds secrets.
 #[derive(Serialize, Deserialize)]
@@ -28,6 +28,18 @@ pub struct Job {
     pub grants: Option<Grants>,
     pub time: Duration,
     pub ram_bytes: Option<u64>,
+    pub logging: Logging,
+}
+
+/// What becomes of a job's output while it runs.
+#[derive(Serialize, Deserialize)]
+pub struct Logging {
+    /// `None` if the log is only returned at the end.
+    pub file: Option<LogFile>,
+    /// The line that comes before the job's first output in the file.
+    pub heading: String,
+    /// Long paths, each with the text that the log shows for it.
+    pub short_paths: Vec<(String, String)>,
 }
 
 /// What all the confined jobs of one supervisor share: its namespaces and its seccomp filter.

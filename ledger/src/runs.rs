@@ -1,6 +1,6 @@
 //! The ends of attempts, newest first, for a timeline. Only as much of the journal is read as a page of them needs.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -12,6 +12,26 @@ use crate::operation::{evidence, made};
 use crate::state::Record;
 use crate::text::count;
 use crate::{Code, IntentId, OperationId, WorkerName};
+
+pub struct Filter {
+    /// Empty means all states.
+    pub states: Vec<WorkState>,
+    pub period: RangeInclusive<Timestamp>,
+    /// Only runs that ended before this entry.
+    pub before: Option<u64>,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self { states: Vec::new(), period: Timestamp::MIN..=Timestamp::MAX, before: None }
+    }
+}
+
+impl Filter {
+    fn admits(&self, run: &Ending) -> bool {
+        self.period.contains(&run.ended) && (self.states.is_empty() || self.states.contains(&run.state))
+    }
+}
 
 #[derive(Serialize)]
 pub struct Page {
@@ -83,15 +103,15 @@ fn former_name(entry: &Entry) -> Option<&IntentId> {
     if let Some(Event::IntentSeen(seen)) = &entry.event { seen.renamed_from.as_ref() } else { None }
 }
 
-/// Up to `limit` runs that ended before entry `before`: of all intents, or of one under each id that it has had.
+/// Up to `limit` runs that pass the filter: of all intents, or of one under each id that it has had.
 pub fn latest(
     ledger: &Ledger,
     of: Option<(&IntentId, &Record)>,
-    before: Option<u64>,
+    filter: &Filter,
     limit: usize,
 ) -> Result<Page, Untrusted> {
     let mut name = of.map(|(id, _)| id.clone());
-    let before = before.unwrap_or(u64::MAX);
+    let before = filter.before.unwrap_or(u64::MAX);
     // A rename after `before` must be read too, since it gives the earlier id to look for.
     let is_renamed = of.is_some_and(|(_, record)| record.renamed >= before);
     let since = of.map_or(0, |(_, record)| record.since);
@@ -104,7 +124,8 @@ pub fn latest(
             other => skim.head.seq < before && (other.starts_with(b"operation.") || other == b"runs.counted"),
         };
         let counts = |entry: &Entry| {
-            of.is_some() && former_name(entry).is_some() || entry.head.seq < before && Ending::of(entry).is_some()
+            of.is_some() && former_name(entry).is_some()
+                || entry.head.seq < before && Ending::of(entry).is_some_and(|run| filter.admits(&run))
         };
         let entries = ledger.read_back(within.clone(), name.as_ref(), &may_count, &counts, limit + 1 - runs.len())?;
         runs.extend(entries.iter().map_while(Ending::of));

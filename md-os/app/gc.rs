@@ -16,6 +16,7 @@ use mdos_ledger::{Digest, disk, line, segment};
 
 use super::cycle_options;
 use crate::cycle::{self, Recorder, Summary};
+use crate::execute::failed_files::{FailedFiles, KEPT_FOR};
 use crate::observe::RunContext;
 use crate::root::{Lock, Root};
 
@@ -28,7 +29,8 @@ pub struct Garbage {
     pub logs: Vec<PathBuf>,
     pub objects: Vec<Digest>,
     pub segments: Vec<PathBuf>,
-    /// The total size of the logs and the objects.
+    pub failed_files: Vec<FailedFiles>,
+    /// The total size of what is removed.
     pub bytes: u64,
 }
 
@@ -91,8 +93,13 @@ impl Garbage {
 
         let gone: Vec<_> = expired.copied().collect();
         let files = gone.iter().map(|object| objects.path(*object)).chain(logs.iter().cloned());
-        let bytes = files.filter_map(|path| path.metadata().ok()).map(|found| found.len()).sum();
-        Ok(Self { logs, objects: gone, segments, bytes })
+        let mut failed_files = FailedFiles::all(&context.root.layout);
+        failed_files.retain(|kept| {
+            kept.since().and_then(|time| time.try_into().ok()).is_none_or(|time| is_old(time, KEPT_FOR))
+        });
+        let sizes = files.filter_map(|path| path.metadata().ok()).map(|found| found.len());
+        let bytes = sizes.chain(failed_files.iter().map(FailedFiles::bytes)).sum();
+        Ok(Self { logs, objects: gone, segments, failed_files, bytes })
     }
 
     fn collect(&self, ledger: &Ledger, recorder: &mut Recorder) -> io::Result<()> {
@@ -102,6 +109,7 @@ impl Garbage {
         recorder.sync()?;
         self.objects.iter().try_for_each(|object| disk::remove(&Objects::of(ledger).path(*object)))?;
         self.logs.iter().try_for_each(|log| disk::remove(log))?;
+        self.failed_files.iter().for_each(FailedFiles::remove);
         self.segments.iter().try_for_each(|file| segment::pack(file))
     }
 }

@@ -1,4 +1,4 @@
-//! Reads history from the ledger: entries, runs, their logs, and the state of the chain.
+//! Reads history from the ledger: entries, runs, and the state of the chain.
 
 use std::ops::RangeInclusive;
 
@@ -10,14 +10,12 @@ use mdos_ledger::inbox::Inbox;
 use mdos_ledger::line::{Entry, Head};
 use mdos_ledger::runs::{self, Page};
 use mdos_ledger::state::State;
-use mdos_ledger::{Digest, OperationId, disk, segment};
+use mdos_ledger::{Digest, segment};
 use serde::Serialize;
 
 use super::find_intent;
 use super::verify::Signature;
 use crate::root::{Lock, Root, machine, usage};
-
-const MAX_LOG_BYTES: u64 = 64 << 20;
 
 pub struct EntryFilter<'a> {
     pub period: RangeInclusive<Timestamp>,
@@ -81,16 +79,11 @@ pub fn latest_entries(root: &Root, head: Head, count: u64) -> Result<Vec<Entry>>
     Ok(root.layout.ledger.read_back(last, None, &|_| true, &|_| true, count as usize)?)
 }
 
-/// The latest runs before the entry `before`, of one intent or of all.
-pub fn runs(root: &Root, intent: Option<&str>, before: Option<u64>, limit: usize) -> Result<Page> {
+/// The latest runs that pass the filter, of one intent or of all.
+pub fn runs(root: &Root, intent: Option<&str>, filter: &runs::Filter, limit: usize) -> Result<Page> {
     let (state, _) = State::load(&root.layout.ledger)?;
     let intent = intent.map(|id| find_intent(&state, id)).transpose()?;
-    Ok(runs::latest(&root.layout.ledger, intent, before, limit)?)
-}
-
-/// `None` if the attempt left no log on this machine.
-pub fn attempt_log(root: &Root, operation: &OperationId, attempt: u32) -> Option<Vec<u8>> {
-    disk::read(&root.layout.ledger.logs().join(format!("{operation}-{attempt}.log")), MAX_LOG_BYTES).ok()
+    Ok(runs::latest(&root.layout.ledger, intent, filter, limit)?)
 }
 
 pub fn chain(root: &Root) -> Result<Chain> {

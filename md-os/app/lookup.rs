@@ -6,7 +6,7 @@ use anyhow::Result;
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::{Record, State};
 use mdos_ledger::text::shell_word;
-use mdos_ledger::{IntentId, OperationId, WorkPath};
+use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
 use mdos_workspace::glob::composed;
 
 use crate::root::{Root, usage};
@@ -33,7 +33,7 @@ pub fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a 
     let is_source = |record: &Record| record.source().is_some_and(|source| Path::new(&*id).ends_with(source));
     by_id.or_else(|| state.intents.iter().find(|(_, record)| !record.removed && is_source(record))).ok_or_else(|| {
         let near = mdos_workspace::nearest(&id, state.intents.keys().map(IntentId::as_str));
-        if id.rsplit_once(".md:").is_some_and(|(_, line)| line.parse::<usize>().is_ok()) {
+        if has_line_number(&id) {
             return usage(format!("there is no open checkbox that opts in at {id}"), "`mdos status` lists those");
         }
         let fix =
@@ -52,4 +52,29 @@ pub fn is_place(id: &str, note: &WorkPath, line: usize) -> bool {
 pub fn load_operation(root: &Root, id: &OperationId) -> Result<Option<Operation>> {
     let (found, _) = Operation::load(&root.layout.ledger, id)?;
     Ok(found)
+}
+
+/// A value that changes whenever the ledger's head moves.
+pub fn head_mark(root: &Root) -> Vec<u8> {
+    let ledger = &root.layout.ledger;
+    [&ledger.head_file(), &ledger.last_seen].map(|mark| disk::read(mark, 1024).unwrap_or_default()).concat()
+}
+
+/// Like [`find_operation`], and `id` may also be an agenda item as `NOTE:LINE`.
+pub fn find_operation_or_item(
+    root: &Root,
+    state: &State,
+    id: &str,
+    wanted: impl Fn(&Operation) -> bool,
+) -> Result<Operation> {
+    if !has_line_number(id) {
+        return find_operation(root, state, id, wanted);
+    }
+    let operation = super::explain::explain(root, id)?.operation.id;
+    let found = operation.map(|operation| load_operation(root, &operation)).transpose()?.flatten();
+    found.ok_or_else(|| usage(format!("the item at {id} has not run"), "`mdos status` says why"))
+}
+
+fn has_line_number(id: &str) -> bool {
+    id.rsplit_once(".md:").is_some_and(|(_, line)| line.parse::<usize>().is_ok())
 }

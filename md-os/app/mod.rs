@@ -17,7 +17,9 @@ pub mod history;
 pub mod import;
 mod inbox;
 pub mod init;
+pub mod logs;
 mod lookup;
+pub mod made;
 pub mod memory;
 pub mod new;
 pub mod next_cycle;
@@ -37,7 +39,7 @@ pub mod verify;
 pub mod worker;
 
 pub use files::locate;
-pub use inbox::{Pending, SigningKey};
+pub use inbox::{Pending, Receipt, SigningKey};
 pub use lookup::find_intent;
 
 use crate::agents::ModelItemInterpreter;

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use mdos_ledger::IntentId;
 use mdos_ledger::event::Problem;
 use mdos_ledger::line::Head;
-use mdos_ledger::runs::{self, Page};
+use mdos_ledger::runs::{self, Filter, Page};
 use mdos_ledger::state::{Record, State, Totals};
 use mdos_workspace::listing::NoteFilter;
 
@@ -46,9 +46,9 @@ impl<'a> Overview<'a> {
         })
     }
 
-    /// The latest runs before the entry `before`, of one intent or of all.
-    pub fn runs(&self, intent: Option<(&IntentId, &Record)>, before: Option<u64>, limit: usize) -> Result<Page> {
-        Ok(runs::latest(&self.root.layout.ledger, intent, before, limit)?)
+    /// The latest runs that pass the filter, of one intent or of all.
+    pub fn runs(&self, intent: Option<(&IntentId, &Record)>, filter: &Filter, limit: usize) -> Result<Page> {
+        Ok(runs::latest(&self.root.layout.ledger, intent, filter, limit)?)
     }
 
     pub fn state(&self) -> &State {

@@ -10,14 +10,14 @@ use mdos_ledger::inbox::Action;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{State, WorkStatus};
 use mdos_ledger::text::shell_word;
-use mdos_ledger::{Code, IntentId, OperationId, disk};
+use mdos_ledger::{Code, IntentId, OperationId};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::{Agenda, Call};
 use serde::Serialize;
 
 use super::files::workspace_file;
 use super::inbox::{Delivery, Receipt, Submission};
-use super::lookup::{is_place, load_operation};
+use super::lookup::{head_mark, is_place, load_operation};
 use super::trace::Trace;
 use super::{Pending, SigningKey, cycle_options, find_intent};
 use crate::cycle::{self, Audience, CycleOptions, DryRun, Progress};
@@ -277,10 +277,4 @@ pub(super) fn run_until_answered(
 
 fn has_answer(operation: &Operation) -> bool {
     !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..) | Phase::ResultHeld(_))
-}
-
-/// A value that changes whenever the ledger's head moves.
-fn head_mark(root: &Root) -> Vec<u8> {
-    let ledger = &root.layout.ledger;
-    [&ledger.head_file(), &ledger.last_seen].map(|mark| disk::read(mark, 1024).unwrap_or_default()).concat()
 }

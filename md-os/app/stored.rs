@@ -1,14 +1,11 @@
 //! Reads what an operation left in the ledger's folder, for showing it to a person.
 
 use std::io;
-use std::path::{Path, PathBuf};
 
+use mdos_ledger::Digest;
 use mdos_ledger::objects::Objects;
-use mdos_ledger::{Digest, disk};
 
 use crate::root::Root;
-
-const MAX_LOG_BYTES: u64 = 16 << 20;
 
 pub enum StoredText {
     Text(String),
@@ -34,17 +31,4 @@ pub fn text(root: &Root, digest: Digest, max_bytes: u64) -> io::Result<StoredTex
 /// The contract as it was when an operation ran.
 pub fn contract(root: &Root, digest: Digest) -> Option<Vec<u8>> {
     Objects::of(&root.layout.ledger).read(digest).ok()
-}
-
-pub struct Log {
-    pub path: PathBuf,
-    /// Empty if the log is not on this machine.
-    pub text: String,
-}
-
-/// The log that an entry names.
-pub fn log(root: &Root, name: &str) -> Log {
-    let path = root.layout.ledger.logs().join(Path::new(name).file_name().unwrap_or_default());
-    let text = String::from_utf8_lossy(&disk::read(&path, MAX_LOG_BYTES).unwrap_or_default()).into_owned();
-    Log { path, text }
 }

@@ -84,7 +84,7 @@ impl JobRunner<'_> {
     pub fn reconcile(&mut self, block: &Block) -> Result<bool, ReconcileError> {
         let finished = self.run_block(Role::Reconcile, block).map_err(Failure::from)?;
         let printed = finished.reply.as_deref().unwrap_or_default();
-        self.transcript.log += &format!("--- the answer\n{}\n", printed.trim_end());
+        self.transcript.log.append(&format!("--- the answer\n{}\n", printed.trim_end()));
         let says = |word| printed.lines().any(|line| line.trim() == word);
         if finished.exit != Exit::Code(0) {
             Err(self.end_of(&finished).of("it").into())
@@ -104,8 +104,9 @@ impl JobRunner<'_> {
             match protocol::parse_usage(&bytes, &self.secrets.redactor) {
                 Some(usage) => run.usage = usage,
                 None => {
-                    self.transcript.log +=
-                        "--- mdos\n$MDOS_USAGE is not one JSON object of numbers, so what was reserved stands\n";
+                    self.transcript.log.append(
+                        "--- mdos\n$MDOS_USAGE is not one JSON object of numbers, so what was reserved stands\n",
+                    );
                     self.transcript.reporting = UsageReport::Garbled;
                 }
             }

@@ -71,8 +71,9 @@ impl JobRunner<'_> {
             (Exit::Code(0), Ok(reply)) => reply,
             (Exit::Code(_), Ok(reply)) if matches!(reply.status, Status::Failed | Status::Unknown) => reply,
             (Exit::Code(0), Err(cause)) => {
-                self.transcript.log +=
-                    &finished.reply.map(|stdout| format!("--- stdout\n{stdout}")).unwrap_or_default();
+                self.transcript
+                    .log
+                    .append(&finished.reply.map(|stdout| format!("--- stdout\n{stdout}")).unwrap_or_default());
                 return Claim::Stopped(Failure::ProtocolBroken { connector, cause });
             }
             _ => return Claim::Stopped(failure),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use mdos_connectors::proxy::Proxy;
-use mdos_connectors::{Blocked, Exit, Finished, Grants, PrivateTmp, Profile, ShortPath};
+use mdos_connectors::{Blocked, Exit, Finished, Grants, Logging, PrivateTmp, Profile, ShortPath};
 use mdos_ledger::Endpoint;
 use mdos_ledger::event::Access;
 use mdos_workspace::budget::Limit;
@@ -88,6 +88,17 @@ impl JobRunner<'_> {
         );
         env.extend(profile.and_then(resolver_options).map(|options| ("RES_OPTIONS".to_owned(), options)));
 
+        // The log shows stage paths short: they are long, and the stage is gone by the time anyone reads it.
+        let stage = self.stage.beside("");
+        let moved = private_tmp.and_then(|tmp| Some(tmp.moved(&stage)?.join("")));
+        let stages = moved.into_iter().chain([stage, short.seen.join("")]).map(|path| (path, ""));
+        let short_paths = [(home, "$HOME")].into_iter().chain(stages);
+        let heading = format!("--- {role}\n");
+        let logging = Logging {
+            file: self.transcript.log.file().cloned(),
+            heading: heading.clone(),
+            short_paths: short_paths.map(|(path, short)| (path.display().to_string(), short.to_owned())).collect(),
+        };
         let supervisor = self.supervisors.get(profile, &self.job.host.lock.jobs)?;
         let has_proxy = profile.is_some_and(|profile| {
             role != Role::Check && !profile.open_network && (profile.traces || !granted.network.is_empty())
@@ -111,6 +122,7 @@ impl JobRunner<'_> {
             grants,
             time: budget.time(),
             ram_bytes: budget.whole(Limit::Ram),
+            logging,
         };
 
         let must_stop = || shutdown::is_urgent() || self.job.gatekeeper.must_stop(self.job.due);
@@ -132,16 +144,9 @@ impl JobRunner<'_> {
             finished.exit = undelivered;
         }
         self.transcript.was_stopped |= finished.exit == Exit::Stopped;
-        // Shorten stage paths in the log: they are long, and the stage is gone by the time anyone reads it.
-        let stage = self.stage.beside("");
-        let moved = private_tmp.and_then(|tmp| Some(tmp.moved(&stage)?.join("")));
-        finished.log = finished.log.replace(&*home.to_string_lossy(), "$HOME");
-        for path in moved.into_iter().chain([stage, short.seen.join("")]) {
-            finished.log = finished.log.replace(&*path.to_string_lossy(), "");
-        }
-        if !finished.log.is_empty() {
-            self.transcript.log +=
-                &format!("--- {role}\n{}\n", finished.log.strip_suffix('\n').unwrap_or(&finished.log));
+        if !finished.log.is_empty() && self.transcript.log.file().is_none() {
+            let text = finished.log.strip_suffix('\n').unwrap_or(&finished.log);
+            self.transcript.log.append(&format!("{heading}{text}\n"));
         }
         Ok(finished)
     }

@@ -1,7 +1,8 @@
 //! Printing. Colour reaches only a terminal, and a closed pipe never stops a cycle.
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc;
 
 use anstyle::{AnsiColor, Style};
 use mdos_ledger::event::WorkState;
@@ -30,6 +31,35 @@ pub fn lines(text: &str) {
     text.lines().for_each(|line| print(line.split('\t').map(plain).collect::<Vec<_>>().join("\t")));
 }
 
+/// Prints a job's text as it comes, with control characters escaped. A carriage return ends a line, so that no line can
+/// hide another. When this is dropped, it ends the last line.
+pub struct JobOutput<W: Write> {
+    to: W,
+    last: char,
+}
+
+impl<W: Write> JobOutput<W> {
+    pub fn new(to: W) -> Self {
+        Self { to, last: '\n' }
+    }
+
+    pub fn write(&mut self, text: &str) -> io::Result<()> {
+        let rest = if self.last == '\r' { text.strip_prefix('\n').unwrap_or(text) } else { text };
+        self.last = text.chars().next_back().unwrap_or(self.last);
+        let escape = |line: &str| line.split('\t').map(plain).collect::<Vec<_>>().join("\t");
+        let lines: Vec<_> = rest.replace("\r\n", "\n").split(['\n', '\r']).map(escape).collect();
+        self.to.write_all(lines.join("\n").as_bytes()).and_then(|()| self.to.flush())
+    }
+}
+
+impl<W: Write> Drop for JobOutput<W> {
+    fn drop(&mut self) {
+        if !matches!(self.last, '\n' | '\r') {
+            let _ = self.write("\n");
+        }
+    }
+}
+
 /// One line, followed by any policy rows that it suggests.
 pub fn message(text: &str) -> String {
     let (text, rows) = split_rows(text);
@@ -45,6 +75,10 @@ pub fn error(message: &str, fix: Option<&str>) {
     if let Some(fix) = fix {
         eprint(format!("  {BOLD}help{BOLD:#}: {}", self::message(fix)));
     }
+}
+
+pub fn note(message: &str) {
+    eprint(format!("note: {}", plain(message)));
 }
 
 pub fn warn(message: &str) {
@@ -100,6 +134,19 @@ pub fn progress(json: bool) -> Option<Box<dyn Progress>> {
     let has_status_line =
         std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
     if json { None } else { Some(Box::new(TerminalProgress { has_status_line })) }
+}
+
+/// Collects the lines of outcomes, for a command that prints them after a job's output.
+pub struct DeferredProgress(pub mpsc::Sender<String>);
+
+impl Progress for DeferredProgress {
+    fn outcome(&self, outcome: &Outcome) {
+        let _ = self.0.send(outcome_line(outcome));
+    }
+
+    fn busy(&self, _: &dyn Fn() -> Activity) {}
+
+    fn idle(&self) {}
 }
 
 struct TerminalProgress {

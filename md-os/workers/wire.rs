@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, SystemTime};
 
+use mdos_connectors::LogPiece;
 use mdos_connectors::broker::Broker;
 use mdos_decide::ending::Claim;
 use mdos_decide::gate::JobContext;
@@ -22,7 +23,7 @@ use crate::execute::Answers;
 /// The version of these messages. A worker declines an offer with any other version.
 pub const VERSION: u32 = 1;
 /// Well below the default NATS message limit of 1 MiB.
-const MAX_INLINE_BYTES: usize = 128 << 10;
+pub const MAX_INLINE_BYTES: usize = 128 << 10;
 const MAX_PAYLOAD_BYTES: u64 = 128 << 20;
 
 pub fn claim_key(offer: &Ticket) -> String {
@@ -34,7 +35,12 @@ pub fn stop_key(offer: &Ticket) -> String {
     format!("stop.{offer}")
 }
 
-pub fn add_loopback_address(offer: &Ticket) -> String {
+/// The key at which the root says how far it has received the job's log.
+pub fn log_key(offer: &Ticket) -> String {
+    format!("log.{offer}")
+}
+
+pub fn offer_address(offer: &Ticket) -> String {
     format!("offers.{offer}")
 }
 
@@ -169,9 +175,12 @@ pub struct LeaseRecord {
     pub beat: u64,
     /// A [`Report`], once there is one.
     pub report: Option<Payload>,
+    /// While the job runs: its output from the position at [`log_key`].
+    #[serde(default)]
+    pub log: Option<LogPiece>,
 }
 
-/// What a worker asks at [`add_loopback_address`]. The answer is a signed [`Permission`], or empty for no.
+/// What a worker asks at [`offer_address`]. The answer is a signed [`Permission`], or empty for no.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerQuestion {
@@ -234,6 +243,9 @@ pub struct RunReport {
     pub remember: Option<String>,
     #[serde(default)]
     pub answers: Answers,
+    /// What the job made, if it failed or is unverified. These files may be missing on the server.
+    #[serde(default)]
+    pub failed_files: Vec<File>,
 }
 
 /// The message of a failure on the worker.

@@ -168,3 +168,18 @@ fn jobs_that_crowd_a_daily_total_go_one_by_one_and_pay_what_they_spent() {
         json!({"runs": 3, "tokens": 0, "cost": 0.03, "estimated": false})
     );
 }
+
+#[test]
+fn a_job_on_a_worker_is_followed_and_what_it_made_is_kept_when_it_fails() {
+    let Some(site) = Site::new() else { return };
+    let _worker = site.worker("one", 1);
+    let script = format!("echo first; echo half > out/a; {PAUSE}; echo last; exit 1");
+    let root = site.job("a", "when: manual\nneeds: {write: ['~/']}\noutputs: out/a", &script);
+    let run = crate::logs::printing_to(root, "run", "run a --follow");
+    eventually("the first line", || root.read("~/run") == "--- run\nfirst\n");
+    site.far.write("~/go", "");
+    crate::harness::finish(run).exits(1);
+    assert!(root.read("~/run").starts_with("--- run\nfirst\nlast\n"), "{}", root.read("~/run"));
+    assert_eq!(root.mdos("logs a").stdout, "--- run\nfirst\nlast\n");
+    assert_eq!(root.mdos("show a out/a").stdout, "half\n");
+}

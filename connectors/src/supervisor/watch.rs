@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::family;
+use super::output::LogWriter;
 use crate::capture::Capture;
 use crate::sandbox::{self, Sandbox};
 use crate::{Exit, Finished, Job, Redactor};
@@ -21,19 +22,25 @@ use crate::{Exit, Finished, Job, Redactor};
 /// How often to check what `poll` cannot report: memory use, and the child's exit if there is no pidfd.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-struct Pipe {
-    /// `None` after end of file.
-    reader: Option<PipeReader>,
-    capture: Capture,
+/// `None` after end of file.
+struct Pipe(Option<PipeReader>);
+
+/// The job's two pipes, and where their bytes go.
+struct Output<'a> {
+    /// The pipe of the log, then that of the reply.
+    pipes: [Pipe; 2],
+    log: LogWriter<'a>,
+    reply: Capture,
 }
 
 pub fn run(job: &Job, sandbox: Option<&Sandbox>, cycle: BorrowedFd<'_>) -> io::Result<Finished> {
     let redactor = Redactor::new(&job.secrets)?;
-    let (mut child, mut pipes) = match start(job, sandbox) {
+    let (mut child, pipes) = match start(job, sandbox) {
         Ok(started) => started,
         Err(error) => return Ok(Finished::bare(Exit::NotStarted(error.to_string()))),
     };
-    let cut_short = watch(&child, &mut pipes, job, cycle);
+    let mut output = Output { pipes, log: LogWriter::new(&job.logging, &redactor), reply: Capture::default() };
+    let cut_short = watch(&child, &mut output, job, cycle);
     let moved = job.grants.as_ref().and_then(|grants| grants.tmp.as_ref()?.moved(&job.folder));
     let folder = moved.as_ref().unwrap_or(&job.folder);
     let ended = family::end_job(&mut child, folder, sandbox.is_some(), matches!(cut_short, Ok(None)));
@@ -41,15 +48,16 @@ pub fn run(job: &Job, sandbox: Option<&Sandbox>, cycle: BorrowedFd<'_>) -> io::R
     let (status, leftovers) = ended?;
 
     // An unconfined job may have handed a pipe to a process that lives on, so only what is there now is read.
-    for pipe in &mut pipes {
-        pipe.reader.as_ref().map(|reader| rustix::io::ioctl_fionbio(reader, true)).transpose()?;
-        (0..1000).take_while(|_| pipe.drain().unwrap_or(false)).for_each(drop);
+    for index in 0..output.pipes.len() {
+        output.pipes[index].0.as_ref().map(|reader| rustix::io::ioctl_fionbio(reader, true)).transpose()?;
+        (0..1000).take_while(|_| output.drain(index).unwrap_or(false)).for_each(drop);
     }
-    let [log, reply] = pipes.map(|pipe| pipe.capture);
+    let Output { log, reply, .. } = output;
     let exit = cut_short
         .unwrap_or_else(|| status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code));
-    let reply = reply.is_whole().then(|| reply.into_text(&redactor));
-    Ok(Finished { exit, reply, log: log.into_text(&redactor), leftovers, blocked: Vec::new() })
+    let reply = reply.is_whole().then(|| redactor.redact(&reply.into_bytes()));
+    let log = log.finish(!matches!(exit, Exit::Code(_)));
+    Ok(Finished { exit, reply, log, leftovers, blocked: Vec::new() })
 }
 
 fn start(job: &Job, sandbox: Option<&Sandbox>) -> io::Result<(Child, [Pipe; 2])> {
@@ -73,7 +81,7 @@ fn start(job: &Job, sandbox: Option<&Sandbox>) -> io::Result<(Child, [Pipe; 2])>
         _ => return Err(io::Error::other("it was sent to the wrong supervisor")),
     };
     let child = spawned.map_err(|error| unstarted(&program, &error))?;
-    Ok((child, [log, reply].map(|reader| Pipe { reader: Some(reader), capture: Capture::default() })))
+    Ok((child, [log, reply].map(|reader| Pipe(Some(reader)))))
 }
 
 pub fn unstarted(program: &Path, error: &io::Error) -> io::Error {
@@ -98,13 +106,14 @@ pub fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
 
 /// Waits for the child. Returns `None` if it exited, or else why it must be killed. The cycle stops a job by sending
 /// any message, or by dying.
-fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>) -> io::Result<Option<Exit>> {
+fn watch(child: &Child, output: &mut Output<'_>, job: &Job, cycle: BorrowedFd<'_>) -> io::Result<Option<Exit>> {
     let deadline = Instant::now() + job.time;
     let ended = family::exit_fd(child)?;
     let mut memory_checked = Instant::now();
     let poll_timeout = if ended.is_none() || job.ram_bytes.is_some() { POLL_INTERVAL } else { job.time };
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        let readers = pipes.iter().filter_map(|pipe| pipe.reader.as_ref().map(AsFd::as_fd));
+        let open: Vec<_> = (0..output.pipes.len()).filter(|index| output.pipes[*index].0.is_some()).collect();
+        let readers = output.pipes.iter().filter_map(|pipe| pipe.0.as_ref().map(AsFd::as_fd));
         let sources = [cycle].into_iter().chain(readers).chain(ended.as_ref().map(AsFd::as_fd));
         let mut polled: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         match poll(&mut polled, Timespec::try_from(left.min(poll_timeout)).ok().as_ref()) {
@@ -122,10 +131,8 @@ fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>)
         } else if ready[0] {
             return Ok(Some(Exit::Stopped));
         }
-        for (pipe, _) in
-            pipes.iter_mut().filter(|pipe| pipe.reader.is_some()).zip(&ready[1..]).filter(|(_, ready)| **ready)
-        {
-            pipe.drain()?;
+        for (index, _) in open.into_iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
+            output.drain(index)?;
         }
         if let Some(limit) = job.ram_bytes.filter(|_| memory_checked.elapsed() >= POLL_INTERVAL) {
             if family::memory_bytes() > Some(limit) {
@@ -137,14 +144,16 @@ fn watch(child: &Child, pipes: &mut [Pipe; 2], job: &Job, cycle: BorrowedFd<'_>)
     Ok(Some(Exit::TimedOut(job.time)))
 }
 
-impl Pipe {
-    /// Reads once, and says whether there may be more.
-    fn drain(&mut self) -> io::Result<bool> {
+impl Output<'_> {
+    /// Reads once from a pipe, and says whether there may be more.
+    fn drain(&mut self, index: usize) -> io::Result<bool> {
         let mut buffer = [0; 1 << 16];
-        match self.reader.as_mut().map_or(Ok(0), |reader| reader.read(&mut buffer))? {
-            0 => self.reader = None,
-            count => self.capture.push(&buffer[..count]),
+        let Pipe(reader) = &mut self.pipes[index];
+        match reader.as_mut().map_or(Ok(0), |reader| reader.read(&mut buffer))? {
+            0 => *reader = None,
+            count if index == 0 => self.log.push(&buffer[..count]),
+            count => self.reply.push(&buffer[..count]),
         }
-        Ok(self.reader.is_some())
+        Ok(reader.is_some())
     }
 }

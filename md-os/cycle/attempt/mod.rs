@@ -79,6 +79,7 @@ pub(super) fn run(
         drop(predecessor);
         match start {
             Start::Recorded(started) => {
+                attempt.runner.start_live_log();
                 let end = attempt.run_job(&started);
                 return attempt.finish(end, slot.free);
             }
@@ -152,6 +153,9 @@ impl<'a> Attempt<'a> {
         let successor = free_slot(self.runner.supervisors);
         self.runner.save_log();
         let end = self.store_objects(end)?;
+        if matches!(end, Event::Failed(_) | Event::Unverified(_) | Event::Unknown(_) | Event::Reconciling(_)) {
+            self.runner.keep_failed_files();
+        }
         let memos = std::mem::take(&mut self.runner.transcript.memos)
             .into_iter()
             .filter(|_| matches!(end, Event::Committed(_) | Event::ResultHeld(_)));

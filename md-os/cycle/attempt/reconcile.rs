@@ -23,7 +23,9 @@ pub(super) fn run(cycle: &Cycle<'_>, due: &Due, supervisors: &mut Supervisors) -
     let answer = match JobRunner::prepare_again(&cycle.host, cycle, due, &started, supervisors) {
         Err(error) => Err(error.into()),
         Ok(mut runner) => {
-            runner.load_log();
+            // The attempt may have been killed in the middle of a line.
+            let _ = runner.log_file().end_line();
+            runner.start_live_log();
             let answer = match &started.worker {
                 Some(lease) => cycle.options.remote.reconcile(cycle, &mut runner, lease),
                 None => Some(runner.reconcile(block).map_err(Reason::from)),

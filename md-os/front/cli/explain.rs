@@ -5,7 +5,7 @@ use mdos_ledger::event::WorkState;
 use mdos_ledger::text::plain;
 
 use crate::app::explain::{self, Explanation, Question};
-use crate::app::stored::{self, Log};
+use crate::app::logs;
 use crate::front::describe;
 use crate::front::exit::Exit;
 use crate::front::term::{self, BOLD, DIM, GREEN, RED};
@@ -24,7 +24,7 @@ pub fn explain(root: &Root, id: &str, json: bool) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, .. }: &Explanation) {
+fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, known, .. }: &Explanation) {
     let id = operation.id.as_ref().map(|id| format!(", operation {id}")).unwrap_or_default();
     term::print(format!("{BOLD}{}{BOLD:#}{id}: {}", plain(intent.id.as_str()), operation.state));
     indented([operation.reason.clone()]);
@@ -63,8 +63,11 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, .
     } else {
         format!("ledger entries {}", entries.join(", "))
     }]);
-    if let Some(log) = &evidence.run.log {
-        let Log { path, text } = stored::log(root, log);
+    let Some(known) = known else { return };
+    // An attempt that is running, or that a crash cut short, has a log that no entry names.
+    let text = logs::read(root, &known.id, known.attempts(), 0).ok().flatten().unwrap_or_default().text;
+    if evidence.run.log.is_some() || !text.is_empty() {
+        let path = logs::path(root, &known.id, known.attempts());
         indented([format!(
             "{}{}",
             root.layout.show(&path),

@@ -18,11 +18,17 @@ pub fn gc(root: &Root, &args::Gc { dry_run, older_than, at: args::At { now } }: 
         gc::collect(root, now, older_than)?
     };
     summary.notify_errors(root);
-    let Garbage { logs, objects, segments, bytes } = garbage;
+    let Garbage { logs, objects, segments, failed_files, bytes } = garbage;
     if json {
-        term::json(&json!({"logs": logs.len(), "objects": objects, "bytes": bytes, "segments": segments.len()}));
+        term::json(
+            &json!({"logs": logs.len(), "objects": objects, "bytes": bytes, "segments": segments.len(), "failed_attempts": failed_files.len()}),
+        );
     } else {
-        let removed = format!("{} and {} ({})", count(logs.len(), "log"), count(objects.len(), "object"), size(bytes));
+        let mut removed = count(logs.len(), "log");
+        if !failed_files.is_empty() {
+            removed += &format!(", the files of {}", count(failed_files.len(), "failed attempt"));
+        }
+        removed += &format!(" and {} ({})", count(objects.len(), "object"), size(bytes));
         let files = count(segments.len(), "file");
         term::print(match dry_run {
             true => format!("Would remove {removed}, and compress {files} of the journal."),

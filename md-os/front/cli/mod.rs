@@ -12,6 +12,7 @@ mod gc;
 mod import;
 mod init;
 mod log;
+mod logs;
 mod memory;
 mod print;
 mod repair;
@@ -19,6 +20,7 @@ mod replay;
 mod run;
 mod run_once;
 mod serve;
+mod show;
 mod status;
 mod verify;
 
@@ -66,13 +68,15 @@ fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Watch(arguments) => run_once::watch(open()?, &arguments, json),
         Command::Worker(arguments) => run_once::worker(&open()?, arguments, json),
         Command::Agenda(arguments) => agenda::agenda(&open()?, arguments, json),
-        Command::Run { id, params, trace } => run::run(&open()?, &id, &params, trace, json),
+        Command::Run(arguments) => run::run(&open()?, &arguments, json),
         Command::Allow { id, yes } => allow::allow(&open()?, &id, yes, json),
         Command::Enable { id } => allow::switch(&open()?, &id, true, json),
         Command::Disable { id } => allow::switch(&open()?, &id, false, json),
         Command::Resolve(arguments) => run::resolve(&open()?, arguments, json),
         Command::Status { check, at } => status::status(&open()?, at.now, check, json),
         Command::Explain { id } => explain::explain(&open()?, &id, json),
+        Command::Logs(arguments) => logs::logs(&open_for_audit()?, &arguments, json),
+        Command::Show(arguments) => show::show(&open_for_audit()?, &arguments, json),
         Command::Log(arguments) => log::log(&open_for_audit()?, &arguments, json),
         Command::Serve(arguments) => serve::serve(&open()?, arguments, json),
         Command::Undo { id, signing } => run::undo(&open()?, &id, &signing.into(), json),

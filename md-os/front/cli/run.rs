@@ -1,28 +1,31 @@
 //! `mdos run`, `accept`, `resolve` and `undo`
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
+use std::sync::mpsc;
 
 use anyhow::Result;
+use mdos_ledger::IntentId;
 use mdos_ledger::event::{Before, Effect, Refusable, Refusal, WorkState};
 use mdos_ledger::text::{plain, shell_word};
 use serde::Serialize;
 
-use super::args;
-use crate::app::run::{self, RequestStatus, Submitted};
+use super::{args, logs};
+use crate::app::run::{self, Awaited, RequestStatus, Submitted};
 use crate::app::trace::Trace;
 use crate::app::undo::Undo;
-use crate::app::{self, SigningKey};
+use crate::app::{self, Receipt, SigningKey};
 use crate::front::exit::Exit;
 use crate::front::term;
 use crate::root::{Root, usage};
 
-pub fn run(root: &Root, id: &str, params: &[String], trace: bool, json: bool) -> Result<Exit> {
-    wait_and_print(root, run::submit(root, id, pairs(params)?, trace)?, json)
+pub fn run(root: &Root, args::Run { id, params, trace, follow }: &args::Run, json: bool) -> Result<Exit> {
+    wait_and_print(root, run::submit(root, id, pairs(params)?, *trace)?, *follow, json)
 }
 
 pub fn accept(root: &Root, path: &Path, key: &SigningKey, json: bool) -> Result<Exit> {
-    wait_and_print(root, run::accept(root, path, key)?, json)
+    wait_and_print(root, run::accept(root, path, key)?, false, json)
 }
 
 pub fn resolve(root: &Root, arguments: args::Resolve, json: bool) -> Result<Exit> {
@@ -30,16 +33,19 @@ pub fn resolve(root: &Root, arguments: args::Resolve, json: bool) -> Result<Exit
     Ok(print_answer(&answer, json, false))
 }
 
-fn wait_and_print(root: &Root, submitted: Submitted, json: bool) -> Result<Exit> {
+fn wait_and_print(root: &Root, submitted: Submitted, follow: bool, json: bool) -> Result<Exit> {
     match submitted {
         Submitted::Answered { answer, faults } => {
             faults.iter().for_each(|fault| term::eprint(fault.render()));
             Ok(print_answer(&answer, json, answer.state == WorkState::Invalid))
         }
         Submitted::Queued { intent, receipt } => {
-            let awaited = run::wait(root, &intent, receipt, term::progress(json))?;
+            let awaited = match follow {
+                true => wait_following(root, &intent, receipt, json)?,
+                false => run::wait(root, &intent, receipt, term::progress(json))?,
+            };
             if awaited.is_on_worker {
-                term::eprint("note: it goes on there, but is not followed now; a later cycle takes it up");
+                term::note("it goes on there, but is not followed now; a later cycle takes it up");
             }
             let exit = match &awaited.trace {
                 Some(trace) => print_traced(&awaited.answer, trace, json, awaited.was_reported),
@@ -48,6 +54,18 @@ fn wait_and_print(root: &Root, submitted: Submitted, json: bool) -> Result<Exit>
             Ok(if awaited.is_unfinished { Exit::Trouble } else { exit })
         }
     }
+}
+
+fn wait_following(root: &Root, intent: &IntentId, receipt: Receipt, json: bool) -> Result<Awaited> {
+    let attempt = app::logs::next_attempt(root, intent, &receipt.id)?;
+    if json {
+        return logs::print_while(root, &attempt, io::stderr(), || run::wait(root, intent, receipt, None));
+    }
+    let (sender, outcomes) = mpsc::channel();
+    let wait = || run::wait(root, intent, receipt, Some(Box::new(term::DeferredProgress(sender))));
+    let awaited = logs::print_while(root, &attempt, io::stdout(), wait);
+    outcomes.try_iter().for_each(term::print);
+    awaited
 }
 
 /// `is_printed` means that the outcome has already been printed as text.

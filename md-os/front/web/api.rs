@@ -1,7 +1,7 @@
 //! The API routes that take a query.
 
 use anyhow::Result;
-use mdos_ledger::runs::Page;
+use mdos_ledger::runs::{Filter, Page};
 use serde::Serialize;
 
 use super::http::Query;
@@ -25,5 +25,10 @@ pub fn runs(root: &Root, query: &Query) -> Result<Page> {
     if !(1..=MAX_RUNS).contains(&limit) {
         return Err(usage(format!("`limit` is from 1 to {MAX_RUNS}"), "ask for the rest with `before`"));
     }
-    history::runs(root, query.get("intent"), query.number("before")?, limit as usize)
+    history::runs(
+        root,
+        query.get("intent"),
+        &Filter { before: query.number("before")?, ..Filter::default() },
+        limit as usize,
+    )
 }

@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "it writes only to stages")]
 
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::{fs, io};
 
 use mdos_connectors::broker::{Broker, Inbox};
@@ -14,7 +15,7 @@ use mdos_decide::paths::{FileDigests, Resolved};
 use mdos_decide::plan::{Due, cut_short, repeated};
 use mdos_ledger::event::{Ended, Event, Granted, Lease, Run, Started};
 use mdos_ledger::text::{clip, size};
-use mdos_ledger::{Code, Digest, Reason};
+use mdos_ledger::{Code, Digest, Reason, disk};
 use mdos_workspace::budget::Limit;
 use mdos_workspace::policy::Policy;
 
@@ -23,7 +24,8 @@ use super::stop;
 use crate::cycle::{Attempt, AttemptResult, Cycle};
 use crate::execute::past::{PastError, find_inputs};
 use crate::execute::{
-    Answers, AttemptId, Gatekeeper, InputSources, Job, JobRunner, MAX_ARTIFACTS, PinUpdate, Transcript, remove_tree,
+    Answers, AttemptId, Gatekeeper, InputSources, Job, JobRunner, Log, MAX_ARTIFACTS, PinUpdate, Transcript,
+    failed_files, remove_tree,
 };
 use crate::workers::link::{Link, Links};
 use crate::workers::wire::{File, RemoteError, Report, RunReport};
@@ -120,7 +122,9 @@ impl RunningJob<'_> {
         let Self { link, started, lease, .. } = self;
         let Attempt { cycle, due, .. } = self.attempt;
         let is_cancelled = || cycle.is_cancelled(due);
-        let follower = LeaseFollower { link, offer: &lease.offer, token: &lease.token, is_cancelled: &is_cancelled };
+        let log = Some(self.attempt.runner.log_file());
+        let follower =
+            LeaseFollower { link, offer: &lease.offer, token: &lease.token, is_cancelled: &is_cancelled, log };
         let receive = |mut report: Report| {
             if let Report::Ran(ran) = &mut report
                 && let Ok(files) = &ran.outputs
@@ -158,13 +162,39 @@ impl RunningJob<'_> {
 
     /// The root does not trust the worker's verification, and reads the outputs back itself.
     fn read_back(&mut self, report: RunReport) -> RunResult {
-        let RunReport { outcome, code, run, reporting, was_stopped, log, tool, outputs, remember, answers } = report;
+        let RunReport {
+            outcome,
+            code,
+            run,
+            reporting,
+            was_stopped,
+            log,
+            tool,
+            outputs,
+            remember,
+            answers,
+            failed_files,
+        } = report;
         let as_reason = |RemoteError(text)| Reason { code, text };
         let runner = &mut self.attempt.runner;
         let tool = tool
             .map(|(seen, has_changed)| if has_changed { PinUpdate::Changed(seen) } else { PinUpdate::Pinned(seen) });
-        runner.transcript =
-            Transcript { log, connections: run.connections, was_stopped, reporting, tool, ..Transcript::default() };
+        if !matches!(outcome, Claim::Ok) || outputs.is_err() {
+            // These files only help a person, so the result stands without them.
+            let _ = fetch_failed_files(runner, &*self.link.broker, &failed_files);
+        }
+        let log_file = runner.log_file();
+        if !log.is_empty() {
+            let _ = log_file.replace(log.as_bytes());
+        }
+        runner.transcript = Transcript {
+            log: Log::Live(log_file),
+            connections: run.connections,
+            was_stopped,
+            reporting,
+            tool,
+            ..Transcript::default()
+        };
         // The granted paths and hosts are the worker's, so a verifier on the root gets none of them.
         let granted = &mut runner.clearance.granted;
         *granted = Granted { memory: granted.memory.clone(), ..Granted::default() };
@@ -253,15 +283,28 @@ fn fetch_outputs(runner: &JobRunner<'_>, broker: &dyn Broker, files: &[File]) ->
     for place in outputs.iter().map(|output| work.join(&output.path)) {
         fs::remove_file(&place).unwrap_or_else(|_| remove_tree(&place));
     }
-    for File { path, sha256, bytes, executable, .. } in files {
-        let place = work.join(path);
-        let mode = if *executable { 0o700 } else { 0o600 };
-        fs::create_dir_all(place.parent().unwrap_or(&work))?;
-        broker.get_file(
-            *sha256,
-            *bytes,
-            &mut fs::File::options().write(true).create_new(true).mode(mode).open(&place)?,
-        )?;
+    files.iter().try_for_each(|file| download(broker, file, &work)).map(|()| None)
+}
+
+fn fetch_failed_files(runner: &JobRunner<'_>, broker: &dyn Broker, files: &[File]) -> io::Result<()> {
+    let work = runner.stage.work();
+    let mut room = failed_files::MAX_BYTES;
+    for file in files.iter().take(failed_files::MAX_FILES) {
+        room = room.checked_sub(file.bytes).ok_or(io::ErrorKind::FileTooLarge)?;
+        let place = work.join(&file.path);
+        disk::optional(fs::remove_file(&place))?;
+        download(broker, file, &work).inspect_err(|_| drop(fs::remove_file(&place)))?;
     }
-    Ok(None)
+    Ok(())
+}
+
+fn download(broker: &dyn Broker, file: &File, work: &Path) -> io::Result<()> {
+    let place = work.join(&file.path);
+    let mode = if file.executable { 0o700 } else { 0o600 };
+    fs::create_dir_all(place.parent().unwrap_or(work))?;
+    broker.get_file(
+        file.sha256,
+        file.bytes,
+        &mut fs::File::options().write(true).create_new(true).mode(mode).open(&place)?,
+    )
 }

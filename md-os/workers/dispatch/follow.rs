@@ -4,6 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use mdos_connectors::broker::Inbox;
+use mdos_connectors::{LogFile, LogPiece};
 use mdos_ledger::Ticket;
 use mdos_ledger::text::duration;
 
@@ -45,11 +46,23 @@ pub(super) struct LeaseFollower<'a> {
     pub offer: &'a Ticket,
     pub token: &'a Ticket,
     pub is_cancelled: &'a dyn Fn() -> bool,
+    /// Where the job's output goes while it runs.
+    pub log: Option<LogFile>,
 }
 
 impl LeaseFollower<'_> {
     pub fn stop(&self) -> io::Result<()> {
         stop(&*self.link.broker, self.offer)
+    }
+
+    /// Adds the piece if it is the next one, and tells the worker from where to go on. The report has the whole log, so
+    /// a failure here loses nothing.
+    fn receive_log(&self, piece: &LogPiece, received: &mut u64) {
+        let Some(log) = &self.log else { return };
+        if piece.from == *received && log.append(&piece.text).is_ok() {
+            *received = piece.to;
+        }
+        let _ = self.link.broker.put(&wire::log_key(self.offer), &wire::bytes(received));
     }
 
     /// Follows the lease to its end. `receive` downloads the files that a report names. If it fails, it is retried for
@@ -67,6 +80,7 @@ impl LeaseFollower<'_> {
         let mut beat = None;
         let mut looked = inbox.as_ref().map(|_| Instant::now());
         let mut fetch_error = None;
+        let mut log_received = self.log.as_ref().and_then(|log| log.end().ok()).unwrap_or_default();
         loop {
             if shutdown::is_urgent() {
                 return FollowResult::Stopped;
@@ -104,6 +118,9 @@ impl LeaseFollower<'_> {
                 // ever.
                 if beat.replace(claim.beat) != Some(claim.beat) && fetch_error.is_none() {
                     heard = Instant::now();
+                }
+                if let Some(piece) = &claim.log {
+                    self.receive_log(piece, &mut log_received);
                 }
                 match claim.report.map(|report| report.open(broker).and_then(&mut receive)) {
                     Some(Ok(received)) => return FollowResult::Reported(received),

@@ -85,7 +85,7 @@ fn await_claim(
     let broker = &*link.broker;
     let key = wire::claim_key(&offer.id);
     let signed = link.signed(offer)?;
-    let mut inbox = broker.listen(&[Source::Address(&wire::add_loopback_address(&offer.id)), Source::Key(&key)])?;
+    let mut inbox = broker.listen(&[Source::Address(&wire::offer_address(&offer.id)), Source::Key(&key)])?;
     let place = match to {
         Addressee::Pool => Some(broker.queue(&offer.pool, &signed)?),
         Addressee::Worker(lease)

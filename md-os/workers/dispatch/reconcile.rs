@@ -26,11 +26,12 @@ pub(super) fn reconcile(
         claimed => claimed.ok()??,
     };
     claimed.go(link);
-    let following = LeaseFollower { link, offer: &claimed.offer, token: &claimed.ready.token, is_cancelled: &|| false };
+    let following =
+        LeaseFollower { link, offer: &claimed.offer, token: &claimed.ready.token, is_cancelled: &|| false, log: None };
     let followed = following.until_end(Some(claimed.inbox), Ok);
     let _ = following.stop();
     let FollowResult::Reported(Report::Answered { answer, run, log }) = followed else { return None };
-    runner.transcript.log += &log;
+    runner.transcript.log.append(&log);
     runner.transcript.connections = run.connections;
     Some(answer.map_err(|RemoteError(text)| Reason { code: Code::ConnectorUnsure, text }))
 }

@@ -48,7 +48,7 @@ impl Cache {
         let mut files: Vec<_> = disk::list(&folder)?.into_iter().filter_map(found).collect();
         files.sort();
         let cache = Self { folder, most_bytes, index: Mutex::default() };
-        files.into_iter().for_each(|(_, name, bytes)| cache.record_session_event(name, bytes));
+        files.into_iter().for_each(|(_, name, bytes)| cache.mark_used(name, bytes));
         Ok(cache)
     }
 
@@ -60,7 +60,7 @@ impl Cache {
         self.folder.join(name.to_string())
     }
 
-    fn record_session_event(&self, name: Digest, bytes: u64) {
+    fn mark_used(&self, name: Digest, bytes: u64) {
         let mut index = self.index();
         let bytes = bytes.max(LEAST_BYTES);
         index.remove(name);
@@ -87,7 +87,7 @@ impl Cache {
                 return Ok(());
             }
         }
-        self.record_session_event(file.sha256, file.bytes);
+        self.mark_used(file.sha256, file.bytes);
         Ok(())
     }
 }

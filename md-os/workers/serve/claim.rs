@@ -43,7 +43,7 @@ impl Worker<'_> {
         let is_trusted = signer.as_ref().is_some_and(|key| self.trusts.contains(key));
         let is_told = |question: WorkerQuestion, word: Permission| {
             let answer =
-                broker.ask(&wire::add_loopback_address(&offer.id), &wire::bytes(&question), offer.lease).ok().flatten();
+                broker.ask(&wire::offer_address(&offer.id), &wire::bytes(&question), offer.lease).ok().flatten();
             let answer = answer.and_then(|answer| wire::read::<Signed>(&answer));
             answer.is_some_and(|answer| answer.signer() == signer && answer.read() == Some(word))
         };
@@ -55,7 +55,7 @@ impl Worker<'_> {
         {
             return;
         }
-        let claim = LeaseRecord { worker: self.name.clone(), token: token.clone(), beat: 0, report: None };
+        let claim = LeaseRecord { worker: self.name.clone(), token: token.clone(), beat: 0, report: None, log: None };
         let Ok(Some(keeper)) =
             LeaseKeeper::claim(broker, &offer, claim, self.folder.join("stages").join(token.as_str()))
         else {
@@ -67,7 +67,7 @@ impl Worker<'_> {
             let id = self.id.clone();
             let granted = clearance.granted.clone();
             let ready = Box::new(Ready { worker, id, token: token.clone(), granted, enforced: clearance.enforced });
-            (intent.contract.blocks.reconcile.is_none() || self.record_session_event(&token).is_ok())
+            (intent.contract.blocks.reconcile.is_none() || self.record_start(&token).is_ok())
                 && is_told(
                     WorkerQuestion::MayStart(ready),
                     Permission::Go { offer: offer.id.clone(), token: token.clone() },
@@ -106,7 +106,7 @@ impl Worker<'_> {
     }
 
     /// Records that an attempt started here, for [`Self::has_had`]. If the record is lost, a person must reconcile.
-    fn record_session_event(&self, token: &Ticket) -> io::Result<()> {
+    fn record_start(&self, token: &Ticket) -> io::Result<()> {
         let folder = self.folder.join("started");
         std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join(token.as_str()), ""))
     }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::civil::Date;
+use mdos_connectors::LogFile;
 use mdos_connectors::supervisor::Supervisors;
-use mdos_decide::ending::OutputFile;
+use mdos_decide::ending::{Claim, OutputFile};
 use mdos_decide::gate::Clearance;
 use mdos_decide::hold::Hold;
 use mdos_decide::paths::{FileDigests, Resolved};
@@ -95,12 +96,17 @@ impl WorkerJob<'_> {
                 "the root did not confirm the job in time, so this worker did not start it",
             ));
         }
+        runner.transcript.log.write_to(Self::log_file(self.folder));
         let Some(block) = due.intent.contract.blocks.reconcile.as_ref().filter(|_| self.job.reconciles) else {
             return Ok(Report::Ran(Box::new(self.run_and_report(runner))));
         };
         let answer = runner.reconcile(block).map_err(|error| RemoteError(runner.redacted(error).text));
         let Transcript { connections, log, .. } = runner.transcript;
-        Ok(Report::Answered { answer, run: Box::new(Run { connections, ..Run::default() }), log })
+        Ok(Report::Answered { answer, run: Box::new(Run { connections, ..Run::default() }), log: log.into_text() })
+    }
+
+    pub fn log_file(folder: &Path) -> LogFile {
+        LogFile(folder.join("log"))
     }
 
     /// The path at which an output is kept until the root has received it.
@@ -180,7 +186,7 @@ impl WorkerJob<'_> {
     fn run_and_report(&self, mut runner: JobRunner<'_>) -> RunReport {
         let intent = &runner.job.due.intent;
         let result = runner.run(intent.contract.blocks.verify.as_ref().filter(|_| verifies_on_worker(intent)));
-        let keep = |OutputFile { path, sha256, bytes, executable }| {
+        let keep = |OutputFile { path, sha256, bytes, executable }| -> Result<File, Reason> {
             let kept = Self::output(self.folder, sha256);
             let moved = fs::create_dir_all(kept.parent().unwrap_or(&kept))
                 .and_then(|()| fs::rename(runner.stage.work().join(&path), &kept));
@@ -190,6 +196,12 @@ impl WorkerJob<'_> {
             })?;
             Ok(File { path, sha256, bytes, executable, modified: None })
         };
+        let has_failed = !matches!(result.claim, Claim::Ok | Claim::Skip(_)) || result.verified.is_err();
+        let failed_files = has_failed.then(|| runner.made_files()).into_iter().flatten().filter_map(|(path, bytes)| {
+            let sha256 = Digest::of_file(&runner.stage.work().join(&path)).ok()?;
+            keep(OutputFile { path, sha256, bytes, executable: false }).ok()
+        });
+        let failed_files = failed_files.collect();
         let outputs = result.verified.and_then(|verified| verified.files.into_iter().map(keep).collect());
         let has_memos = !runner.transcript.memos.is_empty();
         let remember =
@@ -204,7 +216,8 @@ impl WorkerJob<'_> {
             run: result.run,
             reporting: result.reporting,
             was_stopped: result.was_stopped,
-            log: runner.transcript.log,
+            failed_files,
+            log: runner.transcript.log.into_text(),
             tool: runner.transcript.tool.map(|news| match news {
                 PinUpdate::Changed(seen) => (seen, true),
                 PinUpdate::Pinned(seen) => (seen, false),

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use mdos_connectors::broker::{Broker, KEPT};
+use mdos_connectors::{LogFile, LogPiece};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Code, Reason, Ticket};
 
@@ -61,7 +62,14 @@ impl LeaseKeeper {
         let mut claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
         claim.beat += 1;
         claim.report = report.or(claim.report.take());
+        claim.log = if claim.report.is_none() { self.unreceived_log() } else { None };
         self.broker.put(&wire::claim_key(&self.offer), &wire::bytes(&*claim))
+    }
+
+    fn unreceived_log(&self) -> Option<LogPiece> {
+        let log = Some(WorkerJob::log_file(&self.folder)).filter(LogFile::exists)?;
+        let received = self.broker.get(&wire::log_key(&self.offer)).ok()?.and_then(|value| wire::read(&value));
+        log.read(received.unwrap_or_default(), wire::MAX_INLINE_BYTES).ok().filter(|piece| !piece.text.is_empty())
     }
 
     fn listen(&self) -> bool {
@@ -88,9 +96,12 @@ impl LeaseKeeper {
 
     pub fn post(&self, report: &Report) -> io::Result<()> {
         if let Report::Ran(ran) = report {
-            for file in ran.outputs.iter().flatten() {
-                self.broker.put_file(file.sha256, &mut File::open(WorkerJob::output(&self.folder, file.sha256))?)?;
-            }
+            let upload = |file: &wire::File| {
+                self.broker.put_file(file.sha256, &mut File::open(WorkerJob::output(&self.folder, file.sha256))?)
+            };
+            ran.outputs.iter().flatten().try_for_each(upload)?;
+            // The report of a failure matters more than the files that help to explain it.
+            let _ = ran.failed_files.iter().try_for_each(upload);
         }
         self.renew(Some(Payload::wrap(&*self.broker, report)?))
     }

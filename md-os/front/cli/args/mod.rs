@@ -1,6 +1,7 @@
 //! The command line.
 
 pub mod agents;
+mod logs;
 mod print;
 mod serve;
 
@@ -11,6 +12,7 @@ use jiff::Timestamp;
 use mdos_ledger::{AgentName, PoolName, WorkerName};
 use mdos_workspace::settings::MAX_JOBS;
 
+pub use logs::{Logs, Show};
 pub use print::{Print, Printable, SchemaName, Sharing};
 pub use serve::Serve;
 
@@ -64,16 +66,7 @@ pub enum Command {
     /// Run the jobs that roots send to a pool, over NATS, until stopped
     Worker(Worker),
     /// Run one intent or agenda item now, and wait for its result
-    Run {
-        /// The intent; or an agenda item, as NOTE:LINE or one of its operations
-        id: String,
-        /// Its parameters; for an `each`, the file as item=PATH
-        #[arg(value_name = "NAME=VALUE")]
-        params: Vec<String>,
-        /// End with what the sandbox refused it, and the `needs` that would allow that; runs a paused intent too
-        #[arg(long)]
-        trace: bool,
-    },
+    Run(Run),
     /// Show the policy rows that an intent lacks, and add them after asking
     Allow {
         /// The intent; or an agenda item, as NOTE:LINE
@@ -107,6 +100,10 @@ pub enum Command {
         /// An operation; or for its latest, an intent or an agenda item as NOTE:LINE
         id: String,
     },
+    /// Print what a job has printed, or follow it while it runs
+    Logs(Logs),
+    /// Print a file that an operation made, even one that failed
+    Show(Show),
     /// List the entries of the ledger
     Log(Log),
     /// Serve a page to look at and decide from, with a JSON API and metrics
@@ -255,6 +252,21 @@ pub struct Init {
     /// Use this folder of notes, such as an Obsidian vault; from the current folder, but `.` is the root itself
     #[arg(long, value_name = "PATH")]
     pub workspace: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The intent; or an agenda item, as NOTE:LINE or one of its operations
+    pub id: String,
+    /// Its parameters; for an `each`, the file as item=PATH
+    #[arg(value_name = "NAME=VALUE")]
+    pub params: Vec<String>,
+    /// End with what the sandbox refused it, and the `needs` that would allow that; runs a paused intent too
+    #[arg(long)]
+    pub trace: bool,
+    /// Print the job's output as it comes; with --json, to standard error
+    #[arg(long, short)]
+    pub follow: bool,
 }
 
 #[derive(Args)]

@@ -20,7 +20,11 @@ const PAGE_LENGTH: usize = 50;
 pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> {
     let (id, record) = find_intent(overview.state(), id)?;
     let before = query.number("before")?;
-    let page = overview.runs(Some((id, record)), before, PAGE_LENGTH)?;
+    let page = overview.runs(
+        Some((id, record)),
+        &mdos_ledger::runs::Filter { before: before, ..Default::default() },
+        PAGE_LENGTH,
+    )?;
     let row = overview.rows.iter().find(|row| row.line.is_none() && row.intent.as_ref() == Some(id));
     let workspace = &overview.dry_run.scan.workspace;
     let status = row.map_or_else(|| record.status(), StatusRow::status);

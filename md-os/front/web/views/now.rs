@@ -20,7 +20,7 @@ pub fn view(overview: &Overview<'_>) -> Result<Markup> {
     let all = overview.urgent_count();
     // List what only a person can unblock before failures that a later run may fix.
     urgent.sort_by_key(|row| (row.state != WorkState::Unknown, row.state != WorkState::AwaitingApproval));
-    let runs = overview.runs(None, None, RUNS)?.runs;
+    let runs = overview.runs(None, &mdos_ledger::runs::Filter { before: None, ..Default::default() }, RUNS)?.runs;
     let today = overview.today();
     Ok(html! {
         h1 {

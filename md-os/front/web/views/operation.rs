@@ -14,7 +14,7 @@ use super::parts::{self, chip, figure, text, words};
 use super::{chain, diff, request};
 use crate::app::explain::{self, CheckResult, Explanation, Question};
 use crate::app::overview::Overview;
-use crate::app::{SigningKey, history, stored};
+use crate::app::{SigningKey, stored};
 use crate::front::describe;
 
 const MAX_LOGS: u32 = 5;
@@ -92,7 +92,9 @@ fn stage(Question { name, valid, checks }: &Question<'_>) -> Markup {
 
 fn logs(overview: &Overview<'_>, known: &Operation) -> Markup {
     let last = known.attempts();
-    let read = |attempt| Some((attempt, history::attempt_log(overview.root, &known.id, attempt)?));
+    let read = |attempt| {
+        Some((attempt, crate::app::logs::read(overview.root, &known.id, attempt, 0).ok()??.text.into_bytes()))
+    };
     let logs: Vec<_> = (last.saturating_sub(MAX_LOGS) + 1..=last).rev().filter_map(read).collect();
     html! {
         section {

@@ -14,7 +14,7 @@ const PAGE_LENGTH: usize = 100;
 
 pub fn view(overview: &Overview<'_>, query: &Query) -> Result<Markup> {
     let before = query.number("before")?;
-    let page = overview.runs(None, before, PAGE_LENGTH)?;
+    let page = overview.runs(None, &mdos_ledger::runs::Filter { before: before, ..Default::default() }, PAGE_LENGTH)?;
     Ok(html! {
         h1 { "Runs" }
         (plot::timeline(overview, &page.runs, before.is_none()))

@@ -16,7 +16,7 @@ const RUNS: usize = 200;
 pub fn view(overview: &Overview<'_>) -> Result<Markup> {
     let none = || usage("this root has no workers", "name their server under `nats` in mdos.yaml");
     let Roster { online, error } = roster(overview.root).ok_or_else(none)?;
-    let mut runs = overview.runs(None, None, RUNS)?.runs;
+    let mut runs = overview.runs(None, &mdos_ledger::runs::Filter { before: None, ..Default::default() }, RUNS)?.runs;
     runs.retain(|run| run.worker.is_some());
     Ok(html! {
         h1 { "Workers" }

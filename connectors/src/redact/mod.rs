@@ -1,11 +1,15 @@
 //! Finds secrets in a job's logs and outputs, both verbatim and in the encodings that programs commonly apply.
 
+mod stream;
+
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 
 use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+
+pub use stream::RedactedStream;
 
 /// Shorter encodings of a secret are not searched for, since they would match by chance.
 const MIN_PIECE_BYTES: usize = 8;
@@ -20,6 +24,7 @@ struct Search {
     forms: AhoCorasick,
     /// For each form, the name of its secret.
     names: Vec<String>,
+    sorted_forms: Vec<String>,
     is_loose: bool,
 }
 
@@ -94,6 +99,13 @@ impl<R: Read> Read for WithoutWhitespace<R> {
     }
 }
 
+impl Search {
+    /// The bytes that this search compares, and the index of each in `bytes`.
+    fn compared(&self, bytes: &[u8]) -> (Vec<usize>, Vec<u8>) {
+        bytes.iter().copied().enumerate().filter(|(_, byte)| !self.is_loose || !byte.is_ascii_whitespace()).unzip()
+    }
+}
+
 impl Redactor {
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a String, &'a String)>) -> io::Result<Self> {
         let mut exact = Vec::new();
@@ -108,7 +120,9 @@ impl Redactor {
         }
         let search = |(named, is_loose): (Vec<(String, String)>, bool)| {
             let (names, forms): (_, Vec<_>) = named.into_iter().unzip();
-            Ok(Search { forms: AhoCorasick::new(forms).map_err(io::Error::other)?, names, is_loose })
+            let mut sorted_forms = forms.clone();
+            sorted_forms.sort();
+            Ok(Search { forms: AhoCorasick::new(forms).map_err(io::Error::other)?, names, sorted_forms, is_loose })
         };
         [(exact, false), (loose, true)]
             .into_iter()
@@ -118,26 +132,23 @@ impl Redactor {
             .map(Self)
     }
 
-    /// The most bytes of a secret that can lie on one side of a cut, with room for line endings.
-    pub fn longest(&self) -> usize {
-        self.0.iter().map(|search| 2 * search.forms.max_pattern_len()).max().unwrap_or_default()
+    /// The start, the end and the secret's name of each match, in order. Matches may overlap.
+    fn matches(&self, bytes: &[u8]) -> Vec<(usize, usize, &str)> {
+        let mut found = Vec::new();
+        for search in &self.0 {
+            let (places, compared) = search.compared(bytes);
+            for one in search.forms.find_overlapping_iter(&compared) {
+                found.push((places[one.start()], places[one.end() - 1] + 1, search.names[one.pattern()].as_str()));
+            }
+        }
+        found.sort();
+        found
     }
 
     pub fn redact(&self, bytes: &[u8]) -> String {
-        let mut found = Vec::new();
-        for Search { forms, names, is_loose } in &self.0 {
-            let kept = bytes.iter().copied().enumerate().filter(|(_, byte)| !is_loose || !byte.is_ascii_whitespace());
-            let (places, kept): (Vec<_>, Vec<_>) = kept.unzip();
-            found.extend(
-                forms
-                    .find_overlapping_iter(&kept)
-                    .map(|one| (places[one.start()], places[one.end() - 1] + 1, &names[one.pattern()])),
-            );
-        }
-        found.sort();
         let mut text = String::new();
         let mut done = 0;
-        for (start, end, name) in found {
+        for (start, end, name) in self.matches(bytes) {
             if let Some(before) = bytes.get(done..start) {
                 text += &format!("{}[secret {name}]", String::from_utf8_lossy(before));
             }
@@ -148,7 +159,7 @@ impl Redactor {
 
     /// The name of a secret that occurs in the stream from `open`, if any does.
     pub fn find<R: Read>(&self, open: impl Fn() -> io::Result<R>) -> io::Result<Option<&str>> {
-        for Search { forms, names, is_loose } in &self.0 {
+        for Search { forms, names, is_loose, .. } in &self.0 {
             if let Some(found) =
                 forms.stream_find_iter(WithoutWhitespace { inner: open()?, is_loose: *is_loose }).next()
             {

@@ -1,0 +1,79 @@
+//! `mdos logs`, and the output of `mdos run --follow`
+
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::args;
+use crate::app::logs::{self, Attempt, Choice, Followed, Until};
+use crate::front::exit::Exit;
+use crate::front::term::{self, JobOutput};
+use crate::root::Root;
+
+#[derive(Serialize)]
+struct LogJson<'a> {
+    #[serde(flatten)]
+    attempt: &'a Attempt,
+    log: Option<String>,
+}
+
+pub fn logs(root: &Root, arguments: &args::Logs, json: bool) -> Result<Exit> {
+    let choice =
+        arguments.attempt.map_or(if arguments.failed { Choice::Failed } else { Choice::Latest }, Choice::Number);
+    let attempt = logs::find(root, arguments.id.as_deref(), choice)?;
+    let Attempt { intent, operation, number } = &attempt;
+    if arguments.id.is_none() && !json {
+        term::note(&format!("this is attempt {number} of operation {operation} of `{intent}`"));
+    }
+    if arguments.follow && json {
+        logs::follow(root, &attempt, 0, &Until::AttemptEnds, |_| ControlFlow::Continue(()))?;
+    } else if arguments.follow {
+        let until = if choice == Choice::Latest { Until::OperationRests } else { Until::AttemptEnds };
+        return print_followed(root, &attempt, &until, io::stdout()).map(|()| Exit::Success);
+    }
+    let log = logs::read(root, operation, *number, 0)?.map(|piece| piece.text);
+    match log {
+        _ if json => term::json(&LogJson { attempt: &attempt, log }),
+        Some(text) => drop(JobOutput::new(io::stdout()).write(&text)),
+        None => term::note(&format!(
+            "attempt {number} of operation {operation} has no log here: it has printed nothing, its cycle ran on another \
+             machine, or `mdos gc` has removed the log"
+        )),
+    }
+    Ok(Exit::Success)
+}
+
+/// Prints the job's output while `wait` runs.
+pub fn print_while<T>(
+    root: &Root,
+    attempt: &Attempt,
+    to: impl Write + Send,
+    wait: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            if let Err(error) = print_followed(root, attempt, &Until::Told(&|| is_over.load(Ordering::Acquire)), to) {
+                term::warn(&format!("the job's output is no longer followed: {error:#}"));
+            }
+        });
+        let result = wait();
+        is_over.store(true, Ordering::Release);
+        result
+    })
+}
+
+fn print_followed(root: &Root, attempt: &Attempt, until: &Until<'_>, to: impl Write) -> Result<()> {
+    let mut output = JobOutput::new(to);
+    logs::follow(root, attempt, 0, until, |followed| {
+        let written = match followed {
+            Followed::Text(text) => output.write(text),
+            Followed::NextAttempt(number) => output.write(&format!("=== attempt {number}\n")),
+            Followed::Silence => Ok(()),
+        };
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })
+}
