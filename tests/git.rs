@@ -207,3 +207,16 @@ fn neither_an_undone_draft_nor_changed_line_endings_make_a_commit() {
     let idle = root.shell("git clone -qc core.autocrlf=true . ../copy; mdos -C ../copy run-once --commit").exits(0);
     assert_eq!(idle.stdout + &idle.stderr, "");
 }
+
+#[test]
+fn approve_with_sync_makes_the_whole_round_trip() {
+    let Some(root) = with_remote() else { return };
+    root.job("send", "approval: required\noutputs: out/send", "echo > out/send").shell(COMMIT).exits(0);
+    root.mdos("run-once --sync").exits(0);
+    on_laptop(&root, "mv ../remote ../away; mdos approve send --sync").exits(1).says("nothing was decided");
+    on_laptop(&root, "mv ../away ../remote; echo mine >> workspace/note.md; mdos approve send --sync")
+        .exits(0)
+        .says("is pushed");
+    assert_eq!(on_laptop(&root, "git status --porcelain").stdout, " M workspace/note.md\n");
+    root.mdos("run-once --sync").exits(0).says("wrote out/send");
+}

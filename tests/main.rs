@@ -40,6 +40,7 @@ mod machines;
 mod mock;
 mod network;
 mod news;
+mod notify;
 mod partial;
 mod peers;
 mod pipelines;

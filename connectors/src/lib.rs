@@ -6,6 +6,7 @@ mod capture;
 mod failure;
 mod job;
 mod log;
+pub mod notify;
 pub mod protocol;
 pub mod proxy;
 mod redact;

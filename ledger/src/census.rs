@@ -5,9 +5,10 @@ use std::io;
 
 use jiff::Timestamp;
 
-use crate::event::{Artifact, Basis, Change, Committed, Event, Published};
+use crate::event::{Artifact, Basis, Change, Committed, Event, Published, Requested};
 use crate::line::{Entry, UnparsedLine};
 use crate::objects::{MAX_KEPT_BYTES, Objects};
+use crate::occasion::Cause;
 use crate::{Digest, OperationId};
 
 #[derive(Default)]
@@ -31,7 +32,7 @@ pub struct Reference {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lifetime {
-    /// May be garbage-collected: a job's output, or a list of inputs.
+    /// May be garbage-collected: a job's output, a list of inputs, or the body of a webhook.
     Limited,
     /// Kept forever: content that a person wrote, a contract, or the terms of an approval.
     Lasting,
@@ -57,6 +58,9 @@ impl Census {
         let named = match &entry.event {
             Some(Event::IntentSeen(seen)) => vec![lasting(seen.contract)],
             Some(Event::Held(held)) => held.terms.iter().map(|terms| lasting(terms.digest)).collect(),
+            Some(Event::Requested(Requested { occasion, .. })) if occasion.cause == Cause::Webhook => {
+                occasion.delivery.iter().map(|delivery| (delivery.body, Lifetime::Limited)).collect()
+            }
             Some(Event::Started(started)) => {
                 started.inputs.list.iter().map(|list| (*list, Lifetime::Limited)).collect()
             }
@@ -129,7 +133,8 @@ impl Census {
             b"operation.started" => from(br#""list""#),
             b"operation.published" if !skim.payload.ends_with(br#""withheld":[]}"#) => return true,
             b"ledger.repaired" | b"objects.collected" => return true,
-            b"session.start" | b"session.end" | b"operation.requested" => None,
+            b"operation.requested" => from(br#""delivery""#),
+            b"session.start" | b"session.end" | b"notification.buttons" => None,
             _ => Some(skim.payload),
         };
         let mut quotes =

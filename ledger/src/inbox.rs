@@ -4,16 +4,20 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Ledger;
 use crate::event::{Drafted, FileDigest, Grant, Memo, Packed};
 use crate::line::{Head, VERSION};
-use crate::occasion::Checkbox;
+use crate::occasion::{Checkbox, Delivery};
 use crate::{AgentName, Digest, IntentId, MemoId, OperationId, disk};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
+/// There is room for the base64 of a webhook's body.
+const MAX_FILE_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,6 +49,16 @@ pub enum Action {
         agent: Option<AgentName>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         trace: bool,
+        /// The call of a webhook to run again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        delivery: Option<Box<Delivery>>,
+    },
+    /// A call of a webhook. The file holds its body, so that one write makes all of it durable.
+    Deliver {
+        intent: IntentId,
+        id: Option<String>,
+        event: Option<String>,
+        body: Body,
     },
     Accept(FileDigest),
     Resolve {
@@ -79,6 +93,25 @@ pub enum Action {
     Adopt(FileDigest),
 }
 
+/// Any bytes, written as base64.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Body(pub Vec<u8>);
+
+impl TryFrom<String> for Body {
+    type Error = base64::DecodeError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        STANDARD.decode(text).map(Self)
+    }
+}
+
+impl From<Body> for String {
+    fn from(Body(bytes): Body) -> Self {
+        STANDARD.encode(bytes)
+    }
+}
+
 impl Action {
     /// Whether the action is complete once it is recorded, with no job to run.
     pub fn runs_nothing(&self) -> bool {
@@ -92,13 +125,14 @@ impl InboxRequest {
     /// request that only records something.
     pub fn is_decision(&self) -> bool {
         use Action::*;
-        !matches!(self.action, Run { .. } | Remember(_) | Retire(_) | Pack(_) | Propose(_))
+        !matches!(self.action, Run { .. } | Deliver { .. } | Remember(_) | Retire(_) | Pack(_) | Propose(_))
     }
 
     /// The text of its file, which is what gets signed.
     pub fn text(&self) -> io::Result<String> {
         let text = serde_json::to_string(self)? + "\n";
-        if text.len() as u64 > MAX_REQUEST_BYTES {
+        let most = if matches!(self.action, Action::Deliver { .. }) { MAX_FILE_BYTES } else { MAX_REQUEST_BYTES };
+        if text.len() as u64 > most {
             return Err(io::Error::other("the request is larger than 1 MiB; pass large values as input files"));
         }
         Ok(text)
@@ -161,7 +195,7 @@ impl<'a> Inbox<'a> {
             if path.extension().is_none_or(|extension| extension != "json") {
                 continue;
             }
-            let Some(bytes) = disk::optional(disk::read(&path, MAX_REQUEST_BYTES)).transpose() else { continue };
+            let Some(bytes) = disk::optional(disk::read(&path, MAX_FILE_BYTES)).transpose() else { continue };
             let request = bytes
                 .as_ref()
                 .map_err(|error| UnreadableRequest::Malformed(error.to_string()))

@@ -30,5 +30,7 @@ mod words;
 
 pub use digest::{Digest, Hashing};
 pub use endpoint::{Endpoint, split_port};
-pub use names::{AgentName, IntentId, MemoId, OperationId, PoolName, SessionId, Ticket, WorkPath, WorkerName};
+pub use names::{
+    AgentName, ChannelId, IntentId, MemoId, OperationId, PoolName, SessionId, Ticket, WorkPath, WorkerName,
+};
 pub use reason::{Code, Reason};

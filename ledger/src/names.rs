@@ -80,6 +80,10 @@ checked_name!(
     /// A random name for an offer, a claim or a worker.
     Ticket, check_token
 );
+checked_name!(
+    /// One entry of `notify` in the settings: its kind, and a short digest of its address.
+    ChannelId, check_token
+);
 
 const MAX_ID_BYTES: usize = 240;
 const MAX_PATH_BYTES: usize = 2048;

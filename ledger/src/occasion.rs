@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{FileDigest, WorkState};
 use crate::schema::Time;
+use crate::text::{listing, plain};
 use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath, words};
 
 words! {
@@ -25,13 +26,14 @@ words! {
         Accept = "accept",
         /// Another intent's `on_failure` or `on_recovery`.
         Handler = "handler",
+        Webhook = "webhook",
     }
 }
 
 impl Cause {
     /// Whether a ledger entry queues the operation. For other causes, each cycle recomputes it until it starts.
     pub fn is_asked(self) -> bool {
-        self.is_persons() || self == Self::Handler
+        self.is_persons() || matches!(self, Self::Handler | Self::Webhook)
     }
 
     /// Whether the occasion stays due until it has run. In contrast, a slot expires and a request is answered once.
@@ -68,6 +70,8 @@ pub struct Occasion {
     /// `mdos run --trace`
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trace: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Box<Delivery>>,
 }
 
 impl From<Cause> for Occasion {
@@ -81,6 +85,7 @@ impl From<Cause> for Occasion {
             checkbox: None,
             agent: None,
             trace: false,
+            delivery: None,
         }
     }
 }
@@ -98,6 +103,17 @@ impl Occasion {
     pub fn item(&self) -> Option<&FileDigest> {
         self.file.as_ref().filter(|_| self.cause != Cause::Accept)
     }
+}
+
+/// One call of a webhook.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
+pub struct Delivery {
+    /// The sender's id for the call, if it gave one.
+    pub id: Option<String>,
+    /// The sender's name for the kind of event, such as `push`.
+    pub event: Option<String>,
+    /// The object with the body.
+    pub body: Digest,
 }
 
 /// Identifies an agenda item among those that call the same intent.
@@ -147,6 +163,25 @@ pub struct Facts {
     pub more: Vec<Alert>,
     /// How many handlers led to this one.
     pub depth: u32,
+}
+
+impl Facts {
+    /// A line for each alert, in a text that fits a chat message.
+    pub fn summary(&self) -> String {
+        const MAX_BYTES: usize = 1900;
+        let line = |alert: &Alert| {
+            let subject = alert.intent.as_ref().map(IntentId::as_str).or(alert.source.as_deref()).unwrap_or_default();
+            (format!("{} {subject}", alert.state), plain(&alert.reason))
+        };
+        listing(&[&self.first].into_iter().chain(&self.more).map(line).collect::<Vec<_>>(), MAX_BYTES)
+    }
+
+    /// The facts and their summary, as a job gets them.
+    pub fn to_json(&self) -> serde_json::Value {
+        let mut json = serde_json::json!(self);
+        json["summary"] = self.summary().into();
+        json
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]

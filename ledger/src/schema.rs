@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::event::{Amount, Event};
 use crate::line::VERSION;
 use crate::{
-    AgentName, Digest, Endpoint, IntentId, MemoId, OperationId, PoolName, SessionId, Ticket, WorkPath, WorkerName,
+    AgentName, ChannelId, Digest, Endpoint, IntentId, MemoId, OperationId, PoolName, SessionId, Ticket, WorkPath,
+    WorkerName,
 };
 
 /// Implements `JsonSchema` for a type whose JSON form differs from its Rust form.
@@ -40,6 +41,7 @@ described!(MemoId, {"type": "string", "pattern": TOKEN});
 described!(Ticket, {"type": "string", "pattern": TOKEN});
 described!(PoolName, {"type": "string", "minLength": 1});
 described!(WorkerName, {"type": "string", "minLength": 1});
+described!(ChannelId, {"type": "string", "minLength": 1});
 described!(IntentId, {"type": "string", "minLength": 1});
 described!(AgentName, {"type": "string", "minLength": 1});
 described!(WorkPath, {"description": "A path below the workspace", "type": "string", "minLength": 1});

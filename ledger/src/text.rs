@@ -23,6 +23,30 @@ pub fn plain(text: &str) -> String {
     line
 }
 
+/// One line for each name and its details, within `max_bytes` in all. The details are cut first, so that as many names
+/// as possible stay. Details may have further lines, which are indented.
+pub fn listing(items: &[(String, String)], max_bytes: usize) -> String {
+    const ROOM_FOR_COUNT: usize = 50;
+    let line = |(name, details): &(String, String), most: usize| {
+        let lines: Vec<_> = details.lines().map(plain).collect();
+        if most == 0 {
+            plain(name)
+        } else {
+            format!("{}: {}", plain(name), clip(&lines.join("\n"), most).replace('\n', "\n  "))
+        }
+    };
+    let with_details = |most: usize| items.iter().map(|item| line(item, most)).collect::<Vec<_>>().join("\n");
+    let mut tries = [2600, 1200, 600, 300, 150, 80, 40, 0].into_iter().map(with_details);
+    tries.find(|text| text.len() <= max_bytes).unwrap_or_else(|| {
+        let mut text = String::new();
+        let mut names = items.iter().map(|item| line(item, 0) + "\n").peekable();
+        while let Some(name) = names.next_if(|name| text.len() + name.len() + ROOM_FOR_COUNT <= max_bytes) {
+            text += &name;
+        }
+        text + &format!("and {} more, which `mdos status` shows", names.count())
+    })
+}
+
 /// Takes the policy rows off the end of a message, where each has a line of its own.
 pub fn split_rows(message: &str) -> (&str, Vec<String>) {
     let (text, rows) = message.split_at(message.find("\n| allow | ").unwrap_or(message.len()));

@@ -7,7 +7,7 @@ use mdos_decide::gate::MissingRows;
 use mdos_ledger::text::escape_invisible;
 use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::intent::ANY_VALUE;
-use mdos_workspace::policy::{Decision, Policy, TABLE_HEAD};
+use mdos_workspace::policy::{Decision, Policy, TABLE_HEAD, webhook_source};
 use mdos_workspace::scan::Workspace;
 use serde::Serialize;
 
@@ -34,7 +34,7 @@ pub struct Allowance {
     pub denied: bool,
 }
 
-/// The notes whose open checkboxes call the intent, and the intents that have it as a handler.
+/// The notes whose open checkboxes call the intent, the intents that have it as a handler, and its webhook.
 pub(super) fn callers(workspace: &Workspace, id: &IntentId) -> BTreeSet<WorkPath> {
     let notes = workspace.agenda.calls.get(id).into_iter().flatten().map(|call| call.item.note.clone());
     let owners = workspace.intents.values().filter(|owner| {
@@ -42,7 +42,8 @@ pub(super) fn callers(workspace: &Workspace, id: &IntentId) -> BTreeSet<WorkPath
             .iter()
             .any(|handler| handler.as_ref() == Some(id))
     });
-    notes.chain(owners.map(|owner| owner.source.clone())).collect()
+    let webhook = workspace.intents.get(id).and_then(|intent| intent.contract.timing.webhook.as_ref());
+    notes.chain(owners.map(|owner| owner.source.clone())).chain(webhook.map(|_| webhook_source())).collect()
 }
 
 /// Finds the rows, and changes nothing. `id` is an intent, or a checkbox as `NOTE:LINE`.

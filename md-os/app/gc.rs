@@ -125,6 +125,8 @@ fn needed(state: &State) -> BTreeSet<Digest> {
         needed.extend(operation.objects());
         needed.extend(operation.started.as_ref().and_then(|started| started.inputs.list));
     }
+    let repeatable = state.open_operations().chain(state.intents.values().flat_map(|record| &record.last_run));
+    needed.extend(repeatable.filter_map(|operation| Some(operation.occasion.delivery.as_ref()?.body)));
     needed.extend(state.undoing.values().flat_map(|undoing| &undoing.changes).flat_map(Change::objects));
     for file in state.undoing.values().flat_map(|undoing| &undoing.files) {
         needed.insert(if let Before::Bytes { sha256, .. } = file.before { sha256 } else { file.sha256 });

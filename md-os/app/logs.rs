@@ -126,16 +126,16 @@ pub fn path(root: &Root, operation: &OperationId, attempt: u32) -> PathBuf {
     LogFile::of(&root.layout.ledger, operation, attempt).0
 }
 
-/// Passes on the log from the position `from`, and what is added to it.
+/// Passes on the log, and what is added to it.
 pub fn follow(
     root: &Root,
     first: &Attempt,
-    mut from: u64,
     until: &Until<'_>,
     mut receive: impl FnMut(Followed<'_>) -> ControlFlow<()>,
 ) -> Result<()> {
     let id = &first.operation;
     let mut number = first.number;
+    let mut from = 0;
     let mut mark = head_mark(root);
     let mut operation = load_operation(root, id)?;
     let mut loaded = Instant::now();
@@ -156,7 +156,9 @@ pub fn follow(
         if has_later_attempt && !matches!(until, Until::AttemptEnds) {
             number += 1;
             from = 0;
-            let _ = receive(Followed::NextAttempt(number));
+            if receive(Followed::NextAttempt(number)).is_break() {
+                return Ok(());
+            }
             continue;
         }
         let goes_on = operation.as_ref().is_none_or(|operation| match until {

@@ -13,6 +13,7 @@ pub mod explain;
 pub mod export;
 mod files;
 pub mod gc;
+pub mod health;
 pub mod history;
 pub mod import;
 mod inbox;
@@ -23,19 +24,23 @@ pub mod made;
 pub mod memory;
 pub mod new;
 pub mod next_cycle;
+pub mod notify;
 pub mod overview;
 pub mod repair;
 pub mod replay;
 pub mod resolve;
 pub mod run;
 pub mod run_once;
+pub mod start;
 pub mod status;
 mod status_note;
 pub mod stored;
 pub mod switch;
+pub mod sync;
 pub mod trace;
 pub mod undo;
 pub mod verify;
+pub mod webhooks;
 pub mod worker;
 
 pub use files::locate;
@@ -47,7 +52,7 @@ use crate::cycle::{Audience, CycleOptions};
 use crate::root::Root;
 use crate::workers::Workers;
 
-/// The options of a plain cycle. This is where a cycle gets its agents and its workers.
+/// The options of a plain cycle. This is where a cycle gets its agents, its workers and its channels.
 pub fn cycle_options(root: &Root) -> CycleOptions {
     CycleOptions {
         jobs: root.jobs(None),
@@ -60,5 +65,6 @@ pub fn cycle_options(root: &Root) -> CycleOptions {
         remote: Box::new(Workers::default()),
         interpreter: Box::new(ModelItemInterpreter),
         status_note: Box::new(status_note::StatusNote),
+        notifier: Box::new(notify::ChannelNotifier),
     }
 }

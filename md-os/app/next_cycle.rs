@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
+use mdos_decide::notify;
 use mdos_decide::plan::Planner;
 use mdos_ledger::event::When;
 
@@ -39,6 +40,9 @@ pub fn next_cycle(context: &RunContext<'_>, ended: Option<&Summary>) -> Result<T
     for id in &scan.workspace.order {
         dry_run.with_planner(id, &mut look);
     }
+    // A message that is still due after a cycle had no turn, as when another cycle holds the lock.
+    let message = notify::next_message(&context.root.settings.notify, &dry_run.recorder.state, now);
+    times.extend(message.map(|time| if time > now { time } else { now + POLL }));
     times.extend(must_poll.then(|| now + POLL));
     // Run again soon if a file settled or work fell due as the cycle ended. Work does not count if the cycle has tried
     // it already (it has an entry), or if it is for a repeating item.

@@ -10,6 +10,7 @@ use mdos_ledger::runs::{self, Filter, Page};
 use mdos_ledger::state::{Record, State, Totals};
 use mdos_workspace::listing::NoteFilter;
 
+use super::health;
 use super::status::{self, StatusRow};
 use crate::cycle::{DryRun, Snapshot};
 use crate::observe::{LedgerView, RunContext};
@@ -25,6 +26,7 @@ pub struct Overview<'a> {
     pub is_cycle_running: bool,
     pub now: Timestamp,
     pub zone: TimeZone,
+    unhealthy: Vec<Problem>,
 }
 
 impl<'a> Overview<'a> {
@@ -37,6 +39,7 @@ impl<'a> Overview<'a> {
         Ok(Self {
             root,
             rows: status::rows(&dry_run),
+            unhealthy: health::problems(&dry_run, (head.seq > 0).then_some(written)),
             dry_run,
             head,
             written,
@@ -60,9 +63,9 @@ impl<'a> Overview<'a> {
         self.state().spending.on(self.dry_run.recorder.today())
     }
 
-    /// Files that cannot be used, and have no row.
+    /// What needs a person and has no row, such as a file that cannot be used.
     pub fn problems(&self) -> impl Iterator<Item = &Problem> {
-        status::other_problems(self.state())
+        self.unhealthy.iter().chain(status::other_problems(self.state()))
     }
 
     /// The rows that need a person. An intent's row is left out if it repeats the row of one of its agenda items.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use mdos_ledger::event::{Started, When, WorkState};
 use mdos_ledger::inbox::Action;
+use mdos_ledger::occasion;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{State, WorkStatus};
 use mdos_ledger::text::shell_word;
@@ -67,7 +68,17 @@ impl RequestStatus {
 }
 
 /// Puts the request in the inbox. `id` is an intent, or an agenda item as `NOTE:LINE` or as one of its operations.
-pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>, trace: bool) -> Result<Submitted> {
+pub fn submit(root: &Root, id: &str, params: BTreeMap<String, String>, trace: bool) -> Result<Submitted> {
+    submit_call(root, id, params, trace, None)
+}
+
+pub(super) fn submit_call(
+    root: &Root,
+    id: &str,
+    mut params: BTreeMap<String, String>,
+    trace: bool,
+    delivery: Option<Box<occasion::Delivery>>,
+) -> Result<Submitted> {
     let context = RunContext::new(root, None);
     let DryRun { scan, recorder, .. } = DryRun::of(&context)?;
     let state = &recorder.state;
@@ -75,7 +86,15 @@ pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>, trace
         return Err(absence.clone().into());
     }
     let queue = |intent: &IntentId, params, item, checkbox| {
-        let action = Action::Run { intent: intent.clone(), params, item, checkbox, agent: None, trace };
+        let action = Action::Run {
+            intent: intent.clone(),
+            params,
+            item,
+            checkbox,
+            agent: None,
+            trace,
+            delivery: delivery.clone(),
+        };
         let receipt = Submission::new(action, recorder.durable_head, Delivery::ByCaller).submit(root, state)?;
         Ok(Submitted::Queued { intent: intent.clone(), receipt })
     };
@@ -118,7 +137,11 @@ pub fn submit(root: &Root, id: &str, mut params: BTreeMap<String, String>, trace
     }
     // If a retry of the same run is queued, wait for that. A second run would repeat its effect.
     let is_same = |started: &Started| {
-        !trace && started.params == bound && started.occasion.checkbox.is_none() && started.occasion.file == item
+        !trace
+            && started.params == bound
+            && started.occasion.checkbox.is_none()
+            && started.occasion.file == item
+            && started.occasion.delivery == delivery
     };
     match record
         .open
@@ -215,23 +238,6 @@ pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<B
             || operation.is_on_worker()
             || operation.retry_at().is_some(),
     })
-}
-
-/// Submits a run, and starts a cycle for it in another process.
-pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<RequestStatus> {
-    let (intent, receipt) = match submit(root, id, params, false)? {
-        Submitted::Queued { intent, receipt } => (intent, receipt),
-        Submitted::Answered { answer, .. } => bail!("`{}` is {}: {}", answer.intent, answer.state, answer.reason),
-    };
-    let requested = |text: &str| WorkStatus::bare(WorkState::Waiting, Code::Requested, text);
-    let status = match receipt.pending {
-        Some(pending) => pending.status(),
-        None => match super::run_once::start_detached(root) {
-            Ok(()) => requested("requested, and a cycle has started"),
-            Err(error) => requested(&format!("requested, but {error:#}")),
-        },
-    };
-    Ok(RequestStatus::new(&intent, WorkStatus { operation: Some(receipt.id), ..status }))
 }
 
 /// Returns the operation once it has an answer, and whether a cycle run by this process reported its outcome.

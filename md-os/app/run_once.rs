@@ -11,6 +11,8 @@ use mdos_ledger::cache::CacheMode;
 use mdos_ledger::event::{Problem, WorkState};
 use mdos_ledger::state::{Outcome, State};
 
+use super::health;
+use super::notify::failed_cycle;
 use super::status::{self, StatusRow};
 use crate::cycle::{self, CycleOptions, DryRun, NewSettings, Summary};
 use crate::git;
@@ -47,7 +49,16 @@ pub fn run_once(
 
 /// Like [`run_once`], for a caller that reads the settings afresh for each cycle.
 pub fn run_cycle(context: &RunContext<'_>, options: &CycleOptions) -> Result<Option<Summary>> {
-    cycle::run(context, options)
+    let result = cycle::run(context, options);
+    if let Ok(Some(_)) = result {
+        health::note_cycle(&context.root.layout, context.clock.now());
+    }
+    match &result {
+        Ok(None) => {}
+        Err(error) if error.is::<NewSettings>() => {}
+        ended => failed_cycle::tell(context.root, ended.as_ref().err()),
+    }
+    result
 }
 
 /// Starts a cycle in a separate process, so that Ctrl-C in this one does not interrupt a job.

@@ -13,7 +13,7 @@ use mdos_ledger::text::count;
 use mdos_workspace::keys;
 use serde::Serialize;
 
-use super::bundle;
+use super::{bundle, health};
 use crate::root::{Lock, Notice, Root, signing, usage};
 
 const MAX_LISTED_DEFECTS: usize = 20;
@@ -69,6 +69,17 @@ fn take_census(ledger: &Ledger, filter: &LineFilter<'_>) -> Result<(End, Census,
 
 /// Verifies the ledger by hashing every byte. No cache is trusted.
 pub fn verify(root: &Root, key: Option<&Path>) -> Result<Verified> {
+    let verified = verify_ledger(root, key);
+    match verified.as_ref().map_err(|error| error.downcast_ref::<Untrusted>()) {
+        Ok(_) => health::note_verified(&root.layout, None),
+        // With a key, the fault may be that key's and not the ledger's.
+        Err(Some(refusal)) if key.is_none() => health::note_verified(&root.layout, Some(refusal)),
+        Err(_) => {}
+    }
+    verified
+}
+
+fn verify_ledger(root: &Root, key: Option<&Path>) -> Result<Verified> {
     let layout = &root.layout;
     let key = fingerprint(key)?;
     // Until a running cycle ends, its entries are not signed.

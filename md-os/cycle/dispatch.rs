@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
+use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use mdos_connectors::supervisor::Supervisors;
@@ -19,6 +20,10 @@ use crate::root::{Rescan, RescanSignal, shutdown};
 
 /// How often a busy cycle checks for a rescan signal.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// While jobs run, the channels are served this often, so that a long job holds up neither an alert nor an answer.
+const NOTIFY_INTERVAL: Duration = Duration::from_secs(60);
+/// A rescan stands for another cycle, which would have served them too.
+const NOTIFY_AFTER_RESCAN: Duration = Duration::from_secs(2);
 
 struct Dispatcher<'a> {
     cycle: &'a Cycle<'a>,
@@ -59,7 +64,10 @@ pub(super) fn until_idle(
     let mut idle_supervisors = Vec::<Supervisors>::new();
     let mut hand_offs = Vec::new();
     let mut scanned_at = Instant::now();
+    let mut notified_at = Instant::now();
+    let mut has_rescanned = false;
     std::thread::scope(|scope| {
+        let mut notifying: Option<ScopedJoinHandle<'_, ()>> = None;
         loop {
             let is_time = options.rescan.is_some_and(|period| scanned_at.elapsed() >= period.max(POLL_INTERVAL));
             if shutdown::is_requested() {
@@ -70,6 +78,7 @@ pub(super) fn until_idle(
                 }
                 dispatcher.rescan(true)?;
                 scanned_at = Instant::now();
+                has_rescanned = true;
                 // Ping on each rescan, so that a monitor does not mistake a long job for a dead mdos.
                 if let Some(url) = dispatcher.scan.heartbeat(root).filter(|_| only.is_none()) {
                     scope.spawn(move || heartbeat::ping(root, &url));
@@ -93,13 +102,18 @@ pub(super) fn until_idle(
                 scope.spawn(move || thread.run(cycle));
             }
 
-            let durable = cycle.recorder().reporter.take_durable();
-            for outcome in durable {
-                // An obstacle to publishing is shown as an error when the cycle ends.
-                if let Some(progress) = progress.filter(|_| outcome.code != Code::PublishBlocked) {
-                    progress.outcome(&outcome);
-                }
-                outcomes.push(outcome);
+            report(cycle, progress, outcomes);
+            let is_notifying = notifying.as_ref().is_some_and(|thread| !thread.is_finished());
+            let is_time = notified_at.elapsed() >= if has_rescanned { NOTIFY_AFTER_RESCAN } else { NOTIFY_INTERVAL };
+            if is_time
+                && !is_notifying
+                && only.is_none()
+                && !root.settings.notify.is_empty()
+                && !dispatcher.queue.is_empty()
+            {
+                notified_at = Instant::now();
+                has_rescanned = false;
+                notifying = Some(scope.spawn(|| notify_meanwhile(cycle)));
             }
             if dispatcher.queue.is_empty() && (!dispatcher.is_stale || shutdown::is_requested()) {
                 progress.inspect(|progress| progress.idle());
@@ -124,6 +138,32 @@ pub(super) fn until_idle(
         }
     })?;
     Ok(dispatcher.scan)
+}
+
+/// Passes on the outcomes that are durable.
+pub(super) fn report(cycle: &Cycle<'_>, progress: Option<&dyn Progress>, outcomes: &mut Vec<Outcome>) {
+    let durable = cycle.recorder().reporter.take_durable();
+    for outcome in durable {
+        // An obstacle to publishing is shown as an error when the cycle ends.
+        if let Some(progress) = progress.filter(|_| outcome.code != Code::PublishBlocked) {
+            progress.outcome(&outcome);
+        }
+        outcomes.push(outcome);
+    }
+}
+
+fn notify_meanwhile(cycle: &Cycle<'_>) {
+    let root = cycle.context.root;
+    let notifier = &cycle.options.notifier;
+    let served = notifier.collect_replies(cycle).and_then(|has_replies| {
+        if has_replies {
+            RescanSignal::of(&root.layout).send(None)?;
+        }
+        notifier.deliver(cycle)
+    });
+    if let Err(error) = served {
+        root.warn(&format!("notifications are put off until the jobs have ended: {error:#}"));
+    }
 }
 
 /// Leaves group commit, so that `HEAD` names the last entry.

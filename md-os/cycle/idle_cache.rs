@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
+use mdos_decide::notify;
 use mdos_decide::plan::Planner;
 use mdos_ledger::cache::foreign;
 use mdos_ledger::cache::{Stamp, StampTime};
@@ -115,6 +116,7 @@ impl IdleCache {
             let next = |planner: &Planner<'_>| planner.next_change(&scan.agenda());
             until = scan.with_planner(recorder, intent, next)?.map_or(until, |next| next.min(until));
         }
+        until = notify::next_message(&context.root.settings.notify, state, from).map_or(until, |next| next.min(until));
         // A folder swapped in since planning may hold files with old stamps, but the swap changes its parent's stamp.
         let above =
             paths.iter().flat_map(|path| path.ancestors().skip(1).take_while(|up| up.starts_with(&layout.workspace)));

@@ -9,7 +9,7 @@ use mdos_ledger::event::{Event, Invalid, Problem, Seen};
 use mdos_ledger::inbox::{Action, Inbox, InboxFile, InboxRequest};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Record, State};
-use mdos_ledger::{IntentId, WorkPath, parallel};
+use mdos_ledger::{Code, IntentId, WorkPath, parallel};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::listing::Listing;
 use mdos_workspace::policy::Policy;
@@ -96,8 +96,9 @@ pub(super) fn scan_and_take_in(
     workspace.problems.extend(refused);
     workspace.problems.extend(publish::late_writes(context));
     let problems = plan::problems(&workspace, &recorder.state, |problem| {
-        // Only a cycle that syncs with Git can tell whether a Git problem is gone.
+        // Only a cycle that syncs with Git can tell whether a Git problem is gone, and only a delivery that of a channel.
         problem.file == Problem::GIT
+            || problem.code == Code::ChannelFailing
             || problem.item.is_some()
                 && (has_unsettled_intent || WorkPath::new(&problem.file).is_ok_and(|note| unsettled.contains(&note)))
     });
@@ -169,7 +170,16 @@ pub(super) fn take_in_requests(
             &recorder.state,
             past.map_err(io::Error::other)?.as_ref(),
         ) {
-            Ok(steps) => recorder.record(steps).map(|()| taken.push(file))?,
+            Ok(steps) => {
+                if let Ok(InboxRequest { action: Action::Deliver { body, .. }, .. }) = &file.request
+                    && recorder.is_live()
+                    && !steps.is_empty()
+                {
+                    Objects::of(&layout.ledger).put_bytes(&body.0)?;
+                }
+                recorder.record(steps)?;
+                taken.push(file);
+            }
             Err(cause) => refused.push(Diagnostic::new(
                 layout.show(&file.path),
                 format!("this request is refused: {cause}"),

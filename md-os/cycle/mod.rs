@@ -41,7 +41,9 @@ pub use attempt::{Attempt, AttemptResult, Start, next_attempt_id, result_if_outd
 pub use dry_run::{DryRun, Snapshot};
 use idle_cache::IdleCache;
 pub use opening::NewSettings;
-pub use options::{Activity, Audience, CycleOptions, ItemInterpreter, Progress, RemoteRunner, StatusNoteKeeper};
+pub use options::{
+    Activity, Audience, CycleOptions, ItemInterpreter, Notifier, Progress, RemoteRunner, StatusNoteKeeper,
+};
 pub use recorder::{Recorder, session_start};
 use scan::Scan;
 
@@ -204,8 +206,16 @@ fn run_locked(
     if let Some(note) = status_note.filter(|_| options.only.is_none()) {
         summary.errors.extend(options.status_note.submit_ticks(&cycle, note).err().map(unusable));
     }
-    let last_scan =
-        dispatch::until_idle(&cycle, options.only.as_ref(), options.progress.as_deref(), &mut summary.outcomes)?;
+    let progress = options.progress.as_deref();
+    let mut last_scan = dispatch::until_idle(&cycle, options.only.as_ref(), progress, &mut summary.outcomes)?;
+    if options.only.is_none() && !shutdown::is_requested() {
+        // Replies are read after the work, so that a slow server delays no job, and each request is up to date.
+        if options.notifier.collect_replies(&cycle)? {
+            last_scan = dispatch::until_idle(&cycle, None, progress, &mut summary.outcomes)?;
+        }
+        options.notifier.deliver(&cycle)?;
+        dispatch::report(&cycle, progress, &mut summary.outcomes);
+    }
     if let Some(note) = status_note.filter(|_| !last_scan.workspace.is_absent) {
         summary.errors.extend(options.status_note.refresh(&cycle, note).err().map(unusable));
     }

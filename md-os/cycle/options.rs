@@ -31,6 +31,7 @@ pub struct CycleOptions {
     pub remote: Box<dyn RemoteRunner>,
     pub interpreter: Box<dyn ItemInterpreter>,
     pub status_note: Box<dyn StatusNoteKeeper>,
+    pub notifier: Box<dyn Notifier>,
 }
 
 /// Who reads what a command prints of its cycle.
@@ -93,4 +94,12 @@ pub trait StatusNoteKeeper: Sync {
     fn submit_ticks(&self, cycle: &Cycle<'_>, note: &Path) -> anyhow::Result<()>;
 
     fn refresh(&self, cycle: &Cycle<'_>, note: &Path) -> anyhow::Result<()>;
+}
+
+/// Talks to the channels of `notify`. A channel's failure is recorded, so each error is the ledger's.
+pub trait Notifier: Sync {
+    /// Puts a request in the inbox for each button that a person has pressed. Returns whether there was any.
+    fn collect_replies(&self, cycle: &Cycle<'_>) -> anyhow::Result<bool>;
+    /// Sends what is due.
+    fn deliver(&self, cycle: &Cycle<'_>) -> anyhow::Result<()>;
 }

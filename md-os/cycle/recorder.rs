@@ -14,6 +14,7 @@ use mdos_ledger::objects::Objects;
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, IntentId, OperationId, SessionId};
 use mdos_workspace::intent::Intent;
+use mdos_workspace::notify::Channel;
 
 use super::counted_runs::CountedRuns;
 use super::reporter::Reporter;
@@ -29,11 +30,12 @@ pub struct Recorder {
     journal: Option<Journal>,
     objects: Objects,
     clock: Clock,
+    channels: Vec<Channel>,
     /// Set by the first event, so that an idle cycle leaves no trace.
     session: Option<Digest>,
 }
 
-pub fn session_start(clock: &Clock) -> Event {
+pub fn session_start(clock: &Clock, channels: &[Channel]) -> Event {
     let now = clock.local();
     Event::SessionStart(SessionStart {
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -42,6 +44,7 @@ pub fn session_start(clock: &Clock) -> Event {
         utc_offset: now.offset().seconds(),
         now_given: clock.given().is_some(),
         reports: mdos_reports::EDITION,
+        channels: channels.iter().map(|channel| channel.id.clone()).collect(),
     })
 }
 
@@ -55,6 +58,7 @@ impl Recorder {
             journal,
             objects: Objects::of(&context.root.layout.ledger),
             clock: context.clock.clone(),
+            channels: context.root.settings.notify.clone(),
             session: None,
         }
     }
@@ -179,7 +183,7 @@ impl Recorder {
             return Ok(session);
         }
         let session = *self.session.insert(random()?);
-        self.append(session, session.into(), session_start(&self.clock)).map(|()| session)
+        self.append(session, session.into(), session_start(&self.clock, &self.channels)).map(|()| session)
     }
 
     fn append(&mut self, session: Digest, trace: OperationId, event: Event) -> io::Result<()> {

@@ -7,6 +7,7 @@ pub mod ending;
 mod fixture;
 pub mod gate;
 pub mod hold;
+pub mod notify;
 pub mod paths;
 pub mod plan;
 pub mod usage;

@@ -28,6 +28,11 @@ pub struct Answers {
 }
 
 impl JobRunner<'_> {
+    /// Whether anybody reads `$MDOS_RESULT`: the note that called the job, or the channels of `notify`.
+    pub(super) fn has_result(&self) -> bool {
+        self.job.due.values.note.is_some() || self.job.due.intent.contract.timing.notifies_when_done
+    }
+
     pub fn answers(&self) -> Answers {
         let read = |name: &str| {
             let file = Some(self.signal_file(name)).filter(|file| !file.is_symlink())?;
@@ -37,7 +42,7 @@ impl JobRunner<'_> {
         };
         let values = &self.job.due.values;
         Answers {
-            result: values.note.as_ref().and_then(|_| read(RESULT)).map(|text| shortened(&text)),
+            result: self.has_result().then(|| read(RESULT)).flatten().map(|text| shortened(&text)),
             move_to: values.item.as_ref().and_then(|_| read(MOVE_TO)),
         }
     }

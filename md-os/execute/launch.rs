@@ -59,7 +59,7 @@ impl JobRunner<'_> {
         let mut paths = vec![("MDOS_SKIP", self.signal_file("skip")), ("MDOS_USAGE", self.signal_file("usage"))];
         paths.extend(granted.memory.contains(&Access::Write).then(|| ("MDOS_REMEMBER", self.signal_file("remember"))));
         let values = &self.job.due.values;
-        paths.extend(values.note.as_ref().map(|_| ("MDOS_RESULT", self.signal_file(RESULT))));
+        paths.extend(self.has_result().then(|| ("MDOS_RESULT", self.signal_file(RESULT))));
         paths.extend(values.item.as_ref().map(|_| ("MDOS_MOVE_TO", self.signal_file(MOVE_TO))));
         if role == Role::Verify && !self.job.due.intent.contract.edits.is_empty() {
             fs::create_dir_all(self.stage.originals())?;
@@ -154,8 +154,9 @@ impl JobRunner<'_> {
     /// Writes the event, the context pack and the memory to files, if the job has them. Returns each file's variable.
     fn write_job_context(&self) -> io::Result<Vec<(&'static str, PathBuf)>> {
         let job_context = &self.clearance.job_context;
-        let event = self.job.due.occasion.facts.as_ref().map(|facts| format!("{}\n", serde_json::json!(facts)));
-        let mut files = Vec::new();
+        let event = self.job.due.occasion.facts.as_ref().map(|facts| format!("{}\n", facts.to_json()));
+        let mut files =
+            Vec::from_iter(self.job.due.values.delivery.as_ref().map(|_| ("MDOS_EVENT", self.stage.webhook_body())));
         for (variable, name, text) in [
             ("MDOS_EVENT", "event.json", &event),
             ("MDOS_CONTEXT", "context.txt", &job_context.context),
@@ -234,6 +235,8 @@ impl JobRunner<'_> {
             ("MDOS_SLOT", values.slot.clone()),
             ("MDOS_ITEM", values.item.as_ref().map(ToString::to_string)),
             ("MDOS_NOTE", values.note.as_ref().map(ToString::to_string)),
+            ("MDOS_DELIVERY", values.delivery.as_ref().and_then(|delivery| delivery.id.clone())),
+            ("MDOS_EVENT_TYPE", values.delivery.as_ref().and_then(|delivery| delivery.event.clone())),
         ];
         let variables = variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         let params = values

@@ -7,6 +7,7 @@ mod answers;
 mod blocked;
 mod blocks;
 mod built_in;
+pub mod command;
 pub mod conformance;
 mod connector;
 mod dropped;
@@ -35,6 +36,7 @@ use mdos_decide::hold::Hold;
 use mdos_decide::paths::{FileDigests, Resolved};
 use mdos_decide::plan::Due;
 use mdos_ledger::event::{Run, Started};
+use mdos_ledger::objects::Objects;
 use mdos_ledger::{Code, Reason, WorkPath};
 use mdos_workspace::intent::Block;
 use mdos_workspace::layout::Layout;
@@ -45,7 +47,7 @@ pub use failure::Failure;
 pub use log::Log;
 pub use read_back::{MAX_ARTIFACTS, ReadBackError, current_outputs};
 use secrets::Secrets;
-pub use secrets::{SourceError, fetch as fetch_secrets, value as fetch_secret};
+pub use secrets::{SecretError, SourceError, fetch as fetch_secrets, value as fetch_secret};
 pub use stage::{Stage, Stages, remove_tree};
 pub use transcript::{PinUpdate, Transcript};
 
@@ -140,6 +142,10 @@ impl<'a> JobRunner<'a> {
             return Err(Hold::InputChanged(path.clone()).into());
         }
         let layout = &job.host.context.root.layout;
+        if let Some(delivery) = &job.due.occasion.delivery {
+            let body = Objects::of(&layout.ledger).read(delivery.body);
+            body.and_then(|body| std::fs::write(stage.webhook_body(), body)).map_err(stage_failed)?;
+        }
         let runner = Self {
             clearance,
             stage,

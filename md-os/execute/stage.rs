@@ -99,6 +99,11 @@ impl Stage {
         self.beside("before")
     }
 
+    /// The body of the webhook that called the job.
+    pub fn webhook_body(&self) -> PathBuf {
+        self.beside("event.json")
+    }
+
     pub fn original(&self, path: &WorkPath) -> PathBuf {
         self.originals().join(path)
     }

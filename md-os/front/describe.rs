@@ -18,6 +18,7 @@ pub fn cause(occasion: &Occasion) -> String {
         .or(occasion.file.as_ref().map(|file| file.path.to_string()))
         .or(occasion.checkbox.as_ref().map(|item| format!("{}:{} ({})", item.key.note, item.line, item.text)))
         .or(occasion.agent.as_ref().map(|agent| format!("by {}", agent.source())))
+        .or(occasion.delivery.as_ref().and_then(|delivery| delivery.id.clone()))
         .or(caller);
     format!("{} {}", occasion.cause, about.unwrap_or_default()).trim_end().to_owned()
 }
@@ -83,6 +84,10 @@ pub fn entry(entry: &Entry) -> String {
             grant.expires
         ),
         Event::Rejected(rejected) => format!("{} {}", rejected.digest.short(), rejected.reason),
+        Event::Notified(sent) => format!("{}: {}", sent.channel, sent.title),
+        Event::NotifyFailed(failed) => format!("{}: {}", failed.channel, failed.reason),
+        Event::ButtonsMade(buttons) => format!("{}: for operation {}", buttons.channel, buttons.operation),
+        Event::Polled(polled) => polled.channel.to_string(),
         Event::Signed(signed) => signed.key.clone(),
         Event::Refused(refused) => refused.reason.clone(),
         Event::TailSetAside(tail) => format!("{} bytes of {}", tail.bytes, tail.file),

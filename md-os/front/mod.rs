@@ -5,6 +5,7 @@ mod describe;
 mod exit;
 mod json;
 mod mcp;
+mod period;
 pub mod term;
 mod watch;
 mod web;

@@ -103,6 +103,18 @@ impl<'a> GitSession<'a> {
 
     /// Commits, and pushes if syncing. Returns messages about any setup that is missing.
     pub fn finish(mut self) -> Result<Vec<String>> {
+        self.commit_and_push().map(|()| self.lacks)
+    }
+
+    /// Like [`Self::finish`], for a person who waits. The messages also cover all that was put off or blocked.
+    pub fn finish_now(mut self) -> Result<Vec<String>> {
+        self.commit_and_push()?;
+        let pulls = self.repositories.into_iter().filter_map(|(_, pulled)| pulled);
+        let blocked = pulls.filter_map(|pulled| if let Pulled::Blocked(why) = pulled { Some(why) } else { None });
+        Ok(self.lacks.into_iter().chain(self.put_off).chain(blocked).collect())
+    }
+
+    fn commit_and_push(&mut self) -> Result<()> {
         for (repository, pulled) in &self.repositories {
             if let Err(error) = commit::own_files(repository, &self.root.layout) {
                 self.put_off.push(warn(self.root, "commit", error));
@@ -119,6 +131,6 @@ impl<'a> GitSession<'a> {
             }
         }
         Delay::of(&self.root.layout).note(self.put_off.first());
-        Ok(self.lacks)
+        Ok(())
     }
 }

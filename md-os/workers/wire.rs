@@ -26,6 +26,9 @@ pub const VERSION: u32 = 1;
 pub const MAX_INLINE_BYTES: usize = 128 << 10;
 const MAX_PAYLOAD_BYTES: u64 = 128 << 20;
 
+/// The name of a webhook's body among the support files.
+pub const WEBHOOK_BODY: &str = "webhook-body";
+
 pub fn claim_key(offer: &Ticket) -> String {
     format!("claim.{offer}")
 }

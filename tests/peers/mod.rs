@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::harness::{eventually, lacks, lacks_namespaces, skips_without};
+use crate::harness::{Root, eventually, lacks, lacks_namespaces, skips_without};
 
 /// The `options` without which the small model may talk until its context is full.
 pub const ONE_SENTENCE: &str = "temperature: 0, stop: ['.']";
@@ -31,11 +31,26 @@ pub fn tools(name: &str) -> String {
     format!("tools: ['{0}/node_modules/.bin', '{0}']\n", path(name).display())
 }
 
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Makes `~/cert.pem` and `~/key.pem`, for `localhost`.
+pub fn certificate(root: &Root) {
+    let names = "-subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
+    let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ~/key.pem";
+    root.shell(&format!("openssl req -x509 {key} -out ~/cert.pem -days 2 {names}")).exits(0);
+}
+
 impl Running {
     /// `command` gets a free port.
     pub fn start(command: impl FnOnce(u16) -> Command) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let child = command(port).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let port = free_port();
+        Self::on(port, command(port))
+    }
+
+    pub fn on(port: u16, mut command: Command) -> Self {
+        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let running = Self { child, port };
         eventually("a server", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         running

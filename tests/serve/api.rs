@@ -228,3 +228,41 @@ fn metrics_count_and_keep_a_name_in_its_quotes() {
         assert!(manual.contains(&format!("`{name}")), "{name}");
     }
 }
+
+#[test]
+fn an_action_takes_no_query() {
+    let root = Root::new();
+    let served = Served::start(root.job("deploy", "params: {ref: {default: main}}\nverify: exit-code", "true"), "");
+    served.post("intents/deploy/run?ref=v9", json!({})).is(400).says("JSON body");
+    assert_eq!(super::inbox(&root), 0);
+}
+
+#[test]
+fn a_log_is_streamed_and_a_file_is_only_ever_a_download() {
+    let root = Root::new();
+    let script = format!("echo first; {}; echo last; echo '<script>' > 'out/a b.html'", crate::harness::PAUSE);
+    let cycle = root.job("a", "needs: {write: ['~/']}\noutputs: [out/a b.html]", &script).spawn("run-once");
+    let served = Served::start(root.wait_for("~/begun"), "");
+    let mut curl = root.command("curl");
+    curl.args(["-sSN", "-o"])
+        .arg(root.path("~/followed"))
+        .args(["-H", &format!("Authorization: Bearer {}", served.token)]);
+    let curl = curl.arg(format!("{}/api/v1/operations/a/log?follow=true", served.address)).spawn().unwrap();
+    crate::harness::eventually("the first line", || {
+        root.has("~/followed") && root.read("~/followed").contains("first")
+    });
+    root.write("~/go", "");
+    [curl, cycle].into_iter().for_each(|process| drop(crate::harness::finish(process).exits(0)));
+    assert_eq!(root.read("~/followed"), "--- run\nfirst\nlast\n");
+    assert_eq!(served.api("operations/a/files")["files"][0]["path"], "out/a b.html");
+    let file = served
+        .get("/api/v1/operations/a/file?path=out/a+b.html")
+        .is(200)
+        .says("attachment")
+        .says("application/octet-stream");
+    assert_eq!(file.body, "<script>\n");
+    served.get("/api/v1/operations/a/file?path=../mdos.yaml").is(404);
+    served.get("/api/v1/operations/a/log?attempt=2").is(404);
+    assert_eq!(served.api("runs?state=failed,unknown")["runs"], json!([]));
+    served.get("/api/v1/runs?state=sad").is(400);
+}

@@ -3,6 +3,7 @@
 mod api;
 mod browser;
 mod guards;
+mod hooks;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -11,6 +12,7 @@ use std::process::Child;
 use serde_json::Value;
 
 use crate::harness::Root;
+pub use browser::{lacks_browser, tell};
 
 /// It ends with its test.
 pub struct Served {
@@ -18,6 +20,8 @@ pub struct Served {
     pub url: String,
     pub address: String,
     pub token: String,
+    /// The address at which webhooks are served.
+    pub hooks: String,
 }
 
 pub struct Reply {
@@ -34,11 +38,32 @@ impl Served {
         let said: Value = serde_json::from_str(&line).expect(&line);
         let text = |member: &str| said[member].as_str().map(str::to_owned);
         let token = text("token").unwrap_or_else(|| root.read(&text("token_file").unwrap()).trim().to_owned());
-        Self { child, url: text("url").unwrap(), address: text("base").unwrap().replace("http://", ""), token }
+        Self {
+            child,
+            url: text("url").unwrap(),
+            address: text("base").unwrap().replace("http://", ""),
+            token,
+            hooks: text("hooks").unwrap().replace("http://", ""),
+        }
     }
 
     pub fn raw(&self, request: &str) -> Reply {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
+        Self::raw_at(&self.address, request)
+    }
+
+    /// Calls a webhook. Each of `headers` ends its line.
+    pub fn hook(&self, id: &str, headers: &str, body: &str) -> Reply {
+        let length = body.len();
+        Self::raw_at(
+            &self.hooks,
+            &format!(
+                "POST /hooks/{id} HTTP/1.1\r\nHost: any.example\r\nContent-Length: {length}\r\n{headers}\r\n{body}"
+            ),
+        )
+    }
+
+    fn raw_at(address: &str, request: &str) -> Reply {
+        let mut stream = TcpStream::connect(address).unwrap();
         let mut text = String::new();
         stream.write_all(request.as_bytes()).unwrap();
         stream.read_to_string(&mut text).unwrap();

@@ -174,6 +174,9 @@ impl Ending<'_> {
             let has_ended = self.is("done", job) || may_be_unknown && self.is("unknown", job) || has_conflicted;
             ensure!(has_ended, "`{job}` did not get done");
         }
+        let is_told = self.world.effects.iter().any(|effect| effect.starts_with("told "));
+        ensure!(self.state.channels.all.is_empty() || is_told, "the channel was never told of `liar`");
+        ensure!(self.state.channels.all.values().all(|channel| channel.queue.is_empty()), "a notice is left unsent");
         for open in self.state.open_operations() {
             let needs_person = matches!(open.state(), WorkState::Unknown | WorkState::AwaitingApproval);
             ensure!(needs_person, "`{}` is left open: {}", open.intent, open.reason());

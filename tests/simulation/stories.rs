@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 
 use mdos_ledger::disk::Step;
+use mdos_ledger::inbox::{Action, Body, InboxRequest};
+use mdos_ledger::line::Head;
+use mdos_ledger::{Digest, IntentId};
 
 use super::disk::Disk;
 use super::rig::{Fault, Rig};
@@ -172,8 +175,29 @@ pub const UNDO_EDITS: Story = Story {
     due: &["tidy"],
 };
 
-pub const ALL: [&Story; 11] =
-    [&EDITS, &UNDO_EDITS, &QUEUE, &NFS, &CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
+/// The call of a webhook is in the inbox, and a channel is to be told of a job that is unverified.
+pub const NOTIFY: Story = Story {
+    name: "notify",
+    jobs: &["hooked", "liar"],
+    prelude: |rig| {
+        let channel = "notify: [{command: 'grep -q liar && echo did told $(date +%s%N) >> ~/tape; true'}]\n";
+        rig.root.write("mdos.yaml", rig.root.read("mdos.yaml") + channel);
+        rig.root.write("workspace/policies/hook.md", format!("{HEADER}| allow | `webhook` | run | `hooked` |\n"));
+        let action = Action::Deliver {
+            intent: IntentId::new("hooked").unwrap(),
+            id: None,
+            event: None,
+            body: Body(b"sent".to_vec()),
+        };
+        let call = InboxRequest { v: 1, id: Digest::of("call").into(), answers: Head::NONE, ledger: None, action };
+        rig.root.write("ledger/inbox/1-call.json", call.text().unwrap());
+    },
+    acts: &[Mdos("run-once")],
+    due: &["hooked"],
+};
+
+pub const ALL: [&Story; 12] =
+    [&NOTIFY, &EDITS, &UNDO_EDITS, &QUEUE, &NFS, &CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
 
 /// It marks damaged bytes, which must be kept like a person's.
 const DAMAGED: &str = "typed into the ledger";
@@ -196,6 +220,9 @@ fn add(root: &Root, job: &str) {
             root.write("workspace/lost.md", "- [ ] [run:: lost]\n").intent(job, &write("when: manual"), &blocks)
         }
         "make" => root.job(job, "outputs: out/new/made", "echo made > out/new/made"),
+        "hooked" => {
+            root.job(job, "webhook: {secret: S, signature: bearer}\noutputs: out/hooked", "cp $MDOS_EVENT out/hooked")
+        }
         "tail" => root.job(job, "outputs: out/tail", "echo tail > out/tail"),
         "stamp" => root.job(job, "when: manual\noutputs: out/stamp", "echo $MDOS_IDEMPOTENCY_KEY > out/stamp"),
         "log" => root.write("workspace/log.md", "typed first\n").job(

@@ -183,3 +183,24 @@ fn a_job_on_a_worker_is_followed_and_what_it_made_is_kept_when_it_fails() {
     assert_eq!(root.mdos("logs a").stdout, "--- run\nfirst\nlast\n");
     assert_eq!(root.mdos("show a out/a").stdout, "half\n");
 }
+
+#[test]
+fn the_body_of_a_webhook_reaches_a_worker() {
+    let Some(site) = Site::new() else { return };
+    let _worker = site.worker("one", 1);
+    let root = site.job("a", "webhook: {secret: HOOK, signature: bearer}\noutputs: out/a", "cp $MDOS_EVENT out/a");
+    root.write("mdos.yaml", root.read("mdos.yaml") + "secrets: {HOOK: {command: echo open-sesame}}");
+    root.write("workspace/policies/hook.md", format!("{}| allow | `webhook` | run | `a` |", crate::harness::HEADER));
+    Served::start(root, "").hook("a", "Authorization: Bearer open-sesame\r\n", "the body").is(202);
+    assert_eq!(root.wait_for("workspace/out/a").read("workspace/out/a"), "the body");
+}
+
+#[test]
+fn the_page_shows_a_worker_at_work_with_its_log() {
+    let Some(site) = Site::new().filter(|_| !crate::serve::lacks_browser()) else { return };
+    let _worker = site.worker("one", 1);
+    let root = site.job("a", WRITES_HOME, &format!("echo far away; {PAUSE}"));
+    let _cycle = site.cycle();
+    root.link("~/far", site.far.wait_for("~/begun").path("~/").to_str().unwrap());
+    crate::serve::tell("workers", root);
+}

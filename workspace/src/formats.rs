@@ -74,7 +74,7 @@ fn references(schema: &Json, all: &Json, used: &mut BTreeSet<String>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{agents, budget, intent, manifest, models, policy, server, settings, workers};
+    use crate::{agents, budget, intent, manifest, models, notify, policy, server, settings, workers};
 
     #[test]
     fn each_schema_has_the_keys_that_its_reader_has() {
@@ -92,6 +92,7 @@ mod tests {
             ("settings", "/$defs/nats", workers::OF_NATS.known),
             ("settings", "/$defs/worker", workers::OF_WORKER.known),
             ("settings", "/$defs/model", models::KEYS.known),
+            ("settings", "/$defs/channel", notify::KEYS.known),
         ] {
             let schema = schema(name, &[]);
             let keys = schema.pointer(place).unwrap()["properties"].as_object().unwrap().keys().map(String::as_str);

@@ -17,6 +17,13 @@ intent:
     each: {description: "In place of `when`: one run for each file that matches", $ref: "#/$defs/texts"}
     move_to: {description: The folder into which the file of an `each` moves, $ref: "#/$defs/text"}
     lock: {description: Intents with the same lock do not run at once, $ref: "#/$defs/text"}
+    notify: {description: "`done` also sends each result to the channels of `notify`", const: done}
+    webhook:
+      description: Lets `POST /hooks/ID` run it
+      type: object
+      additionalProperties: false
+      required: [secret, signature]
+      properties: {secret: {$ref: "#/$defs/variable"}, signature: {enum: [github, bearer]}}
     settle: {description: How long the file of an `each` must have been still, $ref: "#/$defs/duration"}
     enabled: {description: "`false` pauses it", $ref: "#/$defs/flag"}
     connector: {description: "`shell`, `files`, `http`, `llm`, `mcp`, `agent`, or one in connectors/", $ref: "#/$defs/text"}
@@ -82,8 +89,8 @@ policy:
     daily: {description: Totals for a day, $ref: "#/$defs/daily"}
     approvers: {description: The SSH public keys whose decisions count, $ref: "#/$defs/texts"}
     decide_from:
-      description: "`note` lets a tick in the status note decide"
-      anyOf: [{const: note}, {type: array, items: {const: note}}]
+      description: "`note` lets a tick in the status note decide, and `ntfy` a button in a notification"
+      anyOf: [{enum: [note, ntfy]}, {type: array, items: {enum: [note, ntfy]}}]
 
 connector:
   title: The front matter of an mdos connector or MCP server
@@ -140,6 +147,10 @@ settings:
     ignore: {description: Globs that are neither scanned nor watched, $ref: "#/$defs/texts"}
     tools: {description: "More folders of programs, which every job can read", $ref: "#/$defs/texts"}
     heartbeat: {description: Gets a GET after each sound cycle, type: string, pattern: "^https?://"}
+    notify:
+      description: The channels that are told when something needs a person
+      anyOf: [{$ref: "#/$defs/channel"}, {type: array, maxItems: 20, items: {$ref: "#/$defs/channel"}}]
+    remind: {description: How often the channels are told again of what is still open, $ref: "#/$defs/duration"}
     secrets:
       description: Where each secret comes from
       type: object
@@ -157,6 +168,23 @@ settings:
       type: object
       additionalProperties: false
       properties: {logs: {$ref: "#/$defs/duration"}, objects: {$ref: "#/$defs/duration"}, segments: {$ref: "#/$defs/duration"}}
+
+channel:
+  type: object
+  additionalProperties: false
+  properties:
+    ntfy: {description: "The address of an ntfy topic, or a secret that holds it", type: [string, object]}
+    token: {description: The secret with the ntfy token, type: [string, object]}
+    reply: {description: "The topic to which buttons post; by default TOPIC-replies", type: [string, object]}
+    reply_token: {description: The secret with a token that each button carries, type: [string, object]}
+    mail: {description: The recipients, $ref: "#/$defs/texts"}
+    smtp: {description: "`smtps://USER@HOST` or `smtp://USER@HOST`, or a secret that holds it", type: [string, object]}
+    password: {description: The secret with the mail password, type: [string, object]}
+    from: {description: The sender, type: string}
+    webhook: {description: "The address of a Slack, Discord or Mattermost hook, or a secret that holds it", type: [string, object]}
+    command: {description: A program that gets the message on standard input, $ref: "#/$defs/texts"}
+    ca: {description: A file of the certificates to trust, type: string}
+    remind: {description: In place of the root's `remind`, $ref: "#/$defs/duration"}
 
 text: {type: [string, number, boolean]}
 texts: {anyOf: [{$ref: "#/$defs/text"}, {type: array, maxItems: 1000, items: {$ref: "#/$defs/text"}}]}

@@ -28,6 +28,7 @@ pub mod manifest;
 pub mod memory;
 pub mod models;
 mod note;
+pub mod notify;
 pub mod pack;
 pub mod policy;
 pub mod scan;

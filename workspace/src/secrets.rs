@@ -37,15 +37,19 @@ pub(crate) fn source(value: &Node) -> Result<Secret, Fault> {
     }
     let fields = Fields::of(value, &Keys { known: &["env", "file", "command"] })?;
     let text = |key| fields.read(key, |node| node.text().map(str::to_owned));
-    let command = fields.read("command", |node| match node.value {
-        Value::Scalar { .. } => Ok(vec!["sh".to_owned(), "-c".to_owned(), node.text()?.to_owned()]),
-        _ => node.each(|word| word.verbatim().map(str::to_owned)),
-    });
-    let command = command?.filter(|words| !words.is_empty()).map(Secret::Command);
+    let command = fields.read("command", command)?.filter(|words| !words.is_empty()).map(Secret::Command);
     let mut sources = [text("env")?.map(Secret::Env), text("file")?.map(Secret::File), command].into_iter().flatten();
     match (sources.next(), sources.next()) {
         (Some(secret), None) => Ok(secret),
         _ => Err(value.fault("a secret has one source", fix)),
+    }
+}
+
+/// A list of words, or one line for `sh`.
+pub(crate) fn command(node: &Node) -> Result<Vec<String>, Fault> {
+    match node.value {
+        Value::Scalar { .. } => Ok(vec!["sh".to_owned(), "-c".to_owned(), node.text()?.to_owned()]),
+        _ => node.each(|word| word.verbatim().map(str::to_owned)),
     }
 }
 

@@ -12,6 +12,7 @@ use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
 use crate::intent::work_path;
 use crate::models::{self, Models};
+use crate::notify::{self, Channel};
 use crate::scan::is_note;
 use crate::secrets::{self, Secret};
 use crate::source::Source;
@@ -25,7 +26,7 @@ pub const MAX_JOBS: u32 = 256;
 pub(crate) const KEYS: Keys = Keys {
     known: &[
         "workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets", "models", "resolve_items",
-        "signing_key", "retention", "nats", "worker", "status_note", "plain_checkboxes",
+        "signing_key", "retention", "nats", "worker", "status_note", "plain_checkboxes", "notify", "remind",
     ],
 };
 
@@ -37,6 +38,7 @@ pub struct Settings {
     pub ignore: Vec<Glob>,
     pub tools: Vec<String>,
     pub heartbeat: Option<String>,
+    pub notify: Vec<Channel>,
     pub secrets: BTreeMap<String, Secret>,
     pub models: Models,
     /// The agent that is asked what a `#mdos` item means, if no phrase fits it.
@@ -85,6 +87,8 @@ impl Settings {
         let fields = Fields::collect(&node, &KEYS, false, &mut faults);
         faults.extend(fields.invalid_bytes(&source));
         let owned = |node: &Node| node.text().map(str::to_owned);
+        let secrets = fields.take("secrets", &mut faults, secrets::read).unwrap_or_default();
+        let remind = fields.take("remind", &mut faults, Node::duration);
         let settings = Self {
             workspace: fields.take("workspace", &mut faults, owned),
             timezone: fields.take("timezone", &mut faults, timezone),
@@ -92,7 +96,8 @@ impl Settings {
                 url if url.starts_with("https://") || url.starts_with("http://") => Ok(url.to_owned()),
                 _ => Err(node.fault("this is not a web address", "start it with `https://`")),
             }),
-            secrets: fields.take("secrets", &mut faults, secrets::read).unwrap_or_default(),
+            notify: fields.take("notify", &mut faults, |node| notify::read(node, &secrets, remind)).unwrap_or_default(),
+            secrets,
             models: fields.take("models", &mut faults, models::read).unwrap_or_default(),
             resolve_items: fields
                 .take("resolve_items", &mut faults, |node| match node.boolean() {

@@ -111,7 +111,7 @@ impl Work {
         ["date", "slot", "item"].into_iter().filter_map(move |name| Some((name, value(name)?)))
     }
 
-    /// The facts that a handler is called with, as JSON.
+    /// The facts that a handler is called with, as JSON, or the body of a webhook.
     pub fn event(&self) -> Option<String> {
         std::fs::read_to_string(std::env::var_os("MDOS_EVENT")?).ok()
     }
@@ -140,9 +140,9 @@ pub(super) fn ending(path: impl AsRef<std::path::Path>) -> String {
 pub(super) fn locate(file: &NamedFile) -> Result<PathBuf, Failure> {
     match file {
         NamedFile::Input(path) => Ok(path.as_ref().to_owned()),
-        NamedFile::Event => std::env::var_os("MDOS_EVENT")
-            .map(PathBuf::from)
-            .ok_or_else(|| Failure::permanent("there is no `$MDOS_EVENT`, since this run is not a handler's")),
+        NamedFile::Event => std::env::var_os("MDOS_EVENT").map(PathBuf::from).ok_or_else(|| {
+            Failure::permanent("there is no `$MDOS_EVENT`, since this run is neither a handler's nor a webhook's")
+        }),
     }
 }
 

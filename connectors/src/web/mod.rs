@@ -19,7 +19,7 @@ use ureq::unversioned::transport::{ConnectionDetails, Connector, DefaultConnecto
 use ureq::{Agent, Error, Proxy};
 
 pub use answer::Answer;
-pub use tls::{system_trust, trust};
+pub use tls::{system_bundle, system_trust, trust};
 
 use crate::failure::{Failure, Retry, SideEffect};
 

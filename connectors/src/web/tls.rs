@@ -21,6 +21,11 @@ pub fn trust(pem: &[u8]) -> Option<TlsConfig> {
     (!certificates.is_empty()).then(|| config(RootCerts::new_with_certs(&certificates)))
 }
 
+/// The machine's certificates, as PEM.
+pub fn system_bundle() -> Option<Vec<u8>> {
+    BUNDLES.iter().find_map(|path| std::fs::read(path).ok())
+}
+
 /// The machine's bundle, or else Mozilla's, which is inside the binary.
 pub fn system_trust() -> TlsConfig {
     BUNDLES.iter().find_map(|path| trust(&std::fs::read(path).ok()?)).unwrap_or_else(|| config(RootCerts::WebPki))

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{When, WorkState};
 use crate::occasion::{Checkbox, ItemKey};
 use crate::schema::{Day, Time};
-use crate::{Code, Digest, IntentId, OperationId, WorkPath};
+use crate::{ChannelId, Code, Digest, IntentId, OperationId, WorkPath};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionStart {
@@ -23,6 +23,9 @@ pub struct SessionStart {
     /// The edition of the reports. Edition 1 adds `memory.md` and `boot.md`. Older ledgers keep their set of reports.
     #[serde(default)]
     pub reports: u32,
+    /// The channels of `notify`. What needs a person from here on is queued for each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub channels: Vec<ChannelId>,
 }
 
 /// The machine that writes the journal.
@@ -80,6 +83,11 @@ impl Problem {
     /// The `file` of a problem with syncing.
     pub const GIT: &str = ".git";
 
+    /// The `file` of a problem with a channel of `notify`.
+    pub fn file_of(channel: &ChannelId) -> String {
+        format!("mdos.yaml#{channel}")
+    }
+
     /// Gives an entry of the first release, which recorded no codes, the code that a scan would give it today.
     pub(crate) fn with_code(&self) -> Self {
         let code = match self.code {
@@ -124,6 +132,9 @@ pub struct Seen {
     pub on_failure: Option<IntentId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_recovery: Option<IntentId>,
+    /// `notify: done`
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub notifies_when_done: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

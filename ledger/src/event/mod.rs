@@ -5,6 +5,7 @@ mod changes;
 mod cycle;
 mod decision;
 mod memory;
+mod notification;
 mod operation;
 mod spending;
 mod tool;
@@ -20,6 +21,7 @@ pub use changes::*;
 pub use cycle::*;
 pub use decision::*;
 pub use memory::*;
+pub use notification::*;
 pub use operation::*;
 pub use spending::*;
 pub use tool::*;
@@ -149,6 +151,13 @@ events! {
     "request.signed" => Signed(Signed),
     /// A decision came too late, or without the signature that it needs.
     "request.refused" => Refused(Refused),
+    /// A channel has taken a message.
+    "notification.sent" => Notified(Notified),
+    "notification.failed" => NotifyFailed(NotifyFailed),
+    /// Durable before the buttons are sent.
+    "notification.buttons" => ButtonsMade(Buttons),
+    /// A channel's replies can be read again.
+    "notification.polled" => Polled(Polled),
 }
 
 impl Event {
@@ -157,7 +166,8 @@ impl Event {
         match self {
             SessionStart(_) | SessionEnd(_) | TailSetAside(_) | ProblemFound(_) | ProblemCleared(_) | Signed(_)
             | Refused(_) | Gap(_) | Repaired(_) | TakenOver(_) | Collected(_) | ToolPinned(_) | ToolChanged(_)
-            | Retired(_) | Packed(_) | Asked(_) | Replied(_) | Interpreted(_) | Drafted(_) | Adopted(_) => None,
+            | Retired(_) | Packed(_) | Asked(_) | Replied(_) | Interpreted(_) | Drafted(_) | Adopted(_)
+            | Notified(_) | NotifyFailed(_) | ButtonsMade(_) | Polled(_) => None,
             Remembered(e) => e.intent.as_ref(),
             Doubted(e) => Some(&e.intent),
             Undoing(e) => Some(&e.intent),

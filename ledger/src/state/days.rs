@@ -47,7 +47,7 @@ pub struct Outcome {
     pub needs_person: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub enum Subject {
     Intent(IntentId),
     File(String),

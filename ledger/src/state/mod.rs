@@ -3,10 +3,13 @@
 mod agents;
 mod approvals;
 mod changes;
+mod channels;
 mod checkboxes;
 mod days;
 mod decisions;
 mod memory;
+mod notices;
+mod operations;
 mod possibly_executed;
 mod proposals;
 mod record;
@@ -28,21 +31,23 @@ use jiff::tz::Offset;
 pub use agents::{Interpretation, Readings};
 pub use approvals::{Approval, Approvals};
 pub use changes::{ChangeProgress, EditedFile};
+pub use channels::{Channel, Channels, IssuedButtons, Outage};
 pub use checkboxes::{Checkboxes, DoneLine, PendingTick, Tick};
 pub use days::{Day, Days, Outcome, Subject};
 pub use memory::{Kept, Memory, Recalled};
+pub use notices::{Notice, NoticeKind, Notices};
 pub use possibly_executed::PossiblyExecuted;
 pub use proposals::{Author, Proposals};
 pub use record::{Call, Record, RunCounters, Wait};
-pub use spending::{Spending, Totals};
+pub use spending::{IntentTotals, Spending, Totals};
 pub use status::WorkStatus;
 pub use tools::{Pin, Tools};
 pub use unreported::Unreported;
 
 use crate::chain::{End, Ledger, Untrusted};
-use crate::event::{Appended, Basis, Committed, Event, Problem, Runner, Seen, Started, Undoing, WorkState};
+use crate::event::{Basis, Event, Problem, Runner, Seen, Started, Undoing, WorkState};
 use crate::line::{Entry, Head};
-use crate::occasion::{Alert, Cause};
+use crate::occasion::Alert;
 use crate::operation::{Operation, Phase};
 use crate::text::count;
 use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
@@ -100,6 +105,8 @@ pub struct State {
     pub requests: Requests,
     pub days: Days,
     pub unreported: Unreported,
+    pub notices: Notices,
+    pub channels: Channels,
 }
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -161,7 +168,9 @@ impl State {
             let needs_person = state.needs_person();
             Some(Outcome { at, subject, operation: None, state, reason: reason.to_owned(), code, needs_person })
         };
-        let outcome = match entry.event.as_ref()? {
+        let event = entry.event.as_ref()?;
+        let mut is_of_operation = false;
+        let outcome = match event {
             Event::SessionStart(session) => {
                 self.timezone = session.timezone.clone();
                 self.utc_offset = session.utc_offset;
@@ -264,13 +273,9 @@ impl State {
             | Event::Withdrawn(_)
             | Event::Cancelling(_)
             | Event::Refused(_)) => {
-                let (state, reason) = self.take_decision(entry, event)?;
-                note(
-                    event.intent().cloned().map_or(Subject::File("ledger/inbox".into()), Subject::Intent),
-                    state,
-                    reason.code,
-                    &reason.text,
-                )
+                let subject = event.intent().cloned().map_or(Subject::File("ledger/inbox".into()), Subject::Intent);
+                self.take_decision(entry, event)
+                    .and_then(|(state, reason)| note(subject, state, reason.code, &reason.text))
             }
             event @ (Event::TakenOver(_)
             | Event::Repaired(_)
@@ -299,13 +304,26 @@ impl State {
             | Event::Cancelled(_)
             | Event::Interrupted(_)
             | Event::Reconciling(_)
-            | Event::Resolved(_)) => self.advance(entry, event, at),
+            | Event::Resolved(_)) => {
+                is_of_operation = true;
+                self.advance(entry, event, at)
+            }
             event @ (Event::ChangesBegun(_) | Event::ChangeApplied(_) | Event::ChangeConflicted(_)) => {
                 self.take_change_step(&entry.trace, event);
                 None
             }
-            Event::SessionEnd(_) | Event::Gap(_) | Event::Collected(_) => None,
-        }?;
+            Event::SessionEnd(_)
+            | Event::Gap(_)
+            | Event::Collected(_)
+            | Event::Notified(_)
+            | Event::NotifyFailed(_)
+            | Event::ButtonsMade(_)
+            | Event::Polled(_) => None,
+        };
+        if !is_of_operation {
+            self.note_for_channels(entry, event, outcome.as_ref());
+        }
+        let outcome = outcome?;
         if outcome.operation.is_none() && outcome.needs_person {
             self.alert(&outcome);
         }
@@ -433,135 +451,6 @@ impl State {
             record.last_alert_seq = session_seq;
         }
         record.see(seen, at);
-    }
-
-    fn advance(&mut self, entry: &Entry, event: &Event, at: DateTime) -> Option<Outcome> {
-        let intent = event.intent()?;
-        let asked_before =
-            self.open_operation(intent, &entry.trace).filter(|open| open.terms().is_some()).map(Operation::bare_reason);
-        let operation = self.record(intent).advance(entry, event, intent, at);
-        if !matches!(event, Event::ResultHeld(_)) {
-            self.memory.settle(&entry.trace, matches!(event, Event::Committed(_)));
-        }
-        if let Some(run) =
-            operation.run().or(if let Event::Interrupted(ended) = event { Some(&ended.run) } else { None })
-        {
-            self.spending.settle(&operation.id, run);
-        }
-        match event {
-            Event::Started(started) => {
-                self.spending.start(&operation.id, started, at.date());
-                self.possibly_executed
-                    .get_mut(intent)
-                    .into_iter()
-                    .for_each(|possibly_executed| possibly_executed.start(&operation.id, started));
-            }
-            // Do not report a pending approval again when only its inputs have changed.
-            Event::Held(held) if asked_before.as_ref() == Some(&held.reason) => return None,
-            Event::Requested(requested) => {
-                self.requests.insert(&entry.trace);
-                // Match a handler call by the entry that caused it. Its id derives from a hash, which a repair may
-                // change.
-                if let Some(facts) = &requested.occasion.facts {
-                    self.intents
-                        .values_mut()
-                        .for_each(|owner| owner.calls.retain(|call| call.facts.first.seq != facts.first.seq));
-                }
-            }
-            Event::Appended(Appended { path, edit: Some(edit), .. }) => {
-                let before = self.unowned.remove(path);
-                let added = operation.artifacts().find(|made| made.path == *path);
-                let before = before.filter(|(digest, _)| *digest == edit.before).map(|(_, basis)| basis);
-                let basis = added.filter(|_| before.is_some() || edit.before == Digest::of("")).map(|made| made.basis);
-                self.unowned.extend(basis.and(basis.max(before)).map(|basis| (path.clone(), (edit.after, basis))));
-            }
-            Event::Resolved(resolved) => self.requests.insert(&resolved.request),
-            Event::Committed(committed) => self.note_provenance(&operation, committed),
-            // A moved file keeps its basis and its authors, so a proposal in it stays a proposal.
-            Event::Published(published) => {
-                self.changing.remove(&entry.trace);
-                if let Some((item, to)) = operation.occasion.item().zip(published.moved_to.as_ref()) {
-                    self.proposals.follow_note(&item.path, to);
-                    for moves in operation.committed().into_iter().flat_map(|committed| &committed.moves) {
-                        let author = Author { intent: intent.clone(), basis: Basis::Observed };
-                        self.proposals.note_lines(to, &moves.proposes, &author);
-                    }
-                    self.edited.extend(self.edited.get(&item.path).map(|edited| (to.clone(), edited.clone())));
-                    self.artifacts.extend(self.artifacts.get(&item.path).map(|made| (to.clone(), made.clone())));
-                    self.artifacts.entry(item.path.clone()).and_modify(|made| made.left = None);
-                    self.appended.extend(self.appended.get(&item.path).map(|authors| (to.clone(), authors.clone())));
-                }
-            }
-            _ => {}
-        }
-        let cause = operation.occasion.cause;
-        let state = match &operation.phase {
-            // Report an automatic cancellation only if a person requested the operation.
-            Phase::Ended(WorkState::Cancelled, _) if !cause.is_persons() && !operation.is_cancelled => return None,
-            Phase::Ended(state, _) => *state,
-            Phase::Held(held) => held.state,
-            Phase::ResultHeld(_) => operation.state(),
-            _ if !operation.is_open() || matches!(event, Event::Interrupted(_)) => operation.state(),
-            _ => return None,
-        };
-        let subject = Subject::Intent(intent.clone());
-        let needs_person = operation.needs_person();
-        let outcome = Outcome {
-            at,
-            subject,
-            operation: Some(operation.id.clone()),
-            state,
-            reason: operation.reason(),
-            code: operation.code(),
-            needs_person,
-        };
-        let flagged = &mut self.record(intent).flagged;
-        if !needs_person {
-            *flagged = flagged.filter(|_| !matches!(operation.state(), WorkState::Done | WorkState::Idle));
-        } else if (flagged.replace(state) != Some(state) || matches!(cause, Cause::Item | Cause::Checkbox))
-            && !matches!(cause, Cause::Attention | Cause::Accept)
-        {
-            // `Attention` runs raise no alerts, or two `when: attention` intents could trigger each other forever.
-            self.alert(&outcome);
-        }
-        Some(outcome)
-    }
-
-    /// Records provenance at the commit, since a crash may leave a file published without `operation.published`.
-    fn note_provenance(&mut self, operation: &Operation, committed: &Committed) {
-        for artifact in committed.artifacts.iter().filter(|artifact| !artifact.spares_existing) {
-            let accepted = self.artifacts.get(&artifact.path).filter(|_| operation.occasion.cause == Cause::Accept);
-            let Some(started) = accepted.map(|made| &made.started).or(operation.started.as_ref()).cloned() else {
-                return;
-            };
-            let path = artifact.path.clone();
-            let intent = operation.intent.clone();
-            self.proposals.note(artifact, &intent);
-            if artifact.basis == Basis::Stated {
-                self.edited.remove(&path);
-            }
-            if artifact.append.is_some() {
-                self.appended.entry(path).or_default().insert(intent);
-            } else {
-                self.unowned.remove(&path);
-                let sha256 = artifact.sha256;
-                let basis = artifact.basis;
-                let at = operation.updated;
-                self.artifacts.insert(
-                    path,
-                    Provenance {
-                        intent,
-                        sha256,
-                        basis,
-                        at,
-                        executable: artifact.executable,
-                        left: Some(sha256),
-                        is_earlier_artifact: false,
-                        started,
-                    },
-                );
-            }
-        }
     }
 
     fn alert(&mut self, outcome: &Outcome) {

@@ -43,6 +43,8 @@ fn work_keys(
     let by_occasion = match (occasion.key(), occasion.item()) {
         (Some(key), _) => Some(Work::Line(key.what)),
         (_, Some(file)) => Some(Work::File(file.path.clone(), file.sha256)),
+        // Each call of a webhook is work of its own, which its operation's id identifies.
+        _ if occasion.cause == Cause::Webhook => None,
         _ => (!occasion.cause.is_persons()).then_some(Work::Trigger(occasion.cause)),
     };
     [operation.cloned().map(Work::Operation), once_key.map(Work::Value), by_occasion].into_iter().flatten()

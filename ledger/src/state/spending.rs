@@ -24,6 +24,7 @@ pub struct Spending {
     /// What each intent last said that it spent.
     reported: BTreeMap<IntentId, Amounts>,
     running: BTreeMap<OperationId, Reservation>,
+    in_all: BTreeMap<IntentId, IntentTotals>,
 }
 
 /// One day's totals. `runs` counts the attempts that have started, and the other fields those that have ended.
@@ -34,6 +35,14 @@ pub struct Totals {
     pub cost: Amount,
     /// Some of it is an estimate.
     pub estimated: bool,
+}
+
+/// The sums over all the recorded attempts of one intent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
+pub struct IntentTotals {
+    pub duration_ms: u64,
+    pub tokens: Amount,
+    pub cost: Amount,
 }
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -49,6 +58,15 @@ struct Reservation {
 impl Spending {
     pub fn on(&self, day: Date) -> Totals {
         self.days.get(&day).copied().unwrap_or_default()
+    }
+
+    /// Each day on which something ran, the oldest first.
+    pub fn days(&self) -> impl DoubleEndedIterator<Item = (Date, Totals)> {
+        self.days.iter().map(|(day, totals)| (*day, *totals))
+    }
+
+    pub fn of_intent(&self, intent: &IntentId) -> IntentTotals {
+        self.in_all.get(intent).copied().unwrap_or_default()
     }
 
     pub fn of_agent(&self, agent: &AgentName, day: Date) -> Totals {
@@ -101,6 +119,10 @@ impl Spending {
     /// Replaces a reservation with what was spent. With no figures, as after a crash, the reserved amount is charged.
     pub(super) fn settle(&mut self, operation: &OperationId, run: &Run) {
         let Some(Reservation { intent, agent, day, amounts }) = self.running.remove(operation) else { return };
+        if let Some((intent, ms)) = intent.as_ref().zip(run.duration_ms) {
+            let total = &mut self.in_all.entry(intent.clone()).or_default().duration_ms;
+            *total = total.saturating_add(ms);
+        }
         for meter in [Meter::Tokens, Meter::Cost] {
             let unsettled = amounts
                 .get(&meter)
@@ -115,6 +137,9 @@ impl Spending {
                 totals.estimated |= how == AmountSource::Estimated;
             });
             let Some(intent) = &intent else { continue };
+            let in_all = self.in_all.entry(intent.clone()).or_default();
+            let total = if meter == Meter::Cost { &mut in_all.cost } else { &mut in_all.tokens };
+            *total = total.plus(amount);
             if how != AmountSource::Estimated {
                 self.reported.entry(intent.clone()).or_default().insert(meter, amount);
             }
@@ -128,12 +153,23 @@ impl Spending {
     pub(super) fn rename(&mut self, old: &IntentId, new: &IntentId) {
         let moved: Vec<_> = self.costs.extract_if(.., |(intent, _), _| intent == old).collect();
         self.costs.extend(moved.into_iter().map(|((_, day), cost)| ((new.clone(), day), cost)));
+        let in_all = self.in_all.remove(old);
+        self.in_all.extend(in_all.map(|totals| (new.clone(), totals)));
         let reported = self.reported.remove(old);
         self.reported.extend(reported.map(|amounts| (new.clone(), amounts)));
     }
 }
 
 impl Totals {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            runs: self.runs + other.runs,
+            tokens: self.tokens.plus(other.tokens),
+            cost: self.cost.plus(other.cost),
+            estimated: self.estimated || other.estimated,
+        }
+    }
+
     pub fn of(self, meter: Meter) -> Amount {
         if meter == Meter::Cost { self.cost } else { self.tokens }
     }

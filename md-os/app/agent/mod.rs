@@ -221,6 +221,7 @@ impl AgentAccess<'_> {
                 let params = agents::bind_params(self.workspace, self.reader, id, arguments)?;
                 let action = Action::Run {
                     trace: false,
+                    delivery: None,
                     intent: id.clone(),
                     params,
                     item: None,

@@ -15,7 +15,7 @@ use mdos_ledger::state::State;
 use mdos_ledger::{IntentId, OperationId};
 use serde::Serialize;
 
-pub use view::{RequestView, Section, contract_sections};
+pub use view::{RequestView, Section, contract_sections, is_diff};
 
 use super::inbox::{Delivery, Submission};
 use super::lookup::is_place;
@@ -149,10 +149,25 @@ pub fn can_be_cancelled(open: &Operation) -> bool {
 }
 
 /// When an approval that is given now ends. `period` is that of a standing one.
-pub(super) fn expiry(open: &Operation, period: Option<Duration>) -> Result<Timestamp> {
+fn expiry(open: &Operation, period: Option<Duration>) -> Result<Timestamp> {
     // Count from the operation's last entry if that is in the future. Otherwise a cycle run with a later `--now` would
     // find the approval already expired.
     Ok(Timestamp::now().max(open.updated).checked_add(period.unwrap_or(DEFAULT_VALIDITY))?.round(jiff::Unit::Second)?)
+}
+
+/// The action of a tick or a button that approves a request for one run, or rejects it. `None` if `open` asks nothing.
+pub(super) fn answer(open: &Operation, approves: bool, place: &str) -> Result<Option<Action>> {
+    let Some(terms) = open.terms() else { return Ok(None) };
+    let intent = open.intent.clone();
+    let operation = open.id.clone();
+    Ok(Some(match approves {
+        true => Action::Approve {
+            intent,
+            operation,
+            grant: Grant { terms: terms.clone(), standing: false, expires: expiry(open, None)? },
+        },
+        false => Action::Reject { intent, operation, digest: terms.digest, reason: place.to_owned() },
+    }))
 }
 
 /// `confirm` is shown what would be approved, and can refuse with an error.
@@ -230,6 +245,17 @@ pub fn reject(root: &Root, id: &str, reason: &str, seen: Option<&str>, key: &Sig
         ensure!(terms.is_some_and(|terms| is_digest(seen, terms)), "`{id}` has changed since that request");
     }
     reject_and_withdraw(&decider, id, reason, key)
+}
+
+/// Withdraws all of an intent's approvals, and leaves any request that waits as it is.
+pub fn withdraw(root: &Root, id: &str, key: &SigningKey) -> Result<Decision> {
+    let context = RunContext::new(root, None);
+    let decider = Decider::open(&context)?;
+    find_intent(&decider.dry_run.recorder.state, id)?;
+    let intent =
+        decider.intent_with_approvals(id).ok_or_else(|| anyhow::anyhow!("`{id}` has no approval to withdraw"))?;
+    let request = decider.send(None, Action::Withdraw { intent: intent.clone() }, key)?;
+    Ok(decider.decision("withdrawn", intent, None, request, "its approvals are withdrawn"))
 }
 
 /// Rejects the request that waits. If `id` is an intent, its approvals are withdrawn too.

@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 use similar::{ChangeTag, TextDiff};
 
 use super::spelling::as_written;
+use crate::app::stored::{self, StoredText};
 use crate::root::Root;
 
 #[derive(Serialize)]
@@ -28,10 +29,22 @@ pub struct RequestView {
     /// For a result: what it would change in the workspace.
     #[serde(skip_serializing_if = "Option::is_none")]
     diff: Option<Vec<String>>,
+    /// The body of the webhook that called the intent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    body: Vec<String>,
 }
 
 /// A title and its lines.
 pub type Section = (String, Vec<String>);
+
+const RESULT_DIFF: &str = "What it would change";
+const REQUEST_DIFF: &str = "Changed since the last approval";
+const TOOL_DIFF: &str = "Its tool, from the pinned to the offered";
+
+/// Whether the lines of the section with this title begin with `+` and `-` as those of a diff do.
+pub fn is_diff(title: &str) -> bool {
+    [RESULT_DIFF, REQUEST_DIFF, TOOL_DIFF].contains(&title)
+}
 
 /// The prose, each block, and the other keys.
 pub fn contract_sections(mut keys: Map<String, Value>) -> Vec<Section> {
@@ -62,6 +75,7 @@ impl RequestView {
             Ok(Self {
                 digest,
                 contract: serde_json::from_slice(&object(request.scope.contract)?)?,
+                body: request.delivery.as_ref().map(|delivery| body_lines(root, delivery.body)).unwrap_or_default(),
                 request,
                 changes: None,
                 diff: None,
@@ -99,6 +113,10 @@ impl RequestView {
         );
         let caller = self.request.item.iter().map(|item| format!("a checkbox in {}", item.note));
         let caller = caller.chain(self.request.agent.iter().map(|agent| format!("the agent {agent}")));
+        let caller = caller.chain(self.request.delivery.iter().map(|delivery| {
+            let about: Vec<_> = delivery.event.iter().chain(&delivery.id).map(String::as_str).collect();
+            format!("the webhook {}", about.join(", ")).trim_end().to_owned()
+        }));
         files.extend(self.request.memory_sha256.map(|digest| format!("{} the memory", digest.short())));
         if let Some(pack) = &self.request.context {
             files.push(format!("{} its context, from:", pack.sha256.short()));
@@ -115,8 +133,9 @@ impl RequestView {
                 "Parameters",
                 scope.params.iter().map(|(name, value)| format!("{name} = {}", serde_json::json!(value))).collect(),
             ),
+            ("The webhook's body", self.body.clone()),
             ("Inputs", files),
-            ("Its tool, from the pinned to the offered", self.request.tool.iter().flat_map(tool_changes).collect()),
+            (TOOL_DIFF, self.request.tool.iter().flat_map(tool_changes).collect()),
             ("Grants", granted.unwrap_or_else(|| vec!["nothing beyond its stage".to_owned()])),
             ("Why it asks", self.request.asks.clone()),
         ];
@@ -153,13 +172,21 @@ impl RequestView {
         if let Some(diff) = &self.diff {
             // The job has run, so its contract and its grants are no longer in question.
             sections.retain(|(title, _)| matches!(title.as_str(), "Called by" | "Parameters" | "Why it asks"));
-            sections.insert(0, ("What it would change".to_owned(), diff.clone()));
+            sections.insert(0, (RESULT_DIFF.to_owned(), diff.clone()));
         }
         let changes =
             self.changes.clone().map(|changes| if changes.is_empty() { vec!["nothing".to_owned()] } else { changes });
         let at = sections.len().saturating_sub(2);
-        sections.splice(at..at, changes.map(|changes| ("Changed since the last approval".to_owned(), changes)));
+        sections.splice(at..at, changes.map(|changes| (REQUEST_DIFF.to_owned(), changes)));
         sections
+    }
+}
+
+fn body_lines(root: &Root, body: Digest) -> Vec<String> {
+    const MAX_SHOWN_BYTES: u64 = 64 << 10;
+    match stored::text(root, body, MAX_SHOWN_BYTES) {
+        Ok(StoredText::Text(text)) => text.lines().map(str::to_owned).collect(),
+        _ => vec![format!("(not shown, since it is long, not text or gone; it is {})", Objects::name(body))],
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finds what is wrong with the files, and what this machine can enforce. It runs nothing.
 
+mod remote;
 mod rows;
 mod sockets;
 
@@ -70,12 +71,14 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
         (true, Some(_)) => warnings.extend(mistakes),
         (true, None) => warnings.extend(summed_up(&mistakes)),
     }
-    warnings.extend(unusable_decide_from(workspace, layout));
+    warnings.extend(remote::unusable_decide_from(workspace, root));
+    errors.extend(remote::undefined_webhook_secrets(workspace, root));
     // With a broken policy, every intent would only repeat the policy's error.
     if workspace.policy.faults.is_empty() {
         held_back(&dry_run, &rows, &mut errors, &mut warnings);
         warnings.extend(coming_denials_of_items(workspace, &rows, context));
         warnings.extend(rows::warnings(workspace, context));
+        warnings.extend(remote::closed_webhooks(workspace, context));
     }
 
     let mut checked = format!(
@@ -122,18 +125,6 @@ fn summed_up(mistakes: &[Diagnostic]) -> Option<Diagnostic> {
     let cause =
         format!("{} in checkboxes that mdos does not run, such as: {}", count(mistakes.len(), "mistake"), first.cause);
     Some(Diagnostic { cause, fix: "`mdos check FOLDER` lists those of a folder or a note".to_owned(), ..first.clone() })
-}
-
-fn unusable_decide_from(workspace: &Workspace, layout: &Layout) -> Option<Diagnostic> {
-    let front = Some(&workspace.policy.front).filter(|front| front.lists_note == Some(true))?;
-    let (cause, fix) = match layout.status_note {
-        _ if front.approvers.is_some() => {
-            ("`approvers` must sign each decision, and a tick has no signature", "remove one of the two keys")
-        }
-        None => ("there is no status note", "add `status_note: mdos.md` to mdos.yaml"),
-        Some(_) => return None,
-    };
-    Some(Diagnostic::new("policies", format!("`decide_from: [note]` does nothing, since {cause}"), fix))
 }
 
 /// Reads a `hello.task/v1` contract.

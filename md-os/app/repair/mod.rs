@@ -62,6 +62,14 @@ struct Repairer<'a> {
 }
 
 pub fn repair(root: &Root, options: &RepairOptions) -> Result<RepairReport> {
+    let report = repair_ledger(root, options)?;
+    if !options.dry_run {
+        super::health::note_verified(&root.layout, None);
+    }
+    Ok(report)
+}
+
+fn repair_ledger(root: &Root, options: &RepairOptions) -> Result<RepairReport> {
     let layout = &root.layout;
     let context = RunContext::new(root, options.now);
     let lock = (!options.dry_run).then(|| Lock::wait_for(root)).transpose()?;
@@ -177,7 +185,9 @@ impl Repairer<'_> {
             let mut exchange = Exchange::begin(&layout.ledger, &salvage)?;
             let session = random()?;
             repaired.kept = exchange.keep_old()?;
-            let opening = [cycle::session_start(&self.context.clock)].into_iter().chain(taken_over);
+            let opening = [cycle::session_start(&self.context.clock, &self.context.root.settings.notify)]
+                .into_iter()
+                .chain(taken_over);
             let events =
                 opening.chain([Event::Repaired(repaired.clone())]).chain(held.iter().cloned().map(Event::Doubted));
             let mut steps: Vec<_> = events.map(|event| (session.into(), event)).chain(appended).collect();

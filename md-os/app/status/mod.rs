@@ -11,11 +11,13 @@ use mdos_ledger::event::{Problem, WorkState};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::{Record, State, Totals, WorkStatus};
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath, WorkerName};
+use mdos_workspace::listing::NoteFilter;
 use serde::Serialize;
 
 pub use intents::intent_status;
 
-use crate::cycle::DryRun;
+use super::health;
+use crate::cycle::{DryRun, Snapshot};
 use crate::observe::{LedgerView, RunContext};
 use crate::root::{Lock, Root};
 use crate::workers::{Roster, roster};
@@ -64,7 +66,10 @@ pub struct Status {
 
 pub fn status(root: &Root, now: Option<Timestamp>) -> Result<Status> {
     let context = RunContext::new(root, now);
-    let dry_run = DryRun::of(&context)?;
+    let snapshot = Snapshot::take(root, NoteFilter::Work)?;
+    let written = (snapshot.state.head.seq > 0).then_some(snapshot.state.time);
+    let dry_run = DryRun::from_snapshot(&context, snapshot, None)?;
+    let unhealthy = health::problems(&dry_run, written);
     let state = &dry_run.recorder.state;
     let work = rows(&dry_run);
     let is_stuck =
@@ -74,10 +79,10 @@ pub fn status(root: &Root, now: Option<Timestamp>) -> Result<Status> {
         |row: &StatusRow| row.needs_person && row.state != WorkState::AwaitingApproval || is_overdue(row);
     Ok(Status {
         today: state.spending.on(dry_run.recorder.today()),
-        problems: other_problems(state).cloned().collect(),
+        problems: unhealthy.iter().chain(other_problems(state)).cloned().collect(),
         workers: roster(root),
         has_daily_limit: !dry_run.scan.workspace.policy.front.daily.is_empty(),
-        has_trouble: is_stuck || work.iter().any(is_in_trouble) || !state.problems.is_empty(),
+        has_trouble: is_stuck || work.iter().any(is_in_trouble) || !state.problems.is_empty() || !unhealthy.is_empty(),
         work,
     })
 }

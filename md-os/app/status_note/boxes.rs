@@ -1,15 +1,16 @@
 //! The decisions that the status note offers as boxes. They follow from the ledger alone, so a cycle that reads a tick
 //! finds the same box that an earlier one wrote, unless the matter has moved on.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use mdos_ledger::event::{Grant, WorkState};
+use mdos_ledger::event::WorkState;
 use mdos_ledger::inbox::Action;
-use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Record, State};
 use mdos_ledger::{Digest, OperationId, words};
 
-use crate::app::approvals::expiry;
+use crate::app::{approvals, start};
 
 words! {
     /// Where several boxes of one operation are ticked, the first of these counts, since it is the most careful.
@@ -30,10 +31,9 @@ pub struct DecisionBox {
 
 /// Each operation that a tick can decide on, with its boxes.
 pub fn offered(state: &State) -> impl Iterator<Item = (&Operation, Vec<DecisionBox>)> {
-    let of_open = state.open_operations().map(|open| match &open.phase {
-        _ if open.state() == WorkState::AwaitingApproval && !is_approved(open, state) => {
-            (open, &[Choice::Reject, Choice::Approve][..])
-        }
+    let asking: BTreeSet<_> = state.awaiting_answer(jiff::Timestamp::now()).map(|open| &open.id).collect();
+    let of_open = state.open_operations().map(move |open| match &open.phase {
+        _ if asking.contains(&open.id) => (open, &[Choice::Reject, Choice::Approve][..]),
         Phase::Ended(WorkState::Unknown, _) => (open, &[Choice::Happened, Choice::NotHappened][..]),
         _ => (open, &[][..]),
     });
@@ -44,15 +44,6 @@ pub fn offered(state: &State) -> impl Iterator<Item = (&Operation, Vec<DecisionB
             operation,
             choices.iter().map(|&choice| DecisionBox { choice, id: unused_id(operation, choice, state) }).collect(),
         )
-    })
-}
-
-/// An approved operation stands at `awaiting_approval` until it starts.
-fn is_approved(open: &Operation, state: &State) -> bool {
-    let mut approvals = state.intents.get(&open.intent).into_iter().flat_map(|record| &record.approvals.granted);
-    approvals.any(|approval| {
-        open.terms().is_some_and(|terms| approval.covers(terms, &open.id))
-            && approval.grant.expires > jiff::Timestamp::now().max(state.time)
     })
 }
 
@@ -91,30 +82,11 @@ fn unused_id(operation: &Operation, choice: Choice, state: &State) -> OperationI
 
 /// What a tick asks for.
 pub fn action(about: &Operation, choice: Choice) -> Result<Option<Action>> {
-    let intent = about.intent.clone();
-    let operation = about.id.clone();
-    Ok(Some(match (choice, about.terms()) {
-        (Choice::Approve, Some(terms)) => {
-            let grant = Grant { terms: terms.clone(), standing: false, expires: expiry(about, None)? };
-            Action::Approve { intent, operation, grant }
+    Ok(match choice {
+        Choice::Approve | Choice::Reject => approvals::answer(about, choice == Choice::Approve, "in the status note")?,
+        Choice::Happened | Choice::NotHappened => {
+            Some(Action::Resolve { operation: about.id.clone(), happened: choice == Choice::Happened })
         }
-        (Choice::Reject, Some(terms)) => {
-            Action::Reject { intent, operation, digest: terms.digest, reason: "in the status note".to_owned() }
-        }
-        (Choice::Approve | Choice::Reject, None) => return Ok(None),
-        (Choice::Happened | Choice::NotHappened, _) => {
-            Action::Resolve { operation, happened: choice == Choice::Happened }
-        }
-        (Choice::RunAgain, _) => {
-            let occasion = about.occasion.clone();
-            // A checkbox's start records only the typed values of its parameters.
-            let typed = about
-                .started
-                .iter()
-                .flat_map(|started| &started.params)
-                .map(|(name, value)| (name.clone(), value.to_string()));
-            let params = if occasion.cause == Cause::Request { occasion.params } else { typed.collect() };
-            Action::Run { intent, params, item: occasion.file, checkbox: occasion.checkbox, agent: None, trace: false }
-        }
-    }))
+        Choice::RunAgain => Some(start::repeat_of(about)),
+    })
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use mdos_ledger::WorkPath;
-use mdos_workspace::policy::Policy;
+use mdos_workspace::policy::{DecisionPlace, Policy};
 
 use super::inbox::{Delivery, Submission};
 use crate::cycle::{Cycle, DryRun, Snapshot, StatusNoteKeeper};
@@ -17,10 +17,6 @@ use crate::publish::status_note;
 use boxes::Choice;
 
 pub struct StatusNote;
-
-fn decides_from_note(policy: &Policy) -> bool {
-    policy.faults.is_empty() && policy.front.decides_from_note()
-}
 
 /// While someone is saving the note, it is left for a later cycle.
 fn unless_busy<T: Default>(result: std::io::Result<T>, context: &RunContext<'_>) -> Result<T> {
@@ -41,7 +37,7 @@ impl StatusNoteKeeper for StatusNote {
             return Ok(());
         }
         let ticked = unless_busy(status_note::ticked(note), context)?;
-        if ticked.is_empty() || !decides_from_note(&Policy::load(&root.layout)) {
+        if ticked.is_empty() || !Policy::load(&root.layout).decides_from(DecisionPlace::Note) {
             return Ok(());
         }
         let state = cycle.recorder().state.clone();

@@ -11,6 +11,7 @@ use mdos_ledger::state::{State, WorkStatus};
 use mdos_ledger::text::escape_invisible;
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
 use mdos_reports::markdown::{Page, badge, message, text};
+use mdos_workspace::policy::DecisionPlace;
 use mdos_workspace::scan::is_note;
 
 use super::boxes::{self, Choice, DecisionBox};
@@ -101,7 +102,7 @@ impl Writer<'_> {
 
     fn needs_person(&mut self, rows: &[StatusRow]) -> Result<()> {
         let policy = &self.dry_run.scan.workspace.policy;
-        let mut all_offered = boxes::offered(self.recorded).filter(|_| super::decides_from_note(policy));
+        let mut all_offered = boxes::offered(self.recorded).filter(|_| policy.decides_from(DecisionPlace::Note));
         let offered: Vec<_> = all_offered.by_ref().take(MAX_DECISIONS).collect();
         let unshown = all_offered.count();
         let has_boxes = |id: &OperationId| offered.iter().any(|(operation, _)| operation.id == *id);
@@ -127,7 +128,7 @@ impl Writer<'_> {
             self.list(items);
         }
         let is_asking = rows.iter().any(|row| row.state == WorkState::AwaitingApproval);
-        if is_asking && policy.front.lists_note.is_none() && policy.front.approvers.is_none() {
+        if is_asking && policy.front.decide_from.is_none() && policy.front.approvers.is_none() {
             self.page.block(
                 "To approve and reject in this note, put `decide_from: [note]` in the front matter of a policy.",
             );

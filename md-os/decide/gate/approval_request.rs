@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mdos_ledger::event::{Artifact, Change, Committed, FileDigest, Granted, Links, Move, Packed, Params, Terms};
-use mdos_ledger::occasion::{Facts, ItemKey};
+use mdos_ledger::occasion::{Delivery, Facts, ItemKey};
 use mdos_ledger::state::Pin;
 use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
 use mdos_workspace::intent::Intent;
@@ -32,6 +32,8 @@ pub struct ApprovalRequest {
     pub accepts: Option<FileDigest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub facts: Option<Box<Facts>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Box<Delivery>>,
     /// The tool's pin, if the tool's definition has changed since it was pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<Pin>,
@@ -142,6 +144,10 @@ impl GateInput<'_> {
             item: occasion.key().cloned(),
             accepts: occasion.accepted().cloned(),
             facts: occasion.facts.clone().map(without_codes),
+            // Two calls with the same body are two requests, so one without an id goes by that of its operation.
+            delivery: occasion.delivery.clone().map(|delivery| {
+                Box::new(Delivery { id: delivery.id.or(Some(self.due.operation.to_string())), ..*delivery })
+            }),
             agent: occasion.agent.clone(),
             context: self.context(),
             memory_sha256: job_context.memory_sha256(),

@@ -7,7 +7,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::{AgentName, WorkPath};
 use mdos_workspace::agents::Authority;
 use mdos_workspace::intent::Intent;
-use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Row};
+use mdos_workspace::policy::{Capability, Decision, PolicyRequest, Row, webhook_source};
 
 use super::GateInput;
 use super::missing_rows::{row_for_caller, suggested_rows};
@@ -186,8 +186,11 @@ pub fn named_requests(intent: &Intent) -> BTreeSet<PolicyRequest> {
     requests
 }
 
-/// The note that calls the intent, or for a handler, the file of the intent that triggered it.
+/// The note that calls the intent, `webhook`, or for a handler, the file of the intent that triggered it.
 fn caller(due: &Due) -> Option<WorkPath> {
+    if due.occasion.cause == Cause::Webhook {
+        return Some(webhook_source());
+    }
     let facts = due.occasion.facts.as_ref().filter(|_| due.occasion.cause == Cause::Handler);
     due.occasion.key().map(|key| key.note.clone()).or_else(|| WorkPath::new(facts?.first.source.as_ref()?).ok())
 }

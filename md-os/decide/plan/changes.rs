@@ -94,6 +94,7 @@ fn describe(intent: &Intent) -> Seen {
             .collect(),
         on_failure: timing.on_failure.clone(),
         on_recovery: timing.on_recovery.clone(),
+        notifies_when_done: timing.notifies_when_done,
         enabled: intent.enabled,
         contract: intent.digest,
         behaviour: intent.behaviour,

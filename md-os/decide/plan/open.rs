@@ -93,7 +93,7 @@ pub fn superseded(open: &Operation, record: &Record) -> Option<Withdrawal> {
         let mine = &open.occasion;
         let theirs = &later.occasion;
         let is_same = if mine.cause.is_asked() {
-            mine.cause == theirs.cause
+            mine.cause == theirs.cause && mine.cause != Cause::Webhook && mine.delivery == theirs.delivery
         } else {
             matches!(mine.cause, Cause::Once | Cause::Item | Cause::Checkbox) && theirs.cause == Cause::Request
         };

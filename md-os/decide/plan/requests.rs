@@ -4,9 +4,9 @@ use mdos_ledger::event::{
     Event, Evidence, Refused, Remembered, Requested, Resolved, Retired, Signed, Undoing, WorkState,
 };
 use mdos_ledger::inbox::{Action, InboxFile, InboxRequest, UnreadableRequest};
-use mdos_ledger::occasion::{Cause, Occasion};
+use mdos_ledger::occasion::{Cause, Delivery, Occasion};
 use mdos_ledger::state::{Call, State};
-use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
+use mdos_ledger::{Code, Digest, IntentId, OperationId, WorkPath};
 
 use mdos_workspace::keys::{Purpose, signer};
 use mdos_workspace::policy::Policy;
@@ -90,10 +90,12 @@ fn steps(
         Action::Cancel { intent, operation } => Ok(deciding(intent).cancel(operation)),
         Action::Withdraw { intent } if state.intents.contains_key(intent) => Ok(deciding(intent).withdraw()),
         Action::Withdraw { intent } => Err(RefusedRequest::NoIntent(intent.clone())),
-        Action::Run { intent, .. } if state.intents.get(intent).is_none_or(|record| record.removed) => {
+        Action::Run { intent, .. } | Action::Deliver { intent, .. }
+            if state.intents.get(intent).is_none_or(|record| record.removed) =>
+        {
             Err(RefusedRequest::NothingToRun(intent.clone()))
         }
-        Action::Run { intent, params, item, checkbox, agent, trace } => Ok(vec![requested(
+        Action::Run { intent, params, item, checkbox, agent, trace, delivery } => Ok(vec![requested(
             &request.id,
             intent,
             Occasion {
@@ -102,9 +104,18 @@ fn steps(
                 checkbox: checkbox.clone(),
                 agent: agent.clone(),
                 trace: *trace,
+                delivery: delivery.clone(),
                 ..Cause::Request.into()
             },
         )]),
+        Action::Deliver { intent, id, event, body } => {
+            let delivery = Delivery { id: id.clone(), event: event.clone(), body: Digest::of(&body.0) };
+            Ok(vec![requested(
+                &request.id,
+                intent,
+                Occasion { delivery: Some(Box::new(delivery)), ..Cause::Webhook.into() },
+            )])
+        }
         Action::Accept(file) => {
             let made =
                 state.artifacts.get(&file.path).ok_or_else(|| RefusedRequest::NotAnArtifact(file.path.clone()))?;

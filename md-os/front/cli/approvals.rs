@@ -6,10 +6,10 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
-use mdos_ledger::text::{escape_invisible, plain};
+use mdos_ledger::text::escape_invisible;
 
 use super::args;
-use crate::app::SigningKey;
+use crate::app;
 use crate::app::approvals::{self, Approval, ApprovalTerms, Decision, RequestView};
 use crate::front::exit::Exit;
 use crate::front::term::{self, BOLD};
@@ -34,20 +34,32 @@ pub fn approve(root: &Root, arguments: args::Approve, json: bool) -> Result<Exit
         Ok(())
     };
     let terms = ApprovalTerms { period: arguments.period, digest: arguments.digest.as_deref() };
-    Ok(print(&approvals::approve(root, &arguments.id, &terms, &arguments.signing.into(), confirm)?, json))
+    let key = arguments.signing.into();
+    Ok(print(
+        &decide(root, arguments.git, |root| approvals::approve(root, &arguments.id, &terms, &key, confirm))?,
+        arguments.git,
+        json,
+    ))
 }
 
-pub fn reject(root: &Root, args::Reject { id, reason, signing }: args::Reject, json: bool) -> Result<Exit> {
-    Ok(print(&approvals::reject(root, &id, &reason.unwrap_or_default(), None, &signing.into())?, json))
+pub fn reject(root: &Root, args::Reject { id, reason, signing, git }: args::Reject, json: bool) -> Result<Exit> {
+    let reject = |root: &Root| approvals::reject(root, &id, &reason.unwrap_or_default(), None, &signing.into());
+    Ok(print(&decide(root, git, reject)?, git, json))
 }
 
-pub fn cancel(root: &Root, id: &str, key: &SigningKey, json: bool) -> Result<Exit> {
-    Ok(print(&approvals::cancel(root, id, key)?, json))
+pub fn cancel(root: &Root, args::Cancel { id, signing, git }: args::Cancel, json: bool) -> Result<Exit> {
+    Ok(print(&decide(root, git, |root| approvals::cancel(root, &id, &signing.into()))?, git, json))
 }
 
-fn print(decision: &Decision, json: bool) -> Exit {
-    if let Some(note) = &decision.note {
-        term::eprint(format!("note: {}", plain(&note.to_string())));
+pub(super) fn decide<T>(root: &Root, git: args::Git, decide: impl FnOnce(&Root) -> Result<T>) -> Result<T> {
+    if git.sync { app::sync::around(root, decide) } else { decide(root) }
+}
+
+fn print(decision: &Decision, git: args::Git, json: bool) -> Exit {
+    match &decision.note {
+        _ if git.sync => term::note("this is pushed, and the runner takes it in with its next sync"),
+        Some(note) => term::note(&note.to_string()),
+        None => {}
     }
     let line = |style| term::labelled(style, decision.label, decision.intent.as_str(), 0, &decision.effect);
     match decision.granted {

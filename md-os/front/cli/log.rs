@@ -3,9 +3,7 @@
 use std::io::{BufWriter, Write};
 
 use anyhow::Result;
-use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp};
 use mdos_ledger::event::Event;
 use mdos_ledger::line::Entry;
 use mdos_ledger::text::plain;
@@ -14,16 +12,15 @@ use super::args;
 use crate::app::history::{self, EntryFilter};
 use crate::front::describe;
 use crate::front::exit::Exit;
+use crate::front::period::period;
 use crate::front::term::{BOLD, DIM};
-use crate::root::{Root, usage};
+use crate::root::Root;
 
 const JSON_START: &str = "{\"entries\": [";
 
 pub fn log(root: &Root, filter: &args::Log, json: bool) -> Result<Exit> {
     let zone = root.clock(None).zone;
-    let bound = |text: &Option<String>, end| text.as_deref().map(|text| moment(text, &zone, end)).transpose();
-    let period =
-        bound(&filter.since, false)?.unwrap_or(Timestamp::MIN)..=bound(&filter.until, true)?.unwrap_or(Timestamp::MAX);
+    let period = period(filter.since.as_deref(), filter.until.as_deref(), &zone)?;
     let filter = EntryFilter {
         period,
         intent: filter.intent.as_deref(),
@@ -43,18 +40,6 @@ pub fn log(root: &Root, filter: &args::Log, json: bool) -> Result<Exit> {
         let _ = write!(out, "{}\n]}}\n", if is_first { JSON_START } else { "" });
     }
     Ok(Exit::Success)
-}
-
-fn moment(text: &str, zone: &TimeZone, end_of_day: bool) -> Result<Timestamp> {
-    let local = || match text.parse::<Date>() {
-        Ok(date) if text.len() <= "2027-01-04".len() && end_of_day => Some(DateTime::from(date).end_of_day()),
-        _ => text.parse().ok(),
-    };
-    let ago = || Timestamp::now().to_zoned_datetime(zone.clone()).checked_sub(text.parse::<Span>().ok()?.abs()).ok();
-    let found = text.parse().ok().or_else(|| zone.to_timestamp(local()?).ok()).or_else(|| Some(ago()?.timestamp()));
-    found.ok_or_else(|| {
-        usage(format!("`{text}` is not a time"), "write 2027-01-04, 2027-01-04T07:00:00Z, or a length such as 2h")
-    })
 }
 
 fn log_line(entry: &Entry, zone: &TimeZone) -> String {

@@ -29,7 +29,7 @@ pub fn logs(root: &Root, arguments: &args::Logs, json: bool) -> Result<Exit> {
         term::note(&format!("this is attempt {number} of operation {operation} of `{intent}`"));
     }
     if arguments.follow && json {
-        logs::follow(root, &attempt, 0, &Until::AttemptEnds, |_| ControlFlow::Continue(()))?;
+        logs::follow(root, &attempt, &Until::AttemptEnds, |_| ControlFlow::Continue(()))?;
     } else if arguments.follow {
         let until = if choice == Choice::Latest { Until::OperationRests } else { Until::AttemptEnds };
         return print_followed(root, &attempt, &until, io::stdout()).map(|()| Exit::Success);
@@ -68,7 +68,7 @@ pub fn print_while<T>(
 
 fn print_followed(root: &Root, attempt: &Attempt, until: &Until<'_>, to: impl Write) -> Result<()> {
     let mut output = JobOutput::new(to);
-    logs::follow(root, attempt, 0, until, |followed| {
+    logs::follow(root, attempt, until, |followed| {
         let written = match followed {
             Followed::Text(text) => output.write(text),
             Followed::NextAttempt(number) => output.write(&format!("=== attempt {number}\n")),

@@ -14,6 +14,7 @@ mod init;
 mod log;
 mod logs;
 mod memory;
+mod notify;
 mod print;
 mod repair;
 mod replay;
@@ -63,7 +64,8 @@ fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Accept { path, signing } => run::accept(&open()?, &path, &signing.into(), json),
         Command::Approve(arguments) => approvals::approve(&open()?, arguments, json),
         Command::Reject(arguments) => approvals::reject(&open()?, arguments, json),
-        Command::Cancel { id, signing } => approvals::cancel(&open()?, &id, &signing.into(), json),
+        Command::Cancel(arguments) => approvals::cancel(&open()?, arguments, json),
+        Command::Notify { test } => notify::notify(&open()?, test, json),
         Command::RunOnce(arguments) => run_once::run_once(&open()?, &arguments, json),
         Command::Watch(arguments) => run_once::watch(open()?, &arguments, json),
         Command::Worker(arguments) => run_once::worker(&open()?, arguments, json),

@@ -29,7 +29,9 @@ pub fn accept(root: &Root, path: &Path, key: &SigningKey, json: bool) -> Result<
 }
 
 pub fn resolve(root: &Root, arguments: args::Resolve, json: bool) -> Result<Exit> {
-    let answer = app::resolve::resolve(root, &arguments.id, arguments.happened, None, &arguments.signing.into())?;
+    let args::Resolve { id, happened, signing, git, .. } = arguments;
+    let answer =
+        super::approvals::decide(root, git, |root| app::resolve::resolve(root, &id, happened, None, &signing.into()))?;
     Ok(print_answer(&answer, json, false))
 }
 

@@ -10,9 +10,10 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::Result;
+use axum::http::{HeaderMap, StatusCode};
 use mdos_ledger::{Digest, cache, disk};
 
-use super::http::{Request, Response, Status};
+use super::response::Refusal;
 use crate::root::{random, usage};
 
 pub struct Guard {
@@ -34,8 +35,8 @@ impl Guard {
 
     /// Refuses cross-site requests by checking `Host` and `Origin`. `local` is the address at which the request
     /// arrived.
-    pub fn check_site(&self, request: &Request, local: IpAddr) -> Result<(), Response> {
-        let host = request.header("host").unwrap_or_default().to_ascii_lowercase();
+    pub fn check_site(&self, headers: &HeaderMap, local: IpAddr) -> Result<(), Refusal> {
+        let host = header(headers, "host").unwrap_or_default().to_ascii_lowercase();
         // Any port is accepted, because a tunnel changes it.
         let has_port = |(_, port): &(&str, &str)| port.parse::<u16>().is_ok();
         let name = host.rsplit_once(':').filter(has_port).map_or(&*host, |(name, _)| name);
@@ -45,26 +46,42 @@ impl Guard {
             && !self.hosts.iter().any(|known| known == name)
         {
             let fix = "use the address that `mdos serve` printed, or give it the name with `--host`";
-            return Err(Response::refusal(Status::Forbidden, "this server does not go by that name", fix));
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "this server does not go by that name", fix));
         }
         let is_same = |origin: &str| ["http", "https"].iter().any(|scheme| origin == format!("{scheme}://{host}"));
-        match request.header("origin").is_none_or(is_same) {
+        match header(headers, "origin").as_deref().is_none_or(is_same) {
             true => Ok(()),
-            false => Err(Response::refusal(Status::Forbidden, "another site cannot ask this", "use the page itself")),
+            false => Err(Refusal::new(StatusCode::FORBIDDEN, "another site cannot ask this", "use the page itself")),
         }
     }
 
-    pub fn check_token(&self, request: &Request) -> Result<(), Response> {
-        let given = request.header("authorization").and_then(|value| value.split_once(' '));
-        let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+    pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let given = bearer(headers);
         // Compare digests, so that timing reveals nothing about a token.
-        if self.kept.iter().chain([&self.session]).any(|token| given.map(Digest::of) == Some(Digest::of(token))) {
+        if self
+            .kept
+            .iter()
+            .chain([&self.session])
+            .any(|token| given.as_ref().map(Digest::of) == Some(Digest::of(token)))
+        {
             return Ok(());
         }
         let fix = "send `Authorization: Bearer TOKEN`, with the token that `mdos serve` named";
-        Err(Response::refusal(Status::Unauthorized, "the token is missing or wrong", fix)
-            .with("WWW-Authenticate", "Bearer"))
+        Err(Refusal::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", fix)
+            .with("www-authenticate", "Bearer"))
     }
+}
+
+pub fn header(headers: &HeaderMap, name: &str) -> Option<String> {
+    headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_owned())
+}
+
+pub fn bearer(headers: &HeaderMap) -> Option<String> {
+    let value = header(headers, "authorization")?;
+    value
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim().to_owned())
 }
 
 /// Reads the persistent token, creating it if needed. Jobs cannot read it, because no grant reaches into `.mdos/`.

@@ -77,16 +77,19 @@ fn seconds(time: Timestamp) -> f64 {
 }
 
 /// Never fails: an unreadable root is reported as the metric `root_sound`, the one most worth an alert.
-pub fn text(server: &Server) -> String {
-    let mut metrics = Metrics::default();
+pub async fn text(server: &Server) -> String {
     let looked = server.look(|root| {
         let context = RunContext::new(root, None);
         let overview = Overview::of(&context)?;
+        let mut metrics = Metrics::default();
         metrics.of_root(&overview);
         metrics.of_intents(&overview);
-        Ok(())
+        Ok(metrics)
     });
-    metrics.one("root_sound", "Whether the settings can be read and the ledger trusted.", looked.is_ok().into());
+    let looked = looked.await;
+    let is_sound = looked.is_ok();
+    let mut metrics = looked.unwrap_or_default();
+    metrics.one("root_sound", "Whether the settings can be read and the ledger trusted.", is_sound.into());
     metrics.family("build_info", "The version of mdos.", [(label("version", env!("CARGO_PKG_VERSION")), 1.0)]);
     metrics.0
 }

@@ -3,33 +3,34 @@
 mod actions;
 mod api;
 mod guard;
-mod http;
+mod hooks;
+mod listener;
 mod metrics;
+mod query;
+mod response;
 mod routes;
 mod views;
 
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Deref;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use mdos_ledger::text::plain;
 use serde_json::json;
 
 use guard::Guard;
-use http::{Response, Status};
 
 use super::exit::Exit;
 use super::term;
 use crate::app::SigningKey;
 use crate::root::{Root, usage};
 
-const MAX_CONNECTIONS: usize = 128;
+#[derive(Clone)]
+struct Server(Arc<Shared>);
 
-struct Server {
+struct Shared {
     folder: PathBuf,
     guard: Guard,
     key: SigningKey,
@@ -37,10 +38,14 @@ struct Server {
     looking: Mutex<()>,
     /// Allows one action at a time. It is a separate lock, because signing may wait for a key's passphrase.
     acting: Mutex<()>,
+    delivering: Mutex<()>,
+    admission: Mutex<hooks::Admission>,
 }
 
 pub struct Options {
     pub listen: SocketAddr,
+    /// Where webhooks are served, if not with the rest.
+    pub hooks: Option<SocketAddr>,
     /// Further host names to answer to.
     pub hosts: Vec<String>,
     pub keep_token: bool,
@@ -51,97 +56,105 @@ pub struct Options {
 }
 
 pub fn serve(root: &Root, options: Options) -> Result<Exit> {
-    let listener = TcpListener::bind(options.listen).map_err(|error| {
-        usage(format!("cannot listen on {}: {error}", options.listen), "name another with `--listen`; port 0 is any")
-    })?;
+    let site = bind(options.listen, "--listen")?;
+    let hooks = options.hooks.map(|address| bind(address, "--hooks")).transpose()?;
     if let Some(key) = options.key.as_ref().filter(|key| !key.is_file()) {
         return Err(usage(format!("there is no key at {}", key.display()), "name the file of an SSH key"));
     }
     let kept = options.keep_token.then(|| root.layout.local.join("token"));
-    let server = Server {
+    let server = Server(Arc::new(Shared {
         folder: root.layout.root.clone(),
         guard: Guard::new(options.hosts, kept.as_deref())?,
         key: options.key.map(std::path::absolute).transpose()?.map_or(SigningKey::None, SigningKey::At),
         looking: Mutex::default(),
         acting: Mutex::default(),
-    };
-    announce(listener.local_addr()?, kept.map_or(Ok(server.guard.session()), Err), options.json);
-
+        delivering: Mutex::default(),
+        admission: Mutex::default(),
+    }));
+    let hooks_address = hooks.as_ref().map(TcpListener::local_addr).transpose()?;
+    announce(site.local_addr()?, hooks_address, kept.map_or(Ok(server.guard.session()), Err), options.json);
     // Leave the current folder, so that a path in a request resolves in the workspace wherever the server was started.
     std::env::set_current_dir("/")?;
-    let open = AtomicUsize::new(0);
-    std::thread::scope(|scope| {
-        loop {
-            // `accept` most likely fails for lack of file descriptors, so wait for other connections to close.
-            let Ok((stream, _)) = listener.accept().inspect_err(|_| std::thread::sleep(Duration::from_millis(50)))
-            else {
-                continue;
-            };
-            if open.load(Ordering::Relaxed) >= MAX_CONNECTIONS {
-                let busy = Response::refusal(Status::Unavailable, "too many connections are open", "try again");
-                let _ = busy.write(&stream, true);
-                continue;
-            }
-            let server = &server;
-            let connection = OpenConnection::take(&open);
-            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
-                let _ = server.handle(&stream);
-                drop(connection);
-            });
+    // This thread only moves bytes. Whatever reads the root runs on a thread of its own.
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut router = routes::site(&server);
+        match hooks {
+            Some(hooks) => drop(tokio::spawn(listener::accept(
+                hooks.try_into()?,
+                routes::hooks(&server).fallback(routes::no_hook),
+            ))),
+            None => router = router.merge(routes::hooks(&server)),
         }
+        match listener::accept(site.try_into()?, router).await {}
     })
 }
 
-/// Prints the address. For a persistent token only its file is printed, because a service manager would log the output.
-fn announce(address: SocketAddr, token: Result<&str, PathBuf>, json: bool) {
+fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let refused = |error| {
+        usage(format!("cannot listen on {address}: {error}"), format!("name another with `{flag}`; port 0 is any"))
+    };
+    let listener = TcpListener::bind(address).map_err(refused)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+fn base_url(address: SocketAddr) -> String {
     let ip = if address.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { address.ip() };
-    let base = format!("http://{}", SocketAddr::new(ip, address.port()));
+    format!("http://{}", SocketAddr::new(ip, address.port()))
+}
+
+/// Prints the address. For a persistent token only its file is printed, because a service manager would log the output.
+fn announce(address: SocketAddr, hooks: Option<SocketAddr>, token: Result<&str, PathBuf>, json: bool) {
+    let base = base_url(address);
+    let hooks_base = base_url(hooks.unwrap_or(address));
     let url = token.as_ref().map_or(format!("{base}/"), |token| format!("{base}/#token={token}"));
     if !address.ip().is_loopback() {
         term::warn("other machines can connect, and the token travels unencrypted; use an SSH tunnel or a TLS proxy");
     }
     match &token {
         _ if json => term::print(
-            json!({"url": url, "base": base, "token": token.as_ref().ok(), "token_file": token.as_ref().err()}),
+            json!({"url": url, "base": base, "hooks": hooks_base, "token": token.as_ref().ok(), "token_file": token.as_ref().err()}),
         ),
         Ok(_) => term::print(format!("Open {url}\nWhoever has that address can see and decide all. Ctrl-C stops.")),
         Err(file) => term::print(format!("Open {url}\nThe token is in {}", plain(&file.to_string_lossy()))),
     }
-}
-
-/// Counts one open connection. Dropping it lowers the count, even if the request panics.
-struct OpenConnection<'a>(&'a AtomicUsize);
-
-impl<'a> OpenConnection<'a> {
-    fn take(open: &'a AtomicUsize) -> Self {
-        open.fetch_add(1, Ordering::Relaxed);
-        Self(open)
+    if hooks.is_some() && !json {
+        term::print(format!("Webhooks are at {hooks_base}/hooks/ID"));
     }
 }
 
-impl Drop for OpenConnection<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+/// Runs `work` on a thread that may block.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(anyhow::anyhow!("the request met a bug in mdos")))
+}
+
+impl Deref for Server {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
     }
 }
 
 impl Server {
-    fn handle(&self, stream: &TcpStream) -> io::Result<()> {
-        let local = stream.local_addr()?.ip();
-        match http::read(stream)? {
-            Ok(request) => routes::answer(self, &request, local).write(stream, request.method != "HEAD")?,
-            Err(refusal) => refusal.write(stream, true)?,
-        }
-        http::close(stream)
+    async fn look<T: Send + 'static>(&self, look: impl FnOnce(&Root) -> Result<T> + Send + 'static) -> Result<T> {
+        self.in_turn(|server| &server.looking, look).await
     }
 
-    fn look<T>(&self, look: impl FnOnce(&Root) -> Result<T>) -> Result<T> {
-        let _turn = self.looking.lock().unwrap_or_else(PoisonError::into_inner);
-        look(&Root::open(&self.folder, term::notify)?)
+    async fn act<T: Send + 'static>(&self, act: impl FnOnce(&Root) -> Result<T> + Send + 'static) -> Result<T> {
+        self.in_turn(|server| &server.acting, act).await
     }
 
-    fn act<T>(&self, act: impl FnOnce(&Root) -> Result<T>) -> Result<T> {
-        let _turn = self.acting.lock().unwrap_or_else(PoisonError::into_inner);
-        act(&Root::open(&self.folder, term::notify)?)
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        lock: fn(&Shared) -> &Mutex<()>,
+        work: impl FnOnce(&Root) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let server = self.clone();
+        blocking(move || {
+            let _turn = lock(&server).lock().unwrap_or_else(PoisonError::into_inner);
+            work(&Root::open(&server.folder, term::notify)?)
+        })
+        .await
     }
 }

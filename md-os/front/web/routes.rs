@@ -1,113 +1,119 @@
-//! What each path leads to.
+//! What each path leads to, and which checks come first.
 
-use std::net::IpAddr;
-
-use anyhow::Result;
+use axum::Router;
+use axum::extract::{Extension, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
 use mdos_ledger::Digest;
-use serde::Serialize;
 use serde_json::json;
 
-use super::actions::{self, Action};
-use super::http::{Request, Response, Status};
+use super::guard::header;
+use super::listener::LocalAddress;
+use super::query::{Query, segments};
+use super::response::{self, Refusal};
 use super::views::{self, View};
-use super::{Server, api, metrics};
-use crate::app::{self, history};
-use crate::front::exit::{self, Exit};
-use crate::root::{BadSettings, Root, Unsigned};
+use super::{Server, actions, api, hooks, metrics};
 
-enum Route<'a> {
-    /// A static asset's content type and text. It is the same for every root, so it needs no token.
-    Public(&'static str, &'static str),
-    View(Option<View<'a>>),
-    Session,
-    Metrics,
-    Status,
-    Agenda,
-    Runs,
-    Chain,
-    Operation(&'a str),
-    Action(Action<'a>),
+const PAGE: &str = include_str!("assets/page.html");
+
+/// The page, the API and the metrics.
+pub fn site(server: &Server) -> Router {
+    let with_token = Router::new()
+        .route("/view", get(view))
+        .route("/view/{*path}", get(view))
+        .route("/session", post(session))
+        .route("/metrics", get(metrics))
+        .nest("/api/v1", api::routes().merge(actions::routes()))
+        .method_not_allowed_fallback(wrong_method)
+        .route_layer(from_fn_with_state(server.clone(), check_token));
+    Router::new()
+        .route("/page.css", asset("text/css", include_str!("assets/page.css")))
+        .route("/page.js", asset("text/javascript", include_str!("assets/page.js")))
+        .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+        .method_not_allowed_fallback(wrong_method)
+        .merge(with_token)
+        .fallback(page)
+        .layer(from_fn_with_state(server.clone(), check_site))
+        .with_state(server.clone())
 }
 
-impl<'a> Route<'a> {
-    fn of(path: &[&'a str]) -> Option<Self> {
-        Some(match *path {
-            ["page.css"] => Self::Public("text/css", include_str!("assets/page.css")),
-            ["page.js"] => Self::Public("text/javascript", include_str!("assets/page.js")),
-            ["icon.svg"] => Self::Public("image/svg+xml", include_str!("assets/icon.svg")),
-            ["view", ref rest @ ..] => Self::View(View::of(rest)),
-            ["session"] => Self::Session,
-            ["metrics"] => Self::Metrics,
-            ["api", "v1", ref rest @ ..] => match *rest {
-                ["status"] => Self::Status,
-                ["agenda"] => Self::Agenda,
-                ["runs"] => Self::Runs,
-                ["chain"] => Self::Chain,
-                ["operations", id] => Self::Operation(id),
-                _ => Self::Action(Action::of(rest)?),
-            },
-            _ => View::of(path).map(|_| Self::Public("text/html", include_str!("assets/page.html")))?,
-        })
+/// The webhooks. They need no token and go by any name, since each call proves its own secret.
+pub fn hooks(server: &Server) -> Router {
+    Router::new()
+        .route("/hooks/{id}", post(hooks::receive))
+        .method_not_allowed_fallback(wrong_method)
+        .with_state(server.clone())
+}
+
+pub async fn no_hook() -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, "nothing is at this path", "only webhooks are here, at /hooks/ID")
+}
+
+async fn wrong_method(method: Method) -> Refusal {
+    let fix = if method == Method::POST { "use GET" } else { "use the method that the header `Allow` names" };
+    Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this is the wrong method", fix)
+}
+
+async fn check_site(
+    State(server): State<Server>,
+    Extension(LocalAddress(local)): Extension<LocalAddress>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    server.guard.check_site(request.headers(), local)?;
+    Ok(next.run(request).await)
+}
+
+async fn check_token(State(server): State<Server>, request: Request, next: Next) -> Result<Response, Refusal> {
+    server.guard.check_token(request.headers())?;
+    Ok(next.run(request).await)
+}
+
+/// An asset is the same for every root, so it needs no token.
+fn asset(kind: &'static str, text: &'static str) -> MethodRouter<Server> {
+    get(async move || response::text(StatusCode::OK, kind, text))
+}
+
+fn view_at(path: &[String]) -> Option<View<'_>> {
+    View::of(&path.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// Every view has the same empty page, which asks for the token and then fetches the view.
+async fn page(State(server): State<Server>, method: Method, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {
+    let path = segments(&uri);
+    let is_read = matches!(method, Method::GET | Method::HEAD);
+    let is_typed = header(&headers, "accept").is_some_and(|kinds| kinds.contains("text/html"))
+        && path.first().is_none_or(|first| first != "api");
+    match view_at(&path) {
+        Some(_) if is_read => Ok(response::text(StatusCode::OK, "text/html", PAGE)),
+        Some(_) => Err(wrong_method(method).await.with("allow", "GET, HEAD")),
+        None if is_read && is_typed => Ok(response::text(StatusCode::NOT_FOUND, "text/html", PAGE)),
+        None => {
+            server.guard.check_token(&headers)?;
+            Err(Refusal::new(StatusCode::NOT_FOUND, "nothing is at this path", "the API is below /api/v1/"))
+        }
     }
-}
-
-pub fn answer(server: &Server, request: &Request, local: IpAddr) -> Response {
-    server.guard.check_site(request, local).and_then(|()| follow(server, request)).unwrap_or_else(|refusal| refusal)
-}
-
-fn follow(server: &Server, request: &Request) -> Result<Response, Response> {
-    let route = Route::of(&request.path.iter().map(String::as_str).collect::<Vec<_>>());
-    if !matches!(route, Some(Route::Public(..))) {
-        server.guard.check_token(request)?;
-    }
-    let nothing = || Response::refusal(Status::NotFound, "nothing is at this path", "the API is below /api/v1/");
-    let route = route.ok_or_else(nothing)?;
-    let allowed = if matches!(route, Route::Action(_) | Route::Session) { "POST" } else { "GET, HEAD" };
-    if !allowed.split(", ").any(|method| method == request.method) {
-        let refusal =
-            Response::refusal(Status::MethodNotAllowed, "this is the wrong method", &format!("use {allowed}"));
-        return Err(refusal.with("Allow", allowed));
-    }
-    let query = &request.query;
-    Ok(match route {
-        Route::Public(kind, text) => Response::new(Status::Ok, kind, text),
-        Route::View(view) => show(server, view, request),
-        Route::Session => Response::json(Status::Ok, &json!({"token": server.guard.session()})),
-        Route::Metrics => Response::new(Status::Ok, "text/plain; version=0.0.4", metrics::text(server)),
-        Route::Status => respond(server, Status::BadRequest, |root| app::status::status(root, None)),
-        Route::Agenda => respond(server, Status::BadRequest, |root| api::agenda(root, query)),
-        Route::Runs => respond(server, Status::BadRequest, |root| api::runs(root, query)),
-        Route::Chain => respond(server, Status::BadRequest, history::chain),
-        Route::Operation(id) => respond(server, Status::NotFound, |root| app::explain::explain(root, id)),
-        Route::Action(action) => server
-            .act(|root| actions::perform(root, action, &request.body, &server.key))
-            .unwrap_or_else(|error| failure(&error, Status::BadRequest, Status::Conflict)),
-    })
-}
-
-fn respond<T: Serialize>(server: &Server, if_misused: Status, look: impl FnOnce(&Root) -> Result<T>) -> Response {
-    let response = server.look(look).map(|value| Response::json(Status::Ok, &value));
-    response.unwrap_or_else(|error| failure(&error, if_misused, Status::Failed))
-}
-
-fn failure(error: &anyhow::Error, if_misused: Status, otherwise: Status) -> Response {
-    let status = match Exit::of(error) {
-        _ if error.is::<BadSettings>() => Status::Unavailable,
-        _ if error.is::<Unsigned>() => Status::Forbidden,
-        Exit::Untrusted => Status::Unavailable,
-        Exit::Usage => if_misused,
-        _ => otherwise,
-    };
-    Response::json(status, &exit::as_json(error))
 }
 
 /// Renders a view with an `ETag`. A page polls every second, and mostly gets `304 Not Modified`.
-fn show(server: &Server, view: Option<View<'_>>, request: &Request) -> Response {
-    let markup = server.look(|root| views::render(root, view, &request.query, &server.key));
+async fn view(State(server): State<Server>, uri: Uri, query: Query, headers: HeaderMap) -> Response {
+    let key = server.key.clone();
+    let markup = server.look(move |root| views::render(root, view_at(&segments(&uri)[1..]), &query, &key)).await;
     let markup = markup.unwrap_or_else(|error| views::failure(&server.folder, &error)).into_string();
     let tag = format!("\"{}\"", Digest::of(&markup));
-    match request.header("if-none-match") == Some(&tag) {
-        true => Response::new(Status::NotModified, "text/html", "").with("ETag", tag),
-        false => Response::new(Status::Ok, "text/html", markup).with("ETag", tag),
-    }
+    let response = match header(&headers, "if-none-match").as_ref() == Some(&tag) {
+        true => response::text(StatusCode::NOT_MODIFIED, "text/html", ""),
+        false => response::text(StatusCode::OK, "text/html", markup),
+    };
+    ([("etag", tag)], response).into_response()
+}
+
+async fn session(State(server): State<Server>) -> Response {
+    response::json(StatusCode::OK, &json!({"token": server.guard.session()}))
+}
+
+async fn metrics(State(server): State<Server>) -> Response {
+    response::text(StatusCode::OK, "text/plain; version=0.0.4", metrics::text(&server).await)
 }

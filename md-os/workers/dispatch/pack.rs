@@ -19,7 +19,7 @@ use walkdir::WalkDir;
 use crate::cycle::Cycle;
 use crate::execute::JobRunner;
 use crate::root::Root;
-use crate::workers::wire::{File, Payload, RemoteJob};
+use crate::workers::wire::{File, Payload, RemoteJob, WEBHOOK_BODY};
 use crate::workers::{ServerError, waiting};
 
 const MAX_CONNECTOR_FILES: usize = 2000;
@@ -89,6 +89,7 @@ pub(super) fn pack(cycle: &Cycle<'_>, runner: &JobRunner<'_>, broker: &dyn Broke
         inputs: stage.inputs.iter().map(input).collect::<Result<_, _>>()?,
         support_files: schemas
             .chain(connector_files(intent, &context.root.layout)?)
+            .chain(due.occasion.delivery.as_ref().map(|_| (WEBHOOK_BODY.to_owned(), stage.webhook_body())))
             .map(support_file)
             .collect::<Result<_, _>>()?,
     };

@@ -28,7 +28,7 @@ use mdos_workspace::settings::Settings;
 use crate::execute::{AttemptId, Gatekeeper, Host, Job, JobRunner, PinUpdate, Stages, Transcript, stage_failed};
 use crate::observe::{Gate, LedgerView, RunContext, ScanFacts, resolve_with_inputs};
 use crate::root::Lock;
-use crate::workers::wire::{File, RemoteError, RemoteJob, Report, RunReport};
+use crate::workers::wire::{File, RemoteError, RemoteJob, Report, RunReport, WEBHOOK_BODY};
 use crate::workers::{verifies_on_worker, waiting};
 
 const MAX_REMEMBER_BYTES: u64 = 1 << 20;
@@ -178,6 +178,8 @@ impl WorkerJob<'_> {
             .map_err(stage_failed)?;
         runner.connectors = runner.stage.beside("connectors");
         disk::optional(fs::rename(self.support_folder().join("connectors"), &runner.connectors))
+            .map_err(stage_failed)?;
+        disk::optional(fs::rename(self.support_folder().join(WEBHOOK_BODY), runner.stage.webhook_body()))
             .map_err(stage_failed)?;
         runner.persistent_home = layout.homes().join(format!("{}-{}", self.job.origin.short(), due.intent.id));
         Ok(runner)

@@ -25,6 +25,8 @@ impl Contract {
                 move_to: None,
                 settle: None,
                 lock: None,
+                notifies_when_done: false,
+                webhook: None,
                 once_per: Vec::new(),
                 stop: None,
                 on_failure: None,

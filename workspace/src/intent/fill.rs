@@ -80,7 +80,8 @@ pub(super) fn check(text: &str, contract: &Contract, is_built_in_with: bool) -> 
     known.extend(["date", "daily", "weekly", "monthly"].map(str::to_owned));
     known.extend((contract.timing.when == When::Schedule).then(|| "slot".into()));
     known.extend((contract.timing.when == When::Each).then(|| "item".into()));
-    let facts = ["event", "intent", "source", "operation", "state", "reason"].map(|name| format!("event.{name}"));
+    let facts =
+        ["event", "intent", "source", "operation", "state", "reason", "summary"].map(|name| format!("event.{name}"));
     known.extend(facts.into_iter().filter(|_| is_built_in_with));
     let checked = expand(text, |name| {
         if let Some(placeholder) = DatePlaceholder::parse(name) {

@@ -27,7 +27,7 @@ pub use params::{BindError, Parameters};
 pub use phrases::Phrases;
 pub use read::{Context, read_text};
 pub(crate) use read::{is_variable_name, read};
-pub use timing::{Stop, Timing};
+pub use timing::{Signature, Stop, Timing, Webhook};
 pub use values::{ANY_VALUE, Values, VaultPaths};
 #[cfg(test)]
 pub(crate) use {needs::KEYS as OF_NEEDS, params::KEYS as OF_PARAMETER, read::KEYS};

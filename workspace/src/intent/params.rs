@@ -128,19 +128,17 @@ impl Parameters {
         }
         let mut params = Params::new();
         for (name, parameter) in &self.0 {
-            let value = match (given.get(name), &parameter.default) {
-                (Some(text), _) => {
-                    parameter.parse(text).map_err(|cause| BindError::Invalid { name: name.clone(), cause })?
-                }
-                (None, Some(default)) => default.clone(),
-                (None, None) if !parameter.required => continue,
-                (None, None) => {
-                    return Err(BindError::Missing { name: name.clone(), kind: parameter.kind });
-                }
-            };
-            params.insert(name.clone(), value);
+            params.extend(parameter.bind(name, given.get(name))?.map(|value| (name.clone(), value)));
         }
         Ok(params)
+    }
+
+    /// What is wrong with each declared parameter, for a form that marks them all.
+    pub fn errors(&self, given: &BTreeMap<String, String>) -> BTreeMap<String, BindError> {
+        self.0
+            .iter()
+            .filter_map(|(name, parameter)| Some((name.clone(), parameter.bind(name, given.get(name)).err()?)))
+            .collect()
     }
 
     /// Adds each undeclared name in the `handles` phrases as a string parameter.
@@ -190,6 +188,16 @@ impl Parameters {
 }
 
 impl Parameter {
+    fn bind(&self, name: &str, given: Option<&String>) -> Result<Option<Param>, BindError> {
+        match (given, &self.default) {
+            (Some(text), _) => {
+                self.parse(text).map(Some).map_err(|cause| BindError::Invalid { name: name.to_owned(), cause })
+            }
+            (None, None) if self.required => Err(BindError::Missing { name: name.to_owned(), kind: self.kind }),
+            (None, default) => Ok(default.clone()),
+        }
+    }
+
     fn read(node: &Node) -> Result<Self, Fault> {
         let mut parameter = Self { kind: Kind::String, required: true, default: None, limits: None, description: None };
         if matches!(node.value, Value::Scalar { .. }) && !node.is_null() {

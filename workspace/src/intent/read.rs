@@ -32,12 +32,12 @@ pub(crate) const KEYS: Keys = Keys {
         "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
         "budget", "verify", "enabled", "env", "schedule", "timezone", "catch_up", "each", "move_to", "once_per", "stop",
         "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles", "approval", "context",
-        "runs_on", "edits", "settle", "lock",
+        "runs_on", "edits", "settle", "lock", "notify", "webhook",
     ],
 };
 
 const NESTED_KEYS: &[&str] =
-    &["with", "params", "inputs", "edits", "outputs", "needs", "budget", "env", "stop", "context"];
+    &["with", "params", "inputs", "edits", "outputs", "needs", "budget", "env", "stop", "context", "webhook"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Approval {
@@ -190,11 +190,12 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
     });
     let handles = handles.unwrap_or_default();
     let inputs = fields.take("inputs", faults, Inputs::read).unwrap_or_default();
-    let usual = match (params.is_empty() && handles.is_empty(), inputs.edges.is_empty()) {
-        (false, _) => When::Manual,
-        (true, false) => When::Changed,
-        (true, true) => When::Once,
-    };
+    let usual =
+        match (params.is_empty() && handles.is_empty() && fields.get("webhook").is_none(), inputs.edges.is_empty()) {
+            (false, _) => When::Manual,
+            (true, false) => When::Changed,
+            (true, true) => When::Once,
+        };
     let approval = fields.take("approval", faults, |node| node.word(APPROVALS));
     Contract {
         text: String::new(),

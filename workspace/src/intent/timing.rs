@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use mdos_ledger::event::When;
-use mdos_ledger::{IntentId, WorkPath};
+use mdos_ledger::{IntentId, WorkPath, words};
 use serde::Serialize;
 
 use super::files::{globs_alone, work_path};
-use super::{Inputs, Parameters};
+use super::{Inputs, Parameters, is_variable_name};
 use crate::diagnostic::{Fault, suggest};
 use crate::fields::{Fields, Keys};
 use crate::glob::Glob;
@@ -53,6 +53,26 @@ pub struct Timing {
     /// Intents with the same lock do not run at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<String>,
+    /// `notify: done`
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub notifies_when_done: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<Webhook>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Webhook {
+    /// The name of a secret. The job itself does not get it.
+    pub secret: String,
+    pub signature: Signature,
+}
+
+words! {
+    /// How a caller proves that it has a webhook's secret.
+    Signature {
+        Github = "github",
+        Bearer = "bearer",
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -98,9 +118,11 @@ impl Timing {
                 Ok(_) => node.whole_number(MAX_CATCH_UP),
                 Err(_) => node.word(&[("last", 1), ("none", 0)]),
             }),
-            each: each.unwrap_or_default(),
+            each: each.clone().unwrap_or_default(),
             move_to: fields.take("move_to", faults, |node| work_path(node, node.text()?, "name a folder")),
             lock: fields.take("lock", faults, lock_name),
+            notifies_when_done: fields.take("notify", faults, |node| node.word(&[("done", true)])).unwrap_or_default(),
+            webhook: fields.take("webhook", faults, |node| webhook(node, each.is_some(), params)),
             settle: fields.take("settle", faults, Node::duration),
             once_per: fields.take("once_per", faults, |node| node.each(parameter)).unwrap_or_default(),
             stop: fields.take("stop", faults, stop),
@@ -118,6 +140,28 @@ fn stop(node: &Node) -> Result<Stop, Fault> {
     let fields = Fields::of(node, &Keys { known: &["after", "until", "failures"] })?;
     let number = |key| fields.read(key, |node| node.whole_number(1_000_000_000));
     Ok(Stop { after: number("after")?, until: fields.read("until", Node::date)?, failures: number("failures")? })
+}
+
+fn webhook(node: &Node, has_each: bool, params: &Parameters) -> Result<Webhook, Fault> {
+    let fix = "write `{secret: NAME, signature: github}`, or `bearer` in place of `github`";
+    let fields = Fields::of(node, &Keys { known: &["secret", "signature"] })?;
+    let secret = fields.read("secret", |name| match name.text()? {
+        text if is_variable_name(text) => Ok(text.to_owned()),
+        _ => Err(name
+            .fault("this is not the name of a secret", "name one that is under `secrets` in mdos.yaml")
+            .private()),
+    })?;
+    let signature = fields.read("signature", |word| word.word(Signature::WORDS))?;
+    if has_each {
+        return Err(node.fault("a webhook names no file for `each`", "keep one of the two"));
+    } else if params.bind(&Default::default()).is_err() {
+        return Err(
+            node.fault("a webhook gives no parameters", "give each of `params` a default, and read `$MDOS_EVENT`")
+        );
+    }
+    let (secret, signature) =
+        secret.zip(signature).ok_or_else(|| node.fault("a webhook needs a secret and a signature", fix))?;
+    Ok(Webhook { secret, signature })
 }
 
 fn each_globs(node: &Node) -> Result<Inputs, Fault> {

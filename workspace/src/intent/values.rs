@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use jiff::civil::Date;
 use mdos_ledger::WorkPath;
 use mdos_ledger::event::{Param, Params};
-use mdos_ledger::occasion::{Facts, Occasion};
+use mdos_ledger::occasion::{Delivery, Facts, Occasion};
 use mdos_ledger::text::clip;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,8 @@ pub struct Values {
     pub params: Params,
     /// The event that triggered the run, if the intent runs as a handler.
     pub facts: Option<Box<Facts>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Box<Delivery>>,
     /// The note with the checkbox that called the intent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<WorkPath>,
@@ -49,7 +51,17 @@ impl Values {
     /// For a run that has no slot, file or parameters.
     pub fn on(date: Date, intent: &Intent) -> Self {
         let vault = intent.vault.clone();
-        Self { date, slot: None, item: None, params: Params::new(), facts: None, note: None, vault, is_sample: false }
+        Self {
+            date,
+            slot: None,
+            item: None,
+            params: Params::new(),
+            facts: None,
+            delivery: None,
+            note: None,
+            vault,
+            is_sample: false,
+        }
     }
 
     /// Adds what follows from the occasion of the run.
@@ -57,6 +69,7 @@ impl Values {
         Self {
             item: occasion.item().map(|item| item.path.clone()),
             facts: occasion.facts.clone(),
+            delivery: occasion.delivery.clone(),
             note: occasion.key().map(|key| key.note.clone()),
             ..self
         }
@@ -70,7 +83,7 @@ impl Values {
             "slot" => self.slot.clone().map(Param::Text),
             "item" => self.item.as_ref().map(|item| Param::Text(item.to_string())),
             _ if name.starts_with("event.") => self.facts.as_ref().map(|facts| {
-                Param::Text(serde_json::json!(facts)[&name["event.".len()..]].as_str().unwrap_or_default().to_owned())
+                Param::Text(facts.to_json()[&name["event.".len()..]].as_str().unwrap_or_default().to_owned())
             }),
             _ => name.strip_prefix("params.").and_then(|name| self.params.get(name)).cloned(),
         };

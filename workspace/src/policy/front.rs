@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use mdos_ledger::disk;
 use mdos_ledger::event::Amount;
+use mdos_ledger::{disk, words};
 
 use crate::budget::{Budget, Limit, OF_BUDGET, OF_DAY};
 use crate::diagnostic::Fault;
@@ -24,8 +24,16 @@ pub struct PolicyFrontMatter {
     pub daily: Ceilings,
     /// The fingerprints of the approvers' keys. `None` if decisions need no signature.
     pub approvers: Option<BTreeSet<String>>,
-    /// Whether each file that has `decide_from` lists `note`. `None` if no file has that key.
-    pub lists_note: Option<bool>,
+    /// The places that each file with `decide_from` lists. `None` if no file has that key.
+    pub decide_from: Option<BTreeSet<DecisionPlace>>,
+}
+
+words! {
+    /// Where a person may decide without a command.
+    DecisionPlace {
+        Note = "note",
+        Ntfy = "ntfy",
+    }
 }
 
 impl PolicyFrontMatter {
@@ -46,9 +54,9 @@ impl PolicyFrontMatter {
         if let Some(keys) = fields.take("approvers", faults, |node| node.each(keys::read)).map(BTreeSet::from_iter) {
             self.approvers = Some(self.approvers.as_ref().map_or(keys.clone(), |known| known & &keys));
         }
-        if let Some(places) = fields.take("decide_from", faults, |node| node.each(|place| place.word(&[("note", ())])))
-        {
-            self.lists_note = Some(self.lists_note.unwrap_or(true) && !places.is_empty());
+        let places = fields.take("decide_from", faults, |node| node.each(|place| place.word(DecisionPlace::WORDS)));
+        if let Some(places) = places.map(BTreeSet::from_iter) {
+            self.decide_from = Some(self.decide_from.as_ref().map_or(places.clone(), |known| known & &places));
         }
         KEYS.known[1..].iter().any(|key| fields.get(key).is_some())
     }
@@ -70,9 +78,8 @@ impl PolicyFrontMatter {
             .collect()
     }
 
-    /// Whether a tick in the status note is a decision. A tick has no signature, so it never is under `approvers`.
-    pub fn decides_from_note(&self) -> bool {
-        self.lists_note == Some(true) && self.approvers.is_none()
+    pub fn lists(&self, place: DecisionPlace) -> bool {
+        self.decide_from.as_ref().is_some_and(|places| places.contains(&place))
     }
 
     pub fn accepts(&self, signer: Option<&str>) -> bool {

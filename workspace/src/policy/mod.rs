@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 
 #[cfg(test)]
 pub(crate) use front::KEYS;
-pub use front::PolicyFrontMatter;
+pub use front::{DecisionPlace, PolicyFrontMatter};
 pub use reader::{NotAllowed, Reader};
 pub use request::PolicyRequest;
 
@@ -61,6 +61,13 @@ impl Capability {
     }
 }
 
+const WEBHOOK_SOURCE: &str = "webhook";
+
+/// The source that a row names to let a webhook run an intent. No note has this path, since it has no `.md`.
+pub fn webhook_source() -> WorkPath {
+    WorkPath::new(WEBHOOK_SOURCE).expect("it is a plain word")
+}
+
 /// The first two lines of a policy's table.
 pub const TABLE_HEAD: &str = "| Decision | Source | Capability | Scope |\n|---|---|---|---|\n";
 
@@ -97,6 +104,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether a tick or a button is a decision. Neither has a signature, so it never is under `approvers`.
+    pub fn decides_from(&self, place: DecisionPlace) -> bool {
+        self.faults.is_empty() && self.front.lists(place) && self.front.approvers.is_none()
+    }
+
     pub fn load(layout: &Layout) -> Self {
         let mut policy = Self::default();
         let folder = layout.workspace.join("policies");
@@ -150,23 +162,30 @@ impl Policy {
     /// The rows that apply to `source` on `today`.
     pub fn rules_for(&self, source: &WorkPath, today: Date) -> Rules<'_> {
         let holds = |row: &&Row| row.until.is_none_or(|until| today <= until) && row.is_for(source);
-        Rules(self.rows.iter().filter(holds).collect())
+        Rules { rows: self.rows.iter().filter(holds).collect(), is_for_webhook: source.as_str() == WEBHOOK_SOURCE }
     }
 }
 
-pub struct Rules<'a>(Vec<&'a Row>);
+pub struct Rules<'a> {
+    rows: Vec<&'a Row>,
+    is_for_webhook: bool,
+}
 
 impl<'a> Rules<'a> {
     /// Whether any row lets the source use `capability` for something in `folder`.
     pub fn permit_within(&self, capability: Capability, folder: &str) -> bool {
-        let mut rows = self.0.iter().filter(|row| row.capability == capability && row.decision != Decision::Deny);
+        let mut rows = self.rows.iter().filter(|row| row.capability == capability && row.decision != Decision::Deny);
         rows.any(|row| row.scopes.iter().any(|glob| glob.reaches_into(folder)))
     }
 
     /// The row that decides the request. `None` if no row matches, which means denied.
     pub fn decide(&self, request: &PolicyRequest) -> Option<&'a Row> {
+        let matching = || self.rows.iter().copied().filter(|row| row.matches(request));
         // Ties are broken by the rule's text, so that reordering rows invalidates no approval.
-        self.0.iter().copied().filter(|row| row.matches(request)).min_by_key(|row| (Reverse(row.decision), &row.rule))
+        let winner = matching().min_by_key(|row| (Reverse(row.decision), &row.rule))?;
+        // A glob such as `**` can restrict webhooks, but only a row that names them lets one in.
+        let names_webhook = |row: &Row| row.sources.iter().any(|glob| glob.as_str() == WEBHOOK_SOURCE);
+        (!self.is_for_webhook || winner.decision == Decision::Deny || matching().any(names_webhook)).then_some(winner)
     }
 }
 

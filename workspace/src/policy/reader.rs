@@ -53,7 +53,7 @@ impl<'a> Reader<'a> {
     /// A person needs no `allow` row. But a pack is meant for a model, so what rows withhold from jobs stays out.
     pub fn person(policy: &'a Policy, layout: &'a Layout, today: Date) -> Self {
         let holds = |row: &&Row| !row.is_for_agents_alone() && row.until.is_none_or(|until| today <= until);
-        let rules = vec![Rules(policy.rows.iter().filter(holds).collect())];
+        let rules = vec![Rules { rows: policy.rows.iter().filter(holds).collect(), is_for_webhook: false }];
         Self { name: "person".into(), rules, usual: Decision::Allow, policy, layout }
     }
 

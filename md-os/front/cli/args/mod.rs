@@ -1,6 +1,7 @@
 //! The command line.
 
 pub mod agents;
+mod decisions;
 mod logs;
 mod print;
 mod serve;
@@ -12,11 +13,10 @@ use jiff::Timestamp;
 use mdos_ledger::{AgentName, PoolName, WorkerName};
 use mdos_workspace::settings::MAX_JOBS;
 
+pub use decisions::{Approve, Cancel, Git, Reject, Resolve, Signing};
 pub use logs::{Logs, Show};
 pub use print::{Print, Printable, SchemaName, Sharing};
 pub use serve::Serve;
-
-use crate::app::SigningKey;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -106,19 +106,20 @@ pub enum Command {
     Show(Show),
     /// List the entries of the ledger
     Log(Log),
-    /// Serve a page to look at and decide from, with a JSON API and metrics
+    /// Serve a page to look at and decide from, with a JSON API, metrics and webhooks
     Serve(Serve),
+    /// Show how the channels of `notify` stand, or try them
+    Notify {
+        /// Send a test message to each channel
+        #[arg(long)]
+        test: bool,
+    },
     /// Show what an operation asks for, and let exactly that run
     Approve(Approve),
     /// Turn down a request; for an intent, also withdraw its approvals
     Reject(Reject),
     /// End an operation that is running, queued or waiting for a retry; or reject its request
-    Cancel {
-        /// An operation, an intent, or an agenda item as NOTE:LINE
-        id: String,
-        #[command(flatten)]
-        signing: Signing,
-    },
+    Cancel(Cancel),
     /// Say how an `unknown` operation went
     Resolve(Resolve),
     /// Put a hand-edited artifact through its producer's verifiers, and commit it as yours; or adopt an agent's proposal
@@ -359,59 +360,6 @@ pub struct Log {
     /// Up to this time; a date includes that day
     #[arg(long, value_name = "TIME")]
     pub until: Option<String>,
-}
-
-#[derive(Args)]
-#[command(group = clap::ArgGroup::new("answer").required(true))]
-pub struct Resolve {
-    /// An operation; or for its unknown one, an intent or an agenda item as NOTE:LINE
-    pub id: String,
-    /// It had its effect: record it as done
-    #[arg(long, group = "answer")]
-    pub happened: bool,
-    /// It had no effect: run it again
-    #[arg(long, group = "answer")]
-    pub not_happened: bool,
-    #[command(flatten)]
-    pub signing: Signing,
-}
-
-#[derive(Args)]
-pub struct Signing {
-    /// Sign with this SSH key [default: one in ~/.ssh that is among the policy's `approvers`]
-    #[arg(long, value_name = "PATH", env = "MDOS_KEY")]
-    pub key: Option<PathBuf>,
-}
-
-impl From<Signing> for SigningKey {
-    fn from(Signing { key }: Signing) -> Self {
-        key.map_or(Self::Own, Self::At)
-    }
-}
-
-#[derive(Args)]
-pub struct Approve {
-    /// An operation, an intent, or an agenda item as NOTE:LINE
-    pub id: String,
-    /// Cover the same contract and parameters, with any inputs, for this long, such as `30d`
-    #[arg(long = "for", value_name = "TIME", value_parser = mdos_workspace::duration)]
-    pub period: Option<std::time::Duration>,
-    /// Approve only if the request has this digest, of which 12 digits are enough, and do not ask again
-    #[arg(long, value_name = "HEX")]
-    pub digest: Option<String>,
-    #[command(flatten)]
-    pub signing: Signing,
-}
-
-#[derive(Args)]
-pub struct Reject {
-    /// An operation, an intent, or an agenda item as NOTE:LINE
-    pub id: String,
-    /// Why, for the ledger
-    #[arg(long, value_name = "TEXT")]
-    pub reason: Option<String>,
-    #[command(flatten)]
-    pub signing: Signing,
 }
 
 #[derive(Args)]

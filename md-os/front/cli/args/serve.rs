@@ -10,6 +10,9 @@ pub struct Serve {
     /// An address and a port, or only a port; port 0 is any that is free
     #[arg(long, value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:7437")]
     pub listen: SocketAddr,
+    /// Serve webhooks at this address, and nothing else there [default: with the rest]
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    pub hooks: Option<SocketAddr>,
     /// Also answer to this host name, as behind a proxy; may be repeated
     #[arg(long, value_name = "NAME", value_parser = host)]
     pub host: Vec<String>,

@@ -3,6 +3,7 @@
 const STORED = "mdos-token";
 const LEAST_PAUSE_MS = 1000;
 const TOLD_MS = 8000;
+const AT_END_PX = 24;
 
 /** @param {string} id */
 function byId(id) {
@@ -16,6 +17,10 @@ let shown = { address: "", tag: "", asks: "" };
 let looks = 0;
 let nextLook = 0;
 let toldUntil = 0;
+/** @type {Map<string, string>} What is wrong with each field of the form, by the field's name. */
+let wrongFields = new Map();
+/** @type {WeakSet<Element>} The logs in which the reader has scrolled up. The others keep to their end. */
+const scrolledUp = new WeakSet();
 
 /**
  * @param {string} path
@@ -26,13 +31,18 @@ function ask(path, options) {
   return fetch(path, { ...options, headers: { Authorization: `Bearer ${token}`, ...options.headers } });
 }
 
+/** @param {string} message */
+function sentence(message) {
+  return (message.charAt(0).toUpperCase() + message.slice(1)).replaceAll("`", "");
+}
+
 /**
  * @param {string} message
  * @param {boolean} isBad
  */
 function tell(message, isBad) {
   const told = byId("told");
-  told.textContent = (message.charAt(0).toUpperCase() + message.slice(1)).replaceAll("`", "");
+  told.textContent = sentence(message);
   told.classList.toggle("bad", isBad);
   clearTimeout(toldUntil);
   if (!isBad) toldUntil = setTimeout(() => (told.textContent = ""), TOLD_MS);
@@ -79,6 +89,29 @@ function morph(old, fresh) {
   }
 }
 
+function markWrongFields() {
+  for (const note of view.querySelectorAll(".wrong")) note.remove();
+  for (const field of view.querySelectorAll("[name]")) {
+    const name = field.getAttribute("name") ?? "";
+    const message = wrongFields.get(name);
+    field.ariaInvalid = message ? "true" : null;
+    if (!message) continue;
+    const note = Object.assign(document.createElement("small"), { className: "wrong", textContent: sentence(message) });
+    field.closest("label")?.append(note);
+  }
+}
+
+function scrollLogs() {
+  for (const log of view.querySelectorAll(".log")) {
+    if (!scrolledUp.has(log)) log.scrollTop = log.scrollHeight;
+  }
+}
+
+/** @param {string} asks The first word of it says whether it is a request for approval or an unknown outcome. */
+function kindOf(asks) {
+  return asks.split(" ")[0];
+}
+
 /**
  * @param {string} address
  * @param {string} tag
@@ -89,7 +122,7 @@ function show(address, tag, html) {
   const asks = fresh.querySelector("[data-asks]")?.getAttribute("data-asks") ?? "";
   const isNew = address !== shown.address;
   // Another request must not slip in between the reading and the click.
-  const hasChanged = !isNew && asks !== "" && shown.asks !== "" && asks !== shown.asks;
+  const hasChanged = !isNew && asks !== "" && kindOf(asks) === kindOf(shown.asks) && asks !== shown.asks;
   byId("changed").hidden = !hasChanged;
   if (hasChanged) {
     for (const button of view.querySelectorAll("button")) button.disabled = true;
@@ -100,9 +133,13 @@ function show(address, tag, html) {
   const isFirst = !view.hasChildNodes();
   if (isNew) view.replaceChildren(...fresh.childNodes);
   else morph(view, fresh);
+  if (isNew) wrongFields.clear();
+  if (isNew && !isFirst && byId("told").classList.contains("bad")) tell("", false);
+  markWrongFields();
+  scrollLogs();
   if (isNew && !isFirst) scrollTo(0, history.state?.top ?? 0);
   if (isNew ? !isFirst : hadFocus && !view.contains(document.activeElement)) byId("main").focus({ preventScroll: true });
-  shown = { address, tag, asks: isNew ? asks : shown.asks || asks };
+  shown = { address, tag, asks: isNew ? asks : asks || shown.asks };
   const urgent = Number(view.querySelector("header")?.dataset.urgent);
   document.title = `${urgent ? `(${urgent}) ` : ""}${view.querySelector("h1")?.textContent} · mdos`;
 }
@@ -135,7 +172,6 @@ async function look() {
 function go(address) {
   history.replaceState({ top: scrollY }, "");
   history.pushState(null, "", address);
-  if (byId("told").classList.contains("bad")) tell("", false);
   return look();
 }
 
@@ -148,12 +184,33 @@ async function enter(token) {
   await look();
 }
 
+/** @param {{message: string, fix?: string}} error */
+function describe(error) {
+  return [error.message, error.fix].filter(Boolean).join("; ");
+}
+
+/**
+ * A link cannot carry the token, so the bytes are fetched here and then handed to the browser.
+ * @param {HTMLElement} button
+ */
+async function download(button) {
+  try {
+    const answer = await ask(button.dataset.download ?? "", {});
+    if (!answer.ok) return tell(describe((await answer.json()).error), true);
+    const href = URL.createObjectURL(new Blob([await answer.blob()], { type: "application/octet-stream" }));
+    Object.assign(document.createElement("a"), { href, download: button.dataset.name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), TOLD_MS);
+  } catch {
+    tell("The download broke off.", true);
+  }
+}
+
 /**
  * @param {HTMLFormElement} form
  * @param {HTMLButtonElement} button
  */
 async function post(form, button) {
-  if (form.ariaBusy) return;
+  if (form.ariaBusy || (button.dataset.confirm && !confirm(button.dataset.confirm))) return;
   const body = JSON.parse(button.dataset.body ?? "{}");
   for (const [name, value] of new FormData(form)) {
     if (value === "") continue;
@@ -165,7 +222,13 @@ async function post(form, button) {
     const headers = { "Content-Type": "application/json" };
     const answer = await ask(button.dataset.post ?? "", { method: "POST", body: JSON.stringify(body), headers });
     const { message, error, operation } = await answer.json();
-    tell(answer.ok ? message : [error.message, error.fix].filter(Boolean).join("; "), !answer.ok);
+    wrongFields = new Map(Object.entries(error?.fields ?? {}).map(([name, cause]) => [`params.${name}`, cause]));
+    markWrongFields();
+    const firstWrong = form.querySelector("[aria-invalid]");
+    if (firstWrong instanceof HTMLElement) firstWrong.focus();
+    tell(firstWrong ? "" : answer.ok ? message : describe(error), !answer.ok);
+    // The person has answered, so what the operation asks next takes nobody by surprise.
+    if (answer.ok && form.closest("[data-asks]")) shown.asks = "";
     await (answer.ok && "follow" in form.dataset ? go(`/operations/${operation}`) : look());
   } catch {
     tell("No answer came. Look whether it was done before you try again.", true);
@@ -191,17 +254,36 @@ document.addEventListener("submit", (event) => {
     enter(field?.value.split("#token=").pop() ?? "");
     form.reset();
   } else {
-    go(`?q=${encodeURIComponent(field?.value ?? "")}`);
+    const filled = [...new FormData(form)].filter(([, value]) => value !== "");
+    go(`?${new URLSearchParams(filled.map(([name, value]) => [name, String(value)]))}`);
   }
 });
 
 document.addEventListener("click", (event) => {
+  const button = event.target instanceof Element && event.target.closest("[data-download]");
+  if (button instanceof HTMLElement) return download(button);
   const href = event.target instanceof Element && event.target.closest("a[href]")?.getAttribute("href");
   if (!href || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
   if (href === "#main") byId("main")?.focus();
   else go(href);
 });
+
+view.addEventListener("input", ({ target }) => {
+  if (target instanceof Element && wrongFields.delete(target.getAttribute("name") ?? "")) markWrongFields();
+});
+
+// Neither of these two events bubbles, so they are caught on their way down.
+view.addEventListener("toggle", scrollLogs, true);
+view.addEventListener(
+  "scroll",
+  ({ target: log }) => {
+    if (!(log instanceof Element)) return;
+    if (log.scrollHeight - log.scrollTop - log.clientHeight > AT_END_PX) scrolledUp.add(log);
+    else scrolledUp.delete(log);
+  },
+  true,
+);
 
 byId("reread").addEventListener("click", () => {
   shown.address = "";

@@ -10,7 +10,7 @@ use crate::app;
 use crate::app::agenda::{AgendaEntry, Criteria, Group};
 use crate::app::overview::Overview;
 use crate::app::status::StatusRow;
-use crate::front::web::http::Query;
+use crate::front::web::query::Query;
 
 pub fn view(overview: &Overview<'_>, query: &Query) -> Result<Markup> {
     let rows: BTreeMap<_, _> =

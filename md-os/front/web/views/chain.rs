@@ -8,9 +8,9 @@ use mdos_ledger::text::{count, size};
 use serde_json::json;
 
 use super::parts::{self, figure, number, text, words};
-use crate::app::history;
 use crate::app::overview::Overview;
 use crate::app::verify::Signature;
+use crate::app::{health, history};
 use crate::front::describe;
 
 const ENTRIES: u64 = 20;
@@ -18,13 +18,17 @@ const ENTRIES: u64 = 20;
 pub fn view(overview: &Overview<'_>) -> Result<Markup> {
     let chain = history::chain(overview.root)?;
     let entries = history::latest_entries(overview.root, chain.head, ENTRIES)?;
+    let damage = health::damage(&overview.root.layout);
     let is_forged = matches!(chain.checkpoint, Some(Signature { key: None, .. }));
     Ok(html! {
         div.title {
             h1 { "Chain" }
-            @if is_forged { span.chip.failed { "its signature is not sound" } } @else { span.chip.done { "sound" } }
+            @if damage.is_some() { span.chip.failed { "cannot be trusted" } }
+            @else if is_forged { span.chip.failed { "its signature is not sound" } }
+            @else { span.chip.done { "sound" } }
         }
         p.lead { "Each entry holds the hash of the one before. A file is checked again whenever it has changed." }
+        @if let Some(damage) = &damage { section.card.alarm { p { (parts::sentence(damage)) } } }
         dl.figures {
             (figure("Entries", &text(number(chain.head.seq))))
             (figure(&format!("In {}", count(chain.files, "file")), &text(size(chain.bytes))))

@@ -37,22 +37,31 @@ pub fn view(overview: &Overview<'_>) -> Markup {
     }
     let joined: BTreeSet<_> = edges.iter().flat_map(|edge| [edge.from, edge.to]).collect();
     let others: Vec<_> = states.iter().filter(|(id, _)| !joined.contains(*id)).collect();
+    // A phone shrinks the drawing, so what needs a person is also named above it.
+    let troubled: Vec<_> = states.iter().filter(|(id, state)| joined.contains(*id) && state.needs_person()).collect();
     let hidden = edges.drain(edges.len().min(MAX_EDGES)..).count();
     html! {
         h1 { "Graph" }
         @if edges.is_empty() { (parts::empty("No intent takes an input `from` another, or names a handler.")) } @else {
             p.lead { "A solid arrow hands on verified files. A dashed one calls a handler." }
+            @if !troubled.is_empty() { div.narrow { (tiles(&troubled)) } }
             div.card.graph tabindex="0" role="group" aria-label="The graph" { (drawing(&edges, &states)) }
             @if hidden > 0 { p.dim { "And " (count(hidden, "more arrow")) "." } }
         }
         @if !others.is_empty() {
             h2 { "On their own" }
-            ul.tiles {
-                @for (id, state) in others.iter().take(MAX_OTHERS) {
-                    li.(state) { a href=(parts::intent_path(id)) { b { (parts::text(id)) } span { (word(**state)) } } }
-                }
-            }
+            (tiles(&others))
             @if others.len() > MAX_OTHERS { p.dim { "And " (count(others.len() - MAX_OTHERS, "other")) "." } }
+        }
+    }
+}
+
+fn tiles(intents: &[(&&IntentId, &WorkState)]) -> Markup {
+    html! {
+        ul.tiles {
+            @for (id, state) in intents.iter().take(MAX_OTHERS) {
+                li.(state) { a href=(parts::intent_path(id)) { b { (parts::text(id)) } span { (word(**state)) } } }
+            }
         }
     }
 }
@@ -71,8 +80,9 @@ fn drawing(edges: &[Edge<'_>], states: &BTreeMap<&IntentId, WorkState>) -> Marku
     let pairs: Vec<_> = edges.iter().map(|edge| (index(edge.from), index(edge.to))).collect();
     let layout = lay_out(&pairs);
     let (right, bottom) = corner(layout.size);
+    let width = right - GAP.0 + GAP.1;
     html! {
-            svg width=(right - GAP.0 + GAP.1) height=(bottom) {
+            svg width=(width) height=(bottom) viewBox={ "0 0 " (width) " " (bottom) } {
                 defs {
                     marker id="tip" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto" {
                         path.tip d="M0 0L8 4L0 8z" {}

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use maud::{Markup, html};
 use mdos_ledger::event::{Amount, When, WorkState};
+use mdos_ledger::runs::Filter;
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{duration, plain};
 use mdos_workspace::intent::Intent;
@@ -10,21 +11,17 @@ use serde_json::json;
 
 use super::parts::{self, chip, figure, number, text};
 use super::{plot, request, runs};
-use crate::app::find_intent;
 use crate::app::overview::Overview;
 use crate::app::status::StatusRow;
-use crate::front::web::http::Query;
+use crate::app::{SigningKey, find_intent};
+use crate::front::web::query::Query;
 
 const PAGE_LENGTH: usize = 50;
 
-pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> {
+pub fn view(overview: &Overview<'_>, id: &str, query: &Query, key: &SigningKey) -> Result<Markup> {
     let (id, record) = find_intent(overview.state(), id)?;
     let before = query.number("before")?;
-    let page = overview.runs(
-        Some((id, record)),
-        &mdos_ledger::runs::Filter { before: before, ..Default::default() },
-        PAGE_LENGTH,
-    )?;
+    let page = overview.runs(Some((id, record)), &Filter { before, ..Filter::default() }, PAGE_LENGTH)?;
     let row = overview.rows.iter().find(|row| row.line.is_none() && row.intent.as_ref() == Some(id));
     let workspace = &overview.dry_run.scan.workspace;
     let status = row.map_or_else(|| record.status(), StatusRow::status);
@@ -32,6 +29,7 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> 
     let intent = workspace.intents.get(id);
     let seen = record.seen.as_ref();
     let faults = workspace.broken.iter().filter(|broken| broken.id == *id).flat_map(|broken| &broken.diagnostics);
+    let totals = overview.state().spending.of_intent(id);
     let cost = |cost: f64| Amount::try_from(cost).unwrap_or_default().to_string();
     Ok(html! {
         div.title { h1 { (text(id)) } (chip(state)) }
@@ -42,6 +40,7 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> 
         } }
         @for fault in faults { pre.card tabindex="0" { (parts::output(&fault.render())) } }
         @if let Some(intent) = intent.filter(|intent| intent.enabled && state != WorkState::Unknown) { (form(intent)) }
+        (request::approvals(overview, id, key))
         dl.figures {
             @if let Some(seen) = seen {
                 (figure("When", &text(seen.schedule.clone().unwrap_or(seen.when.to_string()))))
@@ -55,11 +54,11 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> 
             h2 { "History" }
             @if page.runs.is_empty() { (parts::empty("It has not run yet.")) }
             div.plots {
-                (plot::bars(overview, "Duration", &page.runs, |run| Some(run.duration_ms? as f64), |ms| duration(ms as u64)))
-                (plot::bars(overview, "Cost", &page.runs, |run| Some(run.cost?.number()), cost))
-                (plot::bars(overview, "Tokens", &page.runs, |run| Some(run.tokens?.number()), |tokens| number(tokens as u64)))
+                (plot::bars(overview, "Duration", &page.runs, |run| Some(run.duration_ms? as f64), totals.duration_ms as f64, |ms| duration(ms as u64)))
+                (plot::bars(overview, "Cost", &page.runs, |run| Some(run.cost?.number()), totals.cost.number(), cost))
+                (plot::bars(overview, "Tokens", &page.runs, |run| Some(run.tokens?.number()), totals.tokens.number(), |tokens| number(tokens as u64)))
             }
-            (runs::table(overview, &page, before, false))
+            (runs::table(overview, &page, before, "?", false))
         }
         @if let Some(intent) = intent {
             section {

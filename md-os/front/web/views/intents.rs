@@ -6,7 +6,7 @@ use mdos_ledger::state::Record;
 
 use super::parts::{self, chip, text};
 use crate::app::overview::Overview;
-use crate::front::web::http::Query;
+use crate::front::web::query::Query;
 
 const DOTS: usize = 12;
 

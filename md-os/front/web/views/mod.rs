@@ -3,16 +3,19 @@
 mod agenda;
 mod chain;
 mod diff;
+mod files;
 mod graph;
 mod intent;
 mod intents;
 mod layers;
+mod logs;
 mod now;
 mod operation;
 mod parts;
 mod plot;
 mod request;
 mod runs;
+mod spending;
 mod workers;
 
 use std::path::Path;
@@ -22,19 +25,20 @@ use maud::{Markup, html};
 use mdos_ledger::chain::Untrusted;
 use mdos_ledger::text::plain;
 
-use super::http::Query;
+use super::query::Query;
 use crate::app::SigningKey;
 use crate::app::overview::Overview;
 use crate::front::exit;
 use crate::observe::RunContext;
 use crate::root::{Root, usage};
 
-const MENU: [(&str, &str); 6] = [
+const MENU: [(&str, &str); 7] = [
     ("/", "Now"),
     ("/runs", "Runs"),
     ("/graph", "Graph"),
     ("/intents", "Intents"),
     ("/agenda", "Agenda"),
+    ("/cost", "Cost"),
     ("/chain", "Chain"),
 ];
 
@@ -45,9 +49,12 @@ pub enum View<'a> {
     Intents,
     Intent(&'a str),
     Operation(&'a str),
+    File(&'a str),
+    Spending,
     Agenda,
     Chain,
     Workers,
+    Missing,
 }
 
 impl<'a> View<'a> {
@@ -59,6 +66,8 @@ impl<'a> View<'a> {
             ["intents"] => Self::Intents,
             ["intents", id] => Self::Intent(id),
             ["operations", id] => Self::Operation(id),
+            ["operations", id, "file"] => Self::File(id),
+            ["cost"] => Self::Spending,
             ["agenda"] => Self::Agenda,
             ["chain"] => Self::Chain,
             ["workers"] => Self::Workers,
@@ -68,16 +77,18 @@ impl<'a> View<'a> {
 }
 
 pub fn render(root: &Root, view: Option<View<'_>>, query: &Query, key: &SigningKey) -> Result<Markup> {
-    let view = view.ok_or_else(|| usage("there is no such page", "choose one above"))?;
     let context = RunContext::new(root, None);
     let overview = Overview::of(&context)?;
-    let (place, main) = match view {
+    let (place, main) = match view.unwrap_or(View::Missing) {
+        View::Missing => ("", Err(usage("there is no such page", "choose one above"))),
         View::Now => ("/", now::view(&overview)),
         View::Runs => ("/runs", runs::view(&overview, query)),
         View::Graph => ("/graph", Ok(graph::view(&overview))),
         View::Intents => ("/intents", intents::view(&overview, query)),
-        View::Intent(id) => ("/intents", intent::view(&overview, id, query)),
+        View::Intent(id) => ("/intents", intent::view(&overview, id, query, key)),
         View::Operation(id) => ("/runs", operation::view(&overview, id, key)),
+        View::File(id) => ("/runs", files::view(&overview, id, query)),
+        View::Spending => ("/cost", Ok(spending::view(&overview, query))),
         View::Agenda => ("/agenda", agenda::view(&overview, query)),
         View::Chain => ("/chain", chain::view(&overview)),
         View::Workers => ("/workers", workers::view(&overview)),

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use maud::{Markup, html};
+use mdos_ledger::Code;
 use mdos_ledger::event::{Amount, WorkState};
+use mdos_ledger::runs::Filter;
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::count;
 
@@ -20,7 +22,7 @@ pub fn view(overview: &Overview<'_>) -> Result<Markup> {
     let all = overview.urgent_count();
     // List what only a person can unblock before failures that a later run may fix.
     urgent.sort_by_key(|row| (row.state != WorkState::Unknown, row.state != WorkState::AwaitingApproval));
-    let runs = overview.runs(None, &mdos_ledger::runs::Filter { before: None, ..Default::default() }, RUNS)?.runs;
+    let runs = overview.runs(None, &Filter::default(), RUNS)?.runs;
     let today = overview.today();
     Ok(html! {
         h1 {
@@ -34,7 +36,7 @@ pub fn view(overview: &Overview<'_>) -> Result<Markup> {
         @if all > 0 {
             ul.urgent {
                 @for problem in overview.problems().take(MAX_CARDS) {
-                    (card(&WorkStatus::bare(WorkState::Invalid, problem.code, &problem.reason), &text(&problem.file), None))
+                    (card(&WorkStatus::bare(WorkState::Invalid, problem.code, &problem.reason), &text(&problem.file), (problem.code == Code::LedgerUnsound).then(|| "/chain".to_owned())))
                 }
                 @for row in urgent.iter().take(MAX_CARDS) {
                     (card(&row.status(), &subject(overview, row), parts::row_path(row)))

@@ -5,37 +5,45 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use maud::{Markup, html};
 use mdos_ledger::OperationId;
-use mdos_ledger::event::Meter;
+use mdos_ledger::event::{Meter, WorkState};
 use mdos_ledger::line::Entry;
 use mdos_ledger::operation::{Operation, Phase};
-use mdos_ledger::text::{count, duration, size};
+use mdos_ledger::text::{count, duration};
 
 use super::parts::{self, chip, figure, text, words};
-use super::{chain, diff, request};
+use super::{chain, diff, files, logs, request};
 use crate::app::explain::{self, CheckResult, Explanation, Question};
 use crate::app::overview::Overview;
 use crate::app::{SigningKey, stored};
 use crate::front::describe;
 
-const MAX_LOGS: u32 = 5;
-const MAX_LOG_BYTES: usize = 200 << 10;
 const MAX_ENTRIES: usize = 200;
 
 pub fn view(overview: &Overview<'_>, id: &str, key: &SigningKey) -> Result<Markup> {
     let explanation = explain::explain(overview.root, id)?;
     let Explanation { intent, operation: outcome, evidence, known, .. } = &explanation;
     let contract = intent.contract.and_then(|digest| stored::contract(overview.root, digest));
+    let logs = known
+        .as_ref()
+        .filter(|known| known.started.is_some())
+        .map(|known| logs::section(overview, known))
+        .unwrap_or_default();
+    // The log is what a person has come for while the job runs, and when it has gone wrong.
+    let is_log_first = outcome.state == WorkState::Running || outcome.state.is_trouble();
     Ok(html! {
         div.title {
             h1 { (parts::intent_name(overview, &intent.id)) @if let Some(id) = &outcome.id { " " small { (id) } } }
             (chip(outcome.state))
         }
         p.lead { (parts::reason(&outcome.status())) }
-        @if let Some(known) = known { (request::decisions(overview, &explanation, known, key)) (figures(overview, &explanation, known)) }
+        @if let Some(known) = known { (request::decisions(overview, &explanation, known, key)) }
+        @if is_log_first { (logs) }
+        @if let Some(known) = known { (figures(overview, &explanation, known)) }
         ol.stages { @for stage in explanation.questions() { (self::stage(&stage)) } }
         @if !evidence.changes.is_empty() { section { h2 { "Changes" } (diff::changes(overview, &evidence.changes)) } }
         @if !evidence.artifacts.is_empty() { section { h2 { "Artifacts" } (diff::artifacts(overview, &evidence.artifacts)) } }
-        @if let Some(known) = known.as_ref().filter(|known| known.started.is_some()) { (logs(overview, known)) }
+        @if let Some(known) = known { (files::section(overview, known)) }
+        @if !is_log_first { (logs) }
         @if let Some(contract) = contract.filter(|_| explanation.pending.is_none()) {
             section {
                 div.heading { h2 { "What was meant" } @if let Some(source) = &intent.source { span.dim { (text(source)) } } }
@@ -84,37 +92,6 @@ fn stage(Question { name, valid, checks }: &Question<'_>) -> Markup {
                         dt { (name) span.unseen { @match answer.ok { Some(true) => ", passed", Some(false) => ", failed", None => "" } } }
                         dd { (words(&answer.reason)) }
                     }
-                }
-            }
-        }
-    }
-}
-
-fn logs(overview: &Overview<'_>, known: &Operation) -> Markup {
-    let last = known.attempts();
-    let read = |attempt| {
-        Some((attempt, crate::app::logs::read(overview.root, &known.id, attempt, 0).ok()??.text.into_bytes()))
-    };
-    let logs: Vec<_> = (last.saturating_sub(MAX_LOGS) + 1..=last).rev().filter_map(read).collect();
-    html! {
-        section {
-            h2 { "Logs" }
-            @if known.phase == Phase::Running {
-                (parts::empty("The log of an attempt appears once it has ended."))
-            } @else if logs.is_empty() {
-                (parts::empty(match known.run().is_some_and(|run| run.log.is_some()) {
-                    true => "Its log is not on this machine.",
-                    false => "It left no log.",
-                }))
-            }
-            @for (attempt, bytes) in &logs {
-                @let tail = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(MAX_LOG_BYTES)..]);
-                details.card.file open[*attempt == last] {
-                    summary {
-                        b { "Attempt " (attempt) } " "
-                        span.dim { @if bytes.len() > MAX_LOG_BYTES { "the end of " } (size(bytes.len() as u64)) }
-                    }
-                    pre.log tabindex="0" { (parts::output(&tail)) }
                 }
             }
         }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::app::overview::Overview;
 use crate::app::status::StatusRow;
-use crate::front::web::http::Query;
+use crate::front::web::query::Query;
 
 const PAGE_LENGTH: usize = 200;
 
@@ -149,6 +149,16 @@ pub fn button(class: &str, label: &str, path: &str, body: &Value) -> Markup {
     html! { button.(class) id=(percent_encoded(label)) data-post={ "/api/v1" (path) } data-body=(body) { (label) } }
 }
 
+/// Like [`button`], but it first shows `question`, and posts only if the person agrees.
+pub fn careful_button(label: &str, path: &str, question: &str) -> Markup {
+    html! { button.danger id=(percent_encoded(label)) data-post={ "/api/v1" (path) } data-confirm=(question) { (label) } }
+}
+
+/// A button that saves what the API has at `path` as a file.
+pub fn download_button(label: &str, path: &str, name: &str) -> Markup {
+    html! { button.plain type="button" data-download={ "/api/v1" (path) } data-name=(plain(name)) { (label) } }
+}
+
 pub fn cycle_button() -> Markup {
     html! { form { (button("plain", "Run a cycle now", "/cycle", &serde_json::json!({}))) } }
 }
@@ -159,14 +169,13 @@ pub fn paged<'a, T>(all: &'a [T], query: &Query, kept: &[&str]) -> Result<(&'a [
     let start =
         (query.number("from")?.unwrap_or(0) as usize).min(all.len().saturating_sub(1) / PAGE_LENGTH * PAGE_LENGTH);
     let end = (start + PAGE_LENGTH).min(all.len());
-    let kept: String =
-        kept.iter().filter_map(|name| Some(format!("{name}={}&", percent_encoded(query.get(name)?)))).collect();
+    let kept = query.keeping(kept);
     let links = html! {
         @if end - start < all.len() {
             nav.pager aria-label="Pages" {
-                @if start > 0 { a.button href={ "?" (kept) "from=" (start.saturating_sub(PAGE_LENGTH)) } { "Previous" } }
+                @if start > 0 { a.button href={ (kept) "from=" (start.saturating_sub(PAGE_LENGTH)) } { "Previous" } }
                 span.dim { (number(start as u64 + 1)) " to " (number(end as u64)) " of " (number(all.len() as u64)) }
-                @if end < all.len() { a.button href={ "?" (kept) "from=" (end) } { "Next" } }
+                @if end < all.len() { a.button href={ (kept) "from=" (end) } { "Next" } }
             }
         }
     };

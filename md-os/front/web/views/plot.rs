@@ -121,12 +121,13 @@ fn ticks(overview: &Overview<'_>, first: i64, last: i64) -> Vec<(i64, String)> {
     (first + (-first - offset).rem_euclid(step)..=last).step_by(step as usize).map(label).collect()
 }
 
-/// A bar for each run, oldest first. Nothing, if none has a value.
+/// A bar for each run, oldest first. Nothing, if none has a value. `total` covers older runs too.
 pub fn bars(
     overview: &Overview<'_>,
     title: &str,
     runs: &[Ending],
     value: fn(&Ending) -> Option<f64>,
+    total: f64,
     show: fn(f64) -> String,
 ) -> Markup {
     let mut values: Vec<_> = runs.iter().filter_map(value).collect();
@@ -134,10 +135,10 @@ pub fn bars(
     let Some(&most) = values.last().filter(|most| **most > 0.0) else { return html! {} };
     let slots = runs.len().max(MIN_BARS) as f64;
     let summary = format!(
-        "median {}, at most {}, in all {}",
+        "median {} and at most {} in these runs; in all {}",
         show(values[values.len() / 2]),
         show(most),
-        show(values.iter().sum())
+        show(total)
     );
     html! {
         figure.card.bars {

@@ -2,27 +2,66 @@
 
 use anyhow::Result;
 use maud::{Markup, html};
+use mdos_ledger::event::WorkState;
 use mdos_ledger::runs::Page;
-use mdos_ledger::text::duration;
+use mdos_ledger::text::{duration, plain};
 
 use super::parts::{self, chip};
 use super::plot;
+use crate::app::find_intent;
 use crate::app::overview::Overview;
-use crate::front::web::http::Query;
+use crate::front::web::query::Query;
 
 const PAGE_LENGTH: usize = 100;
+const FILTERS: [&str; 4] = ["intent", "state", "since", "until"];
+/// The states in which an attempt can end.
+const STATES: [WorkState; 7] = [
+    WorkState::Done,
+    WorkState::Failed,
+    WorkState::Unverified,
+    WorkState::Unknown,
+    WorkState::Idle,
+    WorkState::Cancelled,
+    WorkState::Waiting,
+];
 
 pub fn view(overview: &Overview<'_>, query: &Query) -> Result<Markup> {
-    let before = query.number("before")?;
-    let page = overview.runs(None, &mdos_ledger::runs::Filter { before: before, ..Default::default() }, PAGE_LENGTH)?;
+    let filter = query.run_filter(&overview.zone)?;
+    let intent = query.get("intent").map(|id| find_intent(overview.state(), id)).transpose()?;
+    let page = overview.runs(intent, &filter, PAGE_LENGTH)?;
+    let is_filtered = FILTERS.iter().any(|name| query.get(name).is_some());
     Ok(html! {
         h1 { "Runs" }
-        (plot::timeline(overview, &page.runs, before.is_none()))
-        (table(overview, &page, before, true))
+        (filters(overview, query, is_filtered))
+        @if is_filtered && page.runs.is_empty() { (parts::empty("No run fits these filters.")) } @else {
+            (plot::timeline(overview, &page.runs, filter.before.is_none() && !is_filtered))
+        }
+        (table(overview, &page, filter.before, &query.keeping(&FILTERS), true))
     })
 }
 
-pub fn table(overview: &Overview<'_>, page: &Page, before: Option<u64>, names_intents: bool) -> Markup {
+fn filters(overview: &Overview<'_>, query: &Query, is_filtered: bool) -> Markup {
+    let option = |name: &str, value: &str| html! { option value=(value) selected[query.get(name) == Some(value)] { (plain(value)) } };
+    html! {
+        form.actions.filters aria-label="Filters" {
+            label { "Intent" select name="intent" {
+                option value="" { "All" }
+                @for id in overview.state().intents.keys() { (option("intent", id.as_str())) }
+            } }
+            label { "State" select name="state" {
+                option value="" { "All" }
+                @for state in STATES { (option("state", &state.to_string())) }
+            } }
+            label { "From" input type="date" name="since" value=[query.get("since")]; }
+            label { "To" input type="date" name="until" value=[query.get("until")]; }
+            button.plain { "Filter" }
+            @if is_filtered { a.button href="?" { "Show all" } }
+        }
+    }
+}
+
+/// `links` is the start of each link to another page of the table.
+pub fn table(overview: &Overview<'_>, page: &Page, before: Option<u64>, links: &str, names_intents: bool) -> Markup {
     let has_cost = page.runs.iter().any(|run| run.cost.is_some());
     html! {
         @if !page.runs.is_empty() {
@@ -51,8 +90,8 @@ pub fn table(overview: &Overview<'_>, page: &Page, before: Option<u64>, names_in
             }
         }
         nav.pager aria-label="Pages" {
-            @if before.is_some() { a.button href="?" { "Latest" } }
-            @if let Some(next) = page.next { a.button href={ "?before=" (next) } { "Older" } }
+            @if before.is_some() { a.button href=(links) { "Latest" } }
+            @if let Some(next) = page.next { a.button href={ (links) "before=" (next) } { "Older" } }
         }
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use maud::{Markup, html};
 use mdos_ledger::event::WorkState;
-use mdos_ledger::runs::Page;
+use mdos_ledger::runs::{Filter, Page};
 
 use super::parts::{self, chip, text};
 use super::runs;
@@ -16,7 +16,7 @@ const RUNS: usize = 200;
 pub fn view(overview: &Overview<'_>) -> Result<Markup> {
     let none = || usage("this root has no workers", "name their server under `nats` in mdos.yaml");
     let Roster { online, error } = roster(overview.root).ok_or_else(none)?;
-    let mut runs = overview.runs(None, &mdos_ledger::runs::Filter { before: None, ..Default::default() }, RUNS)?.runs;
+    let mut runs = overview.runs(None, &Filter::default(), RUNS)?.runs;
     runs.retain(|run| run.worker.is_some());
     Ok(html! {
         h1 { "Workers" }
@@ -40,7 +40,7 @@ pub fn view(overview: &Overview<'_>) -> Result<Markup> {
             }
         }
         @if !runs.is_empty() {
-            section { h2 { "What they have lately run" } (runs::table(overview, &Page { runs, next: None }, None, true)) }
+            section { h2 { "What they have lately run" } (runs::table(overview, &Page { runs, next: None }, None, "?", true)) }
         }
     })
 }
