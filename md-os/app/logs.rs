@@ -74,10 +74,10 @@ pub fn find(root: &Root, id: Option<&str>, choice: Choice) -> Result<Attempt> {
     let attempts = operation.attempts();
     let number = match choice {
         Choice::Latest => attempts.max(1),
-        Choice::Number(number) if number <= attempts => number,
+        Choice::Number(number) if (1..=attempts).contains(&number) => number,
         Choice::Number(_) => {
             let message = format!("operation {id} of `{intent}` has had {}", count(attempts as usize, "attempt"));
-            return Err(usage(message, "leave `--attempt` out for its latest"));
+            return Err(usage(message, "they count from 1, and the latest needs no number"));
         }
         Choice::Failed => last_bad_attempt(root, id)?
             .ok_or_else(|| usage(format!("no attempt of operation {id} has failed"), "leave `--failed` out"))?,
@@ -126,13 +126,13 @@ pub fn path(root: &Root, operation: &OperationId, attempt: u32) -> PathBuf {
     LogFile::of(&root.layout.ledger, operation, attempt).0
 }
 
-/// Passes on the log, and what is added to it.
+/// Passes on the log, and what is added to it. Returns the operation as it was last seen.
 pub fn follow(
     root: &Root,
     first: &Attempt,
     until: &Until<'_>,
     mut receive: impl FnMut(Followed<'_>) -> ControlFlow<()>,
-) -> Result<()> {
+) -> Result<Option<Operation>> {
     let id = &first.operation;
     let mut number = first.number;
     let mut from = 0;
@@ -150,14 +150,14 @@ pub fn follow(
         let piece = read(root, id, number, from)?.unwrap_or(LogPiece { from, to: from, text: String::new() });
         from = piece.to;
         if receive(if piece.text.is_empty() { Followed::Silence } else { Followed::Text(&piece.text) }).is_break() {
-            return Ok(());
+            return Ok(operation);
         }
         let has_later_attempt = operation.as_ref().is_some_and(|operation| operation.attempts() > number);
         if has_later_attempt && !matches!(until, Until::AttemptEnds) {
             number += 1;
             from = 0;
             if receive(Followed::NextAttempt(number)).is_break() {
-                return Ok(());
+                return Ok(operation);
             }
             continue;
         }
@@ -167,7 +167,7 @@ pub fn follow(
             Until::Told(_) => true,
         });
         if is_abandoned || !goes_on {
-            return Ok(());
+            return Ok(operation);
         }
         std::thread::sleep(POLL);
     }

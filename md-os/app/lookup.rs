@@ -23,7 +23,11 @@ pub fn find_operation(root: &Root, state: &State, id: &str, wanted: impl Fn(&Ope
     let known = record.open.iter().chain(record.history.iter().map(|(_, operation)| operation));
     let latest = known.filter(|operation| wanted(operation)).max_by_key(|operation| operation.head.seq).cloned();
     let fix = format!("name an operation; `mdos log --intent {}` lists them", shell_word(intent.as_str()));
-    latest.ok_or_else(|| usage(format!("`{intent}` has no recent operation for this"), fix))
+    let has_run = record.last_run.is_some() || record.open.iter().any(|open| open.started.is_some());
+    latest.ok_or_else(|| match has_run {
+        true => usage(format!("`{intent}` has no recent operation for this"), fix),
+        false => usage(format!("`{intent}` has not run yet"), "`mdos status` says why"),
+    })
 }
 
 /// The intent that a person means by `id`: its id, or else the path of its file.

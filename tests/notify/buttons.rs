@@ -158,3 +158,20 @@ fn replies_are_polled_only_while_a_request_waits() {
     root.is_idle();
     assert_eq!(server.lines(), ["POST /", "GET /home-replies/json?poll=1&since=all", "POST /"]);
 }
+
+#[test]
+fn a_reply_topic_that_cannot_be_read_needs_a_person_only_while_a_request_waits() {
+    let server =
+        Mock::serve(|heard, _| if heard.line.starts_with("GET") { Answer::status(403, "") } else { Answer::ok("") });
+    let root = root_with(&format!("notify: [{{ntfy: '{}/home'}}]", server.url()));
+    root.write("workspace/policies/buttons.md", "---\ndecide_from: [ntfy]\n---\n");
+    root.job("first", "approval: required\nverify: exit-code", "true");
+    for time in ["00:00", "00:05", "00:10"] {
+        root.at(&format!("2030-01-01T{time}")).exits(0);
+    }
+    root.at("2030-01-01T00:20").exits(1).says("reply topic that cannot be read");
+    root.mdos("reject first").exits(0);
+    root.at("2030-01-01T00:21").exits(0);
+    root.mdos("notify").exits(0);
+    root.job("second", "approval: required\nverify: exit-code", "true").at("2030-01-20T00:00").exits(0);
+}

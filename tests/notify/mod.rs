@@ -68,6 +68,51 @@ fn one_message_names_all_that_is_new_and_another_its_recovery() {
 }
 
 #[test]
+fn trouble_that_outlasts_a_pause_or_follows_an_approval_is_told_again() {
+    let root = root_with(&format!("notify: {TO_FILE}"));
+    root.job("a", "when: manual\napproval: required\nverify: exit-code", "false");
+    for _ in 0..2 {
+        root.shell("mdos run a; : > ~/told; mdos approve a; mdos run-once").exits(1);
+        has_all(&told(&root), &["(root): failed a\n"]);
+    }
+    root.shell("mdos disable a; mdos run-once").exits(0);
+    has_all(&told(&root), &["recovered a: it is paused"]);
+    root.shell("mdos enable a; mdos run-once").exits(0);
+    has_all(&told(&root), &["(root): failed a\n"]);
+}
+
+#[test]
+fn a_reminder_has_nothing_whose_cause_is_gone() {
+    let root = root_with(&format!("remind: 1h\nnotify: {TO_FILE}"));
+    root.job("asks", "approval: required\nverify: exit-code", "true").job(
+        "manual",
+        "when: manual\noutputs: elsewhere",
+        "true",
+    );
+    root.mdos("run manual").exits(1);
+    root.policy("| alow | `**` | run | `*` |").cycle().exits(1);
+    root.policy("").cycle().exits(0);
+    told(&root);
+    root.at("2099-01-01T00:00").exits(0);
+    has_all(&told(&root), &["(root): still: awaiting approval asks\n"]);
+}
+
+#[test]
+fn a_result_outlasts_an_outage_and_a_test_ends_the_wait() {
+    let root = root_with("notify: {command: 'test ! -e ~/down && cat >> ~/told && echo = >> ~/told'}");
+    root.job(
+        "a",
+        "params: {code: integer}\nnotify: done\nverify: exit-code",
+        "echo sunny > $MDOS_RESULT; exit $MDOS_PARAM_CODE",
+    );
+    root.mdos("run a code=1").exits(1);
+    root.shell("touch ~/down; mdos run a code=0; mdos run a code=1 || rm ~/down; mdos notify --test; : > ~/told")
+        .exits(0);
+    root.cycle().exits(0);
+    has_all(&told(&root), &["recovered a", "sunny", "\nfailed a"]);
+}
+
+#[test]
 fn an_intent_with_notify_done_sends_its_result() {
     let root = root_with(&format!("notify: {TO_FILE}"));
     root.job("weather", "notify: done\noutputs: out/w", "echo > out/w; printf 'Rain\\nthen sun' > $MDOS_RESULT")
@@ -107,13 +152,13 @@ fn a_channel_that_keeps_failing_needs_a_person_and_loses_nothing() {
     assert_eq!(chat.heard().len(), 1);
     root.at("2030-01-01T00:05").exits(0);
     root.at("2030-01-01T00:15").exits(1).says("takes no messages");
-    has_all(&told(&root), &["failing mdos.yaml#webhook-", "the address in HOOK"]);
+    has_all(&told(&root), &["failed channel webhook-", "the address in HOOK"]);
     root.mdos("notify").exits(1).says("1 notice queued");
     assert_eq!(root.mdos("status --json").json()["problems"][0]["code"], "channel_failing");
     root.at("2030-01-01T01:00").exits(0);
-    has_all(&told(&root), &["recovered mdos.yaml#webhook-"]);
+    has_all(&told(&root), &["recovered channel webhook-"]);
     let heard = chat.heard();
-    assert!(heard.len() == 4 && heard[3].body.contains("failed a") && !heard[3].body.contains("failing"), "{heard:?}");
+    assert!(heard.len() == 4 && heard[3].body.contains("failed a") && !heard[3].body.contains("channel"), "{heard:?}");
     assert!(root.snapshot("").values().all(|bytes| !String::from_utf8_lossy(bytes).contains("T0123456789")));
 }
 
@@ -175,7 +220,8 @@ fn the_test_tries_each_channel_and_records_nothing() {
 #[test]
 fn a_mistake_in_a_channel_is_named_without_what_may_be_a_secret() {
     for (channel, cause) in [
-        ("{ntfy: 'https://ntfy.example/hunter2', token: tk_hunter2}", "not the name of a secret"),
+        ("{ntfy: 'https://ntfy.example/hunter2', token: tk_hunter2}", "`token`: this is not the name of a secret"),
+        ("{ntfy: hunter2}", "write the whole address"),
         ("{ntfy: 'https://hunter2.example/'}", "ends in its topic"),
         ("{mail: me@example.org, smtp: 'smtps://me:hunter2@example.org'}", "does not belong"),
         ("{mail: me@example.org}", "needs a server"),

@@ -92,7 +92,9 @@ fn each_call_that_asks_shows_its_body_and_none_replaces_another() {
     let served = Served::start(&root, "");
     let calls = ["same", "same"].map(|body| served.hook("deploy", BEARER, body).is(202).json());
     settle(&root);
-    for call in calls {
+    root.is("deploy", "awaiting_approval", "1 other request");
+    for call in calls.iter().rev() {
+        root.is("deploy", "awaiting_approval", "");
         root.mdos(&format!("approve {}", call["operation"].as_str().unwrap())).exits(0).says("│ same");
         settle(&root);
     }

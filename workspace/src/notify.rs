@@ -191,6 +191,9 @@ pub(crate) fn read(
     Ok(channels)
 }
 
+/// Says what is wrong with an address that is written out.
+type Check = fn(&str) -> Result<(), &'static str>;
+
 struct ChannelReader<'a> {
     secrets: &'a BTreeMap<String, Secret>,
 }
@@ -223,24 +226,27 @@ impl ChannelReader<'_> {
         if let Some((key, stray)) = KEYS.known.iter().filter(is_stray).find_map(|key| Some((key, fields.get(key)?))) {
             return Err(stray.fault(format!("`{key}` means nothing beside `{kind}`"), "remove it"));
         }
-        let secret = |key| fields.read(key, |name| self.secret(name));
-        let topic = |node| self.target(node, |text| Topic::parse(text).map(drop));
+        // The line is not shown, so each message names its key.
+        let of_key = |key: &str, fault: Fault| Fault { cause: format!("`{key}`: {}", fault.cause), ..fault };
+        let secret = |key| fields.read(key, |name| self.secret(name).map_err(|fault| of_key(key, fault)));
+        let target = |key, node, check: Check| self.target(node, check).map_err(|fault| of_key(key, fault));
+        let topic = |key, node| target(key, node, |text| Topic::parse(text).map(drop));
         let transport = match kind {
             "ntfy" => Transport::Ntfy {
-                topic: topic(value)?,
+                topic: topic(kind, value)?,
                 token: secret("token")?,
-                reply: fields.read("reply", topic)?,
+                reply: fields.read("reply", |reply| topic("reply", reply))?,
                 reply_token: secret("reply_token")?,
             },
             "mail" => Transport::Mail {
                 to: Some(value.each(mailbox)?).filter(|to| !to.is_empty()).ok_or_else(no_kind)?,
                 smtp: fields
-                    .read("smtp", |smtp| self.target(smtp, written_server))?
+                    .read("smtp", |smtp| target("smtp", smtp, written_server))?
                     .ok_or_else(|| value.fault("mail needs a server", "add `smtp: \"smtps://USER@HOST\"`"))?,
                 password: secret("password")?,
                 from: fields.read("from", mailbox)?,
             },
-            "webhook" => Transport::Webhook(self.target(value, |text| Address::parse(text).map(drop))?),
+            "webhook" => Transport::Webhook(target(kind, value, |text| Address::parse(text).map(drop))?),
             _ => Transport::Command(
                 Some(secrets::command(value)?).filter(|words| !words.is_empty()).ok_or_else(no_kind)?,
             ),
@@ -270,11 +276,12 @@ impl ChannelReader<'_> {
             .ok_or_else(|| node.fault("this is not the name of a secret", fix))
     }
 
-    fn target(&self, node: &Node, check: impl Fn(&str) -> Result<(), &'static str>) -> Result<Target, Fault> {
+    fn target(&self, node: &Node, check: Check) -> Result<Target, Fault> {
         if matches!(node.value, Value::Map(_))
             || node.text().is_ok_and(|text| is_variable_name(text) || text.starts_with("${"))
         {
-            return self.secret(node).map(Target::Secret);
+            let fix = "write the whole address, with its `://`, or define this name under `secrets`";
+            return self.secret(node).map(Target::Secret).map_err(|fault| Fault { fix: fix.to_owned(), ..fault });
         }
         let text = node.text()?;
         let checked = if text.contains("${") { Err("a secret can only be the whole address") } else { check(text) };

@@ -40,7 +40,13 @@ impl Mailer {
         // The library's time limit is for each step, so a slow server could hold a cycle for much longer.
         let (sender, result) = mpsc::channel();
         std::thread::spawn(move || sender.send(transport.send(&mail).map(drop).map_err(failed)));
-        result.recv_timeout(2 * TIMEOUT).unwrap_or_else(|_| Err(failed("the mail server did not answer in time")))
+        match result.recv_timeout(2 * TIMEOUT) {
+            Ok(Err(error)) if self.server.is_wrapped && error.to_string().contains("corrupt message") => {
+                Err(failed("this port does not speak TLS from the start; try `smtp://` in place of `smtps://`"))
+            }
+            Ok(sent) => sent,
+            Err(_) => Err(failed("the mail server did not answer in time")),
+        }
     }
 
     fn compose(&self, subject: &str, body: &str, id: Digest) -> Result<Message, SendError> {

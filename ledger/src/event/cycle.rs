@@ -85,7 +85,15 @@ impl Problem {
 
     /// The `file` of a problem with a channel of `notify`.
     pub fn file_of(channel: &ChannelId) -> String {
-        format!("mdos.yaml#{channel}")
+        format!("channel {channel}")
+    }
+
+    /// Most problems are a file that is invalid.
+    pub fn state(&self) -> WorkState {
+        match self.code {
+            Code::ChannelFailing | Code::CyclesStopped | Code::LedgerUnsound => WorkState::Failed,
+            _ => WorkState::Invalid,
+        }
     }
 
     /// Gives an entry of the first release, which recorded no codes, the code that a scan would give it today.

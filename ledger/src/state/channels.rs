@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
 
-use super::notices::{Notice, NoticeKind};
+use super::notices::{Notice, NoticeKind, Topic};
 use crate::ChannelId;
 use crate::cache::foreign;
 use crate::event::{Buttons, Event, NotifyFailed};
@@ -83,6 +83,11 @@ impl Channels {
         self.all.iter_mut().for_each(|(id, channel)| channel.push(id, notice));
     }
 
+    /// Takes back what is queued on a topic, since it is no longer true.
+    pub(super) fn retract(&mut self, topic: &Topic) {
+        self.all.values_mut().for_each(|channel| channel.queue.retain(|queued| queued.topic != *topic));
+    }
+
     pub(super) fn apply(&mut self, entry: &Entry, event: &Event) {
         match event {
             Event::Notified(sent) => {
@@ -136,17 +141,9 @@ impl Channel {
         if notice.is_about(id) {
             return;
         }
-        // Trouble that returns before its recovery was sent has not ended, as far as the reader knows.
-        let is_undone = |queued: &Notice| {
-            notice.kind == NoticeKind::Alert
-                && matches!(queued.kind, NoticeKind::Recovery { .. })
-                && queued.topic == notice.topic
-        };
-        if let Some(recovery) = self.queue.iter().position(is_undone).and_then(|at| self.queue.remove(at))
-            && recovery.kind == (NoticeKind::Recovery { from: notice.state })
-            && !notice.topic.is_file()
-        {
-            return;
+        // An alert outdates what is queued on its topic. It is queued itself all the same, since those may be on their way.
+        if notice.kind == NoticeKind::Alert && notice.topic.can_recover() {
+            self.queue.retain(|queued| queued.topic != notice.topic || queued.is_result);
         }
         if self.queue.len() == MAX_QUEUED {
             self.queue

@@ -2,27 +2,31 @@
 
 use jiff::Timestamp;
 
-use super::State;
+use super::{Record, State};
 use crate::event::{Event, WorkState};
 use crate::line::Entry;
 use crate::occasion::Cause;
 use crate::operation::Operation;
 use crate::{Code, IntentId, OperationId, Reason};
 
-impl State {
-    /// The operations that wait for a person to approve or reject them. An approved operation stands at
+impl Record {
+    /// The operations that wait for a person to approve or reject them, the oldest first. An approved operation stands at
     /// `awaiting_approval` until it starts, and is left out here.
     pub fn awaiting_answer(&self, now: Timestamp) -> impl Iterator<Item = &Operation> {
-        let now = now.max(self.time);
-        self.intents.values().flat_map(move |record| {
-            let is_approved = move |open: &Operation| {
-                let mut current = record.approvals.granted.iter().filter(|approval| approval.grant.expires > now);
-                current.any(|approval| open.terms().is_some_and(|terms| approval.covers(terms, &open.id)))
-            };
-            record.open.iter().filter(move |open| {
-                open.state() == WorkState::AwaitingApproval && !open.is_cancelled && !is_approved(open)
-            })
-        })
+        let is_approved = move |open: &Operation| {
+            let mut current = self.approvals.granted.iter().filter(|approval| approval.grant.expires > now);
+            current.any(|approval| open.terms().is_some_and(|terms| approval.covers(terms, &open.id)))
+        };
+        self.open
+            .iter()
+            .filter(move |open| open.state() == WorkState::AwaitingApproval && !open.is_cancelled && !is_approved(open))
+    }
+}
+
+impl State {
+    /// See [`Record::awaiting_answer`].
+    pub fn awaiting_answer(&self, now: Timestamp) -> impl Iterator<Item = &Operation> {
+        self.intents.values().flat_map(move |record| record.awaiting_answer(now.max(self.time)))
     }
 
     fn has_held_result(&self, intent: &IntentId, operation: &OperationId) -> bool {

@@ -186,7 +186,7 @@ impl State {
             }
             Event::ProblemFound(problem) => {
                 self.problems.insert(problem.with_code());
-                note(Subject::File(problem.file.clone()), WorkState::Invalid, problem.with_code().code, &problem.reason)
+                note(Subject::File(problem.file.clone()), problem.state(), problem.with_code().code, &problem.reason)
             }
             Event::ProblemCleared(problem) => {
                 self.problems.remove(&problem.with_code());

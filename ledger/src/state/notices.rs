@@ -10,7 +10,7 @@ use crate::cache::foreign;
 use crate::event::{Event, Problem, WorkState};
 use crate::line::Entry;
 use crate::occasion::{Cause, ItemKey};
-use crate::operation::Operation;
+use crate::operation::{Operation, Phase};
 use crate::{ChannelId, Code, Digest, IntentId, OperationId, WorkPath};
 
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -68,7 +68,9 @@ pub struct Notice {
     pub state: WorkState,
     pub code: Code,
     pub reason: String,
-    /// What the job wrote to `$MDOS_RESULT`, under `notify: done`.
+    /// The notice tells of a run that is done, under `notify: done`. It may be a recovery too.
+    pub is_result: bool,
+    /// What that run wrote to `$MDOS_RESULT`.
     pub result: Option<String>,
 }
 
@@ -90,8 +92,8 @@ impl Topic {
         Self::of_intent(&operation.intent, item.or(checkbox).unwrap_or(Matter::Runs))
     }
 
-    pub(super) fn is_file(&self) -> bool {
-        matches!(self.subject, Subject::File(_))
+    pub(super) fn can_recover(&self) -> bool {
+        self.matter != Matter::Incident
     }
 }
 
@@ -100,6 +102,15 @@ impl Notice {
     pub fn is_about(&self, channel: &ChannelId) -> bool {
         matches!(&self.topic.subject, Subject::File(file) if *file == Problem::file_of(channel))
     }
+}
+
+/// The person who accepts a file is there to see how that goes, and an intent that is invalid has an alert of its own.
+fn is_news(operation: &Operation) -> bool {
+    operation.occasion.cause != Cause::Accept && operation.code() != Code::IntentInvalid
+}
+
+fn is_dropped(operation: &Operation) -> bool {
+    matches!(&operation.phase, Phase::Held(held) if held.closed)
 }
 
 impl State {
@@ -114,14 +125,13 @@ impl State {
             Event::IntentSeen(seen) => {
                 seen.renamed_from.iter().for_each(|former| self.rename_topics(former, &seen.intent));
                 self.recover(&of(&seen.intent, Matter::Invalid), "it is valid again");
-                let is_idle = |topic: &Topic, notice: &Notice| {
+                let is_stopped = |topic: &Topic, notice: &Notice| {
                     !matches!(topic.matter, Matter::Approval(_)) && notice.state != WorkState::Unknown
                 };
-                return self.recover_all(
-                    &seen.intent,
-                    |topic, notice| !seen.enabled && is_idle(topic, notice),
-                    "it is paused",
-                );
+                return match seen.enabled {
+                    true => self.raise_standing(&seen.intent),
+                    false => self.recover_all(&seen.intent, is_stopped, "it is paused"),
+                };
             }
             Event::IntentRemoved(removed) => {
                 return self.recover_all(
@@ -160,18 +170,50 @@ impl State {
 
     /// Follows an operation that an entry has just advanced. `is_trouble` says that the entry made it need a person.
     pub(super) fn note_operation(&mut self, operation: &Operation, is_trouble: bool) {
-        if operation.state() == WorkState::AwaitingApproval {
+        let runs = Topic::of_run(operation);
+        let state = operation.state();
+        let is_held_by =
+            |alert: &Notice| alert.state == WorkState::Denied && alert.operation.as_ref() == Some(&operation.id);
+        if matches!(operation.phase, Phase::Held(_))
+            && !state.is_trouble()
+            && self.notices.open.get(&runs).is_some_and(is_held_by)
+        {
+            self.recover(&runs, "it is no longer denied");
+        }
+        if state == WorkState::AwaitingApproval {
             self.notices.approved.remove(&operation.id);
             return self
                 .raise_for(Topic::of_intent(&operation.intent, Matter::Approval(operation.id.clone())), operation);
         }
         self.note_approved(&operation.intent, &operation.id);
-        // The person who accepts a file is there to see how that goes.
-        if is_trouble && operation.occasion.cause != Cause::Accept {
-            self.notices.approved.remove(&operation.id);
-            self.raise_for(Topic::of_run(operation), operation);
+        if is_trouble && is_news(operation) {
+            // Whoever has approved a run is told how it ended, even if it failed as the last one did.
+            if self.notices.approved.remove(&operation.id).is_some() {
+                self.notices.open.remove(&runs);
+            }
+            // A request that is dropped leaves nothing that could recover.
+            let topic =
+                if is_dropped(operation) { Topic::of_intent(&operation.intent, Matter::Incident) } else { runs };
+            self.raise_for(topic, operation);
         } else if !operation.is_open() || operation.code() == Code::Rejected {
             self.note_end(operation);
+        }
+    }
+
+    /// Raises again what still needs a person, for an intent that may have been paused or gone.
+    fn raise_standing(&mut self, intent: &IntentId) {
+        let Some(record) = self.intents.get(intent) else { return };
+        let standing = record.latest().into_iter().chain(record.bad_items.values()).chain(record.troubled_checkboxes());
+        let standing =
+            standing.filter(|operation| operation.state().is_trouble() && is_news(operation) && !is_dropped(operation));
+        let standing: Vec<_> =
+            standing.filter(|operation| !self.notices.open.contains_key(&Topic::of_run(operation))).cloned().collect();
+        let overdue = record.overdue.clone();
+        standing.iter().for_each(|operation| self.raise_for(Topic::of_run(operation), operation));
+        if let Some(reason) = overdue {
+            let alert =
+                self.notice(NoticeKind::Alert, Topic::of_intent(intent, Matter::Overdue), WorkState::Waiting, reason);
+            self.raise(Notice { code: Code::Overdue, ..alert });
         }
     }
 
@@ -209,13 +251,27 @@ impl State {
         };
         let result = operation.committed().filter(|_| has_result).and_then(|committed| committed.result.clone());
         let notice = self.notice(kind, topic, state, operation.reason());
-        self.channels.push(&Notice { operation: Some(operation.id.clone()), code: operation.code(), result, ..notice });
+        self.channels.push(&Notice {
+            operation: Some(operation.id.clone()),
+            code: operation.code(),
+            is_result: has_result,
+            result,
+            ..notice
+        });
     }
 
     /// The operation no longer waits for a person. Its end tells them so.
     fn note_approved(&mut self, intent: &IntentId, operation: &OperationId) {
-        if let Some(alert) = self.notices.open.remove(&Topic::of_intent(intent, Matter::Approval(operation.clone()))) {
-            self.notices.approved.insert(operation.clone(), alert.topic);
+        let Some(alert) = self.notices.open.remove(&Topic::of_intent(intent, Matter::Approval(operation.clone())))
+        else {
+            return;
+        };
+        self.channels.retract(&alert.topic);
+        self.notices.approved.insert(operation.clone(), alert.topic);
+        // Replies are read only while a request waits, so no later success would end this outage.
+        let is_request = |topic: &Topic| matches!(topic.matter, Matter::Approval(_));
+        for channel in self.channels.all.values_mut().filter(|channel| channel.polling.is_some()) {
+            channel.polling.take_if(|_| !self.notices.open.keys().any(is_request));
         }
     }
 
@@ -229,6 +285,7 @@ impl State {
             state,
             code: Code::Unspecified,
             reason,
+            is_result: false,
             result: None,
         }
     }
@@ -240,7 +297,7 @@ impl State {
             Some(open) if open.state == alert.state => *open = Notice { seq: open.seq, at: open.at, ..alert },
             _ => {
                 self.channels.push(&alert);
-                if topic.matter != Matter::Incident {
+                if topic.can_recover() {
                     self.notices.open.insert(topic, alert);
                 }
             }

@@ -55,6 +55,9 @@ pub struct Approval {
     /// On this machine, the operation's files or paths differ from those in the request.
     #[serde(skip)]
     pub differs: bool,
+    /// The intent has run since this request was made, so the request may be out of date.
+    #[serde(skip)]
+    pub is_overtaken: bool,
 }
 
 pub struct ApprovalTerms<'a> {
@@ -208,7 +211,9 @@ pub fn approve(
     let reach = if asked.period.is_some() { "with any inputs until" } else { "for one run before" };
     let reach = format!("{reach} {}", expires.to_zoned_datetime(root.clock(None).zone).strftime("%Y-%m-%d %H:%M"));
     let reach = if is_result { "with exactly these changes".to_owned() } else { reach };
-    let granted = Approval { expires, approved: view, reach, differs };
+    let last_run = decider.state.intents.get(&open.intent).and_then(|record| record.last_run.as_ref());
+    let is_overtaken = open.occasion.cause.is_asked() && last_run.is_some_and(|last| last.head.seq > open.head.seq);
+    let granted = Approval { expires, approved: view, reach, differs, is_overtaken };
     confirm(&granted)?;
     let grant = Grant { terms: terms.clone(), standing: asked.period.is_some(), expires };
     let request = decider.send(
@@ -232,7 +237,13 @@ pub fn approve(
         Some(path) => format!("it runs once you have created {path}"),
         None => "the next cycle runs it".to_owned(),
     };
-    let sent = decider.decision("approved", &open.intent, Some(open), request, &format!("{}; {next}", granted.reach));
+    let sent = decider.decision(
+        "approved",
+        &open.intent,
+        Some(open),
+        request,
+        &format!("{}; {next} (operation {})", granted.reach, open.id),
+    );
     Ok(Decision { granted: Some(granted), ..sent })
 }
 

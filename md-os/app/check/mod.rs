@@ -10,10 +10,10 @@ use std::path::Path;
 use anyhow::Result;
 use jiff::Timestamp;
 use mdos_connectors::supervisor::Shortfall;
-use mdos_ledger::IntentId;
 use mdos_ledger::event::{Enforced, When, WorkState};
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{count, shell_word};
+use mdos_ledger::{Code, IntentId};
 use mdos_workspace::agenda::Call;
 use mdos_workspace::foreign::task::{Flaw, Task};
 use mdos_workspace::intent::ANY_VALUE;
@@ -136,6 +136,10 @@ pub fn contract(path: &Path) -> Result<Result<Task, Vec<Flaw>>> {
 fn cause_and_fix(status: &WorkStatus, subject: &str) -> ValueError {
     match status.fix.as_ref().filter(|_| status.state == WorkState::Denied) {
         Some(fix) => ValueError::new(status.cause(), fix),
+        // The reason of a request that is still to come would name an operation that does not exist.
+        None if status.code == Code::ApprovalNeeded => {
+            ValueError::new(status.cause(), format!("see `mdos explain {}`", shell_word(subject)))
+        }
         None => ValueError::new(&status.reason, format!("see `mdos explain {}`", shell_word(subject))),
     }
 }

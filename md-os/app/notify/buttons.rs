@@ -100,8 +100,10 @@ impl Exchange<'_> {
 /// push the code or the grants out. A job may have written any line, so each stands behind a bar.
 fn shortened(mut sections: Vec<Section>, max_bytes: usize) -> (String, bool) {
     const MARK: &str = " …\n";
-    // A phone shows only the first lines until the message is opened.
-    sections.sort_by_key(|(title, _)| !matches!(title.as_str(), "Why it asks" | "Grants"));
+    // A phone shows only the first lines until the message is opened, so what tells requests apart comes first.
+    const FIRST: [&str; 6] =
+        ["Called by", "Parameters", "The webhook's body", "What it would change", "Why it asks", "Grants"];
+    sections.sort_by_key(|(title, _)| FIRST.iter().position(|first| first == title).unwrap_or(FIRST.len()));
     let text = |(title, lines): &Section| {
         let lines = lines.iter().map(|line| format!("| {}\n", escape_invisible(line)));
         format!("{}\n{}", plain(title), lines.collect::<String>())

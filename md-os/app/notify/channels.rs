@@ -4,13 +4,17 @@ use anyhow::Result;
 use jiff::Timestamp;
 use mdos_decide::notify::Message;
 use mdos_ledger::ChannelId;
+use mdos_ledger::event::{Event, Notified};
 use mdos_ledger::state::State;
 use mdos_workspace::notify::Channel;
 use serde::Serialize;
 
 use super::sender::{ChannelFailure, Sender};
 use super::{has_buttons, root_name};
-use crate::root::{Root, random, usage};
+use crate::app::cycle_options;
+use crate::cycle::{self, Recorder};
+use crate::observe::RunContext;
+use crate::root::{Lock, Root, machine, random, usage};
 
 #[derive(Serialize)]
 pub struct ChannelStatus {
@@ -24,7 +28,7 @@ pub struct ChannelStatus {
     pub retry_at: Option<Timestamp>,
 }
 
-/// With `test`, sends a message to each channel now. That is not recorded.
+/// With `test`, sends a message to each channel now.
 pub fn status(root: &Root, test: bool) -> Result<Vec<ChannelStatus>> {
     if root.settings.notify.is_empty() {
         return Err(usage(
@@ -50,7 +54,36 @@ pub fn status(root: &Root, test: bool) -> Result<Vec<ChannelStatus>> {
             retry_at: outage.map(|outage| outage.retry_at),
         }
     };
-    Ok(root.settings.notify.iter().map(describe).collect())
+    let channels: Vec<_> = root.settings.notify.iter().map(describe).collect();
+    if test {
+        end_outages(root, &state, &channels)?;
+    }
+    Ok(channels)
+}
+
+/// Records a test that reached a channel which was failing, so that the next cycle does not wait out its pause.
+fn end_outages(root: &Root, state: &State, tested: &[ChannelStatus]) -> Result<()> {
+    let was_failing = |id: &ChannelId| state.channels.all.get(id).is_some_and(|known| known.sending.is_some());
+    let mended: Vec<_> = tested.iter().filter(|channel| channel.error.is_none() && was_failing(&channel.id)).collect();
+    if mended.is_empty() || machine::other_runner(state).is_some() {
+        return Ok(());
+    }
+    let Some(lock) = Lock::try_take(root)? else { return Ok(()) };
+    let record = |recorder: &mut Recorder| {
+        for channel in mended {
+            let sent = Notified {
+                channel: channel.id.clone(),
+                title: "test".to_owned(),
+                through: None,
+                reminder: false,
+                buttons: None,
+            };
+            recorder.record_session_event(Event::Notified(sent))?;
+        }
+        Ok(())
+    };
+    cycle::run_without_jobs(&RunContext::new(root, None), &cycle_options(root), &lock, record)?.notify_errors(root);
+    Ok(())
 }
 
 fn try_out(root: &Root, channel: &Channel) -> Result<(), ChannelFailure> {

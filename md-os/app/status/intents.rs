@@ -5,7 +5,7 @@ use mdos_decide::plan::Planner;
 use mdos_ledger::event::{Check, When, WorkState};
 use mdos_ledger::operation::Phase;
 use mdos_ledger::state::{Record, WorkStatus};
-use mdos_ledger::text::{shell_word, wait_until};
+use mdos_ledger::text::{count, shell_word, wait_until};
 use mdos_ledger::{Code, IntentId};
 
 use crate::cycle::DryRun;
@@ -51,6 +51,20 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         }
         _ => {}
     }
+    // A request that waits must not be hidden by a later one. That of a checkbox has a row of its own.
+    let asking = record
+        .awaiting_answer(dry_run.context.clock.expiry().time)
+        .filter(|open| open.occasion.cause.is_asked() && open.occasion.checkbox.is_none());
+    let mut asking: Vec<_> = asking.filter(|open| Some(&open.id) != status.operation.as_ref()).collect();
+    if !status.state.needs_person()
+        && status.state != WorkState::Running
+        && let Some(latest) = asking.pop()
+    {
+        status = latest.into();
+    }
+    status.reason.extend(
+        (!asking.is_empty()).then(|| format!("; it has {} waiting for approval", count(asking.len(), "other request"))),
+    );
     let approved = record
         .approvals
         .granted

@@ -119,7 +119,7 @@ impl Writer<'_> {
         for problem in status::other_problems(&self.dry_run.recorder.state) {
             let file =
                 if is_note(problem.file.as_ref()) { link(&problem.file, &problem.file) } else { text(&problem.file) };
-            items.push(format!("{} {file}: {}", badge(WorkState::Invalid), words(&problem.reason)));
+            items.push(format!("{} {file}: {}", badge(problem.state()), words(&problem.reason)));
         }
         self.page.block("## Needs you");
         if items.is_empty() && offered.is_empty() {

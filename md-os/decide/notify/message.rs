@@ -27,16 +27,23 @@ fn label(notice: &Notice) -> String {
         (NoticeKind::Recovery { from: WorkState::AwaitingApproval }, state) => state.to_string(),
         (NoticeKind::Recovery { .. }, _) => "recovered".to_owned(),
         (NoticeKind::Alert, _) if notice.code == Code::Overdue => "overdue".to_owned(),
-        (NoticeKind::Alert, _) if notice.code == Code::ChannelFailing => "failing".to_owned(),
         (NoticeKind::Alert, state) if !state.needs_person() => "look at".to_owned(),
         (_, state) => state.to_string().replace('_', " "),
     }
 }
 
 fn item(notice: &Notice, prefix: &str) -> (String, String) {
-    let result = notice.result.iter().map(|text| format!("\n{text}"));
-    let details = [clip(&plain(&notice.reason), MAX_REASON_BYTES)].into_iter().chain(result).collect();
-    (format!("{prefix}{} {}", label(notice), notice.topic.subject), details)
+    let label = label(notice);
+    let reason = notice.reason.strip_prefix(&format!("{label}: ")).unwrap_or(&notice.reason);
+    let mut details = clip(&plain(reason), MAX_REASON_BYTES);
+    // Several requests of one intent may wait, so an answer says which it is for.
+    if let (NoticeKind::Recovery { from: WorkState::AwaitingApproval }, Some(operation)) =
+        (notice.kind, &notice.operation)
+    {
+        details += &format!(" (operation {operation})");
+    }
+    details.extend(notice.result.iter().map(|text| format!("\n{text}")));
+    (format!("{prefix}{label} {}", notice.topic.subject), details)
 }
 
 impl Message {

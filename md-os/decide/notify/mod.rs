@@ -103,7 +103,7 @@ impl<'a> Outbox<'a> {
             .filter(is_lasting)
             .map(|outage| ("takes no messages", outage));
         let polling = self.known.polling.as_ref().filter(|_| self.awaits_reply()).filter(is_lasting);
-        let (what, outage) = sending.or(polling.map(|outage| ("gives no replies", outage)))?;
+        let (what, outage) = sending.or(polling.map(|outage| ("has a reply topic that cannot be read", outage)))?;
         Some(format!(
             "{} {what}: {}; try it with `mdos notify --test`",
             self.channel.transport.describe(),

@@ -90,7 +90,8 @@ fn a_channel_is_told_of_what_is_new() {
         ("break send mend send", ["invalid job", "recovered job"]),
         ("fail send pause send", ["failed job", "recovered job"]),
         ("break mend send send", ["invalid job, recovered job", ""]),
-        ("break send mend break send", ["invalid job", ""]),
+        ("break send mend break send", ["invalid job", "invalid job"]),
+        ("late send pause mend send", ["overdue job", "overdue job"]),
         ("fail down send 07:01 send", ["", "failed job"]),
         ("fail 09:00 down 07:00 send send", ["failed job", ""]),
     ] {

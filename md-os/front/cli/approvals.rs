@@ -19,7 +19,7 @@ use crate::root::Root;
 const COLUMNS: usize = 74;
 
 pub fn approve(root: &Root, arguments: args::Approve, json: bool) -> Result<Exit> {
-    let confirm = |Approval { approved, reach, differs, .. }: &Approval| {
+    let confirm = |Approval { approved, reach, differs, is_overtaken, .. }: &Approval| {
         if !json {
             print_request(approved);
         }
@@ -28,6 +28,9 @@ pub fn approve(root: &Root, arguments: args::Approve, json: bool) -> Result<Exit
                 "on this machine the job's files or paths no longer match that request; \
                 if they do not match when it is about to run, it asks again",
             );
+        }
+        if *is_overtaken {
+            term::warn("this intent has run since that request was made, so a later request may have taken its place");
         }
         let must_ask = !json && std::io::stdin().is_terminal() && arguments.digest.is_none();
         ensure!(!must_ask || term::confirm(&format!("Approve it {reach}?")), "nothing was approved");

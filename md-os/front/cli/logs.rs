@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
+use mdos_ledger::operation::Operation;
 use serde::Serialize;
 
 use super::args;
@@ -32,7 +33,13 @@ pub fn logs(root: &Root, arguments: &args::Logs, json: bool) -> Result<Exit> {
         logs::follow(root, &attempt, &Until::AttemptEnds, |_| ControlFlow::Continue(()))?;
     } else if arguments.follow {
         let until = if choice == Choice::Latest { Until::OperationRests } else { Until::AttemptEnds };
-        return print_followed(root, &attempt, &until, io::stdout()).map(|()| Exit::Success);
+        let last_seen = print_followed(root, &attempt, &until, io::stdout())?;
+        if let Some(open) =
+            last_seen.filter(|open| choice == Choice::Latest && (open.is_pending() || open.is_on_worker()))
+        {
+            term::note(&format!("no cycle works on this operation now, and it is not over: {}", open.reason()));
+        }
+        return Ok(Exit::Success);
     }
     let log = logs::read(root, operation, *number, 0)?.map(|piece| piece.text);
     match log {
@@ -66,7 +73,7 @@ pub fn print_while<T>(
     })
 }
 
-fn print_followed(root: &Root, attempt: &Attempt, until: &Until<'_>, to: impl Write) -> Result<()> {
+fn print_followed(root: &Root, attempt: &Attempt, until: &Until<'_>, to: impl Write) -> Result<Option<Operation>> {
     let mut output = JobOutput::new(to);
     logs::follow(root, attempt, until, |followed| {
         let written = match followed {

@@ -32,7 +32,7 @@ pub fn status(root: &Root, now: Option<Timestamp>, check: bool, json: bool) -> R
 pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
     let width = rows.iter().map(|row| row.subject().chars().count()).max().unwrap_or_default().min(30);
     for problem in problems {
-        term::print(term::row(WorkState::Invalid, &problem.file, width, &problem.reason));
+        term::print(term::row(problem.state(), &problem.file, width, &problem.reason));
     }
     let (urgent, rest): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.needs_person);
     for row in urgent.into_iter().chain(rest) {

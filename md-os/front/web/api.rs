@@ -77,7 +77,7 @@ async fn operation(State(server): State<Server>, Path(id): Path<String>) -> Answ
 
 async fn log(State(server): State<Server>, Path(id): Path<String>, query: Query) -> Answer {
     let number = query.number("attempt").map_err(bad_request)?;
-    let choice = number.map_or(Choice::Latest, |number| Choice::Number(number.clamp(1, u32::MAX.into()) as u32));
+    let choice = number.map_or(Choice::Latest, |number| Choice::Number(number.try_into().unwrap_or(u32::MAX)));
     let found = server.look(move |root| Ok((logs::find(root, Some(&id), choice)?, root.reopen()?))).await;
     let (attempt, root) = found.map_err(not_found)?;
     let follows = query.is_set("follow");
@@ -88,7 +88,7 @@ async fn log(State(server): State<Server>, Path(id): Path<String>, query: Query)
             Followed::Silence if !to.is_closed() => ControlFlow::Continue(()),
             _ => ControlFlow::Break(()),
         });
-        followed.map_err(io::Error::other)
+        followed.map(drop).map_err(io::Error::other)
     });
     Ok(response::text(StatusCode::OK, "text/plain", body))
 }

@@ -1,6 +1,6 @@
 //! The arguments of `logs` and `show`.
 
-use clap::{Args, value_parser};
+use clap::Args;
 
 #[derive(Args)]
 pub struct Logs {
@@ -14,7 +14,7 @@ pub struct Logs {
     #[arg(long)]
     pub failed: bool,
     /// This attempt of the operation, counted from 1 [default: its latest]
-    #[arg(long, value_name = "N", conflicts_with = "failed", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", conflicts_with = "failed")]
     pub attempt: Option<u32>,
 }
 

@@ -14,6 +14,7 @@ use super::{plot, request, runs};
 use crate::app::overview::Overview;
 use crate::app::status::StatusRow;
 use crate::app::{SigningKey, find_intent};
+use crate::front::describe;
 use crate::front::web::query::Query;
 
 const PAGE_LENGTH: usize = 50;
@@ -29,6 +30,7 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query, key: &SigningKey) 
     let intent = workspace.intents.get(id);
     let seen = record.seen.as_ref();
     let faults = workspace.broken.iter().filter(|broken| broken.id == *id).flat_map(|broken| &broken.diagnostics);
+    let asking: Vec<_> = record.awaiting_answer(overview.now).collect();
     let totals = overview.state().spending.of_intent(id);
     let cost = |cost: f64| Amount::try_from(cost).unwrap_or_default().to_string();
     Ok(html! {
@@ -38,6 +40,12 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query, key: &SigningKey) 
             p.reason { (parts::reason(&status)) }
             @if let Some(operation) = operation { a.button href=(parts::operation_path(operation)) { "Open the operation" } }
         } }
+        @if asking.iter().any(|open| Some(&open.id) != operation.as_ref()) {
+            ul.urgent { @for open in asking.iter().rev().take(PAGE_LENGTH) { li.awaiting_approval {
+                p { "A request of " (parts::time(overview, open.updated)) ": " (text(describe::cause(&open.occasion))) }
+                a.button href=(parts::operation_path(&open.id)) { "Review" }
+            } } }
+        }
         @for fault in faults { pre.card tabindex="0" { (parts::output(&fault.render())) } }
         @if let Some(intent) = intent.filter(|intent| intent.enabled && state != WorkState::Unknown) { (form(intent)) }
         (request::approvals(overview, id, key))
