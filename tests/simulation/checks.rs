@@ -169,7 +169,7 @@ impl Ending<'_> {
 
     fn all_is_finished(&self, story: &Story) -> Result<()> {
         for job in story.due {
-            let may_be_unknown = ["send", "call", "dies"].contains(job);
+            let may_be_unknown = ["send", "call", "dies", "fades"].contains(job);
             let has_conflicted = *job == "tidy" && self.is("failed", job) && self.has_save_in("workspace/n");
             let has_ended = self.is("done", job) || may_be_unknown && self.is("unknown", job) || has_conflicted;
             ensure!(has_ended, "`{job}` did not get done");
@@ -249,6 +249,9 @@ impl Ending<'_> {
         if let Some(todo) = self.text("workspace/todo.md") {
             let is_ticked = todo.starts_with("- [x] Call") && todo.matches('✅').count() == 1;
             ensure!(is_ticked == self.is("done", "call"), "the note has {todo:?}");
+        }
+        if let Some(note) = self.text("workspace/fades.md") {
+            ensure!(note.starts_with("- [x]") == self.is("done", "fades"), "the note has {note:?}");
         }
         if self.state.intents.keys().any(|id| id.as_str() == "file") {
             let places = ["workspace/in/a", "workspace/out/done/a"].map(|path| self.text(path).is_some());

@@ -137,9 +137,10 @@ pub const LEFTOVERS: Story = Story {
             .write("workspace/log.md", "typed first\nand more\n")
             .write("workspace/later/there.md", "- [ ] [run:: slow]\n");
         add(&rig.root, "lost");
+        add(&rig.root, "fades");
     },
     acts: &[Mdos("run-once")],
-    due: &["log", "slow", "lost"],
+    due: &["log", "slow", "lost", "fades"],
 };
 
 /// Publishing takes three renames in place of an exchange, and cannot see writers.
@@ -218,6 +219,14 @@ fn add(root: &Root, job: &str) {
         "lost" => {
             let blocks = block("sh run", &format!("{effect}; kill -9 $$")) + &reconcile;
             root.write("workspace/lost.md", "- [ ] [run:: lost]\n").intent(job, &write("when: manual"), &blocks)
+        }
+        // Its `reconcile` block can tell only once, so an answer that a power cut takes back does not come again.
+        "fades" => {
+            let tape = r#""$MDOS_USER_HOME/tape""#;
+            let answer =
+                format!("if grep -q queried {tape}; then exit 1; fi; echo did queried once >> {tape}; echo happened");
+            let blocks = block("sh run", "kill -9 $$") + &block("sh reconcile", &answer);
+            root.write("workspace/fades.md", "- [ ] [run:: fades]\n").intent(job, &write("when: manual"), &blocks)
         }
         "make" => root.job(job, "outputs: out/new/made", "echo made > out/new/made"),
         "hooked" => {
