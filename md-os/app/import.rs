@@ -7,12 +7,12 @@ use std::path::Path;
 use anyhow::Result;
 use mdos_workspace::foreign::program;
 use mdos_workspace::foreign::task::Task;
-use mdos_workspace::scan::{Known, scan};
 use mdos_workspace::{Diagnostic, crontab};
 use serde::Serialize;
 
 use super::files::{MAX_IMPORT_BYTES, read_import, write_new};
 use super::locate;
+use super::lookup::scan_workspace;
 use crate::observe::presence;
 use crate::root::{Root, usage};
 
@@ -52,7 +52,7 @@ pub fn crontab(root: &Root, file: &Path, options: crontab::Options) -> Result<Im
     }
     let import = crontab::import(&name, &bytes, options, &root.layout)?;
     presence::require(root)?;
-    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
+    let workspace = scan_workspace(root);
     let sources = workspace.intents.values().map(|intent| (&intent.id, &intent.source));
     let sources = sources.chain(workspace.broken.iter().map(|broken| (&broken.id, &broken.source)));
     let text = |source| {
@@ -100,7 +100,7 @@ pub fn foreign(root: &Root, file: &Path) -> Result<Option<Imported>> {
     let id = &imported.id;
     let source = format!("intents/{}.md", imported.id);
     presence::require(root)?;
-    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
+    let workspace = scan_workspace(root);
     // A second file with the same id would make a working intent invalid.
     if let Some(other) = workspace.intents.get(id).filter(|other| other.source.as_str() != source) {
         return Err(usage(format!("{} has the id `{id}` already", other.source), "rename one of the two"));

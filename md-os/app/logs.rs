@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mdos_connectors::{LogFile, LogPiece};
+use mdos_connectors::LogFile;
 use mdos_ledger::event::{Event, WorkState};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::runs::{self, Filter};
@@ -117,9 +117,9 @@ pub fn next_attempt(root: &Root, intent: &IntentId, operation: &OperationId) -> 
 }
 
 /// `None` if the attempt has no log on this machine.
-pub fn read(root: &Root, operation: &OperationId, attempt: u32, from: u64) -> io::Result<Option<LogPiece>> {
+pub fn read(root: &Root, operation: &OperationId, attempt: u32) -> io::Result<Option<String>> {
     let file = LogFile::of(&root.layout.ledger, operation, attempt);
-    file.exists().then(|| file.read(from, usize::MAX)).transpose()
+    file.exists().then(|| Ok(file.read(0, usize::MAX)?.text)).transpose()
 }
 
 pub fn path(root: &Root, operation: &OperationId, attempt: u32) -> PathBuf {
@@ -147,7 +147,7 @@ pub fn follow(
             loaded = Instant::now();
         }
         // The log is read after the state, so an attempt that has ended has nothing more to add to it.
-        let piece = read(root, id, number, from)?.unwrap_or(LogPiece { from, to: from, text: String::new() });
+        let piece = LogFile::of(&root.layout.ledger, id, number).read(from, usize::MAX)?;
         from = piece.to;
         if receive(if piece.text.is_empty() { Followed::Silence } else { Followed::Text(&piece.text) }).is_break() {
             return Ok(operation);

@@ -8,8 +8,14 @@ use mdos_ledger::state::{Record, State};
 use mdos_ledger::text::shell_word;
 use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
 use mdos_workspace::glob::composed;
+use mdos_workspace::scan::{Known, Workspace, scan};
 
 use crate::root::{Root, usage};
+
+/// The workspace as it is today, for a use case that runs nothing and needs no ledger.
+pub fn scan_workspace(root: &Root) -> Workspace {
+    scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING)
+}
 
 /// The operation that `id` names, however old; or for an intent, its latest that is `wanted`.
 pub fn find_operation(root: &Root, state: &State, id: &str, wanted: impl Fn(&Operation) -> bool) -> Result<Operation> {

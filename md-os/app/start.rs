@@ -9,10 +9,9 @@ use mdos_ledger::inbox::Action;
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::{State, WorkStatus};
-use mdos_workspace::scan::{Known, scan};
 
 use super::files::workspace_file;
-use super::lookup::find_operation;
+use super::lookup::{find_operation, scan_workspace};
 use super::run::{RequestStatus, Submitted, submit, submit_call};
 use crate::root::Root;
 
@@ -69,7 +68,7 @@ pub fn start(root: &Root, id: &str, params: BTreeMap<String, String>) -> Result<
 
 /// For a form whose run was refused: what is wrong with each of its fields.
 pub fn wrong_fields(root: &Root, id: &str, params: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
+    let workspace = scan_workspace(root);
     let Some(intent) = workspace.intents.values().find(|intent| intent.id.as_str() == id) else {
         return BTreeMap::new();
     };

@@ -5,10 +5,10 @@ use std::path::Path;
 use mdos_ledger::event::{Refusable, Refusal};
 use mdos_ledger::operation::Operation;
 use mdos_workspace::intent::Needs;
-use mdos_workspace::scan::{Known, scan};
 use serde::Serialize;
 use serde_json::json;
 
+use super::lookup::scan_workspace;
 use crate::execute::needs_for;
 use crate::root::Root;
 
@@ -28,7 +28,7 @@ impl Trace {
         if needs_for(&run.blocked, spell).is_empty() {
             return Some(trace);
         }
-        let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
+        let workspace = scan_workspace(root);
         let own =
             workspace.intents.get(&operation.intent).map(|intent| intent.contract.needs.clone()).unwrap_or_default();
         let Needs { read, write, network, sockets, processes, .. } = own.clone();

@@ -11,11 +11,11 @@ use mdos_workspace::glob::composed;
 use mdos_workspace::intent::{Signature, Webhook};
 use mdos_workspace::listing::NoteFilter;
 use mdos_workspace::policy::{Capability, Decision, Policy, PolicyRequest, webhook_source};
-use mdos_workspace::scan::{Known, scan};
 use serde::Serialize;
 use sha2::Sha256;
 
 use super::inbox::{Delivery, Submission};
+use super::lookup::scan_workspace;
 use super::run_once;
 use crate::cycle::{DryRun, Snapshot};
 use crate::execute::fetch_secrets;
@@ -95,7 +95,7 @@ fn dry_run<'a>(context: &'a RunContext<'a>, focus: &str) -> Result<DryRun<'a>> {
 
 impl Hooks {
     pub fn load(root: Root) -> Self {
-        let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
+        let workspace = scan_workspace(&root);
         let hooks = workspace
             .intents
             .iter()

@@ -26,9 +26,14 @@ pub fn print(line: impl Display) {
     let _ = writeln!(anstream::stdout(), "{line}");
 }
 
+/// Like [`plain`], but tabs stay.
+pub fn plain_with_tabs(line: &str) -> String {
+    line.split('\t').map(plain).collect::<Vec<_>>().join("\t")
+}
+
 /// Prints multi-line text with control characters escaped, so that it cannot control the terminal.
 pub fn lines(text: &str) {
-    text.lines().for_each(|line| print(line.split('\t').map(plain).collect::<Vec<_>>().join("\t")));
+    text.lines().for_each(|line| print(plain_with_tabs(line)));
 }
 
 /// Prints a job's text as it comes, with control characters escaped. A carriage return ends a line, so that no line can
@@ -46,8 +51,7 @@ impl<W: Write> JobOutput<W> {
     pub fn write(&mut self, text: &str) -> io::Result<()> {
         let rest = if self.last == '\r' { text.strip_prefix('\n').unwrap_or(text) } else { text };
         self.last = text.chars().next_back().unwrap_or(self.last);
-        let escape = |line: &str| line.split('\t').map(plain).collect::<Vec<_>>().join("\t");
-        let lines: Vec<_> = rest.replace("\r\n", "\n").split(['\n', '\r']).map(escape).collect();
+        let lines: Vec<_> = rest.replace("\r\n", "\n").split(['\n', '\r']).map(plain_with_tabs).collect();
         self.to.write_all(lines.join("\n").as_bytes()).and_then(|()| self.to.flush())
     }
 }

@@ -6,7 +6,7 @@ mod jobs;
 mod losses;
 
 use std::fs::File;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -70,7 +70,7 @@ impl Site {
         if lacks_workers() {
             return None;
         }
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = crate::peers::free_port();
         let mut site = Self { root: Root::new(), far: Root::new(), port, server: None };
         site.root.shell("ssh-keygen -qt ed25519 -N '' -f key; touch ~/server.conf").exits(0);
         site.configure(&format!("lease: {lease}"), "");

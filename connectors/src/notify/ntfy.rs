@@ -37,7 +37,17 @@ impl Ntfy {
     pub fn publish(&self, title: &str, body: &str, is_alert: bool, buttons: &[Button<'_>]) -> Result<(), SendError> {
         let headers: serde_json::Value =
             self.reply_token.iter().map(|token| ("Authorization", bearer(token))).collect();
-        let action = |Button { label, body }: &Button<'_>| json!({"action": "http", "label": label, "url": self.reply.public_url(), "method": "POST", "headers": headers, "body": body, "clear": true});
+        let action = |Button { label, body }: &Button<'_>| {
+            json!({
+                "action": "http",
+                "label": label,
+                "url": self.reply.public_url(),
+                "method": "POST",
+                "headers": headers,
+                "body": body,
+                "clear": true,
+            })
+        };
         let json = json!({
             "topic": self.topic.name,
             "title": title,

@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::policy::TABLE_HEAD;
-use mdos_workspace::scan::{Known, Workspace, is_note, scan};
+use mdos_workspace::scan::{Workspace, is_note};
 use serde::Serialize;
 
 pub use recipes::{RECIPES, Recipe};
 
 use super::files::write_new;
+use super::lookup::scan_workspace;
 use crate::observe::presence;
 use crate::root::{Root, usage};
 
@@ -57,7 +58,7 @@ pub fn new(root: &Root, name: &str, from: Option<&FromRecipe<'_>>) -> Result<New
         return Err(refuse("policies/ holds only policy"));
     }
     presence::require(root)?;
-    let workspace = scan(&root.layout, &root.settings, root.clock(None).local().date(), &Known::NOTHING);
+    let workspace = scan_workspace(root);
     // The name lands in YAML, in a path and in a script, so only its plain characters go into the template.
     let plain_name = id.as_str().replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
     let mut new = NewIntent { intent: id, source: source.clone(), others: Vec::new(), rows: Vec::new(), policy: None };

@@ -48,7 +48,7 @@ impl<'a> Outbox<'a> {
         self.state.requests.contains(&issued.buttons.request)
     }
 
-    /// The requests for which the channel has no buttons that work. A reminder gives new buttons to all.
+    /// The requests for which the channel has no buttons that work. For a reminder, none counts as having any.
     pub fn lacking_buttons(&self, is_reminder: bool) -> Vec<&'a Operation> {
         let lacks = |open: &&Operation| {
             let sent: Vec<_> =

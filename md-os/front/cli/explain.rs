@@ -65,7 +65,7 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, k
     }]);
     let Some(known) = known else { return };
     // An attempt that is running, or that a crash cut short, has a log that no entry names.
-    let text = logs::read(root, &known.id, known.attempts(), 0).ok().flatten().unwrap_or_default().text;
+    let text = logs::read(root, &known.id, known.attempts()).ok().flatten().unwrap_or_default();
     if evidence.run.log.is_some() || !text.is_empty() {
         let path = logs::path(root, &known.id, known.attempts());
         indented([format!(

@@ -20,9 +20,13 @@ pub fn gc(root: &Root, &args::Gc { dry_run, older_than, at: args::At { now } }: 
     summary.notify_errors(root);
     let Garbage { logs, objects, segments, failed_files, bytes } = garbage;
     if json {
-        term::json(
-            &json!({"logs": logs.len(), "objects": objects, "bytes": bytes, "segments": segments.len(), "failed_attempts": failed_files.len()}),
-        );
+        term::json(&json!({
+            "logs": logs.len(),
+            "objects": objects,
+            "bytes": bytes,
+            "segments": segments.len(),
+            "failed_attempts": failed_files.len(),
+        }));
     } else {
         let mut removed = count(logs.len(), "log");
         if !failed_files.is_empty() {

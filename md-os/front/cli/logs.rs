@@ -41,7 +41,7 @@ pub fn logs(root: &Root, arguments: &args::Logs, json: bool) -> Result<Exit> {
         }
         return Ok(Exit::Success);
     }
-    let log = logs::read(root, operation, *number, 0)?.map(|piece| piece.text);
+    let log = logs::read(root, operation, *number)?;
     match log {
         _ if json => term::json(&LogJson { attempt: &attempt, log }),
         Some(text) => drop(JobOutput::new(io::stdout()).write(&text)),

@@ -14,7 +14,7 @@ const MAX_SHOWN_BYTES: usize = 200 << 10;
 pub fn section(overview: &Overview<'_>, operation: &Operation) -> Markup {
     let Operation { id, intent, .. } = operation;
     let last = operation.attempts();
-    let read = |attempt| Some((attempt, logs::read(overview.root, id, attempt, 0).ok()??.text));
+    let read = |attempt| Some((attempt, logs::read(overview.root, id, attempt).ok()??));
     let logs: Vec<_> = (last.saturating_sub(MAX_LOGS) + 1..=last).rev().filter_map(read).collect();
     let why_none = match operation.run() {
         _ if operation.phase == Phase::Running => "It has printed nothing yet.",

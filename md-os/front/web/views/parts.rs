@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::app::overview::Overview;
 use crate::app::status::StatusRow;
+use crate::front::term::plain_with_tabs;
 use crate::front::web::query::Query;
 
 const PAGE_LENGTH: usize = 200;
@@ -65,8 +66,7 @@ pub fn reason(status: &WorkStatus) -> Markup {
 
 /// Multi-line text, with control characters other than tabs escaped.
 pub fn lines(text: &str) -> String {
-    let line = |line: &str| line.split('\t').map(plain).collect::<Vec<_>>().join("\t");
-    text.lines().map(line).collect::<Vec<_>>().join("\n")
+    text.lines().map(plain_with_tabs).collect::<Vec<_>>().join("\n")
 }
 
 /// Terminal output without its colour codes. Any other escape sequence is made visible, so that it cannot hide text.
