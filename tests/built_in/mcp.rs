@@ -1,3 +1,8 @@
+use std::sync::{Arc, Mutex};
+
+use mdos_ledger::Digest;
+use mdos_ledger::event::ToolSeen;
+use mdos_ledger::state::Pin;
 use serde_json::{Value, json};
 
 use super::{SECRET, online};
@@ -238,6 +243,70 @@ fn remote(on_call: impl Fn(&ModelResponse) -> Answer + Send + Sync + 'static) ->
     let root = online("");
     root.server("it", &format!("url: '{}'\nheaders: {{Authorization: 'Bearer ${{secrets.KEY}}'}}", mock.url()));
     (root, mock)
+}
+
+/// A server over HTTP whose results `answer` makes from the method and the parameters.
+fn answering(answer: impl Fn(&str, &Value) -> Value + Send + Sync + 'static) -> (Root, Mock) {
+    let mock = Mock::serve(move |heard, _| {
+        let request = heard.json();
+        let Some(id) = request["id"].as_u64() else { return Answer::status(202, "") };
+        Answer::ok(result(
+            id as u32,
+            match request["method"].as_str().unwrap() {
+                "initialize" => json!({"protocolVersion": "2025-11-25"}),
+                method => answer(method, &request["params"]),
+            },
+        ))
+    });
+    let root = online("");
+    root.server("it", &format!("url: '{}'", mock.url())).call("a", "tool: t", "when: manual");
+    (root, mock)
+}
+
+#[test]
+fn the_order_of_a_set_is_no_change_of_a_tool_even_to_a_pin_of_the_first_release() {
+    let schema = Arc::new(Mutex::new(Value::Null));
+    let served = schema.clone();
+    let (root, _mock) = answering(move |method, _| match method {
+        "tools/list" => json!({"tools": [{"name": "t", "inputSchema": *served.lock().unwrap()}]}),
+        _ => json!({"content": [{"type": "text", "text": "fine"}]}),
+    });
+    let listing = |set: [&str; 2], default: [&str; 2]| {
+        *schema.lock().unwrap() =
+            json!({"required": set, "properties": {"default": {"enum": set, "default": default}}});
+        root.mdos("run a").exits(0)
+    };
+    listing(["b", "a"], ["a", "b"]).says("done");
+    listing(["a", "b"], ["a", "b"]).says("done");
+    listing(["a", "b"], ["b", "a"]).says("has changed since it was pinned");
+
+    let unsorted = json!({"inputSchema": {"required": ["b", "a"]}});
+    let sha256 = Digest::of_json(&unsorted);
+    let pinned = ToolSeen { server: "it".into(), tool: "t".into(), sha256, definition: unsorted.to_string() };
+    let sorted = Digest::of_json(&json!({"inputSchema": {"required": ["a", "b"]}}));
+    assert_eq!(Pin { pinned, offered: None }.digests(), [sha256, sorted]);
+}
+
+#[test]
+fn an_empty_cursor_is_a_cursor_and_a_call_goes_on_with_its_state() {
+    let (root, mock) =
+        answering(|method, params| match (method, params["cursor"].as_str(), params["requestState"].as_str()) {
+            ("tools/list", None, _) => json!({"tools": [{"name": "other"}], "nextCursor": ""}),
+            ("tools/list", ..) => json!({"tools": [{"name": "t"}]}),
+            (_, _, None) => json!({"resultType": "input_required", "requestState": "one"}),
+            (_, _, Some("one")) => json!({"resultType": "input_required", "requestState": "two", "inputRequests": {}}),
+            (_, _, Some(state)) => json!({"resultType": "complete", "content": [{"type": "text", "text": state}]}),
+        });
+    root.mdos("run a").exits(0);
+    assert_eq!(root.read("workspace/out/a"), "two\n");
+    assert_eq!(mock.heard().iter().filter(|heard| heard.json()["method"] == "tools/call").count(), 3);
+
+    // This server means the end by an empty cursor, and has a question.
+    let (root, _mock) = answering(|method, _| match method {
+        "tools/list" => json!({"tools": [{"name": "t"}], "nextCursor": ""}),
+        _ => json!({"resultType": "input_required", "requestState": "s", "inputRequests": {"q": {}}}),
+    });
+    root.mdos("run a").exits(1).says("wants more input, and nobody is there to give it");
 }
 
 fn result(id: u32, result: Value) -> Value {

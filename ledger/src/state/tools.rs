@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
+use crate::Digest;
 use crate::event::ToolSeen;
 
 #[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -15,6 +16,19 @@ pub struct Pin {
     pub pinned: ToolSeen,
     /// A different definition that the server offered. The tool is not called until a person approves it.
     pub offered: Option<ToolSeen>,
+}
+
+impl Pin {
+    /// The digests that the tool's definition may have. The first release hashed a definition as the server had ordered it.
+    pub fn digests(&self) -> Vec<Digest> {
+        let of_seen = |seen: &ToolSeen| {
+            let sorted = serde_json::from_str(&seen.definition).map(ToolSeen::canonical);
+            [seen.sha256].into_iter().chain(sorted.map(|definition| Digest::of_json(&definition)))
+        };
+        let mut digests: Vec<_> = self.offered.iter().chain([&self.pinned]).flat_map(of_seen).collect();
+        digests.dedup();
+        digests
+    }
 }
 
 impl Tools {

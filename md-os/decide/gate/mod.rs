@@ -206,12 +206,7 @@ impl<'a> GateInput<'a> {
             enforced: if runs_here { self.enforceable()? } else { Enforced::default() },
             allowance,
             basis: sources.iter().map(|(_, basis)| *basis).max().unwrap_or(Basis::Stated),
-            pins: self
-                .pin()
-                .iter()
-                .flat_map(|pin| pin.offered.iter().chain([&pin.pinned]))
-                .map(|seen| seen.sha256)
-                .collect(),
+            pins: self.pin().map(Pin::digests).unwrap_or_default(),
             context: self.context(),
             job_context,
         })

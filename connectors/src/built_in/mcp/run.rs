@@ -13,7 +13,7 @@ use super::session::{Link, Session};
 
 use crate::built_in::task::{Work, locate, read, write};
 use crate::built_in::{Ended, Findings};
-use crate::failure::{Failure, SideEffect};
+use crate::failure::{Failure, Retry, SideEffect};
 use crate::web::Risk;
 
 const MAX_PAGES: usize = 1000;
@@ -52,7 +52,7 @@ pub(super) fn run(with: &Mcp, work: &Work, findings: &mut Findings) -> Ended {
         return Ok(Some(format!("`{}` has the tools {}", with.server, names.join(", "))));
     };
     let tool = tools.iter().find(|tool| tool.name == *name).ok_or_else(|| unknown(with, name, &tools))?;
-    let seen = findings.tool.insert(seen(with, tool));
+    let seen = findings.tool.insert(seen(with, tool, &work.task.pins));
     if !work.task.pins.is_empty() && !work.task.pins.contains(&seen.sha256) {
         return Err(Failure::permanent("the tool has changed since it was pinned"));
     }
@@ -85,17 +85,27 @@ fn arguments(with: &Mcp, work: &Work) -> Result<Map<String, Json>, Failure> {
 }
 
 fn tools(session: &mut Session) -> Result<Vec<Tool>, Failure> {
-    let mut all = Vec::new();
-    let mut params = json!({});
+    let mut all = Vec::<Tool>::new();
+    let mut cursor = None::<String>;
     let mut bytes = 0;
     for _ in 0..MAX_PAGES {
-        let Page { tools, next_cursor } = session.ask("tools/list", params)?;
+        let page = session.ask("tools/list", cursor.as_ref().map_or(json!({}), |cursor| json!({"cursor": cursor})));
+        // An empty cursor is a cursor like any other. But some servers mean the end by it, and refuse it or start again.
+        let starts_again =
+            |page: &Page| page.tools.first().map(|tool| &tool.name) == all.first().map(|tool| &tool.name);
+        let is_empty_cursor = cursor.as_deref() == Some("");
+        if is_empty_cursor && page.as_ref().map_or_else(|failure| failure.retry == Retry::Useless, starts_again) {
+            return Ok(all);
+        }
+        let Page { tools, next_cursor } = page?;
+        let is_past_end = is_empty_cursor && tools.is_empty() && next_cursor == cursor;
         bytes += json!(tools).to_string().len() as u64;
         all.extend(tools);
-        match next_cursor.filter(|cursor| !cursor.is_empty()) {
-            Some(_) if bytes > MAX_MESSAGE_BYTES => break,
-            Some(cursor) => params = json!({"cursor": cursor}),
-            None => return Ok(all),
+        cursor = next_cursor;
+        if cursor.is_none() || is_past_end {
+            return Ok(all);
+        } else if bytes > MAX_MESSAGE_BYTES {
+            break;
         }
     }
     Err(Failure::permanent(format!("the server's list of tools goes on past {MAX_PAGES} pages or 32 MiB")))
@@ -108,10 +118,14 @@ fn unknown(with: &Mcp, name: &str, tools: &[Tool]) -> Failure {
     Failure::permanent(format!("`{}` has no tool `{name}`; {fix}", with.server))
 }
 
-fn seen(with: &Mcp, tool: &Tool) -> ToolSeen {
+fn seen(with: &Mcp, tool: &Tool, pins: &[Digest]) -> ToolSeen {
     let pinned = tool.definition.iter().filter(|(key, _)| PINNED.contains(&key.as_str()));
     let mut definition: Json = pinned.map(|(key, value)| (key.clone(), value.clone())).collect();
     definition.sort_all_objects();
+    // A pin of the first release is of the lists in the server's order.
+    if !pins.contains(&Digest::of_json(&definition)) {
+        definition = ToolSeen::canonical(definition);
+    }
     ToolSeen {
         server: with.server.clone(),
         tool: tool.name.clone(),

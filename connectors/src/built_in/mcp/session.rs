@@ -3,6 +3,8 @@
 //! Up to 2025-11-25 a session opens with `initialize`. From 2026-07-28 there is no handshake, and each request
 //! identifies the client.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json, json};
@@ -13,6 +15,9 @@ use crate::web::Risk;
 /// The versions that open with `initialize`, newest first. Tools are listed and called alike in all of them.
 pub const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 pub const STATELESS: &str = "2026-07-28";
+/// How often one call is sent again with the server's `requestState`. Each round waits one more pause, up to a second.
+const MAX_ROUNDS: u32 = 1000;
+const ROUND_PAUSE: Duration = Duration::from_millis(50);
 const METHOD_NOT_FOUND: i64 = -32601;
 /// The error codes for an invalid request, which a retry cannot fix. The tool may still have run.
 const INVALID_REQUEST_CODES: [i64; 7] = [-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022];
@@ -126,9 +131,21 @@ impl Session {
         risk: Risk,
         key: &str,
     ) -> Result<T, Failure> {
-        let answer =
-            self.request("tools/call", json!({"name": tool, "arguments": arguments}), risk, Some((schema, key)))?;
-        read(tool, answer)
+        let mut params = json!({"name": tool, "arguments": arguments});
+        for round in 0..MAX_ROUNDS {
+            // An earlier round may have done a part of the work.
+            let after_earlier_round = |failure: Failure| match round {
+                0 => failure,
+                _ => Failure { harm: failure.harm.max(SideEffect::Partial), ..failure },
+            };
+            let answer = self.request("tools/call", params.clone(), risk, Some((schema, key)));
+            let answer = answer.map_err(after_earlier_round)?;
+            let Some(state) = answer.as_ref().ok().and_then(state_to_go_on) else { return read(tool, answer) };
+            params["requestState"] = state.into();
+            std::thread::sleep(ROUND_PAUSE * round.min(20));
+        }
+        let cause = format!("`{tool}` has not finished after {MAX_ROUNDS} rounds");
+        Err(Failure::lost(cause))
     }
 
     fn request(
@@ -153,6 +170,12 @@ impl Session {
             _ => Err(Failure::lost(format!("the server's answer to `{method}` has no result"))),
         }
     }
+}
+
+/// The state of a call that asks no question, and only wants to be sent again with that state.
+fn state_to_go_on(result: &Json) -> Option<&str> {
+    let has_questions = result["inputRequests"].as_object().is_some_and(|requests| !requests.is_empty());
+    result["requestState"].as_str().filter(|_| result["resultType"] == "input_required" && !has_questions)
 }
 
 fn read<T: DeserializeOwned>(asked: &str, answer: Result<Json, Refusal>) -> Result<T, Failure> {
