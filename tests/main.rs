@@ -25,6 +25,7 @@ mod docs;
 mod examples;
 mod file_systems;
 mod foreign;
+mod gateway;
 mod gc;
 mod git;
 mod harness;

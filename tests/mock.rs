@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -29,6 +29,8 @@ pub enum Answer {
     Bytes(Vec<u8>),
     /// Says nothing, for as long as the client stays.
     Stall,
+    /// Sends the first bytes, and the rest after a pause.
+    Paused(Vec<u8>, Duration, Vec<u8>),
     /// A 200 whose body never ends.
     Flood,
 }
@@ -115,6 +117,11 @@ impl Mock {
                     let turn = all.lock().map(|mut all| (all.len(), all.push(heard.clone())).0).unwrap();
                     match answer(&heard, turn) {
                         Answer::Bytes(bytes) => client.write_all(&bytes).ok(),
+                        Answer::Paused(first, pause, rest) => {
+                            client.write_all(&first).ok()?;
+                            std::thread::sleep(pause);
+                            client.write_all(&rest).ok()
+                        }
                         Answer::Stall => client.read(&mut [0]).ok().map(drop),
                         Answer::Flood => {
                             client.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n").ok()?;

@@ -134,6 +134,8 @@ pub enum Exit {
     Signal(i32),
     TimedOut(Duration),
     OutOfMemory(u64),
+    /// The model gateway refused a call. Holds the limit, in words.
+    OverBudget(String),
     /// The cycle asked for the job to be killed.
     Stopped,
     /// The program could not be started.
@@ -157,6 +159,7 @@ impl fmt::Display for Exit {
             Self::OutOfMemory(limit) => {
                 write!(f, "was killed for using more than {} (`budget.ram`)", text::size(*limit))
             }
+            Self::OverBudget(limit) => write!(f, "was stopped, as it had used {limit}"),
             Self::Stopped => write!(f, "was told to stop"),
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
         }

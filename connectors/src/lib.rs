@@ -4,6 +4,7 @@ pub mod broker;
 pub mod built_in;
 mod capture;
 mod failure;
+pub mod gateway;
 mod job;
 mod log;
 pub mod notify;
@@ -13,6 +14,7 @@ mod redact;
 mod sandbox;
 pub mod supervisor;
 mod tmp;
+mod tokens;
 mod web;
 
 pub use capture::last_error_line;

@@ -117,3 +117,8 @@ fn numbers(usage: &Map<String, Value>, redactor: &Redactor) -> Usage {
     numbers.sort_by_key(|(name, _)| !COUNTED.contains(&name.as_str()));
     numbers.into_iter().take(MAX_USAGE_ENTRIES).map(|(name, number)| (clip(name, 64), number.clone())).collect()
 }
+
+/// The usage of a job that never started.
+pub fn no_usage() -> Usage {
+    ["tokens", "calls", "cost"].into_iter().map(|name| (name.to_owned(), 0.into())).collect()
+}

@@ -60,8 +60,8 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
     let question = Question {
         system: Some(format!("{own}It is {time}.").trim_start().to_owned()),
         turns: vec![Turn::User(excerpts + prompt.text)],
-        schema: None,
         tools: toolbox.tools.iter().map(|(tool, _)| tool.clone()).collect(),
+        ..Question::default()
     };
     let tools = question.tools.iter().map(|tool| tool.name.clone()).collect();
     let setup = Setup { context: Some(pack.record.clone()), tools, is_whole_session: prompt.parent.is_none() };
@@ -116,7 +116,7 @@ fn talk(
 ) -> Recorded<String> {
     let most = handler.uses_left;
     loop {
-        let said = match session.send(&question) {
+        let said = match session.send(&mut question) {
             Ok(said) if said.uses.is_empty() => return Ok(Ok(said.text)),
             Ok(said) => said,
             Err(error) => return Ok(Err(error)),

@@ -139,9 +139,9 @@ fn read(
         tools: candidates.iter().map(|intent| intent.id.to_string()).collect(),
         is_whole_session: false,
     };
-    let question = question(item, candidates, &reader, authority.own().map(|own| own.text.clone()));
+    let mut question = question(item, candidates, &reader, authority.own().map(|own| own.text.clone()));
     let finished = conversation::run(cycle, &authority, &prompt, setup, |session, _, _| {
-        Ok(session.send(&question).map(|said| said.text))
+        Ok(session.send(&mut question).map(|said| said.text))
     })?;
     Ok(match finished.map(|finished| (finished.reply.reason, finished.reply.text)) {
         Err(error) => Reading::Refused { reason: error.to_string() },
@@ -175,7 +175,12 @@ Answer with JSON alone: {"intent": ID, "params": {…}}"#;
     let required = ["intent", "params"];
     let schema =
         Some(json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false}));
-    Question { system, turns: vec![Turn::User(format!("{}\n{order}", labelled(&parts)))], schema, tools: Vec::new() }
+    Question {
+        system,
+        turns: vec![Turn::User(format!("{}\n{order}", labelled(&parts)))],
+        schema,
+        ..Question::default()
+    }
 }
 
 fn choice(text: &str, candidates: &[&Intent]) -> Result<Reading, NoChoice> {

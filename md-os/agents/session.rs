@@ -154,13 +154,14 @@ impl<'a> ModelSession<'a> {
         self.left.0.iter_mut().for_each(|(limit, left)| *left = left.minus(used.get(*limit).unwrap_or_default()));
     }
 
-    pub fn send(&mut self, question: &Question) -> Result<ModelMessage, ModelError> {
+    pub fn send(&mut self, question: &mut Question) -> Result<ModelMessage, ModelError> {
         let left = self.left()?;
         self.runner.clearance = self.runner.gate_staged()?;
         self.runner.clearance.allowance.budget.narrow_to(&left);
         let mut run = Run::default();
         let called = self.runner.run_built_in(Some(question.clone()), &mut run);
         let (claim, findings) = called.map_err(|error| ModelError::Failed(error.to_string()))?;
+        question.turns_reasoning_off |= findings.turns_reasoning_off;
         if claim.is_cut_short() {
             self.runner.transcript.reporting = UsageReport::Partial;
         }

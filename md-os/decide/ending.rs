@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use mdos_ledger::event::{Change, Ended, Event, Evidence, Links, Run, Started};
 use mdos_ledger::text::clip;
-use mdos_ledger::{Digest, Reason, WorkPath};
+use mdos_ledger::{Code, Digest, Reason, WorkPath};
 use mdos_workspace::budget::Limit;
 use serde::{Deserialize, Serialize};
 
@@ -115,7 +115,8 @@ impl Judge<'_> {
             verified = Err(overrun.clone());
         }
 
-        let may_retry = started.occasion.accepted().is_none() && overrun.is_none();
+        let was_refused_a_call = matches!(&claim, Claim::Stopped(reason) if reason.code == Code::OverBudget);
+        let may_retry = started.occasion.accepted().is_none() && overrun.is_none() && !was_refused_a_call;
         let attempts = allowance.budget.whole(Limit::Attempts).filter(|_| may_retry).unwrap_or(1) as u32;
         let ended = |reason: Reason| Ended {
             run: run.clone(),

@@ -34,25 +34,35 @@ pub fn count_spending(run: &mut Run, allowance: &Allowance, is_cut_short: bool, 
             allowance.charged_if_unreported.contains(&meter) || is_garbled || is_cut_short && reported.is_some()
         });
         let reported = reported.filter(|reported| !is_cut_short || Some(&reported.amount) >= reserved);
-        run.spent.extend(
-            reported
-                .or(reserved.map(|&amount| Spent { amount, how: AmountSource::Estimated }))
-                .map(|spent| (meter, spent)),
-        );
+        let unmeasured = reported.or(reserved.map(|&amount| Spent { amount, how: AmountSource::Estimated }));
+        let spent = match measured(run, meter) {
+            // A job that reaches other hosts may have spent more there, and says so.
+            Some(measured) => Some(reported.filter(|own| own.amount > measured.amount).unwrap_or(measured)),
+            None => unmeasured,
+        };
+        run.spent.extend(spent.map(|spent| (meter, spent)));
     }
     let seconds =
         run.duration_ms.filter(|_| !run.spent.is_empty()).and_then(|ms| Amount::try_from(ms as f64 / 1000.0).ok());
     run.spent.extend(seconds.map(|amount| (Meter::Seconds, Spent { amount, how: AmountSource::Measured })));
 }
 
-/// Why the run exceeded its token, call or cost budget, if it did. mdos learns these figures only after the run, so all
-/// it can do is refuse to commit the work.
+/// What the gateway has counted, if it could for each model.
+fn measured(run: &Run, meter: Meter) -> Option<Spent> {
+    let each: Vec<_> = run.models.iter().map(|model| model.spent(meter)).collect::<Option<_>>()?;
+    each.into_iter().reduce(|one, other| Spent { amount: one.amount.plus(other.amount), how: one.how.max(other.how) })
+}
+
+/// Why the run exceeded its token, call or cost budget, if it did. The money is spent by then, so all that mdos can do
+/// is refuse to commit the work.
 pub fn overrun(run: &Run, allowance: &Allowance) -> Option<Reason> {
     Limit::METERED.into_iter().find_map(|(limit, meter)| {
-        let spent = run.spent.get(&meter)?.amount;
+        let Spent { amount: spent, how } = *run.spent.get(&meter)?;
         let allowed = allowance.budget.get(limit)?;
         (spent > allowed).then(|| {
-            Reason::new(Code::OverBudget, format!("it reports {spent} for `budget.{limit}`, which allows {allowed}"))
+            let verb = if how == AmountSource::Reported || run.models.is_empty() { "reports" } else { "used" };
+            let source = allowance.source_of(limit);
+            Reason::new(Code::OverBudget, format!("it {verb} {spent} for {source}, which allows {allowed}"))
         })
     })
 }

@@ -116,8 +116,8 @@ impl JobRunner<'_> {
             Exit::Code(0) if self.signal_file("skip").symlink_metadata().is_ok() => Claim::Skip(Failure::NothingToDo),
             Exit::Code(0) => Claim::Ok,
             Exit::Code(_) => Claim::Failed(failure, RetryAdvice::default()),
-            Exit::NotStarted(_) => not_started(failure),
-            Exit::Signal(_) | Exit::TimedOut(_) | Exit::OutOfMemory(_) => Claim::Stopped(failure),
+            Exit::NotStarted(_) => not_started(failure, run),
+            Exit::Signal(_) | Exit::TimedOut(_) | Exit::OutOfMemory(_) | Exit::OverBudget(_) => Claim::Stopped(failure),
             Exit::Stopped => Claim::Lost(failure),
         })
     }

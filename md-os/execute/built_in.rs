@@ -92,6 +92,7 @@ impl JobRunner<'_> {
             },
             hosts: (!needs.has_open_network()).then_some(needs.network),
             secrets: needs.secrets,
+            models: self.granted_models().map(|(name, model)| (name.clone(), model.clone())).collect(),
             command: intent.manifest.iter().flat_map(|manifest| self.command(manifest)).map(place).collect(),
             env: contract.env.clone(),
             pins: self.clearance.pins.clone(),

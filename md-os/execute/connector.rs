@@ -15,8 +15,9 @@ use super::failure::ConnectorReport;
 use super::launch::Program;
 use super::{Failure, JobRunner};
 
-/// The claim for a job that never started, so that even a `write` may be retried.
-pub(super) fn not_started(failure: Failure) -> Claim<Failure> {
+/// The claim for a job that never started, so that it costs nothing and even a `write` may be retried.
+pub(super) fn not_started(failure: Failure, run: &mut Run) -> Claim<Failure> {
+    run.usage = protocol::no_usage();
     Claim::Failed(failure, RetryAdvice { retryable: true, ..RetryAdvice::default() })
 }
 
@@ -66,7 +67,7 @@ impl JobRunner<'_> {
         let connector = self.job.due.intent.contract.connector.clone();
         let failure = self.end_of(&finished).of(format!("the connector `{connector}`"));
         let reply = match (&finished.exit, Reply::parse(finished.reply.as_deref(), &self.secrets.redactor)) {
-            (Exit::NotStarted(_), _) => return not_started(failure),
+            (Exit::NotStarted(_), _) => return not_started(failure, run),
             (Exit::Stopped, _) => return Claim::Lost(failure),
             (Exit::Code(0), Ok(reply)) => reply,
             (Exit::Code(_), Ok(reply)) if matches!(reply.status, Status::Failed | Status::Unknown) => reply,

@@ -98,6 +98,7 @@ impl ProcessEnd {
             Exit::Signal(_) => Code::Killed,
             Exit::TimedOut(_) => Code::TimedOut,
             Exit::OutOfMemory(_) => Code::OutOfMemory,
+            Exit::OverBudget(_) => Code::OverBudget,
             Exit::Stopped => Code::Interrupted,
             Exit::NotStarted(_) => Code::NotStarted,
         }
@@ -114,6 +115,9 @@ impl fmt::Display for ProcessEnd {
 
 impl JobRunner<'_> {
     pub(super) fn end_of(&self, finished: &Finished) -> ProcessEnd {
+        if matches!(finished.exit, Exit::OverBudget(_)) {
+            return ProcessEnd::bare(finished.exit.clone());
+        }
         let last_line = last_error_line(&finished.log);
         let mentions =
             |signs: &[&str]| last_line.is_some_and(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)));

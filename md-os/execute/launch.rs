@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use mdos_connectors::gateway::Gateway;
 use mdos_connectors::proxy::Proxy;
 use mdos_connectors::{Blocked, Exit, Finished, Grants, Logging, PrivateTmp, Profile, ShortPath};
 use mdos_ledger::Endpoint;
@@ -38,6 +39,7 @@ impl JobRunner<'_> {
         role: Role,
         Program { command, mut reads, stdin, is_built_in }: Program,
     ) -> io::Result<Finished> {
+        let gateway = self.open_gateway(role)?;
         let granted = &self.clearance.granted;
         let budget = &self.clearance.allowance.budget;
         // Each role has a `HOME` of its own, so that the job cannot leave settings there for its verifier.
@@ -56,6 +58,7 @@ impl JobRunner<'_> {
         if !is_built_in {
             env.extend(self.job.due.intent.contract.env.clone());
         }
+        env.extend(gateway.iter().flat_map(Gateway::env));
         let mut paths = vec![("MDOS_SKIP", self.signal_file("skip")), ("MDOS_USAGE", self.signal_file("usage"))];
         paths.extend(granted.memory.contains(&Access::Write).then(|| ("MDOS_REMEMBER", self.signal_file("remember"))));
         let values = &self.job.due.values;
@@ -100,11 +103,13 @@ impl JobRunner<'_> {
             short_paths: short_paths.map(|(path, short)| (path.display().to_string(), short.to_owned())).collect(),
         };
         let supervisor = self.supervisors.get(profile, &self.job.host.lock.jobs)?;
+        let gateway_address = gateway.as_ref().map(Gateway::endpoint).transpose()?;
+        let hosts: Vec<_> = granted.network.iter().chain(&gateway_address).cloned().collect();
         let has_proxy = profile.is_some_and(|profile| {
-            role != Role::Check && !profile.open_network && (profile.traces || !granted.network.is_empty())
+            role != Role::Check && !profile.open_network && (profile.traces || !hosts.is_empty())
         });
         let token = (has_proxy && profile.is_some_and(Profile::is_routed)).then(random).transpose()?;
-        let proxy = has_proxy.then(|| Proxy::open(supervisor, &granted.network, token)).transpose()?;
+        let proxy = has_proxy.then(|| Proxy::open(supervisor, &hosts, token)).transpose()?;
         let names = proxy.as_ref().map(|proxy| proxy.names.clone()).unwrap_or_default();
         let mut hosts_written = Ok(());
         if let Some((proxy, grants)) = proxy.as_ref().zip(grants.as_mut()) {
@@ -127,11 +132,16 @@ impl JobRunner<'_> {
 
         let must_stop = || shutdown::is_urgent() || self.job.gatekeeper.must_stop(self.job.due);
         let deadline = Instant::now() + budget.time();
-        let finished = hosts_written.and_then(|()| supervisor.run(process, &must_stop));
+        let is_over_budget = || self.meter.as_ref().is_some_and(|meter| meter.must_stop_job());
+        let finished = hosts_written.and_then(|()| supervisor.run(process, &|| must_stop() || is_over_budget()));
         let has_exited = finished.as_ref().is_ok_and(|finished| matches!(finished.exit, Exit::Code(_)));
         let may_wait = || has_exited && Instant::now() < deadline && !must_stop();
-        let (connections, is_delivered) = proxy.map_or((Vec::new(), true), |proxy| proxy.close(&may_wait));
+        // The gateway goes first, so that no call which the proxy still holds is made for a dead job.
+        let refused_calls = gateway.map(|gateway| gateway.close(&|| !must_stop())).unwrap_or_default();
+        let used_up = self.meter.as_ref().and_then(|meter| meter.used_up()).filter(|_| !must_stop());
+        let (mut connections, is_delivered) = proxy.map_or((Vec::new(), true), |proxy| proxy.close(&may_wait));
         let undelivered = if must_stop() { Exit::Stopped } else { Exit::TimedOut(budget.time()) };
+        connections.retain(|made| gateway_address.as_ref().is_none_or(|address| address.to_string() != made.to));
         connections.into_iter().for_each(|made| self.note_connections(made));
 
         let mut finished = finished?;
@@ -143,10 +153,19 @@ impl JobRunner<'_> {
         if has_exited && !is_delivered {
             finished.exit = undelivered;
         }
+        // The job may have ended by itself after the refusal, but its work is no more complete for that.
+        if let Some(used_up) = used_up {
+            finished.exit = self.over_budget(used_up);
+        }
         self.transcript.was_stopped |= finished.exit == Exit::Stopped;
         if !finished.log.is_empty() && self.transcript.log.file().is_none() {
             let text = finished.log.strip_suffix('\n').unwrap_or(&finished.log);
             self.transcript.log.append(&format!("{heading}{text}\n"));
+        }
+        for cause in refused_calls {
+            self.transcript
+                .log
+                .append(&self.redact(&format!("--- mdos\nA call of a model was not answered: {cause}\n")));
         }
         Ok(finished)
     }

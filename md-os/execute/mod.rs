@@ -14,6 +14,7 @@ mod dropped;
 mod edits;
 pub mod failed_files;
 mod failure;
+mod gateway;
 mod launch;
 mod log;
 mod memory;
@@ -27,8 +28,10 @@ mod transcript;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
+use mdos_connectors::gateway::Meter;
 use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::ending::{Claim, RunResult, Verified};
 use mdos_decide::gate::Clearance;
@@ -103,6 +106,8 @@ pub struct JobRunner<'a> {
     sources: InputSources,
     /// Empty until [`Self::fetch_secrets`], so that a `check` block has none.
     secrets: Secrets,
+    /// Counts the model calls of all the blocks of the attempt, from the first block that may make one.
+    meter: Option<Arc<Meter>>,
 }
 
 impl<'a> Host<'a> {
@@ -155,6 +160,7 @@ impl<'a> JobRunner<'a> {
             persistent_home: layout.homes().join(job.due.intent.id.as_str()),
             sources,
             secrets: Secrets::default(),
+            meter: None,
             job,
         };
         runner.stage_edits().map_err(stage_failed)?;
@@ -167,7 +173,8 @@ impl<'a> JobRunner<'a> {
     }
 
     pub fn fetch_secrets(&mut self) -> Result<(), Hold> {
-        let fetched = Secrets::fetch(self.job.host.context.root, &self.clearance.granted.secrets);
+        let keys: Vec<_> = self.granted_models().filter_map(|(_, model)| model.key.clone()).collect();
+        let fetched = Secrets::fetch(self.job.host.context.root, &self.clearance.granted.secrets, &keys);
         self.secrets = fetched.map_err(|error| Hold::SecretUnavailable(Reason::new(Code::SecretUnavailable, error)))?;
         Ok(())
     }
@@ -182,6 +189,7 @@ impl<'a> JobRunner<'a> {
             run.dropped = self.dropped_files();
         }
         let verified = if matches!(claim, Claim::Ok) { self.read_back(verify) } else { Ok(Verified::default()) };
+        self.record_model_use(&mut run);
         run.duration_ms = Some(began.elapsed().as_millis() as u64);
         if self.job.due.occasion.trace {
             run.blocked = self.refusals();

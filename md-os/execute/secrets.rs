@@ -18,6 +18,8 @@ const MAX_BYTES: u64 = 64 << 10;
 pub(super) struct Secrets {
     pub values: BTreeMap<String, String>,
     pub redactor: Redactor,
+    /// The keys that the gateway uses for the job. They are never given to a process.
+    pub model_keys: BTreeMap<String, String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,9 +46,10 @@ pub enum SourceError {
 }
 
 impl Secrets {
-    pub fn fetch(root: &Root, names: &[String]) -> Result<Self, SecretError> {
+    pub fn fetch(root: &Root, names: &[String], model_keys: &[String]) -> Result<Self, SecretError> {
         let values = fetch(root, names)?;
-        Ok(Self { redactor: Redactor::new(&values).map_err(SecretError::Redactor)?, values })
+        let redactor = Redactor::new(&values).map_err(SecretError::Redactor)?;
+        Ok(Self { redactor, values, model_keys: fetch(root, model_keys)? })
     }
 }
 

@@ -66,7 +66,11 @@ fn waiting(code: Code, cause: impl ToString) -> Hold {
 fn verifies_on_worker(intent: &Intent) -> bool {
     let needs = intent.needs();
     intent.contract.blocks.verify.is_some()
-        && (needs.acts() || !needs.read.is_empty() || !needs.secrets.is_empty() || needs.processes)
+        && (needs.acts()
+            || !needs.read.is_empty()
+            || !needs.secrets.is_empty()
+            || !needs.models.is_empty()
+            || needs.processes)
 }
 
 fn settings(root: &Root) -> Result<&Nats, ServerError> {

@@ -126,3 +126,17 @@ fn its_settings_are_checked_and_a_missing_program_is_named() {
         root.is("a", state, reason);
     }
 }
+
+#[test]
+fn an_agent_that_cannot_be_started_costs_nothing_and_check_warns() {
+    let root = Root::new();
+    root.write("connectors/plain", "not a program");
+    for program in ["no-such-agent", "./plain", "~/bin/agent"] {
+        let keys = format!("when: manual\nconnector: agent\nwith: {{command: [{program}]}}\noutputs: out/a");
+        root.intent("a", &format!("{keys}\nbudget: {{cost: 5, tokens: 9k}}"), "Do it.");
+        root.mdos("check").says(&format!("its program `{program}` cannot be started"));
+        root.mdos("run a").exits(1);
+        let spent = root.last("operation.failed")["spent"].take();
+        assert!(spent["tokens"]["amount"] == 0 && spent["cost"]["amount"] == 0, "{spent}");
+    }
+}

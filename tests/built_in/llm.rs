@@ -187,7 +187,65 @@ fn repair_rounds_stay_inside_the_budget() {
 }
 
 #[test]
+fn an_answer_in_parts_is_its_text_and_reasoning_that_only_the_total_has_is_counted() {
+    let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]});
+    let content = json!([thinking, {"type": "text", "text": "Three"}, {"type": "text", "text": " beans"}]);
+    let usage = json!({"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 400});
+    let choices = json!([{"message": {"content": content}, "finish_reason": "stop"}]);
+    let mock = Mock::script([Answer::ok(json!({"choices": choices, "usage": usage}))]);
+    let root = asking("gemini", &mock, "out/a.md", "");
+    root.cycle().exits(0);
+    assert_eq!(
+        (&*root.read("workspace/out/a.md"), &*mock.lines()[0]),
+        ("Three beans\n", "POST /v1beta/openai/chat/completions")
+    );
+    let spent = root.last("operation.committed")["spent"].take();
+    assert_eq!(json!([spent["tokens"]["amount"], spent["cost"]["amount"]]), json!([400, 1.6]));
+}
+
+#[test]
+fn an_option_that_the_server_refuses_is_named() {
+    let refusal = json!({"error": {"message": "Unsupported value: 'temperature' does not support 0 with this model."}});
+    let mock = Mock::script([Answer::status(400, refusal)]);
+    asking("openai", &mock, "out/a.md", "with: {temperature: 0}")
+        .cycle()
+        .exits(1)
+        .says("change or remove the option `temperature`");
+    assert_eq!(mock.heard().len(), 1);
+}
+
+#[test]
+fn ollama_answers_and_a_prompt_that_it_cuts_is_noticed() {
+    if lacks_peer("model.gguf") || lacks_peer("ollama") {
+        return;
+    }
+    let ollama = Running::ollama();
+    for api in APIS {
+        let root = online(&format!(
+            "models: {{default: {{api: {api}, url: 'http://127.0.0.1:{}', model: small}}}}",
+            ollama.port
+        ));
+        let stop = if api == "openai" { "stop" } else { "stop_sequences" };
+        let keys = format!(
+            "connector: llm\nwith: {{temperature: 0, options: {{{stop}: ['.']}}}}\ninputs: [in.md]\noutputs: [out/a.md]"
+        );
+        root.write("workspace/in.md", "The beans grow in the north bed.").intent(
+            "a",
+            &keys,
+            "Where do the beans grow?",
+        );
+        root.cycle().exits(0);
+        assert_eq!(root.last("operation.committed")["spent"]["tokens"]["how"], "reported");
+        root.write("workspace/in.md", "The beans grow in the north bed. ".repeat(300));
+        root.mdos("run a").exits(1).says("OLLAMA_CONTEXT_LENGTH");
+    }
+}
+
+#[test]
 fn no_fault_of_a_model_or_its_server_is_ever_done() {
+    let details = json!({"error_code": "enforced_spend_limit_reached"});
+    let spend_limit =
+        json!({"error": {"type": "rate_limit_error", "message": "You have crossed it", "details": details}});
     if lacks_namespaces() {
         return;
     }
@@ -210,7 +268,11 @@ fn no_fault_of_a_model_or_its_server_is_ever_done() {
             (error(api, 429, "retry-after: 0\r\n", "rate_limit_error"), 2, true, "429"),
             (error(api, 500, "", "api_error"), 2, true, "500"),
             (error(api, 529, "", "overloaded_error"), 2, true, "overloaded"),
-            (error(api, 200, "", "a gateway's"), 2, true, "it is a gateway's"),
+            (error(api, 200, "", "a gateway's"), 1, false, "answered with an error: it is a gateway's"),
+            (error(api, 429, "", "project_spend_limit_exceeded"), 1, false, "it is project_spend_limit_exceeded"),
+            (error(api, 429, "", "credit_balance_exhausted"), 1, false, "it is credit_balance_exhausted"),
+            (Answer::status(429, spend_limit.clone()), 1, false, "You have crossed it"),
+            (Answer::status(429, json!({"error": "It has reached its monthly spending limit"})), 1, false, "monthly"),
             (Answer::Stall, 2, true, "no whole answer"),
             (Answer::cut(), 2, true, "was cut"),
             (Answer::Flood, 1, false, "larger than 16 MiB"),

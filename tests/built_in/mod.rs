@@ -5,7 +5,7 @@ mod files;
 mod http;
 pub mod llm;
 mod mcp;
-mod presets;
+pub mod presets;
 
 use crate::harness::Root;
 

@@ -3,7 +3,11 @@
 use serde_json::json;
 
 use super::Site;
-use crate::harness::{PAUSE, WRITES_HOME, block, eventually};
+use crate::built_in::SECRET;
+use crate::built_in::llm::said;
+use crate::gateway;
+use crate::harness::{PAUSE, WRITES_HOME, block, eventually, lacks};
+use crate::mock::Mock;
 use crate::serve::Served;
 
 #[test]
@@ -37,6 +41,36 @@ fn a_stage_travels_and_its_outputs_come_back() {
     root.mdos("status").says("in the pool `gpu`, 2 at once");
     Served::start(root, "").get("/view/workers").says("box").says("What they have lately run");
     crate::printing::check_events(root);
+}
+
+#[test]
+fn a_worker_holds_the_key_of_the_gateway_and_the_root_gets_the_count() {
+    let Some(site) = Site::new().filter(|_| !lacks("curl")) else { return };
+    let mock = Mock::script([said("openai", "Hello", "stop")]);
+    let root = &site.root;
+    site.configure("", "secrets: {KEY: {file: ~/key}}");
+    root.write("mdos.yaml", root.read("mdos.yaml") + &gateway::models(&mock));
+    root.write("workspace/policies/limits.md", "---\ndaily: {tokens: 400}\n---\n");
+    site.far.write("~/key", SECRET);
+    site.policy("| allow | `**` | model | `gpt` |");
+    let job = |script: &str| {
+        let keys = "runs_on: gpu\nwhen: manual\nneeds: {models: [gpt]}\noutputs: out/a";
+        root.intent("a", keys, &block("bash run", &format!("{}{script}", gateway::CALL))).mdos("run a")
+    };
+    // The root has chosen the address and the secret, so the worker wants rows for those.
+    let worker = site.worker("box", 1);
+    job("true").exits(1).says("network `127.0.0.1:");
+    drop(worker);
+
+    site.configure("", &gateway::models(&mock));
+    root.write("mdos.yaml", root.read("mdos.yaml") + &gateway::models(&mock));
+    let _worker = site.worker("other", 1);
+    job(&format!("(env; call {}) > out/a", gateway::HELLO)).exits(0);
+    assert_eq!(root.spent("operation.committed"), json!([110, 1, "measured"]));
+    assert_eq!(mock.heard()[0].header("authorization"), format!("Bearer {SECRET}"));
+    root.hides_the_secret();
+    job(&format!("while true; do call {}; done", gateway::HELLO)).exits(1).says("it had used 330").says("allows 290");
+    assert_eq!(root.spent("operation.failed"), json!([330, 3, "measured"]));
 }
 
 #[test]

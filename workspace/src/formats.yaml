@@ -242,6 +242,7 @@ needs:
     read: {description: Plain paths, $ref: "#/$defs/texts"}
     write: {description: Plain paths, $ref: "#/$defs/texts"}
     network: {description: "Each `host`, `host:port` or `*`", type: [string, array], items: {type: string}, maxItems: 50}
+    models: {description: "Entries of `models` in mdos.yaml, to call through the gateway", $ref: "#/$defs/texts"}
     sockets: {description: Paths of Unix sockets, $ref: "#/$defs/texts"}
     processes: {description: "See the machine's processes", $ref: "#/$defs/flag"}
     secrets: {description: Names from `secrets` in mdos.yaml, $ref: "#/$defs/texts"}
@@ -273,7 +274,7 @@ model:
   required: [api, model]
   additionalProperties: false
   properties:
-    api: {enum: [openai, anthropic]}
+    api: {enum: [openai, anthropic, gemini]}
     url: {type: string}
     model: {$ref: "#/$defs/text"}
     key: {description: The name of a secret, type: string}

@@ -11,7 +11,7 @@ use crate::budget::Limit;
 use crate::built_in::Address;
 use crate::diagnostic::{Fault, ValueError, fault, suggest};
 use crate::fields::{Fields, Keys};
-use crate::intent::is_variable_name;
+use crate::intent::{Needs, is_variable_name};
 use crate::yaml::Node;
 
 pub(crate) const KEYS: Keys = Keys { known: &["api", "url", "model", "key", "price", "options"] };
@@ -25,6 +25,34 @@ words! {
     Api {
         OpenAi = "openai",
         Anthropic = "anthropic",
+        Gemini = "gemini",
+    }
+}
+
+/// The environment variables from which the SDKs and agents of an API take their settings.
+pub struct Variables {
+    pub url: &'static str,
+    pub key: &'static str,
+    pub model: &'static str,
+}
+
+impl Api {
+    pub fn variables(self) -> Variables {
+        let (url, key, model) = match self {
+            Self::OpenAi => ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENAI_MODEL"),
+            Self::Anthropic => ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_MODEL"),
+            Self::Gemini => ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY", "GEMINI_MODEL"),
+        };
+        Variables { url, key, model }
+    }
+
+    /// Where its maker serves it.
+    pub fn usual_url(self) -> &'static str {
+        match self {
+            Self::OpenAi => "https://api.openai.com/v1",
+            Self::Anthropic => "https://api.anthropic.com",
+            Self::Gemini => "https://generativelanguage.googleapis.com",
+        }
     }
 }
 
@@ -47,6 +75,28 @@ pub struct Price {
 }
 
 impl Model {
+    /// The address of a route such as `/messages`. People write `url` with or without the version, or paste a whole route.
+    pub fn address(&self, route: &str) -> Address {
+        let mut address = self.url.clone();
+        let target = &self.url.target;
+        let (start, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+        let pasted: &[_] = match self.api {
+            Api::OpenAi => &["/chat/completions", "/responses"],
+            Api::Anthropic => &["/messages"],
+            Api::Gemini => &["/openai", "/models"],
+        };
+        let start = start.trim_end_matches('/');
+        let start = pasted.iter().find_map(|route| start.strip_suffix(route)).unwrap_or(start);
+        let version = match self.api {
+            Api::OpenAi if start.is_empty() => "/v1",
+            Api::Anthropic if !start.ends_with("/v1") => "/v1",
+            Api::Gemini if !["/v1", "/v1beta", "/v1alpha"].iter().any(|end| start.ends_with(end)) => "/v1beta",
+            _ => "",
+        };
+        address.target = format!("{start}{version}{route}{query}");
+        address
+    }
+
     pub fn is_free(&self) -> bool {
         self.price.is_some_and(|price| price.input.plus(price.output) == Amount::ZERO)
     }
@@ -64,10 +114,9 @@ fn model(node: &Node) -> Result<Model, Fault> {
     let fields = Fields::of(node, &KEYS)?;
     let missing = |key: &str| node.fault(format!("this model has no `{key}`"), format!("write `{EXAMPLE}`"));
     let api = fields.read("api", |node| node.word(Api::WORDS))?.ok_or_else(|| missing("api"))?;
-    let usual = if api == Api::OpenAi { "https://api.openai.com/v1" } else { "https://api.anthropic.com" };
     Ok(Model {
         api,
-        url: fields.read("url", address)?.or(Address::parse(usual).ok()).ok_or_else(|| missing("url"))?,
+        url: fields.read("url", address)?.or(Address::parse(api.usual_url()).ok()).ok_or_else(|| missing("url"))?,
         model: fields.read("model", Node::text)?.ok_or_else(|| missing("model"))?.to_owned(),
         key: fields.read("key", secret_name)?,
         price: fields.read("price", price)?,
@@ -90,6 +139,22 @@ pub fn choose<'a>(models: &'a Models, name: Option<&str>) -> Result<&'a Model, V
             ValueError::new("no model is the `default`".to_owned(), format!("choose one of `{}`", names.join("`, `")))
         }
     })
+}
+
+/// The entries that a job calls through the gateway. The job must not be granted their keys as well.
+pub(crate) fn of_needs(models: &Models, needs: &Needs) -> Result<Models, ValueError> {
+    let entry = |name: &String| {
+        let model = choose(models, Some(name))?;
+        let is_key = |secret: &&String| model.key.as_ref() == Some(secret) || *secret == model.api.variables().key;
+        match needs.secrets.iter().find(is_key) {
+            Some(secret) => Err(ValueError::new(
+                format!("the job would hold `{secret}`, though it calls `{name}` through the gateway"),
+                "remove it from `needs.secrets`; the job gets a placeholder key",
+            )),
+            None => Ok((name.clone(), model.clone())),
+        }
+    };
+    needs.models.iter().map(entry).collect()
 }
 
 pub fn address(node: &Node) -> Result<Address, Fault> {

@@ -92,6 +92,8 @@ pub struct Findings {
     pub tool: Option<ToolSeen>,
     /// The model's answer to [`Task::question`].
     pub said: Option<ModelMessage>,
+    /// [`Question::turns_reasoning_off`], for the next turn.
+    pub turns_reasoning_off: bool,
     /// The tokens spent, including an estimate for those that the server did not count.
     pub reckoned: u64,
     /// The connector had nothing to do.

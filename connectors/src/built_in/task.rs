@@ -10,6 +10,7 @@ use mdos_ledger::event::{Amount, Basis, Params};
 use mdos_ledger::{Digest, Endpoint, WorkPath, disk, text};
 use mdos_workspace::built_in::{NamedFile, Secrets};
 use mdos_workspace::document;
+use mdos_workspace::models::Model;
 use mdos_workspace::schema::Schema;
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +46,8 @@ pub struct Task {
     pub hosts: Option<Vec<Endpoint>>,
     /// The names of the environment variables that hold secrets.
     pub secrets: Vec<String>,
+    /// The entries of `needs.models`, in their order there. The environment has the gateway's address.
+    pub models: Vec<(String, Model)>,
     /// The server or the agent to start.
     pub command: Vec<String>,
     /// The intent's `env`. Only an agent gets it, since a variable such as `LD_PRELOAD` can load code into a program.

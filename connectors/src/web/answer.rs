@@ -31,6 +31,21 @@ pub(super) fn lost(origin: &str, error: &Error, time: Duration) -> Failure {
     })
 }
 
+/// The text of an error body. Gemini's API puts the body in a list.
+pub fn error_message(body: &Json) -> Option<&str> {
+    ["/error/message", "/0/error/message", "/error", "/message"].iter().find_map(|place| body.pointer(place)?.as_str())
+}
+
+/// The APIs of models say 429 for an account that has reached its spending limit too, which no wait cures. OpenAI and
+/// Anthropic mark that with a code, and xAI only in words.
+fn is_out_of_credit(body: &Json, message: &str) -> bool {
+    const IN_CODES: [&str; 5] = ["insufficient_quota", "spend_limit", "usage_limit", "credit", "billing"];
+    let places = ["/error/code", "/error/type", "/error/error_code", "/error/details/error_code"];
+    let mut codes = places.iter().filter_map(|place| body.pointer(place)?.as_str());
+    codes.any(|code| IN_CODES.iter().any(|sign| code.contains(sign)))
+        || ["spending limit", "spend limit", "spending cap"].iter().any(|sign| message.to_lowercase().contains(sign))
+}
+
 impl Answer {
     pub(super) fn new(response: Response<Body>, origin: String, time: Duration) -> Self {
         Self { response, origin, time }
@@ -114,9 +129,9 @@ impl Answer {
     pub fn refusal_with(&self, body: &str) -> Failure {
         let json = serde_json::from_str::<Json>(body).unwrap_or_default();
         let asked = self.retry_after();
+        let words = error_message(&json).unwrap_or(body);
         let (retry, harm) = match self.status() {
-            // OpenAI's API says 429 for an account that is out of credit, too.
-            429 if json["error"]["code"] == "insufficient_quota" => (Retry::Useless, SideEffect::None),
+            429 if is_out_of_credit(&json, words) => (Retry::Useless, SideEffect::None),
             408 | 425 | 429 => (Retry::Helps(asked), SideEffect::None),
             503 if asked.is_some() => (Retry::Helps(asked), SideEffect::None),
             // A gateway got no response from the server, so the request may or may not have taken effect.
@@ -124,8 +139,7 @@ impl Answer {
             status if status < 500 || matches!(status, 501 | 505) => (Retry::Useless, SideEffect::Partial),
             _ => (Retry::Helps(asked), SideEffect::Partial),
         };
-        let words = ["/error/message", "/error", "/message"].iter().find_map(|place| json.pointer(place)?.as_str());
-        let words = words.unwrap_or(body).split_whitespace().collect::<Vec<_>>().join(" ");
+        let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
         let wait = asked.map(|asked| format!(", and asks for a wait of {}", text::duration(asked.as_millis() as u64)));
         let colon = if words.is_empty() { "" } else { ": " };
         Failure { cause: format!("{}{}{colon}{words}", self.summary(), wait.unwrap_or_default()), retry, harm }

@@ -18,7 +18,7 @@ use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{ConnectionDetails, Connector, DefaultConnector, Transport};
 use ureq::{Agent, Error, Proxy};
 
-pub use answer::Answer;
+pub use answer::{Answer, error_message};
 pub use tls::{system_bundle, system_trust, trust};
 
 use crate::failure::{Failure, Retry, SideEffect};
@@ -124,6 +124,15 @@ impl Client {
         // `no_proxy` is for a job's own servers, and a connector has none.
         let proxy =
             std::env::var("http_proxy").ok().map(|url| Proxy::new(&url)).transpose().map_err(Failure::permanent)?;
+        Ok(Self::through(proxy, bounds, tls))
+    }
+
+    /// A client for mdos itself, which uses no proxy.
+    pub fn direct(bounds: Bounds, tls: ureq::tls::TlsConfig) -> Self {
+        Self::through(None, bounds, tls)
+    }
+
+    fn through(proxy: Option<Proxy>, bounds: Bounds, tls: ureq::tls::TlsConfig) -> Self {
         let tracker = SendTracker { is_connected: Arc::default(), uses_proxy: proxy.is_some() };
         let config = Agent::config_builder()
             .proxy(proxy)
@@ -138,7 +147,7 @@ impl Client {
             .build();
         let is_connected = tracker.is_connected.clone();
         let agent = Agent::with_parts(config, DefaultConnector::new().chain(tracker), DefaultResolver::default());
-        Ok(Self { agent, is_connected, bounds, calls: Cell::new(0), has_lost: Cell::new(false) })
+        Self { agent, is_connected, bounds, calls: Cell::new(0), has_lost: Cell::new(false) }
     }
 
     pub fn has_calls_left(&self) -> bool {
@@ -189,7 +198,8 @@ impl Client {
         Err(if has_acted { Failure { harm: failure.harm.max(SideEffect::Partial), ..failure } } else { failure })
     }
 
-    fn send(&self, request: &HttpRequest) -> Result<Answer, Failure> {
+    /// Sends `request` once.
+    pub fn send(&self, request: &HttpRequest) -> Result<Answer, Failure> {
         let origin = request.address.origin();
         let left = self.bounds.deadline.saturating_duration_since(Instant::now());
         if !self.has_calls_left() {

@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Amounts, Basis, Change, ChangeSet, Check, ConnectionOutcome, Effect, Evidence, Lease, Links, Meter, Packed,
-    Spent, Terms, WorkState,
+    Access, Amounts, Basis, Change, ChangeSet, Check, ConnectionOutcome, Effect, Evidence, Lease, Links, Meter,
+    ModelUse, Packed, Spent, Terms, WorkState,
 };
 use crate::occasion::{Cause, Checkbox, Occasion};
 use crate::schema::{Day, Time};
@@ -125,6 +125,9 @@ pub struct Granted {
     pub write: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network: Vec<Endpoint>,
+    /// The entries of `models` that it can call through the gateway.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -147,6 +150,7 @@ impl Granted {
         list.extend(self.read.iter().map(|path| format!("read {path}")));
         list.extend(self.write.iter().map(|path| format!("write {path}")));
         list.extend(self.network.iter().map(|endpoint| format!("network {endpoint}")));
+        list.extend(self.models.iter().map(|name| format!("model {name}")));
         list.extend(self.sockets.iter().map(|path| format!("socket {path}")));
         list.extend(self.processes.then(|| "a view of the machine's processes".to_owned()));
         list.extend(self.secrets.iter().map(|name| format!("secret {name}")));
@@ -319,6 +323,9 @@ pub struct Run {
     pub spent: BTreeMap<Meter, Spent>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connections>,
+    /// What the model gateway has counted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<ModelUse>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerName>,
     /// How many of the job's processes were still running when it exited with 0.
@@ -356,7 +363,7 @@ words! {
 
 impl Run {
     pub fn traffic(&self) -> Vec<String> {
-        self.connections.iter().map(Connections::to_string).collect()
+        self.connections.iter().map(Connections::to_string).chain(self.models.iter().map(ModelUse::to_string)).collect()
     }
 
     pub fn expenses(&self) -> Vec<String> {

@@ -59,6 +59,48 @@ pub struct Spent {
     pub how: AmountSource,
 }
 
+/// What the gateway has counted for one entry of `models`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
+pub struct ModelUse {
+    /// The name of the entry.
+    pub name: String,
+    /// The provider's name for the model.
+    pub model: String,
+    pub calls: u64,
+    /// Includes cached tokens.
+    pub input_tokens: u64,
+    /// Includes the tokens for reasoning.
+    pub output_tokens: u64,
+    /// `None` if the entry has no price.
+    pub cost: Option<Amount>,
+    /// How many answers were cut off or had no counts, so that their tokens are estimates.
+    pub estimated_calls: u64,
+}
+
+impl ModelUse {
+    /// `None` if the gateway cannot tell.
+    pub fn spent(&self, meter: Meter) -> Option<Spent> {
+        let how = if self.estimated_calls == 0 { AmountSource::Measured } else { AmountSource::Estimated };
+        match meter {
+            Meter::Calls => Some(Spent { amount: Amount::whole(self.calls), how: AmountSource::Measured }),
+            Meter::Tokens => {
+                Some(Spent { amount: Amount::whole(self.input_tokens.saturating_add(self.output_tokens)), how })
+            }
+            Meter::Cost => self.cost.map(|amount| Spent { amount, how }),
+            Meter::Seconds => None,
+        }
+    }
+}
+
+impl fmt::Display for ModelUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, model, input_tokens, output_tokens, .. } = self;
+        let calls = crate::text::count(self.calls as usize, "call");
+        write!(f, "model {name} ({model}): {calls}, {input_tokens} tokens in, {output_tokens} out")?;
+        if self.estimated_calls > 0 { write!(f, ", estimated for {} of them", self.estimated_calls) } else { Ok(()) }
+    }
+}
+
 impl Amount {
     pub const ZERO: Self = Self(0);
 

@@ -9,19 +9,20 @@ use std::path::Path;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_connectors::supervisor::Shortfall;
+use mdos_connectors::supervisor::{Shortfall, find_program};
 use mdos_ledger::event::{Enforced, When, WorkState};
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::{count, shell_word};
 use mdos_ledger::{Code, IntentId};
 use mdos_workspace::agenda::Call;
 use mdos_workspace::foreign::task::{Flaw, Task};
-use mdos_workspace::intent::ANY_VALUE;
+use mdos_workspace::intent::{ANY_VALUE, Intent};
 use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::listing::NoteFilter;
 use mdos_workspace::policy::{Capability, Decision, PolicyRequest, advice_to_add};
 use mdos_workspace::scan::{Workspace, examine, missing_workspace};
 use mdos_workspace::{Diagnostic, ValueError, settings};
+use rustix::fs::{Access, access};
 use serde::Serialize;
 
 use sockets::strong_sockets;
@@ -30,7 +31,7 @@ use super::files::read_import;
 use super::status::StatusRow;
 use crate::app::status;
 use crate::cycle::DryRun;
-use crate::observe::{RunContext, near_misses};
+use crate::observe::{RunContext, near_misses, search_path};
 use crate::publish::FileSystem;
 use crate::root::{Root, usage};
 
@@ -229,6 +230,20 @@ fn coming_denials_of_items(workspace: &Workspace, rows: &[StatusRow], context: &
     calls.filter_map(warning).collect()
 }
 
+/// The program of a connector, an agent or an MCP server that a job would not find. A worker has its own programs.
+fn missing_program(intent: &Intent, layout: &Layout) -> Option<Diagnostic> {
+    let name = intent.manifest.as_ref()?.command.first().filter(|_| intent.contract.runs_on.is_none())?;
+    let place = match name.strip_prefix("./") {
+        Some(file) => Ok(layout.connectors.join(file)),
+        None if name.starts_with("~/") => Ok(layout.place(name)),
+        None => find_program(name, &search_path(layout, intent)),
+    };
+    let is_executable = place.is_ok_and(|place| place.is_file() && access(&place, Access::EXEC_OK).is_ok());
+    let cause = format!("its program `{name}` cannot be started, as it is not installed or not executable");
+    (!is_executable)
+        .then(|| Diagnostic::new(&intent.source, cause, "install it, or add its folder to `tools` in mdos.yaml"))
+}
+
 /// Reports valid intents that are in trouble, or that the gate would stop if someone ran them.
 fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
     let context = dry_run.context;
@@ -261,6 +276,7 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
         warnings.extend(coming.map(|hold| finding("would be", &hold.status())));
         warnings.extend(strong_sockets(intent, &context.root.layout));
         warnings.extend(intent.warnings());
+        warnings.extend(missing_program(intent, &context.root.layout));
         warnings.extend(near_misses(intent, context));
         let settings = &context.root.settings;
         let lacking = [("nats", settings.nats.is_none()), ("signing_key", settings.signing_key.is_none())].into_iter();

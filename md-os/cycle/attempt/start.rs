@@ -13,6 +13,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::{WorkPath, disk};
 use mdos_workspace::agenda::{self, MAX_NOTE_BYTES};
+use mdos_workspace::budget::Limit;
 use mdos_workspace::policy::Policy;
 
 use super::{Attempt, AttemptResult};
@@ -120,6 +121,7 @@ impl<'a> Attempt<'a> {
         }
         self.runner.clearance = match verdict {
             Ok(clearance) if clearance.allowance.must_wait_for_running => return Ok(Start::WaitsForTotals),
+            Ok(clearance) if self.was_offered_with_more(&clearance) => return Ok(Start::WaitsForTotals),
             Ok(clearance) => clearance,
             Err(hold) => return Ok(Start::Held(hold)),
         };
@@ -134,11 +136,12 @@ impl<'a> Attempt<'a> {
 
     /// Waits until the attempt fits the daily totals, as long as this cycle runs an attempt whose end could free
     /// enough.
-    pub fn wait_for_totals(&self) -> Result<(), Hold> {
+    pub fn wait_for_totals(&mut self) -> Result<(), Hold> {
         loop {
             let (verdict, recorder) = self.gate_staged();
-            if !verdict?.allowance.must_wait_for_running || recorder.is_cancelled(self.due) || shutdown::is_requested()
-            {
+            self.runner.clearance = verdict?;
+            let must_wait = self.runner.clearance.allowance.must_wait_for_running;
+            if !must_wait || recorder.is_cancelled(self.due) || shutdown::is_requested() {
                 return Ok(());
             }
             let has_reserved =
@@ -151,6 +154,14 @@ impl<'a> Attempt<'a> {
             drop(recorder);
             std::thread::sleep(Duration::from_millis(50));
         }
+    }
+
+    /// Whether a worker has been offered the job with more of a daily total than is left now.
+    fn was_offered_with_more(&self, now: &Clearance) -> bool {
+        let offered = &self.runner.clearance.allowance.budget;
+        let is_less =
+            |limit: &Limit| offered.get(*limit).is_none_or(|offered| now.allowance.budget.get(*limit) < Some(offered));
+        self.due.pool().is_some() && now.allowance.daily_caps.keys().any(is_less)
     }
 
     fn gate_staged(&self) -> (Result<Clearance, Hold>, MutexGuard<'a, Recorder>) {

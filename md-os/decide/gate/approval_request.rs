@@ -78,6 +78,9 @@ pub struct Scope {
     pub places: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connector: Option<Connector>,
+    /// The digest of the entries that `needs.models` names, since their settings are not in the contract.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub models: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,7 +111,7 @@ impl GateInput<'_> {
         asks: &Asks,
         job_context: &JobContext,
     ) -> Result<ApprovalRequest, NotCleared> {
-        let Intent { id, source, digest, manifest, .. } = &*self.due.intent;
+        let Intent { id, source, digest, manifest, models, .. } = &*self.due.intent;
         let occasion = &self.due.occasion;
         let connector = match manifest {
             Some(manifest) => {
@@ -131,6 +134,7 @@ impl GateInput<'_> {
                 params: self.due.values.params.clone(),
                 places: (!self.due.has_filled_needs).then(|| Digest::of_json(&self.granted())),
                 connector,
+                models: (!models.is_empty()).then(|| Digest::of_json(models)),
             },
             asks: asks.keys().cloned().collect(),
             granted: self.granted(),

@@ -225,7 +225,8 @@ impl<'a> GateInput<'a> {
     }
 
     fn missing_secret(&self) -> Option<String> {
-        self.needs().secrets.into_iter().find(|name| !self.settings.secrets.contains_key(name))
+        let keys = self.due.intent.models.values().filter_map(|model| model.key.clone());
+        self.needs().secrets.into_iter().chain(keys).find(|name| !self.settings.secrets.contains_key(name))
     }
 
     fn rules(&self, source: &WorkPath) -> Rules<'a> {
@@ -248,11 +249,12 @@ impl<'a> GateInput<'a> {
 
     fn granted(&self) -> Granted {
         let paths = |places: &[GrantedPath]| places.iter().map(|place| place.path.display().to_string()).collect();
-        let Needs { network, processes, secrets, memory, home, unconfined, .. } = self.needs();
+        let Needs { network, models, processes, secrets, memory, home, unconfined, .. } = self.needs();
         Granted {
             read: paths(&self.resolved.read),
             write: paths(&self.resolved.write),
             network,
+            models,
             sockets: paths(&self.resolved.sockets),
             processes,
             secrets,
@@ -301,7 +303,8 @@ impl<'a> GateInput<'a> {
         let SandboxSupport { enforced, shortfall, lacks_broker } =
             found.as_ref().map_err(|cause| Hold::NoSandbox(cause.clone()))?;
         let Some(lacks_broker) = lacks_broker else { return Ok(*enforced) };
-        if let Some(shortfall) = shortfall.as_ref().filter(|_| needs.is_online() && !needs.has_open_network()) {
+        let needs_proxy = (needs.is_online() || !needs.models.is_empty()) && !needs.has_open_network();
+        if let Some(shortfall) = shortfall.as_ref().filter(|_| needs_proxy) {
             return Err(
                 Hold::NoNetworkNamespace { shortfall: shortfall.clone(), lacks_broker: lacks_broker.clone() }.into()
             );

@@ -131,6 +131,11 @@ impl<'a> GateInput<'a> {
         let workspace = &self.layout.workspace;
         let intent = &self.due.intent;
         let mut requests = named_requests(intent);
+        // On a worker that lacks the entry, its address and key are the root's choice, so a `model` row is not enough.
+        for (_, model) in intent.models.iter().filter(|(name, _)| !self.settings.models.contains_key(*name)) {
+            requests.insert(PolicyRequest::network(&model.url.endpoint()));
+            requests.extend(model.key.iter().map(|key| PolicyRequest::new(Capability::Secret, key, false)));
+        }
         let inputs = resolved.inputs.keys().chain(&resolved.missing);
         requests.extend(inputs.map(|path| PolicyRequest::new(Capability::Input, path, false)));
         // A link is judged both by its name and by where it leads.
@@ -178,6 +183,7 @@ pub fn named_requests(intent: &Intent) -> BTreeSet<PolicyRequest> {
     let needs = intent.needs();
     let mut requests = BTreeSet::from([PolicyRequest::new(Capability::Connector, intent.connector_scope(), false)]);
     requests.extend(needs.network.iter().map(PolicyRequest::network));
+    requests.extend(needs.models.iter().map(|name| PolicyRequest::new(Capability::Model, name, false)));
     requests.extend(needs.secrets.iter().map(|name| PolicyRequest::new(Capability::Secret, name, false)));
     requests.extend(needs.memory.iter().map(|access| PolicyRequest::new(Capability::Memory, access, false)));
     requests.extend(intent.contract.runs_on.iter().map(|pool| PolicyRequest::new(Capability::Pool, pool, false)));

@@ -1,5 +1,6 @@
 //! Checks a budget against the policy's `limits`, and reserves an attempt's share of the daily totals.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use mdos_ledger::AgentName;
@@ -8,6 +9,7 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::Totals;
 use mdos_workspace::agents::Authority;
 use mdos_workspace::budget::{Budget, Limit};
+use mdos_workspace::models::Model;
 
 use super::GateInput;
 use crate::hold::Hold;
@@ -20,6 +22,8 @@ pub struct Allowance {
     pub reserved: Amounts,
     /// The meters that are charged the reserved amount if the job reports no figure for them.
     pub charged_if_unreported: Vec<Meter>,
+    /// For each limit in `budget` that is only what is left of a daily total, that total.
+    pub daily_caps: BTreeMap<Limit, DailyCap>,
     /// The attempt counts towards a daily total, so it must be recorded in the ledger.
     pub is_counted: bool,
     /// The attempt fits only if running attempts spend less than they reserved, so it must wait for them to end.
@@ -42,6 +46,16 @@ impl Display for DailyCap {
         match &self.file {
             Some(file) => write!(f, "`daily.{}` in {file}", self.limit),
             None => f.write_str("`budget.daily_cost`"),
+        }
+    }
+}
+
+impl Allowance {
+    /// The setting from which a limit comes, for a message.
+    pub fn source_of(&self, limit: Limit) -> String {
+        match self.daily_caps.get(&limit) {
+            Some(cap) => format!("what was left of {cap}"),
+            None => format!("`budget.{limit}`"),
         }
     }
 }
@@ -124,6 +138,13 @@ impl GateInput<'_> {
             return Ok(());
         }
         let caps = self.caps(limit, &allowance.budget, agent);
+        let uses_gateway = !intent.models.is_empty();
+        let is_free = meter == Meter::Cost && intent.models.values().all(Model::is_free) && !self.needs().is_online();
+        if uses_gateway && is_free && last.is_none_or(|last| last == Amount::ZERO) {
+            return Ok(());
+        }
+        // The gateway holds a job to what it reserves, so a job without a budget reserves all that is left.
+        let last = last.filter(|_| !uses_gateway);
         let bound = allowance.budget.get(limit);
         let least = caps.iter().map(|cap| cap.total).min();
         let left = caps.iter().map(|cap| cap.total.minus(cap.spent)).min();
@@ -131,6 +152,12 @@ impl GateInput<'_> {
         let Some(needed) = bound.or(last.zip(least).map(|(last, least)| last.min(least))).or(left) else {
             return Ok(());
         };
+        if let Some(tightest) =
+            caps.iter().min_by_key(|cap| cap.total.minus(cap.spent)).filter(|_| uses_gateway && bound.is_none())
+        {
+            allowance.budget.narrow(limit, needed);
+            allowance.daily_caps.insert(limit, tightest.clone());
+        }
         for cap in caps {
             let DailyCap { total, spent, reserved, .. } = cap;
             if needed > total {

@@ -206,6 +206,7 @@ impl RunningJob<'_> {
             duration_ms: run.duration_ms.or(Some(0)),
             message: run.message.map(|text| clip(&text, 1000)),
             usage: run.usage,
+            models: run.models.into_iter().filter(|used| self.started.granted.models.contains(&used.name)).collect(),
             dropped: run.dropped.into_iter().take(10).collect(),
             blocked: run.blocked.into_iter().take(MAX_ARTIFACTS).collect(),
             worker: Some(self.lease.name.clone()),

@@ -83,7 +83,7 @@ pub(super) fn pack(cycle: &Cycle<'_>, runner: &JobRunner<'_>, broker: &dyn Broke
         models: Some(&context.root.settings.models)
             .filter(|_| intent.profile().calls_model)
             .cloned()
-            .unwrap_or_default(),
+            .unwrap_or_else(|| intent.models.clone()),
         pins: clearance.pins.clone(),
         briefing: clearance.job_context.clone(),
         inputs: stage.inputs.iter().map(input).collect::<Result<_, _>>()?,

@@ -27,9 +27,10 @@ pub(super) fn send(
     };
     let is_unwanted = || shutdown::is_requested() || cycle.is_cancelled(due);
     loop {
-        let pack = || pack::pack(cycle, &attempt.runner, &*link.broker);
         // This also gates the staged bytes, which the `check` block will see before the start.
-        let offered = attempt.wait_for_totals().and_then(|()| offer(link, pool, &Addressee::Pool, &pack, &is_unwanted));
+        let fits = attempt.wait_for_totals();
+        let pack = || pack::pack(cycle, &attempt.runner, &*link.broker);
+        let offered = fits.and_then(|()| offer(link, pool, &Addressee::Pool, &pack, &is_unwanted));
         let claimed = match offered {
             Ok(Some(claimed)) => claimed,
             Ok(None) => return Ok(AttemptResult::Nothing),

@@ -21,6 +21,7 @@ use mdos_ledger::{Code, Digest, Reason, disk};
 use mdos_workspace::budget::Budget;
 use mdos_workspace::intent::{Context, Intent, read_text};
 use mdos_workspace::layout::Layout;
+use mdos_workspace::models::Model;
 use mdos_workspace::policy::Policy;
 use mdos_workspace::scan::manifests;
 use mdos_workspace::settings::Settings;
@@ -144,6 +145,12 @@ impl WorkerJob<'_> {
         let mut intent = intent.filled(&job.values).map_err(|cause| other_version(&cause))?;
         let zone = job.timezone.as_ref().and_then(|name| jiff::tz::TimeZone::get(name).ok());
         intent.contract.timing.timezone = zone.or(Some(context.clock.zone.clone()));
+        // A `model` row of this worker speaks of its own entry, if it has one of that name.
+        for (name, model) in &mut intent.models {
+            if let Some(own) = context.root.settings.models.get(name) {
+                *model = Model { price: own.price.or(model.price), ..own.clone() };
+            }
+        }
         // From here on it is a local job.
         intent.contract.runs_on = None;
         let occasion = Occasion { facts: job.values.facts.clone(), ..job.cause.into() };

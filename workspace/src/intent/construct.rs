@@ -10,6 +10,7 @@ use super::{Blocks, Contract, Filled, Inputs, Intent, Needs, Output, Parameters,
 use crate::budget::Budget;
 use crate::built_in::BuiltIn;
 use crate::manifest::Manifest;
+use crate::models::Models;
 
 impl Contract {
     /// A contract that runs `connector` on request, and needs, reads and writes nothing.
@@ -87,6 +88,7 @@ impl Intent {
             behaviour: digest,
             manifest: Some(manifest),
             built_in,
+            models: Models::new(),
             readings: BTreeMap::new(),
             copy_of: None,
             vault: VaultPaths::default(),

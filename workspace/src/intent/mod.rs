@@ -34,9 +34,10 @@ pub(crate) use {needs::KEYS as OF_NEEDS, params::KEYS as OF_PARAMETER, read::KEY
 
 use crate::Diagnostic;
 use crate::agenda::Given;
-use crate::budget::Budget;
+use crate::budget::{Budget, Limit};
 use crate::built_in::{BuiltIn, Profile};
 use crate::manifest::Manifest;
+use crate::models::Models;
 use crate::pack::ContextSettings;
 use crate::shell;
 
@@ -61,6 +62,8 @@ pub struct Intent {
     pub manifest: Option<Manifest>,
     /// The parsed `with`, if the connector is built in.
     pub built_in: Option<Box<dyn BuiltIn>>,
+    /// The entries that `needs.models` names, in the intent or in its connector's manifest.
+    pub models: Models,
     /// The phrases that a model has resolved to this intent, with their parameters.
     pub readings: BTreeMap<String, Given>,
     /// Set if this file may be a sync tool's or an editor's copy of another intent: the path of that intent.
@@ -148,7 +151,16 @@ impl Intent {
             Diagnostic::new(&self.source, cause, "say `effect: read` if it only reads, or use `approval: required`")
         });
         let schedule = schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix));
-        warnings.chain(schedule).chain(with).chain(acts_first).chain(self.blind_to_processes()).collect()
+        let others = [schedule, with, acts_first, self.blind_to_processes(), self.unpriced_model()];
+        warnings.chain(others.into_iter().flatten()).collect()
+    }
+
+    fn unpriced_model(&self) -> Option<Diagnostic> {
+        let (name, _) = self.models.iter().find(|(_, model)| model.price.is_none())?;
+        let limit =
+            [Limit::Cost, Limit::DailyCost].into_iter().find(|limit| self.contract.budget.get(*limit).is_some())?;
+        let cause = format!("`budget.{limit}` cannot stop the model `{name}`, which has no `price`");
+        Some(Diagnostic::new(&self.source, cause, "give it one in mdos.yaml"))
     }
 
     /// `pgrep x || alert` would raise a false alarm, and still end `done`.
@@ -184,7 +196,11 @@ impl Intent {
 
     /// The basis of the intent's outputs, unless an input has a less certain one.
     pub fn basis(&self) -> Basis {
-        self.manifest.as_ref().map_or(Basis::Observed, |manifest| manifest.basis)
+        match &self.manifest {
+            _ if !self.models.is_empty() => Basis::Inferred,
+            Some(manifest) => manifest.basis,
+            None => Basis::Observed,
+        }
     }
 
     /// The connector's profile. A script or an outside connector is judged by the `needs` that a person wrote for it.

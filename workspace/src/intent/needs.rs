@@ -8,8 +8,9 @@ use crate::diagnostic::Fault;
 use crate::fields::{Fields, Keys};
 use crate::yaml::Node;
 
-pub(crate) const KEYS: Keys =
-    Keys { known: &["read", "write", "network", "sockets", "processes", "secrets", "memory", "home", "unconfined"] };
+pub(crate) const KEYS: Keys = Keys {
+    known: &["read", "write", "network", "models", "sockets", "processes", "secrets", "memory", "home", "unconfined"],
+};
 /// The proxy holds up to eight sockets for each host.
 const MAX_HOSTS: usize = 50;
 
@@ -21,6 +22,9 @@ pub struct Needs {
     pub write: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub network: Vec<Endpoint>,
+    /// The entries of `models` that the job calls through the gateway.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -54,7 +58,7 @@ impl Needs {
     }
 
     pub fn effect(&self) -> Effect {
-        match (self.acts(), self.read.is_empty() && !self.processes) {
+        match (self.acts(), self.read.is_empty() && self.models.is_empty() && !self.processes) {
             (true, _) => Effect::Write,
             (false, false) => Effect::Read,
             (false, true) => Effect::None,
@@ -65,6 +69,7 @@ impl Needs {
         self.read.extend_from_slice(&other.read);
         self.write.extend_from_slice(&other.write);
         self.network.extend_from_slice(&other.network);
+        self.models.extend_from_slice(&other.models);
         self.sockets.extend_from_slice(&other.sockets);
         self.processes |= other.processes;
         self.secrets.extend_from_slice(&other.secrets);
@@ -82,6 +87,8 @@ impl Needs {
             hosts => Ok(hosts),
         };
         let paths = |name| fields.read(name, |node| node.each(plain_path)).map(Option::unwrap_or_default);
+        let owned = |name: &Node| name.text().map(str::to_owned);
+        let names = |name| fields.read(name, |node| node.each(owned)).map(Option::unwrap_or_default);
         let flag = |name| fields.read(name, Node::boolean).map(Option::unwrap_or_default);
         Ok(Self {
             read: paths("read")?,
@@ -89,9 +96,8 @@ impl Needs {
             network: fields.read("network", hosts)?.unwrap_or_default(),
             sockets: paths("sockets")?,
             processes: flag("processes")?,
-            secrets: fields
-                .read("secrets", |node| node.each(|name| name.text().map(str::to_owned)))?
-                .unwrap_or_default(),
+            models: names("models")?,
+            secrets: names("secrets")?,
             memory: fields.read("memory", memory)?.unwrap_or_default(),
             home: flag("home")?,
             unconfined: flag("unconfined")?,

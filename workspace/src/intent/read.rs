@@ -19,7 +19,7 @@ use crate::fields::{Fields, Keys};
 use crate::glob::composed;
 use crate::layout::Layout;
 use crate::manifest::{Manifest, Manifests, SHELL, built_in_name, built_in_names};
-use crate::models::Models;
+use crate::models::{self, Models};
 use crate::note;
 use crate::pack::ContextSettings;
 use crate::settings::Settings;
@@ -117,6 +117,11 @@ pub(crate) fn read(
         fields.invalid_bytes(&source).or_else(|| manifest.as_ref().and_then(|_| source.invalid_bytes_in(body_span))),
     );
 
+    let mut needs = contract.needs.clone();
+    manifest.iter().for_each(|manifest| needs.add(&manifest.needs));
+    let place = &fields.get("needs").or(fields.get("connector")).unwrap_or(&node).span;
+    let models = models::of_needs(context.models, &needs).map_err(|error| faults.push(error.at(place)));
+
     let behaviour = Digest::of(canonical(&contract));
     contract.text = body.prose;
     // After an earlier fault, these checks would only report its consequences.
@@ -151,6 +156,7 @@ pub(crate) fn read(
         behaviour,
         manifest,
         built_in,
+        models: models.unwrap_or_default(),
         readings: BTreeMap::new(),
         copy_of: None,
         vault: VaultPaths::default(),

@@ -51,6 +51,7 @@ words! {
         Delete = "delete",
         Socket = "socket",
         Processes = "processes",
+        Model = "model",
     }
 }
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Number, Value as Json};
 
-use crate::built_in::llm::{Tokens, anthropic};
+use crate::tokens::Tokens;
 use crate::{Redactor, protocol};
 
 #[derive(Default)]
@@ -72,7 +72,20 @@ fn claude(printed: &str) -> Option<AgentReport> {
         stop_reason: Option<String>,
         num_turns: Option<u64>,
         total_cost_usd: Option<f64>,
-        usage: Option<anthropic::Usage>,
+        /// Only of the main conversation.
+        #[serde(default)]
+        usage: Json,
+        /// By model, and with the subagents.
+        #[serde(default, rename = "modelUsage")]
+        model_usage: BTreeMap<String, ModelUsage>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct ModelUsage {
+        input_tokens: u64,
+        cache_read_input_tokens: u64,
+        cache_creation_input_tokens: u64,
+        output_tokens: u64,
     }
     // With `--verbose`, Claude Code prints an array of all its messages.
     let mut messages =
@@ -81,9 +94,17 @@ fn claude(printed: &str) -> Option<AgentReport> {
     let subtype = ending.subtype.filter(|subtype| subtype != "success");
     let broken_off = ending.stop_reason.filter(|reason| matches!(&**reason, "max_tokens" | "refusal"));
     let error = (ending.is_error || subtype.is_some()).then(|| ending.result.clone().or(subtype).unwrap_or_default());
+    let of_models = sum(ending.model_usage.values().map(|model| Tokens {
+        input: model
+            .input_tokens
+            .saturating_add(model.cache_read_input_tokens)
+            .saturating_add(model.cache_creation_input_tokens),
+        output: model.output_tokens,
+    }));
+    let tokens = of_models.into_iter().chain(Tokens::of_anthropic(&ending.usage)).reduce(Tokens::greatest);
     Some(AgentReport {
         error: error.or(broken_off.map(|reason| format!("its answer ended with `{reason}`"))),
-        usage: usage(ending.usage.as_ref().map(anthropic::Usage::tokens), ending.num_turns, ending.total_cost_usd),
+        usage: usage(tokens, ending.num_turns, ending.total_cost_usd),
         reply: ending.result,
     })
 }

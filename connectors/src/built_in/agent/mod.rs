@@ -6,13 +6,14 @@ mod run;
 
 use mdos_ledger::event::Effect;
 use mdos_ledger::{WorkPath, words};
+use mdos_workspace::ValueError;
 use mdos_workspace::built_in::{
     Address, BuiltIn, Fault, Fields, Mismatch, Node, Profile, Templates, UrlError, fixed, lacks_prompt, path,
     refuse_prompt, unfilled_prose,
 };
 use mdos_workspace::intent::{Context, Contract, Needs};
 use mdos_workspace::manifest::{self, Manifest};
-use mdos_workspace::{ValueError, models};
+use mdos_workspace::models::{self, Api, Model};
 use serde::{Deserialize, Serialize};
 
 use super::{Connector, Ended, Findings, Work};
@@ -21,9 +22,9 @@ settings! {
     "preset" => "`claude`, `codex` or `gemini`",
     "command" => "Any other agent, as a list; with a preset, the program in place of the usual one",
     "args" => "Further arguments",
-    "model" => "For a preset: the model, by its maker's name for it",
-    "key" => "For a preset: the secret that holds the API key",
-    "url" => "For a preset: the API, in place of its maker's",
+    "model" => "For a preset: the model, by its maker's name for it. Default: the first of `needs.models`",
+    "key" => "For a preset without `needs.models`: the secret that holds the API key",
+    "url" => "For a preset without `needs.models`: the API, in place of its maker's",
     "reply" => "The output that gets the agent's last message",
 }
 
@@ -46,6 +47,8 @@ pub struct Agent {
     pub reply: Option<WorkPath>,
     /// `url` is not the origin of any configured model, so requests to it cannot be assumed to be read-only.
     has_strange_url: bool,
+    /// The entries of `models` that suit the preset.
+    usable: Vec<String>,
 }
 
 impl Preset {
@@ -54,12 +57,29 @@ impl Preset {
         node.word(&products).or_else(|_| node.word(Self::WORDS))
     }
 
-    fn api(self) -> &'static str {
+    fn api(self) -> Api {
         match self {
-            Self::Claude => "https://api.anthropic.com",
-            Self::Codex => "https://api.openai.com",
-            Self::Gemini => "https://generativelanguage.googleapis.com",
+            Self::Claude => Api::Anthropic,
+            Self::Codex => Api::OpenAi,
+            Self::Gemini => Api::Gemini,
         }
+    }
+}
+
+impl Agent {
+    /// Whether a preset can use this entry of `models`.
+    fn can_use(&self, name: &str, model: &Model) -> bool {
+        self.preset.is_some_and(|preset| preset.api() == model.api)
+            && self.model.as_ref().is_none_or(|wanted| wanted == name || *wanted == model.model)
+    }
+
+    fn lacks_model(&self, needed: &[String]) -> Option<Mismatch> {
+        let preset =
+            self.preset.filter(|_| !needed.is_empty() && !needed.iter().any(|name| self.usable.contains(name)))?;
+        let model = self.model.as_ref().map(|model| format!(" and `model: {model}`")).unwrap_or_default();
+        let cause =
+            format!("`{preset}` needs an entry with `api: {}`{model}, and `needs.models` has none", preset.api());
+        Some(Mismatch::new("needs", cause, "name such an entry, or change `with`"))
     }
 }
 
@@ -86,7 +106,8 @@ impl Connector for Agent {
         }
         let url = fields.read("url", models::address)?;
         let is_model = |url: &Address| context.models.values().any(|model| model.url.shares_origin(url));
-        Ok(Self {
+        let mut agent = Self {
+            usable: Vec::new(),
             has_strange_url: url.as_ref().is_some_and(|url| !is_model(url)),
             preset,
             command,
@@ -95,7 +116,10 @@ impl Connector for Agent {
             key: fields.read("key", models::secret_name)?,
             url,
             reply: fields.read("reply", path)?,
-        })
+        };
+        let usable = context.models.iter().filter(|(name, model)| agent.can_use(name, model));
+        agent.usable = usable.map(|(name, _)| name.clone()).collect();
+        Ok(agent)
     }
 }
 
@@ -115,12 +139,17 @@ impl BuiltIn for Agent {
     }
 
     fn warning(&self, contract: &Contract) -> Option<ValueError> {
-        unfilled_prose(contract)
+        let is_unused = !contract.needs.models.is_empty() && (self.key.is_some() || self.url.is_some());
+        let unused = || ValueError::new("with `needs.models`, `key` and `url` are not used", "remove them from `with`");
+        unfilled_prose(contract).or_else(|| is_unused.then(unused))
     }
 
     /// An agent changes only its stage, unless the intent's `needs` grant more.
-    fn manifest(&self, _own: &Needs) -> Result<Manifest, UrlError> {
-        let api = self.url.clone().or_else(|| Address::parse(self.preset?.api()).ok());
+    fn manifest(&self, own: &Needs) -> Result<Manifest, UrlError> {
+        if !own.models.is_empty() {
+            return Ok(Manifest { effect: Some(Effect::Read), command: self.command.clone(), ..Manifest::strictest() });
+        }
+        let api = self.url.clone().or_else(|| Address::parse(self.preset?.api().usual_url()).ok());
         let effect = api.as_ref().filter(|_| !self.has_strange_url).map(|_| Effect::Read);
         let command = self.command.clone();
         let mut manifest = Manifest { effect, command, ..Manifest::strictest() };
@@ -144,7 +173,7 @@ impl BuiltIn for Agent {
         } else if let Some(reply) = self.reply.as_ref().filter(|reply| !is_output(reply)) {
             Some(Mismatch::new("with", format!("the reply `{reply}` is not an output"), "add it to `outputs`"))
         } else {
-            lacks_prompt(contract)
+            self.lacks_model(&contract.needs.models).or_else(|| lacks_prompt(contract))
         }
     }
 }

@@ -12,12 +12,14 @@ use crate::built_in::child::OutputReader;
 use crate::built_in::task::{Work, unstarted, with_newline, write};
 use crate::built_in::{Ended, Findings, prompt};
 use crate::failure::{Failure, SideEffect};
-use crate::last_error_line;
+use crate::{last_error_line, protocol};
 
 /// How many inputs the prompt names. The agent can list the rest itself.
 const MAX_NAMED_INPUTS: usize = 200;
 
 pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
+    // An agent that cannot be started has cost nothing.
+    findings.usage = protocol::no_usage();
     // The prompt is a file, not a pipe, so that mdos does not block if the agent never reads it.
     let prompt_file = std::env::temp_dir().join("prompt.md");
     let persona = prompt::system_prompt(work, None)?.map(|text| text + "\n\n").unwrap_or_default();
@@ -27,6 +29,7 @@ pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
     command.args(&with.args).envs(&work.task.env).stdin(File::open(prompt_file)?);
     let started = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = started.map_err(|error| unstarted(&command, error))?;
+    findings.usage.clear();
     let stdout = OutputReader::relay(child.stdout.take());
     let stderr = OutputReader::relay(child.stderr.take());
     let status = child.wait().map_err(Failure::lost)?;
@@ -38,6 +41,11 @@ pub(super) fn run(with: &Agent, work: &Work, findings: &mut Findings) -> Ended {
         last_error_line(&complained).or(last_error_line(&printed)).map(|line| format!(": {line}")).unwrap_or_default();
     findings.is_usage_partial = usage.is_empty() || status.code().is_none();
     findings.usage = usage;
+    // A preset reports only on the calls that the gateway has counted, and by prices of its own.
+    if with.preset.is_some() && !work.task.models.is_empty() {
+        let is_priced = work.task.models.iter().all(|(_, model)| model.price.is_some());
+        findings.usage.retain(|name, _| name == "cost" && !is_priced);
+    }
     let name = with.preset.map_or("the agent".to_owned(), |preset| format!("`{preset}`"));
     match (status.code(), error) {
         (None, _) => Err(Failure::lost(format!("{name} was killed ({status}){last_error_line}"))),

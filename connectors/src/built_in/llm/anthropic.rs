@@ -4,12 +4,12 @@ use mdos_workspace::models::Model;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Malformed, ModelResponse, Tokens, endpoint, parse};
+use super::chat::{End, Malformed, ModelResponse, parse};
 use super::form::{all_parts, is_of_type};
 use super::question::{ModelMessage, Question, ToolUse};
+use crate::tokens::Tokens;
 use crate::web::HttpRequest;
 
-pub const PATH: &str = "/messages";
 const VERSION: &str = "2023-06-01";
 /// The schema keywords that the API's structured output can enforce. mdos checks the rest afterwards.
 const KEYWORDS: &str = "type properties required items enum const anyOf allOf $defs definitions $ref description title";
@@ -18,7 +18,8 @@ const KEYWORDS: &str = "type properties required items enum const anyOf allOf $d
 struct Message {
     content: Vec<Json>,
     stop_reason: Option<String>,
-    usage: Option<Usage>,
+    #[serde(default)]
+    usage: Json,
 }
 
 #[derive(Deserialize)]
@@ -34,24 +35,6 @@ enum Block {
     },
     #[serde(other)]
     Other,
-}
-
-/// Claude Code reports in this form too.
-#[derive(Deserialize)]
-pub struct Usage {
-    input_tokens: u64,
-    cache_creation_input_tokens: Option<u64>,
-    cache_read_input_tokens: Option<u64>,
-    output_tokens: u64,
-}
-
-impl Usage {
-    /// Cached tokens count as input.
-    pub fn tokens(&self) -> Tokens {
-        let cached = [self.cache_creation_input_tokens, self.cache_read_input_tokens];
-        let input = cached.into_iter().flatten().fold(self.input_tokens, u64::saturating_add);
-        Tokens { input, output: self.output_tokens }
-    }
 }
 
 pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tokens: Option<u64>) -> HttpRequest {
@@ -76,7 +59,7 @@ pub fn request(model: &Model, key: Option<&String>, question: &Question, max_tok
         config.insert("format".into(), json!({"type": "json_schema", "schema": schema}));
         body["output_config"] = config.into();
     }
-    let mut request = HttpRequest::json(endpoint(&model.url, PATH), &body);
+    let mut request = HttpRequest::json(model.address("/messages"), &body);
     request.offer("anthropic-version", VERSION);
     key.inspect(|key| request.offer("x-api-key", *key));
     request
@@ -117,5 +100,5 @@ pub fn parse_response(body: &[u8]) -> Result<ModelResponse, Malformed> {
         other => End::Other(other.unwrap_or("no reason").into()),
     };
     let message = json!({"role": "assistant", "content": if uses.is_empty() { json!(text) } else { json!(content) }});
-    Ok(ModelResponse { said: ModelMessage { text, uses, message }, end, tokens: usage.as_ref().map(Usage::tokens) })
+    Ok(ModelResponse { said: ModelMessage { text, uses, message }, end, tokens: Tokens::of_anthropic(&usage) })
 }

@@ -1,7 +1,6 @@
 //! Sends the requests of one attempt to one model, within the attempt's budget.
 
 use super::Llm;
-use mdos_workspace::built_in::Address;
 use mdos_workspace::models::Api;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -10,7 +9,8 @@ use super::question::{ModelMessage, Question};
 use super::{anthropic, openai};
 use crate::built_in::{Allowed, Findings};
 use crate::failure::{Failure, Retry};
-use crate::web::{Client, HttpRequest};
+use crate::tokens::Tokens;
+use crate::web::{Client, HttpRequest, error_message};
 
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
 /// An estimate for English text, used until the server reports a count.
@@ -19,22 +19,6 @@ const BYTES_PER_TOKEN: usize = 4;
 const LEAST_CONTEXT_TOKENS: u64 = 250;
 /// The default cap on an answer. A budget may far exceed the model's output limit, and servers reject such a cap.
 pub const USUAL_MAX_TOKENS: u64 = 8192;
-
-#[derive(Clone, Copy, Default)]
-pub struct Tokens {
-    pub input: u64,
-    pub output: u64,
-}
-
-impl Tokens {
-    pub fn plus(self, more: Self) -> Self {
-        Self { input: self.input.saturating_add(more.input), output: self.output.saturating_add(more.output) }
-    }
-
-    fn total(self) -> u64 {
-        self.input.saturating_add(self.output)
-    }
-}
 
 pub struct ModelResponse {
     pub said: ModelMessage,
@@ -67,17 +51,6 @@ pub struct Chat<'a> {
     length_key: &'static str,
 }
 
-/// Appends `path` to `base`, which users write with or without the `/v1`.
-pub fn endpoint(base: &Address, path: &str) -> Address {
-    let mut address = base.clone();
-    let (start, query) = base.target.split_at(base.target.find('?').unwrap_or(base.target.len()));
-    let start = start.trim_end_matches('/');
-    let start = start.strip_suffix(path).unwrap_or(start);
-    let lacks_version = start.is_empty() || path == anthropic::PATH && !start.ends_with("/v1");
-    address.target = format!("{start}{}{path}{query}", if lacks_version { "/v1" } else { "" });
-    address
-}
-
 /// Why the body of an answer cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Malformed {
@@ -91,9 +64,12 @@ pub enum Malformed {
 }
 
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Malformed> {
+    let json: Json = serde_json::from_slice(body).map_err(Malformed::Json)?;
     // Some gateways send an error with the status 200.
-    let complaint = || Some(serde_json::from_slice::<Json>(body).ok()?.pointer("/error/message")?.as_str()?.to_owned());
-    serde_json::from_slice(body).map_err(|error| complaint().map_or(Malformed::Json(error), Malformed::ServerError))
+    match error_message(&json).filter(|words| !json["error"].is_null() && !words.is_empty()) {
+        Some(words) => Err(Malformed::ServerError(words.to_owned())),
+        None => serde_json::from_value(json).map_err(Malformed::Json),
+    }
 }
 
 impl<'a> Chat<'a> {
@@ -117,11 +93,8 @@ impl<'a> Chat<'a> {
             .saturating_add((question.bytes().saturating_sub(self.counted_bytes) / BYTES_PER_TOKEN) as u64)
     }
 
-    fn cost(&self, Tokens { input, output }: Tokens) -> Option<f64> {
-        self.with
-            .model
-            .price
-            .map(|price| (input as f64 * price.input.number() + output as f64 * price.output.number()) / 1e6)
+    fn cost(&self, tokens: Tokens) -> Option<f64> {
+        self.with.model.price.map(|price| tokens.cost(price))
     }
 
     /// The most tokens that the answer may have, and the setting that limits it. An error names the setting that leaves
@@ -169,6 +142,12 @@ impl<'a> Chat<'a> {
             {
                 // Ollama gives this error for a model without tool support.
                 question.tools.clear();
+            } else if let Some(option) = self.with.model.options.keys().find(|option| names(&[option])) {
+                let cause = format!("change or remove the option `{option}`, since {}", failure.cause);
+                return Err(Failure { cause, ..failure });
+            } else if !question.tools.is_empty() && !question.turns_reasoning_off && names(&[openai::REASONING_KEY]) {
+                // OpenAI's newer models reason by default, and then take no tools in Chat Completions.
+                question.turns_reasoning_off = true;
             } else {
                 return Err(failure);
             }
@@ -206,16 +185,21 @@ impl<'a> Chat<'a> {
         let model = &self.with.model;
         let most = room.map(|(tokens, _)| tokens);
         let request = match model.api {
-            Api::OpenAi => openai::request(model, self.key, question, most.map(|most| (self.length_key, most))),
+            Api::OpenAi | Api::Gemini => {
+                openai::request(model, self.key, question, most.map(|most| (self.length_key, most)))
+            }
             Api::Anthropic => anthropic::request(model, self.key, question, most),
         };
-        let read = if model.api == Api::OpenAi { openai::parse_response } else { anthropic::parse_response };
+        let read = if model.api == Api::Anthropic { anthropic::parse_response } else { openai::parse_response };
         let request = HttpRequest { timeout: self.with.timeout, retries: self.with.retries, ..request };
         self.client.exchange(request, &|status| status == 200, |mut answer| {
             let mut body = Vec::new();
             let said = answer.copy(&mut body, MAX_ANSWER_BYTES, "the limit for a model").and_then(|_| {
-                read(&body).map_err(|cause| {
-                    Failure::transient(format!("the answer of {} is malformed: {cause}", answer.origin))
+                read(&body).map_err(|cause| match cause {
+                    Malformed::ServerError(words) => {
+                        Failure::permanent(format!("{} answered with an error: {words}", answer.origin))
+                    }
+                    _ => Failure::transient(format!("the answer of {} is malformed: {cause}", answer.origin)),
                 })
             });
             self.is_partial |= said.is_err();

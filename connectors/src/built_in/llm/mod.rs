@@ -1,13 +1,11 @@
 //! `connector: llm`: its settings, and what it declares to the gate.
 
-pub(super) mod anthropic;
+mod anthropic;
 mod chat;
 mod form;
 mod openai;
 pub(super) mod question;
 mod run;
-
-pub(super) use chat::Tokens;
 
 use std::time::Duration;
 
@@ -114,6 +112,11 @@ impl BuiltIn for Llm {
 
     fn mismatch(&self, contract: &Contract) -> Option<Mismatch> {
         match &contract.outputs[..] {
+            _ if !contract.needs.models.is_empty() => Some(Mismatch::new(
+                "needs",
+                "`llm` calls its model itself, so it has no use for the gateway",
+                "remove `needs.models`, and name the entry as `with: {model: NAME}`",
+            )),
             [] => Some(Mismatch::new("connector", "the model's answer has nowhere to go", "name one of `outputs`")),
             _ => one_file_at_most(contract, "the model's answer").or_else(|| lacks_prompt(contract)),
         }

@@ -1,15 +1,17 @@
 //! OpenAI's Chat Completions, which Ollama, llama.cpp and most gateways speak too.
 
-use mdos_workspace::models::Model;
+use mdos_workspace::models::{Api, Model};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::chat::{End, Malformed, ModelResponse, Tokens, endpoint, parse};
+use super::chat::{End, Malformed, ModelResponse, parse};
 use super::form::all_parts;
 use super::question::{ModelMessage, Question, ToolUse};
-use crate::web::HttpRequest;
+use crate::tokens::Tokens;
+use crate::web::{HttpRequest, error_message};
 
 pub const LENGTH_KEY: &str = "max_completion_tokens";
+pub const REASONING_KEY: &str = "reasoning_effort";
 pub const OLDER_LENGTH_KEY: &str = "max_tokens";
 /// The schema keywords that `strict` mode supports. With any other, the API rejects a strict request.
 const STRICT_KEYWORDS: &str = "type properties required additionalProperties items enum const anyOf $defs $ref \
@@ -18,20 +20,44 @@ const STRICT_KEYWORDS: &str = "type properties required additionalProperties ite
 #[derive(Deserialize)]
 struct Completion {
     choices: Vec<Choice>,
-    usage: Option<Usage>,
+    #[serde(default)]
+    usage: Json,
 }
 
 #[derive(Deserialize)]
 struct Choice {
+    #[serde(default)]
     message: Json,
     finish_reason: Option<String>,
+    /// OpenRouter puts here an error that came after the answer had begun.
+    #[serde(default)]
+    error: Json,
 }
 
 #[derive(Deserialize)]
 struct Message {
-    content: Option<String>,
+    content: Option<Content>,
     refusal: Option<String>,
     tool_calls: Option<Vec<Call>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Content {
+    Text(String),
+    /// Mistral's reasoning models send a part for the reasoning, and others for the text.
+    Parts(Vec<Json>),
+}
+
+impl Content {
+    fn into_text(self) -> String {
+        match self {
+            Self::Text(text) => text,
+            Self::Parts(parts) => {
+                parts.iter().filter(|part| part["type"] == "text").filter_map(|part| part["text"].as_str()).collect()
+            }
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -49,12 +75,6 @@ struct Function {
     arguments: Json,
 }
 
-#[derive(Deserialize)]
-struct Usage {
-    prompt_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-}
-
 /// The name of the length parameter. OpenAI's newer models reject the old name, and some servers ignore the new one.
 pub fn length_key(model: &Model) -> &'static str {
     let is_makers = [".openai.com", ".openai.azure.com"].iter().any(|end| model.url.endpoint().host().ends_with(end));
@@ -69,6 +89,9 @@ pub fn request(
 ) -> HttpRequest {
     let system = question.system.iter().map(|text| json!({"role": "system", "content": text}));
     let mut body = Json::from(model.options.clone());
+    if question.turns_reasoning_off {
+        body[REASONING_KEY] = "none".into();
+    }
     body["model"] = model.model.as_str().into();
     body["stream"] = false.into();
     let result = |(id, text): &(String, String)| json!({"role": "tool", "tool_call_id": id, "content": text});
@@ -85,7 +108,9 @@ pub fn request(
         let format = json!({"name": "output", "schema": schema, "strict": is_strict(schema)});
         body["response_format"] = json!({"type": "json_schema", "json_schema": format});
     }
-    let mut request = HttpRequest::json(endpoint(&model.url, "/chat/completions"), &body);
+    // Google serves Chat Completions beside its own API.
+    let route = if model.api == Api::Gemini { "/openai/chat/completions" } else { "/chat/completions" };
+    let mut request = HttpRequest::json(model.address(route), &body);
     key.inspect(|key| request.offer("Authorization", format!("Bearer {key}")));
     request
 }
@@ -103,8 +128,12 @@ fn is_strict(schema: &Json) -> bool {
 
 pub fn parse_response(body: &[u8]) -> Result<ModelResponse, Malformed> {
     let Completion { choices, usage } = parse(body)?;
-    let Choice { mut message, finish_reason } = choices.into_iter().next().ok_or(Malformed::NoChoices)?;
+    let Choice { mut message, finish_reason, error } = choices.into_iter().next().ok_or(Malformed::NoChoices)?;
+    if let Some(words) = error_message(&error) {
+        return Err(Malformed::ServerError(words.to_owned()));
+    }
     let Message { content, refusal, tool_calls } = Message::deserialize(&message).map_err(Malformed::Json)?;
+    let content = content.map(Content::into_text);
     let used = |Call { id, function: Function { name, arguments } }| {
         let parsed = arguments
             .as_str()
@@ -124,6 +153,6 @@ pub fn parse_response(body: &[u8]) -> Result<ModelResponse, Malformed> {
         message = json!({"content": content});
     }
     message["role"] = "assistant".into();
-    let tokens = usage.and_then(|usage| Some(Tokens { input: usage.prompt_tokens?, output: usage.completion_tokens? }));
+    let tokens = Tokens::of_openai(&usage);
     Ok(ModelResponse { said: ModelMessage { text: content.unwrap_or_default(), uses, message }, end, tokens })
 }

@@ -9,6 +9,8 @@ pub struct Question {
     pub turns: Vec<Turn>,
     pub schema: Option<Json>,
     pub tools: Vec<Tool>,
+    /// The server has said that it takes tools only without reasoning.
+    pub turns_reasoning_off: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -27,7 +27,9 @@ pub(super) fn run(with: &Llm, work: &Work, findings: &mut Findings) -> Ended {
     let ended = match work.task.question.clone() {
         Some(mut question) => {
             question.system = prompt::system_prompt(work, question.system)?;
-            chat.ask(&mut question).map(|said| findings.said = Some(said))
+            let answered = chat.ask(&mut question).map(|said| findings.said = Some(said));
+            findings.turns_reasoning_off = question.turns_reasoning_off;
+            answered
         }
         None => make_output(with, work, &mut chat),
     };
@@ -42,7 +44,7 @@ fn make_output(with: &Llm, work: &Work, chat: &mut Chat<'_>) -> Result<(), Failu
         system: prompt::system_prompt(work, with.system.as_ref().map(|system| system.plain(&work.secrets)))?,
         turns: vec![Turn::User(prompt(work, &form)?)],
         schema: form.schema(),
-        tools: Vec::new(),
+        ..Question::default()
     };
     Ok(write(&output.path, converse(chat, question, &form, with.repairs)?)?)
 }
