@@ -54,6 +54,7 @@ mod reconciling;
 mod releases;
 mod repair;
 mod replay;
+mod repo;
 mod reports;
 mod sandbox;
 mod saving;

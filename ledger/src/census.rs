@@ -104,7 +104,13 @@ impl Census {
         let life = |made: &Artifact| if made.basis == Basis::Stated { Lifetime::Lasting } else { Lifetime::Limited };
         let templates = artifacts.iter().filter_map(|made| Some((made.template?, Lifetime::Limited)));
         let of_changes = committed.changes().iter().flat_map(of_change);
-        kept.into_iter().map(|made| (made.sha256, life(made))).chain(templates).chain(of_changes).collect()
+        let of_branch = committed.branch_objects().map(|object| (object, Lifetime::Limited));
+        kept.into_iter()
+            .map(|made| (made.sha256, life(made)))
+            .chain(templates)
+            .chain(of_changes)
+            .chain(of_branch)
+            .collect()
     }
 
     fn published(&mut self, operation: &OperationId, published: &Published) -> Vec<(Digest, Lifetime)> {

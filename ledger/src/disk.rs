@@ -334,11 +334,20 @@ pub fn remove(path: &Path) -> io::Result<()> {
 #[track_caller]
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    sync(folder, || match File::open(folder)?.sync_all() {
+    sync(folder, || sync_folder(folder))
+}
+
+/// Syncs a folder in which another program has written. The simulation has no model of such a folder, so this is no step.
+pub fn sync_outside_root(folder: &Path) -> io::Result<()> {
+    sync_folder(folder).map_err(|error| failed("sync", folder, &error))
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder)?.sync_all() {
         // Some network file systems cannot sync a folder, and leave names to their server.
         Err(error) if is_unsupported(&error) => Ok(()),
         other => other,
-    })
+    }
 }
 
 /// A file that grows at its end.

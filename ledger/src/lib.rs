@@ -31,6 +31,7 @@ mod words;
 pub use digest::{Digest, Hashing};
 pub use endpoint::{Endpoint, split_port};
 pub use names::{
-    AgentName, ChannelId, IntentId, MemoId, OperationId, PoolName, SessionId, Ticket, WorkPath, WorkerName,
+    AgentName, BranchName, ChannelId, CommitId, IntentId, MemoId, OperationId, PoolName, SessionId, Ticket, WorkPath,
+    WorkerName,
 };
 pub use reason::{Code, Reason};

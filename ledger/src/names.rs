@@ -85,6 +85,15 @@ checked_name!(
     ChannelId, check_token
 );
 
+checked_name!(
+    /// A branch of a Git repository, without `refs/heads/`.
+    BranchName, check_branch
+);
+checked_name!(
+    /// The hash by which Git names a commit.
+    CommitId, check_commit
+);
+
 const MAX_ID_BYTES: usize = 240;
 const MAX_PATH_BYTES: usize = 2048;
 
@@ -134,6 +143,38 @@ fn check_path(text: &str) -> Result<(), &'static str> {
         Err("the path has an empty part")
     } else {
         Ok(())
+    }
+}
+
+/// The rules of `git check-ref-format --branch`.
+fn check_branch(text: &str) -> Result<(), &'static str> {
+    let is_bad_part = |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
+    if text.len() > MAX_ID_BYTES {
+        Err("the name of a branch is at most 240 bytes long")
+    } else if text.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
+        || text.contains("..")
+        || text.contains("@{")
+    {
+        Err("the name of a branch cannot have a space, `..`, `@{` or any of `~^:?*[\\`")
+    } else if text.split('/').any(is_bad_part)
+        || text.starts_with('-')
+        || text.ends_with('.')
+        || matches!(text, "HEAD" | "@")
+    {
+        Err("Git does not allow this name for a branch")
+    } else {
+        Ok(())
+    }
+}
+
+fn check_commit(text: &str) -> Result<(), &'static str> {
+    let is_hash = matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_hash { Ok(()) } else { Err("the id of a commit is 40 or 64 hexadecimal digits") }
+}
+
+impl BranchName {
+    pub fn reference(&self) -> String {
+        format!("refs/heads/{self}")
     }
 }
 

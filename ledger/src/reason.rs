@@ -98,6 +98,8 @@ words! {
         MemoryRefused = "memory_refused",
         Overtaken = "overtaken",
         ModelFailed = "model_failed",
+        RepoUnusable = "repo_unusable",
+        BranchExists = "branch_exists",
 
         // Ended without a run
         Rejected = "rejected",

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::event::{Amount, Event};
 use crate::line::VERSION;
 use crate::{
-    AgentName, ChannelId, Digest, Endpoint, IntentId, MemoId, OperationId, PoolName, SessionId, Ticket, WorkPath,
-    WorkerName,
+    AgentName, BranchName, ChannelId, CommitId, Digest, Endpoint, IntentId, MemoId, OperationId, PoolName, SessionId,
+    Ticket, WorkPath, WorkerName,
 };
 
 /// Implements `JsonSchema` for a type whose JSON form differs from its Rust form.
@@ -43,6 +43,8 @@ described!(PoolName, {"type": "string", "minLength": 1});
 described!(WorkerName, {"type": "string", "minLength": 1});
 described!(ChannelId, {"type": "string", "minLength": 1});
 described!(IntentId, {"type": "string", "minLength": 1});
+described!(BranchName, {"type": "string", "minLength": 1});
+described!(CommitId, {"description": "The id of a Git commit", "type": "string"});
 described!(AgentName, {"type": "string", "minLength": 1});
 described!(WorkPath, {"description": "A path below the workspace", "type": "string", "minLength": 1});
 described!(Endpoint, {"description": "`host`, `host:port` or `*`", "type": "string"});

@@ -104,6 +104,7 @@ words! {
         Person = "person",
         Reconcile = "reconcile",
         Changes = "changes",
+        Branch = "branch",
     }
 }
 

@@ -107,6 +107,7 @@ impl<'a> VisibilityFilter<'a> {
             .is_some_and(|files| files.iter().all(|file| reader.sees(&file.path)))
             && !granted.unconfined
             && self.sees_all(&granted.read)
+            && self.sees_all(granted.repo.as_slice())
             && context.iter().flat_map(|pack| &pack.parts).all(is_open)
             && (!granted.memory.contains(&Access::Read) || reader.may_use_memory(Access::Read))
     }

@@ -62,12 +62,14 @@ pub fn list(root: &Root, operation: &Operation) -> Vec<MadeFile> {
         sha256: Some(made.sha256),
         artifact: Some(made.clone()),
     });
-    let edits = result.changes().iter().filter_map(|change| {
-        let sha256 = change.new_object()?;
+    let edits = result.changes().iter().filter_map(|change| Some((change.path.clone(), change.new_object()?)));
+    let of_branch = result.branch.iter().flat_map(|branch| branch.objects());
+    let of_branch = of_branch.filter_map(|(name, object)| Some((WorkPath::new(name).ok()?, object)));
+    let others = edits.chain(of_branch).map(|(path, sha256)| {
         let bytes = objects.path(sha256).metadata().ok().map(|object| object.len());
-        Some(MadeFile { path: change.path.clone(), standing, bytes, sha256: Some(sha256), artifact: None })
+        MadeFile { path, standing, bytes, sha256: Some(sha256), artifact: None }
     });
-    artifacts.chain(edits).collect()
+    artifacts.chain(others).collect()
 }
 
 /// The operation that `id` names. For an intent, it is the latest that made `path`, or without one, any file.

@@ -1,7 +1,7 @@
 //! How an attempt has ended, judged from what the job claims and what mdos has read back.
 
 use jiff::Timestamp;
-use mdos_ledger::event::{Change, Ended, Event, Evidence, Links, Run, Started};
+use mdos_ledger::event::{Branch, Change, Ended, Event, Evidence, Links, Run, Started};
 use mdos_ledger::text::clip;
 use mdos_ledger::{Code, Digest, Reason, WorkPath};
 use mdos_workspace::budget::Limit;
@@ -72,6 +72,7 @@ pub struct Verified {
     pub files: Vec<OutputFile>,
     pub evidence: Vec<Evidence>,
     pub changes: Vec<Change>,
+    pub branch: Option<Branch>,
     /// The path that the job wrote to `$MDOS_MOVE_TO`.
     pub moved_to: Option<WorkPath>,
     pub links: Links,

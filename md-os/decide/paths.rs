@@ -32,6 +32,7 @@ pub struct Resolved {
     pub read: Vec<GrantedPath>,
     pub write: Vec<GrantedPath>,
     pub sockets: Vec<GrantedPath>,
+    pub repo: Option<GrantedPath>,
     /// The context pack. It is built once, when the gate first needs it, so that every later verdict judges the same
     /// text.
     pub pack: OnceLock<Arc<Pack>>,

@@ -83,6 +83,7 @@ impl JobRunner<'_> {
             inputs,
             outputs: contract.outputs.iter().map(wanted).collect(),
             edits: contract.edits.include.iter().map(|glob| glob.as_str().to_owned()).collect(),
+            has_repo: self.checkout.is_some(),
             allowed: Allowed {
                 time: budget.time(),
                 output_bytes: budget.whole(Limit::Output),

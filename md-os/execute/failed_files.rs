@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use mdos_ledger::event::Branch;
 use mdos_ledger::{OperationId, WorkPath, disk};
 use mdos_workspace::layout::Layout;
 use mdos_workspace::scan::is_hidden;
@@ -100,11 +101,24 @@ impl JobRunner<'_> {
         made
     }
 
+    /// Moves the bundle and the patch of the job's branch into the working directory, where the other files are.
+    fn files_of_branch(&self) -> Vec<(WorkPath, u64)> {
+        let take = |(name, _): (&str, _)| {
+            let file = self.checkout.as_ref()?.file(name);
+            let bytes = file.metadata().ok()?.len();
+            let place = Some(self.stage.work().join(name)).filter(|place| place.symlink_metadata().is_err())?;
+            fs::rename(file, place).ok()?;
+            Some((WorkPath::new(name).ok()?, bytes))
+        };
+        self.branch().into_iter().flat_map(Branch::objects).filter_map(take).collect()
+    }
+
     /// Moves what the job made out of its stage, and removes the oldest of what earlier failures left.
     pub fn keep_failed_files(&self) {
         let kept = FailedFiles::of(self.layout(), &self.job.due.operation);
         kept.remove();
-        let files = self.made_files();
+        let mut files = self.made_files();
+        files.extend(self.files_of_branch());
         if files.is_empty() {
             return;
         } else if let Err(error) = kept.take(&self.stage.work(), &files) {

@@ -19,6 +19,7 @@ use mdos_workspace::intent::{Contract, Inputs};
 use super::JobRunner;
 use super::answers::{MOVE_TO, RESULT};
 use super::blocks::Role;
+use super::repo::{Checkout, copy_caches};
 use crate::observe::default_search_path;
 use crate::root::{random, shutdown};
 
@@ -58,6 +59,7 @@ impl JobRunner<'_> {
         if !is_built_in {
             env.extend(self.job.due.intent.contract.env.clone());
         }
+        env.extend(self.checkout.iter().flat_map(Checkout::variables));
         env.extend(gateway.iter().flat_map(Gateway::env));
         let mut paths = vec![("MDOS_SKIP", self.signal_file("skip")), ("MDOS_USAGE", self.signal_file("usage"))];
         paths.extend(granted.memory.contains(&Access::Write).then(|| ("MDOS_REMEMBER", self.signal_file("remember"))));
@@ -68,6 +70,11 @@ impl JobRunner<'_> {
             fs::create_dir_all(self.stage.originals())?;
             reads.push(self.stage.originals());
             paths.push(("MDOS_BEFORE", self.stage.originals()));
+        }
+        if role == Role::Verify && granted.home && self.persistent_home.is_dir() {
+            reads.push(self.persistent_home.clone());
+            paths.push(("MDOS_JOB_HOME", self.persistent_home.clone()));
+            self.checkout.iter().try_for_each(|_| copy_caches(&self.persistent_home, &home))?;
         }
         for (variable, file) in self.write_job_context()? {
             reads.push(file.clone());
@@ -190,8 +197,8 @@ impl JobRunner<'_> {
         Ok(files)
     }
 
-    /// The grants and the supervisor's profile for `role`, or `None` if it runs unconfined. Only `run` and `reconcile` can write the
-    /// working directory and the granted paths, and `check` has no network and no sockets.
+    /// The grants and the supervisor's profile for `role`, or `None` if it runs unconfined. Only `run` and `reconcile`
+    /// can write the granted paths, and the working directory unless that is a verifier's own clone. `check` has no network and no sockets.
     fn confinement(
         &self,
         role: Role,
@@ -209,8 +216,10 @@ impl JobRunner<'_> {
         read.extend(
             self.job.resolved.read.iter().map(|place| place.path.clone()).chain(granted.unconfined.then(|| "/".into())),
         );
-        let changeable = self.job.resolved.write.iter().map(|place| place.path.clone()).chain([self.stage.work()]);
-        if role.acts() { &mut write } else { &mut read }.extend(changeable);
+        let granted_writes = self.job.resolved.write.iter().map(|place| place.path.clone());
+        if role.acts() { &mut write } else { &mut read }.extend(granted_writes);
+        let builds_in_clone = role == Role::Verify && self.checkout.is_some();
+        if role.acts() || builds_in_clone { &mut write } else { &mut read }.push(self.stage.work());
         let mut private = vec![layout.root.join(".git")];
         private.extend([&layout.workspace, &layout.ledger.folder, &layout.reports, &layout.local].map(PathBuf::clone));
         private.extend(layout.secret_files.iter().map(|(_, file)| file.clone()));

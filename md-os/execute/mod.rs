@@ -20,6 +20,7 @@ mod log;
 mod memory;
 pub mod past;
 mod read_back;
+mod repo;
 mod secrets;
 mod spares;
 mod stage;
@@ -55,7 +56,7 @@ pub use stage::{Stage, Stages, remove_tree};
 pub use transcript::{PinUpdate, Transcript};
 
 use crate::observe::RunContext;
-use crate::root::Lock;
+use crate::root::{Lock, shutdown};
 
 /// For each input, the file from which it is copied.
 pub type InputSources = BTreeMap<WorkPath, PathBuf>;
@@ -103,6 +104,8 @@ pub struct JobRunner<'a> {
     pub connectors: PathBuf,
     /// The job's `HOME`, if it is granted a persistent one.
     pub persistent_home: PathBuf,
+    /// The job's clone, if it has a `repo`.
+    pub checkout: Option<repo::Checkout>,
     sources: InputSources,
     /// Empty until [`Self::fetch_secrets`], so that a `check` block has none.
     secrets: Secrets,
@@ -151,7 +154,8 @@ impl<'a> JobRunner<'a> {
             let body = Objects::of(&layout.ledger).read(delivery.body);
             body.and_then(|body| std::fs::write(stage.webhook_body(), body)).map_err(stage_failed)?;
         }
-        let runner = Self {
+        let mut runner = Self {
+            checkout: None,
             clearance,
             stage,
             transcript: Transcript::default(),
@@ -164,6 +168,7 @@ impl<'a> JobRunner<'a> {
             job,
         };
         runner.stage_edits().map_err(stage_failed)?;
+        runner.stage_repo()?;
         Ok(runner)
     }
 
@@ -185,10 +190,19 @@ impl<'a> JobRunner<'a> {
         let mut run = Run::default();
         // `accept` verifies an existing file, so nothing runs.
         let claim = if self.job.due.occasion.accepted().is_some() { Claim::Ok } else { self.run_connector(&mut run) };
+        // The work of a job that failed is collected too, so that a person can look at it.
+        let collected =
+            if shutdown::is_urgent() && !matches!(claim, Claim::Ok) { Ok(()) } else { self.collect_branch() };
+        if let Some(error) = collected.as_ref().err().filter(|_| !matches!(claim, Claim::Ok)) {
+            self.transcript.log.append(&self.redact(&format!("--- mdos\nIts work is not kept, as {error}\n")));
+        }
         if matches!(claim, Claim::Ok | Claim::Skip(_)) {
             run.dropped = self.dropped_files();
         }
-        let verified = if matches!(claim, Claim::Ok) { self.read_back(verify) } else { Ok(Verified::default()) };
+        let verified = match claim {
+            Claim::Ok => collected.map_err(ReadBackError::from).and_then(|()| self.read_back(verify)),
+            _ => Ok(Verified::default()),
+        };
         self.record_model_use(&mut run);
         run.duration_ms = Some(began.elapsed().as_millis() as u64);
         if self.job.due.occasion.trace {

@@ -9,7 +9,7 @@ use ReadBackError as E;
 use mdos_connectors::{Exit, Redactor};
 use mdos_decide::ending::{OutputFile, Verified};
 use mdos_decide::paths::FileDigests;
-use mdos_ledger::event::{Change, Effect, Evidence};
+use mdos_ledger::event::{Branch, Change, Effect, Evidence};
 use mdos_ledger::objects::MAX_KEPT_BYTES;
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::{count, size};
@@ -24,6 +24,7 @@ use super::blocks::Role;
 use super::edits::Edited;
 use super::failure::ProcessEnd;
 use super::memory::MemoryError;
+use super::repo::RepoError;
 use crate::observe::link_on_the_way;
 
 /// The files are capped because the commit lists them all on one line of the ledger.
@@ -88,11 +89,14 @@ end the script with `wait`, stop what it starts, or add a `verify` block"
     VerifierChanged(WorkPath),
     #[error("$MDOS_REMEMBER cannot be taken: {0}")]
     Memory(#[from] MemoryError),
+    #[error(transparent)]
+    Repo(#[from] RepoError),
 }
 
 impl From<ReadBackError> for Reason {
     fn from(error: ReadBackError) -> Self {
         let code = match error {
+            E::Repo(error) => return error.into(),
             E::WorkLeftRunning(_) => Code::WorkLeftRunning,
             E::Missing(_) | E::EmptyFolder(_) => Code::OutputMissing,
             E::UnexpectedFolder(_)
@@ -129,6 +133,7 @@ impl JobRunner<'_> {
         // If background work was killed, only a verifier or schemas can show that the outputs are complete.
         let has_schemas = !contract.outputs.is_empty()
             && contract.edits.is_empty()
+            && contract.repo.is_none()
             && contract.outputs.iter().all(|output| output.schema.is_some());
         if let Some(name) = self.transcript.unfinished.clone().filter(|_| !has_verifier && !has_schemas) {
             return Err(ReadBackError::WorkLeftRunning(name));
@@ -142,43 +147,50 @@ impl JobRunner<'_> {
             has_paths_to_follow.then(|| self.read_edits(moved_to.clone())).transpose()?.unwrap_or_default();
         self.check_budget(&files, &changes)?;
 
+        let branch = self.branch().cloned();
         let has_changes = has_own_changes || answers.move_to.is_some();
-        let has_other_work =
-            contract.edits.is_empty() || moved_to.is_some() || self.job.due.intent.effect() == Effect::Write;
+        let has_other_work = contract.edits.is_empty() && contract.repo.is_none()
+            || moved_to.is_some()
+            || self.job.due.intent.effect() == Effect::Write;
         let has_other_evidence = has_other_work && (has_verifier || contract.trust_exit_code);
-        if files.is_empty() && !has_changes && !has_other_evidence && !is_accept {
+        let has_made_nothing = files.is_empty() && !has_changes && branch.is_none();
+        if has_made_nothing && !has_other_evidence && !is_accept {
             return Ok(Verified { is_idle: true, result: answers.result, ..Verified::default() });
         }
-        if !has_verifier && !is_accept && changes.is_empty() && self.has_edited_nothing(&files) {
+        if !has_verifier && !is_accept && changes.is_empty() && branch.is_none() && self.has_edited_nothing(&files) {
             return Err(ReadBackError::NothingChanged);
         }
         if let Some(block) = verify {
             self.run_verifier(block, &files, &changes)?;
         }
+        self.checkout.iter().filter(|_| branch.is_some()).try_for_each(|checkout| checkout.require_free_name())?;
         self.transcript.memos = self.read_memos()?;
         let is_checked = |output: &Output| output.schema.is_some() && files.iter().any(|file| output.holds(&file.path));
         let evidence = [
             (Evidence::Outputs, !files.is_empty()),
             (Evidence::Changes, has_changes),
+            (Evidence::Branch, branch.is_some()),
             (Evidence::Schema, contract.outputs.iter().any(is_checked)),
             (Evidence::VerifyBlock, has_verifier),
-            (Evidence::ExitCode, files.is_empty() && !has_changes && !has_verifier),
+            (Evidence::ExitCode, has_made_nothing && !has_verifier),
         ];
         let evidence = evidence.into_iter().filter_map(|(evidence, holds)| holds.then_some(evidence)).collect();
-        Ok(Verified { files, evidence, changes, moved_to, links, result: answers.result, is_idle: false })
+        Ok(Verified { files, evidence, changes, branch, moved_to, links, result: answers.result, is_idle: false })
     }
 
     fn check_budget(&self, files: &[OutputFile], changes: &[Change]) -> Result<(), ReadBackError> {
         let budget = &self.clearance.allowance.budget;
         let written = changes.iter().filter(|change| change.new_object().is_some());
         let sizes = written.filter_map(|change| Some(self.stage.work().join(&change.path).metadata().ok()?.len()));
-        let bytes = files.iter().map(|file| file.bytes).chain(sizes).sum();
+        let bundle = self.checkout.as_ref().and_then(|checkout| checkout.file(Branch::BUNDLE).metadata().ok());
+        let bytes = files.iter().map(|file| file.bytes).chain(sizes).chain(bundle.map(|bundle| bundle.len())).sum();
         if let Some(allowed) = budget.whole(Limit::Output).filter(|allowed| bytes > *allowed) {
             return Err(ReadBackError::OverBudget { bytes, allowed });
         }
         let files = files.len() + changes.iter().map(|change| &change.path).collect::<BTreeSet<_>>().len();
-        match budget.whole(Limit::Files).filter(|allowed| files as u64 > *allowed) {
-            Some(allowed) => Err(ReadBackError::TooManyChanges { files, allowed }),
+        let with_branch = files + self.branch().map_or(0, |branch| branch.files);
+        match budget.whole(Limit::Files).filter(|allowed| with_branch as u64 > *allowed) {
+            Some(allowed) => Err(ReadBackError::TooManyChanges { files: with_branch, allowed }),
             None if files > MAX_ARTIFACTS => Err(ReadBackError::TooManyFiles),
             None => Ok(()),
         }
@@ -212,16 +224,19 @@ impl JobRunner<'_> {
         for (path, source) in self.sources.iter().filter(|(path, _)| !is_result(path)) {
             self.stage.restore(path, source).map_err(|error| ReadBackError::InputNotRestored(path.clone(), error))?;
         }
-        let finished = self.run_block(Role::Verify, block).map_err(ReadBackError::VerifierNotRun)?;
+        self.check_out_for_verifier()?;
+        let finished = self.run_block(Role::Verify, block);
+        self.remove_verifiers_clone()?;
+        let finished = finished.map_err(ReadBackError::VerifierNotRun)?;
         if finished.exit != Exit::Code(0) {
             return Err(ReadBackError::VerifierFailed(self.end_of(&finished)));
         }
-        // The kernel does not keep an unconfined verifier from writing to the outputs.
+        // The kernel does not keep a verifier from writing to the outputs if it is unconfined, or has a clone to build in.
+        let could_write = self.clearance.granted.unconfined || self.checkout.is_some();
         let edited = changes.iter().filter_map(|change| Some((&change.path, change.new_object()?)));
         let mut made = files.iter().map(|file| (&file.path, file.sha256)).chain(edited);
-        let is_changed = |(path, digest): &(&WorkPath, Digest)| {
-            self.clearance.granted.unconfined && !digest.is_of(&self.stage.work().join(path))
-        };
+        let is_changed =
+            |(path, digest): &(&WorkPath, Digest)| could_write && !digest.is_of(&self.stage.work().join(path));
         made.find(is_changed).map_or(Ok(()), |(path, _)| Err(ReadBackError::VerifierChanged(path.clone())))
     }
 

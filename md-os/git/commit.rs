@@ -59,15 +59,12 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
     ensure!(repository.git("symbolic-ref").with(["-q", "HEAD"]).succeeds(), "no branch is checked out");
     let untracked: Vec<_> = changes.iter().filter(|(_, change)| change.is_untracked).map(|(path, _)| path).collect();
     if !untracked.is_empty() {
-        repository
-            .git("add")
-            .with(["--intent-to-add", "--force"])
-            .for_paths(repository, untracked.into_iter())
-            .bytes()?;
+        let add = repository.git("add").with(["--intent-to-add", "--force"]);
+        repository.for_paths(add, untracked.into_iter()).bytes()?;
     }
     let commit =
         repository.git_with_identity("commit").with(["--quiet", "--only", "-m", &message(&outcomes, state.head)]);
-    let output = commit.for_paths(repository, changes.keys()).run()?;
+    let output = repository.for_paths(commit, changes.keys()).run()?;
     // Git lists a change of line endings alone as modified, and then finds nothing to commit.
     let is_empty = ["nothing to commit", "nothing added to commit", "no changes added to commit"]
         .iter()

@@ -7,6 +7,7 @@ mod digests;
 mod gate;
 mod near_misses;
 pub mod presence;
+pub mod repo;
 mod resolve;
 mod triggers;
 pub mod writers;

@@ -136,6 +136,7 @@ fn with_places(resolved: Resolved, intent: &Intent, layout: &Layout) -> Resolved
         read: needs.read.iter().map(place).collect(),
         write: needs.write.iter().map(place).collect(),
         sockets: needs.sockets.iter().map(place).collect(),
+        repo: contract.repo.as_ref().map(|repo| place(&repo.path)),
         ..resolved
     }
 }

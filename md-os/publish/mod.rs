@@ -1,6 +1,7 @@
 //! Puts committed work into the workspace. Every step can be repeated, so after a crash the same code finishes.
 
 mod append;
+mod branch;
 mod changes;
 mod displaced;
 mod exchange;
@@ -59,7 +60,9 @@ pub fn publish(
     // A job may move text from a note into an output, so the note must stay if the output cannot be published.
     let is_unbegun = !steps.is_empty() && progress.changes.is_none();
     let blocked = is_unbegun.then(|| blocked_artifact(layout, committed)).transpose()?.flatten();
-    let ChangeProgress { made, conflicts, displaced, .. } = match blocked {
+    // The branch goes first, since an output may tell of it.
+    let undelivered = committed.branch.as_ref().map(|made| branch::deliver(&objects, operation, made)).transpose()?;
+    let ChangeProgress { made, conflicts, displaced, .. } = match blocked.or(undelivered.flatten()) {
         Some(conflict) => ChangeProgress { conflicts: vec![conflict], ..ChangeProgress::default() },
         None => writer.apply(progress.changes.clone())?,
     };

@@ -3,6 +3,7 @@
 mod clock;
 pub mod detached;
 mod error;
+pub mod git;
 mod lock;
 pub mod machine;
 mod rescan;

@@ -121,7 +121,7 @@ impl Ending<'_> {
     }
 
     fn no_effect_happened_twice(&self) -> Result<()> {
-        for job in ["send", "put", "pay", "call", "asked", "poke", "dies", "lost"] {
+        for job in ["send", "put", "pay", "call", "asked", "poke", "dies", "lost", "branch"] {
             let effects: Vec<_> = self.world.effects.iter().filter(|effect| effect.starts_with(job)).collect();
             // What is idempotent may be repeated, but only with its key.
             let distinct = if job == "put" { BTreeSet::from_iter(&effects).len() } else { effects.len() };
@@ -250,6 +250,7 @@ impl Ending<'_> {
             let is_ticked = todo.starts_with("- [x] Call") && todo.matches('✅').count() == 1;
             ensure!(is_ticked == self.is("done", "call"), "the note has {todo:?}");
         }
+        ensure!(self.text("workspace/out/told").is_some() == self.is("done", "branch"), "the branch's output is wrong");
         if let Some(note) = self.text("workspace/fades.md") {
             ensure!(note.starts_with("- [x]") == self.is("done", "fades"), "the note has {note:?}");
         }

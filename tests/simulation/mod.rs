@@ -40,7 +40,8 @@ fn chosen_stories() -> impl DoubleEndedIterator<Item = &'static stories::Story> 
 /// Tries each story, and returns the number of schedules.
 fn simulate(what: &str, seed: u64, play: impl Fn(&Recording, &mut Dice) -> Result<()>) -> usize {
     let mut schedules = 0;
-    for story in chosen_stories().filter(|story| story.name != "decisions" || !lacks("ssh-keygen")) {
+    let lacks_program = |name| name == "decisions" && lacks("ssh-keygen") || name == "branch" && lacks("git");
+    for story in chosen_stories().filter(|story| !lacks_program(story.name)) {
         let recording = Recording::of(story, "");
         play(&recording, &mut Dice(setting("MDOS_SEED", 0) << 8 | seed)).unwrap_or_else(|error| panic!("{error:#}"));
         schedules += recording.schedules.get();

@@ -144,7 +144,7 @@ fn place(site: &str) -> (&str, usize) {
 #[test]
 #[ignore = "it takes minutes, and .ci/full runs it"]
 fn each_sync_is_needed() {
-    if lacks("ssh-keygen") {
+    if lacks("ssh-keygen") || lacks("git") {
         return;
     }
     let openings = openings();

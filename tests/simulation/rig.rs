@@ -101,6 +101,13 @@ impl Rig {
         let boot = if world.has_rebooted { Vec::new() } else { fs::read("/proc/sys/kernel/random/boot_id").unwrap() };
         fs::write(top.join(".mdos/reports"), boot).unwrap();
         let _ = fs::remove_file(top.join(".mdos/starts"));
+        if self.root.has("~/app") {
+            let branch = self.root.path("~/app/.git/refs/heads/work");
+            match world.effects.iter().find_map(|effect| effect.strip_prefix("branch ")) {
+                Some(commit) => fs::write(branch, format!("{commit}\n")).unwrap(),
+                None => drop(fs::remove_file(branch)),
+            }
+        }
         // Jobs look for their effects here.
         self.root.write("~/tape", world.effects.iter().map(|effect| format!("was {effect}\n")).collect::<String>());
     }
@@ -113,6 +120,7 @@ impl Rig {
         let mut command = self.root.command(&MDOS);
         command.args(arguments.split(' ')).stdout(tape.try_clone().unwrap());
         command.env("MDOS_TAPE", &path).env("MDOS_OMIT", &self.omitted).env("MDOS_SEGMENT_BYTES", SEGMENT_BYTES);
+        command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", self.root.path("~/bin").display()));
         match fault {
             Fault::None => &mut command,
             Fault::Error(kind, step) => command.env("MDOS_FAULT", format!("{kind}:{step}")),

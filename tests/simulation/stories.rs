@@ -12,6 +12,7 @@ use super::rig::{Fault, Rig};
 use super::world::{Moment, World};
 use crate::harness::{HEADER, PAUSE, Root, WRITES_HOME, block, finish};
 use crate::ledger::JOURNAL;
+use crate::repo::MAKE_APP;
 
 pub struct Story {
     pub name: &'static str,
@@ -197,8 +198,38 @@ pub const NOTIFY: Story = Story {
     due: &["hooked"],
 };
 
-pub const ALL: [&Story; 12] =
-    [&NOTIFY, &EDITS, &UNDO_EDITS, &QUEUE, &NFS, &CYCLE, &DECISIONS, &UPKEEP, &LEFTOVERS, &DAMAGE, &REWIND, &HOLE];
+/// A job adds a branch to a repository, and tells of that in an output.
+pub const BRANCH: Story = Story {
+    name: "branch",
+    jobs: &["branch"],
+    prelude: |rig| {
+        rig.root.write("~/bin/git", GIT_ON_TAPE).shell(&format!("chmod +x ~/bin/git; {MAKE_APP}")).exits(0);
+    },
+    acts: &[Mdos("run-once")],
+    due: &["branch"],
+};
+
+/// Stands before Git on the `PATH`, and puts each branch that is added to `~/app` on the tape as an effect.
+const GIT_ON_TAPE: &str = r#"#!/bin/sh
+PATH=${PATH#*:} git "$@" || exit
+if [ "$1" = update-ref ] && [ "$PWD" = "$HOME/app" ]; then echo "did branch $6" >> "$HOME/tape"; fi
+"#;
+
+pub const ALL: [&Story; 13] = [
+    &BRANCH,
+    &NOTIFY,
+    &EDITS,
+    &UNDO_EDITS,
+    &QUEUE,
+    &NFS,
+    &CYCLE,
+    &DECISIONS,
+    &UPKEEP,
+    &LEFTOVERS,
+    &DAMAGE,
+    &REWIND,
+    &HOLE,
+];
 
 /// It marks damaged bytes, which must be kept like a person's.
 const DAMAGED: &str = "typed into the ledger";
@@ -231,6 +262,9 @@ fn add(root: &Root, job: &str) {
         "make" => root.job(job, "outputs: out/new/made", "echo made > out/new/made"),
         "hooked" => {
             root.job(job, "webhook: {secret: S, signature: bearer}\noutputs: out/hooked", "cp $MDOS_EVENT out/hooked")
+        }
+        "branch" => {
+            root.job(job, "repo: {path: ~/app, branch: work}\noutputs: out/told", "date +%N | tee count > out/told")
         }
         "tail" => root.job(job, "outputs: out/tail", "echo tail > out/tail"),
         "stamp" => root.job(job, "when: manual\noutputs: out/stamp", "echo $MDOS_IDEMPOTENCY_KEY > out/stamp"),
@@ -273,7 +307,7 @@ impl Story {
         let rig = Rig { root: Root::new(), omitted: String::new(), is_on_nfs: self.name == NFS.name, has_long_queue };
         let settings = format!("timezone: UTC\njobs: {}\n", if has_long_queue { 2 } else { 1 });
         let rows = "| allow | `**` | run | `*` |\n| allow | `**` | output | `log.md`, `n/**` |\n\
-            | allow | `**` | delete | `n/**` |\n";
+            | allow | `**` | delete | `n/**` |\n| allow | `**` | repo | `~/app` |\n";
         rig.root.write("workspace/policies/more.md", format!("{HEADER}{rows}"));
         rig.root.write("mdos.yaml", settings).write("~/tape", "").write(".mdos/lock", "");
         self.jobs.iter().for_each(|job| add(&rig.root, job));

@@ -40,6 +40,15 @@ intent:
       description: Workspace paths and globs, and the results of other intents
       anyOf: [{$ref: "#/$defs/input"}, {type: array, maxItems: 1000, items: {$ref: "#/$defs/input"}}]
     edits: {description: "The paths, folders and globs that it may change", $ref: "#/$defs/texts"}
+    repo:
+      description: A Git repository to work on in a clone, and the branch to add to it
+      type: object
+      additionalProperties: false
+      required: [path, branch]
+      properties:
+        path: {description: The repository's folder, $ref: "#/$defs/text"}
+        branch: {description: "The new branch, such as `nightly/${date}`", $ref: "#/$defs/text"}
+        base: {description: The branch or tag to start from; by default what is checked out, $ref: "#/$defs/text"}
     outputs:
       description: The files that it must make; `dir/` is a tree
       anyOf: [{$ref: "#/$defs/output"}, {type: array, maxItems: 1000, items: {$ref: "#/$defs/output"}}]

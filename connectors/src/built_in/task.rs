@@ -41,6 +41,8 @@ pub struct Task {
     pub outputs: Vec<Wanted>,
     /// The paths and globs that the job may change.
     pub edits: Vec<String>,
+    /// The current folder is a clone, whose changes become a branch.
+    pub has_repo: bool,
     pub allowed: Allowed,
     /// The granted hosts, or `None` if the job may reach any host.
     pub hosts: Option<Vec<Endpoint>>,

@@ -1,6 +1,7 @@
 //! The event types. They are the ledger's payloads, so a released name or meaning never changes.
 
 mod agent;
+mod branch;
 mod changes;
 mod cycle;
 mod decision;
@@ -17,6 +18,7 @@ use schemars::{Schema, SchemaGenerator};
 use serde::Serialize;
 
 pub use agent::*;
+pub use branch::*;
 pub use changes::*;
 pub use cycle::*;
 pub use decision::*;

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Amounts, Basis, Change, ChangeSet, Check, ConnectionOutcome, Effect, Evidence, Lease, Links, Meter,
+    Access, Amounts, Basis, Branch, Change, ChangeSet, Check, ConnectionOutcome, Effect, Evidence, Lease, Links, Meter,
     ModelUse, Packed, Spent, Terms, WorkState,
 };
 use crate::occasion::{Cause, Checkbox, Occasion};
@@ -130,6 +130,9 @@ pub struct Granted {
     pub models: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<String>,
+    /// The repository that it gets a clone of, and may add a branch to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub processes: bool,
     /// The names of the secrets.
@@ -152,6 +155,7 @@ impl Granted {
         list.extend(self.network.iter().map(|endpoint| format!("network {endpoint}")));
         list.extend(self.models.iter().map(|name| format!("model {name}")));
         list.extend(self.sockets.iter().map(|path| format!("socket {path}")));
+        list.extend(self.repo.iter().map(|path| format!("repo {path}")));
         list.extend(self.processes.then(|| "a view of the machine's processes".to_owned()));
         list.extend(self.secrets.iter().map(|name| format!("secret {name}")));
         list.extend(self.memory.iter().map(|access| format!("memory {access}")));
@@ -211,6 +215,8 @@ pub struct Committed {
     pub moves: Option<Move>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edits: Option<Box<ChangeSet>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<Box<Branch>>,
     #[serde(default, skip_serializing_if = "Links::is_empty")]
     pub links: Links,
     /// What the job wrote to `$MDOS_RESULT`.
@@ -419,7 +425,7 @@ pub struct Published {
     /// The change set as it was made, after any merges.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
-    /// The change set conflicts with the workspace, so nothing is published. `withheld` begins with the cause.
+    /// The change set conflicts with the workspace, or the branch with its repository, so nothing is published. `withheld` begins with the cause.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub conflicted: bool,
 }

@@ -131,7 +131,8 @@ pub(crate) fn made(committed: &Committed) -> String {
             format!("changed {}; ", count(all.iter().map(|change| &change.path).collect::<BTreeSet<_>>().len(), "file"))
         }
     };
-    written + &changed
+    let added = committed.branch.as_ref().map(|branch| format!("added {branch}; ")).unwrap_or_default();
+    added + &written + &changed
 }
 
 impl Undone {
@@ -181,6 +182,9 @@ fn already_made(committed: &Committed, published: &Published) -> String {
 fn conflict(published: &Published) -> String {
     let Some(first) = published.withheld.first() else { return String::new() };
     let mut stuck = published.withheld[1..].iter().filter(|file| file.code == Code::FileEdited);
+    if matches!(first.code, Code::BranchExists | Code::RepoUnusable) {
+        return format!("the branch {} was not added: {}", first.path, first.reason);
+    }
     let outcome = match stuck.next() {
         None => "no file was changed".to_owned(),
         Some(file) => format!("its changes were taken back, except in {}, which has been edited since", file.path),
@@ -218,6 +222,7 @@ pub fn evidence(committed: &Committed) -> String {
         (true, true) => "passed its schema and verify block",
         (true, false) => "passed its schema",
         (false, true) => "passed its verify block",
+        _ if has(Evidence::Branch) => "no verify block checked this branch",
         _ if has(Evidence::Outputs) => "checked for presence only",
         _ if has(Evidence::Changes) => "no verify block checked these changes",
         _ if has(Evidence::Reconcile) => "its reconcile block says that it happened",

@@ -164,7 +164,7 @@ impl Operation {
         match &self.phase {
             Phase::Queued(_) | Phase::Running | Phase::Reconciling(_) | Phase::Attested | Phase::ResultHeld(_) => true,
             Phase::Held(held) => !held.closed,
-            Phase::Committed(committed) => committed.changes_workspace(),
+            Phase::Committed(committed) => committed.needs_publishing(),
             Phase::Published(..) => false,
             Phase::Ended(state, ended) => *state == WorkState::Unknown || ended.retry_at.is_some(),
         }
@@ -191,7 +191,8 @@ impl Operation {
         let Some(result) = self.committed().or(self.held_result().map(|held| &held.commit)) else { return Vec::new() };
         let made = if let Phase::Published(_, published) = &self.phase { &published.changes[..] } else { &[] };
         let of_artifacts = result.artifacts.iter().flat_map(|made| [Some(made.sha256), made.replaces, made.template]);
-        of_artifacts.flatten().chain(result.changes().iter().chain(made).flat_map(Change::objects)).collect()
+        let of_changes = result.changes().iter().chain(made).flat_map(Change::objects);
+        of_artifacts.flatten().chain(of_changes).chain(result.branch_objects()).collect()
     }
 
     /// The artifacts, which are empty until the operation is committed.
@@ -306,7 +307,16 @@ impl Committed {
         changes.iter().cloned().chain(of_item).collect()
     }
 
-    pub fn changes_workspace(&self) -> bool {
-        !self.artifacts.is_empty() || self.moves.is_some() || self.edits.is_some()
+    pub fn branch_objects(&self) -> impl Iterator<Item = Digest> {
+        self.branch.iter().flat_map(|branch| branch.objects()).map(|(_, object)| object)
+    }
+
+    /// Whether publishing may yet find that none of it can be published.
+    pub fn may_conflict(&self) -> bool {
+        self.edits.is_some() || self.branch.is_some()
+    }
+
+    pub fn needs_publishing(&self) -> bool {
+        !self.artifacts.is_empty() || self.moves.is_some() || self.may_conflict()
     }
 }

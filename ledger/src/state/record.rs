@@ -184,11 +184,11 @@ impl Record {
                 self.last_failure = operation.occasion.item().map_or(Some(WorkState::Failed), |_| self.last_failure);
                 self.conclude(&operation, true);
             }
-            // A change set may yet conflict, so its operation has succeeded only once it is published.
-            (Event::Committed(committed), _) if committed.edits.is_none() => {
+            // A change set or a branch may yet conflict, so its operation has succeeded only once it is published.
+            (Event::Committed(committed), _) if !committed.may_conflict() => {
                 self.succeed(&operation, committed, is_run)
             }
-            (Event::Published(_), Phase::Published(committed, _)) if committed.edits.is_some() => {
+            (Event::Published(_), Phase::Published(committed, _)) if committed.may_conflict() => {
                 self.succeed(&operation, committed, is_run);
                 self.take_own_versions(committed);
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mdos_decide::gate::ResultToApprove;
-use mdos_ledger::event::{Artifact, Change, FileAction};
+use mdos_ledger::event::{Artifact, Branch, Change, FileAction};
 use mdos_ledger::objects::{MAX_KEPT_BYTES, Objects};
 use mdos_ledger::text::count;
 use mdos_ledger::{Digest, WorkPath, disk};
@@ -18,6 +18,7 @@ pub fn of_result(root: &Root, result: &ResultToApprove) -> Vec<String> {
     lines.extend(
         result.artifacts.iter().filter(|made| !made.changes_nothing()).flat_map(|made| of_artifact(root, made)),
     );
+    lines.extend(result.branch.iter().flat_map(|branch| of_branch(root, branch)));
     lines.extend(result.moves.iter().map(|moves| format!("move {} to {}", moves.file.path, moves.target())));
     lines.extend(result.links.broken.iter().map(|link| format!("break the link to {} in {}", link.target, link.note)));
     let unlisted = result.links.broken_count - result.links.broken.len();
@@ -27,6 +28,13 @@ pub fn of_result(root: &Root, result: &ResultToApprove) -> Vec<String> {
         lines.extend(text.lines().map(|line| format!("+{line}")));
     }
     lines
+}
+
+fn of_branch(root: &Root, branch: &Branch) -> Vec<String> {
+    let patch = branch.patch.and_then(|patch| Objects::of(&root.layout.ledger).read(patch).ok());
+    let unshown = || format!("(not shown, since it is large; the bundle is {})", Objects::name(branch.bundle));
+    let text = patch.map_or_else(unshown, |patch| String::from_utf8_lossy(&patch).into_owned());
+    [format!("add {branch}")].into_iter().chain(text.lines().map(str::to_owned)).collect()
 }
 
 fn of_change(root: &Root, change: &Change) -> Vec<String> {

@@ -31,7 +31,7 @@ use super::files::read_import;
 use super::status::StatusRow;
 use crate::app::status;
 use crate::cycle::DryRun;
-use crate::observe::{RunContext, near_misses, search_path};
+use crate::observe::{RunContext, near_misses, repo, search_path};
 use crate::publish::FileSystem;
 use crate::root::{Root, usage};
 
@@ -244,6 +244,14 @@ fn missing_program(intent: &Intent, layout: &Layout) -> Option<Diagnostic> {
         .then(|| Diagnostic::new(&intent.source, cause, "install it, or add its folder to `tools` in mdos.yaml"))
 }
 
+/// The gate reports a folder that is missing.
+fn unusable_repo(intent: &Intent, layout: &Layout) -> Option<Diagnostic> {
+    let wanted = intent.contract.repo.as_ref()?;
+    let place = Some(layout.place(&wanted.path)).filter(|place| place.exists())?;
+    let error = repo::find_base(&place, wanted.base.as_deref()).err()?;
+    Some(Diagnostic::new(&intent.source, error.to_string(), "see `repo` in the intent"))
+}
+
 /// Reports valid intents that are in trouble, or that the gate would stop if someone ran them.
 fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
     let context = dry_run.context;
@@ -276,6 +284,7 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
         warnings.extend(coming.map(|hold| finding("would be", &hold.status())));
         warnings.extend(strong_sockets(intent, &context.root.layout));
         warnings.extend(intent.warnings());
+        warnings.extend(unusable_repo(intent, &context.root.layout));
         warnings.extend(missing_program(intent, &context.root.layout));
         warnings.extend(near_misses(intent, context));
         let settings = &context.root.settings;

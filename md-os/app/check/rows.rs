@@ -92,7 +92,11 @@ fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
     };
     match row.capability {
         Capability::Input => {
-            has_inputs || !needs.read.is_empty() || contract.context.is_some() || intent.profile().calls_model
+            has_inputs
+                || !needs.read.is_empty()
+                || contract.repo.is_some()
+                || contract.context.is_some()
+                || intent.profile().calls_model
         }
         Capability::Memory if contract.context.is_some() || !needs.read.is_empty() => true,
         Capability::Output => {
@@ -105,6 +109,7 @@ fn may_ask(intent: &Intent, row: &Row, context: &RunContext<'_>) -> bool {
         }
         Capability::Delete => !contract.edits.is_empty(),
         Capability::Write => places(&needs.write),
+        Capability::Repo => contract.repo.as_ref().is_some_and(|repo| places(std::slice::from_ref(&repo.path))),
         Capability::Socket => places(&needs.sockets),
         Capability::Network if intent.profile().has_variable_host => true,
         Capability::Inferred => needs.acts(),

@@ -92,6 +92,7 @@ fn sample_operation(dry_run: &DryRun<'_>, asked: Sample<'_>) -> Result<Due> {
     };
     let contract = &mut intent.contract;
     contract.needs = Needs::default();
+    contract.repo = None;
     contract.budget.0.insert(Limit::Time, Amount::whole(contract.budget.time().min(TIME).as_millis() as u64));
     intent.manifest.iter_mut().for_each(|manifest| manifest.needs = Needs::default());
     let mut params = asked.params;

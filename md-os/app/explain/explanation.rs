@@ -1,7 +1,8 @@
 //! The five answers of `explain`, worked out from an operation's entries.
 
 use mdos_ledger::event::{
-    Artifact, Change, Check, Enforced, Evidence, Granted, Inputs, Links, Packed, Params, Run, Started, WorkState,
+    Artifact, Branch, Change, Check, Enforced, Evidence, Granted, Inputs, Links, Packed, Params, Run, Started,
+    WorkState,
 };
 use mdos_ledger::line::Head;
 use mdos_ledger::occasion::Occasion;
@@ -94,6 +95,8 @@ pub struct EvidencePart {
     pub artifacts: Vec<Artifact>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<Box<Branch>>,
     #[serde(skip_serializing_if = "Links::is_empty")]
     pub links: Links,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -238,6 +241,7 @@ impl Explanation {
             context: started.and_then(|started| started.context.clone()),
             artifacts: committed.map(|committed| committed.artifacts.clone()).unwrap_or_default(),
             changes: committed.map(|committed| committed.changes().to_vec()).unwrap_or_default(),
+            branch: committed.and_then(|committed| committed.branch.clone()),
             links: committed.map(|committed| committed.links.clone()).unwrap_or_default(),
             result: committed.and_then(|committed| committed.result.clone()),
             allowed_by: started.map(|started| started.allowed_by.clone()).unwrap_or_default(),

@@ -38,7 +38,7 @@ macro_rules! recipe {
     };
 }
 
-pub const RECIPES: [Recipe; 9] = [
+pub const RECIPES: [Recipe; 10] = [
     Recipe { values: &[("feed", "https://example.org/feed.xml")], ..recipe!("news", "-feed") },
     recipe!("clip"),
     recipe!("rollover"),
@@ -58,6 +58,10 @@ pub const RECIPES: [Recipe; 9] = [
         ..recipe!("pg-dump")
     },
     Recipe { values: &[("url", "https://example.org/health")], ..recipe!("health-check") },
+    Recipe {
+        values: &[("repo", "~/src/app"), ("test", "make test"), ("agent", "claude"), ("model", "default")],
+        ..recipe!("nightly-agent")
+    },
 ];
 
 impl Recipe {
@@ -170,9 +174,13 @@ fn rows_of(intent: &Intent, layout: &Layout) -> Vec<String> {
         rows.extend(scopes.iter().map(|scope| row(capability, scope, &intent.source)));
     }
     let needs = &contract.needs;
-    for (capability, paths) in
-        [(Capability::Read, &needs.read), (Capability::Write, &needs.write), (Capability::Socket, &needs.sockets)]
-    {
+    let repo = Vec::from_iter(contract.repo.iter().map(|repo| repo.path.clone()));
+    for (capability, paths) in [
+        (Capability::Read, &needs.read),
+        (Capability::Write, &needs.write),
+        (Capability::Socket, &needs.sockets),
+        (Capability::Repo, &repo),
+    ] {
         let request = |path: &String| PolicyRequest::new(capability, layout.from_home(&layout.place(path)), false);
         rows.extend(paths.iter().map(|path| request(path).allowing_row(&intent.source, None)));
     }

@@ -37,7 +37,7 @@ impl Attempt<'_> {
         let intent = &self.due.intent;
         let accepted = self.due.occasion.accepted();
         let basis = if accepted.is_some() { Basis::Stated } else { intent.basis().max(started.inputs.basis) };
-        let Verified { files, evidence, changes, moved_to, links, result, .. } = verified;
+        let Verified { files, evidence, changes, branch, moved_to, links, result, .. } = verified;
         let counts = |made: &OutputFile| accepted.is_none_or(|file| file.path == made.path);
         let moves = moved_to.and_then(|target| self.named_move(target)).or(started.moves.clone());
         // The job may have moved or deleted its item itself.
@@ -50,6 +50,7 @@ impl Attempt<'_> {
             artifacts: files.into_iter().filter(counts).map(|file| self.artifact(file, basis)).collect(),
             moves: moves.map(|moves| Move { is_duplicate: is_duplicate(&moves), ..moves }),
             edits: (!changes.is_empty()).then(|| Box::new(self.change_set(changes, basis))),
+            branch: branch.map(Box::new),
             links,
             result,
             run,
@@ -165,6 +166,9 @@ impl Attempt<'_> {
                 Ok(file) => objects.put(file, digest)?,
                 Err(error) => return Ok(unreadable(path, error)),
             }
+        }
+        if let Some((checkout, branch)) = self.runner.checkout.as_ref().zip(commit.branch.as_ref()) {
+            branch.objects().try_for_each(|(name, digest)| objects.put(disk::open(&checkout.file(name))?, digest))?;
         }
         request.map(|request| objects.put_bytes(&request.bytes())).transpose()?;
         Ok(event)

@@ -166,7 +166,7 @@ fn is_same(last: &Operation, event: &Event, contract: Digest) -> bool {
             }
             (Event::Committed(now), _) => {
                 last.committed().map(made) == Some(made(now))
-                    && now.edits.is_none()
+                    && !now.may_conflict()
                     && now.artifacts.iter().all(Artifact::changes_nothing)
             }
             // A retry or a wait takes effect only if an entry records it.

@@ -192,7 +192,7 @@ impl<'a> Attempt<'a> {
 /// If `end` is a commit, publishes its artifacts and ticks its checkbox. `end` must already be durable.
 fn deliver(cycle: &Cycle<'_>, due: &Due, end: &Event) -> io::Result<()> {
     let Event::Committed(committed) = end else { return Ok(()) };
-    if committed.changes_workspace() {
+    if committed.needs_publishing() {
         cycle.publish(&due.operation, committed)?;
     }
     due.occasion.key().map_or(Ok(()), |key| cycle.tick(&due.intent, key))

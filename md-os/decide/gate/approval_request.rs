@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use mdos_ledger::event::{Artifact, Change, Committed, FileDigest, Granted, Links, Move, Packed, Params, Terms};
+use mdos_ledger::event::{
+    Artifact, Branch, Change, Committed, FileDigest, Granted, Links, Move, Packed, Params, Terms,
+};
 use mdos_ledger::occasion::{Delivery, Facts, ItemKey};
 use mdos_ledger::state::Pin;
 use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
@@ -55,6 +57,8 @@ pub struct ResultToApprove {
     pub artifacts: Vec<Artifact>,
     pub changes: Vec<Change>,
     pub moves: Option<Move>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<Box<Branch>>,
     pub links: Links,
     /// The text for below the calling line.
     pub text: Option<String>,
@@ -62,8 +66,8 @@ pub struct ResultToApprove {
 
 impl ResultToApprove {
     pub(super) fn of(operation: &OperationId, result: &Committed) -> Self {
-        let Committed { artifacts, moves, links, result: text, .. } = result.clone();
-        Self { operation: operation.clone(), artifacts, changes: result.changes().to_vec(), moves, links, text }
+        let Committed { artifacts, moves, branch, links, result: text, .. } = result.clone();
+        Self { operation: operation.clone(), artifacts, changes: result.changes().to_vec(), moves, branch, links, text }
     }
 }
 

@@ -102,7 +102,14 @@ impl GateInput<'_> {
         let secrets = self.layout.secret_files.iter().filter(|(name, _)| !granted.contains(name));
         let secrets = secrets.map(|(name, file)| (file, Private::Secret(name.clone())));
         let keys = self.policy.own_keys.iter().map(|key| (key, Private::ApproverKey));
-        let readable = || self.resolved.read.iter().map(|place| &place.path).chain(self.resolved.inputs.values());
+        let readable = || {
+            self.resolved
+                .read
+                .iter()
+                .chain(&self.resolved.repo)
+                .map(|place| &place.path)
+                .chain(self.resolved.inputs.values())
+        };
         for (file, private) in secrets.chain(keys) {
             if let Some(path) = readable().find(|path| overlap(path, file)) {
                 return Some(Forbidden::ReadsPrivate { path: path.clone(), private });

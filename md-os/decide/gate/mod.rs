@@ -256,6 +256,7 @@ impl<'a> GateInput<'a> {
             network,
             models,
             sockets: paths(&self.resolved.sockets),
+            repo: self.resolved.repo.as_ref().map(|place| place.path.display().to_string()),
             processes,
             secrets,
             memory,
@@ -287,7 +288,8 @@ impl<'a> GateInput<'a> {
     /// What the kernel will enforce, if that covers all of the operation's grants.
     fn enforceable(&self) -> Result<Enforced, NotCleared> {
         let needs = self.needs();
-        let mut places = self.resolved.read.iter().chain(&self.resolved.write).chain(&self.resolved.sockets);
+        let Resolved { read, write, sockets, repo, .. } = self.resolved;
+        let mut places = read.iter().chain(write).chain(sockets).chain(repo);
         if let Some(place) = places.find(|place| place.kind == PathKind::Missing) {
             return Err(Hold::PathMissing(place.path.clone()).into());
         } else if needs.unconfined {

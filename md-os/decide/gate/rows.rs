@@ -111,9 +111,9 @@ impl<'a> GateInput<'a> {
             }
         }
 
-        // Write access implies read access, so a row that restricts reading a path also applies to writers. Likewise, a
-        // row that restricts changing a file also restricts moving it away.
-        let reads = self.resolved.write.iter().map(|place| place.request(Capability::Read));
+        // Write access and a clone imply read access, so a row that restricts reading a path also applies to those.
+        // Likewise, a row that restricts changing a file also restricts moving it away.
+        let reads = resolved.write.iter().chain(&resolved.repo).map(|place| place.request(Capability::Read));
         let moved = destination(due)
             .and(due.occasion.item())
             .map(|item| PolicyRequest::new(Capability::Output, &item.path, false));
@@ -143,7 +143,9 @@ impl<'a> GateInput<'a> {
             Ok(inside) => PolicyRequest::new(Capability::Input, inside.display(), false),
             Err(_) => PolicyRequest::new(Capability::Read, real.display(), false),
         }));
-        let mut readable = resolved.inputs.values().chain(resolved.read.iter().map(|place| &place.path));
+        // A repository may hold the workspace, or lie in it.
+        let read_places = || resolved.read.iter().chain(&resolved.repo);
+        let mut readable = resolved.inputs.values().chain(read_places().map(|place| &place.path));
         if !self.state.memory.is_empty() && readable.any(|place| self.layout.shows_memory(place)) {
             requests.insert(PolicyRequest::new(Capability::Memory, Access::Read, false));
         }
@@ -162,8 +164,11 @@ impl<'a> GateInput<'a> {
         requests.extend(destination(due).map(|path| PolicyRequest::new(Capability::Output, path, false)));
         requests.extend(resolved.write.iter().map(|place| place.request(Capability::Write)));
         requests.extend(resolved.sockets.iter().map(|place| place.request(Capability::Socket)));
-        for place in &resolved.read {
-            requests.insert(place.request(Capability::Read));
+        requests.extend(resolved.read.iter().map(|place| place.request(Capability::Read)));
+        requests.extend(
+            resolved.repo.iter().map(|place| PolicyRequest::new(Capability::Repo, place.path.display(), false)),
+        );
+        for place in read_places() {
             if let Ok(inside) = place.path.strip_prefix(workspace) {
                 requests.insert(PolicyRequest::new(
                     Capability::Input,

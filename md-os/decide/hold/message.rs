@@ -98,6 +98,7 @@ impl Hold {
             Self::SecretUnavailable(reason)
             | Self::CheckInterrupted(reason)
             | Self::CheckFailed(reason)
+            | Self::RepoUnusable(reason)
             | Self::Remote { reason, .. } => reason.to_string(),
         }
     }

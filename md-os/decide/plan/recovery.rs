@@ -120,6 +120,7 @@ pub(super) fn attested(operation: &Operation, evidence: Evidence, run: Run) -> E
         artifacts: Vec::new(),
         moves: operation.started.as_ref().and_then(|started| started.moves.clone()),
         edits: None,
+        branch: None,
         links: Links::default(),
         result: None,
         run,

@@ -20,6 +20,8 @@ pub enum NothingToUndo {
     UndoneAlready(OperationId),
     #[error("operation {0} has changed no file of the workspace, and outside effects stay")]
     ChangedNoFile(OperationId),
+    #[error("operation {0} has only added the branch {1}, and mdos removes no branch; delete it with Git")]
+    AddedBranch(OperationId, mdos_ledger::BranchName),
 }
 
 /// What an undo is to do.
@@ -77,6 +79,10 @@ impl PastOperation {
             files.retain(|file| left.contains(&file.path));
             changes.clear();
         }
-        if files.is_empty() && changes.is_empty() { Err(nothing()) } else { Ok(Reversals { files, changes }) }
+        match &committed.branch {
+            _ if !files.is_empty() || !changes.is_empty() => Ok(Reversals { files, changes }),
+            Some(branch) => Err(NothingToUndo::AddedBranch(id.clone(), branch.name.clone())),
+            None => Err(nothing()),
+        }
     }
 }

@@ -46,6 +46,12 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, k
         }),
     );
     indented(evidence.changes.iter().take(MAX_LINES).map(ToString::to_string));
+    indented(
+        evidence
+            .branch
+            .iter()
+            .map(|branch| format!("the branch {} at {}, from {}", branch.name, branch.commit, branch.base)),
+    );
     let broken = evidence.links.broken.iter().take(MAX_LINES);
     indented(broken.map(|link| format!("broke the link to {} in {}", link.target, link.note)));
     indented(evidence.result.iter().flat_map(|result| result.lines()).map(|line| format!("result: {line}")));

@@ -42,6 +42,7 @@ impl Contract {
             inputs: Inputs::default(),
             edits: Inputs::default(),
             outputs: Vec::new(),
+            repo: None,
             needs: Needs::default(),
             effect: None,
             idempotent: false,

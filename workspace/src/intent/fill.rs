@@ -198,6 +198,7 @@ impl Contract {
                 .map(|path| ("needs", path.clone())),
         );
         texts.extend(self.timing.move_to.iter().map(|path| ("move_to", path.to_string())));
+        texts.extend(self.repo.iter().map(|repo| ("repo", repo.branch.clone())));
         texts.extend(self.with.iter().map(|with| ("with", serde_json::json!(with).to_string())));
         texts.extend(self.context.iter().flat_map(|settings| &settings.query).map(|query| ("context", query.clone())));
         texts.retain(|(_, text)| text.contains("${") || wiki_target(text).is_some());
@@ -209,7 +210,7 @@ impl Intent {
     /// The intent with one operation's values filled in. Its digests remain those of the unfilled intent.
     pub fn filled(&self, values: &Values) -> Result<Self, FillError> {
         let mut intent = Self { filled: self.survey_paths(values), ..self.clone() };
-        let Contract { inputs, edits, outputs, needs, timing, with, context, .. } = &mut intent.contract;
+        let Contract { inputs, edits, outputs, repo, needs, timing, with, context, .. } = &mut intent.contract;
         values.globs(inputs)?;
         values.globs(edits)?;
         outputs
@@ -219,6 +220,9 @@ impl Intent {
             .try_for_each(|path| values.path(path))?;
         for path in needs.read.iter_mut().chain(&mut needs.write).chain(&mut needs.sockets) {
             *path = expand(path, |name| values.in_path(name))?;
+        }
+        if let Some(repo) = repo {
+            repo.branch = expand(&repo.branch, |name| values.in_path(name))?;
         }
         for query in context.iter_mut().flat_map(|settings| &mut settings.query) {
             *query = expand(query, |name| values.get(name))?;
@@ -257,7 +261,9 @@ impl Intent {
             }
             _ => date_glob(name, self).or_else(|| values.in_path(name).ok().map(|value| escape(&value))),
         };
-        for (key, template) in self.contract.templates().iter().filter(|(key, _)| !matches!(*key, "with" | "context")) {
+        for (key, template) in
+            self.contract.templates().iter().filter(|(key, _)| !matches!(*key, "with" | "context" | "repo"))
+        {
             let literal = if matches!(*key, "inputs" | "edits") { str::to_owned } else { escape };
             filled.globs.extend(widen(template, literal, glob_of));
             let mut dates = Vec::new();

@@ -8,6 +8,7 @@ mod needs;
 mod params;
 mod phrases;
 mod read;
+mod repo;
 mod timing;
 mod values;
 
@@ -27,6 +28,7 @@ pub use params::{BindError, Parameters};
 pub use phrases::Phrases;
 pub use read::{Context, read_text};
 pub(crate) use read::{is_variable_name, read};
+pub use repo::Repo;
 pub use timing::{Signature, Stop, Timing, Webhook};
 pub use values::{ANY_VALUE, Values, VaultPaths};
 #[cfg(test)]
@@ -104,6 +106,8 @@ pub struct Contract {
     pub edits: Inputs,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Output>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repo: Option<Repo>,
     #[serde(skip_serializing_if = "Needs::is_empty")]
     pub needs: Needs,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -191,7 +195,9 @@ impl Intent {
             true => Needs { network: Vec::new(), ..self.contract.needs.clone() }.effect(),
             false => self.contract.needs.effect(),
         };
-        self.contract.effect.unwrap_or(own).max(of_connector.unwrap_or(Effect::None))
+        // A branch is published like an output, so only reading the repository counts here.
+        let of_repo = self.contract.repo.as_ref().map(|_| Effect::Read);
+        self.contract.effect.unwrap_or(own).max(of_connector.max(of_repo).unwrap_or(Effect::None))
     }
 
     /// The basis of the intent's outputs, unless an input has a less certain one.

@@ -9,7 +9,7 @@ use mdos_ledger::{Digest, IntentId, WorkPath};
 
 use super::files::globs_alone;
 use super::{
-    BindError, Broken, Contract, Filled, Inputs, Intent, Needs, Output, Parameters, Phrases, Timing, VaultPaths,
+    BindError, Broken, Contract, Filled, Inputs, Intent, Needs, Output, Parameters, Phrases, Repo, Timing, VaultPaths,
     blocks, fill,
 };
 use crate::budget::{Budget, OF_BUDGET};
@@ -32,12 +32,12 @@ pub(crate) const KEYS: Keys = Keys {
         "mdos", "id", "when", "connector", "with", "params", "inputs", "outputs", "needs", "effect", "idempotent",
         "budget", "verify", "enabled", "env", "schedule", "timezone", "catch_up", "each", "move_to", "once_per", "stop",
         "on_failure", "on_recovery", "overdue", "record", "priority", "project", "handles", "approval", "context",
-        "runs_on", "edits", "settle", "lock", "notify", "webhook",
+        "runs_on", "edits", "settle", "lock", "notify", "webhook", "repo",
     ],
 };
 
 const NESTED_KEYS: &[&str] =
-    &["with", "params", "inputs", "edits", "outputs", "needs", "budget", "env", "stop", "context", "webhook"];
+    &["with", "params", "inputs", "edits", "outputs", "needs", "budget", "env", "stop", "context", "webhook", "repo"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Approval {
@@ -217,6 +217,7 @@ fn contract(fields: &Fields<'_>, blocks: blocks::Blocks, context: &Context<'_>, 
         inputs,
         edits: fields.take("edits", faults, |node| globs_alone(node, "edits", "notes/*.md")).unwrap_or_default(),
         outputs: fields.take("outputs", faults, |node| Output::read_all(node, context)).unwrap_or_default(),
+        repo: fields.take("repo", faults, Repo::read),
         needs: fields.take("needs", faults, Needs::read).unwrap_or_default(),
         effect: fields.take("effect", faults, |node| node.word(Effect::WORDS)),
         idempotent: fields.take("idempotent", faults, Node::boolean).unwrap_or_default(),
@@ -266,7 +267,7 @@ fn key_conflicts(
         let fix = format!("see `with` in connectors/{}.md", contract.connector);
         faults.push(at("with").fault(format!("`with` does not suit `{}`: {cause}", contract.connector), fix));
     }
-    let changes_files = !contract.outputs.is_empty() || !contract.edits.is_empty();
+    let changes_files = !contract.outputs.is_empty() || !contract.edits.is_empty() || contract.repo.is_some();
     if !changes_files && contract.blocks.verify.is_none() && !contract.trust_exit_code {
         let fix = "declare `outputs` or `edits`, add a `verify` block, or say `verify: exit-code`";
         faults.push(anchor.fault("nothing could show that this job worked", fix));
@@ -283,6 +284,12 @@ fn key_conflicts(
     }
     if contract.runs_on.is_some() && !contract.edits.is_empty() {
         faults.push(at("edits").fault("a job on a worker cannot have `edits`", "use `outputs`, or remove `runs_on`"));
+    }
+    if contract.repo.is_some() && contract.runs_on.is_some() {
+        faults.push(at("repo").fault("a job on a worker cannot have a `repo`", "remove `runs_on`"));
+    }
+    if contract.repo.is_some() && !contract.edits.is_empty() {
+        faults.push(at("repo").fault("a job cannot have both `repo` and `edits`", "write its notes as `outputs`"));
     }
     if contract.approves_result && !changes_files && contract.timing.when != When::Each {
         let fix = "use `approval: required`, which asks before the job runs";

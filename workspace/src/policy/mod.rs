@@ -52,13 +52,14 @@ words! {
         Socket = "socket",
         Processes = "processes",
         Model = "model",
+        Repo = "repo",
     }
 }
 
 impl Capability {
     /// Whether its scopes are paths on the machine, and not in the workspace.
     pub fn is_for_machine_paths(self) -> bool {
-        matches!(self, Self::Read | Self::Write | Self::Socket)
+        matches!(self, Self::Read | Self::Write | Self::Socket | Self::Repo)
     }
 }
 

@@ -162,6 +162,7 @@ impl BuiltIn for Agent {
         let is_output = |reply: &&WorkPath| contract.outputs.iter().any(|output| output.holds(reply));
         if contract.outputs.is_empty()
             && contract.edits.is_empty()
+            && contract.repo.is_none()
             && contract.blocks.verify.is_none()
             && contract.trust_exit_code
         {

@@ -83,5 +83,11 @@ fn prompt(with: &Agent, work: &Work) -> String {
         text +=
             &format!("You may change, create, move and delete files that match {}.\n", serde_json::json!(task.edits));
     }
-    format!("{text}No other file there is kept.\n\n{}{}", labelled(&parts), task.context.as_deref().unwrap_or_default())
+    text += match task.has_repo {
+        true => {
+            "It is a clone of a Git repository. Your commits and all that you leave uncommitted become one branch. Do not push."
+        }
+        false => "No other file there is kept.",
+    };
+    format!("{text}\n\n{}{}", labelled(&parts), task.context.as_deref().unwrap_or_default())
 }

@@ -1,0 +1,64 @@
+//! Adds a committed branch to its repository. Git creates a ref in one step, so after a crash it is there or not.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use mdos_ledger::event::{Branch, Withheld};
+use mdos_ledger::objects::{self, Objects};
+use mdos_ledger::{Code, OperationId, WorkPath, disk};
+
+use crate::observe::repo::{self, SourceError};
+use crate::root::git::Git;
+
+/// Returns why the branch can never be added, if so. After an error, the next cycle tries again.
+pub fn deliver(objects: &Objects, operation: &OperationId, branch: &Branch) -> io::Result<Option<Withheld>> {
+    let place = Path::new(&branch.repo);
+    let reference = branch.name.reference();
+    let git = |verb| Git::without_hooks(place, verb).setting("core.fsync", "objects,reference,pack-metadata");
+    let conflict = |code, cause: &dyn std::fmt::Display| {
+        let path = WorkPath::new(branch.name.as_str()).map_err(io::Error::other)?;
+        Ok(Some(Withheld { path, reason: format!("{cause}; `mdos show {operation}` has the job's work"), code }))
+    };
+    repo::require_top(place).map_err(io::Error::other)?;
+    let common = git("rev-parse").with(["--path-format=absolute", "--git-common-dir"]).line();
+    let common = PathBuf::from(common.map_err(failed)?);
+
+    // An earlier try may have added it, and a person may have built on it since.
+    if !git("merge-base").with(["--is-ancestor", branch.commit.as_str(), &reference]).succeeds() {
+        match repo::require_free_name(place, &branch.name) {
+            Err(taken @ SourceError::BranchExists { .. }) => return conflict(Code::BranchExists, &taken),
+            other => other.map_err(io::Error::other)?,
+        }
+        if repo::find_commit(place, branch.base.as_str()).is_none() {
+            return conflict(Code::RepoUnusable, &format!("{} no longer has the commit {}", branch.repo, branch.base));
+        } else if !objects.holds(branch.bundle) {
+            return Err(objects::damaged(branch.bundle));
+        }
+        git("bundle").with(["unbundle"]).with([objects.path(branch.bundle)]).bytes().map_err(failed)?;
+        disk::sync_outside_root(&common.join("objects/pack"))?;
+        remove_own_lock(&common.join(format!("{reference}.lock")), branch)?;
+        // The empty old value makes Git refuse if the ref exists.
+        let create = git("update-ref").with(["--no-deref", "-m", &format!("mdos: operation {operation}")]);
+        create.with([&reference, branch.commit.as_str(), ""]).bytes().map_err(failed)?;
+    }
+    // Git syncs its files, and not the folders that name them.
+    let loose = common.join(&reference);
+    let folders = loose.ancestors().skip(1).take_while(|folder| *folder != common).map(Path::to_owned);
+    for folder in folders.chain([common.join("reftable")]).filter(|folder| folder.is_dir()) {
+        disk::sync_outside_root(&folder)?;
+    }
+    Ok(None)
+}
+
+fn failed(error: anyhow::Error) -> io::Error {
+    io::Error::other(format!("{error:#}"))
+}
+
+/// A power cut may have left the lock of an earlier try. No other program would have this commit in it.
+#[expect(clippy::disallowed_methods, reason = "a lock that comes back is removed again")]
+fn remove_own_lock(lock: &Path, branch: &Branch) -> io::Result<()> {
+    match disk::read(lock, 100) {
+        Ok(held) if held.trim_ascii() == branch.commit.as_str().as_bytes() => std::fs::remove_file(lock),
+        _ => Ok(()),
+    }
+}
