@@ -52,6 +52,8 @@ pub enum Action {
         /// The call of a webhook to run again.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         delivery: Option<Box<Delivery>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        context_id: Option<String>,
     },
     /// A call of a webhook. The file holds its body, so that one write makes all of it durable.
     Deliver {
@@ -80,6 +82,12 @@ pub enum Action {
         intent: IntentId,
     },
     Cancel {
+        intent: IntentId,
+        operation: OperationId,
+    },
+    /// An agent cancels an operation that it has asked for itself.
+    CancelOwn {
+        agent: AgentName,
         intent: IntentId,
         operation: OperationId,
     },
@@ -113,6 +121,15 @@ impl From<Body> for String {
 }
 
 impl Action {
+    /// The agent that asks for a run, or for its end.
+    pub fn agent(&self) -> Option<&AgentName> {
+        match self {
+            Self::Run { agent, .. } => agent.as_ref(),
+            Self::CancelOwn { agent, .. } => Some(agent),
+            _ => None,
+        }
+    }
+
     /// Whether the action is complete once it is recorded, with no job to run.
     pub fn runs_nothing(&self) -> bool {
         use Action::*;
@@ -122,10 +139,13 @@ impl Action {
 
 impl InboxRequest {
     /// Whether the request needs an approver's authority. A run does not, since the gate decides on it. Nor does a
-    /// request that only records something.
+    /// request that only records something, or that ends an agent's own run.
     pub fn is_decision(&self) -> bool {
         use Action::*;
-        !matches!(self.action, Run { .. } | Deliver { .. } | Remember(_) | Retire(_) | Pack(_) | Propose(_))
+        !matches!(
+            self.action,
+            Run { .. } | CancelOwn { .. } | Deliver { .. } | Remember(_) | Retire(_) | Pack(_) | Propose(_)
+        )
     }
 
     /// The text of its file, which is what gets signed.

@@ -72,6 +72,9 @@ pub struct Occasion {
     pub trace: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Box<Delivery>>,
+    /// The `contextId` of an A2A task. Only a task has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_id: Option<String>,
 }
 
 impl From<Cause> for Occasion {
@@ -86,6 +89,7 @@ impl From<Cause> for Occasion {
             agent: None,
             trace: false,
             delivery: None,
+            context_id: None,
         }
     }
 }

@@ -3,17 +3,18 @@
 
 use mdos_connectors::built_in::{Question, Turn};
 use mdos_decide::gate::agent_authority;
-use mdos_ledger::OperationId;
 use mdos_ledger::event::{Access, Basis, Event, Memo, Remembered, Replied, ToolCall, WorkState};
+use mdos_ledger::{OperationId, WorkPath};
 use mdos_workspace::budget::{Budget, Limit};
 use mdos_workspace::memory::{Draft, Origin};
-use mdos_workspace::pack::{self, Pack, PackRequest};
-use mdos_workspace::policy::Reader;
+use mdos_workspace::pack::{self, Pack, PackRequest, PackSources};
+use mdos_workspace::policy::{Capability, NotAllowed, PolicyRequest, Reader};
 
 use super::Prompt;
 use super::conversation::{self, Finished, Recorded, Setup};
 use super::session::{ModelError, ModelSession};
 use super::tools::{ToolHandler, Toolbox};
+use super::written_call::tool_written_in;
 use crate::cycle::Cycle;
 use crate::root::shutdown;
 
@@ -26,6 +27,8 @@ pub struct Answer {
     pub pack: Pack,
     pub remembered: Vec<Memo>,
     pub may_remember: bool,
+    /// Set if there are notes, and policy lets the agent read none of them.
+    pub hidden_notes: Option<NotAllowed>,
     /// `used` and `uses` include the agent's delegates.
     pub(super) used: Budget,
     pub(super) uses: usize,
@@ -51,15 +54,27 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
         omits: &omits,
         is_conversation: true,
     };
-    let pack = context.pack_sources(&cycle.recorder().state).pack(&reader, &request);
-    let toolbox = Toolbox::of(&workspace, &reader, prompt.agent, today);
+    let recorder = cycle.recorder();
+    let sources = context.pack_sources(&recorder.state);
+    let pack = sources.pack(&reader, &request);
+    let sees_files = sources.notes_and_artifacts().any(|(path, _)| !omits(&path) && reader.sees(&path));
+    let hidden_notes = why_notes_are_hidden(&sources, &reader, persona);
+    drop(recorder);
+    let toolbox = Toolbox::of(&workspace, &reader, prompt.agent, today, sees_files);
 
     let time = context.clock.local().strftime("%A, %Y-%m-%d %H:%M").to_string();
     let own = authority.own().map(|own| format!("{}\n\n", own.text)).unwrap_or_default();
+    let about_notes = match (&hidden_notes, sees_files) {
+        (Some(_), _) => " Policy keeps all the user's notes from you. If a question needs them, say so.",
+        (None, true) => " To answer about the user's notes, days or tasks, look them up with your tools first.",
+        (None, false) => "",
+    };
     let excerpts = if pack.record.parts.is_empty() { String::new() } else { format!("{}\n", pack.text) };
+    let earlier = prompt.history.iter().flat_map(|history| &history.exchanges);
+    let earlier = earlier.flat_map(|(message, answer)| [Turn::User(message.clone()), Turn::answer(answer)]);
     let question = Question {
-        system: Some(format!("{own}It is {time}.").trim_start().to_owned()),
-        turns: vec![Turn::User(excerpts + prompt.text)],
+        system: Some(format!("{own}It is {time}.{about_notes}").trim_start().to_owned()),
+        turns: earlier.chain([Turn::User(excerpts + prompt.text)]).collect(),
         tools: toolbox.tools.iter().map(|(tool, _)| tool.clone()).collect(),
         ..Question::default()
     };
@@ -91,7 +106,20 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
     let written = remembered.iter().map(|memo| Event::Remembered(Remembered { memo: memo.clone(), intent: None }));
     // A delegate's memos are recorded by its parent conversation instead.
     cycle.recorder().record(written.filter(|_| prompt.parent.is_none()).map(|event| (trace.clone(), event)))?;
-    Ok(Ok(Answer { trace, reply, pack, remembered, may_remember, used, uses }))
+    Ok(Ok(Answer { trace, reply, pack, remembered, may_remember, hidden_notes, used, uses }))
+}
+
+/// `None` if the reader may see a note, or if there are none.
+fn why_notes_are_hidden(
+    sources: &PackSources<'_>,
+    reader: &Reader<'_>,
+    persona: Option<&WorkPath>,
+) -> Option<NotAllowed> {
+    if sources.any_note(|path| Some(path) != persona && reader.sees(path)).is_some() {
+        return None;
+    }
+    let note = sources.any_note(|path| Some(path) != persona)?;
+    reader.require(&PolicyRequest::new(Capability::Input, note, false)).err()
 }
 
 /// Guesses whether `text` states a fact worth remembering, and errs towards yes.
@@ -117,7 +145,10 @@ fn talk(
     let most = handler.uses_left;
     loop {
         let said = match session.send(&mut question) {
-            Ok(said) if said.uses.is_empty() => return Ok(Ok(said.text)),
+            Ok(said) if said.uses.is_empty() => {
+                let written = tool_written_in(&said.text, &question.tools);
+                return Ok(written.map_or(Ok(said.text), |tool| Err(ModelError::WrittenCall(tool))));
+            }
             Ok(said) => said,
             Err(error) => return Ok(Err(error)),
         };

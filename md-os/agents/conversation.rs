@@ -15,6 +15,7 @@ use mdos_workspace::glob::{Glob, escape};
 use mdos_workspace::intent::{Contract, Intent};
 use mdos_workspace::models;
 
+use super::History;
 use super::session::{ModelError, ModelSession};
 use crate::cycle::Cycle;
 use crate::root::{Root, random};
@@ -27,6 +28,7 @@ pub struct Prompt<'a> {
     /// An extra budget, which can only narrow what the descriptors allow.
     pub bounds: Budget,
     pub parent: Option<Parent>,
+    pub history: Option<&'a History>,
 }
 
 /// The conversation that delegates.
@@ -99,6 +101,7 @@ pub fn run(
         context: setup.context,
         tools: setup.tools,
         parent: prompt.parent.as_ref().map(|parent| parent.trace.clone()),
+        continues: prompt.history.map(|history| history.latest.clone()),
         allowed_by: session.allowed_by.clone(),
         reserved: session.allowance.reserved.clone(),
     };

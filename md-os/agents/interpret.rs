@@ -133,7 +133,7 @@ fn read(
         return refused(&format!("`{agent}` may not see where the note leads"));
     }
     let bounds = Budget([(Limit::Time, Amount::whole(TIME_MS))].into());
-    let prompt = Prompt { agent, text: &item.fields.phrase, model: None, bounds, parent: None };
+    let prompt = Prompt { agent, text: &item.fields.phrase, model: None, bounds, parent: None, history: None };
     let setup = Setup {
         context: None,
         tools: candidates.iter().map(|intent| intent.id.to_string()).collect(),

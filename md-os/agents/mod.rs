@@ -2,10 +2,13 @@
 
 mod ask;
 mod conversation;
+mod history;
 mod interpret;
+mod lookups;
 mod session;
 mod tools;
 mod visibility;
+mod written_call;
 
 use mdos_ledger::event::{Basis, Memo};
 use mdos_ledger::text::clip;
@@ -19,7 +22,9 @@ use serde_json::Value as Json;
 
 pub use ask::{Answer, ask};
 pub use conversation::Prompt;
+pub use history::History;
 pub use interpret::ModelItemInterpreter;
+pub use lookups::visible_agenda;
 pub use tools::{as_tool, params_from_json, runnable_intents};
 pub use visibility::{VisibilityFilter, VisibleOutput};
 

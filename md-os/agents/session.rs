@@ -36,6 +36,11 @@ pub enum ModelError {
     BudgetUsedUp { limit: Limit, most: Option<Amount> },
     #[error("it has used {0} tools, as many as its `calls`")]
     TooManyTools(usize),
+    #[error(
+        "nothing ran, since the model wrote its call of `{}` as text instead of making it; use a model that supports tools",
+        mdos_ledger::text::clip(.0, 100)
+    )]
+    WrittenCall(String),
     #[error("mdos was told to stop")]
     Stopped,
     #[error("{0}")]
@@ -46,7 +51,7 @@ impl ModelError {
     pub fn reason(&self) -> Reason {
         let code = match self {
             Self::CannotAct(_) => Code::AgentCannotAct,
-            Self::NoModel(_) | Self::Failed(_) => Code::ModelFailed,
+            Self::NoModel(_) | Self::Failed(_) | Self::WrittenCall(_) => Code::ModelFailed,
             Self::PersonaMissing(_) => Code::InputMissing,
             Self::NeedsApproval(_) => Code::CannotAsk,
             Self::Held(hold) => hold.kind().code,

@@ -21,6 +21,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::conversation::Parent;
+use super::lookups::{self, Found, LookupError, Lookups};
 use super::session::ModelSession;
 use super::{BadCall, Prompt, VisibilityFilter};
 use crate::cycle::Cycle;
@@ -35,6 +36,7 @@ pub enum ToolKind {
     Run(IntentId),
     Remember,
     Delegate,
+    Lookup,
 }
 
 pub struct Toolbox {
@@ -82,7 +84,8 @@ pub fn runnable_intents<'a>(workspace: &'a Workspace, reader: &'a Reader<'_>) ->
 pub fn as_tool(intent: &Intent, reader: &Reader<'_>) -> Tool {
     let id = intent.id.as_str();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-    let name = match id.len() <= 64 && id.chars().all(is_plain) && !matches!(id, "remember" | "delegate") {
+    let is_reserved = matches!(id, "remember" | "delegate") || lookups::NAMES.contains(&id);
+    let name = match id.len() <= 64 && id.chars().all(is_plain) && !is_reserved {
         true => id.to_owned(),
         false => {
             format!("{}_{}", id.chars().filter(|c| is_plain(*c)).take(40).collect::<String>(), Digest::of(id).short())
@@ -114,10 +117,13 @@ pub fn params_from_json(arguments: &Json) -> Result<Given, BadCall> {
 }
 
 impl Toolbox {
-    pub fn of(workspace: &Workspace, reader: &Reader<'_>, agent: &AgentName, today: Date) -> Self {
+    pub fn of(workspace: &Workspace, reader: &Reader<'_>, agent: &AgentName, today: Date, sees_files: bool) -> Self {
         let intents = runnable_intents(workspace, reader).take(MAX_INTENTS);
         let mut tools: Vec<_> =
             intents.map(|intent| (as_tool(intent, reader), ToolKind::Run(intent.id.clone()))).collect();
+        if sees_files {
+            tools.extend(lookups::tools().map(|tool| (tool, ToolKind::Lookup)));
+        }
         if reader.may_use_memory(Access::Write) {
             let description = "Keeps one fact for later conversations.".to_owned();
             tools.push((Tool { name: "remember".into(), description, schema: Draft::schema() }, ToolKind::Remember));
@@ -168,6 +174,7 @@ impl ToolHandler<'_> {
                 (None, _) => ToolResult::bare(WorkState::Invalid, Code::BadValues, "there is no such tool"),
                 (Some(ToolKind::Run(id)), Ok(reader)) => self.run(&id, &used.arguments, &workspace, &reader)?,
                 (Some(ToolKind::Remember), Ok(reader)) => self.remember(&used.arguments, &reader),
+                (Some(ToolKind::Lookup), Ok(reader)) => self.look_up(used, &reader),
                 (Some(ToolKind::Delegate), _) => self.delegate(&used.arguments, &workspace, session)?,
             };
         let result = json!({"state": state, "reason": told.as_ref().unwrap_or(&reason.text), "operation": operation});
@@ -221,6 +228,20 @@ impl ToolHandler<'_> {
         Ok(ToolResult { operation: Some(operation), state: ended.state(), reason, told, parts: outputs.collect() })
     }
 
+    fn look_up(&self, used: &ToolUse, reader: &Reader<'_>) -> ToolResult {
+        let context = self.cycle.context;
+        let recorder = self.cycle.recorder();
+        let lookups =
+            Lookups { sources: context.pack_sources(&recorder.state), reader, today: context.clock.local().date() };
+        match lookups.run(&used.name, &used.arguments) {
+            Ok(Found { summary, parts }) => {
+                ToolResult { parts, ..ToolResult::bare(WorkState::Done, Code::Answered, summary) }
+            }
+            Err(LookupError::NotAllowed(error)) => ToolResult::bare(WorkState::Denied, denial_code(&error), error),
+            Err(error) => ToolResult::bare(WorkState::Invalid, Code::BadValues, error),
+        }
+    }
+
     fn remember(&mut self, arguments: &Json, reader: &Reader<'_>) -> ToolResult {
         if let Err(error) = reader.require(&PolicyRequest::new(Capability::Memory, Access::Write, false)) {
             return ToolResult::bare(WorkState::Denied, denial_code(&error), error);
@@ -261,21 +282,26 @@ impl ToolHandler<'_> {
             most.into_iter().for_each(|most| bounds.narrow(limit, Amount::whole(most)));
         }
         let parent = Some(Parent { trace: self.trace.clone(), uses_left: self.uses_left });
-        Ok(match super::ask(self.cycle, &Prompt { agent: &agent, text: &task, model: None, bounds, parent })? {
-            Ok(super::Answer { trace, reply, remembered, used, uses, .. }) => {
-                session.charge(&used);
-                self.uses_left -= uses;
-                self.memos.extend(remembered);
-                let calls = reply.tool_calls.iter().map(|call| format!("; `{}` is {}", call.name, call.state));
-                let reason = reply.reason.unwrap_or("it has answered".into()) + &calls.collect::<String>();
-                ToolResult {
-                    operation: Some(trace),
-                    parts: vec![Part::new("answer", &agent, reply.text)],
-                    ..ToolResult::bare(reply.state, reply.code, reason)
+        Ok(
+            match super::ask(
+                self.cycle,
+                &Prompt { agent: &agent, text: &task, model: None, bounds, parent, history: None },
+            )? {
+                Ok(super::Answer { trace, reply, remembered, used, uses, .. }) => {
+                    session.charge(&used);
+                    self.uses_left -= uses;
+                    self.memos.extend(remembered);
+                    let calls = reply.tool_calls.iter().map(|call| format!("; `{}` is {}", call.name, call.state));
+                    let reason = reply.reason.unwrap_or("it has answered".into()) + &calls.collect::<String>();
+                    ToolResult {
+                        operation: Some(trace),
+                        parts: vec![Part::new("answer", &agent, reply.text)],
+                        ..ToolResult::bare(reply.state, reply.code, reason)
+                    }
                 }
-            }
-            Err(error) => ToolResult::bare(WorkState::Denied, error.reason().code, error),
-        })
+                Err(error) => ToolResult::bare(WorkState::Denied, error.reason().code, error),
+            },
+        )
     }
 }
 

@@ -94,6 +94,7 @@ pub(super) fn submit_call(
             agent: None,
             trace,
             delivery: delivery.clone(),
+            context_id: None,
         };
         let receipt = Submission::new(action, recorder.durable_head, Delivery::ByCaller).submit(root, state)?;
         Ok(Submitted::Queued { intent: intent.clone(), receipt })
@@ -281,6 +282,6 @@ pub(super) fn run_until_answered(
     }
 }
 
-fn has_answer(operation: &Operation) -> bool {
+pub(super) fn has_answer(operation: &Operation) -> bool {
     !operation.is_open() || matches!(operation.phase, Phase::Held(_) | Phase::Ended(..) | Phase::ResultHeld(_))
 }

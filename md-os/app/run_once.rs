@@ -50,7 +50,10 @@ pub fn run_once(
 /// Like [`run_once`], for a caller that reads the settings afresh for each cycle.
 pub fn run_cycle(context: &RunContext<'_>, options: &CycleOptions) -> Result<Option<Summary>> {
     let result = cycle::run(context, options);
-    if let Ok(Some(_)) = result {
+    // A cycle that leaves due work aside says nothing about whether the timer works.
+    if options.only.is_some() {
+        return result;
+    } else if let Ok(Some(_)) = result {
         health::note_cycle(&context.root.layout, context.clock.now());
     }
     match &result {

@@ -25,6 +25,7 @@ pub(super) fn repeat_of(past: &Operation) -> Action {
         checkbox,
         agent: None,
         trace: false,
+        context_id: None,
         delivery,
     }
 }

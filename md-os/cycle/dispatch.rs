@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::plan::{Due, is_abandoned};
 use mdos_ledger::state::Outcome;
-use mdos_ledger::{Code, IntentId, OperationId};
+use mdos_ledger::{Code, IntentId};
 
 use super::attempt::{self, HandOff, Slot};
 use super::queue::Queue;
 use super::scan::{Pass, Scan, record_calls_and_unusable};
-use super::{AttemptResult, Cycle, Progress, Recorder, heartbeat, locked};
+use super::{AttemptResult, Cycle, Progress, Recorder, Selection, heartbeat, locked};
 use crate::root::{Rescan, RescanSignal, shutdown};
 
 /// How often a busy cycle checks for a rescan signal.
@@ -30,7 +30,7 @@ struct Dispatcher<'a> {
     scan: Scan,
     queue: Queue,
     /// See [`CycleOptions::only`](super::CycleOptions::only).
-    only: Option<&'a OperationId>,
+    only: Option<&'a Selection>,
     /// Whether something has run since the last scan, which may have changed the workspace.
     is_stale: bool,
 }
@@ -45,7 +45,7 @@ enum Message {
 /// Returns the last scan.
 pub(super) fn until_idle(
     cycle: &Cycle<'_>,
-    only: Option<&OperationId>,
+    only: Option<&Selection>,
     progress: Option<&dyn Progress>,
     outcomes: &mut Vec<Outcome>,
 ) -> io::Result<Scan> {
@@ -201,14 +201,12 @@ impl Dispatcher<'_> {
     /// Queues what is ready. With `ended`, only the intents that its end can affect are planned.
     fn plan(&mut self, ended: Option<&IntentId>) -> io::Result<()> {
         let Self { cycle, only, .. } = *self;
-        let intents_of = |only: &OperationId| {
+        let intents_of = |only: &Selection| {
             let recorder = cycle.recorder();
-            recorder
-                .state
-                .open_operations()
-                .filter(|open| open.id == *only)
-                .map(|open| open.intent.clone())
-                .collect::<Vec<_>>()
+            let selected = recorder.state.open_operations().filter(|open| only.has(&open.id, &open.occasion));
+            let mut intents: Vec<_> = selected.map(|open| open.intent.clone()).collect();
+            intents.dedup();
+            intents
         };
         let requested = only.map(intents_of);
         let conversations = cycle.conversations().clone();
@@ -233,7 +231,9 @@ impl Dispatcher<'_> {
                 busy: &busy,
                 ended,
                 only: requested.as_deref().or(affected.as_deref()),
-                was_tried: &|due| self.queue.was_tried(due) || only.is_some_and(|only| *only != due.operation),
+                was_tried: &|due| {
+                    self.queue.was_tried(due) || only.is_some_and(|only| !only.has(&due.operation, &due.occasion))
+                },
             })?;
             self.queue.extend(ready);
             let recorder = cycle.recorder();

@@ -42,7 +42,7 @@ pub use dry_run::{DryRun, Snapshot};
 use idle_cache::IdleCache;
 pub use opening::NewSettings;
 pub use options::{
-    Activity, Audience, CycleOptions, ItemInterpreter, Notifier, Progress, RemoteRunner, StatusNoteKeeper,
+    Activity, Audience, CycleOptions, ItemInterpreter, Notifier, Progress, RemoteRunner, Selection, StatusNoteKeeper,
 };
 pub use recorder::{Recorder, session_start};
 use scan::Scan;
@@ -272,7 +272,7 @@ impl Cycle<'_> {
 
     /// Runs an operation that is queued, and no other.
     pub fn run_only(&self, operation: &OperationId) -> io::Result<()> {
-        dispatch::until_idle(self, Some(operation), None, &mut Vec::new()).map(drop)
+        dispatch::until_idle(self, Some(&Selection::Operation(operation.clone())), None, &mut Vec::new()).map(drop)
     }
 
     /// Scans the workspace. Pass an earlier scan's time as `now` to plan as if no time had passed.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::plan::Due;
 use mdos_ledger::event::Lease;
+use mdos_ledger::occasion::Occasion;
 use mdos_ledger::state::Outcome;
 use mdos_ledger::{AgentName, IntentId, OperationId, PoolName, Reason};
 
@@ -24,14 +25,30 @@ pub struct CycleOptions {
     pub sharing: Option<git::Sharing>,
     /// How often the cycle rescans while jobs run, even without a rescan signal.
     pub rescan: Option<Duration>,
-    /// The one operation to run. All other work is left to the next cycle.
-    pub only: Option<OperationId>,
+    /// The only work to run. All other work is left to the next cycle.
+    pub only: Option<Selection>,
     /// With `None`, outcomes are only returned at the end.
     pub progress: Option<Box<dyn Progress>>,
     pub remote: Box<dyn RemoteRunner>,
     pub interpreter: Box<dyn ItemInterpreter>,
     pub status_note: Box<dyn StatusNoteKeeper>,
     pub notifier: Box<dyn Notifier>,
+}
+
+/// Some of the open operations.
+pub enum Selection {
+    Operation(OperationId),
+    /// What this agent has asked for, even after the cycle has begun.
+    RequestsOf(AgentName),
+}
+
+impl Selection {
+    pub(super) fn has(&self, operation: &OperationId, occasion: &Occasion) -> bool {
+        match self {
+            Self::Operation(selected) => selected == operation,
+            Self::RequestsOf(agent) => occasion.agent.as_ref() == Some(agent),
+        }
+    }
 }
 
 /// Who reads what a command prints of its cycle.

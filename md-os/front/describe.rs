@@ -30,8 +30,10 @@ pub fn entry(entry: &Entry) -> String {
         | Event::SessionEnd(_)
         | Event::Gap(_)
         | Event::IntentRemoved(_)
-        | Event::Withdrawn(_)
-        | Event::Cancelling(_) => String::new(),
+        | Event::Withdrawn(_) => String::new(),
+        Event::Cancelling(cancelling) => {
+            cancelling.agent.as_ref().map(|agent| format!("by {}", agent.source())).unwrap_or_default()
+        }
         Event::Requested(requested) => {
             requested.occasion.cause.to_string()
                 + &requested.occasion.agent.as_ref().map(|agent| format!(" by {}", agent.source())).unwrap_or_default()

@@ -1,8 +1,10 @@
 //! The front ends. Each parses a request, calls `app/`, and renders what that returns.
 
+mod a2a;
 pub mod cli;
 mod describe;
 mod exit;
+mod http;
 mod json;
 mod mcp;
 mod period;

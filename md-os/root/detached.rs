@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
+use mdos_ledger::AgentName;
 use serde::{Deserialize, Serialize};
 
 /// The flags of a `run-once` that has handed its work over.
@@ -24,10 +25,19 @@ fn waiters() -> MutexGuard<'static, Vec<JoinHandle<()>>> {
 }
 
 pub fn start_cycle(root: &Path, flags: CycleFlags, stderr: Stdio) -> io::Result<()> {
+    let sharing = [flags.commit.then_some("--commit"), flags.sync.then_some("--sync")];
+    let jobs = flags.jobs.map(|jobs| format!("--jobs={jobs}"));
+    start(root, sharing.into_iter().flatten().chain(jobs.as_deref()), stderr)
+}
+
+/// Starts a cycle that runs only what `agent` has asked for.
+pub fn start_cycle_for(root: &Path, agent: &AgentName) -> io::Result<()> {
+    start(root, [format!("--agent={agent}").as_str()], Stdio::inherit())
+}
+
+fn start<'a>(root: &Path, flags: impl IntoIterator<Item = &'a str>, stderr: Stdio) -> io::Result<()> {
     let mut command = Command::new(mdos_connectors::supervisor::own_program()?);
-    command.arg0("mdos").arg("-C").arg(root).args(["run-once", "--detached"]);
-    command.args(flags.commit.then_some("--commit")).args(flags.sync.then_some("--sync"));
-    command.args(flags.jobs.map(|jobs| format!("--jobs={jobs}")));
+    command.arg0("mdos").arg("-C").arg(root).args(["run-once", "--detached"]).args(flags);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr);
     // The child gets its own process group, so that Ctrl-C on this process does not interrupt its jobs.
     let mut child = command.process_group(0).spawn()?;

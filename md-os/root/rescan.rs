@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "a signal is for a running process")]
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fs, io};
 
 use jiff::Timestamp;
@@ -27,7 +28,9 @@ impl RescanSignal {
 
     /// `now` is the sender's `--now`.
     pub fn send(&self, now: Option<Timestamp>) -> io::Result<()> {
-        let draft = self.0.with_extension(std::process::id().to_string());
+        // Threads of one server may send at once.
+        static SENT: AtomicU64 = AtomicU64::new(0);
+        let draft = self.0.with_extension(format!("{}-{}", std::process::id(), SENT.fetch_add(1, Ordering::Relaxed)));
         let sent = fs::write(&draft, now.map(|now| now.to_string()).unwrap_or_default())
             .and_then(|()| fs::rename(&draft, &self.0));
         sent.map_err(|error| disk::failed("write", &self.0, &error))

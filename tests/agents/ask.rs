@@ -69,7 +69,7 @@ fn a_conversation_has_one_trace_and_each_operation_its_own() {
         let first = mock.heard()[0].json();
         let second = mock.heard()[1].json();
         let result = second["messages"].as_array().unwrap().last().unwrap().to_string();
-        assert!(first["tools"].as_array().unwrap().len() == 1 && first.to_string().contains("Be brief."));
+        assert!(first["tools"].as_array().unwrap().len() == 5 && first.to_string().contains("Be brief."));
         assert!(result.contains("call_0") && result.contains("hello 2"), "{result}");
         assert_eq!(root.last("operation.committed")["artifacts"][0]["basis"], "inferred");
     }
@@ -196,4 +196,26 @@ fn a_conversation_that_is_killed_keeps_its_reservation() {
     root.mdos("ask Hello").exits(1).says("`daily.tokens` in agents/default.md");
     root.mdos("ask --now 2100-01-01T00:00:00Z Hello").exits(0);
     root.mdos("verify").exits(0);
+}
+
+#[test]
+fn a_tool_call_that_is_written_as_text_is_no_answer() {
+    let (root, _mock) = talking([says(r#"{"name": "x", "arguments": {}}"#)], "allow agent:* run x");
+    let ran = root.manual("x").mdos("ask Run x.").exits(1).says("nothing ran");
+    assert!(ran.stdout.is_empty() && root.starts().is_empty());
+}
+
+#[test]
+fn reasoning_is_turned_off_for_a_model_that_takes_tools_only_so() {
+    let root = Root::new();
+    let mock = Mock::serve(|heard, _| match heard.json() {
+        body if body["reasoning_effort"] != "none" => {
+            let message = "Function tools with reasoning_effort are not supported. Set reasoning_effort to 'none'.";
+            Answer::status(400, json!({"error": {"message": message}}))
+        }
+        body if body["messages"].as_array().unwrap().len() == 2 => uses(&[("x", json!({}))]),
+        _ => says("Done."),
+    });
+    root.with_model("openai", &mock.url()).grant("allow agent:* run x").manual("x").mdos("ask Run x.").exits(0);
+    assert!(root.starts() == "x" && mock.heard().len() == 3);
 }

@@ -1,11 +1,14 @@
 //! Agents, their memory and what they are shown.
 
+mod a2a;
 mod ask;
 mod context;
 mod items;
+mod lookups;
 mod memory;
 mod principals;
 mod server;
+mod server_calls;
 
 use std::io::Write;
 use std::process::Stdio;

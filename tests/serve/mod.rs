@@ -32,7 +32,11 @@ pub struct Reply {
 
 impl Served {
     pub fn start(root: &Root, flags: &str) -> Self {
-        let mut child = root.spawn(format!("serve --json --listen 0 {flags}").trim_end());
+        Self::command(root, format!("serve --json --listen 0 {flags}").trim_end())
+    }
+
+    pub fn command(root: &Root, arguments: &str) -> Self {
+        let mut child = root.spawn(arguments);
         let mut line = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let said: Value = serde_json::from_str(&line).expect(&line);
@@ -43,7 +47,7 @@ impl Served {
             url: text("url").unwrap(),
             address: text("base").unwrap().replace("http://", ""),
             token,
-            hooks: text("hooks").unwrap().replace("http://", ""),
+            hooks: text("hooks").unwrap_or_default().replace("http://", ""),
         }
     }
 

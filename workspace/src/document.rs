@@ -48,3 +48,21 @@ pub fn parse<'a>(name: &str, text: &'a str) -> Result<(Json, &'a str), ParseErro
     };
     Ok((data, text))
 }
+
+/// The media type of a file whose name has this ending, in lower case.
+pub fn media_type(ending: &str) -> &'static str {
+    match ending {
+        "json" => "application/json",
+        "ndjson" | "jsonl" => "application/x-ndjson",
+        "txt" => "text/plain; charset=utf-8",
+        "md" => "text/markdown; charset=utf-8",
+        "csv" => "text/csv",
+        "html" => "text/html",
+        "ics" => "text/calendar",
+        "xml" => "application/xml",
+        "pdf" => "application/pdf",
+        "png" => "image/png",
+        "jpg" | "jpeg" => "image/jpeg",
+        _ => "application/octet-stream",
+    }
+}

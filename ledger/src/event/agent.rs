@@ -22,6 +22,9 @@ pub struct Asked {
     /// The conversation that delegated this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<OperationId>,
+    /// The conversation that this one goes on from, with `--continue`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues: Option<OperationId>,
     pub allowed_by: Vec<String>,
     pub reserved: Amounts,
 }

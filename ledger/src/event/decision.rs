@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::Time;
-use crate::{Code, Digest, IntentId, OperationId};
+use crate::{AgentName, Code, Digest, IntentId, OperationId};
 
 /// What an approval is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
@@ -50,6 +50,9 @@ pub struct Rejected {
 pub struct Decided {
     pub intent: IntentId,
     pub request: OperationId,
+    /// Who cancelled, unless a person did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

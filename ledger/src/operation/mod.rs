@@ -2,6 +2,7 @@
 
 mod message;
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crate::cache::foreign;
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 pub(crate) use message::made;
 pub use message::{evidence, links};
 
-use crate::chain::{Ledger, Untrusted};
+use crate::chain::{Ledger, LineFilter, Untrusted};
 use crate::event::{
     Artifact, Change, Check, Committed, Ended, Event, FileAction, Held, HeldResult, Lease, Published, Run, Started,
     Terms, Undone, WorkState,
@@ -30,8 +31,9 @@ pub struct Operation {
     /// The notes to which its text has already been appended.
     pub appended: Vec<WorkPath>,
     pub phase: Phase,
-    /// A person has asked to cancel the operation.
+    /// A person, or the agent that asked for the operation, has asked to cancel it.
     pub is_cancelled: bool,
+    pub is_cancelled_by_agent: bool,
     /// A person has approved its held result.
     pub is_approved: bool,
     /// What `mdos undo` has reverted.
@@ -74,6 +76,31 @@ impl Operation {
         Ok((found, entries))
     }
 
+    /// Reads from the journal every operation whose `operation.requested` is wanted, however old.
+    pub fn load_requested(
+        ledger: &Ledger,
+        is_wanted: impl Fn(&Event) -> bool,
+    ) -> Result<BTreeMap<OperationId, Self>, Untrusted> {
+        let mut found = BTreeMap::new();
+        let requests = LineFilter { wants: &|line, _| line.event_type == b"operation.requested", ..LineFilter::ALL };
+        ledger.read_filtered(&requests, |entry, _| {
+            if let Some(intent) = entry.event.as_ref().filter(|event| is_wanted(event)).and_then(Event::intent) {
+                found.insert(entry.trace.clone(), Self::new(entry, intent));
+            }
+        })?;
+        let traces: HashSet<_> = found.keys().map(|id| id.as_str().as_bytes().to_vec()).collect();
+        let theirs = LineFilter { wants: &|line, _| traces.contains(line.trace), ..LineFilter::ALL };
+        ledger.read_filtered(&theirs, |entry, _| {
+            found.get_mut(&entry.trace).into_iter().for_each(|operation| operation.apply(entry))
+        })?;
+        Ok(found)
+    }
+
+    /// The operation as its request leaves it, before any cycle has decided on it.
+    pub fn as_requested(&self) -> Self {
+        Self { phase: Phase::Queued(Reason::new(Code::Requested, "requested")), ..self.clone() }
+    }
+
     /// The operation before its first entry.
     pub fn new(entry: &Entry, intent: &IntentId) -> Self {
         Self {
@@ -83,6 +110,7 @@ impl Operation {
             appended: Vec::new(),
             started: None,
             is_cancelled: false,
+            is_cancelled_by_agent: false,
             is_approved: false,
             undone: None,
             phase: Phase::Queued(Reason::default()),
@@ -111,7 +139,10 @@ impl Operation {
                 return self.undone = Some(Arc::new(Undone { reverted, ..undone.clone() }));
             }
             Event::Reconciling(ended) => Phase::Reconciling(ended.clone()),
-            Event::Cancelling(_) => return self.is_cancelled = true,
+            Event::Cancelling(cancelling) => {
+                self.is_cancelled_by_agent = cancelling.agent.is_some();
+                return self.is_cancelled = true;
+            }
             Event::Appended(appended) => return self.appended.push(appended.path.clone()),
             Event::Started(started) => {
                 // Keep the parameters as they were given, since the entry has only their parsed values.
@@ -211,6 +242,11 @@ impl Operation {
     /// Whether the operation waits for its first attempt, or for another.
     pub fn is_pending(&self) -> bool {
         matches!(self.phase, Phase::Queued(_) | Phase::Held(_)) || self.retry_at().is_some()
+    }
+
+    /// Whether a request to cancel it would still have an effect.
+    pub fn can_be_cancelled(&self) -> bool {
+        self.is_open() && (self.is_pending() || self.phase == Phase::Running || self.held_result().is_some())
     }
 
     /// Whether the gate holds the operation, as opposed to a precondition such as a `check` block or a worker.

@@ -1,32 +1,36 @@
 //! What an agent outside mdos may see and do. Settings, policy and descriptors are read again for each call.
 
 mod propose;
+mod requests;
+mod tasks;
+mod waiting;
 
-use std::collections::BTreeMap;
-
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
+use mdos_connectors::built_in::Tool;
 use mdos_decide::gate::agent_authority;
-use mdos_ledger::event::{Access, WorkState};
+use mdos_ledger::event::Access;
 use mdos_ledger::inbox::Action;
-use mdos_ledger::state::{State, WorkStatus};
-use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId, Reason};
+use mdos_ledger::operation::Operation;
+use mdos_ledger::state::State;
+use mdos_ledger::{AgentName, Code, IntentId, OperationId, Reason};
 use mdos_reports::Briefing;
-use mdos_workspace::agenda::Item;
 use mdos_workspace::listing::NoteFilter;
 use mdos_workspace::pack::{self, Pack};
 use mdos_workspace::policy::{Capability, PolicyRequest, Reader};
 use mdos_workspace::scan::Workspace;
-use serde::Serialize;
 use serde_json::{Value as Json, json};
+
+pub use requests::{BadRequest, RunOutcome, RunRequest};
+pub use tasks::{Task, TaskFilter, TaskStage};
+pub use waiting::{CycleStarter, OperationWatch, POLL, RequestRunner};
 
 use super::context::{PackQuery, make_pack};
 use super::inbox::{Delivery, Submission};
 use super::lookup::load_operation;
 use super::memory::Added;
-use super::run::run_until_answered;
-use super::{Pending, agenda, cycle_options, explain, status};
-use crate::agents::{self, VisibilityFilter, VisibleOutput};
-use crate::cycle::{CycleOptions, DryRun};
+use super::{Pending, explain, status};
+use crate::agents::{self, VisibilityFilter};
+use crate::cycle::DryRun;
 use crate::observe::RunContext;
 use crate::root::Root;
 
@@ -39,18 +43,6 @@ pub struct AgentAccess<'a> {
     state: &'a State,
     agent: &'a AgentName,
     reader: &'a Reader<'a>,
-}
-
-#[derive(Serialize)]
-pub struct RunOutcome {
-    intent: IntentId,
-    operation: OperationId,
-    pub state: WorkState,
-    reason: String,
-    code: Code,
-    outputs: Vec<VisibleOutput>,
-    /// The idempotency key had been used before, so nothing ran again.
-    repeated: bool,
 }
 
 /// Calls `work` with the access that `agent` has now. `reach` says which notes are read.
@@ -96,6 +88,19 @@ impl AgentAccess<'_> {
         Ok(submission.submit(self.context.root, self.state)?.pending)
     }
 
+    fn find_operation(&self, id: &OperationId) -> Result<Option<Operation>> {
+        match self.state.recent_operation(id) {
+            Some(known) => Ok(Some(known.clone())),
+            None => load_operation(self.context.root, id),
+        }
+    }
+
+    /// The intents that the agent may run, each with its description and the schema of its parameters.
+    pub fn runnable(&self) -> Vec<(IntentId, Tool)> {
+        let intents = agents::runnable_intents(self.workspace, self.reader).take(MAX_ROWS);
+        intents.map(|intent| (intent.id.clone(), agents::as_tool(intent, self.reader))).collect()
+    }
+
     pub fn boot(&self) -> String {
         let mut briefing = Briefing::of(self.state);
         let filter = self.filter();
@@ -135,35 +140,25 @@ impl AgentAccess<'_> {
             row.reason = shown.text;
             row.code = shown.code;
         }
-        let runnable = agents::runnable_intents(self.workspace, self.reader).take(MAX_ROWS).map(|intent| {
-            let tool = agents::as_tool(intent, self.reader);
-            json!({"intent": intent.id, "description": tool.description, "params": tool.schema})
-        });
+        let runnable = self.runnable().into_iter();
+        let runnable =
+            runnable.map(|(id, tool)| json!({"intent": id, "description": tool.description, "params": tool.schema}));
         let mut work = json!(rows);
         filter.scrub_all(&mut work);
         json!({"work": work, "more": more, "runnable": runnable.collect::<Vec<_>>()})
     }
 
     pub fn agenda(&self, all: bool) -> Json {
-        let mut visible = BTreeMap::new();
-        let mut admits = |item: &Item, _: Option<&IntentId>| {
-            (item.is_open || all) && *visible.entry(item.note.clone()).or_insert_with(|| self.reader.sees(&item.note))
-        };
-        let (mut items, _) = agenda::entries(self.workspace, self.context.clock.local().date(), &mut admits);
+        let today = self.context.clock.local().date();
+        let mut items = agents::visible_agenda(self.workspace, self.reader, today, |item| item.is_open || all);
         let more = items.split_off(items.len().min(MAX_ROWS)).len();
-        // Replace each error's text, because it may quote notes that the agent cannot see.
-        items
-            .iter_mut()
-            .for_each(|item| item.error = item.error.as_ref().map(|_| "it cannot be used as it is written".to_owned()));
         json!({"items": items, "more": more})
     }
 
     pub fn explain(&self, id: &str) -> Result<Json> {
         let root = self.context.root;
         let filter = self.filter();
-        let find = |id: &OperationId| {
-            self.state.recent_operation(id).cloned().map_or_else(|| load_operation(root, id), |known| Ok(Some(known)))
-        };
+        let find = |id: &OperationId| self.find_operation(id);
         let intent = match IntentId::new(id).ok().filter(|id| self.state.intents.contains_key(id)) {
             None => {
                 OperationId::new(id).ok().map(|id| find(&id)).transpose()?.flatten().map(|operation| operation.intent)
@@ -195,76 +190,5 @@ impl AgentAccess<'_> {
         let known = if may_read { self.state.memory.at(self.context.clock.now()) } else { Vec::new() };
         let waiting = self.record(Action::Remember(memo.clone()))?;
         Ok(Added::new(memo, &known, waiting))
-    }
-
-    pub fn run(&self, id: &IntentId, arguments: &Json, key: &str) -> Result<RunOutcome> {
-        ensure!(!key.trim().is_empty(), "`idempotency_key` is empty");
-        let root = self.context.root;
-        let operation = OperationId::from(Digest::of_json(&("run", self.agent, key)));
-        let earlier = match self.state.requests.contains(&operation) {
-            true => self
-                .state
-                .recent_operation(&operation)
-                .cloned()
-                .map_or_else(|| load_operation(root, &operation), |known| Ok(Some(known)))?,
-            false => None,
-        };
-        match &earlier {
-            Some(earlier)
-                if earlier.intent != *id
-                    || Ok(&earlier.occasion.params) != agents::params_from_json(arguments).as_ref() =>
-            {
-                bail!("that `idempotency_key` was used for another request; choose a new one")
-            }
-            Some(_) => {}
-            None => {
-                let params = agents::bind_params(self.workspace, self.reader, id, arguments)?;
-                let action = Action::Run {
-                    trace: false,
-                    delivery: None,
-                    intent: id.clone(),
-                    params,
-                    item: None,
-                    checkbox: None,
-                    agent: Some(self.agent.clone()),
-                };
-                let submission = Submission::new(action, self.dry_run.recorder.durable_head, Delivery::ByCaller);
-                Submission { id: Some(operation.clone()), ..submission }.submit(root, self.state)?;
-            }
-        }
-        let is_repeat = earlier.is_some();
-        // Read the ledger itself, because the dry run's state may include entries that are not written yet.
-        let settled = if is_repeat { load_operation(root, &operation)?.filter(|known| !known.is_open()) } else { None };
-        let ended = match (settled, Pending::on_other_runner(self.state)) {
-            (Some(ended), _) => ended,
-            (None, Some(pending)) => {
-                let WorkStatus { state, reason, code, .. } = pending.status();
-                return Ok(RunOutcome {
-                    intent: id.clone(),
-                    operation,
-                    state,
-                    reason,
-                    code,
-                    outputs: Vec::new(),
-                    repeated: is_repeat,
-                });
-            }
-            (None, None) => {
-                let options = CycleOptions { only: Some(operation.clone()), ..cycle_options(root) };
-                let (ended, _) = run_until_answered(root, &options, &operation)?;
-                ended
-            }
-        };
-        let filter = self.filter();
-        let shown = filter.reason(Some(&ended), Reason::new(ended.code(), ended.reason()));
-        Ok(RunOutcome {
-            state: ended.state(),
-            reason: shown.text,
-            code: shown.code,
-            outputs: filter.outputs(&ended),
-            repeated: is_repeat,
-            intent: ended.intent,
-            operation: ended.id,
-        })
     }
 }

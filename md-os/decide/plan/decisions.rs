@@ -2,9 +2,9 @@
 
 use mdos_ledger::event::{Approved, Decided, Event, Grant, Refused, Rejected};
 use mdos_ledger::inbox::InboxRequest;
-use mdos_ledger::operation::{Operation, Phase};
+use mdos_ledger::operation::Operation;
 use mdos_ledger::state::State;
-use mdos_ledger::{Code, Digest, IntentId, OperationId};
+use mdos_ledger::{AgentName, Code, Digest, IntentId, OperationId};
 
 use mdos_workspace::policy::Policy;
 
@@ -20,11 +20,13 @@ pub struct DecisionIntake<'a> {
     pub state: &'a State,
     pub policy: &'a Policy,
     pub expiry: Expiry,
+    /// The agent that cancels its own operation. `None` for a person.
+    pub agent: Option<&'a AgentName>,
 }
 
 impl DecisionIntake<'_> {
     fn decided(&self) -> Decided {
-        Decided { intent: self.intent.clone(), request: self.request.id.clone() }
+        Decided { intent: self.intent.clone(), request: self.request.id.clone(), agent: self.agent.cloned() }
     }
 
     fn too_late(&self, operation: &OperationId, what: &str) -> Vec<Step> {
@@ -51,7 +53,7 @@ impl DecisionIntake<'_> {
         } else if asking.is_none() && !grant.standing {
             return self.too_late(operation, "no longer asks for what was approved");
         }
-        let Decided { intent, request } = self.decided();
+        let Decided { intent, request, .. } = self.decided();
         vec![(operation.clone(), Event::Approved(Approved { intent, request, grant: grant.clone() }))]
     }
 
@@ -70,7 +72,7 @@ impl DecisionIntake<'_> {
         if let Some(request) = revoked_request(&held.commit, &self.policy.rules_for(source, self.expiry.day)) {
             return self.too_late(&open.id, &format!("still waits, since the policy no longer allows {request}"));
         }
-        let Decided { intent, request } = self.decided();
+        let Decided { intent, request, .. } = self.decided();
         let events = [Event::Approved(Approved { intent, request, grant: grant.clone() }), approved(open, held)];
         events.map(|event| (open.id.clone(), event)).into()
     }
@@ -78,7 +80,8 @@ impl DecisionIntake<'_> {
     /// The request to cancel comes first, so that recovery ends the operation if a crash cuts these entries short.
     fn drop_result(&self, open: &Operation, rejected: Option<Event>) -> Vec<Step> {
         let decisions = [Event::Cancelling(self.decided())].into_iter().chain(rejected);
-        decisions.map(|event| (open.id.clone(), event)).chain([Withdrawal::Rejected.step(self.intent, open)]).collect()
+        let why = if self.agent.is_some() { Withdrawal::CancelledForAgent } else { Withdrawal::Rejected };
+        decisions.map(|event| (open.id.clone(), event)).chain([why.step(self.intent, open)]).collect()
     }
 
     /// A rejection applies to the operation's current request, even if that has changed since the person saw it.
@@ -87,7 +90,7 @@ impl DecisionIntake<'_> {
         let Some(open) = self.state.open_operation(self.intent, operation).filter(waits) else {
             return self.too_late(operation, "no longer waits, and so cannot be rejected");
         };
-        let Decided { intent, request } = self.decided();
+        let Decided { intent, request, .. } = self.decided();
         let digest = open.terms().map_or(digest, |terms| terms.digest);
         let rejected =
             Event::Rejected(Rejected { intent, request, digest, reason: mdos_ledger::text::clip(reason, 500) });
@@ -104,8 +107,11 @@ impl DecisionIntake<'_> {
 
     pub fn cancel(&self, operation: &OperationId) -> Vec<Step> {
         match self.state.open_operation(self.intent, operation) {
+            Some(open) if self.agent.is_some() && self.agent != open.occasion.agent.as_ref() => {
+                self.too_late(operation, "was not asked for by the agent that would cancel it")
+            }
             Some(open) if open.held_result().is_some() => self.drop_result(open, None),
-            Some(open) if open.is_pending() || open.phase == Phase::Running => {
+            Some(open) if open.can_be_cancelled() => {
                 vec![(operation.clone(), Event::Cancelling(self.decided()))]
             }
             _ => self.too_late(operation, "has ended, and so cannot be cancelled"),

@@ -16,6 +16,9 @@ pub enum Withdrawal {
     Rejected,
     #[error("a person cancelled it")]
     Cancelled,
+    /// An agent asked for the operation, so either it or a person may have cancelled.
+    #[error("it was cancelled on request")]
+    CancelledForAgent,
     #[error("its intent is gone")]
     IntentGone,
     #[error("it is no longer due")]
@@ -29,14 +32,20 @@ pub enum Withdrawal {
 }
 
 impl Withdrawal {
-    pub fn by_person(open: &Operation) -> Self {
-        if open.terms().is_some() { Self::Rejected } else { Self::Cancelled }
+    /// For an operation that someone has asked to cancel.
+    pub fn on_request(open: &Operation) -> Self {
+        let is_rejected = open.terms().is_some() && !open.is_cancelled_by_agent;
+        if is_rejected { Self::Rejected } else { Self::cancelled(&open.occasion) }
+    }
+
+    pub fn cancelled(occasion: &Occasion) -> Self {
+        if occasion.agent.is_some() { Self::CancelledForAgent } else { Self::Cancelled }
     }
 
     pub fn reason(self) -> Reason {
         let code = match self {
             Self::Rejected => Code::Rejected,
-            Self::Cancelled => Code::Cancelled,
+            Self::Cancelled | Self::CancelledForAgent => Code::Cancelled,
             Self::IntentGone => Code::IntentGone,
             Self::NoLongerDue | Self::FileGone | Self::Replaced | Self::DoneMeanwhile => Code::NoLongerDue,
         };
@@ -53,7 +62,7 @@ impl Withdrawal {
 pub fn steps_for_unusable_intent(id: &IntentId, record: &Record, state: &State, is_busy: bool) -> Vec<Step> {
     let of_pending = |open: &Operation| match record.removed {
         true => Some(Withdrawal::IntentGone.step(id, open)),
-        false if open.is_cancelled => Some(Withdrawal::by_person(open).step(id, open)),
+        false if open.is_cancelled => Some(Withdrawal::on_request(open).step(id, open)),
         false if open.retry_at().is_some() => None,
         false => Hold::IntentInvalid.step(id, &open.id, &open.occasion, state),
     };

@@ -161,7 +161,7 @@ impl Planner<'_> {
                 || open.occasion.key().is_some_and(|key| items.unsettled.contains(&key.note));
             let withdrawal = match cause {
                 _ if !open.is_pending() || is_item_unsettled => continue,
-                _ if open.is_cancelled => Some(Withdrawal::by_person(open)),
+                _ if open.is_cancelled => Some(Withdrawal::on_request(open)),
                 _ if (is_fresh || cause == Cause::Checkbox) && occasion.is_none() => Some(Withdrawal::NoLongerDue),
                 Cause::Item if observed.lacks(&open.occasion) => Some(Withdrawal::FileGone),
                 _ => superseded(open, record),

@@ -55,7 +55,7 @@ pub fn recovery(state: &State) -> Vec<Step> {
             ),
             (Phase::Attested, _) => attested(operation, Evidence::Person, Run::default()),
             (Phase::ResultHeld(_), _) if operation.is_cancelled => {
-                return Some(Withdrawal::Rejected.step(&operation.intent, operation));
+                return Some(Withdrawal::on_request(operation).step(&operation.intent, operation));
             }
             (Phase::ResultHeld(held), _) if operation.is_approved => approved(operation, held),
             _ => return None,
@@ -68,7 +68,7 @@ pub fn recovery(state: &State) -> Vec<Step> {
 /// The event that ends an attempt which started but whose result is unknown.
 pub fn cut_short(started: &Started, mut ended: Ended, is_cancelled: bool) -> Event {
     if is_cancelled {
-        Reason { code: ended.code, text: ended.reason } = Withdrawal::Cancelled.reason();
+        Reason { code: ended.code, text: ended.reason } = Withdrawal::cancelled(&started.occasion).reason();
     }
     if started.is_safe_to_repeat() {
         ended.reason += if is_cancelled { "" } else { "; it is safe to repeat" };

@@ -77,7 +77,7 @@ fn steps(
     state: &State,
     past: Option<&PastOperation>,
 ) -> Result<Vec<Step>, RefusedRequest> {
-    let deciding = |intent| DecisionIntake { request, intent, state, policy, expiry };
+    let deciding = |intent| DecisionIntake { request, intent, state, policy, expiry, agent: None };
     let alone = |event| Ok(vec![(request.id.clone(), event)]);
     match &request.action {
         Action::Remember(memo) => alone(Event::Remembered(Remembered { memo: memo.clone(), intent: None })),
@@ -88,6 +88,9 @@ fn steps(
         Action::Approve { intent, operation, grant } => Ok(deciding(intent).approve(operation, grant)),
         Action::Reject { intent, operation, digest, reason } => Ok(deciding(intent).reject(operation, *digest, reason)),
         Action::Cancel { intent, operation } => Ok(deciding(intent).cancel(operation)),
+        Action::CancelOwn { agent, intent, operation } => {
+            Ok(DecisionIntake { agent: Some(agent), ..deciding(intent) }.cancel(operation))
+        }
         Action::Withdraw { intent } if state.intents.contains_key(intent) => Ok(deciding(intent).withdraw()),
         Action::Withdraw { intent } => Err(RefusedRequest::NoIntent(intent.clone())),
         Action::Run { intent, .. } | Action::Deliver { intent, .. }
@@ -95,7 +98,7 @@ fn steps(
         {
             Err(RefusedRequest::NothingToRun(intent.clone()))
         }
-        Action::Run { intent, params, item, checkbox, agent, trace, delivery } => Ok(vec![requested(
+        Action::Run { intent, params, item, checkbox, agent, trace, delivery, context_id } => Ok(vec![requested(
             &request.id,
             intent,
             Occasion {
@@ -105,6 +108,7 @@ fn steps(
                 agent: agent.clone(),
                 trace: *trace,
                 delivery: delivery.clone(),
+                context_id: context_id.clone(),
                 ..Cause::Request.into()
             },
         )]),

@@ -3,10 +3,12 @@
 use std::io::Read;
 
 use anyhow::Result;
+use mdos_ledger::AgentName;
 use mdos_ledger::event::{Amount, WorkState};
 use mdos_ledger::text::clip;
 use mdos_workspace::budget::{Budget, Limit};
 use mdos_workspace::pack::Pack;
+use mdos_workspace::policy::NotAllowed;
 use serde_json::{Value as Json, json};
 
 use super::args;
@@ -40,20 +42,31 @@ pub fn ask(root: &Root, asked: &args::agents::Ask, json: bool) -> Result<Exit> {
         (Limit::Time, asked.time.map(|time| time.as_millis() as u64)),
     ];
     let bounds = Budget(bounds.into_iter().filter_map(|(limit, most)| Some((limit, Amount::whole(most?)))).collect());
-    let prompt = Prompt { agent: &asked.agent, text: &text, model: asked.model.as_deref(), bounds, parent: None };
+    let history = asked.continues.then(|| app::ask::history(root, &asked.agent)).transpose()?;
+    let prompt = Prompt {
+        history: history.as_ref(),
+        agent: &asked.agent,
+        text: &text,
+        model: asked.model.as_deref(),
+        bounds,
+        parent: None,
+    };
     let answer = app::ask::ask(root, &prompt, asked.at.now)?;
     print(&answer, &text, json);
     Ok(Exit::trouble_if(answer.reply.state != WorkState::Done))
 }
 
-fn print(Answer { trace, reply, pack, remembered, may_remember, .. }: &Answer, asked: &str, json: bool) {
+fn print(Answer { trace, reply, pack, remembered, may_remember, hidden_notes, .. }: &Answer, asked: &str, json: bool) {
+    let hidden_notes = hidden_notes.as_ref().map(|why| describe_hidden_notes(&reply.agent, why));
     if json {
         let mut all = json!(reply);
         all["trace_id"] = json!(trace);
         all["context"] = pack_json(pack);
         all["remembered"] = json!(remembered);
+        all["notes_hidden"] = json!(hidden_notes);
         return term::json(&all);
     }
+    hidden_notes.inspect(|text| term::warn(text));
     reply.tool_calls.iter().for_each(|call| term::eprint(term::row(call.state, &call.name, 0, &call.reason)));
     match &reply.reason {
         Some(reason) => term::error(&format!("there is no answer: {reason}"), None),
@@ -64,6 +77,18 @@ fn print(Answer { trace, reply, pack, remembered, may_remember, .. }: &Answer, a
     });
     if !may_remember && asked.to_lowercase().contains("remember") {
         term::warn(&format!("nothing is remembered, since no row allows `{}` memory `write`", reply.agent.source()));
+    }
+}
+
+fn describe_hidden_notes(agent: &AgentName, why: &NotAllowed) -> String {
+    let agent = agent.source();
+    match why {
+        NotAllowed::NoRow { has_parents, .. } => format!(
+            "`{agent}` can read none of your notes, since it has no `input` row for them{}; add this to a table under \
+             policies/, or name only some folders:\n| allow | `{agent}` | input | `**/*.md` |",
+            if *has_parents { ", or one of its parents has none" } else { "" }
+        ),
+        _ => format!("`{agent}` can read none of your notes; for example, {why}"),
     }
 }
 

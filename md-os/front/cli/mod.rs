@@ -59,6 +59,7 @@ fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Memory { action, now } => memory::memory(&open()?, action, now, json),
         Command::Context(arguments) => ask::context(&open()?, &arguments, json),
         Command::Mcp { agent } => mcp::serve(&root::find(root.clone())?, &agent),
+        Command::A2a(arguments) => serve::a2a(&open()?, arguments, json),
         Command::Connectors { action: Some(Connectors::Test(asked)) } => connectors::test(&open()?, &asked, json),
         Command::Connectors { .. } => connectors::list(&open()?, json),
         Command::Accept { path, signing } => run::accept(&open()?, &path, &signing.into(), json),

@@ -9,7 +9,7 @@ use super::args;
 use super::status::print_rows;
 use crate::app::run_once::{self, Preview};
 use crate::app::{self, cycle_options};
-use crate::cycle::{Audience, CycleOptions};
+use crate::cycle::{Audience, CycleOptions, Selection};
 use crate::front::exit::Exit;
 use crate::front::json::OutcomeJson;
 use crate::front::{term, watch};
@@ -28,6 +28,7 @@ pub fn run_once(root: &Root, arguments: &args::RunOnce, json: bool) -> Result<Ex
         takes_over: arguments.take_over,
         sharing: arguments.sync.then_some(Sharing::Sync).or(arguments.commit.then_some(Sharing::Commit)),
         rescan: arguments.rescan,
+        only: arguments.agent.clone().map(Selection::RequestsOf),
         progress: term::progress(json),
         ..cycle_options(root)
     };

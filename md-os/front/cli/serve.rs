@@ -1,11 +1,15 @@
-//! `mdos serve`
+//! `mdos serve` and `a2a`
 
 use anyhow::Result;
 
 use super::args;
 use crate::front::exit::Exit;
-use crate::front::web;
+use crate::front::{a2a, web};
 use crate::root::Root;
+
+pub fn a2a(root: &Root, args::A2a { agent, listen, host, keep_token }: args::A2a, json: bool) -> Result<Exit> {
+    a2a::serve(root, a2a::Options { agent, listen, hosts: host, keep_token, json })
+}
 
 pub fn serve(
     root: &Root,

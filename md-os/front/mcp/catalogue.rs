@@ -5,12 +5,28 @@ use mdos_ledger::IntentId;
 use mdos_ledger::event::SourceKind;
 use mdos_workspace::memory::Draft;
 use mdos_workspace::pack;
+use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+pub enum Call {
+    Run(RunCall),
+    Brief(BriefCall),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunCall {
+    pub intent: IntentId,
+    #[serde(default)]
+    pub params: Json,
+    pub idempotency_key: String,
+}
+
+/// A call that waits for no job.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
-pub enum Call {
+pub enum BriefCall {
     Boot {},
     Status {},
     Agenda {
@@ -27,12 +43,6 @@ pub enum Call {
         from: Vec<SourceKind>,
     },
     Remember(Json),
-    Run {
-        intent: IntentId,
-        #[serde(default)]
-        params: Json,
-        idempotency_key: String,
-    },
     Propose {
         id: IntentId,
         text: String,
@@ -42,14 +52,17 @@ pub enum Call {
 
 impl Call {
     /// `None` if there is no such tool.
-    pub fn read(name: &str, arguments: &Json) -> Option<Result<Self>> {
-        all().iter().find(|tool| tool["name"] == name)?;
-        let arguments = if arguments.is_null() { &json!({}) } else { arguments };
-        Some(serde_json::from_value(json!({name: arguments})).context("the arguments do not fit"))
+    pub fn read(name: &str, arguments: JsonObject) -> Option<Result<Self>> {
+        all().iter().find(|tool| tool.name == name)?;
+        let call = match name {
+            "run" => serde_json::from_value(arguments.into()).map(Self::Run),
+            _ => serde_json::from_value(json!({name: arguments})).map(Self::Brief),
+        };
+        Some(call.context("the arguments do not fit"))
     }
 }
 
-pub fn all() -> Vec<Json> {
+pub fn all() -> Vec<Tool> {
     let object =
         |properties: Json, required: &[&str]| json!({"type": "object", "properties": properties, "required": required});
     let text = |description: &str| json!({"type": "string", "description": description});
@@ -94,10 +107,10 @@ pub fn all() -> Vec<Json> {
             object(json!({"id": text("Its name"), "text": note, "folder": text("Default: intents")}), &["id", "text"]),
         ),
     ];
-    let tool = |(name, description, schema): (&str, &str, Json)| {
-        let hints =
-            json!({"readOnlyHint": !matches!(name, "remember" | "run" | "propose"), "destructiveHint": name == "run"});
-        json!({"name": name, "description": description, "inputSchema": schema, "annotations": hints})
+    let tool = |(name, description, schema): (&'static str, &'static str, Json)| {
+        let is_read_only = !matches!(name, "remember" | "run" | "propose");
+        let hints = ToolAnnotations::new().read_only(is_read_only).destructive(name == "run");
+        Tool::new(name, description, rmcp::model::object(schema)).annotate(hints)
     };
     tools.into_iter().map(tool).collect()
 }

@@ -16,10 +16,10 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Server;
-use super::response::{self, Refusal, reply};
 use crate::app::approvals::{self, ApprovalTerms};
 use crate::app::{self, SigningKey};
 use crate::front::exit;
+use crate::front::http::response::{self, Refusal, reply};
 use crate::root::{Root, Usage, usage};
 
 /// What an action is given beside its body.

@@ -7,18 +7,17 @@ use anyhow::Result;
 use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
 use serde::Serialize;
 use serde_json::json;
 
 use super::Server;
 use super::query::Query;
-use super::response::{self, Refusal, streamed};
 use crate::app::agenda::Criteria;
 use crate::app::logs::{self, Choice, Followed, Until};
 use crate::app::{self, history, made};
+use crate::front::http::response::{self, Refusal, streamed};
 use crate::front::json::agenda_json;
 use crate::root::{Root, usage};
 
@@ -101,17 +100,12 @@ async fn files(State(server): State<Server>, Path(id): Path<String>) -> Answer {
     Ok(response::json(StatusCode::OK, &server.look(list).await.map_err(not_found)?))
 }
 
-/// A job wrote these bytes, so no browser may show them as a page of this site.
 async fn file(State(server): State<Server>, Path(id): Path<String>, query: Query) -> Answer {
     let path = query.get("path").ok_or_else(|| bad_request(usage("no file is named", "add `?path=PATH`")))?.to_owned();
     let open = move |root: &Root| {
         let operation = made::find_operation(root, &id, Some(&path))?;
         let content = made::open(root, &operation, &made::find_file(root, &operation, &path)?)?;
-        Ok((content.metadata()?.len(), content))
+        Ok(response::download(content)?)
     };
-    let opened = server.look(open).await;
-    let (length, mut content) =
-        opened.map_err(|error| Refusal::of(&error, StatusCode::NOT_FOUND, StatusCode::NOT_FOUND))?;
-    let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
-    Ok((headers, [(CONTENT_LENGTH, length)], streamed(move |to| io::copy(&mut content, to).map(drop))).into_response())
+    server.look(open).await.map_err(|error| Refusal::of(&error, StatusCode::NOT_FOUND, StatusCode::NOT_FOUND))
 }

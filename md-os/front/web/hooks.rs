@@ -12,10 +12,11 @@ use axum::response::Response;
 use mdos_ledger::IntentId;
 use mdos_workspace::intent::Signature;
 
-use super::guard::{bearer, header};
-use super::response::{Refusal, reply};
-use super::{Server, blocking};
+use super::Server;
 use crate::app::webhooks::{self, Call, Hooks};
+use crate::front::http::blocking;
+use crate::front::http::guard::{bearer, header};
+use crate::front::http::response::{Refusal, reply};
 use crate::front::term;
 use crate::root::Root;
 

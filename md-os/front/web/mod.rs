@@ -2,16 +2,13 @@
 
 mod actions;
 mod api;
-mod guard;
 mod hooks;
-mod listener;
 mod metrics;
 mod query;
-mod response;
 mod routes;
 mod views;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -20,9 +17,9 @@ use anyhow::Result;
 use mdos_ledger::text::plain;
 use serde_json::json;
 
-use guard::Guard;
-
 use super::exit::Exit;
+use super::http::guard::Guard;
+use super::http::{base_url, bind, blocking, listener, warn_if_reachable};
 use super::term;
 use crate::app::SigningKey;
 use crate::root::{Root, usage};
@@ -89,28 +86,12 @@ pub fn serve(root: &Root, options: Options) -> Result<Exit> {
     })
 }
 
-fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    let refused = |error| {
-        usage(format!("cannot listen on {address}: {error}"), format!("name another with `{flag}`; port 0 is any"))
-    };
-    let listener = TcpListener::bind(address).map_err(refused)?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
-}
-
-fn base_url(address: SocketAddr) -> String {
-    let ip = if address.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { address.ip() };
-    format!("http://{}", SocketAddr::new(ip, address.port()))
-}
-
 /// Prints the address. For a persistent token only its file is printed, because a service manager would log the output.
 fn announce(address: SocketAddr, hooks: Option<SocketAddr>, token: Result<&str, PathBuf>, json: bool) {
     let base = base_url(address);
     let hooks_base = base_url(hooks.unwrap_or(address));
     let url = token.as_ref().map_or(format!("{base}/"), |token| format!("{base}/#token={token}"));
-    if !address.ip().is_loopback() {
-        term::warn("other machines can connect, and the token travels unencrypted; use an SSH tunnel or a TLS proxy");
-    }
+    warn_if_reachable(address);
     match &token {
         _ if json => term::print(
             json!({"url": url, "base": base, "hooks": hooks_base, "token": token.as_ref().ok(), "token_file": token.as_ref().err()}),
@@ -121,11 +102,6 @@ fn announce(address: SocketAddr, hooks: Option<SocketAddr>, token: Result<&str, 
     if hooks.is_some() && !json {
         term::print(format!("Webhooks are at {hooks_base}/hooks/ID"));
     }
-}
-
-/// Runs `work` on a thread that may block.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(anyhow::anyhow!("the request met a bug in mdos")))
 }
 
 impl Deref for Server {

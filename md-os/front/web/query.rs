@@ -1,27 +1,19 @@
-//! The path and the query of a request. Bytes that are not UTF-8 read as U+FFFD, and so name nothing.
+//! The query of a request. Bytes that are not UTF-8 read as U+FFFD, and so name nothing.
 
 use std::convert::Infallible;
 
 use anyhow::Result;
 use axum::extract::FromRequestParts;
-use axum::http::Uri;
 use axum::http::request::Parts;
 use jiff::tz::TimeZone;
 use mdos_ledger::event::WorkState;
 use mdos_ledger::runs::Filter;
 use mdos_workspace::built_in::percent_encoded;
-use percent_encoding::percent_decode_str;
 
 use crate::front::period::period;
 use crate::root::usage;
 
 pub struct Query(Vec<(String, String)>);
-
-/// The segments of a path, percent-decoded. A `/` at its end means nothing.
-pub fn segments(uri: &Uri) -> Vec<String> {
-    let path = uri.path().strip_prefix('/').unwrap_or_default();
-    path.split_terminator('/').map(|segment| percent_decode_str(segment).decode_utf8_lossy().into_owned()).collect()
-}
 
 impl<S: Sync> FromRequestParts<S> for Query {
     type Rejection = Infallible;
@@ -75,6 +67,7 @@ impl Query {
 
 #[cfg(test)]
 mod tests {
+    use crate::front::http::segments;
     use futures_util::FutureExt;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;

@@ -9,12 +9,13 @@ use axum::routing::{MethodRouter, get, post};
 use mdos_ledger::Digest;
 use serde_json::json;
 
-use super::guard::header;
-use super::listener::LocalAddress;
-use super::query::{Query, segments};
-use super::response::{self, Refusal};
+use super::query::Query;
 use super::views::{self, View};
 use super::{Server, actions, api, hooks, metrics};
+use crate::front::http::guard::header;
+use crate::front::http::listener::LocalAddress;
+use crate::front::http::response::{self, Refusal};
+use crate::front::http::segments;
 
 const PAGE: &str = include_str!("assets/page.html");
 

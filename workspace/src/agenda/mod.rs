@@ -3,6 +3,7 @@
 mod boxes;
 mod call;
 mod comments;
+mod entries;
 mod fields;
 mod item;
 mod marks;
@@ -26,6 +27,7 @@ use mdos_ledger::occasion::{Checkbox, ItemKey};
 use mdos_ledger::state::Readings;
 
 pub use call::{Given, identity};
+pub use entries::{AgendaEntry, Group, entries};
 pub use fields::{Fields, Priority};
 pub use item::{Item, Signature, items, requests_in};
 pub use marks::Field;

@@ -135,10 +135,15 @@ impl Candidate {
     }
 
     fn of_file(excerpt: Excerpt, text: &str) -> Self {
-        let mut part = Part::new("source", &excerpt, text);
-        part.labels.push(("basis", excerpt.basis.to_string()));
-        Self { excerpt, part, tier: None }
+        Self { part: file_part(&excerpt, text), excerpt, tier: None }
     }
+}
+
+/// A passage of a file, with the labels that a model is shown.
+pub fn file_part(excerpt: &Excerpt, text: &str) -> Part {
+    let mut part = Part::new("source", excerpt, text);
+    part.labels.push(("basis", excerpt.basis.to_string()));
+    part
 }
 
 fn weight(tier: Option<Tier>) -> f64 {

@@ -1,5 +1,6 @@
 //! Reads the notes and artifacts that a reader may see, in passages.
 
+use std::io;
 use std::path::Path;
 
 use mdos_ledger::event::{Basis, Excerpt, SourceKind};
@@ -38,35 +39,54 @@ impl PackSources<'_> {
         files
     }
 
+    /// The files that a pack draws on, for a reader who may see them all.
+    pub fn notes_and_artifacts(&self) -> impl Iterator<Item = (WorkPath, SourceKind)> {
+        self.files().into_iter().filter_map(|path| {
+            let kind = match self.state.basis_of(&path) {
+                Some(_) => Some(SourceKind::Artifacts),
+                None => is_note(path.as_ref()).then_some(SourceKind::Notes),
+            };
+            kind.filter(|_| path.as_str() != PERSONA && !is_conflict_copy(path.as_ref())).map(|kind| (path, kind))
+        })
+    }
+
+    /// `None` if the file cannot be read, or is not text.
+    pub fn text_of(&self, path: &WorkPath) -> Option<(String, Basis)> {
+        let (bytes, basis) = self.bytes_of(path).ok()?;
+        crate::document::text(&bytes).map(|text| (text, basis))
+    }
+
+    fn bytes_of(&self, path: &WorkPath) -> io::Result<(Vec<u8>, Basis)> {
+        let workspace = &self.layout.workspace;
+        let real = resolve(&workspace.join(path));
+        let linked = WorkPath::below(workspace, &real).ok().and_then(|real| self.state.basis_of(&real));
+        Ok((disk::read(&real, MAX_NOTE_BYTES)?, self.state.basis_of(path).max(linked).unwrap_or(Basis::Stated)))
+    }
+
+    /// One of the person's own notes, if there is any. Intents and descriptors do not count.
+    pub fn any_note(&self, is_wanted: impl Fn(&WorkPath) -> bool) -> Option<WorkPath> {
+        let is_plain = |path: &WorkPath| self.bytes_of(path).is_ok_and(|(bytes, _)| !is_addressed(&bytes));
+        let notes = self.notes_and_artifacts().filter(|(_, kind)| *kind == SourceKind::Notes);
+        notes.map(|(path, _)| path).find(|path| is_wanted(path) && is_plain(path))
+    }
+
     pub(super) fn read(
         &self,
         reader: &Reader<'_>,
         wanted: &dyn Fn(SourceKind, &WorkPath) -> bool,
         mut visit: impl FnMut(Excerpt, &str),
     ) -> Unread {
-        let workspace = &self.layout.workspace;
         let mut unread = Unread::default();
-        for path in self.files() {
-            let own = self.state.basis_of(&path);
-            let from = if own.is_some() { SourceKind::Artifacts } else { SourceKind::Notes };
-            if own.is_none() && !is_note(path.as_ref())
-                || path.as_str() == PERSONA
-                || is_conflict_copy(path.as_ref())
-                || !wanted(from, &path)
-            {
-                continue;
-            } else if !reader.sees(&path) {
+        for (path, from) in self.notes_and_artifacts().filter(|(path, kind)| wanted(*kind, path)) {
+            if !reader.sees(&path) {
                 unread.withheld += 1;
                 continue;
             }
-            let real = resolve(&workspace.join(&path));
-            let Ok(bytes) = disk::read(&real, MAX_NOTE_BYTES) else {
+            let Ok((bytes, basis)) = self.bytes_of(&path) else {
                 unread.unreadable.push(path);
                 continue;
             };
             let Some(text) = crate::document::text(&bytes).filter(|_| !is_addressed(&bytes)) else { continue };
-            let linked = WorkPath::below(workspace, &real).ok().and_then(|real| self.state.basis_of(&real));
-            let basis = own.max(linked).unwrap_or(Basis::Stated);
             for (lines, passage) in passages(&text) {
                 visit(Excerpt { from, source: path.to_string(), lines: Some(lines), basis }, passage);
             }

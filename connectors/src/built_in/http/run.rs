@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use mdos_ledger::{disk, text};
 use mdos_workspace::built_in::{Address, Secrets, Text, UrlError, percent_encoded};
+use mdos_workspace::document::media_type;
 
 use crate::built_in::task::{Work, ending, locate, read};
 use crate::built_in::{Ended, Findings};
@@ -109,7 +110,7 @@ fn request(with: &Http, work: &Work) -> Result<HttpRequest, Failure> {
         None => return Ok(request),
         Some(Body::File(file)) => {
             let path = locate(file)?;
-            request.offer("Content-Type", type_of(&ending(&path)));
+            request.offer("Content-Type", media_type(&ending(&path)));
             return Ok(HttpRequest { body: Some(Payload::File(path)), ..request });
         }
         Some(Body::Json(data)) => (JSON, data.json(secrets).to_string()),
@@ -117,7 +118,7 @@ fn request(with: &Http, work: &Work) -> Result<HttpRequest, Failure> {
         Some(Body::Text(text)) => {
             let is_json = text.opening().trim_start().starts_with('{')
                 || serde_json::from_str::<Vec<serde_json::Value>>(&text.encoded(secrets, |_| "0".into())).is_ok();
-            let usual = if is_json { JSON } else { type_of("txt") };
+            let usual = if is_json { JSON } else { media_type("txt") };
             let declared = request.header("content-type").unwrap_or(usual).to_lowercase();
             (usual, text.encoded(secrets, |value| escaped(value, &declared)))
         }
@@ -137,22 +138,5 @@ fn escaped(value: &str, content_type: &str) -> String {
         percent_encoded(value)
     } else {
         value.to_owned()
-    }
-}
-
-fn type_of(ending: &str) -> &'static str {
-    match ending {
-        "json" => JSON,
-        "ndjson" | "jsonl" => "application/x-ndjson",
-        "txt" => "text/plain; charset=utf-8",
-        "md" => "text/markdown; charset=utf-8",
-        "csv" => "text/csv",
-        "html" => "text/html",
-        "ics" => "text/calendar",
-        "xml" => "application/xml",
-        "pdf" => "application/pdf",
-        "png" => "image/png",
-        "jpg" | "jpeg" => "image/jpeg",
-        _ => "application/octet-stream",
     }
 }

@@ -138,7 +138,9 @@ impl<'a> Chat<'a> {
             } else if question.schema.is_some() && names(&["response_format", "output_config", "schema", "grammar"]) {
                 // Retry without structured output. The prompt has the schema too, and the repair rounds enforce it.
                 question.schema = None;
-            } else if !question.tools.is_empty() && question.turns.len() == 1 && failure.cause.contains("support tools")
+            } else if !question.tools.is_empty()
+                && !question.has_used_tools()
+                && failure.cause.contains("support tools")
             {
                 // Ollama gives this error for a model without tool support.
                 question.tools.clear();

@@ -44,7 +44,18 @@ pub struct ToolUse {
     pub arguments: Json,
 }
 
+impl Turn {
+    /// An earlier answer of which only the text is known.
+    pub fn answer(text: &str) -> Self {
+        Self::Model(json!({"role": "assistant", "content": text}))
+    }
+}
+
 impl Question {
+    pub(super) fn has_used_tools(&self) -> bool {
+        self.turns.iter().any(|turn| matches!(turn, Turn::Results(_)))
+    }
+
     /// A rough upper bound on the tokens, input plus output, that one request uses under a budget.
     pub fn most_tokens(&self) -> u64 {
         self.bytes() as u64 / 2 + super::chat::USUAL_MAX_TOKENS

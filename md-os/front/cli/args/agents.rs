@@ -22,6 +22,9 @@ pub struct Ask {
     /// Who answers, and whose policy rows hold
     #[arg(long, value_name = "NAME", value_parser = name, default_value = "default")]
     pub agent: AgentName,
+    /// Go on from this agent's last conversation
+    #[arg(long = "continue")]
+    pub continues: bool,
     /// An entry of `models`, in place of the agent's
     #[arg(long, value_name = "NAME")]
     pub model: Option<String>,

@@ -16,7 +16,7 @@ use mdos_workspace::settings::MAX_JOBS;
 pub use decisions::{Approve, Cancel, Git, Reject, Resolve, Signing};
 pub use logs::{Logs, Show};
 pub use print::{Print, Printable, SchemaName, Sharing};
-pub use serve::Serve;
+pub use serve::{A2a, Serve};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -173,6 +173,8 @@ pub enum Command {
         #[arg(long, value_name = "NAME", value_parser = agents::name)]
         agent: AgentName,
     },
+    /// Serve this root to other agents, over A2A on HTTP
+    A2a(A2a),
     /// Print a cron line, a systemd or launchd timer, an AppArmor profile, a JSON Schema, shell completions or the manual
     Print(Print),
 }
@@ -295,6 +297,9 @@ pub struct RunOnce {
     /// mdos has started this cycle itself, and nobody reads its output
     #[arg(long, hide = true)]
     pub detached: bool,
+    /// Run only what this agent has asked for
+    #[arg(long, hide = true, requires = "detached", value_parser = agents::name)]
+    pub agent: Option<AgentName>,
 }
 
 #[derive(Args)]

@@ -1,9 +1,10 @@
-//! The arguments of `serve`.
+//! The arguments of `serve` and `a2a`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::Args;
+use mdos_ledger::AgentName;
 
 #[derive(Args)]
 pub struct Serve {
@@ -22,6 +23,22 @@ pub struct Serve {
     /// Sign decisions with this SSH key; without it the page decides nothing where the policy has `approvers`
     #[arg(long, value_name = "PATH")]
     pub key: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct A2a {
+    /// Whose policy rows hold
+    #[arg(long, value_name = "NAME", value_parser = super::agents::name)]
+    pub agent: AgentName,
+    /// An address and a port, or only a port; port 0 is any that is free
+    #[arg(long, value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:7438")]
+    pub listen: SocketAddr,
+    /// Also answer to this host name, as behind a proxy; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = host)]
+    pub host: Vec<String>,
+    /// Keep a token in .mdos/ from one start to the next, and print none
+    #[arg(long)]
+    pub keep_token: bool,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -1,9 +1,10 @@
 //! The forms of an answer.
 
+use std::fs::File;
 use std::io;
 
 use axum::body::{Body, Bytes};
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -72,6 +73,13 @@ pub fn reply(status: StatusCode, data: &impl Serialize, message: &str) -> Respon
     let mut value = json!(data);
     value["message"] = message.into();
     json(status, &value)
+}
+
+/// A file's bytes. A job wrote them, so no browser may show them as a page of this site.
+pub fn download(mut content: File) -> io::Result<Response> {
+    let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
+    let length = [(CONTENT_LENGTH, content.metadata()?.len())];
+    Ok((headers, length, streamed(move |to| io::copy(&mut content, to).map(drop))).into_response())
 }
 
 pub fn with_usual_headers(mut response: Response) -> Response {

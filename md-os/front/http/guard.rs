@@ -45,7 +45,7 @@ impl Guard {
             && !name.trim_matches(['[', ']']).parse().is_ok_and(is_own)
             && !self.hosts.iter().any(|known| known == name)
         {
-            let fix = "use the address that `mdos serve` printed, or give it the name with `--host`";
+            let fix = "use the address that the server printed, or give it the name with `--host`";
             return Err(Refusal::new(StatusCode::FORBIDDEN, "this server does not go by that name", fix));
         }
         let is_same = |origin: &str| ["http", "https"].iter().any(|scheme| origin == format!("{scheme}://{host}"));
@@ -66,7 +66,7 @@ impl Guard {
         {
             return Ok(());
         }
-        let fix = "send `Authorization: Bearer TOKEN`, with the token that `mdos serve` named";
+        let fix = "send `Authorization: Bearer TOKEN`, with the token that the server named";
         Err(Refusal::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", fix)
             .with("www-authenticate", "Bearer"))
     }

@@ -23,8 +23,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::query::segments;
 use super::response::{Refusal, with_usual_headers};
+use super::segments;
 
 const MAX_CONNECTIONS: usize = 128;
 /// Generous, because a browser sends the cookies of every other program on the same host.
