@@ -70,6 +70,7 @@ fn pages_that_assume_the_starter() {
         "docs/publishing.md",
         "docs/agenda.md",
         "docs/recipes.md",
+        "docs/repositories.md",
         "docs/daily-notes.md",
         "docs/edits.md",
         "docs/status-note.md",
@@ -100,12 +101,14 @@ fn pages_that_assume_the_starter() {
 }
 
 #[test]
-fn the_page_on_the_api() {
-    if !lacks("curl") {
-        let root = Root::absent();
-        let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        root.mdos("init . --run").exits(0);
-        follow_text("docs/api.md", &page("docs/api.md").replace("127.0.0.1:7437", &free.to_string()), &root);
+fn pages_with_a_server() {
+    for (name, address) in [("docs/api.md", "127.0.0.1:7437"), ("docs/a2a.md", "127.0.0.1:7438")] {
+        if !lacks("curl") {
+            let root = Root::absent();
+            let free = format!("127.0.0.1:{}", peers::free_port());
+            root.mdos("init . --run").exits(0);
+            follow_text(name, &page(name).replace(address, &free), &root);
+        }
     }
 }
 
@@ -120,16 +123,20 @@ fn the_page_on_workers() {
 
 #[test]
 fn pages_that_assume_a_peer() {
-    if lacks_peer("mcp") || lacks_peer("model.gguf") {
+    if lacks_peer("mcp") || lacks_peer("model.gguf") || lacks_peer("agents") {
         return;
     }
     let chat = Mock::script([Answer::ok("{}")]);
     let model = Running::model();
-    for name in ["connectors/http", "connectors/llm", "connectors/mcp", "connectors/agent", "agents"] {
+    for name in ["connectors/http", "connectors/llm", "connectors/mcp", "connectors/agent", "agents", "gateway"] {
         let root = Root::absent();
         let name = format!("docs/{name}.md");
         let text = page(&name)
             .replace(":8080", &format!(":{}", chat.address.port()))
+            .replace(
+                "[~/.local/bin, ~/.local/share/claude]",
+                peers::tools("agents").trim_start_matches("tools:").trim(),
+            )
             .replace(":11434", &format!(":{}", model.port));
         let brief = format!("price: 0, options: {{{}}}", peers::ONE_SENTENCE);
         let text = if name == "docs/agents.md" { text.replace("price: 0", &brief) } else { text };

@@ -71,7 +71,7 @@ pub fn ask(cycle: &Cycle<'_>, prompt: &Prompt<'_>) -> Recorded<Answer> {
     };
     let excerpts = if pack.record.parts.is_empty() { String::new() } else { format!("{}\n", pack.text) };
     let earlier = prompt.history.iter().flat_map(|history| &history.exchanges);
-    let earlier = earlier.flat_map(|(message, answer)| [Turn::User(message.clone()), Turn::answer(answer)]);
+    let earlier = earlier.flat_map(|past| [Turn::User(past.message.clone()), Turn::answer(&past.answer)]);
     let question = Question {
         system: Some(format!("{own}It is {time}.{about_notes}").trim_start().to_owned()),
         turns: earlier.chain([Turn::User(excerpts + prompt.text)]).collect(),

@@ -11,10 +11,16 @@ const MAX_BYTES: usize = 64 << 10;
 pub struct History {
     /// The conversation that is continued.
     pub latest: OperationId,
-    /// Each message and its answer, the oldest first.
-    pub exchanges: Vec<(String, String)>,
+    /// The oldest comes first.
+    pub exchanges: Vec<Exchange>,
     /// Whether older exchanges were left out.
     pub is_cut: bool,
+}
+
+#[derive(Default)]
+pub struct Exchange {
+    pub message: String,
+    pub answer: String,
 }
 
 impl History {
@@ -31,16 +37,19 @@ impl History {
         let mut history = Self { latest, exchanges: Vec::new(), is_cut: false };
         let mut bytes = 0;
         while let Some(trace) = next.take() {
-            let mut exchange = (String::new(), String::new());
+            let mut exchange = Exchange::default();
             ledger.read_trace(&trace, |entry| match &entry.event {
-                Some(Event::Asked(asked)) => (exchange.0, next) = (asked.text.clone(), asked.continues.clone()),
-                Some(Event::Replied(reply)) if reply.state == WorkState::Done => exchange.1 = reply.text.clone(),
+                Some(Event::Asked(asked)) => {
+                    exchange.message = asked.text.clone();
+                    next = asked.continues.clone();
+                }
+                Some(Event::Replied(reply)) if reply.state == WorkState::Done => exchange.answer = reply.text.clone(),
                 _ => {}
             })?;
-            if exchange.1.trim().is_empty() {
+            if exchange.answer.trim().is_empty() {
                 continue;
             }
-            bytes += exchange.0.len() + exchange.1.len();
+            bytes += exchange.message.len() + exchange.answer.len();
             if history.exchanges.len() == MAX_EXCHANGES || bytes > MAX_BYTES && !history.exchanges.is_empty() {
                 history.is_cut = true;
                 break;

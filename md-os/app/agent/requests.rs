@@ -53,8 +53,16 @@ pub struct RunOutcome {
 impl RunOutcome {
     pub fn pending(request: &RunRequest, pending: &Pending, repeated: bool) -> Self {
         let WorkStatus { state, reason, code, .. } = pending.status();
-        let (intent, operation) = (request.intent.clone(), request.operation.clone());
-        Self { intent, operation, state, reason, code, outputs: Vec::new(), repeated }
+        let RunRequest { intent, operation, .. } = request;
+        Self {
+            intent: intent.clone(),
+            operation: operation.clone(),
+            state,
+            reason,
+            code,
+            outputs: Vec::new(),
+            repeated,
+        }
     }
 }
 

@@ -57,9 +57,11 @@ impl RequestRunner {
         let mut watch = OperationWatch::of(id);
         // What the ledger says now may be outdated by an approval in the inbox, so only a change is an answer.
         watch.changed(root)?;
-        let (root, agent, id) = (root.reopen()?, agent.clone(), id.clone());
+        let root = root.reopen()?;
+        let only = Some(Selection::RequestsOf(agent.clone()));
+        let id = id.clone();
         let run = move || {
-            let options = CycleOptions { only: Some(Selection::RequestsOf(agent)), ..cycle_options(&root) };
+            let options = CycleOptions { only, ..cycle_options(&root) };
             run_until_answered(&root, &options, &id).map(|(answered, _)| answered)
         };
         Ok(Self { watch, thread: Some(std::thread::spawn(run)) })

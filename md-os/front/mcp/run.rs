@@ -37,7 +37,8 @@ pub async fn run(server: &Server, call: RunCall, context: RequestContext<RoleSer
     }
 
     let (updates, mut received) = mpsc::unbounded_channel();
-    let (waiter, cancellation) = (server.clone(), context.ct.clone());
+    let waiter = server.clone();
+    let cancellation = context.ct.clone();
     server.spawn(move || {
         if let Err(error) = wait(&waiter, &id, &updates, || cancellation.is_cancelled()) {
             // After a cancellation the client is told nothing more.
@@ -93,11 +94,13 @@ fn wait(
 ) -> Result<()> {
     let root = Root::open(folder, term::notify)?;
     let began = Instant::now();
-    let mut reported = (WorkState::Waiting, began);
+    let mut reported_state = WorkState::Waiting;
+    let mut reported_at = began;
     let mut runner = RequestRunner::start(&root, agent, id)?;
     let answer = runner.wait(&root, |state| {
-        if state != reported.0 || reported.1.elapsed() >= PROGRESS_INTERVAL {
-            reported = (state, Instant::now());
+        if state != reported_state || reported_at.elapsed() >= PROGRESS_INTERVAL {
+            reported_state = state;
+            reported_at = Instant::now();
             let _ = updates.send(Update::Progress(format!("{state} after {} s", began.elapsed().as_secs())));
         }
         !is_cancelled()
