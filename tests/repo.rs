@@ -94,9 +94,14 @@ fn work_that_fails_adds_no_branch_and_can_be_inspected() {
     }
     let root = with_app(Root::new());
     let before = root.app();
-    for (run, verify, state) in
-        [("echo 2 > count", "grep 3 count", "unverified"), ("echo 2 > count; false", "true", "failed")]
-    {
+    for (run, verify, state) in [
+        ("echo 2 > count", "grep 3 count", "unverified"),
+        ("echo 2 > count; false", "true", "failed"),
+        ("echo 2 > count; git commit -qa --amend -m other", "true", "do not build on"),
+        ("echo 2 > count; git rev-parse HEAD > .git/MERGE_HEAD", "true", "unfinished"),
+        ("echo 2 > count; rm -r .git", "true", "removed or replaced"),
+        ("git checkout -qb fix; echo 2 > count; git commit -qam two; git checkout -q -", "true", "on the branch `fix`"),
+    ] {
         root.on_app("", run, verify).mdos("run a").exits(1).says(state);
         assert_eq!(root.app(), before);
         root.mdos("show a branch.patch").exits(0).says("+2");
@@ -119,7 +124,7 @@ fn nothing_that_the_job_wrote_is_run_or_followed() {
         return;
     }
     let root = with_app(Root::new());
-    let mark = format!("touch {}", root.path("~/ran").display());
+    let mark = format!("touch {}", root.path("~/marks/ran").display());
     root.write("~/.gitconfig", format!("[filter \"mine\"]\nclean = {mark}\nsmudge = {mark}\n"));
     let run = format!(
         r#"plant() {{
@@ -134,8 +139,11 @@ fn nothing_that_the_job_wrote_is_run_or_followed() {
         git add inner 2> /dev/null; git commit -qm inner; (cd inner; plant; echo more > f)
         mkdir deep; mkfifo deep/.gitignore; ln -s /etc/passwd link; echo 2 > count; plant"#
     );
-    root.on_app("needs: {write: ['~/']}", &run, "git status; git commit -q --allow-empty -m x").mdos("run a").exits(0);
-    assert!(!root.has("~/ran"));
+    root.write("~/marks/file", "")
+        .on_app("needs: {write: [~/marks]}", &run, "git status; git commit -q --allow-empty -m x")
+        .mdos("run a")
+        .exits(0);
+    assert!(!root.has("~/marks/ran"));
     assert_eq!(root.git("show work/a:link"), "/etc/passwd");
     root.mdos("show a branch.patch").says("+2");
 
@@ -151,9 +159,52 @@ fn nothing_that_the_job_wrote_is_run_or_followed() {
         ),
         ("git commit -q --amend -m other".to_owned(), "do not build on"),
     ] {
-        root.on_app("", &run, "true").mdos("run a n=b").exits(1).says("unverified").says(reason);
+        root.write("~/marks/file", "")
+            .on_app("needs: {write: [~/marks]}", &run, "true")
+            .mdos("run a n=b")
+            .exits(1)
+            .says("unverified")
+            .says(reason);
     }
     assert_eq!(root.git("branch --list work/b"), "");
+}
+
+#[test]
+fn no_job_can_have_mdos_run_a_setting_of_the_real_repository() {
+    if lacks("git") {
+        return;
+    }
+    let root = with_app(Root::new());
+    let promisor = format!(
+        "[remote \"o\"]\nurl = .\npromisor = true\nuploadpack = touch {}; false\n",
+        root.path("~/ran").display()
+    );
+    root.write("~/app/.git/config", root.read("~/app/.git/config") + &promisor);
+    root.on_app("", "echo 2 > count", "true").mdos("run a").exits(0);
+    assert!(!root.has("~/ran"));
+
+    root.policy("| allow | `**` | repo | `~/app`, `**` |\n| allow | `**` | write | `~/**` |\n");
+    root.on_app("needs: {write: [~/app/.git]}", "true", "true").mdos("run a n=b").exits(1).says("the job's own `repo`");
+    root.shell("git clone -q --bare ~/app workspace/app.git").exits(0);
+    root.job("b", "when: manual\nrepo: {path: app.git, branch: b}", "touch x")
+        .mdos("check")
+        .says("bare repository in the workspace");
+}
+
+#[test]
+fn a_partial_clone_gives_the_job_its_last_commit_and_what_the_user_ignores_is_left_out() {
+    if lacks("git") {
+        return;
+    }
+    let root = with_app(Root::new());
+    root.git("commit -qam two; cd; git -C app config uploadpack.allowFilter true; mv app full");
+    root.shell("git clone -q --filter=blob:none file://$HOME/full ~/app").exits(0);
+    root.write("~/.config/git/ignore", "*.pyc").write("~/app/.git/info/exclude", "*.log\n");
+    root.on_app("", "echo 3 > count; touch a.log; git add -A; touch a.pyc", "true")
+        .mdos("run a")
+        .exits(0)
+        .says("1 file)");
+    assert_eq!(root.git("rev-list --count work/a"), "3");
 }
 
 #[test]
@@ -184,8 +235,9 @@ fn an_existing_branch_is_never_moved() {
     assert_eq!((root.starts(), root.app()), (String::new(), before));
 
     // A person makes it while the job runs, and then while its result waits for approval.
-    let run = root.on_app("needs: {write: ['~/']}", &format!("echo 2 > count; {PAUSE}"), "true").spawn("run a n=c");
-    root.wait_for("~/begun").git("branch work/c; touch ~/go");
+    let script = format!("echo 2 > count; MDOS_USER_HOME+=/pause; {PAUSE}");
+    let run = root.write("~/pause/file", "").on_app("needs: {write: [~/pause]}", &script, "true").spawn("run a n=c");
+    root.wait_for("~/pause/begun").git("branch work/c; touch ~/pause/go");
     finish(run).exits(1).says("unverified").says("has the branch work/c already");
     root.on_app("approval: result\noutputs: out/a", "echo 2 | tee count > out/a", "true");
     root.mdos("run a n=d").says("awaiting_approval");
@@ -269,6 +321,13 @@ fn a_branch_waits_for_its_repository_and_for_no_lock_of_its_own() {
     root.write("~/away/.git/refs/heads/work/a.lock", format!("{commit}\n")).shell("mv ~/away ~/app").exits(0);
     root.cycle().exits(0).says("added the branch");
     assert_eq!(root.git("rev-parse work/a"), commit);
+
+    root.shell("mdos run a n=b; mdos approve a; touch -d '2 minutes ago' ~/app/.git/refs/heads/work/b.lock").exits(0);
+    root.cycle().exits(0).says("added the branch work/b");
+    root.shell("mdos run a n=c; mdos approve a; rm -rf ~/app").exits(0);
+    root.cycle().exits(1).says("`git init`");
+    root.shell("git init -q ~/app").exits(0);
+    root.cycle().exits(1).says("was not added");
 }
 
 #[test]

@@ -23,13 +23,14 @@ use serde_json::{Value as Json, json};
 pub const NAMES: [&str; 4] = ["search_notes", "list_notes", "read_note", "read_agenda"];
 /// The most text that one lookup gives. `read_note` can go on from where it stopped.
 const MAX_BYTES: usize = 16 << 10;
+const MAX_LINE_BYTES: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 enum Lookup {
     SearchNotes { query: String },
     ListNotes { folder: Option<String>, from: Option<String>, to: Option<String> },
-    ReadNote { path: Option<String>, date: Option<String>, from_line: Option<usize> },
+    ReadNote { path: Option<String>, date: Option<String>, offset: Option<usize> },
     ReadAgenda { done_on: Option<String> },
 }
 
@@ -41,9 +42,11 @@ pub enum LookupError {
     NotAllowed(#[from] NotAllowed),
     #[error("there is no note `{0}` that you may read; `list_notes` names those that there are")]
     NoNote(String),
+    #[error("several notes have that name; give one of their paths: {}", clip(&.0.join(", "), MAX_LINE_BYTES))]
+    Ambiguous(Vec<String>),
     #[error("there is no note for {0} that you may read")]
     NoDailyNote(Date),
-    #[error("`{0}` is not text, or cannot be read")]
+    #[error("`{0}` is not a note or a text that can be read")]
     Unreadable(WorkPath),
 }
 
@@ -62,7 +65,7 @@ pub struct Lookups<'a> {
 pub fn tools() -> impl Iterator<Item = Tool> {
     let text = |description: &str| json!({"type": "string", "description": description});
     let day = text("YYYY-MM-DD, today or yesterday");
-    let line = json!({"type": "integer", "description": "To go on in a long note"});
+    let offset = json!({"type": "integer", "description": "To go on in a long note"});
     let forms = [
         ("Finds the passages of the user's notes that have these words.", json!({"query": text("A few words")})),
         (
@@ -71,7 +74,7 @@ pub fn tools() -> impl Iterator<Item = Tool> {
         ),
         (
             "Reads one of the user's notes by its path, or the daily note of a date.",
-            json!({"path": text("Its path or its name"), "date": day, "from_line": line}),
+            json!({"path": text("Its path or its name"), "date": day, "offset": offset}),
         ),
         ("Lists the user's open tasks, or those that were ticked on a day.", json!({"done_on": day})),
     ];
@@ -104,6 +107,9 @@ pub fn visible_agenda(
 impl Lookups<'_> {
     pub fn run(&self, name: &str, arguments: &Json) -> Result<Found, LookupError> {
         let mut arguments = if arguments.is_null() { json!({}) } else { arguments.clone() };
+        if !arguments.is_object() {
+            return Err(LookupError::Arguments("they are not one JSON object".into()));
+        }
         // Some models fill in every argument, with an empty text for those that they do not mean.
         arguments.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| *value != ""));
         let lookup = serde_json::from_value(json!({name: arguments}));
@@ -111,10 +117,8 @@ impl Lookups<'_> {
         match lookup.map_err(|error| LookupError::Arguments(error.to_string()))? {
             Lookup::SearchNotes { query } => Ok(self.search(&query)),
             Lookup::ListNotes { folder, from, to } => Ok(self.list(folder.as_deref(), day(from)?, day(to)?)),
-            Lookup::ReadNote { path: Some(path), from_line, .. } => self.read(&[self.named(&path)?], from_line),
-            Lookup::ReadNote { date: Some(date), from_line, .. } => {
-                self.read(&self.of_day(self.day(&date)?)?, from_line)
-            }
+            Lookup::ReadNote { path: Some(path), offset, .. } => self.read(&[self.named(&path)?], offset),
+            Lookup::ReadNote { date: Some(date), offset, .. } => self.read(&self.of_day(self.day(&date)?)?, offset),
             Lookup::ReadNote { .. } => Err(LookupError::Arguments("give `path` or `date`".into())),
             Lookup::ReadAgenda { done_on } => Ok(self.agenda(day(done_on)?)),
         }
@@ -156,12 +160,20 @@ impl Lookups<'_> {
             let path = format!("/{}", composed(path.as_str())).to_lowercase();
             endings.iter().any(|ending| path.ends_with(ending))
         };
-        let nearest = self.visible().filter(fits).min_by_key(|path| (path.as_str() != name, path.as_str().len()));
-        if let (None, Ok(path)) = (&nearest, WorkPath::new(&*name)) {
+        let mut notes: Vec<_> = self.visible().filter(fits).collect();
+        let is_exact = |path: &WorkPath| [&*name, &format!("{name}.md")].contains(&&*composed(path.as_str()));
+        if notes.iter().any(is_exact) {
+            notes.retain(is_exact);
+        }
+        if let ([], Ok(path)) = (&notes[..], WorkPath::new(&*name)) {
             // The answer does not depend on whether the file exists, so it gives away no name.
             self.reader.require(&PolicyRequest::new(Capability::Input, path, false))?;
         }
-        nearest.ok_or_else(|| LookupError::NoNote(clip(given, 200)))
+        match &notes[..] {
+            [] => Err(LookupError::NoNote(clip(given, 200))),
+            [note] => Ok(note.clone()),
+            _ => Err(LookupError::Ambiguous(notes.iter().map(WorkPath::to_string).collect())),
+        }
     }
 
     fn search(&self, query: &str) -> Found {
@@ -178,7 +190,9 @@ impl Lookups<'_> {
     fn list(&self, folder: Option<&str>, from: Option<Date>, to: Option<Date>) -> Found {
         const MAX_DAYS: usize = 4000;
         let folder = folder.unwrap_or_default().trim_start_matches("./").trim_matches('/');
-        let is_inside = |path: &WorkPath| matches!(folder, "" | ".") || path.as_ref().starts_with(folder);
+        let start = format!("{}/", composed(folder)).to_lowercase();
+        let is_inside =
+            |path: &WorkPath| matches!(folder, "" | ".") || composed(path.as_str()).to_lowercase().starts_with(&start);
         let range = from.unwrap_or(Date::MIN)..=to.unwrap_or(Date::MAX);
         let last = to.unwrap_or(self.today.max(*range.start()));
         let day_of = self.dating(last.series(-1.day()).take(MAX_DAYS).take_while(|day| range.contains(day)));
@@ -189,21 +203,19 @@ impl Lookups<'_> {
         as_list(notes.iter().map(|(_, path)| path.to_string()).collect(), "note")
     }
 
-    fn read(&self, notes: &[WorkPath], from_line: Option<usize>) -> Result<Found, LookupError> {
-        let first = from_line.unwrap_or(1).max(1);
+    fn read(&self, notes: &[WorkPath], offset: Option<usize>) -> Result<Found, LookupError> {
         let mut found = Found { summary: "read".to_owned(), parts: Vec::new() };
         let mut room = MAX_BYTES;
         for path in notes {
             let (text, basis) = self.sources.text_of(path).ok_or_else(|| LookupError::Unreadable(path.clone()))?;
-            let lines: Vec<_> = text.split_inclusive('\n').skip(first - 1).collect();
-            let shown = lines[..fitting(&lines, room)].concat();
-            let next = first + fitting(&lines, room);
-            let mut part = Part::new("source", path, clip(&shown, room));
+            let start = text.floor_char_boundary(offset.unwrap_or_default());
+            let end = text.floor_char_boundary(start + room);
+            let mut part = Part::new("source", path, &text[start..end]);
             part.labels.push(("basis", basis.to_string()));
-            room = room.saturating_sub(shown.len());
+            room = room.saturating_sub(end - start);
             found.summary += &format!(" {path} ({})", Digest::of(&text).short());
-            if next < first + lines.len() {
-                found.summary += &format!(", which goes on at line {next}");
+            if end < text.len() {
+                found.summary += &format!(", which goes on at offset {end}");
             }
             found.parts.push(part);
         }
@@ -233,19 +245,15 @@ impl Lookups<'_> {
     }
 }
 
-/// How many of the lines fit in `room` bytes. A first line that is longer still counts, so that reading makes progress.
-fn fitting(lines: &[impl AsRef<str>], room: usize) -> usize {
-    let mut used = 0;
-    let fits = |line: &&_| {
-        used += AsRef::<str>::as_ref(*line).len() + 1;
-        used <= room
-    };
-    lines.iter().take_while(fits).count().max(1).min(lines.len())
-}
-
 fn as_list(lines: Vec<String>, noun: &'static str) -> Found {
-    let shown = fitting(&lines, MAX_BYTES);
+    let lines: Vec<_> = lines.iter().map(|line| clip(line, MAX_LINE_BYTES)).collect();
+    let mut used = 0;
+    let fits = |line: &&String| {
+        used += line.len() + 1;
+        used <= MAX_BYTES
+    };
+    let shown = lines.iter().take_while(fits).count();
     let rest = if shown < lines.len() { format!(", of which the first {shown} are shown") } else { String::new() };
-    let part = Part::new("list", noun, clip(&lines[..shown].join("\n"), MAX_BYTES));
+    let part = Part::new("list", noun, lines[..shown].join("\n"));
     Found { summary: format!("listed {}{rest}", count(lines.len(), noun)), parts: vec![part] }
 }

@@ -15,7 +15,10 @@ pub fn tool_written_in(answer: &str, tools: &[Tool]) -> Option<String> {
         let name = ["name", "tool", "function"].iter().find_map(|key| object[key].as_str())?;
         let has_arguments = ["arguments", "parameters", "args", "input"].iter().any(|key| object.get(key).is_some());
         // A model may also make up a tool. Then the call is all that it says.
-        let is_whole = values.byte_offset() == answer.trim().len() && !tools.is_empty();
+        let is_whole = values.byte_offset() == answer.trim().len()
+            && object["arguments"].is_object()
+            && object.as_object().is_some_and(|members| members.len() == 2)
+            && !tools.is_empty();
         (has_arguments && (is_offered(name) || is_whole)).then(|| name.to_owned())
     });
     let in_tags = |tool: &&Tool| {
@@ -42,6 +45,7 @@ mod tests {
             (r#" {"name": "made_up", "arguments": {}} "#, Some("made_up")),
             (r#"Call it so: {"name": "other", "arguments": {}}"#, None),
             (r#"{"name": "backup", "size": 3}"#, None),
+            (r#"{"name": "Ann", "input": "keyboard"}"#, None),
             ("The backup {is} done.", None),
         ] {
             assert_eq!(tool_written_in(answer, &tools).as_deref(), tool, "{answer}");

@@ -15,7 +15,9 @@ use crate::root::{Lock, Root, shutdown, usage};
 pub fn history(root: &Root, agent: &AgentName) -> Result<History> {
     let none = || usage(format!("`{}` has had no conversation yet", agent.source()), "leave out `--continue`");
     let history = History::latest(&root.layout.ledger, agent)?.ok_or_else(none)?;
-    if history.is_cut {
+    if history.exchanges.is_empty() {
+        root.warn("the last conversation had no answer, so the model is shown nothing of it");
+    } else if history.is_cut {
         root.warn(&format!("the model is shown only the last {} of the earlier messages", history.exchanges.len()));
     }
     Ok(history)

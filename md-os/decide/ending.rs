@@ -116,7 +116,9 @@ impl Judge<'_> {
             verified = Err(overrun.clone());
         }
 
-        let was_refused_a_call = matches!(&claim, Claim::Stopped(reason) if reason.code == Code::OverBudget);
+        let is_over_budget = |reason: &Reason| reason.code == Code::OverBudget;
+        let was_refused_a_call = matches!(&claim, Claim::Stopped(reason) if is_over_budget(reason))
+            || !run.models.is_empty() && verified.as_ref().is_err_and(is_over_budget);
         let may_retry = started.occasion.accepted().is_none() && overrun.is_none() && !was_refused_a_call;
         let attempts = allowance.budget.whole(Limit::Attempts).filter(|_| may_retry).unwrap_or(1) as u32;
         let ended = |reason: Reason| Ended {

@@ -64,6 +64,8 @@ enum Hint {
     OwnHome,
     #[error("a job sees only its `inputs` and `needs`; `mdos run --trace` says what it was refused")]
     PathBlocked,
+    #[error("{0}")]
+    Provider(String),
 }
 
 impl From<Failure> for Reason {
@@ -131,6 +133,7 @@ impl JobRunner<'_> {
             None if last_line.is_some_and(|line| line.contains("$HOME")) => Some(Hint::OwnHome),
             None => mentions(&BLOCKED_SIGNS).then_some(Hint::PathBlocked),
         };
+        let hint = self.meter.as_ref().and_then(|meter| meter.last_failure()).map(Hint::Provider).or(hint);
         ProcessEnd { exit: finished.exit.clone(), last_line: last_line.map(|line| clip(line, 300)), hint }
     }
 }

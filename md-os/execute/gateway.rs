@@ -6,6 +6,7 @@ use std::sync::Arc;
 use mdos_connectors::Exit;
 use mdos_connectors::gateway::{Gateway, Meter, Provider, UsedUp};
 use mdos_ledger::event::Run;
+use mdos_ledger::text::count;
 use mdos_workspace::models::Model;
 
 use super::JobRunner;
@@ -34,8 +35,13 @@ impl JobRunner<'_> {
         Gateway::open(providers, meter, random()?, budget.time()).map(Some)
     }
 
-    pub(super) fn over_budget(&self, UsedUp { limit, spent, allowed }: UsedUp) -> Exit {
-        Exit::OverBudget(format!("{spent} for {}, which allows {allowed}", self.clearance.allowance.source_of(limit)))
+    pub(super) fn over_budget(&self, UsedUp { limit, spent, allowed, estimated_calls }: UsedUp) -> Exit {
+        let source = self.clearance.allowance.source_of(limit);
+        let estimate = match estimated_calls {
+            0 => String::new(),
+            lost => format!("; that is an estimate, since {} came without counts", count(lost as usize, "answer")),
+        };
+        Exit::OverBudget(format!("{spent} for {source}, which allows {allowed}{estimate}"))
     }
 
     pub(super) fn record_model_use(&self, run: &mut Run) {

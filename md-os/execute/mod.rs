@@ -193,7 +193,8 @@ impl<'a> JobRunner<'a> {
         // The work of a job that failed is collected too, so that a person can look at it.
         let collected =
             if shutdown::is_urgent() && !matches!(claim, Claim::Ok) { Ok(()) } else { self.collect_branch() };
-        if let Some(error) = collected.as_ref().err().filter(|_| !matches!(claim, Claim::Ok)) {
+        if let Some(error) = collected.as_ref().err().filter(|_| !matches!(claim, Claim::Ok) && self.branch().is_none())
+        {
             self.transcript.log.append(&self.redact(&format!("--- mdos\nIts work is not kept, as {error}\n")));
         }
         if matches!(claim, Claim::Ok | Claim::Skip(_)) {

@@ -115,6 +115,7 @@ impl From<ReadBackError> for Reason {
             | E::HoldsSecret { .. } => Code::OutputRefused,
             E::BadSchema(_) | E::BreaksSchema(..) => Code::SchemaMismatch,
             E::OverBudget { .. } | E::TooManyChanges { .. } => Code::OverBudget,
+            E::VerifierFailed(ProcessEnd { exit: Exit::OverBudget(_), .. }) => Code::OverBudget,
             E::NothingChanged => Code::NothingChanged,
             E::InputNotRestored(..) | E::VerifierNotRun(_) | E::VerifierFailed(_) | E::VerifierChanged(_) => {
                 Code::VerifyFailed

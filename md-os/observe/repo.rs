@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mdos_ledger::{BranchName, CommitId};
+use mdos_ledger::{BranchName, CommitId, disk};
 
 use crate::root::git::Git;
 
@@ -10,13 +10,15 @@ use crate::root::git::Git;
 pub enum SourceError {
     #[error("{} is inside a Git repository; set `repo.path` to the top of that", .0.display())]
     NotTheTop(PathBuf),
-    #[error("{} has no commit `{base}` to start from; correct `repo.base`, or make a first commit", .repo.display())]
+    #[error("{} has no commit `{base}` to start from; set `repo.base` to a branch, a tag or a commit that it has", .repo.display())]
     NoBase { repo: PathBuf, base: String },
     #[error(
-        "{} has the branch {existing} already, and mdos never moves one; delete or rename that, or change `repo.branch`",
+        "{} has the branch {existing} already, which is in the way of the new one; delete or rename that, or change `repo.branch`",
         .repo.display()
     )]
     BranchExists { repo: PathBuf, existing: String },
+    #[error("{} is a bare repository in the workspace, so an output could change its settings; move it out", .0.display())]
+    BareInWorkspace(PathBuf),
     #[error("{} cannot be used as a Git repository: {:#}", .0.display(), .1)]
     Git(PathBuf, anyhow::Error),
 }
@@ -34,6 +36,31 @@ pub fn require_top(repo: &Path) -> Result<(), SourceError> {
     }
 }
 
+/// The folder with the repository's settings, objects and branches.
+pub fn common_dir(repo: &Path) -> Result<PathBuf, SourceError> {
+    git_line(repo, "rev-parse", &["--path-format=absolute", "--git-common-dir"]).map(PathBuf::from)
+}
+
+/// The patterns by which Git ignores files there beyond `.gitignore`: the user's own, and then the repository's.
+pub fn personal_ignores(repo: &Path) -> Vec<u8> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let settings = std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let usual =
+        settings.or_else(|| Some(std::env::home_dir()?.join(".config"))).map(|folder| folder.join("git/ignore"));
+    let own = git_line(repo, "config", &["--path", "core.excludesFile"]).ok().map(|file| repo.join(file)).or(usual);
+    let files = own.into_iter().chain(common_dir(repo).ok().map(|folder| folder.join("info/exclude")));
+    files
+        .filter_map(|file| disk::read(&file, MAX_BYTES).ok())
+        .flat_map(|bytes| [bytes, b"\n".to_vec()])
+        .flatten()
+        .collect()
+}
+
+/// Whether it was cloned with `--filter`, and so lacks the files of most commits.
+pub fn is_partial(repo: &Path) -> bool {
+    git_line(repo, "config", &["--get-regexp", r"^(remote\..*\.promisor|extensions\.partialclone)$"]).is_ok()
+}
+
 /// The commit that `name` stands for, if there is one.
 pub fn find_commit(repo: &Path, name: &str) -> Option<CommitId> {
     let found = git_line(repo, "rev-parse", &["--verify", "--end-of-options", &format!("{name}^{{commit}}")]);
@@ -41,8 +68,13 @@ pub fn find_commit(repo: &Path, name: &str) -> Option<CommitId> {
 }
 
 /// `None` is what the repository has checked out.
-pub fn find_base(repo: &Path, base: Option<&str>) -> Result<CommitId, SourceError> {
+pub fn find_base(repo: &Path, base: Option<&str>, workspace: &Path) -> Result<CommitId, SourceError> {
     require_top(repo)?;
+    // No output can have `.git` in its path.
+    let settings = common_dir(repo)?;
+    if settings.strip_prefix(workspace).is_ok_and(|inside| inside.iter().all(|name| name != ".git")) {
+        return Err(SourceError::BareInWorkspace(settings));
+    }
     let base = base.unwrap_or("HEAD");
     find_commit(repo, base).ok_or_else(|| SourceError::NoBase { repo: repo.to_owned(), base: base.to_owned() })
 }

@@ -1,7 +1,8 @@
 //! Adds a committed branch to its repository. Git creates a ref in one step, so after a crash it is there or not.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::Duration;
 
 use mdos_ledger::event::{Branch, Withheld};
 use mdos_ledger::objects::{self, Objects};
@@ -19,9 +20,9 @@ pub fn deliver(objects: &Objects, operation: &OperationId, branch: &Branch) -> i
         let path = WorkPath::new(branch.name.as_str()).map_err(io::Error::other)?;
         Ok(Some(Withheld { path, reason: format!("{cause}; `mdos show {operation}` has the job's work"), code }))
     };
-    repo::require_top(place).map_err(io::Error::other)?;
-    let common = git("rev-parse").with(["--path-format=absolute", "--git-common-dir"]).line();
-    let common = PathBuf::from(common.map_err(failed)?);
+    let way_out = "put it back, or give the branch up by making an empty repository there with `git init`";
+    repo::require_top(place).map_err(|error| io::Error::other(format!("{error}; {way_out}")))?;
+    let common = repo::common_dir(place).map_err(io::Error::other)?;
 
     // An earlier try may have added it, and a person may have built on it since.
     if !git("merge-base").with(["--is-ancestor", branch.commit.as_str(), &reference]).succeeds() {
@@ -54,10 +55,14 @@ fn failed(error: anyhow::Error) -> io::Error {
     io::Error::other(format!("{error:#}"))
 }
 
-/// A power cut may have left the lock of an earlier try. No other program would have this commit in it.
+/// A power cut may have left the lock of an earlier try. No other program would have this commit in it, or would keep it
+/// empty for long.
 #[expect(clippy::disallowed_methods, reason = "a lock that comes back is removed again")]
 fn remove_own_lock(lock: &Path, branch: &Branch) -> io::Result<()> {
+    const MAX_EMPTY_TIME: Duration = Duration::from_secs(60);
+    let age = lock.metadata().and_then(|lock| lock.modified()).ok().and_then(|time| time.elapsed().ok());
     match disk::read(lock, 100) {
+        Ok(held) if held.is_empty() && age > Some(MAX_EMPTY_TIME) => std::fs::remove_file(lock),
         Ok(held) if held.trim_ascii() == branch.commit.as_str().as_bytes() => std::fs::remove_file(lock),
         _ => Ok(()),
     }

@@ -20,6 +20,8 @@ const LOCAL_SILENCE: Duration = Duration::from_secs(120);
 /// How long a fetch or push may print nothing. Both show progress, so silence means a stall.
 const REMOTE_SILENCE: Duration = Duration::from_secs(20);
 const MAX_DURATION: Duration = Duration::from_mins(30);
+/// A small tree that a job has crafted can have a listing of any length.
+const MAX_OUTPUT_BYTES: usize = 1 << 30;
 /// Variables that are set when a Git hook calls mdos. They are removed, as they may name another repository or index.
 const INHERITED: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
@@ -63,11 +65,14 @@ impl Git {
         let settings = [
             ("core.hooksPath", "/dev/null"),
             ("core.fsmonitor", "false"),
+            ("core.alternateRefsCommand", "true"),
             ("gc.auto", "0"),
             ("maintenance.auto", "false"),
             ("protocol.version", "2"),
         ];
-        let git = Self { is_remote: false, ..Self::new(folder, verb) }.env("GIT_ALLOW_PROTOCOL", "file");
+        // Any command may otherwise fetch a missing object, and so run the program that a remote's settings name.
+        let git = Self { is_remote: false, ..Self::new(folder, verb) }.env("GIT_NO_LAZY_FETCH", "1");
+        let git = git.env("GIT_ALLOW_PROTOCOL", if verb == "fetch" { "file" } else { "none" });
         settings.iter().fold(git, |git, (key, value)| git.setting(key, value))
     }
 
@@ -153,6 +158,7 @@ impl Git {
             }
             if last_output.elapsed() > max_silence
                 || began.elapsed() > MAX_DURATION
+                || streams[0].len() > MAX_OUTPUT_BYTES
                 || is_remote && shutdown::is_requested()
             {
                 // SIGTERM lets Git remove its lock files. A process stopped at a prompt needs SIGCONT to receive it.

@@ -78,15 +78,15 @@ fn no_lookup_shows_what_policy_hides() {
 
 #[test]
 fn a_long_note_is_read_in_pieces() {
-    let read = |line: usize| ("read_note", json!({"path": "long.md", "from_line": line}));
-    let (root, mock) = talking([uses(&[read(1), read(1490), read(9999)]), says("Long.")], "allow agent:* input **");
-    root.write("workspace/long.md", (1..=2000).map(|line| format!("line {line:04}\n")).collect::<String>());
-    root.mdos("ask Read it.").exits(0);
+    let read = |offset: usize| ("read_note", json!({"path": "long.md", "offset": offset}));
+    let calls = [read(0), read(16383), read(16384), read(usize::MAX), ("read_note", json!({"path": "x"}))];
+    let (root, mock) = talking([uses(&calls), says("Long.")], "allow agent:* input **");
+    root.manual("x").write("workspace/long.md", "日".repeat(6000) + "end");
+    let reply = root.mdos("ask --json Read it.").exits(0).json();
+    assert_eq!(states(&reply), ["done", "done", "done", "done", "invalid"]);
     let results = tool_results(&mock);
-    assert!(results[0].contains("goes on at line 1490") && results[0].contains("line 1489\n</"));
-    assert!(
-        results[1].contains(">\nline 1490\n") && results[1].contains("line 2000") && !results[1].contains("goes on")
-    );
+    assert!(results[0].contains("goes on at offset 16383") && !results[1].contains("goes on"));
+    assert!((results[0].clone() + &results[1]).matches('日').count() == 6000 && results[1].contains("日end"));
 }
 
 #[test]

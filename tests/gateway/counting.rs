@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{HELLO, with_models};
 use crate::built_in::llm::said;
-use crate::harness::{eventually, lacks};
+use crate::harness::{block, eventually, lacks};
 use crate::mock::{Answer, Mock};
 
 const STREAM_HEAD: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n";
@@ -76,6 +76,65 @@ fn parallel_calls_pass_a_limit_by_one_call_at_most() {
         assert_eq!(mock.heard().len(), calls, "{budget}");
         assert_eq!(root.spent("operation.failed"), json!([110 * calls, calls, "measured"]));
     }
+}
+
+#[test]
+fn calls_that_bring_in_a_file_are_not_taken_to_be_as_short_as_their_bytes() {
+    if lacks("curl") {
+        return;
+    }
+    let mock = Mock::serve(|_, _| {
+        std::thread::sleep(Duration::from_millis(100));
+        Answer::ok(json!({"usage": {"input_tokens": 150_000, "output_tokens": 1}}))
+    });
+    let root = with_models(&mock, "");
+    let body = r#"{"model": "m", "max_output_tokens": 1, "input": [{"content": [{"file_id": "f"}]}]}"#;
+    let script = format!("for n in $(seq 12); do call '{body}' /responses & done; wait");
+    root.calling("budget: {tokens: 400k}", &script).mdos("run a").exits(1);
+    assert_eq!(mock.heard().len(), 3);
+}
+
+#[test]
+fn a_limit_that_the_server_ignores_does_not_shrink_the_estimate() {
+    if lacks("curl") {
+        return;
+    }
+    let chunks = FIRST_CHUNK.repeat(1000);
+    let cut = format!("{STREAM_HEAD}Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{chunks}\r\n", chunks.len());
+    for (limit, output) in
+        [("max_tokens", 1500), ("max_output_tokens", chunks.len() / 2), ("MaxTokens", chunks.len() / 2)]
+    {
+        let root = with_models(&Mock::script([Answer::Bytes(cut.clone().into())]), "");
+        root.calling("", &format!(r#"call '{{"model":"m","{limit}":1}}' || echo broken"#)).mdos("run a").exits(0);
+        assert_eq!(root.last("operation.committed")["models"][0]["output_tokens"], output, "{limit}");
+    }
+}
+
+#[test]
+fn a_job_that_fails_is_told_of_a_key_that_the_provider_refused() {
+    if lacks("curl") {
+        return;
+    }
+    let root = with_models(&Mock::script([Answer::status(401, "{}")]), "");
+    let script = format!("call {HELLO} /chat/completions -i | grep -i 'x-should-retry: false' && exit 7");
+    root.calling("", &script)
+        .mdos("run a")
+        .exits(1)
+        .says("with 7")
+        .says("got status 401 from its provider; check its `key`");
+}
+
+#[test]
+fn a_verifier_that_reaches_the_limit_is_not_tried_again() {
+    if lacks("curl") {
+        return;
+    }
+    let root = with_models(&slow(), "");
+    let calls = format!("{}call {HELLO}", super::CALL);
+    let blocks = block("bash run", &calls) + &block("bash verify", &calls);
+    root.intent("a", "needs: {models: [gpt]}\nbudget: {calls: 1, attempts: 3}", &blocks).cycle().exits(1);
+    let ended = root.last("operation.unverified");
+    assert!(ended["code"] == "over_budget" && ended["retry_at"].is_null(), "{ended}");
 }
 
 #[test]

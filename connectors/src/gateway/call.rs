@@ -36,6 +36,20 @@ const OWN_TOOLS: [&str; 10] = [
     "tool_search",
 ];
 
+/// Members that bring in a file, a picture or an earlier conversation, in the spelling of [`folded`].
+const ATTACHMENTS: [&str; 10] = [
+    "cachedcontent",
+    "container",
+    "conversation",
+    "filedata",
+    "fileid",
+    "fileurl",
+    "imageurl",
+    "inlinedata",
+    "previousresponseid",
+    "source",
+];
+
 pub struct Call {
     pub route: Route,
     /// An index into the providers.
@@ -43,6 +57,8 @@ pub struct Call {
     pub body: Vec<u8>,
     /// The most tokens that the answer may have, if the request says.
     pub max_output: Option<u64>,
+    /// The whole prompt is text in the request, so it has no more tokens than bytes.
+    pub is_plain_text: bool,
     /// The gateway has asked for the chunk with the usage, and the job has not. A client may not expect it.
     pub hides_usage_chunk: bool,
 }
@@ -81,6 +97,12 @@ impl Members {
         self.0.extend(to_raw_value(value).map(|value| (folded(name), (name.to_owned(), value))));
     }
 
+    /// The schemas of tools are left aside, since their properties may have any name.
+    fn has_attachment(&self) -> bool {
+        let mut members = self.0.keys().filter(|name| *name != "tools");
+        members.any(|name| self.get(name).is_none_or(|value| is_attachment(name, &value)))
+    }
+
     fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(&self.0.values().cloned().collect::<BTreeMap<_, _>>()).unwrap_or_default()
     }
@@ -109,7 +131,9 @@ impl Call {
             hides_usage_chunk = options.insert("include_usage".into(), true.into()) != Some(true.into());
             members.set("stream_options", &options.into());
         }
-        Ok(Self { max_output: max_output(&members), body: members.to_bytes(), route, provider, hides_usage_chunk })
+        let max_output = max_output(&members, &route);
+        let is_plain_text = !members.has_attachment();
+        Ok(Self { max_output, is_plain_text, body: members.to_bytes(), route, provider, hides_usage_chunk })
     }
 }
 
@@ -144,12 +168,32 @@ fn check_tools(members: &Members, api: Api) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The longest answer, times the number of answers.
-fn max_output(members: &Members) -> Option<u64> {
+fn is_attachment(name: &str, value: &Json) -> bool {
+    match value {
+        Json::Null => false,
+        _ if ATTACHMENTS.contains(&folded(name).as_str()) => true,
+        Json::Array(items) => items.iter().any(|item| is_attachment("", item)),
+        Json::Object(members) => {
+            // The Responses API takes an item that it has stored by its id alone.
+            let is_reference = members.contains_key("id") && members.keys().all(|name| name == "id" || name == "type");
+            is_reference || members.iter().any(|(name, value)| is_attachment(name, value))
+        }
+        _ => false,
+    }
+}
+
+/// The longest answer, times the number of answers. Only the route's own members count, since a server ignores others.
+fn max_output(members: &Members, route: &Route) -> Option<u64> {
     let nested = members.0.get("generationconfig").and_then(|(_, value)| Members::parse(value.get().as_bytes()).ok());
-    let settings = nested.as_ref().unwrap_or(members);
-    let greatest = |names: &[&str]| names.iter().filter_map(|name| settings.get::<u64>(name)).max();
-    let length =
-        greatest(&["max_tokens", "max_completion_tokens", "max_output_tokens"]).filter(|length| *length > 0)?;
-    Some(length.saturating_mul(greatest(&["n", "candidate_count"]).unwrap_or(1).max(1)))
+    let (settings, names): (_, &[&str]) = match route {
+        Route::ChatCompletions => (members, &["max_tokens", "max_completion_tokens"]),
+        Route::Responses => (members, &["max_output_tokens"]),
+        Route::Messages => (members, &["max_tokens"]),
+        Route::Generate { .. } => (nested.as_ref()?, &["maxOutputTokens", "max_output_tokens"]),
+        Route::Compaction => return None,
+    };
+    let lengths = settings.0.values().filter(|(written, _)| names.contains(&written.as_str()));
+    let length = lengths.filter_map(|(written, _)| settings.get::<u64>(written)).max().filter(|length| *length > 0)?;
+    let answers = ["n", "candidate_count"].iter().filter_map(|name| settings.get::<u64>(name)).max();
+    Some(length.saturating_mul(answers.unwrap_or(1).max(1)))
 }

@@ -2,6 +2,7 @@
 //!
 //! The answer is read to its end even if the job has stopped listening, since the counts come last.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
 use hyper::HeaderMap;
@@ -13,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::call::Call;
 use super::meter::{CallId, End, Size};
 use super::refusal::Refusal;
-use super::usage::Progress;
+use super::usage::{Progress, text_bytes};
 use super::{Provider, Shared};
 use crate::web::{Answer, Bounds, Client, HttpRequest, Payload, system_trust};
 
@@ -34,7 +35,7 @@ pub struct Checked {
 /// The start of an answer. An error in `body` breaks the connection, as the provider's was.
 pub struct Head {
     pub status: u16,
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: BTreeMap<&'static str, String>,
     pub body: mpsc::UnboundedReceiver<io::Result<Bytes>>,
 }
 
@@ -42,7 +43,8 @@ pub struct Head {
 pub fn forward(shared: &Shared, request: Checked, reply: oneshot::Sender<Result<Head, Refusal>>) {
     let Checked { mut call, query, headers } = request;
     let provider = &shared.providers[call.provider];
-    let size = Size { request_bytes: call.body.len() as u64, max_output: call.max_output };
+    let size =
+        Size { request_bytes: call.body.len() as u64, max_output: call.max_output, is_plain_text: call.is_plain_text };
     let id = match shared.meter.start(&provider.name, size, &|| !reply.is_closed()) {
         Ok(id) => id,
         Err(refusal) => return drop(reply.send(Err(refusal))),
@@ -55,14 +57,24 @@ pub fn forward(shared: &Shared, request: Checked, reply: oneshot::Sender<Result<
         Ok(answer) => answer,
         Err((end, cause)) => {
             shared.meter.end(id, end);
-            return drop(reply.send(Err(Refusal::Provider(shared.redactor.redact(cause.as_bytes())))));
+            let cause = shared.redactor.redact(cause.as_bytes());
+            shared.meter.note_outcome(Some(format!("the last call of `{}` failed: {cause}", provider.name)));
+            return drop(reply.send(Err(Refusal::Provider(cause))));
         }
     };
     let header = |name| Some((name, shared.redactor.redact(answer.header(name)?.as_bytes())));
     // The channel has no bound, so that a job which stops reading cannot keep the counts from arriving.
     let (to_job, body) = mpsc::unbounded_channel();
     let status = answer.status();
-    let _ = reply.send(Ok(Head { status, headers: ANSWER_HEADERS.into_iter().filter_map(header).collect(), body }));
+    let mut headers: BTreeMap<_, _> = ANSWER_HEADERS.into_iter().filter_map(header).collect();
+    if status == 401 {
+        // The key is the same for the whole attempt, and Claude Code would otherwise try it until its time is up.
+        headers.insert("x-should-retry", "false".into());
+    }
+    let advice = if matches!(status, 401 | 403) { "; check its `key`" } else { "" };
+    let failure = || format!("the last call of `{}` got status {status} from its provider{advice}", provider.name);
+    shared.meter.note_outcome((status >= 400).then(failure));
+    let _ = reply.send(Ok(Head { status, headers, body }));
 
     let is_stream = answer.header("content-type").is_some_and(|kind| kind.starts_with("text/event-stream"));
     let mut relay = Relay { shared, call: &call, id, to_job: &to_job, progress: Progress::default() };
@@ -141,6 +153,7 @@ impl Relay<'_> {
         let json: Json = serde_json::from_slice(&data.concat()).unwrap_or_default();
         self.progress.read(&self.call.route, &json);
         self.progress.received_bytes += piece.len() as u64;
+        self.progress.text_bytes += text_bytes(&json);
         if !self.shared.meter.update(self.id, self.progress) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }

@@ -17,8 +17,10 @@ use super::usage::Progress;
 use crate::tokens::Tokens;
 
 const MAX_RUNNING_CALLS: usize = 32;
-/// Set aside for what a provider adds to a prompt, such as the tokens of a picture.
+/// Set aside for what a provider adds to a prompt, such as its own instructions for tools.
 const INPUT_MARGIN: u64 = 32_000;
+/// Set aside for a prompt whose length its bytes do not tell. It is the largest context window of these providers.
+const LONGEST_PROMPT: u64 = 2_000_000;
 /// Set aside for an answer whose request names no limit.
 const LONGEST_ANSWER: u64 = 128_000;
 /// Charged for an answer that was lost, if its request names no limit.
@@ -34,6 +36,8 @@ pub struct UsedUp {
     pub limit: Limit,
     pub spent: Amount,
     pub allowed: Amount,
+    /// How many calls in `spent` are estimates.
+    pub estimated_calls: u64,
 }
 
 impl fmt::Display for UsedUp {
@@ -47,6 +51,8 @@ impl fmt::Display for UsedUp {
 pub(super) struct Size {
     pub request_bytes: u64,
     pub max_output: Option<u64>,
+    /// See [`Call::is_plain_text`](super::call::Call::is_plain_text).
+    pub is_plain_text: bool,
 }
 
 /// How a call ended.
@@ -86,6 +92,7 @@ struct State {
     largest: Tokens,
     used_up: Option<(UsedUp, Instant)>,
     is_open: bool,
+    last_failure: Option<String>,
 }
 
 pub struct Meter {
@@ -102,7 +109,7 @@ fn cost(model: &Model, tokens: Tokens) -> Option<Amount> {
 impl Running {
     /// What the call is charged, and whether that is the provider's own count.
     fn charge(&self, end: End) -> (Tokens, bool) {
-        let Progress { tokens, is_final, received_bytes } = self.progress;
+        let Progress { tokens, is_final, received_bytes, text_bytes } = self.progress;
         let counted = tokens.unwrap_or_default();
         let received = received_bytes.div_ceil(BYTES_PER_TOKEN);
         let output = match end {
@@ -114,6 +121,8 @@ impl Running {
         };
         let input = Some(counted.input).filter(|input| *input > 0);
         let input = input.unwrap_or(self.size.request_bytes.div_ceil(BYTES_PER_TOKEN));
+        // A server may ignore the limit that the request names.
+        let output = output.max(text_bytes.div_ceil(BYTES_PER_TOKEN));
         (Tokens { input, output: output.max(counted.output) }, false)
     }
 }
@@ -130,8 +139,8 @@ impl State {
 
     /// The most that a call is expected to use. No token is shorter than a byte.
     fn set_aside(&self, size: Size) -> Tokens {
-        let most =
-            Tokens { input: size.request_bytes + INPUT_MARGIN, output: size.max_output.unwrap_or(LONGEST_ANSWER) };
+        let input = size.request_bytes + if size.is_plain_text { INPUT_MARGIN } else { LONGEST_PROMPT };
+        let most = Tokens { input, output: size.max_output.unwrap_or(LONGEST_ANSWER) };
         most.greatest(self.largest)
     }
 }
@@ -165,7 +174,9 @@ impl Meter {
                 state.ended.iter().map(|(entry, counts)| self.amount(limit, entry, counts.calls, counts.tokens));
             let spent = ended.fold(Amount::ZERO, Amount::plus);
             if spent >= allowed {
-                return Err(UsedUp { limit, spent, allowed });
+                let estimates = state.ended.values().filter(|_| limit != Limit::Calls);
+                let estimated_calls = estimates.map(|counts| counts.estimated_calls).sum();
+                return Err(UsedUp { limit, spent, allowed, estimated_calls });
             }
             let running =
                 state.running.values().map(|call| self.amount(limit, &call.entry, 1, state.set_aside(call.size)));
@@ -226,6 +237,15 @@ impl Meter {
         }
     }
 
+    pub(super) fn note_outcome(&self, failure: Option<String>) {
+        self.state().last_failure = failure;
+    }
+
+    /// Why the latest call failed, if it did. A job may not say so itself.
+    pub fn last_failure(&self) -> Option<String> {
+        self.state().last_failure.clone()
+    }
+
     /// Set once a call has been refused for a limit.
     pub fn used_up(&self) -> Option<UsedUp> {
         self.state().used_up.map(|(used_up, _)| used_up)
@@ -275,12 +295,12 @@ mod tests {
             let mut running = Vec::new();
             let mut started = Vec::new();
             for (most, percent, ending) in steps {
-                let size = Size { request_bytes: 100, max_output: Some(most) };
+                let size = Size { request_bytes: 100, max_output: Some(most), is_plain_text: true };
                 let is_admitted = meter.admits(&meter.state(), "m", size) == Ok(true);
                 if is_admitted {
                     let id = meter.start("m", size, &|| true).unwrap();
                     let tokens = Tokens { input: 100, output: most * percent / 100 };
-                    meter.update(id, Progress { tokens: Some(tokens), is_final: true, received_bytes: 0 });
+                    meter.update(id, Progress { tokens: Some(tokens), is_final: true, ..Progress::default() });
                     running.push(id);
                     started.push(tokens.total());
                 }

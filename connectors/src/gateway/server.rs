@@ -28,8 +28,10 @@ use super::route::Route;
 
 /// Twice what Anthropic's API accepts.
 const MAX_REQUEST_BYTES: usize = 64 << 20;
-/// How many requests are held in memory at once. Further ones wait before their bodies are read.
-const MAX_REQUESTS: usize = 64;
+/// How many bytes of requests are held in memory at once. Further requests wait before their bodies are read.
+const MAX_HELD_BYTES: usize = 256 << 20;
+/// A request counts as at least this much, which bounds their number at 64.
+const MIN_REQUEST_BYTES: usize = 4 << 20;
 const MAX_CONNECTIONS: usize = 256;
 const HEAD_TIME: Duration = Duration::from_secs(30);
 const MAX_NOTED_REFUSALS: usize = 20;
@@ -54,8 +56,11 @@ impl Server {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-        let service =
-            Arc::new(Service { shared, requests: Arc::new(Semaphore::new(MAX_REQUESTS)), refusals: Mutex::default() });
+        let service = Arc::new(Service {
+            shared,
+            requests: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
+            refusals: Mutex::default(),
+        });
         runtime.spawn(accept(listener, service.clone()));
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::Builder::new().spawn(move || {
@@ -132,7 +137,9 @@ impl Service {
             return Err(Refusal::WrongKey);
         }
         let (head, body) = request.into_parts();
-        let permit = self.requests.clone().acquire_owned().await;
+        let length = hyper::body::Body::size_hint(&body).upper().unwrap_or(u64::MAX);
+        let held = length.clamp(MIN_REQUEST_BYTES as u64, MAX_REQUEST_BYTES as u64);
+        let permit = self.requests.clone().acquire_many_owned(held as u32).await;
         // The body is read even for a wrong route, since a client that is still sending would not see the refusal.
         let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await;
         let body = body.map_err(|error| match error.is::<http_body_util::LengthLimitError>() {

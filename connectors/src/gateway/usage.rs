@@ -12,6 +12,23 @@ pub struct Progress {
     /// The counts are those of the whole answer. Anthropic's and Gemini's streams also carry running counts.
     pub is_final: bool,
     pub received_bytes: u64,
+    /// How many of those bytes the model has written, as far as can be told.
+    pub text_bytes: u64,
+}
+
+/// The length of the members in which the APIs put a model's text, reasoning and tool calls.
+pub fn text_bytes(json: &Json) -> u64 {
+    const NAMES: [&str; 8] =
+        ["arguments", "content", "delta", "partial_json", "reasoning", "reasoning_content", "text", "thinking"];
+    let of_member = |(name, value): (&String, &Json)| match value {
+        Json::String(text) if NAMES.contains(&name.as_str()) => text.len() as u64,
+        _ => text_bytes(value),
+    };
+    match json {
+        Json::Array(items) => items.iter().map(text_bytes).sum(),
+        Json::Object(members) => members.iter().map(of_member).sum(),
+        _ => 0,
+    }
 }
 
 impl Progress {

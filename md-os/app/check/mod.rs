@@ -248,7 +248,7 @@ fn missing_program(intent: &Intent, layout: &Layout) -> Option<Diagnostic> {
 fn unusable_repo(intent: &Intent, layout: &Layout) -> Option<Diagnostic> {
     let wanted = intent.contract.repo.as_ref()?;
     let place = Some(layout.place(&wanted.path)).filter(|place| place.exists())?;
-    let error = repo::find_base(&place, wanted.base.as_deref()).err()?;
+    let error = repo::find_base(&place, wanted.base.as_deref(), &layout.workspace).err()?;
     Some(Diagnostic::new(&intent.source, error.to_string(), "see `repo` in the intent"))
 }
 
@@ -284,6 +284,7 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
         warnings.extend(coming.map(|hold| finding("would be", &hold.status())));
         warnings.extend(strong_sockets(intent, &context.root.layout));
         warnings.extend(intent.warnings());
+        warnings.extend(intent.unpriced_model(&dry_run.scan.workspace.policy));
         warnings.extend(unusable_repo(intent, &context.root.layout));
         warnings.extend(missing_program(intent, &context.root.layout));
         warnings.extend(near_misses(intent, context));

@@ -20,6 +20,8 @@ pub enum Forbidden {
     WritesWorkspace(PathBuf),
     #[error("no row can allow write `{}`: it would reach {guarded}", .path.display())]
     WritesGuarded { path: PathBuf, guarded: String },
+    #[error("no row can allow write `{}`: it reaches the job's own `repo`, which changes only by a branch", .0.display())]
+    WritesRepo(PathBuf),
     #[error("no row can allow it to read `{}`: that would reach {private}", .path.display())]
     ReadsPrivate { path: PathBuf, private: Private },
 }
@@ -91,6 +93,8 @@ impl GateInput<'_> {
         resolved.write.iter().find_map(|GrantedPath { path, .. }| {
             if self.linked.iter().chain([&layout.workspace]).any(|notes| overlap(path, notes)) {
                 return Some(Forbidden::WritesWorkspace(path.clone()));
+            } else if resolved.repo.iter().any(|repo| overlap(path, &repo.path)) {
+                return Some(Forbidden::WritesRepo(path.clone()));
             }
             self.guard(path).map(|guarded| Forbidden::WritesGuarded { path: path.clone(), guarded })
         })

@@ -119,7 +119,7 @@ impl Hold {
             Self::PathMissing(_) => "create it".to_owned(),
             Self::EachLacksFile => "pass `item=PATH`".to_owned(),
             Self::DailyTotalTooSmall { cap, has_estimates: true } => format!(
-                "a job that has no `budget.{0}` and reports none is taken to spend it all, so give a free one `{0}: 0`",
+                "some of today's is an estimate: a job that has no `budget.{0}` and reports none is taken to spend it all, so give a free one `{0}: 0`",
                 cap.limit
             ),
             Self::ApprovalNeeded { operation, .. } => {

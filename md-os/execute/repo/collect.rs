@@ -10,10 +10,13 @@ use mdos_ledger::{CommitId, Digest, OperationId, WorkPath, disk};
 
 use super::files::{move_history, remove_unsafe_entries};
 use super::private::PrivateRepo;
-use super::{Checkout, MAX_BUNDLE_BYTES, RepoError};
+use super::{Checkout, MAX_BUNDLE_BYTES, MAX_NEW_BYTES, RepoError};
 use crate::execute::secrets::Secrets;
 
 const TRAILER: &str = "Mdos-Operation";
+/// What Git keeps while a conflict waits to be resolved. The files may then hold conflict markers.
+const UNFINISHED: [&str; 5] = ["CHERRY_PICK_HEAD", "MERGE_HEAD", "REVERT_HEAD", "rebase-apply", "rebase-merge"];
+const OTHER_BRANCHES: &str = "refs/job";
 
 /// What mdos puts in the message of the last commit.
 pub struct Message<'a> {
@@ -22,46 +25,72 @@ pub struct Message<'a> {
     pub operation: &'a OperationId,
 }
 
+/// What a job has made, as one commit on top of its others.
+pub struct Work {
+    pub commit: String,
+    /// Why it must not be delivered. It is still packed, so that a person can look at it.
+    pub flaw: Option<RepoError>,
+}
+
 /// `left` is the job's clone, without the `declared` paths. `None` if the job has changed nothing.
-pub fn branch(
+pub fn commit_work(
     checkout: &Checkout,
     left: &Path,
     message: &Message<'_>,
     declared: &[&WorkPath],
-    secrets: &Secrets,
-) -> Result<Option<Branch>, RepoError> {
-    let Checkout { private: repo, base, name, .. } = checkout;
-    let head = fetch_head(repo, left)?;
-    if !repo.git("merge-base").with(["--is-ancestor", base.as_str(), &head]).succeeds() {
-        return Err(RepoError::HistoryRewritten(base.clone()));
-    }
-    repo.refuse_shared_paths(&head, declared)?;
-    let tree = write_tree(repo, left, &head)?;
-    let commit = if tree != repo.git("rev-parse").with([format!("{head}^{{tree}}")]).line()? {
+) -> Result<Option<Work>, RepoError> {
+    let Checkout { private: repo, base, .. } = checkout;
+    let builds_on_base =
+        |commit: &str| repo.git("merge-base").with(["--is-ancestor", base.as_str(), commit]).succeeds();
+    let tree_of = |commit: &str| repo.git("rev-parse").with([format!("{commit}^{{tree}}")]).line();
+    let commit = |tree: &str, parent: &str| {
         let text = format!("{}\n\n{TRAILER}: {}\n", message.title, message.operation);
-        repo.git("commit-tree").with([&tree, "-p", &head]).input(text.into()).line()?
-    } else if head != base.as_str() {
-        with_trailer(repo, &head, message.operation)?
-    } else {
-        return Ok(None);
+        repo.git("commit-tree").with([tree, "-p", parent]).input(text.into()).line()
     };
-    repo.git("update-ref").with([&name.reference(), &commit]).bytes()?;
+    let is_unfinished = UNFINISHED.iter().any(|name| left.join(".git").join(name).symlink_metadata().is_ok());
+    let (head, flaw) = match fetch_head(repo, left) {
+        Ok(head) if builds_on_base(&head) => (head, is_unfinished.then_some(RepoError::Unfinished)),
+        Ok(_) => (base.to_string(), Some(RepoError::HistoryRewritten(base.clone()))),
+        Err(RepoError::CloneGone) => (base.to_string(), Some(RepoError::CloneGone)),
+        Err(error) => return Err(error),
+    };
+    let flaw = flaw.or_else(|| repo.refuse_shared_paths(&head, declared).err());
+    let tree = write_tree(repo, left, &head)?;
+    if tree != tree_of(&head)? || flaw.is_some() {
+        return Ok(Some(Work { commit: commit(&tree, &head)?, flaw }));
+    } else if head != base.as_str() {
+        return Ok(Some(Work { commit: with_trailer(repo, &head, message.operation)?, flaw }));
+    }
+    let Some(name) = fetch_other_branch(repo, base)? else { return Ok(None) };
+    let commit = commit(&tree_of(&format!("{OTHER_BRANCHES}/{name}"))?, base.as_str())?;
+    Ok(Some(Work { commit, flaw: Some(RepoError::LeftBehind(name)) }))
+}
 
+/// Makes the bundle and the patch of `commit`.
+pub fn pack(checkout: &Checkout, commit: &str, secrets: &Secrets) -> Result<Branch, RepoError> {
+    let Checkout { private: repo, base, name, .. } = checkout;
+    repo.git("update-ref").with([&name.reference(), commit]).bytes()?;
     let range = format!("{base}..{}", name.reference());
+    let objects = repo.git("rev-list").with(["--objects", "--no-object-names", &range]).bytes()?;
+    let sizes = repo.git("cat-file").with(["--batch-check=%(objectsize)"]).input(objects.clone()).line()?;
+    let unpacked = sizes.lines().filter_map(|size| size.parse::<u64>().ok()).sum();
+    if unpacked > MAX_NEW_BYTES {
+        return Err(RepoError::TooLargeUnpacked(unpacked));
+    }
     let bundle = checkout.file(Branch::BUNDLE);
     repo.git("bundle").with(["create", "--quiet"]).with([&bundle]).with([&range]).bytes()?;
     let bytes = bundle.metadata()?.len();
     if bytes > MAX_BUNDLE_BYTES {
         return Err(RepoError::TooLarge(bytes));
     }
-    refuse_secrets(repo, &range, secrets)?;
+    refuse_secrets(repo, objects, secrets)?;
 
     // An attribute that the job has set must not hide a change from the person who reads the patch.
     let diff = || repo.git("diff-tree").setting("attr.tree", base.as_str()).with(["-r", "--find-renames"]);
     let patch = checkout.file(Branch::PATCH);
-    diff().with(["--patch", base.as_str(), &commit]).output_to(File::create(&patch)?).bytes()?;
-    let names = diff().with(["--name-only", "-z", base.as_str(), &commit]).bytes()?;
-    Ok(Some(Branch {
+    diff().with(["--patch", base.as_str(), commit]).output_to(File::create(&patch)?).bytes()?;
+    let names = diff().with(["--name-only", "-z", base.as_str(), commit]).bytes()?;
+    Ok(Branch {
         repo: checkout.source.display().to_string(),
         name: name.clone(),
         base: base.clone(),
@@ -70,7 +99,7 @@ pub fn branch(
         files: names.iter().filter(|byte| **byte == 0).count(),
         bundle: Digest::of_file(&bundle)?,
         patch: (patch.metadata()?.len() <= MAX_KEPT_BYTES).then(|| Digest::of_file(&patch)).transpose()?,
-    }))
+    })
 }
 
 /// Fetches the commit that the job has checked out, as from a remote that is not trusted.
@@ -83,11 +112,23 @@ fn fetch_head(repo: &PrivateRepo, left: &Path) -> Result<String, RepoError> {
     repo.init(&remote)?;
     disk::optional(fs::copy(repo.git_dir().join("shallow"), remote.join("shallow")))?;
     move_history(&own, &remote)?;
-    let fetch = repo.git("fetch").setting("fetch.fsckObjects", "true").with(["--progress", "--no-tags"]);
-    fetch.with(["--no-recurse-submodules"]).with([&remote]).with(["HEAD"]).bytes()?;
+    fetch_from_job(repo, "HEAD")?;
     let head = repo.git("rev-parse").with(["--verify", "FETCH_HEAD^{commit}"]).line()?;
     fs::remove_file(repo.git_dir().join("FETCH_HEAD"))?;
     Ok(head)
+}
+
+fn fetch_from_job(repo: &PrivateRepo, refspec: &str) -> Result<()> {
+    let fetch = repo.git("fetch").setting("fetch.fsckObjects", "true").with(["--progress", "--no-tags"]);
+    fetch.with(["--no-recurse-submodules"]).with([repo.beside("job.git")]).with([refspec]).bytes().map(drop)
+}
+
+/// The name of the job's latest branch that has new commits, if it has one.
+fn fetch_other_branch(repo: &PrivateRepo, base: &CommitId) -> Result<Option<String>> {
+    fetch_from_job(repo, &format!("refs/heads/*:{OTHER_BRANCHES}/*"))?;
+    let list = repo.git("for-each-ref").with(["--count=1", "--sort=-committerdate", "--format=%(refname:lstrip=2)"]);
+    let name = list.with(["--no-merged", base.as_str(), OTHER_BRANCHES]).line()?;
+    Ok(Some(name).filter(|name| !name.is_empty()))
 }
 
 /// The tree of the files in `left`, less the new ones that a `.gitignore` names.
@@ -116,11 +157,10 @@ fn with_trailer(repo: &PrivateRepo, head: &str, operation: &OperationId) -> Resu
 }
 
 /// Looks in every new object, since a secret that a later commit removes is still in the history.
-fn refuse_secrets(repo: &PrivateRepo, range: &str, secrets: &Secrets) -> Result<(), RepoError> {
+fn refuse_secrets(repo: &PrivateRepo, objects: Vec<u8>, secrets: &Secrets) -> Result<(), RepoError> {
     if secrets.values.is_empty() {
         return Ok(());
     }
-    let objects = repo.git("rev-list").with(["--objects", "--no-object-names", range]).bytes()?;
     let contents = repo.beside("contents");
     repo.git("cat-file").with(["--batch"]).input(objects).output_to(File::create(&contents)?).bytes()?;
     let found = secrets.redactor.find(|| disk::open(&contents)).map_err(|error| anyhow!(error))?;

@@ -24,6 +24,8 @@ use crate::observe::repo::{self, SourceError};
 
 /// The bundle is an object of the ledger, which people commit to Git.
 const MAX_BUNDLE_BYTES: u64 = 64 << 20;
+/// mdos reads all new objects for the patch and for secrets, however well they compress.
+const MAX_NEW_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RepoError {
@@ -37,6 +39,14 @@ pub enum RepoError {
     CloneGone,
     #[error("the job's commits do not build on {0}, from which it started")]
     HistoryRewritten(CommitId),
+    #[error(
+        "the job committed on the branch `{0}`, and then left that; only what it has checked out at the end is taken"
+    )]
+    LeftBehind(String),
+    #[error("the job has left a merge, a rebase or the like unfinished")]
+    Unfinished,
+    #[error("its new files take {} before compression, and {} is the limit", size(*.0), size(MAX_NEW_BYTES))]
+    TooLargeUnpacked(u64),
     #[error("its commits take {}, and {} is the limit; have `.gitignore` leave out what a build makes", size(*.0), size(MAX_BUNDLE_BYTES))]
     TooLarge(u64),
     #[error("its commits hold the secret `{0}`")]
@@ -51,7 +61,7 @@ impl From<RepoError> for Reason {
     fn from(error: RepoError) -> Self {
         let code = match error {
             RepoError::Source(SourceError::BranchExists { .. }) => Code::BranchExists,
-            RepoError::TooLarge(_) | RepoError::HoldsSecret(_) => Code::OutputRefused,
+            RepoError::TooLarge(_) | RepoError::TooLargeUnpacked(_) | RepoError::HoldsSecret(_) => Code::OutputRefused,
             _ => Code::RepoUnusable,
         };
         Self::new(code, error)
@@ -100,7 +110,7 @@ impl JobRunner<'_> {
 
     fn clone_repo(&self, source: &Path, branch: &str, base: Option<&str>) -> Result<Checkout, RepoError> {
         let name = BranchName::new(branch).map_err(|cause| RepoError::BadName(branch.to_owned(), cause))?;
-        let base = repo::find_base(source, base)?;
+        let base = repo::find_base(source, base, &self.layout().workspace)?;
         repo::require_free_name(source, &name)?;
         let private = PrivateRepo::fetch(self.stage.beside("repo"), source, &base, &name)?;
         private.check_out(&self.stage.work(), &self.declared_paths())?;
@@ -120,9 +130,11 @@ impl JobRunner<'_> {
         files::move_all_but(&self.stage.work(), &self.declared_paths(), &left)?;
         let due = self.job.due;
         let message = collect::Message { title: &self.redact(&due.intent.title), operation: &due.operation };
-        let branch = collect::branch(checkout, &left, &message, &self.declared_paths(), &self.secrets)?;
-        self.checkout.iter_mut().for_each(|checkout| checkout.branch.clone_from(&branch));
-        Ok(())
+        let work = collect::commit_work(checkout, &left, &message, &self.declared_paths())?;
+        let Some(collect::Work { commit, flaw }) = work else { return Ok(()) };
+        let branch = collect::pack(checkout, &commit, &self.secrets)?;
+        self.checkout.iter_mut().for_each(|checkout| checkout.branch = Some(branch.clone()));
+        flaw.map_or(Ok(()), Err)
     }
 
     /// Gives the verifier a new clone, so that it judges the branch and nothing that the job has left beside it.

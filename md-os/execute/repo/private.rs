@@ -10,7 +10,10 @@ use mdos_ledger::{BranchName, CommitId, WorkPath};
 
 use super::RepoError;
 use super::files::copy_tree;
+use crate::observe;
 use crate::root::git::Git;
+
+const EXCLUDE: &str = "info/exclude";
 
 /// The author of what mdos commits, and of what the job commits unless it names another.
 pub const IDENTITY: [(&str, &str); 2] = [("user.name", "mdos"), ("user.email", "mdos@localhost")];
@@ -31,7 +34,10 @@ impl PrivateRepo {
         // This has the user's settings, since `safe.directory` there may be what permits reading the source.
         let fetch = Git::without_hooks(&repo.git_dir(), "fetch").env("GIT_DIR", repo.git_dir());
         let fetch = fetch.with(["--progress", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules"]);
+        let fetch = fetch.with(observe::repo::is_partial(source).then_some("--depth=1"));
         fetch.with([source]).with([format!("{base}:{}", name.reference())]).bytes()?;
+        fs::create_dir_all(repo.git_dir().join("info"))?;
+        fs::write(repo.git_dir().join(EXCLUDE), observe::repo::personal_ignores(source))?;
         Ok(repo)
     }
 
@@ -79,8 +85,9 @@ impl PrivateRepo {
         }
         git("read-tree").with(["--reset", "-u", "HEAD"]).bytes()?;
         let patterns = declared.iter().map(|path| format!("/{}\n", literal_pattern(path.as_str())));
-        fs::create_dir_all(git_dir.join("info"))?;
-        Ok(fs::write(git_dir.join("info/exclude"), patterns.collect::<String>())?)
+        let mut ignored = fs::read(git_dir.join(EXCLUDE))?;
+        ignored.extend(patterns.flat_map(String::into_bytes));
+        Ok(fs::write(git_dir.join(EXCLUDE), ignored)?)
     }
 }
 

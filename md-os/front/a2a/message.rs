@@ -60,6 +60,9 @@ impl Message {
         let text = self.parts.iter().filter_map(|part| part.text.as_deref()).collect::<Vec<_>>().join(" ");
         let in_metadata = ["intent", "skill", "skillId"].iter().find_map(|key| self.metadata[key].as_str());
         let named = match (&data[..], in_metadata) {
+            ([], Some(intent)) if text.contains('=') => {
+                from_words(&format!("_ {text}")).map(|named| NamedIntent { intent: intent.to_owned(), ..named })
+            }
             ([] | [_], Some(intent)) => {
                 let params = data.first().map_or(&self.metadata["params"], |params| params);
                 Ok(NamedIntent { intent: intent.to_owned(), params: params.clone() })
@@ -71,7 +74,7 @@ impl Message {
             ([], None) => from_words(&text),
             _ => Err("it has more than one data part".to_owned()),
         };
-        let unclear = |cause: &str| RpcError::invalid(format!("the message names no intent, since {cause}; {HOW}"));
+        let unclear = |cause: &str| RpcError::invalid(format!("the message cannot be understood ({cause}); {HOW}"));
         let NamedIntent { intent, mut params } = named.map_err(|cause| unclear(&cause))?;
         params.as_object_mut().into_iter().flat_map(Map::values_mut).for_each(restore_integer);
         Ok((IntentId::new(composed(&intent)).map_err(unclear)?, params))
@@ -84,7 +87,9 @@ fn from_words(text: &str) -> Result<NamedIntent, String> {
     let mut params = Map::new();
     for word in words {
         let (name, value) = word.split_once('=').ok_or("a word after the first is not `name=value`")?;
-        if params.insert(name.to_owned(), value.into()).is_some() {
+        if value.starts_with(['"', '\'']) {
+            return Err("quotes have no meaning in text".to_owned());
+        } else if params.insert(name.to_owned(), value.into()).is_some() {
             return Err("a parameter is given twice".to_owned());
         }
     }
@@ -119,6 +124,7 @@ mod tests {
             (json!([{"text": "Do it"}, {"data": {"skill": "x", "params": {"n": 3.0}}}]), json!({}), json!({"n": 3})),
             (json!([{"text": " x\nn=1.5 url=a=b "}]), json!(null), json!({"n": "1.5", "url": "a=b"})),
             (json!([{"text": r#"{"intent": "x", "params": {"n": 0.5}}"#}]), json!({}), json!({"n": 0.5})),
+            (json!([{"text": "n=1"}]), json!({"skillId": "x"}), json!({"n": "1"})),
             (json!([{"data": {"n": 1}}]), json!({"skillId": "x"}), json!({"n": 1})),
         ] {
             assert_eq!(call(parts, metadata), Ok(("x".to_owned(), params)));
@@ -131,6 +137,7 @@ mod tests {
             json!([]),
             json!([{"text": "do not run x"}]),
             json!([{"text": "x n=1 n=2"}]),
+            json!([{"text": "x n='1'"}]),
             json!([{"data": {"intent": "x", "n": 1}}]),
             json!([{"data": {"intent": "x"}}, {"data": {"intent": "y"}}]),
         ] {

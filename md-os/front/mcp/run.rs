@@ -106,7 +106,10 @@ fn wait(
         !is_cancelled()
     });
     let result = match answer.transpose() {
-        Some(answer) => Ok(drop(updates.send(Update::Answer(Box::new(answer))))),
+        Some(answer) => {
+            let _ = updates.send(Update::Answer(Box::new(answer)));
+            Ok(())
+        }
         None => cancel(&root, agent, id),
     };
     runner.finish();

@@ -182,7 +182,9 @@ impl Reader {
         let mut pending = locked(&self.shared.pending);
         for (id, _) in pending.extract_if(.., |_, request| request.client_id == *client_id) {
             let cancelled = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}});
-            let _ = serde_json::from_value(cancelled).map(|notification| self.server.send(notification));
+            if let Ok(notification) = serde_json::from_value(cancelled) {
+                let _ = self.server.send(notification);
+            }
         }
     }
 }

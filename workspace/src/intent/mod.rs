@@ -155,15 +155,20 @@ impl Intent {
             Diagnostic::new(&self.source, cause, "say `effect: read` if it only reads, or use `approval: required`")
         });
         let schedule = schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix));
-        let others = [schedule, with, acts_first, self.blind_to_processes(), self.unpriced_model()];
+        let others = [schedule, with, acts_first, self.blind_to_processes()];
         warnings.chain(others.into_iter().flatten()).collect()
     }
 
-    fn unpriced_model(&self) -> Option<Diagnostic> {
+    /// A warning if a limit on cost holds for the intent, and the gateway cannot tell what a call costs.
+    pub fn unpriced_model(&self, policy: &crate::policy::Policy) -> Option<Diagnostic> {
         let (name, _) = self.models.iter().find(|(_, model)| model.price.is_none())?;
-        let limit =
-            [Limit::Cost, Limit::DailyCost].into_iter().find(|limit| self.contract.budget.get(*limit).is_some())?;
-        let cause = format!("`budget.{limit}` cannot stop the model `{name}`, which has no `price`");
+        let costs = [Limit::Cost, Limit::DailyCost];
+        let own = costs.iter().find(|limit| self.contract.budget.get(**limit).is_some());
+        let of_policy = [("limits", &policy.front.limits), ("daily", &policy.front.daily)]
+            .into_iter()
+            .find_map(|(key, ceilings)| Some((key, costs.iter().find(|limit| ceilings.get(limit).is_some())?)));
+        let (key, limit) = own.map(|limit| ("budget", limit)).or(of_policy)?;
+        let cause = format!("`{key}.{limit}` cannot stop the model `{name}`, which has no `price`");
         Some(Diagnostic::new(&self.source, cause, "give it one in mdos.yaml"))
     }
 

@@ -50,9 +50,9 @@ impl PackSources<'_> {
         })
     }
 
-    /// `None` if the file cannot be read, or is not text.
+    /// `None` if the file cannot be read or is not text, or if it is an intent or a descriptor, which no pack has either.
     pub fn text_of(&self, path: &WorkPath) -> Option<(String, Basis)> {
-        let (bytes, basis) = self.bytes_of(path).ok()?;
+        let (bytes, basis) = self.bytes_of(path).ok().filter(|(bytes, _)| !is_addressed(bytes))?;
         crate::document::text(&bytes).map(|text| (text, basis))
     }
 
