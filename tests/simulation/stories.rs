@@ -212,7 +212,7 @@ pub const BRANCH: Story = Story {
 /// Stands before Git on the `PATH`, and puts each branch that is added to `~/app` on the tape as an effect.
 const GIT_ON_TAPE: &str = r#"#!/bin/sh
 PATH=${PATH#*:} git "$@" || exit
-if [ "$1" = update-ref ] && [ "$PWD" = "$HOME/app" ]; then echo "did branch $6" >> "$HOME/tape"; fi
+if [ "$1" = update-ref ] && [ . -ef "$HOME/app" ]; then echo "did branch $6" >> "$HOME/tape"; fi
 "#;
 
 pub const ALL: [&Story; 13] = [

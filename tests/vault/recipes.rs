@@ -37,7 +37,7 @@ fn feed_of(titles: &[&str]) -> Answer {
 fn each_is_confined_and_has_at_most_fifteen_lines_of_script() {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/md-os/starter/recipes")).unwrap();
     let texts: Vec<_> = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    assert_eq!(texts.len(), 13);
+    assert_eq!(texts.len(), 14);
     for text in texts {
         let script = text.split("\n```").nth(1).unwrap_or_default();
         assert!(script.lines().skip(1).count() <= 15 && !text.contains("unconfined"), "{text}");
