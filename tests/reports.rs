@@ -34,6 +34,17 @@ fn replay_check_names_what_differs_and_writes_nothing() {
 }
 
 #[test]
+fn each_idle_cycle_brings_deleted_reports_back() {
+    let root = Root::new();
+    root.simple("a").cycle().exits(0);
+    for _ in 0..3 {
+        root.shell("rm -r reports/*; sleep 0.1").exits(0);
+        root.cycle().exits(0);
+        assert!(root.has("reports/graph.md"));
+    }
+}
+
+#[test]
 fn what_needs_a_person_comes_first() {
     let root = eventful();
     let front = root.read("reports/README.md");

@@ -105,6 +105,8 @@ impl IdleCache {
         let from = scan.now;
         let mut paths = context.dependencies.take()?;
         let is_settled = state.head == recorder.durable_head
+            // A missing summary is about to be written. Were it deleted again, the cache would see no change.
+            && (state.head.seq == 0 || layout.reports.join(SUMMARY).is_file())
             && state.problems.is_empty()
             && state.undoing.is_empty()
             && state.unreported.is_empty()
