@@ -1,16 +1,19 @@
 //! JSON Schemas (draft 2020-12), and checking an output against one.
 //!
-//! Validators are built only with the functions of `jsonschema` that are not generic. Its builder would have them all
-//! compiled again in this crate, which is optimised. Without its default features it fetches no other document.
+//! Without its default features, `jsonschema` fetches no other document.
+
+mod text;
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use jsonschema::error::ValidationErrorKind;
-use jsonschema::{ReferencingError, Validator};
+use jsonschema::{Draft, ReferencingError, Validator};
 use mdos_ledger::text::clip;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+
+use text::{AsText, Text};
 
 use crate::source::{Source, lossy};
 use crate::{note, yaml};
@@ -67,7 +70,11 @@ impl Schema {
         if self.0.as_object().is_some_and(|schema| schema.is_empty()) {
             return Err(SchemaError::Empty);
         }
-        jsonschema::draft202012::new(&self.0).map(Compiled).map_err(|error| describe(&error))
+        jsonschema::options_for::<AsText>()
+            .with_draft(Draft::Draft202012)
+            .build(&self.0)
+            .map(Compiled)
+            .map_err(|error| describe(&error))
     }
 }
 
@@ -92,17 +99,17 @@ pub enum SchemaError {
     InLine(usize, Box<Self>),
 }
 
-pub struct Compiled(Validator);
+pub struct Compiled(Validator<AsText>);
 
 impl Compiled {
     /// Compiles a third party's schema, in the draft that it names. `None` if it is invalid, or refers to another
     /// document.
     pub fn foreign(schema: &Json) -> Option<Self> {
-        jsonschema::validator_for(schema).ok().map(Self)
+        jsonschema::options_for::<AsText>().build(schema).ok().map(Self)
     }
 
     pub fn check(&self, value: &Json) -> Result<(), SchemaError> {
-        self.0.validate(value).map_err(|error| describe(&error))
+        self.check_json(value.to_string().as_bytes())
     }
 
     /// Checks each line of an NDJSON file, the front matter of a note, or else the file as JSON.
@@ -128,7 +135,8 @@ impl Compiled {
 
     fn check_json(&self, bytes: &[u8]) -> Result<(), SchemaError> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        self.check(&serde_json::from_slice(bytes).map_err(|error| SchemaError::NotJson(error.to_string()))?)
+        let document = Text::parse(bytes).map_err(|error| SchemaError::NotJson(error.to_string()))?;
+        self.0.validate(document).map_err(|error| describe(&error))
     }
 
     fn check_front_matter(&self, bytes: &[u8]) -> Result<(), SchemaError> {
@@ -143,6 +151,6 @@ fn describe(error: &jsonschema::ValidationError<'_>) -> SchemaError {
     }
     // The offending value is part of the message, and may be the whole document.
     let message = error.to_string();
-    let message = if message.len() > 300 { clip(&error.masked().to_string(), 300) } else { message };
-    SchemaError::Violation { place: clip(error.instance_path().as_str(), 200), message }
+    let message = if message.len() > 300 { error.masked().to_string() } else { message };
+    SchemaError::Violation { place: clip(error.instance_path().as_str(), 200), message: clip(&message, 300) }
 }

@@ -1,0 +1,250 @@
+//! Lets `jsonschema` check JSON as text. A tree of values can take twenty times the size of its text, so each container
+//! is split into its parts only while a keyword looks at it.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, btree_map};
+use std::fmt;
+
+use jsonschema::JsonType;
+use jsonschema::json::{Array, Json, Node, NodeIdentity, Object};
+use jsonschema_value::LazyInstance;
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use serde_json::{Number, Value};
+
+/// A longer value is not quoted in an error, since that would build its tree.
+const MAX_QUOTED_BYTES: usize = 64 << 10;
+
+pub struct AsText;
+
+/// The text of one valid value, with no space around it.
+#[derive(Clone, Copy)]
+pub struct Text<'a>(&'a str);
+
+impl<'a> Text<'a> {
+    pub fn parse(bytes: &'a [u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice::<Discarded>(bytes)?;
+        serde_json::from_slice::<&RawValue>(bytes).map(|value| Self(value.get()))
+    }
+
+    fn read<T: Deserialize<'a>>(self, kind: JsonType) -> Option<T> {
+        (self.json_type() == kind).then(|| serde_json::from_str(self.0).ok()).flatten()
+    }
+}
+
+impl Json for AsText {
+    type Node<'a> = Text<'a>;
+    type PreparedKey = String;
+    type StringBuffer = ();
+    const SORTED_MEMBERS: bool = true;
+    const ACYCLIC: bool = true;
+
+    fn prepare_key(key: &str) -> String {
+        key.to_owned()
+    }
+
+    fn with_string_node<T>(_: &mut (), string: &str, look: impl FnOnce(Text<'_>) -> T) -> T {
+        look(Text(&Value::from(string).to_string()))
+    }
+}
+
+impl<'a> Node<'a, AsText> for Text<'a> {
+    type Object = Members<'a>;
+    type Array = Elements<'a>;
+    type Number = Number;
+
+    fn as_object(&self) -> Option<Members<'a>> {
+        let members: BTreeMap<String, &RawValue> = self.read(JsonType::Object)?;
+        Some(Members(members.into_iter().map(|(name, value)| (name, Text(value.get()))).collect()))
+    }
+
+    fn as_array(&self) -> Option<Elements<'a>> {
+        self.0.strip_prefix('[').map(Elements)
+    }
+
+    fn as_string(&self) -> Option<Cow<'a, str>> {
+        self.read(JsonType::String).map(Cow::Owned)
+    }
+
+    fn as_number(&self) -> Option<Number> {
+        self.read(JsonType::Number)
+    }
+
+    fn as_boolean(&self) -> Option<bool> {
+        self.read(JsonType::Boolean)
+    }
+
+    fn is_null(&self) -> bool {
+        self.0 == "null"
+    }
+
+    fn json_type(&self) -> JsonType {
+        match self.0.as_bytes().first() {
+            Some(b'{') => JsonType::Object,
+            Some(b'[') => JsonType::Array,
+            Some(b'"') => JsonType::String,
+            Some(b't' | b'f') => JsonType::Boolean,
+            Some(b'n') => JsonType::Null,
+            _ => JsonType::Number,
+        }
+    }
+
+    fn to_value(&self) -> Cow<'a, Value> {
+        Cow::Owned(serde_json::from_str(self.0).unwrap_or_default())
+    }
+
+    fn lazy_value(&self) -> LazyInstance<'a> {
+        LazyInstance::Ready(if self.0.len() > MAX_QUOTED_BYTES { Cow::Owned("…".into()) } else { self.to_value() })
+    }
+
+    /// No two values of a document begin at the same byte.
+    fn identity(&self) -> Option<NodeIdentity> {
+        Some(NodeIdentity::new(self.0.as_ptr() as usize))
+    }
+}
+
+pub struct Members<'a>(BTreeMap<String, Text<'a>>);
+
+impl<'a> Object<'a, AsText> for Members<'a> {
+    type Node = Text<'a>;
+    type MemberName = String;
+    type MembersIter = btree_map::IntoIter<String, Text<'a>>;
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn get(&self, name: &String) -> Option<Text<'a>> {
+        self.0.get(name).copied()
+    }
+
+    fn members(&self) -> Self::MembersIter {
+        self.0.clone().into_iter()
+    }
+}
+
+/// What is left of an array's text, after its `[` or after an element.
+#[derive(Clone)]
+pub struct Elements<'a>(&'a str);
+
+impl<'a> Iterator for Elements<'a> {
+    type Item = Text<'a>;
+
+    fn next(&mut self) -> Option<Text<'a>> {
+        let rest = self.0.trim_ascii_start().trim_start_matches(',').trim_ascii_start();
+        let element = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get();
+        self.0 = &rest[element.len()..];
+        Some(Text(element))
+    }
+}
+
+impl<'a> Array<'a, AsText> for Elements<'a> {
+    type Node = Text<'a>;
+    type ElementsIter = Self;
+
+    fn len(&self) -> usize {
+        self.clone().count()
+    }
+
+    fn elements(&self) -> Self {
+        self.clone()
+    }
+}
+
+/// Reads a value in full and keeps nothing. Unlike `IgnoredAny`, it refuses what a tree would: deep nesting, a number
+/// out of range and a broken escape.
+struct Discarded;
+
+impl<'de> Deserialize<'de> for Discarded {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+impl<'de> Visitor<'de> for Discarded {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Self, A::Error> {
+        while elements.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        while members.next_entry::<Self, Self>()?.is_some() {}
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+    use crate::schema::Schema;
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let leaves = vec![json!(null), json!(true), json!(0), json!(-1.5), json!(2.0), json!(""), json!("a\",]é\n")];
+        prop::sample::select(leaves).prop_recursive(3, 20, 4, |inner| {
+            let array = prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from);
+            prop_oneof![array, prop::collection::btree_map("[ab\"]", inner, 0..3).prop_map(|members| json!(members))]
+        })
+    }
+
+    #[test]
+    fn a_text_is_judged_as_its_tree_is() {
+        let schemas = [
+            json!({"type": "array", "items": {"type": ["integer", "array", "object"], "$ref": "#/$defs/a"}, "$defs": {"a": {"maxItems": 1}}}),
+            json!({"required": ["a"], "properties": {"a": {"$ref": "#"}}, "additionalProperties": {"minLength": 2}}),
+            json!({"uniqueItems": true, "contains": {"const": 2}, "propertyNames": {"pattern": "[ab]"}}),
+            json!({"anyOf": [{"enum": [null, [], {}]}, {"prefixItems": [{"minimum": 0}], "unevaluatedItems": false}]}),
+        ];
+        let checkers =
+            schemas.map(|schema| (jsonschema::validator_for(&schema).unwrap(), Schema::new(schema).compile().unwrap()));
+        let config =
+            ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() };
+        proptest!(config, |(value in any_json())| {
+            for (of_tree, of_text) in &checkers {
+                for text in [format!("{value}"), format!(" {value:#}\r\n")] {
+                    prop_assert_eq!(of_text.check_json(text.as_bytes()).is_ok(), of_tree.is_valid(&value));
+                }
+            }
+        });
+    }
+
+    #[test]
+    fn what_no_tree_could_hold_is_refused() {
+        for text in ["[1,]", "1 2", "1e999", r#""\ud800""#, &("[".repeat(200) + &"]".repeat(200))] {
+            assert!(Text::parse(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+}
