@@ -2,6 +2,7 @@
 //! it or reaches into it, without listing the folder.
 
 use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 
 use globset::{GlobBuilder, GlobMatcher};
 use serde::Serialize;
@@ -22,9 +23,43 @@ enum Part {
     Literal(String),
     /// `*` and then plain text: the usual case, which needs no automaton.
     Suffix(String),
-    Pattern(GlobMatcher),
+    Pattern(Arc<Pattern>),
     /// `**`
     AnyDepth,
+}
+
+/// A compiled matcher takes tens of kilobytes, and a policy may have thousands of patterns. So one is compiled only
+/// when a name has all its plain text.
+#[derive(Debug)]
+struct Pattern {
+    text: String,
+    matcher: OnceLock<Option<Box<GlobMatcher>>>,
+}
+
+impl Pattern {
+    fn new(text: &str) -> Result<Self, GlobError> {
+        Self::parse(text).map(|_| Self { text: text.to_owned(), matcher: OnceLock::new() })
+    }
+
+    fn parse(text: &str) -> Result<globset::Glob, GlobError> {
+        let glob = GlobBuilder::new(text).backslash_escape(true).empty_alternates(true).build();
+        glob.map_err(|error| GlobError::Syntax(error.kind().clone()))
+    }
+
+    /// Runs of plain text that every match has, in this order.
+    fn required(&self) -> impl Iterator<Item = &str> {
+        // Whatever lies between the first and the last of these may be a choice, a class or an escape.
+        const SPECIAL: [char; 5] = ['{', '}', '[', ']', '\\'];
+        let start = self.text.split(SPECIAL).next().unwrap_or_default();
+        let end = self.text.rsplit_once(SPECIAL).map_or("", |(_, end)| end);
+        [start, end].into_iter().flat_map(|plain| plain.split(['*', '?'])).filter(|run| !run.is_empty())
+    }
+
+    fn is_match(&self, name: &str) -> bool {
+        let has_required = self.required().try_fold(name, |rest, run| Some(rest.split_once(run)?.1)).is_some();
+        let compile = || Self::parse(&self.text).ok().map(|glob| Box::new(glob.compile_matcher()));
+        has_required && self.matcher.get_or_init(compile).as_ref().is_some_and(|matcher| matcher.is_match(name))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -67,15 +102,13 @@ impl Glob {
                 ".." => return Err(GlobError::ParentFolder),
                 _ if is_plain(part) => Part::Literal(part.to_owned()),
                 _ if part.strip_prefix('*').is_some_and(is_plain) => Part::Suffix(part[1..].to_owned()),
-                _ => {
-                    let glob = GlobBuilder::new(part).backslash_escape(true).empty_alternates(true).build();
-                    Part::Pattern(glob.map_err(|error| GlobError::Syntax(error.kind().clone()))?.compile_matcher())
-                }
+                _ => Part::Pattern(Arc::new(Pattern::new(part)?)),
             });
         }
         if text.ends_with('/') {
             parts.push(Part::AnyDepth);
         }
+        parts.shrink_to_fit();
         Ok(Self { text: text.to_owned(), parts })
     }
 
@@ -170,7 +203,7 @@ impl Glob {
     pub fn names_hidden(&self, name: &str) -> bool {
         self.parts.iter().any(|part| match part {
             Part::Literal(literal) => literal == name,
-            Part::Pattern(pattern) => pattern.glob().glob().starts_with('.') && pattern.is_match(name),
+            Part::Pattern(pattern) => pattern.text.starts_with('.') && pattern.is_match(name),
             _ => false,
         })
     }
@@ -231,6 +264,16 @@ mod tests {
             }
             _ => false,
         }
+    }
+
+    #[test]
+    fn a_pattern_that_is_compiled_late_matches_as_one_that_is_compiled_at_once() {
+        let config = ProptestConfig { rng_seed: RngSeed::Fixed(2), cases: 2000, ..ProptestConfig::default() };
+        proptest!(config, |(text in r"(a|b|é|\*|\?|\\\*|\\|,|\[a\*\]|\[!b\]|\{a\*,\}){1,5}", name in r"[abé*,]{0,4}")| {
+            if let Ok(pattern) = Pattern::new(&text) {
+                prop_assert_eq!(pattern.is_match(&name), Pattern::parse(&text).unwrap().compile_matcher().is_match(&name));
+            }
+        });
     }
 
     fn parts(choices: &'static [&'static str]) -> impl Strategy<Value = Vec<&'static str>> {
