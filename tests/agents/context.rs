@@ -141,3 +141,19 @@ fn any_pack_keeps_to_its_budget_and_quotes_its_lines() {
         }
     });
 }
+
+#[test]
+fn the_index_of_passages_follows_each_edit_and_each_row() {
+    let root = Root::new();
+    root.grant("allow agent:a input **").write("workspace/a.md", "Sow radishes.\n").write("workspace/b.md", "Dig.\n");
+    root.job("uses", "when: manual\ncontext: radishes\noutputs: out/pack", "cp $MDOS_CONTEXT out/pack");
+    root.shell("sleep 0.1; mdos run uses").exits(0);
+    assert!(root.has(".mdos/cache/passages"));
+    let found = || sources(&root.pack("--agent a --from notes radishes")).join(" ");
+    assert_eq!(found(), "a.md");
+    root.write("workspace/a.md", "Sow potatoes.\n").write("workspace/b.md", "Radishes.\n");
+    assert_eq!(found(), "b.md");
+    root.shell("sleep 0.1; mdos run uses").exits(0);
+    root.grant("allow agent:a input **; deny agent:a input b.md");
+    assert_eq!(found(), "");
+}

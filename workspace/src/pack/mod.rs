@@ -1,10 +1,11 @@
 //! Context packs: what a reader is shown of memory, notes and artifacts. The same state always gives the same bytes.
 
+mod index;
 mod rank;
 mod sources;
 mod words;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use mdos_ledger::event::{Access, Basis, Excerpt, Packed, SourceKind, Tier};
@@ -14,7 +15,8 @@ use mdos_ledger::{Code, Digest, WorkPath};
 use serde::Serialize;
 
 use rank::Ranking;
-use words::tokens;
+use sources::Passage;
+use words::{terms_of, tokens};
 
 use crate::budget::Limit;
 use crate::diagnostic::Fault;
@@ -93,6 +95,25 @@ struct Candidate {
     tier: Option<Tier>,
 }
 
+enum Match {
+    Memory(Box<Candidate>),
+    Passage(Passage),
+}
+
+/// What is left out of a pack: how many parts, and which are the first `MAX_LEFT_OUT`.
+#[derive(Default)]
+struct Omissions {
+    first: Vec<LeftOut>,
+    count: usize,
+}
+
+impl Omissions {
+    fn add(&mut self, source: impl FnOnce() -> String, reason: &'static str, code: Code) {
+        self.count += 1;
+        self.first.extend((self.count <= MAX_LEFT_OUT).then(|| LeftOut { source: source(), reason, code }));
+    }
+}
+
 pub fn all_source_kinds() -> Vec<SourceKind> {
     SourceKind::WORDS.iter().map(|(_, kind)| *kind).collect()
 }
@@ -152,7 +173,8 @@ fn weight(tier: Option<Tier>) -> f64 {
 
 fn rank_memory<'a, T>(ranking: &mut Ranking<T>, memory: &[Recalled<'a>], item: impl Fn(&Recalled<'a>) -> T) {
     for entry in memory {
-        ranking.add(&[entry.kept.memo.key.as_deref().unwrap_or_default(), &entry.kept.memo.text], || item(entry));
+        let memo = &entry.kept.memo;
+        ranking.add(&[&terms_of(memo.key.as_deref().unwrap_or_default()), &terms_of(&memo.text)], || item(entry));
     }
 }
 
@@ -170,13 +192,10 @@ impl PackSources<'_> {
         let memory = if wants_memory && may_read { self.state.memory.at(self.now) } else { Vec::new() };
         let lacks_memory = wants_memory && !may_read && self.state.memory.has_live(self.now);
         let mut ranking = Ranking::new(request.query);
-        rank_memory(&mut ranking, &memory, Candidate::of_memory);
+        rank_memory(&mut ranking, &memory, |entry| Match::Memory(Box::new(Candidate::of_memory(entry))));
         let wanted = |kind, path: &WorkPath| request.from.contains(&kind) && !(request.omits)(path);
-        let unread = self.read(reader, &wanted, |excerpt, text| {
-            let name = excerpt.source.rsplit_once('.').map_or(&*excerpt.source, |(name, _)| name);
-            ranking.add(&[name, text], || Candidate::of_file(excerpt.clone(), text));
-        });
-        let withheld = Withheld { files: unread.withheld, memory: lacks_memory };
+        let searched = self.rank(reader, &wanted, &mut ranking);
+        let withheld = Withheld { files: searched.withheld, memory: lacks_memory };
 
         let of_tier = |tier| memory.iter().filter(move |entry| entry.kept.memo.tier == tier).map(Candidate::of_memory);
         let mut core: Vec<_> = of_tier(Tier::Core).collect();
@@ -190,33 +209,39 @@ impl PackSources<'_> {
         for candidate in &always {
             choice.take(candidate, room / 2);
         }
-        let mut left_out = Vec::new();
-        for mut candidate in ranking.best(|candidate| weight(candidate.tier)).into_iter().chain(always) {
-            // The best match is truncated rather than left out.
-            while left_out.is_empty()
-                && choice.parts.is_empty()
-                && candidate.tier.is_none()
-                && !choice.take(&candidate, room)
-            {
-                let text = &mut candidate.part.text;
-                if text.len() < 40 {
-                    break;
+        let matches = ranking.best(|found| weight(if let Match::Memory(entry) = found { entry.tier } else { None }));
+        let mut left_out = Omissions::default();
+        // A long line has several passages, which count as one.
+        let mut refused_passages = HashSet::new();
+        let mut refused_entries = BTreeSet::new();
+        for found in matches.into_iter().chain(always.into_iter().map(|entry| Match::Memory(Box::new(entry)))) {
+            match found {
+                Match::Memory(entry) => {
+                    if !choice.take(&entry, room) && refused_entries.insert(entry.excerpt.to_string()) {
+                        left_out.add(|| entry.excerpt.to_string(), "budget", Code::OverBudget);
+                    }
                 }
-                *text = clip(text, text.len() * 3 / 4);
-            }
-            if !choice.take(&candidate, room) && choice.refused.insert(candidate.excerpt.to_string()) {
-                left_out.push(LeftOut {
-                    source: candidate.excerpt.to_string(),
-                    reason: "budget",
-                    code: Code::OverBudget,
-                });
+                Match::Passage(passage) => {
+                    let excerpt = || searched.excerpt(&passage);
+                    let is_best = left_out.count == 0 && choice.parts.is_empty();
+                    // Most matches are too long for what is left, and their files need not be read to see that.
+                    let left = room.saturating_sub(choice.tokens);
+                    let may_fit =
+                        passage.tokens < left && passage.tokens + cost(&file_part(&excerpt(), "")) <= left + 1;
+                    let text = (is_best || may_fit).then(|| self.text_of_passage(&searched, &passage)).flatten();
+                    let is_taken = text.map(|text| Candidate::of_file(excerpt(), text)).is_some_and(|candidate| {
+                        if is_best { choice.take_start_of(candidate, room) } else { choice.take(&candidate, room) }
+                    });
+                    if !is_taken && refused_passages.insert((passage.file, passage.lines)) {
+                        left_out.add(|| excerpt().to_string(), "budget", Code::OverBudget);
+                    }
+                }
             }
         }
-        left_out.extend(unread.unreadable.iter().map(|path| LeftOut {
-            source: path.to_string(),
-            reason: "unreadable",
-            code: Code::InputUnreadable,
-        }));
+        searched
+            .unreadable
+            .iter()
+            .for_each(|path| left_out.add(|| path.to_string(), "unreadable", Code::InputUnreadable));
         choice.into_pack(left_out, withheld, reader, request)
     }
 }
@@ -225,15 +250,18 @@ impl PackSources<'_> {
 struct Choice {
     parts: Vec<Candidate>,
     taken: BTreeSet<(String, Digest)>,
-    refused: BTreeSet<String>,
     tokens: u64,
+}
+
+fn cost(part: &Part) -> u64 {
+    tokens(&part.between(&tag(&[])))
 }
 
 impl Choice {
     /// Adds `candidate` if it fits in `room`. Returns whether it is in the pack afterwards.
     fn take(&mut self, candidate: &Candidate, room: u64) -> bool {
         let name = (candidate.excerpt.to_string(), Digest::of(&candidate.part.text));
-        let cost = tokens(&candidate.part.between(&tag(&[])));
+        let cost = cost(&candidate.part);
         if self.tokens + cost <= room && self.taken.insert(name.clone()) {
             self.tokens += cost;
             self.parts.push(candidate.clone());
@@ -241,9 +269,21 @@ impl Choice {
         self.taken.contains(&name)
     }
 
+    /// Like [`Self::take`], and truncates the text until it fits. That is for the best match.
+    fn take_start_of(&mut self, mut candidate: Candidate, room: u64) -> bool {
+        while !self.take(&candidate, room) {
+            let text = &mut candidate.part.text;
+            if text.len() < 40 {
+                return false;
+            }
+            *text = clip(text, text.len() * 3 / 4);
+        }
+        true
+    }
+
     fn into_pack(
         self,
-        mut left_out: Vec<LeftOut>,
+        Omissions { first: left_out, count: all }: Omissions,
         withheld: Withheld,
         reader: &Reader<'_>,
         request: &PackRequest<'_>,
@@ -251,8 +291,6 @@ impl Choice {
         let (excerpts, parts): (Vec<_>, Vec<_>) =
             self.parts.into_iter().map(|chosen| (chosen.excerpt, chosen.part)).unzip();
         let body = labelled(&parts);
-        let all = left_out.len();
-        left_out.truncate(MAX_LEFT_OUT);
         let room = request.budget.saturating_sub(tokens(&body));
         let mut footers = (0..=left_out.len().min(20)).rev().map(|named| footer(&left_out[..named], all, withheld));
         let text = body + &footers.find(|footer| tokens(footer) <= room).unwrap_or_default();

@@ -60,17 +60,28 @@ fn each_word(text: &str, mut visit: impl FnMut(&str)) {
     }
 }
 
-pub fn each_term(text: &str, mut visit: impl FnMut(&str)) {
-    each_word(text, |word| visit(stem(word)));
+/// The FNV-1a hash of a word's stem. If two words share one, a search for either only finds a passage too many.
+pub type Term = u32;
+
+fn term(word: &str) -> Term {
+    stem(word).bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+/// Sorted, and each as often as it occurs.
+pub fn terms_of(text: &str) -> Vec<Term> {
+    let mut terms = Vec::new();
+    each_word(text, |word| terms.push(term(word)));
+    terms.sort_unstable();
+    terms
 }
 
 /// The terms of a query, without stop words unless it has nothing else.
-pub fn sought(query: &str) -> Vec<String> {
+pub fn sought(query: &str) -> Vec<Term> {
     let mut keywords = Vec::new();
     let mut stop_words = Vec::new();
     each_word(query, |word| {
         if STOP_WORDS.split(' ').any(|stop_word| stop_word == word) { &mut stop_words } else { &mut keywords }
-            .push(stem(word).to_owned())
+            .push(term(word))
     });
     if keywords.is_empty() { stop_words } else { keywords }
 }
