@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{Root, block, lacks};
+use crate::harness::{Root, block, lacks, lacks_namespaces};
+use crate::machines::machines;
 
 fn spends(usage: &str) -> String {
     format!("echo '{usage}' > $MDOS_USAGE")
@@ -113,4 +114,44 @@ fn a_job_that_overspends_is_not_retried_and_one_that_is_killed_keeps_its_reserva
     root.job("a", keys, &format!("{}; exit 1", spends(r#"{"cost": 9}"#)));
     root.job("b", keys, &format!("{}; kill -9 $$", spends(r#"{"cost": 0.01}"#))).cycle().exits(1);
     assert_eq!(root.is("a", "failed", "9 for `budget.cost`").mdos("status --json").json()["today"]["cost"], 10);
+}
+
+#[test]
+fn a_job_is_stopped_midway_for_its_processes_or_its_stage() {
+    for machine in machines().take(2) {
+        let root = Root::new().on(machine);
+        let keys = "verify: exit-code\nbudget: {processes: 20, disk: 20MB, attempts: 2}";
+        root.job("forks", keys, "for n in $(seq 40); do sleep 600 & done; wait");
+        root.job("fills", keys, "head -c 30000000 /dev/zero > $TMPDIR/file; sleep 600");
+        let orphans = "for n in $(seq 40); do (true &); done";
+        root.job(
+            "fits",
+            keys,
+            &format!("truncate -s 1G sparse; head -c 9000000 /dev/zero > file; {orphans}; sleep 0.3"),
+        );
+        root.cycle().exits(1);
+        root.is("forks", "failed", "more than 20 processes")
+            .is("fills", "failed", "`budget.disk`")
+            .is("fits", "done", "");
+    }
+}
+
+#[test]
+fn a_job_without_a_budget_cannot_fill_the_disk() {
+    if lacks_namespaces() {
+        return;
+    }
+    let root = Root::new();
+    root.job("fills", "verify: exit-code", "for n in $(seq 99); do head -c 1000000 /dev/zero > $n; sleep 0.05; done");
+    let script = "mount -t tmpfs -o size=50m none .mdos; mdos run-once";
+    let ran = root.shell(&format!("mkdir -p .mdos; unshare --map-root-user --mount sh -ec '{script}'"));
+    ran.exits(1).says("most of the disk's free space");
+}
+
+#[test]
+fn an_output_that_is_too_large_is_refused_before_it_is_read() {
+    let root = Root::new();
+    // Reading this much would take hours.
+    root.job("a", "outputs: [out/a/]\nbudget: {output: 1MB}", "mkdir -p out/a; truncate -s 8T out/a/b");
+    root.cycle().exits(1).says("`budget.output` allows");
 }

@@ -28,6 +28,8 @@ pub struct Job {
     pub grants: Option<Grants>,
     pub time: Duration,
     pub ram_bytes: Option<u64>,
+    pub disk_bytes: Option<u64>,
+    pub max_processes: u64,
     pub logging: Logging,
 }
 
@@ -134,7 +136,7 @@ pub enum Exit {
     Signal(i32),
     TimedOut(Duration),
     OutOfMemory(u64),
-    /// The model gateway refused a call. Holds the limit, in words.
+    /// The model gateway refused a call, or the job had too many processes or too large a stage. Holds the limit, in words.
     OverBudget(String),
     /// The cycle asked for the job to be killed.
     Stopped,

@@ -134,6 +134,8 @@ impl JobRunner<'_> {
             grants,
             time: budget.time(),
             ram_bytes: budget.whole(Limit::Ram),
+            disk_bytes: budget.whole(Limit::Disk),
+            max_processes: budget.processes(),
             logging,
         };
 

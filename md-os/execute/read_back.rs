@@ -139,6 +139,7 @@ impl JobRunner<'_> {
         if let Some(name) = self.transcript.unfinished.clone().filter(|_| !has_verifier && !has_schemas) {
             return Err(ReadBackError::WorkLeftRunning(name));
         }
+        self.check_output_sizes()?;
         let files = self.read_outputs()?;
         let is_accept = self.job.due.occasion.cause == Cause::Accept;
         let answers = self.answers();
@@ -177,6 +178,20 @@ impl JobRunner<'_> {
         ];
         let evidence = evidence.into_iter().filter_map(|(evidence, holds)| holds.then_some(evidence)).collect();
         Ok(Verified { files, evidence, changes, branch, moved_to, links, result: answers.result, is_idle: false })
+    }
+
+    /// Refuses outputs that are too large by their sizes alone, before any is read.
+    fn check_output_sizes(&self) -> Result<(), ReadBackError> {
+        let Some(allowed) = self.clearance.allowance.budget.whole(Limit::Output) else { return Ok(()) };
+        let work = self.stage.work();
+        let outputs = self.job.due.intent.contract.outputs.iter();
+        let direct = outputs.filter(|output| link_on_the_way(&work, &output.path).is_none());
+        let entries = direct.flat_map(|output| WalkDir::new(work.join(&output.path)).follow_root_links(false));
+        let files = entries.filter_map(|entry| entry.ok()?.metadata().ok()).filter(|found| found.is_file());
+        match files.map(|file| file.len()).fold(0, u64::saturating_add) {
+            bytes if bytes > allowed => Err(ReadBackError::OverBudget { bytes, allowed }),
+            _ => Ok(()),
+        }
     }
 
     fn check_budget(&self, files: &[OutputFile], changes: &[Change]) -> Result<(), ReadBackError> {

@@ -12,6 +12,7 @@ use crate::fields::{Fields, Keys, word};
 use crate::yaml::Node;
 
 const USUAL_TIME: Duration = Duration::from_secs(10 * 60);
+const USUAL_PROCESSES: u64 = 4096;
 const MAX_ATTEMPTS: u32 = 100;
 const MAX_FIGURE: f64 = 4e12;
 
@@ -26,13 +27,28 @@ words! {
         Cost = "cost",
         DailyCost = "daily_cost",
         Files = "files",
+        Disk = "disk",
+        Processes = "processes",
         /// Only under `daily`.
         Runs = "runs",
     }
 }
 
-pub(crate) const OF_BUDGET: Keys =
-    Keys { known: &["time", "ram", "output", "attempts", "tokens", "calls", "cost", "daily_cost", "files"] };
+pub(crate) const OF_BUDGET: Keys = Keys {
+    known: &[
+        "time",
+        "ram",
+        "output",
+        "attempts",
+        "tokens",
+        "calls",
+        "cost",
+        "daily_cost",
+        "files",
+        "disk",
+        "processes",
+    ],
+};
 pub(crate) const OF_DAY: Keys = Keys { known: &["runs", "tokens", "cost"] };
 
 /// The limits that are set. Time is in milliseconds, and sizes are in bytes.
@@ -76,6 +92,10 @@ impl Budget {
         self.whole(Limit::Time).map_or(USUAL_TIME, Duration::from_millis)
     }
 
+    pub fn processes(&self) -> u64 {
+        self.whole(Limit::Processes).unwrap_or(USUAL_PROCESSES)
+    }
+
     pub fn narrow(&mut self, limit: Limit, most: Amount) {
         self.0.entry(limit).and_modify(|own| *own = most.min(*own)).or_insert(most);
     }
@@ -89,6 +109,7 @@ impl Budget {
         let usual = match limit {
             Limit::Time => Amount::whole(USUAL_TIME.as_millis() as u64),
             Limit::Attempts => Amount::whole(1),
+            Limit::Processes => Amount::whole(USUAL_PROCESSES),
             _ => ceiling,
         };
         self.0.entry(limit).or_insert(usual.min(ceiling));
@@ -102,7 +123,7 @@ impl Limit {
     pub fn show(self, amount: Amount) -> String {
         match self {
             Self::Time => text::duration(amount.floor()),
-            Self::Ram | Self::Output => text::size(amount.floor()),
+            Self::Ram | Self::Output | Self::Disk => text::size(amount.floor()),
             _ => amount.to_string(),
         }
     }
@@ -119,7 +140,7 @@ impl Limit {
         let (units, example): (&[_], _) = match self {
             Self::Time => return Ok(Amount::whole(node.duration()?.as_millis() as u64)),
             Self::Attempts => return Ok(Amount::whole(node.whole_number(MAX_ATTEMPTS)?.into())),
-            Self::Ram | Self::Output => (&SIZES, "a size such as `500MB` or `2GiB`"),
+            Self::Ram | Self::Output | Self::Disk => (&SIZES, "a size such as `500MB` or `2GiB`"),
             Self::Cost | Self::DailyCost => (&[("", 1.0)], "a number such as `0.25`"),
             _ => (&[("", 1.0), ("k", 1e3), ("m", 1e6)], "a whole number such as `5000` or `5k`"),
         };
@@ -135,6 +156,9 @@ impl Limit {
         match number.and_then(|number| Amount::try_from(number).ok()) {
             Some(amount) if self == Self::Ram && amount.floor() < 1 << 20 => {
                 Err(node.fault("no program runs in less than 1 MiB", "add a unit, such as `MB`"))
+            }
+            Some(amount) if self == Self::Disk && amount.floor() < 1_000_000 => {
+                Err(node.fault("a stage needs 1 MB or more", "add a unit, such as `MB`"))
             }
             Some(amount) => Ok(amount),
             None => Err(node.fault(format!("`{text}` is not a figure for `{self}`"), format!("write {example}"))),

@@ -139,7 +139,7 @@ agent:
     budget:
       description: For one conversation
       $ref: "#/$defs/budget"
-      properties: {ram: false, output: false, attempts: false, files: false}
+      properties: {ram: false, output: false, attempts: false, files: false, disk: false, processes: false}
     daily: {description: Totals for a day, $ref: "#/$defs/daily"}
     enabled: {description: "`false` pauses it", $ref: "#/$defs/flag"}
     until: {description: The last day on which it acts, $ref: "#/$defs/date"}
@@ -272,6 +272,8 @@ budget:
     cost: {$ref: "#/$defs/figure"}
     daily_cost: {$ref: "#/$defs/figure"}
     files: {$ref: "#/$defs/figure"}
+    disk: {$ref: "#/$defs/figure", examples: [5GB]}
+    processes: {$ref: "#/$defs/figure"}
 
 daily:
   type: object

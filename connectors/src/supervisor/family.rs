@@ -132,6 +132,16 @@ fn descendants() -> Option<Vec<Ids>> {
     Some(found)
 }
 
+pub fn has_more_processes_than(most: u64) -> bool {
+    // The number of threads on the whole machine is far cheaper to learn, and is mostly below the limit.
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let threads = load.split_once('/').and_then(|(_, rest)| rest.split(' ').next()?.parse::<u64>().ok());
+    // Ended processes that await their parent count too, unless that is this one, which collects them only at the end.
+    let is_counted = |process: &&Ids| !process.is_zombie || process.parent != std::process::id() as i32;
+    threads.is_none_or(|threads| threads > most)
+        && descendants().is_some_and(|all| all.iter().filter(is_counted).count() as u64 > most)
+}
+
 /// The memory that the descendants of this process hold between them, counting shared pages once and files not at all.
 pub fn memory_bytes() -> Option<u64> {
     let mut kilobytes = 0;

@@ -41,3 +41,8 @@ pub fn end_orphans() -> io::Result<()> {
 pub fn memory_bytes() -> Option<u64> {
     None
 }
+
+/// Processes cannot be counted here.
+pub fn has_more_processes_than(_most: u64) -> bool {
+    false
+}

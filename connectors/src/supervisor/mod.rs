@@ -6,6 +6,7 @@ mod channel;
 mod diagnosis;
 #[cfg_attr(not(target_os = "linux"), path = "group.rs")]
 mod family;
+mod limits;
 mod output;
 mod watch;
 

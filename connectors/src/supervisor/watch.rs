@@ -1,4 +1,4 @@
-//! Starts one job, drains its pipes, and enforces its time and memory limits.
+//! Starts one job, drains its pipes, and ends it at a limit.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Access, access};
@@ -14,13 +14,11 @@ use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::family;
+use super::limits::{self, Limits};
 use super::output::LogWriter;
 use crate::capture::Capture;
 use crate::sandbox::{self, Sandbox};
 use crate::{Exit, Finished, Job, Redactor};
-
-/// How often to check what `poll` cannot report: memory use, and the child's exit if there is no pidfd.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// `None` after end of file.
 struct Pipe(Option<PipeReader>);
@@ -109,14 +107,13 @@ pub fn find(name: &str, search_path: &str) -> io::Result<PathBuf> {
 fn watch(child: &Child, output: &mut Output<'_>, job: &Job, cycle: BorrowedFd<'_>) -> io::Result<Option<Exit>> {
     let deadline = Instant::now() + job.time;
     let ended = family::exit_fd(child)?;
-    let mut memory_checked = Instant::now();
-    let poll_timeout = if ended.is_none() || job.ram_bytes.is_some() { POLL_INTERVAL } else { job.time };
+    let mut limits = Limits::of(job);
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         let open: Vec<_> = (0..output.pipes.len()).filter(|index| output.pipes[*index].0.is_some()).collect();
         let readers = output.pipes.iter().filter_map(|pipe| pipe.0.as_ref().map(AsFd::as_fd));
         let sources = [cycle].into_iter().chain(readers).chain(ended.as_ref().map(AsFd::as_fd));
         let mut polled: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        match poll(&mut polled, Timespec::try_from(left.min(poll_timeout)).ok().as_ref()) {
+        match poll(&mut polled, Timespec::try_from(left.min(limits::INTERVAL)).ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -134,11 +131,8 @@ fn watch(child: &Child, output: &mut Output<'_>, job: &Job, cycle: BorrowedFd<'_
         for (index, _) in open.into_iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
             output.drain(index)?;
         }
-        if let Some(limit) = job.ram_bytes.filter(|_| memory_checked.elapsed() >= POLL_INTERVAL) {
-            if family::memory_bytes() > Some(limit) {
-                return Ok(Some(Exit::OutOfMemory(limit)));
-            }
-            memory_checked = Instant::now();
+        if let Some(exit) = limits.exceeded() {
+            return Ok(Some(exit));
         }
     }
     Ok(Some(Exit::TimedOut(job.time)))
