@@ -4,12 +4,12 @@ use crate::harness::{Ran, Root, lacks};
 use crate::repair::{COMMIT, sender};
 
 /// Shell, in the laptop's clone.
-fn on_laptop(root: &Root, script: &str) -> Ran {
+pub fn on_laptop(root: &Root, script: &str) -> Ran {
     root.shell(&format!("cd ../laptop; export MDOS_RUNNER=laptop; {script}"))
 }
 
 /// The root is the server's clone, and has run once.
-fn with_remote() -> Option<Root> {
+pub fn with_remote() -> Option<Root> {
     let root = (!lacks("git")).then(Root::in_git)?;
     root.simple("first").write("workspace/note.md", "one\n").shell(COMMIT).exits(0);
     let remote = "git init -q --bare ../remote; git remote add origin ../remote; git push -qu origin main";
@@ -17,7 +17,7 @@ fn with_remote() -> Option<Root> {
     Some(root)
 }
 
-fn git(root: &Root, arguments: &str) -> String {
+pub fn git(root: &Root, arguments: &str) -> String {
     root.shell(&format!("git {arguments}")).exits(0).stdout
 }
 

@@ -28,6 +28,7 @@ mod foreign;
 mod gateway;
 mod gc;
 mod git;
+mod git_settings;
 mod harness;
 mod init;
 mod intents;

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::git::{git, on_laptop, with_remote};
 use crate::harness::{PAUSE, Ran, Root, WRITES_HOME, eventually, finish, lacks_namespaces};
+use crate::repair::COMMIT;
 
 /// Ends the watcher even if the test fails.
 struct Watching(Option<Child>);
@@ -113,4 +115,15 @@ fn packages_are_not_watched_and_a_spent_quota_means_polling() {
     eventually("the warning", || root.read("~/errors").contains("falls back to polling"));
     root.simple("b").wait_for("workspace/out/b");
     watching.stop(Signal::TERM);
+}
+
+#[test]
+fn with_sync_it_pulls_runs_and_pushes() {
+    let Some(root) = with_remote() else { return };
+    let change =
+        "echo 'jobs: 1' >> mdos.yaml; sed s/first/second/g workspace/intents/first.md > workspace/intents/second.md";
+    on_laptop(&root, &format!("{change}; {COMMIT}; git push -q")).exits(0);
+    let watching = Watching::start(&root, "exec mdos watch --sync");
+    eventually("the push", || git(&root, "-C ../remote log -1 --format=%s main").contains("second done"));
+    assert_eq!(watching.stop(Signal::TERM).stderr, "");
 }

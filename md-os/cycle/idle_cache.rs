@@ -41,6 +41,8 @@ pub struct IdleCache {
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     until: Timestamp,
     dependencies: Vec<Dependency>,
+    /// The cycle had `--commit`, and Git has all that mdos wrote.
+    pub is_committed: bool,
 }
 
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -95,7 +97,10 @@ fn stamp_since(look: StampTime, path: &Path) -> Option<Option<Stamp>> {
 impl IdleCache {
     /// Whether a cycle with these options may store or use the cache.
     pub fn applies_to(context: &RunContext<'_>, options: &CycleOptions) -> bool {
-        options.sharing.is_none() && options.only.is_none() && context.debouncer.is_none() && !options.takes_over
+        options.sharing != Some(git::Sharing::Sync)
+            && options.only.is_none()
+            && context.debouncer.is_none()
+            && !options.takes_over
     }
 
     /// The cache to store after a cycle. `None` unless the cycle recorded nothing and no work is open or gated.
@@ -134,7 +139,15 @@ impl IdleCache {
         let dependencies = paths.into_iter().zip(stamps?).map(|(path, stamp)| Dependency { path, stamp }).collect();
         // Round down: a `--now` clock keeps running, and the next cycle may be given the same `--now`.
         let from = Timestamp::from_second(from.as_second()).ok()?;
-        Some(Self { head: state.head, notes, environment: environment(context, from), from, until, dependencies })
+        Some(Self {
+            head: state.head,
+            notes,
+            environment: environment(context, from),
+            from,
+            until,
+            dependencies,
+            is_committed: false,
+        })
     }
 
     pub fn store(&self, layout: &Layout) {
@@ -142,7 +155,7 @@ impl IdleCache {
     }
 
     /// Whether the stored cache shows that there is still nothing to do. The cheapest checks come first.
-    pub fn is_still_valid(context: &RunContext<'_>) -> bool {
+    pub fn is_still_valid(context: &RunContext<'_>, options: &CycleOptions) -> bool {
         let layout = &context.root.layout;
         let Some(cached) = layout.ledger.cache.load::<Self>(NAME) else { return false };
         // Discard any rescan signal. The checks below detect whatever its sender changed.
@@ -153,6 +166,7 @@ impl IdleCache {
             path.metadata().map_or(stamp.is_none(), |found| stamp.is_some() && look.content_stamp(&found) == *stamp)
         };
         (cached.from..cached.until).contains(&now)
+            && (cached.is_committed || options.sharing.is_none())
             && cached.environment == environment(context, now)
             && layout.ledger.marked() == cached.head
             && layout.workspace.is_dir()

@@ -185,13 +185,14 @@ fn run_locked(
 ) -> Result<Option<String>> {
     let root = context.root;
     if IdleCache::applies_to(context, options) {
-        if IdleCache::is_still_valid(context) {
+        if IdleCache::is_still_valid(context, options) {
             return Ok(root.settings.heartbeat.clone());
         }
         context.dependencies.start_recording();
     }
     let git = options.sharing.map(|sharing| opening::begin_git(root, lock, sharing, options.takes_over)).transpose()?;
     let cycle = Cycle::open(context, options, lock)?;
+    let head_at_start = cycle.recorder().state.head;
     if let Some(git) = &git {
         let events = git.problem_events(&cycle.recorder().state);
         events.into_iter().try_for_each(|event| cycle.recorder().record_session_event(event))?;
@@ -219,15 +220,27 @@ fn run_locked(
     if let Some(note) = status_note.filter(|_| !last_scan.workspace.is_absent) {
         summary.errors.extend(options.status_note.refresh(&cycle, note).err().map(unusable));
     }
+    let is_idle = cycle.recorder().state.head == head_at_start;
+    match git
+        .as_ref()
+        .map(|git| (is_idle && context.dependencies.is_recording()).then(|| git.state_files().ok()).flatten())
+    {
+        Some(Some(files)) => files.iter().for_each(|file| context.dependencies.add(file)),
+        Some(None) => context.dependencies.invalidate(),
+        None => {}
+    }
     let idle_cache = IdleCache::after(context, &last_scan, &cycle.recorder());
     cycle.close(summary)?;
-    if let Some(idle_cache) = idle_cache.filter(|_| summary.errors.is_empty() && !shutdown::is_requested()) {
-        idle_cache.store(&root.layout);
-    }
     if options.only.is_none() {
         context.digests.store();
     }
-    summary.errors.extend(git.map(git::GitSession::finish).transpose()?.into_iter().flatten());
+    let unfinished = git.map(git::GitSession::finish).transpose()?;
+    let is_committed = unfinished.as_ref().is_some_and(|unfinished| !unfinished.is_put_off);
+    summary.errors.extend(unfinished.unwrap_or_default().lacks);
+    if let Some(mut idle_cache) = idle_cache.filter(|_| summary.errors.is_empty() && !shutdown::is_requested()) {
+        idle_cache.is_committed = is_committed;
+        idle_cache.store(&root.layout);
+    }
     Ok(last_scan.heartbeat(root).filter(|_| options.only.is_none()))
 }
 

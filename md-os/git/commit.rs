@@ -24,11 +24,11 @@ struct Change {
 }
 
 /// Commits mdos's own changes. They follow from the ledger and the last commit, so the next commit includes anything
-/// from one that was postponed.
-pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
+/// from one that was postponed. Returns whether it made a commit.
+pub fn own_files(repository: &Repository, layout: &Layout) -> Result<bool> {
     let mut changes = changes(repository, layout)?;
     if changes.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let committed = repository.committed(&layout.ledger.head_file());
     let since =
@@ -54,7 +54,7 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
         is_record(path, layout) || !change.is_staged_otherwise && is_own()
     });
     if changes.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     ensure!(repository.git("symbolic-ref").with(["-q", "HEAD"]).succeeds(), "no branch is checked out");
     let untracked: Vec<_> = changes.iter().filter(|(_, change)| change.is_untracked).map(|(path, _)| path).collect();
@@ -70,7 +70,7 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<()> {
         .iter()
         .any(|words| String::from_utf8_lossy(&output.stdout).contains(words));
     ensure!(output.code == Some(0) || is_empty, "`git commit` failed: {}", output.error_line);
-    Ok(())
+    Ok(!is_empty)
 }
 
 fn changes(repository: &Repository, layout: &Layout) -> Result<BTreeMap<PathBuf, Change>> {

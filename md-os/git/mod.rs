@@ -4,9 +4,12 @@ mod authorship;
 mod commit;
 mod delay;
 mod history;
+mod maintenance;
 mod repository;
 mod sync;
 mod unfinished;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use mdos_ledger::event::{Event, Problem};
@@ -38,6 +41,15 @@ pub struct GitSession<'a> {
     put_off: Vec<String>,
 }
 
+/// What a cycle's Git work has left undone.
+#[derive(Default)]
+pub struct Unfinished {
+    /// Setup that is missing, as messages for the user.
+    pub lacks: Vec<String>,
+    /// Whether the next cycle must try something again.
+    pub is_put_off: bool,
+}
+
 fn warn(root: &Root, what: &str, cause: impl std::fmt::Display) -> String {
     let warning = format!("the {what} is put off: {cause:#}");
     root.warn(&warning);
@@ -49,7 +61,13 @@ impl<'a> GitSession<'a> {
         let layout = &root.layout;
         let mut session = Self { root, lock, repositories: Vec::new(), lacks: Vec::new(), put_off: Vec::new() };
         let own = Repository::around(&layout.root).map_err(|error| session.lacks.push(format!("{error:#}"))).ok();
-        let vault = Repository::around(&layout.workspace).ok().filter(|vault| own.as_ref() != Some(vault));
+        let vault = Repository::around_if_any(&layout.workspace).unwrap_or_else(|error| {
+            // If the root's repository fails too, it may be the same one, and is reported already.
+            let cause = || format!("Git cannot use its repository: {}", error.root_cause());
+            session.put_off.extend(own.is_some().then(|| warn(root, "commit of the workspace", cause())));
+            None
+        });
+        let vault = vault.filter(|vault| own.as_ref() != Some(vault));
         check_nothing_unfinished(layout)?;
         for repository in own.into_iter().chain(vault) {
             let pulled = (sharing == Sharing::Sync).then(|| session.pull(&repository)).transpose()?;
@@ -101,9 +119,17 @@ impl<'a> GitSession<'a> {
         known.cloned().map(Event::ProblemCleared).into_iter().chain(now.map(Event::ProblemFound)).collect()
     }
 
-    /// Commits, and pushes if syncing. Returns messages about any setup that is missing.
-    pub fn finish(mut self) -> Result<Vec<String>> {
-        self.commit_and_push().map(|()| self.lacks)
+    /// While these files and the ledger stay as they are, a finished session leaves nothing to commit.
+    pub fn state_files(&self) -> Result<Vec<PathBuf>> {
+        let of_each: Result<Vec<_>> =
+            self.repositories.iter().map(|(repository, _)| repository.state_files()).collect();
+        Ok(of_each?.concat())
+    }
+
+    /// Commits, and pushes if syncing.
+    pub fn finish(mut self) -> Result<Unfinished> {
+        self.commit_and_push()?;
+        Ok(Unfinished { is_put_off: !self.put_off.is_empty(), lacks: self.lacks })
     }
 
     /// Like [`Self::finish`], for a person who waits. The messages also cover all that was put off or blocked.
@@ -116,7 +142,9 @@ impl<'a> GitSession<'a> {
 
     fn commit_and_push(&mut self) -> Result<()> {
         for (repository, pulled) in &self.repositories {
-            if let Err(error) = commit::own_files(repository, &self.root.layout) {
+            let committed = commit::own_files(repository, &self.root.layout);
+            let has_new_objects = matches!(committed, Ok(true)) || matches!(pulled, Some(Pulled::Done));
+            if let Err(error) = committed {
                 self.put_off.push(warn(self.root, "commit", error));
             } else if matches!(pulled, Some(Pulled::Done))
                 && !shutdown::is_requested()
@@ -128,6 +156,12 @@ impl<'a> GitSession<'a> {
                     Pulled::Done | Pulled::NoRemote => sync::push(repository),
                 };
                 self.put_off.extend(pushed.err().map(|error| warn(self.root, "push", error)));
+            }
+            if has_new_objects
+                && !shutdown::is_requested()
+                && let Err(error) = maintenance::run_if_due(repository)
+            {
+                warn(self.root, "maintenance of the repository", error);
             }
         }
         Delay::of(&self.root.layout).note(self.put_off.first());

@@ -23,7 +23,28 @@ impl Repository {
     }
 
     pub fn git(&self, verb: &'static str) -> Git {
-        Git::new(&self.top, verb)
+        let git = Git::new(&self.top, verb);
+        // These would start maintenance in the background. See `maintenance.rs`.
+        if matches!(verb, "commit" | "fetch" | "merge") { git.setting("maintenance.auto", "false") } else { git }
+    }
+
+    /// A setting that is true or false, if it is set.
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.git("config").with(["--type=bool", "--get", key]).line().ok().map(|value| value == "true")
+    }
+
+    /// The files of which one changes when a commit is made or taken back, or another branch is checked out.
+    pub fn state_files(&self) -> Result<Vec<PathBuf>> {
+        let branch = self.git("symbolic-ref").with(["-q", "HEAD"]).line()?;
+        let names = ["HEAD", "index", "packed-refs", "reftable/tables.list", &branch];
+        let paths = self.git("rev-parse").with(names.into_iter().flat_map(|name| ["--git-path", name])).bytes()?;
+        Ok(paths.split(|byte| *byte == b'\n').filter(|path| !path.is_empty()).map(|path| self.place(path)).collect())
+    }
+
+    /// Like [`Self::around`], but `None` if the folder is in no repository.
+    pub fn around_if_any(folder: &Path) -> Result<Option<Self>> {
+        let has_any = folder.ancestors().any(|above| above.join(".git").exists());
+        has_any.then(|| Self::around(folder)).transpose()
     }
 
     /// Passes `paths` on standard input, since there may be more than a command line holds.

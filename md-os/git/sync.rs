@@ -1,5 +1,7 @@
 //! Pulls and pushes. A merge is computed outside the working tree, so a conflict or a crash never leaves one half done.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use mdos_ledger::chain::Untrusted;
 use mdos_ledger::text::clip;
@@ -7,6 +9,9 @@ use mdos_workspace::layout::Layout;
 
 use super::Repository;
 use crate::root::Lock;
+
+/// A pre-push hook may run a whole test suite and print nothing.
+const MAX_HOOK_SILENCE: Duration = Duration::from_mins(10);
 
 pub enum Pulled {
     Done,
@@ -95,6 +100,8 @@ fn merge(repository: &Repository, fetched: &str, lock: &Lock) -> Result<Pulled> 
         let message = format!("mdos: merge {name}");
         target = repository
             .git_with_identity("commit-tree")
+            // Unlike `git commit`, this command does not read that setting itself.
+            .with(repository.flag("commit.gpgSign").filter(|signs| *signs).map(|_| "--gpg-sign"))
             .with([tree, "-p", &ours, "-p", fetched, "-m", &message])
             .line()?;
     }
@@ -120,5 +127,10 @@ fn merge(repository: &Repository, fetched: &str, lock: &Lock) -> Result<Pulled> 
 pub fn push(repository: &Repository) -> Result<()> {
     let is_ahead = |upstream: &Upstream| exists(repository, "HEAD") && !contains(repository, &upstream.fetched, "HEAD");
     let Some(Upstream { remote, branch, .. }) = upstream(repository).filter(is_ahead) else { return Ok(()) };
-    repository.git("push").with(["--progress", "--", &remote, &format!("HEAD:{branch}")]).bytes().map(drop)
+    let hook = repository.git("rev-parse").with(["--git-path", "hooks/pre-push"]).line()?;
+    let mut push = repository.git("push");
+    if repository.top.join(hook).is_file() {
+        push = push.silent_for_up_to(MAX_HOOK_SILENCE);
+    }
+    push.with(["--progress", "--", &remote, &format!("HEAD:{branch}")]).bytes().map(drop)
 }

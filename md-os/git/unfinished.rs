@@ -6,6 +6,8 @@ use anyhow::{Result, bail};
 use mdos_ledger::disk;
 use mdos_workspace::layout::Layout;
 
+use crate::root::git::Git;
+
 /// The files that Git keeps in `.git` while a command is unfinished, each with that command.
 const MARKER_FILES: [(&str, &str); 6] = [
     ("rebase-apply/applying", "am"),
@@ -22,13 +24,20 @@ pub struct UnfinishedCommand<'a> {
     top: &'a Path,
 }
 
-/// Every cycle calls this, so it starts no process.
+/// Every cycle calls this, so it starts no process unless there is a sign of a conflict.
 pub fn unfinished(layout: &Layout) -> Option<UnfinishedCommand<'_>> {
     [&layout.root, &layout.workspace].into_iter().find_map(|folder| {
         let (top, git) = folder.ancestors().find_map(|top| Some((top, git_folder(top)?)))?;
+        // A repository of the format `reftable` keeps some of these as references, which only Git can read.
+        let may_have_reference = git.join("MERGE_MSG").exists() && git.join("reftable").is_dir();
+        let is_reference = |sign: &str| {
+            may_have_reference
+                && sign.ends_with("_HEAD")
+                && Git::new(top, "show-ref").with(["--verify", sign]).succeeds()
+        };
         MARKER_FILES
             .iter()
-            .find(|(sign, _)| git.join(sign).exists())
+            .find(|(sign, _)| git.join(sign).exists() || is_reference(sign))
             .map(|(_, command)| UnfinishedCommand { command, top })
     })
 }

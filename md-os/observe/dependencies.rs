@@ -12,6 +12,10 @@ impl Dependencies {
         *self.paths() = Some(Vec::new());
     }
 
+    pub fn is_recording(&self) -> bool {
+        self.paths().is_some()
+    }
+
     /// Notes that the plan depends on what is, or is not, at `path`.
     pub fn add(&self, path: &Path) {
         if let Some(paths) = &mut *self.paths() {

@@ -34,7 +34,8 @@ pub struct Git {
     output: Option<File>,
     /// How many settings are passed in the environment.
     settings: usize,
-    is_remote: bool,
+    max_silence: Duration,
+    is_stopped_by_shutdown: bool,
 }
 
 pub struct GitOutput {
@@ -50,18 +51,28 @@ impl Git {
         INHERITED.iter().fold(&mut command, Command::env_remove);
         command.envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0"), ("LC_ALL", "C")]);
         command.current_dir(folder).arg(verb).stdin(Stdio::null()).process_group(0);
+        // Settings that the environment has already must stay.
+        let settings = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse().ok()).unwrap_or_default();
+        let is_remote = matches!(verb, "fetch" | "push");
+        let max_silence = if is_remote { REMOTE_SILENCE } else { LOCAL_SILENCE };
         Self {
             command,
             verb,
             input: Vec::new(),
             output: None,
-            settings: 0,
-            is_remote: matches!(verb, "fetch" | "push"),
+            settings,
+            max_silence,
+            is_stopped_by_shutdown: is_remote,
         }
     }
 
     /// A command that stays on this machine and starts no hook, and nothing in the background.
     pub fn without_hooks(folder: &Path, verb: &'static str) -> Self {
+        Self::new(folder, verb).with_hooks_off()
+    }
+
+    fn with_hooks_off(self) -> Self {
+        let verb = self.verb;
         let settings = [
             ("core.hooksPath", "/dev/null"),
             ("core.fsmonitor", "false"),
@@ -71,14 +82,15 @@ impl Git {
             ("protocol.version", "2"),
         ];
         // Any command may otherwise fetch a missing object, and so run the program that a remote's settings name.
-        let git = Self { is_remote: false, ..Self::new(folder, verb) }.env("GIT_NO_LAZY_FETCH", "1");
+        let git =
+            Self { max_silence: LOCAL_SILENCE, is_stopped_by_shutdown: false, ..self }.env("GIT_NO_LAZY_FETCH", "1");
         let git = git.env("GIT_ALLOW_PROTOCOL", if verb == "fetch" { "file" } else { "none" });
         settings.iter().fold(git, |git, (key, value)| git.setting(key, value))
     }
 
     /// Like [`Self::without_hooks`], and without the user's settings. An attribute in a job's file could name a filter there.
     pub fn isolated(folder: &Path, verb: &'static str) -> Self {
-        let mut git = Self::without_hooks(folder, verb);
+        let mut git = Self { settings: 0, ..Self::new(folder, verb) }.with_hooks_off();
         let own: Vec<_> =
             git.command.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect();
         git.command.env_clear().envs(own).envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
@@ -105,6 +117,14 @@ impl Git {
     pub fn input(mut self, input: Vec<u8>) -> Self {
         self.command.stdin(Stdio::piped());
         Self { input, ..self }
+    }
+
+    pub fn silent_for_up_to(self, max_silence: Duration) -> Self {
+        Self { max_silence, ..self }
+    }
+
+    pub fn stopped_by_shutdown(self) -> Self {
+        Self { is_stopped_by_shutdown: true, ..self }
     }
 
     pub fn output_to(self, file: File) -> Self {
@@ -137,8 +157,6 @@ impl Git {
         std::thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(&self.input)));
         forward(child.stdout.take(), 0, sender.clone());
         forward(child.stderr.take(), 1, sender);
-        let is_remote = self.is_remote;
-        let max_silence = if is_remote { REMOTE_SILENCE } else { LOCAL_SILENCE };
         let mut streams = [Vec::new(), Vec::new()];
         let began = Instant::now();
         let mut last_output = Instant::now();
@@ -156,10 +174,10 @@ impl Git {
             } else if received == Err(RecvTimeoutError::Disconnected) {
                 std::thread::sleep(Duration::from_micros(200));
             }
-            if last_output.elapsed() > max_silence
+            if last_output.elapsed() > self.max_silence
                 || began.elapsed() > MAX_DURATION
                 || streams[0].len() > MAX_OUTPUT_BYTES
-                || is_remote && shutdown::is_requested()
+                || self.is_stopped_by_shutdown && shutdown::is_requested()
             {
                 // SIGTERM lets Git remove its lock files. A process stopped at a prompt needs SIGCONT to receive it.
                 let group = Pid::from_child(&child);

@@ -26,7 +26,7 @@ pub fn run_once(root: &Root, arguments: &args::RunOnce, json: bool) -> Result<Ex
         jobs: root.jobs(arguments.workers.jobs),
         audience: if arguments.detached { Audience::Nobody } else { Audience::Operator },
         takes_over: arguments.take_over,
-        sharing: arguments.sync.then_some(Sharing::Sync).or(arguments.commit.then_some(Sharing::Commit)),
+        sharing: sharing(&arguments.git),
         rescan: arguments.rescan,
         only: arguments.agent.clone().map(Selection::RequestsOf),
         progress: term::progress(json),
@@ -40,6 +40,10 @@ pub fn run_once(root: &Root, arguments: &args::RunOnce, json: bool) -> Result<Ex
         term::json(&json!({"outcomes": OutcomeJson::list(&summary.outcomes), "handed_over": handed_over}));
     }
     Ok(Exit::trouble_if(summary.has_trouble()))
+}
+
+fn sharing(flags: &args::CycleGit) -> Option<Sharing> {
+    flags.sync.then_some(Sharing::Sync).or(flags.commit.then_some(Sharing::Commit))
 }
 
 fn print_preview(Preview { refusal, ready, deferred, outcomes, held, problems }: &Preview, json: bool) -> Exit {
@@ -80,8 +84,11 @@ pub fn watch(root: Root, arguments: &args::Watch, json: bool) -> Result<Exit> {
     if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         term::eprint(format!("Watching {}. Ctrl-C stops.", plain(&root.layout.workspace.to_string_lossy())));
     }
-    watch::watch(root, &watch::Options { jobs: arguments.workers.jobs, poll: arguments.poll, json })
-        .map(|()| Exit::Success)
+    watch::watch(
+        root,
+        &watch::Options { jobs: arguments.workers.jobs, poll: arguments.poll, sharing: sharing(&arguments.git), json },
+    )
+    .map(|()| Exit::Success)
 }
 
 pub fn worker(root: &Root, args::Worker { pool, name, workers }: args::Worker, json: bool) -> Result<Exit> {

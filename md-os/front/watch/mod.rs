@@ -19,7 +19,8 @@ use changes::{Change, Changes};
 use super::json::OutcomeJson;
 use super::{exit, term};
 use crate::app::{cycle_options, next_cycle, run_once};
-use crate::cycle::{Audience, CycleOptions};
+use crate::cycle::{Audience, CycleOptions, NewSettings};
+use crate::git::Sharing;
 use crate::observe::{DEBOUNCE_PERIOD, Debouncer, RunContext};
 use crate::root::{Root, shutdown};
 
@@ -48,6 +49,7 @@ enum Turn {
 pub struct Options {
     pub jobs: Option<u32>,
     pub poll: bool,
+    pub sharing: Option<Sharing>,
     pub json: bool,
 }
 
@@ -124,17 +126,24 @@ fn run_turn(turn: Turn, folder: &Path, options: &Options, debouncer: &Debouncer)
     let cycle_options = CycleOptions {
         jobs: root.jobs(options.jobs),
         audience: Audience::Operator,
+        sharing: options.sharing,
         progress: term::progress(options.json),
         ..cycle_options(&root)
     };
-    let summary = if turn == Turn::Cycle { run_once::run_cycle(&context, &cycle_options)? } else { None };
+    let summary = match (turn == Turn::Cycle).then(|| run_once::run_cycle(&context, &cycle_options)).transpose() {
+        // The next turn reads the settings that the pull has brought.
+        Err(error) if error.is::<NewSettings>() => return Ok(Timestamp::now()),
+        summary => summary?.flatten(),
+    };
     if let Some(summary) = &summary {
         summary.notify_errors(&root);
         if options.json && !summary.outcomes.is_empty() {
             term::print(json!({"outcomes": OutcomeJson::list(&summary.outcomes)}));
         }
     }
-    next_cycle::next_cycle(&context, summary.as_ref())
+    let next = next_cycle::next_cycle(&context, summary.as_ref())?;
+    // No file changes when the remote has something new, or when a commit that was put off can be made.
+    Ok(if options.sharing.is_some() { next.min(Timestamp::now() + next_cycle::POLL) } else { next })
 }
 
 impl Watcher {

@@ -282,12 +282,8 @@ pub struct RunOnce {
     pub now: Option<Timestamp>,
     #[command(flatten)]
     pub workers: Workers,
-    /// Afterwards, commit to Git what mdos wrote, and nothing else
-    #[arg(long)]
-    pub commit: bool,
-    /// Commit, and also pull before and push after
-    #[arg(long)]
-    pub sync: bool,
+    #[command(flatten)]
+    pub git: CycleGit,
     /// Become the runner of a ledger that another has written
     #[arg(long)]
     pub take_over: bool,
@@ -303,7 +299,19 @@ pub struct RunOnce {
 }
 
 #[derive(Args)]
+pub struct CycleGit {
+    /// After a cycle, commit to Git what mdos wrote, and nothing else
+    #[arg(long)]
+    pub commit: bool,
+    /// Commit, and also pull before and push after
+    #[arg(long)]
+    pub sync: bool,
+}
+
+#[derive(Args)]
 pub struct Watch {
+    #[command(flatten)]
+    pub git: CycleGit,
     /// Look for changes instead of being told of them, as a network file system needs
     #[arg(long)]
     pub poll: bool,
