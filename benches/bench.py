@@ -23,13 +23,16 @@ class Command:
     words: list[str]
     prepare: Callable[[], object] = lambda: None
     is_silent: bool = False
+    exit_code: int = 0
 
     def run(self, *wrapper: str) -> float:
         self.prepare()
         with tempfile.TemporaryFile() if self.is_silent else open("/dev/null", "wb") as output:
             began = time.perf_counter()
-            subprocess.run([*wrapper, *self.words], cwd=self.folder, stdout=output, check=True)
+            ended = subprocess.run([*wrapper, *self.words], cwd=self.folder, stdout=output, check=False)
             seconds = time.perf_counter() - began
+            if ended.returncode != self.exit_code:
+                sys.exit(f"{self.words} exited with {ended.returncode}")
             if self.is_silent and output.tell():
                 sys.exit(f"{self.words} had something to do")
         return seconds
@@ -37,7 +40,7 @@ class Command:
     def peak_mib(self) -> float:
         # A child of Python would inherit Python's own peak.
         with tempfile.NamedTemporaryFile("r") as figure:
-            self.run("/usr/bin/time", "--format=%M", f"--output={figure.name}")
+            self.run("/usr/bin/time", "--quiet", "--format=%M", f"--output={figure.name}")
             return int(figure.read()) / 1024
 
 
@@ -85,6 +88,7 @@ def vault(mdos: str, folder: Path, scale: float) -> list[Case]:
     if not (root / "now").exists():
         workloads.new_root(root)
         workloads.notes(root, int(10_000 * scale))
+        workloads.commit_all(notes)
         workloads.vault_intents(root)
         workloads.write(bare / "mdos.yaml", f"timezone: UTC\nworkspace: '{notes}'\n")
         workloads.write(root / "now", workloads.history(Path(mdos), root, int(1_000_000 * scale)))
@@ -119,6 +123,58 @@ def vault(mdos: str, folder: Path, scale: float) -> list[Case]:
         Case("first-scan", first_scan, 11, {"rg": (Command(notes, search), 2)}),
         Case("verify", cold("verify"), 5, {"openssl": (hash_all, 1.25)}),
         Case("replay", cold("replay"), 3, {"jq": (parse_all, 1 / 3)}, 150),
+    ]
+
+
+def shared(mdos: str, folder: Path, scale: float) -> list[Case]:
+    """A vault that is in one repository with its root."""
+    root = folder / "shared"
+    now = ["--now", "2024-01-01T00:05:00Z"]
+    if not root.exists():
+        workloads.new_root(root)
+        workloads.notes(root, int(10_000 * scale))
+        workloads.vault_intents(root)
+        Command(root, [mdos, "run-once", *now]).run()
+        workloads.commit_all(root)
+    words = ["garden", "budget", "letter"]
+    idle = Command(root, [mdos, "run-once", "--commit", *now], is_silent=True)
+    search = Command(root / "workspace", ["rg", "-ci", "|".join(words)])
+    return [
+        Case("idle-commit", idle, 21, {"git status": (Command(root, ["git", "status", "--porcelain"]), 1.5)}),
+        Case("context", Command(root, [mdos, "context", *words]), 11, {"rg": (search, 3)}),
+    ]
+
+
+def afresh(mdos: str, root: Path, make: Callable[[Path], None]) -> Command:
+    """A cycle in a root that is made anew each time."""
+
+    def renew() -> None:
+        remove(root)
+        make(root)
+
+    return Command(root, [mdos, "run-once"], renew)
+
+
+def boxes(mdos: str, folder: Path, scale: float) -> list[Case]:
+    def of(count: int) -> Command:
+        return afresh(mdos, folder / f"boxes{count}", lambda root: workloads.boxes(root, int(count * scale)))
+
+    return [Case("boxes", of(2000), 3, {"a tenth of them": (of(200), 12)})]
+
+
+def large_inputs(mdos: str, folder: Path, scale: float) -> list[Case]:
+    def sparse(size: str) -> Command:
+        def make(root: Path) -> None:
+            workloads.new_root(root)
+            workloads.intent(root, "big", "outputs: [out/a]\nbudget: {output: 1MB}", f"truncate -s {size} out/a")
+
+        return replace(afresh(mdos, folder / f"refused{size}", make), exit_code=1)
+
+    policy = afresh(mdos, folder / "policy", lambda root: workloads.long_policy(root, int(18_000 * scale)))
+    return [
+        Case("schema", afresh(mdos, folder / "schema", workloads.large_json), 0, {}, 500e6 / 2**20),
+        Case("policy", policy, 0, {}, 150e6 / 2**20),
+        Case("refusal", sparse("1GB"), 11, {"one of 2 MB": (sparse("2MB"), 1.5)}),
     ]
 
 
@@ -198,7 +254,10 @@ def measure(case: Case, with_peers: bool) -> bool:
 PAGES = ["page", "page-intent", "page-operation"]
 GROUPS = {
     vault: ["idle", "edited", "status", "explain", "explain-old", *PAGES, "first-scan", "verify", "replay"],
+    shared: ["idle-commit", "context"],
     jobs: ["jobs", "finished"],
+    boxes: ["boxes"],
+    large_inputs: ["schema", "policy", "refusal"],
     workers: ["four-workers", "one-worker"],
     artifact: ["artifact"],
 }

@@ -44,7 +44,7 @@ def intent(root: Path, name: str, keys: str, script: str) -> None:
 
 
 def notes(root: Path, count: int) -> None:
-    """Of 3 KB, 100 to a folder, a third with checkboxes, and all committed to Git."""
+    """Of 3 KB, 100 to a folder, and a third with checkboxes."""
     dice, words = random.Random(1), WORDS.split()
     for number in range(count):
         text = f"---\ntags: [note]\n---\n# Note {number}\n\n"
@@ -53,12 +53,15 @@ def notes(root: Path, count: int) -> None:
         while len(text) < 2900:
             text += "\n" + " ".join(dice.choices(words, k=30)) + ".\n"
         write(root / f"workspace/notes/{number // 100}/note {number}.md", text)
+
+
+def commit_all(folder: Path) -> None:
     for command in [
         "init -q",
         "add -A",
         "-c user.name=bench -c user.email=bench@localhost -c gc.auto=0 commit -qm notes",
     ]:
-        subprocess.run(["git", *command.split()], cwd=root / "workspace/notes", check=True)
+        subprocess.run(["git", *command.split()], cwd=folder, check=True)
 
 
 def jobs(folder: Path, count: int) -> None:
@@ -80,6 +83,35 @@ def jobs(folder: Path, count: int) -> None:
         write(
             folder / "Taskfile.yml", json.dumps({"version": "3", "tasks": {"default": {"deps": list(tasks)}, **tasks}})
         )
+
+
+def boxes(root: Path, count: int) -> None:
+    """One note whose checkboxes all call one intent."""
+    new_root(root)
+    write(root / "workspace/policies/boxes.md", f"{POLICY}| allow | `todo.md` | run | `echo` |\n")
+    intent(root, "echo", "params: {n: integer}\nverify: exit-code", "true")
+    write(root / "workspace/todo.md", "".join(f"- [ ] Task {n} [run:: echo] [n:: {n}]\n" for n in range(count)))
+
+
+def long_policy(root: Path, count: int) -> None:
+    """Each row has patterns of its own."""
+    new_root(root)
+    intent(root, "job", "outputs: [out/job]", "echo > out/job")
+    header = "".join(POLICY.splitlines(keepends=True)[:2])
+    for start in range(0, count, 1000):
+        rows = [
+            f"| allow | `intents/j{n}-*.md` | output | `out/{n}-*.{{md,txt}}` |\n" for n in range(start, start + 1000)
+        ]
+        write(root / f"workspace/policies/rows{start}.md", header + "".join(rows))
+
+
+def large_json(root: Path) -> None:
+    """A job whose output is 63 MiB of small objects, with a schema."""
+    new_root(root)
+    row = '{"id":1,"name":"abc","tags":["x"]},'
+    schema = "{type: array, items: {type: object, required: [id], properties: {id: {type: integer}}}}"
+    script = f"(echo [; yes '{row}' | head -n {(63 << 20) // (len(row) + 1)}; echo '{row[:-1]}]') > out/rows.json"
+    intent(root, "rows", f"outputs: [{{path: out/rows.json, schema: {schema}}}]", script)
 
 
 def pools(top: Path, port: int) -> None:
