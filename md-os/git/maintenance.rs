@@ -8,7 +8,7 @@ use super::Repository;
 /// Packing a large repository prints nothing for a long time.
 const MAX_SILENCE: Duration = Duration::from_mins(30);
 
-/// Does what Git would have done after a commit or a fetch, which is mostly nothing.
+/// Does what Git would have done after a commit, which is mostly nothing.
 pub fn run_if_due(repository: &Repository) -> anyhow::Result<()> {
     if repository.flag("maintenance.auto") == Some(false) {
         return Ok(());

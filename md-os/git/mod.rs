@@ -64,7 +64,8 @@ impl<'a> GitSession<'a> {
         let vault = Repository::around_if_any(&layout.workspace).unwrap_or_else(|error| {
             // If the root's repository fails too, it may be the same one, and is reported already.
             let cause = || format!("Git cannot use its repository: {}", error.root_cause());
-            session.put_off.extend(own.is_some().then(|| warn(root, "commit of the workspace", cause())));
+            let is_news = own.is_some() && layout.workspace.is_dir();
+            session.put_off.extend(is_news.then(|| warn(root, "commit of the workspace", cause())));
             None
         });
         let vault = vault.filter(|vault| own.as_ref() != Some(vault));
@@ -119,11 +120,11 @@ impl<'a> GitSession<'a> {
         known.cloned().map(Event::ProblemCleared).into_iter().chain(now.map(Event::ProblemFound)).collect()
     }
 
-    /// While these files and the ledger stay as they are, a finished session leaves nothing to commit.
+    /// The files by which a later cycle can tell that it should look for something to commit.
     pub fn state_files(&self) -> Result<Vec<PathBuf>> {
         let of_each: Result<Vec<_>> =
             self.repositories.iter().map(|(repository, _)| repository.state_files()).collect();
-        Ok(of_each?.concat())
+        Ok([of_each?.concat(), vec![self.root.layout.workspace.join(".git/HEAD")]].concat())
     }
 
     /// Commits, and pushes if syncing.
@@ -143,7 +144,7 @@ impl<'a> GitSession<'a> {
     fn commit_and_push(&mut self) -> Result<()> {
         for (repository, pulled) in &self.repositories {
             let committed = commit::own_files(repository, &self.root.layout);
-            let has_new_objects = matches!(committed, Ok(true)) || matches!(pulled, Some(Pulled::Done));
+            let has_new_objects = matches!(committed, Ok(true));
             if let Err(error) = committed {
                 self.put_off.push(warn(self.root, "commit", error));
             } else if matches!(pulled, Some(Pulled::Done))

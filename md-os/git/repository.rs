@@ -33,18 +33,20 @@ impl Repository {
         self.git("config").with(["--type=bool", "--get", key]).line().ok().map(|value| value == "true")
     }
 
-    /// The files of which one changes when a commit is made or taken back, or another branch is checked out.
+    /// The files of which one changes when a commit is made or taken back, another branch is checked out, or a setting changes.
     pub fn state_files(&self) -> Result<Vec<PathBuf>> {
         let branch = self.git("symbolic-ref").with(["-q", "HEAD"]).line()?;
-        let names = ["HEAD", "index", "packed-refs", "reftable/tables.list", &branch];
+        let names = ["HEAD", "config", "index", "info/exclude", "packed-refs", "reftable/tables.list", &branch];
         let paths = self.git("rev-parse").with(names.into_iter().flat_map(|name| ["--git-path", name])).bytes()?;
         Ok(paths.split(|byte| *byte == b'\n').filter(|path| !path.is_empty()).map(|path| self.place(path)).collect())
     }
 
     /// Like [`Self::around`], but `None` if the folder is in no repository.
     pub fn around_if_any(folder: &Path) -> Result<Option<Self>> {
-        let has_any = folder.ancestors().any(|above| above.join(".git").exists());
-        has_any.then(|| Self::around(folder)).transpose()
+        match Self::around(folder) {
+            Err(error) if error.root_cause().to_string().contains("not a git repository") => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     /// Passes `paths` on standard input, since there may be more than a command line holds.

@@ -160,6 +160,9 @@ impl Limit {
             Some(amount) if self == Self::Disk && amount.floor() < 1_000_000 => {
                 Err(node.fault("a stage needs 1 MB or more", "add a unit, such as `MB`"))
             }
+            Some(Amount::ZERO) if self == Self::Processes => {
+                Err(node.fault("a job needs a process", "allow 1 or more"))
+            }
             Some(amount) => Ok(amount),
             None => Err(node.fault(format!("`{text}` is not a figure for `{self}`"), format!("write {example}"))),
         }

@@ -151,6 +151,7 @@ fn describe(error: &jsonschema::ValidationError<'_>) -> SchemaError {
     }
     // The offending value is part of the message, and may be the whole document.
     let message = error.to_string();
-    let message = if message.len() > 300 { error.masked().to_string() } else { message };
+    let is_long = message.len() > 300 || **error.instance() == text::UNQUOTED;
+    let message = if is_long { error.masked().to_string() } else { message };
     SchemaError::Violation { place: clip(error.instance_path().as_str(), 200), message: clip(&message, 300) }
 }

@@ -2,8 +2,9 @@
 //! is split into its parts only while a keyword looks at it.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, btree_map};
+use std::cell::OnceCell;
 use std::fmt;
+use std::rc::Rc;
 
 use jsonschema::JsonType;
 use jsonschema::json::{Array, Json, Node, NodeIdentity, Object};
@@ -15,20 +16,31 @@ use serde_json::{Number, Value};
 /// A longer value is not quoted in an error, since that would build its tree.
 const MAX_QUOTED_BYTES: usize = 64 << 10;
 
+/// Stands in an error for such a value.
+pub const UNQUOTED: &str = "\0unquoted";
+
 pub struct AsText;
 
 /// The text of one valid value, with no space around it.
-#[derive(Clone, Copy)]
-pub struct Text<'a>(&'a str);
+#[derive(Clone)]
+pub struct Text<'a> {
+    text: &'a str,
+    /// An object is split once, however many keywords look at it.
+    members: OnceCell<Members<'a>>,
+}
 
 impl<'a> Text<'a> {
-    pub fn parse(bytes: &'a [u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice::<Discarded>(bytes)?;
-        serde_json::from_slice::<&RawValue>(bytes).map(|value| Self(value.get()))
+    fn new(text: &'a str) -> Self {
+        Self { text, members: OnceCell::new() }
     }
 
-    fn read<T: Deserialize<'a>>(self, kind: JsonType) -> Option<T> {
-        (self.json_type() == kind).then(|| serde_json::from_str(self.0).ok()).flatten()
+    pub fn parse(bytes: &'a [u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice::<Discarded>(bytes)?;
+        serde_json::from_slice::<&RawValue>(bytes).map(|value| Self::new(value.get()))
+    }
+
+    fn read<T: Deserialize<'a>>(&self, kind: JsonType) -> Option<T> {
+        (self.json_type() == kind).then(|| serde_json::from_str(self.text).ok()).flatten()
     }
 }
 
@@ -44,7 +56,7 @@ impl Json for AsText {
     }
 
     fn with_string_node<T>(_: &mut (), string: &str, look: impl FnOnce(Text<'_>) -> T) -> T {
-        look(Text(&Value::from(string).to_string()))
+        look(Text::new(&Value::from(string).to_string()))
     }
 }
 
@@ -54,16 +66,17 @@ impl<'a> Node<'a, AsText> for Text<'a> {
     type Number = Number;
 
     fn as_object(&self) -> Option<Members<'a>> {
-        let members: BTreeMap<String, &RawValue> = self.read(JsonType::Object)?;
-        Some(Members(members.into_iter().map(|(name, value)| (name, Text(value.get()))).collect()))
+        let inside = self.text.strip_prefix('{')?;
+        Some(self.members.get_or_init(|| Members::split(inside)).clone())
     }
 
     fn as_array(&self) -> Option<Elements<'a>> {
-        self.0.strip_prefix('[').map(Elements)
+        self.text.strip_prefix('[').map(Elements)
     }
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
-        self.read(JsonType::String).map(Cow::Owned)
+        let inside = self.text.strip_prefix('"')?.strip_suffix('"')?;
+        if inside.contains('\\') { self.read(JsonType::String).map(Cow::Owned) } else { Some(inside.into()) }
     }
 
     fn as_number(&self) -> Option<Number> {
@@ -75,11 +88,11 @@ impl<'a> Node<'a, AsText> for Text<'a> {
     }
 
     fn is_null(&self) -> bool {
-        self.0 == "null"
+        self.text == "null"
     }
 
     fn json_type(&self) -> JsonType {
-        match self.0.as_bytes().first() {
+        match self.text.as_bytes().first() {
             Some(b'{') => JsonType::Object,
             Some(b'[') => JsonType::Array,
             Some(b'"') => JsonType::String,
@@ -90,40 +103,71 @@ impl<'a> Node<'a, AsText> for Text<'a> {
     }
 
     fn to_value(&self) -> Cow<'a, Value> {
-        Cow::Owned(serde_json::from_str(self.0).unwrap_or_default())
+        Cow::Owned(serde_json::from_str(self.text).unwrap_or_default())
     }
 
     fn lazy_value(&self) -> LazyInstance<'a> {
-        LazyInstance::Ready(if self.0.len() > MAX_QUOTED_BYTES { Cow::Owned("…".into()) } else { self.to_value() })
+        LazyInstance::Ready(if self.text.len() > MAX_QUOTED_BYTES {
+            Cow::Owned(UNQUOTED.into())
+        } else {
+            self.to_value()
+        })
     }
 
     /// No two values of a document begin at the same byte.
     fn identity(&self) -> Option<NodeIdentity> {
-        Some(NodeIdentity::new(self.0.as_ptr() as usize))
+        Some(NodeIdentity::new(self.text.as_ptr() as usize))
     }
 }
 
-pub struct Members<'a>(BTreeMap<String, Text<'a>>);
+/// The members of an object, sorted by name. As an iterator, it goes on from `next`.
+#[derive(Clone)]
+pub struct Members<'a> {
+    all: Rc<Vec<(Cow<'a, str>, &'a str)>>,
+    next: usize,
+}
+
+impl<'a> Members<'a> {
+    /// Of members with the same name the last counts, as in a tree.
+    fn split(inside: &'a str) -> Self {
+        let mut parts = Elements(inside);
+        let mut all: Vec<_> = std::iter::from_fn(|| Some((parts.next()?.as_string()?, parts.next()?.text))).collect();
+        all.sort_unstable_by(|one, other| (&one.0, other.1.as_ptr()).cmp(&(&other.0, one.1.as_ptr())));
+        all.dedup_by(|one, other| one.0 == other.0);
+        Self { all: Rc::new(all), next: 0 }
+    }
+}
+
+impl<'a> Iterator for Members<'a> {
+    type Item = (Cow<'a, str>, Text<'a>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (name, value) = self.all.get(self.next)?;
+        self.next += 1;
+        Some((name.clone(), Text::new(value)))
+    }
+}
 
 impl<'a> Object<'a, AsText> for Members<'a> {
     type Node = Text<'a>;
-    type MemberName = String;
-    type MembersIter = btree_map::IntoIter<String, Text<'a>>;
+    type MemberName = Cow<'a, str>;
+    type MembersIter = Self;
 
     fn len(&self) -> usize {
-        self.0.len()
+        self.all.len()
     }
 
     fn get(&self, name: &String) -> Option<Text<'a>> {
-        self.0.get(name).copied()
+        let index = self.all.binary_search_by(|(other, _)| (**other).cmp(name)).ok()?;
+        Some(Text::new(self.all[index].1))
     }
 
-    fn members(&self) -> Self::MembersIter {
-        self.0.clone().into_iter()
+    fn members(&self) -> Self {
+        self.clone()
     }
 }
 
-/// What is left of an array's text, after its `[` or after an element.
+/// What is left of a container's text, after its opening or after an element. An object's names count as elements.
 #[derive(Clone)]
 pub struct Elements<'a>(&'a str);
 
@@ -131,10 +175,10 @@ impl<'a> Iterator for Elements<'a> {
     type Item = Text<'a>;
 
     fn next(&mut self) -> Option<Text<'a>> {
-        let rest = self.0.trim_ascii_start().trim_start_matches(',').trim_ascii_start();
+        let rest = self.0.trim_ascii_start().trim_start_matches([',', ':']).trim_ascii_start();
         let element = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get();
         self.0 = &rest[element.len()..];
-        Some(Text(element))
+        Some(Text::new(element))
     }
 }
 
@@ -239,6 +283,15 @@ mod tests {
                 }
             }
         });
+    }
+
+    #[test]
+    fn the_last_of_two_members_with_one_name_counts() {
+        let schema = Schema::new(json!({"properties": {"a": {"const": 2}}, "maxProperties": 1})).compile().unwrap();
+        assert!(
+            schema.check_json(br#"{"a": 1, "\u0061": 2}"#).is_ok()
+                && schema.check_json(br#"{"a": 2, "a": 1}"#).is_err()
+        );
     }
 
     #[test]
