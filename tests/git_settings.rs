@@ -25,8 +25,10 @@ fn maintenance_has_ended_when_the_cycle_does() {
         .exits(0);
     root.simple("a").shell("git config maintenance.auto false; mdos run-once --commit").exits(0);
     assert!(!root.has("~/packed"));
-    let after = "git config --unset maintenance.auto; mdos run-once --commit; ls .git/objects/pack/*.pack | wc -l";
-    assert!(root.simple("b").shell(after).exits(0).stdout.ends_with("\n1\n") && root.has("~/packed"));
+    let packs_before = root.snapshot(".git/objects/pack");
+    root.simple("b").shell("git config --unset maintenance.auto; mdos run-once --commit > /dev/null 2>&1").exits(0);
+    let packs = root.snapshot(".git/objects/pack");
+    assert!(root.has("~/packed") && packs_before.keys().all(|old| !old.ends_with(".pack") || !packs.contains_key(old)));
 }
 
 #[test]
