@@ -8,8 +8,8 @@ use mdos_ledger::event::SourceKind;
 use mdos_ledger::inbox::Action;
 use mdos_ledger::state::State;
 use mdos_workspace::pack::{self, Pack, PackRequest};
-use mdos_workspace::policy::Reader;
-use mdos_workspace::scan::{Known, scan};
+use mdos_workspace::policy::{Policy, Reader};
+use mdos_workspace::scan::{Known, Workspace, scan};
 
 use super::inbox::{Delivery, Submission};
 use crate::observe::RunContext;
@@ -34,7 +34,11 @@ pub fn context(
 ) -> Result<Pack> {
     let context = RunContext::new(root, now);
     let (state, _) = State::load(&root.layout.ledger)?;
-    let workspace = scan(&root.layout, &root.settings, context.clock.local().date(), &Known::NOTHING);
+    let workspace = match agent {
+        Some(_) => scan(&root.layout, &root.settings, context.clock.local().date(), &Known::NOTHING),
+        // Only an agent's descriptor needs a scan.
+        None => Workspace { policy: Policy::load(&root.layout), ..Workspace::default() },
+    };
     if let Some(fault) = workspace.policy.faults.first() {
         return Err(anyhow!("policy cannot be read in full, so nothing is shown: {fault}"));
     }

@@ -88,7 +88,9 @@ impl PackSources<'_> {
 
     /// `real` is where the path leads. A link to an artifact has the basis of that.
     fn basis_of(&self, path: &WorkPath, real: &Path) -> Basis {
-        let linked = WorkPath::below(&self.layout.workspace, real).ok().and_then(|real| self.state.basis_of(&real));
+        let workspace = &self.layout.workspace;
+        let target = (real.as_os_str() != workspace.join(path).as_os_str()).then(|| WorkPath::below(workspace, real));
+        let linked = target.and_then(|target| self.state.basis_of(&target.ok()?));
         self.state.basis_of(path).max(linked).unwrap_or(Basis::Stated)
     }
 
@@ -117,7 +119,7 @@ impl PackSources<'_> {
         let looks = parallel::map(&files, |(is_wanted, path, _)| {
             let real = resolve(&self.layout.workspace.join(path));
             let stamp = real.metadata().ok().and_then(|found| started.stamp(&found));
-            let content = match (is_wanted, *is_wanted && reader.sees(path)) {
+            let content = match (is_wanted, *is_wanted && reader.sees_at(path, &real)) {
                 (false, _) => Content::Unwanted,
                 (true, false) => Content::Withheld,
                 _ if cached.get(stamp).is_some() => Content::Cached,

@@ -96,8 +96,14 @@ impl<'a> Reader<'a> {
 
     /// Whether the reader may see `path`. For a link, both the link and its target must be allowed.
     pub fn sees(&self, path: &WorkPath) -> bool {
-        self.decide(&PolicyRequest::new(Capability::Input, path, false)) == Decision::Allow
-            && self.sees_place(&resolve(&self.layout.workspace.join(path)), false)
+        self.sees_at(path, &resolve(&self.layout.workspace.join(path)))
+    }
+
+    /// Like [`Self::sees`], given where the path leads. A link is judged both by its name and by that place.
+    pub(crate) fn sees_at(&self, path: &WorkPath, real: &Path) -> bool {
+        let is_link = real.as_os_str() != self.layout.workspace.join(path).as_os_str();
+        (!is_link || self.decide(&PolicyRequest::new(Capability::Input, path, false)) == Decision::Allow)
+            && self.sees_place(real, false)
     }
 
     /// Whether the reader may see `real`, a resolved path. With `tree`, it is a folder and all of its contents.
