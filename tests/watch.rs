@@ -125,5 +125,7 @@ fn with_sync_it_pulls_runs_and_pushes() {
     on_laptop(&root, &format!("{change}; {COMMIT}; git push -q")).exits(0);
     let watching = Watching::start(&root, "exec mdos watch --sync");
     eventually("the push", || git(&root, "-C ../remote log -1 --format=%s main").contains("second done"));
-    assert_eq!(watching.stop(Signal::TERM).stderr, "");
+    // The signal may come while Git is at work.
+    let warnings = watching.stop(Signal::TERM).stderr;
+    assert!(warnings.lines().all(|line| line.contains("was stopped after")), "{warnings}");
 }
