@@ -43,7 +43,7 @@ pub struct Options {
 struct Server {
     folder: PathBuf,
     agent: AgentName,
-    guard: Guard,
+    guard: Arc<Guard>,
     /// One call reads the root at a time. That bounds memory, and two messages with one id cannot both be new.
     turn: Mutex<()>,
     cycles: Mutex<CycleStarter>,
@@ -53,7 +53,7 @@ pub fn serve(root: &Root, Options { agent, listen, hosts, keep_token, json }: Op
     let socket = bind(listen, "--listen")?;
     // Each agent has its own token, and none of them opens the page of `mdos serve`, which can approve.
     let kept = keep_token.then(|| root.layout.local.join(format!("a2a-token-{}", Digest::of(agent.as_str()).short())));
-    let guard = Guard::new(hosts, kept.as_deref())?;
+    let guard = Arc::new(Guard::new(hosts, kept.as_deref())?);
     let server = Arc::new(Server {
         folder: root.layout.root.clone(),
         agent,

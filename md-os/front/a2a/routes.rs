@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{Extension, Path, Query, Request, State};
+use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::from_fn_with_state;
 use axum::response::Response;
 use axum::routing::{get, post};
 use mdos_ledger::OperationId;
@@ -20,8 +20,7 @@ use super::rpc::{self, RpcRequest};
 use super::stream::Follower;
 use super::{Server, card};
 use crate::front::http::blocking;
-use crate::front::http::guard::header;
-use crate::front::http::listener::LocalAddress;
+use crate::front::http::guard::{check_site, header};
 use crate::front::http::response::{self, BodyWriter, Refusal, streamed};
 
 type Shared = State<Arc<Server>>;
@@ -35,18 +34,8 @@ pub fn all(server: Arc<Server>) -> Router {
         .route("/artifacts/{task}", get(artifact))
         .method_not_allowed_fallback(elsewhere.clone())
         .fallback(elsewhere)
-        .layer(from_fn_with_state(server.clone(), check_site))
+        .layer(from_fn_with_state(server.guard.clone(), check_site))
         .with_state(server)
-}
-
-async fn check_site(
-    State(server): Shared,
-    Extension(LocalAddress(local)): Extension<LocalAddress>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Refusal> {
-    server.guard.check_site(request.headers(), local)?;
-    Ok(next.run(request).await)
 }
 
 /// The address by which the client has reached the server. The guard has checked the host's name.

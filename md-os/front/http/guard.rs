@@ -8,11 +8,16 @@ use std::io::Write;
 use std::net::IpAddr;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
+use axum::extract::{Extension, Request, State};
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
 use mdos_ledger::{Digest, cache, disk};
 
+use super::listener::LocalAddress;
 use super::response::Refusal;
 use crate::root::{random, usage};
 
@@ -35,7 +40,7 @@ impl Guard {
 
     /// Refuses cross-site requests by checking `Host` and `Origin`. `local` is the address at which the request
     /// arrived.
-    pub fn check_site(&self, headers: &HeaderMap, local: IpAddr) -> Result<(), Refusal> {
+    fn check_site(&self, headers: &HeaderMap, local: IpAddr) -> Result<(), Refusal> {
         let host = header(headers, "host").unwrap_or_default().to_ascii_lowercase();
         // Any port is accepted, because a tunnel changes it.
         let has_port = |(_, port): &(&str, &str)| port.parse::<u16>().is_ok();
@@ -70,6 +75,17 @@ impl Guard {
         Err(Refusal::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", fix)
             .with("www-authenticate", "Bearer"))
     }
+}
+
+/// The middleware that every route with a token lies behind.
+pub async fn check_site(
+    State(guard): State<Arc<Guard>>,
+    Extension(LocalAddress(local)): Extension<LocalAddress>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    guard.check_site(request.headers(), local)?;
+    Ok(next.run(request).await)
 }
 
 pub fn header(headers: &HeaderMap, name: &str) -> Option<String> {

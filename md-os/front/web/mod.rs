@@ -29,7 +29,7 @@ struct Server(Arc<Shared>);
 
 struct Shared {
     folder: PathBuf,
-    guard: Guard,
+    guard: Arc<Guard>,
     key: SigningKey,
     /// Allows one read of the root at a time, so that many tabs use no more memory than one.
     looking: Mutex<()>,
@@ -61,7 +61,7 @@ pub fn serve(root: &Root, options: Options) -> Result<Exit> {
     let kept = options.keep_token.then(|| root.layout.local.join("token"));
     let server = Server(Arc::new(Shared {
         folder: root.layout.root.clone(),
-        guard: Guard::new(options.hosts, kept.as_deref())?,
+        guard: Arc::new(Guard::new(options.hosts, kept.as_deref())?),
         key: options.key.map(std::path::absolute).transpose()?.map_or(SigningKey::None, SigningKey::At),
         looking: Mutex::default(),
         acting: Mutex::default(),

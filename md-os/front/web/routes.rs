@@ -1,7 +1,7 @@
 //! What each path leads to, and which checks come first.
 
 use axum::Router;
-use axum::extract::{Extension, Request, State};
+use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -12,8 +12,7 @@ use serde_json::json;
 use super::query::Query;
 use super::views::{self, View};
 use super::{Server, actions, api, hooks, metrics};
-use crate::front::http::guard::header;
-use crate::front::http::listener::LocalAddress;
+use crate::front::http::guard::{check_site, header};
 use crate::front::http::response::{self, Refusal};
 use crate::front::http::segments;
 
@@ -36,7 +35,7 @@ pub fn site(server: &Server) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .merge(with_token)
         .fallback(page)
-        .layer(from_fn_with_state(server.clone(), check_site))
+        .layer(from_fn_with_state(server.guard.clone(), check_site))
         .with_state(server.clone())
 }
 
@@ -55,16 +54,6 @@ pub async fn no_hook() -> Refusal {
 async fn wrong_method(method: Method) -> Refusal {
     let fix = if method == Method::POST { "use GET" } else { "use the method that the header `Allow` names" };
     Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this is the wrong method", fix)
-}
-
-async fn check_site(
-    State(server): State<Server>,
-    Extension(LocalAddress(local)): Extension<LocalAddress>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Refusal> {
-    server.guard.check_site(request.headers(), local)?;
-    Ok(next.run(request).await)
 }
 
 async fn check_token(State(server): State<Server>, request: Request, next: Next) -> Result<Response, Refusal> {
