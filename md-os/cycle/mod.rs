@@ -220,14 +220,13 @@ fn run_locked(
     if let Some(note) = status_note.filter(|_| !last_scan.workspace.is_absent) {
         summary.errors.extend(options.status_note.refresh(&cycle, note).err().map(unusable));
     }
-    let is_idle = cycle.recorder().state.head == head_at_start;
-    match git
-        .as_ref()
-        .map(|git| (is_idle && context.dependencies.is_recording()).then(|| git.state_files().ok()).flatten())
-    {
-        Some(Some(files)) => files.iter().for_each(|file| context.dependencies.add(file)),
-        Some(None) => context.dependencies.invalidate(),
-        None => {}
+    if let Some(git) = git.as_ref().filter(|_| context.dependencies.is_recording()) {
+        // Finding Git's files starts processes, which is worth it only for a cycle that has recorded nothing.
+        let is_idle = cycle.recorder().state.head == head_at_start;
+        match is_idle.then(|| git.state_files()) {
+            Some(Ok(files)) => files.iter().for_each(|file| context.dependencies.add(file)),
+            _ => context.dependencies.invalidate(),
+        }
     }
     let idle_cache = IdleCache::after(context, &last_scan, &cycle.recorder());
     cycle.close(summary)?;
