@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::harness::{MDOS, Ran, Root, finish, lacks};
 
-const RELEASES: [&str; 3] = ["c9971ab", "bf2116e", "ab6f05a"];
+const RELEASES: [&str; 4] = ["c9971ab", "bf2116e", "ab6f05a", "a10b4e5"];
 
 /// A copy of the root that `tests/roots/write` made with the binary of a release, as its own runner would have it.
 fn frozen_root(release: &str) -> Root {

@@ -1,0 +1,3 @@
+timezone: UTC
+jobs: 1
+signing_key: key
