@@ -14,7 +14,7 @@ fn asking(keys: &str) -> Root {
 #[test]
 fn an_approval_is_for_one_run_and_is_asked_for_once() {
     let root = asking("schedule: '@hourly'");
-    root.mdos("approve a").exits(2).says("no cycle has asked");
+    root.mdos("approve a").exits(2).says("is not waiting for an approval");
     root.at("2100-01-01T00:00").exits(0).says("default.md:8");
     let explained = root.mdos("explain a").stdout;
     assert!(explained.contains("│ sh s.sh > out/a") && explained.contains(" s.sh\n"), "{explained}");
@@ -148,12 +148,12 @@ fn with_approvers_only_their_signatures_count() {
         root.write("workspace/policies/q.md", approvers(&["~/.ssh/id.pub", "~/other.pub"]))
             .cycle()
             .exits(1)
-            .says("no sound signature");
+            .says("no valid signature");
         root.remove("ledger/inbox").shell("mdos approve a --key ~/other").exits(2).says("approvers");
         let verify = "mdos approve a; f=$(echo ledger/inbox/*.json); echo me $(cat ~/.ssh/id.pub) > ~/allowed
             ssh-keygen -Y verify -f ~/allowed -I me -n mdos -s $f.sig < $f; sed -i s/false/true/ $f";
         root.shell(verify).exits(0);
-        root.cycle().exits(1).says("no sound signature");
+        root.cycle().exits(1).says("no valid signature");
         assert_eq!(root.starts(), "");
         root.shell("sed -i s/true/false/ ledger/inbox/*.json; mdos run-once").exits(0).says("by SHA256:").says("done");
         assert!(root.snapshot("ledger/inbox").is_empty());

@@ -130,7 +130,7 @@ fn a_job_is_stopped_midway_for_its_processes_or_its_stage() {
             &format!("truncate -s 1G sparse; head -c 9000000 /dev/zero > file; {orphans}; sleep 0.3"),
         );
         root.cycle().exits(1);
-        root.is("forks", "failed", "more than 20 processes")
+        root.is("forks", "failed", "`budget.processes` allows, which is 20")
             .is("fills", "failed", "`budget.disk`")
             .is("fits", "done", "");
     }

@@ -258,7 +258,10 @@ fn a_changed_ledger_file_is_noticed_whatever_its_size_and_its_times() {
             }
         }
         root.mdos("verify").exits(0);
-        root.remove(&mdos_ledger::objects::Objects::name(Digest::of("1\n"))).mdos("verify").exits(3).says("is missing");
+        root.remove(&mdos_ledger::objects::ObjectLayout::Loose.name(Digest::of("1\n")))
+            .mdos("verify")
+            .exits(3)
+            .says("is missing");
     }
 }
 

@@ -56,7 +56,7 @@ fn each_mistake_in_an_item_is_named_once_and_stops_no_other() {
     for (index, (_, reason)) in lines.iter().enumerate() {
         root.item_is(index + 1, "invalid", reason);
     }
-    root.mdos("check").exits(1).says("this item does not run");
+    root.mdos("check").exits(1).says("this checkbox does not run");
     assert_eq!(root.write(NOTE, format!("new line\n\n{}", root.read(NOTE))).is_idle().starts(), "c");
     assert!(root.read("reports/README.md").contains("not understood"));
 }

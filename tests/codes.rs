@@ -24,7 +24,7 @@ pub fn assert_each_reason_has_a_code(json: &Value) {
 
 #[test]
 fn the_manual_explains_each_code_and_no_other() {
-    let page = page("docs/codes.md");
+    let page = page("docs/reference/codes.md");
     let explained: BTreeSet<_> =
         page.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once("` |")?.0)).collect();
     let known = Code::WORDS.iter().filter(|(_, code)| !code.is_unspecified()).map(|(word, _)| *word);

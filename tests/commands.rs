@@ -51,7 +51,7 @@ error: unknown key `tme`
   |
   = help: did you mean `time`?
 
-This machine holds jobs with Landlock";
+This machine confines jobs with Landlock";
     let printed = root.mdos("check").exits(1).stdout;
     assert!(
         printed.starts_with(expected)

@@ -202,10 +202,10 @@ fn a_request_that_is_no_checkbox_is_reported_with_its_line() {
         ("\n> \t\t1. [ ] RUN", "reads it as code"),
         ("Jobs\n\t- [ ] RUN", "more of the text above"),
         ("<details>\n- [ ] RUN\n</details>", "HTML block"),
-        ("\n-[ ] RUN", "no checkbox"),
-        ("\n- [] Ping #mdos", "no checkbox"),
-        ("\n- [ ]RUN", "no checkbox"),
-        ("\n[ ] RUN", "no checkbox"),
+        ("\n-[ ] RUN", "not a checkbox"),
+        ("\n- [] Ping #mdos", "not a checkbox"),
+        ("\n- [ ]RUN", "not a checkbox"),
+        ("\n[ ] RUN", "not a checkbox"),
         ("\n- TODO RUN", "in place of its marker"),
     ] {
         let root = with_notes(&[text]);

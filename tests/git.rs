@@ -56,7 +56,7 @@ fn a_commit_that_is_put_off_is_caught_up_with() {
     for (obstacle, path) in [("touch", ".git/index.lock"), ("install /bin/false", ".git/hooks/pre-commit")] {
         root.shell(&format!("{obstacle} {path}; mdos run first; mdos run-once --commit"))
             .exits(0)
-            .says("the commit is put off");
+            .says("the commit is postponed");
         root.remove(path).mdos("run-once --commit").exits(0);
         assert_eq!(git(&root, "status --porcelain"), "");
         assert_eq!(git(&root, "log -1 --format=%s"), "mdos: first done\n");
@@ -114,7 +114,7 @@ fn an_item_typed_and_approved_on_the_laptop_runs_once_on_the_server() {
 fn a_remote_that_is_down_stops_no_local_work() {
     let Some(root) = with_remote() else { return };
     on_laptop(&root, &format!("echo two >> workspace/note.md; {COMMIT}; git push -q; mv ../remote ../away")).exits(0);
-    root.simple("a").mdos("run-once --sync").exits(0).says("done").says("the sync is put off");
+    root.simple("a").mdos("run-once --sync").exits(0).says("done").says("the sync is postponed");
     root.shell("mv ../away ../remote; mdos run-once --sync").exits(0);
     on_laptop(&root, "git pull -q; cat workspace/out/a; mdos verify").exits(0);
     assert_eq!(root.read("workspace/note.md"), "one\ntwo\n");

@@ -35,7 +35,7 @@ fn maintenance_has_ended_when_the_cycle_does() {
 fn a_vault_whose_repository_git_refuses_is_warned_of() {
     let Some(root) = with_remote() else { return };
     root.shell("git init -q workspace; git -C workspace config core.repositoryformatversion 99").exits(0);
-    root.simple("a").mdos("run-once --commit").exits(0).says("the commit of the workspace is put off");
+    root.simple("a").mdos("run-once --commit").exits(0).says("the commit of the workspace is postponed");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use mdos_ledger::objects::{is_pack, objects_in};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -230,7 +231,10 @@ impl Root {
 
     /// Whether an object has these very bytes.
     pub fn keeps(&self, bytes: impl AsRef<[u8]>) -> bool {
-        self.snapshot("ledger/objects").values().any(|held| held == bytes.as_ref())
+        self.snapshot("ledger/objects").iter().any(|(name, held)| match is_pack(name.as_ref()) {
+            true => objects_in(held).any(|(_, object)| object == bytes.as_ref()),
+            false => held == bytes.as_ref(),
+        })
     }
 
     pub fn snapshot(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {

@@ -1,21 +1,27 @@
 use crate::harness::{Root, lacks};
 
 #[test]
-fn the_starter_does_real_work_and_shows_a_held_job() {
+fn the_starter_does_real_work_and_leaves_nothing_waiting() {
     let root = Root::absent();
-    root.mdos("init . --run").exits(0).says("policies/default.md:11").says("reports/README.md");
-    root.is("note-stats", "done", "schema").is("open-tasks", "done", "verify").is(
-        "back-up-notes",
-        "awaiting_approval",
-        "",
-    );
+    root.mdos("init . --run").exits(0).says("reports/README.md");
+    root.is("note-stats", "done", "schema").is("open-tasks", "done", "verify");
     assert!(root.read("workspace/out/note-stats.json").starts_with(r#"{"notes": 3,"#));
-    assert!(root.read("workspace/out/open-tasks.md").contains("## [[notes/garden]]\n\n- Order seed potatoes\n"));
-    root.is_idle().mdos("check").exits(0);
+    assert!(root.read("workspace/out/open-tasks.md").contains("\n- Order seed potatoes ([[notes/garden]])\n"));
+    root.is_idle().mdos("check").exits(0).says("0 errors, 0 warnings");
+    let status = root.mdos("status --json").json();
+    assert!(status["work"].as_array().unwrap().iter().all(|row| row["state"] == "done"), "{status}");
+}
 
-    root.shell("mkdir ~/mdos-backup; sed -i 's/^| ask  /| allow/' workspace/policies/default.md; mdos run-once")
-        .exits(0);
-    assert_eq!(root.snapshot("~/mdos-backup").len(), 1);
+#[test]
+fn init_adds_little_to_a_vault_with_thousands_of_tasks() {
+    let root = Root::absent();
+    for note in 0..30 {
+        root.write(&format!("~/vault/{note}.md"), "- [ ] One of many\n".repeat(100));
+    }
+    let printed = root.mdos("init . --workspace ../home/vault --run").exits(0).stdout;
+    let written = root.read("~/vault/out/open-tasks.md") + &root.read("~/vault/mdos.md");
+    assert!(written.contains(": 3000\n") && (printed + &written).lines().count() < 70, "{written}");
+    assert_eq!(root.snapshot("~/vault").len(), 30 + 6);
 }
 
 #[test]

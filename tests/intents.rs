@@ -146,7 +146,7 @@ fn each_mistake_is_named_and_stops_nothing_else() {
         ("outputs: {path: out/a, schema: {$ref: 'https://example.invalid/s'}}", run.clone(), "not fetched"),
         ("outputs: {path: out/a, schema: {$ref: 'file:///dev/null'}}", run.clone(), "not fetched"),
         ("outputs: {path: out/a, schema: none.json}", run.clone(), "none.json"),
-        ("", run.clone(), "nothing could show"),
+        ("", run.clone(), "no way to check"),
         ("verify: exit-code", block("sh", "true"), "nothing to run"),
         ("verify: exit-code", run.repeat(2), "second `run`"),
         ("verify: exit-code", run.clone() + &block("sh verfy", "false"), "did you mean `verify`?"),

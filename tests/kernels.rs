@@ -80,7 +80,7 @@ fn with_neither_namespaces_nor_a_broker_named_hosts_are_refused_and_there_are_no
         "verify: exit-code",
         "for f in INET UNIX; do ! python3 -c \"from socket import *; socket(AF_$f)\" || exit; done",
     );
-    root.cycle().exits(1).says("cannot be held to named hosts");
+    root.cycle().exits(1).says("cannot be limited to named hosts");
     root.is("b", "done", "").mdos("check").says("named hosts, `needs.sockets`");
 }
 

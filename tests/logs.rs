@@ -81,7 +81,7 @@ fn an_attempt_is_chosen_by_number_or_because_it_failed() {
     let script =
         r#"echo x >> "$MDOS_USER_HOME/tries"; n=$(wc -l < "$MDOS_USER_HOME/tries"); echo "try $n"; test $n != 1"#;
     root.job("a", &format!("{WRITES_HOME}\nidempotent: true\nbudget: {{attempts: 2}}"), script).simple("quiet");
-    root.mdos("logs a").exits(2).says("nothing has the id");
+    root.mdos("logs a").exits(2).says("has not run yet");
     root.at("2030-01-01T00:00");
     root.at("2030-01-01T01:00").exits(0);
     let operation = root.is("a", "done", "").row("a")["operation"].as_str().unwrap().to_owned();

@@ -155,7 +155,10 @@ fn nothing_starts_from_a_half_saved_item_intent_or_policy() {
 fn a_job_waits_for_an_input_that_is_visibly_not_there_yet() {
     let root = Root::new();
     root.job("a", "inputs: 'in/*.csv'\noutputs: out/a", "cat in/* > out/a").write("workspace/in/a.csv", "1\n");
-    root.link("workspace/in/b.csv", "unmounted").cycle().exits(0).says("`in/b.csv` is a link that leads nowhere");
+    root.link("workspace/in/b.csv", "unmounted")
+        .cycle()
+        .exits(0)
+        .says("`in/b.csv` is a symbolic link that leads nowhere");
     root.remove("workspace/in/b.csv").write("workspace/in/b.csv", "").write("workspace/in/b.csv.part", "2");
     root.cycle().exits(0).says("still writing the input `in/b.csv`");
     root.remove("workspace/in/b.csv.part").write("workspace/in/b.csv", "2\n").cycle().exits(0);

@@ -201,5 +201,5 @@ fn check_warns_of_rows_that_do_nothing() {
         .iter()
         .map(|one| format!("{} {:.20}", one["line"], one["cause"].as_str().unwrap()))
         .collect();
-    assert_eq!(told, ["6 this row is shadowed", "7 this row expired aft", "8 this row is unused, "]);
+    assert_eq!(told, ["6 this row has no effe", "7 this row expired aft", "8 this row is unused: "]);
 }

@@ -134,7 +134,10 @@ fn the_schema_of_an_intent_agrees_with_check() {
 fn every_line_of_the_sample_ledgers_fits_the_schema_of_events() {
     let root = Root::absent();
     root.mdos("init . --run").exits(0);
-    root.shell("mdos memory add a fact; mdos context fact; mdos reject back-up-notes; mdos undo note-stats; mdos run-once || true");
+    root.job("asks", "approval: required\nverify: exit-code", "true").cycle().exits(0);
+    root.shell(
+        "mdos memory add a fact; mdos context fact; mdos reject asks; mdos undo note-stats; mdos run-once || true",
+    );
     check_events(&root);
     check_events(root.write(crate::ledger::JOURNAL, page("tests/roots/first/ledger/000000000001.ndjson")));
 }
@@ -152,6 +155,6 @@ pub fn check_events(root: &Root) {
 #[test]
 fn the_reference_is_up_to_date_and_explains_every_argument() {
     let reference = Root::absent().mdos("print reference").exits(0).stdout;
-    assert!(reference == page("docs/reference.md"), "run `mdos print reference > docs/reference.md`");
+    assert!(reference == page("docs/reference/flags.md"), "run `mdos print reference > docs/reference/flags.md`");
     assert_eq!(reference.lines().find(|line| line.ends_with("|  |") || line.contains("` |  [")), None);
 }

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use mdos_ledger::chain::Tail;
 use mdos_ledger::state::State;
 use mdos_ledger::{Endpoint, WorkPath};
-use mdos_workspace::agenda::{Item, Vault, items, requests_in, tick};
+use mdos_workspace::agenda::{Item, ParsedNote, Vault, items, requests_in, tick};
 use mdos_workspace::append::{Position, splice};
 use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Decision, Policy, PolicyRequest};
@@ -352,6 +352,47 @@ fn any_item_of_any_note_can_be_ticked_and_leaves_the_others() {
             assert_eq!(open(&ticked), expected, "{note:?} became {:?}", String::from_utf8_lossy(&ticked));
         }
     });
+}
+
+#[test]
+fn ticks_in_a_note_that_is_parsed_once_equal_those_with_a_parse_for_each() {
+    #[rustfmt::skip]
+    let pieces = vec![
+        "\n- [ ] ", "\n- [ ] ", "\r\n - [ ] ", "\n\t- [/] ", "\n- [`] ", "\n> ", "\n", "\n\n", "\r", " ", "é", "%%", "<!--", "-->", "`",
+        "```", "$$", "[", "]", "(", ")", "\\", " ^a", " #mdos", "📅", "✅", "🔁 every week", "🏁 delete", "2027-01-04", "[due:: ",
+    ];
+    let path = WorkPath::new("n.md").unwrap();
+    let vault = Vault::default();
+    let today = jiff::civil::date(2027, 1, 5);
+    let reuses = std::cell::Cell::new(0);
+    let choices = prop::collection::vec(any::<Index>(), 1..5);
+    for_all(
+        4000,
+        (prop::collection::vec(select(pieces), 0..24), choices, any::<bool>()),
+        |(pieces, choices, is_utf16)| {
+            let text = format!("\u{feff}- [ ] {}", pieces.concat());
+            let mut bytes =
+                if is_utf16 { text.encode_utf16().flat_map(u16::to_le_bytes).collect() } else { text.into_bytes() };
+            let mut parsed = ParsedNote::new(&path, &bytes, &vault);
+            for choice in choices {
+                let open = |items: &[Item]| {
+                    let open = items.iter().enumerate().filter(|(_, item)| item.is_open);
+                    Vec::from_iter(open.map(|(index, item)| (index, item.line, item.text.clone())))
+                };
+                let fresh = open(&items(&path, &bytes, &vault));
+                assert_eq!(open(parsed.items()), fresh, "{pieces:?}");
+                let Some((index, ..)) = fresh.get(choice.index(fresh.len().max(1))) else { break };
+                let expected = tick(&path, &bytes, &vault, today, None, |_| Some(*index)).unwrap();
+                bytes = parsed.tick(*index, &vault, today, None);
+                assert_eq!(bytes, expected, "{pieces:?}");
+                match parsed.is_of(&bytes) {
+                    true => reuses.set(reuses.get() + 1),
+                    false => parsed = ParsedNote::new(&path, &bytes, &vault),
+                }
+            }
+        },
+    );
+    assert!(reuses.get() > 1000, "only {} parses were saved", reuses.get());
 }
 
 #[test]

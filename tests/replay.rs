@@ -19,7 +19,7 @@ fn restore_brings_back_what_is_missing_and_overwrites_nothing() {
         .remove("workspace/out/a")
         .mdos("replay --restore")
         .exits(1)
-        .says("not among the objects");
+        .says("the ledger has no copy");
 }
 
 #[test]

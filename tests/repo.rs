@@ -262,7 +262,7 @@ fn a_repository_needs_its_row_and_must_be_the_top_of_one() {
     root.policy("| allow | `**` | repo | `~` |").write("~/app/sub/x", "").write("workspace/count", "");
     for (keys, reason) in [
         ("repo: {path: ~/app/sub, branch: b}", "is inside a Git repository"),
-        ("repo: {path: ~/none, branch: b}", "is not there to be granted"),
+        ("repo: {path: ~/none, branch: b}", "but does not exist"),
         ("repo: {path: ~/app, branch: b, base: gone}", "has no commit `gone`"),
         ("repo: {path: ~/app, branch: 'a b'}", "cannot have a space"),
         ("repo: {path: ~/app, branch: '${dat}'}", "did you mean `date`?"),

@@ -74,11 +74,11 @@ fn a_run_leaves_other_pages_alone() {
 fn a_jobs_words_stay_text() {
     let root = Root::new();
     let ran = root
-        .job("a|b", "verify: exit-code", r"printf '<img src=x> [a](b) | \033[2J `=this` #tag'; false")
+        .job("a|b", "verify: exit-code", r"printf '<img src=x> [a](b) | \033[31m\302\2332J `=this` #tag'; false")
         .cycle()
         .exits(1);
     assert!(!ran.stdout.contains('\x1b') && !root.mdos("explain a|b").stdout.contains('\x1b'));
     let front = root.read("reports/README.md");
     assert!(front.contains(r"| [a\|b](intents/a%7Cb.md) |"), "{front}");
-    assert!(front.contains(r"\<img src\=x\> \[a\](b) \| \\u{1b}\[2J \=this \#tag"), "{front}");
+    assert!(front.contains(r"\<img src\=x\> \[a\](b) \| \\u{9b}2J \=this \#tag"), "{front}");
 }

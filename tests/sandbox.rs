@@ -114,7 +114,7 @@ tar -cf a.tar repo; tar -xf a.tar -C $TMPDIR; chmod -R a-w repo; echo > out/a";
         "no-such-tool",
     );
     root.cycle().exits(1);
-    root.is("b", "failed", "").is("c", "failed", "sought in /usr/local/sbin");
+    root.is("b", "failed", "").is("c", "failed", "looked in /usr/local/sbin");
     assert!(root.snapshot(".mdos/stages").is_empty());
 }
 

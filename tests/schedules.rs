@@ -228,7 +228,7 @@ fn record_changes_takes_no_retry_away() {
     root.job("a", "schedule: '@hourly'\nrecord: changes\nbudget: {attempts: 2}\nverify: exit-code", "false");
     ["00:00", "00:01", "01:00", "01:01"].iter().for_each(|time| drop(root.at(&format!("2140-01-04T{time}"))));
     assert_eq!(root.starts(), "a a a a");
-    root.mdos("check").says("runs none until that has passed");
+    root.mdos("check").says("its schedule waits until then");
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn it_puts_back_what_was_replaced_and_says_that_effects_stay() {
         "outputs: [out/old, out/new]\nneeds: {write: ['~/']}",
         r#"echo 1 | tee out/old out/new > "$MDOS_USER_HOME/x""#,
     );
-    root.shell("mdos run-once; mdos undo a").exits(0).says("outside the workspace stays done");
+    root.shell("mdos run-once; mdos undo a").exits(0).says("outside the workspace is not undone");
     assert!(root.read("workspace/out/old") == "by hand" && !root.has("workspace/out/new") && root.has("~/x"));
     root.is("a", "done", "undone").is_idle().mdos("undo a").exits(2).says("undone already");
     root.shell("mdos verify; mdos replay --check --restore").exits(0);

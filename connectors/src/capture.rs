@@ -33,13 +33,3 @@ impl Capture {
         self.head
     }
 }
-
-/// The line of a log that is most likely to say why its program ended.
-pub fn last_error_line(log: &str) -> Option<&str> {
-    let mut lines = log.lines().rev().map(str::trim).filter(|line| !line.is_empty());
-    // Node ends a stack trace with its version, far below the message.
-    match lines.next() {
-        Some(line) if line.starts_with("Node.js v") => lines.find(|line| line.contains("Error")),
-        last => last,
-    }
-}

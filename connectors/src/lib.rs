@@ -3,6 +3,7 @@
 pub mod broker;
 pub mod built_in;
 mod capture;
+mod error_line;
 mod failure;
 pub mod gateway;
 mod job;
@@ -17,7 +18,7 @@ mod tmp;
 mod tokens;
 mod web;
 
-pub use capture::last_error_line;
+pub use error_line::last_error_line;
 pub use job::{Blocked, Exit, Finished, Grants, Job, Leftovers, Logging, Profile};
 pub use log::{LogFile, LogPiece};
 pub use redact::{RedactedStream, Redactor};

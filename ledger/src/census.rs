@@ -1,20 +1,28 @@
 //! Tracks which objects the ledger's entries refer to, and which of those may ever be removed.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::io;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 
+use crate::cache::foreign;
+use crate::chain::{Ledger, Untrusted};
 use crate::event::{Artifact, Basis, Change, Committed, Event, Published, Requested};
 use crate::line::{Entry, UnparsedLine};
-use crate::objects::{MAX_KEPT_BYTES, Objects};
+use crate::objects::{Inventory, MAX_KEPT_BYTES};
 use crate::occasion::Cause;
-use crate::{Digest, OperationId};
+use crate::{Digest, OperationId, SessionId};
 
-#[derive(Default)]
+#[derive(Default, BorshSerialize, BorshDeserialize)]
 pub struct Census {
     /// Each object that should be in the store.
     pub named: BTreeMap<Digest, Reference>,
+    /// What the latest cleaning was to remove. It may have been cut short.
+    pub last_collected: BTreeSet<Digest>,
+    cleaning_session: Option<SessionId>,
     /// Artifacts that were too large to keep.
     large: BTreeSet<Digest>,
     unpublished: BTreeMap<OperationId, Vec<Artifact>>,
@@ -23,14 +31,17 @@ pub struct Census {
 }
 
 /// The latest entry that refers to an object, and the longest lifetime that any entry gives the object.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, BorshSerialize, BorshDeserialize)]
 pub struct Reference {
     pub seq: u64,
+    #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     pub at: Timestamp,
     pub life: Lifetime,
+    /// The object's size, if an entry gives it.
+    bytes: Option<u64>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub enum Lifetime {
     /// May be garbage-collected: a job's output, a list of inputs, or the body of a webhook.
     Limited,
@@ -41,9 +52,24 @@ pub enum Lifetime {
 /// An object that is missing or damaged.
 pub struct Defect {
     pub object: Digest,
-    pub is_missing: bool,
+    pub damage: Damage,
     /// The latest entry that refers to the object.
     pub seq: Option<u64>,
+}
+
+pub enum Damage {
+    Missing,
+    /// The object's own file does not match its hash.
+    File(PathBuf),
+    /// Its record in this pack does not.
+    Record(PathBuf),
+}
+
+/// How the objects compare with what the entries name.
+pub struct Audit {
+    pub defects: Vec<Defect>,
+    /// The large objects that another copy of the root made. They are not in Git, so lacking them is no defect.
+    pub lacking: Vec<Digest>,
 }
 
 /// What a change replaced may be a person's text, and is kept for good.
@@ -52,7 +78,19 @@ fn of_change(change: &Change) -> impl Iterator<Item = (Digest, Lifetime)> {
     change.objects().map(move |object| (object, life(object)))
 }
 
+/// The JSON strings in `text` that are digests. Each covers exactly one of every 64 bytes, so only those are tried.
+fn quoted_digests(text: &[u8]) -> impl Iterator<Item = Digest> {
+    (0..text.len()).step_by(64).filter(|at| text[*at].is_ascii_hexdigit()).filter_map(|at| {
+        let end = at + memchr::memchr(b'"', &text[at..text.len().min(at + 65)])?;
+        Digest::from_hex(text[end.checked_sub(65)?..end].strip_prefix(b"\"")?)
+    })
+}
+
 impl Census {
+    pub fn load(ledger: &Ledger) -> Result<Self, Untrusted> {
+        ledger.fold("census", u64::MAX, Self::apply).map(|(census, _)| census)
+    }
+
     pub fn apply(&mut self, entry: &Entry) {
         let lasting = |digest: Digest| (digest, Lifetime::Lasting);
         let named = match &entry.event {
@@ -79,12 +117,25 @@ impl Census {
                 self.forget(&repaired.lost_objects);
                 repaired.kept.iter().map(|kept| lasting(kept.object)).collect()
             }
-            Some(Event::Collected(collected)) => return self.forget(&collected.objects),
+            Some(Event::Collected(collected)) => {
+                if self.cleaning_session.replace(entry.session.clone()).as_ref() != Some(&entry.session) {
+                    self.last_collected.clear();
+                }
+                self.last_collected.extend(&collected.objects);
+                return self.forget(&collected.objects);
+            }
             _ => return,
         };
         for (digest, life) in named {
-            let life = self.named.get(&digest).map_or(life, |known| known.life.max(life));
-            self.named.insert(digest, Reference { seq: entry.head.seq, at: entry.timestamp, life });
+            let known = self.named.get(&digest);
+            let life = known.map_or(life, |known| known.life.max(life));
+            let bytes = known.and_then(|known| known.bytes);
+            self.named.insert(digest, Reference { seq: entry.head.seq, at: entry.timestamp, life, bytes });
+        }
+        if let Some(Event::Committed(committed)) = &entry.event {
+            for made in &committed.artifacts {
+                self.named.entry(made.sha256).and_modify(|naming| naming.bytes = Some(made.bytes));
+            }
         }
     }
 
@@ -134,31 +185,47 @@ impl Census {
     /// Whether a line could refer to an object that is not `present`. A census of only these lines still finds every
     /// missing object.
     pub fn may_miss(skim: &UnparsedLine<'_>, present: &HashSet<Digest>) -> bool {
-        let from = |text: &[u8]| memchr::memmem::find(skim.payload, text).map(|at| &skim.payload[at..]);
+        static LIST: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(br#""list""#));
+        static DELIVERY: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(br#""delivery""#));
+        let from = |member: &Finder<'_>| member.find(skim.payload).map(|at| &skim.payload[at..]);
         let names = match skim.event_type {
-            b"operation.started" => from(br#""list""#),
+            b"operation.started" => from(&LIST),
             b"operation.published" if !skim.payload.ends_with(br#""withheld":[]}"#) => return true,
             b"ledger.repaired" | b"objects.collected" => return true,
-            b"operation.requested" => from(br#""delivery""#),
+            b"operation.requested" => from(&DELIVERY),
             b"session.start" | b"session.end" | b"notification.buttons" => None,
             _ => Some(skim.payload),
         };
-        let mut quotes =
-            names.into_iter().flat_map(|text| memchr::memchr_iter(b'"', text).map(move |at| &text[at + 1..]));
-        let digest = |text: &[u8]| Digest::from_hex(text.get(..65)?.strip_suffix(b"\"")?);
-        quotes.any(|text| digest(text).is_some_and(|digest| !present.contains(&digest)))
+        names.is_some_and(|text| quoted_digests(text).any(|digest| !present.contains(&digest)))
     }
 
-    /// Reads every object. Returns how many there are, and what is wrong.
-    pub fn check(&self, objects: &Objects) -> io::Result<(usize, Vec<Defect>)> {
-        let present = objects.list()?;
-        let all = Vec::from_iter(present.iter().chain(self.named.keys()).copied().collect::<BTreeSet<_>>());
-        let damaged = crate::parallel::map(&all, |object| (!objects.holds(*object)).then_some(*object));
-        let defects = damaged.into_iter().flatten().map(|object| Defect {
-            object,
-            is_missing: !present.contains(&object),
-            seq: self.named.get(&object).map(|naming| naming.seq),
-        });
-        Ok((present.len(), defects.collect()))
+    pub fn audit(&self, inventory: &Inventory) -> Audit {
+        let mut lacking = Vec::new();
+        let mut damages: BTreeMap<_, _> =
+            inventory.damaged_files.iter().map(|(object, file)| (*object, Damage::File(file.clone()))).collect();
+        for (object, naming) in &self.named {
+            if inventory.whole.contains(object) || damages.contains_key(object) {
+                continue;
+            }
+            // No hash covers the record of a large object, so its size must agree with the entries.
+            let is_large = inventory.large.get(object).is_some_and(|size| naming.bytes.is_none_or(|own| own == *size));
+            match inventory.damaged_records.get(object) {
+                _ if is_large && !inventory.made_here.contains(object) => lacking.push(*object),
+                Some(pack) => drop(damages.insert(*object, Damage::Record(pack.clone()))),
+                None => drop(damages.insert(*object, Damage::Missing)),
+            }
+        }
+        let defect =
+            |(object, damage)| Defect { object, damage, seq: self.named.get(&object).map(|naming| naming.seq) };
+        Audit { defects: damages.into_iter().map(defect).collect(), lacking }
+    }
+}
+
+#[test]
+fn a_quoted_digest_is_found_at_any_offset() {
+    let [one, other] = ["one", "other"].map(Digest::of);
+    for padding in 0..130 {
+        let text = format!(r#"{}"{one}","a{other}","{other}a","{other}""#, "f".repeat(padding));
+        assert_eq!(Vec::from_iter(quoted_digests(text.as_bytes())), [one, other], "{padding}");
     }
 }

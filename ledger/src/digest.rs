@@ -9,8 +9,15 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
 pub struct Digest([u8; 32]);
+
+/// Eight bytes of a digest are spread as evenly as all of them.
+impl std::hash::Hash for Digest {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.number());
+    }
+}
 
 impl Digest {
     pub const ZERO: Self = Self([0; 32]);

@@ -330,11 +330,22 @@ pub fn remove(path: &Path) -> io::Result<()> {
     Step::Remove.take(path, || optional(fs::remove_file(path)).map(drop))
 }
 
+/// Removes an empty folder.
+pub fn remove_folder(path: &Path) -> io::Result<()> {
+    Step::Remove.take(path, || fs::remove_dir(path))
+}
+
 /// Makes the creation, renaming or removal of `path` durable.
 #[track_caller]
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     sync(folder, || sync_folder(folder))
+}
+
+/// Makes the bytes of a file durable, whoever wrote them.
+#[track_caller]
+pub fn sync_file(path: &Path) -> io::Result<()> {
+    sync(path, || open(path)?.sync_all())
 }
 
 /// Syncs a folder in which another program has written. The simulation has no model of such a folder, so this is no step.
@@ -351,6 +362,7 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// A file that grows at its end.
+#[derive(Debug)]
 pub struct Appender {
     file: File,
     path: PathBuf,
@@ -378,9 +390,12 @@ impl Appender {
         sync(&self.path, || self.file.sync_data())
     }
 
-    /// Whether the path still refers to this open file, and the file has `length` bytes.
-    pub fn is_in_place(&self, length: u64) -> bool {
-        let found = self.file.metadata().ok().zip(self.path.metadata().ok());
-        found.is_some_and(|(own, named)| own.ino() == named.ino() && own.len() == length)
+    /// Fails unless the path still refers to this open file, and the file has `length` bytes. A Git checkout replaces
+    /// the file, and what is appended would then go to one that nobody reads.
+    pub fn require_in_place(&self, length: u64) -> io::Result<()> {
+        match self.file.metadata().ok().zip(self.path.metadata().ok()) {
+            Some((own, named)) if own.ino() == named.ino() && own.len() == length => Ok(()),
+            _ => Err(io::Error::other(format!("another program changed {} during the cycle", self.path.display()))),
+        }
     }
 }

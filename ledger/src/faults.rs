@@ -6,7 +6,8 @@
 //!
 //! With `MDOS_TAPE`, each step is added to that file as a [`Taped`], and no sync reaches the real disk: the reader of
 //! the tape keeps track of what is durable. `MDOS_OMIT` names the `FILE:LINE` of a sync that is left out.
-//! `MDOS_SEGMENT_BYTES` makes the journal roll over sooner. `MDOS_NFS` takes away exchanges and file leases.
+//! `MDOS_SEGMENT_BYTES` makes the journal roll over sooner. `MDOS_PACK_BYTES` does that for packs, and an object of twice
+//! that size is then large. `MDOS_NFS` takes away exchanges and file leases.
 //! `MDOS_LONG_QUEUE` is the number of waiting operations from which a cycle uses group commit.
 
 #![expect(clippy::disallowed_methods, reason = "it writes the tape, and tears writes on purpose")]
@@ -48,6 +49,9 @@ static FAULT: LazyLock<Option<(String, u64)>> = LazyLock::new(|| {
 
 pub(crate) static SEGMENT_BYTES: LazyLock<Option<u64>> =
     LazyLock::new(|| std::env::var("MDOS_SEGMENT_BYTES").ok()?.parse().ok());
+
+pub(crate) static PACK_BYTES: LazyLock<Option<u64>> =
+    LazyLock::new(|| std::env::var("MDOS_PACK_BYTES").ok()?.parse().ok());
 
 pub(crate) static SIMULATES_NFS: LazyLock<bool> = LazyLock::new(|| std::env::var_os("MDOS_NFS").is_some());
 

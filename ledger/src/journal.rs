@@ -7,9 +7,9 @@ use jiff::Timestamp;
 
 use crate::chain::{End, Ledger, Tail};
 use crate::disk::{self, Appender};
-use crate::event::{Event, TailSetAside};
+use crate::event::{Event, Runner, TailSetAside};
 use crate::line::{self, Entry, Head, MAX_LINE_BYTES};
-use crate::objects::Objects;
+use crate::objects::{Objects, Packing, Packs};
 use crate::segment;
 use crate::starts::Starts;
 use crate::{OperationId, SessionId};
@@ -18,6 +18,7 @@ const MAX_LAG: u64 = 200;
 
 pub struct Journal {
     ledger: Ledger,
+    _packing: Packing,
     end: End,
     /// Opened on first use, so that an idle cycle touches nothing.
     file: Option<Appender>,
@@ -35,7 +36,7 @@ pub struct Journal {
 impl Journal {
     /// Opens the journal for appending. What an earlier cycle wrote is durable only after the next [`Self::sync`]. A
     /// torn tail is moved to the object store, and the event that records this is returned.
-    pub fn resume(ledger: Ledger, mut end: End) -> io::Result<(Self, Option<Event>)> {
+    pub fn resume(ledger: Ledger, mut end: End, runner: &Runner) -> io::Result<(Self, Option<Event>)> {
         if end.file.as_deref().is_some_and(segment::is_packed) {
             end.file = None;
             end.bytes = 0;
@@ -43,6 +44,7 @@ impl Journal {
             end.tail = Tail::Clean;
         }
         let mut journal = Self {
+            _packing: Packing::begin(&ledger, runner),
             ledger,
             synced: end.marked,
             end,
@@ -94,6 +96,8 @@ impl Journal {
             if text.len() >= MAX_LINE_BYTES {
                 return Err(io::Error::other("an entry is too long for the ledger"));
             }
+            // An entry can reach the disk before it is synced, so the objects that it names must be durable first.
+            Packs::of(&journal.ledger).sync()?;
             if std::mem::take(&mut journal.end.tail) == Tail::Unended {
                 journal.write(b"\n")?;
             }
@@ -119,11 +123,7 @@ impl Journal {
         }
         self.guarded(|journal| {
             let length = journal.end.bytes;
-            // A Git checkout replaces the file, and entries would then be appended to one that nobody reads.
-            if !journal.file()?.is_in_place(length) {
-                let path = journal.path();
-                return Err(io::Error::other(format!("another program changed {} during the cycle", path.display())));
-            }
+            journal.file()?.require_in_place(length)?;
             journal.file()?.sync()?;
             journal.synced = journal.end.head;
             if !may_lag {
@@ -137,6 +137,11 @@ impl Journal {
 
     pub fn is_durable(&self, head: Head) -> bool {
         self.failure.is_none() && head.seq <= self.synced.seq
+    }
+
+    /// The ledger, for reads that need not verify its older files again. It is valid while the caller holds the lock.
+    pub fn verified_ledger(&self) -> Ledger {
+        self.ledger.verified_up_to(self.end.file.clone())
     }
 
     pub fn remember_head(&self) -> io::Result<()> {

@@ -68,6 +68,8 @@ pub struct Entry {
     pub trace: OperationId,
     /// `None` if this version does not know the type.
     pub event: Option<Event>,
+    /// The length of the line.
+    pub bytes: usize,
 }
 
 impl Entry {
@@ -160,6 +162,7 @@ pub struct UnparsedLine<'a> {
     session: &'a [u8],
     pub trace: &'a [u8],
     pub payload: &'a [u8],
+    bytes: usize,
 }
 
 /// The fast path: reads a line that follows `prev`, if it has exactly the form that mdos writes. Any other line needs
@@ -170,14 +173,10 @@ pub fn skim(prev: Head, line: &[u8]) -> Option<UnparsedLine<'_>> {
     let mut rest = rest.strip_prefix(br#"{"v":1,"seq":"#).filter(|rest| !rest.starts_with(b"0"))?;
     let digits = rest.split_off(..rest.iter().take(19).take_while(|digit| digit.is_ascii_digit()).count())?;
     let seq = digits.iter().fold(0, |seq, digit| seq * 10 + u64::from(digit - b'0'));
-    let mut text = |opening: &[u8]| {
-        rest = rest.strip_prefix(opening)?;
-        rest.split_off(..memchr::memchr2(b'"', b'\\', rest)?)
-    };
-    let timestamp = text(br#","timestamp":""#)?;
-    let event_type = text(br#"","event_type":""#)?;
-    let session = text(br#"","source":"mdos","session_id":""#)?;
-    let trace = text(br#"","trace_id":""#)?;
+    let timestamp = take_text(&mut rest, br#","timestamp":""#)?;
+    let event_type = take_text(&mut rest, br#"","event_type":""#)?;
+    let session = take_text(&mut rest, br#"","source":"mdos","session_id":""#)?;
+    let trace = take_text(&mut rest, br#"","trace_id":""#)?;
     let payload = rest.strip_prefix(br#"","payload":"#)?;
     let hash = Digest::of_parts(&[body, b"}"]);
     let is_sealed = seal.strip_prefix(SEAL_OPENING.as_bytes())?.strip_suffix(b"\"}")? == hash.hex();
@@ -188,10 +187,22 @@ pub fn skim(prev: Head, line: &[u8]) -> Option<UnparsedLine<'_>> {
         session,
         trace,
         payload,
+        bytes: line.len(),
     })
 }
 
+/// Takes `opening` and the plain text after it from the start of `rest`. A constant length makes the comparison cheap.
+fn take_text<'a, const N: usize>(rest: &mut &'a [u8], opening: &[u8; N]) -> Option<&'a [u8]> {
+    (_, *rest) = rest.split_first_chunk::<N>().filter(|(start, _)| *start == opening)?;
+    rest.split_off(..memchr::memchr2(b'"', b'\\', rest)?)
+}
+
 impl UnparsedLine<'_> {
+    /// The day of its timestamp, in UTC, as `YYYY-MM-DD`.
+    pub fn day(&self) -> &[u8] {
+        self.timestamp.get(..10).unwrap_or_default()
+    }
+
     pub fn has_json_payload(&self) -> bool {
         serde_json::from_slice::<IgnoredAny>(self.payload).is_ok()
     }
@@ -207,6 +218,7 @@ impl UnparsedLine<'_> {
             session: SessionId::new(text(self.session)?).ok()?,
             trace: OperationId::new(text(self.trace)?).ok()?,
             event: Some(event),
+            bytes: self.bytes,
         })
     }
 }
@@ -249,6 +261,7 @@ pub fn unseal_alone(line: &[u8]) -> Result<(Entry, Digest), Flaw> {
         event_type: members.event_type.into_owned().into(),
         session: members.session_id,
         trace: members.trace_id,
+        bytes: line.len(),
     };
     Ok((entry, members.prev))
 }

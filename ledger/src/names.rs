@@ -4,21 +4,22 @@ use std::fmt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::Digest;
 
+// Each entry of the ledger has several names, and `SmolStr` parses and copies a short one without allocating.
 macro_rules! checked_name {
     ($(#[$doc:meta])* $name:ident, $check:path) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[derive(borsh::BorshSerialize, borsh::BorshDeserialize)]
-        #[serde(try_from = "String")]
-        pub struct $name(String);
+        #[serde(try_from = "SmolStr")]
+        pub struct $name(SmolStr);
 
         impl $name {
-            pub fn new(text: impl Into<String>) -> Result<Self, &'static str> {
-                let text = text.into();
-                $check(&text).map(|()| Self(text))
+            pub fn new(text: impl AsRef<str>) -> Result<Self, &'static str> {
+                Self::try_from(SmolStr::new(text))
             }
 
             pub fn as_str(&self) -> &str {
@@ -26,11 +27,11 @@ macro_rules! checked_name {
             }
         }
 
-        impl TryFrom<String> for $name {
+        impl TryFrom<SmolStr> for $name {
             type Error = &'static str;
 
-            fn try_from(text: String) -> Result<Self, Self::Error> {
-                Self::new(text)
+            fn try_from(text: SmolStr) -> Result<Self, Self::Error> {
+                $check(&text).map(|()| Self(text))
             }
         }
 
@@ -182,25 +183,26 @@ impl IntentId {
     /// The nearest valid id, so that a file whose name cannot be one is still listed as invalid.
     pub fn nearest(text: &str) -> Self {
         let text = text.replace(|c: char| c.is_control() || c == '/' || c == '\\', "_");
-        Self::new(&text[..text.floor_char_boundary(MAX_ID_BYTES)]).unwrap_or_else(|_| Self(Digest::of(&text).short()))
+        Self::new(&text[..text.floor_char_boundary(MAX_ID_BYTES)])
+            .unwrap_or_else(|_| Self(Digest::of(&text).short().into()))
     }
 }
 
 impl From<Digest> for OperationId {
     fn from(digest: Digest) -> Self {
-        Self(digest.short())
+        Self(digest.short().into())
     }
 }
 
 impl From<Digest> for Ticket {
     fn from(digest: Digest) -> Self {
-        Self(digest.to_string()[..32].to_owned())
+        Self(digest.to_string()[..32].into())
     }
 }
 
 impl From<Digest> for MemoId {
     fn from(digest: Digest) -> Self {
-        Self(digest.short())
+        Self(digest.short().into())
     }
 }
 
@@ -214,13 +216,13 @@ impl AgentName {
 
     /// The source by which policy rows match this agent: `agent:NAME`.
     pub fn source(&self) -> WorkPath {
-        WorkPath(format!("{}{self}", Self::PREFIX))
+        WorkPath(format!("{}{self}", Self::PREFIX).into())
     }
 }
 
 impl From<Digest> for SessionId {
     fn from(digest: Digest) -> Self {
-        Self(digest.short())
+        Self(digest.short().into())
     }
 }
 
@@ -247,6 +249,6 @@ impl WorkPath {
 
 impl AsRef<Path> for WorkPath {
     fn as_ref(&self) -> &Path {
-        Path::new(&self.0)
+        Path::new(self.as_str())
     }
 }

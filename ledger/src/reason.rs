@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::words;
 
 words! {
-    /// A released code never changes, though its message may. `docs/codes.md` says what each one means.
+    /// A released code never changes, though its message may. `docs/reference/codes.md` explains each one.
     #[derive(Default, BorshSerialize, BorshDeserialize)]
     Code {
         // Done, or under way

@@ -116,7 +116,9 @@ fn read(
     let layout = &cycle.context.root.layout;
     let today = cycle.context.clock.expiry().day;
     if candidates.is_empty() {
-        return Ok(Reading::None { reason: "no row lets its note run any intent".into() });
+        return Ok(Reading::None {
+            reason: "no policy row lets this note run any intent; add one with the capability `run`".into(),
+        });
     }
     let refused = |cause: &dyn std::fmt::Display| Ok(Reading::Refused { reason: cause.to_string() });
     if !workspace.agents.knows(agent) {

@@ -36,7 +36,7 @@ enum Lookup {
 
 #[derive(Debug, thiserror::Error)]
 pub enum LookupError {
-    #[error("the arguments do not fit: {0}")]
+    #[error("the arguments are not valid: {0}")]
     Arguments(String),
     #[error(transparent)]
     NotAllowed(#[from] NotAllowed),

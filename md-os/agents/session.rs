@@ -28,13 +28,13 @@ pub enum ModelError {
     NoModel(ValueError),
     #[error("its persona `{0}` is not there; correct `persona` in its descriptor")]
     PersonaMissing(WorkPath),
-    #[error("a conversation cannot wait for an approval, which is asked for by {}", .0.join(", "))]
+    #[error("{} requires an approval, and a conversation cannot wait for one", .0.join(", "))]
     NeedsApproval(Vec<String>),
     #[error(transparent)]
     Held(Hold),
     #[error("it has used up its `{limit}` of {}", .most.map_or("10 min".into(), |most| limit.show(most)))]
     BudgetUsedUp { limit: Limit, most: Option<Amount> },
-    #[error("it has used {0} tools, as many as its `calls`")]
+    #[error("it has used {0} tools, which is its limit of `calls`")]
     TooManyTools(usize),
     #[error(
         "nothing ran, since the model wrote its call of `{}` as text instead of making it; use a model that supports tools",

@@ -7,6 +7,7 @@ use mdos_decide::gate::MissingRows;
 use mdos_ledger::text::escape_invisible;
 use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::intent::ANY_VALUE;
+use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Decision, Policy, TABLE_HEAD, webhook_source};
 use mdos_workspace::scan::Workspace;
 use serde::Serialize;
@@ -66,8 +67,9 @@ pub fn missing(root: &Root, id: &str) -> Result<Allowance> {
         Decision::Deny => format!("{request} stays denied by {row}"),
         _ => format!("{request} still needs an approval, says {row}"),
     });
-    let open_ended =
-        open_ended.iter().map(|request| format!("{request} changes from run to run, so write that row yourself"));
+    let open_ended = open_ended.iter().map(|request| {
+        format!("{request} changes from run to run, so mdos cannot suggest a row for it; write that row yourself")
+    });
     let maker = workspace.intents.get(id).and_then(|intent| state.maker_of(&intent.source));
     let maker =
         maker.map(|author| format!("`{}` wrote this intent, so read it before you allow it anything", author.intent));
@@ -76,31 +78,39 @@ pub fn missing(root: &Root, id: &str) -> Result<Allowance> {
     Ok(Allowance { intent: id.clone(), rows, added: false, file: POLICY_FILE, notes, denied })
 }
 
+/// The text of a policy file with `rows` at its end, in a table of their own. `None` if they would not count there as
+/// they read: a path could hold a character that breaks its row, or that makes the row look like another.
+pub(super) fn with_rows(old: &str, rows: &[String], layout: &Layout) -> Option<String> {
+    let old = if old.is_empty() { TITLE } else { old };
+    let ending = if old.contains("\r\n") { "\r\n" } else { "\n" };
+    let text = old.trim_end().replace("\r\n", "\n");
+    let ends_in_own_table =
+        text.rsplit_once(TABLE_HEAD).is_some_and(|(_, rest)| rest.lines().all(|line| line.starts_with('|')));
+    let head = if ends_in_own_table { String::new() } else { format!("\n{TABLE_HEAD}") };
+    let new = format!("{}{}", old.trim_end(), format!("\n{head}{}\n", rows.join("\n")).replace('\n', ending));
+    let [before, after] = [old, &new].map(|text| Policy::parse(POLICY_FILE, text, layout));
+    let is_sound = after.faults.is_empty() && after.rows.len() == before.rows.len() + rows.len();
+    (is_sound && rows.iter().all(|row| escape_invisible(row) == *row)).then_some(new)
+}
+
 impl Allowance {
-    /// Adds exactly the rows that were found, in a table of their own.
+    /// Adds exactly the rows that were found.
     pub fn add(&mut self, root: &Root) -> Result<()> {
-        let table = format!("{TABLE_HEAD}{}\n", self.rows.join("\n"));
-        // A path could hold a character that breaks its row, or that makes the row look like another.
-        let is_sound = |text: &str, rows: usize| {
-            let policy = Policy::parse(POLICY_FILE, text, &root.layout);
-            policy.faults.is_empty() && policy.rows.len() == rows
-        };
-        if !is_sound(&table, self.rows.len()) || self.rows.iter().any(|row| escape_invisible(row) != *row) {
+        if with_rows("", &self.rows, &root.layout).is_none() {
             return Err(usage(
                 "one of these rows has a character that a policy cannot hold",
                 "rename that file, or write the row yourself",
             ));
         }
-        let edit = |old: &[u8]| {
-            let old = if old.is_empty() { TITLE } else { str::from_utf8(old).ok()? };
-            let ending = if old.contains("\r\n") { "\r\n" } else { "\n" };
-            let new = format!("{}{}", old.trim_end(), format!("\n\n{table}").replace('\n', ending));
-            let earlier = Policy::parse(POLICY_FILE, old, &root.layout).rows.len();
-            is_sound(&new, earlier + self.rows.len()).then(|| new.into_bytes())
-        };
+        let edit = |old: &[u8]| with_rows(str::from_utf8(old).ok()?, &self.rows, &root.layout).map(String::into_bytes);
         self.added = edit_note(&root.layout, &root.layout.workspace.join(POLICY_FILE), edit)?;
         if !self.added {
-            return Err(usage(format!("a table at the end of {POLICY_FILE} would not count"), "add the rows yourself"));
+            return Err(usage(
+                format!(
+                    "a table added at the end of {POLICY_FILE} would not be read, as after a comment that is never closed"
+                ),
+                "add the rows yourself",
+            ));
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub fn context(
         None => Workspace { policy: Policy::load(&root.layout), ..Workspace::default() },
     };
     if let Some(fault) = workspace.policy.faults.first() {
-        return Err(anyhow!("policy cannot be read in full, so nothing is shown: {fault}"));
+        return Err(anyhow!("the policy has a mistake, so nothing is shown: {fault}"));
     }
     let today = context.clock.expiry().day;
     let reader = match agent.map(|name| agent_authority(&workspace.agents, &state, name, today)).transpose()? {

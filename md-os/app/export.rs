@@ -3,14 +3,14 @@
 #![expect(clippy::disallowed_methods, reason = "a bundle is outside the root, and is checked after it is written")]
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
 use anyhow::{Result, bail};
 use mdos_connectors::Redactor;
 use mdos_ledger::event::Event;
 use mdos_ledger::line::VERSION;
-use mdos_ledger::objects::Objects;
+use mdos_ledger::objects::{Content, Objects};
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, IntentId, OperationId, disk};
@@ -20,6 +20,7 @@ use mdos_workspace::secrets::Secret;
 use super::bundle::{self, Manifest};
 use super::files::new_folder;
 use super::lookup::find_operation;
+use super::stored;
 use crate::execute::fetch_secrets;
 use crate::root::{Root, signing};
 
@@ -56,9 +57,9 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool) ->
     let mut copies = Vec::new();
     let mut omitted = BTreeSet::new();
     for digest in bundle::objects_of(&operation) {
-        match find(root, &operation, digest) {
-            Some(path) => copies.push((digest, path)),
-            None => drop(omitted.insert(digest)),
+        match open(root, &operation, digest) {
+            Ok(_) => copies.push(digest),
+            Err(_) => drop(omitted.insert(digest)),
         }
     }
     refuse_secrets(root, &operation, unsearched, &lines, &copies)?;
@@ -87,8 +88,9 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool) ->
     let folder = new_folder(root, &named)?;
     let write = || {
         fs::create_dir(folder.join(bundle::OBJECTS))?;
-        for (digest, path) in &copies {
-            io::copy(&mut disk::open(path)?, &mut fs::File::create_new(bundle::object_in(&folder, *digest))?)?;
+        for &digest in &copies {
+            let mut copy = fs::File::create_new(bundle::object_in(&folder, digest))?;
+            io::copy(&mut open(root, &operation, digest)?, &mut copy)?;
         }
         fs::write(folder.join(bundle::ENTRIES), &lines)?;
         signature.iter().try_for_each(|signature| fs::write(folder.join(bundle::SIGNATURE), signature))?;
@@ -108,22 +110,16 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool) ->
 }
 
 /// An artifact that is too large or too old for the objects may still be in the workspace.
-fn find(root: &Root, operation: &Operation, digest: Digest) -> Option<PathBuf> {
-    let published =
-        operation.artifacts().filter(|made| made.sha256 == digest).map(|made| root.layout.workspace.join(&made.path));
-    let mut places = [Objects::of(&root.layout.ledger).path(digest)].into_iter().chain(published);
-    places.find(|place| digest.is_of(place))
+fn open(root: &Root, operation: &Operation, digest: Digest) -> io::Result<Content> {
+    stored::open(root, digest).or_else(|error| {
+        let published = operation.artifacts().filter(|made| made.sha256 == digest);
+        stored::in_workspace(root, published.map(|made| &made.path), digest).ok_or(error)
+    })
 }
 
 /// Fails if the bundle would contain a secret. A job's output was searched only for the secrets that it was granted,
 /// and a person may have typed one anywhere.
-fn refuse_secrets(
-    root: &Root,
-    operation: &Operation,
-    unsearched: bool,
-    lines: &[u8],
-    copies: &[(Digest, PathBuf)],
-) -> Result<()> {
+fn refuse_secrets(root: &Root, operation: &Operation, unsearched: bool, lines: &[u8], copies: &[Digest]) -> Result<()> {
     let is_granted =
         |name: &String| operation.started.as_ref().is_some_and(|started| started.granted.secrets.contains(name));
     // A secret's command may prompt for a passphrase, so run it only if the operation was granted that secret.
@@ -134,16 +130,19 @@ fn refuse_secrets(
         match fetch_secrets(root, std::slice::from_ref(name)) {
             Ok(fetched) => secrets.extend(fetched),
             Err(cause) if is_granted(name) && !unsearched => {
-                bail!("nothing is exported, because it cannot be searched: {cause}; provide it, or pass `--unsearched`")
+                bail!(
+                    "nothing is exported, because the bundle cannot be searched for secrets: {cause}; provide it, or pass `--unsearched`"
+                )
             }
             Err(cause) => root.warn(&format!("the bundle is not searched for one secret: {cause}")),
         }
     }
     let redactor = Redactor::new(secrets.iter().map(|(name, value)| (name, value)))?;
-    let in_file = |path: &Path| redactor.find(|| disk::open(path));
+    let in_object = |digest| redactor.find(|| open(root, operation, digest));
+    let objects = Objects::of(&root.layout.ledger);
     for (found, place) in [(redactor.find(|| Ok(lines)), "an entry".to_owned())]
         .into_iter()
-        .chain(copies.iter().map(|(_, path)| (in_file(path), root.layout.show(path))))
+        .chain(copies.iter().map(|&digest| (in_object(digest), objects.name(digest))))
     {
         if let Some(name) = found? {
             bail!("nothing is exported, because {place} holds the secret `{name}`");

@@ -64,11 +64,11 @@ pub struct Receipt {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Pending {
-    #[error("the runner `{0}` takes this in once `ledger/inbox/` has reached it")]
+    #[error("the runner `{0}` will act on this once `ledger/inbox/` has been synced to it")]
     OtherRunner(String),
-    #[error("the running cycle will take this in")]
+    #[error("the running cycle will act on this")]
     RunningCycle,
-    #[error("the running cycle, or the next, will take this in")]
+    #[error("the running cycle, or the next, will act on this")]
     SlowCycle,
     #[error("it waits in the inbox, and `mdos check` says why")]
     Refused,

@@ -22,10 +22,9 @@ macro_rules! starter {
 const NOTES: [(&str, &str); 3] =
     [starter!("notes/garden.md"), starter!("notes/reading.md"), starter!("notes/welcome.md")];
 /// The starter intents, each with the output path that it would overwrite.
-const INTENTS: [((&str, &str), Option<&str>); 3] = [
-    (starter!("intents/note-stats.md"), Some("out/note-stats.json")),
-    (starter!("intents/open-tasks.md"), Some("out/open-tasks.md")),
-    (starter!("intents/back-up-notes.md"), None),
+const INTENTS: [((&str, &str), &str); 2] = [
+    (starter!("intents/note-stats.md"), "out/note-stats.json"),
+    (starter!("intents/open-tasks.md"), "out/open-tasks.md"),
 ];
 const POLICY: (&str, &str) = starter!("policies/default.md");
 const SETTINGS: &str = include_str!("../starter/mdos.yaml");
@@ -110,7 +109,7 @@ fn starter(layout: &Layout) -> Vec<(&'static str, &'static str)> {
         return Vec::new();
     }
     let notes = NOTES.into_iter().filter(|_| is_bare(&layout.workspace));
-    let is_free = |output: &Option<&str>| output.is_none_or(|output| !layout.workspace.join(output).exists());
+    let is_free = |output: &str| !layout.workspace.join(output).exists();
     notes
         .chain(INTENTS.into_iter().filter(|(_, output)| is_free(output)).map(|(file, _)| file))
         .chain([POLICY])

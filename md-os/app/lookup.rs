@@ -10,7 +10,7 @@ use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
 use mdos_workspace::glob::composed;
 use mdos_workspace::scan::{Known, Workspace, scan};
 
-use crate::root::{Root, usage};
+use crate::root::{Root, UsageDetail, usage, usage_with};
 
 /// The workspace as it is today, for a use case that runs nothing and needs no ledger.
 pub fn scan_workspace(root: &Root) -> Workspace {
@@ -31,7 +31,7 @@ pub fn find_operation(root: &Root, state: &State, id: &str, wanted: impl Fn(&Ope
     let fix = format!("name an operation; `mdos log --intent {}` lists them", shell_word(intent.as_str()));
     let has_run = record.last_run.is_some() || record.open.iter().any(|open| open.started.is_some());
     latest.ok_or_else(|| match has_run {
-        true => usage(format!("`{intent}` has no recent operation for this"), fix),
+        true => usage(format!("`{intent}` has no recent operation to which this command applies"), fix),
         false => usage(format!("`{intent}` has not run yet"), "`mdos status` says why"),
     })
 }
@@ -42,14 +42,23 @@ pub fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a 
     let by_id = state.intents.iter().find(|(known, _)| known.as_str() == id);
     let is_source = |record: &Record| record.source().is_some_and(|source| Path::new(&*id).ends_with(source));
     by_id.or_else(|| state.intents.iter().find(|(_, record)| !record.removed && is_source(record))).ok_or_else(|| {
-        let near = mdos_workspace::nearest(&id, state.intents.keys().map(IntentId::as_str));
+        let not_found = UsageDetail::NotFound(id.to_string());
         if has_line_number(&id) {
-            return usage(format!("there is no open checkbox that opts in at {id}"), "`mdos status` lists those");
+            let cause = format!("there is no open checkbox that calls an intent at {id}");
+            return usage_with(cause, "`mdos status` lists those", not_found);
         }
+        let present = state.intents.iter().filter(|(_, record)| !record.removed);
+        let near = mdos_workspace::nearest(&id, present.map(|(known, _)| known.as_str()));
         let fix =
             near.map_or_else(|| "`mdos status` lists the intents".to_owned(), |near| format!("did you mean `{near}`?"));
-        usage(format!("nothing has the id `{id}`"), fix)
+        usage_with(format!("nothing has the id `{id}`"), fix, not_found)
     })
+}
+
+/// The error for an intent that the ledger knows, and that the workspace no longer has.
+pub fn intent_gone(id: &IntentId) -> anyhow::Error {
+    let not_found = UsageDetail::NotFound(id.to_string());
+    usage_with(format!("the file of `{id}` is gone"), "`mdos status` lists the intents", not_found)
 }
 
 /// Whether `id` is `NOTE:LINE` for this line. The note may be named from the workspace or from a folder above it.
@@ -82,7 +91,7 @@ pub fn find_operation_or_item(
     }
     let operation = super::explain::explain(root, id)?.operation.id;
     let found = operation.map(|operation| load_operation(root, &operation)).transpose()?.flatten();
-    found.ok_or_else(|| usage(format!("the item at {id} has not run"), "`mdos status` says why"))
+    found.ok_or_else(|| usage(format!("the checkbox at {id} has not run"), "`mdos status` says why"))
 }
 
 fn has_line_number(id: &str) -> bool {

@@ -1,16 +1,14 @@
 //! The files that an operation made: its artifacts and edits, or what it left when it failed.
 
-use std::fs::File;
-use std::io::{self, Seek};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use mdos_ledger::event::Artifact;
-use mdos_ledger::objects::Objects;
-use mdos_ledger::operation::Operation;
+use mdos_ledger::event::{Artifact, FileDigest};
+use mdos_ledger::objects::{Content, Objects};
+use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
 use mdos_ledger::text::shell_word;
-use mdos_ledger::{Digest, Hashing, WorkPath, disk, words};
+use mdos_ledger::{Digest, WorkPath, disk, words};
 use mdos_workspace::glob::composed;
 use serde::Serialize;
 
@@ -66,10 +64,15 @@ pub fn list(root: &Root, operation: &Operation) -> Vec<MadeFile> {
     let of_branch = result.branch.iter().flat_map(|branch| branch.objects());
     let of_branch = of_branch.filter_map(|(name, object)| Some((WorkPath::new(name).ok()?, object)));
     let others = edits.chain(of_branch).map(|(path, sha256)| {
-        let bytes = objects.path(sha256).metadata().ok().map(|object| object.len());
+        let bytes = objects.size(sha256);
         MadeFile { path, standing, bytes, sha256: Some(sha256), artifact: None }
     });
     artifacts.chain(others).collect()
+}
+
+/// The files that the operation replaced when it was published.
+pub fn replaced(operation: &Operation) -> &[FileDigest] {
+    if let Phase::Published(_, published) = &operation.phase { &published.displaced } else { &[] }
 }
 
 /// The operation that `id` names. For an intent, it is the latest that made `path`, or without one, any file.
@@ -107,26 +110,20 @@ pub fn find_file(root: &Root, operation: &Operation, path: &str) -> Result<MadeF
 }
 
 /// Opens the file's bytes. Those with a digest are checked against it first.
-pub fn open(root: &Root, operation: &Operation, file: &MadeFile) -> Result<File> {
+pub fn open(root: &Root, operation: &Operation, file: &MadeFile) -> Result<Content> {
     let Some(sha256) = file.sha256 else {
         let place = FailedFiles::of(&root.layout, &operation.id).place(&file.path);
-        return Ok(disk::open(&place).map_err(|error| disk::failed("read", &place, &error))?);
+        return Ok(Content::File(disk::open(&place).map_err(|error| disk::failed("read", &place, &error))?));
     };
     let objects = Objects::of(&root.layout.ledger);
-    let stored =
-        file.artifact.as_ref().map_or_else(|| disk::open(&objects.path(sha256)), |made| objects.open_artifact(made));
-    let checked = |opened: io::Result<File>| {
-        let mut content = opened.ok()?;
-        let mut hashing = Hashing::new(&mut content);
-        io::copy(&mut hashing, &mut io::sink()).ok()?;
-        (hashing.digest() == sha256 && content.rewind().is_ok()).then_some(content)
-    };
+    let stored = file.artifact.as_ref().map_or_else(|| objects.open(sha256), |made| objects.open_artifact(made));
     // A large artifact has no object, and an old one may have been collected, but the workspace may still hold it.
-    checked(stored).or_else(|| checked(disk::open(&root.layout.workspace.join(&file.path)))).ok_or_else(|| {
-        anyhow!(
-            "the bytes of `{}` from operation {} are not kept, and the workspace has others now",
-            file.path,
-            operation.id
-        )
+    let in_workspace = || super::stored::in_workspace(root, [&file.path], sha256);
+    stored.ok().and_then(|content| content.checked(sha256)).or_else(in_workspace).ok_or_else(|| {
+        let cause = match objects.lacks(sha256) {
+            true => "are not in Git; copy `ledger/objects/large/` from the machine that made them",
+            false => "are not kept, and the file in the workspace has changed since",
+        };
+        anyhow!("the bytes of `{}` from operation {} {cause}", file.path, operation.id)
     })
 }

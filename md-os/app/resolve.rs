@@ -28,7 +28,7 @@ pub fn resolve(root: &Root, id: &str, happened: bool, attempt: Option<u32>, key:
     let latest = unknown.attempts();
     ensure!(
         attempt.is_none_or(|attempt| attempt == latest),
-        "it is attempt {latest} that is unknown; look into that one"
+        "the attempt that is unknown is number {latest}; find out what that one did"
     );
     let action = Action::Resolve { operation: unknown.id.clone(), happened };
     let submission = Submission::new(action, unknown.head, Delivery::WithLock(lock.as_ref())).signed_with(key);

@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use super::files::workspace_file;
 use super::inbox::{Delivery, Receipt, Submission};
-use super::lookup::{head_mark, is_place, load_operation};
+use super::lookup::{head_mark, intent_gone, is_place, load_operation};
 use super::trace::Trace;
 use super::{Pending, SigningKey, cycle_options, find_intent};
 use crate::cycle::{self, Audience, CycleOptions, DryRun, Progress};
@@ -104,25 +104,25 @@ pub(super) fn submit_call(
         Err(error) => {
             let (intent, call) = find_item(root, &scan.workspace.agenda, state, id)?.ok_or(error)?;
             if !params.is_empty() {
-                return Err(usage("an agenda item has its parameters in its line", "edit them there"));
+                return Err(usage("a checkbox takes its parameters from its own line", "edit them there"));
             }
             return queue(intent, call.given.clone(), None, Some(Box::new(call.checkbox.clone())));
         }
     };
     let Some(intent) = scan.workspace.intents.get(id) else {
-        let gone = || usage(format!("the file of `{id}` is gone"), "`mdos status` lists the intents");
         let status = WorkStatus::bare(
             WorkState::Invalid,
             Code::IntentInvalid,
-            &record.invalid.as_ref().ok_or_else(gone)?.reason,
+            &record.invalid.as_ref().ok_or_else(|| intent_gone(id))?.reason,
         );
         let broken = scan.workspace.broken.iter().filter(|broken| broken.id == *id);
         let faults = broken.flat_map(|broken| broken.diagnostics.clone()).collect();
         return Ok(Submitted::Answered { answer: RequestStatus::new(id, status), faults });
     };
     let item = (intent.contract.timing.when == When::Each).then(|| {
-        let named =
-            params.remove("item").ok_or_else(|| usage(format!("`{id}` runs for a file"), "name it with item=PATH"))?;
+        let named = params.remove("item").ok_or_else(|| {
+            usage(format!("`{id}` runs once for each file, so it needs to know which file"), "name it with item=PATH")
+        })?;
         workspace_file(root, named.as_ref())
     });
     let item = item.transpose()?;
@@ -173,7 +173,7 @@ fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Re
     let Some(operation) = known else { return Ok(None) };
     let Some(key) = operation.occasion.key() else {
         return Err(usage(
-            format!("operation {id} is not for an agenda item"),
+            format!("operation {id} was not started by a checkbox"),
             format!("run its intent, `{}`", operation.intent),
         ));
     };
@@ -201,7 +201,10 @@ pub fn accept(root: &Root, path: &Path, key: &SigningKey) -> Result<Submitted> {
             receipt: submit(Action::Accept(file), Delivery::ByCaller)?,
         });
     } else if !state.drafts.contains_key(&file.path) && !state.edited.contains_key(&file.path) {
-        return Err(usage(format!("no intent made `{}`", file.path), "only an artifact can be accepted"));
+        return Err(usage(
+            format!("no intent made `{}`", file.path),
+            "`accept` is for a file that a job or an agent wrote; your own files need none",
+        ));
     }
     let status = match submit(Action::Adopt(file.clone()), Delivery::Now)?.pending {
         Some(pending) => pending.status(),
@@ -276,7 +279,7 @@ pub(super) fn run_until_answered(
             _ if shutdown::is_requested() => {
                 bail!("stopped waiting; the request stands, unless `mdos cancel {operation}` ends it")
             }
-            None if summary.is_some() => bail!("the request was not taken in; `mdos check` says why"),
+            None if summary.is_some() => bail!("no cycle has acted on the request; `mdos check` says why"),
             _ => std::thread::sleep(POLL),
         }
     }

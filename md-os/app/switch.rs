@@ -5,7 +5,7 @@ use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::switch::with_enabled;
 use serde::Serialize;
 
-use super::find_intent;
+use super::lookup::{find_intent, intent_gone};
 use crate::cycle::DryRun;
 use crate::observe::RunContext;
 use crate::publish::edit_note;
@@ -16,7 +16,7 @@ pub struct Switched {
     pub intent: IntentId,
     pub source: WorkPath,
     pub enabled: bool,
-    /// `false` if it was so already.
+    /// `false` if the intent was in that state already.
     pub changed: bool,
 }
 
@@ -27,8 +27,7 @@ pub fn switch(root: &Root, id: &str, enabled: bool) -> Result<Switched> {
     let intent = scan.workspace.intents.get(id);
     let broken = scan.workspace.broken.iter().find(|broken| broken.id == *id).map(|broken| &broken.source);
     let source = intent.map(|intent| &intent.source).or(broken);
-    let source =
-        source.ok_or_else(|| usage(format!("the file of `{id}` is gone"), "`mdos status` lists the intents"))?;
+    let source = source.ok_or_else(|| intent_gone(id))?;
     let mut switched = Switched { intent: id.clone(), source: source.clone(), enabled, changed: false };
     if intent.is_none_or(|intent| intent.enabled != enabled) {
         switched.changed =

@@ -5,6 +5,7 @@ use std::path::Path;
 use mdos_ledger::event::{Refusable, Refusal};
 use mdos_ledger::operation::Operation;
 use mdos_workspace::intent::Needs;
+use mdos_workspace::layout::resolve;
 use serde::Serialize;
 use serde_json::json;
 
@@ -18,19 +19,27 @@ pub struct Trace {
     pub blocked: Vec<Refusal>,
     /// The intent's whole `needs` with those grants added, as YAML. Empty if it lacks none.
     pub needs: String,
+    /// Those of `blocked` that the intent has a grant for. Only its `check` or `verify` block can have been refused them.
+    #[serde(skip)]
+    pub granted_already: Vec<Refusal>,
 }
 
 impl Trace {
     pub(super) fn of(root: &Root, operation: &Operation) -> Option<Self> {
         let run = operation.run().filter(|_| operation.occasion.trace)?;
         let spell = |path: &Path| root.layout.from_home(path);
-        let mut trace = Self { blocked: run.blocked.clone(), needs: String::new() };
-        if needs_for(&run.blocked, spell).is_empty() {
-            return Some(trace);
-        }
         let workspace = scan_workspace(root);
         let own =
             workspace.intents.get(&operation.intent).map(|intent| intent.contract.needs.clone()).unwrap_or_default();
+        let is_granted = |refusal: &Refusal| {
+            let covers = |folder: &String| Path::new(&refusal.scope).starts_with(resolve(&root.layout.place(folder)));
+            refusal.capability == Refusable::Write && own.write.iter().any(covers)
+        };
+        let (granted_already, lacking): (Vec<_>, Vec<_>) = run.blocked.iter().cloned().partition(is_granted);
+        let mut trace = Self { blocked: run.blocked.clone(), needs: String::new(), granted_already };
+        if needs_for(&lacking, spell).is_empty() {
+            return Some(trace);
+        }
         let Needs { read, write, network, sockets, processes, .. } = own.clone();
         let hosts = network.iter().map(ToString::to_string).collect();
         let granted = [
@@ -42,8 +51,9 @@ impl Trace {
         let granted = granted.into_iter().chain(processes.then(|| (Refusable::Processes, vec![String::new()])));
         let granted =
             granted.flat_map(|(capability, scopes)| scopes.into_iter().map(move |scope| Refusal { capability, scope }));
-        let mut keys = needs_for(&granted.chain(run.blocked.clone()).collect::<Vec<_>>(), spell);
-        let rest = json!(Needs { secrets: own.secrets, memory: own.memory, home: own.home, ..Needs::default() });
+        let mut keys = needs_for(&granted.chain(lacking).collect::<Vec<_>>(), spell);
+        let Needs { secrets, models, memory, home, .. } = own;
+        let rest = json!(Needs { secrets, models, memory, home, ..Needs::default() });
         keys.extend(rest.as_object().into_iter().flatten().map(|(key, value)| format!("{key}: {value}")));
         trace.needs = format!("needs:\n  {}\n", keys.join("\n  "));
         Some(trace)

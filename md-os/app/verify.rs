@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
-use mdos_ledger::census::{Census, Defect};
+use mdos_ledger::Digest;
+use mdos_ledger::census::{Audit, Census, Damage, Defect};
 use mdos_ledger::chain::{End, Ledger, LineFilter, Tail, Untrusted};
 use mdos_ledger::event::Event;
 use mdos_ledger::line::{Head, UnparsedLine};
@@ -25,6 +26,8 @@ pub struct Verified {
     pub head: Head,
     pub torn_tail: bool,
     pub objects: usize,
+    /// The large objects that this machine does not have, since they are not in Git.
+    pub lacking: Vec<Digest>,
     pub checkpoint: Option<Signature>,
     pub repairs: Vec<Repair>,
 }
@@ -84,11 +87,12 @@ fn verify_ledger(root: &Root, key: Option<&Path>) -> Result<Verified> {
     let key = fingerprint(key)?;
     // Until a running cycle ends, its entries are not signed.
     let _lock = (key.is_some() && Lock::is_held(layout)).then(|| Lock::wait_for(root)).transpose()?;
-    let present = Objects::of(&layout.ledger).list()?.into_iter().collect();
+    let store = Objects::of(&layout.ledger);
+    let mut inventory = store.inventory()?;
     let has_parsed = AtomicBool::new(false);
     let wants = |skim: &UnparsedLine<'_>, is_in_last_file| match skim.event_type {
         _ if is_in_last_file || !skim.has_json_payload() => true,
-        _ if Census::may_miss(skim, &present) => {
+        _ if Census::may_miss(skim, &inventory.whole) => {
             has_parsed.fetch_or(skim.event_type == b"operation.committed", Ordering::Relaxed);
             true
         }
@@ -102,30 +106,48 @@ fn verify_ledger(root: &Root, key: Option<&Path>) -> Result<Verified> {
         Some(key) => signing::check(layout, &end, key).map_err(doubted)?,
         None => signing::check_is_own_chain(layout, &end)?,
     }
-    let (objects, defects) = match census.check(&Objects::of(&layout.ledger))? {
-        sound if sound.1.is_empty() => sound,
+    let mut audit = census.audit(&inventory);
+    if !audit.defects.is_empty() {
+        // A cycle may have added objects meanwhile.
+        inventory = store.inventory()?;
+        audit = census.audit(&inventory);
+    }
+    if !audit.defects.is_empty() {
         // Read again without the filter. It takes every entry to tell whether an object is legitimately absent, and
         // which entry names it.
-        _ => take_census(&layout.ledger, &LineFilter::ALL)?.1.check(&Objects::of(&layout.ledger))?,
+        let (_, census, _) = take_census(&layout.ledger, &LineFilter::ALL)?;
+        inventory = store.inventory()?;
+        audit = census.audit(&inventory);
+    }
+    let Audit { defects, lacking } = audit;
+    let place = |defect: &Defect| match &defect.damage {
+        Damage::File(path) | Damage::Record(path) => path.clone(),
+        Damage::Missing if layout.ledger.object_layout.is_loose() => store.loose_path(defect.object),
+        Damage::Missing => layout.ledger.packs_folder(),
     };
+    let describe = |defect: &Defect| describe(defect, place(defect).ends_with(defect.object.to_string()));
     if let Some(first) = defects.first() {
         for other in defects.iter().skip(1).take(MAX_LISTED_DEFECTS) {
-            (root.notify)(Notice::Detail(&format!("{}: {}", Objects::name(other.object), describe(other))));
+            (root.notify)(Notice::Detail(&format!("{}: {}", layout.show(&place(other)), describe(other))));
         }
         let more =
             if defects.len() > 1 { format!("; {} are so", count(defects.len(), "object")) } else { String::new() };
-        let untrusted = Untrusted::new(&Objects::of(&layout.ledger).path(first.object), None, describe(first) + &more);
+        let untrusted = Untrusted::new(&place(first), None, describe(first) + &more);
         return Err(untrusted
             .with_fix("copy it from a backup; or run `mdos repair`, which looks in Git and the workspace")
             .into());
     }
     let torn_tail = matches!(end.tail, Tail::Torn(_));
-    Ok(Verified { ok: true, entries: end.head.seq, head: end.head, torn_tail, objects, checkpoint, repairs })
+    let objects = inventory.whole.len();
+    Ok(Verified { ok: true, entries: end.head.seq, head: end.head, torn_tail, objects, lacking, checkpoint, repairs })
 }
 
-fn describe(defect: &Defect) -> String {
+/// `is_in_path` says that the message has the digest already, as the name of a file.
+fn describe(defect: &Defect, is_in_path: bool) -> String {
+    let digest = if is_in_path { String::new() } else { format!("{} ", defect.object) };
+    let fault = if matches!(defect.damage, Damage::Missing) { "is missing" } else { "does not match its hash" };
     let named = defect.seq.map(|seq| format!(", and entry {seq} names it")).unwrap_or_default();
-    format!("the object {}{named}", if defect.is_missing { "is missing" } else { "does not match its hash" })
+    format!("the object {digest}{fault}{named}")
 }
 
 pub fn bundle(folder: &Path, key: Option<&Path>) -> Result<bundle::Checked> {

@@ -40,7 +40,7 @@ pub enum Refusal {
     NoHook,
     #[error("the signature is missing or wrong")]
     Unsigned(Signature),
-    #[error("the webhook's secret cannot be had")]
+    #[error("the webhook's secret cannot be read")]
     NoSecret,
     #[error("no policy row lets a webhook run `{0}`")]
     NoRow(IntentId),

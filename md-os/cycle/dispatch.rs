@@ -162,7 +162,7 @@ fn notify_meanwhile(cycle: &Cycle<'_>) {
         notifier.deliver(cycle)
     });
     if let Err(error) = served {
-        root.warn(&format!("notifications are put off until the jobs have ended: {error:#}"));
+        root.warn(&format!("notifications will be sent after the jobs have ended: {error:#}"));
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the next cycle would find and start. It runs the cycle's own code, with a recorder that has no journal.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
@@ -22,11 +23,12 @@ use crate::observe::{Gate, RunContext, TriggerFiles, resolve};
 use crate::root::{Lock, Root, machine};
 
 /// The ledger and the list of notes, as they are now.
+#[derive(Clone)]
 pub struct Snapshot {
     pub state: State,
     /// Whether attempts that have not ended may still be alive.
     is_running: bool,
-    listing: Listing,
+    pub listing: Listing,
 }
 
 pub struct DryRun<'a> {
@@ -57,6 +59,24 @@ impl Snapshot {
     pub fn with_state(root: &Root, state: State) -> Self {
         Self { state, is_running: false, listing: Listing::take(&root.layout, &root.settings, NoteFilter::Work) }
     }
+
+    /// The state once the inbox has been read, and before anything is planned.
+    pub fn state_with_inbox(self, context: &RunContext<'_>) -> Result<State> {
+        let (recorder, ..) = self.scan(context)?;
+        Ok(recorder.state)
+    }
+
+    /// Also returns the intents that are running.
+    fn scan(self, context: &RunContext<'_>) -> Result<(Recorder, Scan, BTreeSet<IntentId>)> {
+        let mut recorder = Recorder::new(self.state, None, context);
+        if !self.is_running {
+            recorder.record(plan::recovery(&recorder.state))?;
+        }
+        let running = recorder.state.open_operations().filter(|open| open.phase == Phase::Running);
+        let busy = running.map(|open| open.intent.clone()).collect();
+        let scan = Scan::take(context, || self.listing, &mut recorder, &busy, None)?;
+        Ok((recorder, scan, busy))
+    }
 }
 
 impl<'a> DryRun<'a> {
@@ -69,18 +89,18 @@ impl<'a> DryRun<'a> {
         Self::from_snapshot(context, Snapshot::take(context.root, reach)?, None)
     }
 
-    /// With a `focus`, which is the id of an intent or an operation, other intents may be left unplanned.
+    /// With a `focus`, which is an intent's id or path or an operation's id, other intents may be left unplanned.
     pub fn from_snapshot(context: &'a RunContext<'a>, snapshot: Snapshot, focus: Option<&str>) -> Result<Self> {
-        let mut recorder = Recorder::new(snapshot.state, None, context);
-        if !snapshot.is_running {
-            recorder.record(plan::recovery(&recorder.state))?;
-        }
-        let running = recorder.state.open_operations().filter(|open| open.phase == Phase::Running);
-        let busy = running.map(|open| open.intent.clone()).collect();
-        let mut scan = Scan::take(context, || snapshot.listing, &mut recorder, &busy, None)?;
+        let (mut recorder, mut scan, busy) = snapshot.scan(context)?;
         record_calls_and_unusable(&mut recorder, &busy)?;
 
-        let only = focus.and_then(|id| scan.independent_intent(id, &recorder.state));
+        let with_source = |path: &str| {
+            let mut known = recorder.state.intents.iter().filter(|(_, record)| !record.removed);
+            known
+                .find(|(_, record)| record.source().is_some_and(|source| source.as_str() == path))
+                .map(|(id, _)| id.as_str())
+        };
+        let only = focus.and_then(|id| scan.independent_intent(with_source(id).unwrap_or(id), &recorder.state));
         let recorder = Mutex::new(recorder);
         let pass = Pass {
             context,
@@ -121,7 +141,14 @@ impl<'a> DryRun<'a> {
         id: &IntentId,
         question: impl Fn(&GateInput<'_>) -> Result<T, NotCleared>,
     ) -> Option<Result<T, Hold>> {
-        let due = &self.with_planner(id, |planner| planner.sample())??;
+        Some(self.ask_about(&self.with_planner(id, |planner| planner.sample())??, question))
+    }
+
+    pub fn ask_about<T>(
+        &self,
+        due: &Due,
+        question: impl Fn(&GateInput<'_>) -> Result<T, NotCleared>,
+    ) -> Result<T, Hold> {
         let resolved = &resolve(due, self.context);
         let policy = &self.scan.workspace.policy;
         let gate = Gate {
@@ -134,7 +161,7 @@ impl<'a> DryRun<'a> {
             conversations: &[],
         };
         let (answer, _) = gate.ask(|| &self.recorder, question);
-        Some(answer)
+        answer
     }
 
     pub fn coming_denial(&self, id: &IntentId) -> Option<Hold> {

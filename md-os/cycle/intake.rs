@@ -52,10 +52,10 @@ pub(super) fn scan_and_take_in(
     }
     let (unsettled, has_unsettled_intent) = unsettled(context, &workspace, &recorder.state);
     let changes = plan::changes(&workspace, &recorder.state, busy);
-    // Store the contracts in parallel, since each write waits for the disk.
+    // Store the contracts in parallel, since each loose one waits for the disk.
     let store = |event: &Event| match event {
         Event::IntentSeen(seen) if !unsettled.contains(&seen.source) => {
-            Objects::of(&layout.ledger).put_bytes(&workspace.intents[&seen.intent].canonical).map(drop)
+            Objects::of(&layout.ledger).add_bytes(&workspace.intents[&seen.intent].canonical).map(drop)
         }
         _ => Ok(()),
     };
@@ -175,7 +175,7 @@ pub(super) fn take_in_requests(
                     && recorder.is_live()
                     && !steps.is_empty()
                 {
-                    Objects::of(&layout.ledger).put_bytes(&body.0)?;
+                    Objects::of(&layout.ledger).add_bytes(&body.0)?;
                 }
                 recorder.record(steps)?;
                 taken.push(file);

@@ -1,9 +1,11 @@
 //! One cycle, from taking the lock to building the reports.
 
 mod attempt;
+mod cleaning;
 mod counted_runs;
 mod dispatch;
 mod dry_run;
+mod garbage;
 mod heartbeat;
 mod idle_cache;
 mod intake;
@@ -27,6 +29,7 @@ use mdos_decide::gate::{AsksForResult, Clearance, Conversation};
 use mdos_decide::hold::Hold;
 use mdos_decide::paths::{FileDigests, Resolved};
 use mdos_decide::plan::{Due, Purpose};
+use mdos_ledger::chain::Ledger;
 use mdos_ledger::checkpoint::Checkpoint;
 use mdos_ledger::event::{Committed, Event, Started};
 use mdos_ledger::inbox::Inbox;
@@ -39,6 +42,7 @@ use mdos_workspace::scan::Workspace;
 
 pub use attempt::{Attempt, AttemptResult, Start, next_attempt_id, result_if_outdated};
 pub use dry_run::{DryRun, Snapshot};
+pub use garbage::Garbage;
 use idle_cache::IdleCache;
 pub use opening::NewSettings;
 pub use options::{
@@ -149,14 +153,14 @@ pub fn run_without_jobs(
     also: impl FnOnce(&mut Recorder) -> Result<()>,
 ) -> Result<Summary> {
     let layout = &context.root.layout;
-    let cycle = Cycle::open(context, options, lock)?;
+    let cycle = Cycle::open(context, options, lock, None)?;
     let mut files = Inbox::of(&layout.ledger).files()?;
     files.retain(|file| file.request.as_ref().is_ok_and(|request| request.action.runs_nothing()));
     intake::take_in_requests(context, files, &Policy::load(layout), &mut cycle.recorder())?;
     cycle.catch_up()?;
     also(&mut cycle.recorder())?;
     let mut summary = Summary::default();
-    cycle.close(&mut summary).map(|()| summary)
+    cycle.close(&mut summary).map(|_| summary)
 }
 
 /// Brings the ledger up to date, and then calls `work` in a new session. Only the jobs that `work` requests run.
@@ -166,7 +170,7 @@ pub fn with_session<T>(
     lock: &Lock,
     work: impl FnOnce(&Cycle<'_>) -> Result<T>,
 ) -> Result<(T, Summary)> {
-    let cycle = Cycle::open(context, options, lock)?;
+    let cycle = Cycle::open(context, options, lock, None)?;
     cycle.catch_up()?;
     cycle.host.stages.clear();
     cycle.scan(&BTreeSet::new(), None)?;
@@ -191,7 +195,8 @@ fn run_locked(
         context.dependencies.start_recording();
     }
     let git = options.sharing.map(|sharing| opening::begin_git(root, lock, sharing, options.takes_over)).transpose()?;
-    let cycle = Cycle::open(context, options, lock)?;
+    let (git, loaded) = git.unzip();
+    let cycle = Cycle::open(context, options, lock, loaded)?;
     let head_at_start = cycle.recorder().state.head;
     if let Some(git) = &git {
         let events = git.problem_events(&cycle.recorder().state);
@@ -216,6 +221,8 @@ fn run_locked(
         }
         options.notifier.deliver(&cycle)?;
         dispatch::report(&cycle, progress, &mut summary.outcomes);
+        let uncleaned = |error| format!("old files are not cleaned up, and a cycle will try in an hour: {error:#}");
+        summary.errors.extend(cycle.clean_if_due().err().map(uncleaned));
     }
     if let Some(note) = status_note.filter(|_| !last_scan.workspace.is_absent) {
         summary.errors.extend(options.status_note.refresh(&cycle, note).err().map(unusable));
@@ -229,11 +236,11 @@ fn run_locked(
         }
     }
     let idle_cache = IdleCache::after(context, &last_scan, &cycle.recorder());
-    cycle.close(summary)?;
+    let ledger = cycle.close(summary)?;
     if options.only.is_none() {
         context.digests.store();
     }
-    let unfinished = git.map(git::GitSession::finish).transpose()?;
+    let unfinished = git.map(|git| git.finish(&ledger)).transpose()?;
     let is_committed = unfinished.as_ref().is_some_and(|unfinished| !unfinished.is_put_off);
     summary.errors.extend(unfinished.unwrap_or_default().lacks);
     if let Some(mut idle_cache) = idle_cache.filter(|_| summary.errors.is_empty() && !shutdown::is_requested()) {
@@ -350,7 +357,8 @@ impl Cycle<'_> {
         gate.review(|| self.recorder(), started, result)
     }
 
-    fn close(self, summary: &mut Summary) -> Result<()> {
+    /// Returns the ledger as this cycle has verified it.
+    fn close(self, summary: &mut Summary) -> Result<Ledger> {
         let layout = &self.context.root.layout;
         let mut recorder = self.recorder();
         recorder.close()?;
@@ -361,7 +369,9 @@ impl Cycle<'_> {
         if !recorder.state.open_operations().any(|open| open.is_unpublished() || open.held_result().is_some()) {
             Objects::of(&layout.ledger).clear_pending()?;
         }
-        reports::refresh(layout, &recorder.state)
+        let ledger = recorder.verified_ledger().unwrap_or_else(|| layout.ledger.clone());
+        reports::refresh(layout, &recorder.state, |head| head == recorder.durable_head || ledger.goes_through(head))?;
+        Ok(ledger)
     }
 }
 

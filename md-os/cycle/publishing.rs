@@ -15,7 +15,7 @@ use crate::publish::{self, Progress};
 pub(super) fn unpublished(state: &State) -> Vec<(OperationId, Committed)> {
     let committed = state.open_operations().filter_map(|operation| match &operation.phase {
         Phase::Committed(committed) => {
-            Some((operation.id.clone(), Committed { intent: operation.intent.clone(), ..committed.clone() }))
+            Some((operation.id.clone(), Committed { intent: operation.intent.clone(), ..Committed::clone(committed) }))
         }
         _ => None,
     });

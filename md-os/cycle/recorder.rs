@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use mdos_decide::hold::Hold;
 use mdos_decide::plan::{Due, Planner, Step, TriggerContext};
+use mdos_ledger::chain::Ledger;
 use mdos_ledger::event::{Event, SessionEnd, SessionStart};
 use mdos_ledger::journal::Journal;
 use mdos_ledger::line::{Entry, Head};
@@ -78,6 +79,11 @@ impl Recorder {
         self.journal.is_some()
     }
 
+    /// See [`Journal::verified_ledger`].
+    pub(super) fn verified_ledger(&self) -> Option<Ledger> {
+        self.journal.as_ref().map(Journal::verified_ledger)
+    }
+
     pub fn is_durable(&self, head: Head) -> bool {
         self.journal.as_ref().is_some_and(|journal| journal.is_durable(head))
     }
@@ -101,7 +107,7 @@ impl Recorder {
         if let Some(request) =
             hold.approval_request().filter(|_| self.is_live() && matches!(step, Some((_, Event::Held(_)))))
         {
-            self.objects.put_bytes(&request.bytes())?;
+            self.objects.add_bytes(&request.bytes())?;
         }
         self.record(step)?;
         if !self.is_live() {
@@ -193,7 +199,15 @@ impl Recorder {
             Some(journal) => journal.append(timestamp, &session, &trace, &event)?,
             None => {
                 let head = Head { seq: self.state.head.seq + 1, ..Head::default() };
-                Entry { head, timestamp, event_type: event.event_type().into(), session, trace, event: Some(event) }
+                Entry {
+                    head,
+                    timestamp,
+                    event_type: event.event_type().into(),
+                    session,
+                    trace,
+                    event: Some(event),
+                    bytes: 0,
+                }
             }
         };
         // A dry run does not make this machine the runner.

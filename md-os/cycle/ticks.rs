@@ -27,10 +27,11 @@ impl Cycle<'_> {
         let Some(pending) = pending.filter(|_| !self.lacks_workspace()) else { return Ok(()) };
         self.clear_last_tick();
         let record = |ticked| self.record_durably(&pending.operation, Event::Ticked(ticked));
-        let vault = self.scan_facts().vault.clone();
-        let tick = || Ticking::new(layout, &pending.operation, &key.note).run(intent, &pending, &vault, record);
+        let scan = self.scan_facts();
+        let tick =
+            || Ticking::new(layout, &pending.operation, &key.note).run(intent, &pending, &scan.item_lines, record);
         if let Err(error) = self.context.writing([&key.note], tick) {
-            let reason = format!("an item of {} is done, and the next cycle will try to tick it: {error}", key.note);
+            let reason = format!("a checkbox in {} is done, and the next cycle will try to tick it: {error}", key.note);
             self.record_obstacle(&mut errors, &pending.operation, Some(&key.note), reason)?;
         }
         // No promise rests on this sync, but it fails if the tick's error came from the journal, which ends the cycle.

@@ -63,6 +63,7 @@ impl Fixture {
             session: Digest::of("session").into(),
             trace: trace.clone(),
             event: Some(event),
+            bytes: 0,
         });
     }
 

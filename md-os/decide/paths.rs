@@ -64,7 +64,7 @@ pub enum PathKind {
 pub enum ListingError {
     #[error("its inputs cannot be listed: {0}")]
     Unreadable(String),
-    #[error("the input `{0}` is a link that leads nowhere; mend it, or remove it")]
+    #[error("the input `{0}` is a symbolic link that leads nowhere; correct it, or remove it")]
     DanglingLink(String),
     #[error("the input {path}: {cause}; rename it")]
     BadName { path: String, cause: &'static str },

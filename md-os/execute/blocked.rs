@@ -106,7 +106,7 @@ impl JobRunner<'_> {
         let mut remarks: Vec<_> = others.map(ToString::to_string).collect();
         if !grants.is_empty() {
             let keys = needs_for(&grants, |path| self.layout().from_home(path)).join(", ");
-            remarks.insert(0, format!("it was refused connections, which `needs: {{{keys}}}` would allow"));
+            remarks.insert(0, format!("the sandbox refused connections, which `needs: {{{keys}}}` would allow"));
         }
         if remarks.is_empty() { reason } else { reason.reworded(|text| format!("{text} ({})", remarks.join("; "))) }
     }

@@ -105,7 +105,7 @@ impl JobRunner<'_> {
                 Some(usage) => run.usage = usage,
                 None => {
                     self.transcript.log.append(
-                        "--- mdos\n$MDOS_USAGE is not one JSON object of numbers, so what was reserved stands\n",
+                        "--- mdos\n$MDOS_USAGE is not one JSON object of numbers, so mdos counts the amount that it had reserved\n",
                     );
                     self.transcript.reporting = UsageReport::Garbled;
                 }

@@ -45,7 +45,7 @@ pub enum ConnectorReport {
     Unknown,
 }
 
-/// How a process ended, with the last line of its log.
+/// How a process ended, with the line of its log that says why.
 #[derive(Debug)]
 pub struct ProcessEnd {
     pub exit: Exit,
@@ -58,7 +58,7 @@ pub struct ProcessEnd {
 enum Hint {
     #[error("a job reaches only the hosts in `needs.network`")]
     Offline,
-    #[error("sought in {0}; see `tools`")]
+    #[error("mdos looked in {0}; add other folders to `tools` in mdos.yaml")]
     ProgramNotFound(String),
     #[error("each block has a `HOME` of its own; yours is `$MDOS_USER_HOME`")]
     OwnHome,
@@ -121,6 +121,7 @@ impl JobRunner<'_> {
             return ProcessEnd::bare(finished.exit.clone());
         }
         let last_line = last_error_line(&finished.log);
+        let last_line = last_line.as_deref();
         let mentions =
             |signs: &[&str]| last_line.is_some_and(|line| signs.iter().any(|sign| line.to_lowercase().contains(sign)));
         let hint = match self.transcript.connections.iter().find(|made| made.outcome != ConnectionOutcome::Connected) {

@@ -55,7 +55,7 @@ impl<'a> JobRunner<'a> {
             resolved: resolve_with_inputs(due, layout, places, expected),
             attempt: AttemptId::of(started),
         };
-        let mut runner = Self::prepare_from(job, supervisors, |_| find_inputs(layout, started, &|_| None))?;
+        let mut runner = Self::prepare_from(job, supervisors, |_| find_inputs(host, started, &|_| None))?;
         if due.pool().is_none() {
             runner.fetch_secrets()?;
         }
@@ -84,28 +84,32 @@ pub enum RerunError {
 
 /// For each input, finds a file with its original bytes: on this machine, or else from `elsewhere`.
 pub fn find_inputs(
-    layout: &Layout,
+    host: &Host<'_>,
     started: &Started,
     elsewhere: &dyn Fn(Digest) -> Option<PathBuf>,
 ) -> Result<InputSources, PastError> {
-    let source = |file: FileDigest| match find(layout, started, &file).or_else(|| elsewhere(file.sha256)) {
+    let layout = &host.context.root.layout;
+    let stored = |digest| {
+        let copy = Objects::of(&layout.ledger).as_file(digest, &host.stages.folder.join("objects"));
+        copy.ok().map(|place| follow_links(&place)).or_else(|| elsewhere(digest))
+    };
+    let source = |file: FileDigest| match find(layout, started, &file).or_else(|| stored(file.sha256)) {
         Some(source) => Ok((file.path, source)),
         None => Err(PastError::InputChanged(file.path)),
     };
     inputs(layout, started)?.into_iter().map(source).collect()
 }
 
-fn inputs(layout: &Layout, started: &Started) -> Result<Vec<FileDigest>, PastError> {
+pub fn inputs(layout: &Layout, started: &Started) -> Result<Vec<FileDigest>, PastError> {
     let Some(list) = started.inputs.list else { return Ok(started.inputs.files.clone()) };
     let bytes = Objects::of(&layout.ledger).read(list).map_err(|_| PastError::InputListLost)?;
     serde_json::from_slice(&bytes).map_err(|_| PastError::InputListLost)
 }
 
-/// A file with the bytes that an input had: where it was, where it was moved to, or among the objects.
+/// A file with the bytes that an input had: where it was, or where it was moved to.
 fn find(layout: &Layout, started: &Started, file: &FileDigest) -> Option<PathBuf> {
     let name = Path::new(file.path.as_str()).file_name()?;
     let moved = started.moves.iter().map(|moves| layout.workspace.join(&moves.to).join(name));
-    let mut places =
-        [layout.workspace.join(&file.path), Objects::of(&layout.ledger).path(file.sha256)].into_iter().chain(moved);
+    let mut places = [layout.workspace.join(&file.path)].into_iter().chain(moved);
     places.find(|place| file.sha256.is_of(place)).map(|place| follow_links(&place))
 }

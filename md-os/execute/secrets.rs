@@ -24,7 +24,7 @@ pub(super) struct Secrets {
 
 #[derive(Debug, thiserror::Error)]
 pub enum SecretError {
-    #[error("the secret `{name}` cannot be had: {cause}")]
+    #[error("the secret `{name}` cannot be read: {cause}")]
     Unavailable { name: String, cause: SourceError },
     #[error(transparent)]
     Redactor(io::Error),

@@ -1,27 +1,9 @@
-//! Puts entries and occasions into words, for the terminal and the page.
+//! Puts entries into words, for the terminal and the page.
 
 use mdos_ledger::event::{Appended, Approved, CheckboxOf, Event, FileOf, Interpreted, Moved, Reading, Ticked};
 use mdos_ledger::line::Entry;
-use mdos_ledger::occasion::Occasion;
 use mdos_ledger::operation::evidence;
 use mdos_ledger::text::{clip, count};
-
-/// Why an operation exists, and what it is about.
-pub fn cause(occasion: &Occasion) -> String {
-    let caller = occasion
-        .facts
-        .as_ref()
-        .map(|facts| format!("{} of {}", facts.event, facts.first.source.as_deref().unwrap_or_default()));
-    let about = occasion
-        .slot
-        .map(|slot| slot.to_string())
-        .or(occasion.file.as_ref().map(|file| file.path.to_string()))
-        .or(occasion.checkbox.as_ref().map(|item| format!("{}:{} ({})", item.key.note, item.line, item.text)))
-        .or(occasion.agent.as_ref().map(|agent| format!("by {}", agent.source())))
-        .or(occasion.delivery.as_ref().and_then(|delivery| delivery.id.clone()))
-        .or(caller);
-    format!("{} {}", occasion.cause, about.unwrap_or_default()).trim_end().to_owned()
-}
 
 pub fn entry(entry: &Entry) -> String {
     let detail = entry.event.as_ref().map(|event| match event {

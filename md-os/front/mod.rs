@@ -6,6 +6,7 @@ mod describe;
 mod exit;
 mod http;
 mod json;
+mod lsp;
 mod mcp;
 mod period;
 pub mod term;

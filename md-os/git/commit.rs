@@ -1,10 +1,12 @@
 //! Commits what mdos wrote, and nothing of a person's: neither what they have staged nor what they have typed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use mdos_ledger::line::Head;
+use mdos_ledger::chain::Ledger;
+use mdos_ledger::line::{Entry, Head};
+use mdos_ledger::objects::is_pack;
 use mdos_ledger::state::{Outcome, State};
 use mdos_ledger::text::{clip, plain};
 use mdos_ledger::{Code, disk, segment};
@@ -12,6 +14,7 @@ use mdos_workspace::layout::Layout;
 
 use super::Repository;
 use super::authorship::{Authorship, History};
+use super::untrack::untrack;
 use crate::root::machine;
 
 const MAX_LISTED_OUTCOMES: usize = 50;
@@ -19,13 +22,14 @@ const MAX_LISTED_OUTCOMES: usize = 50;
 /// A file that differs from the last commit.
 struct Change {
     is_untracked: bool,
+    is_in_last_commit: bool,
     /// The index has a third version, which a commit of this file would lose.
     is_staged_otherwise: bool,
 }
 
 /// Commits mdos's own changes. They follow from the ledger and the last commit, so the next commit includes anything
-/// from one that was postponed. Returns whether it made a commit.
-pub fn own_files(repository: &Repository, layout: &Layout) -> Result<bool> {
+/// from one that was postponed. Returns whether it made a commit. `ledger` is the layout's, perhaps known to be verified.
+pub fn own_files(repository: &Repository, layout: &Layout, ledger: &Ledger) -> Result<bool> {
     let mut changes = changes(repository, layout)?;
     if changes.is_empty() {
         return Ok(false);
@@ -34,25 +38,28 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<bool> {
     let since =
         committed.and_then(|text| String::from_utf8(text).ok()?.parse().ok()).or_else(|| last_trailer(repository));
     let since = since.unwrap_or(Head::NONE).seq;
-    let mut outcomes = Vec::new();
-    let ((state, history), _) =
-        layout.ledger.fold("commit", since, |(state, history): &mut (State, History), entry| {
-            if entry.head.seq == 1 {
-                outcomes.clear();
-            }
-            history.apply(entry);
-            outcomes.extend(state.apply(entry).filter(|_| entry.head.seq > since));
-            state.drop_old_outcomes();
-        })?;
-    let authorship = Authorship::of(history, &layout.workspace);
-    // On a machine that is not the runner, commit only the inbox: a sync tool may have brought the other changes.
-    changes.retain(|path, _| {
-        machine::other_runner(&state).is_none() || path.starts_with(layout.ledger.folder.join("inbox"))
-    });
+    // Each repository has its own last commit, and so its own caches.
+    let cache = |name| if layout.root.starts_with(&repository.top) { name } else { format!("{name}-workspace") };
+    let fold = |history: &mut History, entry: &Entry| history.apply(entry, since);
+    let authorship = Authorship::of(ledger.fold(&cache("authorship".into()), u64::MAX, fold)?.0, layout);
+    let is_outgrown = |(path, change): &(&PathBuf, &Change)| {
+        change.is_in_last_commit && !change.is_staged_otherwise && authorship.is_large_artifact(path)
+    };
+    let outgrown: Vec<_> = changes.iter().filter(is_outgrown).map(|(path, _)| path.clone()).collect();
     changes.retain(|path, change| {
         let is_own = || layout.status_note.as_ref() == Some(path) || authorship.is_own(path, repository);
         is_record(path, layout) || !change.is_staged_otherwise && is_own()
     });
+    if changes.is_empty() && outgrown.is_empty() {
+        return Ok(false);
+    }
+    let (state, outcomes) = outcomes_since(ledger, &cache("commit".into()), since)?;
+    // On a machine that is not the runner, commit only the inbox: a sync tool may have brought the other changes.
+    if machine::other_runner(&state).is_some() {
+        changes.retain(|path, _| path.starts_with(layout.ledger.folder.join("inbox")));
+    } else if !outgrown.is_empty() {
+        untrack(repository, layout, &outgrown)?;
+    }
     if changes.is_empty() {
         return Ok(false);
     }
@@ -64,13 +71,34 @@ pub fn own_files(repository: &Repository, layout: &Layout) -> Result<bool> {
     }
     let commit =
         repository.git_with_identity("commit").with(["--quiet", "--only", "-m", &message(&outcomes, state.head)]);
-    let output = repository.for_paths(commit, changes.keys()).run()?;
+    let paths: BTreeSet<_> = changes.keys().map(|path| pathspec(path, layout)).collect();
+    let output = repository.for_paths(commit, paths.iter()).run()?;
     // Git lists a change of line endings alone as modified, and then finds nothing to commit.
     let is_empty = ["nothing to commit", "nothing added to commit", "no changes added to commit"]
         .iter()
         .any(|words| String::from_utf8_lossy(&output.stdout).contains(words));
     ensure!(output.code == Some(0) || is_empty, "`git commit` failed: {}", output.error_line);
     Ok(!is_empty)
+}
+
+/// The state, and the outcomes of the entries after `since`.
+fn outcomes_since(ledger: &Ledger, cache: &str, since: u64) -> Result<(State, Vec<Outcome>)> {
+    let mut outcomes = Vec::new();
+    let (state, _) = ledger.fold(cache, since, |state: &mut State, entry| {
+        if entry.head.seq == 1 {
+            outcomes.clear();
+        }
+        outcomes.extend(state.apply(entry).filter(|_| entry.head.seq > since));
+        state.drop_old_outcomes();
+    })?;
+    Ok((state, outcomes))
+}
+
+/// Git compares each path that it is given with each file that it tracks. Packing removes very many objects, so a folder
+/// of them that is gone is named as a whole.
+fn pathspec(path: &Path, layout: &Layout) -> PathBuf {
+    let is_gone = |folder: &&Path| folder.parent() == Some(&layout.ledger.folder.join("objects")) && !folder.exists();
+    path.parent().filter(is_gone).unwrap_or(path).to_owned()
 }
 
 fn changes(repository: &Repository, layout: &Layout) -> Result<BTreeMap<PathBuf, Change>> {
@@ -81,22 +109,40 @@ fn changes(repository: &Repository, layout: &Layout) -> Result<BTreeMap<PathBuf,
     let mut changes = BTreeMap::new();
     for row in status.with(folders.map(|folder| repository.literal(folder))).bytes()?.split(|byte| *byte == 0) {
         if let [index, tree, b' ', name @ ..] = row {
-            let change =
-                Change { is_untracked: *index == b'?', is_staged_otherwise: !b" ?".contains(index) && *tree != b' ' };
-            changes.insert(repository.place(name), change);
+            // A file whose removal is staged has a second row, as an untracked one.
+            let path = repository.place(name);
+            let change = Change {
+                is_untracked: *index == b'?',
+                is_in_last_commit: changes.contains_key(&path) || !b"?A".contains(index) && *tree != b'A',
+                is_staged_otherwise: !b" ?".contains(index) && *tree != b' ',
+            };
+            changes.insert(path, change);
         }
     }
-    // Add ignored journal files too: an ignore rule such as `*.gz` must not leave a clone with half a chain.
+    // Add ignored journal files and packs too: an ignore rule such as `*.gz` must not leave a clone with half a chain.
     if changes.keys().any(|path| is_record(path, layout)) && layout.ledger.folder.starts_with(&repository.top) {
         let listed =
             repository.git("ls-files").with(["-z", "--"]).with([repository.literal(&layout.ledger.folder)]).bytes()?;
-        let tracked: BTreeSet<_> = listed.split(|byte| *byte == 0).map(|name| repository.place(name)).collect();
+        let tracked: HashSet<_> =
+            listed.split(|byte| *byte == 0).map(|name| repository.place(name).into_os_string()).collect();
         let is_shared =
-            tracked.contains(&layout.ledger.head_file()) || changes.contains_key(&layout.ledger.head_file());
-        let journal =
-            disk::list(&layout.ledger.folder)?.into_iter().filter(|path| is_shared && segment::is_segment(path));
-        let ignored = journal.filter(|path| !tracked.contains(path));
-        changes.extend(ignored.map(|path| (path, Change { is_untracked: true, is_staged_otherwise: false })));
+            tracked.contains(layout.ledger.head_file().as_os_str()) || changes.contains_key(&layout.ledger.head_file());
+        let journal = disk::list(&layout.ledger.folder)?.into_iter().filter(|path| segment::is_segment(path));
+        let folder = layout.ledger.packs_folder();
+        let mut packs = disk::list(&folder)?;
+        packs.retain(|path| is_pack(path) && !tracked.contains(path.as_os_str()) && !changes.contains_key(path));
+        // A rule for the whole folder is meant to keep the objects out of Git.
+        if !packs.is_empty()
+            && repository.git("check-ignore").with(["-q", "--no-index", "--"]).with([folder]).succeeds()
+        {
+            packs.clear();
+        }
+        let ignored = journal.chain(packs).filter(|path| is_shared && !tracked.contains(path.as_os_str()));
+        changes.extend(
+            ignored.map(|path| {
+                (path, Change { is_untracked: true, is_in_last_commit: false, is_staged_otherwise: false })
+            }),
+        );
     }
     Ok(changes)
 }
@@ -112,6 +158,7 @@ fn is_record(path: &Path, layout: &Layout) -> bool {
         Some([_]) => {
             segment::is_segment(path) || [ledger.head_file(), ledger.checkpoint_file()].contains(&path.to_owned())
         }
+        Some(["objects", "packs", _]) => is_pack(path),
         Some(["objects", folder, name]) => folder.len() == 2 && name.parse::<mdos_ledger::Digest>().is_ok(),
         Some(["inbox", _]) => ending == "json" || ending == "sig",
         _ => parts(&layout.reports).is_some_and(|parts| mdos_reports::is_report(&parts)),

@@ -2,17 +2,18 @@
 //! forged.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::PathBuf;
 
 use mdos_ledger::chain::Ledger;
 use mdos_ledger::line::{self, Head};
-use mdos_ledger::objects::Objects;
+use mdos_ledger::objects::{Objects, is_pack, objects_in};
 use mdos_ledger::{Digest, segment};
 
 use super::Repository;
 
-/// A journal file has a version for each commit. It only grows, so the latest few contain all that the others do.
+/// A journal file or a pack has a version for each commit. It only grows, so the latest few contain all that the others do.
 const MAX_VERSIONS_TRIED: usize = 30;
 
 pub struct History<'a> {
@@ -57,7 +58,7 @@ impl<'a> History<'a> {
 
     fn blobs(&self, path: &PathBuf) -> impl Iterator<Item = Vec<u8>> {
         let blobs = self.versions().get(path).into_iter().flatten().take(MAX_VERSIONS_TRIED);
-        blobs.filter_map(|blob| self.repository.as_ref()?.git("cat-file").with(["blob", blob]).bytes().ok())
+        blobs.filter_map(|blob| self.read(blob))
     }
 
     /// The text of a journal file that has the entry.
@@ -73,7 +74,37 @@ impl<'a> History<'a> {
         texts.find(|text| text.split(|byte| *byte == b'\n').any(has_it))
     }
 
-    pub fn object(&self, digest: Digest) -> Option<Vec<u8>> {
-        self.blobs(&Objects::of(self.ledger).path(digest)).find(|bytes| Digest::of(bytes) == digest)
+    /// Passes each of the `wanted` objects that it finds to `take`, and removes it from the set.
+    pub fn take_objects(
+        &self,
+        wanted: &mut BTreeSet<Digest>,
+        mut take: impl FnMut(Digest, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let objects = Objects::of(self.ledger);
+        for digest in wanted.clone() {
+            if let Some(bytes) = self.blobs(&objects.loose_path(digest)).find(|bytes| Digest::of(bytes) == digest) {
+                take(digest, &bytes)?;
+                wanted.remove(&digest);
+            }
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        // The latest version of every pack is tried before any older one.
+        let packs = || self.versions().iter().rev().filter(|(path, _)| is_pack(path));
+        let blobs = (0..MAX_VERSIONS_TRIED).flat_map(|age| packs().filter_map(move |(_, blobs)| blobs.get(age)));
+        for pack in blobs.filter_map(|blob| self.read(blob)) {
+            objects_in(&pack)
+                .filter(|(digest, _)| wanted.remove(digest))
+                .try_for_each(|(digest, bytes)| take(digest, bytes))?;
+            if wanted.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, blob: &str) -> Option<Vec<u8>> {
+        self.repository.as_ref()?.git("cat-file").with(["blob", blob]).bytes().ok()
     }
 }

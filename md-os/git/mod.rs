@@ -1,4 +1,5 @@
-//! All that mdos does with Git: it keeps out of a rebase, commits its own files, syncs, and finds lost entries.
+//! All that mdos does with Git: it keeps out of a rebase, commits its own files, syncs, finds lost entries, and reads
+//! a revision.
 
 mod authorship;
 mod commit;
@@ -6,12 +7,15 @@ mod delay;
 mod history;
 mod maintenance;
 mod repository;
+mod revision;
 mod sync;
 mod unfinished;
+mod untrack;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use mdos_ledger::chain::Ledger;
 use mdos_ledger::event::{Event, Problem};
 use mdos_ledger::state::State;
 use mdos_ledger::{Code, Reason};
@@ -19,6 +23,7 @@ use mdos_ledger::{Code, Reason};
 use delay::Delay;
 pub use history::History;
 use repository::Repository;
+pub use revision::Revision;
 use sync::Pulled;
 pub use unfinished::{check_no_rebase, check_nothing_unfinished, unfinished};
 
@@ -51,7 +56,7 @@ pub struct Unfinished {
 }
 
 fn warn(root: &Root, what: &str, cause: impl std::fmt::Display) -> String {
-    let warning = format!("the {what} is put off: {cause:#}");
+    let warning = format!("the {what} is postponed to a later cycle: {cause:#}");
     root.warn(&warning);
     warning
 }
@@ -80,7 +85,7 @@ impl<'a> GitSession<'a> {
     fn pull(&mut self, repository: &Repository) -> Result<Pulled> {
         // Commit leftovers of a crash or of a cycle without `--commit`, which would block a merge. `finish` reports
         // errors.
-        let _ = commit::own_files(repository, &self.root.layout);
+        let _ = commit::own_files(repository, &self.root.layout, &self.root.layout.ledger);
         let pulled = sync::pull(repository, &self.root.layout, self.lock)?;
         match &pulled {
             Pulled::NoRemote if self.root.layout.root.starts_with(&repository.top) => {
@@ -127,23 +132,23 @@ impl<'a> GitSession<'a> {
         Ok([of_each?.concat(), vec![self.root.layout.workspace.join(".git/HEAD")]].concat())
     }
 
-    /// Commits, and pushes if syncing.
-    pub fn finish(mut self) -> Result<Unfinished> {
-        self.commit_and_push()?;
+    /// Commits, and pushes if syncing. `ledger` is the root's, perhaps known to be verified.
+    pub fn finish(mut self, ledger: &Ledger) -> Result<Unfinished> {
+        self.commit_and_push(ledger)?;
         Ok(Unfinished { is_put_off: !self.put_off.is_empty(), lacks: self.lacks })
     }
 
     /// Like [`Self::finish`], for a person who waits. The messages also cover all that was put off or blocked.
     pub fn finish_now(mut self) -> Result<Vec<String>> {
-        self.commit_and_push()?;
+        self.commit_and_push(&self.root.layout.ledger)?;
         let pulls = self.repositories.into_iter().filter_map(|(_, pulled)| pulled);
         let blocked = pulls.filter_map(|pulled| if let Pulled::Blocked(why) = pulled { Some(why) } else { None });
         Ok(self.lacks.into_iter().chain(self.put_off).chain(blocked).collect())
     }
 
-    fn commit_and_push(&mut self) -> Result<()> {
+    fn commit_and_push(&mut self, ledger: &Ledger) -> Result<()> {
         for (repository, pulled) in &self.repositories {
-            let committed = commit::own_files(repository, &self.root.layout);
+            let committed = commit::own_files(repository, &self.root.layout, ledger);
             let has_new_objects = matches!(committed, Ok(true));
             if let Err(error) = committed {
                 self.put_off.push(warn(self.root, "commit", error));

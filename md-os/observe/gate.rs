@@ -15,13 +15,12 @@ use mdos_decide::plan::Due;
 use mdos_ledger::event::{Committed, Started};
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, WorkPath};
-use mdos_workspace::agenda::Vault;
 use mdos_workspace::agents::Agents;
 use mdos_workspace::pack::PackRequest;
 use mdos_workspace::policy::{Policy, Reader};
 use mdos_workspace::scan::Workspace;
 
-use super::{RunContext, search_path};
+use super::{ItemLines, RunContext, search_path};
 
 /// The ledger as the gate sees it.
 pub trait LedgerView {
@@ -37,7 +36,7 @@ pub struct ScanFacts {
     /// The targets of the workspace's symbolic links. These count as workspace too.
     pub linked: BTreeSet<PathBuf>,
     pub agents: Agents,
-    pub vault: Arc<Vault>,
+    pub item_lines: ItemLines,
     /// The runnable lines of all notes. A job that only copies one of them does not count as its author.
     pub runnable_lines: BTreeSet<Digest>,
 }
@@ -48,7 +47,7 @@ impl ScanFacts {
         Self {
             linked: workspace.linked.clone(),
             agents: workspace.agents.clone(),
-            vault: workspace.agenda.vault.clone(),
+            item_lines: ItemLines::new(workspace.agenda.vault.clone()),
             runnable_lines: runnable.map(|item| mdos_workspace::agenda::Signature::of(&item.fields).line).collect(),
         }
     }
@@ -153,7 +152,7 @@ impl Gate<'_> {
                 word.starts_with("./") || word.starts_with('/') || *index == 0 && is_tool(word)
             });
         let hash = |word: &String| {
-            let digest = self.locate(word).and_then(|path| Digest::of_file(&path));
+            let digest = self.locate(word).and_then(|path| self.context.root.layout.overlay.digest(&path));
             (
                 word.clone(),
                 digest.map_err(|error| Hold::ProgramUnreadable { word: word.clone(), cause: error.to_string() }),
@@ -179,8 +178,8 @@ impl Gate<'_> {
             self.resolved.inputs.contains_key(path) || contract.outputs.iter().any(|output| output.holds(path))
         };
         let query = wanted.query.as_ref().unwrap_or(&contract.text);
-        let request =
-            PackRequest { query, budget: wanted.budget, from: &wanted.from, omits: &omits, is_conversation: false };
+        let from = if self.context.is_quick { &[][..] } else { &wanted.from };
+        let request = PackRequest { query, budget: wanted.budget, from, omits: &omits, is_conversation: false };
         let reader =
             Reader::intent(&intent.source, self.policy, &self.context.root.layout, self.context.clock.expiry().day);
         self.resolved.pack.get_or_init(|| Arc::new(self.context.pack_sources(state).pack(&reader, &request)));

@@ -5,6 +5,7 @@ mod debouncer;
 mod dependencies;
 mod digests;
 mod gate;
+mod item_lines;
 mod near_misses;
 pub mod presence;
 pub mod repo;
@@ -27,12 +28,14 @@ pub use debouncer::{DEBOUNCE_PERIOD, Debouncer, FileVersion};
 use dependencies::Dependencies;
 use digests::DigestCache;
 pub use gate::{Gate, LedgerView, ScanFacts};
+pub use item_lines::ItemLines;
 pub use near_misses::near_misses;
 pub use resolve::{link_on_the_way, matching_files, resolve, resolve_with_inputs};
 pub use triggers::TriggerFiles;
 
 use crate::root::{Clock, Root};
 
+const MAX_WALKED_QUICKLY: usize = 100;
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The root, the clock, and what one command has found out about the disk and the machine.
@@ -46,6 +49,8 @@ pub struct RunContext<'a> {
     /// The paths that no operation may change.
     guarded: Vec<PathBuf>,
     sandbox: OnceLock<Result<SandboxSupport, NoSandbox>>,
+    /// See [`Self::quick`].
+    is_quick: bool,
 }
 
 impl<'a> RunContext<'a> {
@@ -59,7 +64,19 @@ impl<'a> RunContext<'a> {
             dependencies: Dependencies::default(),
             guarded: root.layout.guarded(),
             sandbox: OnceLock::new(),
+            is_quick: false,
         }
+    }
+
+    /// For a dry run that must keep up with typing. It looks at only the first files of each glob, and makes no context
+    /// pack. `sandbox` is what an earlier context has found out.
+    pub fn quick(root: &'a Root, sandbox: Result<SandboxSupport, NoSandbox>) -> Self {
+        Self { is_quick: true, sandbox: sandbox.into(), ..Self::new(root, None) }
+    }
+
+    /// How many entries a walk for one glob may take.
+    fn max_walked(&self) -> usize {
+        if self.is_quick { MAX_WALKED_QUICKLY } else { usize::MAX }
     }
 
     /// What this machine can enforce. Finding out starts a process, so an idle cycle does not ask.

@@ -40,7 +40,8 @@ fn near_miss(glob: &Glob, all: &Inputs, context: &RunContext<'_>) -> Option<Work
     if glob.is_literal() && workspace.join(glob.as_str()).exists() {
         return None;
     }
-    let files = WalkDir::new(workspace).min_depth(1).into_iter().filter_entry(may_match).flatten();
+    let files =
+        WalkDir::new(workspace).min_depth(1).into_iter().filter_entry(may_match).take(context.max_walked()).flatten();
     let alike = files.filter(|entry| entry.file_type().is_file() && matches(&name(entry.path())));
     let is_excluded = |path: &WorkPath| all.exclude.iter().any(|excluded| excluded.matches_at_or_above(path.as_str()));
     alike

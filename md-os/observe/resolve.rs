@@ -223,7 +223,9 @@ impl InputListing<'_> {
 
         let mut has_match = false;
         let mut real_paths = RealPaths::default();
-        for entry in WalkDir::new(&start).follow_links(true).into_iter().filter_entry(is_wanted) {
+        for entry in
+            WalkDir::new(&start).follow_links(true).into_iter().filter_entry(is_wanted).take(context.max_walked())
+        {
             if let Some(path) = entry.as_ref().map_or_else(walkdir::Error::path, |entry| Some(entry.path())) {
                 context.dependencies.add(path);
             }

@@ -82,7 +82,7 @@ struct Candidate {
 
 /// Leaves out the files that the intent has made or moved itself.
 fn candidates(files: BTreeMap<WorkPath, PathBuf>, intent: &Intent, state: &State) -> Vec<Candidate> {
-    let destination = intent.contract.timing.move_to.as_ref().and_then(|folder| any_filling(folder, intent));
+    let destination = intent.contract.timing.move_to.as_ref().and_then(|folder| any_filling(folder.as_str(), intent));
     let is_moved = |path: &WorkPath| {
         destination
             .as_ref()

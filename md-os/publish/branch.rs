@@ -7,12 +7,14 @@ use std::time::Duration;
 use mdos_ledger::event::{Branch, Withheld};
 use mdos_ledger::objects::{self, Objects};
 use mdos_ledger::{Code, OperationId, WorkPath, disk};
+use mdos_workspace::layout::Layout;
 
 use crate::observe::repo::{self, SourceError};
 use crate::root::git::Git;
 
 /// Returns why the branch can never be added, if so. After an error, the next cycle tries again.
-pub fn deliver(objects: &Objects, operation: &OperationId, branch: &Branch) -> io::Result<Option<Withheld>> {
+pub fn deliver(layout: &Layout, operation: &OperationId, branch: &Branch) -> io::Result<Option<Withheld>> {
+    let objects = Objects::of(&layout.ledger);
     let place = Path::new(&branch.repo);
     let reference = branch.name.reference();
     let git = |verb| Git::without_hooks(place, verb).setting("core.fsync", "objects,reference,pack-metadata");
@@ -35,7 +37,12 @@ pub fn deliver(objects: &Objects, operation: &OperationId, branch: &Branch) -> i
         } else if !objects.holds(branch.bundle) {
             return Err(objects::damaged(branch.bundle));
         }
-        git("bundle").with(["unbundle"]).with([objects.path(branch.bundle)]).bytes().map_err(failed)?;
+        let scratch = tempfile::tempdir_in(&layout.local)?;
+        git("bundle")
+            .with(["unbundle"])
+            .with([objects.as_file(branch.bundle, scratch.path())?])
+            .bytes()
+            .map_err(failed)?;
         disk::sync_outside_root(&common.join("objects/pack"))?;
         remove_own_lock(&common.join(format!("{reference}.lock")), branch)?;
         // The empty old value makes Git refuse if the ref exists.

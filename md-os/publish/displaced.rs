@@ -40,9 +40,9 @@ impl Kept {
     }
 }
 
-/// A power cut can empty a kept draft whose sync had failed. No one's text is in such a file.
+/// A power cut can empty or zero a kept draft whose sync had failed. No one's text is in such a file.
 fn is_empty(file: &Path) -> bool {
-    file.metadata().is_ok_and(|found| found.len() == 0)
+    disk::read(file, MAX_KEPT_BYTES).is_ok_and(|bytes| bytes.iter().all(|byte| *byte == 0))
 }
 
 /// Removes `file`, or keeps it if it may have a writer. It was at `former`, and had `digest` when it was last read. The
@@ -64,6 +64,8 @@ pub fn discard(layout: &Layout, file: &Path, digest: Digest, former: &Path) -> i
     let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
     let kept = folder.join(format!("{}-{digest}-{name}.kept", now.as_nanosecond()));
     disk::make_folder(&layout.workspace, &folder)?;
+    // No promise rests on this sync. Without it, a power cut could change a half-written draft, as a late write would.
+    disk::sync_file(file)?;
     match disk::rename(file, &kept) {
         // A note that is linked in from another file system cannot be kept here.
         Err(error) if error.kind() == ErrorKind::CrossesDevices => disk::remove(file),

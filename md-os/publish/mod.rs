@@ -28,7 +28,7 @@ pub use displaced::late_writes;
 use obstacle::Obstacle;
 pub use probe::FileSystem;
 use replace::Swap;
-pub use tick::{Ticking, is_line_of};
+pub use tick::Ticking;
 pub use undo::undo;
 
 use crate::observe::link_on_the_way;
@@ -61,15 +61,22 @@ pub fn publish(
     let is_unbegun = !steps.is_empty() && progress.changes.is_none();
     let blocked = is_unbegun.then(|| blocked_artifact(layout, committed)).transpose()?.flatten();
     // The branch goes first, since an output may tell of it.
-    let undelivered = committed.branch.as_ref().map(|made| branch::deliver(&objects, operation, made)).transpose()?;
+    let undelivered = committed.branch.as_ref().map(|made| branch::deliver(layout, operation, made)).transpose()?;
     let ChangeProgress { made, conflicts, displaced, .. } = match blocked.or(undelivered.flatten()) {
         Some(conflict) => ChangeProgress { conflicts: vec![conflict], ..ChangeProgress::default() },
         None => writer.apply(progress.changes.clone())?,
     };
     let conflicted = !conflicts.is_empty();
     let changes = if conflicted { Vec::new() } else { made };
-    let mut published =
-        Published { intent: intent.clone(), displaced, withheld: conflicts, moved_to: None, changes, conflicted };
+    let mut published = Published {
+        intent: intent.clone(),
+        objects: layout.ledger.object_layout,
+        displaced,
+        withheld: conflicts,
+        moved_to: None,
+        changes,
+        conflicted,
+    };
     for (index, artifact) in committed.artifacts.iter().enumerate() {
         let mut swap = Swap::new(layout, artifact, &format!("{operation}-{index}"))?;
         let obstacle = match artifact.append {
@@ -80,10 +87,10 @@ pub fn publish(
         let path = || artifact.path.clone();
         published.displaced.extend(swap.displaced.iter().map(|&sha256| FileDigest { path: path(), sha256 }));
         if let Some(obstacle) = obstacle {
-            objects.put(objects.open_artifact(artifact)?, artifact.sha256)?;
-            let mut reason = format!("{obstacle}; the job's version is {}", Objects::name(artifact.sha256));
+            objects.add(objects.open_artifact(artifact)?, artifact.sha256)?;
+            let mut reason = format!("{obstacle}; the job's version is {}", objects.name(artifact.sha256));
             if let Some(save) = swap.displaced.iter().find(|held| Some(**held) != artifact.replaces) {
-                reason += &format!(", and an earlier save is kept as {}", Objects::name(*save));
+                reason += &format!(", and an earlier save is kept as {}", objects.name(*save));
             }
             published.withheld.push(Withheld { path: path(), reason, code: obstacle.code() });
         }

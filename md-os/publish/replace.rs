@@ -128,6 +128,7 @@ impl<'a> Swap<'a> {
             self.displaced.push(held);
         }
         displaced::discard(self.layout, &self.draft, held, &self.target)?;
+        // Without this sync, a power cut could bring the draft back after the last cycle that looks for it.
         disk::sync_parent(&self.draft)
     }
 }

@@ -5,27 +5,20 @@ use std::io;
 use std::path::PathBuf;
 
 use mdos_ledger::event::Ticked;
-use mdos_ledger::occasion::Checkbox;
 use mdos_ledger::state::PendingTick;
 use mdos_ledger::{OperationId, WorkPath};
-use mdos_workspace::agenda::{self, Item, Vault, identity};
+use mdos_workspace::agenda::ParsedNote;
 use mdos_workspace::intent::Intent;
 use mdos_workspace::layout::{Layout, resolve};
 
 use super::splice::Splice;
+use crate::observe::ItemLines;
 
 /// The files of one tick. If the note is a symlink, its target is edited, so the link stays.
 pub struct Ticking<'a> {
     layout: &'a Layout,
     target: PathBuf,
     draft: PathBuf,
-}
-
-/// Whether `item` is a line of the item that the ledger knows as `checkbox`.
-pub fn is_line_of(item: &Item, intent: &Intent, checkbox: &Checkbox) -> bool {
-    let former = item.as_formerly_read().filter(|former| former.label() == checkbox.text);
-    let item = former.as_ref().unwrap_or(item);
-    item.values_for(intent).is_some_and(|given| identity(&given, &item.fields) == checkbox.key.what)
 }
 
 impl<'a> Ticking<'a> {
@@ -43,15 +36,14 @@ impl<'a> Ticking<'a> {
         &self,
         intent: &Intent,
         pending: &PendingTick,
-        vault: &Vault,
+        notes: &ItemLines,
         record: impl Fn(Ticked) -> io::Result<()>,
     ) -> io::Result<()> {
-        let note = &pending.checkbox.key.note;
         let checkbox = RefCell::new(pending.checkbox.clone());
         let mut by_hand = false;
-        let mut choose = |items: &[Item]| {
-            let lines = (0..items.len()).filter(|&index| is_line_of(&items[index], intent, &pending.checkbox));
-            let (open, closed): (Vec<_>, Vec<_>) = lines.partition(|&index| items[index].is_open);
+        let mut tick = |note: &mut ParsedNote, lines: Vec<usize>| {
+            let items = note.items();
+            let (open, closed): (Vec<_>, Vec<_>) = lines.into_iter().partition(|&index| items[index].is_open);
             by_hand = closed.len() > pending.checkbox.closed as usize;
             // If the line was copied meanwhile, prefer the one with the same text, and then the nearest line number.
             let distance = |index: &usize| {
@@ -61,13 +53,14 @@ impl<'a> Ticking<'a> {
             let mut checkbox = checkbox.borrow_mut();
             checkbox.line = items[chosen].line;
             checkbox.closed = closed.len() as u32;
-            Some(chosen)
+            Some(note.tick(chosen, notes.vault(), pending.day, pending.result.as_deref()))
         };
         let record = |edit, displaced| {
-            record(Ticked { intent: intent.id.clone(), checkbox: checkbox.borrow().clone(), displaced, edit })
+            let objects = self.layout.ledger.object_layout;
+            record(Ticked { intent: intent.id.clone(), checkbox: checkbox.borrow().clone(), displaced, objects, edit })
         };
         let is_ticked = self.splice().run(
-            |old| agenda::tick(note, old, vault, pending.day, pending.result.as_deref(), &mut choose),
+            |old| notes.with(old, intent, &pending.checkbox, &mut tick),
             |edit, displaced| record(Some(edit), displaced),
         )?;
         if by_hand && !is_ticked { record(None, Vec::new()) } else { Ok(()) }

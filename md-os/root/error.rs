@@ -8,10 +8,24 @@ use mdos_workspace::Diagnostic;
 pub struct Usage {
     pub cause: String,
     pub fix: String,
+    pub detail: UsageDetail,
+}
+
+#[derive(Debug)]
+pub enum UsageDetail {
+    None,
+    /// No intent, operation or checkbox has this name.
+    NotFound(String),
+    /// The name fits several things. Each has a line here.
+    Choices(Vec<String>),
 }
 
 pub fn usage(cause: impl ToString, fix: impl ToString) -> anyhow::Error {
-    Usage { cause: cause.to_string(), fix: fix.to_string() }.into()
+    usage_with(cause, fix, UsageDetail::None)
+}
+
+pub fn usage_with(cause: impl ToString, fix: impl ToString, detail: UsageDetail) -> anyhow::Error {
+    Usage { cause: cause.to_string(), fix: fix.to_string(), detail }.into()
 }
 
 /// Without its settings, mdos does not even know where the workspace is.

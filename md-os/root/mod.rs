@@ -21,10 +21,11 @@ use mdos_ledger::Digest;
 use mdos_ledger::cache::StampTime;
 use mdos_ledger::state::Outcome;
 use mdos_workspace::layout::Layout;
+use mdos_workspace::overlay::Overlay;
 use mdos_workspace::settings::{FILE_NAME, Settings};
 
 pub use clock::{Clock, parse_now};
-pub use error::{BadSettings, Unsigned, Usage, usage};
+pub use error::{BadSettings, Unsigned, Usage, UsageDetail, usage, usage_with};
 pub use lock::Lock;
 pub use rescan::{Rescan, RescanSignal};
 
@@ -78,10 +79,15 @@ pub fn find(given: Option<PathBuf>) -> Result<PathBuf> {
 
 impl Root {
     pub fn open(folder: &Path, notify: Notify) -> Result<Self> {
+        Self::open_through(Overlay::default(), folder, notify)
+    }
+
+    /// The root as it would be with the overlay's files. It is only for dry runs.
+    pub fn open_through(overlay: Overlay, folder: &Path, notify: Notify) -> Result<Self> {
         ensure!(folder.to_str().is_some(), "the path of the root is not UTF-8; rename {}", folder.display());
         let look = StampTime::now();
-        let settings = Settings::load(folder).map_err(BadSettings)?;
-        Ok(Self { layout: Layout::new(folder, &settings, built_in::ALL), settings, look, notify })
+        let settings = Settings::load_through(&overlay, folder).map_err(BadSettings)?;
+        Ok(Self { layout: Layout { overlay, ..Layout::new(folder, &settings, built_in::ALL) }, settings, look, notify })
     }
 
     /// For a command that needs only the ledger: an audit must work even if the settings are broken.

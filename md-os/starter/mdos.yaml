@@ -1,5 +1,8 @@
 # This file marks an mdos root. Every setting is optional.
 
+objects: packed           # keeps the ledger in few files
+retention: {auto: true}   # removes logs after 30 days, and old versions of artifacts after 90
+
 # workspace: ~/vault
 # timezone: Europe/Berlin
 # jobs: 4

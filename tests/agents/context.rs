@@ -87,7 +87,7 @@ fn a_denied_note_is_in_no_pack() {
         assert!(pack.to_string().contains("The plan is open.") && !pack.to_string().contains(PRIVATE), "{pack}");
     }
     assert!(sources(&root.pack("plan --agent stranger")).is_empty());
-    root.write("workspace/policies/more.md", "").mdos("context plan").exits(1).says("policy cannot be read");
+    root.write("workspace/policies/more.md", "").mdos("context plan").exits(1).says("the policy has a mistake");
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn the_documented_set_up_works_in_claude_code_and_codex() {
         return;
     }
     let root = Root::new();
-    let text = page("docs/mcp-server.md");
+    let text = page("docs/models/mcp-server.md");
     root.link("~/my-root", "");
     let with = |program: &str, then: &str| {
         let add = text.lines().find(|line| line.starts_with(&format!("{program} mcp add"))).unwrap();

@@ -51,7 +51,13 @@ fn the_verifier_decides_and_never_the_agent() {
             "exited with 2: no credit",
         ),
         ("kill -9 $$", "outputs: out/a\nneeds: {write: '~/'}", "Fix it.", "unknown", "was killed"),
-        ("echo done", "verify: exit-code", "Fix it.", "invalid", "an agent's word is no evidence"),
+        (
+            "echo done",
+            "verify: exit-code",
+            "Fix it.",
+            "invalid",
+            "mdos does not take an agent's own report as proof that it worked",
+        ),
     ] {
         let root = running(script, keys, body);
         root.write("workspace/out/a", "as it was").cycle();

@@ -115,7 +115,7 @@ fn errors_say_whether_a_retry_can_help() {
         (Answer::status(500, ""), "POST", 1, "failed", "half happened"),
         (Answer::status(429, ""), "POST", 2, "waiting", "429"),
         (busy, "POST", 2, "waiting", "503"),
-        (Answer::Stall, "GET", 2, "waiting", "no whole answer within 1 s"),
+        (Answer::Stall, "GET", 2, "waiting", "no complete answer within 1 s"),
         (Answer::cut(), "GET", 2, "waiting", "was cut"),
         (Answer::status(206, "x"), "GET", 1, "failed", "only a part"),
         (Answer::Flood, "GET", 1, "failed", "larger than 1 KiB (`max_size`)"),
@@ -269,7 +269,7 @@ fn only_a_whole_and_plain_answer_takes_the_place_of_a_file() {
     let root = calling(&mock, "{url: URL, method: PUT, file: out/a, expect: [200, 304]}", "idempotent: true");
     root.write("workspace/out/a", "mine").cycle().exits(0);
     root.mdos("run a").exits(0).says("idle");
-    root.mdos("run a").exits(1).says("packed with `br`");
+    root.mdos("run a").exits(1).says("compressed with `br`");
     assert_eq!((&*mock.heard()[1].body, &*root.read("workspace/out/a")), ("mine", "unpacked"));
 
     let page = Mock::script([Answer::ok("<html>Sign in")]);
@@ -346,7 +346,7 @@ fn its_settings_are_checked_before_anything_runs() {
         ("{url: 'https://example.org', json: 1, form: {}}", "cannot both be given"),
         ("{url: 'https://example.org', headers: {Host: a}}", "sets `Host` itself"),
         ("{url: 'https://example.org', headers: {A: '${TOKEN}'}}", "write `${secrets.TOKEN}`"),
-        ("{url: 'https://example.org', headers: {A: Bearer $TOKEN}}", "letter for letter"),
+        ("{url: 'https://example.org', headers: {A: Bearer $TOKEN}}", "as it is written"),
         ("{url: 'https://example.org', expect: 2x0}", "not a status"),
         ("{url: 'https://example.org', timeout: 30}", "has no unit"),
         ("{url: 'https://example.org', header: {}}", "did you mean `headers`?"),

@@ -256,7 +256,7 @@ fn no_fault_of_a_model_or_its_server_is_ever_done() {
         for (answer, tries, can_help, reason) in [
             (said(api, whole, "length"), 1, false, "cut off"),
             (said(api, whole, "content_filter"), 1, false, "refused"),
-            (said(api, whole, "tool_calls"), 1, true, "not whole"),
+            (said(api, whole, "tool_calls"), 1, true, "incomplete"),
             (said(api, " ", "stop"), 1, true, "empty"),
             (
                 Answer::ok(&refusal),
@@ -273,7 +273,7 @@ fn no_fault_of_a_model_or_its_server_is_ever_done() {
             (error(api, 429, "", "credit_balance_exhausted"), 1, false, "it is credit_balance_exhausted"),
             (Answer::status(429, spend_limit.clone()), 1, false, "You have crossed it"),
             (Answer::status(429, json!({"error": "It has reached its monthly spending limit"})), 1, false, "monthly"),
-            (Answer::Stall, 2, true, "no whole answer"),
+            (Answer::Stall, 2, true, "no complete answer"),
             (Answer::cut(), 2, true, "was cut"),
             (Answer::Flood, 1, false, "larger than 16 MiB"),
             (Answer::ok("<html>"), 2, true, "malformed"),
@@ -382,7 +382,7 @@ fn no_model_is_called_unless_one_is_configured_and_allowed() {
     );
     for (keys, prose, reason) in [
         ("outputs: out/a\nwith: {model: locl}", "Hello", "did you mean `local`?"),
-        ("outputs: out/a", "", "the prose is the prompt"),
+        ("outputs: out/a", "", "the text of the note is the prompt"),
         ("outputs: [out/a, out/b]", "Hello", "writes one file"),
         ("outputs: out/a\nwith: {options: {stream: true}}", "Hello", "sets `stream` itself"),
         ("outputs: out/a\nwith: {system: '${secrets.KEY}'}", "Hello", "not filled in here"),

@@ -324,7 +324,7 @@ fn faults_over_http_never_repeat_a_call_that_may_have_happened() {
         (Answer::status(500, ""), 1, "failed", "half happened"),
         (Answer::ok(unfit), 1, "failed", "bad arguments (a retry will not help); it may have half happened"),
         (Answer::ok(result(3, json!({"structuredContent": {}}))), 1, "failed", "breaks its own `outputSchema`"),
-        (Answer::Stall, 1, "unknown", "no whole answer"),
+        (Answer::Stall, 1, "unknown", "no complete answer"),
         (Answer::cut(), 1, "unknown", "was cut"),
         (Answer::events(&[]), 1, "unknown", "ended without an answer"),
         (Answer::ok("[]"), 1, "unknown", "malformed"),

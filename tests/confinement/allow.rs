@@ -33,7 +33,7 @@ fn allow_shows_the_narrowest_rows_and_adds_them_only_when_told() {
     root.write("workspace/in/new.csv", "").mdos("run a name=x").exits(0);
 
     let policy = root.read("workspace/policies/allowed.md");
-    root.mdos("allow a --yes").exits(0).says("lacks no row");
+    root.mdos("allow a --yes").exits(0).says("needs no further");
     root.mdos("allow tell --yes").exits(0);
     assert!(root.read("workspace/policies/allowed.md").starts_with(&policy));
     root.mdos("run tell").exits(0);
@@ -91,10 +91,8 @@ fn check_shows_a_coming_denial_behind_a_failure_and_with_parameters() {
     root.job("c", "each: 'in/*.csv'\noutputs: 'other/${item}.json'", "true");
     root.job("d", "when: manual\nverify: exit-code", "true")
         .write("workspace/todo.md", "- [ ] [run:: d] 📅 2100-01-01\n");
-    let ran = root
-        .mdos("check")
-        .says("`a` stands at `failed`")
-        .says("\n| allow | `intents/a.md` | network | `example.org` |\n");
+    let ran =
+        root.mdos("check").says("`a` is `failed`").says("\n| allow | `intents/a.md` | network | `example.org` |\n");
     ran.says("| output | `other/*` |")
         .says("| output | `other/in/*.csv.json` |")
         .says("| allow | `todo.md` | run | `d` |");
@@ -115,7 +113,7 @@ fn enable_and_disable_change_only_that_key() {
             [front.as_bytes(), b"enabled: caf\xe9\r\n```sh run\r\ntrue\r\n```"].concat()
         };
         let read = || std::fs::read(root.path("workspace/a.md")).unwrap();
-        root.write("workspace/a.md", text(before)).mdos("enable a").exits(0).says("so already");
+        root.write("workspace/a.md", text(before)).mdos("enable a").exits(0).says("nothing had to change");
         root.mdos("disable a").exits(0);
         assert_eq!(String::from_utf8_lossy(&read()), String::from_utf8_lossy(&text(disabled)));
         root.is("a", "idle", "").mdos("enable a").exits(0);

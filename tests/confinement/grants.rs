@@ -14,7 +14,7 @@ fn a_socket_needs_its_row_counts_as_a_write_and_is_recorded() {
     let socket = root.path("~/db.sock").display().to_string();
     root.job("a", "when: manual\nneeds: {sockets: [~/db.sock]}\nverify: exit-code", "true");
     root.mdos("run a").exits(1).says(&format!("\n| allow | `intents/a.md` | socket | `{socket}` |\n"));
-    root.policy("| allow | `**` | socket | `~/*.sock` |").mdos("run a").says("is not there");
+    root.policy("| allow | `**` | socket | `~/*.sock` |").mdos("run a").says("does not exist");
     let _server = UnixListener::bind(&socket).unwrap();
     root.mdos("run a").exits(0);
     let started = root.last("operation.started");

@@ -237,5 +237,5 @@ fn a_free_model_is_not_held_to_a_cost() {
     root.write("mdos.yaml", root.read("mdos.yaml").replace("{input: 1000, output: 5000}", "0"));
     root.calling("budget: {cost: 0}", &format!("call {HELLO}; call {HELLO}")).mdos("run a").exits(0);
     root.write("mdos.yaml", root.read("mdos.yaml").replace(", price: 0", ""));
-    root.mdos("check").says("`budget.cost` cannot stop the model `gpt`, which has no `price`");
+    root.mdos("check").says("`budget.cost` cannot be enforced for the model `gpt`, which has no `price`");
 }

@@ -143,7 +143,11 @@ fn a_model_needs_its_own_row_and_an_entry() {
         .says("the secret `KEY`");
     root.intent("b", "connector: agent\nwith: {preset: claude}\nneeds: {models: [gpt]}\noutputs: out/b", "Go.");
     root.mdos("check").exits(1).says("`claude` needs an entry with `api: anthropic`");
-    root.remove("workspace/intents/b.md").remove("~/key").mdos("run a").exits(1).says("the secret `KEY` cannot be had");
+    root.remove("workspace/intents/b.md")
+        .remove("~/key")
+        .mdos("run a")
+        .exits(1)
+        .says("the secret `KEY` cannot be read");
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn a_server_that_is_down_for_the_first_failure_gets_the_alert_later() {
         .job("a", "verify: exit-code", "echo 'no disk ü'; false")
         .at("2030-01-01T00:00")
         .exits(1)
-        .says("is put off");
+        .says("will be tried again");
     let _server = phone.start_server(&[]);
     phone.root.at("2030-01-01T00:01").exits(0);
     phone.root.at("2030-01-01T00:02").exits(0);

@@ -28,9 +28,11 @@ fn an_alert_arrives_by_mail_and_a_jobs_text_adds_no_header() {
     );
     root.job("Größe", "verify: exit-code", r"printf 'x\rBcc: other@example.org\r.\r'; false").cycle().exits(1);
     let mail = root.read("~/mail/0");
-    for part in
-        ["Subject: mdos (root): failed Größe\n", "Recipients: ['me@example.org', 'you@example.org']", "x Bcc: other"]
-    {
+    for part in [
+        "Subject: mdos (root): failed Größe\n",
+        "Recipients: ['me@example.org', 'you@example.org']",
+        "with 1: Bcc: other",
+    ] {
         assert!(mail.contains(part), "{mail}");
     }
 }

@@ -146,7 +146,7 @@ fn a_channel_that_keeps_failing_needs_a_person_and_loses_nothing() {
         "verify: exit-code",
         "false",
     );
-    root.at("2030-01-01T00:00").exits(1).says("is put off: the server answered with status 500");
+    root.at("2030-01-01T00:00").exits(1).says("failed, and will be tried again: the server answered with status 500");
     has_all(&told(&root), &["failed a"]);
     root.mdos("run-once --now 2030-01-01T00:00:20Z").exits(0);
     assert_eq!(chat.heard().len(), 1);

@@ -10,18 +10,19 @@ use serde_json::{Value, json};
 use super::{RELEASES, as_runner, frozen_root};
 use crate::built_in::llm::said;
 use crate::docs::page;
-use crate::harness::{Root, lacks, lacks_namespaces};
+use crate::harness::{HEADER, Root, lacks, lacks_namespaces};
 use crate::mock::Mock;
 use crate::serve::Served;
 
 /// Each is run with `--json`, in this order, on one root.
-const COMMANDS: [&str; 34] = [
+const COMMANDS: [&str; 35] = [
     "status --now 2100-01-04T07:02:00Z",
     "check --now 2100-01-04T07:02:00Z",
     "agenda --all --now 2100-01-04T07:02:00Z",
     "explain asks",
     "explain writer",
     "log",
+    "trace out/list.md",
     "verify --key old.pub",
     "replay --check --restore",
     "replay --rerun writer",
@@ -145,6 +146,22 @@ impl Interface {
         self.add_members("mdos ask $", &root.mdos("ask hello --json").exits(0).json());
     }
 
+    fn add_review(&mut self) {
+        let root = Root::in_git();
+        root.job("asks", "approval: required\noutputs: [out/a]", "true").job("denied", "outputs: [else/a]", "true");
+        root.shell("mdos run-once || true; mdos approve asks; git add -A; git commit -qm run").exits(0);
+        root.job("asks", "schedule: '@daily'\noutputs: [out/a]", "false").simple("new").job(
+            "stopped",
+            "outputs: [far/a]",
+            "true",
+        );
+        root.write(
+            "workspace/policies/more.md",
+            format!("{HEADER}| allow | `**` | output | `else/*` |\n| ask | `**` | input | `**` |\n"),
+        );
+        self.add_members("mdos diff $", &root.mdos("diff --json").json());
+    }
+
     fn has(&self, line: &str) -> bool {
         let typed = format!("{line}: ");
         self.0.contains(line) || self.0.range(typed.clone()..).next().is_some_and(|next| next.starts_with(&typed))
@@ -153,7 +170,7 @@ impl Interface {
 
 #[test]
 fn nothing_that_a_release_offered_has_gone() {
-    if lacks("ssh-keygen") || lacks_namespaces() {
+    if lacks("ssh-keygen") || lacks("git") || lacks_namespaces() {
         return;
     }
     let root = frozen_root(RELEASES[0]);
@@ -170,6 +187,7 @@ fn nothing_that_a_release_offered_has_gone() {
     }
     found.add_tools(&frozen_root(RELEASES[0]));
     found.add_conversation();
+    found.add_review();
 
     let text: String = found.0.iter().map(|line| format!("{line}\n")).collect();
     std::fs::write(format!("{}/interface.txt", env!("CARGO_TARGET_TMPDIR")), text).unwrap();

@@ -118,7 +118,7 @@ fn cancel_and_resolve_reach_a_cycle() {
     served.post("operations/send/cancel", json!({})).is(202);
     finish(cycle).says("unknown");
     served.post("intents/send/run", json!({})).is(409).says("unknown");
-    served.post("operations/send/resolve", json!({"happened": true, "attempt": 2})).is(409).says("attempt 1");
+    served.post("operations/send/resolve", json!({"happened": true, "attempt": 2})).is(409).says("number 1");
     served.post("operations/send/resolve", json!({"happened": true, "attempt": 1})).is(202);
     root.is("send", "done", "person");
 }
@@ -223,7 +223,7 @@ fn metrics_count_and_keep_a_name_in_its_quotes() {
     let series: Vec<_> =
         text.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap().0).collect();
     assert_eq!(series.len(), BTreeSet::from_iter(&series).len());
-    let manual = crate::docs::page("docs/api.md");
+    let manual = crate::docs::page("docs/reference/api.md");
     for name in series.iter().map(|series| series.split('{').next().unwrap()) {
         assert!(manual.contains(&format!("`{name}")), "{name}");
     }

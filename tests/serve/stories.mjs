@@ -64,6 +64,7 @@ const stories = {
       intents: ["/intents", "Write the morning briefing"],
       intent: ["/intents/briefing", "Tokens"],
       done: ["/operations/briefing", "Was the operation valid?"],
+      file: ["/operations/briefing/file?path=out/briefing.md", "Where it came from"],
       request: ["/operations/publish", "Digest"],
       unknown: ["/operations/pay-invoice", "Did it happen?"],
       failed: ["/operations/check-links", "Attempt 1"],

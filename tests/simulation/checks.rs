@@ -1,7 +1,7 @@
 //! What must hold once mdos has recovered, whatever happened before.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use mdos_ledger::census::Census;
@@ -9,19 +9,24 @@ use mdos_ledger::chain::Ledger;
 use mdos_ledger::disk::Step;
 use mdos_ledger::event::{Event, Problem, Repaired, Ticked, WorkState};
 use mdos_ledger::inbox::InboxRequest;
-use mdos_ledger::objects::Objects;
+use mdos_ledger::objects::{Objects, is_pack, objects_in};
 use mdos_ledger::segment;
 use mdos_ledger::state::State;
 
 use super::disk::Tree;
 use super::rig::Rig;
-use super::stories::{NFS, Story};
+use super::stories::{CLEANING, NFS, PACKING, Story};
 use super::world::{Moment, World};
 
 /// Marks an error as one that a user would suffer from. Any other only shows that mdos is untidy, or the simulation wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("a promise is broken")]
 pub struct BrokenPromise;
+
+/// No promise is broken, but a temporary file stays in the workspace.
+#[derive(Debug, thiserror::Error)]
+#[error("the workspace is untidy")]
+pub struct LeftoverDraft;
 
 /// The root after a recovery.
 struct Ending<'a> {
@@ -44,7 +49,7 @@ pub fn ending(story: &Story, rig: &Rig, world: &World) -> Result<Vec<Repaired>> 
     let has_promised_line = world.promised_line.is_empty();
     let mut ending = Ending { world, tree, state, outcomes, has_promised_line, repairs };
     ending.promises(story, rig).context(BrokenPromise)?;
-    ending.no_draft_is_left()?;
+    ending.no_draft_is_left().context(LeftoverDraft)?;
     ensure!(!world.has_published_early || ending.is_incomplete(), "work was published before its commit was durable");
     Ok(ending.repairs)
 }
@@ -81,12 +86,15 @@ impl Ending<'_> {
                 // An undo of a change set that conflicts leaves all as it was.
                 Some(Event::Undone(undone)) if undone.reverted.is_empty() && undone.intent.as_str() == "tidy" => {}
                 Some(Event::Undone(undone)) => self.outcomes.extend([format!("undone {}", undone.intent)]),
+                Some(Event::Collected(_)) => self.outcomes.extend(["collected objects".into()]),
                 Some(Event::Committed(_)) => commits.push(entry.trace.clone()),
                 _ => {}
             }
         })?;
         ensure!(commits.len() == BTreeSet::from_iter(&commits).len(), "an operation was committed twice");
-        ensure!(census.check(&Objects::of(ledger))?.1.is_empty(), "an object is missing or damaged");
+        let audit = census.audit(&Objects::of(ledger).inventory()?);
+        ensure!(audit.defects.is_empty(), "an object is missing or damaged");
+        ensure!(audit.lacking.is_empty(), "a large object is missing");
         Ok(())
     }
 
@@ -140,8 +148,12 @@ impl Ending<'_> {
 
     fn no_edit_is_gone(&self) -> Result<()> {
         for (path, typed) in &self.world.typed {
-            let has_it =
-                |bytes: &Option<Vec<u8>>| String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()).contains(typed);
+            let is_in = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(typed);
+            // Only a whole record of a pack counts.
+            let has_it = |place: &Path, bytes: &[u8]| match is_pack(place) {
+                true => objects_in(bytes).any(|(_, object)| is_in(object)),
+                false => is_in(bytes),
+            };
             let is_lasting = |place: &Path| place.extension().is_none_or(|ending| ending != "tmp");
             // What is typed in a note stays in the note. Other files can be moved, or be displaced into the objects.
             let is_note = path.extension().is_some_and(|ending| ending == "md");
@@ -152,7 +164,10 @@ impl Ending<'_> {
                 _ if is_note => place == path,
                 _ => is_lasting(place),
             };
-            let is_kept = self.tree.iter().any(|(place, bytes)| is_right(place) && has_it(bytes));
+            let is_kept = self
+                .tree
+                .iter()
+                .any(|(place, bytes)| is_right(place) && has_it(place, bytes.as_deref().unwrap_or_default()));
             ensure!(is_kept, "`{typed}` is gone from {}", path.display());
         }
         Ok(())
@@ -184,6 +199,11 @@ impl Ending<'_> {
         ensure!(self.state.intents.values().all(|record| record.checkboxes.unticked.is_empty()), "a tick is owed");
         ensure!(!self.is("ticked", "by hand"), "mdos does not know its own tick");
         ensure!(self.state.undoing.is_empty(), "an undo is unfinished");
+        ensure!(story.name != CLEANING.name || self.is("collected", "objects"), "nothing was cleaned");
+        let is_loose_folder =
+            |path: &&PathBuf| path.starts_with("ledger/objects") && path.as_os_str().len() == "ledger/objects/ab".len();
+        let unpacked = self.tree.keys().find(is_loose_folder).filter(|_| story.name == PACKING.name);
+        ensure!(unpacked.is_none(), "{unpacked:?} is not packed");
         let has_late_writer = story.name == NFS.name && self.world.has_had_open_writer;
         let is_late_write = |problem: &Problem| has_late_writer && problem.file.ends_with(".kept");
         ensure!(self.state.problems.iter().all(is_late_write), "{:?}", self.state.problems);
@@ -193,8 +213,9 @@ impl Ending<'_> {
     fn no_draft_is_left(&self) -> Result<()> {
         let draft =
             self.tree.keys().find(|path| path.starts_with("workspace") && path.to_string_lossy().ends_with(".tmp"));
-        // A kill may come between its removal and the sync, and a later power cut bring it back.
-        ensure!(draft.is_none() || self.world.crashes > 1, "a draft is left: {draft:?}");
+        // A power cut may bring it back if its removal was not synced: because that failed, or because of a kill.
+        let may_be_back = self.world.crashes > 1 || self.world.has_failed_workspace_sync && self.world.has_lost_power;
+        ensure!(draft.is_none() || may_be_back, "a draft is left: {draft:?}");
         Ok(())
     }
 

@@ -14,6 +14,7 @@ mod schedule;
 mod stories;
 mod world;
 
+use std::cell::Cell;
 use std::io::Write;
 
 use anyhow::Result;
@@ -25,8 +26,10 @@ use crate::harness::lacks;
 pub use dice::Dice;
 use disk::Crash;
 use rig::Fault;
-use schedule::{Passage, Recording};
+use schedule::{Passage, Place, Recording};
 use world::Moment;
+
+const MAX_FAILURES: usize = 100;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
@@ -35,6 +38,11 @@ fn setting(name: &str, default: u64) -> u64 {
 fn chosen_stories() -> impl DoubleEndedIterator<Item = &'static stories::Story> {
     let only = std::env::var("MDOS_STORY").ok();
     stories::ALL.into_iter().filter(move |story| only.as_ref().is_none_or(|name| name == story.name))
+}
+
+/// Writes directly, since the test runner hides what `eprintln!` prints.
+fn tell(text: &str) {
+    std::io::stderr().write_all(format!("simulation: {text}\n").as_bytes()).unwrap();
 }
 
 /// Tries each story, and returns the number of schedules.
@@ -46,8 +54,7 @@ fn simulate(what: &str, seed: u64, play: impl Fn(&Recording, &mut Dice) -> Resul
         play(&recording, &mut Dice(setting("MDOS_SEED", 0) << 8 | seed)).unwrap_or_else(|error| panic!("{error:#}"));
         schedules += recording.schedules.get();
     }
-    // Written directly, since the test runner hides what `eprintln!` prints.
-    std::io::stderr().write_all(format!("simulation: {schedules} schedules of {what}\n").as_bytes()).unwrap();
+    tell(&format!("{schedules} schedules of {what}"));
     schedules
 }
 
@@ -112,34 +119,56 @@ fn a_person_saves_at_each_step() {
 }
 
 /// Any fault, and any crash after it.
+fn any_schedule(recording: &Recording, places: &[Place<'_>], dice: &mut Dice) -> Result<()> {
+    let place = &places[dice.below(places.len())];
+    match (dice.below(3), place.saves().get(dice.below(4))) {
+        (0, _) => crash_and_maybe_again(recording, &recording.whole, recording.whole.any_cut(dice), dice),
+        (1, Some(save)) => {
+            let crossed = recording.with_fault(place.act, save)?;
+            crash_and_maybe_again(recording, &crossed, crossed.cut_near_save(dice), dice)
+        }
+        _ => {
+            let failed = recording.with_fault(place.act, &any_error(place.number, place.step, dice))?;
+            crash_and_maybe_again(recording, &failed, failed.moments.len(), dice)
+        }
+    }
+}
+
+/// A long run goes on after a failure, so that it finds all that it can.
 fn at_random(seed: u64) {
     let each = setting("MDOS_SCHEDULES", 120).div_ceil(2 * stories::ALL.len() as u64) as usize;
+    let failures = Cell::new(0);
     simulate("chance", seed, |recording, dice| {
         let places = recording.places();
-        while recording.schedules.get() < each {
-            let place = &places[dice.below(places.len())];
-            let (passage, cut) = match (dice.below(3), place.saves().get(dice.below(4))) {
-                (0, _) => (None, recording.whole.any_cut(dice)),
-                (1, Some(save)) => {
-                    let crossed = recording.with_fault(place.act, save)?;
-                    let cut = crossed.cut_near_save(dice);
-                    (Some(crossed), cut)
-                }
-                _ => {
-                    let failed = recording.with_fault(place.act, &any_error(place.number, place.step, dice))?;
-                    let cut = failed.moments.len();
-                    (Some(failed), cut)
-                }
-            };
-            crash_and_maybe_again(recording, passage.as_ref().unwrap_or(&recording.whole), cut, dice)?;
+        while recording.schedules.get() < each && failures.get() < MAX_FAILURES {
+            if let Err(error) = any_schedule(recording, &places, dice) {
+                failures.set(failures.get() + 1);
+                tell(&format!("FAILED: {error:#}"));
+            }
         }
         Ok(())
     });
+    assert_eq!(failures.get(), 0, "schedules have failed");
 }
 
 #[test]
 fn random_schedules() {
     std::thread::scope(|scope| [4, 5].map(|seed| scope.spawn(move || at_random(seed))).map(drop));
+}
+
+#[test]
+fn a_half_written_draft_is_not_taken_for_a_late_write_after_a_power_cut() {
+    let recording = Recording::of(&stories::NFS, "");
+    let steps = recording.whole.moments.iter().filter_map(Moment::step);
+    let is_draft = |(step, path, _): (&Step, &std::path::PathBuf, bool)| {
+        *step == Step::Create && path.to_string_lossy().ends_with("-tick.tmp")
+    };
+    let number = 1 + steps.into_iter().position(is_draft).unwrap();
+    let failed = recording.with_fault(0, &Fault::Error("full", number)).unwrap();
+    for seed in 0..12 {
+        let recovery = recording.crash(&failed, failed.moments.len(), Crash::LoseSome(seed));
+        recovery.unwrap_or_else(|error| panic!("{error:#}"));
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::fs;
 
 use anyhow::Result;
 
-use super::checks::BrokenPromise;
+use super::checks::{BrokenPromise, LeftoverDraft};
 use super::dice::Dice;
 use super::disk::Crash;
 use super::rig::Fault;
@@ -15,9 +15,12 @@ use super::stories::Story;
 use super::world::Moment;
 use crate::harness::lacks;
 
-const CALLS: [&str; 5] = ["sync_parent(", ".sync()", "disk::create(", "disk::replace(", ".record_durably("];
+const CALLS: [&str; 6] =
+    ["sync_parent(", "disk::sync_file(", ".sync()", "disk::create(", "disk::replace(", ".record_durably("];
 /// In the comment above a sync that is there for another reason.
 const EXEMPT: &str = "No promise rests on";
+/// In the comment above a sync whose omission must show, though only by a draft that stays in the workspace.
+const KEEPS_TIDY: &str = "bring the draft back";
 
 /// What leads to the moments in which a sync is made.
 #[derive(Clone, Debug)]
@@ -110,8 +113,9 @@ fn search(recording: &Recording, opening: &Opening, site: &str, dice: &mut Dice)
         let cut = at.get(dice.below(at.len().max(1))).map_or(end, |at| end.min(at + 1 + dice.below(reach)));
         power_cuts.push((cut, if dice.below(4) == 0 { Crash::LoseAll } else { Crash::LoseSome(dice.roll()) }));
     }
-    let broken_promise =
-        |cut, crash| recording.crash(passage, cut, crash).err().filter(|error| error.is::<BrokenPromise>());
+    let keeps_tidy = line_above(site).contains(KEEPS_TIDY);
+    let counts = |error: &anyhow::Error| error.is::<BrokenPromise>() || keeps_tidy && error.is::<LeftoverDraft>();
+    let broken_promise = |cut, crash| recording.crash(passage, cut, crash).err().filter(counts);
     // A kill loses no write. So if that breaks a promise too, the cause is not the sync.
     power_cuts
         .into_iter()
@@ -129,12 +133,18 @@ fn is_noticed(site: &str, openings: &[(&'static Story, Opening)]) -> bool {
         Opening::Fault(..) => (2, 0),
         Opening::Kill(other, _) => (3, usize::from(!other.starts_with("md-os/cycle/attempt"))),
     });
-    // The likeliest are tried most often.
-    (1..=40).flat_map(|round| openings.iter().take(2 * round)).zip(1..=1000).any(|((story, opening), tries)| {
+    // The likeliest are tried most often, and then each in turn.
+    let likeliest = (1..=15).flat_map(|round| openings.iter().take(2 * round));
+    likeliest.chain(openings.iter().cycle()).zip(1..=1000).any(|((story, opening), tries)| {
         let recording = recordings.entry(story.name).or_insert_with(|| Recording::of(story, site));
         let found = search(recording, opening, site, &mut dice);
         found.inspect(|error| println!("without {site}, after {tries} tries: {}", error.root_cause())).is_some()
     })
+}
+
+fn line_above(site: &str) -> String {
+    let (file, line) = place(site);
+    crate::docs::page(file).lines().nth(line - 2).unwrap().to_owned()
 }
 
 fn place(site: &str) -> (&str, usize) {

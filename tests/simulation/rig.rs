@@ -17,6 +17,9 @@ use crate::harness::{MDOS, Ran, Root, finish};
 /// Small enough that each story rolls over.
 pub const SEGMENT_BYTES: &str = "6000";
 
+/// The same for packs. An object of twice this size is large.
+const PACK_BYTES: &str = "1000";
+
 pub struct Rig {
     pub root: Root,
     /// The `FILE:LINE` of a sync that mdos is to leave out.
@@ -100,7 +103,18 @@ impl Rig {
         }
         let boot = if world.has_rebooted { Vec::new() } else { fs::read("/proc/sys/kernel/random/boot_id").unwrap() };
         fs::write(top.join(".mdos/reports"), boot).unwrap();
-        let _ = fs::remove_file(top.join(".mdos/starts"));
+        // No cache is valid after a reboot, and the rig cannot change the kernel's boot id.
+        if world.has_rebooted {
+            let _ = fs::remove_dir_all(top.join(".mdos/cache"));
+        }
+        // These speak of the run that wrote them, which may not have happened in this world.
+        for file in [".mdos/starts", ".mdos/next-cleaning", ".mdos/cache/pack-synced"] {
+            let _ = fs::remove_file(top.join(file));
+        }
+        // A cycle writes its idle cache last, so one that this world cuts short has not written it.
+        if before != tree {
+            let _ = fs::remove_file(top.join(".mdos/cache/lull"));
+        }
         if self.root.has("~/app") {
             let branch = self.root.path("~/app/.git/refs/heads/work");
             match world.effects.iter().find_map(|effect| effect.strip_prefix("branch ")) {
@@ -120,6 +134,7 @@ impl Rig {
         let mut command = self.root.command(&MDOS);
         command.args(arguments.split(' ')).stdout(tape.try_clone().unwrap());
         command.env("MDOS_TAPE", &path).env("MDOS_OMIT", &self.omitted).env("MDOS_SEGMENT_BYTES", SEGMENT_BYTES);
+        command.env("MDOS_PACK_BYTES", PACK_BYTES);
         command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", self.root.path("~/bin").display()));
         match fault {
             Fault::None => &mut command,

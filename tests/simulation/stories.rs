@@ -209,13 +209,45 @@ pub const BRANCH: Story = Story {
     due: &["branch"],
 };
 
+/// A root with loose objects, small and large, gets `objects: packed`.
+pub const PACKING: Story = Story {
+    name: "packing",
+    jobs: &["send", "bulk"],
+    prelude: |rig| {
+        rig.run("run-once", &Fault::None).ran.exits(0);
+        rig.root.write("mdos.yaml", rig.root.read("mdos.yaml") + "objects: packed\n");
+        add(&rig.root, "make");
+    },
+    acts: &[Mdos("run-once")],
+    due: &["send", "bulk", "make"],
+};
+
+/// A cycle stores a small and a large artifact, and removes their old versions from packs that also hold other objects.
+pub const CLEANING: Story = Story {
+    name: "cleaning",
+    jobs: &["send", "bulk"],
+    prelude: |rig| {
+        for version in ["one", "two", "three"] {
+            rig.root.drop_file("workspace/version", version);
+            rig.run("run-once --now 2020-01-01T00:00:00Z", &Fault::None).ran.exits(0);
+        }
+        rig.root.drop_file("workspace/version", "four");
+        rig.root.write("mdos.yaml", rig.root.read("mdos.yaml") + "retention: {auto: true}\n");
+    },
+    acts: &[Mdos("run-once")],
+    due: &["send", "bulk"],
+};
+
+/// The stories that begin with loose objects. The others have packs.
+const LOOSE: [&Story; 6] = [&NFS, &UNDO_EDITS, &UPKEEP, &LEFTOVERS, &REWIND, &PACKING];
+
 /// Stands before Git on the `PATH`, and puts each branch that is added to `~/app` on the tape as an effect.
 const GIT_ON_TAPE: &str = r#"#!/bin/sh
 PATH=${PATH#*:} git "$@" || exit
 if [ "$1" = update-ref ] && [ . -ef "$HOME/app" ]; then echo "did branch $6" >> "$HOME/tape"; fi
 "#;
 
-pub const ALL: [&Story; 13] = [
+pub const ALL: [&Story; 15] = [
     &BRANCH,
     &NOTIFY,
     &EDITS,
@@ -229,6 +261,8 @@ pub const ALL: [&Story; 13] = [
     &DAMAGE,
     &REWIND,
     &HOLE,
+    &PACKING,
+    &CLEANING,
 ];
 
 /// It marks damaged bytes, which must be kept like a person's.
@@ -266,6 +300,11 @@ fn add(root: &Root, job: &str) {
         "branch" => {
             root.job(job, "repo: {path: ~/app, branch: work}\noutputs: out/told", "date +%N | tee count > out/told")
         }
+        "bulk" => root.drop_file("workspace/version", "one").job(
+            job,
+            "when: changed\ninputs: [version]\noutputs: [out/small, out/large]",
+            "cp version out/small; seq 600 | cat version - > out/large",
+        ),
         "tail" => root.job(job, "outputs: out/tail", "echo tail > out/tail"),
         "stamp" => root.job(job, "when: manual\noutputs: out/stamp", "echo $MDOS_IDEMPOTENCY_KEY > out/stamp"),
         "log" => root.write("workspace/log.md", "typed first\n").job(
@@ -305,7 +344,8 @@ impl Story {
     pub fn begin(&self) -> (Rig, World) {
         let has_long_queue = self.name == QUEUE.name;
         let rig = Rig { root: Root::new(), omitted: String::new(), is_on_nfs: self.name == NFS.name, has_long_queue };
-        let settings = format!("timezone: UTC\njobs: {}\n", if has_long_queue { 2 } else { 1 });
+        let objects = if LOOSE.iter().any(|loose| loose.name == self.name) { "" } else { "objects: packed\n" };
+        let settings = format!("timezone: UTC\njobs: {}\n{objects}", if has_long_queue { 2 } else { 1 });
         let rows = "| allow | `**` | run | `*` |\n| allow | `**` | output | `log.md`, `n/**` |\n\
             | allow | `**` | delete | `n/**` |\n| allow | `**` | repo | `~/app` |\n";
         rig.root.write("workspace/policies/more.md", format!("{HEADER}{rows}"));

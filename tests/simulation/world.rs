@@ -47,8 +47,12 @@ pub struct World {
     pub promised_requests: BTreeSet<Vec<u8>>,
     /// The ledger was tampered with, and no repair has ended since.
     pub is_damaged: bool,
+    /// The machine has started anew, and no command has ended since.
     pub has_rebooted: bool,
     pub crashes: usize,
+    pub has_lost_power: bool,
+    /// A sync in the workspace has failed, so what it was to make durable may not be.
+    pub has_failed_workspace_sync: bool,
     pub has_published_early: bool,
     /// Several jobs run at once.
     pub runs_several: bool,
@@ -76,6 +80,7 @@ impl World {
                     {
                         world.has_published_early |= world.has_unsynced_commit([from, path]);
                     }
+                    world.has_failed_workspace_sync |= *failed && *step == Step::Sync && path.starts_with("workspace");
                     world.disk.take(step, path, bytes, *failed);
                 }
                 Moment::Seam(Taped::Site(_)) => {}
@@ -114,7 +119,8 @@ impl World {
 
     pub fn crashed(mut self, crash: Crash) -> Self {
         self.disk.crash(crash);
-        self.has_rebooted = crash != Crash::Kill;
+        self.has_rebooted |= crash != Crash::Kill;
+        self.has_lost_power |= crash != Crash::Kill;
         self.crashes += 1;
         self
     }

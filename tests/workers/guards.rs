@@ -16,7 +16,7 @@ fn both_policies_must_allow_it() {
         ("", "| ask | `**` | connector | `shell` |", "nobody can give one"),
         ("", "| dny | `**` | input | `**` |", "cannot be read in full"),
         ("limits: {time: 1m}", "", "above the limit"),
-        ("daily: {runs: 9}", "", "keeps no totals"),
+        ("daily: {runs: 9}", "", "keeps no daily totals"),
     ] {
         site.far.write("workspace/policies/default.md", format!("---\n{front}\n---\n{HEADER}{USUAL_ROWS}{rows}\n"));
         root.cycle().exits(1);

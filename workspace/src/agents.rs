@@ -61,7 +61,7 @@ pub struct Authority<'a> {
 }
 
 /// Whether a note that is addressed to mdos is a descriptor, even one that is misspelt or whose YAML is broken.
-pub(crate) fn is_descriptor(text: &str) -> bool {
+pub fn is_descriptor(text: &str) -> bool {
     let is_agent = |value: &str| {
         let word = value.split('#').next().unwrap_or_default().trim().trim_matches(['"', '\'']);
         crate::nearest(word, ["agent"]).is_some()
@@ -221,10 +221,13 @@ impl Agents {
                 (_, Some(Descriptor { until: Some(until), file, .. })) if *until < today => {
                     CannotAct::Expired { agent, until: *until, file: file.path.clone() }
                 }
-                (_, None) if let Some(twin) = twin() => CannotAct::LetterCase { agent, twin: twin.clone() },
-                (_, None) if *name != lineage[0] && !self.knows(name) => {
-                    CannotAct::UnknownParent { parent: agent, child: lineage[0].clone() }
-                }
+                (_, None) => match twin() {
+                    Some(twin) => CannotAct::LetterCase { agent, twin: twin.clone() },
+                    None if *name != lineage[0] && !self.knows(name) => {
+                        CannotAct::UnknownParent { parent: agent, child: lineage[0].clone() }
+                    }
+                    None => continue,
+                },
                 _ => continue,
             });
         }

@@ -164,7 +164,7 @@ impl Limit {
                 Err(node.fault("a job needs a process", "allow 1 or more"))
             }
             Some(amount) => Ok(amount),
-            None => Err(node.fault(format!("`{text}` is not a figure for `{self}`"), format!("write {example}"))),
+            None => Err(node.fault(format!("`{text}` is not a valid amount for `{self}`"), format!("write {example}"))),
         }
     }
 }

@@ -64,6 +64,8 @@ pub struct Excerpt {
     /// Counted from 1, like `column`.
     pub line: usize,
     pub column: usize,
+    /// How many characters of the line are marked. It may be more than the line has.
+    pub length: usize,
     text: String,
     marked: Range<usize>,
 }
@@ -89,6 +91,7 @@ impl Diagnostic {
         let excerpt = Excerpt {
             line: text[..line_start].matches('\n').count() + 1,
             column: line[..from].chars().count() + 1,
+            length: if fault.is_private { usize::MAX } else { line[from..to].chars().count() },
             marked: before.len()..before.len() + marked.len(),
             text: before + &marked + &plain(&line[to..]),
         };
@@ -99,6 +102,22 @@ impl Diagnostic {
     pub(crate) fn on_line(mut self, line: usize) -> Self {
         self.excerpt.iter_mut().for_each(|excerpt| excerpt.line = line);
         self
+    }
+
+    /// For an excerpt that is not spelt as the line in the file is.
+    pub(crate) fn for_whole_line(mut self) -> Self {
+        self.excerpt.iter_mut().for_each(|excerpt| excerpt.length = usize::MAX);
+        self
+    }
+
+    /// The word that the fix suggests, and the word of the cause that it should replace, if the cause quotes one.
+    pub fn suggestion(&self) -> Option<(&str, Option<&str>)> {
+        let (_, rest) = self.fix.split_once("did you mean `").or_else(|| self.cause.split_once("did you mean `"))?;
+        let (meant, _) = rest.split_once("`?")?;
+        let quoted =
+            self.cause.split('`').skip(1).step_by(2).map(|word| word.trim_start_matches("${").trim_end_matches('}'));
+        let distance = |word: &&str| strsim::damerau_levenshtein(&word.to_lowercase(), &meant.to_lowercase());
+        Some((meant, quoted.filter(|word| *word != meant).min_by_key(distance).filter(|word| distance(word) <= 3)))
     }
 
     /// `FILE` or `FILE:LINE`.

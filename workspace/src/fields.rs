@@ -170,7 +170,8 @@ impl Node {
 
     pub fn word<T: Copy>(&self, words: &[(&str, T)]) -> Result<T, Fault> {
         let text = self.text()?;
-        word(text, words).map_err(|fix| self.fault(format!("`{text}` has no meaning here"), fix))
+        word(text, words)
+            .map_err(|fix| self.fault(format!("`{text}` is not one of the values that are allowed here"), fix))
     }
 
     pub fn boolean(&self) -> Result<bool, Fault> {

@@ -23,7 +23,9 @@ intent:
       type: object
       additionalProperties: false
       required: [secret, signature]
-      properties: {secret: {$ref: "#/$defs/variable"}, signature: {enum: [github, bearer]}}
+      properties:
+        secret: {description: "The name of the secret that a caller must know", $ref: "#/$defs/variable"}
+        signature: {description: "How a caller proves that it knows the secret", enum: [github, bearer]}
     settle: {description: How long the file of an `each` must have been still, $ref: "#/$defs/duration"}
     enabled: {description: "`false` pauses it", $ref: "#/$defs/flag"}
     connector: {description: "`shell`, `files`, `http`, `llm`, `mcp`, `agent`, or one in connectors/", $ref: "#/$defs/text"}
@@ -61,9 +63,9 @@ intent:
       type: object
       additionalProperties: false
       properties:
-        after: {type: integer, minimum: 1}
-        until: {$ref: "#/$defs/date"}
-        failures: {type: integer, minimum: 1}
+        after: {description: "After this many runs", type: integer, minimum: 1}
+        until: {description: "After this day", $ref: "#/$defs/date"}
+        failures: {description: "After this many failures in a row", type: integer, minimum: 1}
     approval: {description: "`required` asks a person before it runs, and `result` before its files change", enum: [required, result, none]}
     verify: {description: For a job with no other evidence, const: exit-code}
     on_failure: {description: The intent to call when a streak of bad ends begins, $ref: "#/$defs/text"}
@@ -84,9 +86,9 @@ intent:
         - type: object
           additionalProperties: false
           properties:
-            query: {$ref: "#/$defs/text"}
-            budget: {$ref: "#/$defs/figure"}
-            from: {anyOf: [{$ref: "#/$defs/shelf"}, {type: array, items: {$ref: "#/$defs/shelf"}}]}
+            query: {description: "What to search for; by default the intent's prose", $ref: "#/$defs/text"}
+            budget: {description: The most tokens that the pack may have, $ref: "#/$defs/figure"}
+            from: {description: Where to search, anyOf: [{$ref: "#/$defs/shelf"}, {type: array, items: {$ref: "#/$defs/shelf"}}]}
 
 policy:
   title: The front matter of an mdos policy
@@ -172,11 +174,16 @@ settings:
     signing_key: {description: The path of an SSH key that signs the ledger, type: string}
     nats: {description: The server between a root and its workers, $ref: "#/$defs/nats"}
     worker: {description: For `mdos worker`, $ref: "#/$defs/worker"}
+    objects: {description: "Where new objects go: into packs, or each into a file of its own", enum: [loose, packed]}
     retention:
       description: How long `mdos gc` leaves things alone
       type: object
       additionalProperties: false
-      properties: {logs: {$ref: "#/$defs/duration"}, objects: {$ref: "#/$defs/duration"}, segments: {$ref: "#/$defs/duration"}}
+      properties:
+        auto: {description: "A cycle does a share of that work about once a day", type: boolean}
+        logs: {description: "How long logs are kept", $ref: "#/$defs/duration"}
+        objects: {description: How long old artifacts are kept, $ref: "#/$defs/duration"}
+        segments: {description: "How long until a file of the journal is compressed", $ref: "#/$defs/duration"}
 
 channel:
   type: object
@@ -214,14 +221,14 @@ parameter:
   type: object
   additionalProperties: false
   properties:
-    type: {$ref: "#/$defs/kind"}
-    default: {$ref: "#/$defs/text"}
-    required: {$ref: "#/$defs/flag"}
-    description: {$ref: "#/$defs/text"}
-    enum: {$ref: "#/$defs/texts"}
-    pattern: {type: string}
-    minimum: {type: number}
-    maximum: {type: number}
+    type: {description: "By default `string`", $ref: "#/$defs/kind"}
+    default: {description: "The value if a caller gives none", $ref: "#/$defs/text"}
+    required: {description: "`false` lets a caller leave it out", $ref: "#/$defs/flag"}
+    description: {description: "What it is for, as a caller is told", $ref: "#/$defs/text"}
+    enum: {description: "The only values that it may have", $ref: "#/$defs/texts"}
+    pattern: {description: "A regular expression that a string must match", type: string}
+    minimum: {description: "The least that a number may be", type: number}
+    maximum: {description: "The most that a number may be", type: number}
 
 input:
   anyOf:
@@ -229,7 +236,10 @@ input:
     - type: object
       required: [from]
       additionalProperties: false
-      properties: {from: {$ref: "#/$defs/text"}, path: {$ref: "#/$defs/text"}, max_age: {$ref: "#/$defs/duration"}}
+      properties:
+        from: {description: "The intent whose verified outputs it takes", $ref: "#/$defs/text"}
+        path: {description: "Take only this one of those outputs", $ref: "#/$defs/text"}
+        max_age: {description: "Wait while that intent's last result is older than this", $ref: "#/$defs/duration"}
 
 output:
   anyOf:
@@ -238,9 +248,9 @@ output:
       required: [path]
       additionalProperties: false
       properties:
-        path: {$ref: "#/$defs/text"}
+        path: {description: "The file, from the top of the workspace; `dir/` is a tree", $ref: "#/$defs/text"}
         schema: {description: "A JSON Schema, or the workspace path of one", type: [object, boolean, string]}
-        mode: {enum: [replace, append, create]}
+        mode: {description: "`append` adds to a note, and `create` leaves a file that is there already", enum: [replace, append, create]}
         optional: {description: The job need not write it, $ref: "#/$defs/flag"}
         under: {description: The heading below which text is appended, $ref: "#/$defs/text"}
 
@@ -248,14 +258,14 @@ needs:
   type: object
   additionalProperties: false
   properties:
-    read: {description: Plain paths, $ref: "#/$defs/texts"}
-    write: {description: Plain paths, $ref: "#/$defs/texts"}
+    read: {description: "Paths on the machine that it may read, without wildcards", $ref: "#/$defs/texts"}
+    write: {description: "Paths outside the workspace that it may change, without wildcards", $ref: "#/$defs/texts"}
     network: {description: "Each `host`, `host:port` or `*`", type: [string, array], items: {type: string}, maxItems: 50}
     models: {description: "Entries of `models` in mdos.yaml, to call through the gateway", $ref: "#/$defs/texts"}
     sockets: {description: Paths of Unix sockets, $ref: "#/$defs/texts"}
     processes: {description: "See the machine's processes", $ref: "#/$defs/flag"}
     secrets: {description: Names from `secrets` in mdos.yaml, $ref: "#/$defs/texts"}
-    memory: {anyOf: [{$ref: "#/$defs/flag"}, {enum: [read, write]}, {type: array, items: {enum: [read, write]}}]}
+    memory: {description: "Whether it may read the memory, write to it, or both", anyOf: [{$ref: "#/$defs/flag"}, {enum: [read, write]}, {type: array, items: {enum: [read, write]}}]}
     home: {description: A HOME of its own that lasts, $ref: "#/$defs/flag"}
     unconfined: {description: No sandbox, $ref: "#/$defs/flag"}
 
@@ -263,31 +273,34 @@ budget:
   type: object
   additionalProperties: false
   properties:
-    time: {$ref: "#/$defs/duration"}
-    ram: {$ref: "#/$defs/figure", examples: [500MB]}
-    output: {$ref: "#/$defs/figure", examples: [10MB]}
-    attempts: {type: integer, minimum: 1, maximum: 100}
-    tokens: {$ref: "#/$defs/figure"}
-    calls: {$ref: "#/$defs/figure"}
-    cost: {$ref: "#/$defs/figure"}
-    daily_cost: {$ref: "#/$defs/figure"}
-    files: {$ref: "#/$defs/figure"}
-    disk: {$ref: "#/$defs/figure", examples: [5GB]}
-    processes: {$ref: "#/$defs/figure"}
+    time: {description: "How long an attempt may take; by default 10 minutes", $ref: "#/$defs/duration"}
+    ram: {description: "The most memory", $ref: "#/$defs/figure", examples: [500MB]}
+    output: {description: "The most bytes of its artifacts and edited files", $ref: "#/$defs/figure", examples: [10MB]}
+    attempts: {description: "How many tries, the first included; by default 1", type: integer, minimum: 1, maximum: 100}
+    tokens: {description: "The most tokens of a model", $ref: "#/$defs/figure"}
+    calls: {description: "The most calls to a model or a tool", $ref: "#/$defs/figure"}
+    cost: {description: "The most that an attempt may cost", $ref: "#/$defs/figure"}
+    daily_cost: {description: "The most that its runs may cost in a day", $ref: "#/$defs/figure"}
+    files: {description: "The most files that it may write, change, move or delete", $ref: "#/$defs/figure"}
+    disk: {description: "The most bytes in its stage", $ref: "#/$defs/figure", examples: [5GB]}
+    processes: {description: "The most processes at once", $ref: "#/$defs/figure"}
 
 daily:
   type: object
   additionalProperties: false
-  properties: {runs: {$ref: "#/$defs/figure"}, tokens: {$ref: "#/$defs/figure"}, cost: {$ref: "#/$defs/figure"}}
+  properties:
+    runs: {description: "The most runs in a day", $ref: "#/$defs/figure"}
+    tokens: {description: "The most tokens in a day", $ref: "#/$defs/figure"}
+    cost: {description: "The most cost in a day", $ref: "#/$defs/figure"}
 
 model:
   type: object
   required: [api, model]
   additionalProperties: false
   properties:
-    api: {enum: [openai, anthropic, gemini]}
-    url: {type: string}
-    model: {$ref: "#/$defs/text"}
+    api: {description: "The protocol that it speaks", enum: [openai, anthropic, gemini]}
+    url: {description: "Its address; by default that of the API's maker", type: string}
+    model: {description: "The provider's name for the model", $ref: "#/$defs/text"}
     key: {description: The name of a secret, type: string}
     price:
       description: For a million tokens
@@ -296,7 +309,9 @@ model:
         - type: object
           required: [input, output]
           additionalProperties: false
-          properties: {input: {$ref: "#/$defs/figure"}, output: {$ref: "#/$defs/figure"}}
+          properties:
+            input: {description: "For a million tokens that it reads", $ref: "#/$defs/figure"}
+            output: {description: "For a million tokens that it writes", $ref: "#/$defs/figure"}
     options: {description: Further members of each request, type: object}
 
 secret:
@@ -304,17 +319,20 @@ secret:
   minProperties: 1
   maxProperties: 1
   additionalProperties: false
-  properties: {env: {type: string}, file: {type: string}, command: {$ref: "#/$defs/texts"}}
+  properties:
+    env: {description: "The environment variable that holds it", type: string}
+    file: {description: "The file that holds it", type: string}
+    command: {description: "A program that prints it", $ref: "#/$defs/texts"}
 
 nats:
   type: object
   required: [url]
   additionalProperties: false
   properties:
-    url: {$ref: "#/$defs/texts"}
-    user: {$ref: "#/$defs/text"}
-    password: {$ref: "#/$defs/secret"}
-    token: {$ref: "#/$defs/secret"}
+    url: {description: "The address of the server, or several", $ref: "#/$defs/texts"}
+    user: {description: "The name to log in with", $ref: "#/$defs/text"}
+    password: {description: "Where that user's password comes from", $ref: "#/$defs/secret"}
+    token: {description: "Where a token to log in with comes from", $ref: "#/$defs/secret"}
     credentials: {description: A .creds file or the seed of an NKey, anyOf: [{type: string}, {$ref: "#/$defs/secret"}]}
     ca: {description: The PEM file of the authority that signed the server's certificate, type: string}
     cert: {description: The PEM file of this machine's certificate, type: string}

@@ -26,7 +26,8 @@ impl Workspace {
         let flaws: Vec<_> = self.dangling().into_iter().chain(loops).chain(self.clashes()).collect();
         for Flaw { intent, key, cause, fix } in flaws {
             let Some(intent) = self.intents.remove(&intent) else { continue };
-            let source = Source::read(&layout.workspace.join(&intent.source), intent.source.as_str()).ok();
+            let source =
+                Source::read(&layout.overlay, &layout.workspace.join(&intent.source), intent.source.as_str()).ok();
             let diagnostic = match source.and_then(|source| Some((source.text.find(&format!("{key}:"))?, source))) {
                 Some((at, source)) => source.explain(fault(&(at..at + key.len()), cause, fix)),
                 None => Diagnostic::new(&intent.source, cause, fix),

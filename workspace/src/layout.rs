@@ -6,6 +6,7 @@ use mdos_ledger::chain::Ledger;
 use mdos_ledger::disk;
 
 use crate::built_in::Definition;
+use crate::overlay::Overlay;
 use crate::settings::{self, Settings};
 use crate::workers::Nats;
 
@@ -28,6 +29,8 @@ pub struct Layout {
     /// Each secret that is kept in a file, by name. This includes the signing key and the NATS login, under names that
     /// no grant can match.
     pub secret_files: Vec<(String, PathBuf)>,
+    /// Settings, policies, manifests, schemas and notes are read through this.
+    pub overlay: Overlay,
 }
 
 impl Layout {
@@ -37,7 +40,7 @@ impl Layout {
         let place = |text: &str| resolve(&expand(text, root, &home));
         let workspace = place(settings.workspace.as_deref().unwrap_or("workspace"));
         let local = place(".mdos");
-        let ledger = Ledger::new(place("ledger"), &local);
+        let ledger = Ledger::new(place("ledger"), &local).with_objects(settings.objects);
         let signing_key = settings.signing_key.as_deref().map(place);
         Self {
             root: root.to_owned(),
@@ -61,6 +64,7 @@ impl Layout {
                 )
                 .chain(signing_key.iter().map(|key| ("signing key".to_owned(), key.clone())))
                 .collect(),
+            overlay: Overlay::default(),
             signing_key,
             workspace,
             local,
@@ -70,7 +74,7 @@ impl Layout {
 
     /// A path from an intent or a policy: absolute, below `~`, or else in the workspace.
     pub fn place(&self, text: &str) -> PathBuf {
-        resolve(&expand(text, &self.workspace, &self.home))
+        self.overlay.resolve(&expand(text, &self.workspace, &self.home))
     }
 
     /// Whether the settings or a symbolic link put the workspace elsewhere. If not, its folder may just not exist yet.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs::DirEntry;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError, mpsc};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use mdos_ledger::cache::{Stamp, StampTime};
@@ -14,8 +14,10 @@ use memchr::memmem::Finder;
 
 use crate::agenda::{self, MAX_NOTE_BYTES, Vault};
 use crate::layout::Layout;
+use crate::links::FileIndex;
 use crate::scan::{is_addressed, is_note};
 use crate::settings::Settings;
+use crate::unscanned::{self, skipped_by_scan};
 use crate::walk::{Reached, Walk};
 
 const NAME: &str = "notes";
@@ -44,6 +46,7 @@ pub enum NoteFilter {
     All,
 }
 
+#[derive(Clone)]
 pub struct Note {
     pub path: PathBuf,
     pub relevance: Relevance,
@@ -52,12 +55,14 @@ pub struct Note {
     number: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Listing {
     pub vault: Vault,
     /// In the order of the walk.
     pub notes: Vec<Note>,
-    pub unreadable: Vec<(PathBuf, io::Error)>,
+    pub unreadable: Vec<(PathBuf, Arc<io::Error>)>,
+    /// All files of the workspace. Listing them costs another walk, which only a `[[link]]` needs.
+    pub(crate) files: Arc<OnceLock<FileIndex>>,
     /// The targets of the links that the walk followed.
     pub linked: BTreeSet<PathBuf>,
 }
@@ -77,9 +82,8 @@ struct Classifier<'a> {
 impl Listing {
     pub fn take(layout: &Layout, settings: &Settings, reach: NoteFilter) -> Self {
         let vault = Vault::around(&layout.workspace);
-        let policies = layout.workspace.join("policies");
-        let skips = |path: &Path| path == layout.policies || path == policies || vault.is_template(path);
-        let walk = Walk { layout, ignore: &settings.ignore, skips: &skips };
+        let skips = skipped_by_scan(layout, &vault);
+        let walk = Walk { layout, ignore: &settings.ignore, skips: &|path| skips(path).is_some() };
         let cache = &layout.ledger.cache;
         let known: Vec<_> = (reach == NoteFilter::Work).then(|| cache.load(NAME)).flatten().unwrap_or_default();
         let started = StampTime::now();
@@ -108,7 +112,7 @@ impl Listing {
                 number += 1;
                 match reached {
                     Reached::Folder => {}
-                    Reached::Unreadable(error) => listing.unreadable.push((path.to_owned(), error)),
+                    Reached::Unreadable(error) => listing.unreadable.push((path.to_owned(), Arc::new(error))),
                     Reached::Linked if is_note(path) => classifier.sort(number, || path.metadata(), || path.to_owned()),
                     Reached::Linked => {}
                     Reached::Files(mut files) => {
@@ -139,7 +143,28 @@ impl Listing {
             stamps.sort_unstable();
             cache.store(NAME, &stamps);
         }
+        drop(skips);
         Self { vault, ..listing }
+    }
+
+    /// Adds the notes of the layout's overlay that a walk would reach.
+    pub(crate) fn with_overlay(mut self, layout: &Layout, settings: &Settings) -> Self {
+        let overlaid: BTreeSet<_> = layout.overlay.files_in(&layout.workspace).into_iter().collect();
+        if overlaid.is_empty() {
+            return self;
+        }
+        self.notes.retain(|note| !overlaid.contains(&note.path));
+        for path in overlaid {
+            if self.reaches(&path, layout, settings) {
+                self.notes.push(Note { path, relevance: Relevance::Work, stamp: None, number: usize::MAX });
+            }
+        }
+        self
+    }
+
+    /// Whether a scan would read a note at `path`.
+    pub fn reaches(&self, path: &Path, layout: &Layout, settings: &Settings) -> bool {
+        unscanned::in_vault(path, layout, settings, &self.vault).is_none()
     }
 
     /// A digest that changes whenever a scan's result could. `None` if a note changed too recently for its stamp to be

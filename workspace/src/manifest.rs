@@ -11,6 +11,7 @@ use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::fields::{Fields, Keys};
 use crate::intent::Needs;
 use crate::note;
+use crate::overlay::Overlay;
 use crate::schema::Schema;
 use crate::server::{self, Server};
 use crate::source::Source;
@@ -67,8 +68,8 @@ impl Manifest {
         self.effect.unwrap_or(self.needs.effect())
     }
 
-    pub fn load(path: &Path, name: &str) -> Result<Self, Vec<Diagnostic>> {
-        let source = Source::read(path, name).map_err(|diagnostic| vec![diagnostic])?;
+    pub fn load(overlay: &Overlay, path: &Path, name: &str) -> Result<Self, Vec<Diagnostic>> {
+        let source = Source::read(overlay, path, name).map_err(|diagnostic| vec![diagnostic])?;
         let mut faults = Vec::new();
         let (node, _) = note::split(&source.text).map_err(|fault| vec![source.explain(fault)])?;
         let Some(node) = node.map(|node| node.with_json_in(&["needs", "with", "env", "headers"])) else {

@@ -1,6 +1,5 @@
 //! Reads the intents and checkboxes of a workspace. A scan never fails: files that cannot be used are reported.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -86,6 +85,7 @@ pub fn scan_listed(
     today: Date,
     known: &Known<'_>,
 ) -> Workspace {
+    let listing = listing.with_overlay(layout, settings);
     let mut workspace = Workspace { policy: Policy::load(layout), ..Workspace::default() };
     let manifests = manifests(layout, &mut workspace.problems);
     let schema_files = Mutex::new(Vec::new());
@@ -114,7 +114,7 @@ pub fn scan_listed(
     let readings = Some(known.readings).filter(|_| settings.resolve_items.is_some()).unwrap_or(Known::NOTHING.readings);
     workspace.admit(found);
     workspace.mark_copies();
-    workspace.add_vault_paths(layout, settings);
+    workspace.add_vault_paths(|| listing.files.get_or_init(|| FileIndex::of(layout, settings)));
     for (phrase, interpretation) in readings {
         if let Reading::Chosen { intent, params } = &interpretation.reading
             && let Some(intent) = workspace.intents.get_mut(intent)
@@ -136,7 +136,7 @@ pub fn missing_workspace(layout: &Layout) -> Diagnostic {
 
 /// Reads a file that the scan did not take for an intent as if it were one, to say what it lacks.
 pub fn examine(layout: &Layout, settings: &Settings, path: &Path, name: &str) -> Vec<Diagnostic> {
-    let source = match Source::read(path, name) {
+    let source = match Source::read(&layout.overlay, path, name) {
         Ok(source) if note::addresses_mdos(&source.text) => source,
         Ok(source) => {
             let fix = "an intent starts with a `---` line, then `mdos: intent`";
@@ -179,15 +179,13 @@ impl Workspace {
     }
 
     /// Tells each intent where the periodic notes are, and where its `[[links]]` lead.
-    fn add_vault_paths(&mut self, layout: &Layout, settings: &Settings) {
-        // Listing all files costs a walk, which only a link needs.
-        let files = LazyCell::new(|| FileIndex::of(layout, settings));
+    fn add_vault_paths<'a>(&mut self, files: impl Fn() -> &'a FileIndex) {
         for intent in self.intents.values_mut().map(Arc::make_mut) {
             intent.vault.calendar = self.agenda.vault.calendar.clone();
             let Contract { inputs, edits, .. } = &intent.contract;
             for glob in [inputs, edits].into_iter().flat_map(|globs| globs.include.iter().chain(&globs.exclude)) {
                 if let Some(target) = wiki_target(glob.as_str()) {
-                    let mut found: Vec<_> = files.candidates(target).cloned().collect();
+                    let mut found: Vec<_> = files().candidates(target).cloned().collect();
                     found.sort();
                     intent.vault.links.insert(glob.as_str().to_owned(), found);
                 }
@@ -237,7 +235,7 @@ impl Workspace {
 
 impl Content {
     fn read(path: &Path, vault: &Vault, context: &Context<'_>) -> io::Result<Self> {
-        let mut bytes = disk::read(path, MAX_NOTE_BYTES)?;
+        let mut bytes = context.overlay.read(path, MAX_NOTE_BYTES)?;
         let mut content = Self::default();
         // UTF-16 without a byte order mark is decoded roughly, only to tell whether the file must be reported.
         let is_unmarked = bytes.starts_with(b"\0") || bytes.get(1) == Some(&0);
@@ -280,7 +278,7 @@ impl Content {
 impl Intent {
     /// Whether the intent's file is unchanged since the scan.
     pub fn is_current(&self, layout: &Layout) -> bool {
-        let source = Source::read(&layout.workspace.join(&self.source), self.source.as_str());
+        let source = Source::read(&layout.overlay, &layout.workspace.join(&self.source), self.source.as_str());
         source.is_ok_and(|source| Digest::of(source.text) == self.source_digest)
     }
 }
@@ -298,21 +296,25 @@ pub fn is_addressed(bytes: &[u8]) -> bool {
 
 pub fn manifests(layout: &Layout, problems: &mut Vec<Diagnostic>) -> Manifests {
     let paths = disk::list(&layout.connectors).map_err(|error| problems.push(unreadable("connectors", &error)));
+    let overlaid = layout.overlay.files_in(&layout.connectors).into_iter();
+    let overlaid = overlaid.filter(|path| path.parent() == Some(&layout.connectors));
+    let paths: BTreeSet<_> = paths.unwrap_or_default().into_iter().chain(overlaid).collect();
     let mut manifests = BTreeMap::new();
-    for path in paths.unwrap_or_default().iter().filter(|path| is_note(path) && !is_hidden(path)) {
+    for path in paths.iter().filter(|path| is_note(path) && !is_hidden(path) && !layout.overlay.hides(path)) {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let file = format!("connectors/{}", path.file_name().unwrap_or_default().display());
         if name.eq_ignore_ascii_case("readme") {
             continue;
         }
         let refuse = |cause: String| Err(vec![Diagnostic::new(&file, cause, "rename the file")]);
-        let manifest = match Manifest::load(path, &file) {
+        let manifest = match Manifest::load(&layout.overlay, path, &file) {
             _ if built_in_names(layout.built_ins).any(|known| known == name) => {
                 refuse(format!("the name `{name}` is kept for a built-in connector"))
             }
-            Ok(Manifest { server: Some(_), .. }) if name.contains(':') => {
-                refuse("a `:` parts the server from the tool in a policy row".into())
-            }
+            Ok(Manifest { server: Some(_), .. }) if name.contains(':') => refuse(
+                "the name of a server cannot contain `:`, which separates the server from the tool in a policy row"
+                    .into(),
+            ),
             manifest => manifest,
         };
         problems.extend(manifest.as_ref().err().into_iter().flatten().cloned());

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::diagnostic::{ValueError, suggest};
 use crate::fields::duration;
 
-const NICKNAMES: [(&str, &str); 7] = [
+pub const NICKNAMES: [(&str, &str); 7] = [
     ("@hourly", "0 * * * *"),
     ("@daily", "0 0 * * *"),
     ("@midnight", "0 0 * * *"),
@@ -65,7 +65,7 @@ impl Schedule {
             }
         } else if text.starts_with('@') {
             let Some((_, fields)) = NICKNAMES.iter().find(|(name, _)| *name == text) else {
-                let cause = format!("`{text}` is not a schedule that mdos can keep");
+                let cause = format!("`{text}` is not a schedule that mdos can follow");
                 return Err(ValueError::new(cause, suggest(&text, &NICKNAMES.map(|(name, _)| name))));
             };
             cron(fields).map_err(|cause| ValueError::new(cause, fix))?

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use mdos_ledger::objects::ObjectLayout;
 use mdos_ledger::{AgentName, WorkPath};
 
 use crate::diagnostic::{Diagnostic, Fault};
@@ -13,6 +14,7 @@ use crate::glob::Glob;
 use crate::intent::work_path;
 use crate::models::{self, Models};
 use crate::notify::{self, Channel};
+use crate::overlay::Overlay;
 use crate::scan::is_note;
 use crate::secrets::{self, Secret};
 use crate::source::Source;
@@ -27,6 +29,7 @@ pub(crate) const KEYS: Keys = Keys {
     known: &[
         "workspace", "timezone", "jobs", "ignore", "tools", "heartbeat", "secrets", "models", "resolve_items",
         "signing_key", "retention", "nats", "worker", "status_note", "plain_checkboxes", "notify", "remind",
+        "objects",
     ],
 };
 
@@ -44,6 +47,7 @@ pub struct Settings {
     /// The agent that is asked what a `#mdos` item means, if no phrase fits it.
     pub resolve_items: Option<AgentName>,
     pub signing_key: Option<String>,
+    pub objects: ObjectLayout,
     pub retention: Retention,
     pub nats: Option<Nats>,
     pub worker: Option<Worker>,
@@ -55,6 +59,8 @@ pub struct Settings {
 /// How long `gc` leaves things alone.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
+    /// A cycle does a share of `gc`'s work about once a day.
+    pub is_automatic: bool,
     pub logs: Duration,
     pub objects: Duration,
     /// How long until a journal file is compressed.
@@ -64,15 +70,16 @@ pub struct Retention {
 impl Default for Retention {
     fn default() -> Self {
         let days = |days: u64| Duration::from_hours(24 * days);
-        Self { logs: days(30), objects: days(90), segments: days(30) }
+        Self { is_automatic: false, logs: days(30), objects: days(90), segments: days(30) }
     }
 }
 
 fn retention(node: &Node) -> Result<Retention, Fault> {
-    let fields = Fields::of(node, &Keys { known: &["logs", "objects", "segments"] })?;
+    let fields = Fields::of(node, &Keys { known: &["auto", "logs", "objects", "segments"] })?;
     let usual = Retention::default();
     let given = |key| fields.read(key, Node::duration);
     Ok(Retention {
+        is_automatic: fields.read("auto", Node::boolean)?.unwrap_or_default(),
         logs: given("logs")?.unwrap_or(usual.logs),
         objects: given("objects")?.unwrap_or(usual.objects),
         segments: given("segments")?.unwrap_or(usual.segments),
@@ -81,7 +88,11 @@ fn retention(node: &Node) -> Result<Retention, Fault> {
 
 impl Settings {
     pub fn load(root: &Path) -> Result<Self, Vec<Diagnostic>> {
-        let source = Source::read(&root.join(FILE_NAME), FILE_NAME).map_err(|diagnostic| vec![diagnostic])?;
+        Self::load_through(&Overlay::default(), root)
+    }
+
+    pub fn load_through(overlay: &Overlay, root: &Path) -> Result<Self, Vec<Diagnostic>> {
+        let source = Source::read(overlay, &root.join(FILE_NAME), FILE_NAME).map_err(|diagnostic| vec![diagnostic])?;
         let node = yaml::parse(&source.text, unfenced(&source.text)).map_err(|fault| vec![source.explain(fault)])?;
         let mut faults = Vec::new();
         let fields = Fields::collect(&node, &KEYS, false, &mut faults);
@@ -111,6 +122,7 @@ impl Settings {
                 }
                 path => Ok(path.to_owned()),
             }),
+            objects: fields.take("objects", &mut faults, |node| node.word(ObjectLayout::WORDS)).unwrap_or_default(),
             retention: fields.take("retention", &mut faults, retention).unwrap_or_default(),
             nats: fields.take("nats", &mut faults, Nats::read),
             worker: fields.take("worker", &mut faults, Worker::read),

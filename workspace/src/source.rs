@@ -8,6 +8,7 @@ use mdos_ledger::disk;
 
 use crate::diagnostic::{Diagnostic, Fault, fault};
 use crate::encoding::Decoded;
+use crate::overlay::Overlay;
 
 /// The size limit of settings, intents, policies, manifests and schemas.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -23,8 +24,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn read(path: &Path, name: &str) -> Result<Self, Diagnostic> {
-        let bytes = disk::read(path, MAX_FILE_BYTES).map_err(|error| unreadable(name, &error))?;
+    pub fn read(overlay: &Overlay, path: &Path, name: &str) -> Result<Self, Diagnostic> {
+        let bytes = overlay.read(path, MAX_FILE_BYTES).map_err(|error| unreadable(name, &error))?;
         Self::decode(name, &bytes)
     }
 

@@ -6,10 +6,10 @@ use std::fs::DirEntry;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::copies::is_backup_folder;
 use crate::glob::Glob;
 use crate::layout::Layout;
 use crate::scan::is_hidden;
+use crate::unscanned::skipped_by_walk;
 
 pub struct Walk<'a> {
     pub layout: &'a Layout,
@@ -37,13 +37,7 @@ pub enum Reached {
 impl Walk<'_> {
     /// Whether the walk skips `path`, assuming that it does not skip the parent folder.
     pub fn is_skipped(&self, path: &Path) -> bool {
-        let name = || path.strip_prefix(&self.layout.workspace).unwrap_or(path).to_string_lossy();
-        is_hidden(path)
-            || path.ends_with("node_modules")
-            || is_backup_folder(path)
-            || self.layout.is_own(path)
-            || self.ignore.iter().any(|glob| glob.matches(&name()))
-            || (self.skips)(path)
+        skipped_by_walk(path, self.layout, self.ignore).is_some() || (self.skips)(path)
     }
 
     /// Visits each path, a folder before its contents. Returns the targets of the links that were followed.

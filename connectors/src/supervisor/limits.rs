@@ -46,7 +46,7 @@ impl<'a> Limits<'a> {
     fn too_many_processes(&self) -> Option<String> {
         let most = self.job.max_processes;
         family::has_more_processes_than(most)
-            .then(|| format!("more than {most} processes at once (`budget.processes`)"))
+            .then(|| format!("more processes at once than `budget.processes` allows, which is {most}"))
     }
 
     fn too_much_disk(&self) -> Option<String> {

@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 use ureq::http::Response;
 use ureq::{Body, Error};
 
+use crate::error_line::body_in_brief;
 use crate::failure::{Failure, Retry, SideEffect};
 
 const MAX_ERROR_BODY_BYTES: u64 = 64 << 10;
@@ -24,7 +25,7 @@ pub struct Answer {
 pub(super) fn lost(origin: &str, error: &Error, time: Duration) -> Failure {
     Failure::lost(match error {
         Error::Timeout(_) => {
-            format!("{origin} gave no whole answer within {}", text::duration(time.as_millis() as u64))
+            format!("{origin} gave no complete answer within {}", text::duration(time.as_millis() as u64))
         }
         Error::Io(error) => format!("the connection to {origin} was cut: {error}"),
         _ => format!("the answer of {origin} is malformed: {error}"),
@@ -59,6 +60,14 @@ impl Answer {
         self.response.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_owned())
     }
 
+    /// The `charset` of its `Content-Type`.
+    pub fn charset(&self) -> Option<String> {
+        let content_type = self.header("content-type")?.to_lowercase();
+        content_type
+            .split(';')
+            .find_map(|part| Some(part.trim().strip_prefix("charset=")?.trim_matches('"').to_owned()))
+    }
+
     pub(super) fn location(&self) -> Option<String> {
         self.header("location").filter(|_| matches!(self.status(), 301..=303 | 307 | 308))
     }
@@ -85,8 +94,10 @@ impl Answer {
             .header("content-encoding")
             .filter(|coding| matches!(&*coding.to_lowercase(), "br" | "compress" | "deflate" | "zstd"))
         {
-            return Err(Failure::permanent(format!("the answer of {origin} is packed with `{coding}`"))
-                .with(SideEffect::Partial));
+            return Err(Failure::permanent(format!(
+                "the answer of {origin} is compressed with `{coding}`, which mdos cannot read"
+            ))
+            .with(SideEffect::Partial));
         }
         let mut body = self.reader();
         let mut length = 0;
@@ -139,7 +150,7 @@ impl Answer {
             status if status < 500 || matches!(status, 501 | 505) => (Retry::Useless, SideEffect::Partial),
             _ => (Retry::Helps(asked), SideEffect::Partial),
         };
-        let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
+        let words = body_in_brief(words);
         let wait = asked.map(|asked| format!(", and asks for a wait of {}", text::duration(asked.as_millis() as u64)));
         let colon = if words.is_empty() { "" } else { ": " };
         Failure { cause: format!("{}{}{colon}{words}", self.summary(), wait.unwrap_or_default()), retry, harm }

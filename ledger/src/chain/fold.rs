@@ -1,6 +1,6 @@
 //! Folds a ledger, resuming from a cached snapshot if the chain still contains the snapshot's head.
 
-use super::{End, Ledger, LineFilter, Untrusted};
+use super::{End, Ledger, Untrusted};
 use crate::line::{Entry, Head};
 use borsh::{BorshDeserialize, BorshSerialize};
 
@@ -19,11 +19,8 @@ impl Ledger {
         mut apply: impl FnMut(&mut T, &Entry),
     ) -> Result<(T, End), Untrusted> {
         let mut catch_up = |((through, mut value), bytes): ((Head, T), usize)| {
-            let mut known = self.verified_pieces();
-            known.retain(|piece| piece.head().seq <= through.seq);
             let indexes = self.cache.keeps(self.marked().seq.saturating_sub(through.seq) >= SLOW_FOLD_ENTRIES);
-            let filter = LineFilter { wants: &|skim, _| skim.head.seq > through.seq, known: &known, through, indexes };
-            let end = self.read_filtered(&filter, |entry, _| {
+            let end = self.read_after(through, indexes, &|head| head.seq > through.seq, |entry| {
                 if entry.head.seq > through.seq {
                     apply(&mut value, entry);
                 }

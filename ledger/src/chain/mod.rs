@@ -16,6 +16,7 @@ use crate::cache::Cache;
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk;
 use crate::line::{self, Flaw, Head};
+use crate::objects::{ObjectLayout, SharedPacks};
 
 /// Where a ledger lives.
 #[derive(Clone, Debug)]
@@ -24,6 +25,10 @@ pub struct Ledger {
     /// The file with the last head seen on this machine. It is not in Git, so it reveals a checkout of an older ledger.
     pub last_seen: PathBuf,
     pub cache: Cache,
+    pub object_layout: ObjectLayout,
+    pub(crate) packs: SharedPacks,
+    /// See [`Self::verified_up_to`].
+    last_file: Option<PathBuf>,
 }
 
 /// The ledger cannot be trusted, or this machine may not write to it. Nothing runs until that is fixed.
@@ -42,7 +47,7 @@ impl fmt::Display for Untrusted {
     }
 }
 
-const REPAIR: &str = "run `mdos repair`, which keeps every byte, and holds for a person whatever might run twice";
+const REPAIR: &str = "run `mdos repair`, which deletes nothing, and asks you before anything could run twice";
 
 impl Untrusted {
     /// The file, the line and the cause.
@@ -71,7 +76,7 @@ impl Untrusted {
         match flaw {
             Flaw::Newer(_) => untrusted.with_fix("upgrade mdos"),
             Flaw::Conflict => {
-                untrusted.with_fix(format!("two clones both wrote; on the one that is to go on, {REPAIR}"))
+                untrusted.with_fix(format!("two clones both wrote; on the one that should keep running jobs, {REPAIR}"))
             }
             _ => untrusted,
         }
@@ -112,7 +117,33 @@ pub enum Tail {
 impl Ledger {
     /// `local` is `.mdos/`.
     pub fn new(folder: PathBuf, local: &Path) -> Self {
-        Self { folder, last_seen: local.join("head"), cache: Cache::new(local) }
+        Self {
+            folder,
+            last_seen: local.join("head"),
+            cache: Cache::new(local),
+            object_layout: ObjectLayout::default(),
+            packs: SharedPacks::default(),
+            last_file: None,
+        }
+    }
+
+    pub fn with_objects(self, object_layout: ObjectLayout) -> Self {
+        Self { object_layout, ..self }
+    }
+
+    /// The same ledger, read as on a machine that has never seen it.
+    pub fn as_if_unseen(&self) -> Self {
+        Self { last_seen: PathBuf::new(), ..self.clone() }
+    }
+
+    /// The same ledger, for a caller that has verified the chain and has held the lock since. A read that resumes in
+    /// `last_file` then skips all other files, and so costs no more as the ledger grows.
+    pub(crate) fn verified_up_to(&self, last_file: Option<PathBuf>) -> Self {
+        Self { last_file, ..self.clone() }
+    }
+
+    pub fn packs_folder(&self) -> PathBuf {
+        self.folder.join("objects/packs")
     }
 
     pub fn head_file(&self) -> PathBuf {

@@ -9,7 +9,7 @@ use super::{Ledger, LineFilter, Tail, Untrusted};
 use crate::cache::{Stamp, StampTime};
 use crate::event::Event;
 use crate::line::{self, Entry, Flaw, Head, MAX_LINE_BYTES};
-use crate::segment;
+use crate::{parallel, segment};
 use borsh::{BorshDeserialize, BorshSerialize};
 
 /// The lines of a file that begin between two offsets.
@@ -69,8 +69,7 @@ impl<'a> Piece<'a> {
     pub fn all(files: &'a [PathBuf]) -> Vec<Self> {
         let look = StampTime::now();
         let mut pieces = Vec::new();
-        for file in files {
-            let stat = file.metadata().ok();
+        for (file, stat) in files.iter().zip(parallel::map(files, |file| file.metadata().ok())) {
             let is_packed = segment::is_packed(file);
             let length = stat.as_ref().map_or(0, |stat| stat.len()) / segment::ROLL_OVER_BYTES;
             let count = if is_packed { 1 } else { length.max(1) };

@@ -62,11 +62,28 @@ impl Ledger {
     }
 
     pub fn goes_through(&self, through: Head) -> bool {
-        self.read_filtered(
-            &LineFilter { wants: &|_, _| false, known: &self.verified_pieces(), through, indexes: false },
-            |_, _| (),
-        )
-        .is_ok()
+        self.read_after(through, false, &|_| false, |_| ()).is_ok()
+    }
+
+    /// Verifies that the chain has `through`, and visits those of the later entries that are `wanted`, and maybe others.
+    pub(super) fn read_after(
+        &self,
+        through: Head,
+        indexes: bool,
+        wanted: &(dyn Fn(Head) -> bool + Sync),
+        mut visit: impl FnMut(&Entry),
+    ) -> Result<End, Untrusted> {
+        let wants = |skim: &UnparsedLine<'_>, _| wanted(skim.head);
+        let mut filter = LineFilter { wants: &wants, known: &[], through, indexes: false };
+        let last = Vec::from_iter(self.last_file.clone());
+        let start = Piece::all(&last).first().and_then(Piece::claimed_start);
+        if let Some(start) = start.filter(|start| start.seq < through.seq) {
+            return self.read_files(Some((last, start)), &filter, |entry, _| visit(entry));
+        }
+        let mut known = self.verified_pieces();
+        known.retain(|piece| !wanted(piece.head()));
+        filter = LineFilter { known: &known, indexes, ..filter };
+        self.read_filtered(&filter, |entry, _| visit(entry))
     }
 
     /// Verifies like `check`, and visits the entries of one trace.
@@ -88,13 +105,25 @@ impl Ledger {
 
     /// Verifies the chain and visits the entries that `filter` wants. This needs no lock: the marks (such as `HEAD`)
     /// are read before the lines and are never ahead of them, and a line being written looks like a torn one.
-    pub fn read_filtered(
+    pub fn read_filtered(&self, filter: &LineFilter<'_>, visit: impl FnMut(&Entry, &[u8])) -> Result<End, Untrusted> {
+        self.read_files(None, filter, visit)
+    }
+
+    /// With `last_files`, reads only those, which must follow that head.
+    fn read_files(
         &self,
+        last_files: Option<(Vec<PathBuf>, Head)>,
         filter: &LineFilter<'_>,
         mut visit: impl FnMut(&Entry, &[u8]),
     ) -> Result<End, Untrusted> {
         let (mut end, marks) = self.marks(filter.through)?;
-        let files = segment::list(&self.folder).map_err(|error| Untrusted::unreadable(&self.folder, &error))?;
+        let files;
+        (files, end.head) = match last_files {
+            Some(last_files) => last_files,
+            None => {
+                (segment::list(&self.folder).map_err(|error| Untrusted::unreadable(&self.folder, &error))?, Head::NONE)
+            }
+        };
         let pieces = Piece::all(&files);
         let checker = Checker { ledger: self, marks: &marks, filter };
         let known: HashMap<_, _> = filter.known.iter().map(|sound| (sound.place, sound.run)).collect();

@@ -57,6 +57,9 @@ pub enum FileAction {
 /// What a commit says of its change set as a whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct ChangeSet {
+    /// The total size of the files that it creates or edits.
+    #[serde(default)]
+    pub bytes: u64,
     /// In the order in which they are made.
     pub changes: Vec<Change>,
     pub basis: Basis,

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{When, WorkState};
+use crate::objects::ObjectLayout;
 use crate::occasion::{Checkbox, ItemKey};
 use crate::schema::{Day, Time};
 use crate::{ChannelId, Code, Digest, IntentId, OperationId, WorkPath};
@@ -195,6 +196,9 @@ pub struct Ticked {
     /// Saves of the note that raced with the tick, and are kept as objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub displaced: Vec<Digest>,
+    /// Where new objects went at the time, so that a report can say where to find one.
+    #[serde(default, skip_serializing_if = "ObjectLayout::is_loose")]
+    pub objects: ObjectLayout,
     /// `None` if a person ticked it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edit: Option<Edit>,

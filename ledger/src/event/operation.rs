@@ -14,6 +14,7 @@ use super::{
     Access, Amounts, Basis, Branch, Change, ChangeSet, Check, ConnectionOutcome, Effect, Evidence, Lease, Links, Meter,
     ModelUse, Packed, Spent, Terms, WorkState,
 };
+use crate::objects::ObjectLayout;
 use crate::occasion::{Cause, Checkbox, Occasion};
 use crate::schema::{Day, Time};
 use crate::words;
@@ -416,6 +417,9 @@ pub type Usage = BTreeMap<String, serde_json::Number>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Published {
     pub intent: IntentId,
+    /// Where new objects went at the time, so that a report can say where to find one.
+    #[serde(default, skip_serializing_if = "ObjectLayout::is_loose")]
+    pub objects: ObjectLayout,
     /// The files that publishing replaced.
     pub displaced: Vec<FileDigest>,
     /// Artifacts that stayed out of the workspace.

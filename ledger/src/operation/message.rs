@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::{Operation, Phase};
 use crate::event::{Artifact, Committed, Ended, Evidence, FileDigest, Links, Published, Run, Undone, WorkState};
-use crate::objects::Objects;
 use crate::occasion::Cause;
 use crate::text::{count, shell_word, wait_until};
 use crate::{Code, WorkPath};
@@ -149,20 +148,21 @@ impl Undone {
 
 /// Where to find a person's text that the operation displaced.
 fn edits(operation: &Operation, committed: &Committed, published: &Published) -> String {
+    let name = |digest| published.objects.name(digest);
     let is_merged = |file: &&FileDigest| {
         committed.artifacts.iter().any(|made| made.append.is_some() && made.path == file.path)
             || committed.changes().iter().any(|change| change.path == file.path)
     };
     let has_merged = committed.edits.is_some() || committed.artifacts.iter().any(|made| made.append.is_some());
     if has_merged && let Some(save) = published.displaced.iter().find(is_merged) {
-        return format!("; a save of {} crossed with that, and is kept as {}", save.path, Objects::name(save.sha256));
+        return format!("; a save of {} crossed with that, and is kept as {}", save.path, name(save.sha256));
     }
     let displaces = |made: &&Artifact| made.displaces_unseen_edit.unwrap_or(made.replaces_edit);
     let mut edits = committed.artifacts.iter().filter(displaces);
     let Some(first) = edits.next() else { return String::new() };
     let kept = match (first.replaces, edits.count()) {
         (None, _) => return String::new(),
-        (Some(digest), 0) => format!("; the hand-edited file that it replaced is kept as {}", Objects::name(digest)),
+        (Some(digest), 0) => format!("; the hand-edited file that it replaced is kept as {}", name(digest)),
         (Some(_), more) => format!("; {} hand-edited files that it replaced are kept as objects", more + 1),
     };
     // The reports of the first release must replay as they were, and have no such advice.

@@ -44,7 +44,7 @@ pub struct Operation {
     pub updated: Timestamp,
 }
 
-/// What is durable about an operation.
+/// What is durable about an operation. The fold copies it for each entry, so the usual large parts are shared.
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub enum Phase {
     /// Asked for, interrupted, or found not to have happened: its next attempt is due.
@@ -57,8 +57,8 @@ pub enum Phase {
     Attested,
     /// The work is verified, and a person must approve it before it is committed.
     ResultHeld(Box<HeldResult>),
-    Committed(Committed),
-    Published(Committed, Published),
+    Committed(Arc<Committed>),
+    Published(Arc<Committed>, Arc<Published>),
     Ended(WorkState, Ended),
 }
 
@@ -153,10 +153,12 @@ impl Operation {
             }
             Event::ResultHeld(held) => Phase::ResultHeld(held.clone()),
             Event::Approved(_) if self.held_result().is_some() => return self.is_approved = true,
-            Event::Committed(committed) => Phase::Committed(committed.clone()),
-            Event::Published(published) => match self.committed() {
-                Some(committed) => Phase::Published(committed.clone(), published.clone()),
-                None => return,
+            Event::Committed(committed) => Phase::Committed(Arc::new(committed.clone())),
+            Event::Published(published) => match &self.phase {
+                Phase::Committed(committed) | Phase::Published(committed, _) => {
+                    Phase::Published(committed.clone(), Arc::new(published.clone()))
+                }
+                _ => return,
             },
             Event::Skipped(ended) => Phase::Ended(WorkState::Idle, ended.clone()),
             Event::Failed(ended) => Phase::Ended(WorkState::Failed, ended.clone()),

@@ -7,6 +7,7 @@ mod channels;
 mod checkboxes;
 mod days;
 mod decisions;
+mod growth;
 mod memory;
 mod notices;
 mod operations;
@@ -34,6 +35,7 @@ pub use changes::{ChangeProgress, EditedFile};
 pub use channels::{Channel, Channels, IssuedButtons, Outage};
 pub use checkboxes::{Checkboxes, DoneLine, PendingTick, Tick};
 pub use days::{Day, Days, Outcome, Subject};
+pub use growth::{FastGrowth, Growth};
 pub use memory::{Kept, Memory, Recalled};
 pub use notices::{Notice, NoticeKind, Notices};
 pub use possibly_executed::PossiblyExecuted;
@@ -104,6 +106,7 @@ pub struct State {
     /// The ids of all recorded requests and handler calls.
     pub requests: Requests,
     pub days: Days,
+    pub growth: Growth,
     pub unreported: Unreported,
     pub notices: Notices,
     pub channels: Channels,
@@ -169,6 +172,7 @@ impl State {
             Some(Outcome { at, subject, operation: None, state, reason: reason.to_owned(), code, needs_person })
         };
         let event = entry.event.as_ref()?;
+        self.growth.add(at.date(), entry, event);
         let mut is_of_operation = false;
         let outcome = match event {
             Event::SessionStart(session) => {
@@ -245,7 +249,7 @@ impl State {
                 self.last_tick = Some((entry.trace.clone(), ticked.checkbox.key.note.clone()));
                 let reason = format!(
                     "a save crossed with a tick, and is kept as {}",
-                    crate::objects::Objects::name(*ticked.displaced.first()?)
+                    ticked.objects.name(*ticked.displaced.first()?)
                 );
                 note(
                     Subject::File(ticked.checkbox.key.note.to_string()),

@@ -285,8 +285,7 @@ impl Record {
             }
         }
         // A job may rename its file within the folder that it watches.
-        if let Phase::Published(Committed { moves: Some(moves), .. }, _)
-        | Phase::Committed(Committed { moves: Some(moves), .. }) = &operation.phase
+        if let Some(Committed { moves: Some(moves), .. }) = operation.committed()
             && moves.is_named
             && !bad
         {

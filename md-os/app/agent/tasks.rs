@@ -1,11 +1,11 @@
 //! The operations that an agent has asked for over A2A, as that agent may see them.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use mdos_ledger::event::{Artifact, Event, WorkState};
+use mdos_ledger::objects::Content;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::{IntentId, OperationId, Reason};
 
@@ -130,7 +130,7 @@ impl AgentAccess<'_> {
     }
 
     /// The bytes of one of the task's artifacts, checked against their digest.
-    pub fn open_artifact(&self, task: &Task, path: &str) -> Result<File> {
+    pub fn open_artifact(&self, task: &Task, path: &str) -> Result<Content> {
         let root = self.context.root;
         task.artifacts.iter().find(|made| made.path.as_str() == path).context("the task has no such artifact")?;
         made::open(root, &task.operation, &made::find_file(root, &task.operation, path)?)

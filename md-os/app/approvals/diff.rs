@@ -31,8 +31,9 @@ pub fn of_result(root: &Root, result: &ResultToApprove) -> Vec<String> {
 }
 
 fn of_branch(root: &Root, branch: &Branch) -> Vec<String> {
-    let patch = branch.patch.and_then(|patch| Objects::of(&root.layout.ledger).read(patch).ok());
-    let unshown = || format!("(not shown, since it is large; the bundle is {})", Objects::name(branch.bundle));
+    let objects = Objects::of(&root.layout.ledger);
+    let patch = branch.patch.and_then(|patch| objects.read(patch).ok());
+    let unshown = || format!("(not shown, since it is large; the bundle is {})", objects.name(branch.bundle));
     let text = patch.map_or_else(unshown, |patch| String::from_utf8_lossy(&patch).into_owned());
     [format!("add {branch}")].into_iter().chain(text.lines().map(str::to_owned)).collect()
 }
@@ -64,17 +65,17 @@ fn of_artifact(root: &Root, made: &Artifact) -> Vec<String> {
 }
 
 fn hunks(root: &Root, path: &WorkPath, old: Option<Digest>, new: Option<Digest>) -> Vec<String> {
+    let objects = Objects::of(&root.layout.ledger);
     let text = |digest: Option<Digest>| {
         let Some(digest) = digest else { return Some(String::new()) };
         // What an output replaces becomes an object only when it is published.
-        let places = [Objects::of(&root.layout.ledger).path(digest), root.layout.workspace.join(path)];
-        let mut versions = places.iter().filter_map(|place| disk::read(place, MAX_KEPT_BYTES).ok());
-        let bytes = versions.find(|bytes| Digest::of(bytes) == digest)?;
+        let in_workspace = || disk::read(&root.layout.workspace.join(path), MAX_KEPT_BYTES).ok();
+        let bytes = objects.read(digest).ok().or_else(|| in_workspace().filter(|bytes| Digest::of(bytes) == digest))?;
         // No byte that a job puts in a note may hide the change from the person who approves it.
         (is_note(path.as_ref()) || !bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
     };
     let (Some(old_text), Some(new_text)) = (text(old), text(new)) else {
-        let object = new.or(old).map(Objects::name).unwrap_or_default();
+        let object = new.or(old).map(|digest| objects.name(digest)).unwrap_or_default();
         return vec![format!("(not shown, since it is large, is not text or has changed meanwhile; see {object})")];
     };
     let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old_text, &new_text);

@@ -12,6 +12,7 @@ use mdos_ledger::event::{Grant, Terms, WorkState};
 use mdos_ledger::inbox::Action;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::State;
+use mdos_ledger::text::clip;
 use mdos_ledger::{IntentId, OperationId};
 use serde::Serialize;
 
@@ -19,14 +20,16 @@ pub use view::{RequestView, Section, contract_sections, is_diff};
 
 use super::inbox::{Delivery, Submission};
 use super::lookup::is_place;
-use super::{Pending, SigningKey, find_intent};
+use super::{Pending, SigningKey, describe_cause, find_intent};
 use crate::cycle::DryRun;
 use crate::observe::RunContext;
-use crate::root::{Root, usage};
+use crate::root::{Root, UsageDetail, usage, usage_with};
 use crate::workers;
 
 /// How long an unused approval for one run stays valid.
 const DEFAULT_VALIDITY: Duration = Duration::from_hours(7 * 24);
+/// How many operations are listed when a name fits several.
+const MAX_CHOICES: usize = 30;
 
 /// A decision that is in the inbox.
 #[derive(Serialize)]
@@ -102,13 +105,30 @@ impl<'a> Decider<'a> {
         match &found[..] {
             [] | [_] => Ok(found.pop()),
             several => {
-                let ids: Vec<_> = several.iter().take(10).map(|open| open.id.as_str()).collect();
-                Err(usage(
-                    format!("{} operations of `{id}` wait", several.len()),
-                    format!("name one of {}", ids.join(", ")),
+                let mut choices: Vec<_> = several.iter().take(MAX_CHOICES).map(|open| self.choice(open)).collect();
+                choices
+                    .extend((several.len() > MAX_CHOICES).then(|| format!("and {} more", several.len() - MAX_CHOICES)));
+                Err(usage_with(
+                    format!("{} operations of `{id}` are waiting", several.len()),
+                    format!("name one of them in place of `{id}`; `mdos explain OPERATION` shows it in full"),
+                    UsageDetail::Choices(choices),
                 ))
             }
         }
+    }
+
+    /// One line that tells an operation from the others of its intent: its id, its cause and its parameters.
+    fn choice(&self, open: &Operation) -> String {
+        let request =
+            open.terms().and_then(|terms| RequestView::load(self.root, &self.state, &open.intent, terms).ok());
+        let bound =
+            request.map(|view| view.request.scope.params).or(open.started.as_ref().map(|run| run.params.clone()));
+        let params: Vec<_> = match bound {
+            Some(params) => params.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            None => open.occasion.params.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        };
+        let with = if params.is_empty() { String::new() } else { format!(", with {}", clip(&params.join(" "), 200)) };
+        format!("{}  {}{with}", open.id, describe_cause(&open.occasion))
     }
 
     fn send(&self, about: Option<&Operation>, action: Action, key: &SigningKey) -> Result<OperationId> {
@@ -189,8 +209,8 @@ pub fn approve(
         .map_or_else(|| decider.find(id, |open| open.terms().is_some()), |open| Ok(Some(open)))?;
     let Some((open, terms)) = open.and_then(|open| Some((open, open.terms()?))) else {
         return Err(usage(
-            format!("no cycle has asked for an approval of `{id}`"),
-            "`mdos run-once` or `mdos run` makes the request, and `mdos explain` shows it",
+            format!("`{id}` is not waiting for an approval"),
+            "if it should be, run `mdos run-once` or `mdos run` first, so that it asks for one",
         ));
     };
     let view = RequestView::load(root, &decider.state, &open.intent, terms)?;
@@ -198,10 +218,10 @@ pub fn approve(
     let is_as_seen = asked.digest.as_ref().is_none_or(|seen| is_digest(seen, terms));
     let is_result = open.held_result().is_some();
     if is_result && asked.period.is_some() {
-        return Err(usage("each result is approved on its own", "leave out `--for`"));
+        return Err(usage("an approval of a result covers only that result", "leave out `--for`"));
     } else if current != Some(view.request.scope.contract) && !is_result || !is_as_seen {
         bail!(
-            "`{}` has changed since that request; run a cycle, and read the new one with `mdos explain`",
+            "`{}` has changed since that request; run `mdos run-once`, and read the new request with `mdos explain`",
             open.intent
         );
     }
@@ -292,7 +312,7 @@ fn reject_and_withdraw(decider: &Decider<'_>, id: &str, reason: &str, key: &Sign
     }
     let Some((intent, request)) = sent else {
         return Err(usage(
-            format!("nothing of `{id}` runs, asks or is approved"),
+            format!("there is nothing to stop: `{id}` is not running, not waiting and not approved"),
             "to keep an intent from running, give it `enabled: false`",
         ));
     };

@@ -66,11 +66,7 @@ impl RequestView {
     pub fn load(root: &Root, state: &State, intent: &IntentId, terms: &Terms) -> Result<Self> {
         let objects = Objects::of(&root.layout.ledger);
         let read = |digest: Digest| -> Result<Self> {
-            let object = |digest| {
-                objects
-                    .read(digest)
-                    .with_context(|| format!("cannot read {}, which holds the request", Objects::name(digest)))
-            };
+            let object = |digest| objects.read(digest).context("cannot read the object that holds the request");
             let request: ApprovalRequest = serde_json::from_slice(&object(digest)?)?;
             Ok(Self {
                 digest,
@@ -161,7 +157,7 @@ impl RequestView {
             changed.map(|change| format!("{} {}", change.tag(), change.value().trim_end_matches('\n'))).collect();
         changes.extend(
             (changes.is_empty() && last.digest != self.digest)
-                .then(|| "the file or the item that it is for".to_owned()),
+                .then(|| "the file or the checkbox that it is for".to_owned()),
         );
         changes
     }
@@ -186,7 +182,10 @@ fn body_lines(root: &Root, body: Digest) -> Vec<String> {
     const MAX_SHOWN_BYTES: u64 = 64 << 10;
     match stored::text(root, body, MAX_SHOWN_BYTES) {
         Ok(StoredText::Text(text)) => text.lines().map(str::to_owned).collect(),
-        _ => vec![format!("(not shown, since it is long, not text or gone; it is {})", Objects::name(body))],
+        _ => vec![format!(
+            "(not shown, since it is long, not text or gone; it is {})",
+            Objects::of(&root.layout.ledger).name(body)
+        )],
     }
 }
 

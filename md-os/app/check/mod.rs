@@ -21,6 +21,7 @@ use mdos_workspace::layout::{Layout, resolve as follow_links};
 use mdos_workspace::listing::NoteFilter;
 use mdos_workspace::policy::{Capability, Decision, PolicyRequest, advice_to_add};
 use mdos_workspace::scan::{Workspace, examine, missing_workspace};
+use mdos_workspace::unscanned::why_not_scanned;
 use mdos_workspace::{Diagnostic, ValueError, settings};
 use rustix::fs::{Access, access};
 use serde::Serialize;
@@ -52,6 +53,42 @@ pub struct Machine {
     file_system: Option<FileSystem>,
 }
 
+#[derive(Default)]
+pub struct Findings {
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Findings {
+    /// The files and the opted-in checkboxes that cannot be used as they are written.
+    pub fn of_reading(dry_run: &DryRun<'_>, rows: &[StatusRow]) -> Self {
+        let workspace = &dry_run.scan.workspace;
+        let layout = &dry_run.context.root.layout;
+        let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
+        let mut errors = workspace.policy.faults.iter().chain(&workspace.problems).chain(broken).cloned().collect();
+        let is_missing = !layout.workspace.is_dir() && !workspace.is_absent;
+        let mut warnings = Vec::from_iter(is_missing.then(|| missing_workspace(layout)));
+        agenda(workspace, rows, &mut errors, &mut warnings);
+        Self { errors, warnings }
+    }
+
+    /// What is valid, and yet would be held back or has no effect. The costly checks are made only for wanted files.
+    pub fn of_gate(dry_run: &DryRun<'_>, rows: &[StatusRow], is_wanted: &dyn Fn(&str) -> bool) -> Self {
+        let workspace = &dry_run.scan.workspace;
+        let context = dry_run.context;
+        let mut warnings = Vec::from_iter(remote::unusable_decide_from(workspace, context.root));
+        let mut errors = Vec::from_iter(remote::undefined_webhook_secrets(workspace, context.root));
+        // With a broken policy, every intent would only repeat the policy's error.
+        if workspace.policy.faults.is_empty() {
+            held_back(dry_run, rows, is_wanted, &mut errors, &mut warnings);
+            warnings.extend(coming_denials_of_items(workspace, rows, context));
+            warnings.extend(rows::warnings(workspace, context, is_wanted));
+            warnings.extend(remote::closed_webhooks(workspace, context));
+        }
+        Self { errors, warnings }
+    }
+}
+
 /// With a `file`, only what concerns that file or folder is reported.
 pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result<CheckReport> {
     let context = &RunContext::new(root, now);
@@ -59,12 +96,7 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
     let layout = &context.root.layout;
     let workspace = &dry_run.scan.workspace;
     let mut rows = status::rows(&dry_run);
-    let broken = workspace.broken.iter().flat_map(|broken| &broken.diagnostics);
-    let unusable = workspace.policy.faults.iter().chain(&workspace.problems).chain(broken);
-    let mut errors: Vec<_> = unusable.cloned().collect();
-    let mut warnings = Vec::new();
-    warnings.extend((!layout.workspace.is_dir() && !workspace.is_absent).then(|| missing_workspace(layout)));
-    agenda(workspace, &rows, &mut errors, &mut warnings);
+    let Findings { mut errors, mut warnings } = Findings::of_reading(&dry_run, &rows);
     let plain = workspace.agenda.items.iter().filter(|item| item.is_open && !item.asks());
     let mistakes: Vec<_> = plain.filter_map(|item| item.error()).collect();
     match (root.settings.sums_up_plain_checkboxes, file) {
@@ -72,15 +104,9 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
         (true, Some(_)) => warnings.extend(mistakes),
         (true, None) => warnings.extend(summed_up(&mistakes)),
     }
-    warnings.extend(remote::unusable_decide_from(workspace, root));
-    errors.extend(remote::undefined_webhook_secrets(workspace, root));
-    // With a broken policy, every intent would only repeat the policy's error.
-    if workspace.policy.faults.is_empty() {
-        held_back(&dry_run, &rows, &mut errors, &mut warnings);
-        warnings.extend(coming_denials_of_items(workspace, &rows, context));
-        warnings.extend(rows::warnings(workspace, context));
-        warnings.extend(remote::closed_webhooks(workspace, context));
-    }
+    let of_gate = Findings::of_gate(&dry_run, &rows, &|_| true);
+    errors.extend(of_gate.errors);
+    warnings.extend(of_gate.warnings);
 
     let mut checked = format!(
         "{} and {}",
@@ -104,11 +130,10 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
         checked = file.display().to_string();
         if errors.is_empty() && !was_read(&path, layout, workspace) {
             errors = examine(layout, &context.root.settings, &path, &checked);
-            let unseen = Diagnostic::new(
-                &checked,
-                "no cycle scans this file",
-                "move it into the workspace, outside hidden and ignored folders",
-            );
+            let unseen = match why_not_scanned(&path, layout, &root.settings) {
+                Some(why) => Diagnostic::new(&checked, format!("no cycle scans this file, because {why}"), why.fix()),
+                None => Diagnostic::new(&checked, "no cycle scans this file", "move it into the workspace itself"),
+            };
             warnings.extend(errors.is_empty().then_some(unseen));
         }
     }
@@ -149,7 +174,12 @@ fn cause_and_fix(status: &WorkStatus, subject: &str) -> ValueError {
 fn machine(context: &RunContext<'_>) -> (Enforced, Vec<String>) {
     let support = match context.sandbox() {
         Ok(support) => support,
-        Err(cause) => return (Enforced::default(), vec![format!("Only what is allowed `unconfined` runs: {cause}.")]),
+        Err(cause) => {
+            return (
+                Enforced::default(),
+                vec![format!("This machine has no sandbox, so only `unconfined` jobs can run: {cause}.")],
+            );
+        }
     };
     let of_namespaces = support.shortfall.iter().map(|Shortfall { cause, fix }| {
         format!(
@@ -182,7 +212,8 @@ fn agenda(workspace: &Workspace, rows: &[StatusRow], errors: &mut Vec<Diagnostic
     errors.extend(agenda.invalid.iter().map(|invalid| invalid.diagnostic.clone()));
     for item in agenda.items.iter().filter(|item| item.is_open && !item.asks()) {
         warnings.extend(
-            item.is_near_miss().then(|| item.remark("this item does not run", "to opt in, write `[run:: ID]`")),
+            item.is_near_miss()
+                .then(|| item.remark("this checkbox does not run", "to have it run an intent, write `[run:: ID]`")),
         );
     }
     let rows: BTreeMap<_, _> = rows.iter().filter_map(|row| Some(((row.source.as_ref()?, row.line?), row))).collect();
@@ -190,11 +221,17 @@ fn agenda(workspace: &Workspace, rows: &[StatusRow], errors: &mut Vec<Diagnostic
     for item in agenda.calls.values().flatten().map(|call| &call.item) {
         let stuck = item.fields.depends_on.iter().find(|id| deadlocked.contains(id.as_str()));
         errors.extend(stuck.map(|id| {
-            item.remark(format!("it waits for `{id}`, and so for items that wait for each other"), "remove one `⛔`")
+            item.remark(
+                format!("it waits for `{id}`, which is one of several checkboxes that wait for each other"),
+                "remove one `⛔`",
+            )
         }));
         let unknown = item.fields.depends_on.iter().filter(|id| agenda.with_id(id).is_none());
         warnings.extend(unknown.map(|id| {
-            item.remark(format!("no item has the id `{id}`, so this does not wait for it"), "correct it, or remove it")
+            item.remark(
+                format!("no checkbox has the id `{id}`, so this one does not wait for it"),
+                "correct it, or remove it",
+            )
         }));
         if let Some(row) = rows
             .get(&(&item.note, item.line))
@@ -202,7 +239,7 @@ fn agenda(workspace: &Workspace, rows: &[StatusRow], errors: &mut Vec<Diagnostic
         {
             let ValueError { cause, fix } = cause_and_fix(&row.status(), &row.subject());
             if row.state.is_trouble() { &mut *errors } else { &mut *warnings }
-                .push(item.remark(format!("this item stands at `{}`: {cause}", row.state), fix));
+                .push(item.remark(format!("this checkbox is `{}`: {cause}", row.state), fix));
         }
     }
 }
@@ -225,7 +262,7 @@ fn coming_denials_of_items(workspace: &Workspace, rows: &[StatusRow], context: &
             }
             Some(_) => return None,
         };
-        Some(call.item.remark(format!("this item would be `denied`: {cause}"), fix))
+        Some(call.item.remark(format!("this checkbox would be `denied`: {cause}"), fix))
     };
     calls.filter_map(warning).collect()
 }
@@ -253,14 +290,21 @@ fn unusable_repo(intent: &Intent, layout: &Layout) -> Option<Diagnostic> {
 }
 
 /// Reports valid intents that are in trouble, or that the gate would stop if someone ran them.
-fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnostic>, warnings: &mut Vec<Diagnostic>) {
+fn held_back(
+    dry_run: &DryRun<'_>,
+    rows: &[StatusRow],
+    is_wanted: &dyn Fn(&str) -> bool,
+    errors: &mut Vec<Diagnostic>,
+    warnings: &mut Vec<Diagnostic>,
+) {
     let context = dry_run.context;
     let intents = &dry_run.scan.workspace.intents;
     let timings = intents.values().map(|intent| &intent.contract.timing);
     let handlers: BTreeSet<_> =
         timings.flat_map(|timing| timing.on_failure.iter().chain(&timing.on_recovery)).collect();
     for row in rows.iter().filter(|row| row.line.is_none()) {
-        let Some(intent) = row.intent.as_ref().and_then(|id| intents.get(id)) else { continue };
+        let intent = row.intent.as_ref().and_then(|id| intents.get(id));
+        let Some(intent) = intent.filter(|intent| is_wanted(intent.source.as_str())) else { continue };
         let is_of_item =
             |item: &StatusRow| item.line.is_some() && item.operation.is_some() && item.operation == row.operation;
         let is_told_as_item = row.state.needs_person() && rows.iter().any(is_of_item);
@@ -277,9 +321,9 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
             _ => dry_run.coming_denial(&intent.id).or_else(|| dry_run.try_gate(&intent.id)?.err()),
         };
         if row.state.is_trouble() && !is_told_as_item {
-            errors.push(finding("stands at", &row.status()));
+            errors.push(finding("is", &row.status()));
         } else if row.state == WorkState::AwaitingApproval && !is_told_as_item {
-            warnings.push(finding("stands at", &row.status()));
+            warnings.push(finding("is", &row.status()));
         }
         warnings.extend(coming.map(|hold| finding("would be", &hold.status())));
         warnings.extend(strong_sockets(intent, &context.root.layout));
@@ -297,17 +341,20 @@ fn held_back(dry_run: &DryRun<'_>, rows: &[StatusRow], errors: &mut Vec<Diagnost
             planner.trigger.counters.last_slot.filter(|slot| *slot > planner.trigger.now)
         });
         if let Some(slot) = ahead.flatten() {
-            let cause = format!("`{}` has run its slot of {slot}, and runs none until that has passed", intent.id);
+            let cause = format!(
+                "`{}` has already run for {slot}, which is in the future, so its schedule waits until then",
+                intent.id
+            );
             warnings.push(Diagnostic::new(
                 &intent.source,
                 cause,
-                "if that clock was wrong, pause the intent for one cycle",
+                "if the clock or `--now` was wrong, run `mdos disable`, `mdos run-once` and `mdos enable` for it",
             ));
         }
         if handlers.contains(&intent.id) && intent.contract.timing.when == When::Once {
             warnings.push(Diagnostic::new(
                 &intent.source,
-                format!("the handler `{}` also runs once uncalled", intent.id),
+                format!("the handler `{}` will also run once by itself, without being called", intent.id),
                 "add `when: manual`",
             ));
         }

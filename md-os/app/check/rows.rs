@@ -1,5 +1,6 @@
-//! Warns of policy rows that have no effect: expired, shadowed or unused.
+//! Warns of policy rows that have no effect (expired, shadowed or unused), or more than their writer may expect.
 
+use jiff::civil::Date;
 use mdos_connectors::built_in::Connector as _;
 use mdos_connectors::built_in::llm::Llm;
 use mdos_decide::gate::named_requests;
@@ -13,7 +14,7 @@ use mdos_workspace::scan::Workspace;
 use crate::observe::{RunContext, matching_files};
 use crate::root::Root;
 
-pub fn warnings(workspace: &Workspace, context: &RunContext<'_>) -> Vec<Diagnostic> {
+pub fn warnings(workspace: &Workspace, context: &RunContext<'_>, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Diagnostic> {
     let root = context.root;
     let today = context.clock.expiry().day;
     let rows = &workspace.policy.rows;
@@ -33,22 +34,46 @@ pub fn warnings(workspace: &Workspace, context: &RunContext<'_>) -> Vec<Diagnost
             (format!("this row expired after {until}"), "delete it, or give it a later day")
         } else if let Some(stronger) = restrictions.iter().find(|stronger| stronger.shadows(row)) {
             (
-                format!("this row is shadowed by the `{}` at {}", stronger.decision, stronger.place),
+                format!(
+                    "this row has no effect, because it is shadowed by the `{}` row at {}",
+                    stronger.decision, stronger.place
+                ),
                 "delete one of the two",
             )
         } else if may_be_unused(row) && !is_used(row, workspace, context) && !serves_agents(row, workspace, root) {
-            ("this row is unused, as nothing asks for what it names".to_owned(), "correct it, or delete it")
+            ("this row is unused: no intent needs what it names".to_owned(), "correct it, or delete it")
+        } else if lets_agents_run_unnamed(row, workspace, today) {
+            (
+                "the source of this row matches agents too, so it also lets every agent run that intent".to_owned(),
+                "write `**/*.md` for notes only; or, if agents should run it, add `agent:*` to the source",
+            )
         } else {
             return None;
         };
         Some(row.remark(cause, fix))
     };
-    let mut warnings: Vec<_> = rows.iter().filter_map(warning).collect();
+    let mut warnings: Vec<_> = rows.iter().filter(|row| is_wanted(row.file())).filter_map(warning).collect();
     let has_nobody = workspace.policy.front.approvers.as_ref().is_some_and(|keys| keys.is_empty());
     warnings.extend(has_nobody.then(|| {
-        Diagnostic::new("policies", "no key is in every list of `approvers`, so nobody can decide", "add one to all")
+        Diagnostic::new(
+            "policies",
+            "no key is in every list of `approvers`, so nobody can decide",
+            "add one key to all of the lists",
+        )
     }));
     warnings
+}
+
+/// Whether the row lets agents run an intent, although it names no agent and no other row stops them.
+fn lets_agents_run_unnamed(row: &Row, workspace: &Workspace, today: Date) -> bool {
+    if row.decision != Decision::Allow || row.capability != Capability::Run || !row.implies_agents() {
+        return false;
+    }
+    let rules = workspace.policy.rules_for(&AgentName::usual().source(), today);
+    let calls = workspace.intents.keys().map(|id| PolicyRequest::new(Capability::Run, id, false));
+    calls
+        .filter(|call| row.matches(call))
+        .any(|call| rules.decide(&call).is_some_and(|row| row.decision == Decision::Allow))
 }
 
 /// Whether an agent could use the row. `--agent` accepts any name, so a row that is only for agents always counts.

@@ -54,7 +54,7 @@ fn bare_intent(name: &str, manifest: &Manifest) -> Result<Intent> {
     // A connector that needs settings cannot be tested without an intent that gives them.
     if let Some(schema) = &manifest.with {
         let checked = schema.compile().and_then(|schema| schema.check(&json!({})));
-        let fix = "write an intent that uses it, and that is taken as the sample";
+        let fix = "write an intent that uses it, and the test takes its settings from there";
         checked.map_err(|cause| usage(format!("`with` does not fit the connector `{name}`: {cause}"), fix))?;
     }
     let path = |text: String| WorkPath::new(text).map_err(anyhow::Error::msg);

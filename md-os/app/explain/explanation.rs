@@ -33,6 +33,8 @@ pub struct Explanation {
 /// One of the three validity questions (request, execution, operation), with the checks that answer it.
 pub struct Question<'a> {
     pub name: &'static str,
+    /// What the question is about, in ordinary words.
+    pub meaning: &'static str,
     pub valid: bool,
     pub checks: Vec<(&'static str, &'a CheckResult)>,
 }
@@ -162,13 +164,17 @@ impl Explanation {
             _ => unreached(),
         };
         let inputs = started.map(|started| match started.inputs.count {
-            0 => "it has no inputs".to_owned(),
-            number => format!("{}, hashed as copied; their basis is {}", count(number, "input"), started.inputs.basis),
+            0 => "it has no input files to check".to_owned(),
+            number => format!(
+                "{}, hashed when they were copied; their basis is {}",
+                count(number, "input"),
+                started.inputs.basis
+            ),
         });
         let rows = started.map(|started| format!("allowed by {}", started.allowed_by.join(", ")));
         let grants = started.map(|started| match started.granted.list() {
-            grants if grants.is_empty() => "its stage and no network".to_owned(),
-            grants => format!("its stage; {}", grants.join("; ")),
+            grants if grants.is_empty() => "it may use its own temporary folder, and no network".to_owned(),
+            grants => format!("it may use its own temporary folder; {}", grants.join("; ")),
         });
         let approval = started
             .and_then(|started| started.approval.as_ref())
@@ -179,10 +185,10 @@ impl Explanation {
                 Check::Epistemic,
                 inputs.unwrap_or("nothing is wrong with the origin or age of its inputs".into()),
             ),
-            semantic: gated(Check::Semantic, "it resolves to one well-formed contract".into()),
+            semantic: gated(Check::Semantic, "its file is a valid intent".into()),
             state: gated(
                 if held == Some(Check::Precondition) { Check::Precondition } else { Check::State },
-                "its preconditions hold".into(),
+                "it has nothing to wait for".into(),
             ),
             policy: gated(Check::Policy, rows.unwrap_or("no request is denied".into())),
         };
@@ -190,7 +196,7 @@ impl Explanation {
         let mut execution = ExecutionPart {
             valid: false,
             capability: gated(Check::Capability, grants.unwrap_or("this kernel can enforce its grants".into())),
-            approval: gated(Check::Approval, approval.unwrap_or("none is lacking".into())),
+            approval: gated(Check::Approval, approval.unwrap_or("no approval is missing".into())),
             brokered: started.map_or_else(unreached, |started| {
                 let Started { connector, enforced, attempt, worker, .. } = started;
                 let place = worker
@@ -205,11 +211,12 @@ impl Explanation {
         execution.valid = request.valid && all(&[&execution.capability, &execution.approval, &execution.brokered]);
 
         let committed = operation.and_then(Operation::committed);
+        let held = operation.and_then(Operation::held_result);
         // While a retry is due, report on the previous attempt.
         let ended = operation
             .and_then(|operation| if let Phase::Ended(state, _) = operation.phase { Some(state) } else { None });
-        let [executed, verified, is_committed] = match (committed, ended.unwrap_or(status.state)) {
-            (Some(committed), _) => [
+        let [executed, verified, is_committed] = match (committed, held, ended.unwrap_or(status.state)) {
+            (Some(committed), ..) => [
                 passed(if committed.evidence.contains(&Evidence::Person) {
                     "a person says so"
                 } else if committed.evidence.contains(&Evidence::Reconcile) {
@@ -220,13 +227,11 @@ impl Explanation {
                 passed(evidence(committed)),
                 if operation.is_some_and(Operation::has_conflicted) { failed(&status) } else { passed(&status.reason) },
             ],
-            _ if let Some(held) = operation.and_then(Operation::held_result) => {
-                [passed("it reported success"), passed(evidence(&held.commit)), failed(&status)]
-            }
+            (_, Some(held), _) => [passed("it reported success"), passed(evidence(&held.commit)), failed(&status)],
             _ if started.is_none() => [unreached(), unreached(), unreached()],
-            (_, WorkState::Unverified) => [passed("it reported success"), failed(&status), unreached()],
-            (_, WorkState::Idle) => [passed(&status.reason), unreached(), unreached()],
-            (_, WorkState::Running) => [
+            (.., WorkState::Unverified) => [passed("it reported success"), failed(&status), unreached()],
+            (.., WorkState::Idle) => [passed(&status.reason), unreached(), unreached()],
+            (.., WorkState::Running) => [
                 CheckResult { ok: None, reason: "it is running".into(), code: Code::Running },
                 unreached(),
                 unreached(),
@@ -267,9 +272,9 @@ impl Explanation {
         let started = vec![("approval", approval), ("capability", capability), ("brokered", brokered)];
         let ended = vec![("executed", executed), ("verified", verified), ("committed", committed)];
         [
-            Question { name: "request", valid: self.request.valid, checks: asked },
-            Question { name: "execution", valid: self.execution.valid, checks: started },
-            Question { name: "operation", valid: self.operation.valid, checks: ended },
+            Question { name: "request", meaning: "whether the job may run", valid: self.request.valid, checks: asked },
+            Question { name: "execution", meaning: "how it was started", valid: self.execution.valid, checks: started },
+            Question { name: "operation", meaning: "what came of it", valid: self.operation.valid, checks: ended },
         ]
     }
 }

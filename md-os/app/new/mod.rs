@@ -55,7 +55,7 @@ pub fn new(root: &Root, name: &str, from: Option<&FromRecipe<'_>>) -> Result<New
     let source = WorkPath::new(if name.contains('/') { file } else { format!("intents/{file}") }).map_err(refuse)?;
     let id = id_of(&source).map_err(refuse)?;
     if root.layout.workspace.join(&source).starts_with(&root.layout.policies) {
-        return Err(refuse("policies/ holds only policy"));
+        return Err(refuse("files in policies/ are read as policy, not as intents"));
     }
     presence::require(root)?;
     let workspace = scan_workspace(root);

@@ -97,7 +97,6 @@ fn try_out(root: &Root, channel: &Channel) -> Result<(), ChannelFailure> {
     sender.checked(ntfy.press(&text)).map_err(|failure| explained(advice, failure))?;
     let replies =
         sender.checked(ntfy.replies()).map_err(|failure| explained("its reply topic cannot be read", failure))?;
-    let lost =
-        || explained("replies are lost", ChannelFailure("the server must keep messages in its cache".to_owned()));
+    let lost = || explained("replies are lost", ChannelFailure("turn on the ntfy server's message cache".to_owned()));
     replies.contains(&text).then_some(()).ok_or_else(lost)
 }

@@ -30,7 +30,7 @@ pub fn tell(root: &Root, error: Option<&anyhow::Error>) {
             Ok(()) if message.is_alert => drop(fs::write(marker, "")),
             Ok(()) => drop(fs::remove_file(marker)),
             Err(failure) => {
-                root.warn(&format!("a notification by {} is put off: {failure}", channel.transport.describe()))
+                root.warn(&format!("a notification by {} will be sent later: {failure}", channel.transport.describe()))
             }
         }
     }

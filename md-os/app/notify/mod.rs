@@ -81,7 +81,8 @@ impl Exchange<'_> {
 
     fn record_failure(&self, polling: bool, ChannelFailure(reason): &ChannelFailure) -> Result<()> {
         let what = if polling { "reading the replies of" } else { "a notification by" };
-        self.root.warn(&format!("{what} {} is put off: {reason}", self.channel.transport.describe()));
+        self.root
+            .warn(&format!("{what} {} failed, and will be tried again: {reason}", self.channel.transport.describe()));
         self.look(|outbox| outbox.failure(polling, reason))
             .map_or(Ok(()), |failed| self.record(Event::NotifyFailed(failed)))
     }

@@ -8,10 +8,10 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use mdos_decide::plan::{self, Planner};
 use mdos_ledger::census::Census;
-use mdos_ledger::chain::{Ledger, Untrusted};
+use mdos_ledger::chain::Untrusted;
 use mdos_ledger::disk;
 use mdos_ledger::event::{Appended, Doubted, Effect, Event, Repaired, SessionEnd, TakenOver};
-use mdos_ledger::objects::Objects;
+use mdos_ledger::objects::{Objects, Packing};
 use mdos_ledger::repair::{Exchange, Salvage, finish_exchange};
 use mdos_ledger::starts::Starts;
 use mdos_ledger::state::State;
@@ -100,7 +100,7 @@ impl Repairer<'_> {
         let ledger = &self.context.root.layout.ledger;
         let Some(seen) = ledger.seen() else { return Ok(None) };
         let mut covering = None;
-        let read = Ledger { last_seen: Default::default(), ..ledger.clone() }.read(|entry, _| {
+        let read = ledger.as_if_unseen().read(|entry, _| {
             if let Some(Event::Repaired(Repaired { former_heads, rehashed_from, .. })) = &entry.event
                 && (former_heads.contains(&seen)
                     || rehashed_from.is_some_and(|from| (from..entry.head.seq).contains(&seen.seq)))
@@ -113,7 +113,7 @@ impl Repairer<'_> {
         self.check_signable(|key| signing::check(&self.context.root.layout, &end, key).is_ok())?;
         self.lock.as_ref().map(|_| ledger.adopt(end.marked)).transpose()?;
         Ok(Some(RepairReport::remark(format!(
-            "The repair at entry {seq} has dealt with what this machine last saw. It goes on from there."
+            "The repair at entry {seq} already covers the entries that this machine last saw, so it continues from there."
         ))))
     }
 
@@ -125,16 +125,22 @@ impl Repairer<'_> {
             return Ok(());
         }
         let cause =
-            "a repair would sign entries that may not be those that were written here: damage and a rewrite look alike";
+            "a repair would sign entries that someone may have changed, since mdos cannot tell damage from tampering";
         let fix = "restore it from a copy that you trust; or if you know it to be genuine, run `mdos repair --vouch`";
         Err(Untrusted::new(&layout.ledger.folder, None, cause).with_fix(fix))
+    }
+
+    fn packing(&self) -> Option<Packing> {
+        self.lock.as_ref().map(|_| Packing::begin(&self.context.root.layout.ledger, &machine::this_runner()))
     }
 
     fn repair_objects(&self, census: &Census) -> Result<RepairReport> {
         let layout = &self.context.root.layout;
         let state = State::load(&layout.ledger)?.0;
+        let packing = self.packing();
         let (found_objects, lost_objects) =
             objects::recover(layout, census, &state, &self.history, self.lock.is_some())?;
+        drop(packing);
         let cause = "objects that were damaged or missing".to_owned();
         let repaired =
             (found_objects + lost_objects.len() > 0).then(|| Repaired { cause, lost_objects, ..Repaired::default() });
@@ -171,6 +177,7 @@ impl Repairer<'_> {
             let fix = "repair it on that runner, and fetch the result; or pass `--take-over` to become the runner";
             machine::check_is_runner(layout, &state).map_err(|refusal| refusal.with_fix(fix))?;
         }
+        let _packing = self.packing();
         let (found_objects, lost_objects) =
             objects::recover(layout, &census, &state, &self.history, self.lock.is_some())?;
         let place = layout.show(&refusal.file) + &refusal.line.map(|line| format!(":{line}")).unwrap_or_default();

@@ -1,9 +1,9 @@
 //! Finds the bytes of objects that are damaged or missing.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io;
 
-use mdos_ledger::census::Census;
+use mdos_ledger::census::{Census, Damage, Defect};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::State;
 use mdos_ledger::{Digest, disk};
@@ -20,28 +20,26 @@ pub fn recover(
     is_live: bool,
 ) -> io::Result<(usize, Vec<Digest>)> {
     let objects = Objects::of(&layout.ledger);
-    let mut found = 0;
-    let mut lost = Vec::new();
-    let published: BTreeMap<_, _> =
-        state.artifacts.iter().map(|(path, made)| (made.sha256, layout.workspace.join(path))).collect();
-    for object in census.check(&objects)?.1.into_iter().map(|defect| defect.object) {
-        let path = objects.path(object);
-        let copy = published.get(&object).filter(|copy| object.is_of(copy));
-        let from_git = if copy.is_none() { history.object(object) } else { None };
-        if is_live {
-            // Keep the damaged bytes too, under their own digest.
-            if let Some(held) =
-                disk::optional(Digest::of_file(&path)).map_err(|error| disk::failed("read", &path, &error))?
-            {
-                objects.put(disk::open(&path)?, held)?;
-            }
-            match (copy, &from_git) {
-                (Some(copy), _) => objects.put(disk::open(copy)?, object)?,
-                (_, Some(bytes)) => objects.put(&bytes[..], object)?,
-                _ => disk::remove(&path)?,
-            }
+    let defects = census.audit(&objects.inventory()?).defects;
+    let mut lost: BTreeSet<_> = defects.iter().map(|defect| defect.object).collect();
+    for Defect { damage, .. } in defects.iter().filter(|_| is_live) {
+        // Keep the damaged bytes too, under their own digest. Those of a record stay in their pack.
+        let Damage::File(path) = damage else { continue };
+        if let Some(held) = disk::optional(Digest::of_file(path)).map_err(|error| disk::failed("read", path, &error))? {
+            objects.put(disk::open(path)?, held)?;
         }
-        if copy.is_some() || from_git.is_some() { found += 1 } else { lost.push(object) }
+        disk::remove(path)?;
     }
-    Ok((found, lost))
+    // A damaged file may have had a whole copy in a pack.
+    lost.retain(|object| !objects.holds(*object));
+    for (path, made) in &state.artifacts {
+        let copy = layout.workspace.join(path);
+        let mut versions = made.left.into_iter().chain([made.sha256]);
+        if let Some(object) = versions.find(|object| lost.contains(object) && object.is_of(&copy)) {
+            is_live.then(|| objects.put(disk::open(&copy)?, object)).transpose()?;
+            lost.remove(&object);
+        }
+    }
+    history.take_objects(&mut lost, |object, bytes| if is_live { objects.put(bytes, object) } else { Ok(()) })?;
+    Ok((defects.len() - lost.len(), lost.into_iter().collect()))
 }

@@ -17,8 +17,10 @@ use crate::publish;
 
 #[derive(Debug, thiserror::Error)]
 enum NotRestored {
-    #[error("its bytes are not among the objects; running its intent makes it anew")]
+    #[error("the ledger has no copy of it; run its intent to make it again")]
     NotKept,
+    #[error("it is large, so it is not in Git; copy `ledger/objects/large/` from the machine that made it")]
+    Lacking,
     #[error("no artifact may be written there")]
     Forbidden,
     #[error("{0}")]
@@ -34,7 +36,7 @@ enum NotRestored {
 impl NotRestored {
     fn code(&self) -> Code {
         match self {
-            Self::NotKept => Code::ObjectMissing,
+            Self::NotKept | Self::Lacking => Code::ObjectMissing,
             Self::Forbidden => Code::Forbidden,
             Self::WorkspaceAbsent(_) => Code::WorkspaceAbsent,
             Self::OnlyChecked | Self::Taken | Self::Io(_) => Code::NotRestored,
@@ -115,8 +117,9 @@ impl Restored {
 }
 
 fn restore(layout: &Layout, file: &FileDigest, executable: bool) -> Result<(), NotRestored> {
-    if !Objects::of(&layout.ledger).holds(file.sha256) {
-        return Err(NotRestored::NotKept);
+    let objects = Objects::of(&layout.ledger);
+    if !objects.holds(file.sha256) {
+        return Err(if objects.lacks(file.sha256) { NotRestored::Lacking } else { NotRestored::NotKept });
     }
     if publish::restore(layout, file, executable)? { Ok(()) } else { Err(NotRestored::Taken) }
 }

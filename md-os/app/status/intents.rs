@@ -41,7 +41,7 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
                 || WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
                 WorkStatus::from,
             );
-            status.reason += "; a request was dropped since, for a cause that is gone";
+            status.reason += "; the last `mdos run` was refused, for a cause that is now gone";
         }
         _ if is_ready && when != Some(When::Schedule) && status.state != WorkState::Waiting => {
             status.reason += "; due again"

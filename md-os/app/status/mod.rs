@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use mdos_ledger::event::{Problem, WorkState};
 use mdos_ledger::operation::Operation;
-use mdos_ledger::state::{Record, State, Totals, WorkStatus};
+use mdos_ledger::state::{FastGrowth, Record, State, Totals, WorkStatus};
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath, WorkerName};
 use mdos_workspace::listing::NoteFilter;
 use serde::Serialize;
@@ -57,6 +57,8 @@ pub struct Status {
     /// Files that cannot be used, and have no row.
     pub problems: Vec<Problem>,
     pub workers: Option<Roster>,
+    /// Set if the ledger has grown fast today or yesterday. That is no trouble.
+    pub growth: Option<FastGrowth>,
     #[serde(skip)]
     pub has_daily_limit: bool,
     /// Whether `status --check` fails. Awaiting approval does not count as trouble.
@@ -81,6 +83,7 @@ pub fn status(root: &Root, now: Option<Timestamp>) -> Result<Status> {
         today: state.spending.on(dry_run.recorder.today()),
         problems: unhealthy.iter().chain(other_problems(state)).cloned().collect(),
         workers: roster(root),
+        growth: state.growth.fast(dry_run.recorder.today()),
         has_daily_limit: !dry_run.scan.workspace.policy.front.daily.is_empty(),
         has_trouble: is_stuck || work.iter().any(is_in_trouble) || !state.problems.is_empty() || !unhealthy.is_empty(),
         work,

@@ -122,7 +122,10 @@ impl Attempt<'_> {
             change.proposes = proposals.remove(&change.path).unwrap_or_default();
         }
         let files = applied(stage.inputs.clone(), &changes);
-        ChangeSet { inputs_after: fingerprint(&files, &self.due.intent, &self.cycle.recorder().state), changes, basis }
+        let written = changes.iter().filter(|change| change.new_object().is_some());
+        let sizes = written.filter_map(|change| stage.work().join(&change.path).metadata().ok()).map(|file| file.len());
+        let inputs_after = fingerprint(&files, &self.due.intent, &self.cycle.recorder().state);
+        ChangeSet { inputs_after, bytes: sizes.sum(), changes, basis }
     }
 
     /// Asks the gate whether the result may be committed, must be approved first, or is refused.
@@ -157,20 +160,20 @@ impl Attempt<'_> {
             |path: &WorkPath, error| unverified(commit.clone(), ReadBackError::Unreadable(path.clone(), error).into());
         for artifact in &commit.artifacts {
             match disk::open(&stage.work().join(&artifact.path)) {
-                Ok(file) => objects.put_artifact(file, artifact)?,
+                Ok(file) => objects.add_artifact(file, artifact)?,
                 Err(error) => return Ok(unreadable(&artifact.path, error)),
             }
         }
         for (digest, (path, file)) in self.other_objects(commit) {
             match disk::open(&file) {
-                Ok(file) => objects.put(file, digest)?,
+                Ok(file) => objects.add(file, digest)?,
                 Err(error) => return Ok(unreadable(path, error)),
             }
         }
         if let Some((checkout, branch)) = self.runner.checkout.as_ref().zip(commit.branch.as_ref()) {
-            branch.objects().try_for_each(|(name, digest)| objects.put(disk::open(&checkout.file(name))?, digest))?;
+            branch.objects().try_for_each(|(name, digest)| objects.add(disk::open(&checkout.file(name))?, digest))?;
         }
-        request.map(|request| objects.put_bytes(&request.bytes())).transpose()?;
+        request.map(|request| objects.add_bytes(&request.bytes())).transpose()?;
         Ok(event)
     }
 

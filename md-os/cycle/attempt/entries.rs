@@ -76,7 +76,7 @@ impl Attempt<'_> {
     pub(super) fn record_start(&self, mut started: Started, recorder: &mut Recorder) -> io::Result<()> {
         let Inputs { files, list, .. } = &mut started.inputs;
         if files.len() > MAX_LISTED_INPUTS {
-            *list = Some(self.objects().put_bytes(&serde_json::to_vec(files)?)?);
+            *list = Some(self.objects().add_bytes(&serde_json::to_vec(files)?)?);
             files.truncate(MAX_LISTED_INPUTS);
         }
         recorder.flush_counted_runs(&started.intent)?;

@@ -12,7 +12,7 @@ use mdos_ledger::event::Started;
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::{WorkPath, disk};
-use mdos_workspace::agenda::{self, MAX_NOTE_BYTES};
+use mdos_workspace::agenda::MAX_NOTE_BYTES;
 use mdos_workspace::budget::Limit;
 use mdos_workspace::policy::Policy;
 
@@ -21,7 +21,6 @@ use crate::cycle::{Cycle, Recorder, locked};
 use crate::execute::AttemptId;
 use crate::git;
 use crate::observe::arrival;
-use crate::publish::is_line_of;
 use crate::root::{random, shutdown};
 
 pub enum Start {
@@ -61,9 +60,10 @@ fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
         return false;
     };
     let bytes = disk::read(&layout.workspace.join(&checkbox.key.note), MAX_NOTE_BYTES).unwrap_or_default();
-    let vault = cycle.scan_facts().vault.clone();
-    let mut lines = agenda::items(&checkbox.key.note, &bytes, &vault);
-    lines.retain(|item| item.is_open && is_line_of(item, &due.intent, checkbox));
+    let is_unchanged = cycle.scan_facts().item_lines.with(&bytes, &due.intent, checkbox, |note, lines| {
+        let open: Vec<_> = lines.into_iter().map(|index| &note.items()[index]).filter(|item| item.is_open).collect();
+        matches!(open[..], [item] if (item.status, &item.text) == (planned.status, &planned.text))
+    });
     let may_go_on = |Planner { trigger, .. }: &Planner<'_>| {
         // This item may be a copy of one that has run since planning.
         let repeat = trigger.possible_repeat_of_item(planned, checkbox);
@@ -72,8 +72,7 @@ fn is_still_wanted(cycle: &Cycle<'_>, due: &Due) -> bool {
             && !trigger.record.open.iter().any(Operation::is_unpublished)
             && due.once_key.is_none_or(|key| !trigger.record.done_keys.contains_key(&key))
     };
-    matches!(&lines[..], [item] if (item.status, &item.text) == (planned.status, &planned.text))
-        && cycle.recorder().with_planner(&due.intent, cycle.context.clock.now(), may_go_on) == Some(true)
+    is_unchanged && cycle.recorder().with_planner(&due.intent, cycle.context.clock.now(), may_go_on) == Some(true)
 }
 
 /// Whether the operation may keep waiting for a file's writers. The wait is limited, since a log may never be closed.

@@ -110,13 +110,8 @@ impl ApprovalRequest {
 }
 
 impl GateInput<'_> {
-    pub(super) fn approval_request(
-        &self,
-        asks: &Asks,
-        job_context: &JobContext,
-    ) -> Result<ApprovalRequest, NotCleared> {
+    pub(super) fn approval_scope(&self) -> Result<Scope, NotCleared> {
         let Intent { id, source, digest, manifest, models, .. } = &*self.due.intent;
-        let occasion = &self.due.occasion;
         let connector = match manifest {
             Some(manifest) => {
                 let readable =
@@ -129,17 +124,27 @@ impl GateInput<'_> {
             }
             None => None,
         };
+        Ok(Scope {
+            intent: id.clone(),
+            source: source.clone(),
+            contract: *digest,
+            params: self.due.values.params.clone(),
+            places: (!self.due.has_filled_needs).then(|| Digest::of_json(&self.granted())),
+            connector,
+            models: (!models.is_empty()).then(|| Digest::of_json(models)),
+        })
+    }
+
+    pub(super) fn approval_request(
+        &self,
+        asks: &Asks,
+        job_context: &JobContext,
+    ) -> Result<ApprovalRequest, NotCleared> {
+        let occasion = &self.due.occasion;
+        let scope = self.approval_scope()?;
         let inputs = self.facts.input_digests.clone().ok_or(NotCleared::Needs(Fact::InputDigests))??;
         Ok(ApprovalRequest {
-            scope: Scope {
-                intent: id.clone(),
-                source: source.clone(),
-                contract: *digest,
-                params: self.due.values.params.clone(),
-                places: (!self.due.has_filled_needs).then(|| Digest::of_json(&self.granted())),
-                connector,
-                models: (!models.is_empty()).then(|| Digest::of_json(models)),
-            },
+            scope,
             asks: asks.keys().cloned().collect(),
             granted: self.granted(),
             input_count: inputs.len(),

@@ -7,7 +7,9 @@ use mdos_ledger::occasion::Cause;
 use mdos_ledger::state::Author;
 use mdos_ledger::{AgentName, Digest, Endpoint, WorkPath};
 use mdos_workspace::agenda::Signature;
+use mdos_workspace::intent::{Intent, Needs};
 use mdos_workspace::policy::{Capability, Decision, PolicyRequest};
+use mdos_workspace::settings::Settings;
 
 use super::GateInput;
 use super::ask_reason::AskReason;
@@ -17,6 +19,16 @@ use crate::plan::{Due, PossibleRepeat, Purpose};
 
 /// The message of each [`AskReason`], by its key.
 pub type Asks = BTreeMap<String, String>;
+
+/// Whether an operation can have outside effects. Network access to a configured model does not count, if the
+/// connector can only query that model.
+pub(super) fn acts(mut needs: Needs, intent: Option<&Intent>, settings: &Settings) -> bool {
+    if intent.is_some_and(|intent| intent.profile().only_asks_models) {
+        let is_model = |host: &Endpoint| settings.models.values().any(|model| model.url.endpoint() == *host);
+        needs.network.retain(|host| !is_model(host));
+    }
+    needs.acts()
+}
 
 impl<'a> GateInput<'a> {
     /// The job-made files and values that the operation can read or was passed, by any route, each with its basis.
@@ -63,17 +75,6 @@ impl<'a> GateInput<'a> {
         self.state.drafter_of(&item.note).or(author.cloned())
     }
 
-    /// Whether the operation can have outside effects. Network access to a configured model does not count, if the
-    /// connector can only query that model.
-    fn acts(&self) -> bool {
-        let mut needs = self.needs();
-        if self.due.intent.profile().only_asks_models {
-            let is_model = |host: &Endpoint| self.settings.models.values().any(|model| model.url.endpoint() == *host);
-            needs.network.retain(|host| !is_model(host));
-        }
-        needs.acts()
-    }
-
     /// Collects the reasons to ask a person. Also adds the matching `inferred` rows to `matches`.
     pub(super) fn asks(
         &self,
@@ -82,7 +83,7 @@ impl<'a> GateInput<'a> {
     ) -> Result<Asks, Hold> {
         let intent = &self.due.intent;
         let mut reasons = Vec::new();
-        let acts = self.acts();
+        let acts = acts(self.needs(), Some(intent), self.settings);
         let rules = self.rules(&intent.source);
         for (path, _) in sources.iter().filter(|(_, basis)| acts && *basis == Basis::Inferred) {
             // A row may name the file, or the intent that takes it.

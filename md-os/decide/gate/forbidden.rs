@@ -40,7 +40,7 @@ impl Forbidden {
     pub fn fix(&self) -> Option<&'static str> {
         match self {
             Self::OutputThroughLink(_) => Some("name the real path"),
-            Self::ReadsPrivate { .. } => Some("name less"),
+            Self::ReadsPrivate { .. } => Some("name a smaller folder in `needs`"),
             _ => None,
         }
     }

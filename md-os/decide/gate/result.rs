@@ -86,11 +86,15 @@ fn requests_of<'r>(result: &'r Committed, rules: &Rules<'_>) -> Vec<(&'r WorkPat
 
 /// The first thing that a held result would do, and that the rows no longer permit.
 pub fn revoked_request(result: &Committed, rules: &Rules<'_>) -> Option<PolicyRequest> {
+    let is_revoked = |request: &PolicyRequest| rules.decide(request).is_none_or(|row| row.decision == Decision::Deny);
+    all_requests_of(result, rules).into_iter().find(is_revoked)
+}
+
+/// The requests for all that a result changes.
+pub(super) fn all_requests_of(result: &Committed, rules: &Rules<'_>) -> Vec<PolicyRequest> {
     let of_artifacts = result.artifacts.iter().map(|made| PolicyRequest::new(Capability::Output, &made.path, false));
     let of_branch = result.branch.iter().map(|branch| PolicyRequest::new(Capability::Repo, &branch.repo, false));
-    let mut requests =
-        requests_of(result, rules).into_iter().map(|(_, request)| request).chain(of_artifacts).chain(of_branch);
-    requests.find(|request| rules.decide(request).is_none_or(|row| row.decision == Decision::Deny))
+    requests_of(result, rules).into_iter().map(|(_, request)| request).chain(of_artifacts).chain(of_branch).collect()
 }
 
 fn changes_nothing(result: &Committed) -> bool {

@@ -1,9 +1,10 @@
 //! The capabilities that an operation requests, and the policy rows that match them.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use mdos_ledger::event::{Access, SourceKind};
-use mdos_ledger::occasion::Cause;
+use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::{AgentName, WorkPath};
 use mdos_workspace::agents::Authority;
 use mdos_workspace::intent::Intent;
@@ -49,7 +50,7 @@ impl<'a> GateInput<'a> {
     pub(super) fn matching_rows(&self, agent: Option<&Authority<'_>>) -> Result<Vec<RowMatch<'a>>, Hold> {
         let lineage = agent.into_iter().flat_map(|agent| &agent.lineage).map(AgentName::source);
         if self.due.purpose != Purpose::Conversation {
-            return self.rows_for(&self.due.intent.source, lineage.chain(caller(self.due)));
+            return self.rows_for(&self.due.intent.source, lineage.chain(caller(&self.due.occasion)));
         }
         let mut matches = Vec::new();
         for source in lineage {
@@ -168,17 +169,7 @@ impl<'a> GateInput<'a> {
         requests.extend(
             resolved.repo.iter().map(|place| PolicyRequest::new(Capability::Repo, place.path.display(), false)),
         );
-        for place in read_places() {
-            if let Ok(inside) = place.path.strip_prefix(workspace) {
-                requests.insert(PolicyRequest::new(
-                    Capability::Input,
-                    inside.display(),
-                    place.kind == PathKind::Folder,
-                ));
-            } else if workspace.starts_with(&place.path) {
-                requests.insert(PolicyRequest::new(Capability::Input, "", true));
-            }
-        }
+        requests.extend(read_places().filter_map(|place| place.input_request(workspace)));
         requests
     }
 }
@@ -198,16 +189,24 @@ pub fn named_requests(intent: &Intent) -> BTreeSet<PolicyRequest> {
 }
 
 /// The note that calls the intent, `webhook`, or for a handler, the file of the intent that triggered it.
-fn caller(due: &Due) -> Option<WorkPath> {
-    if due.occasion.cause == Cause::Webhook {
+pub(super) fn caller(occasion: &Occasion) -> Option<WorkPath> {
+    if occasion.cause == Cause::Webhook {
         return Some(webhook_source());
     }
-    let facts = due.occasion.facts.as_ref().filter(|_| due.occasion.cause == Cause::Handler);
-    due.occasion.key().map(|key| key.note.clone()).or_else(|| WorkPath::new(facts?.first.source.as_ref()?).ok())
+    let facts = occasion.facts.as_ref().filter(|_| occasion.cause == Cause::Handler);
+    occasion.key().map(|key| key.note.clone()).or_else(|| WorkPath::new(facts?.first.source.as_ref()?).ok())
 }
 
 impl GrantedPath {
-    fn request(&self, capability: Capability) -> PolicyRequest {
+    /// Reading a place that is in the workspace, or that holds it, also answers to the `input` rows.
+    pub(super) fn input_request(&self, workspace: &Path) -> Option<PolicyRequest> {
+        match self.path.strip_prefix(workspace) {
+            Ok(inside) => Some(PolicyRequest::new(Capability::Input, inside.display(), self.kind == PathKind::Folder)),
+            Err(_) => workspace.starts_with(&self.path).then(|| PolicyRequest::new(Capability::Input, "", true)),
+        }
+    }
+
+    pub(super) fn request(&self, capability: Capability) -> PolicyRequest {
         PolicyRequest::new(capability, self.path.display(), self.kind == PathKind::Folder)
     }
 }

@@ -10,6 +10,7 @@ use mdos_ledger::state::Totals;
 use mdos_workspace::agents::Authority;
 use mdos_workspace::budget::{Budget, Limit};
 use mdos_workspace::models::Model;
+use mdos_workspace::policy::Policy;
 
 use super::GateInput;
 use crate::hold::Hold;
@@ -60,15 +61,24 @@ impl Allowance {
     }
 }
 
+pub(super) fn above_limit(budget: &Budget, policy: &Policy) -> Option<Hold> {
+    policy.front.limits.iter().find_map(|(&limit, (ceiling, file))| {
+        let asked = budget.get(limit).filter(|asked| asked > ceiling)?;
+        Some(Hold::BudgetAboveLimit { limit, asked, ceiling: *ceiling, file: file.clone() })
+    })
+}
+
 impl GateInput<'_> {
     /// The intent's budget, within the policy's `limits`.
     pub(super) fn budget(&self) -> Result<Budget, Hold> {
         let mut budget = self.due.intent.contract.budget.clone();
-        for (&limit, (ceiling, file)) in &self.policy.front.limits {
-            if self.due.purpose == Purpose::Conversation {
+        let is_conversation = self.due.purpose == Purpose::Conversation;
+        if let Some(hold) = above_limit(&budget, self.policy).filter(|_| !is_conversation) {
+            return Err(hold);
+        }
+        for (&limit, (ceiling, _)) in &self.policy.front.limits {
+            if is_conversation {
                 budget.narrow(limit, *ceiling);
-            } else if let Some(asked) = budget.get(limit).filter(|asked| asked > ceiling) {
-                return Err(Hold::BudgetAboveLimit { limit, asked, ceiling: *ceiling, file: file.clone() });
             }
             budget.lower_to(limit, *ceiling);
         }

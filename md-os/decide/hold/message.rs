@@ -14,7 +14,7 @@ use crate::gate::PastApproval;
 const MAX_BYTES: usize = 2000;
 
 impl Hold {
-    fn cause(&self) -> String {
+    pub fn cause(&self) -> String {
         match self {
             Self::PolicyUnreadable(fault) => {
                 format!("policy cannot be read in full, so everything is denied: {}: {}", fault.place(), fault.cause)
@@ -43,7 +43,7 @@ impl Hold {
                 format!("`{word}` is not what connectors/{manifest}.md pins by `sha256`")
             }
             Self::WorkerHasDailyTotal { file } => {
-                format!("a worker keeps no totals, so it cannot hold to `daily` in {file}")
+                format!("a worker keeps no daily totals, so it cannot enforce `daily` in {file}")
             }
             Self::WorkerCannotAsk { request, row } => {
                 format!("{request} needs an approval, says {row}, and nobody can give one on a worker")
@@ -52,14 +52,14 @@ impl Hold {
             Self::NoSandbox(cause) => cause.to_string(),
             Self::NoNetworkNamespace { shortfall, lacks_broker } => {
                 format!(
-                    "a job cannot be held to named hosts without a network namespace ({}), since {lacks_broker}",
+                    "a job cannot be limited to named hosts without a network namespace ({}), since {lacks_broker}",
                     shortfall.cause
                 )
             }
-            Self::PathMissing(path) => format!("{} is not there to be granted", path.display()),
+            Self::PathMissing(path) => format!("{} is needed by the job, but does not exist", path.display()),
             Self::IntentInvalid => "its intent is invalid".to_owned(),
             Self::BadValues(error) => error.to_string(),
-            Self::EachLacksFile => "an `each` needs a file".to_owned(),
+            Self::EachLacksFile => "it has `each`, so it needs to know which file to run for".to_owned(),
             Self::EachUnlisted(error) | Self::InputsUnlisted(error) => error.to_string(),
             Self::Paused => "paused by `enabled: false`".to_owned(),
             Self::Stopped(stop) => format!("its intent is {stop}"),
@@ -78,7 +78,7 @@ impl Hold {
                 format!("{cap} allows {}, and today's {verb} used up", cap.total)
             }
             Self::DailyTotalTooSmall { cap, .. } => {
-                format!("{cap} allows {}, and too little of today's is left", cap.total)
+                format!("{cap} allows {}, and too little of that is left today", cap.total)
             }
             Self::DailyTotalReservedByWorker => {
                 "a job on a worker has reserved what is left of today's totals".to_owned()
@@ -119,7 +119,7 @@ impl Hold {
             Self::PathMissing(_) => "create it".to_owned(),
             Self::EachLacksFile => "pass `item=PATH`".to_owned(),
             Self::DailyTotalTooSmall { cap, has_estimates: true } => format!(
-                "some of today's is an estimate: a job that has no `budget.{0}` and reports none is taken to spend it all, so give a free one `{0}: 0`",
+                "today's total is partly an estimate, because a job with no `budget.{0}` that reports none is assumed to spend all that is left; if such a job is free, give it `{0}: 0` in its `budget`",
                 cap.limit
             ),
             Self::ApprovalNeeded { operation, .. } => {

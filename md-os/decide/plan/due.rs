@@ -135,7 +135,7 @@ impl Due {
             return hold.step(&self.intent.id, &self.operation, &self.occasion, state);
         }
         let reason =
-            Reason::new(Code::Overtaken, format!("its next attempt could not start before the next slot: {hold}"));
+            Reason::new(Code::Overtaken, format!("its retry could not start before its next scheduled run: {hold}"));
         Some((self.operation.clone(), Event::Failed(Ended::because(&self.intent.id, reason))))
     }
 

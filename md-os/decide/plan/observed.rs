@@ -38,11 +38,11 @@ impl Unfinished {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Recent => "it was written just now",
-            Self::Settling => "it has not been still for as long as `settle` says",
+            Self::Settling => "it has changed more recently than `settle` allows",
             Self::Open => "a program has it open for writing",
             Self::Empty => "it is new and empty",
-            Self::LacksEnd => "it lacks the end of its format",
-            Self::HasPartFile => "an unfinished download of it stands beside it",
+            Self::LacksEnd => "it looks cut short for its file format",
+            Self::HasPartFile => "there is an unfinished download of it in the same folder",
             Self::TemporaryName => "its name is that of a temporary file",
         }
     }

@@ -27,7 +27,7 @@ pub enum Withdrawal {
     FileGone,
     #[error("a later request took its place")]
     Replaced,
-    #[error("its item was done meanwhile")]
+    #[error("its checkbox was done meanwhile")]
     DoneMeanwhile,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use mdos_ledger::WorkPath;
 use mdos_ledger::event::FileDigest;
-use mdos_ledger::event::{CheckboxOf, Ended, Event, FileOf, When};
+use mdos_ledger::event::{CheckboxOf, Ended, Event, FileOf, Params, When};
 use mdos_ledger::occasion::{Cause, Occasion};
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Record, RunCounters, State};
@@ -219,22 +219,36 @@ impl Planner<'_> {
 
     /// An operation that stands for any run of the intent. What a caller or a file would give is `ANY_VALUE` in it.
     pub fn sample(&self) -> Option<Due> {
+        self.sample_for(Cause::Request.into(), Params::new())
+    }
+
+    /// Like [`Self::sample`], with what the occasion and `params` give.
+    pub fn sample_for(&self, occasion: Occasion, params: Params) -> Option<Due> {
         let contract = &self.intent.contract;
         let item = contract.timing.each.include.first().and_then(|glob| {
             let path = glob.example(&ANY_VALUE);
             let path = if glob.matches(&path) { path } else { format!("{}{}", glob.fixed_part(), *ANY_VALUE) };
             Some(FileDigest { path: WorkPath::new(path).ok()?, sha256: Digest::default() })
         });
-        let occasion = Occasion { file: item, ..Cause::Request.into() };
+        let occasion = Occasion { file: occasion.file.clone().or(item), ..occasion };
         let values = Values {
-            params: contract.params.defaults(),
+            params: contract.params.defaults().into_iter().chain(params).collect(),
             is_sample: true,
             ..self.bare_values().for_occasion(&occasion)
         };
         let intent = Arc::new(self.intent.filled(&values).ok()?);
         let operation = next_id(&self.intent.id, self.trigger.record, &occasion);
         let edge_files = edges::edge_files(&intent, self.state, self.counters_of, self.trigger.now).or(Ok(Vec::new()));
-        Some(Due { edge_files, ..Due::plain(intent, operation, occasion, values) })
+        Some(Due {
+            edge_files,
+            has_filled_needs: self.has_filled_needs(),
+            ..Due::plain(intent, operation, occasion, values)
+        })
+    }
+
+    fn has_filled_needs(&self) -> bool {
+        let templates = self.intent.contract.templates();
+        templates.iter().any(|(key, text)| *key == "needs" && text.replace("${params.", "").contains("${"))
     }
 
     fn bare_values(&self) -> Values {
@@ -264,8 +278,8 @@ impl Planner<'_> {
         if contract.timing.when == When::Each && values.item.is_none() && !is_accept {
             return Err(Hold::EachLacksFile);
         }
-        let templates = contract.templates();
-        let intent = if templates.is_empty() {
+        let has_templates = !contract.templates().is_empty();
+        let intent = if !has_templates {
             self.intent.clone()
         } else {
             Arc::new(self.intent.filled(&values).map_err(Hold::BadValues)?)
@@ -277,9 +291,7 @@ impl Planner<'_> {
             edge_files: edges::edge_files(&intent, self.state, self.counters_of, now),
             item: call.map(|call| call.item.clone()),
             successor: call.and_then(|call| self.trigger.successor(call)),
-            has_filled_needs: templates
-                .iter()
-                .any(|(key, text)| *key == "needs" && text.replace("${params.", "").contains("${")),
+            has_filled_needs: has_templates && self.has_filled_needs(),
             possible_repeat: of_item.or_else(|| self.trigger.possible_repeat_of_intent()),
             ..Due::plain(intent, operation.clone(), occasion.clone(), values)
         })

@@ -23,7 +23,7 @@ pub enum RefusedRequest {
     Unreadable(#[from] UnreadableRequest),
     #[error("it was made for another ledger")]
     OtherLedger,
-    #[error("it has no sound signature by one of the `approvers`")]
+    #[error("it has no valid signature by one of the `approvers`")]
     Unsigned,
     #[error("there is no intent `{0}`")]
     NoIntent(IntentId),
@@ -31,9 +31,9 @@ pub enum RefusedRequest {
     NothingToRun(IntentId),
     #[error("no intent made `{0}`")]
     NotAnArtifact(WorkPath),
-    #[error("operation {0} is not as this request saw it")]
+    #[error("operation {0} has changed since this request was made")]
     UndoOutdated(OperationId),
-    #[error("operation {0} has moved on since this answer was given")]
+    #[error("operation {0} has changed since this answer was given")]
     AnswerOutdated(OperationId),
 }
 

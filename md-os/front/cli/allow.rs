@@ -16,7 +16,7 @@ pub fn allow(root: &Root, id: &str, is_confirmed: bool, json: bool) -> Result<Ex
     let rows = count(allowance.rows.len(), "row");
     if !json {
         let summary = if allowance.rows.is_empty() {
-            "lacks no row that can be added.".to_owned()
+            "needs no further policy rows.".to_owned()
         } else {
             format!("lacks {rows}:")
         };
@@ -28,7 +28,7 @@ pub fn allow(root: &Root, id: &str, is_confirmed: bool, json: bool) -> Result<Ex
         if is_confirmed || is_asked && term::confirm(&format!("Add to {}?", allowance.file)) {
             allowance.add(root)?;
         } else if !is_asked && !json {
-            return Err(usage("nothing was added, since there is no terminal to ask on", "pass `--yes`"));
+            return Err(usage("nothing was added, since there is no terminal on which to ask you", "pass `--yes`"));
         }
     }
     if json {
@@ -46,7 +46,7 @@ pub fn switch(root: &Root, id: &str, enabled: bool, json: bool) -> Result<Exit> 
     } else {
         let label = if enabled { "enabled" } else { "disabled" };
         let detail =
-            if switched.changed { format!("changed {}", switched.source) } else { "it was so already".to_owned() };
+            if switched.changed { format!("changed {}", switched.source) } else { "nothing had to change".to_owned() };
         term::print(term::labelled(term::GREEN, label, switched.intent.as_str(), 0, &detail));
     }
     Ok(Exit::Success)

@@ -60,7 +60,7 @@ pub(super) fn decide<T>(root: &Root, git: args::Git, decide: impl FnOnce(&Root) 
 
 fn print(decision: &Decision, git: args::Git, json: bool) -> Exit {
     match &decision.note {
-        _ if git.sync => term::note("this is pushed, and the runner takes it in with its next sync"),
+        _ if git.sync => term::note("this is pushed, and the runner will act on it after its next sync"),
         Some(note) => term::note(&note.to_string()),
         None => {}
     }

@@ -100,7 +100,7 @@ pub fn context(root: &Root, asked: &args::agents::Context, json: bool) -> Result
     } else {
         term::lines(&pack.text);
         if pack.texts.is_empty() && pack.left_out.is_empty() {
-            term::eprint("Nothing that this reader may see matches.");
+            term::eprint("Nothing matches, among the notes and memory that the policy lets this reader see.");
         }
     }
     Ok(Exit::Success)

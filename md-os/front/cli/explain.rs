@@ -4,9 +4,9 @@ use anyhow::Result;
 use mdos_ledger::event::WorkState;
 use mdos_ledger::text::plain;
 
+use crate::app::describe_cause;
 use crate::app::explain::{self, Explanation, Question};
 use crate::app::logs;
-use crate::front::describe;
 use crate::front::exit::Exit;
 use crate::front::term::{self, BOLD, DIM, GREEN, RED};
 use crate::root::Root;
@@ -32,8 +32,8 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, k
     term::print(format!("\n{BOLD}What was meant{BOLD:#}"));
     indented(intent.text.lines().filter(|line| !line.trim().is_empty()).take(MAX_LINES).map(str::to_owned));
     indented(intent.params.iter().map(|(name, value)| format!("with {name}={value}")));
-    indented(intent.occasion.iter().map(|occasion| format!("cause: {}", describe::cause(occasion))));
-    let contract = intent.contract.map(|digest| format!(", contract {}", digest.short())).unwrap_or_default();
+    indented(intent.occasion.iter().map(|occasion| format!("cause: {}", describe_cause(occasion))));
+    let contract = intent.contract.map(|digest| format!(", version {}", digest.short())).unwrap_or_default();
     indented(intent.source.iter().map(|source| format!("({source}{contract})")));
 
     explanation.questions().iter().for_each(question);
@@ -116,8 +116,9 @@ fn indented(lines: impl IntoIterator<Item = String>) {
     lines.into_iter().for_each(|line| term::print(format!("  {}", plain(&line))));
 }
 
-fn question(Question { name, valid, checks }: &Question<'_>) {
-    term::print(format!("\n{BOLD}Was the {name} valid?{BOLD:#} {}", if *valid { "Yes" } else { "No" }));
+fn question(Question { name, meaning, valid, checks }: &Question<'_>) {
+    let answer = if *valid { "Yes" } else { "No" };
+    term::print(format!("\n{BOLD}Was the {name} valid?{BOLD:#} {answer} {DIM}({meaning}){DIM:#}"));
     for (name, answer) in checks {
         let (style, sign) = answer.ok.map_or((DIM, '-'), |ok| if ok { (GREEN, '✓') } else { (RED, '✗') });
         term::print(format!("  {style}{sign} {name:10}{style:#}  {}", plain(&answer.reason)));

@@ -5,8 +5,8 @@ use mdos_ledger::text::{count, size};
 use serde_json::json;
 
 use super::args;
-use crate::app::gc::{self, Garbage};
-use crate::cycle::Summary;
+use crate::app::gc;
+use crate::cycle::{Garbage, Summary};
 use crate::front::exit::Exit;
 use crate::front::term;
 use crate::root::Root;

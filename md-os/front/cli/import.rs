@@ -23,13 +23,20 @@ pub fn crontab(root: &Root, file: &Path, options: Options, json: bool) -> Result
     for ImportedIntent { source, line, created, .. } in &imported.intents {
         term::print(plain(&format!("{}:{line}: {} {source}", file.display(), if *created { "wrote" } else { "kept" })));
     }
+    let new = imported.intents.iter().filter(|intent| intent.created).count();
+    if new == 0 && !imported.intents.is_empty() {
+        term::print("\nEach of these jobs was imported before, so nothing has changed.");
+        return Ok(Exit::Success);
+    }
     imported.losses.iter().for_each(|loss| term::print(format!("\n{}", loss.render_warning())));
-    let jobs = count(imported.intents.len(), "job");
-    term::print(format!("\nImported {jobs}, switched off. Each may run for a day, which is its `budget.time`."));
+    let jobs = count(new, "new job");
+    term::print(format!(
+        "\nImported {jobs}, each with `enabled: false`. A run is stopped after 24 hours, unless you change `budget.time`."
+    ));
     if !imported.policy.is_empty() {
         term::print("For each, run `mdos allow ID`, try it with `mdos run ID --trace`, and then run `mdos enable ID`.");
         term::lines(&format!(
-            "To write the policy by hand instead, begin with this:\n\n{TABLE_HEAD}{}",
+            "If you prefer to write the policy by hand, it needs at least this, which lets the jobs run scripts:\n\n{TABLE_HEAD}{}",
             imported.policy.join("\n")
         ));
     }
@@ -45,7 +52,9 @@ pub fn foreign(root: &Root, file: &Path, json: bool) -> Result<Exit> {
     }
     for ImportedIntent { source, created, .. } in &imported.intents {
         if *created {
-            term::print(plain(&format!("Wrote {source}, switched off. It grants nothing. Not carried over:")));
+            term::print(plain(&format!(
+                "Wrote {source}, with `enabled: false` and no new policy rows. Not carried over:"
+            )));
             imported.losses.iter().for_each(|loss| term::print(plain(&format!("  - {}; {}", loss.cause, loss.fix))));
         } else {
             term::print(plain(&format!("Kept {source} as it is. To import it again, move that away.")));

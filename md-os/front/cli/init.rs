@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::Result;
-use mdos_ledger::event::WorkState;
 use mdos_ledger::text::{count, plain, shell_word};
 use serde_json::json;
 
@@ -61,17 +60,14 @@ fn print_next_steps(named: &Path, root: &Root, summary: &Summary) {
         ("The jobs", place(&root.layout.workspace.join("intents"))),
         ("What they may do", place(&root.layout.policies)),
     ];
-    lines.extend(root.layout.status_note.as_ref().map(|note| ("Where they stand", place(note))));
+    lines.extend(root.layout.status_note.as_ref().map(|note| ("Their status", place(note))));
     if summary.outcomes.is_empty() {
         lines.push(("Run them", format!("{mdos} run-once")));
     } else {
-        if summary.outcomes.iter().any(|outcome| outcome.state == WorkState::AwaitingApproval) {
-            term::print("\nPolicy holds one job back, as the starter means it to. Its note says how to let it run.");
-        }
         term::print("");
         lines.push(("What they made", place(&root.layout.workspace.join("out"))));
         lines.push(("What happened", place(&root.layout.reports.join("README.md"))));
-        lines.push(("Look closer", format!("{mdos} status")));
+        lines.push(("Their state now", format!("{mdos} status")));
     }
     lines.iter().for_each(|(label, text)| term::print(format!("{BOLD}{label:>17}{BOLD:#}  {}", plain(text))));
 }

@@ -37,7 +37,7 @@ pub fn logs(root: &Root, arguments: &args::Logs, json: bool) -> Result<Exit> {
         if let Some(open) =
             last_seen.filter(|open| choice == Choice::Latest && (open.is_pending() || open.is_on_worker()))
         {
-            term::note(&format!("no cycle works on this operation now, and it is not over: {}", open.reason()));
+            term::note(&format!("this operation has not ended, but no cycle is working on it now: {}", open.reason()));
         }
         return Ok(Exit::Success);
     }

@@ -7,8 +7,10 @@ mod args;
 mod ask;
 mod check;
 mod connectors;
+mod diff;
 mod explain;
 mod gc;
+mod help;
 mod import;
 mod init;
 mod log;
@@ -23,22 +25,34 @@ mod run_once;
 mod serve;
 mod show;
 mod status;
+mod trace;
 mod verify;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use clap::Parser;
+use clap::FromArgMatches;
+use mdos_workspace::ValueError;
 
 use args::{Cli, Command, Connectors, Import, Other, Replay, Verify};
 
 use super::exit::{self, Exit};
-use super::{mcp, term};
+use super::{lsp, mcp, term};
 use crate::app;
-use crate::root::{self, Root};
+use crate::root::{self, Root, Usage, UsageDetail, usage};
 
 pub fn main() -> Exit {
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     let json = cli.json;
-    dispatch(cli).unwrap_or_else(|error| exit::print_error(&error, json))
+    let folder = cli.root.clone();
+    dispatch(cli).unwrap_or_else(|error| exit::print_error(&better_error(&error, folder).unwrap_or(error), json))
+}
+
+/// If a name was not found, the notes may show why.
+fn better_error(error: &anyhow::Error, folder: Option<PathBuf>) -> Option<anyhow::Error> {
+    let UsageDetail::NotFound(name) = &error.downcast_ref::<Usage>()?.detail else { return None };
+    let root = Root::open(&root::find(folder).ok()?, |_| ()).ok()?;
+    app::not_found::diagnose(&root, name).map(|ValueError { cause, fix }| usage(cause, fix))
 }
 
 fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
@@ -55,6 +69,9 @@ fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
             import::crontab(&open()?, &file, mdos_workspace::crontab::Options { idempotent, unconfined }, json)
         }
         Command::Import(Import { file, .. }) => import::foreign(&open()?, &file.unwrap_or_default(), json),
+        Command::Diff(arguments) => diff::diff(&open()?, &arguments, json),
+        Command::Trace(arguments) => trace::trace(&open()?, &arguments.path, json),
+        Command::Lsp { .. } => lsp::serve(root.clone()),
         Command::Ask(arguments) => ask::ask(&open()?, &arguments, json),
         Command::Memory { action, now } => memory::memory(&open()?, action, now, json),
         Command::Context(arguments) => ask::context(&open()?, &arguments, json),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use mdos_ledger::event::{Doubted, Repaired};
-use mdos_ledger::objects::Objects;
+use mdos_ledger::objects::ObjectLayout;
 use mdos_ledger::occasion::Cause;
 use mdos_ledger::text::{count, plain};
 use serde_json::json;
@@ -20,14 +20,14 @@ pub fn repair(
     json: bool,
 ) -> Result<Exit> {
     let report = app::repair::repair(root, &RepairOptions { dry_run, hold_writes_only, take_over, vouch, now })?;
-    print(&report, dry_run, json);
+    print(&report, root.layout.ledger.object_layout, dry_run, json);
     if let Some(error) = &report.error {
         term::error(&format!("the repair is made, and the next cycle will try the rest: {error:#}"), None);
     }
     Ok(Exit::trouble_if(report.error.is_some()))
 }
 
-fn print(report: &RepairReport, dry_run: bool, json: bool) {
+fn print(report: &RepairReport, objects: ObjectLayout, dry_run: bool, json: bool) {
     let RepairReport { repaired, remark, found_objects, held, ran_twice, .. } = report;
     if json {
         return term::json(
@@ -42,7 +42,7 @@ fn print(report: &RepairReport, dry_run: bool, json: bool) {
         if dry_run { "Would repair" } else { "Repaired" },
         plain(&repaired.cause)
     ));
-    facts(repaired, *found_objects).iter().for_each(|fact| term::print(format!("  {}", plain(fact))));
+    facts(repaired, *found_objects, objects).iter().for_each(|fact| term::print(format!("  {}", plain(fact))));
     let row = |style, label, repeat: &Doubted| {
         term::print(term::labelled(
             style,
@@ -59,24 +59,22 @@ fn print(report: &RepairReport, dry_run: bool, json: bool) {
         false => "Each of those awaits approval when it comes due: `mdos approve` runs it, and `mdos reject` does not.",
     });
     if repaired.recovered > 0 {
-        term::print(
-            "If artifacts went back with the ledger, `mdos replay --restore` brings back those that are missing.",
-        );
+        term::print("If files that jobs made are missing too, `mdos replay --restore` brings them back.");
     }
     if !dry_run && report.is_git_unfinished {
         term::print("To finish the merge: `git add ledger reports`, settle any other conflict, and `git commit`.");
     }
 }
 
-fn facts(repaired: &Repaired, found_objects: usize) -> Vec<String> {
+fn facts(repaired: &Repaired, found_objects: usize, objects: ObjectLayout) -> Vec<String> {
     let entries = |number: u64| if number == 1 { "1 entry".to_owned() } else { format!("{number} entries") };
     let Repaired { recovered, set_aside, lost, lost_objects, .. } = repaired;
     let facts = [
         (*recovered > 0).then(|| format!("found again in Git: {}", entries(*recovered))),
-        (*set_aside > 0).then(|| format!("set aside, as another line of history: {}", entries(*set_aside))),
+        (*set_aside > 0)
+            .then(|| format!("set aside, because they conflict with the entries that stay: {}", entries(*set_aside))),
         (*lost > 0).then(|| format!("unreadable, and marked as a gap: {}", entries(*lost))),
-        (repaired.incomplete && *lost == 0)
-            .then(|| "its last entries as they were written are not here, nor in Git".to_owned()),
+        (repaired.incomplete && *lost == 0).then(|| "the newest entries were not found, here or in Git".to_owned()),
         repaired.rehashed_from.map(|seq| format!("from entry {seq} on, the entries have new hashes")),
         repaired.leaves_doubt().then(|| "any approvals that were in force are withdrawn".to_owned()),
         (found_objects > 0).then(|| format!("found again in Git or the workspace: {}", count(found_objects, "object"))),
@@ -85,7 +83,7 @@ fn facts(repaired: &Repaired, found_objects: usize) -> Vec<String> {
     let kept = repaired
         .kept
         .iter()
-        .map(|kept| format!("ledger/{} as it was found is {}", kept.file, Objects::name(kept.object)));
+        .map(|kept| format!("ledger/{} as it was found is {}", kept.file, objects.name(kept.object)));
     facts.into_iter().flatten().chain(kept).collect()
 }
 

@@ -47,7 +47,7 @@ fn wait_and_print(root: &Root, submitted: Submitted, follow: bool, json: bool) -
                 false => run::wait(root, &intent, receipt, term::progress(json))?,
             };
             if awaited.is_on_worker {
-                term::note("it goes on there, but is not followed now; a later cycle takes it up");
+                term::note("the job goes on running on its worker, and a later cycle collects the result");
             }
             let exit = match &awaited.trace {
                 Some(trace) => print_traced(&awaited.answer, trace, json, awaited.was_reported),
@@ -95,8 +95,14 @@ fn print_traced(answer: &RequestStatus, trace: &Trace, json: bool, is_printed: b
     }
     let what = if trace.blocked.is_empty() { " no file, host or socket." } else { ":" };
     term::print(format!("\n{}", plain(&format!("The sandbox refused `{}`{what}", answer.intent))));
-    for Refusal { capability, scope } in &trace.blocked {
-        let advice = if *capability == Refusable::Input { ", which is not among its `inputs`" } else { "" };
+    for refusal @ Refusal { capability, scope } in &trace.blocked {
+        let advice = match capability {
+            Refusable::Input => ", which is not among its `inputs`",
+            _ if trace.granted_already.contains(refusal) => {
+                ", in a `verify` or `check` block; those can only read what `needs.write` lists, so work on a copy in $TMPDIR"
+            }
+            _ => "",
+        };
         term::print(plain(&format!("  {capability} {scope}{advice}")));
     }
     if !trace.needs.is_empty() {
@@ -131,18 +137,17 @@ fn print_undo(undo: &Undo) {
         term::print(term::labelled(term::GREEN, "undone", file.path.as_str(), 0, &done));
     }
     for file in &undo.left {
-        term::print(term::labelled(term::RED, "left", file.path.as_str(), 0, &file.reason));
+        term::print(term::labelled(term::RED, "not undone", file.path.as_str(), 0, &file.reason));
     }
     if let Some(pending) = &undo.waiting {
         term::print(term::row(WorkState::Waiting, undo.intent.as_str(), 0, &pending.to_string()));
     }
-    let effects = match undo.effect {
-        Effect::Write => "What it did outside the workspace stays done",
-        _ => "Outside effects are never undone, and it declared none",
-    };
-    let tick = if undo.is_of_checkbox { " Its box stays ticked." } else { "" };
-    term::print(plain(&format!("{effects}. Operation {} stays `done`, and does not run again.{tick}", undo.operation)));
-    term::print("To an intent that takes these files as inputs, this is a change like any other.");
+    if undo.effect == Effect::Write {
+        term::print("What the job did outside the workspace is not undone.");
+    }
+    if undo.is_of_checkbox && !undo.reverted.is_empty() {
+        term::print("The checkbox stays ticked.");
+    }
 }
 
 /// Parses words of the form `NAME=VALUE`.

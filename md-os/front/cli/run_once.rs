@@ -61,7 +61,7 @@ fn print_preview(Preview { refusal, ready, deferred, outcomes, held, problems }:
             let about = due.values.slot.clone().or(due.values.item.as_ref().map(ToString::to_string));
             let about = about.or(due.item.as_ref().map(|item| format!("{}:{}", item.note, item.line)));
             let about = about.map(|about| format!(", for {about}")).unwrap_or_default();
-            let unless = if due.intent.contract.blocks.check.is_some() { ", if its check block agrees" } else { "" };
+            let unless = if due.intent.contract.blocks.check.is_some() { ", if its check block passes" } else { "" };
             term::print(term::labelled(
                 term::GREEN,
                 "would run",

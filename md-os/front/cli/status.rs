@@ -4,7 +4,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use mdos_ledger::IntentId;
 use mdos_ledger::event::{Amount, Problem, WorkState};
-use mdos_ledger::text::plain;
+use mdos_ledger::state::FastGrowth;
+use mdos_ledger::text::{plain, size};
 
 use crate::app::status::{self, StatusRow};
 use crate::front::exit::Exit;
@@ -23,6 +24,7 @@ pub fn status(root: &Root, now: Option<Timestamp>, check: bool, json: bool) -> R
         } else if status.today.tokens.plus(status.today.cost) > Amount::ZERO || status.has_daily_limit {
             term::print(format!("\nToday: {}.", status.today));
         }
+        status.growth.iter().for_each(|growth| print_growth(root, growth));
         status.workers.iter().for_each(print_workers);
     }
     Ok(Exit::trouble_if(check && status.has_trouble))
@@ -41,6 +43,19 @@ pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
         let called = called.map(|id| format!("`{id}`: ")).unwrap_or_default();
         term::print(term::row(row.state, &row.subject(), width, &format!("{called}{}{next}", row.reason)));
     }
+}
+
+fn print_growth(root: &Root, FastGrowth { day, bytes, intent, intent_bytes }: &FastGrowth) {
+    let [total, own, year] = [*bytes, *intent_bytes, bytes.saturating_mul(365)].map(size);
+    term::print(format!(
+        "\nThis root is growing fast: by {total} on {day}, which at that rate is {year} a year. `{}` added the most, {own}.",
+        plain(intent.as_str())
+    ));
+    let advice = match root.settings.retention.is_automatic && !root.settings.objects.is_loose() {
+        true => "shorten `retention.objects` in mdos.yaml",
+        false => "set `objects: packed` and `retention: {auto: true}` in mdos.yaml",
+    };
+    term::print(format!("Run it less often, make its outputs smaller, or {advice}."));
 }
 
 fn print_workers(Roster { online, error }: &Roster) {

@@ -20,15 +20,21 @@ pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
         term::json(&verified);
         return Ok(Exit::Success);
     }
-    let Verified { head, torn_tail, objects, checkpoint, repairs, .. } = verified;
+    let Verified { head, torn_tail, objects, lacking, checkpoint, repairs, .. } = verified;
     term::print(match head.seq {
         0 => "The ledger is empty.".to_owned(),
         _ => format!(
-            "{GREEN}The chain is sound{GREEN:#} up to its head, {}\nEach of its {} is whole.",
+            "{GREEN}The chain is sound{GREEN:#} up to its head, {}\nIts {} all match their hashes.",
             head,
             count(objects, "object")
         ),
     });
+    if !lacking.is_empty() {
+        term::print(format!(
+            "This copy lacks {}. Large objects are not in Git, but in ledger/objects/large/ of the root that made them.",
+            count(lacking.len(), "large object")
+        ));
+    }
     match checkpoint {
         Some(Signature { head, key: Some(signer) }) => {
             term::print(format!("It is signed up to entry {} by {signer}", head.seq))
@@ -71,7 +77,7 @@ pub fn bundle(folder: &Path, key: Option<&Path>, json: bool) -> Result<Exit> {
         };
         term::print(term::labelled(term::DIM, "artifact", made.path.as_str(), 0, &place));
     }
-    term::print(signer.map_or("It is not signed, so it shows no more than its sender says.".to_owned(), |signer| {
+    term::print(signer.map_or("It is not signed, so it does not prove who made it.".to_owned(), |signer| {
         format!("It is signed by {signer}")
     }));
     Ok(Exit::Success)
@@ -90,7 +96,7 @@ pub fn export(root: &Root, id: &str, into: Option<PathBuf>, unsearched: bool, js
     let signed = if signer.is_some() { "signed" } else { "not signed" };
     term::print(plain(&format!("Wrote {name}: operation {operation}, with {}, {signed}.", count(objects, "object"))));
     for object in omitted {
-        term::print(format!("The object {} is not kept, so only its hash is in it.", object.short()));
+        term::print(format!("The object {} is not kept on this machine, so only its hash is in it.", object.short()));
     }
     term::print(plain(&format!("`mdos verify {}` checks it on any machine.", shell_word(&name))));
     Ok(Exit::Success)

@@ -51,12 +51,14 @@ impl Guard {
             && !self.hosts.iter().any(|known| known == name)
         {
             let fix = "use the address that the server printed, or give it the name with `--host`";
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "this server does not go by that name", fix));
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "this server does not answer to that host name", fix));
         }
         let is_same = |origin: &str| ["http", "https"].iter().any(|scheme| origin == format!("{scheme}://{host}"));
         match header(headers, "origin").as_deref().is_none_or(is_same) {
             true => Ok(()),
-            false => Err(Refusal::new(StatusCode::FORBIDDEN, "another site cannot ask this", "use the page itself")),
+            false => {
+                Err(Refusal::new(StatusCode::FORBIDDEN, "requests from other sites are refused", "use the page itself"))
+            }
         }
     }
 

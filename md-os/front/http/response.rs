@@ -1,12 +1,12 @@
 //! The forms of an answer.
 
-use std::fs::File;
 use std::io;
 
 use axum::body::{Body, Bytes};
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use mdos_ledger::objects::Content;
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -76,9 +76,9 @@ pub fn reply(status: StatusCode, data: &impl Serialize, message: &str) -> Respon
 }
 
 /// A file's bytes. A job wrote them, so no browser may show them as a page of this site.
-pub fn download(mut content: File) -> io::Result<Response> {
+pub fn download(mut content: Content) -> io::Result<Response> {
     let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
-    let length = [(CONTENT_LENGTH, content.metadata()?.len())];
+    let length = [(CONTENT_LENGTH, content.size()?)];
     Ok((headers, length, streamed(move |to| io::copy(&mut content, to).map(drop))).into_response())
 }
 

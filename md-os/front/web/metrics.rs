@@ -61,7 +61,9 @@ impl Metrics {
             self.family(name, help, samples);
         };
         each("intent_runs_total", "Operations that have run.", |record, _| Some(record.counters.runs as f64));
-        each("intent_failure_streak", "Bad ends in a row.", |record, _| Some(record.counters.streak as f64));
+        each("intent_failure_streak", "Runs in a row that ended failed, unverified or unknown.", |record, _| {
+            Some(record.counters.streak as f64)
+        });
         each("intent_done_timestamp_seconds", "When it was last done.", |record, _| {
             record.counters.last_done.map(seconds)
         });

@@ -96,7 +96,9 @@ fn announce(address: SocketAddr, hooks: Option<SocketAddr>, token: Result<&str, 
         _ if json => term::print(
             json!({"url": url, "base": base, "hooks": hooks_base, "token": token.as_ref().ok(), "token_file": token.as_ref().err()}),
         ),
-        Ok(_) => term::print(format!("Open {url}\nWhoever has that address can see and decide all. Ctrl-C stops.")),
+        Ok(_) => term::print(format!(
+            "Open {url}\nAnyone who has that address can see everything, and approve jobs. Ctrl-C stops."
+        )),
         Err(file) => term::print(format!("Open {url}\nThe token is in {}", plain(&file.to_string_lossy()))),
     }
     if hooks.is_some() && !json {

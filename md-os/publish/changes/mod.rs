@@ -100,7 +100,9 @@ impl ChangeSetWriter<'_> {
 
     fn withheld(&self, change: &Change, conflict: Conflict) -> Withheld {
         let whose = if self.is_undo { "the earlier" } else { "the job's" };
-        let kept = change.new_object().map(|object| format!("; {whose} version is {}", Objects::name(object)));
+        let kept = change
+            .new_object()
+            .map(|object| format!("; {whose} version is {}", Objects::of(&self.layout.ledger).name(object)));
         let path = change.moved_from().filter(|_| conflict != Conflict::Taken).unwrap_or(&change.path).clone();
         Withheld { path, reason: format!("{conflict}{}", kept.unwrap_or_default()), code: Code::Conflict }
     }

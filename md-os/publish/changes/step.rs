@@ -148,7 +148,7 @@ impl Step<'_> {
         let person = current.unwrap_or_default();
         let base = base.filter(|base| *base != Digest::of(person));
         let objects = self.objects();
-        if base.into_iter().chain([own]).any(|object| !objects.path(object).exists()) {
+        if base.into_iter().chain([own]).any(|object| objects.size(object).is_none()) {
             return Ok(Err(Conflict::ObjectMissing));
         }
         let job = objects.read(own)?;

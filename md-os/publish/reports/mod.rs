@@ -10,6 +10,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use jiff::civil::Date;
 use mdos_ledger::cache::foreign;
 use mdos_ledger::cache::{BOOT, Stamp};
+use mdos_ledger::line::Head;
 use mdos_ledger::state::{Day, State};
 use mdos_ledger::{Digest, disk};
 use mdos_reports::{FOLDERS, SUMMARY, day_name};
@@ -23,7 +24,7 @@ const NAME: &str = "pages";
 /// The head that the reports were last made from, and a fingerprint of the page of each day.
 #[derive(Default, BorshSerialize, BorshDeserialize)]
 struct WrittenPages {
-    head: mdos_ledger::line::Head,
+    head: Head,
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
     marks: BTreeMap<Date, Digest>,
 }
@@ -87,25 +88,28 @@ fn mark(layout: &Layout, state: &State, date: Date, day: &Day) -> Digest {
 }
 
 /// Rebuilds the reports unless they were made from the current head, as after an idle cycle. A power cut may have kept
-/// the summary and lost a page, so all reports are compared once after each boot.
-pub fn refresh(layout: &Layout, state: &State) -> Result<()> {
+/// the summary and lost a page, so all reports are compared once after each boot. `is_in_chain` says whether the
+/// ledger has an entry.
+pub fn refresh(layout: &Layout, state: &State, is_in_chain: impl Fn(Head) -> bool) -> Result<()> {
     let summary = disk::read(&layout.reports.join(SUMMARY), MAX_REPORT_BYTES).unwrap_or_default();
     let cache = &layout.ledger.cache;
     let stamp = layout.local.join("reports");
     let is_same_boot = BOOT.is_some() && *BOOT == disk::read(&stamp, 1024).ok();
     let made_from = mdos_reports::head_of(&summary).unwrap_or_default();
     if !is_same_boot || made_from != state.head {
-        let WrittenPages { head, marks } = cache.load(NAME).unwrap_or_default();
+        let WrittenPages { head, mut marks } = cache.load(NAME).unwrap_or_default();
         let is_right = |(date, day)| marks.get(&date) == Some(&mark(layout, state, date, day));
         // Fingerprints from a different ledger chain could match by having the same counts.
-        let is_ours = || layout.ledger.goes_through(head);
-        if drop_old_outcomes(state).next().is_none() || drop_old_outcomes(state).all(is_right) && is_ours() {
+        if drop_old_outcomes(state).next().is_none() || drop_old_outcomes(state).all(is_right) && is_in_chain(head) {
             rebuild(layout, state, None)?;
         } else {
             let (state, spill, _) = Spill::fold(&layout.ledger, None)?;
             rebuild(layout, &state, Some(&spill))?;
+            marks.clear();
         }
-        let marks = state.days.all.iter().map(|(date, day)| (*date, mark(layout, state, *date, day)));
+        let checked = |date: &Date, day: &Day| marks.get(date).copied().filter(|_| day.shed > 0);
+        let current = |(date, day)| (date, checked(&date, day).unwrap_or_else(|| mark(layout, state, date, day)));
+        let marks = state.days.all.iter().map(|(date, day)| (*date, day)).map(current);
         cache.store(NAME, &WrittenPages { head: state.head, marks: marks.collect() });
     }
     #[expect(clippy::disallowed_methods, reason = "without the stamp, the next cycle only compares again")]

@@ -95,7 +95,7 @@ pub(super) fn resume(
         let mut file = fs::create_dir_all(&downloads).and_then(|()| fs::File::create(&place)).ok()?;
         link.broker.get_file(name, u64::MAX, &mut file).ok().map(|()| place)
     };
-    let (inputs, missing_input) = match find_inputs(&root.layout, started, &from_server) {
+    let (inputs, missing_input) = match find_inputs(&cycle.host, started, &from_server) {
         Ok(inputs) => (inputs, None),
         Err(error) => (InputSources::new(), Some(error)),
     };

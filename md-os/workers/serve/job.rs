@@ -215,13 +215,17 @@ impl WorkerJob<'_> {
         let has_memos = !runner.transcript.memos.is_empty();
         let remember =
             has_memos.then(|| disk::read(&runner.signal_file("remember"), MAX_REMEMBER_BYTES).ok()).flatten();
+        let answers = runner.answers();
+        // Removing a stage takes as long as a short job, and neither the report nor the next job need wait for it.
+        let stage = runner.stage;
+        std::thread::spawn(move || drop(stage));
         let as_text = |reason: Reason| RemoteError(reason.text);
         RunReport {
             code: result.claim.reason().or(outputs.as_ref().err()).map(|reason| reason.code).unwrap_or_default(),
             outcome: result.claim.map(as_text),
             outputs: outputs.map_err(as_text),
             remember: remember.and_then(|bytes| mdos_workspace::document::text(&bytes)),
-            answers: runner.answers(),
+            answers,
             run: result.run,
             reporting: result.reporting,
             was_stopped: result.was_stopped,

@@ -37,6 +37,15 @@ pub struct CheckboxSpans {
     pub continuation: String,
 }
 
+impl CheckboxSpans {
+    /// Follows the line after `added` bytes were inserted above it.
+    pub fn shift(&mut self, added: usize) {
+        for span in [&mut self.line, &mut self.status, &mut self.text] {
+            *span = span.start + added..span.end + added;
+        }
+    }
+}
+
 /// What follows the first `[c]` in `text`, whether or not that is a checkbox.
 pub fn after_box(text: &str) -> Option<&str> {
     let (at, _) = text.match_indices(']').find(|(at, _)| text[..*at].chars().nth_back(1) == Some('['))?;

@@ -107,7 +107,8 @@ impl Item {
         let first_day = today.max(self.due_from(today).date());
         let mut later = self.fields.mentions.iter().filter(|mention| mention.day > first_day);
         let Mention { day, holder, span } = later.find(|mention| !mention.span.as_ref().is_some_and(is_value))?;
-        let cause = format!("{holder} has the date {day}, and mdos cannot tell whether it is to wait for that");
+        let cause =
+            format!("{holder} has the date {day}, and mdos cannot tell whether the checkbox should wait until then");
         Some(fault(&span.clone().unwrap_or(0..self.text.len()), cause, OWN_DATE))
     }
 

@@ -79,12 +79,16 @@ pub(super) fn placed<'a>(
             .iter()
             .any(|mark| mark.field(&found.continuation).is_some() && has_value(mark))
         {
-            Some(fault(&whole, "it has a field on its next line, where none is read", "put the item on one line"))
+            Some(fault(
+                &whole,
+                "it has a field on its next line, where none is read",
+                "put the checkbox and its fields on one line",
+            ))
         } else if fields.repeat.is_some() && found.visible.replace("\\%%", "").contains("%%") {
             let cause = "its `%%` is never closed, and the one in its next line would make a comment of the two";
             Some(fault(&whole, cause, "close it, or put `\\` before it"))
         } else if text.len() > MAX_RUNNABLE_BYTES {
-            Some(fault(&(0..0), "an item that runs is at most 16 KiB long", "pass long text in an input file"))
+            Some(fault(&(0..0), "a checkbox that runs is at most 16 KiB long", "pass long text in an input file"))
         } else if has_invalid_bytes(&whole) && may_be_split_character(text) {
             Some(not_text(0))
         } else {

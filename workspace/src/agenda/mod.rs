@@ -9,6 +9,7 @@ mod item;
 mod marks;
 mod note_date;
 mod outline;
+mod parsed_note;
 mod plugin_dates;
 mod recurrence;
 mod result;
@@ -32,7 +33,7 @@ pub use fields::{Fields, Priority};
 pub use item::{Item, Signature, items, requests_in};
 pub use marks::Field;
 pub use note_date::day_in_path;
-pub use tick::tick;
+pub use parsed_note::{ParsedNote, tick};
 pub use unread::malformed_requests;
 pub use vault::Vault;
 

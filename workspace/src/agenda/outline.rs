@@ -118,7 +118,7 @@ impl OutlineContext {
                     self.time = self.time.max(dates::leading_time(value).and_then(|(time, _)| time.ok()));
                 }
                 Kind::Plugin(_) => {
-                    let days = dates::all_in(value).into_iter().map(|(day, _)| (day, "the item that it is under"));
+                    let days = dates::all_in(value).into_iter().map(|(day, _)| (day, "the checkbox that it is under"));
                     self.date = self.date.max(days.max());
                 }
                 _ => {}

@@ -3,72 +3,74 @@
 use std::ops::Range;
 
 use jiff::civil::Date;
-use mdos_ledger::WorkPath;
 
 use super::boxes::CheckboxSpans;
-use super::item::placed;
 use super::marks::{Field, Kind, Mark, is_gap, moment};
 use super::{Item, Vault, result};
 use crate::encoding::Decoded;
 
 type Edit = (Range<usize>, String);
 
-/// The note with one item ticked on `today`, and `result` below it. `choose` gets every item, and returns the index of
-/// the one to tick.
-pub fn tick(
-    note: &WorkPath,
-    bytes: &[u8],
-    vault: &Vault,
-    today: Date,
-    result: Option<&str>,
-    choose: impl FnOnce(&[Item]) -> Option<usize>,
-) -> Option<Vec<u8>> {
-    let decoded = Decoded::new(bytes);
-    let (items, places): (Vec<_>, Vec<_>) =
-        placed(note, &decoded, vault).map(|(item, found, marks)| (item, (found, marks))).unzip();
-    let index = choose(&items)?;
-    let (found, marks) = &places[index];
-    let text = &*decoded.text;
-    let line = Line { item: &items[index], found, marks };
-
-    let ending_at = |at: usize| ["\r\n", "\n", "\r"].into_iter().find(|ending| text[at..].starts_with(ending));
-    let own_ending = ending_at(found.line.end);
-    let ending = own_ending.or_else(|| ending_at(text.find(['\r', '\n'])?)).unwrap_or("\n");
-    let next = line.next(today).map(|edits| decoded.edited(found.line.clone(), &edits));
-    let ticked = decoded.edited(found.line.clone(), &line.ticked(today));
-    let removal = (line.item.fields.deletes && result.is_none() && line.stands_alone(text)).then(|| match &next {
-        Some(next) => decoded.with(found.line.clone(), next),
-        None => decoded.with(found.line.start..found.line.end + own_ending.map_or(0, str::len), &[]),
-    });
-    // If deleting this line would change how many other items are found, tick it and keep it instead.
-    let spares_others =
-        |removal: &Vec<u8>| super::items(note, removal, vault).len() + usize::from(next.is_none()) == items.len();
-    if let Some(removal) = removal.filter(spares_others) {
-        return Some(removal);
-    }
-    let with_lines_below = |below: &str| {
-        let ticked = [ticked.clone(), decoded.encode(below)].concat();
-        let mut lines = vec![ticked];
-        if let Some(next) = &next {
-            lines.insert(usize::from(vault.tasks.repeats_below), next.clone());
-        }
-        decoded.with(found.line.clone(), &lines.join(&decoded.encode(ending)[..]))
-    };
-    let plain = with_lines_below("");
-    let Some(result) = result else { return Some(plain) };
-    // In an odd outline, the result could turn a line below into an item, or hide one. It is then left out.
-    let texts = |bytes: &[u8]| super::items(note, bytes, vault).into_iter().map(|item| item.text).collect::<Vec<_>>();
-    let with_result = with_lines_below(&result::as_children(result, text, found, ending));
-    Some(if texts(&with_result) == texts(&plain) { with_result } else { plain })
-}
-
-struct Line<'a> {
-    item: &'a Item,
-    found: &'a CheckboxSpans,
-    marks: &'a [Mark],
+pub(super) struct Line<'a> {
+    pub item: &'a Item,
+    pub found: &'a CheckboxSpans,
+    pub marks: &'a [Mark],
 }
 
 impl Line<'_> {
+    /// The note with this item ticked on `today`, and `result` below it. The note has `count` items.
+    pub fn tick(
+        &self,
+        decoded: &Decoded<'_>,
+        count: usize,
+        vault: &Vault,
+        today: Date,
+        result: Option<&str>,
+    ) -> Vec<u8> {
+        let Self { item, found, .. } = *self;
+        let note = &item.note;
+        let text = &*decoded.text;
+        let ending_at = |at: usize| ["\r\n", "\n", "\r"].into_iter().find(|ending| text[at..].starts_with(ending));
+        let own_ending = ending_at(found.line.end);
+        let ending = own_ending.or_else(|| ending_at(text.find(['\r', '\n'])?)).unwrap_or("\n");
+        let next = self.next(today).map(|edits| decoded.edited(found.line.clone(), &edits));
+        let ticked = decoded.edited(found.line.clone(), &self.ticked(today));
+        let removal = (item.fields.deletes && result.is_none() && self.stands_alone(text)).then(|| match &next {
+            Some(next) => decoded.with(found.line.clone(), next),
+            None => decoded.with(found.line.start..found.line.end + own_ending.map_or(0, str::len), &[]),
+        });
+        // If deleting this line would change how many other items are found, tick it and keep it instead.
+        let spares_others =
+            |removal: &Vec<u8>| super::items(note, removal, vault).len() + usize::from(next.is_none()) == count;
+        if let Some(removal) = removal.filter(spares_others) {
+            return removal;
+        }
+        let with_lines_below = |below: &str| {
+            let ticked = [ticked.clone(), decoded.encode(below)].concat();
+            let mut lines = vec![ticked];
+            if let Some(next) = &next {
+                lines.insert(usize::from(vault.tasks.repeats_below), next.clone());
+            }
+            decoded.with(found.line.clone(), &lines.join(&decoded.encode(ending)[..]))
+        };
+        let plain = with_lines_below("");
+        let Some(result) = result else { return plain };
+        // In an odd outline, the result could turn a line below into an item, or hide one. It is then left out.
+        let texts =
+            |bytes: &[u8]| super::items(note, bytes, vault).into_iter().map(|item| item.text).collect::<Vec<_>>();
+        let with_result = with_lines_below(&result::as_children(result, text, found, ending));
+        if texts(&with_result) == texts(&plain) { with_result } else { plain }
+    }
+
+    /// By how many bytes a tick lengthens the note's text, if it is sure to change nothing but this item.
+    pub fn growth_if_plain(&self, today: Date) -> Option<usize> {
+        let CheckboxSpans { status, has_children, is_cut_short, .. } = self.found;
+        let [_, (replaced, stamp)] = self.ticked(today);
+        let is_plain = self.item.status == ' ' && status.len() == 1 && !has_children && !is_cut_short;
+        let stays_one_line = !self.item.fields.deletes && self.item.fields.repeat.is_none();
+        (is_plain && stays_one_line && replaced.is_empty()).then_some(stamp.len())
+    }
+
     /// Makes an edit of the note from a span relative to the item's text.
     fn edit(&self, span: Range<usize>, text: impl ToString) -> Edit {
         (self.found.text.start + span.start..self.found.text.start + span.end, text.to_string())

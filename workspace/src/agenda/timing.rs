@@ -34,7 +34,10 @@ impl Fields {
             let Kind::Plugin(field) = mark.kind else { continue };
             let day = self.read_mark(field, &text[mark.value.clone()], &text[mark.span.clone()], &mark.span);
             if day.is_some() && self.repeat.is_some() {
-                let cause = format!("it repeats, and mdos would not move `{}` on", &text[mark.span.clone()]);
+                let cause = format!(
+                    "it repeats, but mdos cannot advance a date that is written as `{}`",
+                    &text[mark.span.clone()]
+                );
                 self.flag_ambiguity(&mark.span, cause, "write that date as `📅 2027-01-31`");
             }
             match day {

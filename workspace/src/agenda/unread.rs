@@ -44,13 +44,15 @@ pub fn malformed_requests(name: &WorkPath, bytes: &[u8], vault: &Vault) -> Vec<D
         }
         let (cause, fix) = match start {
             LineStart::NoBreakSpace => (
-                "a no-break space stands before the box of an item, so Obsidian shows no checkbox",
+                "there is a no-break space before the `[ ]`, so Obsidian shows no checkbox",
                 "type a plain space there",
             ),
             LineStart::Misspelt => {
-                ("this line is no checkbox, so it does not run", "start it with `- [ ] `, with all three spaces")
+                ("this line is not a checkbox, so it does not run", "start it with `- [ ] `, with all three spaces")
             }
-            LineStart::Logseq => ("this line is no checkbox, so it does not run", "write `[ ]` in place of its marker"),
+            LineStart::Logseq => {
+                ("this line is not a checkbox, so it does not run", "write `[ ]` in place of its marker")
+            }
             LineStart::WellFormed if holds(&blocks.indented_code, end - 1) => (
                 "this line is indented with no list item above it, so Markdown reads it as code and it does not run",
                 "remove the indentation; or fence it with ``` if it is an example",

@@ -48,17 +48,22 @@ pub fn one_file_at_most(contract: &Contract, what: &str) -> Option<Mismatch> {
 }
 
 pub fn lacks_prompt(contract: &Contract) -> Option<Mismatch> {
-    let cause = "the prose is the prompt, and there is none";
+    let cause = "the text of the note is the prompt, and this note has none";
     contract.text.is_empty().then(|| Mismatch::new("connector", cause, "write what is wanted below the front matter"))
 }
 
 pub fn refuse_prompt(with: &Node) -> Result<(), Fault> {
     let given = with.pairs()?.iter().find(|(key, _)| key.name.eq_ignore_ascii_case("prompt"));
-    given.map_or(Ok(()), |(_, node)| Err(node.fault("the prose is the prompt", "write this below the front matter")))
+    given.map_or(Ok(()), |(_, node)| {
+        Err(node.fault("the text of the note is the prompt", "write this below the front matter"))
+    })
 }
 
 /// A warning for a prompt that expects `${params.…}` to be filled in.
 pub fn unfilled_prose(contract: &Contract) -> Option<ValueError> {
     let fix = "call the parameter by its name, which the model is shown with its value";
-    contract.text.contains("${params.").then(|| ValueError::new("nothing is filled into the prose", fix))
+    contract
+        .text
+        .contains("${params.")
+        .then(|| ValueError::new("placeholders are not filled in the text of the note", fix))
 }

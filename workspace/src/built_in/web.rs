@@ -17,7 +17,7 @@ pub enum UrlError {
     Invalid(&'static str),
     #[error("`{0}` cannot be part of the path of a `url`")]
     NotAPathPart(String),
-    #[error("the gate cannot see the host of a `url` that is a secret, so `needs.network` must name it")]
+    #[error("mdos cannot check the host of a `url` that is a secret, so `needs.network` must name it")]
     SecretHost,
     #[error("its `url` leads to {0}, which is not in `needs.network`")]
     UnlistedHost(Endpoint),
@@ -55,7 +55,10 @@ pub fn headers(node: &Node, takes: Placeholders) -> Result<Vec<(String, Text)>, 
         if value.verbatim().is_ok_and(|text| text.contains("{{"))
             || last.strip_prefix('$').is_some_and(|name| is_variable_name(name) && name.len() > 2)
         {
-            return Err(value.fault("this would be sent letter for letter", "for a secret, write `${secrets.NAME}`"));
+            return Err(value.fault(
+                "this would be sent as it is written, with nothing filled in",
+                "for a secret, write `${secrets.NAME}`",
+            ));
         } else if !is_token(&key.name) {
             return Err(fault(&key.span, "this cannot name a header", "use letters, digits and `-`"));
         } else if OWN_HEADERS.contains(&&*key.name.to_lowercase()) {

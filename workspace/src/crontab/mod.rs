@@ -117,7 +117,9 @@ impl Context<'_> {
         let lost = |fix: &str| Some((format!("`{name}` is not carried over"), fix.to_owned()));
         match name {
             "MAILTO" | "MAILFROM" => {
-                return lost("give the intent an `on_failure` handler; its output goes to ledger/logs/");
+                return lost(
+                    "to be told of failures by mail, set `notify` in mdos.yaml; `mdos logs ID` shows what a job printed",
+                );
             }
             "RANDOM_DELAY" | "TMPDIR" => return lost("mdos starts jobs on time, each with a `TMPDIR` of its own"),
             _ if name.starts_with("MDOS_") => return lost("mdos sets those itself"),
@@ -169,7 +171,7 @@ impl Context<'_> {
         }
         if commands.iter().any(|command| command.is_piped) {
             warn(
-                "as under cron, only the last command of its pipeline can make it fail, so an empty dump would be `done`",
+                "as under cron, only the last command of its pipeline can make it fail, so a failure of an earlier command would go unnoticed",
                 "make its block `bash run` with `set -o pipefail`, or give it a `verify` block",
             );
         }
@@ -192,7 +194,7 @@ impl Context<'_> {
     fn doubts(&self, command: &str, commands: &[Simple], needs: &SeenNeeds) -> Vec<Loss> {
         let mut losses = Vec::new();
         if let Some(program) = shell::process_lister(command) {
-            let fix = "it was given `needs.processes`, with which it sees them all and can signal none";
+            let fix = "it was given `needs.processes`, so it can see the machine's processes, but cannot signal them";
             losses.push((format!("`{program}` in a job sees only the job's own processes"), fix.to_owned()));
         }
         if commands.iter().any(|command| matches!(command.program(), "kill" | "pkill" | "killall")) {
@@ -204,12 +206,15 @@ impl Context<'_> {
             ));
         }
         if needs.network.is_empty() && commands.iter().any(|command| NETWORK_PROGRAMS.contains(&command.program())) {
-            losses.push(("its hosts cannot be seen here".into(), "`mdos run ID --trace` names them".into()));
+            losses.push((
+                "it uses the network, and the import cannot tell which hosts".into(),
+                "`mdos run ID --trace` names them".into(),
+            ));
         }
         let missing: BTreeSet<_> =
             needs.read.iter().chain(&needs.write).chain(&needs.sockets).filter(|path| !path.exists()).collect();
         for path in missing {
-            let cause = format!("it waits until `{}` is there", self.layout.from_home(path));
+            let cause = format!("it will not run until `{}` exists", self.layout.from_home(path));
             losses.push((cause, "create that, or take it out of its `needs`".into()));
         }
         losses

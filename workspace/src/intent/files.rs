@@ -201,7 +201,7 @@ fn read_schema(node: &Node, context: &Context<'_>) -> Result<Schema, Fault> {
     if !(context.may_read)(&path) {
         return Err(node.fault("no row allows its author this input", "write the schema in place"));
     }
-    Schema::load(&context.workspace.join(&path), path.as_str()).map_err(|diagnostic| {
+    Schema::load(context.overlay, &context.workspace.join(&path), path.as_str()).map_err(|diagnostic| {
         let line = diagnostic.excerpt.map(|excerpt| format!(":{}", excerpt.line)).unwrap_or_default();
         node.fault(
             format!("the schema {path}{line}: {}", diagnostic.cause),

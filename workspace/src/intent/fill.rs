@@ -107,8 +107,14 @@ pub(super) fn check(text: &str, contract: &Contract, is_built_in_with: bool) -> 
 }
 
 /// A glob for every path that `template` can become.
-pub fn any_filling(template: &WorkPath, intent: &Intent) -> Option<Glob> {
-    Glob::new(&widen(template.as_str(), escape, |name| Some(date_glob(name, intent).unwrap_or("*".into())))?).ok()
+pub fn any_filling(template: &str, intent: &Intent) -> Option<Glob> {
+    Glob::new(&widen(template, escape, |name| Some(date_glob(name, intent).unwrap_or("*".into())))?).ok()
+}
+
+/// The same for a template that is a glob itself, as in `inputs`.
+pub fn any_filling_of_glob(template: &Glob, intent: &Intent) -> Option<Glob> {
+    Glob::new(&widen(template.as_str(), str::to_owned, |name| Some(date_glob(name, intent).unwrap_or("*".into())))?)
+        .ok()
 }
 
 fn date_glob(name: &str, intent: &Intent) -> Option<String> {

@@ -22,7 +22,7 @@ pub use blocks::{Block, Blocks, Language};
 pub(crate) use files::work_path;
 pub use files::{Edge, Inputs, Output};
 pub(crate) use fill::expand;
-pub use fill::{FillError, Filled, any_filling};
+pub use fill::{FillError, Filled, any_filling, any_filling_of_glob};
 pub use needs::Needs;
 pub use params::{BindError, Parameters};
 pub use phrases::Phrases;
@@ -151,11 +151,12 @@ impl Intent {
         let with = self.built_in.as_ref().and_then(|built_in| built_in.warning(&self.contract));
         let with = with.map(|warning| Diagnostic::new(&self.source, warning.cause, warning.fix));
         let acts_first = (self.contract.approves_result && self.effect() == Effect::Write).then(|| {
-            let cause = "`approval: result` holds only its files, and it acts on the world before anyone is asked";
+            let cause =
+                "`approval: result` holds back only its files, and its outside effects happen before anyone is asked";
             Diagnostic::new(&self.source, cause, "say `effect: read` if it only reads, or use `approval: required`")
         });
         let schedule = schedule.map(|(cause, fix)| Diagnostic::new(&self.source, cause, fix));
-        let others = [schedule, with, acts_first, self.blind_to_processes()];
+        let others = [schedule, with, acts_first, self.blind_to_processes(), self.recorded_anyway()];
         warnings.chain(others.into_iter().flatten()).collect()
     }
 
@@ -168,8 +169,21 @@ impl Intent {
             .into_iter()
             .find_map(|(key, ceilings)| Some((key, costs.iter().find(|limit| ceilings.get(limit).is_some())?)));
         let (key, limit) = own.map(|limit| ("budget", limit)).or(of_policy)?;
-        let cause = format!("`{key}.{limit}` cannot stop the model `{name}`, which has no `price`");
+        let cause = format!("`{key}.{limit}` cannot be enforced for the model `{name}`, which has no `price`");
         Some(Diagnostic::new(&self.source, cause, "give it one in mdos.yaml"))
+    }
+
+    /// A job that runs each minute would fill the ledger and Git, though it asks not to.
+    fn recorded_anyway(&self) -> Option<Diagnostic> {
+        let (why, fix) = match self.contract.effect {
+            _ if !self.contract.timing.record_changes || self.effect() != Effect::Write => return None,
+            None if self.manifest.as_ref().is_none_or(|manifest| manifest.effect() != Effect::Write) => {
+                ("its `needs` let it change things outside", "if it only reads, add `effect: read`")
+            }
+            _ => ("its effect is `write`", "remove `record: changes`"),
+        };
+        let cause = format!("every run of this job is recorded in spite of `record: changes`, because {why}");
+        Some(Diagnostic::new(&self.source, cause, fix))
     }
 
     /// `pgrep x || alert` would raise a false alarm, and still end `done`.

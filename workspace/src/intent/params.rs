@@ -80,6 +80,13 @@ pub struct Field<'a> {
 }
 
 impl Parameters {
+    /// The definitions of the parameters that a template names, as text to compare.
+    pub fn definitions_used_in(&self, template: &str) -> String {
+        let used = self.0.iter().filter(|(name, _)| template.contains(&format!("params.{name}")));
+        let limits = used.map(|(_, parameter)| (parameter.kind, parameter.limits.as_ref().map(|limits| limits.json())));
+        format!("{:?}", limits.collect::<Vec<_>>())
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
         self.0.iter().map(|(name, parameter)| {
             let listed = parameter.limits.as_ref().and_then(|limits| Vec::deserialize(&limits.json()["enum"]).ok());
@@ -173,7 +180,11 @@ impl Parameters {
         let mut parameters = BTreeMap::<String, Parameter>::new();
         for (key, value) in node.pairs()? {
             if !super::read::is_variable_name(&key.name) {
-                return Err(fault(&key.span, "a parameter's name must suit a variable", "use letters, digits and `_`"));
+                return Err(fault(
+                    &key.span,
+                    "a parameter's name must be valid as the name of an environment variable",
+                    "use letters, digits and `_`",
+                ));
             }
             if let Some(other) = parameters.keys().find(|other| other.eq_ignore_ascii_case(&key.name)) {
                 return Err(fault(&key.span, format!("this and `{other}` would share one variable"), "rename one"));

@@ -21,6 +21,7 @@ use crate::layout::Layout;
 use crate::manifest::{Manifest, Manifests, SHELL, built_in_name, built_in_names};
 use crate::models::{self, Models};
 use crate::note;
+use crate::overlay::Overlay;
 use crate::pack::ContextSettings;
 use crate::settings::Settings;
 use crate::source::Source;
@@ -53,6 +54,7 @@ const APPROVALS: &[(&str, Approval)] =
 pub struct Context<'a> {
     pub workspace: &'a Path,
     pub connectors: &'a Path,
+    pub overlay: &'a Overlay,
     pub built_ins: &'static [Definition],
     pub manifests: &'a Manifests,
     pub models: &'a Models,
@@ -64,8 +66,9 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(layout: &'a Layout, settings: &'a Settings, manifests: &'a Manifests) -> Self {
-        let Layout { workspace, connectors, .. } = layout;
+        let Layout { workspace, connectors, overlay, .. } = layout;
         Self {
+            overlay,
             workspace,
             connectors,
             built_ins: layout.built_ins,
@@ -270,7 +273,7 @@ fn key_conflicts(
     let changes_files = !contract.outputs.is_empty() || !contract.edits.is_empty() || contract.repo.is_some();
     if !changes_files && contract.blocks.verify.is_none() && !contract.trust_exit_code {
         let fix = "declare `outputs` or `edits`, add a `verify` block, or say `verify: exit-code`";
-        faults.push(anchor.fault("nothing could show that this job worked", fix));
+        faults.push(anchor.fault("mdos would have no way to check that this job worked", fix));
     }
     for (key, text) in contract.templates() {
         let is_built_in_with = key == "with" && (is_built_in || contract.connector == SHELL);
@@ -305,16 +308,19 @@ fn key_conflicts(
     let is_input = |output: &&Output| contract.inputs.include.iter().any(|glob| glob.as_str() == output.path.as_str());
     if let Some(output) = contract.outputs.iter().filter(|output| output.append.is_some()).find(is_input) {
         let cause = format!("`{}` cannot be an input too: in the stage it holds only the text to append", output.path);
-        faults.push(at("inputs").fault(cause, "keep what the job must remember in a cursor file"));
+        faults.push(
+            at("inputs")
+                .fault(cause, "keep what the job must remember in another file, which is both an input and an output"),
+        );
     }
     if contract.timing.when != When::Manual
         && let Err(BindError::Missing { name, .. }) = contract.params.bind(&BTreeMap::new())
     {
         let cause = format!("the parameter `{name}` is missing");
-        faults.push(
-            at("when")
-                .fault(format!("nobody calls this intent, so {cause}"), "give it a `default`, or use `when: manual`"),
-        );
+        faults.push(at("when").fault(
+            format!("this intent runs by itself, with nobody to pass parameters, so {cause}"),
+            "give it a `default`, or use `when: manual`",
+        ));
     }
     faults
 }

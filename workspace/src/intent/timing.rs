@@ -98,7 +98,7 @@ impl Timing {
         {
             let stray = fields.get(key).filter(|_| fields.get(needed).is_none());
             faults.extend(stray.map(|node| {
-                node.fault(format!("`{key}` means nothing without `{needed}`"), "add that, or remove this")
+                node.fault(format!("`{key}` has no effect without `{needed}`"), "add that, or remove this")
             }));
         }
         let schedule =

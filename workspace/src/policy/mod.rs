@@ -1,11 +1,13 @@
 //! Policy: the rows under `policies/`, and how they decide a request.
 
 mod front;
+mod grants;
 mod reader;
 mod request;
 mod table;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
@@ -15,6 +17,7 @@ use walkdir::WalkDir;
 #[cfg(test)]
 pub(crate) use front::KEYS;
 pub use front::{DecisionPlace, PolicyFrontMatter};
+pub use grants::{Grant, Grants};
 pub use reader::{NotAllowed, Reader};
 pub use request::PolicyRequest;
 
@@ -22,6 +25,7 @@ use crate::Diagnostic;
 use crate::diagnostic::fault;
 use crate::glob::Glob;
 use crate::layout::{Layout, resolve};
+use crate::overlay::Replacement;
 use crate::scan::{is_hidden, is_note};
 use crate::source::{Source, unreadable};
 
@@ -60,6 +64,29 @@ impl Capability {
     /// Whether its scopes are paths on the machine, and not in the workspace.
     pub fn is_for_machine_paths(self) -> bool {
         matches!(self, Self::Read | Self::Write | Self::Socket | Self::Repo)
+    }
+
+    /// What a row with this capability speaks of, and what its scope is.
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Connector => "Using a connector. The scope is its name, or `mcp:SERVER:TOOL`",
+            Self::Input => "Reading files of the workspace. The scope is a path or a glob",
+            Self::Output => "Writing files of the workspace. The scope is a path or a glob",
+            Self::Delete => "Deleting files of the workspace, or moving them away. The scope is a path or a glob",
+            Self::Read => "Reading a path of the machine, with all that is below it",
+            Self::Write => "Writing to a path of the machine, with all that is below it",
+            Self::Run => "Calling an intent from a checkbox, a handler, an agent or a webhook. The scope is its id",
+            Self::Network => "Connecting to `host` or `host:port`. Only `*` allows the open network",
+            Self::Secret => "Being given a secret. The scope is its name",
+            Self::Memory => "Using the memory. The scope is `read` or `write`",
+            Self::Unconfined => "Running without a sandbox. The scope is the intent's id",
+            Self::Inferred => "Acting on what a model made. The scope is that file, or the intent's id",
+            Self::Pool => "Running on workers. The scope is the name of their pool",
+            Self::Socket => "Connecting to a Unix socket. The scope is its path",
+            Self::Processes => "Seeing the machine's processes. The scope is the intent's id",
+            Self::Model => "Calling a model through the gateway. The scope is its name in `models`",
+            Self::Repo => "Reading a Git repository, and adding a branch to it. The scope is its path",
+        }
     }
 }
 
@@ -114,20 +141,35 @@ impl Policy {
     pub fn load(layout: &Layout) -> Self {
         let mut policy = Self::default();
         let folder = layout.workspace.join("policies");
-        if folder.symlink_metadata().is_err() {
-            return policy;
-        }
         let name = |path: &Path| path.strip_prefix(&layout.workspace).unwrap_or(path).display().to_string();
-        let walk = WalkDir::new(&folder).follow_links(true).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|entry| !is_hidden(entry.path())) {
+        let overlaid_in = |folder: &Path| {
+            let is_hidden = |path: &PathBuf| path.ancestors().take_while(|part| *part != folder).any(is_hidden);
+            layout.overlay.files_in(folder).into_iter().filter(|path| !is_hidden(path)).collect::<Vec<_>>()
+        };
+        let mut files = BTreeMap::from_iter(overlaid_in(&folder).into_iter().map(|path| (path, Ok(()))));
+        let walk = WalkDir::new(&folder).follow_links(true).into_iter();
+        let walk = walk.filter_entry(|entry| !is_hidden(entry.path()));
+        for entry in folder.symlink_metadata().is_ok().then_some(walk).into_iter().flatten() {
             match entry {
                 // An editor's lock file is a hidden link to nowhere.
                 Err(error) if error.path().is_some_and(is_hidden) => {}
-                Err(error) => policy.faults.push(unreadable(&name(error.path().unwrap_or(&folder)), &error.into())),
-                Ok(entry) if entry.file_type().is_dir() || !is_note(entry.path()) => {}
-                Ok(entry) => {
-                    policy.files.push(resolve(entry.path()));
-                    policy.add(entry.path(), &name(entry.path()), layout);
+                Err(error) => files.extend([(error.path().unwrap_or(&folder).to_owned(), Err(error))]),
+                Ok(entry) if layout.overlay.hides(entry.path()) => {}
+                Ok(entry) if entry.file_type().is_dir() => {
+                    files.extend(overlaid_in(entry.path()).into_iter().map(|path| (path, Ok(()))))
+                }
+                Ok(entry) => files.extend([(entry.into_path(), Ok(()))]),
+            }
+        }
+        for (path, found) in files {
+            match found {
+                Err(error) if !matches!(layout.overlay.get(&path), Some(Replacement::Bytes(_))) => policy
+                    .faults
+                    .extend((!layout.overlay.hides(&path)).then(|| unreadable(&name(&path), &error.into()))),
+                _ if !is_note(&path) => {}
+                _ => {
+                    policy.files.push(resolve(&path));
+                    policy.add(&path, &name(&path), layout);
                 }
             }
         }
@@ -143,7 +185,7 @@ impl Policy {
                 "merge it, then delete it",
             ));
         }
-        self.add_source(Source::read(path, name), layout);
+        self.add_source(Source::read(&layout.overlay, path, name), layout);
     }
 
     /// The policy that one file with this text would give.
@@ -196,10 +238,15 @@ fn names_agents(glob: &Glob) -> bool {
 }
 
 impl Row {
+    pub fn file(&self) -> &str {
+        self.place.rsplit_once(':').map_or("", |(file, _)| file)
+    }
+
     pub fn remark(&self, cause: String, fix: &str) -> Diagnostic {
         let (file, line) = self.place.rsplit_once(':').unwrap_or_default();
         let text = format!("| {} |", self.rule);
-        Diagnostic::at(file, &text, fault(&(0..text.len()), cause, fix)).on_line(line.parse().unwrap_or_default())
+        let diagnostic = Diagnostic::at(file, &text, fault(&(0..text.len()), cause, fix));
+        diagnostic.on_line(line.parse().unwrap_or_default()).for_whole_line()
     }
 
     pub fn is_for(&self, source: &WorkPath) -> bool {
@@ -207,6 +254,11 @@ impl Row {
         let is_open =
             |glob: &&Glob| !names_agents(glob) || !is_note(source.as_ref()) || self.decision != Decision::Allow;
         self.sources.iter().filter(is_open).any(|glob| self.names(glob, source.as_str()))
+    }
+
+    /// Whether the row applies to agents although it names none, as with the source `**`.
+    pub fn implies_agents(&self) -> bool {
+        !self.sources.iter().any(names_agents) && self.is_for(&AgentName::usual().source())
     }
 
     pub fn is_for_agents_alone(&self) -> bool {

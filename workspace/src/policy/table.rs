@@ -258,7 +258,7 @@ impl Cell {
                 || item.contains('\\') && !item.contains('/') && item.ends_with("\\**")
             {
                 return refuse(
-                    format!("`{item}` would be matched letter for letter"),
+                    format!("`{item}` would be matched as it is written, and not as a pattern"),
                     "write a plain glob with `/`, in backticks; to exclude, add a `deny` row",
                 );
             }

@@ -38,8 +38,8 @@ impl Schema {
     }
 
     /// Reads a JSON or YAML file.
-    pub(crate) fn load(path: &Path, name: &str) -> Result<Self, crate::Diagnostic> {
-        let source = Source::read(path, name)?.require_valid_encoding()?;
+    pub(crate) fn load(overlay: &crate::overlay::Overlay, path: &Path, name: &str) -> Result<Self, crate::Diagnostic> {
+        let source = Source::read(overlay, path, name)?.require_valid_encoding()?;
         if let Ok(json) = serde_json::from_str(&source.text) {
             return Ok(Self(json));
         }

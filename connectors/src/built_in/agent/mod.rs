@@ -168,7 +168,7 @@ impl BuiltIn for Agent {
         {
             Some(Mismatch::new(
                 "verify",
-                "an agent's word is no evidence",
+                "mdos does not take an agent's own report as proof that it worked",
                 "declare `outputs`, or add a `verify` block",
             ))
         } else if let Some(reply) = self.reply.as_ref().filter(|reply| !is_output(reply)) {

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::{Connector, Ended, Findings, Work};
 
 settings! {
-    "url" => "The address. Its host is asked of the policy",
+    "url" => "The address. Its host needs a `network` row in the policy",
     "method" => "Default: `GET`, or `POST` with a body",
     "query" => "Names and values to add to the address",
     "headers" => "Names and values",

@@ -1,11 +1,12 @@
 //! `connector: http`
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::fs::{self, File};
+use std::path::Path;
 
 use super::{Body, Http};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use encoding_rs::{Encoding, UTF_8};
 use mdos_ledger::{disk, text};
 use mdos_workspace::built_in::{Address, Secrets, Text, UrlError, percent_encoded};
 use mdos_workspace::document::media_type;
@@ -17,6 +18,8 @@ use crate::web::{self, HttpRequest, Payload, Risk};
 
 const JSON: &str = "application/json";
 const FORM: &str = "application/x-www-form-urlencoded";
+/// Files with these endings are read as UTF-8, and have no way to declare another encoding.
+const UTF_8_ENDINGS: [&str; 7] = ["json", "jsonl", "ndjson", "md", "markdown", "yaml", "yml"];
 const MAX_BUNDLE_BYTES: u64 = 4 << 20;
 
 pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
@@ -42,14 +45,20 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
         let bytes = answer.copy(&mut File::create(&draft)?, max_bytes, limit)?;
         let has_all = answer.status() != 206 || with.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("range"));
         let owes_json = output.ending() == "json" && output.schema.is_none() && answer.status() < 300 && bytes > 0;
-        if !has_all || owes_json && !is_json(&draft)? {
-            let what = if has_all { "is not JSON" } else { "is only a part" };
+        let is_text = UTF_8_ENDINGS.contains(&&*output.ending()) && answer.status() != 206;
+        let declared = answer.charset().and_then(|label| Encoding::for_label(label.as_bytes()));
+        let flaw = match declared.filter(|encoding| is_text && *encoding != UTF_8) {
+            _ if !has_all => Some("is only a part".to_owned()),
+            None if !owes_json => None,
+            declared => convert_to_utf_8(&draft, declared.unwrap_or(UTF_8), owes_json)?,
+        };
+        if let Some(flaw) = flaw {
             return Err(
-                Failure::permanent(format!("{}, with a body that {what}", answer.summary())).with(SideEffect::Partial)
+                Failure::permanent(format!("{}, with a body that {flaw}", answer.summary())).with(SideEffect::Partial)
             );
         }
         let placed =
-            std::fs::rename(draft, &output.path).map_err(|error| disk::failed("write", output.path.as_ref(), &error));
+            fs::rename(draft, &output.path).map_err(|error| disk::failed("write", output.path.as_ref(), &error));
         placed.map_err(|error| Failure::from(error).with(SideEffect::Partial))?;
         Ok(Some(format!("{}, with {}", answer.summary(), text::size(bytes))))
     });
@@ -58,11 +67,23 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
     ended
 }
 
-fn is_json(path: &std::path::Path) -> std::io::Result<bool> {
-    let mut file = BufReader::new(File::open(path)?);
-    let mark = if file.fill_buf()?.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    file.consume(mark);
-    Ok(serde_json::from_reader::<_, serde::de::IgnoredAny>(file).is_ok())
+/// Rewrites the file as UTF-8. Returns what is wrong with its text, if anything is.
+fn convert_to_utf_8(path: &Path, declared: &'static Encoding, owes_json: bool) -> std::io::Result<Option<String>> {
+    let bytes = fs::read(path)?;
+    // Many servers label everything ISO-8859-1, and converting their UTF-8 would garble it.
+    let declared = if declared.is_single_byte() && str::from_utf8(&bytes).is_ok() { UTF_8 } else { declared };
+    let (text, encoding, is_malformed) = declared.decode(&bytes);
+    if is_malformed {
+        return Ok(Some(format!(
+            "is not valid {}; to keep its bytes, give the output an ending such as `.txt`",
+            encoding.name()
+        )));
+    } else if owes_json && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() {
+        return Ok(Some("is not JSON".to_owned()));
+    } else if encoding != UTF_8 {
+        fs::write(path, text.as_bytes())?;
+    }
+    Ok(None)
 }
 
 pub(in crate::built_in) fn address(url: &Text, secrets: &Secrets) -> Result<Address, Failure> {

@@ -178,7 +178,7 @@ impl<'a> Chat<'a> {
             })),
             (End::Refused(words), _) => Err(Failure::permanent(format!("the model refused: {words}"))),
             (End::Other(word), _) => {
-                Err(Failure::transient(format!("the model's answer is not whole: it ended with `{word}`")))
+                Err(Failure::transient(format!("the model's answer is incomplete: it ended with `{word}`")))
             }
         }
     }

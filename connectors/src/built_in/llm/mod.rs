@@ -32,9 +32,9 @@ settings! {
     "system" => "Standing instructions, before the prompt",
     "max_tokens" => "The longest answer",
     "temperature" => "From 0 to 2. Default: the model's own",
-    "options" => "Further members of the request, over those of the model",
+    "options" => "Further members of the request, which override the model's `options`",
     "repairs" => "Further rounds for an answer that breaks the schema. Default: 2",
-    "retries" => "Further tries of a request that met a passing fault. Default: 2",
+    "retries" => "Further tries of a request that failed with a temporary error. Default: 2",
     "timeout" => "For one request. Default: the rest of `budget.time`",
 }
 
@@ -124,8 +124,12 @@ impl BuiltIn for Llm {
 
     fn warning(&self, contract: &Contract) -> Option<ValueError> {
         let is_unpriced = self.model.price.is_none() && contract.budget.get(Limit::Cost).is_some();
-        let unpriced =
-            || ValueError::new("`budget.cost` cannot stop a model that has no `price`", "give it one in mdos.yaml");
+        let unpriced = || {
+            ValueError::new(
+                "`budget.cost` cannot be enforced for a model that has no `price`",
+                "give it one in mdos.yaml",
+            )
+        };
         unfilled_prose(contract).or_else(|| is_unpriced.then(unpriced))
     }
 }

@@ -65,7 +65,7 @@ fn converse(chat: &mut Chat<'_>, mut question: Question, form: &Form, mut repair
     loop {
         let ModelMessage { text: answer, uses, message } = chat.ask(&mut question)?;
         if !uses.is_empty() {
-            return Err(Failure::transient("the model's answer is not whole: it wants a tool, and was offered none"));
+            return Err(Failure::transient("the model's answer is incomplete: it wants a tool, and was offered none"));
         }
         let fault = match form.file(&answer) {
             Ok(file) => return Ok(file),

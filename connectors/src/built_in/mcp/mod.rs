@@ -122,7 +122,7 @@ impl BuiltIn for Mcp {
 
     fn mismatch(&self, contract: &Contract) -> Option<Mismatch> {
         if contract.env.contains_key("PATH") {
-            let cause = "an intent cannot choose where a server's program is sought";
+            let cause = "an intent cannot change the `PATH` of a server";
             return Some(Mismatch::new("env", cause, "use `tools` in mdos.yaml"));
         }
         one_file_at_most(contract, "the tool's result")

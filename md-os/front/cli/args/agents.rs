@@ -19,22 +19,23 @@ pub struct Ask {
     /// The message, or - for standard input
     #[arg(required = true)]
     pub text: Vec<String>,
-    /// Who answers, and whose policy rows hold
+    /// The agent that answers. It may do what the policy allows to `agent:NAME`
     #[arg(long, value_name = "NAME", value_parser = name, default_value = "default")]
     pub agent: AgentName,
-    /// Go on from this agent's last conversation
+    /// Continue this agent's last conversation
     #[arg(long = "continue")]
     pub continues: bool,
-    /// An entry of `models`, in place of the agent's
+    /// Use this entry of `models` in mdos.yaml, instead of the agent's own
     #[arg(long, value_name = "NAME")]
     pub model: Option<String>,
-    /// Call the model, and use tools, at most this often [default and limit: the descriptor's `budget`; without one the default is 10]
+    /// The most model calls, and the most tool calls. It cannot exceed the agent's own `budget` [default: that, else
+    /// 10]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1000))]
     pub calls: Option<u64>,
     /// Spend at most this many tokens [default: 100000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub tokens: Option<u64>,
-    /// Start nothing after this long [default: 5m]
+    /// Make no further call after this long [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = mdos_workspace::duration)]
     pub time: Option<Duration>,
     #[command(flatten)]
@@ -43,23 +44,23 @@ pub struct Ask {
 
 #[derive(Subcommand)]
 pub enum Memory {
-    /// The same as no subcommand
+    /// List the entries (the default)
     List,
-    /// Write an entry, as stated by you
+    /// Add an entry
     Add {
         /// What is to be remembered
         #[arg(required = true)]
         text: Vec<String>,
-        /// What it is about; entries that differ under one key are flagged
+        /// A name for its subject. Different entries with the same key are marked as conflicting
         #[arg(long)]
         key: Option<String>,
-        /// core, recall or archive
+        /// When models are shown it: core (always), recall (when it is relevant) or archive (likewise, but ranked lower)
         #[arg(long, value_parser = |text: &str| word(text, Tier::WORDS), default_value = "recall")]
         tier: Tier,
-        /// A length of time such as `30d`, or its last day
+        /// When it expires: after a length of time such as `30d`, or after a date
         #[arg(long, value_name = "TIME")]
         expires: Option<String>,
-        /// In place of what you have said under that key
+        /// Replace your earlier entry with that key
         #[arg(long, requires = "key")]
         replace: bool,
     },
@@ -71,7 +72,7 @@ pub enum Memory {
     },
     /// Take an entry out of the memory; the ledger still has its text
     Retire {
-        /// The entry's id, or a key that only it has
+        /// The entry's id, or its key if no other entry has that key
         id: String,
     },
 }
@@ -81,10 +82,10 @@ pub struct Context {
     /// The subject
     #[arg(required = true)]
     pub query: Vec<String>,
-    /// As this agent would see it [default: all but what policy keeps from jobs]
+    /// Show only what this agent may read [default: everything that policy does not hide from jobs]
     #[arg(long, value_name = "NAME", value_parser = name)]
     pub agent: Option<AgentName>,
-    /// The most tokens that it may have
+    /// Print at most this many tokens
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(pack::BUDGETS), default_value_t = pack::USUAL_TOKENS)]
     pub budget: u64,
     /// Only from these: memory, notes, artifacts

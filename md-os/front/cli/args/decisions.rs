@@ -9,7 +9,7 @@ use crate::app::SigningKey;
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("answer").required(true))]
 pub struct Resolve {
-    /// An operation; or for its unknown one, an intent or an agenda item as NOTE:LINE
+    /// An operation's id. An intent, or a checkbox as NOTE:LINE, stands for its `unknown` operation
     pub id: String,
     /// It had its effect: record it as done
     #[arg(long, group = "answer")]
@@ -38,12 +38,12 @@ impl From<Signing> for SigningKey {
 
 #[derive(Args)]
 pub struct Approve {
-    /// An operation, an intent, or an agenda item as NOTE:LINE
+    /// An operation's id, an intent, or a checkbox as NOTE:LINE
     pub id: String,
-    /// Cover the same contract and parameters, with any inputs, for this long, such as `30d`
+    /// Approve every run for this long, such as `30d`, provided that the intent and its parameters stay the same
     #[arg(long = "for", value_name = "TIME", value_parser = mdos_workspace::duration)]
     pub period: Option<std::time::Duration>,
-    /// Approve only if the request has this digest, of which 12 digits are enough, and do not ask again
+    /// Approve without asking, but only if the request still has this digest. Its first 12 digits are enough
     #[arg(long, value_name = "HEX")]
     pub digest: Option<String>,
     #[command(flatten)]
@@ -54,9 +54,9 @@ pub struct Approve {
 
 #[derive(Args)]
 pub struct Reject {
-    /// An operation, an intent, or an agenda item as NOTE:LINE
+    /// An operation's id, an intent, or a checkbox as NOTE:LINE
     pub id: String,
-    /// Why, for the ledger
+    /// Your reason, which the ledger records
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     #[command(flatten)]
@@ -67,7 +67,7 @@ pub struct Reject {
 
 #[derive(Args)]
 pub struct Cancel {
-    /// An operation, an intent, or an agenda item as NOTE:LINE
+    /// An operation's id, an intent, or a checkbox as NOTE:LINE
     pub id: String,
     #[command(flatten)]
     pub signing: Signing,
@@ -77,7 +77,7 @@ pub struct Cancel {
 
 #[derive(Args, Clone, Copy)]
 pub struct Git {
-    /// In a clone: pull first, and afterwards commit the decision and push it
+    /// In a Git clone: pull first, and afterwards commit the decision and push it
     #[arg(long)]
     pub sync: bool,
 }

@@ -4,13 +4,13 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct Logs {
-    /// An operation; or for its latest, an intent or an agenda item as NOTE:LINE
+    /// An operation's id. An intent, or a checkbox as NOTE:LINE, stands for its latest operation
     #[arg(required_unless_present = "failed")]
     pub id: Option<String>,
-    /// Go on printing while the job runs
+    /// Keep printing while the job runs
     #[arg(long, short)]
     pub follow: bool,
-    /// The latest run that failed, was unverified or is unknown; without ID, of any intent
+    /// Take the latest run that failed, was unverified or is unknown. Without ID, look at every intent
     #[arg(long)]
     pub failed: bool,
     /// This attempt of the operation, counted from 1 [default: its latest]
@@ -20,7 +20,8 @@ pub struct Logs {
 
 #[derive(Args)]
 pub struct Show {
-    /// An operation; or for its latest that made the file, an intent or an agenda item as NOTE:LINE
+    /// An operation's id, or an object's digest. An intent, or a checkbox as NOTE:LINE, stands for its latest run that
+    /// made the file
     pub id: String,
     /// The file, as a path in the workspace [default: list the files]
     pub path: Option<String>,

@@ -4,6 +4,7 @@ pub mod agents;
 mod decisions;
 mod logs;
 mod print;
+mod review;
 mod serve;
 
 use std::path::PathBuf;
@@ -16,20 +17,14 @@ use mdos_workspace::settings::MAX_JOBS;
 pub use decisions::{Approve, Cancel, Git, Reject, Resolve, Signing};
 pub use logs::{Logs, Show};
 pub use print::{Print, Printable, SchemaName, Sharing};
+pub use review::{Diff, Trace};
 pub use serve::{A2a, Serve};
 
-const EXIT_CODES: &str = "\
-Exit codes:
-  0  fine
-  1  something newly failed, was unverified or denied, or is invalid or unknown
-  2  wrong usage
-  3  the ledger cannot be trusted";
-
-/// Run jobs from a folder of Markdown: gated by policy, sandboxed, verified and recorded.
+/// Run scripts and AI agents from a folder of Markdown, in a sandbox, and keep a record of what they did
 #[derive(Parser)]
-#[command(name = "mdos", version, after_help = EXIT_CODES, max_term_width = 120)]
+#[command(name = "mdos", version, max_term_width = 120)]
 pub struct Cli {
-    /// The root [default: $MDOS_ROOT, else the nearest folder upward with mdos.yaml]
+    /// The root to use [default: $MDOS_ROOT, else the nearest mdos.yaml in this folder or above]
     #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
     pub root: Option<PathBuf>,
     /// Print JSON
@@ -41,51 +36,59 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Make a root with a starter policy and intents; never overwrites a file
+    /// Make a root, with a policy and two example jobs
     Init(Init),
     /// Write a new intent from a template, or install a recipe
     New(New),
-    /// Say what is wrong with the files, when intents run next, and what this machine can enforce; runs nothing
+    /// Find mistakes in intents, policy and settings
     Check {
-        /// Report on this file only; one that ends in .json is checked as a hello.task/v1 contract, and needs no root
+        /// Check only this file or folder. A .json file is checked as a hello.task/v1 contract, and needs no root
         file: Option<PathBuf>,
         #[command(flatten)]
         at: At,
     },
-    /// Turn a hello.task/v1 contract, an MD-OS program or a crontab into intents, switched off
+    /// Show what your changes since a Git revision would allow
+    Diff(Diff),
+    /// Show mistakes in your editor as you type (a language server)
+    Lsp {
+        /// Some editors pass this; it changes nothing
+        #[arg(long, hide = true)]
+        stdio: bool,
+    },
+    /// Turn a crontab or another format into paused intents
     Import(Import),
-    /// List the connectors with their settings, and the models; or test an outside connector
+    /// List the connectors and models, or test your own connector
     Connectors {
         #[command(subcommand)]
         action: Option<Connectors>,
     },
-    /// Run one cycle; prints nothing if there is nothing to do
+    /// Run the jobs that are due, then exit; this is what cron calls
     RunOnce(RunOnce),
-    /// Run a cycle whenever a file has changed or something is due, until stopped
+    /// Keep running, and start jobs as they become due
     Watch(Watch),
-    /// Run the jobs that roots send to a pool, over NATS, until stopped
+    /// Run jobs that other machines send over NATS
     Worker(Worker),
-    /// Run one intent or agenda item now, and wait for its result
+    /// Run one intent or checkbox now, and wait for its result
     Run(Run),
-    /// Show the policy rows that an intent lacks, and add them after asking
+    /// Add the policy rows that an intent lacks, after asking you
     Allow {
-        /// The intent; or an agenda item, as NOTE:LINE
+        /// An intent, or a checkbox as NOTE:LINE
         id: String,
         /// Add them without asking
         #[arg(long, short)]
         yes: bool,
     },
-    /// Set `enabled: true` in an intent, and change nothing else
+    /// Resume a paused intent, by setting `enabled: true` in it
     Enable {
         /// The intent
         id: String,
     },
-    /// Pause an intent with `enabled: false`, and change nothing else
+    /// Pause an intent, by setting `enabled: false` in it
     Disable {
         /// The intent
         id: String,
     },
-    /// Show where each intent and each opted-in checkbox stands
+    /// Show the state of each intent, and of each checkbox that calls one
     Status {
         /// Exit 1 if anything is failed, unverified, denied, invalid, unknown, overdue or unpublished
         #[arg(long)]
@@ -93,89 +96,91 @@ pub enum Command {
         #[command(flatten)]
         at: At,
     },
-    /// List the checkboxes of the workspace by date and priority; as Markdown when piped
+    /// List the checkboxes in your notes, by date and priority
     Agenda(Agenda),
-    /// Show what an operation meant, was allowed, did and proved
+    /// Show why a job ran or did not, and what came of it
     Explain {
-        /// An operation; or for its latest, an intent or an agenda item as NOTE:LINE
+        /// An operation's id. An intent, or a checkbox as NOTE:LINE, stands for its latest operation
         id: String,
     },
-    /// Print what a job has printed, or follow it while it runs
+    /// Print a job's output, or follow it while the job runs
     Logs(Logs),
-    /// Print a file that an operation made, even one that failed
+    /// Print a file that a job made, even if the job failed
     Show(Show),
+    /// Show where a file came from, and what was made from it
+    Trace(Trace),
     /// List the entries of the ledger
     Log(Log),
-    /// Serve a page to look at and decide from, with a JSON API, metrics and webhooks
+    /// Serve the web page, with a JSON API, metrics and webhooks
     Serve(Serve),
-    /// Show how the channels of `notify` stand, or try them
+    /// Show the state of your notification channels, or test them
     Notify {
         /// Send a test message to each channel
         #[arg(long)]
         test: bool,
     },
-    /// Show what an operation asks for, and let exactly that run
+    /// Read a job's approval request, and let exactly that run
     Approve(Approve),
-    /// Turn down a request; for an intent, also withdraw its approvals
+    /// Refuse an approval request, or withdraw an intent's approvals
     Reject(Reject),
-    /// End an operation that is running, queued or waiting for a retry; or reject its request
+    /// Stop a job that is running, or drop one that is waiting
     Cancel(Cancel),
-    /// Say how an `unknown` operation went
+    /// Say whether an interrupted job had its effect
     Resolve(Resolve),
-    /// Put a hand-edited artifact through its producer's verifiers, and commit it as yours; or adopt an agent's proposal
+    /// Mark a file that a job or an agent wrote as checked by you
     Accept {
-        /// The file
+        /// The file. If a job made it, it must still pass that job's schema and `verify` block
         path: PathBuf,
         #[command(flatten)]
         signing: Signing,
     },
-    /// Put back the files that an operation replaced; its outside effects stay
+    /// Reverse the changes that a job made to the workspace
     Undo {
-        /// An operation, or an intent for its latest that changed a file
+        /// An operation's id. An intent stands for its latest operation that changed a file
         id: String,
         #[command(flatten)]
         signing: Signing,
     },
-    /// Check the hash chain, the objects and the checkpoint; or a bundle
+    /// Check that the ledger, or an exported bundle, is intact
     Verify(Verify),
-    /// Rebuild the reports from the ledger alone; restore artifacts, show the past, or rerun
+    /// Rebuild the reports, or restore files, from the ledger
     Replay(Replay),
-    /// Write one operation's evidence as a bundle that `mdos verify` checks anywhere
+    /// Write the evidence for one operation to a folder
     Export {
-        /// An operation, or an intent for its latest that has run
+        /// An operation's id. An intent stands for its latest operation that ran
         id: String,
         /// The folder to make [default: INTENT-OPERATION, here]
         #[arg(long, value_name = "DIR")]
         into: Option<PathBuf>,
-        /// Go on even if a secret of the operation cannot be fetched, and so cannot be sought in the bundle
+        /// Export even if mdos cannot read one of the job's secrets, and so cannot check that the bundle is free of it
         #[arg(long)]
         unsearched: bool,
     },
-    /// Remove old logs and artifacts, and compress old files of the journal
+    /// Remove old logs and old versions of files, to save space
     Gc(Gc),
-    /// Mend a ledger that is refused: keep every byte, and hold what might run twice
+    /// Repair a damaged ledger, without deleting anything
     Repair(Repair),
-    /// Ask an agent, which answers from its persona, memory and notes, and may run what policy lets it
+    /// Ask a model, which can read notes and run jobs as policy allows
     Ask(agents::Ask),
-    /// List, add, search and retire what is remembered
+    /// Manage the facts that models are told
     Memory {
         #[command(subcommand)]
         action: Option<agents::Memory>,
-        /// Take this for the time (RFC 3339)
+        /// Pretend that it is this time, such as 2027-01-04T08:00:00Z
         #[arg(long, value_name = "TIME", value_parser = crate::root::parse_now, global = true)]
         now: Option<Timestamp>,
     },
-    /// Print what memory, notes and artifacts have on a subject, within a budget
+    /// Print the memory and the notes that are relevant to a subject
     Context(agents::Context),
-    /// Serve this root to an agent, as an MCP server on stdio
+    /// Serve this root to an agent on this machine, over MCP
     Mcp {
-        /// Whose policy rows hold
+        /// The agent's name. It may do what the policy allows to `agent:NAME`
         #[arg(long, value_name = "NAME", value_parser = agents::name)]
         agent: AgentName,
     },
-    /// Serve this root to other agents, over A2A on HTTP
+    /// Serve this root to agents on the network, over A2A
     A2a(A2a),
-    /// Print a cron line, a systemd or launchd timer, an AppArmor profile, a JSON Schema, shell completions or the manual
+    /// Print a cron line, a timer, completions or another set-up file
     Print(Print),
 }
 
@@ -194,10 +199,10 @@ pub enum Other {
     Crontab {
         /// The crontab, or - for standard input
         file: PathBuf,
-        /// Say that each job is safe to repeat, so that one which is interrupted runs again by itself
+        /// Mark each job as safe to repeat, so that mdos runs it again if it is interrupted
         #[arg(long)]
         idempotent: bool,
-        /// Ask for no sandbox, in place of the `needs` that can be seen
+        /// Import the jobs to run without a sandbox, instead of guessing their `needs`
         #[arg(long)]
         unconfined: bool,
     },
@@ -205,9 +210,9 @@ pub enum Other {
 
 #[derive(Subcommand)]
 pub enum Connectors {
-    /// The same as no subcommand
+    /// List the connectors with their settings, and the models (the default)
     List,
-    /// Try an outside connector against the protocol, granted nothing beyond its stage; keeps nothing
+    /// Check that your connector follows the protocol. It gets no network or secrets, and its outputs are not kept
     Test(ConnectorTest),
 }
 
@@ -215,7 +220,7 @@ pub enum Connectors {
 pub struct ConnectorTest {
     /// The NAME of connectors/NAME.md
     pub name: String,
-    /// The parameters of the sample; for an `each`, the file as item=PATH
+    /// Parameters for the test run. If the intent has `each`, name a file as item=PATH
     #[arg(value_name = "NAME=VALUE")]
     pub params: Vec<String>,
     /// Take settings, inputs and outputs from this intent [default: the first that uses the connector]
@@ -225,16 +230,16 @@ pub struct ConnectorTest {
 
 #[derive(Args)]
 pub struct At {
-    /// Take this for the time (RFC 3339)
+    /// Pretend that it is this time, such as 2027-01-04T08:00:00Z
     #[arg(long, value_name = "TIME", value_parser = crate::root::parse_now)]
     pub now: Option<Timestamp>,
 }
 
 #[derive(Args)]
 pub struct New {
-    /// Its id, which puts it in intents/; or a workspace path
+    /// The new intent's id, which becomes intents/NAME.md; or its path in the workspace
     pub name: String,
-    /// A ready-made job
+    /// Start from a ready-made job
     #[arg(long, value_name = "RECIPE", value_parser = crate::app::new::RECIPES.each_ref().map(|recipe| recipe.name))]
     pub from: Option<String>,
     /// Also write the policy rows that the recipe needs, to policies/NAME.md
@@ -249,22 +254,22 @@ pub struct New {
 pub struct Init {
     /// The folder of the new root
     pub dir: PathBuf,
-    /// Run a first cycle
+    /// Also run the example jobs
     #[arg(long)]
     pub run: bool,
-    /// Use this folder of notes, such as an Obsidian vault; from the current folder, but `.` is the root itself
+    /// Use this folder of notes, such as an Obsidian vault. No file in it is overwritten. `.` means the root itself
     #[arg(long, value_name = "PATH")]
     pub workspace: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct Run {
-    /// The intent; or an agenda item, as NOTE:LINE or one of its operations
+    /// An intent; or a checkbox, as NOTE:LINE or as the id of one of its operations
     pub id: String,
-    /// Its parameters; for an `each`, the file as item=PATH
+    /// The intent's parameters. If it has `each`, name the file as item=PATH
     #[arg(value_name = "NAME=VALUE")]
     pub params: Vec<String>,
-    /// End with what the sandbox refused it, and the `needs` that would allow that; runs a paused intent too
+    /// After the run, list what the sandbox refused, as `needs` to paste. This runs a paused intent too
     #[arg(long)]
     pub trace: bool,
     /// Print the job's output as it comes; with --json, to standard error
@@ -277,17 +282,17 @@ pub struct RunOnce {
     /// Say what would happen; run and write nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Set the cycle's clock (RFC 3339); the ledger says that it was given
+    /// Pretend that it is this time, such as 2027-01-04T08:00:00Z. Jobs really run, unless you add --dry-run
     #[arg(long, value_name = "TIME", value_parser = crate::root::parse_now)]
     pub now: Option<Timestamp>,
     #[command(flatten)]
     pub workers: Workers,
     #[command(flatten)]
     pub git: CycleGit,
-    /// Become the runner of a ledger that another has written
+    /// Make this machine the one that runs the jobs, in place of another
     #[arg(long)]
     pub take_over: bool,
-    /// While jobs run, scan again this often; for a timer that starts no second cycle
+    /// While jobs run, look for new work this often, such as `1m`. A systemd or launchd timer needs this
     #[arg(long, value_name = "TIME", value_parser = mdos_workspace::duration)]
     pub rescan: Option<std::time::Duration>,
     /// mdos has started this cycle itself, and nobody reads its output
@@ -312,7 +317,7 @@ pub struct CycleGit {
 pub struct Watch {
     #[command(flatten)]
     pub git: CycleGit,
-    /// Look for changes instead of being told of them, as a network file system needs
+    /// Poll for changed files, as a network file system needs
     #[arg(long)]
     pub poll: bool,
     #[command(flatten)]
@@ -321,10 +326,10 @@ pub struct Watch {
 
 #[derive(Args)]
 pub struct Worker {
-    /// What intents name in `runs_on`
+    /// Run the jobs whose `runs_on` has this name
     #[arg(long, value_name = "NAME", value_parser = |text: &str| PoolName::new(text))]
     pub pool: PoolName,
-    /// What the ledger calls this worker [default: $MDOS_RUNNER, else the machine's name]
+    /// This worker's name in the ledger [default: $MDOS_RUNNER, else the machine's name]
     #[arg(long, value_name = "NAME", value_parser = |text: &str| WorkerName::new(text))]
     pub name: Option<WorkerName>,
     #[command(flatten)]
@@ -333,16 +338,16 @@ pub struct Worker {
 
 #[derive(Args)]
 pub struct Agenda {
-    /// Also those that are ticked or cancelled
+    /// Also list checkboxes that are ticked or cancelled
     #[arg(long)]
     pub all: bool,
-    /// Only those of this project; may be repeated
+    /// Only checkboxes of this project; may be repeated
     #[arg(long, value_name = "NAME")]
     pub project: Vec<String>,
-    /// Only those in this note, folder or glob; may be repeated
+    /// Only checkboxes in this note, folder or glob; may be repeated
     #[arg(long, value_name = "PATH")]
     pub path: Vec<String>,
-    /// Only those with this tag, or one below it; may be repeated
+    /// Only checkboxes with this tag, or a tag nested in it; may be repeated
     #[arg(long, value_name = "TAG")]
     pub tag: Vec<String>,
     #[command(flatten)]
@@ -379,7 +384,7 @@ pub struct Log {
 pub struct Verify {
     /// A folder that `mdos export` wrote; this needs no root
     pub bundle: Option<PathBuf>,
-    /// Demand that all of it is signed by this SSH public key
+    /// Fail unless everything is signed by this SSH public key
     #[arg(long, value_name = "PATH")]
     pub key: Option<PathBuf>,
 }
@@ -389,27 +394,27 @@ pub struct Replay {
     /// Write nothing, and exit 1 if a report differs, or with --restore if an artifact is missing
     #[arg(long)]
     pub check: bool,
-    /// Also bring back the artifacts that are missing; never overwrites a file
+    /// Also bring back missing files that jobs made. No file is overwritten
     #[arg(long)]
     pub restore: bool,
     /// Write the reports and artifacts into this new folder, and leave the root alone
     #[arg(long, value_name = "DIR", conflicts_with_all = ["check", "restore"])]
     pub into: Option<PathBuf>,
-    /// Stop at this entry
+    /// With --into, show the state as of this ledger entry
     #[arg(long, value_name = "SEQ", requires = "into", value_parser = value_parser!(u64).range(1..))]
     pub to: Option<u64>,
-    /// Run operations without effects again in a scratch stage, and say which give other bytes [default: all whose
-    /// artifacts are current]
+    /// Run operations again, without keeping anything, and say which give different files. Jobs with outside effects
+    /// are skipped [default: each operation whose files are still current]
     #[arg(long, value_name = "ID", num_args = 0.., conflicts_with_all = ["check", "restore", "into"])]
     pub rerun: Option<Vec<String>>,
 }
 
 #[derive(Args)]
 pub struct Gc {
-    /// Say what would go; change nothing
+    /// Say what would be removed, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// In place of each period under `retention`, such as `30d`
+    /// Use this age, such as `30d`, in place of the periods under `retention` in mdos.yaml
     #[arg(long, value_name = "TIME", value_parser = mdos_workspace::duration)]
     pub older_than: Option<std::time::Duration>,
     #[command(flatten)]
@@ -418,16 +423,16 @@ pub struct Gc {
 
 #[derive(Args)]
 pub struct Repair {
-    /// Say what would be done and held; change nothing
+    /// Say what a repair would do, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Let what is safe to repeat run again unasked
+    /// Afterwards, ask for approval only of jobs that are not safe to repeat
     #[arg(long)]
     pub hold_writes_only: bool,
-    /// Also become the runner, if another wrote the entries that stay
+    /// Also make this machine the one that runs the jobs
     #[arg(long)]
     pub take_over: bool,
-    /// With `signing_key`: sign the result, though nothing proves that its entries are those that were written here
+    /// With `signing_key`: sign the repaired ledger, even though mdos cannot prove that nobody tampered with it
     #[arg(long)]
     pub vouch: bool,
     #[command(flatten)]

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand, ValueEnum};
 pub struct Print {
     #[command(subcommand)]
     pub what: Printable,
-    /// Write it into this folder; a timer that differs is never overwritten
+    /// Write it to a file in this folder. A timer that is there already is never overwritten
     #[arg(long, value_name = "DIR", global = true)]
     pub into: Option<PathBuf>,
 }
@@ -41,6 +41,8 @@ pub enum Printable {
     Man,
     /// Every command and flag, as Markdown
     Reference,
+    /// A SKILL.md that teaches a coding agent to write, check and propose intents, for a folder named mdos
+    Skill,
 }
 
 #[derive(Args)]

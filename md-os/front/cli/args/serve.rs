@@ -8,35 +8,35 @@ use mdos_ledger::AgentName;
 
 #[derive(Args)]
 pub struct Serve {
-    /// An address and a port, or only a port; port 0 is any that is free
+    /// Where to listen: an address with a port, or only a port. Port 0 picks a free one
     #[arg(long, value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:7437")]
     pub listen: SocketAddr,
-    /// Serve webhooks at this address, and nothing else there [default: with the rest]
+    /// Serve webhooks, and nothing else, at this second address [default: at the --listen address]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     pub hooks: Option<SocketAddr>,
     /// Also answer to this host name, as behind a proxy; may be repeated
     #[arg(long, value_name = "NAME", value_parser = host)]
     pub host: Vec<String>,
-    /// Keep a token in .mdos/token from one start to the next, and print none
+    /// Use the same access token at each start. It is kept in .mdos/token, and is not printed
     #[arg(long)]
     pub keep_token: bool,
-    /// Sign decisions with this SSH key; without it the page decides nothing where the policy has `approvers`
+    /// Sign decisions with this SSH key. If the policy has `approvers`, the page cannot decide without it
     #[arg(long, value_name = "PATH")]
     pub key: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct A2a {
-    /// Whose policy rows hold
+    /// The agent's name. It may do what the policy allows to `agent:NAME`
     #[arg(long, value_name = "NAME", value_parser = super::agents::name)]
     pub agent: AgentName,
-    /// An address and a port, or only a port; port 0 is any that is free
+    /// Where to listen: an address with a port, or only a port. Port 0 picks a free one
     #[arg(long, value_name = "ADDRESS", value_parser = address, default_value = "127.0.0.1:7438")]
     pub listen: SocketAddr,
     /// Also answer to this host name, as behind a proxy; may be repeated
     #[arg(long, value_name = "NAME", value_parser = host)]
     pub host: Vec<String>,
-    /// Keep a token in .mdos/ from one start to the next, and print none
+    /// Use the same access token at each start. It is kept in .mdos/, and is not printed
     #[arg(long)]
     pub keep_token: bool,
 }

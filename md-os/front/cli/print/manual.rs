@@ -1,22 +1,18 @@
 //! The manual pages and the reference, both from the definition of the command line.
 
 use anyhow::Result;
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command};
 
 use super::File;
-use crate::front::cli::args::Cli;
+use crate::front::cli::help::{self, GROUPS};
 
-/// `mdos` itself, then each command followed by its subcommands.
+/// `mdos` itself, then each command in the order of `--help`, followed by its subcommands.
 fn commands() -> Vec<Command> {
-    let mut top = Cli::command().disable_help_subcommand(true);
+    let mut top = help::command().disable_help_subcommand(true);
     top.build();
-    let mut all = Vec::new();
-    let mut pending = vec![top];
-    while let Some(command) = pending.pop() {
-        pending.extend(command.get_subcommands().cloned().collect::<Vec<_>>().into_iter().rev());
-        all.push(command);
-    }
-    all
+    let grouped = GROUPS.iter().flat_map(|(_, names)| names.iter()).filter_map(|name| top.find_subcommand(name));
+    let below = grouped.flat_map(|command| [command].into_iter().chain(command.get_subcommands()));
+    [&top].into_iter().chain(below).cloned().collect()
 }
 
 pub fn pages() -> Result<Vec<File>> {
@@ -28,8 +24,14 @@ pub fn pages() -> Result<Vec<File>> {
             clap_mangen::Man::new(command).source(concat!("mdos ", env!("CARGO_PKG_VERSION"))).manual("mdos manual");
         let mut roff = Vec::new();
         man.render(&mut roff)?;
-        let section =
-            |text: &str| if text.starts_with("SYNOPSIS") { format!("SYNOPSIS\n{synopsis}") } else { text.to_owned() };
+        let section = |text: &str| match text.split_once('\n') {
+            Some(("SYNOPSIS", _)) => format!("SYNOPSIS\n{synopsis}"),
+            Some(("EXTRA", extra)) => match extra.strip_prefix("Examples:\n") {
+                Some(examples) => format!("EXAMPLES\n{examples}"),
+                None => format!("NOTES\n{extra}"),
+            },
+            _ => text.to_owned(),
+        };
         let text = String::from_utf8(roff)?.split("\n.SH ").map(section).collect::<Vec<_>>().join("\n.SH ");
         Ok(File { name: man.get_filename(), text })
     };
@@ -38,7 +40,7 @@ pub fn pages() -> Result<Vec<File>> {
 
 pub fn reference() -> File {
     let mut text = "# Command reference\n\nThis page is the output of `mdos print reference`. \
-        [Commands](commands.md) has the exit codes, the settings and the JSON.\n"
+        It has the same text as `mdos COMMAND --help`. See also [Commands and exit codes](commands.md).\n"
         .to_owned();
     for (index, mut command) in commands().into_iter().enumerate() {
         let usage = command.render_usage().to_string();
@@ -55,6 +57,10 @@ pub fn reference() -> File {
             command.get_arguments().filter(is_own).filter(|argument| !argument.is_hide_set()).map(row).collect();
         if !rows.is_empty() {
             text += &format!("\n| Argument | Meaning |\n|---|---|\n{rows}");
+        }
+        let after_help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        if let Some(examples) = after_help.strip_prefix("Examples:") {
+            text += &format!("\nFor example:\n{}\n", examples.replace("\n  ", "\n    "));
         }
     }
     File { name: "reference.md".to_owned(), text }

@@ -43,6 +43,7 @@ pub fn print(open: impl Fn() -> Result<Root>, Print { what, into }: Print, json:
         }
         Printable::Man => manual::pages()?.into_iter().take(if into.is_some() { usize::MAX } else { 1 }).collect(),
         Printable::Reference => vec![manual::reference()],
+        Printable::Skill => vec![File { name: "SKILL.md".to_owned(), text: include_str!("skill.md").to_owned() }],
     };
     let is_timer = matches!(what, Printable::Cron(_) | Printable::Systemd(_) | Printable::Launchd(_));
     into.iter().try_for_each(|folder| write(folder, &files, is_timer))?;

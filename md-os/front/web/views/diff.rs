@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use maud::{Markup, html};
 use mdos_ledger::Digest;
 use mdos_ledger::event::{Artifact, Change};
-use mdos_ledger::objects::Objects;
 use mdos_ledger::text::{clip, count, size};
 use similar::{ChangeTag, TextDiff};
 
@@ -91,11 +90,11 @@ fn change(made: &Artifact) -> &'static str {
 enum NotShown {
     #[error("{what} is not among the objects: it was too large to keep, or `mdos gc` has removed it.")]
     NotKept { what: &'static str },
-    #[error("Only the first {MAX_DIFFS} are shown. This one is `{object}`.")]
+    #[error("Only the first {MAX_DIFFS} are shown. This one is {object}.")]
     TooMany { object: String },
-    #[error("{what} is too large to show. It is `{object}`.")]
+    #[error("{what} is too large to show. It is {object}.")]
     TooLarge { what: &'static str, object: String },
-    #[error("{what} is not text. It is `{object}`.")]
+    #[error("{what} is not text. It is {object}.")]
     NotText { what: &'static str, object: String },
     #[error(transparent)]
     Unreadable(#[from] std::io::Error),
@@ -104,7 +103,7 @@ enum NotShown {
 /// The text before and after.
 fn texts(root: &Root, (old, new): Versions, index: usize) -> Result<(String, String), NotShown> {
     let read = |what, digest: Digest| {
-        let object = Objects::name(digest);
+        let object = root.layout.ledger.object_layout.name(digest);
         let is_past_limit = index >= MAX_DIFFS;
         match stored::text(root, digest, if is_past_limit { 0 } else { MAX_BYTES })? {
             StoredText::NotKept => Err(NotShown::NotKept { what }),

@@ -88,6 +88,7 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query) -> Result<Markup> 
             StoredText::TooLarge => (parts::empty("It is too large to show here.")),
             _ => (parts::empty("It is not text.")),
         }
+        (super::lineage::section(overview, &operation.id, &file.path)?)
     })
 }
 

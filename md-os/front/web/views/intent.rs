@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::parts::{self, chip, figure, number, text};
 use super::{plot, request, runs};
+use crate::app::describe_cause;
 use crate::app::overview::Overview;
 use crate::app::status::StatusRow;
 use crate::app::{SigningKey, find_intent};
-use crate::front::describe;
 use crate::front::web::query::Query;
 
 const PAGE_LENGTH: usize = 50;
@@ -42,7 +42,7 @@ pub fn view(overview: &Overview<'_>, id: &str, query: &Query, key: &SigningKey) 
         } }
         @if asking.iter().any(|open| Some(&open.id) != operation.as_ref()) {
             ul.urgent { @for open in asking.iter().rev().take(PAGE_LENGTH) { li.awaiting_approval {
-                p { "A request of " (parts::time(overview, open.updated)) ": " (text(describe::cause(&open.occasion))) }
+                p { "A request of " (parts::time(overview, open.updated)) ": " (text(describe_cause(&open.occasion))) }
                 a.button href=(parts::operation_path(&open.id)) { "Review" }
             } } }
         }

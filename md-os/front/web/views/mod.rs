@@ -3,11 +3,13 @@
 mod agenda;
 mod chain;
 mod diff;
+mod drawing;
 mod files;
 mod graph;
 mod intent;
 mod intents;
 mod layers;
+mod lineage;
 mod logs;
 mod now;
 mod operation;

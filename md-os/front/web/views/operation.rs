@@ -12,6 +12,7 @@ use mdos_ledger::text::{count, duration};
 
 use super::parts::{self, chip, figure, text, words};
 use super::{chain, diff, files, logs, request};
+use crate::app::describe_cause;
 use crate::app::explain::{self, CheckResult, Explanation, Question};
 use crate::app::overview::Overview;
 use crate::app::{SigningKey, stored};
@@ -59,7 +60,7 @@ fn figures(overview: &Overview<'_>, explanation: &Explanation, known: &Operation
     let run = &explanation.evidence.run;
     html! {
         dl.figures {
-            (figure("Cause", &text(describe::cause(&known.occasion))))
+            (figure("Cause", &text(describe_cause(&known.occasion))))
             @if known.phase == Phase::Running {
                 (figure("Running for", &text(parts::since(overview, known.updated))))
             } @else if known.head.seq <= overview.head.seq {
@@ -75,7 +76,7 @@ fn figures(overview: &Overview<'_>, explanation: &Explanation, known: &Operation
     }
 }
 
-fn stage(Question { name, valid, checks }: &Question<'_>) -> Markup {
+fn stage(Question { name, valid, checks, .. }: &Question<'_>) -> Markup {
     let class = |answer: &CheckResult| answer.ok.map_or("idle", |ok| if ok { "done" } else { "failed" });
     let has_failed = checks.iter().any(|(_, answer)| answer.ok == Some(false));
     let (state, verdict) = match (valid, has_failed) {

@@ -1,0 +1,20 @@
+//! Puts the cause of an operation into words.
+
+use mdos_ledger::occasion::Occasion;
+
+/// Why an operation exists, and what it is about.
+pub fn describe_cause(occasion: &Occasion) -> String {
+    let caller = occasion
+        .facts
+        .as_ref()
+        .map(|facts| format!("{} of {}", facts.event, facts.first.source.as_deref().unwrap_or_default()));
+    let about = occasion
+        .slot
+        .map(|slot| slot.to_string())
+        .or(occasion.file.as_ref().map(|file| file.path.to_string()))
+        .or(occasion.checkbox.as_ref().map(|item| format!("{}:{} ({})", item.key.note, item.line, item.text)))
+        .or(occasion.agent.as_ref().map(|agent| format!("by {}", agent.source())))
+        .or(occasion.delivery.as_ref().and_then(|delivery| delivery.id.clone()))
+        .or(caller);
+    format!("{} {}", occasion.cause, about.unwrap_or_default()).trim_end().to_owned()
+}

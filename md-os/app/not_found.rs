@@ -1,0 +1,101 @@
+//! Says why a name that a person gave matches no intent and no checkbox.
+//!
+//! This looks at files that policy may hide from an agent, so only the command line uses it.
+
+use std::path::{Path, PathBuf};
+
+use mdos_ledger::{WorkPath, disk};
+use mdos_workspace::ValueError;
+use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
+use mdos_workspace::glob::composed;
+use mdos_workspace::layout::resolve;
+use mdos_workspace::scan::{is_addressed, is_note};
+use mdos_workspace::unscanned::why_not_scanned;
+use mdos_workspace::walk::{Visited, Walk};
+
+use super::lookup::scan_workspace;
+use crate::root::Root;
+
+/// The cause and its fix, if a note shows what the person meant by `name`.
+pub fn diagnose(root: &Root, name: &str) -> Option<ValueError> {
+    match name.rsplit_once(':').and_then(|(note, line)| Some((Path::new(note), line.parse().ok()?))) {
+        Some((note, line)) if is_note(note) => of_line(root, note, line),
+        _ => of_intent(root, name),
+    }
+}
+
+fn of_intent(root: &Root, name: &str) -> Option<ValueError> {
+    let note = note_at(root, Path::new(name)).or_else(|| note_named(root, name))?;
+    let bytes = disk::read(&root.layout.workspace.join(&note), MAX_NOTE_BYTES).ok()?;
+    if !is_addressed(&bytes) {
+        // An ordinary note may have the name by chance, and then "did you mean" is the better advice.
+        let is_run_fence = |line: &str| line.starts_with("```") && line.trim_end().ends_with(" run");
+        let has_script = String::from_utf8_lossy(&bytes).lines().any(is_run_fence);
+        if !has_script && !note.as_str().starts_with("intents/") {
+            return None;
+        }
+        return Some(ValueError::new(
+            format!("{note} is not an intent, because its front matter lacks the line `mdos: intent`"),
+            "begin the note with the three lines `---`, `mdos: intent` and `---`, or add that line to its front matter",
+        ));
+    }
+    unscanned(root, &note).or_else(|| {
+        let workspace = scan_workspace(root);
+        let id = &workspace.intents.values().find(|intent| intent.source == note)?.id;
+        Some(match id.as_str() == composed(name) || is_note(name.as_ref()) {
+            true => ValueError::new(format!("`{id}` has not run yet"), "`mdos status` says when it will"),
+            false => ValueError::new(format!("the intent in {note} has the id `{id}`, not `{name}`"), "use that id"),
+        })
+    })
+}
+
+fn of_line(root: &Root, named: &Path, line: usize) -> Option<ValueError> {
+    let Some(note) = note_at(root, named) else {
+        let cause = format!("there is no note {}", named.display());
+        return Some(ValueError::new(cause, "give its path from the top of the workspace"));
+    };
+    if let Some(unscanned) = unscanned(root, &note) {
+        return Some(unscanned);
+    }
+    let vault = Vault::around(&root.layout.workspace);
+    if vault.seems_template(note.as_str()) {
+        let cause = format!("checkboxes in {note} do not run, because its folder is taken to hold templates");
+        return Some(ValueError::new(cause, "move the note to another folder"));
+    }
+    let bytes = disk::read(&root.layout.workspace.join(&note), MAX_NOTE_BYTES).ok()?;
+    let items = agenda::items(&note, &bytes, &vault);
+    let (cause, fix) = match items.iter().find(|item| item.line == line) {
+        None => ("has no checkbox", "`mdos agenda` lists the checkboxes with their line numbers"),
+        Some(item) if !item.is_open => ("has a checkbox that is closed", "`mdos log` shows what has run"),
+        Some(item) if !item.asks() => ("has a checkbox that calls no intent", "add `[run:: ID]` or `#mdos` to it"),
+        Some(_) => return None,
+    };
+    Some(ValueError::new(format!("line {line} of {note} {cause}"), fix))
+}
+
+fn unscanned(root: &Root, note: &WorkPath) -> Option<ValueError> {
+    let why = why_not_scanned(&root.layout.workspace.join(note), &root.layout, &root.settings)?;
+    Some(ValueError::new(format!("mdos does not scan {note}, because {why}"), why.fix()))
+}
+
+/// The note at a path, which may be given from the workspace, the root or the current folder.
+fn note_at(root: &Root, named: &Path) -> Option<WorkPath> {
+    let layout = &root.layout;
+    let places = [layout.workspace.join(named), layout.root.join(named), resolve(&std::path::absolute(named).ok()?)];
+    let mut notes = places.into_iter().filter(|place| is_note(place) && place.is_file());
+    notes.find_map(|place| WorkPath::below(&layout.workspace, &place).ok())
+}
+
+/// A note whose file is named `name`, even in an ignored folder. One in `intents/` comes first.
+fn note_named(root: &Root, name: &str) -> Option<WorkPath> {
+    let name = composed(name);
+    let has_name = |path: &Path| path.file_stem().is_some_and(|stem| composed(&stem.to_string_lossy()) == name);
+    let mut found: Vec<PathBuf> = Vec::new();
+    Walk { layout: &root.layout, ignore: &[], skips: &|_| false }.run(&mut |path, visited| {
+        if matches!(visited, Visited::File) && is_note(path) && has_name(path) {
+            found.push(path.to_owned());
+        }
+    });
+    let notes = found.iter().filter_map(|path| WorkPath::below(&root.layout.workspace, path).ok());
+    notes.min_by_key(|note| !note.as_str().starts_with("intents/"))
+}
