@@ -14,7 +14,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import lsp
 import workloads
+import year
 
 
 @dataclass
@@ -45,6 +47,22 @@ class Command:
 
 
 @dataclass
+class Keystroke(Command):
+    """The time from a change of `file` in an editor to the diagnostics that `mdos lsp` sends for it."""
+
+    file: str = ""
+    text: str = ""
+    editor: lsp.Editor | None = None
+
+    def run(self, *wrapper: str) -> float:
+        self.editor = self.editor or lsp.Editor(self.words, self.folder, self.file, self.text)
+        return self.editor.keystroke()
+
+    def peak_mib(self) -> float:
+        return self.editor.peak_mib() if self.editor else 0
+
+
+@dataclass
 class Case:
     name: str
     mdos: Command
@@ -52,6 +70,8 @@ class Case:
     # Each peer with the target, which is the most that mdos may take of its time.
     peers: dict[str, tuple[Command, float]]
     most_mib: float | None = None
+    # The most files that Git may track in the folder afterwards.
+    most_tracked: int | None = None
 
 
 def remove(*paths: Path) -> None:
@@ -108,6 +128,9 @@ def vault(mdos: str, folder: Path, scale: float) -> list[Case]:
         Command(root, ["jq", "-c", ".seq", *journal]),
     )
 
+    def typing(file: str, text: str) -> Command:
+        return Keystroke(root, [mdos, "lsp"], file=f"workspace/{file}", text=text)
+
     def cold(word: str) -> Command:
         return Command(root, [mdos, word], lambda: remove(root / ".mdos/cache", root / "reports"))
 
@@ -120,8 +143,10 @@ def vault(mdos: str, folder: Path, scale: float) -> list[Case]:
         Case("explain", Command(root, [mdos, "explain", "job0"]), 21, {"idle": (idle, 2)}),
         Case("explain-old", Command(root, [mdos, "explain", oldest]), 21, {"idle": (idle, 2)}),
         *page(mdos, root, {"page": "", "page-intent": "intents/job1", "page-operation": f"operations/{oldest}"}, idle),
+        Case("typing", typing("intents/new.md", workloads.WIDE_INTENT), 21, {"idle": (idle, 1)}),
+        Case("typing-box", typing("todo.md", "- [ ] Copy it [run:: job3]\n"), 21, {"idle": (idle, 1)}),
         Case("first-scan", first_scan, 11, {"rg": (Command(notes, search), 2)}),
-        Case("verify", cold("verify"), 5, {"openssl": (hash_all, 1.25)}),
+        Case("verify", cold("verify"), 5, {"openssl": (hash_all, 1)}),
         Case("replay", cold("replay"), 3, {"jq": (parse_all, 1 / 3)}, 150),
     ]
 
@@ -143,6 +168,28 @@ def shared(mdos: str, folder: Path, scale: float) -> list[Case]:
         Case("idle-commit", idle, 21, {"git status": (Command(root, ["git", "status", "--porcelain"]), 1.5)}),
         Case("context", Command(root, [mdos, "context", *words]), 11, {"rg": (search, 3)}),
     ]
+
+
+def after_a_year(mdos: str, folder: Path, scale: float) -> list[Case]:
+    def next_minute(root: Path) -> Command:
+        words = [mdos, "run-once", "--commit", "--now", ""]
+
+        def advance() -> None:
+            words[-1] = f"{workloads.stamp(year.time_of_last_entry(root) + year.MINUTE)}Z"
+
+        return Command(root, words, advance)
+
+    old, new = folder / "year", folder / "new"
+    if not (old / ".git").exists():
+        remove(old)
+        year.aged(mdos, old, int(365 * scale))
+        workloads.commit_all(old)
+        # Git's own maintenance would have packed a repository of that age.
+        subprocess.run(["git", "gc", "--quiet"], cwd=old, check=True)
+    remove(new)
+    year.new(mdos, new)
+    workloads.commit_all(new)
+    return [Case("year", next_minute(old), 21, {"a new root": (next_minute(new), 1.5)}, most_tracked=5000)]
 
 
 def afresh(mdos: str, root: Path, make: Callable[[Path], None]) -> Command:
@@ -247,14 +294,20 @@ def measure(case: Case, with_peers: bool) -> bool:
         print(f"   {name} {other:.1f} ms, {own / other:.2f}x of at most {target:.2f}x", end="")
         print("" if own / other <= target else " MISSED", end="")
         holds &= own / other <= target
+    if case.most_tracked:
+        tracked = subprocess.check_output(["git", "ls-files", "-z"], cwd=case.mdos.folder).count(0)
+        print(f"   {tracked} files in Git{'' if tracked <= case.most_tracked else ' MISSED'}", end="")
+        holds &= tracked <= case.most_tracked
     print(flush=True)
     return holds
 
 
 PAGES = ["page", "page-intent", "page-operation"]
+TYPING = ["typing", "typing-box"]
 GROUPS = {
-    vault: ["idle", "edited", "status", "explain", "explain-old", *PAGES, "first-scan", "verify", "replay"],
+    vault: ["idle", "edited", "status", "explain", "explain-old", *PAGES, *TYPING, "first-scan", "verify", "replay"],
     shared: ["idle-commit", "context"],
+    after_a_year: ["year"],
     jobs: ["jobs", "finished"],
     boxes: ["boxes"],
     large_inputs: ["schema", "policy", "refusal"],

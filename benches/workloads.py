@@ -22,6 +22,15 @@ POLICY = """| Decision | Source | Capability | Scope |
 WORDS = """the of and to in garden ledger meeting budget idea project review running morning coffee letter river
     reading draft plan said friday trip kitchen video consider [[link]] #topic café 北京"""
 SEGMENT_BYTES = 1 << 20
+WIDE_INTENT = """---
+mdos: intent
+inputs: ["notes/**/*.md"]
+outputs: [out/words]
+---
+```sh run
+cat notes/*/*.md | wc -w > out/words
+```
+"""
 
 
 def write(path: Path, text: str) -> None:
@@ -34,7 +43,7 @@ def stamp(time: datetime) -> str:
 
 
 def new_root(root: Path) -> None:
-    write(root / "mdos.yaml", "timezone: UTC\n")
+    write(root / "mdos.yaml", "timezone: UTC\nobjects: packed\n")
     write(root / "workspace/policies/default.md", POLICY)
 
 
