@@ -27,7 +27,7 @@ fn a_failed_intent_rests_until_its_contract_changes() {
 #[test]
 fn a_failed_write_waits_for_a_person() {
     let root = Root::new();
-    root.job("a", WRITES_HOME, &format!("{COUNT}; false")).cycle().exits(1).says("half happened");
+    root.job("a", WRITES_HOME, &format!("{COUNT}; false")).cycle().exits(1).says("part of its work");
     root.job("a", WRITES_HOME, COUNT).cycle().exits(0);
     assert_eq!(root.read("~/runs"), "x\n");
     root.mdos("run a").exits(0);

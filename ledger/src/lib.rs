@@ -26,6 +26,7 @@ pub mod segment;
 pub mod starts;
 pub mod state;
 pub mod text;
+pub mod wording;
 mod words;
 
 pub use digest::{Digest, Hashing};

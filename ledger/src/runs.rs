@@ -11,6 +11,7 @@ use crate::line::{Entry, UnparsedLine};
 use crate::operation::{evidence, made};
 use crate::state::Record;
 use crate::text::count;
+use crate::wording::Wording;
 use crate::{Code, IntentId, OperationId, WorkerName};
 
 pub struct Filter {
@@ -63,7 +64,7 @@ impl Ending {
         let unmeasured = Run::default();
         let (state, code, reason, run) = match event {
             Event::Committed(commit) => {
-                (WorkState::Done, Code::Verified, made(commit) + &evidence(commit), &commit.run)
+                (WorkState::Done, Code::Verified, made(commit) + &evidence(commit, Wording::default()), &commit.run)
             }
             Event::Skipped(end) => (WorkState::Idle, end.code, end.reason.clone(), &end.run),
             Event::Failed(end) => (WorkState::Failed, end.code, end.reason.clone(), &end.run),

@@ -1,6 +1,6 @@
 //! Puts the cause of an operation into words.
 
-use mdos_ledger::occasion::Occasion;
+use mdos_ledger::occasion::{Cause, Occasion};
 
 /// Why an operation exists, and what it is about.
 pub fn describe_cause(occasion: &Occasion) -> String {
@@ -16,5 +16,17 @@ pub fn describe_cause(occasion: &Occasion) -> String {
         .or(occasion.agent.as_ref().map(|agent| format!("by {}", agent.source())))
         .or(occasion.delivery.as_ref().and_then(|delivery| delivery.id.clone()))
         .or(caller);
-    format!("{} {}", occasion.cause, about.unwrap_or_default()).trim_end().to_owned()
+    let cause = match occasion.cause {
+        Cause::Once => "first run",
+        Cause::Slot => "schedule",
+        Cause::Change => "changed input",
+        Cause::Item => "file",
+        Cause::Checkbox => "checkbox",
+        Cause::Attention => "alert",
+        Cause::Request => "request",
+        Cause::Accept => "mdos accept",
+        Cause::Handler => "handler",
+        Cause::Webhook => "webhook",
+    };
+    format!("{cause} {}", about.unwrap_or_default()).trim_end().to_owned()
 }

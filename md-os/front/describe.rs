@@ -4,6 +4,7 @@ use mdos_ledger::event::{Appended, Approved, CheckboxOf, Event, FileOf, Interpre
 use mdos_ledger::line::Entry;
 use mdos_ledger::operation::evidence;
 use mdos_ledger::text::{clip, count};
+use mdos_ledger::wording::Wording;
 
 pub fn entry(entry: &Entry) -> String {
     let detail = entry.event.as_ref().map(|event| match event {
@@ -55,7 +56,7 @@ pub fn entry(entry: &Entry) -> String {
         Event::Adopted(file) => file.path.to_string(),
         Event::Doubted(doubted) => doubted.reason.clone(),
         Event::Undoing(undoing) => count(undoing.files.len() + undoing.changes.len(), "file"),
-        Event::Undone(undone) => undone.summary(),
+        Event::Undone(undone) => undone.summary(Wording::default()),
         Event::Ticked(Ticked { checkbox, .. })
         | Event::CheckboxGone(CheckboxOf { checkbox, .. })
         | Event::Moved(Moved { to: checkbox, .. }) => {
@@ -90,7 +91,7 @@ pub fn entry(entry: &Entry) -> String {
                 "{}{}; {}",
                 count(committed.artifacts.len(), "artifact"),
                 changes.unwrap_or_default(),
-                evidence(committed)
+                evidence(committed, Wording::default())
             )
         }
         Event::ResultHeld(held) => held.reason.clone(),

@@ -5,6 +5,7 @@ use mdos_ledger::event::Run;
 use mdos_ledger::operation::{Operation, evidence};
 use mdos_ledger::state::Record;
 use mdos_ledger::text::{count, duration};
+use mdos_ledger::wording::Phrase;
 
 use crate::markdown::{Page, badge, code, intent_link, link, message, text};
 
@@ -68,12 +69,12 @@ fn last_run(page: &mut Page, operation: &Operation) {
         listed("Could connect to", &started.granted.sockets),
         started.granted.processes.then(|| "- Could see the machine's processes".to_owned()),
         listed("Secrets", &started.granted.secrets),
-        Some(format!("- Held by: {}", started.enforced)),
+        Some(format!("- {}: {}", operation.wording.text(Phrase::SandboxLabel), started.enforced)),
         listed("Allowed by", &started.allowed_by),
         started.approval.as_ref().map(|request| format!("- Approved by the request {}", code(request.as_str()))),
         listed("Connections", &operation.run().map(Run::traffic).unwrap_or_default()),
         listed("Spent", &operation.run().map(Run::expenses).unwrap_or_default()),
-        operation.committed().map(|committed| format!("- Evidence: {}", evidence(committed))),
+        operation.committed().map(|committed| format!("- Evidence: {}", evidence(committed, operation.wording))),
     ];
     page.block("## Last run");
     page.block(facts.into_iter().flatten().collect::<Vec<_>>().join("\n"));

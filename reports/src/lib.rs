@@ -19,8 +19,8 @@ pub const SUMMARY: &str = "state.json";
 /// The folders in which every file is a report.
 pub const FOLDERS: [&str; 3] = ["intents", "journal", "projects"];
 
-/// The set of reports that a session of this version asks for.
-pub const EDITION: u32 = 1;
+/// The set of reports, and their wording, that a session of this version asks for.
+pub const EDITION: u32 = 2;
 
 pub use boot::{Brief, Briefing};
 pub use journal::page as day_page;

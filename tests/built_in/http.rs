@@ -112,14 +112,14 @@ fn errors_say_whether_a_retry_can_help() {
             "404 Not Found: no such thing (a retry will not help)",
         ),
         (Answer::status(500, SECRET), "GET", 2, "waiting", "[secret KEY] (a retry can help)"),
-        (Answer::status(500, ""), "POST", 1, "failed", "half happened"),
+        (Answer::status(500, ""), "POST", 1, "failed", "part of its work"),
         (Answer::status(429, ""), "POST", 2, "waiting", "429"),
         (busy, "POST", 2, "waiting", "503"),
         (Answer::Stall, "GET", 2, "waiting", "no complete answer within 1 s"),
         (Answer::cut(), "GET", 2, "waiting", "was cut"),
         (Answer::status(206, "x"), "GET", 1, "failed", "only a part"),
         (Answer::Flood, "GET", 1, "failed", "larger than 1 KiB (`max_size`)"),
-        (Answer::ok("x".repeat(1025)), "POST", 1, "failed", "half happened"),
+        (Answer::ok("x".repeat(1025)), "POST", 1, "failed", "part of its work"),
     ] {
         let mock = Mock::script([answer]);
         let with = format!("{{url: URL, method: {method}, retries: 1, timeout: 1s, max_size: 1k}}");
@@ -229,7 +229,7 @@ fn a_redirect_is_gated_again_and_takes_no_credentials_elsewhere() {
     assert_eq!(other.lines(), ["GET /end", "POST /end", "GET /end"]);
     // The POST was taken, so the failure of what follows must not make it look safe to send again.
     let root = calling(&first, "{url: URL/303, json: 1}", "");
-    root.cycle().exits(1).says("half happened");
+    root.cycle().exits(1).says("part of its work");
 }
 
 #[test]

@@ -321,8 +321,8 @@ fn faults_over_http_never_repeat_a_call_that_may_have_happened() {
     let unfit = json!({"jsonrpc": "2.0", "id": 3, "error": {"code": -32602, "message": "bad arguments"}});
     for (answer, calls, state, reason) in [
         (Answer::with(429, "Retry-After: 0\r\n", ""), 3, "failed", "a retry can help"),
-        (Answer::status(500, ""), 1, "failed", "half happened"),
-        (Answer::ok(unfit), 1, "failed", "bad arguments (a retry will not help); it may have half happened"),
+        (Answer::status(500, ""), 1, "failed", "part of its work"),
+        (Answer::ok(unfit), 1, "failed", "bad arguments (a retry will not help); it may have done part of its work"),
         (Answer::ok(result(3, json!({"structuredContent": {}}))), 1, "failed", "breaks its own `outputSchema`"),
         (Answer::Stall, 1, "unknown", "no complete answer"),
         (Answer::cut(), 1, "unknown", "was cut"),

@@ -107,6 +107,11 @@ fn a_root_of_each_release_goes_on() {
                 .starts_with("- [ ] Water [run:: call] [to:: plants] 🔁 every week 📅 2100-01-18")
         );
         assert!(root.read(crate::ledger::JOURNAL).starts_with(&journal));
+        // Each run keeps the words of the release that made it.
+        let hourly = root.read("reports/intents/hourly.md");
+        for words in ["the content was not checked", "checked for presence only"] {
+            assert!(hourly.lines().any(|line| line.starts_with("| 2100-") && line.contains(words)), "{hourly}");
+        }
         as_runner(&root, "verify --key key.pub").exits(0);
         as_runner(&root, "replay --check").exits(0);
     }

@@ -137,7 +137,7 @@ const stories = {
     shell("until [ -e ~/begun ]; do sleep 0.05; done");
     await pressAndAnswer("Cancel it", true);
     await press("It happened");
-    await sees("On a person's word");
+    await sees("A person says that it happened");
     await visit("/");
     await page.getByRole("link", { name: "Review" }).click();
     await page.getByLabel("Reason").fill("too risky");

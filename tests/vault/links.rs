@@ -35,7 +35,7 @@ fn a_move_mends_the_links_that_it_may_and_reports_the_others() {
     root.note("n/Old plan.md", "plan\n").note("n/index.md", &links("Old plan", "Old%20plan.md"));
     root.note("other.md", "[[old plan]]\n");
     let ran = root.job("rename", "edits: [n/]", "mv 'n/Old plan.md' 'n/New plan.md'").cycle().exits(0);
-    ran.says("mended 3 links").says("broke 1 link").says("other.md");
+    ran.says("updated 3 links").says("broke 1 link").says("other.md");
     root.holds("n/index.md", &links("New plan", "New%20plan.md")).holds("other.md", "[[old plan]]\n");
     root.mdos("undo rename").exits(0);
     root.holds("n/index.md", &links("Old plan", "Old%20plan.md"));
@@ -85,6 +85,6 @@ fn an_intent_in_which_only_a_link_was_mended_is_no_proposal() {
     let root = vault();
     let body = format!("See [[a]].\n{}", crate::harness::block("sh run", "true"));
     root.note("n/a.md", "a\n").intent("other", "when: manual\nverify: exit-code", &body);
-    root.job("rename", "edits: [n/, intents/other.md]", "mv n/a.md n/b.md").cycle().says("mended 1 link");
+    root.job("rename", "edits: [n/, intents/other.md]", "mv n/a.md n/b.md").cycle().says("updated 1 link");
     root.mdos("run other").exits(0).says("done");
 }

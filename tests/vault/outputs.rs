@@ -21,7 +21,7 @@ fn an_optional_output_may_be_missing_but_not_wrong() {
     let keys =
         "outputs: [out/a, {path: out/b.json, optional: true, schema: {type: integer}}, {path: out/c/, optional: true}]";
     let root = vault();
-    root.job("some", keys, "echo a > out/a").cycle().exits(0).says("checked for presence only");
+    root.job("some", keys, "echo a > out/a").cycle().exits(0).says("the content was not checked");
     let root = vault();
     root.job("wrong", keys, "echo a > out/a; echo no > out/b.json").cycle().exits(1).says("unverified");
     let root = vault();

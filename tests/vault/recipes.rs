@@ -214,7 +214,7 @@ fn rename_scans_names_each_by_its_text_keeps_it_once_and_logs_it() {
         format!("| 2027-03-03 | [[{}]] | SCAN01.PDF |\n| 2027-03-03 | [[{}]] | scan03.pdf |\n", names[0], names[1]);
     root.holds("Documents/Scans.md", &format!("| Filed | Document | Scanned as |\n|---|---|---|\n{rows}"));
 
-    root.note("Scans/again.pdf", &invoice).cycle().exits(0).says("is kept once");
+    root.note("Scans/again.pdf", &invoice).cycle().exits(0).says("only that copy is kept");
     root.mdos("undo my-rename-scans").exits(0);
     root.holds("Scans/again.pdf", &invoice).holds(&format!("Documents/{}", names[0]), &invoice);
 }

@@ -182,7 +182,7 @@ fn a_tick_says_whether_a_write_that_was_cut_short_happened() {
     root.job("send", WRITES_HOME, "kill -9 $$").cycle().says("unknown");
     tick(&root, "It happened");
     root.cycle();
-    root.is("send", "done", "a person's word");
+    root.is("send", "done", "a person says that it happened");
 }
 
 #[test]

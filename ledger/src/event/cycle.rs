@@ -21,7 +21,7 @@ pub struct SessionStart {
     /// Seconds east of UTC. Reports use it, so that their bytes do not depend on a machine's zone database.
     pub utc_offset: i32,
     pub now_given: bool,
-    /// The edition of the reports. Edition 1 adds `memory.md` and `boot.md`. Older ledgers keep their set of reports.
+    /// The edition of the reports. Edition 1 adds `memory.md` and `boot.md`, and edition 2 rewords some results.
     #[serde(default)]
     pub reports: u32,
     /// The channels of `notify`. What needs a person from here on is queued for each.

@@ -160,7 +160,7 @@ impl Granted {
         list.extend(self.processes.then(|| "a view of the machine's processes".to_owned()));
         list.extend(self.secrets.iter().map(|name| format!("secret {name}")));
         list.extend(self.memory.iter().map(|access| format!("memory {access}")));
-        list.extend(self.home.then(|| "a HOME that lasts".to_owned()));
+        list.extend(self.home.then(|| "a home folder of its own, kept between runs".to_owned()));
         list
     }
 }

@@ -1,4 +1,4 @@
-//! Puts the state of an operation into words. Reports are made of these, so the words for an old entry must not change.
+//! Puts the state of an operation into words. Reports are made of these, so they change only through [`Wording`].
 
 use std::collections::BTreeSet;
 
@@ -6,6 +6,7 @@ use super::{Operation, Phase};
 use crate::event::{Artifact, Committed, Ended, Evidence, FileDigest, Links, Published, Run, Undone, WorkState};
 use crate::occasion::Cause;
 use crate::text::{count, shell_word, wait_until};
+use crate::wording::{Phrase, Wording};
 use crate::{Code, WorkPath};
 
 impl Operation {
@@ -39,22 +40,23 @@ impl Operation {
     }
 
     fn phase_reason(&self) -> String {
+        let wording = self.wording;
         if let Some(undone) = &self.undone {
-            return undone.summary();
+            return undone.summary(wording);
         }
         match &self.phase {
             Phase::Queued(reason) => reason.text.clone(),
-            Phase::Held(held) if held.closed => format!("the request was dropped: {}", held.reason),
+            Phase::Held(held) if held.closed => wording.text(Phrase::NotStarted { why: &held.reason }),
             Phase::Held(held) => held.reason.clone(),
             Phase::Running => format!("attempt {}", self.attempts()),
             Phase::Reconciling(ended) => {
                 let when = if self.lease().is_some() { ", once that worker can be asked" } else { "" };
-                format!("{}; its reconcile block is to say which{when}", ended.reason)
+                format!("{}; {}{when}", ended.reason, wording.text(Phrase::AwaitsReconcile))
             }
             Phase::Attested => "a person says that it happened".into(),
             Phase::Committed(_) if self.is_open() => "committed, and not yet published".into(),
             Phase::ResultHeld(held) => format!("{}; {}", held.reason, self.fix().unwrap_or_default()),
-            Phase::Committed(committed) => evidence(committed) + &dropped(&committed.run),
+            Phase::Committed(committed) => evidence(committed, wording) + &dropped(&committed.run),
             Phase::Published(_, published) if published.conflicted => {
                 [Some(conflict(published)), self.repeat_advice()].into_iter().flatten().collect::<Vec<_>>().join("; ")
             }
@@ -64,17 +66,17 @@ impl Operation {
                         .moved_to
                         .as_ref()
                         .map(|to| match committed.moves.as_ref().is_some_and(|moves| moves.is_duplicate) {
-                            true => format!("; it is the same as {to}, and is kept once"),
+                            true => format!("; {}", wording.text(Phrase::Duplicate { of: to.as_str() })),
                             false => format!("; moved to {to}"),
                         })
                         .unwrap_or_default();
                     let remarks = [
                         already_made(committed, published),
                         edits(self, committed, published),
-                        links(&committed.links),
+                        links(&committed.links, wording),
                         dropped(&committed.run),
                     ];
-                    format!("{}{}{moved}{}", self.made(committed), evidence(committed), remarks.concat())
+                    format!("{}{}{moved}{}", self.made(committed), evidence(committed, wording), remarks.concat())
                 }
                 [first] => format!("{} was not published: {}", first.path, first.reason),
                 all @ [first, ..] => {
@@ -96,20 +98,24 @@ impl Operation {
     fn repeat_advice(&self) -> Option<String> {
         if !self.may_have_half_happened() || self.state() == WorkState::Idle && self.occasion.checkbox.is_none() {
             return None;
-        } else if matches!(self.occasion.cause, Cause::Slot | Cause::Change) {
-            return Some("it may have half happened, so this run is not tried again".into());
+        }
+        let cause = self.wording.text(Phrase::PartlyHappened);
+        if matches!(self.occasion.cause, Cause::Slot | Cause::Change) {
+            return Some(format!("{cause}, so this run is not tried again"));
         }
         let item = self.occasion.item().map(|item| format!(" item={}", shell_word(item.path.as_str())));
         let intent = match self.occasion.checkbox {
             Some(_) => self.id.to_string(),
             None => shell_word(self.intent.as_str()) + &item.unwrap_or_default(),
         };
-        Some(format!("it may have half happened, so only `mdos run {intent}` repeats it"))
+        Some(format!("{cause}, so only `mdos run {intent}` repeats it"))
     }
 
     fn made(&self, committed: &Committed) -> String {
         match &committed.artifacts[..] {
-            [only] if self.occasion.cause == Cause::Accept => format!("accepted {} as a person's; ", only.path),
+            [only] if self.occasion.cause == Cause::Accept => {
+                self.wording.text(Phrase::Accepted { path: only.path.as_str() }) + "; "
+            }
             _ => made(committed),
         }
     }
@@ -135,13 +141,14 @@ pub(crate) fn made(committed: &Committed) -> String {
 }
 
 impl Undone {
-    pub fn summary(&self) -> String {
+    pub fn summary(&self, wording: Wording) -> String {
         let left =
             self.left.first().map(|first| format!(", and {} left: {}: {}", self.left.len(), first.path, first.reason));
         format!(
-            "undone: {} put back{}; outside effects stay",
+            "undone: {} put back{}; {}",
             count(self.reverted.len(), "file"),
-            left.unwrap_or_default()
+            left.unwrap_or_default(),
+            wording.text(Phrase::OnlyWorkspaceUndone)
         )
     }
 }
@@ -155,7 +162,8 @@ fn edits(operation: &Operation, committed: &Committed, published: &Published) ->
     };
     let has_merged = committed.edits.is_some() || committed.artifacts.iter().any(|made| made.append.is_some());
     if has_merged && let Some(save) = published.displaced.iter().find(is_merged) {
-        return format!("; a save of {} crossed with that, and is kept as {}", save.path, name(save.sha256));
+        let kept = Phrase::SaveKept { path: save.path.as_str(), object: &name(save.sha256) };
+        return format!("; {}", operation.wording.text(kept));
     }
     let displaces = |made: &&Artifact| made.displaces_unseen_edit.unwrap_or(made.replaces_edit);
     let mut edits = committed.artifacts.iter().filter(displaces);
@@ -192,10 +200,10 @@ fn conflict(published: &Published) -> String {
     format!("{outcome}, because {} conflicts: {}", first.path, first.reason)
 }
 
-pub fn links(links: &Links) -> String {
+pub fn links(links: &Links, wording: Wording) -> String {
     let mut text = String::new();
     if links.mended > 0 {
-        text += &format!("; mended {}", count(links.mended, "link"));
+        text += &format!("; {}", wording.text(Phrase::LinksUpdated { links: &count(links.mended, "link") }));
     }
     if !links.broken.is_empty() {
         let named: Vec<_> =
@@ -216,17 +224,17 @@ fn dropped(run: &Run) -> String {
 }
 
 /// Describes the evidence for a commit.
-pub fn evidence(committed: &Committed) -> String {
+pub fn evidence(committed: &Committed, wording: Wording) -> String {
     let has = |evidence| committed.evidence.contains(&evidence);
     let evidence = match (has(Evidence::Schema), has(Evidence::VerifyBlock)) {
         (true, true) => "passed its schema and verify block",
         (true, false) => "passed its schema",
         (false, true) => "passed its verify block",
         _ if has(Evidence::Branch) => "no verify block checked this branch",
-        _ if has(Evidence::Outputs) => "checked for presence only",
+        _ if has(Evidence::Outputs) => &wording.text(Phrase::ContentUnchecked),
         _ if has(Evidence::Changes) => "no verify block checked these changes",
         _ if has(Evidence::Reconcile) => "its reconcile block says that it happened",
-        _ if has(Evidence::Person) => "on a person's word",
+        _ if has(Evidence::Person) => &wording.text(Phrase::PersonSaysSo),
         _ => "exit-code only, with no other evidence",
     };
     match committed.run.killed_processes {

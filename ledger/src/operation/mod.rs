@@ -19,6 +19,7 @@ use crate::event::{
 };
 use crate::line::{Entry, Head};
 use crate::occasion::{Cause, Occasion};
+use crate::wording::Wording;
 use crate::{Code, Digest, IntentId, OperationId, Reason, WorkPath};
 
 #[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
@@ -38,6 +39,8 @@ pub struct Operation {
     pub is_approved: bool,
     /// What `mdos undo` has reverted.
     pub undone: Option<Arc<Undone>>,
+    /// The words for its state. The fold takes them from the session of its latest entry.
+    pub wording: Wording,
     /// Its latest entry.
     pub head: Head,
     #[borsh(serialize_with = "foreign::write", deserialize_with = "foreign::read")]
@@ -113,6 +116,7 @@ impl Operation {
             is_cancelled_by_agent: false,
             is_approved: false,
             undone: None,
+            wording: Wording::default(),
             phase: Phase::Queued(Reason::default()),
             head: entry.head,
             updated: entry.timestamp,

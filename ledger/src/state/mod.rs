@@ -52,6 +52,7 @@ use crate::line::{Entry, Head};
 use crate::occasion::Alert;
 use crate::operation::{Operation, Phase};
 use crate::text::count;
+use crate::wording::{Phrase, Wording};
 use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
 
 /// How many of the latest alerts a `when: attention` intent can be told of.
@@ -90,6 +91,8 @@ pub struct State {
     pub drafts: BTreeMap<WorkPath, AgentName>,
     /// The newest set of reports that a session has asked for.
     pub reports: u32,
+    /// The words of the latest session.
+    wording: Wording,
     pub possibly_executed: BTreeMap<IntentId, PossiblyExecuted>,
     /// Undos that have started and not finished.
     pub undoing: BTreeMap<OperationId, Undoing>,
@@ -181,11 +184,12 @@ impl State {
                 self.session_seq = entry.head.seq;
                 self.runner = Some(session.runner.clone());
                 self.reports = self.reports.max(session.reports);
+                self.wording = Wording::of_edition(session.reports);
                 self.spending.end_conversations();
                 None
             }
             Event::TailSetAside(tail) => {
-                let reason = format!("a torn last line was set aside as object {}", tail.object.short());
+                let reason = self.wording.text(Phrase::TornLineKept { object: &tail.object.short() });
                 note(Subject::File(format!("ledger/{}", tail.file)), WorkState::Idle, Code::Repaired, &reason)
             }
             Event::ProblemFound(problem) => {
@@ -247,10 +251,8 @@ impl State {
             Event::Ticked(ticked) => {
                 self.record(&ticked.intent).checkboxes.tick(&ticked.checkbox, entry, at.date());
                 self.last_tick = Some((entry.trace.clone(), ticked.checkbox.key.note.clone()));
-                let reason = format!(
-                    "a save crossed with a tick, and is kept as {}",
-                    ticked.objects.name(*ticked.displaced.first()?)
-                );
+                let object = ticked.objects.name(*ticked.displaced.first()?);
+                let reason = self.wording.text(Phrase::SaveKeptAtTick { object: &object });
                 note(
                     Subject::File(ticked.checkbox.key.note.to_string()),
                     WorkState::Waiting,

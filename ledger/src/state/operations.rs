@@ -14,7 +14,8 @@ impl State {
         let intent = event.intent()?;
         let asked_before =
             self.open_operation(intent, &entry.trace).filter(|open| open.terms().is_some()).map(Operation::bare_reason);
-        let operation = self.record(intent).advance(entry, event, intent, at);
+        let wording = self.wording;
+        let operation = self.record(intent).advance(entry, event, intent, at, wording);
         if !matches!(event, Event::ResultHeld(_)) {
             self.memory.settle(&entry.trace, matches!(event, Event::Committed(_)));
         }

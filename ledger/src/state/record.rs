@@ -13,6 +13,7 @@ use crate::line::Entry;
 use crate::occasion::{Alert, Cause, Facts, Signal};
 use crate::operation::{Operation, Phase};
 use crate::text::count;
+use crate::wording::Wording;
 use crate::{Code, Digest, IntentId, OperationId, WorkPath};
 
 /// How many finished operations an intent remembers. The journal has the rest.
@@ -149,11 +150,19 @@ impl Record {
     }
 
     /// Applies an entry to its operation, and returns the updated operation.
-    pub(super) fn advance(&mut self, entry: &Entry, event: &Event, intent: &IntentId, at: DateTime) -> Operation {
+    pub(super) fn advance(
+        &mut self,
+        entry: &Entry,
+        event: &Event,
+        intent: &IntentId,
+        at: DateTime,
+        wording: Wording,
+    ) -> Operation {
         let index = self.open.iter().position(|operation| operation.id == entry.trace).unwrap_or_else(|| {
             self.open.push(Operation::new(entry, intent));
             self.open.len() - 1
         });
+        self.open[index].wording = wording;
         self.open[index].apply(entry);
         let operation = self.open[index].clone();
         let is_run = operation.started.is_some() && operation.occasion.cause != Cause::Accept;

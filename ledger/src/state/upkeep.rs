@@ -32,7 +32,7 @@ impl State {
             }
             Event::Undone(undone) => {
                 self.undo(entry, undone);
-                (Subject::Intent(undone.intent.clone()), Code::Undone, undone.summary())
+                (Subject::Intent(undone.intent.clone()), Code::Undone, undone.summary(self.wording))
             }
             _ => return None,
         };
@@ -64,7 +64,10 @@ impl State {
         }
         for record in self.intents.values_mut() {
             let finished = record.history.iter_mut().map(|(_, operation)| operation).chain(&mut record.last_run);
-            finished.filter(|operation| operation.id == entry.trace).for_each(|operation| operation.apply(entry));
+            for operation in finished.filter(|operation| operation.id == entry.trace) {
+                operation.wording = self.wording;
+                operation.apply(entry);
+            }
         }
     }
 }

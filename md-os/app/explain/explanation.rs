@@ -1,7 +1,7 @@
 //! The five answers of `explain`, worked out from an operation's entries.
 
 use mdos_ledger::event::{
-    Artifact, Branch, Change, Check, Enforced, Evidence, Granted, Inputs, Links, Packed, Params, Run, Started,
+    Artifact, Basis, Branch, Change, Check, Enforced, Evidence, Granted, Inputs, Links, Packed, Params, Run, Started,
     WorkState,
 };
 use mdos_ledger::line::Head;
@@ -9,6 +9,7 @@ use mdos_ledger::occasion::Occasion;
 use mdos_ledger::operation::{Operation, Phase, evidence};
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::text::count;
+use mdos_ledger::wording::Wording;
 use mdos_ledger::{Code, Digest, IntentId, OperationId, WorkPath};
 use serde::Serialize;
 
@@ -37,6 +38,13 @@ pub struct Question<'a> {
     pub meaning: &'static str,
     pub valid: bool,
     pub checks: Vec<(&'static str, &'a CheckResult)>,
+}
+
+impl Question<'_> {
+    /// `None` if the operation stopped before these checks, or has yet to pass them.
+    pub fn answer(&self) -> Option<bool> {
+        (self.valid || self.checks.iter().any(|(_, check)| check.ok == Some(false))).then_some(self.valid)
+    }
 }
 
 #[derive(Serialize)]
@@ -166,9 +174,13 @@ impl Explanation {
         let inputs = started.map(|started| match started.inputs.count {
             0 => "it has no input files to check".to_owned(),
             number => format!(
-                "{}, hashed when they were copied; their basis is {}",
-                count(number, "input"),
-                started.inputs.basis
+                "it got a copy of {}, {}",
+                count(number, "input file"),
+                match started.inputs.basis {
+                    Basis::Stated => "written by a person (basis `stated`)",
+                    Basis::Observed => "at least partly made by a program (basis `observed`)",
+                    Basis::Inferred => "at least partly made by a model (basis `inferred`)",
+                }
             ),
         });
         let rows = started.map(|started| format!("allowed by {}", started.allowed_by.join(", ")));
@@ -190,7 +202,7 @@ impl Explanation {
                 if held == Some(Check::Precondition) { Check::Precondition } else { Check::State },
                 "it has nothing to wait for".into(),
             ),
-            policy: gated(Check::Policy, rows.unwrap_or("no request is denied".into())),
+            policy: gated(Check::Policy, rows.unwrap_or("the policy denies nothing that it needs".into())),
         };
         request.valid = all(&[&request.epistemic, &request.semantic, &request.state, &request.policy]);
         let mut execution = ExecutionPart {
@@ -202,10 +214,12 @@ impl Explanation {
                 let place = worker
                     .as_ref()
                     .map(|lease| format!(" on the worker `{}` of the pool `{}`,", lease.name, lease.pool));
-                passed(format!(
-                    "mdos started `{connector}`{} under {enforced}, attempt {attempt}",
-                    place.unwrap_or_default()
-                ))
+                let sandbox = match enforced {
+                    Enforced { landlock_abi: 0, .. } => "without a sandbox",
+                    Enforced { namespaces: false, .. } => "in the sandbox, without namespaces",
+                    _ => "in the sandbox",
+                };
+                passed(format!("mdos started `{connector}`{} {sandbox}, attempt {attempt}", place.unwrap_or_default()))
             }),
         };
         execution.valid = request.valid && all(&[&execution.capability, &execution.approval, &execution.brokered]);
@@ -224,10 +238,12 @@ impl Explanation {
                 } else {
                     "it reported success"
                 }),
-                passed(evidence(committed)),
+                passed(evidence(committed, Wording::default())),
                 if operation.is_some_and(Operation::has_conflicted) { failed(&status) } else { passed(&status.reason) },
             ],
-            (_, Some(held), _) => [passed("it reported success"), passed(evidence(&held.commit)), failed(&status)],
+            (_, Some(held), _) => {
+                [passed("it reported success"), passed(evidence(&held.commit, Wording::default())), failed(&status)]
+            }
             _ if started.is_none() => [unreached(), unreached(), unreached()],
             (.., WorkState::Unverified) => [passed("it reported success"), failed(&status), unreached()],
             (.., WorkState::Idle) => [passed(&status.reason), unreached(), unreached()],
@@ -268,9 +284,9 @@ impl Explanation {
         let RequestPart { semantic, policy, epistemic, state, .. } = &self.request;
         let ExecutionPart { approval, capability, brokered, .. } = &self.execution;
         let OperationPart { executed, verified, committed, .. } = &self.operation;
-        let asked = vec![("semantic", semantic), ("policy", policy), ("epistemic", epistemic), ("state", state)];
-        let started = vec![("approval", approval), ("capability", capability), ("brokered", brokered)];
-        let ended = vec![("executed", executed), ("verified", verified), ("committed", committed)];
+        let asked = vec![("intent", semantic), ("policy", policy), ("inputs", epistemic), ("ready", state)];
+        let started = vec![("approval", approval), ("grants", capability), ("started", brokered)];
+        let ended = vec![("finished", executed), ("verified", verified), ("recorded", committed)];
         [
             Question { name: "request", meaning: "whether the job may run", valid: self.request.valid, checks: asked },
             Question { name: "execution", meaning: "how it was started", valid: self.execution.valid, checks: started },

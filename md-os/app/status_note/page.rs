@@ -142,7 +142,7 @@ impl Writer<'_> {
     fn decision(&mut self, operation: &Operation, mut boxes: Vec<DecisionBox>) -> Result<()> {
         let cause = match &operation.phase {
             Phase::Ended(_, ended) if operation.may_have_half_happened() => {
-                format!("{}; it may have half happened", ended.reason)
+                format!("{}; it may have done part of its work", ended.reason)
             }
             _ if operation.has_conflicted() => operation.bare_reason(),
             Phase::Ended(_, ended) => ended.reason.clone(),

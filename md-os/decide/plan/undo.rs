@@ -18,7 +18,7 @@ pub struct PastOperation {
 pub enum NothingToUndo {
     #[error("operation {0} has been undone already")]
     UndoneAlready(OperationId),
-    #[error("operation {0} has changed no file of the workspace, and outside effects stay")]
+    #[error("operation {0} has changed no file of the workspace, and mdos cannot undo anything else")]
     ChangedNoFile(OperationId),
     #[error("operation {0} has only added the branch {1}, and mdos removes no branch; delete it with Git")]
     AddedBranch(OperationId, mdos_ledger::BranchName),

@@ -116,8 +116,8 @@ fn indented(lines: impl IntoIterator<Item = String>) {
     lines.into_iter().for_each(|line| term::print(format!("  {}", plain(&line))));
 }
 
-fn question(Question { name, meaning, valid, checks }: &Question<'_>) {
-    let answer = if *valid { "Yes" } else { "No" };
+fn question(question @ Question { name, meaning, checks, .. }: &Question<'_>) {
+    let answer = question.answer().map_or("Not reached", |valid| if valid { "Yes" } else { "No" });
     term::print(format!("\n{BOLD}Was the {name} valid?{BOLD:#} {answer} {DIM}({meaning}){DIM:#}"));
     for (name, answer) in checks {
         let (style, sign) = answer.ok.map_or((DIM, '-'), |ok| if ok { (GREEN, '✓') } else { (RED, '✗') });

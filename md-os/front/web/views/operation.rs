@@ -76,13 +76,12 @@ fn figures(overview: &Overview<'_>, explanation: &Explanation, known: &Operation
     }
 }
 
-fn stage(Question { name, valid, checks, .. }: &Question<'_>) -> Markup {
+fn stage(question @ Question { name, checks, .. }: &Question<'_>) -> Markup {
     let class = |answer: &CheckResult| answer.ok.map_or("idle", |ok| if ok { "done" } else { "failed" });
-    let has_failed = checks.iter().any(|(_, answer)| answer.ok == Some(false));
-    let (state, verdict) = match (valid, has_failed) {
-        (true, _) => ("done", "Yes"),
-        (_, true) => ("failed", "No"),
-        _ => ("idle", "Not reached"),
+    let (state, verdict) = match question.answer() {
+        Some(true) => ("done", "Yes"),
+        Some(false) => ("failed", "No"),
+        None => ("idle", "Not reached"),
     };
     html! {
         li.card {

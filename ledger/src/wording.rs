@@ -1,0 +1,87 @@
+//! The phrases of the reports that have been reworded.
+//!
+//! Old reports must replay byte for byte, so an entry keeps the words of the session that wrote it. To reword a phrase,
+//! raise the edition of the reports, and give that edition a [`Wording`].
+
+use borsh::{BorshDeserialize, BorshSerialize};
+
+/// The default is today's, which suits any text that is not part of a report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
+pub enum Wording {
+    /// Editions 0 and 1.
+    First,
+    #[default]
+    Second,
+}
+
+/// A phrase, with the names that it mentions.
+pub enum Phrase<'a> {
+    NotStarted { why: &'a str },
+    AwaitsReconcile,
+    PartlyHappened,
+    Duplicate { of: &'a str },
+    Accepted { path: &'a str },
+    OnlyWorkspaceUndone,
+    SaveKept { path: &'a str, object: &'a str },
+    SaveKeptAtTick { object: &'a str },
+    LinksUpdated { links: &'a str },
+    ContentUnchecked,
+    PersonSaysSo,
+    TornLineKept { object: &'a str },
+    SandboxLabel,
+}
+
+impl Wording {
+    pub fn of_edition(edition: u32) -> Self {
+        if edition < 2 { Self::First } else { Self::Second }
+    }
+
+    pub fn text(self, phrase: Phrase<'_>) -> String {
+        match self {
+            Self::First => first(phrase),
+            Self::Second => second(phrase),
+        }
+    }
+}
+
+fn first(phrase: Phrase<'_>) -> String {
+    match phrase {
+        Phrase::NotStarted { why } => format!("the request was dropped: {why}"),
+        Phrase::AwaitsReconcile => "its reconcile block is to say which".into(),
+        Phrase::PartlyHappened => "it may have half happened".into(),
+        Phrase::Duplicate { of } => format!("it is the same as {of}, and is kept once"),
+        Phrase::Accepted { path } => format!("accepted {path} as a person's"),
+        Phrase::OnlyWorkspaceUndone => "outside effects stay".into(),
+        Phrase::SaveKept { path, object } => format!("a save of {path} crossed with that, and is kept as {object}"),
+        Phrase::SaveKeptAtTick { object } => format!("a save crossed with a tick, and is kept as {object}"),
+        Phrase::LinksUpdated { links } => format!("mended {links}"),
+        Phrase::ContentUnchecked => "checked for presence only".into(),
+        Phrase::PersonSaysSo => "on a person's word".into(),
+        Phrase::TornLineKept { object } => format!("a torn last line was set aside as object {object}"),
+        Phrase::SandboxLabel => "Held by".into(),
+    }
+}
+
+fn second(phrase: Phrase<'_>) -> String {
+    match phrase {
+        Phrase::NotStarted { why } => format!("this run did not start, and will not be retried: {why}"),
+        Phrase::AwaitsReconcile => "its reconcile block will find out".into(),
+        Phrase::PartlyHappened => "it may have done part of its work".into(),
+        Phrase::Duplicate { of } => format!("it is the same as {of}, so only that copy is kept"),
+        Phrase::Accepted { path } => format!("accepted {path}, which now counts as written by a person"),
+        Phrase::OnlyWorkspaceUndone => "mdos cannot undo anything outside the workspace".into(),
+        Phrase::SaveKept { path, object } => {
+            format!("someone saved {path} at the same moment, and that version is kept as {object}")
+        }
+        Phrase::SaveKeptAtTick { object } => {
+            format!("someone saved this note just as mdos ticked a box in it, and that version is kept as {object}")
+        }
+        Phrase::LinksUpdated { links } => format!("updated {links}"),
+        Phrase::ContentUnchecked => "the content was not checked".into(),
+        Phrase::PersonSaysSo => "a person says that it happened".into(),
+        Phrase::TornLineKept { object } => {
+            format!("a crash left the last line unfinished, so it was moved to object {object}")
+        }
+        Phrase::SandboxLabel => "Sandbox".into(),
+    }
+}
