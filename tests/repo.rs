@@ -251,6 +251,20 @@ fn an_existing_branch_is_never_moved() {
 }
 
 #[test]
+fn a_branch_in_the_way_of_a_scheduled_run_stays_in_the_status() {
+    if lacks("git") {
+        return;
+    }
+    let root = with_app(Root::new());
+    root.git("branch work");
+    root.job("a", "schedule: every 1d\nrepo: {path: ~/app, branch: work}", "echo 2 > count");
+    root.mdos("run-once --now 2020-01-01T12:00:00Z");
+    root.cycle().exits(1);
+    root.mdos("run a").exits(1);
+    root.is("a", "failed", "has the branch work already");
+}
+
+#[test]
 fn a_repository_needs_its_row_and_must_be_the_top_of_one() {
     if lacks("git") {
         return;

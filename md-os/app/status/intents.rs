@@ -16,10 +16,13 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
     let mut status = record.status();
     let when = record.seen.as_ref().map(|seen| seen.when);
     let phase = record.latest().map(|latest| &latest.phase);
+    // After a failed `check` block or input copy, only another attempt can show that the hold is out of date.
+    let needs_attempt = |phase: &Phase| matches!(phase, Phase::Held(held) if held.check == Check::Precondition || held.state == WorkState::Failed);
     let is_outdated = match phase {
         None => true,
-        // After a failed `check` block or input copy, only another attempt can show that the hold is out of date.
-        Some(Phase::Held(held)) => held.closed || held.check != Check::Precondition && held.state != WorkState::Failed,
+        // A refused `mdos run` must not hide that the work which is due is held too.
+        Some(Phase::Held(held)) if held.closed => !record.open.iter().any(|open| needs_attempt(&open.phase)),
+        Some(held @ Phase::Held(_)) => !needs_attempt(held),
         Some(Phase::Running | Phase::Reconciling(_) | Phase::Queued(_) | Phase::ResultHeld(_)) => false,
         // A recurring intent is always about to run again, so keep showing its last result.
         Some(_) => when == Some(When::Once) && status.state != WorkState::Waiting,
