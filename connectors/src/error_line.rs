@@ -45,7 +45,9 @@ pub fn last_error_line(log: &str) -> Option<String> {
     };
     let latest = lines[start];
     if latest.trim_end().to_ascii_lowercase().ends_with("</html>") {
-        return page_title(&log).map(str::to_owned);
+        return page_title(&log);
+    } else if let Some(object) = object_at_end(&log) {
+        return Some(one_line(object));
     } else if !is_detail(latest) && (has_error_label(latest) || tells_of_failure(latest)) {
         return Some(latest.trim().to_owned());
     }
@@ -62,18 +64,28 @@ pub fn last_error_line(log: &str) -> Option<String> {
 pub fn body_in_brief(body: &str) -> String {
     let start = body.trim_start_matches('\u{feff}').trim_start().chars().take(1024).collect::<String>().to_lowercase();
     let is_page = start.starts_with('<') && ["<!doctype html", "<html", "<head>"].iter().any(|tag| start.contains(tag));
-    let text = if is_page { page_title(body).unwrap_or_default() } else { body };
+    if is_page { page_title(body).unwrap_or_default() } else { one_line(body) }
+}
+
+fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+/// The JSON object with which `log` ends, if it is spread over lines. No one of those says enough alone.
+fn object_at_end(log: &str) -> Option<&str> {
+    let start = log.rmatch_indices('{').map(|(at, _)| at).find(|&at| at == 0 || log[..at].ends_with('\n'))?;
+    let object = log[start..].trim_end();
+    (object.contains('\n') && serde_json::from_str::<serde::de::IgnoredAny>(object).is_ok()).then_some(object)
+}
+
 /// The title of the last web page in `text`, or else its main heading.
-fn page_title(text: &str) -> Option<&str> {
+fn page_title(text: &str) -> Option<String> {
     let lower = text.to_ascii_lowercase();
     let page = lower.rfind("<html").unwrap_or(0);
     ["<title", "<h1"].into_iter().find_map(|tag| {
         let element = &text[page + lower[page..].find(tag)?..];
         let (content, _) = element.split_once('>')?.1.split_once('<')?;
-        Some(content.trim()).filter(|content| !content.is_empty())
+        Some(one_line(&html_escape::decode_html_entities(content))).filter(|content| !content.is_empty())
     })
 }
 
@@ -91,11 +103,19 @@ fn after_progress(line: &str) -> &str {
     let has_times = meter.split_whitespace().filter(|column| column.contains(':')).count() >= 3;
     let is_curls =
         meter.split_whitespace().count() >= 8 && (has_times || text.is_empty() || text.starts_with("curl: "));
-    match (is_header, is_curls || is_bar) {
+    match (is_header || is_wgets_dots(line), is_curls || is_bar) {
         (true, _) => "",
         (false, true) => text,
         (false, false) => line,
     }
+}
+
+/// wget logs its progress as lines such as `50K .......... ..... 100% 1.2M=0.1s`.
+fn is_wgets_dots(line: &str) -> bool {
+    let mut columns = line.split_whitespace();
+    let is_size = |column: &str| column.strip_suffix('K').is_some_and(|number| number.parse::<u64>().is_ok());
+    columns.next().is_some_and(is_size)
+        && columns.next().is_some_and(|next| next.starts_with('.') || next.ends_with('%'))
 }
 
 /// Whether the line only says that something above it has failed.
@@ -169,6 +189,10 @@ mod tests {
                 Some("npm error enoent Could not read it"),
             ),
             ("<html><title>Gone</title>\n</html>\n<!-- padding -->\nmake: *** Error 2\n", Some("Gone")),
+            ("The disk is full\n  0K ..... 50% 1M 0s\n 50K .. 100% 3M=1s\n", Some("The disk is full")),
+            ("Asking\n{\n  \"error\": \"No key\",\n  \"id\": 7\n}\n", Some(r#"{ "error": "No key", "id": 7 }"#)),
+            ("{\n  \"id\": 7\n}\nThe feed is empty\n", Some("The feed is empty")),
+            ("<html><title>Not found &middot; Q&amp;A</title></html>", Some("Not found · Q&A")),
             ("counted\n   12 files\n", Some("12 files")),
             ("404 items are left", Some("404 items are left")),
             ("the database is locked\nmake: *** [Makefile:2: all] Error 2\n", Some("the database is locked")),
@@ -211,7 +235,7 @@ mod tests {
 
         #[test]
         fn the_chosen_line_is_text_from_the_log(log in "([ 0k:#%İé\n\r<>]|<title>|</html>|make: \\*\\*\\* \\[|error:){0,40}") {
-            proptest::prop_assert!(last_error_line(&log).is_none_or(|line| !line.is_empty() && log.contains(&line)));
+            proptest::prop_assert!(last_error_line(&log).is_none_or(|line| !line.is_empty() && one_line(&log).contains(&one_line(&line))));
         }
     }
 }

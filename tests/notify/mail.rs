@@ -35,6 +35,13 @@ fn an_alert_arrives_by_mail_and_a_jobs_text_adds_no_header() {
     ] {
         assert!(mail.contains(part), "{mail}");
     }
+
+    // A result is sent whole, so its carriage returns get as far as the mail.
+    let result = r#"printf 'x\rBcc: other@example.org\r.\ry' > "$MDOS_RESULT""#;
+    root.job("news", "notify: done\nverify: exit-code", result).cycle().exits(0);
+    let mail = root.read("~/mail/1");
+    assert!(mail.contains("Recipients: ['me@example.org', 'you@example.org']"), "{mail}");
+    assert!(mail.contains("x Bcc: other@example.org . y") && !mail.contains("\nBcc:"), "{mail}");
 }
 
 #[test]
