@@ -116,7 +116,12 @@ pub fn row(state: WorkState, subject: &str, width: usize, reason: &str) -> Strin
 }
 
 pub fn labelled(style: Style, label: impl Display, subject: &str, width: usize, reason: &str) -> String {
-    format!("{style}{label:>STATE_WIDTH$}{style:#}  {BOLD}{:width$}{BOLD:#}  {}", plain(subject), message(reason))
+    let label = format!("{style}{label:>STATE_WIDTH$}{style:#}");
+    // A mistake in a file begins with the file's name, which need not be shown twice.
+    match reason.strip_prefix(subject).filter(|rest| rest.starts_with(':')) {
+        Some(rest) => format!("{label}  {BOLD}{}{BOLD:#}{}", plain(subject), message(rest)),
+        None => format!("{label}  {BOLD}{:width$}{BOLD:#}  {}", plain(subject), message(reason)),
+    }
 }
 
 fn outcome_line(outcome: &Outcome) -> String {
