@@ -35,13 +35,17 @@ pub fn new_folder(root: &Root, folder: &Path) -> Result<PathBuf> {
     Ok(real)
 }
 
-/// A file of the workspace, named from the current folder or from the workspace's top.
+/// What a path on the command line may mean: it is taken from the current folder, the workspace or the root, in that order.
+pub fn candidates(root: &Root, named: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let elsewhere = [&root.layout.workspace, &root.layout.root].map(|base| base.join(named));
+    std::path::absolute(named).into_iter().chain(elsewhere)
+}
+
+/// The file of the workspace that a person has named.
 pub fn workspace_file(root: &Root, named: &Path) -> Result<FileDigest> {
-    let workspace = &root.layout.workspace;
-    let places = [std::path::absolute(named)?, workspace.join(named), root.layout.root.join(named)];
-    let found = places.iter().find_map(|place| {
-        let path = WorkPath::below(workspace, &place.canonicalize().ok()?).ok()?;
-        Some(FileDigest { sha256: Digest::of_file(place).ok()?, path })
+    let found = candidates(root, named).find_map(|place| {
+        let path = WorkPath::below(&root.layout.workspace, &place.canonicalize().ok()?).ok()?;
+        Some(FileDigest { sha256: Digest::of_file(&place).ok()?, path })
     });
     found.ok_or_else(|| {
         usage(format!("{} is not a readable file in the workspace", named.display()), "check the spelling")
@@ -59,10 +63,9 @@ pub fn write_new(path: &Path, text: &str) -> io::Result<bool> {
     disk::create(path, Mode::Usual, text.as_bytes()).and_then(|()| disk::sync_parent(path)).map(|()| true)
 }
 
-/// Looks for `file` in the current folder, then the workspace, then the root.
+/// The first of the [`candidates`] that exists. A file in the current folder keeps its spelling, for messages.
 pub fn locate(file: &Path, root: Option<&Root>) -> PathBuf {
-    let elsewhere =
-        root.into_iter().flat_map(|root| [&root.layout.workspace, &root.layout.root]).map(|base| base.join(file));
+    let elsewhere = root.into_iter().flat_map(|root| candidates(root, file));
     [file.to_owned()].into_iter().chain(elsewhere).find(|path| path.exists()).unwrap_or(file.to_owned())
 }
 

@@ -13,6 +13,7 @@ use mdos_workspace::scan::{is_addressed, is_note};
 use mdos_workspace::unscanned::why_not_scanned;
 use mdos_workspace::walk::{Visited, Walk};
 
+use super::files::candidates;
 use super::lookup::scan_workspace;
 use crate::root::Root;
 
@@ -78,12 +79,11 @@ fn unscanned(root: &Root, note: &WorkPath) -> Option<ValueError> {
     Some(ValueError::new(format!("mdos does not scan {note}, because {why}"), why.fix()))
 }
 
-/// The note at a path, which may be given from the workspace, the root or the current folder.
 fn note_at(root: &Root, named: &Path) -> Option<WorkPath> {
-    let layout = &root.layout;
-    let places = [layout.workspace.join(named), layout.root.join(named), resolve(&std::path::absolute(named).ok()?)];
-    let mut notes = places.into_iter().filter(|place| is_note(place) && place.is_file());
-    notes.find_map(|place| WorkPath::below(&layout.workspace, &place).ok())
+    let notes = candidates(root, named).filter(|place| is_note(place) && place.is_file());
+    // A note that is a link keeps its own name, even if it leads out of the workspace.
+    let mut places = notes.flat_map(|place| [place.clone(), resolve(&place)]);
+    places.find_map(|place| WorkPath::below(&root.layout.workspace, &place).ok())
 }
 
 /// A note whose file is named `name`, even in an ignored folder. One in `intents/` comes first.

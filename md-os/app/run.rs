@@ -11,6 +11,7 @@ use mdos_ledger::occasion;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{State, WorkStatus};
 use mdos_ledger::text::shell_word;
+use mdos_ledger::wording::{Phrase, Wording};
 use mdos_ledger::{Code, IntentId, OperationId};
 use mdos_workspace::Diagnostic;
 use mdos_workspace::agenda::{Agenda, Call};
@@ -19,7 +20,7 @@ use serde::Serialize;
 use super::files::workspace_file;
 use super::inbox::{Delivery, Receipt, Submission};
 use super::lookup::{head_mark, intent_gone, is_place, load_operation};
-use super::trace::Trace;
+use super::refusals::Refusals;
 use super::{Pending, SigningKey, cycle_options, find_intent};
 use crate::cycle::{self, Audience, CycleOptions, DryRun, Progress};
 use crate::observe::RunContext;
@@ -58,7 +59,7 @@ pub struct Awaited {
     /// The operation was cancelled, or has yet to be retried, published or fetched from its worker.
     pub is_unfinished: bool,
     /// Set if it was traced, and has run.
-    pub trace: Option<Trace>,
+    pub trace: Option<Refusals>,
 }
 
 impl RequestStatus {
@@ -208,7 +209,11 @@ pub fn accept(root: &Root, path: &Path, key: &SigningKey) -> Result<Submitted> {
     }
     let status = match submit(Action::Adopt(file.clone()), Delivery::Now)?.pending {
         Some(pending) => pending.status(),
-        None => WorkStatus::bare(WorkState::Done, Code::Accepted, &format!("accepted {} as a person's", file.path)),
+        None => WorkStatus::bare(
+            WorkState::Done,
+            Code::Accepted,
+            &Wording::default().text(Phrase::Accepted { path: file.path.as_str() }),
+        ),
     };
     let known = state.intents.iter().find(|(_, record)| record.source() == Some(&file.path));
     let stem = IntentId::nearest(&file.path.as_ref().file_stem().unwrap_or_default().to_string_lossy());
@@ -235,7 +240,7 @@ pub fn wait(root: &Root, intent: &IntentId, receipt: Receipt, progress: Option<B
     Ok(Awaited {
         answer: RequestStatus::new(intent, status),
         was_reported,
-        trace: Trace::of(root, &operation),
+        trace: Refusals::of(root, &operation),
         is_on_worker: operation.is_on_worker(),
         is_unfinished: is_cancelled
             || operation.is_unpublished()

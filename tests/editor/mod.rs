@@ -100,9 +100,12 @@ impl<'a> Client<'a> {
     fn ask_at(&mut self, method: &str, name: &str, text: &str) -> Value {
         self.type_in(name, text);
         let before = text.split(CURSOR).next().unwrap();
-        let position = json!({"line": before.matches('\n').count(), "character": before.rsplit('\n').next().unwrap().encode_utf16().count()});
+        let character = before.rsplit('\n').next().unwrap().encode_utf16().count();
+        let position = json!({"line": before.matches('\n').count(), "character": character});
         let range = json!({"start": position, "end": position});
-        let params = json!({"textDocument": {"uri": self.uri(name)}, "position": position, "range": range, "context": {"diagnostics": [], "triggerKind": 1}});
+        let context = json!({"diagnostics": [], "triggerKind": 1});
+        let document = json!({"uri": self.uri(name)});
+        let params = json!({"textDocument": document, "position": position, "range": range, "context": context});
         self.ask(&format!("textDocument/{method}"), params)
     }
 }

@@ -114,8 +114,7 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>) -> Result
         count(workspace.policy.rows.len(), "policy row")
     );
     if let Some(file) = file {
-        let places = [std::path::absolute(file)?, layout.workspace.join(file), layout.root.join(file)];
-        let path = places.iter().find(|path| path.exists()).map(|path| follow_links(path));
+        let path = super::files::candidates(root, file).find(|path| path.exists()).map(|path| follow_links(&path));
         let path = path.ok_or_else(|| usage(format!("there is no file {}", file.display()), "check the spelling"))?;
         let is_within = |diagnostic: &Diagnostic| {
             [&layout.workspace, &layout.root]

@@ -8,7 +8,7 @@ use mdos_ledger::state::{Approval, State};
 use mdos_ledger::{IntentId, OperationId};
 use serde::Serialize;
 
-use super::Side;
+use super::Version;
 use crate::git::Revision;
 
 #[derive(Serialize)]
@@ -22,7 +22,7 @@ pub struct VoidedApproval {
 }
 
 /// `ledger` is the state before any planning, since a dry run drops an approval whose inputs have changed.
-pub(super) fn voided(ledger: &State, old: Side<'_>, new: Side<'_>, revision: &Revision) -> Vec<VoidedApproval> {
+pub(super) fn voided(ledger: &State, old: Version<'_>, new: Version<'_>, revision: &Revision) -> Vec<VoidedApproval> {
     let now = new.dry_run.context.clock.expiry().time;
     let mut voided = Vec::new();
     for (intent, record) in &ledger.intents {
@@ -40,21 +40,27 @@ pub(super) fn voided(ledger: &State, old: Side<'_>, new: Side<'_>, revision: &Re
     voided
 }
 
-fn why_void(id: &IntentId, approval: &Approval, old: Side<'_>, new: Side<'_>, revision: &Revision) -> Option<String> {
+fn why_void(
+    id: &IntentId,
+    approval: &Approval,
+    old: Version<'_>,
+    new: Version<'_>,
+    revision: &Revision,
+) -> Option<String> {
     let layout = &new.root.layout;
     let stored = Objects::of(&layout.ledger).read(approval.grant.terms.digest).ok();
     let request = stored.and_then(|bytes| serde_json::from_slice::<ApprovalRequest>(&bytes).ok());
     let params = request.as_ref().map(|request| request.scope.params.clone()).unwrap_or_default();
-    let fit = |side: Side<'_>| -> Option<ApprovalFit> {
+    let fit = |version: Version<'_>| -> Option<ApprovalFit> {
         let due =
-            side.dry_run.with_planner(id, |planner| planner.sample_for(Cause::Request.into(), params.clone()))??;
-        side.dry_run.ask_about(&due, |gate| gate.fit_of(approval)).ok()
+            version.dry_run.with_planner(id, |planner| planner.sample_for(Cause::Request.into(), params.clone()))??;
+        version.dry_run.ask_about(&due, |gate| gate.fit_of(approval)).ok()
     };
     let before = fit(old).filter(|fit| fit.has_same_scope && fit.is_signer_accepted)?;
     let Some(after) = fit(new) else { return Some("its intent is gone, renamed or invalid".to_owned()) };
     if !after.has_same_scope {
         let [was, is] =
-            [old, new].map(|side| side.workspace.intents.get(id).map(|intent| (intent.digest, &intent.source)));
+            [old, new].map(|version| version.workspace.intents.get(id).map(|intent| (intent.digest, &intent.source)));
         return Some(
             if was == is { "its connector or its model has changed" } else { "its intent has changed" }.to_owned(),
         );

@@ -10,8 +10,8 @@ use mdos_workspace::layout::Layout;
 use mdos_workspace::policy::{Capability, Decision, Grant, Grants};
 use serde::Serialize;
 
-use super::wants::{self, Wants};
-use super::{Side, terms};
+use super::requested::{self, RequestedGrants};
+use super::{Version, terms};
 
 #[derive(Serialize)]
 pub struct AuthorityChange {
@@ -69,21 +69,21 @@ impl AuthorityChange {
 }
 
 /// Finds what `more` has and `less` lacks.
-pub(super) struct Comparison<'a> {
-    pub less: Side<'a>,
-    pub more: Side<'a>,
+pub(super) struct AuthorityDiff<'a> {
+    pub less: Version<'a>,
+    pub more: Version<'a>,
     /// `more` is the working tree.
     pub is_gain: bool,
     /// The reason for each source, right and scope.
     found: BTreeMap<(String, Right, String), String>,
 }
 
-pub(super) fn gains(old: Side<'_>, new: Side<'_>) -> Vec<AuthorityChange> {
-    Comparison { less: old, more: new, is_gain: true, found: BTreeMap::new() }.run()
+pub(super) fn gains(old: Version<'_>, new: Version<'_>) -> Vec<AuthorityChange> {
+    AuthorityDiff { less: old, more: new, is_gain: true, found: BTreeMap::new() }.run()
 }
 
-pub(super) fn losses(old: Side<'_>, new: Side<'_>) -> Vec<AuthorityChange> {
-    Comparison { less: new, more: old, is_gain: false, found: BTreeMap::new() }.run()
+pub(super) fn losses(old: Version<'_>, new: Version<'_>) -> Vec<AuthorityChange> {
+    AuthorityDiff { less: new, more: old, is_gain: false, found: BTreeMap::new() }.run()
 }
 
 /// A scope as a person writes it in a row.
@@ -100,27 +100,28 @@ fn spelt(grant: &Grant, layout: &Layout) -> String {
 }
 
 /// The policy's rows, and what the settings keep every job from: reading a secret's file, and changing a tool.
-fn grants_of(side: Side<'_>) -> Grants {
-    let layout = &side.root.layout;
+fn grants_of(version: Version<'_>) -> Grants {
+    let layout = &version.root.layout;
     let secrets = layout.secret_files.iter().map(|(_, file)| (Capability::Read, file));
     let guarded = secrets.chain(layout.tools.iter().map(|folder| (Capability::Write, folder)));
     let denials = guarded.filter_map(|(capability, path)| {
         let scope = Glob::new(&escape(&path.to_string_lossy())).ok()?;
         Some(Grant::new(Decision::Deny, &Glob::new("**").ok()?, capability, &scope))
     });
-    Grants::of(&side.workspace.policy, side.today, denials.collect())
+    Grants::of(&version.workspace.policy, version.today, denials.collect())
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> AuthorityDiff<'a> {
     fn run(mut self) -> Vec<AuthorityChange> {
         let before = grants_of(self.less);
         let mut after = grants_of(self.more);
         let intents = || self.more.workspace.intents.values().filter(|intent| intent.enabled);
-        let wants: Vec<_> = intents().map(|intent| (&**intent, Wants::of(intent, intent, self.more))).collect();
-        intents().flat_map(|intent| wants::moves(intent)).for_each(|grant| after.imply(grant));
+        let requested: Vec<_> =
+            intents().map(|intent| (&**intent, RequestedGrants::of(intent, intent, self.more))).collect();
+        intents().flat_map(|intent| requested::moves(intent)).for_each(|grant| after.imply(grant));
 
-        let of_callers = wants::of_notes_and_agents(self.more);
-        let wanted: Vec<_> = wants.iter().flat_map(|(_, wants)| wants.all()).chain(&of_callers).collect();
+        let of_callers = requested::of_notes_and_agents(self.more);
+        let wanted: Vec<_> = requested.iter().flat_map(|(_, requested)| requested.all()).chain(&of_callers).collect();
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         wanted.iter().for_each(|wanted| by_source.entry(wanted.only_source()).or_default().push(*wanted));
         let (_, lifted) = after.gains_over(&before);
@@ -142,8 +143,8 @@ impl<'a> Comparison<'a> {
             let reason = self.about_permission(grant);
             narrowed.iter().chain(is_gain.then_some(grant)).for_each(|grant| self.add_grant(grant, &reason));
         }
-        for (intent, wants) in &wants {
-            self.add_wants(intent, wants, &after);
+        for (intent, requested) in &requested {
+            self.add_requested(intent, requested, &after);
         }
         terms::compare(&mut self);
         let rows = self.found.into_iter();
@@ -152,9 +153,9 @@ impl<'a> Comparison<'a> {
     }
 
     /// What an intent asks for anew, as far as the policy permits it.
-    fn add_wants(&mut self, intent: &Intent, wants: &Wants, policy: &Grants) {
+    fn add_requested(&mut self, intent: &Intent, requested: &RequestedGrants, policy: &Grants) {
         let earlier = self.counterpart(intent);
-        let before = earlier.map(|earlier| Wants::of(earlier, intent, self.less)).unwrap_or_default();
+        let before = earlier.map(|earlier| RequestedGrants::of(earlier, intent, self.less)).unwrap_or_default();
         let is_invalid = self.less.workspace.broken.iter().any(|broken| broken.id == intent.id);
         let reason = match (self.is_gain, earlier.is_some(), self.less.workspace.intents.get(&intent.id)) {
             (true, true, _) => "its intent now asks for it",
@@ -167,7 +168,7 @@ impl<'a> Comparison<'a> {
             (true, false, None) => "its intent is new",
             (false, false, None) => "its intent is gone",
         };
-        for wanted in wants.beyond(&before) {
+        for wanted in requested.beyond(&before) {
             match policy.best_for(&wanted) {
                 Decision::Allow => self.add_grant(&wanted, reason),
                 Decision::Ask => self.add_grant(&wanted, &format!("{reason}; with approval")),

@@ -10,7 +10,7 @@ use serde::Serialize;
 use similar::TextDiff;
 use walkdir::WalkDir;
 
-use super::Side;
+use super::Version;
 use crate::app::approvals::contract_sections;
 use crate::git::Revision;
 
@@ -55,10 +55,10 @@ impl ChangeKind {
     }
 }
 
-pub(super) fn between(old: Side<'_>, new: Side<'_>, revision: &Revision) -> Vec<FileChange> {
+pub(super) fn between(old: Version<'_>, new: Version<'_>, revision: &Revision) -> Vec<FileChange> {
     let ids: BTreeSet<_> = old.workspace.intents.keys().chain(new.workspace.intents.keys()).collect();
-    let versions =
-        ids.into_iter().map(|id| [old, new].map(|side| side.workspace.intents.get(id).map(|intent| &**intent)));
+    let pairs =
+        ids.into_iter().map(|id| [old, new].map(|version| version.workspace.intents.get(id).map(|intent| &**intent)));
     let connectors = &new.root.layout.connectors;
     let mut files = BTreeSet::new();
     for path in revision.changed.iter().filter_map(|path| {
@@ -68,7 +68,7 @@ pub(super) fn between(old: Side<'_>, new: Side<'_>, revision: &Revision) -> Vec<
         files.extend(found.map(walkdir::DirEntry::into_path).chain((!path.is_dir()).then(|| path.clone())));
     }
     let of_files = files.iter().filter_map(|path| of_connector_file(path, old, new));
-    versions.filter_map(of_intent).chain(of_files).collect()
+    pairs.filter_map(of_intent).chain(of_files).collect()
 }
 
 /// When the intent runs, in the words of its keys.
@@ -120,7 +120,7 @@ fn of_intent(versions @ [old, new]: [Option<&Intent>; 2]) -> Option<FileChange> 
     })
 }
 
-fn of_connector_file(path: &Path, old: Side<'_>, new: Side<'_>) -> Option<FileChange> {
+fn of_connector_file(path: &Path, old: Version<'_>, new: Version<'_>) -> Option<FileChange> {
     let before = old.root.layout.overlay.read(path, MAX_NOTE_BYTES).ok();
     let after = disk::read(path, MAX_NOTE_BYTES).ok();
     if before.is_some() && before == after {

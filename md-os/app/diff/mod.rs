@@ -5,8 +5,8 @@ mod approvals;
 mod authority;
 mod changes;
 mod rehearsal;
+mod requested;
 mod terms;
-mod wants;
 
 use std::collections::BTreeSet;
 
@@ -65,7 +65,7 @@ pub struct NewlyDenied {
 
 /// One of the two versions.
 #[derive(Clone, Copy)]
-struct Side<'a> {
+struct Version<'a> {
     dry_run: &'a DryRun<'a>,
     root: &'a Root,
     workspace: &'a Workspace,
@@ -73,7 +73,7 @@ struct Side<'a> {
     today: Date,
 }
 
-impl<'a> Side<'a> {
+impl<'a> Version<'a> {
     fn of(dry_run: &'a DryRun<'a>) -> Self {
         let context = dry_run.context;
         Self { dry_run, root: context.root, workspace: &dry_run.scan.workspace, today: context.clock.expiry().day }
@@ -98,7 +98,7 @@ pub fn diff(root: &Root, name: &str, now: Option<Timestamp>) -> Result<Review> {
         DryRun::from_snapshot(&contexts[0], old_snapshot, None)?,
         DryRun::from_snapshot(&contexts[1], snapshot, None)?,
     ];
-    let [old, new] = dry_runs.each_ref().map(Side::of);
+    let [old, new] = dry_runs.each_ref().map(Version::of);
 
     notes.extend(unusable(old, new, name));
     let mut gains = authority::gains(old, new);
@@ -126,17 +126,18 @@ fn without_files(root: &Root) -> Root {
 }
 
 /// A file that cannot be used grants nothing, which would otherwise look like a harmless loss.
-fn unusable(old: Side<'_>, new: Side<'_>, name: &str) -> Vec<String> {
-    let of_policy = [(old, format!("In `{name}`")), (new, "Now".to_owned())].into_iter().filter_map(|(side, when)| {
-        Some(format!(
-            "{when} the policy denies everything, since it cannot be read in full: {}",
-            side.workspace.policy.faults.first()?
-        ))
-    });
-    let faults = |side: Side<'_>| {
-        let broken = side.workspace.broken.iter().map(|broken| &broken.diagnostics[0]);
-        let items = side.workspace.agenda.invalid.iter().map(|invalid| &invalid.diagnostic);
-        broken.chain(&side.workspace.problems).chain(items).cloned().collect::<Vec<_>>()
+fn unusable(old: Version<'_>, new: Version<'_>, name: &str) -> Vec<String> {
+    let of_policy =
+        [(old, format!("In `{name}`")), (new, "Now".to_owned())].into_iter().filter_map(|(version, when)| {
+            Some(format!(
+                "{when} the policy denies everything, since it cannot be read in full: {}",
+                version.workspace.policy.faults.first()?
+            ))
+        });
+    let faults = |version: Version<'_>| {
+        let broken = version.workspace.broken.iter().map(|broken| &broken.diagnostics[0]);
+        let items = version.workspace.agenda.invalid.iter().map(|invalid| &invalid.diagnostic);
+        broken.chain(&version.workspace.problems).chain(items).cloned().collect::<Vec<_>>()
     };
     let known: BTreeSet<_> = faults(old).into_iter().map(|fault| (fault.file, fault.cause)).collect();
     let fresh = faults(new).into_iter().filter(|fault| !known.contains(&(fault.file.clone(), fault.cause.clone())));
@@ -144,7 +145,7 @@ fn unusable(old: Side<'_>, new: Side<'_>, name: &str) -> Vec<String> {
 }
 
 /// The intents that the gate would deny, and did not before. A policy that cannot be read has a note of its own.
-fn newly_denied(old: Side<'_>, new: Side<'_>) -> Vec<NewlyDenied> {
+fn newly_denied(old: Version<'_>, new: Version<'_>) -> Vec<NewlyDenied> {
     let intents =
         new.workspace.intents.values().filter(|intent| intent.enabled && new.workspace.policy.faults.is_empty());
     let denied = intents.filter_map(|intent| {
@@ -156,7 +157,7 @@ fn newly_denied(old: Side<'_>, new: Side<'_>) -> Vec<NewlyDenied> {
 }
 
 /// What the next cycle would start, and would not have started without the change.
-fn newly_due(old: Side<'_>, new: Side<'_>) -> Vec<NewlyDue> {
+fn newly_due(old: Version<'_>, new: Version<'_>) -> Vec<NewlyDue> {
     let key = |Due { intent, occasion, .. }: &Due| {
         (intent.id.clone(), occasion.cause, occasion.item().map(|item| item.path.clone()), occasion.key().cloned())
     };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use mdos_decide::gate::{PastRun, Rehearsal, Verdict};
+use mdos_decide::gate::{PastRun, PastRunJudge, Verdict};
 use mdos_decide::paths::{GrantedPath, PathKind};
 use mdos_ledger::chain::LineFilter;
 use mdos_ledger::event::{Check, Held, WorkState};
@@ -16,7 +16,7 @@ use mdos_ledger::{IntentId, OperationId};
 use mdos_workspace::policy::Decision;
 use serde::Serialize;
 
-use super::Side;
+use super::Version;
 use crate::execute::past;
 
 const PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -43,9 +43,9 @@ pub struct RehearsedRuns {
 
 type Groups = BTreeMap<(IntentId, String), Vec<OperationId>>;
 
-struct Trial<'a> {
-    sides: [Side<'a>; 2],
-    judges: [Rehearsal<'a>; 2],
+struct Tally<'a> {
+    versions: [Version<'a>; 2],
+    judges: [PastRunJudge<'a>; 2],
     runs: usize,
     denied: Groups,
     asked: Groups,
@@ -53,14 +53,21 @@ struct Trial<'a> {
     denials: Vec<(OperationId, IntentId, Occasion)>,
 }
 
-pub(super) fn rehearse(old: Side<'_>, new: Side<'_>) -> Result<Rehearsed> {
+pub(super) fn rehearse(old: Version<'_>, new: Version<'_>) -> Result<Rehearsed> {
     let since = Timestamp::from_second(new.dry_run.scan.now.saturating_sub(PERIOD)?.as_second())?;
     let state = &new.dry_run.recorder.state;
-    let sides = [old, new];
-    let judges = sides.map(|side| {
-        Rehearsal::new(side.workspace, &side.root.settings, &side.root.layout.workspace, state, side.today)
+    let versions = [old, new];
+    let judges = versions.map(|version| {
+        PastRunJudge::new(
+            version.workspace,
+            &version.root.settings,
+            &version.root.layout.workspace,
+            state,
+            version.today,
+        )
     });
-    let mut trial = Trial { sides, judges, runs: 0, denied: Groups::new(), asked: Groups::new(), denials: Vec::new() };
+    let mut tally =
+        Tally { versions, judges, runs: 0, denied: Groups::new(), asked: Groups::new(), denials: Vec::new() };
 
     let first_day = since.strftime("%Y-%m-%d").to_string();
     let is_wanted =
@@ -74,31 +81,31 @@ pub(super) fn rehearse(old: Side<'_>, new: Side<'_>) -> Result<Rehearsed> {
         let operation = open.entry(entry.trace.clone()).or_insert_with(|| Operation::new(entry, intent));
         operation.apply(entry);
         if is_denied(operation) && was_denied.insert(entry.trace.clone()) {
-            trial.denials.push((entry.trace.clone(), intent.clone(), operation.occasion.clone()));
+            tally.denials.push((entry.trace.clone(), intent.clone(), operation.occasion.clone()));
         }
         if operation.started.is_some() && was_denied.contains(&entry.trace) {
             ran_later.insert(entry.trace.clone());
         }
         if !operation.is_open() {
-            open.remove(&entry.trace).iter().for_each(|operation| trial.judge(operation));
+            open.remove(&entry.trace).iter().for_each(|operation| tally.judge(operation));
         }
     })?;
-    open.values().for_each(|operation| trial.judge(operation));
+    open.values().for_each(|operation| tally.judge(operation));
     // A denial is recorded once, so one that still stands may be older.
     let standing = old.dry_run.recorder.state.open_operations().filter(|open| is_denied(open) && open.updated < since);
-    trial.denials.extend(standing.map(|open| (open.id.clone(), open.intent.clone(), open.occasion.clone())));
-    trial.denials.retain(|(id, ..)| !ran_later.contains(id));
+    tally.denials.extend(standing.map(|open| (open.id.clone(), open.intent.clone(), open.occasion.clone())));
+    tally.denials.retain(|(id, ..)| !ran_later.contains(id));
 
     let rows = |groups: Groups| {
         groups.into_iter().map(|((intent, detail), operations)| RehearsedRuns { intent, detail, operations }).collect()
     };
     Ok(Rehearsed {
         since,
-        runs: trial.runs,
-        denials: trial.denials.len(),
-        would_now_run: rows(trial.lifted_denials()),
-        would_be_denied: rows(trial.denied),
-        would_be_asked: rows(trial.asked),
+        runs: tally.runs,
+        denials: tally.denials.len(),
+        would_now_run: rows(tally.lifted_denials()),
+        would_be_denied: rows(tally.denied),
+        would_be_asked: rows(tally.asked),
     })
 }
 
@@ -111,14 +118,15 @@ fn place_today(path: &String) -> GrantedPath {
     GrantedPath { kind: if path.is_file() { PathKind::File } else { PathKind::Folder }, path }
 }
 
-impl Trial<'_> {
+impl Tally<'_> {
     fn judge(&mut self, operation: &Operation) {
         let Some(started) = operation.started.as_deref() else { return };
         self.runs += 1;
         // Once its list is cleaned up, the entry still names the first inputs.
-        let inputs = past::inputs(&self.sides[1].root.layout, started).unwrap_or_else(|_| started.inputs.files.clone());
-        let mut versions = self.sides.iter().filter_map(|side| side.workspace.intents.get(&started.intent));
-        let intent = versions.find(|intent| intent.digest == started.contract).map(|intent| &**intent);
+        let inputs =
+            past::inputs(&self.versions[1].root.layout, started).unwrap_or_else(|_| started.inputs.files.clone());
+        let mut intents = self.versions.iter().filter_map(|version| version.workspace.intents.get(&started.intent));
+        let intent = intents.find(|intent| intent.digest == started.contract).map(|intent| &**intent);
         let run = PastRun { started, inputs: &inputs, result: operation.committed(), intent, place: &place_today };
         let [before, Verdict { decision, reason }] = self.judges.each_mut().map(|judge| judge.judge(&run));
         let groups = match decision {
@@ -138,7 +146,7 @@ impl Trial<'_> {
             let occasion = Occasion { slot: None, delivery: None, context_id: None, ..occasion.clone() };
             let key = (id, serde_json::json!(occasion).to_string());
             let answer = answers.entry(key).or_insert_with(|| {
-                let [before, after] = self.sides.map(|side| verdict(side, id, &occasion));
+                let [before, after] = self.versions.map(|version| verdict(version, id, &occasion));
                 after.filter(|_| before.is_none())
             });
             let Some(Verdict { decision, reason }) = answer else { continue };
@@ -154,9 +162,9 @@ impl Trial<'_> {
 }
 
 /// `None` if the operation is denied, or its intent cannot run.
-fn verdict(side: Side<'_>, id: &IntentId, occasion: &Occasion) -> Option<Verdict> {
-    let intent = side.workspace.intents.get(id).filter(|intent| intent.enabled)?;
-    let call = side
+fn verdict(version: Version<'_>, id: &IntentId, occasion: &Occasion) -> Option<Verdict> {
+    let intent = version.workspace.intents.get(id).filter(|intent| intent.enabled)?;
+    let call = version
         .workspace
         .agenda
         .calls
@@ -165,6 +173,6 @@ fn verdict(side: Side<'_>, id: &IntentId, occasion: &Occasion) -> Option<Verdict
         .flatten()
         .find(|call| Some(&call.checkbox.key) == occasion.key());
     let params = intent.contract.params.bind(call.map_or(&occasion.params, |call| &call.given)).unwrap_or_default();
-    let due = side.dry_run.with_planner(id, |planner| planner.sample_for(occasion.clone(), params))??;
-    side.dry_run.ask_about(&due, |gate| gate.verdict()).ok()
+    let due = version.dry_run.with_planner(id, |planner| planner.sample_for(occasion.clone(), params))??;
+    version.dry_run.ask_about(&due, |gate| gate.verdict()).ok()
 }

@@ -10,39 +10,38 @@ use mdos_workspace::intent::Intent;
 use mdos_workspace::policy::{Capability, DecisionPlace, Policy, webhook_source};
 use mdos_workspace::settings::Settings;
 
-use super::authority::{Comparison, Right};
+use super::authority::{AuthorityDiff, Right};
 
 /// The source of what holds for every intent, note and agent.
 const ALL: &str = "**";
 
-pub fn compare(comparison: &mut Comparison<'_>) {
+pub fn compare(diff: &mut AuthorityDiff<'_>) {
     // A policy with a fault allows nothing, whatever its front matter says.
-    let policies = [comparison.less, comparison.more].map(|side| &side.workspace.policy);
+    let policies = [diff.less, diff.more].map(|version| &version.workspace.policy);
     if policies[1].faults.is_empty() {
-        comparison.front_matter(policies);
+        diff.front_matter(policies);
     }
-    for intent in comparison.more.workspace.intents.values().filter(|intent| intent.enabled) {
-        comparison.intent(intent);
+    for intent in diff.more.workspace.intents.values().filter(|intent| intent.enabled) {
+        diff.intent(intent);
     }
-    let descriptors =
-        [comparison.less, comparison.more].into_iter().flat_map(|side| side.workspace.agents.descriptors());
+    let descriptors = [diff.less, diff.more].into_iter().flat_map(|version| version.workspace.agents.descriptors());
     for name in descriptors.map(|descriptor| &descriptor.name).collect::<BTreeSet<_>>() {
-        comparison.agent(name);
+        diff.agent(name);
     }
-    let [less, more] = [comparison.less, comparison.more].map(|side| &side.root.settings.status_note);
+    let [less, more] = [diff.less, diff.more].map(|version| &version.root.settings.status_note);
     if let Some(note) = more.as_ref().filter(|_| less != more && policies[1].decides_from(DecisionPlace::Note)) {
-        let reason = comparison.words("a tick in this note is a decision", "a tick in this note is no decision");
-        comparison.add(ALL, Right::DecideFrom, note, reason);
+        let reason = diff.words("a tick in this note is a decision", "a tick in this note is no decision");
+        diff.add(ALL, Right::DecideFrom, note, reason);
     }
-    let before = granting_settings(&comparison.less.root.settings);
-    for ((right, name), value) in granting_settings(&comparison.more.root.settings) {
-        let reason = match (before.get(&(right, name.clone())), comparison.is_gain) {
+    let before = granting_settings(&diff.less.root.settings);
+    for ((right, name), value) in granting_settings(&diff.more.root.settings) {
+        let reason = match (before.get(&(right, name.clone())), diff.is_gain) {
             (Some(earlier), true) if *earlier != value => "mdos.yaml defines it differently",
             (None, true) => "mdos.yaml adds it",
             (None, false) => "mdos.yaml no longer has it",
             _ => continue,
         };
-        comparison.add(ALL, right, name, reason);
+        diff.add(ALL, right, name, reason);
     }
 }
 
@@ -87,7 +86,7 @@ fn daily_of(authority: &Authority<'_>) -> Budget {
     least
 }
 
-impl Comparison<'_> {
+impl AuthorityDiff<'_> {
     /// Adds each limit that `more` raises or lacks.
     fn limits(&mut self, source: impl ToString, key: &str, less: &Budget, more: &Budget) {
         for (&limit, &low) in less.0.iter().filter(|(limit, low)| more.get(**limit).is_none_or(|high| high > **low)) {
@@ -177,7 +176,8 @@ impl Comparison<'_> {
 
     fn agent(&mut self, name: &AgentName) {
         let source = name.source();
-        let [less, more] = [self.less, self.more].map(|side| side.workspace.agents.authority(name, side.today));
+        let [less, more] =
+            [self.less, self.more].map(|version| version.workspace.agents.authority(name, version.today));
         let (less, more) = match (less, more) {
             (Ok(less), Ok(more)) => (less, more),
             (Err(_), Ok(_)) if self.is_gain => {

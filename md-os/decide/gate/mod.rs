@@ -38,7 +38,7 @@ pub use approval_request::{ApprovalRequest, ResultToApprove};
 pub use forbidden::Forbidden;
 pub use job_context::JobContext;
 pub use missing_rows::MissingRows;
-pub use rehearsal::{ApprovalFit, PastRun, Rehearsal, Verdict};
+pub use rehearsal::{ApprovalFit, PastRun, PastRunJudge, Verdict};
 pub use result::{AsksForResult, revoked_request};
 pub use rows::{Citation, named_requests};
 pub use spending::{Allowance, DailyCap};

@@ -40,7 +40,7 @@ pub struct PastRun<'a> {
 }
 
 /// Judges past runs by one version of the workspace.
-pub struct Rehearsal<'a> {
+pub struct PastRunJudge<'a> {
     workspace: &'a Workspace,
     settings: &'a Settings,
     folder: &'a Path,
@@ -115,7 +115,7 @@ fn by_row(rules: &Rules<'_>, request: &PolicyRequest) -> Option<Verdict> {
     })
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> PastRunJudge<'a> {
     /// `folder` is that of the workspace.
     pub fn new(
         workspace: &'a Workspace,

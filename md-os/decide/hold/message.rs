@@ -119,7 +119,8 @@ impl Hold {
             Self::PathMissing(_) => "create it".to_owned(),
             Self::EachLacksFile => "pass `item=PATH`".to_owned(),
             Self::DailyTotalTooSmall { cap, has_estimates: true } => format!(
-                "today's total is partly an estimate, because a job with no `budget.{0}` that reports none is assumed to spend all that is left; if such a job is free, give it `{0}: 0` in its `budget`",
+                "today's total is partly an estimate, because a job with no `budget.{0}` that reports none is \
+                 assumed to spend all that is left; if such a job is free, give it `{0}: 0` in its `budget`",
                 cap.limit
             ),
             Self::ApprovalNeeded { operation, .. } => {

@@ -12,8 +12,8 @@ use mdos_ledger::text::{plain, shell_word};
 use serde::Serialize;
 
 use super::{args, logs};
+use crate::app::refusals::Refusals;
 use crate::app::run::{self, Awaited, RequestStatus, Submitted};
-use crate::app::trace::Trace;
 use crate::app::undo::Undo;
 use crate::app::{self, Receipt, SigningKey};
 use crate::front::exit::Exit;
@@ -80,13 +80,13 @@ fn print_answer(answer: &RequestStatus, json: bool, is_printed: bool) -> Exit {
     Exit::trouble_if(answer.state.is_trouble())
 }
 
-fn print_traced(answer: &RequestStatus, trace: &Trace, json: bool, is_printed: bool) -> Exit {
+fn print_traced(answer: &RequestStatus, trace: &Refusals, json: bool, is_printed: bool) -> Exit {
     #[derive(Serialize)]
     struct Traced<'a> {
         #[serde(flatten)]
         answer: &'a RequestStatus,
         #[serde(flatten)]
-        trace: &'a Trace,
+        trace: &'a Refusals,
     }
     let exit = print_answer(answer, false, is_printed || json);
     if json {

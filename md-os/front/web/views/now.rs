@@ -36,7 +36,9 @@ pub fn view(overview: &Overview<'_>) -> Result<Markup> {
         @if all > 0 {
             ul.urgent {
                 @for problem in overview.problems().take(MAX_CARDS) {
-                    (card(&WorkStatus::bare(problem.state(), problem.code, &problem.reason), &text(&problem.file), (problem.code == Code::LedgerUnsound).then(|| "/chain".to_owned())))
+                    @let status = WorkStatus::bare(problem.state(), problem.code, &problem.reason);
+                    @let link = (problem.code == Code::LedgerUnsound).then(|| "/chain".to_owned());
+                    (card(&status, &text(&problem.file), link))
                 }
                 @for row in urgent.iter().take(MAX_CARDS) {
                     (card(&row.status(), &subject(overview, row), parts::row_path(row)))

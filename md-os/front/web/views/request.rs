@@ -76,14 +76,15 @@ fn cancel_question(operation: &Operation) -> String {
             "It is running. It will be killed, and nothing that it has made is published."
         }
         Some(_) => {
-            "It is running, and will be killed halfway. What it has done outside stays done, and you will have to find out whether it happened."
+            "It is running, and will be killed halfway. mdos cannot undo what it has done outside the workspace, \
+             so you will have to check that yourself."
         }
     };
     format!("Cancel {}? {risk}", plain(operation.intent.as_str()))
 }
 
 fn repeat_form(operation: &Operation, path: &str) -> Markup {
-    let question = "It may have half happened, so running it again may repeat part of its effect. Run it again?";
+    let question = "It may have done part of its work, which a second run would repeat. Run it again?";
     html! {
         form.actions data-follow {
             @if operation.may_have_half_happened() { (parts::careful_button("Run again", path, question)) }
@@ -110,7 +111,10 @@ pub fn decisions(
     html! {
         @if let Some(request) = &explanation.pending {
             section.card.asks data-asks={ "approval " (id) " " (request.digest) } {
-                h2 { @if request.request.result.is_some() { "It asks to make exactly these changes" } @else { "It asks to run exactly this" } }
+                h2 {
+                    @if request.request.result.is_some() { "It asks to make exactly these changes" }
+                    @else { "It asks to run exactly this" }
+                }
                 (sections(&request.all_sections()))
                 @if request.request.result.is_none() {
                     (files::inputs(overview, &Vec::from_iter(request.request.inputs.iter().chain(&request.request.accepts))))
@@ -139,7 +143,9 @@ pub fn decisions(
         } @else if state == WorkState::Running || approvals::can_be_cancelled(operation) {
             div.actions {
                 @if state == WorkState::Waiting && !overview.is_cycle_running { (parts::cycle_button()) }
-                (offer(format!("cancel {id}"), html! { form { (parts::careful_button("Cancel it", &path("cancel"), &cancel_question(operation))) } }))
+                (offer(format!("cancel {id}"), html! {
+                    form { (parts::careful_button("Cancel it", &path("cancel"), &cancel_question(operation))) }
+                }))
             }
         } @else if state == WorkState::Waiting && operation.is_open() && !overview.is_cycle_running {
             div.actions { (parts::cycle_button()) }

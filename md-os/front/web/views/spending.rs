@@ -78,7 +78,11 @@ pub fn view(overview: &Overview<'_>, query: &Query) -> Markup {
         }
         @if sums.is_empty() { (parts::empty("Nothing has run yet.")) } @else {
             table {
-                thead { tr { th { "When" } th.number { "Runs" } th.number { "Tokens" } th.number { "Cost" } th { span.unseen { "Share" } } } }
+                thead { tr {
+                    th { "When" }
+                    th.number { "Runs" } th.number { "Tokens" } th.number { "Cost" }
+                    th { span.unseen { "Share" } }
+                } }
                 tbody {
                     @for (start, sum) in sums.iter().take(MAX_ROWS) {
                         tr {
@@ -86,7 +90,9 @@ pub fn view(overview: &Overview<'_>, query: &Query) -> Markup {
                             td.number.runs { (number(sum.runs)) }
                             td.number.tokens { (number(sum.tokens.floor())) }
                             td.number.cost { (sum.cost) }
-                            td.wide { @if most > Amount::ZERO { meter value=(sum.cost) max=(most) aria-label="Cost against the highest" {} } }
+                            td.wide { @if most > Amount::ZERO {
+                                meter value=(sum.cost) max=(most) aria-label="Cost against the highest" {}
+                            } }
                         }
                     }
                 }

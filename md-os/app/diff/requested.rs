@@ -7,7 +7,7 @@ use mdos_workspace::glob::{Glob, escape};
 use mdos_workspace::intent::{Intent, Output, any_filling, any_filling_of_glob};
 use mdos_workspace::policy::{Capability, Decision, Grant, Grants, PolicyRequest, webhook_source};
 
-use super::Side;
+use super::Version;
 
 /// The capabilities whose rows an agent uses itself.
 const OF_AGENTS: [Capability; 7] = {
@@ -26,7 +26,7 @@ enum Key {
 
 const KEYS: [Key; 4] = [Key::Inputs, Key::Edits, Key::Each, Key::Other];
 
-struct Want {
+struct RequestedGrant {
     key: Key,
     grant: Grant,
     /// Set if the scope is wider than what can be asked for. It says what the scope was estimated from.
@@ -34,7 +34,7 @@ struct Want {
 }
 
 #[derive(Default)]
-pub struct Wants(Vec<Want>);
+pub struct RequestedGrants(Vec<RequestedGrant>);
 
 /// What one value in an intent can name.
 struct Scope {
@@ -55,7 +55,7 @@ impl Scope {
     }
 }
 
-fn want(source: &WorkPath, capability: Capability, scope: &Glob) -> Grant {
+fn allow(source: &WorkPath, capability: Capability, scope: &Glob) -> Grant {
     Grant::new(Decision::Allow, &Glob::literal(source.as_str()), capability, scope)
 }
 
@@ -82,28 +82,28 @@ fn of_output(output: &Output, intent: &Intent) -> Scope {
 }
 
 /// All that an entry of `inputs`, `edits` or `each` can name.
-fn widened(written: &Glob, intent: &Intent, side: Side<'_>) -> Vec<Scope> {
+fn widened(written: &Glob, intent: &Intent, version: Version<'_>) -> Vec<Scope> {
     if let Some(files) = intent.vault.links.get(written.as_str()).filter(|files| !files.is_empty()) {
         return files.iter().map(|file| Scope::exact(Some(Glob::literal(file.as_str())))).collect();
     }
-    let is_folder = written.is_literal() && side.root.layout.workspace.join(written.as_str()).is_dir();
+    let is_folder = written.is_literal() && version.root.layout.workspace.join(written.as_str()).is_dir();
     let glob =
         if written.as_str().contains("${") { any_filling_of_glob(written, intent) } else { Some(written.clone()) };
     let glob = glob.and_then(|glob| if is_folder { below(&glob) } else { Some(glob) });
     vec![Scope::filled(glob, written.as_str(), intent)]
 }
 
-impl Wants {
-    /// `intent` is from `side`. The grants take their source from `named_as`, so that a move alone is no difference.
-    pub fn of(intent: &Intent, named_as: &Intent, side: Side<'_>) -> Self {
+impl RequestedGrants {
+    /// `intent` is from `version`. The grants take their source from `named_as`, so that a move alone is no difference.
+    pub fn of(intent: &Intent, named_as: &Intent, version: Version<'_>) -> Self {
         use Capability::{Delete, Input, Output};
         let contract = &intent.contract;
         let source = Glob::literal(named_as.source.as_str());
-        let mut wants = Vec::new();
+        let mut requested = Vec::new();
         let mut add = |key, decision, capability, scope: &Scope| {
             let grant =
                 scope.glob.clone().or_else(everything).map(|glob| Grant::new(decision, &source, capability, &glob));
-            wants.extend(grant.map(|grant| Want { key, grant, estimate: scope.estimate.clone() }));
+            requested.extend(grant.map(|grant| RequestedGrant { key, grant, estimate: scope.estimate.clone() }));
         };
         for (key, globs, capabilities) in [
             (Key::Inputs, &contract.inputs, &[Input][..]),
@@ -111,46 +111,51 @@ impl Wants {
             (Key::Each, &contract.timing.each, &[Input]),
         ] {
             for (decision, written) in [(Decision::Allow, &globs.include), (Decision::Deny, &globs.exclude)] {
-                for scope in written.iter().flat_map(|glob| widened(glob, intent, side)) {
+                for scope in written.iter().flat_map(|glob| widened(glob, intent, version)) {
                     capabilities.iter().for_each(|capability| add(key, decision, *capability, &scope));
                 }
             }
         }
-        for (capability, scope) in other_scopes(intent, side) {
+        for (capability, scope) in other_scopes(intent, version) {
             add(Key::Other, Decision::Allow, capability, &scope);
         }
         let id = Glob::literal(intent.id.as_str());
-        let webhook = contract.timing.webhook.iter().map(|_| want(&webhook_source(), Capability::Run, &id));
-        wants.extend(webhook.map(|grant| Want { key: Key::Other, grant, estimate: None }));
-        Self(wants)
+        let webhook = contract.timing.webhook.iter().map(|_| allow(&webhook_source(), Capability::Run, &id));
+        requested.extend(webhook.map(|grant| RequestedGrant { key: Key::Other, grant, estimate: None }));
+        Self(requested)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Grant> {
-        self.0.iter().map(|want| &want.grant).filter(|grant| grant.decision == Decision::Allow)
+        self.0.iter().map(|request| &request.grant).filter(|grant| grant.decision == Decision::Allow)
     }
 
-    fn has_estimate_of(&self, want: &Want) -> bool {
-        let kind = |want: &Want| (want.grant.decision, want.grant.capability);
-        self.0.iter().any(|own| own.estimate == want.estimate && kind(own) == kind(want))
+    fn has_estimate_of(&self, request: &RequestedGrant) -> bool {
+        let kind = |request: &RequestedGrant| (request.grant.decision, request.grant.capability);
+        self.0.iter().any(|own| own.estimate == request.estimate && kind(own) == kind(request))
     }
 
     /// The grants of each key that `counts`.
-    fn grants(&self, counts: impl Fn(&Want) -> bool) -> [Grants; 4] {
+    fn grants(&self, counts: impl Fn(&RequestedGrant) -> bool) -> [Grants; 4] {
         KEYS.map(|key| {
-            self.0.iter().filter(|want| want.key == key && counts(want)).map(|want| want.grant.clone()).collect()
+            self.0
+                .iter()
+                .filter(|request| request.key == key && counts(request))
+                .map(|request| request.grant.clone())
+                .collect()
         })
     }
 
     /// What is wanted here and not in `before`. That includes what `before` excludes.
     pub fn beyond(&self, before: &Self) -> Vec<Grant> {
         // An estimate is too wide to rule anything out. It covers only the very same estimate, and excludes only as before.
-        let is_allow = |want: &Want| want.grant.decision == Decision::Allow;
-        let mut own = self.grants(|want| want.estimate.is_none() || is_allow(want) != before.has_estimate_of(want));
+        let is_allow = |request: &RequestedGrant| request.grant.decision == Decision::Allow;
+        let mut own =
+            self.grants(|request| request.estimate.is_none() || is_allow(request) != before.has_estimate_of(request));
         // An exclusion that is gone also matters for an estimate that stays.
-        for want in self.0.iter().filter(|want| want.estimate.is_some() && is_allow(want)) {
-            own[want.key as usize].imply(want.grant.clone());
+        for request in self.0.iter().filter(|request| request.estimate.is_some() && is_allow(request)) {
+            own[request.key as usize].imply(request.grant.clone());
         }
-        let before = before.grants(|want| want.estimate.is_none() || !is_allow(want));
+        let before = before.grants(|request| request.estimate.is_none() || !is_allow(request));
         let gains = own.iter().zip(&before).map(|(own, before)| own.gains_over(before));
         let allowed = |grant: &Grant| Grant::new(Decision::Allow, grant.source(), grant.capability, grant.scope());
         let is_in_no_key = |grant: &Grant| {
@@ -162,7 +167,7 @@ impl Wants {
 }
 
 /// What the other keys ask for.
-fn other_scopes(intent: &Intent, side: Side<'_>) -> Vec<(Capability, Scope)> {
+fn other_scopes(intent: &Intent, version: Version<'_>) -> Vec<(Capability, Scope)> {
     let contract = &intent.contract;
     let timing = &contract.timing;
     let needs = intent.needs();
@@ -178,7 +183,7 @@ fn other_scopes(intent: &Intent, side: Side<'_>) -> Vec<(Capability, Scope)> {
         (Capability::Socket, &needs.sockets),
         (Capability::Repo, &repo),
     ] {
-        let places = paths.iter().map(|path| side.root.layout.place(path).to_string_lossy().into_owned());
+        let places = paths.iter().map(|path| version.root.layout.place(path).to_string_lossy().into_owned());
         scopes.extend(places.map(|place| (capability, Scope::filled(any_filling(&place, intent), &place, intent))));
     }
     scopes.extend(contract.outputs.iter().map(|output| (Capability::Output, of_output(output, intent))));
@@ -188,12 +193,12 @@ fn other_scopes(intent: &Intent, side: Side<'_>) -> Vec<(Capability, Scope)> {
         (Capability::Output, Scope::filled(files, folder.as_str(), intent))
     }));
     for edge in &contract.inputs.edges {
-        let producer = side.workspace.intents.get(&edge.from).filter(|_| edge.path.is_none());
+        let producer = version.workspace.intents.get(&edge.from).filter(|_| edge.path.is_none());
         let outputs = producer.into_iter().flat_map(|producer| {
             let handed_on = producer.contract.outputs.iter().filter(|output| output.append.is_none());
             handed_on.map(|output| of_output(output, producer))
         });
-        let named = edge.path.iter().flat_map(|path| widened(path, intent, side));
+        let named = edge.path.iter().flat_map(|path| widened(path, intent, version));
         scopes.extend(outputs.chain(named).map(|scope| (Capability::Input, scope)));
     }
     let handlers = timing.on_failure.iter().chain(&timing.on_recovery);
@@ -213,18 +218,18 @@ fn other_scopes(intent: &Intent, side: Side<'_>) -> Vec<(Capability, Scope)> {
 pub fn moves(intent: &Intent) -> impl Iterator<Item = Grant> {
     let globs = intent.contract.timing.each.include.iter();
     globs.flat_map(|glob| {
-        [Capability::Output, Capability::Delete].map(|capability| want(&intent.source, capability, glob))
+        [Capability::Output, Capability::Delete].map(|capability| allow(&intent.source, capability, glob))
     })
 }
 
 /// The calls of open checkboxes, and all that an agent with a descriptor could ask for.
-pub fn of_notes_and_agents(side: Side<'_>) -> Vec<Grant> {
+pub fn of_notes_and_agents(version: Version<'_>) -> Vec<Grant> {
     let calls: std::collections::BTreeSet<_> =
-        side.workspace.agenda.all_calls().map(|(id, call)| (&call.item.note, id)).collect();
+        version.workspace.agenda.all_calls().map(|(id, call)| (&call.item.note, id)).collect();
     let mut wanted: Vec<_> =
-        calls.iter().map(|(note, id)| want(note, Capability::Run, &Glob::literal(id.as_str()))).collect();
-    for (agent, scope) in side.workspace.agents.descriptors().zip(everything().iter().cycle()) {
-        wanted.extend(OF_AGENTS.map(|capability| want(&agent.name.source(), capability, scope)));
+        calls.iter().map(|(note, id)| allow(note, Capability::Run, &Glob::literal(id.as_str()))).collect();
+    for (agent, scope) in version.workspace.agents.descriptors().zip(everything().iter().cycle()) {
+        wanted.extend(OF_AGENTS.map(|capability| allow(&agent.name.source(), capability, scope)));
     }
     wanted
 }

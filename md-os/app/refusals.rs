@@ -14,8 +14,8 @@ use crate::execute::needs_for;
 use crate::root::Root;
 
 /// What the sandbox refused a run.
-#[derive(Serialize)]
-pub struct Trace {
+#[derive(Default, Serialize)]
+pub struct Refusals {
     pub blocked: Vec<Refusal>,
     /// The intent's whole `needs` with those grants added, as YAML. Empty if it lacks none.
     pub needs: String,
@@ -24,9 +24,12 @@ pub struct Trace {
     pub granted_already: Vec<Refusal>,
 }
 
-impl Trace {
+impl Refusals {
     pub(super) fn of(root: &Root, operation: &Operation) -> Option<Self> {
         let run = operation.run().filter(|_| operation.occasion.trace)?;
+        if run.blocked.is_empty() {
+            return Some(Self::default());
+        }
         let spell = |path: &Path| root.layout.from_home(path);
         let workspace = scan_workspace(root);
         let own =
@@ -36,9 +39,9 @@ impl Trace {
             refusal.capability == Refusable::Write && own.write.iter().any(covers)
         };
         let (granted_already, lacking): (Vec<_>, Vec<_>) = run.blocked.iter().cloned().partition(is_granted);
-        let mut trace = Self { blocked: run.blocked.clone(), needs: String::new(), granted_already };
+        let mut refusals = Self { blocked: run.blocked.clone(), needs: String::new(), granted_already };
         if needs_for(&lacking, spell).is_empty() {
-            return Some(trace);
+            return Some(refusals);
         }
         let Needs { read, write, network, sockets, processes, .. } = own.clone();
         let hosts = network.iter().map(ToString::to_string).collect();
@@ -55,7 +58,7 @@ impl Trace {
         let Needs { secrets, models, memory, home, .. } = own;
         let rest = json!(Needs { secrets, models, memory, home, ..Needs::default() });
         keys.extend(rest.as_object().into_iter().flatten().map(|(key, value)| format!("{key}: {value}")));
-        trace.needs = format!("needs:\n  {}\n", keys.join("\n  "));
-        Some(trace)
+        refusals.needs = format!("needs:\n  {}\n", keys.join("\n  "));
+        Some(refusals)
     }
 }
