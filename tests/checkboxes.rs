@@ -165,7 +165,7 @@ fn a_write_that_failed_is_not_repeated_by_an_edit_or_a_move() {
     root.write(NOTE, "- [ ] Pay [run:: a]\n").cycle().exits(1);
     let operation =
         root.write("~/go", "").write(NOTE, "- [ ] Pay now [run:: a]\n").is_idle().item(1)["operation"].clone();
-    root.shell("mv workspace/n.md workspace/m.md; mdos run-once").exits(0).says("part of its work");
+    root.shell("mv workspace/n.md workspace/m.md; mdos run-once").exits(0).says("half happened");
     assert_eq!(root.is_idle().starts(), "a");
     root.mdos(&format!("run {}", operation.as_str().unwrap())).exits(0);
     assert!(root.is_idle().read("workspace/m.md").contains("[x]"));

@@ -258,8 +258,9 @@ fn a_branch_in_the_way_of_a_scheduled_run_stays_in_the_status() {
     let root = with_app(Root::new());
     root.git("branch work");
     root.job("a", "schedule: every 1d\nrepo: {path: ~/app, branch: work}", "echo 2 > count");
-    root.mdos("run-once --now 2020-01-01T12:00:00Z");
-    root.cycle().exits(1);
+    root.at("2020-01-01T12:00");
+    root.cycle();
+    root.is("a", "failed", "has the branch work already");
     root.mdos("run a").exits(1);
     root.is("a", "failed", "has the branch work already");
 }
