@@ -1,5 +1,7 @@
 //! Picks the one line of a program's output, or of a server's answer, that says why it failed.
 
+use std::ops::RangeInclusive;
+
 use anstream::adapter::strip_str;
 
 /// How far back from the end of a log to look.
@@ -37,18 +39,26 @@ const HINTS: [&str; 5] = ["note: ", "hint: ", "help: ", "For more information", 
 /// The line of a log that is most likely to say why its program ended. `None` if it has only progress.
 pub fn last_error_line(log: &str) -> Option<String> {
     let log = strip_str(log).to_string();
-    let pieces = log.rsplit(['\n', '\r']).map(after_progress);
-    let lines: Vec<_> = pieces.filter(|line| line.contains(char::is_alphanumeric)).take(MAX_LINES).collect();
-    let Some(start) = lines.iter().position(|line| !is_summary(line) && !is_hint(line)) else {
+    let pieces = log.rsplit(['\n', '\r']).map(after_progress).filter(|line| !line.trim().is_empty());
+    let mut lines: Vec<_> = pieces.take(MAX_LINES).collect();
+    let Some(start) = lines.iter().position(|line| has_words(line) && !is_summary(line) && !is_hint(line)) else {
         // With nothing but summaries, the first that was printed is the most specific.
-        return lines.last().map(|line| line.trim().to_owned());
+        return lines.iter().rfind(|line| has_words(line)).map(|line| line.trim().to_owned());
     };
+    if is_markup(lines[start])
+        && let Some(title) = page_title(&log)
+    {
+        return Some(title);
+    }
+    // No one line of a JSON value says enough, so the value counts as one line.
+    let json = json_at_end(&lines);
+    if let Some((value, range)) = &json {
+        lines.splice(range.clone(), [value.as_str()]);
+    }
+    lines.retain(|line| has_words(line));
+    let start = lines.iter().position(|line| !is_summary(line) && !is_hint(line))?;
     let latest = lines[start];
-    if latest.trim_end().to_ascii_lowercase().ends_with("</html>") {
-        return page_title(&log);
-    } else if let Some(object) = object_at_end(&log) {
-        return Some(one_line(object));
-    } else if !is_detail(latest) && (has_error_label(latest) || tells_of_failure(latest)) {
+    if !is_detail(latest) && (has_error_label(latest) || tells_of_failure(latest)) {
         return Some(latest.trim().to_owned());
     }
     // A summary shows that the error is further up, so a weaker sign is then enough.
@@ -63,7 +73,8 @@ pub fn last_error_line(log: &str) -> Option<String> {
 /// What the body of an HTTP error says, in one line. Of a web page, that is its title.
 pub fn body_in_brief(body: &str) -> String {
     let start = body.trim_start_matches('\u{feff}').trim_start().chars().take(1024).collect::<String>().to_lowercase();
-    let is_page = start.starts_with('<') && ["<!doctype html", "<html", "<head>"].iter().any(|tag| start.contains(tag));
+    let tags = ["<!doctype html", "<html", "<head>", "<title", "<h1"];
+    let is_page = start.starts_with('<') && tags.iter().any(|tag| start.contains(tag));
     if is_page { page_title(body).unwrap_or_default() } else { one_line(body) }
 }
 
@@ -71,11 +82,23 @@ fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// The JSON object with which `log` ends, if it is spread over lines. No one of those says enough alone.
-fn object_at_end(log: &str) -> Option<&str> {
-    let start = log.rmatch_indices('{').map(|(at, _)| at).find(|&at| at == 0 || log[..at].ends_with('\n'))?;
-    let object = log[start..].trim_end();
-    (object.contains('\n') && serde_json::from_str::<serde::de::IgnoredAny>(object).is_ok()).then_some(object)
+fn has_words(line: &str) -> bool {
+    line.contains(char::is_alphanumeric)
+}
+
+/// Whether the line ends with a closing tag, as the last line of a web page does.
+fn is_markup(line: &str) -> bool {
+    let tag = line.trim_end().strip_suffix('>').and_then(|rest| rest.rsplit_once("</"));
+    tag.is_some_and(|(_, name)| name.chars().all(|c| c.is_ascii_alphanumeric()))
+}
+
+/// The JSON value that was printed last, over several of `lines`, and which those are. The latest line comes first.
+fn json_at_end(lines: &[&str]) -> Option<(String, RangeInclusive<usize>)> {
+    let last =
+        lines.iter().position(|line| !is_summary(line)).filter(|&at| matches!(lines[at].trim_end(), "}" | "]"))?;
+    let first = last + lines[last..].iter().position(|line| line.starts_with(['{', '[']))?;
+    let value = one_line(&lines[last..=first].iter().rev().copied().collect::<Vec<_>>().join(" "));
+    serde_json::from_str::<serde::de::IgnoredAny>(&value).is_ok().then_some((value, last..=first))
 }
 
 /// The title of the last web page in `text`, or else its main heading.
@@ -103,19 +126,29 @@ fn after_progress(line: &str) -> &str {
     let has_times = meter.split_whitespace().filter(|column| column.contains(':')).count() >= 3;
     let is_curls =
         meter.split_whitespace().count() >= 8 && (has_times || text.is_empty() || text.starts_with("curl: "));
-    match (is_header || is_wgets_dots(line), is_curls || is_bar) {
+    match (is_header || is_wgets_progress(line), is_curls || is_bar) {
         (true, _) => "",
         (false, true) => text,
         (false, false) => line,
     }
 }
 
-/// wget logs its progress as lines such as `50K .......... ..... 100% 1.2M=0.1s`.
-fn is_wgets_dots(line: &str) -> bool {
+/// Whether wget has printed the line about a download that is going well, such as `50K ..... ..... 100% 1.2M=0.1s`.
+fn is_wgets_progress(line: &str) -> bool {
     let mut columns = line.split_whitespace();
     let is_size = |column: &str| column.strip_suffix('K').is_some_and(|number| number.parse::<u64>().is_ok());
-    columns.next().is_some_and(is_size)
-        && columns.next().is_some_and(|next| next.starts_with('.') || next.ends_with('%'))
+    let is_dots = |column: &str| column == "100%" || column.chars().all(|c| c == '.');
+    let steps = [
+        ("--", "--  http"),
+        ("Resolving ", ")... "),
+        ("Connecting to ", "... connected."),
+        ("HTTP request sent", "response... 2"),
+        ("Length: ", "["),
+        ("Saving to: ", ""),
+        ("2", " saved ["),
+    ];
+    let is_step = steps.iter().any(|(start, middle)| line.starts_with(start) && line.contains(middle));
+    is_step && !tells_of_failure(line) || columns.next().is_some_and(is_size) && columns.next().is_some_and(is_dots)
 }
 
 /// Whether the line only says that something above it has failed.
@@ -161,6 +194,9 @@ mod tests {
     const METER: &str = "  % Total    % Received % Xferd  Average Speed   Time    Time     Time  Current\n\
         \x20                                Dload  Upload   Total   Spent    Left  Speed\n\
         \r  0     0    0     0    0     0      0      0 --:--:-- --:--:-- --:--:--     0";
+    const WGET: &str = "--2027-01-02 03:04:05--  http://a.example/f\nResolving a.example (a.example)... 192.0.2.1\n\
+        Connecting to a.example|192.0.2.1|:80... connected.\nHTTP request sent, awaiting response... 200 OK\n\
+        Length: 3 [text/plain]\nSaving to: 'f'\n\n     0K     100% 1M=0s\n\n2027-01-02 03:04:05 (1 MB/s) - 'f' saved [3/3]\n";
     const FINISHED: &str = "\r100  12.5k  100  12.5k    0     0   512k      0 --:--:-- --:--:-- --:--:--  520k\n";
 
     #[test]
@@ -193,6 +229,13 @@ mod tests {
             ("Asking\n{\n  \"error\": \"No key\",\n  \"id\": 7\n}\n", Some(r#"{ "error": "No key", "id": 7 }"#)),
             ("{\n  \"id\": 7\n}\nThe feed is empty\n", Some("The feed is empty")),
             ("<html><title>Not found &middot; Q&amp;A</title></html>", Some("Not found · Q&A")),
+            (&format!("The feed is empty\n{WGET}"), Some("The feed is empty")),
+            ("Resolving a (a)... failed: Name not known.\n", Some("Resolving a (a)... failed: Name not known.")),
+            ("4K ./backup.tar\n", Some("4K ./backup.tar")),
+            ("ERROR: disk full\n{\n  \"rows\": 3\n}\n", Some("ERROR: disk full")),
+            ("[\n  {\n    \"id\": 7\n  }\n]\nmake: *** Error 2\n", Some(r#"[ { "id": 7 } ]"#)),
+            ("<!doctype html>\n<title>404 Not Found</title>\n<p>No such URL.</p>\n", Some("404 Not Found")),
+            ("<error>No key</error>\n", Some("<error>No key</error>")),
             ("counted\n   12 files\n", Some("12 files")),
             ("404 items are left", Some("404 items are left")),
             ("the database is locked\nmake: *** [Makefile:2: all] Error 2\n", Some("the database is locked")),
@@ -223,6 +266,7 @@ mod tests {
         assert_eq!(body_in_brief("\n<!DOCTYPE html><html><title>\n Under\n repair </title><p>Long"), "Under repair");
         assert_eq!(body_in_brief("\u{feff}<?xml version='1.0'?><html><title>Gone</title></html>"), "Gone");
         assert_eq!(body_in_brief("<html><body>untitled</body></html>"), "");
+        assert_eq!(body_in_brief("<h1>Bad key</h1><p>Ask for a new one</p>"), "Bad key");
         assert_eq!(body_in_brief("no <title>\nis here"), "no <title> is here");
     }
 

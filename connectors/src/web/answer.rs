@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::time::Duration;
 
+use encoding_rs::{Encoding, UTF_8};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use mdos_ledger::text;
@@ -68,6 +69,10 @@ impl Answer {
             .find_map(|part| Some(part.trim().strip_prefix("charset=")?.trim_matches('"').to_owned()))
     }
 
+    pub fn declared_encoding(&self) -> Option<&'static Encoding> {
+        Encoding::for_label(self.charset()?.as_bytes())
+    }
+
     pub(super) fn location(&self) -> Option<String> {
         self.header("location").filter(|_| matches!(self.status(), 301..=303 | 307 | 308))
     }
@@ -128,7 +133,7 @@ impl Answer {
         let mut bytes = Vec::new();
         // The status already shows the failure, so a partial body will do.
         let _ = self.reader().take(MAX_ERROR_BODY_BYTES).read_to_end(&mut bytes);
-        String::from_utf8_lossy(&bytes).into_owned()
+        self.declared_encoding().unwrap_or(UTF_8).decode(&bytes).0.into_owned()
     }
 
     /// Converts a response with an unexpected status into a failure.

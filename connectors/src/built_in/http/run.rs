@@ -18,8 +18,8 @@ use crate::web::{self, HttpRequest, Payload, Risk};
 
 const JSON: &str = "application/json";
 const FORM: &str = "application/x-www-form-urlencoded";
-/// Files with these endings are read as UTF-8, and have no way to declare another encoding.
-const UTF_8_ENDINGS: [&str; 7] = ["json", "jsonl", "ndjson", "md", "markdown", "yaml", "yml"];
+/// Like every kind of JSON, files with these endings are read as UTF-8, and have no way to declare another encoding.
+const UTF_8_ENDINGS: [&str; 4] = ["md", "markdown", "yaml", "yml"];
 const MAX_BUNDLE_BYTES: u64 = 4 << 20;
 
 pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
@@ -45,9 +45,9 @@ pub(super) fn run(with: &Http, work: &Work, findings: &mut Findings) -> Ended {
         let bytes = answer.copy(&mut File::create(&draft)?, max_bytes, limit)?;
         let has_all = answer.status() != 206 || with.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("range"));
         let owes_json = output.ending() == "json" && output.schema.is_none() && answer.status() < 300 && bytes > 0;
-        let is_text = UTF_8_ENDINGS.contains(&&*output.ending()) && answer.status() != 206;
-        let declared = answer.charset().and_then(|label| Encoding::for_label(label.as_bytes()));
-        let flaw = match declared.filter(|encoding| is_text && *encoding != UTF_8) {
+        let is_text =
+            (UTF_8_ENDINGS.contains(&&*output.ending()) || output.ending().contains("json")) && answer.status() != 206;
+        let flaw = match answer.declared_encoding().filter(|encoding| is_text && *encoding != UTF_8) {
             _ if !has_all => Some("is only a part".to_owned()),
             None if !owes_json => None,
             declared => convert_to_utf_8(&draft, declared.unwrap_or(UTF_8), owes_json)?,
