@@ -13,15 +13,21 @@ use crate::observe::near_misses;
 
 /// The status that the ledger records, updated with what the next cycle would do.
 pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_ready: bool) -> WorkStatus {
-    let mut status = record.status();
     let when = record.seen.as_ref().map(|seen| seen.when);
-    let phase = record.latest().map(|latest| &latest.phase);
     // After a failed `check` block or input copy, only another attempt can show that the hold is out of date.
     let needs_attempt = |phase: &Phase| matches!(phase, Phase::Held(held) if held.check == Check::Precondition || held.state == WorkState::Failed);
+    // A refused `mdos run` must not hide that the work which is due is held too.
+    let is_refused = record.latest().is_some_and(|latest| matches!(&latest.phase, Phase::Held(held) if held.closed));
+    let is_usable = record.invalid.is_none() && !record.removed;
+    let hidden = record
+        .open
+        .iter()
+        .find(|open| is_refused && is_usable && open.occasion.checkbox.is_none() && needs_attempt(&open.phase));
+    let mut status = hidden.map_or_else(|| record.status(), WorkStatus::from);
+    let phase = hidden.or(record.latest()).map(|shown| &shown.phase);
     let is_outdated = match phase {
         None => true,
-        // A refused `mdos run` must not hide that the work which is due is held too.
-        Some(Phase::Held(held)) if held.closed => !record.open.iter().any(|open| needs_attempt(&open.phase)),
+        Some(Phase::Held(held)) if held.closed => true,
         Some(held @ Phase::Held(_)) => !needs_attempt(held),
         Some(Phase::Running | Phase::Reconciling(_) | Phase::Queued(_) | Phase::ResultHeld(_)) => false,
         // A recurring intent is always about to run again, so keep showing its last result.
