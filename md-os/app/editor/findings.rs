@@ -1,4 +1,4 @@
-//! The diagnostics of `check` for open files, each with its place in the text and what would mend it.
+//! The diagnostics of `check` for open files, each with its place in the text and what would fix it.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
