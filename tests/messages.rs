@@ -15,6 +15,10 @@ fn a_name_that_is_no_intent_is_explained_from_the_notes() {
             told.says(&format!("intents/{name}.md is not an intent")).says("`mdos: intent`");
         }
     }
+    root.write("workspace/intents/x.md", "---\nid: custom\n---\n")
+        .mdos("run custom")
+        .exits(2)
+        .says("intents/x.md is not");
     assert!(!root.mdos("explain reportz").exits(2).stderr.contains("`reports`"));
     root.simple("tasks").write("workspace/notes/task.md", "Prose").mdos("run task").exits(2).says("mean `tasks`");
     root.job("named", "id: other\nverify: exit-code", "true").mdos("logs named").exits(2).says("has the id `other`");
@@ -43,6 +47,25 @@ fn a_line_that_does_not_run_is_explained() {
         root.mdos(&format!("explain {place}")).exits(2).says(cause);
         root.mdos(&format!("run {place}")).exits(2).says(cause);
     }
+}
+
+#[test]
+fn a_path_never_means_another_note_with_the_same_ending() {
+    let root = Root::new();
+    root.callable("a", "").callable("b", "").write("mdos.yaml", "ignore: [archive]");
+    for (note, called) in [("todo", "a"), ("work/todo", "b"), ("archive/todo", "a")] {
+        root.write(&format!("workspace/{note}.md"), format!("- [ ] Do it [run:: {called}] 📅 2999-01-01\n"));
+    }
+    root.write("workspace/archive/intents/a.md", root.read("workspace/intents/a.md"));
+    root.mdos("run nowhere/todo.md:1").exits(2).says("there is no note nowhere/todo.md");
+    root.mdos("run archive/todo.md:1").exits(2).says("`ignore`");
+    root.mdos("run archive/intents/a.md").exits(2).says("`ignore`");
+    for (path, called) in [("todo.md", "a"), ("./todo.md", "b"), ("../todo.md", "a"), ("workspace/work/todo.md", "b")] {
+        let told = root.shell(&format!("cd workspace/work; mdos -C ../.. explain {path}:1 --json")).exits(0).json();
+        assert_eq!(told["intent"]["id"], called, "{path}");
+    }
+    root.mdos("run work/todo.md:1").exits(0);
+    assert_eq!(root.starts(), "b");
 }
 
 #[test]
@@ -120,11 +143,22 @@ fn the_reason_of_a_failure_is_the_line_that_says_why() {
 }
 
 #[test]
+fn the_text_of_a_refusal_is_decoded_by_its_charset() {
+    let head = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain; charset=ISO-8859-15\r\nContent-Length: 3\r\n\r\n";
+    let server = Mock::script([Answer::Bytes([head.as_bytes(), b"5 \xa4"].concat())]);
+    let root = Root::new();
+    root.policy("| allow | `intents/**` | network | `127.0.0.1` |\n| allow | `intents/**` | connector | `http` |");
+    let keys = format!("connector: http\nwith: {{url: '{}'}}\noutputs: [out/a]", server.url());
+    root.write("workspace/intents/get.md", format!("---\nmdos: intent\n{keys}\n---\n")).cycle().exits(1).says("5 €");
+}
+
+#[test]
 fn a_text_that_is_downloaded_is_decoded_by_its_charset() {
     let latin = &b"\"5 \xa4\""[..];
     let utf_8 = "\"5 €\"".as_bytes();
     for (ending, content_type, body, expected) in [
         ("json", "application/json; charset=ISO-8859-15", latin, Some(utf_8)),
+        ("geojson", "application/geo+json; charset=ISO-8859-15", latin, Some(utf_8)),
         ("md", "text/markdown;Charset=\"iso_8859-15\"", latin, Some(utf_8)),
         ("json", "application/json; charset=ISO-8859-1", utf_8, Some(utf_8)),
         ("pdf", "application/pdf; charset=ISO-8859-15", latin, Some(latin)),

@@ -13,7 +13,7 @@ use mdos_workspace::scan::Workspace;
 use serde::Serialize;
 
 use super::find_intent;
-use super::lookup::is_place;
+use super::named_note::NamedLine;
 use crate::cycle::DryRun;
 use crate::observe::RunContext;
 use crate::publish::edit_note;
@@ -53,11 +53,10 @@ pub fn missing(root: &Root, id: &str) -> Result<Allowance> {
     let dry_run = DryRun::of(&context)?;
     let state = &dry_run.recorder.state;
     let workspace = &dry_run.scan.workspace;
-    let (id, callers) =
-        match workspace.agenda.all_calls().find(|(_, call)| is_place(id, &call.item.note, call.item.line)) {
-            Some((intent, call)) => (intent, BTreeSet::from([call.item.note.clone()])),
-            None => find_intent(state, id).map(|(intent, _)| (intent, callers(workspace, intent)))?,
-        };
+    let (id, callers) = match NamedLine::new(root, id).and_then(|named| named.call_in(&workspace.agenda)) {
+        Some((intent, call)) => (intent, BTreeSet::from([call.item.note.clone()])),
+        None => find_intent(root, state, id).map(|(intent, _)| (intent, callers(workspace, intent)))?,
+    };
     let Some(found) = dry_run.ask_about_sample(id, |gate| Ok(gate.missing_rows(&callers)?)) else {
         bail!("`{id}` is invalid or gone; `mdos check` says why");
     };

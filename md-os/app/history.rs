@@ -82,7 +82,7 @@ pub fn latest_entries(root: &Root, head: Head, count: u64) -> Result<Vec<Entry>>
 /// The latest runs that pass the filter, of one intent or of all.
 pub fn runs(root: &Root, intent: Option<&str>, filter: &runs::Filter, limit: usize) -> Result<Page> {
     let (state, _) = State::load(&root.layout.ledger)?;
-    let intent = intent.map(|id| find_intent(&state, id)).transpose()?;
+    let intent = intent.map(|id| find_intent(root, &state, id)).transpose()?;
     Ok(runs::latest(&root.layout.ledger, intent, filter, limit)?)
 }
 

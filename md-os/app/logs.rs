@@ -63,7 +63,7 @@ pub enum Until<'a> {
 pub fn find(root: &Root, id: Option<&str>, choice: Choice) -> Result<Attempt> {
     let (state, _) = State::load(&root.layout.ledger)?;
     let operation = match id {
-        Some(id) if choice != Choice::Failed || find_intent(&state, id).is_err() => {
+        Some(id) if choice != Choice::Failed || find_intent(root, &state, id).is_err() => {
             let is_running = |operation: &Operation| operation.phase == Phase::Running;
             let running = find_operation(root, &state, id, is_running);
             running.or_else(|_| find_operation_or_item(root, &state, id, |operation| operation.attempts() > 0))?
@@ -86,7 +86,7 @@ pub fn find(root: &Root, id: Option<&str>, choice: Choice) -> Result<Attempt> {
 }
 
 fn latest_bad(root: &Root, state: &State, intent: Option<&str>) -> Result<Operation> {
-    let of = intent.map(|id| find_intent(state, id)).transpose()?;
+    let of = intent.map(|id| find_intent(root, state, id)).transpose()?;
     let filter = Filter { states: BAD_STATES.into(), ..Filter::default() };
     // An operation can fail without an attempt, and runs that were only counted have no operation.
     for run in runs::latest(&root.layout.ledger, of, &filter, 100)?.runs {

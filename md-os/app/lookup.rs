@@ -1,15 +1,14 @@
 //! Finds the intent, the operation or the checkbox that a person has named.
 
-use std::path::Path;
-
 use anyhow::Result;
 use mdos_ledger::operation::Operation;
 use mdos_ledger::state::{Record, State};
 use mdos_ledger::text::shell_word;
-use mdos_ledger::{IntentId, OperationId, WorkPath, disk};
+use mdos_ledger::{IntentId, OperationId, disk};
 use mdos_workspace::glob::composed;
 use mdos_workspace::scan::{Known, Workspace, scan};
 
+use super::named_note::{NamedLine, NamedNote};
 use crate::root::{Root, UsageDetail, usage, usage_with};
 
 /// The workspace as it is today, for a use case that runs nothing and needs no ledger.
@@ -19,7 +18,7 @@ pub fn scan_workspace(root: &Root) -> Workspace {
 
 /// The operation that `id` names, however old; or for an intent, its latest that is `wanted`.
 pub fn find_operation(root: &Root, state: &State, id: &str, wanted: impl Fn(&Operation) -> bool) -> Result<Operation> {
-    let (intent, record) = match find_intent(state, id) {
+    let (intent, record) = match find_intent(root, state, id) {
         Ok(found) => found,
         Err(error) => {
             let loaded = OperationId::new(id).ok().map(|id| Operation::load(&root.layout.ledger, &id)).transpose()?;
@@ -37,13 +36,14 @@ pub fn find_operation(root: &Root, state: &State, id: &str, wanted: impl Fn(&Ope
 }
 
 /// The intent that a person means by `id`: its id, or else the path of its file.
-pub fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Record)> {
+pub fn find_intent<'a>(root: &Root, state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Record)> {
+    let note = NamedNote::new(root, id);
     let id = composed(id);
     let by_id = state.intents.iter().find(|(known, _)| known.as_str() == id);
-    let is_source = |record: &Record| record.source().is_some_and(|source| Path::new(&*id).ends_with(source));
+    let is_source = |record: &Record| record.source().is_some_and(|source| note.is(source));
     by_id.or_else(|| state.intents.iter().find(|(_, record)| !record.removed && is_source(record))).ok_or_else(|| {
         let not_found = UsageDetail::NotFound(id.to_string());
-        if has_line_number(&id) {
+        if NamedLine::new(root, &id).is_some() {
             let cause = format!("there is no open checkbox that calls an intent at {id}");
             return usage_with(cause, "`mdos status` lists those", not_found);
         }
@@ -59,12 +59,6 @@ pub fn find_intent<'a>(state: &'a State, id: &str) -> Result<(&'a IntentId, &'a 
 pub fn intent_gone(id: &IntentId) -> anyhow::Error {
     let not_found = UsageDetail::NotFound(id.to_string());
     usage_with(format!("the file of `{id}` is gone"), "`mdos status` lists the intents", not_found)
-}
-
-/// Whether `id` is `NOTE:LINE` for this line. The note may be named from the workspace or from a folder above it.
-pub fn is_place(id: &str, note: &WorkPath, line: usize) -> bool {
-    let is_note = |path: &str| Path::new(&*composed(path)).ends_with(&*composed(note.as_str()));
-    id.rsplit_once(':').is_some_and(|(path, number)| number.parse() == Ok(line) && is_note(path))
 }
 
 /// Reads the ledger, since the state forgets old operations.
@@ -86,14 +80,10 @@ pub fn find_operation_or_item(
     id: &str,
     wanted: impl Fn(&Operation) -> bool,
 ) -> Result<Operation> {
-    if !has_line_number(id) {
+    if NamedLine::new(root, id).is_none() {
         return find_operation(root, state, id, wanted);
     }
     let operation = super::explain::explain(root, id)?.operation.id;
     let found = operation.map(|operation| load_operation(root, &operation)).transpose()?.flatten();
     found.ok_or_else(|| usage(format!("the checkbox at {id} has not run"), "`mdos status` says why"))
-}
-
-fn has_line_number(id: &str) -> bool {
-    id.rsplit_once(".md:").is_some_and(|(_, line)| line.parse::<usize>().is_ok())
 }

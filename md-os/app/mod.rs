@@ -26,6 +26,7 @@ pub mod logs;
 mod lookup;
 pub mod made;
 pub mod memory;
+mod named_note;
 pub mod new;
 pub mod next_cycle;
 pub mod not_found;

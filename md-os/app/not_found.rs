@@ -5,28 +5,29 @@
 use std::path::{Path, PathBuf};
 
 use mdos_ledger::{WorkPath, disk};
-use mdos_workspace::ValueError;
 use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
 use mdos_workspace::glob::composed;
-use mdos_workspace::layout::resolve;
 use mdos_workspace::scan::{is_addressed, is_note};
 use mdos_workspace::unscanned::why_not_scanned;
 use mdos_workspace::walk::{Visited, Walk};
+use mdos_workspace::{ValueError, note};
 
-use super::files::candidates;
 use super::lookup::scan_workspace;
+use super::named_note::{NamedLine, NamedNote};
 use crate::root::Root;
 
 /// The cause and its fix, if a note shows what the person meant by `name`.
 pub fn diagnose(root: &Root, name: &str) -> Option<ValueError> {
-    match name.rsplit_once(':').and_then(|(note, line)| Some((Path::new(note), line.parse().ok()?))) {
-        Some((note, line)) if is_note(note) => of_line(root, note, line),
-        _ => of_intent(root, name),
-    }
+    let Some(NamedLine { note, line }) = NamedLine::new(root, name) else { return of_intent(root, name) };
+    let Some(note) = note.existing(root) else {
+        let cause = format!("there is no note {}", name.rsplit_once(':')?.0);
+        return Some(ValueError::new(cause, "give its path from the top of the workspace"));
+    };
+    of_line(root, note, line)
 }
 
 fn of_intent(root: &Root, name: &str) -> Option<ValueError> {
-    let note = note_at(root, Path::new(name)).or_else(|| note_named(root, name))?;
+    let note = NamedNote::new(root, name).existing(root).cloned().or_else(|| note_named(root, name))?;
     let bytes = disk::read(&root.layout.workspace.join(&note), MAX_NOTE_BYTES).ok()?;
     if !is_addressed(&bytes) {
         // An ordinary note may have the name by chance, and then "did you mean" is the better advice.
@@ -50,12 +51,8 @@ fn of_intent(root: &Root, name: &str) -> Option<ValueError> {
     })
 }
 
-fn of_line(root: &Root, named: &Path, line: usize) -> Option<ValueError> {
-    let Some(note) = note_at(root, named) else {
-        let cause = format!("there is no note {}", named.display());
-        return Some(ValueError::new(cause, "give its path from the top of the workspace"));
-    };
-    if let Some(unscanned) = unscanned(root, &note) {
+fn of_line(root: &Root, note: &WorkPath, line: usize) -> Option<ValueError> {
+    if let Some(unscanned) = unscanned(root, note) {
         return Some(unscanned);
     }
     let vault = Vault::around(&root.layout.workspace);
@@ -63,8 +60,8 @@ fn of_line(root: &Root, named: &Path, line: usize) -> Option<ValueError> {
         let cause = format!("checkboxes in {note} do not run, because its folder is taken to hold templates");
         return Some(ValueError::new(cause, "move the note to another folder"));
     }
-    let bytes = disk::read(&root.layout.workspace.join(&note), MAX_NOTE_BYTES).ok()?;
-    let items = agenda::items(&note, &bytes, &vault);
+    let bytes = disk::read(&root.layout.workspace.join(note), MAX_NOTE_BYTES).ok()?;
+    let items = agenda::items(note, &bytes, &vault);
     let (cause, fix) = match items.iter().find(|item| item.line == line) {
         None => ("has no checkbox", "`mdos agenda` lists the checkboxes with their line numbers"),
         Some(item) if !item.is_open => ("has a checkbox that is closed", "`mdos log` shows what has run"),
@@ -79,23 +76,23 @@ fn unscanned(root: &Root, note: &WorkPath) -> Option<ValueError> {
     Some(ValueError::new(format!("mdos does not scan {note}, because {why}"), why.fix()))
 }
 
-fn note_at(root: &Root, named: &Path) -> Option<WorkPath> {
-    let notes = candidates(root, named).filter(|place| is_note(place) && place.is_file());
-    // A note that is a link keeps its own name, even if it leads out of the workspace.
-    let mut places = notes.flat_map(|place| [place.clone(), resolve(&place)]);
-    places.find_map(|place| WorkPath::below(&root.layout.workspace, &place).ok())
-}
-
-/// A note whose file is named `name`, even in an ignored folder. One in `intents/` comes first.
+/// A note that has `name` as its file name or its `id`, even in an ignored folder. One in `intents/` comes first.
 fn note_named(root: &Root, name: &str) -> Option<WorkPath> {
     let name = composed(name);
     let has_name = |path: &Path| path.file_stem().is_some_and(|stem| composed(&stem.to_string_lossy()) == name);
+    let has_id = |path: &Path| id_in(path).is_some_and(|id| composed(&id) == name);
     let mut found: Vec<PathBuf> = Vec::new();
     Walk { layout: &root.layout, ignore: &[], skips: &|_| false }.run(&mut |path, visited| {
-        if matches!(visited, Visited::File) && is_note(path) && has_name(path) {
+        if matches!(visited, Visited::File) && is_note(path) && (has_name(path) || has_id(path)) {
             found.push(path.to_owned());
         }
     });
     let notes = found.iter().filter_map(|path| WorkPath::below(&root.layout.workspace, path).ok());
     notes.min_by_key(|note| !note.as_str().starts_with("intents/"))
+}
+
+fn id_in(path: &Path) -> Option<String> {
+    let text = String::from_utf8(disk::read(path, MAX_NOTE_BYTES).ok()?).ok()?;
+    let (front_matter, _) = note::split(text.trim_start_matches('\u{feff}')).ok()?;
+    front_matter?.to_json()["id"].as_str().map(str::to_owned)
 }

@@ -20,7 +20,7 @@ pub fn resolve(root: &Root, id: &str, happened: bool, attempt: Option<u32>, key:
     let unknown = match state.open_operations().find(|open| open.id.as_str() == operation) {
         None if row.is_some() => None,
         Some(open) => Some(open).filter(|open| open.state() == WorkState::Unknown),
-        None => find_intent(&state, id)?.1.unknown(),
+        None => find_intent(root, &state, id)?.1.unknown(),
     };
     let Some(unknown) = unknown else {
         return Err(usage(format!("`{}` is not unknown, so there is nothing to resolve", id), "see `mdos status`"));

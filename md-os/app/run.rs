@@ -19,7 +19,8 @@ use serde::Serialize;
 
 use super::files::workspace_file;
 use super::inbox::{Delivery, Receipt, Submission};
-use super::lookup::{head_mark, intent_gone, is_place, load_operation};
+use super::lookup::{head_mark, intent_gone, load_operation};
+use super::named_note::NamedLine;
 use super::refusals::Refusals;
 use super::{Pending, SigningKey, cycle_options, find_intent};
 use crate::cycle::{self, Audience, CycleOptions, DryRun, Progress};
@@ -100,7 +101,7 @@ pub(super) fn submit_call(
         let receipt = Submission::new(action, recorder.durable_head, Delivery::ByCaller).submit(root, state)?;
         Ok(Submitted::Queued { intent: intent.clone(), receipt })
     };
-    let (id, record) = match find_intent(state, id) {
+    let (id, record) = match find_intent(root, state, id) {
         Ok(found) => found,
         Err(error) => {
             let (intent, call) = find_item(root, &scan.workspace.agenda, state, id)?.ok_or(error)?;
@@ -160,13 +161,13 @@ pub(super) fn submit_call(
 
 /// The open item that is at `NOTE:LINE`, or that an operation was for.
 fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Result<Option<(&'a IntentId, &'a Call)>> {
-    if let Some(invalid) = agenda.invalid.iter().find(|invalid| is_place(id, &invalid.item.note, invalid.item.line)) {
-        bail!("{}", invalid.diagnostic);
+    if let Some(named) = NamedLine::new(root, id) {
+        if let Some(invalid) = agenda.invalid.iter().find(|invalid| named.is(&invalid.item.note, invalid.item.line)) {
+            bail!("{}", invalid.diagnostic);
+        }
+        return Ok(named.call_in(agenda));
     }
-    let mut calls = agenda.all_calls();
-    let Ok(id) = OperationId::new(id) else {
-        return Ok(calls.find(|(_, call)| is_place(id, &call.item.note, call.item.line)));
-    };
+    let Ok(id) = OperationId::new(id) else { return Ok(None) };
     let known = match state.open_operations().find(|open| open.id == id) {
         Some(open) => Some(open.clone()),
         None => load_operation(root, &id)?,
@@ -178,8 +179,10 @@ fn find_item<'a>(root: &Root, agenda: &'a Agenda, state: &State, id: &str) -> Re
             format!("run its intent, `{}`", operation.intent),
         ));
     };
-    let mut lines: Vec<_> =
-        calls.filter(|(intent, call)| **intent == operation.intent && call.checkbox.key.what == key.what).collect();
+    let mut lines: Vec<_> = agenda
+        .all_calls()
+        .filter(|(intent, call)| **intent == operation.intent && call.checkbox.key.what == key.what)
+        .collect();
     // If the item may have partly run, accept its line in another note too, as long as only one line matches.
     let is_doubtful =
         state.intents.get(&operation.intent).is_some_and(|record| record.checkboxes.doubtful.contains_key(&key.what));

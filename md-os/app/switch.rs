@@ -23,7 +23,7 @@ pub struct Switched {
 pub fn switch(root: &Root, id: &str, enabled: bool) -> Result<Switched> {
     let context = RunContext::new(root, None);
     let DryRun { scan, recorder, .. } = DryRun::of(&context)?;
-    let (id, _) = find_intent(&recorder.state, id)?;
+    let (id, _) = find_intent(root, &recorder.state, id)?;
     let intent = scan.workspace.intents.get(id);
     let broken = scan.workspace.broken.iter().find(|broken| broken.id == *id).map(|broken| &broken.source);
     let source = intent.map(|intent| &intent.source).or(broken);

@@ -19,7 +19,7 @@ use serde::Serialize;
 pub use view::{RequestView, Section, contract_sections, is_diff};
 
 use super::inbox::{Delivery, Submission};
-use super::lookup::is_place;
+use super::named_note::NamedLine;
 use super::{Pending, SigningKey, describe_cause, find_intent};
 use crate::cycle::DryRun;
 use crate::observe::RunContext;
@@ -87,9 +87,8 @@ impl<'a> Decider<'a> {
     /// The one open operation that `id` names and that is `wanted`.
     fn find(&self, id: &str, wanted: impl Fn(&Operation) -> bool) -> Result<Option<&Operation>> {
         let agenda = &self.dry_run.scan.workspace.agenda;
-        let line = agenda
-            .all_calls()
-            .find(|(_, call)| is_place(id, &call.item.note, call.item.line))
+        let line = NamedLine::new(self.root, id)
+            .and_then(|named| named.call_in(agenda))
             .map(|(intent, call)| (intent, &call.checkbox.key));
         let is_named = |open: &Operation| {
             open.id.as_str() == id || line.is_some() && line == open.occasion.key().map(|key| (&open.intent, key))
@@ -98,7 +97,7 @@ impl<'a> Decider<'a> {
         let is_past =
             || self.state.intents.values().flat_map(|record| &record.history).any(|(_, operation)| is_named(operation));
         if found.is_empty() && line.is_none() && !is_past() {
-            let (intent, _) = find_intent(&self.dry_run.recorder.state, id)?;
+            let (intent, _) = find_intent(self.root, &self.dry_run.recorder.state, id)?;
             found.extend(self.state.open_operations().filter(|open| open.intent == *intent));
         }
         found.retain(|open| wanted(open));
@@ -152,7 +151,7 @@ impl<'a> Decider<'a> {
 
     fn intent_with_approvals(&self, id: &str) -> Option<&IntentId> {
         let state = &self.dry_run.recorder.state;
-        let (intent, record) = find_intent(state, id).ok()?;
+        let (intent, record) = find_intent(self.root, state, id).ok()?;
         (!record.approvals.granted.is_empty()).then_some(intent)
     }
 }
@@ -282,7 +281,7 @@ pub fn reject(root: &Root, id: &str, reason: &str, seen: Option<&str>, key: &Sig
 pub fn withdraw(root: &Root, id: &str, key: &SigningKey) -> Result<Decision> {
     let context = RunContext::new(root, None);
     let decider = Decider::open(&context)?;
-    find_intent(&decider.dry_run.recorder.state, id)?;
+    find_intent(root, &decider.dry_run.recorder.state, id)?;
     let intent =
         decider.intent_with_approvals(id).ok_or_else(|| anyhow::anyhow!("`{id}` has no approval to withdraw"))?;
     let request = decider.send(None, Action::Withdraw { intent: intent.clone() }, key)?;

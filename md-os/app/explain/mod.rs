@@ -17,7 +17,7 @@ pub use explanation::{CheckResult, Explanation, Question};
 
 use super::approvals::RequestView;
 use super::find_intent;
-use super::lookup::is_place;
+use super::named_note::NamedLine;
 use super::status::{self, StatusRow};
 use crate::cycle::{DryRun, Snapshot};
 use crate::observe::RunContext;
@@ -39,16 +39,19 @@ fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Explan
     let DryRun { scan, recorder, ready, .. } = &dry_run;
     let state = &recorder.state;
     let ledger = &root.layout.ledger;
-    let (intent, work_status, cleared) = match find_intent(state, id) {
+    let (intent, work_status, cleared) = match find_intent(root, state, id) {
         Ok((intent, record)) => {
             let ready = ready.iter().any(|due| due.intent.id == *intent);
             (Some(intent.clone()), Some(status::intent_status(&dry_run, intent, record, ready)), ready)
         }
         Err(_) => {
-            let is_named = |row: &StatusRow| {
-                row.source.as_ref().zip(row.line).is_some_and(|(note, line)| is_place(id, note, line))
+            let row_at = |named: NamedLine| {
+                let is_named = |row: &StatusRow| {
+                    row.source.as_ref().zip(row.line).is_some_and(|(note, line)| named.is(note, line))
+                };
+                status::rows(&dry_run).into_iter().find(is_named)
             };
-            match id.contains(':').then(|| status::rows(&dry_run)).into_iter().flatten().find(is_named) {
+            match NamedLine::new(root, id).and_then(row_at) {
                 Some(StatusRow { intent: None, reason, .. }) => anyhow::bail!("{id}: {reason}"),
                 Some(row) => {
                     let mut items = ready.iter().filter_map(|due| due.item.as_ref());
@@ -78,7 +81,7 @@ fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Explan
         (Some(found), _) => found,
         (None, Some(operation)) => (operation.intent.clone(), WorkStatus::from(operation)),
         (None, None) => {
-            return Err(find_intent(state, id).err().unwrap_or_else(|| anyhow::anyhow!("`{id}` has no status")));
+            return Err(find_intent(root, state, id).err().unwrap_or_else(|| anyhow::anyhow!("`{id}` has no status")));
         }
     };
 

@@ -20,7 +20,7 @@ use crate::front::web::query::Query;
 const PAGE_LENGTH: usize = 50;
 
 pub fn view(overview: &Overview<'_>, id: &str, query: &Query, key: &SigningKey) -> Result<Markup> {
-    let (id, record) = find_intent(overview.state(), id)?;
+    let (id, record) = find_intent(overview.root, overview.state(), id)?;
     let before = query.number("before")?;
     let page = overview.runs(Some((id, record)), &Filter { before, ..Filter::default() }, PAGE_LENGTH)?;
     let row = overview.rows.iter().find(|row| row.line.is_none() && row.intent.as_ref() == Some(id));

@@ -27,7 +27,7 @@ const STATES: [WorkState; 7] = [
 
 pub fn view(overview: &Overview<'_>, query: &Query) -> Result<Markup> {
     let filter = query.run_filter(&overview.zone)?;
-    let intent = query.get("intent").map(|id| find_intent(overview.state(), id)).transpose()?;
+    let intent = query.get("intent").map(|id| find_intent(overview.root, overview.state(), id)).transpose()?;
     let page = overview.runs(intent, &filter, PAGE_LENGTH)?;
     let is_filtered = FILTERS.iter().any(|name| query.get(name).is_some());
     Ok(html! {
