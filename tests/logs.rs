@@ -105,7 +105,17 @@ fn an_attempt_is_chosen_by_number_or_because_it_failed() {
     );
     root.mdos("logs a --attempt 3").exits(2).says("has had 2 attempts");
     root.mdos("logs quiet --failed").exits(2).says("no run of `quiet` has failed");
-    assert_eq!(root.mdos("logs quiet").exits(0).says("has no log here").stdout, "");
+    assert_eq!(root.mdos("logs quiet").exits(0).says("printed nothing").stdout, "");
+}
+
+#[test]
+fn the_log_of_an_older_run_says_that_it_is_one() {
+    let root = Root::new();
+    root.job("a", "when: manual\nverify: exit-code", "echo fine").mdos("run a").exits(0);
+    assert_eq!(root.mdos("logs a").exits(0).stderr, "");
+    root.policy("| deny | `**` | connector | `shell` |").mdos("run a").exits(1);
+    root.mdos("logs a").exits(0).says("fine").says("the latest run of `a` has not started");
+    root.remove("ledger/logs").mdos("logs a").exits(0).says("is not on this machine");
 }
 
 #[test]
@@ -134,7 +144,7 @@ fn what_a_failed_attempt_made_is_kept_outside_git_unless_it_holds_a_secret() {
     root.write("workspace/in", "input").job("a", "needs: {secrets: A}\ninputs: in\noutputs: out/a/", script);
     root.intent("b", "outputs: [out/b]", &(block("sh run", "echo wrong > out/b") + &block("sh verify", "false")));
     root.cycle().exits(1);
-    assert_eq!(root.mdos("show a out/a/report").exits(0).says("never published").stdout, "half\n");
+    assert_eq!(root.mdos("show a out/a/report").exits(0).says("did not succeed").stdout, "half\n");
     assert_eq!(root.mdos("show b out/b").stdout, "wrong\n");
     assert_eq!(root.mdos("show a --json").json()["files"].as_array().unwrap().len(), 1);
     root.mdos("show a out/a/key").exits(2).says("holds a secret");

@@ -69,6 +69,25 @@ fn a_path_never_means_another_note_with_the_same_ending() {
 }
 
 #[test]
+fn a_checkbox_that_mdos_has_ticked_stands_for_its_run() {
+    let root = Root::new();
+    root.callable("a", "").write("workspace/todo.md", "- [ ] Now [run:: a] 📅 2020-01-01\n- [x] By hand [run:: a]\n");
+    root.cycle().exits(0);
+    let started = &root.events("operation.started")[0];
+    assert_eq!(root.mdos("explain todo.md:1 --json").exits(0).json()["operation"]["id"], started["trace_id"]);
+    root.mdos("logs todo.md:1").exits(0);
+    root.mdos("explain todo.md:2").exits(2).says("is closed");
+}
+
+#[test]
+fn the_status_of_a_paused_job_has_both_the_pause_and_its_last_result() {
+    let root = Root::new();
+    root.job("good", "verify: exit-code", "true").job("bad", "verify: exit-code", "false").cycle().exits(1);
+    root.shell("mdos disable good; mdos disable bad").exits(0);
+    root.is("good", "done", "paused").is("bad", "idle", "its last run ended `failed`");
+}
+
+#[test]
 fn operations_that_wait_are_told_apart() {
     let root = Root::new();
     root.job("send", "approval: required\nparams: {to: {type: string}}\nverify: exit-code", "true");

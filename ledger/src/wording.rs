@@ -5,6 +5,8 @@
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+use crate::text::count;
+
 /// The default is today's, which suits any text that is not part of a report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub enum Wording {
@@ -16,18 +18,38 @@ pub enum Wording {
 
 /// A phrase, with the names that it mentions.
 pub enum Phrase<'a> {
-    NotStarted { why: &'a str },
+    NotStarted {
+        why: &'a str,
+    },
     AwaitsReconcile,
     PartlyHappened,
-    Duplicate { of: &'a str },
-    Accepted { path: &'a str },
-    OnlyWorkspaceUndone,
-    SaveKept { path: &'a str, object: &'a str },
-    SaveKeptAtTick { object: &'a str },
-    LinksUpdated { links: &'a str },
+    Duplicate {
+        of: &'a str,
+    },
+    Accepted {
+        path: &'a str,
+    },
+    /// `first_left` is the path of the first file that could not be put back, and why.
+    Undone {
+        reverted: usize,
+        left: usize,
+        first_left: &'a str,
+    },
+    SaveKept {
+        path: &'a str,
+        object: &'a str,
+    },
+    SaveKeptAtTick {
+        object: &'a str,
+    },
+    LinksUpdated {
+        links: &'a str,
+    },
     ContentUnchecked,
     PersonSaysSo,
-    TornLineKept { object: &'a str },
+    TornLineKept {
+        object: &'a str,
+    },
     SandboxLabel,
 }
 
@@ -51,7 +73,10 @@ fn first(phrase: Phrase<'_>) -> String {
         Phrase::PartlyHappened => "it may have half happened".into(),
         Phrase::Duplicate { of } => format!("it is the same as {of}, and is kept once"),
         Phrase::Accepted { path } => format!("accepted {path} as a person's"),
-        Phrase::OnlyWorkspaceUndone => "outside effects stay".into(),
+        Phrase::Undone { reverted, left, first_left } => {
+            let left = if left == 0 { String::new() } else { format!(", and {left} left: {first_left}") };
+            format!("undone: {} put back{left}; outside effects stay", count(reverted, "file"))
+        }
         Phrase::SaveKept { path, object } => format!("a save of {path} crossed with that, and is kept as {object}"),
         Phrase::SaveKeptAtTick { object } => format!("a save crossed with a tick, and is kept as {object}"),
         Phrase::LinksUpdated { links } => format!("mended {links}"),
@@ -69,7 +94,13 @@ fn second(phrase: Phrase<'_>) -> String {
         Phrase::PartlyHappened => "it may have done part of its work".into(),
         Phrase::Duplicate { of } => format!("it is the same as {of}, so only that copy is kept"),
         Phrase::Accepted { path } => format!("accepted {path}, which now counts as written by a person"),
-        Phrase::OnlyWorkspaceUndone => "mdos cannot undo anything outside the workspace".into(),
+        Phrase::Undone { reverted, left: 0, .. } => {
+            format!("undone: its changes to {} were reversed", count(reverted, "file"))
+        }
+        Phrase::Undone { reverted: 0, first_left, .. } => format!("not undone: {first_left}"),
+        Phrase::Undone { reverted, left, first_left } => {
+            format!("undone in {} but not in {left} more: {first_left}", count(reverted, "file"))
+        }
         Phrase::SaveKept { path, object } => {
             format!("someone saved {path} at the same moment, and that version is kept as {object}")
         }

@@ -134,7 +134,10 @@ pub(super) fn submit_call(
         .bind(&params)
         .map_err(|cause| usage(cause, format!("see `params` in {}", intent.source)))?;
     if !intent.enabled && !trace {
-        bail!("`{id}` is paused by `enabled: false`; `mdos enable {}` lets it run", shell_word(id.as_str()));
+        bail!(
+            "`{id}` is paused by `enabled: false`; `mdos enable {}` lets it run, and `--trace` tries it once",
+            shell_word(id.as_str())
+        );
     } else if let Some(unknown) = record.unknown() {
         return Ok(Submitted::Answered { answer: RequestStatus::new(id, unknown.into()), faults: Vec::new() });
     }

@@ -78,7 +78,7 @@ pub fn entry(entry: &Entry) -> String {
         Event::TailSetAside(tail) => format!("{} bytes of {}", tail.bytes, tail.file),
         Event::ProblemFound(problem) => problem.reason.clone(),
         Event::ProblemCleared(problem) => problem.file.clone(),
-        Event::IntentSeen(seen) => format!("{}, contract {}", seen.source, seen.contract.short()),
+        Event::IntentSeen(seen) => format!("{}, version {}", seen.source, seen.contract.short()),
         Event::IntentInvalid(invalid) => invalid.reason.clone(),
         Event::Held(held) => format!("{}: {}", held.state, held.reason),
         Event::Started(started) => {
@@ -98,7 +98,12 @@ pub fn entry(entry: &Entry) -> String {
         Event::ChangeApplied(step) => step.made.as_ref().map(ToString::to_string).unwrap_or_default(),
         Event::ChangeConflicted(step) => format!("{}: {}", step.conflict.path, step.conflict.reason),
         Event::Published(published) => {
-            format!("{} displaced, {} withheld", published.displaced.len(), published.withheld.len())
+            let kept = [
+                (published.withheld.len(), "could not be written"),
+                (published.displaced.len(), "edited by a person, and kept in the ledger"),
+            ];
+            let remarks = kept.into_iter().filter(|(files, _)| *files > 0);
+            remarks.map(|(files, what)| format!("{} {what}", count(files, "file"))).collect::<Vec<_>>().join("; ")
         }
         Event::Resolved(resolved) => if resolved.happened { "it happened" } else { "it did not happen" }.to_owned(),
         Event::Skipped(ended)

@@ -1,7 +1,7 @@
 # This file marks an mdos root. Every setting is optional.
 
-objects: packed           # keeps the ledger in few files
-retention: {auto: true}   # removes logs after 30 days, and old versions of artifacts after 90
+objects: packed           # stores mdos's own copies of results in a few large files, which suits Git
+retention: {auto: true}   # removes logs after 30 days, and those copies after 90, unless they are current
 
 # workspace: ~/vault
 # timezone: Europe/Berlin

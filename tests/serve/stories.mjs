@@ -63,7 +63,7 @@ const stories = {
       graph: ["/graph", "On their own"],
       intents: ["/intents", "Write the morning briefing"],
       intent: ["/intents/briefing", "Tokens"],
-      done: ["/operations/briefing", "Was the operation valid?"],
+      done: ["/operations/briefing", "Did it succeed?"],
       file: ["/operations/briefing/file?path=out/briefing.md", "Where it came from"],
       request: ["/operations/publish", "Digest"],
       unknown: ["/operations/pay-invoice", "Did it happen?"],

@@ -142,14 +142,8 @@ pub(crate) fn made(committed: &Committed) -> String {
 
 impl Undone {
     pub fn summary(&self, wording: Wording) -> String {
-        let left =
-            self.left.first().map(|first| format!(", and {} left: {}: {}", self.left.len(), first.path, first.reason));
-        format!(
-            "undone: {} put back{}; {}",
-            count(self.reverted.len(), "file"),
-            left.unwrap_or_default(),
-            wording.text(Phrase::OnlyWorkspaceUndone)
-        )
+        let first_left = self.left.first().map(|first| format!("{}: {}", first.path, first.reason)).unwrap_or_default();
+        wording.text(Phrase::Undone { reverted: self.reverted.len(), left: self.left.len(), first_left: &first_left })
     }
 }
 

@@ -1,8 +1,8 @@
 //! The five answers of `explain`, worked out from an operation's entries.
 
 use mdos_ledger::event::{
-    Artifact, Basis, Branch, Change, Check, Enforced, Evidence, Granted, Inputs, Links, Packed, Params, Run, Started,
-    WorkState,
+    Artifact, Branch, Change, Check, Committed, Enforced, Evidence, Granted, Inputs, Links, Packed, Params, Run,
+    Started, WorkState,
 };
 use mdos_ledger::line::Head;
 use mdos_ledger::occasion::Occasion;
@@ -14,6 +14,7 @@ use mdos_ledger::{Code, Digest, IntentId, OperationId, WorkPath};
 use serde::Serialize;
 
 use crate::app::approvals::RequestView;
+use crate::app::describe_basis;
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -33,9 +34,7 @@ pub struct Explanation {
 
 /// One of the three validity questions (request, execution, operation), with the checks that answer it.
 pub struct Question<'a> {
-    pub name: &'static str,
-    /// What the question is about, in ordinary words.
-    pub meaning: &'static str,
+    pub text: &'static str,
     pub valid: bool,
     pub checks: Vec<(&'static str, &'a CheckResult)>,
 }
@@ -133,6 +132,11 @@ fn passed(reason: impl Into<String>) -> CheckResult {
     CheckResult { ok: Some(true), reason: reason.into(), code: Code::Passed }
 }
 
+fn verified(committed: &Committed) -> CheckResult {
+    let lead = if committed.evidence == [Evidence::Outputs] { "its outputs exist, but " } else { "" };
+    passed(format!("{lead}{}", evidence(committed, Wording::default())))
+}
+
 fn failed(status: &WorkStatus) -> CheckResult {
     CheckResult { ok: Some(false), reason: status.reason.clone(), code: status.code }
 }
@@ -174,13 +178,10 @@ impl Explanation {
         let inputs = started.map(|started| match started.inputs.count {
             0 => "it has no input files to check".to_owned(),
             number => format!(
-                "it got a copy of {}, {}",
+                "it got a copy of {}, which {} {}",
                 count(number, "input file"),
-                match started.inputs.basis {
-                    Basis::Stated => "written by a person (basis `stated`)",
-                    Basis::Observed => "at least partly made by a program (basis `observed`)",
-                    Basis::Inferred => "at least partly made by a model (basis `inferred`)",
-                }
+                if number == 1 { "counts as" } else { "count as" },
+                describe_basis(started.inputs.basis)
             ),
         });
         let rows = started.map(|started| format!("allowed by {}", started.allowed_by.join(", ")));
@@ -193,10 +194,7 @@ impl Explanation {
             .map(|request| format!("a person approved it, in the request {request}"));
         let mut request = RequestPart {
             valid: false,
-            epistemic: gated(
-                Check::Epistemic,
-                inputs.unwrap_or("nothing is wrong with the origin or age of its inputs".into()),
-            ),
+            epistemic: gated(Check::Epistemic, inputs.unwrap_or("no input stops it from running".into())),
             semantic: gated(Check::Semantic, "its file is a valid intent".into()),
             state: gated(
                 if held == Some(Check::Precondition) { Check::Precondition } else { Check::State },
@@ -238,12 +236,14 @@ impl Explanation {
                 } else {
                     "it reported success"
                 }),
-                passed(evidence(committed, Wording::default())),
-                if operation.is_some_and(Operation::has_conflicted) { failed(&status) } else { passed(&status.reason) },
+                verified(committed),
+                if operation.is_some_and(Operation::has_conflicted) {
+                    failed(&status)
+                } else {
+                    passed("its result is stored in the ledger")
+                },
             ],
-            (_, Some(held), _) => {
-                [passed("it reported success"), passed(evidence(&held.commit, Wording::default())), failed(&status)]
-            }
+            (_, Some(held), _) => [passed("it reported success"), verified(&held.commit), failed(&status)],
             _ if started.is_none() => [unreached(), unreached(), unreached()],
             (.., WorkState::Unverified) => [passed("it reported success"), failed(&status), unreached()],
             (.., WorkState::Idle) => [passed(&status.reason), unreached(), unreached()],
@@ -286,11 +286,11 @@ impl Explanation {
         let OperationPart { executed, verified, committed, .. } = &self.operation;
         let asked = vec![("intent", semantic), ("policy", policy), ("inputs", epistemic), ("ready", state)];
         let started = vec![("approval", approval), ("grants", capability), ("started", brokered)];
-        let ended = vec![("finished", executed), ("verified", verified), ("recorded", committed)];
+        let ended = vec![("finished", executed), ("verified", verified), ("stored", committed)];
         [
-            Question { name: "request", meaning: "whether the job may run", valid: self.request.valid, checks: asked },
-            Question { name: "execution", meaning: "how it was started", valid: self.execution.valid, checks: started },
-            Question { name: "operation", meaning: "what came of it", valid: self.operation.valid, checks: ended },
+            Question { text: "May the job run?", valid: self.request.valid, checks: asked },
+            Question { text: "Did it start?", valid: self.execution.valid, checks: started },
+            Question { text: "Did it succeed?", valid: self.operation.valid, checks: ended },
         ]
     }
 }

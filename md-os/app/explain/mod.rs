@@ -4,11 +4,14 @@ mod explanation;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use mdos_ledger::disk;
 use mdos_ledger::event::WorkState;
 use mdos_ledger::objects::Objects;
+use mdos_ledger::occasion::ItemKey;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::{Code, Digest, OperationId, Reason};
+use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
 use mdos_workspace::listing::NoteFilter;
 use serde::Deserialize;
 
@@ -63,7 +66,8 @@ fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Explan
             }
         }
     };
-    let wanted = work_status.as_ref().map_or_else(|| OperationId::new(id).ok(), |status| status.operation.clone());
+    let by_id = || OperationId::new(id).ok().or_else(|| operation_of_ticked(&dry_run, &NamedLine::new(root, id)?));
+    let wanted = work_status.as_ref().map_or_else(by_id, |status| status.operation.clone());
     let (recorded, entries) =
         wanted.as_ref().map(|wanted| Operation::load(ledger, wanted)).transpose()?.unwrap_or_default();
     // The dry run knows more than the ledger, such as that a crash has cut the operation short.
@@ -106,6 +110,19 @@ fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Explan
     let pending = asked.map(|terms| RequestView::load(root, state, &meant.id, terms)).transpose()?;
     let is_outdated = asked.is_some() && asked != operation.and_then(Operation::terms);
     Ok(Explanation { pending, is_outdated, ..Explanation::new(meant, work_status, operation, cleared, entries) })
+}
+
+/// The operation for which mdos ticked the checkbox on that line.
+fn operation_of_ticked(dry_run: &DryRun<'_>, named: &NamedLine) -> Option<OperationId> {
+    let root = dry_run.context.root;
+    let note = named.note.existing(root)?;
+    let bytes = disk::read(&root.layout.workspace.join(note), MAX_NOTE_BYTES).ok()?;
+    let items = agenda::items(note, &bytes, &Vault::around(&root.layout.workspace));
+    let item = items.iter().find(|item| item.line == named.line && !item.is_open)?;
+    dry_run.scan.workspace.intents.values().find_map(|intent| {
+        let key = ItemKey { what: agenda::identity(&item.values_for(intent)?, &item.fields), note: note.clone() };
+        Some(dry_run.recorder.state.intents.get(&intent.id)?.checkboxes.ticked.get(&key)?.operation.clone())
+    })
 }
 
 /// The prose as it was when the operation ran.

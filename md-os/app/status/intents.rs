@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use mdos_decide::plan::Planner;
 use mdos_ledger::event::{Check, When, WorkState};
-use mdos_ledger::operation::Phase;
+use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{Record, WorkStatus};
 use mdos_ledger::text::{count, shell_word, wait_until};
 use mdos_ledger::{Code, IntentId};
@@ -57,6 +57,15 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         }
         _ if status.state == WorkState::Done && when == Some(When::Once) && is_edited == Some(true) => {
             status.reason += &format!("; edited since, and `mdos run {}` runs it again", shell_word(id.as_str()));
+        }
+        _ => {}
+    }
+    // The ledger shows a paused intent as `idle` or `done`, and neither word alone tells the whole story.
+    let is_paused = is_usable && record.seen.as_ref().is_some_and(|seen| !seen.enabled);
+    match record.last_run.as_ref().map(Operation::state) {
+        _ if is_paused && status.state == WorkState::Done => status.reason += "; paused by `enabled: false`",
+        Some(last) if status.code == Code::Paused && last.is_trouble() => {
+            status.reason += &format!("; its last run ended `{last}`")
         }
         _ => {}
     }

@@ -4,9 +4,9 @@ use anyhow::Result;
 use mdos_ledger::event::WorkState;
 use mdos_ledger::text::plain;
 
-use crate::app::describe_cause;
 use crate::app::explain::{self, Explanation, Question};
 use crate::app::logs;
+use crate::app::{describe_basis, describe_cause};
 use crate::front::exit::Exit;
 use crate::front::term::{self, BOLD, DIM, GREEN, RED};
 use crate::root::Root;
@@ -36,15 +36,21 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, k
     let contract = intent.contract.map(|digest| format!(", version {}", digest.short())).unwrap_or_default();
     indented(intent.source.iter().map(|source| format!("({source}{contract})")));
 
-    explanation.questions().iter().for_each(question);
+    let is_over = !matches!(operation.state, WorkState::Waiting | WorkState::Running | WorkState::AwaitingApproval);
+    explanation.questions().iter().for_each(|asked| question(asked, is_over));
 
-    term::print(format!("\n{BOLD}What shows it{BOLD:#}"));
+    term::print(format!("\n{BOLD}The evidence{BOLD:#}"));
     let artifacts = evidence.artifacts.iter().take(MAX_LINES);
-    indented(
-        artifacts.map(|made| {
-            format!("{} ({} bytes, {}, sha256 {})", made.path, made.bytes, made.basis, made.sha256.short())
-        }),
-    );
+    indented(artifacts.map(|made| {
+        let added = if made.append.is_some() { " added" } else { "" };
+        format!(
+            "{} ({} bytes{added}, sha256 {}) counts as {}",
+            made.path,
+            made.bytes,
+            made.sha256.short(),
+            describe_basis(made.basis)
+        )
+    }));
     indented(evidence.changes.iter().take(MAX_LINES).map(ToString::to_string));
     indented(
         evidence
@@ -116,9 +122,13 @@ fn indented(lines: impl IntoIterator<Item = String>) {
     lines.into_iter().for_each(|line| term::print(format!("  {}", plain(&line))));
 }
 
-fn question(question @ Question { name, meaning, checks, .. }: &Question<'_>) {
-    let answer = question.answer().map_or("Not reached", |valid| if valid { "Yes" } else { "No" });
-    term::print(format!("\n{BOLD}Was the {name} valid?{BOLD:#} {answer} {DIM}({meaning}){DIM:#}"));
+fn question(question @ Question { text, checks, .. }: &Question<'_>, is_over: bool) {
+    let answer = match question.answer() {
+        Some(true) => "Yes",
+        None if !is_over => "Not yet",
+        _ => "No",
+    };
+    term::print(format!("\n{BOLD}{text}{BOLD:#} {answer}"));
     for (name, answer) in checks {
         let (style, sign) = answer.ok.map_or((DIM, '-'), |ok| if ok { (GREEN, '✓') } else { (RED, '✗') });
         term::print(format!("  {style}{sign} {name:10}{style:#}  {}", plain(&answer.reason)));

@@ -26,8 +26,13 @@ pub fn logs(root: &Root, arguments: &args::Logs, json: bool) -> Result<Exit> {
         arguments.attempt.map_or(if arguments.failed { Choice::Failed } else { Choice::Latest }, Choice::Number);
     let attempt = logs::find(root, arguments.id.as_deref(), choice)?;
     let Attempt { intent, operation, number } = &attempt;
-    if arguments.id.is_none() && !json {
-        term::note(&format!("this is attempt {number} of operation {operation} of `{intent}`"));
+    match &arguments.id {
+        _ if json => {}
+        None => term::note(&format!("this is attempt {number} of operation {operation} of `{intent}`")),
+        Some(id) if attempt.stands_in_for_later(root, id)? => term::note(&format!(
+            "the latest run of `{intent}` has not started, so this is the log of an earlier one, {operation}"
+        )),
+        Some(_) => {}
     }
     if arguments.follow && json {
         logs::follow(root, &attempt, &Until::AttemptEnds, |_| ControlFlow::Continue(()))?;
@@ -45,9 +50,10 @@ pub fn logs(root: &Root, arguments: &args::Logs, json: bool) -> Result<Exit> {
     match log {
         _ if json => term::json(&LogJson { attempt: &attempt, log }),
         Some(text) => drop(JobOutput::new(io::stdout()).write(&text)),
+        None if attempt.was_silent(root)? => term::note(&format!("that run of `{intent}` printed nothing")),
         None => term::note(&format!(
-            "attempt {number} of operation {operation} has no log here: it has printed nothing, its cycle ran on another \
-             machine, or `mdos gc` has removed the log"
+            "the log of that run of `{intent}` is not on this machine; the job may have printed nothing yet or run \
+             elsewhere, or its log may have been cleaned up"
         )),
     }
     Ok(Exit::Success)

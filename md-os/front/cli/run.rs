@@ -93,8 +93,11 @@ fn print_traced(answer: &RequestStatus, trace: &Refusals, json: bool, is_printed
         term::json(&Traced { answer, trace });
         return exit;
     }
-    let what = if trace.blocked.is_empty() { " no file, host or socket." } else { ":" };
-    term::print(format!("\n{}", plain(&format!("The sandbox refused `{}`{what}", answer.intent))));
+    let heading = match trace.blocked.is_empty() {
+        true => format!("The sandbox blocked nothing that `{}` tried to use.", answer.intent),
+        false => format!("The sandbox blocked `{}` from using:", answer.intent),
+    };
+    term::print(format!("\n{}", plain(&heading)));
     for refusal @ Refusal { capability, scope } in &trace.blocked {
         let advice = match capability {
             Refusable::Input => ", which is not among its `inputs`",

@@ -91,7 +91,7 @@ fn print_file(root: &Root, operation: &Operation, file: &MadeFile, json: bool) -
     let Operation { id, intent, .. } = operation;
     match file.standing {
         Standing::Failed if !json => {
-            term::note(&format!("operation {id} did not succeed, so this was never published"))
+            term::note(&format!("operation {id} did not succeed, so this is only kept for you to read"))
         }
         Standing::Held if !json => term::note(&format!("this result of operation {id} waits for approval")),
         _ => {}

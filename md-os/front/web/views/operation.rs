@@ -76,7 +76,7 @@ fn figures(overview: &Overview<'_>, explanation: &Explanation, known: &Operation
     }
 }
 
-fn stage(question @ Question { name, checks, .. }: &Question<'_>) -> Markup {
+fn stage(question @ Question { text: asked, checks, .. }: &Question<'_>) -> Markup {
     let class = |answer: &CheckResult| answer.ok.map_or("idle", |ok| if ok { "done" } else { "failed" });
     let (state, verdict) = match question.answer() {
         Some(true) => ("done", "Yes"),
@@ -85,7 +85,7 @@ fn stage(question @ Question { name, checks, .. }: &Question<'_>) -> Markup {
     };
     html! {
         li.card {
-            div.heading { h2 { "Was the " (name) " valid?" } span.chip.(state) { (verdict) } }
+            div.heading { h2 { (asked) } span.chip.(state) { (verdict) } }
             dl {
                 @for (name, answer) in checks {
                     div.(class(answer)) {

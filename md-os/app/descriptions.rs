@@ -1,5 +1,6 @@
-//! Puts the cause of an operation into words.
+//! Puts the cause of an operation, and the basis of a file, into words.
 
+use mdos_ledger::event::Basis;
 use mdos_ledger::occasion::{Cause, Occasion};
 
 /// Why an operation exists, and what it is about.
@@ -23,10 +24,20 @@ pub fn describe_cause(occasion: &Occasion) -> String {
         Cause::Item => "file",
         Cause::Checkbox => "checkbox",
         Cause::Attention => "alert",
+        Cause::Request if occasion.agent.is_none() => "a person asked for this run",
         Cause::Request => "request",
         Cause::Accept => "mdos accept",
         Cause::Handler => "handler",
         Cause::Webhook => "webhook",
     };
     format!("{cause} {}", about.unwrap_or_default()).trim_end().to_owned()
+}
+
+pub fn describe_basis(basis: Basis) -> String {
+    let meaning = match basis {
+        Basis::Stated => "written by a person",
+        Basis::Observed => "made by a program",
+        Basis::Inferred => "made by a model",
+    };
+    format!("`{basis}`, meaning {meaning}")
 }
