@@ -113,7 +113,7 @@ fn import_warns_of_a_pipeline_and_of_a_signal() {
     root.write("~/tab", "@daily false | cat\n@daily false || echo '|'\n@daily kill -0 1\n");
     let ran = root.mdos("import crontab ../home/tab").exits(0).says("even `kill -0` fails");
     assert_eq!(ran.stdout.matches("only the last command of its pipeline").count(), 1);
-    root.mdos("run cron-false --trace").exits(0).says("refused `cron-false` no file");
+    root.mdos("run cron-false --trace").exits(0).says("blocked nothing that `cron-false`");
 }
 
 #[test]

@@ -111,10 +111,11 @@ fn an_attempt_is_chosen_by_number_or_because_it_failed() {
 #[test]
 fn the_log_of_an_older_run_says_that_it_is_one() {
     let root = Root::new();
-    root.job("a", "when: manual\nverify: exit-code", "echo fine").mdos("run a").exits(0);
+    root.job("a", "when: manual\noutputs: [out/a]", "echo fine | tee out/a").mdos("run a").exits(0);
     assert_eq!(root.mdos("logs a").exits(0).stderr, "");
     root.policy("| deny | `**` | connector | `shell` |").mdos("run a").exits(1);
-    root.mdos("logs a").exits(0).says("fine").says("the latest run of `a` has not started");
+    root.mdos("logs a").exits(0).says("fine").says("from an earlier run");
+    root.mdos("show a").exits(0).says("is `denied`, and this is from an earlier run");
     root.remove("ledger/logs").mdos("logs a").exits(0).says("is not on this machine");
 }
 

@@ -161,10 +161,10 @@ fn a_write_is_retried_only_where_that_is_safe() {
 fn a_day_of_quiet_checks_adds_few_entries() {
     let root = Root::new();
     let keys = "schedule: '* * * * *'\nrecord: changes\ninputs: up\nverify: exit-code\noverdue: 1h";
-    let day =
-        |hours: &str| format!("for time in {{{hours}}}:{{00..59}}; do mdos run-once --now 2100-01-04T$time:00Z; done");
+    let hour = |hour| format!("for time in {hour:02}:{{00..59}}; do mdos run-once --now 2100-01-04T$time:00Z; done");
     root.write("workspace/up", "yes").intent("a", keys, &block("sh run", "date; grep -q yes up"));
-    assert_eq!(root.shell(&day("00..23")).exits(0).stdout.lines().count(), 1);
+    let printed: String = (0..24).map(|number| root.shell(&hour(number)).exits(0).stdout).collect();
+    assert_eq!(printed.lines().count(), 1);
     root.at("2100-01-05T00:00").exits(0);
     assert!(root.mdos("verify --json").json()["entries"].as_u64().unwrap() < 20);
     assert_eq!(root.events("runs.counted")[0]["payload"]["count"], 1439);

@@ -28,7 +28,7 @@ fn it_goes_back_one_run_at_a_time_and_never_over_a_later_change() {
     assert_eq!(root.read("workspace/out/a"), "1\n");
     let undone = root.write("workspace/out/a", "edited").mdos(&format!("undo {} --json", runs[0])).exits(1).json();
     assert!(undone["left"][0]["path"] == "out/a" && root.read("workspace/out/a") == "edited");
-    root.mdos(&format!("explain {}", runs[0])).says("not undone: out/a");
+    root.mdos(&format!("explain {}", runs[0])).says("an undo was tried, and failed: out/a");
     root.remove("workspace/out/a")
         .shell(&format!("mdos replay --restore; grep 1 workspace/out/a; mdos undo {}", runs[0]))
         .exits(0);

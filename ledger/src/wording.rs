@@ -89,7 +89,7 @@ fn first(phrase: Phrase<'_>) -> String {
 
 fn second(phrase: Phrase<'_>) -> String {
     match phrase {
-        Phrase::NotStarted { why } => format!("this run did not start, and will not be retried: {why}"),
+        Phrase::NotStarted { why } => format!("not started, so run it again once this has changed: {why}"),
         Phrase::AwaitsReconcile => "its reconcile block will find out".into(),
         Phrase::PartlyHappened => "it may have done part of its work".into(),
         Phrase::Duplicate { of } => format!("it is the same as {of}, so only that copy is kept"),
@@ -97,7 +97,7 @@ fn second(phrase: Phrase<'_>) -> String {
         Phrase::Undone { reverted, left: 0, .. } => {
             format!("undone: its changes to {} were reversed", count(reverted, "file"))
         }
-        Phrase::Undone { reverted: 0, first_left, .. } => format!("not undone: {first_left}"),
+        Phrase::Undone { reverted: 0, first_left, .. } => format!("an undo was tried, and failed: {first_left}"),
         Phrase::Undone { reverted, left, first_left } => {
             format!("undone in {} but not in {left} more: {first_left}", count(reverted, "file"))
         }

@@ -42,13 +42,6 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Whether `named` is its intent, and that has a later operation which has not started and so has no log.
-    pub fn stands_in_for_later(&self, root: &Root, named: &str) -> Result<bool> {
-        let (state, _) = State::load(&root.layout.ledger)?;
-        let latest = find_intent(root, &state, named).ok().and_then(|(_, record)| record.latest());
-        Ok(latest.is_some_and(|latest| latest.id != self.operation && latest.attempts() == 0))
-    }
-
     /// Whether the ledger says that it has ended without printing anything.
     pub fn was_silent(&self, root: &Root) -> Result<bool> {
         let operation = load_operation(root, &self.operation)?.filter(|found| found.attempts() == self.number);

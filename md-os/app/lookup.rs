@@ -35,6 +35,13 @@ pub fn find_operation(root: &Root, state: &State, id: &str, wanted: impl Fn(&Ope
     })
 }
 
+/// The latest operation of the intent that `named` means, if that is not `shown`.
+pub fn later_operation(root: &Root, named: &str, shown: &OperationId) -> Result<Option<Operation>> {
+    let (state, _) = State::load(&root.layout.ledger)?;
+    let latest = find_intent(root, &state, named).ok().and_then(|(_, record)| record.latest());
+    Ok(latest.filter(|latest| latest.id != *shown).cloned())
+}
+
 /// The intent that a person means by `id`: its id, or else the path of its file.
 pub fn find_intent<'a>(root: &Root, state: &'a State, id: &str) -> Result<(&'a IntentId, &'a Record)> {
     let note = NamedNote::new(root, id);

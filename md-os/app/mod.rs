@@ -52,7 +52,7 @@ pub mod worker;
 pub use descriptions::{describe_basis, describe_cause};
 pub use files::locate;
 pub use inbox::{Pending, Receipt, SigningKey};
-pub use lookup::find_intent;
+pub use lookup::{find_intent, later_operation};
 
 use crate::agents::ModelItemInterpreter;
 use crate::cycle::{Audience, CycleOptions};

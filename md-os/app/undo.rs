@@ -5,6 +5,7 @@ use mdos_decide::plan::PastOperation;
 use mdos_ledger::event::{Effect, Reversal, Withheld};
 use mdos_ledger::inbox::Action;
 use mdos_ledger::operation::Operation;
+use mdos_ledger::text::shell_word;
 use mdos_ledger::{IntentId, OperationId};
 use serde::Serialize;
 
@@ -38,7 +39,11 @@ pub fn undo(root: &Root, id: &str, key: &SigningKey) -> Result<Undo> {
     let has_changed_files = |operation: &Operation| operation.undone.is_some() || reversals(operation).is_ok();
     let operation =
         find_operation(root, &state, id, has_changed_files).or_else(|_| find_operation(root, &state, id, |_| true))?;
-    reversals(&operation).map_err(|cause| usage(cause, "`mdos explain` shows what an operation did"))?;
+    let fix = format!(
+        "to undo an earlier run, give its id, which `mdos log --intent {}` lists",
+        shell_word(operation.intent.as_str())
+    );
+    reversals(&operation).map_err(|cause| usage(cause, fix))?;
 
     let action = Action::Undo { operation: operation.id.clone() };
     let submission = Submission::new(action, operation.head, Delivery::WithLock(lock.as_ref())).signed_with(key);

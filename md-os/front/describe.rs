@@ -6,6 +6,8 @@ use mdos_ledger::operation::evidence;
 use mdos_ledger::text::{clip, count};
 use mdos_ledger::wording::Wording;
 
+use crate::app::describe_cause;
+
 pub fn entry(entry: &Entry) -> String {
     let detail = entry.event.as_ref().map(|event| match event {
         Event::SessionStart(start) => format!("mdos {} on {}", start.version, start.runner.name),
@@ -17,10 +19,7 @@ pub fn entry(entry: &Entry) -> String {
         Event::Cancelling(cancelling) => {
             cancelling.agent.as_ref().map(|agent| format!("by {}", agent.source())).unwrap_or_default()
         }
-        Event::Requested(requested) => {
-            requested.occasion.cause.to_string()
-                + &requested.occasion.agent.as_ref().map(|agent| format!(" by {}", agent.source())).unwrap_or_default()
-        }
+        Event::Requested(requested) => describe_cause(&requested.occasion),
         Event::IntentOverdue(overdue) => overdue.reason.clone(),
         Event::Missed(missed) => {
             format!("{}, from {} to {}", count(missed.count as usize, "slot"), missed.first, missed.last)

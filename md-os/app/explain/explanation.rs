@@ -206,7 +206,13 @@ impl Explanation {
         let mut execution = ExecutionPart {
             valid: false,
             capability: gated(Check::Capability, grants.unwrap_or("this kernel can enforce its grants".into())),
-            approval: gated(Check::Approval, approval.unwrap_or("no approval is missing".into())),
+            approval: gated(
+                Check::Approval,
+                approval.unwrap_or(match started {
+                    Some(_) => "it needed no approval".into(),
+                    None => "it is not waiting for an approval".into(),
+                }),
+            ),
             brokered: started.map_or_else(unreached, |started| {
                 let Started { connector, enforced, attempt, worker, .. } = started;
                 let place = worker

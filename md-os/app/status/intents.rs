@@ -50,7 +50,7 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
                 || WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
                 WorkStatus::from,
             );
-            status.reason += "; the last `mdos run` was refused, for a cause that is now gone";
+            status.reason += "; the last `mdos run` could not start it, but a new one can";
         }
         _ if is_ready && when != Some(When::Schedule) && status.state != WorkState::Waiting => {
             status.reason += "; due again"

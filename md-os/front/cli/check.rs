@@ -26,7 +26,8 @@ pub fn check(root: &Root, now: Option<Timestamp>, file: Option<&Path>, json: boo
         for row in work.iter().filter(|row| !row.upcoming.is_empty()) {
             term::print(plain(&format!("`{}` runs next at {}", row.subject(), row.upcoming.join(", "))));
         }
-        term::print(format!("This machine confines jobs with {}.", machine.enforced));
+        let verdict = if machine.lacks.is_empty() { ", so the sandbox is complete" } else { "" };
+        term::print(format!("This machine confines jobs with {}{verdict}.", machine.enforced));
         machine.lacks.iter().for_each(|lack| term::print(plain(lack)));
         term::print(format!(
             "Checked {}: {}, {}.",

@@ -36,8 +36,12 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, k
     let contract = intent.contract.map(|digest| format!(", version {}", digest.short())).unwrap_or_default();
     indented(intent.source.iter().map(|source| format!("({source}{contract})")));
 
-    let is_over = !matches!(operation.state, WorkState::Waiting | WorkState::Running | WorkState::AwaitingApproval);
-    explanation.questions().iter().for_each(|asked| question(asked, is_over));
+    let if_undecided = match operation.state {
+        WorkState::Waiting | WorkState::Running | WorkState::AwaitingApproval => "Not yet",
+        WorkState::Idle if operation.executed.ok == Some(true) => "It had no result to check",
+        _ => "No",
+    };
+    explanation.questions().iter().for_each(|asked| question(asked, if_undecided));
 
     term::print(format!("\n{BOLD}The evidence{BOLD:#}"));
     let artifacts = evidence.artifacts.iter().take(MAX_LINES);
@@ -122,12 +126,8 @@ fn indented(lines: impl IntoIterator<Item = String>) {
     lines.into_iter().for_each(|line| term::print(format!("  {}", plain(&line))));
 }
 
-fn question(question @ Question { text, checks, .. }: &Question<'_>, is_over: bool) {
-    let answer = match question.answer() {
-        Some(true) => "Yes",
-        None if !is_over => "Not yet",
-        _ => "No",
-    };
+fn question(question @ Question { text, checks, .. }: &Question<'_>, if_undecided: &str) {
+    let answer = question.answer().map_or(if_undecided, |valid| if valid { "Yes" } else { "No" });
     term::print(format!("\n{BOLD}{text}{BOLD:#} {answer}"));
     for (name, answer) in checks {
         let (style, sign) = answer.ok.map_or((DIM, '-'), |ok| if ok { (GREEN, '✓') } else { (RED, '✗') });

@@ -29,9 +29,7 @@ pub fn logs(root: &Root, arguments: &args::Logs, json: bool) -> Result<Exit> {
     match &arguments.id {
         _ if json => {}
         None => term::note(&format!("this is attempt {number} of operation {operation} of `{intent}`")),
-        Some(id) if attempt.stands_in_for_later(root, id)? => term::note(&format!(
-            "the latest run of `{intent}` has not started, so this is the log of an earlier one, {operation}"
-        )),
+        Some(id) if choice != Choice::Failed => super::show::note_if_earlier(root, id, operation)?,
         Some(_) => {}
     }
     if arguments.follow && json {

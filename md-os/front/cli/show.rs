@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::args;
 use crate::app::made::{self, MadeFile, Standing};
-use crate::app::stored;
+use crate::app::{self, stored};
 use crate::front::exit::Exit;
 use crate::front::term::{self, JobOutput};
 use crate::root::{Root, Usage, usage};
@@ -55,7 +55,11 @@ pub fn show(root: &Root, args::Show { id, path }: &args::Show, json: bool) -> Re
     if let Some(digest) = stored::named_object(id).filter(|_| path.is_none()) {
         return print_object(root, digest, json).map(|()| Exit::Success);
     }
-    match (made::find_operation(root, id, path.as_deref()), path) {
+    let found = made::find_operation(root, id, path.as_deref());
+    if !json && let Ok(operation) = &found {
+        note_if_earlier(root, id, &operation.id)?;
+    }
+    match (found, path) {
         (Ok(operation), Some(path)) => print_file(root, &operation, &made::find_file(root, &operation, path)?, json)?,
         (Ok(operation), None) => print_list(&operation, made::list(root, &operation), json),
         (Err(error), None)
@@ -70,6 +74,15 @@ pub fn show(root: &Root, args::Show { id, path }: &args::Show, json: bool) -> Re
     Ok(Exit::Success)
 }
 
+/// An intent stands for its latest operation that has something to show, which a person could take for its latest.
+pub(super) fn note_if_earlier(root: &Root, named: &str, shown: &OperationId) -> Result<()> {
+    if let Some(latest) = app::later_operation(root, named, shown)? {
+        let (intent, state) = (&latest.intent, latest.state());
+        term::note(&format!("the latest run of `{intent}` is `{state}`, and this is from an earlier run, {shown}"));
+    }
+    Ok(())
+}
+
 fn print_list(operation: &Operation, files: Vec<MadeFile>, json: bool) {
     let Operation { id, intent, .. } = operation;
     let replaced = made::replaced(operation);
@@ -77,6 +90,8 @@ fn print_list(operation: &Operation, files: Vec<MadeFile>, json: bool) {
         return term::json(&Shown { intent, operation: id, rest: Listing { files, replaced } });
     } else if files.is_empty() {
         term::note(&format!("operation {id} of `{intent}` has no files"));
+    } else if files.iter().any(|file| file.standing == Standing::Failed) {
+        term::note(&format!("operation {id} did not succeed, so the files that it left are marked `failed`"));
     }
     for MadeFile { path, standing, bytes, .. } in files {
         term::print(format!("{standing:>9}  {:>9}  {}", bytes.map(size).unwrap_or_default(), plain(path.as_str())));

@@ -24,7 +24,7 @@ pub fn verify(root: &Root, key: Option<&Path>, json: bool) -> Result<Exit> {
     term::print(match head.seq {
         0 => "The ledger is empty.".to_owned(),
         _ => format!(
-            "{GREEN}The chain is sound{GREEN:#}: no entry of the ledger has been changed. The last is number {}, with the \
+            "{GREEN}The chain is sound{GREEN:#}: each entry of the ledger matches its hash. The last is number {}, with the \
              hash {}\nThe files that it stores ({}) all match their hashes.",
             head.seq,
             head.hash,

@@ -172,7 +172,7 @@ impl Context<'_> {
         if commands.iter().any(|command| command.is_piped) {
             warn(
                 "as under cron, only the last command of its pipeline can make it fail, so a failure of an earlier command would go unnoticed",
-                "make its block `bash run` with `set -o pipefail`, or give it a `verify` block",
+                "make its block `bash run` and remove any `+o pipefail`, or give it a `verify` block",
             );
         }
         if !self.options.unconfined {

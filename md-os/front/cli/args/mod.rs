@@ -88,9 +88,10 @@ pub enum Command {
         /// The intent
         id: String,
     },
-    /// Show the state of each intent, and of each checkbox that calls one
+    /// Show the state of each intent, and of each open checkbox that calls one
     Status {
-        /// Exit 1 if anything is failed, unverified, denied, invalid, unknown, overdue or unpublished
+        /// Exit 1 if anything is failed, unverified, denied, invalid, unknown or overdue, or if a result could not be
+        /// copied into the workspace
         #[arg(long)]
         check: bool,
         #[command(flatten)]
