@@ -62,7 +62,9 @@ fn usage_is_marked_by_how_it_is_known_and_an_overrun_does_not_count() {
     root.job("b", "outputs: out/b\nbudget: {output: 1 KiB}", "head -c 2048 /dev/zero > out/b")
         .mdos("run-once --jobs 1")
         .exits(1);
-    assert!(!root.is("a", "unverified", "3 for `budget.calls`").is("b", "unverified", "2 KiB").has("workspace/out"));
+    assert!(
+        !root.is("a", "unverified", "3 calls, and `budget.calls`").is("b", "unverified", "2 KiB").has("workspace/out")
+    );
     let spent = &root.events("operation.unverified")[0]["payload"]["spent"];
     assert_eq!((&spent["calls"]["how"], &spent["seconds"]["how"]), (&json!("reported"), &json!("measured")));
     assert_eq!(spent["cost"], json!({"amount": 0.25, "how": "estimated"}));
@@ -113,7 +115,10 @@ fn a_job_that_overspends_is_not_retried_and_one_that_is_killed_keeps_its_reserva
     let keys = "verify: exit-code\nbudget: {cost: 1, attempts: 3}";
     root.job("a", keys, &format!("{}; exit 1", spends(r#"{"cost": 9}"#)));
     root.job("b", keys, &format!("{}; kill -9 $$", spends(r#"{"cost": 0.01}"#))).cycle().exits(1);
-    assert_eq!(root.is("a", "failed", "9 for `budget.cost`").mdos("status --json").json()["today"]["cost"], 10);
+    assert_eq!(
+        root.is("a", "failed", "a cost of 9, and `budget.cost`").mdos("status --json").json()["today"]["cost"],
+        10
+    );
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn first(phrase: Phrase<'_>) -> String {
 
 fn second(phrase: Phrase<'_>) -> String {
     match phrase {
-        Phrase::NotStarted { why } => format!("not started, so run it again once this has changed: {why}"),
+        Phrase::NotStarted { why } => format!("not started, and not queued for later: {why}"),
         Phrase::AwaitsReconcile => "its reconcile block will find out".into(),
         Phrase::PartlyHappened => "it may have done part of its work".into(),
         Phrase::Duplicate { of } => format!("it is the same as {of}, so only that copy is kept"),

@@ -62,7 +62,10 @@ pub fn overrun(run: &Run, allowance: &Allowance) -> Option<Reason> {
         (spent > allowed).then(|| {
             let verb = if how == AmountSource::Reported || run.models.is_empty() { "reports" } else { "used" };
             let source = allowance.source_of(limit);
-            Reason::new(Code::OverBudget, format!("it {verb} {spent} for {source}, which allows {allowed}"))
+            Reason::new(
+                Code::OverBudget,
+                format!("it {verb} {}, and {source} allows {allowed}", limit.with_unit(spent)),
+            )
         })
     })
 }

@@ -41,7 +41,7 @@ impl JobRunner<'_> {
             0 => String::new(),
             lost => format!("; that is an estimate, since {} came without counts", count(lost as usize, "answer")),
         };
-        Exit::OverBudget(format!("{spent} for {source}, which allows {allowed}{estimate}"))
+        Exit::OverBudget(format!("{}, and {source} allows {allowed}{estimate}", limit.with_unit(spent)))
     }
 
     pub(super) fn record_model_use(&self, run: &mut Run) {

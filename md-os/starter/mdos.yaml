@@ -1,7 +1,7 @@
 # This file marks an mdos root. Every setting is optional.
 
 objects: packed           # stores mdos's own copies of results in a few large files, which suits Git
-retention: {auto: true}   # removes logs after 30 days, and those copies after 90, unless they are current
+retention: {auto: true}   # removes logs after 30 days, and copies of outdated results after 90
 
 # workspace: ~/vault
 # timezone: Europe/Berlin

@@ -102,7 +102,7 @@ fn a_long_prompt_arrives_whole_on_stdin_and_usage_is_read_back() {
     // One that never reads its prompt blocks nobody.
     let root =
         running(r#"echo > out/a; echo '{"tokens": 9}' > "$MDOS_USAGE""#, "outputs: out/a\nbudget: {tokens: 8}", &prose);
-    root.cycle().exits(1).says("it reports 9 for `budget.tokens`");
+    root.cycle().exits(1).says("it reports 9 tokens, and `budget.tokens`");
 }
 
 #[test]

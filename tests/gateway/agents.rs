@@ -51,7 +51,7 @@ fn works(preset: &str, entry: &str, subagent_tool: &'static str, arguments: Valu
 fn is_stopped(preset: &str, entry: &str) {
     let mock = Mock::serve(|heard, turn| runs(heard, &format!("echo {turn} > out/a"), true));
     let root = with_agent(preset, entry, &mock, "tokens: 500");
-    root.cycle().exits(1).says("it had used 550 for `budget.tokens`, which allows 500");
+    root.cycle().exits(1).says("it had used 550 tokens, and `budget.tokens` allows 500");
     assert_eq!((mock.heard().len(), root.spent("operation.failed")), (5, json!([550, 5, "measured"])));
     assert!(!root.has("workspace/out/a"));
 }

@@ -29,9 +29,9 @@ fn a_looping_job_is_stopped_at_each_limit_and_not_tried_again() {
     }
     // A call has 110 tokens, and costs 0.15.
     for (budget, calls, reason) in [
-        ("tokens: 300", 3, "it had used 330 for `budget.tokens`, which allows 300"),
-        ("calls: 2", 2, "it had used 2 for `budget.calls`, which allows 2"),
-        ("cost: 0.5", 4, "it had used 0.6 for `budget.cost`, which allows 0.5"),
+        ("tokens: 300", 3, "it had used 330 tokens, and `budget.tokens` allows 300"),
+        ("calls: 2", 2, "it had used 2 calls, and `budget.calls` allows 2"),
+        ("cost: 0.5", 4, "it had used a cost of 0.6, and `budget.cost` allows 0.5"),
     ] {
         let mock = Mock::script([said("openai", "Hello", "stop")]);
         let root = with_models(&mock, "");
@@ -58,7 +58,7 @@ fn a_job_that_ignores_the_refusal_or_ends_above_its_budget_is_not_done() {
     root.calling("budget: {tokens: 50}", &format!("call {HELLO}"))
         .mdos("run a")
         .exits(1)
-        .says("it used 110 for `budget.tokens`");
+        .says("it used 110 tokens, and `budget.tokens`");
     root.calling("budget: {calls: 1}", &format!("call {HELLO}")).mdos("run a").exits(0);
     root.mdos("explain a").says("model gpt (m): 1 call, 100 tokens in, 10 out").says("cost 0.15 (measured)");
 }
@@ -206,7 +206,9 @@ fn a_daily_total_stops_a_job_that_has_no_budget() {
     root.write("workspace/policies/limits.md", "---\ndaily: {tokens: 500}\n---\n");
     root.calling("", &format!("call {HELLO}")).mdos("run a").exits(0);
     root.calling("", &format!("while true; do call {HELLO}; done"));
-    root.mdos("run a").exits(1).says("440 for what was left of `daily.tokens` in policies/limits.md, which allows 390");
+    root.mdos("run a")
+        .exits(1)
+        .says("440 tokens, and what was left of `daily.tokens` in policies/limits.md allows 390");
     root.mdos("run a").says("waiting");
     assert_eq!(mock.heard().len(), 5);
     root.mdos("status").says("550 tokens");

@@ -117,6 +117,15 @@ impl Budget {
 }
 
 impl Limit {
+    /// An amount of tokens, calls or cost, with its unit.
+    pub fn with_unit(self, amount: Amount) -> String {
+        match self {
+            Self::Tokens => text::count(amount.floor() as usize, "token"),
+            Self::Calls => text::count(amount.floor() as usize, "call"),
+            _ => format!("a cost of {amount}"),
+        }
+    }
+
     pub const METERED: [(Self, Meter); 3] =
         [(Self::Tokens, Meter::Tokens), (Self::Calls, Meter::Calls), (Self::Cost, Meter::Cost)];
 

@@ -154,7 +154,7 @@ impl Transport {
                 Target::Secret(name) => format!("{} at the address in {name}", self.kind()),
             },
             Self::Mail { to, .. } => format!("mail to {}", to.join(", ")),
-            Self::Command(words) => format!("the command `{}`", words[0]),
+            Self::Command(words) => format!("your command, run by `{}`", words[0]),
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use mdos_ledger::text::{count, plain};
 
+use crate::app::describe_basis;
 use crate::app::lineage::{self, Lineage, Step};
 use crate::front::exit::Exit;
 use crate::front::term::{self, BOLD, YELLOW};
@@ -23,10 +24,13 @@ pub fn trace(root: &Root, path: &Path, json: bool) -> Result<Exit> {
         return Ok(Exit::Success);
     }
     let Lineage { path, basis, upstream, sources, downstream, incomplete } = &lineage;
-    let about =
-        if path.is_absolute() { "is outside the workspace".to_owned() } else { format!("has the basis {basis}") };
+    let about = if path.is_absolute() {
+        "is outside the workspace".to_owned()
+    } else {
+        format!("counts as {}", describe_basis(*basis))
+    };
     term::print(format!("{BOLD}{}{BOLD:#} {about}.", plain(&path.to_string_lossy())));
-    section(root, "Where it came from", upstream, "No job has written it.");
+    section(root, "Where it came from", upstream, "None of what it holds now was written by a job.");
     let sources = sources.iter().map(|source| source.display().to_string()).collect();
     list("It all began with", &sources);
     section(root, "What was made from it", downstream, "No job has read it.");
@@ -79,9 +83,12 @@ fn section(root: &Root, title: &str, steps: &[Step], if_none: &str) {
             let at = step.at.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%d %H:%M");
             let approved = if step.approval.is_some() { ", approved by a person" } else { "" };
             let undone = if step.undone { ", undone since" } else { "" };
-            let away = count(step.steps, "step");
+            let away = match step.steps {
+                0 | 1 => "it used this file itself".to_owned(),
+                steps => format!("linked through {}", count(steps - 1, "other job")),
+            };
             term::print(format!(
-                "  {BOLD}{}{BOLD:#}  {operation}  {at}  {state}, {basis}{approved}{undone}; {away} away",
+                "  {BOLD}{}{BOLD:#}  {operation}  {at}  {state}{approved}{undone}; its result is `{basis}`; {away}",
                 plain(intent)
             ));
             for (label, names) in [

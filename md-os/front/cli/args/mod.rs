@@ -137,7 +137,7 @@ pub enum Command {
     },
     /// Reverse the changes that a job made to the workspace
     Undo {
-        /// An operation's id. An intent stands for its latest operation that changed a file
+        /// An operation's id, or an intent's id for its latest operation that changed a file
         id: String,
         #[command(flatten)]
         signing: Signing,
@@ -148,7 +148,7 @@ pub enum Command {
     Replay(Replay),
     /// Write the evidence for one operation to a folder
     Export {
-        /// An operation's id. An intent stands for its latest operation that ran
+        /// An operation's id, or an intent's id for its latest operation that ran
         id: String,
         /// The folder to make [default: INTENT-OPERATION, here]
         #[arg(long, value_name = "DIR")]
