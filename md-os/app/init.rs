@@ -99,7 +99,8 @@ fn for_vault(workspace: &str, layout: &Layout) -> String {
     let names = ["mdos.md".to_owned()].into_iter().chain((1..).map(|number| format!("mdos-status-{number}.md")));
     let note =
         names.into_iter().find(|name| layout.workspace.join(name).symlink_metadata().is_err()).unwrap_or_default();
-    format!("workspace: {}\nstatus_note: {note}\nplain_checkboxes: warn", json!(workspace))
+    let plain = "plain_checkboxes: warn   # an impossible date in an ordinary task is a warning, and not an error";
+    format!("workspace: {}\nstatus_note: {note}\n{plain}", json!(workspace))
 }
 
 /// The starter files to write. A workspace with a policy gets none, because the starter policy would widen it. A

@@ -48,7 +48,7 @@ pub struct RequestStatus {
     operation: Option<OperationId>,
     pub state: WorkState,
     pub reason: String,
-    code: Code,
+    pub code: Code,
 }
 
 pub struct Awaited {

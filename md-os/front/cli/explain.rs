@@ -46,9 +46,9 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, k
     term::print(format!("\n{BOLD}The evidence{BOLD:#}"));
     let artifacts = evidence.artifacts.iter().take(MAX_LINES);
     indented(artifacts.map(|made| {
-        let added = if made.append.is_some() { " added" } else { "" };
+        let added = if made.append.is_some() { "the text added to " } else { "" };
         format!(
-            "{} ({} bytes{added}, sha256 {}) counts as {}",
+            "{added}{} ({} bytes, sha256 {}) counts as {}",
             made.path,
             made.bytes,
             made.sha256.short(),

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::mpsc;
 
 use anyhow::Result;
-use mdos_ledger::IntentId;
 use mdos_ledger::event::{Before, Effect, Refusable, Refusal, WorkState};
 use mdos_ledger::text::{plain, shell_word};
+use mdos_ledger::{Code, IntentId};
 use serde::Serialize;
 
 use super::{args, logs};
@@ -76,6 +76,9 @@ fn print_answer(answer: &RequestStatus, json: bool, is_printed: bool) -> Exit {
         term::json(answer);
     } else if !is_printed {
         term::print(term::row(answer.state, answer.intent.as_str(), 0, &answer.reason));
+    }
+    if !json && answer.code == Code::NoPolicyRow {
+        term::note(&format!("`mdos allow {}` adds the policy rows that it lacks", shell_word(answer.intent.as_str())));
     }
     Exit::trouble_if(answer.state.is_trouble())
 }

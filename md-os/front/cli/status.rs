@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_ledger::IntentId;
 use mdos_ledger::event::{Amount, Problem, WorkState};
 use mdos_ledger::state::FastGrowth;
 use mdos_ledger::text::{plain, size};
+use mdos_ledger::{Code, IntentId};
 
 use crate::app::status::{self, StatusRow};
 use crate::front::exit::Exit;
@@ -42,6 +42,9 @@ pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
         let called = row.intent.as_ref().filter(|_| row.line.is_some() && row.state != WorkState::Invalid);
         let called = called.map(|id| format!("`{id}`: ")).unwrap_or_default();
         term::print(term::row(row.state, &row.subject(), width, &format!("{called}{}{next}", row.reason)));
+    }
+    if rows.iter().any(|row| row.code == Code::NoPolicyRow) {
+        term::note("`mdos allow ID` adds the policy rows that a job lacks");
     }
 }
 

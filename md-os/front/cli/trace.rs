@@ -36,7 +36,7 @@ pub fn trace(root: &Root, path: &Path, json: bool) -> Result<Exit> {
     section(root, "What was made from it", downstream, "No job has read it.");
     let reached: BTreeSet<_> = downstream.iter().flat_map(|step| &step.paths).collect();
     if !reached.is_empty() {
-        term::print(format!("\n{BOLD}Files to check if it was wrong{BOLD:#}"));
+        term::print(format!("\n{BOLD}If that file was wrong, check these{BOLD:#}"));
         reached.iter().take(MAX_FILES).for_each(|file| term::print(format!("  {}", plain(file))));
         if reached.len() > MAX_FILES {
             term::print(format!("  and {} more, which `--json` lists", reached.len() - MAX_FILES));
@@ -84,7 +84,7 @@ fn section(root: &Root, title: &str, steps: &[Step], if_none: &str) {
             let approved = if step.approval.is_some() { ", approved by a person" } else { "" };
             let undone = if step.undone { ", undone since" } else { "" };
             let away = match step.steps {
-                0 | 1 => "it used this file itself".to_owned(),
+                0 | 1 => "linked directly".to_owned(),
                 steps => format!("linked through {}", count(steps - 1, "other job")),
             };
             term::print(format!(

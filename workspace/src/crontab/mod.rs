@@ -172,7 +172,10 @@ impl Context<'_> {
         if commands.iter().any(|command| command.is_piped) {
             warn(
                 "as under cron, only the last command of its pipeline can make it fail, so a failure of an earlier command would go unnoticed",
-                "make its block `bash run` and remove any `+o pipefail`, or give it a `verify` block",
+                match self.bash {
+                    true => "remove `+o pipefail` from its block, or give it a `verify` block",
+                    false => "make its block `bash run`, or give it a `verify` block",
+                },
             );
         }
         if !self.options.unconfined {
@@ -277,7 +280,7 @@ impl Context<'_> {
         let title = self.comments.first().filter(|title| !title.is_empty()).map_or(clip(command, 60), String::clone);
         let comments: String = self.comments.iter().skip(1).map(|comment| format!("{}\n", prose(comment))).collect();
         format!(
-            "---\n{keys}---\n# {}\n{comments}\nImported from a crontab. `mdos run ID --trace` shows what its `needs` lack.\n\n\
+            "---\n{keys}---\n# {}\n{comments}\nImported from a crontab.\n\n\
              {fence}{language} run\nset {options}\nHOME={home}\ncd || exit\n{script}\n{fence}\n",
             prose(&title)
         )
