@@ -117,6 +117,14 @@ fn import_warns_of_a_pipeline_and_of_a_signal() {
 }
 
 #[test]
+fn a_command_that_becomes_a_title_keeps_its_asterisks() {
+    let root = Root::new();
+    root.write("~/tab", "@daily echo '*.log.*'\n").mdos("import crontab ../home/tab").exits(0);
+    assert!(root.cycle().exits(0).stdout.is_empty());
+    assert_eq!(root.events("intent.seen")[0]["payload"]["title"], "echo '*.log.*'");
+}
+
+#[test]
 fn a_ten_line_crontab_runs_confined_after_one_round_of_import_trace_and_allow() {
     if ["rsync", "sqlite3", "curl", "git", "pgrep"].into_iter().any(lacks) {
         return;

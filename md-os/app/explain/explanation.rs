@@ -180,7 +180,7 @@ impl Explanation {
             number => format!(
                 "it got a copy of {}, which {} {}",
                 count(number, "input file"),
-                if number == 1 { "counts as" } else { "count as" },
+                if number == 1 { "is marked" } else { "are marked" },
                 describe_basis(started.inputs.basis)
             ),
         });
@@ -205,7 +205,10 @@ impl Explanation {
         request.valid = all(&[&request.epistemic, &request.semantic, &request.state, &request.policy]);
         let mut execution = ExecutionPart {
             valid: false,
-            capability: gated(Check::Capability, grants.unwrap_or("this kernel can enforce its grants".into())),
+            capability: gated(
+                Check::Capability,
+                grants.unwrap_or("this machine can enforce the limits of this job".into()),
+            ),
             approval: gated(
                 Check::Approval,
                 approval.unwrap_or(match started {

@@ -29,7 +29,7 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, k
     term::print(format!("{BOLD}{}{BOLD:#}{id}: {}", plain(intent.id.as_str()), operation.state));
     indented([operation.reason.clone()]);
 
-    term::print(format!("\n{BOLD}What was meant{BOLD:#}"));
+    term::print(format!("\n{BOLD}The job, and why it was due{BOLD:#}"));
     indented(intent.text.lines().filter(|line| !line.trim().is_empty()).take(MAX_LINES).map(str::to_owned));
     indented(intent.params.iter().map(|(name, value)| format!("with {name}={value}")));
     indented(intent.occasion.iter().map(|occasion| format!("cause: {}", describe_cause(occasion))));
@@ -48,7 +48,7 @@ fn print(root: &Root, explanation @ Explanation { intent, operation, evidence, k
     indented(artifacts.map(|made| {
         let added = if made.append.is_some() { "the text added to " } else { "" };
         format!(
-            "{added}{} ({} bytes, sha256 {}) counts as {}",
+            "{added}{} ({} bytes, sha256 {}) is marked {}",
             made.path,
             made.bytes,
             made.sha256.short(),

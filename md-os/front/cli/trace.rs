@@ -27,7 +27,7 @@ pub fn trace(root: &Root, path: &Path, json: bool) -> Result<Exit> {
     let about = if path.is_absolute() {
         "is outside the workspace".to_owned()
     } else {
-        format!("counts as {}", describe_basis(*basis))
+        format!("is marked {}", describe_basis(*basis))
     };
     term::print(format!("{BOLD}{}{BOLD:#} {about}.", plain(&path.to_string_lossy())));
     section(root, "Where it came from", upstream, "None of what it holds now was written by a job.");

@@ -274,7 +274,7 @@ impl Context<'_> {
         let prose = |text: &str| {
             plain(text)
                 .chars()
-                .flat_map(|c| "\\`~<%".contains(c).then_some('\\').into_iter().chain([c]))
+                .flat_map(|c| "\\`~<%*[".contains(c).then_some('\\').into_iter().chain([c]))
                 .collect::<String>()
         };
         let title = self.comments.first().filter(|title| !title.is_empty()).map_or(clip(command, 60), String::clone);

@@ -47,7 +47,7 @@ pub fn view(overview: &Overview<'_>, id: &str, key: &SigningKey) -> Result<Marku
         @if !is_log_first { (logs) }
         @if let Some(contract) = contract.filter(|_| explanation.pending.is_none()) {
             section {
-                div.heading { h2 { "What was meant" } @if let Some(source) = &intent.source { span.dim { (text(source)) } } }
+                div.heading { h2 { "The job" } @if let Some(source) = &intent.source { span.dim { (text(source)) } } }
                 div.card { (request::contract(&contract)) }
             }
         }
