@@ -77,8 +77,8 @@ pub fn show(root: &Root, args::Show { id, path }: &args::Show, json: bool) -> Re
 /// An intent stands for its latest operation that has something to show, which a person could take for its latest.
 pub(super) fn note_if_earlier(root: &Root, named: &str, shown: &OperationId) -> Result<()> {
     if let Some(latest) = app::later_operation(root, named, shown)? {
-        let (intent, state) = (&latest.intent, latest.state());
-        term::note(&format!("the latest run of `{intent}` is `{state}`, and this is from an earlier run, {shown}"));
+        let latest = format!("the latest run of `{}` is `{}`", latest.intent, latest.state());
+        term::note(&format!("{latest}, and this is from an earlier run, {shown}"));
     }
     Ok(())
 }
