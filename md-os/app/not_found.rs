@@ -65,7 +65,7 @@ fn of_line(root: &Root, note: &WorkPath, line: usize) -> Option<ValueError> {
     let (cause, fix) = match items.iter().find(|item| item.line == line) {
         None => ("has no checkbox", "`mdos agenda` lists the checkboxes with their line numbers"),
         Some(item) if !item.is_open => {
-            ("has a checkbox that is closed", "untick it to have it run; `mdos log` shows what has run")
+            ("has a checkbox that is closed", "`mdos log` shows what has run, with each operation's id")
         }
         Some(item) if !item.asks() => ("has a checkbox that calls no intent", "add `[run:: ID]` or `#mdos` to it"),
         Some(_) => return None,
