@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use mdos_ledger::{IntentId, WorkPath};
-use mdos_workspace::agenda::{Agenda, Call};
+use mdos_ledger::{IntentId, WorkPath, disk};
+use mdos_workspace::agenda::{self, Agenda, Call, Item, MAX_NOTE_BYTES, Vault};
 use mdos_workspace::glob::composed;
 use mdos_workspace::layout::resolve;
 use mdos_workspace::scan::is_note;
@@ -17,6 +17,12 @@ pub struct NamedNote(Vec<WorkPath>);
 pub struct NamedLine {
     pub note: NamedNote,
     pub line: usize,
+}
+
+/// The checkboxes of a note as it is on the disk, closed ones too. `None` if it cannot be read.
+pub fn items_of(root: &Root, note: &WorkPath, vault: &Vault) -> Option<Vec<Item>> {
+    let bytes = disk::read(&root.layout.workspace.join(note), MAX_NOTE_BYTES).ok()?;
+    Some(agenda::items(note, &bytes, vault))
 }
 
 impl NamedNote {

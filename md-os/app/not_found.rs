@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use mdos_ledger::{WorkPath, disk};
-use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
+use mdos_workspace::agenda::{MAX_NOTE_BYTES, Vault};
 use mdos_workspace::glob::composed;
 use mdos_workspace::scan::{is_addressed, is_note};
 use mdos_workspace::unscanned::why_not_scanned;
@@ -13,7 +13,7 @@ use mdos_workspace::walk::{Visited, Walk};
 use mdos_workspace::{ValueError, note};
 
 use super::lookup::scan_workspace;
-use super::named_note::{NamedLine, NamedNote};
+use super::named_note::{NamedLine, NamedNote, items_of};
 use crate::root::Root;
 
 /// The cause and its fix, if a note shows what the person meant by `name`.
@@ -60,8 +60,7 @@ fn of_line(root: &Root, note: &WorkPath, line: usize) -> Option<ValueError> {
         let cause = format!("checkboxes in {note} do not run, because its folder is taken to hold templates");
         return Some(ValueError::new(cause, "move the note to another folder"));
     }
-    let bytes = disk::read(&root.layout.workspace.join(note), MAX_NOTE_BYTES).ok()?;
-    let items = agenda::items(note, &bytes, &vault);
+    let items = items_of(root, note, &vault)?;
     let (cause, fix) = match items.iter().find(|item| item.line == line) {
         None => ("has no checkbox", "`mdos agenda` lists the checkboxes with their line numbers"),
         Some(item) if !item.is_open => {

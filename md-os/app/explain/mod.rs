@@ -4,14 +4,13 @@ mod explanation;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mdos_ledger::disk;
 use mdos_ledger::event::WorkState;
 use mdos_ledger::objects::Objects;
 use mdos_ledger::occasion::ItemKey;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::WorkStatus;
 use mdos_ledger::{Code, Digest, OperationId, Reason};
-use mdos_workspace::agenda::{self, MAX_NOTE_BYTES, Vault};
+use mdos_workspace::agenda;
 use mdos_workspace::listing::NoteFilter;
 use serde::Deserialize;
 
@@ -20,7 +19,7 @@ pub use explanation::{CheckResult, Explanation, Question};
 
 use super::approvals::RequestView;
 use super::find_intent;
-use super::named_note::NamedLine;
+use super::named_note::{NamedLine, items_of};
 use super::status::{self, StatusRow};
 use crate::cycle::{DryRun, Snapshot};
 use crate::observe::RunContext;
@@ -116,8 +115,7 @@ fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Explan
 fn operation_of_ticked(dry_run: &DryRun<'_>, named: &NamedLine) -> Option<OperationId> {
     let root = dry_run.context.root;
     let note = named.note.existing(root)?;
-    let bytes = disk::read(&root.layout.workspace.join(note), MAX_NOTE_BYTES).ok()?;
-    let items = agenda::items(note, &bytes, &Vault::around(&root.layout.workspace));
+    let items = items_of(root, note, &dry_run.scan.workspace.agenda.vault)?;
     let item = items.iter().find(|item| item.line == named.line && !item.is_open)?;
     dry_run.scan.workspace.intents.values().find_map(|intent| {
         let key = ItemKey { what: agenda::identity(&item.values_for(intent)?, &item.fields), note: note.clone() };

@@ -11,11 +11,14 @@ use mdos_ledger::{Code, IntentId};
 use crate::cycle::DryRun;
 use crate::observe::near_misses;
 
+/// After a failed `check` block or input copy, only another attempt can show that the hold is out of date.
+fn needs_attempt(phase: &Phase) -> bool {
+    matches!(phase, Phase::Held(held) if held.check == Check::Precondition || held.state == WorkState::Failed)
+}
+
 /// The status that the ledger records, updated with what the next cycle would do.
 pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_ready: bool) -> WorkStatus {
     let when = record.seen.as_ref().map(|seen| seen.when);
-    // After a failed `check` block or input copy, only another attempt can show that the hold is out of date.
-    let needs_attempt = |phase: &Phase| matches!(phase, Phase::Held(held) if held.check == Check::Precondition || held.state == WorkState::Failed);
     // A refused `mdos run` must not hide that the work which is due is held too.
     let is_refused = record.latest().is_some_and(|latest| matches!(&latest.phase, Phase::Held(held) if held.closed));
     let is_usable = record.invalid.is_none() && !record.removed;

@@ -9,6 +9,7 @@ use mdos_ledger::event::WorkState;
 use mdos_ledger::operation::{Operation, Phase};
 use mdos_ledger::state::{State, WorkStatus};
 use mdos_ledger::text::escape_invisible;
+use mdos_ledger::wording::{Phrase, Wording};
 use mdos_ledger::{Code, IntentId, OperationId, WorkPath};
 use mdos_reports::markdown::{Page, badge, message, text};
 use mdos_workspace::policy::DecisionPlace;
@@ -142,7 +143,7 @@ impl Writer<'_> {
     fn decision(&mut self, operation: &Operation, mut boxes: Vec<DecisionBox>) -> Result<()> {
         let cause = match &operation.phase {
             Phase::Ended(_, ended) if operation.may_have_half_happened() => {
-                format!("{}; it may have done part of its work", ended.reason)
+                format!("{}; {}", ended.reason, Wording::default().text(Phrase::PartlyHappened))
             }
             _ if operation.has_conflicted() => operation.bare_reason(),
             Phase::Ended(_, ended) => ended.reason.clone(),
