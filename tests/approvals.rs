@@ -250,3 +250,15 @@ fn a_request_outlasts_a_typo_in_the_policy() {
     root.cycle().exits(0);
     assert_eq!(root.starts(), "a");
 }
+
+#[test]
+fn a_request_is_shown_while_the_job_that_makes_its_input_is_due_again() {
+    let root = Root::new();
+    root.job("feed", "schedule: '@hourly'\noutputs: out/feed", "echo same > out/feed");
+    root.job("post", "inputs: [{from: feed}]\napproval: required\nverify: exit-code", "true");
+    root.at("2020-01-01T00:00").exits(0);
+    root.is("post", "awaiting_approval", "approval: required").mdos("explain post").says("mdos approve");
+    root.mdos("approve post").exits(0);
+    root.is("post", "waiting", "it comes after `feed`").cycle().exits(0);
+    root.is("post", "done", "");
+}

@@ -41,7 +41,11 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
     let lacks_edge = || dry_run.with_planner(id, |planner| planner.probe().is_ok_and(|due| due.edge_files.is_err()));
     let is_edited = dry_run
         .with_planner(id, |planner| record.last_run.as_ref().is_some_and(|last| planner.trigger.is_edited_since(last)));
+    let now = dry_run.context.clock.expiry().time;
+    let is_asking = record.awaiting_answer(now).any(|open| Some(&open.id) == status.operation.as_ref());
     match dry_run.scan.deferred.get(id) {
+        // A person can still answer the request, and it stands unless the producer's next run changes its inputs.
+        Some(_) if is_asking => {}
         Some(producer) if is_outdated => {
             return WorkStatus::bare(WorkState::Waiting, Code::WaitsForOther, &format!("it comes after `{producer}`"));
         }
@@ -73,9 +77,8 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         _ => {}
     }
     // A request that waits must not be hidden by a later one. That of a checkbox has a row of its own.
-    let asking = record
-        .awaiting_answer(dry_run.context.clock.expiry().time)
-        .filter(|open| open.occasion.cause.is_asked() && open.occasion.checkbox.is_none());
+    let asking =
+        record.awaiting_answer(now).filter(|open| open.occasion.cause.is_asked() && open.occasion.checkbox.is_none());
     let mut asking: Vec<_> = asking.filter(|open| Some(&open.id) != status.operation.as_ref()).collect();
     if !status.state.needs_person()
         && status.state != WorkState::Running
@@ -93,8 +96,7 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         .filter(|approval| approval.grant.standing)
         .map(|approval| approval.grant.expires)
         .max();
-    let approved = approved
-        .filter(|until| *until > dry_run.context.clock.expiry().time && status.state != WorkState::AwaitingApproval);
+    let approved = approved.filter(|until| *until > now && status.state != WorkState::AwaitingApproval);
     status.reason.extend(
         approved.map(|until| {
             format!("; it has an approval until {}", dry_run.context.clock.zone.to_datetime(until).date())
