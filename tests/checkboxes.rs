@@ -131,11 +131,11 @@ fn a_line_that_is_open_again_is_held_and_a_new_one_runs() {
     let line = "- [ ] Send [run:: a]\n";
     root.callable("a", "").write(NOTE, line).cycle().exits(0);
     let ticked = root.read(NOTE);
-    root.write(NOTE, line.replace("Send", "Post")).cycle().exits(0).says("open again");
-    assert!(root.is_idle().item_is(1, "awaiting_approval", "open again").read(NOTE).contains("[ ]"));
+    root.write(NOTE, line.replace("Send", "Post")).cycle().exits(0).says("its box is empty again");
+    assert!(root.is_idle().item_is(1, "awaiting_approval", "its box is empty again").read(NOTE).contains("[ ]"));
     root.write(NOTE, format!("{ticked}{line}")).write("workspace/m.md", line).cycle().exits(0);
     assert_eq!((root.starts(), root.read(NOTE)), ("a a a".into(), ticked.repeat(2)));
-    root.write(NOTE, format!("{ticked}{line}")).cycle().exits(0).says("open again");
+    root.write(NOTE, format!("{ticked}{line}")).cycle().exits(0).says("its box is empty again");
     root.mdos("run n.md:2").exits(0);
     assert_eq!((root.is_idle().starts(), root.read(NOTE)), ("a a a a".into(), ticked.repeat(2)));
 }
@@ -165,7 +165,7 @@ fn a_write_that_failed_is_not_repeated_by_an_edit_or_a_move() {
     root.write(NOTE, "- [ ] Pay [run:: a]\n").cycle().exits(1);
     let operation =
         root.write("~/go", "").write(NOTE, "- [ ] Pay now [run:: a]\n").is_idle().item(1)["operation"].clone();
-    root.shell("mv workspace/n.md workspace/m.md; mdos run-once").exits(0).says("half happened");
+    root.shell("mv workspace/n.md workspace/m.md; mdos run-once").exits(0).says("may have done part of its work");
     assert_eq!(root.is_idle().starts(), "a");
     root.mdos(&format!("run {}", operation.as_str().unwrap())).exits(0);
     assert!(root.is_idle().read("workspace/m.md").contains("[x]"));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mdos_decide::gate::ApprovalRequest;
+use mdos_decide::gate::{ApprovalRequest, describe_ask};
 use mdos_ledger::event::{Terms, ToolSeen};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::{Pin, State};
@@ -133,7 +133,7 @@ impl RequestView {
             ("Inputs", files),
             (TOOL_DIFF, self.request.tool.iter().flat_map(tool_changes).collect()),
             ("Grants", granted.unwrap_or_else(|| vec!["nothing beyond its stage".to_owned()])),
-            ("Why it asks", self.request.asks.clone()),
+            ("Why it asks", self.request.asks.iter().map(|key| describe_ask(key)).collect()),
         ];
         sections.extend(others.map(|(title, lines)| (title.to_owned(), lines)));
         sections.retain(|(_, lines)| !lines.is_empty());

@@ -59,18 +59,41 @@ impl AskReason<'_> {
         }
     }
 
-    /// What a person is told. To reword a message, give its cause an arm here.
+    /// What a person is told.
     pub fn message(&self) -> String {
         match self {
-            Self::ActsOnInferred(path) => format!("it acts on the world with what a model inferred, in `{path}`"),
+            Self::ActsOnInferred(path) => format!("{}, in `{path}`", describe_ask(&self.key())),
             Self::Row { request, citation, .. } => format!("{request} needs a person's approval, says {citation}"),
             Self::LineCopied(operation, note) => {
                 format!("operation {operation} has run the same line in `{note}`, so this may be a copy")
             }
             Self::IntentCopied(original) => format!("its file is named like a copy of `{original}`, and has never run"),
-            _ => self.key(),
+            _ => describe_ask(&self.key()),
         }
     }
+}
+
+/// Keys that are hard to read, each with better words. `{}` stands for the part that varies.
+const REWORDED: [(&str, &str); 4] = [
+    ("it acts on the world with what a model inferred{}", "it has outside effects, and uses what a model inferred{}"),
+    (
+        "operation {} tried this, and it may have half happened",
+        "an earlier run, {}, failed and may have done part of its work, which a new run would repeat",
+    ),
+    (
+        "operation {} has done this, and its line is open again",
+        "this checkbox has already run, in operation {}, but its box is empty again",
+    ),
+    ("its line says that it was closed on {}", "its box is empty, but its line says that it was closed on {}"),
+];
+
+/// Puts the key of an [`AskReason`] into words. A stored request has only the keys.
+pub fn describe_ask(key: &str) -> String {
+    let reword = |(pattern, words): &(&str, &str)| {
+        let (before, after) = pattern.split_once("{}")?;
+        Some(words.replace("{}", key.strip_prefix(before)?.strip_suffix(after)?))
+    };
+    REWORDED.iter().find_map(reword).unwrap_or_else(|| key.to_owned())
 }
 
 #[cfg(test)]
@@ -92,6 +115,20 @@ mod tests {
             (AskReason::HeldByRepair("as recorded"), "as recorded"),
         ] {
             assert_eq!(ask.key(), key);
+        }
+    }
+
+    #[test]
+    fn each_reworded_key_is_the_key_of_a_reason() {
+        let operation = OperationId::new("abc").unwrap();
+        let path = WorkPath::new("a.md").unwrap();
+        for (ask, message) in [
+            (AskReason::ActsOnInferred(&path), "it has outside effects, and uses what a model inferred, in `a.md`"),
+            (AskReason::HalfHappened(&operation), "an earlier run, abc, failed and may have done part of its work"),
+            (AskReason::LineReopened(&operation), "this checkbox has already run, in operation abc, but"),
+            (AskReason::LineClosedOn(Date::MAX), "its box is empty, but its line says that it was closed on 9999"),
+        ] {
+            assert!(ask.message().starts_with(message), "{}", ask.message());
         }
     }
 }

@@ -35,6 +35,7 @@ use mdos_workspace::settings::Settings;
 
 pub use approval::PastApproval;
 pub use approval_request::{ApprovalRequest, ResultToApprove};
+pub use ask_reason::describe_ask;
 pub use forbidden::Forbidden;
 pub use job_context::JobContext;
 pub use missing_rows::MissingRows;

@@ -42,9 +42,11 @@ impl Hold {
             closed: is_fresh_request && held_state != WorkState::AwaitingApproval && !is_approved && !outlasts_typo,
         };
 
-        // Do not record the hold again if only its line has moved, or if an earlier release recorded it without a code.
+        // Do not record the hold again if only its line has moved, or if an earlier release recorded it in other words
+        // or without a code.
         let is_same = |before: &Held| {
-            Held { checkbox: held.checkbox.clone(), code, fix: held.fix.clone(), ..before.clone() } == held
+            let reason = self.in_present_words(&before.reason);
+            Held { checkbox: held.checkbox.clone(), reason, code, fix: held.fix.clone(), ..before.clone() } == held
         };
         let is_new = open.is_none_or(|open| !matches!(&open.phase, Phase::Held(before) if is_same(before)));
         let is_one_too_many = open.is_none() && record.is_some_and(|record| record.open.len() >= MAX_OPEN);

@@ -1,4 +1,5 @@
-//! Puts a hold into words. A hold is recorded again when its words change, so reword one only for a good reason.
+//! Puts a hold into words. A hold is announced again when its words change, so a rewording belongs in
+//! [`Hold::in_present_words`] too.
 
 use std::fmt;
 
@@ -9,7 +10,7 @@ use mdos_workspace::budget::Limit;
 use mdos_workspace::policy::advice_to_add;
 
 use super::Hold;
-use crate::gate::PastApproval;
+use crate::gate::{PastApproval, describe_ask};
 
 const MAX_BYTES: usize = 2000;
 
@@ -128,6 +129,15 @@ impl Hold {
             }
             _ => return None,
         })
+    }
+
+    /// A reason that any release may have recorded for this hold, as this release would put it.
+    pub(super) fn in_present_words(&self, recorded: &str) -> String {
+        let key = self.approval_request().and_then(|request| request.asks.first());
+        match key.and_then(|key| Some((key, recorded.strip_prefix(key)?))) {
+            Some((key, rest)) => describe_ask(key) + rest,
+            None => recorded.to_owned(),
+        }
     }
 
     pub fn reason(&self) -> Reason {
