@@ -262,7 +262,9 @@ fn a_branch_in_the_way_of_a_scheduled_run_stays_in_the_status() {
     root.cycle();
     root.is("a", "failed", "has the branch work already");
     root.mdos("run a").exits(1);
-    assert!(!root.is("a", "failed", "has the branch work already").mdos("status").stdout.contains("not queued"));
+    assert!(
+        !root.is("a", "failed", "has the branch work already").mdos("status").stdout.contains("run it again later")
+    );
 }
 
 #[test]

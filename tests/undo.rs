@@ -28,7 +28,9 @@ fn it_goes_back_one_run_at_a_time_and_never_over_a_later_change() {
     assert_eq!(root.read("workspace/out/a"), "1\n");
     let undone = root.write("workspace/out/a", "edited").mdos(&format!("undo {} --json", runs[0])).exits(1).json();
     assert!(undone["left"][0]["path"] == "out/a" && root.read("workspace/out/a") == "edited");
-    root.mdos(&format!("explain {}", runs[0])).says("an undo was tried, and failed: out/a");
+    root.mdos(&format!("explain {}", runs[0]))
+        .says("wrote out/a; the content was not checked; an undo was tried, and failed");
+    assert!(!root.mdos("trace out/a").exits(0).stdout.contains("undone since"));
     root.remove("workspace/out/a")
         .shell(&format!("mdos replay --restore; grep 1 workspace/out/a; mdos undo {}", runs[0]))
         .exits(0);
@@ -57,4 +59,31 @@ fn from_another_machine_it_waits_for_the_runner() {
     root.shell("MDOS_RUNNER=laptop mdos undo a; test -e workspace/out/a").exits(0).says("waiting");
     root.cycle().exits(0).says("undone");
     assert!(!root.is_idle().has("workspace/out/a"));
+}
+
+#[test]
+fn of_several_copies_of_added_text_it_takes_out_one_unless_they_are_in_several_sections() {
+    for (before, after) in [
+        ("new\n", Some("new\n")),
+        ("new\nother\n#tag\n", Some("new\nother\n#tag\n")),
+        ("# Monday\nnew\n# Tuesday\n", None),
+        ("new\n\nTuesday\n---\n", None),
+    ] {
+        let root = Root::new();
+        root.write("workspace/out/log.md", before);
+        root.job("a", "outputs: {path: out/log.md, mode: append}", "echo new > out/log.md").cycle().exits(0);
+        let appended = root.read("workspace/out/log.md");
+        root.mdos("undo a").exits(i32::from(after.is_none()));
+        assert_eq!(root.read("workspace/out/log.md"), after.unwrap_or(&appended));
+    }
+}
+
+#[test]
+fn it_takes_a_ticked_checkbox_and_brings_the_status_note_up_to_date() {
+    let root = Root::new();
+    root.write("mdos.yaml", root.read("mdos.yaml") + "status_note: mdos.md\n");
+    root.job("a", "when: manual\noutputs: out/a", "echo 1 > out/a").write("workspace/n.md", "- [ ] Go [run:: a]\n");
+    root.cycle().exits(0);
+    root.mdos("undo n.md:1").exits(0).says("out/a");
+    assert!(!root.has("workspace/out/a") && root.read("workspace/mdos.md").contains("undone"));
 }

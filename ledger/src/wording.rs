@@ -18,8 +18,10 @@ pub enum Wording {
 
 /// A phrase, with the names that it mentions.
 pub enum Phrase<'a> {
+    /// A person's request has ended without a start. With `is_passing`, its cause may clear by itself.
     NotStarted {
         why: &'a str,
+        is_passing: bool,
     },
     AwaitsReconcile,
     PartlyHappened,
@@ -34,6 +36,11 @@ pub enum Phrase<'a> {
         reverted: usize,
         left: usize,
         first_left: &'a str,
+    },
+    /// `undo` is the summary of an undo that put nothing back, and `result` is how the operation had ended.
+    NotUndone {
+        result: &'a str,
+        undo: &'a str,
     },
     SaveKept {
         path: &'a str,
@@ -68,7 +75,7 @@ impl Wording {
 
 fn first(phrase: Phrase<'_>) -> String {
     match phrase {
-        Phrase::NotStarted { why } => format!("the request was dropped: {why}"),
+        Phrase::NotStarted { why, .. } => format!("the request was dropped: {why}"),
         Phrase::AwaitsReconcile => "its reconcile block is to say which".into(),
         Phrase::PartlyHappened => "it may have half happened".into(),
         Phrase::Duplicate { of } => format!("it is the same as {of}, and is kept once"),
@@ -77,6 +84,7 @@ fn first(phrase: Phrase<'_>) -> String {
             let left = if left == 0 { String::new() } else { format!(", and {left} left: {first_left}") };
             format!("undone: {} put back{left}; outside effects stay", count(reverted, "file"))
         }
+        Phrase::NotUndone { undo, .. } => undo.into(),
         Phrase::SaveKept { path, object } => format!("a save of {path} crossed with that, and is kept as {object}"),
         Phrase::SaveKeptAtTick { object } => format!("a save crossed with a tick, and is kept as {object}"),
         Phrase::LinksUpdated { links } => format!("mended {links}"),
@@ -89,7 +97,8 @@ fn first(phrase: Phrase<'_>) -> String {
 
 fn second(phrase: Phrase<'_>) -> String {
     match phrase {
-        Phrase::NotStarted { why } => format!("not started, and not queued for later: {why}"),
+        Phrase::NotStarted { why, is_passing: true } => format!("it could not start yet, so run it again later: {why}"),
+        Phrase::NotStarted { why, is_passing: false } => format!("not started: {why}"),
         Phrase::AwaitsReconcile => "its reconcile block will find out".into(),
         Phrase::PartlyHappened => "it may have done part of its work".into(),
         Phrase::Duplicate { of } => format!("it is the same as {of}, so only that copy is kept"),
@@ -101,6 +110,7 @@ fn second(phrase: Phrase<'_>) -> String {
         Phrase::Undone { reverted, left, first_left } => {
             format!("undone in {} but not in {left} more: {first_left}", count(reverted, "file"))
         }
+        Phrase::NotUndone { result, undo } => format!("{result}; {undo}"),
         Phrase::SaveKept { path, object } => {
             format!("someone saved {path} at the same moment, and that version is kept as {object}")
         }

@@ -10,7 +10,7 @@ use mdos_ledger::{IntentId, OperationId};
 use serde::Serialize;
 
 use super::inbox::{Delivery, Submission, recover_if_free};
-use super::lookup::{find_operation, load_operation};
+use super::lookup::{find_operation_or_item, load_operation};
 use super::{Pending, SigningKey};
 use crate::root::{Root, usage};
 
@@ -30,15 +30,15 @@ pub struct Undo {
     pub has_failed: bool,
 }
 
-/// `id` is an operation, or an intent for its latest operation that changed a file.
+/// `id` is an operation, a checkbox, or an intent for its latest operation that changed a file.
 pub fn undo(root: &Root, id: &str, key: &SigningKey) -> Result<Undo> {
     let (lock, state) = recover_if_free(root)?;
     let reversals = |operation: &Operation| {
         PastOperation { operation: operation.clone(), bases: Default::default() }.reversals(&state)
     };
     let has_changed_files = |operation: &Operation| operation.undone.is_some() || reversals(operation).is_ok();
-    let operation =
-        find_operation(root, &state, id, has_changed_files).or_else(|_| find_operation(root, &state, id, |_| true))?;
+    let find = |wanted: &dyn Fn(&Operation) -> bool| find_operation_or_item(root, &state, id, wanted);
+    let operation = find(&has_changed_files).or_else(|_| find(&|_| true))?;
     let fix = format!(
         "to undo an earlier run, give its id, which `mdos log --intent {}` lists",
         shell_word(operation.intent.as_str())

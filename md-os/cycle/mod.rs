@@ -145,7 +145,7 @@ pub fn run(context: &RunContext<'_>, options: &CycleOptions) -> Result<Option<Su
     }
 }
 
-/// Recovers from a crash, takes in the requests that need no job, and lets `also` add entries. It does not scan.
+/// Recovers from a crash, takes in the requests that need no job, and lets `also` add entries. It records no scan.
 pub fn run_without_jobs(
     context: &RunContext<'_>,
     options: &CycleOptions,
@@ -156,10 +156,14 @@ pub fn run_without_jobs(
     let cycle = Cycle::open(context, options, lock, None)?;
     let mut files = Inbox::of(&layout.ledger).files()?;
     files.retain(|file| file.request.as_ref().is_ok_and(|request| request.action.runs_nothing()));
+    let has_requests = !files.is_empty();
     intake::take_in_requests(context, files, &Policy::load(layout), &mut cycle.recorder())?;
     cycle.catch_up()?;
     also(&mut cycle.recorder())?;
     let mut summary = Summary::default();
+    if let Some(note) = layout.status_note.as_deref().filter(|_| has_requests && !cycle.lacks_workspace()) {
+        summary.errors.extend(options.status_note.refresh(&cycle, note).err().map(status_note_error));
+    }
     cycle.close(&mut summary).map(|_| summary)
 }
 
@@ -208,9 +212,8 @@ fn run_locked(
         options.interpreter.interpret(&cycle, agent)?;
     }
     let status_note = root.layout.status_note.as_deref().filter(|_| !cycle.lacks_workspace());
-    let unusable = |error| format!("the status note cannot be kept up to date: {error:#}");
     if let Some(note) = status_note.filter(|_| options.only.is_none()) {
-        summary.errors.extend(options.status_note.submit_ticks(&cycle, note).err().map(unusable));
+        summary.errors.extend(options.status_note.submit_ticks(&cycle, note).err().map(status_note_error));
     }
     let progress = options.progress.as_deref();
     let mut last_scan = dispatch::until_idle(&cycle, options.only.as_ref(), progress, &mut summary.outcomes)?;
@@ -225,7 +228,7 @@ fn run_locked(
         summary.errors.extend(cycle.clean_if_due().err().map(uncleaned));
     }
     if let Some(note) = status_note.filter(|_| !last_scan.workspace.is_absent) {
-        summary.errors.extend(options.status_note.refresh(&cycle, note).err().map(unusable));
+        summary.errors.extend(options.status_note.refresh(&cycle, note).err().map(status_note_error));
     }
     if let Some(git) = git.as_ref().filter(|_| context.dependencies.is_recording()) {
         // Finding Git's files starts processes, which is worth it only for a cycle that has recorded nothing.
@@ -248,6 +251,10 @@ fn run_locked(
         idle_cache.store(&root.layout);
     }
     Ok(last_scan.heartbeat(root).filter(|_| options.only.is_none()))
+}
+
+fn status_note_error(error: anyhow::Error) -> String {
+    format!("the status note cannot be kept up to date: {error:#}")
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

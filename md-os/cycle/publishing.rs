@@ -50,7 +50,8 @@ impl Cycle<'_> {
         let state = &self.recorder().state;
         let open = state.open_operation(intent, operation);
         let appended = open.map(|open| open.appended.clone()).unwrap_or_default();
-        Progress { appended, changes: state.changing.get(operation).cloned(), record }
+        let shortened = state.shortened.get(operation).cloned().unwrap_or_default();
+        Progress { appended, shortened, changes: state.changing.get(operation).cloned(), record }
     }
 
     /// While the workspace is absent, nothing is published, ticked or undone. The scan reports the absence.

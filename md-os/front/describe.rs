@@ -55,6 +55,7 @@ pub fn entry(entry: &Entry) -> String {
         Event::Adopted(file) => file.path.to_string(),
         Event::Doubted(doubted) => doubted.reason.clone(),
         Event::Undoing(undoing) => count(undoing.files.len() + undoing.changes.len(), "file"),
+        Event::TextRemoved(removed) => removed.path.to_string(),
         Event::Undone(undone) => undone.summary(Wording::default()),
         Event::Ticked(Ticked { checkbox, .. })
         | Event::CheckboxGone(CheckboxOf { checkbox, .. })

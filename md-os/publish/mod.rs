@@ -40,6 +40,8 @@ const MAX_NOTE_BYTES: u64 = 256 << 20;
 pub struct Progress<'a> {
     /// The notes that have been appended to.
     pub appended: Vec<WorkPath>,
+    /// The notes from which an undo has removed the appended text.
+    pub shortened: Vec<WorkPath>,
     pub changes: Option<ChangeProgress>,
     /// Records an event of the operation durably.
     pub record: &'a dyn Fn(Event) -> io::Result<()>,

@@ -2,10 +2,12 @@
 
 use std::io;
 
-use mdos_ledger::event::{Basis, Before, Change, FileAction, FileDigest, Reversal, Undoing, Undone, Withheld};
+use mdos_ledger::event::{
+    Basis, Before, Change, Event, FileAction, FileDigest, Reversal, TextRemoved, Undoing, Undone, Withheld,
+};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::state::ChangeProgress;
-use mdos_ledger::{Digest, OperationId, Reason, disk};
+use mdos_ledger::{Digest, IntentId, OperationId, Reason, disk};
 use mdos_workspace::append::unsplice;
 use mdos_workspace::layout::Layout;
 
@@ -30,7 +32,7 @@ pub fn undo(
     for (index, file) in undoing.files.iter().enumerate() {
         let mut crossed = Vec::new();
         let path = || file.path.clone();
-        match revert(layout, file, &format!("{operation}-undo-{index}"), &mut crossed)? {
+        match revert(layout, intent, file, &format!("{operation}-undo-{index}"), progress, &mut crossed)? {
             None => undone.reverted.push(file.clone()),
             Some(obstacle) => undone.left.push(Withheld::new(&file.path, Reason::new(obstacle.code(), obstacle))),
         }
@@ -52,7 +54,14 @@ fn as_reversal(Change { path, action, .. }: Change) -> Reversal {
 }
 
 /// Reverts one file. Returns the obstacle if the file is left as it is.
-fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest>) -> io::Result<Option<Obstacle>> {
+fn revert(
+    layout: &Layout,
+    intent: &IntentId,
+    file: &Reversal,
+    name: &str,
+    progress: &Progress<'_>,
+    crossed: &mut Vec<Digest>,
+) -> io::Result<Option<Obstacle>> {
     let objects = Objects::of(&layout.ledger);
     let wanted = if let Before::Bytes { sha256, .. } = file.before { sha256 } else { Digest::default() };
     let artifact = object_as_artifact(&file.path, wanted, Some(file.sha256));
@@ -61,14 +70,15 @@ fn revert(layout: &Layout, file: &Reversal, name: &str, crossed: &mut Vec<Digest
         Before::Absent => (swap.remove_target()?, Obstacle::ChangedSince),
         Before::Bytes { .. } if !objects.holds(wanted) => (false, Obstacle::EarlierBytesMissing),
         Before::Bytes { .. } => (swap.run()?.is_none(), Obstacle::ChangedSince),
+        Before::Shorter if progress.shortened.contains(&file.path) => return swap.splice().clear().map(|()| None),
         Before::Shorter if !objects.holds(file.sha256) => (false, Obstacle::AddedTextMissing),
         Before::Shorter => {
             let text = objects.read(file.sha256)?;
-            let keep = |_, saves: Vec<_>| {
+            let record = |_, saves: Vec<_>| {
                 *crossed = saves;
-                Ok(())
+                (progress.record)(Event::TextRemoved(TextRemoved { intent: intent.clone(), path: file.path.clone() }))
             };
-            (swap.splice().run(|old| unsplice(old, &text), keep)?, Obstacle::AddedTextChanged)
+            (swap.splice().run(|old| unsplice(old, &text), record)?, Obstacle::AddedTextChanged)
         }
         Before::Copy(_) if !file.sha256.is_of(&swap.target) => (false, Obstacle::ChangedSince),
         Before::Copy(place) => {

@@ -70,7 +70,7 @@ fn the_official_client_runs_follows_an_approval_cancels_and_is_refused() {
         r"allowed ['hello 2\n'] True",
         r"approved ['yes\n'] ['yes\n']",
         "cancelled CANCELED",
-        "refused denied: not started, and not queued for later: no policy row allows agent:a to run `other`",
+        "refused denied: not started: no policy row allows agent:a to run `other`",
         "listed REJECTED CANCELED COMPLETED COMPLETED",
         "TaskNotCancelableError",
         "TaskNotFoundError",

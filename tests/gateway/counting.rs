@@ -60,7 +60,7 @@ fn a_job_that_ignores_the_refusal_or_ends_above_its_budget_is_not_done() {
         .exits(1)
         .says("it used 110 tokens, and `budget.tokens`");
     root.calling("budget: {calls: 1}", &format!("call {HELLO}")).mdos("run a").exits(0);
-    root.mdos("explain a").says("model gpt (m): 1 call, 100 tokens in, 10 out").says("cost 0.15 (measured)");
+    root.mdos("explain a").says("model gpt (m): 1 call, 100 tokens in, 10 out").says("cost 0.15, measured by mdos");
 }
 
 #[test]

@@ -260,6 +260,9 @@ impl Ending<'_> {
         for note in ["workspace/log.md", "workspace/out/fresh.md"] {
             ensure!(count(note, "logged") == usize::from(stands("log")), "{note} has {:?}", self.text(note));
         }
+        if let Some(note) = self.text("workspace/out/twice.md") {
+            ensure!(note.matches("noted").count() == 1 + usize::from(stands("again")), "twice.md has {note:?}");
+        }
         if self.text("workspace/n/a.md").is_some() {
             self.a_change_set_is_whole_or_absent(stands("tidy"))?;
             ensure!(count("workspace/n/a.md", "drafted") == usize::from(stands("draft")), "the held result is wrong");

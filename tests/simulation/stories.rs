@@ -63,7 +63,7 @@ pub const DECISIONS: Story = Story {
 
 pub const UPKEEP: Story = Story {
     name: "upkeep",
-    jobs: &["send", "make", "log", "file", "stamp"],
+    jobs: &["send", "make", "log", "again", "file", "stamp"],
     prelude: |rig| {
         for command in ["run-once", "run stamp", "run stamp", "run stamp"] {
             rig.run(command, &Fault::None).ran.exits(0);
@@ -73,6 +73,7 @@ pub const UPKEEP: Story = Story {
         Mdos("undo send"),
         Mdos("undo make"),
         Mdos("undo log"),
+        Mdos("undo again"),
         Mdos("undo file"),
         Mdos("gc --now 2100-01-01T00:00:00Z"),
     ],
@@ -307,6 +308,11 @@ fn add(root: &Root, job: &str) {
         ),
         "tail" => root.job(job, "outputs: out/tail", "echo tail > out/tail"),
         "stamp" => root.job(job, "when: manual\noutputs: out/stamp", "echo $MDOS_IDEMPOTENCY_KEY > out/stamp"),
+        "again" => root.write("workspace/out/twice.md", "noted\n").job(
+            job,
+            "outputs: {path: out/twice.md, mode: append}",
+            "echo noted > out/twice.md",
+        ),
         "log" => root.write("workspace/log.md", "typed first\n").job(
             job,
             "outputs: [{path: log.md, mode: append}, {path: out/fresh.md, mode: append}]",

@@ -129,6 +129,8 @@ events! {
     "operation.reconciling" => Reconciling(Ended),
     /// Durable before a file is touched.
     "operation.undoing" => Undoing(Undoing),
+    /// An undo has taken appended text out of a note, and must not take out another copy of it.
+    "operation.text_removed" => TextRemoved(TextRemoved),
     "operation.undone" => Undone(Undone),
     /// A person said how an `unknown` operation went.
     "operation.resolved" => Resolved(Resolved),
@@ -173,6 +175,7 @@ impl Event {
             Remembered(e) => e.intent.as_ref(),
             Doubted(e) => Some(&e.intent),
             Undoing(e) => Some(&e.intent),
+            TextRemoved(e) => Some(&e.intent),
             Undone(e) => Some(&e.intent),
             IntentSeen(e) => Some(&e.intent),
             IntentInvalid(e) => Some(&e.intent),

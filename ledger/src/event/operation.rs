@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Amounts, Basis, Branch, Change, ChangeSet, Check, ConnectionOutcome, Effect, Evidence, Lease, Links, Meter,
-    ModelUse, Packed, Spent, Terms, WorkState,
+    Access, AmountSource, Amounts, Basis, Branch, Change, ChangeSet, Check, ConnectionOutcome, Effect, Evidence, Lease,
+    Links, Meter, ModelUse, Packed, Spent, Terms, WorkState,
 };
 use crate::objects::ObjectLayout;
 use crate::occasion::{Cause, Checkbox, Occasion};
@@ -374,7 +374,12 @@ impl Run {
     }
 
     pub fn expenses(&self) -> Vec<String> {
-        self.spent.iter().map(|(meter, spent)| format!("{meter} {} ({})", spent.amount, spent.how)).collect()
+        let source = |how| match how {
+            AmountSource::Measured => "measured by mdos",
+            AmountSource::Reported => "as the job reported",
+            AmountSource::Estimated => "estimated by mdos",
+        };
+        self.spent.iter().map(|(meter, spent)| format!("{meter} {}, {}", spent.amount, source(spent.how))).collect()
     }
 }
 

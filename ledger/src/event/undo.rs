@@ -41,6 +41,12 @@ pub enum Before {
     Copy(WorkPath),
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TextRemoved {
+    pub intent: IntentId,
+    pub path: WorkPath,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]
 pub struct Undone {
     pub intent: IntentId,

@@ -24,11 +24,11 @@ pub(super) struct Index {
 struct Pack {
     path: PathBuf,
     stamp: Option<Stamp>,
-    contents: Contents,
+    contents: PackIndex,
 }
 
 #[derive(Debug)]
-enum Contents {
+enum PackIndex {
     /// The sorted [`key`]s of the records, from the cache. The pack is read only if one matches.
     Keys(Vec<u32>),
     Records(HashMap<Digest, Record>),
@@ -62,7 +62,7 @@ pub(super) fn read(pack: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes.unwrap_or_default())
 }
 
-impl Contents {
+impl PackIndex {
     fn of(pack: &Path) -> io::Result<Self> {
         let records = record::parse(&read(pack)?).into_iter();
         let sound = records.filter(|record| record.kind != Kind::Damaged);
@@ -81,12 +81,12 @@ impl Contents {
 
 impl Pack {
     fn find(&mut self, digest: Digest) -> Option<&Record> {
-        if matches!(&self.contents, Contents::Keys(keys) if keys.binary_search(&key(digest)).is_ok()) {
-            self.contents = Contents::of(&self.path).ok()?;
+        if matches!(&self.contents, PackIndex::Keys(keys) if keys.binary_search(&key(digest)).is_ok()) {
+            self.contents = PackIndex::of(&self.path).ok()?;
         }
         match &self.contents {
-            Contents::Keys(_) => None,
-            Contents::Records(records) => records.get(&digest),
+            PackIndex::Keys(_) => None,
+            PackIndex::Records(records) => records.get(&digest),
         }
     }
 }
@@ -105,7 +105,7 @@ impl Index {
             None if paths.len() < 2 => HashMap::new(),
             None => {
                 let cached: Vec<(Stamp, Vec<u32>)> = cache.load(CACHE_NAME).unwrap_or_default();
-                cached.into_iter().map(|(stamp, keys)| (stamp, Contents::Keys(keys))).collect()
+                cached.into_iter().map(|(stamp, keys)| (stamp, PackIndex::Keys(keys))).collect()
             }
         };
         // The last pack is still growing, so it is left out of the cache.
@@ -116,10 +116,10 @@ impl Index {
             let stamp = path.metadata().ok().and_then(|file| look.stamp(&file));
             let contents = stamp.and_then(|stamp| known.remove(&stamp));
             uncached += usize::from(contents.is_none() && packs.len() < full_packs);
-            packs.push(match contents.map_or_else(|| Contents::of(&path), Ok) {
+            packs.push(match contents.map_or_else(|| PackIndex::of(&path), Ok) {
                 Ok(contents) => Pack { path, stamp, contents },
                 // It stops no other work, and `verify` reports it. Without a stamp, the next look tries it again.
-                Err(_) => Pack { path, stamp: None, contents: Contents::Keys(Vec::new()) },
+                Err(_) => Pack { path, stamp: None, contents: PackIndex::Keys(Vec::new()) },
             });
         }
         if uncached > 0 && cache.keeps(uncached >= SLOW_PACKS) {
@@ -147,11 +147,11 @@ impl Index {
     pub fn add(&mut self, path: &Path, record: Record) {
         let packs = self.packs.get_or_insert_default();
         match packs.last_mut() {
-            Some(Pack { path: last, contents: Contents::Records(records), .. }) if last == path => {
+            Some(Pack { path: last, contents: PackIndex::Records(records), .. }) if last == path => {
                 records.insert(record.digest, record);
             }
             _ => {
-                let contents = Contents::Records(HashMap::from([(record.digest, record)]));
+                let contents = PackIndex::Records(HashMap::from([(record.digest, record)]));
                 packs.push(Pack { path: path.to_owned(), stamp: None, contents });
             }
         }

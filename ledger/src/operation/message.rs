@@ -35,18 +35,26 @@ impl Operation {
     pub fn bare_reason(&self) -> String {
         match self.lease().filter(|_| !matches!(self.phase, Phase::Held(_)) && self.undone.is_none()) {
             Some(lease) => format!("on `{}`: {}", lease.name, self.phase_reason()),
-            None => self.phase_reason(),
+            None => self.undo_reason().unwrap_or_else(|| self.phase_reason()),
         }
+    }
+
+    fn undo_reason(&self) -> Option<String> {
+        let undone = self.undone.as_ref()?;
+        let undo = undone.summary(self.wording);
+        Some(match undone.reverted.is_empty() {
+            true => self.wording.text(Phrase::NotUndone { result: &self.phase_reason(), undo: &undo }),
+            false => undo,
+        })
     }
 
     fn phase_reason(&self) -> String {
         let wording = self.wording;
-        if let Some(undone) = &self.undone {
-            return undone.summary(wording);
-        }
         match &self.phase {
             Phase::Queued(reason) => reason.text.clone(),
-            Phase::Held(held) if held.closed => wording.text(Phrase::NotStarted { why: &held.reason }),
+            Phase::Held(held) if held.closed => {
+                wording.text(Phrase::NotStarted { why: &held.reason, is_passing: held.state == WorkState::Waiting })
+            }
             Phase::Held(held) => held.reason.clone(),
             Phase::Running => format!("attempt {}", self.attempts()),
             Phase::Reconciling(ended) => {

@@ -96,6 +96,8 @@ pub struct State {
     pub possibly_executed: BTreeMap<IntentId, PossiblyExecuted>,
     /// Undos that have started and not finished.
     pub undoing: BTreeMap<OperationId, Undoing>,
+    /// The notes from which each of those has already removed its appended text.
+    pub shortened: BTreeMap<OperationId, Vec<WorkPath>>,
     /// The latest signed request, and its key.
     signer: Option<(OperationId, String)>,
     /// The operation and the note of the latest tick, whose drafts a crash may have left.
@@ -287,6 +289,7 @@ impl State {
             | Event::Repaired(_)
             | Event::Doubted(_)
             | Event::Undoing(_)
+            | Event::TextRemoved(_)
             | Event::Undone(_)) => self.take_upkeep(entry, event),
             event @ (Event::Remembered(_)
             | Event::Retired(_)

@@ -30,6 +30,10 @@ impl State {
                 self.undoing.insert(entry.trace.clone(), undoing.clone());
                 return None;
             }
+            Event::TextRemoved(removed) => {
+                self.shortened.entry(entry.trace.clone()).or_default().push(removed.path.clone());
+                return None;
+            }
             Event::Undone(undone) => {
                 self.undo(entry, undone);
                 (Subject::Intent(undone.intent.clone()), Code::Undone, undone.summary(self.wording))
@@ -50,6 +54,7 @@ impl State {
 
     fn undo(&mut self, entry: &Entry, undone: &Undone) {
         self.undoing.remove(&entry.trace);
+        self.shortened.remove(&entry.trace);
         self.changing.remove(&entry.trace);
         for reversal in
             undone.reverted.iter().filter(|reversal| !matches!(reversal.before, Before::Shorter | Before::Copy(_)))

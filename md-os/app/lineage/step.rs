@@ -136,7 +136,7 @@ impl<'a> StepReader<'a> {
             }
             Event::Remembered(_) => drop(step.paths.insert(MEMORY.to_owned())),
             Event::Approved(approved) => step.approval = Some(approved.request.clone()),
-            Event::Undone(_) => step.undone = true,
+            Event::Undone(undone) => step.undone |= !undone.reverted.is_empty(),
             _ => {}
         }
         let is_followed = self.open.contains_key(id) || matches!(event, Event::Started(_));
