@@ -163,3 +163,16 @@ fn check_warns_of_a_schema_keyword_that_checks_nothing() {
     root.job("a", "outputs: {path: out/a, schema: {properties: {n: {minimun: 1}}}}", "true");
     root.mdos("check").exits(0).says("did you mean `minimum`?");
 }
+
+#[test]
+fn status_shows_the_named_work_and_a_failed_checkbox_once() {
+    let root = Root::new();
+    root.simple("good").job("bad", "when: manual\nverify: exit-code", "false");
+    root.write("workspace/n.md", "- [ ] Go [run:: bad]\n").cycle().exits(1);
+    assert_eq!(root.mdos("status").stdout.matches("exited with 1").count(), 1);
+    assert_eq!(root.mdos("status good --check").exits(0).stdout.lines().count(), 1);
+    assert_eq!(root.mdos("status bad --json").json()["work"].as_array().unwrap().len(), 2);
+    assert_eq!(root.mdos("status n.md:1 good --check").exits(1).stdout.lines().count(), 2);
+    root.mdos("status god").exits(2).says("did you mean `good`?");
+    root.mdos("check").exits(1).says("this stays until a run succeeds");
+}

@@ -165,6 +165,14 @@ fn cause_and_fix(status: &WorkStatus, subject: &str) -> ValueError {
         None if status.code == Code::ApprovalNeeded => {
             ValueError::new(status.cause(), format!("see `mdos explain {}`", shell_word(subject)))
         }
+        // `check` runs nothing, so it cannot tell whether an edit has fixed the job.
+        None if matches!(status.state, WorkState::Failed | WorkState::Unverified) => ValueError::new(
+            &status.reason,
+            format!(
+                "that was its last try, and this stays until a run succeeds; see `mdos explain {}`",
+                shell_word(subject)
+            ),
+        ),
         None => ValueError::new(&status.reason, format!("see `mdos explain {}`", shell_word(subject))),
     }
 }

@@ -142,7 +142,7 @@ fn failed(status: &WorkStatus) -> CheckResult {
 }
 
 fn unreached() -> CheckResult {
-    CheckResult { ok: None, reason: "not reached".into(), code: Code::NotReached }
+    CheckResult { ok: None, reason: "mdos did not get as far as this".into(), code: Code::NotReached }
 }
 
 fn all(answers: &[&CheckResult]) -> bool {
@@ -294,7 +294,7 @@ impl Explanation {
         let ExecutionPart { approval, capability, brokered, .. } = &self.execution;
         let OperationPart { executed, verified, committed, .. } = &self.operation;
         let asked = vec![("intent", semantic), ("policy", policy), ("inputs", epistemic), ("ready", state)];
-        let started = vec![("approval", approval), ("grants", capability), ("started", brokered)];
+        let started = vec![("approval", approval), ("access", capability), ("started", brokered)];
         let ended = vec![("finished", executed), ("verified", verified), ("stored", committed)];
         [
             Question { text: "May the job run?", valid: self.request.valid, checks: asked },

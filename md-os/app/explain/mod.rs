@@ -47,12 +47,7 @@ fn explanation_from(root: &Root, id: &str, focus: Option<&str>) -> Result<Explan
             (Some(intent.clone()), Some(status::intent_status(&dry_run, intent, record, ready)), ready)
         }
         Err(_) => {
-            let row_at = |named: NamedLine| {
-                let is_named = |row: &StatusRow| {
-                    row.source.as_ref().zip(row.line).is_some_and(|(note, line)| named.is(note, line))
-                };
-                status::rows(&dry_run).into_iter().find(is_named)
-            };
+            let row_at = |named: NamedLine| status::rows(&dry_run).into_iter().find(|row| row.is_at(&named));
             match NamedLine::new(root, id).and_then(row_at) {
                 Some(StatusRow { intent: None, reason, .. }) => anyhow::bail!("{id}: {reason}"),
                 Some(row) => {

@@ -16,7 +16,8 @@ use serde::Serialize;
 
 pub use intents::intent_status;
 
-use super::health;
+use super::named_note::NamedLine;
+use super::{find_intent, health};
 use crate::cycle::{DryRun, Snapshot};
 use crate::observe::{LedgerView, RunContext};
 use crate::root::{Lock, Root};
@@ -66,28 +67,44 @@ pub struct Status {
     pub has_trouble: bool,
 }
 
-pub fn status(root: &Root, now: Option<Timestamp>) -> Result<Status> {
+/// With `ids`, only the rows that they name are given, and only those count as trouble.
+pub fn status(root: &Root, now: Option<Timestamp>, ids: &[String]) -> Result<Status> {
     let context = RunContext::new(root, now);
     let snapshot = Snapshot::take(root, NoteFilter::Work)?;
     let written = (snapshot.state.head.seq > 0).then_some(snapshot.state.time);
     let dry_run = DryRun::from_snapshot(&context, snapshot, None)?;
     let unhealthy = health::problems(&dry_run, written);
     let state = &dry_run.recorder.state;
-    let work = rows(&dry_run);
+    let work = named_rows(root, state, rows(&dry_run), ids)?;
     let is_stuck =
         state.open_operations().any(|open| is_left_unpublished(open, &dry_run)) && !Lock::is_held(&root.layout);
     let is_overdue = |row: &StatusRow| row.intent.as_ref().and_then(|id| state.intents.get(id)).is_some_and(is_overdue);
     let is_in_trouble =
         |row: &StatusRow| row.needs_person && row.state != WorkState::AwaitingApproval || is_overdue(row);
+    let is_root_in_trouble = is_stuck || !state.problems.is_empty() || !unhealthy.is_empty();
     Ok(Status {
         today: state.spending.on(dry_run.recorder.today()),
-        problems: unhealthy.iter().chain(other_problems(state)).cloned().collect(),
+        problems: unhealthy.iter().chain(other_problems(state)).filter(|_| ids.is_empty()).cloned().collect(),
         workers: roster(root),
         growth: state.growth.fast(dry_run.recorder.today()),
         has_daily_limit: !dry_run.scan.workspace.policy.front.daily.is_empty(),
-        has_trouble: is_stuck || work.iter().any(is_in_trouble) || !state.problems.is_empty() || !unhealthy.is_empty(),
+        has_trouble: work.iter().any(is_in_trouble) || ids.is_empty() && is_root_in_trouble,
         work,
     })
+}
+
+/// An intent's id also names the checkboxes that call it. With no `ids`, every row is kept.
+fn named_rows(root: &Root, state: &State, mut rows: Vec<StatusRow>, ids: &[String]) -> Result<Vec<StatusRow>> {
+    let mut lines = Vec::new();
+    let mut intents = Vec::new();
+    for id in ids {
+        match NamedLine::new(root, id).filter(|line| rows.iter().any(|row| row.is_at(line))) {
+            Some(line) => lines.push(line),
+            None => intents.push(Some(find_intent(root, state, id)?.0.clone())),
+        }
+    }
+    rows.retain(|row| ids.is_empty() || intents.contains(&row.intent) || lines.iter().any(|line| row.is_at(line)));
+    Ok(rows)
 }
 
 /// A result whose approval is still in the inbox is committed only in the dry run, and no cycle has failed to publish it.
@@ -127,6 +144,10 @@ impl StatusRow {
             fix: self.fix.clone(),
             ..WorkStatus::bare(self.state, self.code, &self.reason)
         }
+    }
+
+    pub(super) fn is_at(&self, named: &NamedLine) -> bool {
+        self.source.as_ref().zip(self.line).is_some_and(|(note, line)| named.is(note, line))
     }
 
     /// The row's name on the command line: the intent's id, or `NOTE:LINE`.

@@ -52,6 +52,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("watch --commit", "Keep running, and commit each result to Git"),
     ("worker --pool gpu", "Run the jobs that have `runs_on: gpu`"),
     ("status", "Show the state of every job"),
+    ("status backup", "Show the state of one job"),
     ("status --check", "Exit 1 if something is wrong, as a monitor needs"),
     ("explain backup", "Explain the latest operation of `backup`"),
     ("logs backup --follow", "Watch the output of `backup` while it runs"),

@@ -93,7 +93,7 @@ fn dispatch(Cli { root, json, command }: Cli) -> Result<Exit> {
         Command::Enable { id } => allow::switch(&open()?, &id, true, json),
         Command::Disable { id } => allow::switch(&open()?, &id, false, json),
         Command::Resolve(arguments) => run::resolve(&open()?, arguments, json),
-        Command::Status { check, at } => status::status(&open()?, at.now, check, json),
+        Command::Status { ids, check, at } => status::status(&open()?, at.now, &ids, check, json),
         Command::Explain { id } => explain::explain(&open()?, &id, json),
         Command::Logs(arguments) => logs::logs(&open_for_audit()?, &arguments, json),
         Command::Show(arguments) => show::show(&open_for_audit()?, &arguments, json),

@@ -28,7 +28,10 @@ type Answer = Result<Response, Refusal>;
 
 pub fn routes() -> Router<Server> {
     Router::new()
-        .route("/status", get(async |State(server)| as_json(&server, |root| app::status::status(root, None)).await))
+        .route(
+            "/status",
+            get(async |State(server)| as_json(&server, |root| app::status::status(root, None, &[])).await),
+        )
         .route("/chain", get(async |State(server)| as_json(&server, history::chain).await))
         .route("/agenda", get(agenda))
         .route("/runs", get(runs))

@@ -90,6 +90,9 @@ pub enum Command {
     },
     /// Show the state of each intent, and of each open checkbox that calls one
     Status {
+        /// Show only these intents, or these checkboxes as NOTE:LINE
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
         /// Exit 1 if anything is failed, unverified, denied, invalid, unknown or overdue, or if a result could not be
         /// copied into the workspace
         #[arg(long)]
@@ -137,7 +140,7 @@ pub enum Command {
     },
     /// Reverse the changes that a job made to the workspace
     Undo {
-        /// An operation's id, or an intent's id for its latest operation that changed a file
+        /// An operation's id, a checkbox as NOTE:LINE, or an intent's id for its latest operation that changed a file
         id: String,
         #[command(flatten)]
         signing: Signing,
