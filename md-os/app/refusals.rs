@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::lookup::scan_workspace;
-use crate::execute::needs_for;
+use crate::execute::{covers, needs_for};
 use crate::root::Root;
 
 /// What the sandbox refused a run.
@@ -35,8 +35,8 @@ impl Refusals {
         let own =
             workspace.intents.get(&operation.intent).map(|intent| intent.contract.needs.clone()).unwrap_or_default();
         let is_granted = |refusal: &Refusal| {
-            let covers = |folder: &String| Path::new(&refusal.scope).starts_with(resolve(&root.layout.place(folder)));
-            refusal.capability == Refusable::Write && own.write.iter().any(covers)
+            let holds = |folder: &String| Path::new(&refusal.scope).starts_with(resolve(&root.layout.place(folder)));
+            refusal.capability == Refusable::Write && own.write.iter().any(holds)
         };
         let (granted_already, lacking): (Vec<_>, Vec<_>) = run.blocked.iter().cloned().partition(is_granted);
         let mut refusals = Self { blocked: run.blocked.clone(), needs: String::new(), granted_already };
@@ -54,7 +54,14 @@ impl Refusals {
         let granted = granted.into_iter().chain(processes.then(|| (Refusable::Processes, vec![String::new()])));
         let granted =
             granted.flat_map(|(capability, scopes)| scopes.into_iter().map(move |scope| Refusal { capability, scope }));
-        let mut keys = needs_for(&granted.chain(lacking).collect::<Vec<_>>(), spell);
+        let is_superseded = |own: &Refusal| {
+            let scope = resolve(&root.layout.place(&own.scope)).to_string_lossy().into_owned();
+            let is_path = matches!(own.capability, Refusable::Read | Refusable::Write);
+            is_path
+                && lacking.iter().any(|new| covers(new, &Refusal { capability: own.capability, scope: scope.clone() }))
+        };
+        let kept = granted.filter(|own| !is_superseded(own));
+        let mut keys = needs_for(&kept.chain(lacking.iter().cloned()).collect::<Vec<_>>(), spell);
         let Needs { secrets, models, memory, home, .. } = own;
         let rest = json!(Needs { secrets, models, memory, home, ..Needs::default() });
         keys.extend(rest.as_object().into_iter().flatten().map(|(key, value)| format!("{key}: {value}")));

@@ -25,6 +25,18 @@ fn grant_for(made: &Connections) -> Option<Refusal> {
     Some(Refusal { capability, scope: made.to.clone() })
 }
 
+/// Whether the grant for `wide` would also allow `narrow`.
+pub fn covers(wide: &Refusal, narrow: &Refusal) -> bool {
+    match (wide.capability, narrow.capability) {
+        (Refusable::Write, Refusable::Read | Refusable::Write) | (Refusable::Read, Refusable::Read) => {
+            Path::new(&narrow.scope).starts_with(&wide.scope)
+        }
+        // The name without a port was only looked up.
+        (Refusable::Network, Refusable::Network) => mdos_ledger::split_port(&wide.scope).0 == narrow.scope,
+        _ => false,
+    }
+}
+
 /// The keys below `needs` that would allow the refusals, each with its value as YAML.
 pub fn needs_for(refusals: &[Refusal], spell: impl Fn(&Path) -> String) -> Vec<String> {
     let list = |key: &str, capability| {
@@ -86,14 +98,6 @@ impl JobRunner<'_> {
     pub(super) fn refusals(&self) -> Vec<Refusal> {
         let of_connections = self.transcript.connections.iter().filter_map(grant_for);
         let all: BTreeSet<_> = self.transcript.refusals.iter().cloned().chain(of_connections).collect();
-        let covers = |wide: &Refusal, narrow: &Refusal| match (wide.capability, narrow.capability) {
-            (Refusable::Write, Refusable::Read | Refusable::Write) | (Refusable::Read, Refusable::Read) => {
-                Path::new(&narrow.scope).starts_with(&wide.scope)
-            }
-            // The name without a port was only looked up.
-            (Refusable::Network, Refusable::Network) => mdos_ledger::split_port(&wide.scope).0 == narrow.scope,
-            _ => false,
-        };
         all.iter().filter(|narrow| !all.iter().any(|wide| wide != *narrow && covers(wide, narrow))).cloned().collect()
     }
 

@@ -46,7 +46,7 @@ use mdos_workspace::intent::Block;
 use mdos_workspace::layout::Layout;
 
 pub use answers::Answers;
-pub use blocked::needs_for;
+pub use blocked::{covers, needs_for};
 pub use failure::Failure;
 pub use log::Log;
 pub use read_back::{MAX_ARTIFACTS, ReadBackError, current_outputs};

@@ -103,6 +103,7 @@ fn the_needs_that_a_trace_prints_let_sqlite_back_up_a_wal_database() {
         root.job("a", "when: manual\nneeds: {read: ~/app, home: true}\noutputs: out/app.db", script);
         let answer = root.mdos("run a --trace --json").exits(1).json();
         assert_eq!(answer["blocked"], json!([{"capability": "write", "scope": root.path("~/app")}]));
+        assert_eq!(answer["needs"], "needs:\n  write: [\"~/app\"]\n  home: true\n");
         root.job("a", &format!("when: manual\n{}outputs: out/app.db", answer["needs"].as_str().unwrap()), script);
         root.mdos("run a").exits(0);
         assert_eq!(root.last("operation.started")["home"], true);
