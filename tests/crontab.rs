@@ -180,3 +180,12 @@ fn a_ten_line_crontab_runs_confined_after_one_round_of_import_trace_and_allow() 
         root.shell(check).exits(0);
     }
 }
+
+#[test]
+fn a_script_that_is_found_through_path_is_read_for_its_needs() {
+    let root = Root::new();
+    root.write("~/bin/tidy", "#!/bin/sh\ntouch ~/Scans/seen\n").write("~/Scans/seen", "");
+    root.shell(r#"printf 'PATH=%s/bin:/usr/bin:/bin\n@daily tidy\n' "$HOME" | mdos import crontab -"#).exits(0);
+    let intent = root.read("workspace/intents/cron-tidy.md");
+    assert!(intent.contains(r#"read: ["~/bin/tidy"]"#) && intent.contains(r#"write: ["~/Scans/seen"]"#), "{intent}");
+}

@@ -13,6 +13,7 @@ use crate::shell::{self, Simple, file_name};
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 /// What every job can reach.
 const OPEN: [&str; 6] = ["/usr", "/bin", "/sbin", "/lib", "/dev", "/proc"];
+const SYSTEM_PROGRAMS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 /// Programs that take a path and open no file there.
 const ONLY_LOOK: [&str; 9] = ["cd", "df", "test", "[", "echo", "printf", "stat", "mountpoint", "logger"];
 /// Programs that change each path that they are given, or the folder that it is in.
@@ -100,9 +101,9 @@ impl Reader<'_> {
             self.env.iter().map(|(name, value)| (&**name, &**value)).chain(assigned).collect();
         let Some((first, arguments)) = all.split_first() else { return };
         let program = command.program();
-        if first.contains('/') {
-            self.add_read(first);
-            self.read_script(first);
+        if let Some(file) = self.own_program(first, variables.get("PATH").copied()) {
+            self.add_read(&file);
+            self.read_script(&file);
         }
         for (name, value) in
             variables.iter().filter(|(name, _)| name.to_lowercase().starts_with(&format!("{program}_")))
@@ -132,6 +133,15 @@ impl Reader<'_> {
         } else if !ONLY_LOOK.contains(&program) && program != "ssh" {
             self.read_paths(program, &arguments);
         }
+    }
+
+    /// The program's file, if the command gives its path, or `search_path` finds it outside the system's own folders.
+    fn own_program(&self, word: &str, search_path: Option<&str>) -> Option<String> {
+        if word.contains('/') {
+            return Some(word.to_owned());
+        }
+        let folder = search_path?.split(':').find(|folder| Path::new(folder).join(word).is_file())?;
+        (!SYSTEM_PROGRAMS.contains(&folder.trim_end_matches('/'))).then(|| format!("{folder}/{word}"))
     }
 
     /// Adds what a shell script that the command calls needs. Only paths that exist count, since it may never use the others.
