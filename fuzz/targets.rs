@@ -126,14 +126,10 @@ fn agenda(scratch: &Scratch, bytes: &[u8]) {
     let runnable =
         |item: &Item| item.asks() && item.status == ' ' && item.error().is_none() && item.fields.ambiguity.is_none();
     let closed = |bytes| agenda::items(&note, bytes, &vault).iter().filter(|item| !item.is_open).count();
-    let mut chosen = None;
-    let mut choose = |items: &[Item]| {
-        let index = items.iter().position(runnable)?;
-        chosen = Some(items[index].text.clone());
-        Some(index)
-    };
-    if let Some(ticked) = agenda::tick(&note, bytes, &vault, TODAY, None, &mut choose) {
-        let is_deleted = chosen.is_some_and(|text| text.to_lowercase().contains("delete"));
+    let mut parsed = agenda::ParsedNote::new(&note, bytes, &vault);
+    if let Some(index) = parsed.items().iter().position(runnable) {
+        let is_deleted = parsed.items()[index].text.to_lowercase().contains("delete");
+        let ticked = parsed.tick(index, &vault, TODAY, None);
         assert!(is_deleted || closed(&ticked) == closed(bytes) + 1, "a tick did not close exactly one item");
     }
 }

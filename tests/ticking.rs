@@ -104,7 +104,7 @@ fn edits_made_during_the_run_stay() {
 
     let root = edited_meanwhile(|root| root.write(NOTE, LINE.replace("[ ]", "[x]")));
     assert_eq!(root.read(NOTE), LINE.replace("[ ]", "[x]"));
-    root.write(NOTE, LINE).cycle().says("open again");
+    root.write(NOTE, LINE).cycle().says("its box is empty again");
 }
 
 #[test]
@@ -158,9 +158,8 @@ fn an_item_that_is_far_behind_catches_up_by_one_line_a_cycle() {
 fn next_line(line: &str, today: &str) -> String {
     let note = mdos_ledger::WorkPath::new("n.md").unwrap();
     let vault = Default::default();
-    let ticked =
-        mdos_workspace::agenda::tick(&note, line.as_bytes(), &vault, today.parse().unwrap(), None, |_| Some(0));
-    String::from_utf8(ticked.unwrap()).unwrap().lines().next().unwrap().to_owned()
+    let mut parsed = mdos_workspace::agenda::ParsedNote::new(&note, line.as_bytes(), &vault);
+    String::from_utf8(parsed.tick(0, &vault, today.parse().unwrap(), None)).unwrap().lines().next().unwrap().to_owned()
 }
 
 #[test]

@@ -33,7 +33,7 @@ pub use fields::{Fields, Priority};
 pub use item::{Item, Signature, items, requests_in};
 pub use marks::Field;
 pub use note_date::day_in_path;
-pub use parsed_note::{ParsedNote, tick};
+pub use parsed_note::ParsedNote;
 pub use unread::malformed_requests;
 pub use vault::Vault;
 

@@ -49,16 +49,3 @@ impl ParsedNote {
         ticked
     }
 }
-
-/// Parses a note and ticks one item. `choose` gets every item, and returns the index of the one to tick.
-pub fn tick(
-    note: &WorkPath,
-    bytes: &[u8],
-    vault: &Vault,
-    today: Date,
-    result: Option<&str>,
-    choose: impl FnOnce(&[Item]) -> Option<usize>,
-) -> Option<Vec<u8>> {
-    let mut parsed = ParsedNote::new(note, bytes, vault);
-    choose(parsed.items()).map(|index| parsed.tick(index, vault, today, result))
-}
