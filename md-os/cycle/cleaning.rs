@@ -9,10 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 use mdos_workspace::layout::Layout;
 
 use super::Cycle;
-use super::garbage::{Garbage, Share};
+use super::garbage::{BatchLimits, Garbage};
 
 /// A job that runs each minute leaves less than a third of this in a day.
-const SHARE: Share = Share { files: 5000, objects: 5000, segments: 16 };
+const BATCH: BatchLimits = BatchLimits { files: 5000, objects: 5000, segments: 16 };
 /// A little under a day, so that a timer which runs once a day cleans each time.
 const USUAL_PAUSE: SignedDuration = SignedDuration::from_hours(23);
 /// The pause after a cleaning that has left work, so that a busy root catches up.
@@ -47,9 +47,9 @@ impl Cycle<'_> {
         // This comes first, so that a cleaning that fails is not tried again in every cycle.
         schedule(layout, now, SHORT_PAUSE);
         let mut recorder = self.recorder();
-        let garbage = Garbage::find(self.context, None, &recorder.state, SHARE)?;
+        let garbage = Garbage::find(self.context, None, &recorder.state, BATCH)?;
         garbage.collect(&layout.ledger, &mut recorder)?;
-        if !garbage.fills(SHARE) {
+        if !garbage.fills(BATCH) {
             schedule(layout, now, USUAL_PAUSE);
         }
         Ok(())

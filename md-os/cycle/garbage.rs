@@ -34,48 +34,53 @@ pub struct Garbage {
 
 /// The most of each kind that is taken at once.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub(super) struct BatchLimits {
     pub files: usize,
     pub objects: usize,
     pub segments: usize,
 }
 
-struct Finder<'a> {
+struct GarbageSearch<'a> {
     ledger: &'a Ledger,
     state: &'a State,
     now: Timestamp,
     /// Takes the place of each period.
     older_than: Option<Duration>,
-    share: Share,
+    limits: BatchLimits,
 }
 
 impl Garbage {
     /// `older_than` takes the place of each period under `retention`.
     pub fn all(context: &RunContext<'_>, older_than: Option<Duration>, state: &State) -> Result<Self> {
-        Self::find(context, older_than, state, Share { files: usize::MAX, objects: usize::MAX, segments: usize::MAX })
+        Self::find(
+            context,
+            older_than,
+            state,
+            BatchLimits { files: usize::MAX, objects: usize::MAX, segments: usize::MAX },
+        )
     }
 
     pub(super) fn find(
         context: &RunContext<'_>,
         older_than: Option<Duration>,
         state: &State,
-        share: Share,
+        limits: BatchLimits,
     ) -> Result<Self> {
         let ledger = &context.root.layout.ledger;
         let retention = context.root.settings.retention;
-        let finder = Finder { ledger, state, now: context.clock.now(), older_than, share };
-        let logs = finder.logs(retention.logs)?;
-        let objects = finder.objects(retention.objects)?;
+        let search = GarbageSearch { ledger, state, now: context.clock.now(), older_than, limits };
+        let logs = search.logs(retention.logs)?;
+        let objects = search.objects(retention.objects)?;
         let mut failed_files = FailedFiles::all(&context.root.layout);
         failed_files.retain(|kept| {
-            kept.since().and_then(|time| time.try_into().ok()).is_none_or(|time| finder.is_old(time, KEPT_FOR))
+            kept.since().and_then(|time| time.try_into().ok()).is_none_or(|time| search.is_old(time, KEPT_FOR))
         });
-        failed_files.truncate(share.files);
+        failed_files.truncate(limits.files);
         let sizes = logs.iter().filter_map(|path| path.metadata().ok()).map(|found| found.len());
         let bytes = sizes.chain(failed_files.iter().map(FailedFiles::bytes)).sum::<u64>();
         Ok(Self {
             bytes: bytes + Objects::of(ledger).sizes(&objects)?.into_values().sum::<u64>(),
-            segments: finder.segments(retention.segments)?,
+            segments: search.segments(retention.segments)?,
             logs,
             objects,
             failed_files,
@@ -83,10 +88,10 @@ impl Garbage {
     }
 
     /// Whether more may be left of some kind.
-    pub(super) fn fills(&self, share: Share) -> bool {
-        self.logs.len().max(self.failed_files.len()) == share.files
-            || self.objects.len() >= share.objects
-            || self.segments.len() == share.segments
+    pub(super) fn fills(&self, limits: BatchLimits) -> bool {
+        self.logs.len().max(self.failed_files.len()) == limits.files
+            || self.objects.len() >= limits.objects
+            || self.segments.len() == limits.segments
     }
 
     pub fn collect(&self, ledger: &Ledger, recorder: &mut Recorder) -> io::Result<()> {
@@ -102,7 +107,7 @@ impl Garbage {
     }
 }
 
-impl Finder<'_> {
+impl GarbageSearch<'_> {
     fn is_old(&self, time: Timestamp, period: Duration) -> bool {
         time.checked_add(self.older_than.unwrap_or(period)).is_ok_and(|end| end <= self.now)
     }
@@ -118,7 +123,7 @@ impl Finder<'_> {
         }));
         // The oldest go first, since they share few packs.
         expired.sort_unstable_by_key(|(_, naming)| naming.seq);
-        Ok(expired.into_iter().map(|(object, _)| object).take(self.share.objects).chain(left_over).collect())
+        Ok(expired.into_iter().map(|(object, _)| object).take(self.limits.objects).chain(left_over).collect())
     }
 
     fn logs(&self, period: Duration) -> io::Result<Vec<PathBuf>> {
@@ -133,7 +138,7 @@ impl Finder<'_> {
             operation.is_some_and(|(id, _)| !wanted.contains(id))
                 && modified.is_some_and(|time| self.is_old(time, period))
         };
-        Ok(disk::list(&self.ledger.logs())?.into_iter().filter(is_expired).take(self.share.files).collect())
+        Ok(disk::list(&self.ledger.logs())?.into_iter().filter(is_expired).take(self.limits.files).collect())
     }
 
     fn segments(&self, period: Duration) -> io::Result<Vec<PathBuf>> {
@@ -145,7 +150,7 @@ impl Finder<'_> {
         let is_due = |[file, next]: &&[PathBuf; 2]| {
             !segment::is_packed(file) && ended(next).is_some_and(|time| self.is_old(time, period))
         };
-        Ok(files.array_windows().filter(is_due).map(|[file, _]| file.clone()).take(self.share.segments).collect())
+        Ok(files.array_windows().filter(is_due).map(|[file, _]| file.clone()).take(self.limits.segments).collect())
     }
 }
 

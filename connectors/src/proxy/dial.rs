@@ -11,7 +11,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 const LOCAL_NAMES: [&str; 5] = [".local", ".lan", ".internal", ".home.arpa", ".ts.net"];
 
 #[derive(PartialEq)]
-enum Reach {
+enum AddressKind {
     Public,
     Private,
     Loopback,
@@ -19,34 +19,36 @@ enum Reach {
     Special,
 }
 
-fn reach(address: IpAddr) -> Reach {
+fn kind_of(address: IpAddr) -> AddressKind {
     match address.to_canonical() {
-        address if address.is_loopback() => Reach::Loopback,
+        address if address.is_loopback() => AddressKind::Loopback,
         IpAddr::V4(v4) => match v4.octets() {
-            [0 | 224.., ..] | [169, 254, ..] | [192, 0, 0, _] => Reach::Special,
-            [10, ..] | [172, 16..32, ..] | [192, 168, ..] | [100, 64..128, ..] | [198, 18..20, ..] => Reach::Private,
-            _ => Reach::Public,
+            [0 | 224.., ..] | [169, 254, ..] | [192, 0, 0, _] => AddressKind::Special,
+            [10, ..] | [172, 16..32, ..] | [192, 168, ..] | [100, 64..128, ..] | [198, 18..20, ..] => {
+                AddressKind::Private
+            }
+            _ => AddressKind::Public,
         },
         IpAddr::V6(v6) => match v6.segments() {
             // NAT64 and 6to4 carry an IPv4 address.
             [0x64, 0xff9b, .., high, low] | [0x2002, high, low, ..] => {
-                reach(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into())
+                kind_of(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into())
             }
-            [0x2000..0x4000, ..] => Reach::Public,
-            _ if v6.is_unique_local() => Reach::Private,
-            _ => Reach::Special,
+            [0x2000..0x4000, ..] => AddressKind::Public,
+            _ if v6.is_unique_local() => AddressKind::Private,
+            _ => AddressKind::Special,
         },
     }
 }
 
 fn suits(target: &Endpoint, address: IpAddr) -> bool {
     let name = target.host();
-    match reach(address) {
+    match kind_of(address) {
         _ if target.address().is_some() => true,
-        Reach::Public => true,
-        Reach::Private => !name.contains('.') || LOCAL_NAMES.iter().any(|ending| name.ends_with(ending)),
-        Reach::Loopback => name == "localhost" || name.ends_with(".localhost"),
-        Reach::Special => false,
+        AddressKind::Public => true,
+        AddressKind::Private => !name.contains('.') || LOCAL_NAMES.iter().any(|ending| name.ends_with(ending)),
+        AddressKind::Loopback => name == "localhost" || name.ends_with(".localhost"),
+        AddressKind::Special => false,
     }
 }
 

@@ -17,14 +17,14 @@ use super::{Version, terms};
 pub struct AuthorityChange {
     /// A note, an intent's file, `agent:NAME`, or the glob of a row.
     pub source: String,
-    pub capability: Right,
+    pub capability: Permission,
     pub scope: String,
     pub detail: String,
 }
 
 /// A capability of the policy's rows, or another thing that decides what may happen.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Right {
+pub enum Permission {
     Row(Capability),
     Home,
     Budget,
@@ -39,7 +39,7 @@ pub enum Right {
     Unknown,
 }
 
-impl fmt::Display for Right {
+impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Row(capability) => return capability.fmt(f),
@@ -55,7 +55,7 @@ impl fmt::Display for Right {
     }
 }
 
-impl Serialize for Right {
+impl Serialize for Permission {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
@@ -64,7 +64,7 @@ impl Serialize for Right {
 impl AuthorityChange {
     pub(super) fn uncompared(path: &str) -> Self {
         let detail = "this link or submodule has changed, and what it led to cannot be compared".to_owned();
-        Self { source: "**".into(), capability: Right::Unknown, scope: path.to_owned(), detail }
+        Self { source: "**".into(), capability: Permission::Unknown, scope: path.to_owned(), detail }
     }
 }
 
@@ -74,8 +74,8 @@ pub(super) struct AuthorityDiff<'a> {
     pub more: Version<'a>,
     /// `more` is the working tree.
     pub is_gain: bool,
-    /// The reason for each source, right and scope.
-    found: BTreeMap<(String, Right, String), String>,
+    /// The reason for each source, permission and scope.
+    found: BTreeMap<(String, Permission, String), String>,
 }
 
 pub(super) fn gains(old: Version<'_>, new: Version<'_>) -> Vec<AuthorityChange> {
@@ -212,11 +212,11 @@ impl<'a> AuthorityDiff<'a> {
 
     fn add_grant(&mut self, grant: &Grant, reason: &str) {
         let scope = spelt(grant, &self.more.root.layout);
-        self.add(Glob::as_str(grant.source()), Right::Row(grant.capability), scope, reason);
+        self.add(Glob::as_str(grant.source()), Permission::Row(grant.capability), scope, reason);
     }
 
     /// The first reason for a row is kept.
-    pub fn add(&mut self, source: impl ToString, right: Right, scope: impl ToString, reason: impl ToString) {
-        self.found.entry((source.to_string(), right, scope.to_string())).or_insert_with(|| reason.to_string());
+    pub fn add(&mut self, source: impl ToString, permission: Permission, scope: impl ToString, reason: impl ToString) {
+        self.found.entry((source.to_string(), permission, scope.to_string())).or_insert_with(|| reason.to_string());
     }
 }

@@ -10,7 +10,7 @@ use mdos_workspace::intent::Intent;
 use mdos_workspace::policy::{Capability, DecisionPlace, Policy, webhook_source};
 use mdos_workspace::settings::Settings;
 
-use super::authority::{AuthorityDiff, Right};
+use super::authority::{AuthorityDiff, Permission};
 
 /// The source of what holds for every intent, note and agent.
 const ALL: &str = "**";
@@ -31,42 +31,42 @@ pub fn compare(diff: &mut AuthorityDiff<'_>) {
     let [less, more] = [diff.less, diff.more].map(|version| &version.root.settings.status_note);
     if let Some(note) = more.as_ref().filter(|_| less != more && policies[1].decides_from(DecisionPlace::Note)) {
         let reason = diff.words("a tick in this note is a decision", "a tick in this note is no decision");
-        diff.add(ALL, Right::DecideFrom, note, reason);
+        diff.add(ALL, Permission::DecideFrom, note, reason);
     }
     let before = granting_settings(&diff.less.root.settings);
-    for ((right, name), value) in granting_settings(&diff.more.root.settings) {
-        let reason = match (before.get(&(right, name.clone())), diff.is_gain) {
+    for ((permission, name), value) in granting_settings(&diff.more.root.settings) {
+        let reason = match (before.get(&(permission, name.clone())), diff.is_gain) {
             (Some(earlier), true) if *earlier != value => "mdos.yaml defines it differently",
             (None, true) => "mdos.yaml adds it",
             (None, false) => "mdos.yaml no longer has it",
             _ => continue,
         };
-        diff.add(ALL, right, name, reason);
+        diff.add(ALL, permission, name, reason);
     }
 }
 
 /// The settings that give jobs something, run a program, or send data elsewhere. Their values are only compared, and
 /// never shown, since an address may hold a token.
-fn granting_settings(settings: &Settings) -> BTreeMap<(Right, String), String> {
+fn granting_settings(settings: &Settings) -> BTreeMap<(Permission, String), String> {
     let mut found = BTreeMap::new();
-    let mut add = |right, name: &dyn std::fmt::Display, value: &dyn std::fmt::Debug| {
-        found.insert((right, name.to_string()), format!("{value:?}"));
+    let mut add = |permission, name: &dyn std::fmt::Display, value: &dyn std::fmt::Debug| {
+        found.insert((permission, name.to_string()), format!("{value:?}"));
     };
-    settings.secrets.iter().for_each(|(name, secret)| add(Right::Row(Capability::Secret), name, secret));
-    settings.models.iter().for_each(|(name, model)| add(Right::Row(Capability::Model), name, model));
-    settings.tools.iter().for_each(|folder| add(Right::Row(Capability::Read), folder, &()));
+    settings.secrets.iter().for_each(|(name, secret)| add(Permission::Row(Capability::Secret), name, secret));
+    settings.models.iter().for_each(|(name, model)| add(Permission::Row(Capability::Model), name, model));
+    settings.tools.iter().for_each(|folder| add(Permission::Row(Capability::Read), folder, &()));
     settings
         .notify
         .iter()
-        .for_each(|channel| add(Right::Setting, &format!("notify {}", channel.id), &channel.transport));
-    settings.heartbeat.iter().for_each(|url| add(Right::Setting, &"heartbeat", url));
-    settings.resolve_items.iter().for_each(|agent| add(Right::Setting, &"resolve_items", agent));
-    settings.nats.iter().for_each(|nats| add(Right::Setting, &"nats", &(&nats.urls, &nats.login, &nats.ca)));
+        .for_each(|channel| add(Permission::Setting, &format!("notify {}", channel.id), &channel.transport));
+    settings.heartbeat.iter().for_each(|url| add(Permission::Setting, &"heartbeat", url));
+    settings.resolve_items.iter().for_each(|agent| add(Permission::Setting, &"resolve_items", agent));
+    settings.nats.iter().for_each(|nats| add(Permission::Setting, &"nats", &(&nats.urls, &nats.login, &nats.ca)));
     settings
         .worker
         .iter()
         .flat_map(|worker| &worker.trusts)
-        .for_each(|key| add(Right::Setting, &format!("worker.trusts {key}"), &()));
+        .for_each(|key| add(Permission::Setting, &format!("worker.trusts {key}"), &()));
     found
 }
 
@@ -95,7 +95,7 @@ impl AuthorityDiff<'_> {
             figures.rotate_left(usize::from(!self.is_gain));
             self.add(
                 source.to_string(),
-                Right::Budget,
+                Permission::Budget,
                 format!("{key}.{limit}"),
                 format!("from {} to {}", figures[0], figures[1]),
             );
@@ -117,20 +117,25 @@ impl AuthorityDiff<'_> {
         match (&less.front.approvers, &more.front.approvers) {
             (Some(_), None) => self.add(
                 ALL,
-                Right::Approve,
+                Permission::Approve,
                 "anyone",
                 self.words("a decision needs no signature", "a decision needs a signature"),
             ),
             (Some(before), Some(after)) => {
                 let reason = self.words("this key may decide", "this key may no longer decide");
-                after.difference(before).for_each(|key| self.add(ALL, Right::Approve, key, reason));
+                after.difference(before).for_each(|key| self.add(ALL, Permission::Approve, key, reason));
             }
             (None, _) => {}
         }
         for (_, place) in
             DecisionPlace::WORDS.iter().filter(|(_, place)| more.decides_from(*place) && !less.decides_from(*place))
         {
-            self.add(ALL, Right::DecideFrom, place, self.words("a person may decide there", "nobody may decide there"));
+            self.add(
+                ALL,
+                Permission::DecideFrom,
+                place,
+                self.words("a person may decide there", "nobody may decide there"),
+            );
         }
     }
 
@@ -138,7 +143,7 @@ impl AuthorityDiff<'_> {
         let earlier = self.counterpart(intent);
         if intent.needs().home && !earlier.is_some_and(|earlier| earlier.needs().home) {
             let reason = self.words("it keeps a `HOME` between runs", "it keeps no `HOME` between runs");
-            self.add(&intent.source, Right::Home, &intent.id, reason);
+            self.add(&intent.source, Permission::Home, &intent.id, reason);
         }
         let Some(earlier) = earlier else { return };
         let [less, more] = [earlier, intent].map(|intent| &intent.contract);
@@ -146,7 +151,7 @@ impl AuthorityDiff<'_> {
         if less.needs_approval && !more.needs_approval {
             self.add(
                 &intent.source,
-                Right::Unasked,
+                Permission::Unasked,
                 "run",
                 self.words("`approval: required` is gone", "it has `approval: required`"),
             );
@@ -155,19 +160,19 @@ impl AuthorityDiff<'_> {
             .map(|intent| intent.manifest.as_ref().is_some_and(|manifest| manifest.basis == Basis::Inferred));
         if was_inferred && !is_inferred && less.connector == more.connector {
             let reason = self.words("its results are no longer `inferred`", "its results are `inferred`");
-            self.add(&intent.source, Right::Unasked, "basis", reason);
+            self.add(&intent.source, Permission::Unasked, "basis", reason);
         }
         if let Some((before, after)) = less.timing.webhook.as_ref().zip(more.timing.webhook.as_ref())
             && before.secret != after.secret
         {
             let reason =
                 format!("who has the secret `{}` may {} it", after.secret, self.words("call", "no longer call"));
-            self.add(webhook_source(), Right::Row(Capability::Run), &intent.id, reason);
+            self.add(webhook_source(), Permission::Row(Capability::Run), &intent.id, reason);
         }
         if less.approves_result && !more.approves_result {
             self.add(
                 &intent.source,
-                Right::Unasked,
+                Permission::Unasked,
                 "result",
                 self.words("`approval: result` is gone", "it has `approval: result`"),
             );
@@ -181,20 +186,25 @@ impl AuthorityDiff<'_> {
         let (less, more) = match (less, more) {
             (Ok(less), Ok(more)) => (less, more),
             (Err(_), Ok(_)) if self.is_gain => {
-                return self.add(source, Right::Act, name, "its descriptor no longer stops it");
+                return self.add(source, Permission::Act, name, "its descriptor no longer stops it");
             }
-            (Err(cause), Ok(_)) => return self.add(source, Right::Act, name, cause),
+            (Err(cause), Ok(_)) => return self.add(source, Permission::Act, name, cause),
             (_, Err(_)) => return,
         };
         let last_day =
             |authority: &Authority<'_>| authority.descriptors.iter().filter_map(|descriptor| descriptor.until).min();
         if let Some(day) = last_day(&less).filter(|day| last_day(&more).is_none_or(|later| later > *day)) {
-            self.add(&source, Right::Act, name, format!("{} after {day}", self.words("it may act", "it may not act")));
+            self.add(
+                &source,
+                Permission::Act,
+                name,
+                format!("{} after {day}", self.words("it may act", "it may not act")),
+            );
         }
         for parent in less.lineage.iter().filter(|parent| !more.lineage.contains(parent)) {
             let reason =
                 self.words("it is no longer held to the rows of this parent", "it is held to the rows of this parent");
-            self.add(&source, Right::Act, format!("beyond {}", parent.source()), reason);
+            self.add(&source, Permission::Act, format!("beyond {}", parent.source()), reason);
         }
         let [was, is] = [&less, &more].map(|authority| {
             let own = authority.descriptors.iter().find(|descriptor| descriptor.name == *name);
@@ -202,7 +212,7 @@ impl AuthorityDiff<'_> {
         });
         if was != is {
             let reason = self.words("its descriptor names this model", "its descriptor names another model");
-            self.add(&source, Right::Row(Capability::Model), is, reason);
+            self.add(&source, Permission::Row(Capability::Model), is, reason);
         }
         let none = Budget::default();
         self.limits(&source, "budget", &less.budget(&none), &more.budget(&none));

@@ -21,12 +21,12 @@ pub struct Grant {
     /// The row's `file:line`. It is empty for a grant that no row states.
     pub place: String,
     /// What it permits, and for `ask` and `deny` what it restricts, which includes the contents of a folder.
-    permits: Reach,
-    restricts: Reach,
+    permits: RequestSet,
+    restricts: RequestSet,
 }
 
 #[derive(Clone, Debug)]
-struct Reach {
+struct RequestSet {
     sources: PathSet,
     scopes: PathSet,
 }
@@ -40,7 +40,7 @@ pub struct Grants {
     implied: Vec<Grant>,
 }
 
-impl Reach {
+impl RequestSet {
     fn alternatives(&self) -> Vec<Self> {
         let scopes = self.scopes.alternatives();
         let with = |sources: PathSet| {
@@ -67,8 +67,8 @@ impl Grant {
             scope: scope.clone(),
             until: None,
             place: String::new(),
-            permits: Reach { sources: PathSet::new(source, false), scopes: PathSet::new(scope, is_machine_path) },
-            restricts: Reach {
+            permits: RequestSet { sources: PathSet::new(source, false), scopes: PathSet::new(scope, is_machine_path) },
+            restricts: RequestSet {
                 sources: PathSet::new(source, source.ends_in_name()),
                 scopes: PathSet::new(scope, is_machine_path || scope.ends_in_name()),
             },
@@ -99,26 +99,26 @@ impl Grant {
 
     /// The part of this grant that concerns what one source wants, if there may be any.
     pub fn narrowed_to(&self, wanted: &Self) -> Option<Self> {
-        let reach = self.reach();
+        let requests = self.requests();
         let is_for_source = self.capability == wanted.capability
-            && reach.sources.includes(&wanted.permits.sources)
+            && requests.sources.includes(&wanted.permits.sources)
             && (self.decision != Decision::Allow || self.is_open_to_sources_of(wanted));
-        if !is_for_source || !self.scopes_may_overlap(reach, &wanted.permits) {
+        if !is_for_source || !self.scopes_may_overlap(requests, &wanted.permits) {
             return None;
         }
-        let narrow = if self.scopes_include(reach, &wanted.permits) { wanted } else { self };
-        let reach = Reach { sources: wanted.permits.sources.clone(), scopes: narrow.permits.scopes.clone() };
+        let narrow = if self.scopes_include(requests, &wanted.permits) { wanted } else { self };
+        let requests = RequestSet { sources: wanted.permits.sources.clone(), scopes: narrow.permits.scopes.clone() };
         Some(Self {
             source: wanted.source.clone(),
             scope: narrow.scope.clone(),
-            permits: reach.clone(),
-            restricts: reach,
+            permits: requests.clone(),
+            restricts: requests,
             ..self.clone()
         })
     }
 
     /// The requests on which the grant has a say.
-    fn reach(&self) -> &Reach {
+    fn requests(&self) -> &RequestSet {
         if self.decision == Decision::Allow { &self.permits } else { &self.restricts }
     }
 
@@ -142,21 +142,22 @@ impl Grant {
             && (!is_closed_to_notes(self) || names_agents(&other.source) || is_no_note)
     }
 
-    fn scopes_include(&self, own: &Reach, other: &Reach) -> bool {
+    fn scopes_include(&self, own: &RequestSet, other: &RequestSet) -> bool {
         let is_of_tool = self.capability == Capability::Connector && other.scopes.glob().as_str().starts_with("mcp:");
         own.scopes.includes(&other.scopes)
             || is_of_tool && tools_of(&own.scopes).is_some_and(|tools| tools.includes(&other.scopes))
     }
 
-    fn scopes_may_overlap(&self, own: &Reach, other: &Reach) -> bool {
-        let by_tools =
-            |one: &Reach, other: &Reach| tools_of(&one.scopes).is_some_and(|tools| tools.may_overlap(&other.scopes));
+    fn scopes_may_overlap(&self, own: &RequestSet, other: &RequestSet) -> bool {
+        let by_tools = |one: &RequestSet, other: &RequestSet| {
+            tools_of(&one.scopes).is_some_and(|tools| tools.may_overlap(&other.scopes))
+        };
         own.scopes.may_overlap(&other.scopes)
             || self.capability == Capability::Connector && (by_tools(own, other) || by_tools(other, own))
     }
 
-    fn includes(&self, reach: &Reach) -> bool {
-        self.scopes_include(self.reach(), reach) && self.reach().sources.includes(&reach.sources)
+    fn includes(&self, requests: &RequestSet) -> bool {
+        self.scopes_include(self.requests(), requests) && self.requests().sources.includes(&requests.sources)
     }
 }
 
@@ -237,8 +238,8 @@ impl Grants {
         // For `inferred`, a row for the file and one for the intent both count, whatever their scopes.
         let is_inferred = *capability == Capability::Inferred;
         let meets = |grant: &Grant| {
-            grant.reach().sources.may_overlap(&restricts.sources)
-                && (is_inferred || restriction.scopes_may_overlap(restricts, grant.reach()))
+            grant.requests().sources.may_overlap(&restricts.sources)
+                && (is_inferred || restriction.scopes_may_overlap(restricts, grant.requests()))
         };
         *decision != Decision::Allow
             && (is_inferred && *decision == Decision::Deny || weaker.any(meets))
@@ -247,11 +248,13 @@ impl Grants {
 
     /// The most that these grants give to any part of what is wanted.
     pub fn best_for(&self, wanted: &Grant) -> Decision {
-        let own =
-            self.concerning(wanted).into_iter().filter(|grant| grant.reach().sources.includes(&wanted.permits.sources));
+        let own = self
+            .concerning(wanted)
+            .into_iter()
+            .filter(|grant| grant.requests().sources.includes(&wanted.permits.sources));
         let is_possible = |decision: Decision| {
             let mut permitting = own.clone().filter(|grant| grant.decision == decision);
-            permitting.any(|grant| grant.scopes_may_overlap(grant.reach(), &wanted.permits))
+            permitting.any(|grant| grant.scopes_may_overlap(grant.requests(), &wanted.permits))
                 && own.clone().any(|grant| grant.is_open_to_sources_of(wanted))
                 && !are_enough(own.clone().filter(|grant| grant.decision > decision), &wanted.permits)
         };
@@ -259,7 +262,7 @@ impl Grants {
     }
 }
 
-/// Whether the grants together have a say on all of `reach`.
-fn are_enough<'a>(grants: impl Iterator<Item = &'a Grant> + Clone, reach: &Reach) -> bool {
-    reach.alternatives().iter().all(|alternative| grants.clone().any(|grant| grant.includes(alternative)))
+/// Whether the grants together have a say on all of `requests`.
+fn are_enough<'a>(grants: impl Iterator<Item = &'a Grant> + Clone, requests: &RequestSet) -> bool {
+    requests.alternatives().iter().all(|alternative| grants.clone().any(|grant| grant.includes(alternative)))
 }
