@@ -11,7 +11,9 @@ use mdos_workspace::layout::Layout;
 use super::{edit_note, read_note};
 use crate::observe::writers::require_saved;
 
-const BEGIN: &str = "<!-- mdos rewrites everything from here to its closing comment: ";
+const BEGIN: &str = "<!-- mdos rewrites everything from here to its closing comment";
+/// Follows `BEGIN`. Earlier releases wrote only a colon here, so the checksum is found as the comment's last word.
+const ADVICE: &str = ", so write your own text above or below that part. Checksum:";
 const END: &str = "<!-- mdos: end -->";
 /// Each box has this comment, with the id of the request that a tick makes.
 const BOX: &str = "<!-- mdos: box ";
@@ -82,7 +84,8 @@ impl Part {
         let start = position(BEGIN, 0)?;
         let end = position(END, start);
         let inside = String::from_utf8_lossy(&note[start + BEGIN.len()..end.unwrap_or(note.len())]);
-        let (written, body) = inside.split_once(" -->").unwrap_or(("", &inside));
+        let (comment, body) = inside.split_once(" -->").unwrap_or(("", &inside));
+        let written = comment.rsplit(' ').next().unwrap_or_default();
         Some(Self {
             span: start..end.map_or(note.len(), |end| end + END.len()),
             written: written.into(),
@@ -107,7 +110,8 @@ pub fn write(layout: &Layout, note: &Path, body: &str) -> io::Result<()> {
             Some((id, _)) if ticks.iter().any(|ticked| ticked == id) => line.replacen("[ ]", "[x]", 1) + "\n",
             _ => format!("{line}\n"),
         };
-        let own = format!("{BEGIN}{sum} -->\n{}\n{END}{below}", body.lines().map(with_tick).collect::<String>());
+        let own =
+            format!("{BEGIN}{ADVICE} {sum} -->\n{}\n{END}{below}", body.lines().map(with_tick).collect::<String>());
         Some(match part {
             Some(Part { span, .. }) => [&old[..span.start], own.as_bytes(), &old[span.end..]].concat(),
             None => [old, if old.is_empty() { b"" } else { b"\n\n" }, own.as_bytes(), b"\n"].concat(),

@@ -42,7 +42,7 @@ pub struct UsedUp {
 
 impl fmt::Display for UsedUp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the job has used {} of the {} that it has for `{}`", self.spent, self.allowed, self.limit)
+        write!(f, "the job's budget for `{}` is {}, and it has already used {}", self.limit, self.allowed, self.spent)
     }
 }
 

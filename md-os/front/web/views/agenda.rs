@@ -38,7 +38,7 @@ fn title(group: Group) -> &'static str {
         Group::Overdue => "Overdue",
         Group::Today => "Today",
         Group::Upcoming => "Upcoming",
-        Group::Undated => "Undated",
+        Group::Undated => "No date",
     }
 }
 
