@@ -62,12 +62,13 @@ fn from_another_machine_it_waits_for_the_runner() {
 }
 
 #[test]
-fn of_several_copies_of_added_text_it_takes_out_one_unless_they_are_in_several_sections() {
+fn of_several_copies_of_added_text_it_takes_out_one_only_if_they_follow_each_other() {
     for (before, after) in [
         ("new\n", Some("new\n")),
-        ("new\nother\n#tag\n", Some("new\nother\n#tag\n")),
+        ("other\nnew\nnew\n", Some("other\nnew\nnew\n")),
+        ("new\nother\n", None),
+        ("```\nnew\n```\n", None),
         ("# Monday\nnew\n# Tuesday\n", None),
-        ("new\n\nTuesday\n---\n", None),
     ] {
         let root = Root::new();
         root.write("workspace/out/log.md", before);
@@ -83,7 +84,7 @@ fn it_takes_a_ticked_checkbox_and_brings_the_status_note_up_to_date() {
     let root = Root::new();
     root.write("mdos.yaml", root.read("mdos.yaml") + "status_note: mdos.md\n");
     root.job("a", "when: manual\noutputs: out/a", "echo 1 > out/a").write("workspace/n.md", "- [ ] Go [run:: a]\n");
-    root.cycle().exits(0);
+    root.policy("| allow | n.md | run | a |").cycle().exits(0);
     root.mdos("undo n.md:1").exits(0).says("out/a");
     assert!(!root.has("workspace/out/a") && root.read("workspace/mdos.md").contains("undone"));
 }

@@ -24,7 +24,7 @@ to let the job replace it, name it in `inputs` or delete it"
     EarlierBytesMissing,
     #[error("the text that was added is not among the objects")]
     AddedTextMissing,
-    #[error("the added text has been edited, or is in several sections of the note; remove it by hand")]
+    #[error("the added text has been edited, or is in several places in the note; remove it by hand")]
     AddedTextChanged,
     #[error("it has changed since, or its old place is taken")]
     CannotMoveBack,

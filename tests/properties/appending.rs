@@ -1,8 +1,9 @@
 //! Adding text to a note, and taking it out again.
 
 use mdos_workspace::append::{Position, splice, unsplice};
+use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::sample::select;
+use proptest::sample::{Index, select};
 
 use super::for_all;
 
@@ -27,7 +28,7 @@ fn an_append_only_inserts() {
         b"\xef\xbb\xbf",
         b" ",
     ];
-    let note = (prop::collection::vec(select(lines), 0..9), select(vec![&b"\n"[..], b"\r\n"]));
+    let note = (vec(select(lines), 0..9), select(vec![&b"\n"[..], b"\r\n"]));
     for_all(2000, (note, select(vec![None, Some("Feed")])), |((lines, ending), under)| {
         let note = lines.join(ending);
         let spliced = splice(&note, b"NEW\n", Position { under, is_note: true }).unwrap();
@@ -44,19 +45,20 @@ fn an_append_only_inserts() {
 }
 
 #[test]
-fn an_undo_removes_one_copy_of_the_text_and_no_other_line() {
-    let lines = vec!["NEW", "NEW", "# A", "## Feed", "- x", "", "---", "```"];
-    let note = prop::collection::vec(select(lines), 0..7);
-    let removals = std::cell::Cell::new(0);
-    for_all(2000, (note, select(vec![None, Some("Feed")])), |(lines, under)| {
-        let spliced = splice(lines.join("\n").as_bytes(), b"NEW\n", Position { under, is_note: true }).unwrap();
-        let Some(undone) = unsplice(&spliced, b"NEW\n") else {
-            return assert!(lines.contains(&"NEW"), "the only copy was not removed from {lines:?}");
-        };
-        removals.set(removals.get() + usize::from(lines.contains(&"NEW")));
-        let [before, after] = [spliced, undone].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert_eq!(after.matches("NEW").count() + 1, before.matches("NEW").count());
-        assert!(after.lines().filter(|line| *line != "NEW").eq(before.lines().filter(|line| *line != "NEW")));
+fn an_undo_gives_the_same_note_whichever_copy_of_the_text_was_added() {
+    let lines = || select(vec!["a\n", "a\n", "b\n", "\n"]);
+    let with_copies = std::cell::Cell::new(0);
+    for_all(3000, (vec(lines(), 0..6), vec(lines(), 1..4), any::<Index>()), |(note, text, index)| {
+        let (above, below) = note.split_at(index.index(note.len() + 1));
+        let has_copy = note.windows(text.len()).any(|lines| lines == text);
+        let appended = [above, &text, below].concat();
+        match unsplice(appended.concat().as_bytes(), text.concat().as_bytes()) {
+            Some(undone) => {
+                assert_eq!(String::from_utf8(undone).unwrap(), note.concat(), "{text:?} in {appended:?}");
+                with_copies.set(with_copies.get() + usize::from(has_copy));
+            }
+            None => assert!(appended.windows(text.len()).filter(|lines| *lines == text).count() > 1),
+        }
     });
-    assert!(removals.get() > 100, "only {} notes had a second copy", removals.get());
+    assert!(with_copies.get() > 100, "only {} notes had a second copy", with_copies.get());
 }

@@ -1,7 +1,5 @@
 //! `mdos status`
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use mdos_ledger::event::{Amount, Problem, WorkState};
@@ -15,8 +13,8 @@ use crate::front::term;
 use crate::root::Root;
 use crate::workers::Roster;
 
-pub fn status(root: &Root, now: Option<Timestamp>, ids: &[String], check: bool, json: bool) -> Result<Exit> {
-    let status = status::status(root, now, ids)?;
+pub fn status(root: &Root, now: Option<Timestamp>, check: bool, json: bool) -> Result<Exit> {
+    let status = status::status(root, now)?;
     if json {
         term::json(&status);
     } else {
@@ -38,7 +36,7 @@ pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
     for problem in problems {
         term::print(term::row(problem.state(), &problem.file, width, &problem.reason));
     }
-    let (urgent, rest): (Vec<_>, Vec<_>) = without_repeats(rows).partition(|row| row.needs_person);
+    let (urgent, rest): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.needs_person);
     for row in urgent.into_iter().chain(rest) {
         let next = row.upcoming.first().map(|time| format!("; next run {time}")).unwrap_or_default();
         let called = row.intent.as_ref().filter(|_| row.line.is_some() && row.state != WorkState::Invalid);
@@ -48,17 +46,6 @@ pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
     if rows.iter().any(|row| row.code == Code::NoPolicyRow) {
         term::note("`mdos allow ID` adds the policy rows that a job lacks");
     }
-}
-
-/// Leaves out an intent's row if it would only repeat the row of one of its checkboxes.
-fn without_repeats(rows: &[StatusRow]) -> impl Iterator<Item = &StatusRow> {
-    let of_checkboxes = rows.iter().filter(|row| row.line.is_some());
-    let reasons: BTreeMap<_, _> =
-        of_checkboxes.filter_map(|row| Some((row.operation.as_ref()?, &row.reason))).collect();
-    rows.iter().filter(move |row| {
-        let repeated = row.operation.as_ref().and_then(|operation| reasons.get(operation));
-        row.line.is_some() || !row.upcoming.is_empty() || repeated.is_none_or(|reason| !row.reason.ends_with(*reason))
-    })
 }
 
 fn print_growth(root: &Root, FastGrowth { day, bytes, intent, intent_bytes }: &FastGrowth) {

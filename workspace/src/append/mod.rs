@@ -71,21 +71,20 @@ pub fn splice(note: &[u8], text: &[u8], Position { under, is_note }: Position<'_
     Ok(spliced)
 }
 
-/// The note without the last copy of `text`. `None` if it has no copy, or if a heading lies between two copies, since
-/// the one in the other section may be a person's.
+/// The note without one copy of `text`. `None` if it has no copy, or if its copies do not directly follow each other,
+/// since it then matters which one is removed, and any of them may be a person's.
 pub fn unsplice(note: &[u8], text: &[u8]) -> Option<Vec<u8>> {
     let [lines, added] = [note, text].map(|bytes| bytes.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
     let same = |(one, other): (&&[u8], &&[u8])| without_ending(one) == without_ending(other);
     let is_at = |at: &usize| lines[*at..].iter().zip(&added).all(same);
-    let places: Vec<_> = (0..=lines.len().checked_sub(added.len())?).filter(is_at).collect();
-    let mut gaps = places.windows(2).filter_map(|pair| lines.get(pair[0] + added.len()..pair[1]));
-    let at = *places.last().filter(|_| !gaps.any(has_heading))?;
+    let mut places = (0..=lines.len().checked_sub(added.len())?).filter(is_at);
+    let first = places.next()?;
+    let at = places.next_back().unwrap_or(first);
+    // Removing the first copy must leave the same lines as removing the last.
+    if !lines[first..at].iter().zip(&lines[first + added.len()..]).all(same) {
+        return None;
+    }
     Some([&lines[..at], &lines[at + added.len()..]].concat().concat())
-}
-
-fn has_heading(lines: &[&[u8]]) -> bool {
-    Parser::new(&String::from_utf8_lossy(&lines.concat()))
-        .any(|event| matches!(event, Event::Start(Tag::Heading { .. })))
 }
 
 /// The offset after the byte order mark and the front matter.
