@@ -165,14 +165,17 @@ fn check_warns_of_a_schema_keyword_that_checks_nothing() {
 }
 
 #[test]
-fn status_shows_the_named_work_and_a_failed_checkbox_once() {
+fn status_shows_only_the_named_work_and_what_concerns_every_job() {
     let root = Root::new();
     root.simple("good").job("bad", "when: manual\nverify: exit-code", "false");
-    root.write("workspace/n.md", "- [ ] Go [run:: bad]\n").cycle().exits(1);
-    assert_eq!(root.mdos("status").stdout.matches("exited with 1").count(), 1);
+    root.write("workspace/n.md", "- [ ] Go [run:: bad]\n").policy("| allow | n.md | run | bad |").cycle().exits(1);
     assert_eq!(root.mdos("status good --check").exits(0).stdout.lines().count(), 1);
     assert_eq!(root.mdos("status bad --json").json()["work"].as_array().unwrap().len(), 2);
     assert_eq!(root.mdos("status n.md:1 good --check").exits(1).stdout.lines().count(), 2);
     root.mdos("status god").exits(2).says("did you mean `good`?");
-    root.mdos("check").exits(1).says("this stays until a run succeeds");
+    root.mdos("check").exits(1).says("that is how its last run ended");
+    root.remove("workspace/intents/good.md").mdos("status good --check").exits(2).says("the file of `good` is gone");
+    root.job("timed", "schedule: every 1h\nverify: exit-code", "true").cycle();
+    root.mdos("status timed --check").exits(0);
+    root.mdos("status timed --check --now 2100-01-01T00:00:00Z").exits(1).says("cycles have stopped");
 }

@@ -169,7 +169,7 @@ fn cause_and_fix(status: &WorkStatus, subject: &str) -> ValueError {
         None if matches!(status.state, WorkState::Failed | WorkState::Unverified) => ValueError::new(
             &status.reason,
             format!(
-                "that was its last try, and this stays until a run succeeds; see `mdos explain {}`",
+                "that is how its last run ended, so fix the cause and run it again; see `mdos explain {}`",
                 shell_word(subject)
             ),
         ),

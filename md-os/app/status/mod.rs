@@ -16,8 +16,9 @@ use serde::Serialize;
 
 pub use intents::intent_status;
 
+use super::health;
+use super::lookup::{find_intent, intent_gone};
 use super::named_note::NamedLine;
-use super::{find_intent, health};
 use crate::cycle::{DryRun, Snapshot};
 use crate::observe::{LedgerView, RunContext};
 use crate::root::{Lock, Root};
@@ -67,7 +68,8 @@ pub struct Status {
     pub has_trouble: bool,
 }
 
-/// With `ids`, only the rows that they name are given, and only those count as trouble.
+/// With `ids`, only the rows that they name are given and count as trouble. Stopped cycles and a damaged ledger still
+/// count, since they concern every job.
 pub fn status(root: &Root, now: Option<Timestamp>, ids: &[String]) -> Result<Status> {
     let context = RunContext::new(root, now);
     let snapshot = Snapshot::take(root, NoteFilter::Work)?;
@@ -81,14 +83,14 @@ pub fn status(root: &Root, now: Option<Timestamp>, ids: &[String]) -> Result<Sta
     let is_overdue = |row: &StatusRow| row.intent.as_ref().and_then(|id| state.intents.get(id)).is_some_and(is_overdue);
     let is_in_trouble =
         |row: &StatusRow| row.needs_person && row.state != WorkState::AwaitingApproval || is_overdue(row);
-    let is_root_in_trouble = is_stuck || !state.problems.is_empty() || !unhealthy.is_empty();
+    let has_other_trouble = ids.is_empty() && (is_stuck || !state.problems.is_empty());
     Ok(Status {
         today: state.spending.on(dry_run.recorder.today()),
-        problems: unhealthy.iter().chain(other_problems(state)).filter(|_| ids.is_empty()).cloned().collect(),
+        problems: unhealthy.iter().chain(other_problems(state).filter(|_| ids.is_empty())).cloned().collect(),
         workers: roster(root),
         growth: state.growth.fast(dry_run.recorder.today()),
         has_daily_limit: !dry_run.scan.workspace.policy.front.daily.is_empty(),
-        has_trouble: work.iter().any(is_in_trouble) || ids.is_empty() && is_root_in_trouble,
+        has_trouble: work.iter().any(is_in_trouble) || !unhealthy.is_empty() || has_other_trouble,
         work,
     })
 }
@@ -100,7 +102,10 @@ fn named_rows(root: &Root, state: &State, mut rows: Vec<StatusRow>, ids: &[Strin
     for id in ids {
         match NamedLine::new(root, id).filter(|line| rows.iter().any(|row| row.is_at(line))) {
             Some(line) => lines.push(line),
-            None => intents.push(Some(find_intent(root, state, id)?.0.clone())),
+            None => match find_intent(root, state, id)? {
+                (intent, record) if record.removed => return Err(intent_gone(intent)),
+                (intent, _) => intents.push(Some(intent.clone())),
+            },
         }
     }
     rows.retain(|row| ids.is_empty() || intents.contains(&row.intent) || lines.iter().any(|line| row.is_at(line)));

@@ -4,6 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use mdos_ledger::event::{Amount, Problem, WorkState};
 use mdos_ledger::state::FastGrowth;
+use mdos_ledger::text::shell_word;
 use mdos_ledger::text::{plain, size};
 use mdos_ledger::{Code, IntentId};
 
@@ -13,8 +14,8 @@ use crate::front::term;
 use crate::root::Root;
 use crate::workers::Roster;
 
-pub fn status(root: &Root, now: Option<Timestamp>, check: bool, json: bool) -> Result<Exit> {
-    let status = status::status(root, now)?;
+pub fn status(root: &Root, now: Option<Timestamp>, ids: &[String], check: bool, json: bool) -> Result<Exit> {
+    let status = status::status(root, now, ids)?;
     if json {
         term::json(&status);
     } else {
@@ -43,8 +44,9 @@ pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
         let called = called.map(|id| format!("`{id}`: ")).unwrap_or_default();
         term::print(term::row(row.state, &row.subject(), width, &format!("{called}{}{next}", row.reason)));
     }
-    if rows.iter().any(|row| row.code == Code::NoPolicyRow) {
-        term::note("`mdos allow ID` adds the policy rows that a job lacks");
+    if let Some(denied) = rows.iter().find(|row| row.code == Code::NoPolicyRow) {
+        let example = shell_word(&denied.subject());
+        term::note(&format!("`mdos allow` adds the policy rows that a job lacks, as in `mdos allow {example}`"));
     }
 }
 
