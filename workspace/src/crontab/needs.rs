@@ -140,7 +140,8 @@ impl Reader<'_> {
         if word.contains('/') {
             return Some(word.to_owned());
         }
-        let folder = search_path?.split(':').find(|folder| Path::new(folder).join(word).is_file())?;
+        let mut folders = search_path?.split(':').filter(|folder| folder.starts_with('/'));
+        let folder = folders.find(|folder| Path::new(folder).join(word).is_file())?;
         (!SYSTEM_PROGRAMS.contains(&folder.trim_end_matches('/'))).then(|| format!("{folder}/{word}"))
     }
 
