@@ -223,5 +223,5 @@ fn a_broken_check_block_can_be_told_from_a_no() {
         "verify: exit-code",
         &(block("sh check", "echo no disk; false") + &block("sh run", "true")),
     );
-    root.mdos("run a").exits(0).says("not started").says("no disk");
+    root.mdos("run a").exits(0).says("could not start yet").says("no disk");
 }

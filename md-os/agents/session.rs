@@ -5,7 +5,7 @@ use std::time::Instant;
 use mdos_connectors::built_in::{Findings, ModelMessage, Question};
 use mdos_connectors::supervisor::Supervisors;
 use mdos_decide::ending::Claim;
-use mdos_decide::gate::{Allowance, Clearance, Conversation};
+use mdos_decide::gate::{Allowance, Clearance, Conversation, describe_ask};
 use mdos_decide::hold::Hold;
 use mdos_decide::plan::Due;
 use mdos_decide::usage::{self, UsageReport};
@@ -65,7 +65,7 @@ impl ModelError {
 impl From<Hold> for ModelError {
     fn from(hold: Hold) -> Self {
         match hold.approval_request() {
-            Some(request) => Self::NeedsApproval(request.asks.clone()),
+            Some(request) => Self::NeedsApproval(request.asks.iter().map(|key| describe_ask(key)).collect()),
             None => Self::Held(hold),
         }
     }

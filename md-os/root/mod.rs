@@ -62,7 +62,7 @@ pub fn random() -> io::Result<Digest> {
 /// `-C DIR`, else `MDOS_ROOT`, else the nearest folder upward that has the settings file.
 pub fn find(given: Option<PathBuf>) -> Result<PathBuf> {
     let is_root = |folder: &Path| folder.join(FILE_NAME).symlink_metadata().is_ok();
-    let fix = "make one with `mdos init DIR`, or name one with `-C DIR`";
+    let fix = "go to the folder of your root, or name it with `-C DIR`; `mdos init DIR` makes a new one";
     let folder = match given
         .or_else(|| std::env::var_os("MDOS_ROOT").filter(|root| !root.is_empty()).map(PathBuf::from))
     {

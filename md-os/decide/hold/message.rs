@@ -1,5 +1,5 @@
-//! Puts a hold into words. A hold is announced again when its words change, so a rewording belongs in
-//! [`Hold::in_present_words`] too.
+//! Puts a hold into words. After a rewording, each standing hold of that kind is recorded once more, so reword one only
+//! for a good reason. Requests for approval are spared by [`Hold::in_present_words`].
 
 use std::fmt;
 
@@ -131,7 +131,7 @@ impl Hold {
         })
     }
 
-    /// A reason that any release may have recorded for this hold, as this release would put it.
+    /// The recorded reason of a request for approval, as this release would put it.
     pub(super) fn in_present_words(&self, recorded: &str) -> String {
         let key = self.approval_request().and_then(|request| request.asks.first());
         match key.and_then(|key| Some((key, recorded.strip_prefix(key)?))) {

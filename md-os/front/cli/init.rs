@@ -60,7 +60,7 @@ fn print_next_steps(named: &Path, root: &Root, summary: &Summary) {
         ("The jobs", place(&root.layout.workspace.join("intents"))),
         ("What they may do", place(&root.layout.policies)),
     ];
-    lines.extend(root.layout.status_note.as_ref().map(|note| ("Their status", place(note) + ", once a cycle has run")));
+    lines.extend(root.layout.status_note.as_ref().map(|note| ("Their status", place(note) + ", after the first run")));
     if summary.outcomes.is_empty() {
         lines.push(("Run them", format!("{mdos} run-once")));
     } else {

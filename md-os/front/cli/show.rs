@@ -91,7 +91,9 @@ fn print_list(operation: &Operation, files: Vec<MadeFile>, json: bool) {
     } else if files.is_empty() {
         term::note(&format!("operation {id} of `{intent}` has no files"));
     } else if files.iter().any(|file| file.standing == Standing::Failed) {
-        term::note(&format!("operation {id} did not succeed, so these files were not copied into the workspace"));
+        term::note(&format!(
+            "operation {id} did not succeed, so mdos did not use these files, and only kept them for you to read"
+        ));
     }
     for MadeFile { path, standing, bytes, .. } in files {
         term::print(format!("{standing:>9}  {:>9}  {}", bytes.map(size).unwrap_or_default(), plain(path.as_str())));
@@ -105,9 +107,9 @@ fn print_file(root: &Root, operation: &Operation, file: &MadeFile, json: bool) -
     let content = made::open(root, operation, file)?;
     let Operation { id, intent, .. } = operation;
     match file.standing {
-        Standing::Failed if !json => {
-            term::note(&format!("operation {id} did not succeed, so this file was not copied into the workspace"))
-        }
+        Standing::Failed if !json => term::note(&format!(
+            "operation {id} did not succeed, so mdos did not use this file, and only kept it for you to read"
+        )),
         Standing::Held if !json => term::note(&format!("this result of operation {id} waits for approval")),
         _ => {}
     }
