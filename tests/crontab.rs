@@ -189,3 +189,14 @@ fn a_script_that_is_found_through_path_is_read_for_its_needs() {
     let intent = root.read("workspace/intents/cron-tidy.md");
     assert!(intent.contains(r#"read: ["~/bin/tidy"]"#) && intent.contains(r#"write: ["~/Scans/seen"]"#), "{intent}");
 }
+
+#[test]
+fn a_pattern_after_cd_names_that_folder() {
+    for (command, needs) in [("jq -s '. * 2' *.json", "read"), ("cat */*.json", "read"), ("rm -f *.tmp", "write")] {
+        let root = Root::new();
+        root.write("~/orders/a.json", "").write("~/cron", format!("# Sum\n@daily cd ~/orders && {command}\n"));
+        root.shell("mdos import crontab ~/cron").exits(0);
+        let intent = root.read("workspace/intents/cron-sum.md");
+        assert!(intent.contains(&format!("needs:\n  {needs}: [\"~/orders\"]\n")), "{intent}");
+    }
+}

@@ -179,7 +179,8 @@ impl Reader<'_> {
             let before = index.checked_sub(1).map_or("", |index| arguments[index]);
             let is_last = index + 1 == arguments.len();
             let is_archive = makes_archive && before.ends_with('f') && !before.contains('/');
-            let is_here = || self.current != self.home && !word.starts_with('-') && self.current.join(word).exists();
+            let names_files = || word.contains('*') && !word.contains(' ') || self.current.join(word).exists();
+            let is_here = || self.current != self.home && !word.starts_with('-') && names_files();
             if options.contains(&before) && !word.contains(':') && *word != "-" || is_archive && *word != "-" {
                 self.add_write(word);
             } else if !self.is_path(word) && !is_here() {
