@@ -169,6 +169,7 @@ fn status_shows_only_the_named_work_and_what_concerns_every_job() {
     let root = Root::new();
     root.simple("good").job("bad", "when: manual\nverify: exit-code", "false");
     root.write("workspace/n.md", "- [ ] Go [run:: bad]\n").policy("| allow | n.md | run | bad |").cycle().exits(1);
+    assert_eq!(root.mdos("status").says("see its checkbox, n.md:1").stdout.matches("exited with 1").count(), 1);
     assert_eq!(root.mdos("status good --check").exits(0).stdout.lines().count(), 1);
     assert_eq!(root.mdos("status bad --json").json()["work"].as_array().unwrap().len(), 2);
     assert_eq!(root.mdos("status n.md:1 good --check").exits(1).stdout.lines().count(), 2);

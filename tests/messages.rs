@@ -90,7 +90,8 @@ fn the_status_of_a_paused_job_has_both_the_pause_and_its_last_result() {
 #[test]
 fn a_missing_row_points_to_the_command_that_adds_it() {
     let root = Root::new();
-    root.job("a", "outputs: [b]", "true").mdos("run a").exits(1).says("`mdos allow a`");
+    root.job("a", "outputs: [b]", "true").cycle().exits(1).says("as in `mdos allow a`");
+    root.mdos("run a").exits(1).says("as in `mdos allow a`");
     root.mdos("status").says("as in `mdos allow a`");
     root.mdos("allow a --yes").exits(0);
     assert_eq!(root.mdos("status").stderr, "");

@@ -132,6 +132,8 @@ impl JobRunner<'_> {
                 Some(Hint::ProgramNotFound(search_path(self.layout(), &self.job.due.intent)))
             }
             None if last_line.is_some_and(|line| line.contains("$HOME")) => Some(Hint::OwnHome),
+            // A trace lists what was blocked, so it needs no guess.
+            None if self.job.due.occasion.trace => None,
             None => mentions(&BLOCKED_SIGNS).then_some(Hint::PathBlocked),
         };
         let hint = self.meter.as_ref().and_then(|meter| meter.last_failure()).map(Hint::Provider).or(hint);

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use mdos_ledger::text::{count, escape_invisible, plain};
+use mdos_ledger::text::{count, escape_invisible, plain, shell_word};
 
 use crate::app::{self, allow};
 use crate::front::exit::Exit;
@@ -50,4 +50,12 @@ pub fn switch(root: &Root, id: &str, enabled: bool, json: bool) -> Result<Exit> 
         term::print(term::labelled(term::GREEN, label, switched.intent.as_str(), 0, &detail));
     }
     Ok(Exit::Success)
+}
+
+/// `denied` is a job, or a checkbox, for which the policy has no row.
+pub fn suggest_allow(denied: &str) {
+    term::note(&format!(
+        "`mdos allow` adds the policy rows that a job lacks, as in `mdos allow {}`",
+        shell_word(denied)
+    ));
 }

@@ -78,7 +78,7 @@ fn print_answer(answer: &RequestStatus, json: bool, is_printed: bool) -> Exit {
         term::print(term::row(answer.state, answer.intent.as_str(), 0, &answer.reason));
     }
     if !json && answer.code == Code::NoPolicyRow {
-        term::note(&format!("`mdos allow {}` adds the policy rows that it lacks", shell_word(answer.intent.as_str())));
+        super::allow::suggest_allow(answer.intent.as_str());
     }
     Exit::trouble_if(answer.state.is_trouble())
 }

@@ -1,10 +1,12 @@
 //! `mdos run-once`, `watch` and `worker`
 
 use anyhow::Result;
-use mdos_ledger::WorkPath;
+use mdos_ledger::state::Subject;
 use mdos_ledger::text::plain;
+use mdos_ledger::{Code, WorkPath};
 use serde_json::json;
 
+use super::allow::suggest_allow;
 use super::args;
 use super::status::print_rows;
 use crate::app::run_once::{self, Preview};
@@ -38,6 +40,11 @@ pub fn run_once(root: &Root, arguments: &args::RunOnce, json: bool) -> Result<Ex
     summary.notify_errors(root);
     if json {
         term::json(&json!({"outcomes": OutcomeJson::list(&summary.outcomes), "handed_over": handed_over}));
+    } else if let Some(denied) = summary.outcomes.iter().find(|outcome| outcome.code == Code::NoPolicyRow)
+        && let Subject::Intent(intent) = &denied.subject
+        && !arguments.detached
+    {
+        suggest_allow(intent.as_str());
     }
     Ok(Exit::trouble_if(summary.has_trouble()))
 }

@@ -1,13 +1,15 @@
 //! `mdos status`
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use mdos_ledger::event::{Amount, Problem, WorkState};
 use mdos_ledger::state::FastGrowth;
-use mdos_ledger::text::shell_word;
 use mdos_ledger::text::{plain, size};
 use mdos_ledger::{Code, IntentId};
 
+use super::allow::suggest_allow;
 use crate::app::status::{self, StatusRow};
 use crate::front::exit::Exit;
 use crate::front::term;
@@ -37,16 +39,24 @@ pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
     for problem in problems {
         term::print(term::row(problem.state(), &problem.file, width, &problem.reason));
     }
+    // An intent's latest operation may be that of a checkbox, whose reason is then given only once.
+    let checkboxes = rows.iter().filter(|row| row.line.is_some() && row.operation.is_some());
+    let checkboxes: BTreeMap<_, _> = checkboxes.map(|row| (&row.operation, row)).collect();
     let (urgent, rest): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.needs_person);
     for row in urgent.into_iter().chain(rest) {
         let next = row.upcoming.first().map(|time| format!("; next run {time}")).unwrap_or_default();
         let called = row.intent.as_ref().filter(|_| row.line.is_some() && row.state != WorkState::Invalid);
         let called = called.map(|id| format!("`{id}`: ")).unwrap_or_default();
-        term::print(term::row(row.state, &row.subject(), width, &format!("{called}{}{next}", row.reason)));
+        let reason = match checkboxes.get(&row.operation) {
+            Some(checkbox) if row.line.is_none() && row.reason.ends_with(&checkbox.reason) => {
+                format!("see its checkbox, {}", checkbox.subject())
+            }
+            _ => format!("{called}{}", row.reason),
+        };
+        term::print(term::row(row.state, &row.subject(), width, &format!("{reason}{next}")));
     }
     if let Some(denied) = rows.iter().find(|row| row.code == Code::NoPolicyRow) {
-        let example = shell_word(&denied.subject());
-        term::note(&format!("`mdos allow` adds the policy rows that a job lacks, as in `mdos allow {example}`"));
+        suggest_allow(&denied.subject());
     }
 }
 
