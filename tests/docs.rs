@@ -5,6 +5,8 @@
 use std::fs;
 use std::path::Path;
 
+use pulldown_cmark::{Event, Options, Parser, Tag};
+
 use crate::built_in::presets::runs;
 use crate::harness::{Root, lacks, skips_without};
 use crate::mock::{Answer, Mock};
@@ -250,4 +252,53 @@ fn every_event_and_command_is_in_the_manual() {
     for command in headings.iter().filter(|command| !command.contains(' ')) {
         assert!(commands.contains(&format!("`{command}`")), "{command}");
     }
+}
+
+/// Words whose meaning in mdos a reader cannot guess. Each line has the forms of one.
+const TERMS: [&[&str]; 8] = [
+    &["basis"],
+    &["cycle", "cycles"],
+    &["operation", "operations"],
+    &["publish", "publishes", "published", "publishing"],
+    &["runner", "runners"],
+    &["slot", "slots"],
+    &["stage", "stages"],
+    &["unverified"],
+];
+
+/// Each word of a page's prose, outside quotes, and whether it is in a link or in bold.
+fn words(text: &str) -> Vec<(String, bool)> {
+    let mut words = Vec::new();
+    let mut open = Vec::new();
+    let mut is_quoted = false;
+    for event in Parser::new_ext(text, Options::ENABLE_TABLES) {
+        let is_prose = !open.iter().any(|tag| matches!(tag, Tag::CodeBlock(_) | Tag::Heading { .. }));
+        let is_marked = open.iter().any(|tag| matches!(tag, Tag::Link { .. } | Tag::Image { .. } | Tag::Strong));
+        match event {
+            Event::Start(tag) => open.push(tag),
+            Event::End(_) => drop(open.pop()),
+            Event::Code(code) if is_prose && &*code == "unverified" => words.push((code.to_string(), is_marked)),
+            Event::Text(text) if is_prose => {
+                for (index, part) in text.split('"').enumerate() {
+                    is_quoted ^= index > 0;
+                    let found = part.split(|c: char| !c.is_alphanumeric() && c != '-').filter(|_| !is_quoted);
+                    words.extend(found.map(|word| (word.to_lowercase(), is_marked)));
+                }
+            }
+            _ => {}
+        }
+    }
+    words
+}
+
+#[test]
+fn each_page_defines_or_links_a_term_where_it_first_uses_it() {
+    let exempt = ["docs/README.md", "docs/architecture.md", "docs/concepts.md", "docs/reference/flags.md"];
+    let mut unexplained = Vec::new();
+    for name in all_pages().into_iter().filter(|name| !exempt.contains(&name.as_str())) {
+        let words = words(&page(&name));
+        let first_uses = TERMS.iter().filter_map(|forms| words.iter().find(|(word, _)| forms.contains(&word.as_str())));
+        unexplained.extend(first_uses.filter(|(_, is_marked)| !is_marked).map(|(word, _)| format!("{name}: {word}")));
+    }
+    assert!(unexplained.is_empty(), "link these to the glossary: {unexplained:#?}");
 }
