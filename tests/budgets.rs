@@ -160,3 +160,11 @@ fn an_output_that_is_too_large_is_refused_before_it_is_read() {
     root.job("a", "outputs: [out/a/]\nbudget: {output: 1MB}", "mkdir -p out/a; truncate -s 8T out/a/b");
     root.cycle().exits(1).says("`budget.output` allows");
 }
+
+#[test]
+fn check_warns_of_a_budget_above_a_daily_total_even_after_a_failure() {
+    let root = Root::new();
+    root.job("a", "when: manual\nverify: exit-code\nbudget: {cost: 2}", "false").mdos("run a").exits(1);
+    root.write("workspace/policies/limits.md", "---\ndaily: {cost: 1}\n---\n");
+    root.mdos("check").exits(1).says("`a` would be `denied`: its `budget.cost` of 2 can never fit");
+}

@@ -324,7 +324,10 @@ impl<'a> GateInput<'a> {
     pub fn coming_denial(&self) -> Result<(), NotCleared> {
         self.check_bounds()?;
         self.matching_rows(None)?;
-        self.budget()?;
+        // A daily total that is used up only makes a run wait.
+        if let Err(hold @ Hold::BudgetNeverFits { .. }) = self.allowance(self.budget()?, None) {
+            return Err(hold.into());
+        }
         let is_confined_here = self.due.pool().is_none() && !self.needs().unconfined;
         is_confined_here.then(|| self.sandbox_support()).transpose().map(drop)
     }

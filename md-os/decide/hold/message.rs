@@ -110,14 +110,16 @@ impl Hold {
             Self::PolicyUnreadable(fault) => fault.fix.clone(),
             Self::Forbidden(forbidden) => forbidden.fix()?.to_owned(),
             Self::NoRow { rows, .. } | Self::NoRowForCaller { rows, .. } => advice_to_add(rows),
-            Self::BudgetAboveLimit { .. } | Self::BudgetNeverFits { .. } => "lower it".to_owned(),
+            Self::BudgetAboveLimit { .. } | Self::BudgetNeverFits { .. } => {
+                "lower that budget, or raise the limit".to_owned()
+            }
             Self::ProgramNotAsPinned { found, .. } => format!("restore it, or pin {found}"),
             Self::WorkerHasDailyTotal { .. } => "remove that".to_owned(),
             Self::SecretUndefined(_) => "add it to `secrets` in mdos.yaml".to_owned(),
             Self::WorkerLacksSecret(_) => "add it to `secrets` in mdos.yaml, and start the worker again".to_owned(),
             Self::NoSandbox(_) => "only a job that asks for and is allowed `unconfined` can run here".to_owned(),
             Self::NoNetworkNamespace { shortfall, .. } => shortfall.fix.to_owned(),
-            Self::PathMissing(_) => "create it".to_owned(),
+            Self::PathMissing(_) => "mount its disk, or create it if it is new".to_owned(),
             Self::EachLacksFile => "pass `item=PATH`".to_owned(),
             Self::DailyTotalTooSmall { cap, has_estimates: true } => format!(
                 "today's total is partly an estimate, because a job with no `budget.{0}` that reports none is \
