@@ -161,6 +161,19 @@ fn weekly_review_lists_the_tasks_of_the_days_that_have_a_note() {
 }
 
 #[test]
+fn weekly_review_links_by_path_to_a_note_whose_name_has_no_year() {
+    if lacks("python3") {
+        return;
+    }
+    let root = empty_vault(None);
+    root.plugin("daily-notes.json", json!({"folder": "Daily", "format": "YYYY/MM/DD"}));
+    install(&root, "weekly-review", "");
+    root.note("Daily/2027/03/03.md", "- [x] Bake\n").at(NOON);
+    root.at("2027-03-07T18:00").exits(0);
+    assert!(root.read("workspace/2027-W10.md").contains("- Bake ([[Daily/2027/03/03|03]])"));
+}
+
+#[test]
 fn file_inbox_tags_and_files_a_note_once_a_person_has_approved() {
     if lacks("python3") || lacks_namespaces() {
         return;
