@@ -52,6 +52,10 @@ pub enum Phrase<'a> {
     LinksUpdated {
         links: &'a str,
     },
+    Missed {
+        slots: usize,
+        from: &'a str,
+    },
     ContentUnchecked,
     PersonSaysSo,
     TornLineKept {
@@ -91,6 +95,7 @@ fn first(phrase: Phrase<'_>) -> String {
         Phrase::ContentUnchecked => "checked for presence only".into(),
         Phrase::PersonSaysSo => "on a person's word".into(),
         Phrase::TornLineKept { object } => format!("a torn last line was set aside as object {object}"),
+        Phrase::Missed { slots, from } => format!("missed {}, from {from}", count(slots, "slot")),
         Phrase::SandboxLabel => "Held by".into(),
     }
 }
@@ -123,6 +128,7 @@ fn second(phrase: Phrase<'_>) -> String {
         Phrase::TornLineKept { object } => {
             format!("a crash left the last line unfinished, so it was moved to object {object}")
         }
+        Phrase::Missed { slots, from } => format!("missed {}, from {from}", count(slots, "scheduled run")),
         Phrase::SandboxLabel => "Sandbox".into(),
     }
 }

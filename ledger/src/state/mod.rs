@@ -51,7 +51,6 @@ use crate::event::{Basis, Event, Problem, Runner, Seen, Started, Undoing, WorkSt
 use crate::line::{Entry, Head};
 use crate::occasion::Alert;
 use crate::operation::{Operation, Phase};
-use crate::text::count;
 use crate::wording::{Phrase, Wording};
 use crate::{AgentName, Code, Digest, IntentId, OperationId, WorkPath};
 
@@ -228,8 +227,8 @@ impl State {
                 let counters = &mut self.record(&missed.intent).counters;
                 counters.last_slot = counters.last_slot.max(Some(missed.last));
                 counters.seq = entry.head.seq;
-                let from = self.local(missed.first).strftime("%Y-%m-%d %H:%M");
-                let reason = format!("missed {}, from {from}", count(missed.count as usize, "slot"));
+                let from = self.local(missed.first).strftime("%Y-%m-%d %H:%M").to_string();
+                let reason = self.wording.text(Phrase::Missed { slots: missed.count as usize, from: &from });
                 note(Subject::Intent(missed.intent.clone()), WorkState::Idle, Code::SlotsMissed, &reason)
             }
             Event::Counted(counted) => {
