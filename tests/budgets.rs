@@ -168,3 +168,13 @@ fn check_warns_of_a_budget_above_a_daily_total_even_after_a_failure() {
     root.write("workspace/policies/limits.md", "---\ndaily: {cost: 1}\n---\n");
     root.mdos("check").exits(1).says("`a` would be `denied`: its `budget.cost` of 2 can never fit");
 }
+
+#[test]
+fn a_lifted_denial_gives_way_to_the_daily_total_that_now_applies() {
+    let root = with_front("daily: {cost: 2}");
+    root.job("a", "when: manual\nverify: exit-code\nbudget: {cost: 2}", &spends(r#"{"cost": 0.1}"#));
+    root.mdos("run a").exits(0);
+    root.write("workspace/policies/limits.md", "---\ndaily: {cost: 1}\n---\n").mdos("run a").exits(1);
+    root.write("workspace/policies/limits.md", "---\ndaily: {cost: 2}\n---\n");
+    root.is("a", "waiting", "allows 2, and too little").mdos("check").exits(0);
+}

@@ -79,7 +79,10 @@ impl Hold {
                 format!("{cap} allows {}, and today's {verb} used up", cap.total)
             }
             Self::DailyTotalTooSmall { cap, .. } => {
-                format!("{cap} allows {}, and too little of that is left today", cap.total)
+                format!(
+                    "{cap} allows {}, and too little of that is left today for all that this job may spend",
+                    cap.total
+                )
             }
             Self::DailyTotalReservedByWorker => {
                 "a job on a worker has reserved what is left of today's totals".to_owned()
