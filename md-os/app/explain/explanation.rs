@@ -141,8 +141,20 @@ fn failed(status: &WorkStatus) -> CheckResult {
     CheckResult { ok: Some(false), reason: status.reason.clone(), code: status.code }
 }
 
-fn unreached() -> CheckResult {
-    CheckResult { ok: None, reason: "mdos did not get as far as this".into(), code: Code::NotReached }
+fn unreached(reason: impl Into<String>) -> CheckResult {
+    CheckResult { ok: None, reason: reason.into(), code: Code::NotReached }
+}
+
+/// What a check of the gate finds out.
+fn question(check: Check) -> &'static str {
+    match check {
+        Check::Semantic => "whether its file is a valid intent",
+        Check::Policy => "whether the policy allows all that it needs",
+        Check::Epistemic => "whether the files that it takes from other jobs can be used",
+        Check::State | Check::Precondition => "whether it has to wait for anything",
+        Check::Approval => "whether a person has to approve it",
+        Check::Capability => "whether the sandbox on this machine can enforce its limits",
+    }
 }
 
 fn all(answers: &[&CheckResult]) -> bool {
@@ -173,7 +185,7 @@ impl Explanation {
             Some(stop) if stop == check => failed(&status),
             Some(stop) if stop > check => passed(reason),
             None if started.is_some() || cleared || check == Check::Semantic => passed(reason),
-            _ => unreached(),
+            _ => unreached(format!("mdos has not checked {}", question(check))),
         };
         let inputs = started.map(|started| match started.inputs.count {
             0 => "it has no input files to check".to_owned(),
@@ -216,23 +228,31 @@ impl Explanation {
                     None => "it is not waiting for an approval".into(),
                 }),
             ),
-            brokered: started.map_or_else(unreached, |started| {
-                let Started { connector, enforced, attempt, worker, .. } = started;
-                let place = worker
-                    .as_ref()
-                    .map(|lease| format!(" on the worker `{}` of the pool `{}`,", lease.name, lease.pool));
-                let sandbox = match enforced {
-                    Enforced { landlock_abi: 0, .. } => "without a sandbox",
-                    Enforced { namespaces: false, .. } => "in the sandbox, without namespaces",
-                    _ => "in the sandbox",
-                };
-                passed(format!("mdos started `{connector}`{} {sandbox}, attempt {attempt}", place.unwrap_or_default()))
-            }),
+            brokered: started.map_or_else(
+                || unreached("it has not started"),
+                |started| {
+                    let Started { connector, enforced, attempt, worker, .. } = started;
+                    let place = worker
+                        .as_ref()
+                        .map(|lease| format!(" on the worker `{}` of the pool `{}`,", lease.name, lease.pool));
+                    let sandbox = match enforced {
+                        Enforced { landlock_abi: 0, .. } => "without a sandbox",
+                        Enforced { namespaces: false, .. } => "in the sandbox, without namespaces",
+                        _ => "in the sandbox",
+                    };
+                    passed(format!(
+                        "mdos started `{connector}`{} {sandbox}, attempt {attempt}",
+                        place.unwrap_or_default()
+                    ))
+                },
+            ),
         };
         execution.valid = request.valid && all(&[&execution.capability, &execution.approval, &execution.brokered]);
 
         let committed = operation.and_then(Operation::committed);
         let held = operation.and_then(Operation::held_result);
+        let no_result = || unreached("it has no result to check");
+        let nothing_stored = || unreached("no result is stored in the ledger");
         // While a retry is due, report on the previous attempt.
         let ended = operation
             .and_then(|operation| if let Phase::Ended(state, _) = operation.phase { Some(state) } else { None });
@@ -253,15 +273,15 @@ impl Explanation {
                 },
             ],
             (_, Some(held), _) => [passed("it reported success"), verified(&held.commit), failed(&status)],
-            _ if started.is_none() => [unreached(), unreached(), unreached()],
-            (.., WorkState::Unverified) => [passed("it reported success"), failed(&status), unreached()],
-            (.., WorkState::Idle) => [passed(&status.reason), unreached(), unreached()],
+            _ if started.is_none() => [unreached("it has not run"), no_result(), nothing_stored()],
+            (.., WorkState::Unverified) => [passed("it reported success"), failed(&status), nothing_stored()],
+            (.., WorkState::Idle) => [passed(&status.reason), no_result(), nothing_stored()],
             (.., WorkState::Running) => [
                 CheckResult { ok: None, reason: "it is running".into(), code: Code::Running },
-                unreached(),
-                unreached(),
+                no_result(),
+                nothing_stored(),
             ],
-            _ => [failed(&status), unreached(), unreached()],
+            _ => [failed(&status), no_result(), nothing_stored()],
         };
         let valid = execution.valid && all(&[&executed, &verified, &is_committed]);
         let WorkStatus { operation: id, state, reason, code, fix, .. } = status;
