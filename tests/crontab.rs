@@ -191,12 +191,20 @@ fn a_script_that_is_found_through_path_is_read_for_its_needs() {
 }
 
 #[test]
-fn a_pattern_after_cd_names_that_folder() {
-    for (command, needs) in [("jq -s '. * 2' *.json", "read"), ("cat */*.json", "read"), ("rm -f *.tmp", "write")] {
+fn after_cd_only_a_pattern_that_the_shell_expands_names_a_folder() {
+    for (command, needs) in [
+        ("jq -s '.[0]*2' *.json", r#"read: ["~/app"]"#),
+        ("cat */*.log", r#"read: ["~/app"]"#),
+        ("rm -f logs/*.log old/*.log", r#"write: ["~/app/logs"]"#),
+        ("find logs -name '*.log' -delete", r#"write: ["~/app/logs"]"#),
+        (r"find logs -name \*.log -delete", r#"write: ["~/app/logs"]"#),
+        ("sed 's/a.*/b/' logs/a.log", r#"read: ["~/app/logs/a.log"]"#),
+        ("cd logs && cd .. && rm -f *.tmp", r#"write: ["~/app"]"#),
+    ] {
         let root = Root::new();
-        root.write("~/orders/a.json", "").write("~/cron", format!("# Sum\n@daily cd ~/orders && {command}\n"));
+        root.write("~/app/logs/a.log", "").write("~/cron", format!("# Sum\n@daily cd ~/app && {command}\n"));
         root.shell("mdos import crontab ~/cron").exits(0);
         let intent = root.read("workspace/intents/cron-sum.md");
-        assert!(intent.contains(&format!("needs:\n  {needs}: [\"~/orders\"]\n")), "{intent}");
+        assert!(intent.contains(&format!("needs:\n  {needs}\nx-crontab")), "{intent}");
     }
 }

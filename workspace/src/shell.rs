@@ -12,6 +12,8 @@ const SUBSTITUTION: &str = "$_";
 #[derive(Debug, Default, PartialEq)]
 pub struct Simple {
     pub words: Vec<String>,
+    /// The words that the shell expands to file names, since they have a `*` outside quotes.
+    pub patterns: Vec<String>,
     /// The files after `<`.
     pub reads: Vec<String>,
     /// The files after `>` and `>>`.
@@ -55,6 +57,7 @@ pub fn file_name(path: &str) -> &str {
 struct Level {
     command: Simple,
     word: Option<String>,
+    is_pattern: bool,
     quote: Option<char>,
     /// The `<` or `>` before the word.
     redirection: Option<char>,
@@ -69,6 +72,7 @@ impl Level {
 
     fn end_word(&mut self) {
         let Some(word) = self.word.take() else { return };
+        self.command.patterns.extend(std::mem::take(&mut self.is_pattern).then(|| word.clone()));
         match self.redirection.take() {
             // `2>&1` names no file.
             Some(_) if word.starts_with('&') => {}
@@ -121,7 +125,10 @@ pub fn commands(script: &str) -> Vec<Simple> {
                 level.end_command(&mut found);
             }
             _ if c.is_whitespace() => level.end_word(),
-            _ => level.push(c),
+            _ => {
+                level.is_pattern |= c == '*';
+                level.push(c);
+            }
         }
     }
     [level].into_iter().chain(outer).for_each(|mut level| level.end_command(&mut found));

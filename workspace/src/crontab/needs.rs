@@ -131,7 +131,7 @@ impl Reader<'_> {
         {
             shell::commands(script).iter().for_each(|inner| self.read(inner));
         } else if !ONLY_LOOK.contains(&program) && program != "ssh" {
-            self.read_paths(program, &arguments);
+            self.read_paths(program, &arguments, &command.patterns);
         }
     }
 
@@ -167,7 +167,7 @@ impl Reader<'_> {
         self.needs.processes |= shell::process_lister(&script).is_some();
     }
 
-    fn read_paths(&mut self, program: &str, arguments: &[&str]) {
+    fn read_paths(&mut self, program: &str, arguments: &[&str], patterns: &[String]) {
         let options = OUTPUT_OPTIONS.iter().find(|(name, _)| *name == program).map_or(&[][..], |(_, options)| options);
         let is_removal = |word: &&str| matches!(*word, "-delete" | "rm" | "mv" | "gzip");
         let changes_all = CHANGE_FILES.contains(&program) || program == "find" && arguments.iter().any(is_removal);
@@ -179,7 +179,10 @@ impl Reader<'_> {
             let before = index.checked_sub(1).map_or("", |index| arguments[index]);
             let is_last = index + 1 == arguments.len();
             let is_archive = makes_archive && before.ends_with('f') && !before.contains('/');
-            let names_files = || word.contains('*') && !word.contains(' ') || self.current.join(word).exists();
+            let names_files = || match patterns.iter().any(|pattern| pattern == word) {
+                true => self.path(word).is_some_and(|folder| folder.is_dir()),
+                false => self.current.join(word).exists(),
+            };
             let is_here = || self.current != self.home && !word.starts_with('-') && names_files();
             if options.contains(&before) && !word.contains(':') && *word != "-" || is_archive && *word != "-" {
                 self.add_write(word);
@@ -255,10 +258,14 @@ impl Reader<'_> {
     fn path(&self, word: &str) -> Option<PathBuf> {
         let word = Some(self.expand(word)).filter(|word| !word.starts_with('$'))?;
         let whole = self.current.join(word);
-        let fixed: PathBuf = whole
-            .components()
-            .take_while(|part| !part.as_os_str().to_string_lossy().contains(['$', '*', '?', '[']))
-            .collect();
+        let mut fixed = PathBuf::new();
+        for part in whole.iter().take_while(|part| !part.to_string_lossy().contains(['$', '*', '?', '['])) {
+            if part == ".." {
+                fixed.pop();
+            } else {
+                fixed.push(part);
+            }
+        }
         // A pattern such as `sed`'s `/^#/d` is no path, and nor is the `/` that is left of `/$name`.
         let is_real = fixed.iter().nth(1).is_some_and(|top| Path::new("/").join(top).exists());
         Some(fixed).filter(|path| is_real && !OPEN.iter().any(|open| path.starts_with(open)))
