@@ -86,5 +86,15 @@ fn it_takes_a_ticked_checkbox_and_brings_the_status_note_up_to_date() {
     root.job("a", "when: manual\noutputs: out/a", "echo 1 > out/a").write("workspace/n.md", "- [ ] Go [run:: a]\n");
     root.policy("| allow | n.md | run | a |").cycle().exits(0);
     root.mdos("undo n.md:1").exits(0).says("out/a");
-    assert!(!root.has("workspace/out/a") && root.read("workspace/mdos.md").contains("undone"));
+    assert!(!root.has("workspace/out/a") && root.read("workspace/mdos.md").contains("↩️ done"));
+}
+
+#[test]
+fn it_leaves_an_older_copy_of_the_added_text_once_the_added_one_is_edited() {
+    let root = Root::new();
+    root.write("workspace/out/log.md", "# Mon\n- [ ] water\n# Tue\n");
+    root.job("a", "outputs: {path: out/log.md, mode: append}", "echo '- [ ] water' > out/log.md").cycle().exits(0);
+    let edited = "# Mon\n- [ ] water\n# Tue\n- [x] water\n";
+    root.write("workspace/out/log.md", edited).mdos("undo a").exits(1).says("has been edited");
+    assert_eq!(root.read("workspace/out/log.md"), edited);
 }

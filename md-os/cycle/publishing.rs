@@ -49,7 +49,7 @@ impl Cycle<'_> {
     ) -> Progress<'a> {
         let state = &self.recorder().state;
         let open = state.open_operation(intent, operation);
-        let appended = open.map(|open| open.appended.clone()).unwrap_or_default();
+        let appended = open.map(|open| open.appended.keys().cloned().collect()).unwrap_or_default();
         let shortened = state.shortened.get(operation).cloned().unwrap_or_default();
         Progress { appended, shortened, changes: state.changing.get(operation).cloned(), record }
     }

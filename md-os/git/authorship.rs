@@ -109,7 +109,7 @@ impl History {
         self.moves.insert((to.clone(), digest), (from.clone(), self.seq));
     }
 
-    fn reverted(&mut self, Reversal { path, sha256, before }: &Reversal) {
+    fn reverted(&mut self, Reversal { path, sha256, before, .. }: &Reversal) {
         match before {
             Before::Absent => self.remove(path, *sha256),
             Before::Copy(place) => self.wrote(place, *sha256),

@@ -1,5 +1,6 @@
 //! Adds an artifact's text to a note.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io;
 
@@ -7,7 +8,7 @@ use mdos_ledger::event::{Appended, Artifact, Event};
 use mdos_ledger::objects::Objects;
 use mdos_ledger::{IntentId, WorkPath};
 use mdos_workspace::agenda::{Item, Signature, Vault, items, requests_in};
-use mdos_workspace::append::{AppendRefusal, Position, splice};
+use mdos_workspace::append::{AppendRefusal, Position, count_copies, splice};
 use mdos_workspace::layout::Layout;
 use mdos_workspace::scan::is_note;
 
@@ -24,7 +25,14 @@ pub fn run(swap: &mut Swap<'_>, intent: &IntentId, progress: &Progress<'_>) -> i
     }
     let appended = appended(swap.layout, artifact)?;
     let mut obstacle = None;
-    let edit = |old: &[u8]| appended(old).map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok();
+    let text = Objects::of(&swap.layout.ledger).read(artifact.sha256)?;
+    let copies = Cell::new(0);
+    let edit = |old: &[u8]| {
+        let new = appended(old).map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok()?;
+        // A missing note begins as its template, which may have the text too.
+        copies.set(count_copies(&new, &text));
+        Some(new)
+    };
     let mut crossed = Vec::new();
     note.run(edit, |made, displaced| {
         crossed = displaced;
@@ -32,6 +40,7 @@ pub fn run(swap: &mut Swap<'_>, intent: &IntentId, progress: &Progress<'_>) -> i
             intent: intent.clone(),
             path: artifact.path.clone(),
             edit: Some(made),
+            earlier_copies: (copies.get() > 1).then(|| copies.get() - 1),
         }))
     })?;
     swap.displaced.extend(crossed);

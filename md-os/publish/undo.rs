@@ -45,12 +45,13 @@ pub fn undo(
 /// Describes a step that took a change back.
 fn as_reversal(Change { path, action, .. }: Change) -> Reversal {
     let restored = |sha256| Before::Bytes { sha256, basis: Basis::Stated };
-    match action {
-        FileAction::Create { sha256, .. } => Reversal { path, sha256, before: restored(sha256) },
-        FileAction::Edit { before, sha256 } => Reversal { path, sha256: before, before: restored(sha256) },
-        FileAction::Move { from, sha256 } => Reversal { path: from, sha256, before: Before::Place(path) },
-        FileAction::Delete { before, .. } => Reversal { path, sha256: before, before: Before::Absent },
-    }
+    let (path, sha256, before) = match action {
+        FileAction::Create { sha256, .. } => (path, sha256, restored(sha256)),
+        FileAction::Edit { before, sha256 } => (path, before, restored(sha256)),
+        FileAction::Move { from, sha256 } => (from, sha256, Before::Place(path)),
+        FileAction::Delete { before, .. } => (path, before, Before::Absent),
+    };
+    Reversal { path, sha256, before, earlier_copies: None }
 }
 
 /// Reverts one file. Returns the obstacle if the file is left as it is.
@@ -78,7 +79,8 @@ fn revert(
                 *crossed = saves;
                 (progress.record)(Event::TextRemoved(TextRemoved { intent: intent.clone(), path: file.path.clone() }))
             };
-            (swap.splice().run(|old| unsplice(old, &text), record)?, Obstacle::AddedTextChanged)
+            let remove = |old: &[u8]| unsplice(old, &text, file.earlier_copies.unwrap_or_default());
+            (swap.splice().run(remove, record)?, Obstacle::AddedTextChanged)
         }
         Before::Copy(_) if !file.sha256.is_of(&swap.target) => (false, Obstacle::ChangedSince),
         Before::Copy(place) => {

@@ -52,7 +52,7 @@ fn an_undo_gives_the_same_note_whichever_copy_of_the_text_was_added() {
         let (above, below) = note.split_at(index.index(note.len() + 1));
         let has_copy = note.windows(text.len()).any(|lines| lines == text);
         let appended = [above, &text, below].concat();
-        match unsplice(appended.concat().as_bytes(), text.concat().as_bytes()) {
+        match unsplice(appended.concat().as_bytes(), text.concat().as_bytes(), 0) {
             Some(undone) => {
                 assert_eq!(String::from_utf8(undone).unwrap(), note.concat(), "{text:?} in {appended:?}");
                 with_copies.set(with_copies.get() + usize::from(has_copy));

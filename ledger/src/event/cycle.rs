@@ -217,6 +217,9 @@ pub struct Appended {
     pub path: WorkPath,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edit: Option<Edit>,
+    /// How often the note had the same text before, if it did. An undo must leave that many copies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_copies: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

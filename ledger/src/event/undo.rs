@@ -23,6 +23,9 @@ pub struct Reversal {
     /// What the operation put there.
     pub sha256: Digest,
     pub before: Before,
+    /// For appended text, as in `operation.appended`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_copies: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, BorshSerialize, BorshDeserialize)]

@@ -29,8 +29,8 @@ pub struct Operation {
     pub occasion: Occasion,
     /// Its latest attempt.
     pub started: Option<Arc<Started>>,
-    /// The notes to which its text has already been appended.
-    pub appended: Vec<WorkPath>,
+    /// The notes to which its text has already been appended, each with the copies of that text that it had before.
+    pub appended: BTreeMap<WorkPath, Option<usize>>,
     pub phase: Phase,
     /// A person, or the agent that asked for the operation, has asked to cancel it.
     pub is_cancelled: bool,
@@ -110,7 +110,7 @@ impl Operation {
             id: entry.trace.clone(),
             intent: intent.clone(),
             occasion: Cause::Once.into(),
-            appended: Vec::new(),
+            appended: BTreeMap::new(),
             started: None,
             is_cancelled: false,
             is_cancelled_by_agent: false,
@@ -147,7 +147,10 @@ impl Operation {
                 self.is_cancelled_by_agent = cancelling.agent.is_some();
                 return self.is_cancelled = true;
             }
-            Event::Appended(appended) => return self.appended.push(appended.path.clone()),
+            Event::Appended(appended) => {
+                self.appended.insert(appended.path.clone(), appended.earlier_copies);
+                return;
+            }
             Event::Started(started) => {
                 // Keep the parameters as they were given, since the entry has only their parsed values.
                 self.occasion =

@@ -258,13 +258,18 @@ fn texts_in_place(layout: &Layout, state: &State) -> Vec<plan::Step> {
     let mut steps = Vec::new();
     for operation in state.open_operations() {
         for made in
-            operation.artifacts().filter(|made| made.append.is_some() && !operation.appended.contains(&made.path))
+            operation.artifacts().filter(|made| made.append.is_some() && !operation.appended.contains_key(&made.path))
         {
             let words =
                 |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<_>>().join(" ");
             let note = disk::read(&layout.workspace.join(&made.path), MAX_NOTE_BYTES).map(words).unwrap_or_default();
             if Objects::of(&layout.ledger).read(made.sha256).is_ok_and(|text| note.contains(&words(text))) {
-                let appended = Appended { intent: operation.intent.clone(), path: made.path.clone(), edit: None };
+                let appended = Appended {
+                    intent: operation.intent.clone(),
+                    path: made.path.clone(),
+                    edit: None,
+                    earlier_copies: None,
+                };
                 steps.push((operation.id.clone(), Event::Appended(appended)));
             }
         }

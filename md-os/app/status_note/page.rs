@@ -186,10 +186,12 @@ impl Writer<'_> {
         runs.sort_by_key(|(_, run)| std::cmp::Reverse(run.head.seq));
         let line = |(at, run): &(jiff::civil::DateTime, Operation)| {
             let reason = if let Phase::Ended(_, ended) = &run.phase { ended.reason.clone() } else { run.bare_reason() };
+            // A green tick would suggest that the result is still there.
+            let is_undone = run.undone.as_ref().is_some_and(|undone| !undone.reverted.is_empty());
             format!(
                 "{} {} {}: {}",
                 at.strftime("%Y-%m-%d %H:%M"),
-                badge(run.state()),
+                if is_undone { format!("↩️ {}", run.state()) } else { badge(run.state()) },
                 self.subject(run),
                 words(&reason)
             )

@@ -47,19 +47,21 @@ impl PastOperation {
         let reversal = |made: &Artifact| {
             let before = match (&made.append, made.replaces) {
                 _ if withheld.contains(&made.path) => return None,
-                (Some(_), _) => operation.appended.contains(&made.path).then_some(Before::Shorter)?,
+                (Some(_), _) => operation.appended.contains_key(&made.path).then_some(Before::Shorter)?,
                 (_, Some(old)) if old == made.sha256 => return None,
                 (_, Some(sha256)) => {
                     Before::Bytes { sha256, basis: self.bases.get(&made.path).copied().unwrap_or(Basis::Stated) }
                 }
                 (_, None) => Before::Absent,
             };
-            Some(Reversal { path: made.path.clone(), sha256: made.sha256, before })
+            let earlier_copies = operation.appended.get(&made.path).copied().flatten();
+            Some(Reversal { path: made.path.clone(), sha256: made.sha256, before, earlier_copies })
         };
         let moved = committed.moves.as_ref().zip(published.moved_to.clone()).map(|(moves, path)| Reversal {
             path,
             sha256: moves.file.sha256,
             before: if moves.is_duplicate { Before::Copy } else { Before::Place }(moves.file.path.clone()),
+            earlier_copies: None,
         });
         let mut changes: Vec<_> = published.changes.iter().rev().map(Change::inverse).collect();
         let mut files: Vec<_> = committed.artifacts.iter().filter_map(reversal).collect();

@@ -71,20 +71,35 @@ pub fn splice(note: &[u8], text: &[u8], Position { under, is_note }: Position<'_
     Ok(spliced)
 }
 
-/// The note without one copy of `text`. `None` if it has no copy, or if its copies do not directly follow each other,
-/// since it then matters which one is removed, and any of them may be a person's.
-pub fn unsplice(note: &[u8], text: &[u8]) -> Option<Vec<u8>> {
-    let [lines, added] = [note, text].map(|bytes| bytes.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
-    let same = |(one, other): (&&[u8], &&[u8])| without_ending(one) == without_ending(other);
-    let is_at = |at: &usize| lines[*at..].iter().zip(&added).all(same);
-    let mut places = (0..=lines.len().checked_sub(added.len())?).filter(is_at);
-    let first = places.next()?;
-    let at = places.next_back().unwrap_or(first);
-    // Removing the first copy must leave the same lines as removing the last.
-    if !lines[first..at].iter().zip(&lines[first + added.len()..]).all(same) {
-        return None;
-    }
-    Some([&lines[..at], &lines[at + added.len()..]].concat().concat())
+/// How often the lines of `text` occur together in the note.
+pub fn count_copies(note: &[u8], text: &[u8]) -> usize {
+    copies(&split_lines(note), &split_lines(text)).len()
+}
+
+/// The note without the `text` that was added when it had `earlier_copies` of it. `None` if no added copy is left, or if
+/// it matters which copy is removed, since any of them may be a person's.
+pub fn unsplice(note: &[u8], text: &[u8], earlier_copies: usize) -> Option<Vec<u8>> {
+    let [lines, added] = [note, text].map(split_lines);
+    let places = copies(&lines, &added);
+    let first = *places.first().filter(|_| places.len() > earlier_copies)?;
+    let last = *places.last()?;
+    let is_any_copy_as_good = starts_with(&lines[first + added.len()..], &lines[first..last]);
+    is_any_copy_as_good.then(|| [&lines[..last], &lines[last + added.len()..]].concat().concat())
+}
+
+fn split_lines(bytes: &[u8]) -> Vec<&[u8]> {
+    bytes.split_inclusive(|byte| *byte == b'\n').collect()
+}
+
+/// The index of the first line of each copy of `wanted`.
+fn copies(lines: &[&[u8]], wanted: &[&[u8]]) -> Vec<usize> {
+    (0..lines.len()).filter(|at| starts_with(&lines[*at..], wanted)).collect()
+}
+
+/// Line endings do not matter.
+fn starts_with(lines: &[&[u8]], start: &[&[u8]]) -> bool {
+    lines.len() >= start.len()
+        && lines.iter().zip(start).all(|(one, other)| without_ending(one) == without_ending(other))
 }
 
 /// The offset after the byte order mark and the front matter.
