@@ -165,16 +165,16 @@ fn an_output_that_is_too_large_is_refused_before_it_is_read() {
 fn check_warns_of_a_budget_above_a_daily_total_even_after_a_failure() {
     let root = Root::new();
     root.job("a", "when: manual\nverify: exit-code\nbudget: {cost: 2}", "false").mdos("run a").exits(1);
-    root.write("workspace/policies/limits.md", "---\ndaily: {cost: 1}\n---\n");
+    root.write("workspace/policies/limits.md", "---\ndaily: {cost: 1, runs: 1}\n---\n");
     root.mdos("check").exits(1).says("`a` would be `denied`: its `budget.cost` of 2 can never fit");
 }
 
 #[test]
-fn a_lifted_denial_gives_way_to_the_daily_total_that_now_applies() {
+fn once_the_budget_fits_the_last_result_is_shown_again_even_if_a_run_would_wait() {
     let root = with_front("daily: {cost: 2}");
     root.job("a", "when: manual\nverify: exit-code\nbudget: {cost: 2}", &spends(r#"{"cost": 0.1}"#));
     root.mdos("run a").exits(0);
     root.write("workspace/policies/limits.md", "---\ndaily: {cost: 1}\n---\n").mdos("run a").exits(1);
     root.write("workspace/policies/limits.md", "---\ndaily: {cost: 2}\n---\n");
-    root.is("a", "waiting", "allows 2, and too little").mdos("check").exits(0);
+    root.is("a", "done", "now within the limits").mdos("check").exits(0).says("allows 2, and too little");
 }

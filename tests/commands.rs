@@ -179,4 +179,7 @@ fn status_shows_only_the_named_work_and_what_concerns_every_job() {
     root.job("timed", "schedule: every 1h\nverify: exit-code", "true").cycle();
     root.mdos("status timed --check").exits(0);
     root.mdos("status timed --check --now 2100-01-01T00:00:00Z").exits(1).says("cycles have stopped");
+    root.write("workspace/policies/more.md", "---\ndaily: {cots: 1}\n---\n");
+    root.mdos("status timed --check").exits(1).says("cots");
+    root.shell("mv workspace elsewhere; mdos status timed --check").exits(1);
 }

@@ -43,13 +43,10 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         .with_planner(id, |planner| record.last_run.as_ref().is_some_and(|last| planner.trigger.is_edited_since(last)));
     let now = dry_run.context.clock.expiry().time;
     let is_asking = record.awaiting_answer(now).any(|open| Some(&open.id) == status.operation.as_ref());
-    let verdict = was_refused.then(|| dry_run.try_gate(id)).flatten();
-    // A denial that has been lifted must not be shown in place of a daily total that now makes a run wait.
-    if let Some(Err(hold)) = verdict.as_ref().filter(|_| status.state == WorkState::Denied)
-        && hold.kind().code == Code::DailyLimit
-    {
-        status = hold.status();
-    }
+    let last_result = || {
+        let never_run = || WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet");
+        record.last_run.as_ref().map_or_else(never_run, WorkStatus::from)
+    };
     match dry_run.scan.deferred.get(id) {
         // A person can still answer the request, and it stands unless the producer's next run changes its inputs.
         Some(_) if is_asking => {}
@@ -59,12 +56,14 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         _ if is_ready && is_outdated => {
             return WorkStatus::bare(WorkState::Waiting, Code::Due, "due in the next cycle");
         }
-        _ if verdict == Some(Ok(())) && lacks_edge() == Some(false) => {
-            status = record.last_run.as_ref().map_or_else(
-                || WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet"),
-                WorkStatus::from,
-            );
+        _ if was_refused && lacks_edge() == Some(false) && dry_run.try_gate(id) == Some(Ok(())) => {
+            status = last_result();
             status.reason += "; the last `mdos run` could not start it, but a new one can";
+        }
+        // Whether a budget fits does not depend on a run's parameters, so a sample can tell.
+        _ if was_refused && status.code == Code::BudgetTooLarge && dry_run.coming_denial(id).is_none() => {
+            status = last_result();
+            status.reason += "; the last `mdos run` was denied for its budget, which is now within the limits";
         }
         _ if is_ready && when != Some(When::Schedule) && status.state != WorkState::Waiting => {
             status.reason += "; due again"

@@ -68,8 +68,8 @@ pub struct Status {
     pub has_trouble: bool,
 }
 
-/// With `ids`, only the rows that they name are given and count as trouble. Stopped cycles and a damaged ledger still
-/// count, since they concern every job.
+/// With `ids`, other jobs are left out and do not count as trouble. A problem of the root or of a file still does, since
+/// it may stop any job.
 pub fn status(root: &Root, now: Option<Timestamp>, ids: &[String]) -> Result<Status> {
     let context = RunContext::new(root, now);
     let snapshot = Snapshot::take(root, NoteFilter::Work)?;
@@ -83,14 +83,15 @@ pub fn status(root: &Root, now: Option<Timestamp>, ids: &[String]) -> Result<Sta
     let is_overdue = |row: &StatusRow| row.intent.as_ref().and_then(|id| state.intents.get(id)).is_some_and(is_overdue);
     let is_in_trouble =
         |row: &StatusRow| row.needs_person && row.state != WorkState::AwaitingApproval || is_overdue(row);
+    let problems: Vec<_> = unhealthy.iter().chain(other_problems(state)).cloned().collect();
     let has_other_trouble = ids.is_empty() && (is_stuck || !state.problems.is_empty());
     Ok(Status {
         today: state.spending.on(dry_run.recorder.today()),
-        problems: unhealthy.iter().chain(other_problems(state).filter(|_| ids.is_empty())).cloned().collect(),
         workers: roster(root),
         growth: state.growth.fast(dry_run.recorder.today()),
         has_daily_limit: !dry_run.scan.workspace.policy.front.daily.is_empty(),
-        has_trouble: work.iter().any(is_in_trouble) || !unhealthy.is_empty() || has_other_trouble,
+        has_trouble: work.iter().any(is_in_trouble) || !problems.is_empty() || has_other_trouble,
+        problems,
         work,
     })
 }
@@ -103,7 +104,7 @@ fn named_rows(root: &Root, state: &State, mut rows: Vec<StatusRow>, ids: &[Strin
         match NamedLine::new(root, id).filter(|line| rows.iter().any(|row| row.is_at(line))) {
             Some(line) => lines.push(line),
             None => match find_intent(root, state, id)? {
-                (intent, record) if record.removed => return Err(intent_gone(intent)),
+                (intent, record) if record.removed && record.unknown().is_none() => return Err(intent_gone(intent)),
                 (intent, _) => intents.push(Some(intent.clone())),
             },
         }

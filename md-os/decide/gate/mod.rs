@@ -324,10 +324,7 @@ impl<'a> GateInput<'a> {
     pub fn coming_denial(&self) -> Result<(), NotCleared> {
         self.check_bounds()?;
         self.matching_rows(None)?;
-        // A daily total that is used up only makes a run wait.
-        if let Err(hold @ Hold::BudgetNeverFits { .. }) = self.allowance(self.budget()?, None) {
-            return Err(hold.into());
-        }
+        self.check_fits_a_day(self.budget()?)?;
         let is_confined_here = self.due.pool().is_none() && !self.needs().unconfined;
         is_confined_here.then(|| self.sandbox_support()).transpose().map(drop)
     }

@@ -104,6 +104,13 @@ impl GateInput<'_> {
             .map(|()| allowance)
     }
 
+    /// Refuses a budget that is above a whole daily total, whatever has been spent today.
+    pub(super) fn check_fits_a_day(&self, budget: Budget) -> Result<(), Hold> {
+        let mut allowance = Allowance { budget, ..Allowance::default() };
+        let results = Limit::METERED.map(|(limit, meter)| self.reserve(limit, meter, &mut allowance, None));
+        results.into_iter().find(|result| matches!(result, Err(Hold::BudgetNeverFits { .. }))).unwrap_or(Ok(()))
+    }
+
     /// A conversation stops itself when its budget runs out, so its budget is narrowed to what is left today. An
     /// operation would instead wait until its whole budget fits.
     fn conversation_allowance(

@@ -113,9 +113,8 @@ impl Hold {
             Self::PolicyUnreadable(fault) => fault.fix.clone(),
             Self::Forbidden(forbidden) => forbidden.fix()?.to_owned(),
             Self::NoRow { rows, .. } | Self::NoRowForCaller { rows, .. } => advice_to_add(rows),
-            Self::BudgetAboveLimit { .. } | Self::BudgetNeverFits { .. } => {
-                "lower that budget, or raise the limit".to_owned()
-            }
+            Self::BudgetAboveLimit { .. } => "lower that budget, or raise the limit".to_owned(),
+            Self::BudgetNeverFits { .. } => "give it a lower budget, or raise the daily total".to_owned(),
             Self::ProgramNotAsPinned { found, .. } => format!("restore it, or pin {found}"),
             Self::WorkerHasDailyTotal { .. } => "remove that".to_owned(),
             Self::SecretUndefined(_) => "add it to `secrets` in mdos.yaml".to_owned(),
