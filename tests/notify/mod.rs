@@ -38,6 +38,16 @@ fn has_all(messages: &[String], parts: &[&str]) {
 }
 
 #[test]
+fn an_overdue_alert_says_what_the_job_waits_for() {
+    let root = root_with(&format!("notify: [{TO_FILE}]"));
+    root.job("a", "schedule: '0 * * * *'\noverdue: 2h\nneeds: {read: ~/disk}\nverify: exit-code", "true");
+    for time in ["2030-01-01T00:00", "2030-01-01T01:00", "2030-01-01T03:00"] {
+        root.at(time);
+    }
+    has_all(&told(&root), &["overdue a", "disk is needed by the job, but does not exist"]);
+}
+
+#[test]
 fn one_message_names_all_that_is_new_and_another_its_recovery() {
     let root = root_with(&format!("notify: [{TO_FILE}]"));
     flaky(&root, "backup");

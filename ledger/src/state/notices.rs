@@ -163,7 +163,11 @@ impl State {
         };
         if let Some(outcome) = outcome.filter(|outcome| outcome.needs_person) {
             let topic = Topic { subject: outcome.subject.clone(), matter };
-            let alert = self.notice(NoticeKind::Alert, topic, outcome.state, outcome.reason.clone());
+            let reason = match event {
+                Event::IntentOverdue(overdue) => self.with_cause_of_wait(&overdue.intent, &outcome.reason),
+                _ => outcome.reason.clone(),
+            };
+            let alert = self.notice(NoticeKind::Alert, topic, outcome.state, reason);
             self.raise(Notice { operation: outcome.operation.clone(), code: outcome.code, ..alert });
         }
     }
@@ -198,6 +202,13 @@ impl State {
         } else if !operation.is_open() || operation.code() == Code::Rejected {
             self.note_end(operation);
         }
+    }
+
+    /// A job that waits sends no alert of its own, so its overdue alert says what it waits for.
+    fn with_cause_of_wait(&self, intent: &IntentId, reason: &str) -> String {
+        let mut open = self.intents.get(intent).into_iter().flat_map(|record| &record.open);
+        let waiting = open.find(|operation| operation.state() == WorkState::Waiting);
+        waiting.map_or_else(|| reason.to_owned(), |operation| format!("{reason}; {}", operation.reason()))
     }
 
     /// Raises again what still needs a person, for an intent that may have been paused or gone.
