@@ -45,6 +45,12 @@ pub fn last_error_line(log: &str) -> Option<String> {
         // With nothing but summaries, the first that was printed is the most specific.
         return lines.iter().rfind(|line| has_words(line)).map(|line| line.trim().to_owned());
     };
+    // A test report in the Test Anything Protocol ends with its totals or its last test, and not with the failure.
+    if ["# ", "ok ", "1.."].iter().any(|opening| lines[start].starts_with(opening))
+        && let Some(failed) = lines.iter().rfind(|line| line.trim_start().starts_with("not ok "))
+    {
+        return Some(failed.trim().to_owned());
+    }
     if is_markup(lines[start])
         && let Some(title) = page_title(&log)
     {
@@ -237,6 +243,12 @@ mod tests {
             ("<!doctype html>\n<title>404 Not Found</title>\n<p>No such URL.</p>\n", Some("404 Not Found")),
             ("<error>No key</error>\n", Some("<error>No key</error>")),
             ("counted\n   12 files\n", Some("12 files")),
+            (
+                "not ok 1 - adds\n  ---\n  error: 'no'\nok 2 - b\n1..2\n# fail 1\n# duration_ms 9\n",
+                Some("not ok 1 - adds"),
+            ),
+            ("1..2\nnot ok 1 adds\nok 2 b\n", Some("not ok 1 adds")),
+            ("not ok 1 adds\nThe disk is full\n", Some("The disk is full")),
             ("404 items are left", Some("404 items are left")),
             ("the database is locked\nmake: *** [Makefile:2: all] Error 2\n", Some("the database is locked")),
             ("make: *** No rule to make target 'b'.  Stop.\n", Some("make: *** No rule to make target 'b'.  Stop.")),

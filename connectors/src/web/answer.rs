@@ -155,7 +155,8 @@ impl Answer {
             status if status < 500 || matches!(status, 501 | 505) => (Retry::Useless, SideEffect::Partial),
             _ => (Retry::Helps(asked), SideEffect::Partial),
         };
-        let words = body_in_brief(words);
+        // The title of an error page often only repeats the status.
+        let words = Some(body_in_brief(words)).filter(|words| !self.summary().ends_with(words)).unwrap_or_default();
         let wait = asked.map(|asked| format!(", and asks for a wait of {}", text::duration(asked.as_millis() as u64)));
         let colon = if words.is_empty() { "" } else { ": " };
         Failure { cause: format!("{}{}{colon}{words}", self.summary(), wait.unwrap_or_default()), retry, harm }
