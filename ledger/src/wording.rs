@@ -132,3 +132,14 @@ fn second(phrase: Phrase<'_>) -> String {
         Phrase::SandboxLabel => "Sandbox".into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The frozen roots in `tests/roots` cover the other phrases that they have, but none has missed a slot.
+    #[test]
+    fn the_first_edition_keeps_its_words_for_missed_slots() {
+        assert_eq!(Wording::First.text(Phrase::Missed { slots: 2, from: "then" }), "missed 2 slots, from then");
+    }
+}
