@@ -255,15 +255,18 @@ fn every_event_and_command_is_in_the_manual() {
 }
 
 /// Words whose meaning in mdos a reader cannot guess. Each line has the forms of one.
-const TERMS: [&[&str]; 8] = [
+const TERMS: [&[&str]; 11] = [
     &["basis"],
+    &["connector", "connectors"],
     &["cycle", "cycles"],
+    &["manifest", "manifests"],
     &["operation", "operations"],
     &["publish", "publishes", "published", "publishing"],
     &["runner", "runners"],
     &["slot", "slots"],
     &["stage", "stages"],
     &["unverified"],
+    &["worker", "workers"],
 ];
 
 /// Each word of a page's prose, outside quotes, and whether it is in a link or in bold.
