@@ -82,6 +82,16 @@ fn attention_hears_of_each_thing_once() {
 }
 
 #[test]
+fn status_still_says_overdue_once_the_cause_of_a_refused_run_is_gone() {
+    let root = Root::new();
+    root.job("a", "when: manual\noverdue: 2h\nneeds: {read: ~/disk}\nverify: exit-code", "true");
+    root.at("2020-01-01T00:00").exits(0);
+    root.mdos("run a").says("does not exist");
+    root.write("~/disk/file", "").cycle();
+    root.mdos("status --check").exits(1).says("overdue").says("but a new one can");
+}
+
+#[test]
 fn an_overdue_intent_needs_a_person_until_it_is_done() {
     let root = Root::new();
     root.job("a", "when: manual\noverdue: 2h\nverify: exit-code", "true").job(

@@ -385,7 +385,13 @@ impl Record {
         if self.bad_items.len() > 1 {
             standing.reason += &format!("; it failed on {}", count(self.bad_items.len(), "file"));
         }
-        if let Some(overdue) = self.overdue.as_ref().filter(|_| !paused) {
+        self.mark_overdue(standing)
+    }
+
+    /// Adds to a status of this intent that it is overdue, if it is.
+    pub fn mark_overdue(&self, mut standing: WorkStatus) -> WorkStatus {
+        let is_enabled = self.seen.as_ref().is_none_or(|seen| seen.enabled);
+        if let Some(overdue) = self.overdue.as_ref().filter(|_| is_enabled) {
             if standing.state == WorkState::Idle {
                 standing.state = WorkState::Waiting;
             }

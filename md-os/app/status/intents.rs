@@ -26,7 +26,7 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
         .open
         .iter()
         .find(|open| is_refused && is_usable && open.occasion.checkbox.is_none() && needs_attempt(&open.phase));
-    let mut status = hidden.map_or_else(|| record.status(), WorkStatus::from);
+    let mut status = hidden.map_or_else(|| record.status(), |open| record.mark_overdue(open.into()));
     let phase = hidden.or(record.latest()).map(|shown| &shown.phase);
     let is_outdated = match phase {
         None => true,
@@ -45,7 +45,7 @@ pub fn intent_status(dry_run: &DryRun<'_>, id: &IntentId, record: &Record, is_re
     let is_asking = record.awaiting_answer(now).any(|open| Some(&open.id) == status.operation.as_ref());
     let last_result = || {
         let never_run = || WorkStatus::bare(WorkState::Idle, Code::NeverRun, "it has not run yet");
-        record.last_run.as_ref().map_or_else(never_run, WorkStatus::from)
+        record.mark_overdue(record.last_run.as_ref().map_or_else(never_run, WorkStatus::from))
     };
     match dry_run.scan.deferred.get(id) {
         // A person can still answer the request, and it stands unless the producer's next run changes its inputs.
