@@ -23,14 +23,13 @@ pub fn run(swap: &mut Swap<'_>, intent: &IntentId, progress: &Progress<'_>) -> i
     if artifact.bytes == 0 || progress.appended.contains(&artifact.path) {
         return note.clear().map(|()| None);
     }
-    let appended = appended(swap.layout, artifact)?;
+    let addition = Addition::load(swap.layout, artifact)?;
     let mut obstacle = None;
-    let text = Objects::of(&swap.layout.ledger).read(artifact.sha256)?;
     let copies = Cell::new(0);
     let edit = |old: &[u8]| {
-        let new = appended(old).map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok()?;
+        let new = addition.apply(old).map_err(|cause| obstacle = Some(Obstacle::AppendRefused(cause))).ok()?;
         // A missing note begins as its template, which may have the text too.
-        copies.set(count_copies(&new, &text));
+        copies.set(count_copies(&new, &addition.text));
         Some(new)
     };
     let mut crossed = Vec::new();
@@ -47,17 +46,29 @@ pub fn run(swap: &mut Swap<'_>, intent: &IntentId, progress: &Progress<'_>) -> i
     Ok(obstacle)
 }
 
-/// The function that gives a note's bytes with the artifact's text added.
-pub fn appended(layout: &Layout, artifact: &Artifact) -> io::Result<impl Fn(&[u8]) -> Result<Vec<u8>, AppendRefusal>> {
-    let objects = Objects::of(&layout.ledger);
-    let text = objects.read(artifact.sha256)?;
-    let template = artifact.template.map(|template| objects.read(template)).transpose()?;
-    let under = artifact.append.as_ref().and_then(|append| append.under.as_deref());
-    Ok(move |old: &[u8]| {
+/// What an artifact adds to its note.
+pub struct Addition<'a> {
+    artifact: &'a Artifact,
+    text: Vec<u8>,
+    template: Option<Vec<u8>>,
+}
+
+impl<'a> Addition<'a> {
+    pub fn load(layout: &Layout, artifact: &'a Artifact) -> io::Result<Self> {
+        let objects = Objects::of(&layout.ledger);
+        let text = objects.read(artifact.sha256)?;
+        let template = artifact.template.map(|template| objects.read(template)).transpose()?;
+        Ok(Self { artifact, text, template })
+    }
+
+    /// The note's bytes with the text added.
+    pub fn apply(&self, old: &[u8]) -> Result<Vec<u8>, AppendRefusal> {
+        let Self { artifact, text, template } = self;
         let old = template.as_deref().filter(|_| old.is_empty()).unwrap_or(old);
-        let new = splice(old, &text, Position { under, is_note: is_note(artifact.path.as_ref()) })?;
-        if uncovers(&artifact.path, old, &new, &text) { Err(AppendRefusal::UncoversCheckbox) } else { Ok(new) }
-    })
+        let under = artifact.append.as_ref().and_then(|append| append.under.as_deref());
+        let new = splice(old, text, Position { under, is_note: is_note(artifact.path.as_ref()) })?;
+        if uncovers(&artifact.path, old, &new, text) { Err(AppendRefusal::UncoversCheckbox) } else { Ok(new) }
+    }
 }
 
 /// Whether `new` has a checkbox that requests a run and that neither `old` nor the added `text` has.

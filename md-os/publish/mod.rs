@@ -110,7 +110,8 @@ fn blocked_artifact(layout: &Layout, committed: &Committed) -> io::Result<Option
         require_saved(&target)?;
         let is_edited = |held| Some(held) != artifact.replaces && held != artifact.sha256;
         let obstacle = match artifact.append {
-            Some(_) => append::appended(layout, artifact)?(&read_note(&target)?.unwrap_or_default())
+            Some(_) => append::Addition::load(layout, artifact)?
+                .apply(&read_note(&target)?.unwrap_or_default())
                 .err()
                 .map(Obstacle::AppendRefused),
             None if !artifact.spares_existing && !digest(&target)?.is_some_and(is_edited) => None,
