@@ -183,3 +183,11 @@ fn status_shows_only_the_named_work_and_what_concerns_every_job() {
     root.mdos("status timed --check").exits(1).says("cots");
     root.shell("mv workspace elsewhere; mdos status timed --check").exits(1);
 }
+
+#[test]
+fn status_says_overdue_of_an_intent_whose_checkbox_has_failed() {
+    let root = Root::new();
+    root.job("a", "when: manual\noverdue: 2h\nverify: exit-code", "false").policy("| allow | n.md | run | a |");
+    root.write("workspace/n.md", "- [ ] Go [run:: a]\n").at("2020-01-01T00:00").exits(1);
+    root.mdos("status").says("overdue");
+}

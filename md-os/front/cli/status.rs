@@ -48,7 +48,7 @@ pub fn print_rows(rows: &[StatusRow], problems: &[Problem]) {
         let called = row.intent.as_ref().filter(|_| row.line.is_some() && row.state != WorkState::Invalid);
         let called = called.map(|id| format!("`{id}`: ")).unwrap_or_default();
         let reason = match checkboxes.get(&row.operation) {
-            Some(checkbox) if row.line.is_none() && row.reason.ends_with(&checkbox.reason) => {
+            Some(checkbox) if row.reason == format!("{}: {}", checkbox.subject(), checkbox.reason) => {
                 format!("see its checkbox, {}", checkbox.subject())
             }
             _ => format!("{called}{}", row.reason),
